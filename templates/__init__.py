@@ -1,0 +1,1 @@
+"""Layouts of generated files, and the C and CUDA sources that the runtime compiles."""
