@@ -1,0 +1,63 @@
+/* The native back end's math library; docs/native-math.md has the error bounds.
+ *
+ * og_NAME_f32 and og_NAME_f64 are the functions, and og_NAME picks one by the type of its first
+ * argument. They need -ffp-contract=off, and -fno-math-errno -fno-trapping-math to vectorise. */
+#ifndef OG_MATH_H
+#define OG_MATH_H
+
+#include "math/base.h"
+#include "math/fallback.h"
+#include "math/libm.h"
+#include "math/polygamma.h"
+
+/* The first argument goes through a variable, so that nested calls expand it once. */
+#define OG_PICK(name) _Generic(og_first, float: name##_f32, default: name##_f64)
+#define OG_CALL1(name, x) __extension__({ __auto_type og_first = (x); OG_PICK(name)(og_first); })
+#define OG_CALL(name, x, ...) \
+    __extension__({ __auto_type og_first = (x); OG_PICK(name)(og_first, __VA_ARGS__); })
+
+#define og_abs(x) OG_CALL1(og_abs, x)
+#define og_acos(x) OG_CALL1(og_acos, x)
+#define og_acosh(x) OG_CALL1(og_acosh, x)
+#define og_asin(x) OG_CALL1(og_asin, x)
+#define og_asinh(x) OG_CALL1(og_asinh, x)
+#define og_atan(x) OG_CALL1(og_atan, x)
+#define og_atanh(x) OG_CALL1(og_atanh, x)
+#define og_cbrt(x) OG_CALL1(og_cbrt, x)
+#define og_ceil(x) OG_CALL1(og_ceil, x)
+#define og_cos(x) OG_CALL1(og_cos, x)
+#define og_cosh(x) OG_CALL1(og_cosh, x)
+#define og_erf(x) OG_CALL1(og_erf, x)
+#define og_erfc(x) OG_CALL1(og_erfc, x)
+#define og_erfcx(x) OG_CALL1(og_erfcx, x)
+#define og_exp(x) OG_CALL1(og_exp, x)
+#define og_exp2(x) OG_CALL1(og_exp2, x)
+#define og_expm1(x) OG_CALL1(og_expm1, x)
+#define og_floor(x) OG_CALL1(og_floor, x)
+#define og_gamma(x) OG_CALL1(og_gamma, x)
+#define og_lgamma(x) OG_CALL1(og_lgamma, x)
+#define og_log(x) OG_CALL1(og_log, x)
+#define og_log10(x) OG_CALL1(og_log10, x)
+#define og_log1p(x) OG_CALL1(og_log1p, x)
+#define og_log2(x) OG_CALL1(og_log2, x)
+#define og_round(x) OG_CALL1(og_round, x)
+#define og_sign(x) OG_CALL1(og_sign, x)
+#define og_sin(x) OG_CALL1(og_sin, x)
+#define og_sinh(x) OG_CALL1(og_sinh, x)
+#define og_sqrt(x) OG_CALL1(og_sqrt, x)
+#define og_tan(x) OG_CALL1(og_tan, x)
+#define og_tanh(x) OG_CALL1(og_tanh, x)
+#define og_trunc(x) OG_CALL1(og_trunc, x)
+
+#define og_atan2(x, y) OG_CALL(og_atan2, x, y)
+#define og_copysign(x, y) OG_CALL(og_copysign, x, y)
+#define og_fmod(x, y) OG_CALL(og_fmod, x, y)
+#define og_hypot(x, y) OG_CALL(og_hypot, x, y)
+#define og_maximum(x, y) OG_CALL(og_maximum, x, y)
+#define og_minimum(x, y) OG_CALL(og_minimum, x, y)
+#define og_mod(x, y) OG_CALL(og_mod, x, y)
+#define og_pow(x, y) OG_CALL(og_pow, x, y)
+#define og_polygamma(x, n) OG_CALL(og_polygamma, x, n)
+#define og_fma(a, b, c) OG_CALL(og_fma, a, b, c)
+
+#endif
