@@ -1,0 +1,1 @@
+"""Formulas as shared, immutable graphs, and the table of their primitives."""

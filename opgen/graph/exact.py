@@ -1,0 +1,51 @@
+"""Evaluation of primitives and constants over the reals, at mpmath's current precision."""
+
+from __future__ import annotations
+
+import functools
+from fractions import Fraction
+from typing import Any
+
+import mpmath
+
+from opgen.graph.node import Node
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.walk import topological
+
+_CONSTANT_BITS = 1024
+# Past this magnitude (in bits) mpmath would need as many bits again to reduce the argument.
+_HUGE_BITS = 2**14
+_UNBOUNDED_WORK = frozenset(
+    ["exp", "exp2", "expm1", "sinh", "cosh", "tanh", "sin", "cos", "tan", "erf", "erfc", "gamma"]
+    + ["sigmoid", "sigmoid_slope"]
+)
+
+
+def from_fraction(value: Fraction) -> Any:
+    return mpmath.mpf(value.numerator) / value.denominator
+
+
+def evaluate_primitive(op: str, *args: Any) -> Any:
+    """An `mpf` or a bool. Outside the real domain the result is NaN."""
+    if op in _UNBOUNDED_WORK and mpmath.isfinite(args[0]) and mpmath.mag(args[0]) > _HUGE_BITS:
+        args = (args[0] * mpmath.inf,)
+    try:
+        value = PRIMITIVES[op].exact(*args)
+    except (ValueError, ZeroDivisionError, OverflowError):
+        return mpmath.nan
+    if isinstance(value, mpmath.mpc):
+        return value.real if value.imag == 0 else mpmath.nan
+    return value
+
+
+@functools.lru_cache(maxsize=4096)
+def constant_value(node: Node) -> Any:
+    """The value of a node that never varies, far more precise than a float64."""
+    values: dict[Node, Any] = {}
+    with mpmath.workprec(_CONSTANT_BITS):
+        for part in topological([node]):
+            if part.op == "number":
+                values[part] = from_fraction(part.attr)
+            else:
+                values[part] = evaluate_primitive(part.op, *(values[arg] for arg in part.args))
+    return values[node]

@@ -1,0 +1,92 @@
+"""Traversal and rewriting. Nothing here recurses, so a graph may be of any depth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from opgen.graph.node import REDUCTIONS, Node, apply, make, reduction, size
+
+# These nodes fix their own shape, whatever their arguments are rewritten to.
+_SHAPED = frozenset(["reduce", "sum_to"])
+
+
+def topological(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Every node under `roots`, arguments first, in a deterministic order.
+
+    A node for which `stop` is true is listed, but its arguments are not entered.
+    """
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(root, False) for root in roots][::-1]
+    while pending:
+        node, entered = pending.pop()
+        if entered:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            if stop is None or not stop(node):
+                pending.extend((arg, False) for arg in reversed(node.args))
+    return order
+
+
+def rebuild(node: Node, args: Sequence[Node]) -> Node:
+    """The same operation on other arguments."""
+    args = tuple(args)
+    if args == node.args:
+        return node
+    if node.op in REDUCTIONS:
+        return reduction(node.op, args[0], node.attr, *args[1:])
+    if node.op == "size":
+        return size(args[0], node.attr)
+    if node.op in _SHAPED:
+        return make(node.op, args, node.attr, varies=node.varies, collapsed=node.collapsed)
+    if node.op == "result":
+        return make(node.op, args, node.attr, varies=node.varies, collapsed=args[0].collapsed)
+    if node.op in ("custom", "hold"):
+        return make(node.op, args, node.attr)
+    return apply(node.op, *args)
+
+
+def rewritten(
+    roots: Iterable[Node],
+    rule: Callable[[Node], Node] = lambda node: node,
+    replacements: Mapping[Node, Node] | None = None,
+    stop: Callable[[Node], bool] | None = None,
+) -> dict[Node, Node]:
+    """Map each node to its new form, bottom up.
+
+    `rule` sees a node whose arguments are already rewritten. Nodes in `replacements` are swapped
+    whole, and those for which `stop` is true are kept whole.
+    """
+    fixed = replacements or {}
+    new: dict[Node, Node] = {}
+
+    def is_whole(node: Node) -> bool:
+        return node in fixed or (stop is not None and stop(node))
+
+    for node in topological(roots, is_whole):
+        if is_whole(node):
+            new[node] = fixed.get(node, node)
+        else:
+            new[node] = rule(rebuild(node, [new[arg] for arg in node.args]))
+    return new
+
+
+def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
+    new = rewritten(roots, rule)
+    return [new[root] for root in roots]
+
+
+def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    new = rewritten(roots, replacements=replacements)
+    return [new[root] for root in roots]
+
+
+def dependents(order: Iterable[Node], is_source: Callable[[Node], bool]) -> set[Node]:
+    """The nodes of a topological `order` that are a source or are computed from one."""
+    found: set[Node] = set()
+    for node in order:
+        if is_source(node) or any(arg in found for arg in node.args):
+            found.add(node)
+    return found

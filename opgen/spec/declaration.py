@@ -1,0 +1,126 @@
+"""What a spec declares, checked and with its formulas as graphs. Called ops are inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from opgen.graph.node import Node
+
+ELLIPSIS = "..."
+TRAIN = "train"
+"""The key in `Variant.when` for the training flag. No input or param may have this name."""
+
+
+@dataclass(frozen=True)
+class Position:
+    file: str
+    line: int
+    column: int
+
+
+@dataclass(frozen=True)
+class InputForm:
+    """One type that an input may have, such as `int[b, ...]`."""
+
+    kind: Literal["float", "int", "bool"]
+    axes: tuple[str, ...] | None = None
+    """Axis names, `ELLIPSIS` at most once; or the name of one `axis` param. None: undeclared."""
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    forms: tuple[InputForm, ...]
+    """Alternatives, each of another kind. The array's dtype chooses."""
+    optional: bool = False
+    const: bool = False
+    """A float input that gets no gradient."""
+
+
+@dataclass(frozen=True)
+class Param:
+    name: str
+    type: Literal["float", "int", "bool", "axis", "choice"]
+    required: bool = False
+    default: Any = None
+    choices: tuple[Any, ...] = ()
+    optional: bool = False
+    """A float or int param that may be None."""
+    range: Node | None = None
+    """A condition over params."""
+    range_text: str = ""
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    dtype: str | None = None
+    """An input's name, or float16, bfloat16, float32 or float64. None: the inputs' promotion."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """`shift + scale * base`, drawn per element. The three nodes depend on params alone."""
+
+    name: str
+    distribution: Literal["normal", "uniform", "bernoulli", "gumbel"]
+    kind: Literal["float", "bool"]
+    """Only an unscaled Bernoulli draw is a bool."""
+    p: Node
+    shift: Node
+    scale: Node
+    text: str
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The formulas for one setting of everything that is chosen before any array is read."""
+
+    when: Mapping[str, Any]
+    """The setting. Every variant of an op has the same keys:
+
+    a `choice` or `bool` param: its value; an optional float or int param: whether it is given;
+    an input that is optional or has several forms: the kind given, or None; `TRAIN`, if the op has
+    `inference`: a bool.
+    """
+    leaves: Mapping[str, Node]
+    """The `array` node of each input that is given and each draw, and the `param` node of each
+    float or int param that is given. An array's `collapsed` holds the frame axes that it lacks."""
+    outputs: tuple[Node, ...]
+    """Of kind float, one per `Declaration.outputs`."""
+    lets: Mapping[str, Node]
+    domain: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True)
+class Example:
+    arguments: Mapping[str, Any]
+    """Inputs and draws as numbers or nested lists, and params."""
+    expected: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    position: Position
+    inputs: tuple[Input, ...]
+    params: tuple[Param, ...]
+    order: tuple[str, ...]
+    """Inputs and params in the order of the call's arguments."""
+    outputs: tuple[Output, ...]
+    variants: tuple[Variant, ...]
+    """The first is the one that the default arguments choose, in training."""
+    source: str
+    """YAML that loads, on its own, to this op: its declaration and those of the ops it calls."""
+    frame: tuple[str, ...] = ()
+    """The named axes of all inputs, merged in order. Empty if none is declared."""
+    draws: tuple[Draw, ...] = ()
+    doc: str = ""
+    see: tuple[str, ...] = ()
+    examples: tuple[Example, ...] = ()
+    formulas: Mapping[str, str] = field(default_factory=dict)
+    """The text of each `let` and each output, in order."""
+    broadcast: bool = True
+    stabilize: bool = True
