@@ -1,0 +1,188 @@
+"""The interface between a generated module and the runtime.
+
+Generated packages are stored by users, so these types only ever gain fields that have defaults.
+Axes are tuples of numbers, names (of named axes or `axis` params) and None, which means all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+INTERFACE = 1
+
+Axes = tuple[int | str | None, ...]
+Span = tuple[tuple[str, Axes], ...]
+"""A formula's own shape: the broadcast of these inputs, each with some axes reduced."""
+
+_NOTHING: Mapping[Any, Any] = MappingProxyType({})
+
+
+def require_interface(needed: int, module: str) -> None:
+    if needed > INTERFACE:
+        raise ImportError(
+            f"{module} was generated for opgen's runtime interface {needed}, but the installed "
+            f"opgen has interface {INTERFACE}. Upgrade opgen, or run `opgen build` again."
+        )
+
+
+class Input(NamedTuple):
+    name: str
+    forms: Mapping[str, tuple[str, ...] | None] = MappingProxyType({"float": None})
+    """For each accepted kind (float, int, bool), its named axes."""
+    optional: bool = False
+    const: bool = False
+
+
+class Param(NamedTuple):
+    name: str
+    type: str = "float"
+    choices: tuple[Any, ...] = ()
+    optional: bool = False
+    range: str = ""
+    in_range: Callable[..., Any] | None = None
+
+
+class Output(NamedTuple):
+    name: str
+    dtype: str | None = None
+
+
+class Draw(NamedTuple):
+    name: str
+    distribution: str
+    kind: str
+    parameters: Callable[..., tuple[float, float, float]]
+    """From params to (p, shift, scale)."""
+
+
+class Signature(NamedTuple):
+    inputs: tuple[Input, ...]
+    params: tuple[Param, ...]
+    outputs: tuple[Output, ...]
+    draws: tuple[Draw, ...] = ()
+    frame: tuple[str, ...] = ()
+    broadcast: bool = True
+
+
+class Count(NamedTuple):
+    """A scalar: the number of entries along `axes`, in `span`, or in the frame less `over`."""
+
+    axes: Axes
+    over: Axes = ()
+    span: Span | None = None
+
+
+class Position(NamedTuple):
+    """An int array: 0, 1, 2, ... along one axis."""
+
+    axes: Axes
+
+
+class First(NamedTuple):
+    """A bool array that is true at one copy of each entry that `span` broadcasts along `axes`."""
+
+    axes: Axes
+    over: Axes
+    span: Span
+
+
+class Stage(NamedTuple):
+    """One scalar body, shared by C and CUDA. It takes `reads`, then a pointer for each write."""
+
+    source: str
+    reads: tuple[str, ...]
+    writes: Mapping[str, tuple[str, ...]]
+    """For each value written, the reads that it depends on."""
+    per_row: bool = False
+
+
+class Reduce(NamedTuple):
+    how: str
+    """sum, max, min or prod."""
+    term: str
+    result: str
+
+
+class Kernel(NamedTuple):
+    """One fused loop nest over the frame less `over`. A row is everything along `axes`."""
+
+    stages: tuple[Stage | Reduce, ...]
+    stores: tuple[str, ...]
+    """The values that go to memory. One whose array is smaller than the loop is summed into it."""
+    axes: Axes = ()
+    over: Axes = ()
+    row_inputs: tuple[str, ...] = ()
+    """The arrays read that do not vary along a row."""
+
+
+class Program(NamedTuple):
+    """A function of arrays, both as NumPy code and as a list of steps for the other back ends."""
+
+    function: Callable[..., tuple[Any, ...]]
+    outputs: Mapping[str, tuple[str, ...]]
+    """For each output, the arrays that it reads."""
+    steps: tuple[Kernel, ...]
+    seeds: tuple[str, ...] = ()
+    """Its inputs beyond the op's own: cotangents and tangents."""
+    like: Mapping[str, str | Axes] = _NOTHING
+    """For each array that is not the op's own, the op's input or output whose shape and dtype it
+    has; or the axes that it lacks, if it has the frame's shape and the compute type."""
+    kinds: Mapping[str, str] = _NOTHING
+    """The values that are not of the compute type: wide, int or bool."""
+    scalars: Callable[..., Mapping[str, Any]] | None = None
+    """Computes, once per call and in float64, what depends on params alone."""
+    from_frame: Mapping[str, Count | Position | First] = _NOTHING
+    axes: Mapping[str, Axes] = _NOTHING
+    """The sets of axes that `function` takes."""
+    caches: tuple[str, ...] = ()
+    """The outputs of `value` that it reads instead of computing them again."""
+
+
+class Result(NamedTuple):
+    """The shape of an output: the frame, less `dropped`, and along `narrowed` that of `span`."""
+
+    dropped: Axes = ()
+    narrowed: Axes = ()
+    span: Span = ()
+
+
+class Pick(NamedTuple):
+    """An index that must lie on its axis."""
+
+    axes: Axes
+    inputs: tuple[str, ...]
+    """The int inputs that it is computed from."""
+    plain: bool
+    """Whether it is simply the one input."""
+    program: Program
+    """Gives the index where it is both used and out of range, and 0.5 elsewhere."""
+
+
+class Variant(NamedTuple):
+    when: tuple[Mapping[str, Any], ...]
+    """The settings that it serves: choices, kinds of optional inputs, `train`, and `_bits`, the
+    width of the compute type. A key that is left out may have any value."""
+    value: Program
+    """Gives the outputs, then any row statistics that `vjp` reads."""
+    vjp: Program
+    """From a cotangent per output to a gradient per differentiable input."""
+    jvp: Program | None
+    """From a tangent per differentiable input to one per output. None if `backward` forbids it."""
+    hvp: Program
+    """The gradient of `vjp`: from cotangents, then tangents, to one per differentiable input."""
+    results: tuple[Result, ...] = ()
+    """Empty if every output has the frame's shape."""
+    draws: tuple[str, ...] = ()
+    reduces: tuple[Axes, ...] = ()
+    nonempty: tuple[tuple[str, Axes], ...] = ()
+    """The reductions that have no value on an empty row."""
+    picks: tuple[Pick, ...] = ()
+
+
+class Record(NamedTuple):
+    name: str
+    signature: Signature
+    variants: tuple[Variant, ...]
+    spec: str
