@@ -51,6 +51,7 @@ class Launch(NamedTuple):
     reads: tuple[Operand, ...]
     writes: tuple[Operand, ...]
     scalars: tuple[str, ...]
+    threads: int = 1
 
     @property
     def size(self) -> int:

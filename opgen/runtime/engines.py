@@ -1,0 +1,45 @@
+"""The back ends that run kernels. Each is imported when it is first asked for."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from opgen.runtime.planner import Launch
+
+Run = Callable[..., tuple[Any, ...]]
+
+
+class Engine(Protocol):
+    on_device: bool
+    """Whether reading an array back would wait for a device. If so, indices are not checked."""
+
+    def prepare(self, launch: Launch) -> Run:
+        """Compile what `launch` needs. `Launch` describes the function returned."""
+
+    def precompile(self, launches: Sequence[Launch]) -> None:
+        """Compile many launches together, so that preparing each later is quick."""
+
+
+class BackendUnavailable(RuntimeError):
+    """A back end cannot run on this machine. The message says why."""
+
+
+_MODULES = {"native": "opgen.runtime.native.engine", "cupy": "opgen.runtime.cuda.engine"}
+_engines: dict[str, Engine] = {}
+
+
+def register(name: str, engine: Engine) -> None:
+    """Add a back end for NumPy arrays, which `opgen.config(backend=name)` then selects."""
+    _engines[name] = engine
+
+
+def backend_names() -> list[str]:
+    return sorted({"numpy", *_MODULES, *_engines})
+
+
+def load(name: str) -> Engine:
+    if name not in _engines:
+        _engines[name] = importlib.import_module(_MODULES[name]).load()
+    return _engines[name]
