@@ -5,10 +5,31 @@
 #ifndef OG_MATH_H
 #define OG_MATH_H
 
-#include "math/base.h"
-#include "math/fallback.h"
+#include <stdint.h>
+
+#ifndef OG_INLINE
+#define OG_INLINE static inline __attribute__((always_inline))
+#endif
+
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMA)
+#define OG_HAS_FMA 1
+#else
+#define OG_HAS_FMA 0
+#endif
+
+#define OG_INF __builtin_inff()
+#define OG_NAN __builtin_nanf("")
+
+#include "math/coefficients.h"
+
+#define OG_WIDTH 32
+#include "math/typed.h"
+#define OG_WIDTH 64
+#include "math/typed.h"
+
 #include "math/libm.h"
 #include "math/polygamma.h"
+#include "math/trig.h"
 
 /* The first argument goes through a variable, so that nested calls expand it once. */
 #define OG_PICK(name) _Generic(og_first, float: name##_f32, default: name##_f64)

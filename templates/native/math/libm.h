@@ -2,8 +2,6 @@
 #ifndef OG_MATH_LIBM_H
 #define OG_MATH_LIBM_H
 
-#include "base.h"
-
 /* Strict C11 hides this form; plain lgamma writes the global signgam, which threads would share. */
 double lgamma_r(double x, int *sign);
 

@@ -1,0 +1,59 @@
+/* erf, erfc and erfcx. Part of typed.h. */
+
+OG_INLINE real OG(erf)(real x) {
+    real a = OG(abs)(x);
+    real near = OG(mad)(OG_POLY(erf, x * x), a, a);
+    /* The fourth root of erfc is smooth enough for a short polynomial, which saves an exp. */
+    real root = OG_POLY(erf_far, OG(clamp_positive)(a, OG_BY_TYPE(4, 6)) - 1), square = root * root;
+    real far = OG(mad)(-square, square, 1);
+    return OG(copysign)(a > 1 ? far : near, x);
+}
+
+/* For a >= 0, erfcx(a) = u/2 exp(t + P(t)), with u = 2.5 / (a + 2), t = u - 13/16 and a small P.
+ * The u at hand is rounded and leaves residual = 2.5 - u (a + 2); this adds the effect of that to
+ * the exponent's small part. */
+OG_INLINE real OG(erfc_correct)(real small, real u, real residual) {
+    return OG(mad)(residual, OG(mad)(u, 0.4f, 0.4f), small);
+}
+
+/* u exp(r) */
+OG_INLINE real OG(times_exp)(real u, real r) {
+    return OG(mad)(u, OG(mad)(r * OG_POLY(exp_wide, r), r, r), u);
+}
+
+OG_INLINE real OG(erfc)(real x) {
+    real a = OG(abs)(x);
+    /* Going through 2.5 - 2u drops the bits of u that would make that, or t, inexact. */
+    real complement = OG(mad)(2.5f / (a + 2), -2, 2.5f), u = OG(mad)(complement, -0.5f, 1.25f);
+    real t = u - 0.8125f;
+    real small = OG(erfc_correct)(OG_POLY(erfc, t), u, OG(fused)(-u, a, complement));
+    /* One exponential serves for exp(-a^2) too, and a^2 is not rounded before it is reduced. */
+    OG(exponent) e = OG(nearest_exponent)(OG(mad)(-a, a, t), OG_LOG2_E);
+    real r = (OG(fused)(-a, a, e.n * -OG_LN2_HI) + t) + OG(mad)(e.n, -OG_LN2_LO, small);
+    real raised = OG(times_exp)(u, r) * OG(scale)(0x1p63f, e.field);
+    raised = OG(from_bits)(OG(bits)(raised) & -(word) !(a > OG_BY_TYPE(10.06f, 27.25)));
+    real reflection = OG(from_bits)((OG(bits)(x) & OG_SIGN_BIT) >> 1); /* 2 if x is negative */
+    return OG(mad)(raised, OG(copysign)(0x1p-64f, x), reflection);
+}
+
+OG_INLINE real OG(erfcx)(real x) {
+    real a = OG(abs)(x);
+    pair divisor = OG(exact_sum)(a, 2);
+    real u = 2.5f / divisor.hi;
+    real residual = OG(mad)(-u, divisor.lo, OG(fused)(-u, divisor.hi, 2.5f));
+    pair t = OG(exact_sum)(u, -0.8125f);
+    real small = OG(erfc_correct)(OG_POLY(erfcx, t.hi), u, residual) + t.lo;
+    OG(exponent) e = OG(nearest_exponent)(t.hi, OG_LOG2_E);
+    real r = OG(mad)(e.n, -OG_LN2_HI, t.hi) + OG(mad)(e.n, -OG_LN2_LO, small);
+    real positive = OG(times_exp)(u, r) * OG(scale)(0.5f, e.field);
+    positive = a == OG_INF ? 0 : positive;
+
+    /* erfcx(-a) = 2 exp(a^2) - erfcx(a) */
+    real clamped = OG(clamp_positive)(a, OG_BY_TYPE(9.4f, 26.635));
+    e = OG(nearest_exponent)(clamped * clamped, OG_LOG2_E);
+    r = OG(mad)(e.n, -OG_LN2_LO, OG(fused)(clamped, clamped, e.n * -OG_LN2_HI));
+    real q = OG(mad)(r * OG_POLY(exp, r), r, r), power = OG(scale)(1, e.field);
+    pair head = OG(ordered_sum)(power, -0.5f * positive);
+    real negative = 2 * (head.hi + OG(mad)(power, q, head.lo));
+    return x < 0 ? negative : positive;
+}
