@@ -9,7 +9,7 @@
 | `sum`, `mean`, `max`, `min`, `prod`, `size` | the operand | `Axes` |
 | `pick` | the operand, the index | `Axes` |
 | `custom`, `result`, `grad`, `hold` | see `opgen.graph.custom` | |
-| `reduce`, `sum_to`, `count`, `position`, `first` | see `opgen.derive.frame` | |
+| `reduce`, `count`, `position`, `first` | see `opgen.derive.frame` | |
 
 Nodes hash by identity, so never let the order of a `set` of nodes reach the output.
 """

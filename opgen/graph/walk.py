@@ -6,9 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from opgen.graph.node import REDUCTIONS, Node, apply, make, reduction, size
 
-# These nodes fix their own shape, whatever their arguments are rewritten to.
-_SHAPED = frozenset(["reduce", "sum_to"])
-
 
 def topological(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
     """Every node under `roots`, arguments first, in a deterministic order.
@@ -39,7 +36,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return reduction(node.op, args[0], node.attr, *args[1:])
     if node.op == "size":
         return size(args[0], node.attr)
-    if node.op in _SHAPED:
+    if node.op == "reduce":
         return make(node.op, args, node.attr, varies=node.varies, collapsed=node.collapsed)
     if node.op == "result":
         return make(node.op, args, node.attr, varies=node.varies, collapsed=args[0].collapsed)

@@ -78,6 +78,7 @@ class Position(NamedTuple):
     """An int array: 0, 1, 2, ... along one axis."""
 
     axes: Axes
+    over: Axes = ()
 
 
 class First(NamedTuple):

@@ -1,0 +1,132 @@
+"""Restates reductions as loops over the frame, which is what kernels run.
+
+A written reduction acts on its operand's own shape, as in NumPy. A `reduce` node acts on the frame
+less the axes in `over`, so reductions of differently shaped operands can share one loop. Where an
+operand may be broadcast along the reduced axes, a `first` mask counts each entry once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, covers, union
+from opgen.graph.node import NAN, REDUCTIONS, Node, Varies, as_float, equal, make, where
+from opgen.graph.walk import rebuild, topological
+from opgen.spec.declaration import ELLIPSIS, Declaration, Variant
+
+# A formula's own shape: the broadcast of some arrays, each reduced along some axes.
+Span = frozenset[tuple[str, Axes]]
+
+
+class Loop(NamedTuple):
+    how: str
+    axes: Axes
+    over: Axes
+
+
+class OutputShape(NamedTuple):
+    dropped: Axes
+    narrowed: Axes
+    span: Span
+
+
+def reduce(how: str, term: Node, axes: Axes, over: Axes) -> Node:
+    if covers(over, axes):
+        return term
+    loop = Loop(how, axes - over, over)
+    return make("reduce", (term,), loop, varies=Varies.PER_ELEMENT, collapsed=union(over, axes))
+
+
+def count(axes: Axes, over: Axes = NO_AXES, span: Span | None = None) -> Node:
+    return make("count", (), (axes, over, span), "int", varies=Varies.PER_CALL)
+
+
+def position(axes: Axes, over: Axes) -> Node:
+    return make("position", (), (axes, over), "int", varies=Varies.PER_ELEMENT, collapsed=over)
+
+
+def first(axes: Axes, over: Axes, span: Span) -> Node:
+    return make("first", (), (axes, over, span), "bool", varies=Varies.PER_ELEMENT, collapsed=over)
+
+
+def on_axis(index: Node, axes: Axes, over: Axes) -> Node:
+    return (index >= 0) & (index < count(axes, over))
+
+
+class Framer:
+    """Converts the written graphs of one variant."""
+
+    def __init__(self, declaration: Declaration, variant: Variant) -> None:
+        self._declaration = declaration
+        self._arrays = {name: leaf for name, leaf in variant.leaves.items() if leaf.op == "array"}
+        self._draws = {draw.name for draw in declaration.draws}
+        self._named: dict[str, tuple[str, ...]] = {
+            given.name: form.axes or ()
+            for given in declaration.inputs
+            for form in given.forms
+            if given.name in self._arrays and form.kind == self._arrays[given.name].kind
+        }
+        self._spans: dict[Node, Span] = {}
+        self._converted: dict[Node, Node] = {}
+
+    def convert(self, root: Node) -> Node:
+        for node in topological([root], stop=self._converted.__contains__):
+            if node not in self._converted:
+                self._spans[node] = self._span_of(node)
+                args = [self._converted[arg] for arg in node.args]
+                self._converted[node] = self._convert_node(node, args)
+        return self._converted[root]
+
+    def output_shape(self, output: Node) -> OutputShape:
+        self.convert(output)
+        reduced = NO_AXES
+        for node in topological([output], stop=lambda node: node.op in ("custom", "size")):
+            if node.op in REDUCTIONS:
+                reduced = union(reduced, node.attr)
+        dropped, span = common(output.collapsed, reduced), self._spans[output]
+        if covers(dropped, reduced) or self._fills(span, reduced - dropped, dropped):
+            return OutputShape(dropped, NO_AXES, frozenset())
+        return OutputShape(dropped, reduced - dropped, span)
+
+    def _span_of(self, node: Node) -> Span:
+        if node.op == "array":
+            return frozenset([(node.attr.name, NO_AXES)])
+        if node.op == "grad":
+            return frozenset((name, NO_AXES) for name in self._arrays)
+        if node.op in ("size", "custom"):
+            return frozenset()
+        span: Span = frozenset().union(*(self._spans[arg] for arg in node.args))
+        if node.op in REDUCTIONS:
+            return frozenset((name, union(axes, node.attr)) for name, axes in span)
+        return span
+
+    def _convert_node(self, node: Node, args: Sequence[Node]) -> Node:
+        if node.op == "size":
+            return count(node.attr, span=self._spans[node.args[0]])
+        if node.op not in REDUCTIONS:
+            return rebuild(node, args)
+        term, axes, over = args[0], node.attr, node.args[0].collapsed
+        if node.op == "pick":
+            index, over = args[1], common(over, node.args[1].collapsed)
+            elsewhere = where(on_axis(index, axes, over), 0, NAN)
+            chosen = where(equal(position(axes, over), index), term, elsewhere)
+            return reduce("sum", chosen, axes, over)
+        if covers(over, axes):
+            return term
+        if node.op == "mean":
+            return reduce("sum", term, axes, over) / as_float(count(axes, over))
+        span = self._spans[node.args[0]]
+        if node.op in ("sum", "prod") and not self._fills(span, axes - over, over):
+            term = where(first(axes, over, span), term, 0 if node.op == "sum" else 1)
+        return reduce(node.op, term, axes, over)
+
+    def _fills(self, span: Span, axes: Axes, over: Axes) -> bool:
+        """Whether `span` is certain to be as long as the frame along `axes`."""
+        whole = {name for name, reduced in span if covers(over, reduced)}
+        if whole & self._draws or whole >= set(self._arrays) - self._draws:
+            return True
+        if whole and not self._declaration.broadcast:
+            return True
+        named = {axis for name in whole for axis in self._named[name]} - {ELLIPSIS}
+        return axes != ALL_AXES and axes <= named & set(self._declaration.frame)

@@ -1,0 +1,149 @@
+"""Functions of arrays as graphs, and the derivatives of one as further functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opgen.derive.forward import push_forward
+from opgen.derive.frame import Framer, first
+from opgen.derive.reverse import Cotangent, pull_back
+from opgen.derive.shift import shift_exponentials
+from opgen.graph.axes import Axes
+from opgen.graph.node import Node, array, where
+from opgen.graph.walk import rewritten
+from opgen.names import Namer
+from opgen.spec.declaration import Declaration, Variant
+
+
+class Like(NamedTuple):
+    """The shape of one of the op's own inputs or outputs."""
+
+    name: str
+    collapsed: Axes
+
+
+class Argument(NamedTuple):
+    leaf: Node
+    like: Like
+
+
+class Value(NamedTuple):
+    """An output: `term` at each point of the frame less `over`, summed to the shape of `like`.
+
+    This is the one place where broadcasting is undone.
+    """
+
+    name: str
+    term: Node
+    over: Axes
+    like: Like
+
+
+class Function(NamedTuple):
+    inputs: tuple[Argument, ...]
+    """The op's differentiable inputs."""
+    seeds: tuple[Argument, ...]
+    outputs: tuple[Value, ...]
+    taken: frozenset[str]
+    """Every name in use."""
+
+
+def function_of(
+    declaration: Declaration, variant: Variant, framer: Framer, *, shift: bool
+) -> Function:
+    terms = shift_exponentials(variant.outputs) if shift else variant.outputs
+    outputs = []
+    for output, written, term in zip(declaration.outputs, variant.outputs, terms, strict=True):
+        dropped, narrowed, span = framer.output_shape(written)
+        term = framer.convert(term)
+        if narrowed:
+            term = where(first(narrowed, dropped, span), term, 0)
+        outputs.append(Value(output.name, term, dropped, Like(output.name, dropped)))
+    inputs = tuple(
+        Argument(leaf, Like(given.name, leaf.collapsed))
+        for given in declaration.inputs
+        if (leaf := variant.leaves.get(given.name)) is not None
+        and leaf.kind == "float"
+        and not given.const
+    )
+    taken = {*declaration.order, *(item.name for item in (*declaration.draws, *outputs))}
+    return Function(inputs, (), tuple(outputs), frozenset(taken))
+
+
+def derivative(function: Function, path: Sequence[str]) -> Function:
+    """Apply each of `path` in turn: "vjp", "jvp" or "hvp".
+
+    "vjp" takes a cotangent per output and gives a gradient per input, then per seed. "jvp" takes a
+    tangent for each of those. "hvp" is "vjp" twice, without the gradients of seeds.
+    """
+    later_orders = len(path) + path.count("hvp")
+    for step in path:
+        later_orders -= 1
+        if step == "jvp":
+            function = _jvp(function, later_orders)
+            continue
+        function = _vjp(function, function.inputs + function.seeds, later_orders)
+        if step == "hvp":
+            later_orders -= 1
+            function = _vjp(function, function.inputs, later_orders, "d_{like}", "hvp_{}")
+    return function
+
+
+def _seed(namer: Namer, name: str, like: Like) -> Argument:
+    return Argument(array(namer.fresh(name), collapsed=like.collapsed), like)
+
+
+def _vjp(
+    function: Function,
+    wrt: Sequence[Argument],
+    later_orders: int,
+    seed_name: str = "grad_{name}",
+    gradient_name: str = "grad_{}",
+) -> Function:
+    namer = Namer(function.taken)
+    seeds = [
+        _seed(namer, seed_name.format(name=output.name, like=output.like.name), output.like)
+        for output in function.outputs
+    ]
+    cotangents = [
+        (output.term, Cotangent(seed.leaf, output.over))
+        for output, seed in zip(function.outputs, seeds, strict=True)
+    ]
+    gradients = pull_back(cotangents, [argument.leaf for argument in wrt], later_orders)
+    outputs = [
+        Value(namer.fresh(gradient_name.format(leaf.attr.name)), term, over, like)
+        for (leaf, like), (term, over) in zip(wrt, gradients, strict=True)
+    ]
+    return _extended(function, seeds, outputs, namer)
+
+
+def _jvp(function: Function, later_orders: int) -> Function:
+    namer = Namer(function.taken)
+    seeds = {
+        leaf: _seed(namer, f"d_{leaf.attr.name}", like)
+        for leaf, like in function.inputs + function.seeds
+    }
+    tangents = push_forward(
+        [output.term for output in function.outputs],
+        {leaf: seed.leaf for leaf, seed in seeds.items()},
+        later_orders,
+    )
+    outputs = [
+        output._replace(name=namer.fresh(f"d_{output.name}"), term=tangent)
+        for output, tangent in zip(function.outputs, tangents, strict=True)
+    ]
+    return _extended(function, list(seeds.values()), outputs, namer)
+
+
+def _extended(
+    function: Function, seeds: Sequence[Argument], outputs: Sequence[Value], namer: Namer
+) -> Function:
+    # A `hold` blocks only the derivative that its op's `backward` replaces, not those of a slope.
+    released = rewritten(
+        (output.term for output in outputs),
+        lambda node: node.args[0] if node.op == "hold" else node,
+        stop=lambda node: node.op == "result",
+    )
+    values = tuple(output._replace(term=released[output.term]) for output in outputs)
+    return Function(function.inputs, (*function.seeds, *seeds), values, frozenset(namer.taken))

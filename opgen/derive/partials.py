@@ -1,0 +1,174 @@
+"""Partial derivatives inside an elementwise region, with no cotangent in them.
+
+SymPy differentiates one primitive at a time, and the chain rule runs on the graph, so the cost is
+linear and shared subexpressions stay shared.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sympy
+
+from opgen.graph.node import INF, ONE, TRUE, ZERO, Node, Varies, apply, equal, number, where
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.symbolic import from_sympy
+from opgen.graph.walk import topological
+
+_SOURCES = frozenset(["array", "reduce", "result", "grad"])
+_BARRIERS = frozenset(["stop_gradient", "hold"])
+
+
+class Slope(NamedTuple):
+    """A derivative that is `value` where `live` holds, and exactly 0 elsewhere.
+
+    Keeping the two apart is what stops an untaken branch's inf or NaN from reaching a product.
+    """
+
+    value: Node
+    live: Node = TRUE
+    steep: bool = False
+    """Whether it can be infinite where the function is finite."""
+
+    def masked(self) -> Node:
+        return where(self.live, self.value, 0)
+
+    def times(self, seed: Node, *, steep_seed: bool = False) -> Node:
+        """The product with a cotangent or a tangent, in which a seed of 0 always gives 0."""
+        if steep_seed and self.value.varies == Varies.PER_ELEMENT:
+            seed = where(_is_infinite(seed) & equal(self.value, 0), 0, seed)
+        if self.value.op == "number":
+            return where(self.live, _product(self.value, seed), 0)
+        return where(self.live, apply("gate", seed, self.value), 0)
+
+
+def is_source(node: Node) -> bool:
+    """Whether an elementwise region starts at this node."""
+    return node.op in _SOURCES
+
+
+def _ends_region(node: Node) -> bool:
+    return is_source(node) or node.op in _BARRIERS or node.kind in ("int", "bool")
+
+
+def sources_of(root: Node) -> list[Node]:
+    order = topological([root], _ends_region)
+    return [node for node in order if is_source(node) and node.kind == "float"]
+
+
+def partial(root: Node, leaf: Node) -> Node:
+    """The written derivative of an elementwise formula."""
+    slope = Partials().slope(root, leaf)
+    return ZERO if slope is None else slope.masked()
+
+
+class Partials:
+    """Remembers the derivatives taken, so that formulas with common parts cost their union."""
+
+    def __init__(self) -> None:
+        self._known: dict[Node, dict[Node, Slope | None]] = {}
+
+    def slope(self, root: Node, source: Node) -> Slope | None:
+        """None if `root` does not depend on `source`."""
+        known = self._known.setdefault(source, {source: Slope(ONE)})
+        for node in topological([root], lambda node: node in known or _ends_region(node)):
+            if node not in known:
+                inner = [] if _ends_region(node) else [known[arg] for arg in node.args]
+                known[node] = _chain(node, inner) if any(inner) else None
+        return known[root]
+
+
+def _chain(node: Node, inner: Sequence[Slope | None]) -> Slope | None:
+    if node.op == "where":
+        return _select(node.args[0], inner[1], inner[2])
+    outer = _primitive_partials(node)
+    terms = [
+        _term(node, index, outer[index], slope)
+        for index, slope in enumerate(inner)
+        if slope is not None and outer[index] is not ZERO
+    ]
+    return functools.reduce(_add, terms) if terms else None
+
+
+def _term(node: Node, index: int, outer: Node, inner: Slope) -> Slope:
+    live = inner.live
+    if node.op in ("maximum", "minimum"):
+        a, b = node.args[::-1] if index else node.args
+        live &= a >= b if node.op == "maximum" else a <= b
+        outer = where(equal(a, b), number(1) / 2, 1)
+    if node.op == "gate":
+        factors = (outer, inner.value) if index else (inner.value, outer)
+        return Slope(apply("gate", *factors), live, inner.steep)
+    if node.op == "div" and index == 0:
+        return Slope(inner.value / node.args[1], live, inner.steep)
+    value, steep = _product(outer, inner.value), index == 0 and _is_steep(node)
+    if steep and inner.value.varies == Varies.PER_ELEMENT:
+        # The tip of a cone, such as a norm at zero.
+        value = where(equal(inner.value, 0) & _is_infinite(outer), 0, value)
+    return Slope(value, live, steep or inner.steep)
+
+
+def _select(condition: Node, a: Slope | None, b: Slope | None) -> Slope | None:
+    if a is None:
+        return b and b._replace(live=~condition & b.live)
+    if b is None:
+        return a._replace(live=condition & a.live)
+    live = where(condition, a.live, b.live)
+    return Slope(where(condition, a.value, b.value), live, a.steep or b.steep)
+
+
+def _add(a: Slope, b: Slope) -> Slope:
+    steep = a.steep or b.steep
+    if a.live is b.live:
+        return Slope(add(a.value, b.value), a.live, steep)
+    return Slope(add(a.masked(), b.masked()), a.live | b.live, steep)
+
+
+def add(a: Node, b: Node) -> Node:
+    if b.op == "neg":
+        return a - b.args[0]
+    return b - a.args[0] if a.op == "neg" else a + b
+
+
+def _product(a: Node, b: Node) -> Node:
+    """a * b, with signs moved outwards, where they cancel or turn a sum into a difference."""
+    negative = False
+    factors = []
+    for factor in (a, b):
+        if factor.op == "neg" or (factor.op == "number" and factor.attr < 0):
+            negative, factor = not negative, -factor
+        factors.append(factor)
+    a, b = factors
+    if a.op == "div" and a.args[0] is ONE:
+        product = b / a.args[1]
+    else:
+        product = b * a if b.varies < a.varies else a * b
+    return -product if negative else product
+
+
+def _is_infinite(node: Node) -> Node:
+    return equal(abs(node), INF)
+
+
+def _is_steep(node: Node) -> bool:
+    if node.op == "pow" and node.args[1].op == "number":
+        return 0 < node.args[1].attr < 1
+    return PRIMITIVES[node.op].steep
+
+
+def _primitive_partials(node: Node) -> Sequence[Node]:
+    declared = PRIMITIVES[node.op].partials
+    if declared is not None:
+        return declared(*node.args)
+    symbols, derivatives = _symbolic_partials(node.op)
+    operands = dict(zip(symbols, node.args, strict=True))
+    return [from_sympy(derivative, operands) for derivative in derivatives]
+
+
+@functools.cache
+def _symbolic_partials(op: str) -> tuple[list[sympy.Symbol], list[sympy.Expr]]:
+    row = PRIMITIVES[op]
+    symbols = [sympy.Symbol(f"x{index}", real=True) for index in range(row.arity)]
+    return symbols, [sympy.diff(row.symbolic(*symbols), symbol) for symbol in symbols]

@@ -1,0 +1,98 @@
+"""Reverse mode: from cotangents of some values to cotangents of some leaves."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opgen.derive.frame import reduce
+from opgen.derive.partials import Partials, add, sources_of
+from opgen.derive.reductions import entry_slope
+from opgen.graph.axes import ALL_AXES, Axes, common, union
+from opgen.graph.custom import grad, rules_of
+from opgen.graph.node import ZERO, Node
+from opgen.graph.walk import dependents, rewritten, topological
+
+
+class Cotangent(NamedTuple):
+    """A term at each point of the frame less `over`, still to be summed to its owner's shape."""
+
+    term: Node
+    over: Axes
+
+
+def pull_back(
+    seeds: Sequence[tuple[Node, Cotangent]], leaves: Sequence[Node], later_orders: int
+) -> list[Cotangent]:
+    order = topological(root for root, _ in seeds)
+    sweep = _Sweep(dependents(order, set(leaves).__contains__), later_orders)
+    for root, cotangent in seeds:
+        sweep.push(root, cotangent)
+    for node in reversed(order):
+        sweep.visit(node)
+    return [sweep.total(leaf) for leaf in leaves]
+
+
+def loop_of_rule(custom: Node, argument: Node, results: Sequence[Node]) -> Axes:
+    """The axes that a declared gradient for `argument` does not vary along."""
+    shapes = [result.collapsed for result in results if result.args[1] is custom]
+    return functools.reduce(common, shapes, argument.collapsed)
+
+
+class _Sweep:
+    def __init__(self, active: set[Node], later_orders: int) -> None:
+        self._active = active
+        self._later_orders = later_orders
+        self._partials = Partials()
+        self._pending: dict[Node, dict[Axes, Node]] = {}
+        self._steep: set[Node] = set()
+        self._results: dict[Node, list[Node]] = {}
+
+    def push(self, root: Node, cotangent: Cotangent, *, steep: bool = False) -> None:
+        """Hand the cotangent of `root` to the sources of its elementwise region."""
+        for source in sources_of(root):
+            slope = self._partials.slope(root, source) if source in self._active else None
+            if slope is None:
+                continue
+            parts = self._pending.setdefault(source, {})
+            term = slope.times(cotangent.term, steep_seed=steep)
+            parts[cotangent.over] = add(parts.get(cotangent.over, ZERO), term)
+            if steep or slope.steep:
+                self._steep.add(source)
+
+    def total(self, node: Node, over: Axes | None = None) -> Cotangent:
+        """All that `node` has received, summed along `over`, or along as little as possible."""
+        parts = self._pending.get(node, {})
+        if over is None:
+            over = functools.reduce(union, parts) if parts else node.collapsed
+        terms = (reduce("sum", term, over, own) for own, term in parts.items())
+        return Cotangent(functools.reduce(add, terms, ZERO), over)
+
+    def visit(self, node: Node) -> None:
+        steep = node in self._steep
+        if node.op == "reduce" and node in self._pending:
+            term = self.total(node, node.collapsed).term
+            term = entry_slope(node, self._later_orders).times(term, steep_seed=steep)
+            self.push(node.args[0], Cotangent(term, node.attr.over), steep=steep)
+        elif node.op == "result" and node in self._pending:
+            self.push(node.args[0], self.total(node), steep=steep)
+            self._results.setdefault(node.args[1], []).append(node)
+        elif node.op == "custom" and node in self._results:
+            self._apply_rules(node, self._results[node])
+
+    def _apply_rules(self, custom: Node, results: list[Node]) -> None:
+        given = {
+            grad(result.attr): self.total(
+                result, None if result.collapsed == ALL_AXES else result.collapsed
+            ).term
+            for result in results
+        }
+        for argument, rule in rules_of(custom):
+            term = rewritten(
+                [rule],
+                lambda node: ZERO if node.op == "grad" else node,
+                given,
+                stop=lambda node: node.op == "custom",
+            )[rule]
+            self.push(argument, Cotangent(term, loop_of_rule(custom, argument, results)))

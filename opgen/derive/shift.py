@@ -1,0 +1,169 @@
+"""Shifts sums of exponentials by their largest exponent, where they divide or are logged.
+
+Each rewrite is an identity for any shift, and the shift is held constant, so the result has the
+written formula's derivatives of every order. That is why this runs before differentiation.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opgen.graph.axes import covers
+from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, number, reduction, where
+from opgen.graph.walk import rebuild, rewrite, topological
+
+_SUMS = ("sum", "mean")
+_MAX_DEPTH = 32
+
+
+class _Peak(NamedTuple):
+    """A node is a modest multiple of exp(exponent), at most."""
+
+    exponent: Node
+    summed: bool = False
+    depth: int = 0
+
+
+def shift_exponentials(roots: Sequence[Node]) -> list[Node]:
+    if not any(node.op in _SUMS for node in topological(roots)):
+        return list(roots)
+    return rewrite(roots, _Shifter().visit)
+
+
+def _finite(exponent: Node) -> Node:
+    return apply("stop_gradient", where(abs(exponent) < INF, exponent, 0))
+
+
+class _Shifter:
+    def __init__(self) -> None:
+        self._peaks: dict[Node, _Peak] = {}
+        self._quotients: dict[Node, tuple[Node, Node]] = {}
+        """From a shifted quotient to its written numerator and denominator."""
+        self._logs: dict[Node, tuple[Node, Node]] = {}
+        """From a shifted logarithm to its two terms, the shift first."""
+        self._scaled = functools.cache(self._scale)
+
+    def visit(self, node: Node) -> Node:
+        node = self._shifted(node)
+        peak = self._peak_of(node)
+        if peak is not None and peak.depth < _MAX_DEPTH and node not in self._quotients:
+            self._peaks[node] = peak
+        return node
+
+    def _is_summed(self, node: Node) -> bool:
+        return node in self._peaks and self._peaks[node].summed
+
+    def _shifted(self, node: Node) -> Node:
+        match node.op, node.args:
+            case "div", (a, b) if self._is_summed(b):
+                return self._quotient(a, b)
+            case "pow", (b, p) if self._is_summed(b) and p is number(-1):
+                return self._quotient(ONE, b)
+            case "pow", (b, p) if b.op == "exp":
+                return apply("exp", b.args[0] * p)
+            case "mul", (a, b):
+                for factor, other in [(a, b), (b, a)]:
+                    if factor in self._peaks and other in self._quotients:
+                        above, below = self._quotients[other]
+                        if above not in self._peaks:
+                            return self._quotient(self.visit(factor * above), below)
+            case "log", (b,):
+                return self._log(b)
+            case "log2" | "log10", (b,) if self._log(b).op != "log":
+                return self._log(b) / apply("log", int(node.op[3:]))
+            case "log1p", (b,) if self._is_summed(b):
+                shift = _finite(apply("maximum", self._peaks[b].exponent, 0))
+                return shift + apply("log1p", self._scaled(b, shift) + apply("expm1", -shift))
+            case "sub", (a, b) if b in self._logs:
+                shift, rest = self._logs[b]
+                return (a - shift) - rest
+            case "sub", (a, b) if a in self._logs:
+                shift, rest = self._logs[a]
+                return rest - (b - shift)
+        return node
+
+    def _quotient(self, above: Node, below: Node) -> Node:
+        shift = _finite(self._peaks[below].exponent)
+        quotient = self._scaled(above, shift) / self._scaled(below, shift)
+        self._quotients[quotient] = (above, below)
+        return quotient
+
+    def _log(self, node: Node) -> Node:
+        if self._is_summed(node):
+            shift = _finite(self._peaks[node].exponent)
+            rest = apply("log", self._scaled(node, shift))
+            self._logs[shift + rest] = (shift, rest)
+            return shift + rest
+        if node in self._quotients and self._quotients[node][0].op == "exp":
+            above, below = self._quotients[node]
+            return self._shifted(above.args[0] - self._log(below))
+        if node.op == "pick" and node.args[0] in self._quotients:
+            return rebuild(node, [self._log(node.args[0]), node.args[1]])
+        return apply("log", node)
+
+    def _exponent(self, node: Node) -> Node:
+        if node in self._peaks:
+            return self._peaks[node].exponent
+        return -INF if node is ZERO else ZERO
+
+    def _peak_of(self, node: Node) -> _Peak | None:
+        if node.op == "exp":
+            return _Peak(node.args[0])
+        known = [self._peaks[arg] for arg in node.args if arg in self._peaks]
+        if not known:
+            return None
+        match node.op, node.args:
+            case "neg", (a,):
+                exponent = self._exponent(a)
+            case "add" | "sub", (a, b):
+                exponent = apply("maximum", self._exponent(a), self._exponent(b))
+            case "where", (condition, a, b):
+                exponent = where(condition, self._exponent(a), self._exponent(b))
+            case "mul", (a, b):
+                exponent = self._exponent(a) + self._exponent(b)
+                for weight in (a, b):
+                    if weight not in self._peaks and weight.varies == Varies.PER_ELEMENT:
+                        exponent = where(weight, exponent, -INF)
+            case "div", (a, b) if b not in self._peaks:
+                exponent = self._exponent(a)
+            case "sum" | "mean", (a,):
+                exponent = reduction("max", self._exponent(a), node.attr)
+            case "pick", (a, index):
+                exponent = rebuild(node, [self._exponent(a), index])
+            case _:
+                return None
+        summed = node.op in _SUMS or any(peak.summed for peak in known)
+        return _Peak(exponent, summed, 1 + max(peak.depth for peak in known))
+
+    def _scale(self, node: Node, shift: Node) -> Node:
+        """node * exp(-shift), with the factor moved into the exponentials."""
+        if node is ZERO:
+            return node
+        if node not in self._peaks:
+            return apply("gate", node, apply("exp", -shift))
+        match node.op, node.args:
+            case "exp", (exponent,):
+                return apply("exp", exponent - shift)
+            case "where", (condition, a, b):
+                return where(condition, self._scaled(a, shift), self._scaled(b, shift))
+            case "mul", (a, b) if a in self._peaks and b in self._peaks:
+                if a.op == b.op == "exp":
+                    return apply("exp", a.args[0] + b.args[0] - shift)
+                own = _finite(self._exponent(a))
+                return self._scaled(a, own) * self._scaled(b, shift - own)
+            case "mul", (a, b):
+                weight, growing = (b, a) if a in self._peaks else (a, b)
+                return apply("gate", weight, self._scaled(growing, shift))
+            case "div", (a, b):
+                return self._scaled(a, shift) / b
+            case "sum" | "mean" | "pick", (a, *index):
+                inner = (
+                    shift if covers(shift.collapsed, node.attr) else _finite(self._exponent(node))
+                )
+                total = rebuild(node, [self._scaled(a, inner), *index])
+                return (
+                    total if inner is shift else apply("gate", total, apply("exp", inner - shift))
+                )
+        return rebuild(node, [self._scaled(arg, shift) for arg in node.args])
