@@ -18,6 +18,8 @@ class Position:
     file: str
     line: int
     column: int
+    text: str = field(default="", compare=False, repr=False)
+    """The source line, to show beside an error."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,222 @@
+"""The `inputs`, `params` and `signature` of a declaration."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any, Literal, cast
+
+from opgen.graph.node import is_whole
+from opgen.spec.constants import as_python, read_flag, read_number
+from opgen.spec.declaration import ELLIPSIS, Input, InputForm, Param
+from opgen.spec.document import (
+    Mapping,
+    Scalar,
+    Sequence,
+    Value,
+    fields_of,
+    items_of,
+    scalar_of,
+)
+from opgen.spec.names import Names
+from opgen.spec.problems import Problems, did_you_mean, listed
+from opgen.spec.tokens import normal_form
+
+INPUT_KEYS = ("type", "optional", "const")
+PARAM_KEYS = ("default", "type", "range", "choices")
+PARAM_TYPES = ("float", "int", "bool", "axis", "choice")
+_KINDS = ("float", "int", "bool")
+_FORM = re.compile(r"(\w+)\s*(?:\[([^\[\]]*)\])?")
+_MAX_AXES = 64
+
+ParamType = Literal["float", "int", "bool", "axis", "choice"]
+
+
+def named_items(value: Value) -> list[tuple[Scalar, Value | None]]:
+    """A mapping's entries, or those of a list in which a bare name has no value."""
+    found: list[tuple[Scalar, Value | None]] = []
+    for item in items_of(value):
+        if isinstance(item, Mapping):
+            found += item.entries
+        elif item is value and isinstance(item, Scalar):
+            found += [(replace(item, text=name.strip()), None) for name in item.text.split(",")]
+        else:
+            found.append((scalar_of(item, "a name"), None))
+    return found
+
+
+def read_input(name: str, value: Value | None, params: list[Param], problems: Problems) -> Input:
+    fields = {} if value is None or value.is_null else {"type": value}
+    if isinstance(value, Mapping):
+        fields = fields_of(value, f"the input `{name}`", INPUT_KEYS, problems)
+    forms: tuple[InputForm, ...] = (InputForm("float"),)
+    if "type" in fields:
+        scalar = scalar_of(fields["type"], "an input's type")
+        forms = tuple(_form(text.strip(), scalar, params) for text in scalar.text.split("|"))
+        if len({form.kind for form in forms}) < len(forms):
+            raise scalar.problem("alternatives must be of different kinds, such as `int | float`")
+    flags = {key: read_flag(fields[key], f"`{key}`") for key in INPUT_KEYS[1:] if key in fields}
+    return Input(name, forms, **flags)
+
+
+def _form(text: str, scalar: Scalar, params: list[Param]) -> InputForm:
+    if re.match(r"list\b", text):
+        raise scalar.problem("lists of arrays (`list(n)`) are not supported")
+    match = _FORM.fullmatch(text)
+    if match is None or match[1] not in _KINDS:
+        advice = "An input is `float`, `int` or `bool`, with axes if you like: `float[b, ..., k]`."
+        raise scalar.problem(f"`{text}` is not an input type", advice)
+    kind = cast(Literal["float", "int", "bool"], match[1])
+    if match[2] is None:
+        return InputForm(kind)
+    listing = normal_form(match[2]).strip().removesuffix(",")
+    axes = tuple(axis.strip() for axis in listing.split(",")) if listing else ()
+    if len(axes) > _MAX_AXES:
+        raise scalar.problem(f"too many axes: the limit is {_MAX_AXES}")
+    for axis in axes:
+        if axis != ELLIPSIS and (not axis.isidentifier() or axis.startswith("_")):
+            raise scalar.problem(
+                f"`{axis}` is not a valid axis name", "Axes have names, not sizes."
+            )
+        if axes.count(axis) > 1:
+            raise scalar.problem(f"the axis `{axis}` is given twice")
+        for param in params:
+            if param.type == "axis" and param.name in (axis, f"{axis}_"):
+                if len(axes) > 1:
+                    raise scalar.problem(f"the axis param `{axis}` must stand alone in brackets")
+                return InputForm(kind, (param.name,))
+    return InputForm(kind, axes)
+
+
+def param_fields(name: str, value: Value | None, problems: Problems) -> dict[str, Value]:
+    if isinstance(value, Mapping):
+        return fields_of(value, f"the param `{name}`", PARAM_KEYS, problems)
+    if value is None or (isinstance(value, Scalar) and not value.text and not value.style):
+        return {}
+    is_type = isinstance(value, Scalar) and not value.style and value.text in PARAM_TYPES[:4]
+    return {"type" if is_type else "default": value}
+
+
+def read_param(name: str, fields: dict[str, Value]) -> Param:
+    """All of a param but its range, which is a formula."""
+    kind, default = _param_type(fields), fields.get("default")
+    param = Param(name, kind, required=default is None)
+    if "choices" in fields:
+        choices = tuple(_choice(item) for item in items_of(fields["choices"]))
+        if kind != "choice":
+            param = replace(param, type="choice")
+        if not choices or len(set(choices)) < len(choices):
+            raise fields["choices"].problem("`choices` must list different values, at least one")
+        param = replace(param, choices=choices)
+    elif kind == "choice":
+        if default is None:
+            raise fields["type"].problem(f"the choice `{name}` needs `choices`")
+        param = replace(param, choices=(_choice(default),))
+    if "range" in fields and param.type not in ("float", "int"):
+        raise fields["range"].problem("only a float or int param can have a `range`")
+    if default is None:
+        return param
+    param = replace(param, optional=default.is_null and param.type in ("float", "int"))
+    return replace(param, default=read_param_value(param, default))
+
+
+def _param_type(fields: dict[str, Value]) -> ParamType:
+    if "type" in fields:
+        text = scalar_of(fields["type"], "a param's type").text
+        if text not in PARAM_TYPES:
+            advice = did_you_mean(text, PARAM_TYPES, f"The types are {listed(PARAM_TYPES)}.")
+            raise fields["type"].problem(f"`{text}` is not a param type", advice)
+        return cast(ParamType, text)
+    default = fields.get("default")
+    if "choices" in fields:
+        return "choice"
+    if isinstance(default, Sequence):
+        raise default.problem("only an axis param can be a list", "Add `type: axis`.")
+    if not isinstance(default, Scalar) or default.is_null or read_number(default) is not None:
+        return "float"
+    if default.text.lower() in ("true", "false"):
+        return "bool"
+    return "choice" if default.text[:1].isalpha() else "float"
+
+
+def _choice(value: Value) -> Any:
+    scalar = scalar_of(value, "a choice")
+    if scalar.style or scalar.is_null:
+        return scalar.text if scalar.style else None
+    if scalar.text.lower() in ("true", "false"):
+        return read_flag(scalar, "a choice")
+    node = read_number(scalar)
+    if node is None or node.op != "number":
+        return scalar.text
+    return int(node.attr) if is_whole(node) else as_python(node)
+
+
+def read_param_value(param: Param, value: Value) -> Any:
+    what = f"`{param.name}`"
+    if param.type == "choice":
+        choice = _choice(value)
+        if choice not in param.choices:
+            raise value.problem(f"{what} must be one of {listed(param.choices)}")
+        return choice
+    if value.is_null and (param.optional or param.type == "axis"):
+        return None
+    if param.type == "bool":
+        return read_flag(value, what)
+    if param.type == "axis":
+        return _axis_value(value, what)
+    return read_int(value, what) if param.type == "int" else read_float(value, what)
+
+
+def _axis_value(value: Value, what: str) -> int | tuple[int, ...]:
+    if isinstance(value, Scalar) and not value.text.startswith("("):
+        return read_int(value, what)
+    items = items_of(value)
+    if isinstance(value, Scalar):
+        items = [replace(value, text=text) for text in value.text.strip("(), ").split(",")]
+    axes = tuple(read_int(item, what) for item in items)
+    if len(set(axes)) < len(axes):
+        raise value.problem(f"{what} repeats an axis")
+    return axes
+
+
+def read_float(value: Value, what: str) -> float:
+    scalar = scalar_of(value, what)
+    node = read_number(scalar)
+    if node is None:
+        advice = "Write a number such as `0.5`, `1e-5` or `1/3`."
+        raise value.problem(f"{what} must be a number, not `{scalar.text}`", advice)
+    return -0.0 if re.fullmatch(r"-0\.0*", scalar.text) else as_python(node)
+
+
+def read_int(value: Value, what: str) -> int:
+    scalar = scalar_of(value, what)
+    node = read_number(scalar)
+    if node is None or not is_whole(node) or not -(2**63) <= node.attr < 2**63:
+        raise value.problem(f"{what} must be a whole number of 64 bits, not `{scalar.text}`")
+    return int(node.attr)
+
+
+def read_order(
+    value: Value | None, arguments: dict[str, Scalar], optional: set[str], names: Names
+) -> tuple[str, ...]:
+    """The order of the call's arguments. `arguments` gives each one's key, in the default order."""
+    order = arguments
+    if value is not None:
+        order = {}
+        for key, _ in named_items(value):
+            name = names.resolve(key.text)
+            if name is None or name not in arguments:
+                message = f"`{key.text}` is not an input or a param"
+                raise key.problem(message, did_you_mean(key.text, arguments))
+            if name in order:
+                raise key.problem(f"`{key.text}` is given twice")
+            order[name] = key
+        if missing := [name for name in arguments if name not in order]:
+            raise value.problem(f"`signature` leaves out {listed(missing)}")
+    previous = None
+    for name, key in order.items():
+        if previous in optional and name not in optional:
+            message = f"`{name}` is required, so it cannot follow the optional `{previous}`"
+            raise key.problem(message, "Give it a default, or set the order with `signature`.")
+        previous = name
+    return tuple(order)

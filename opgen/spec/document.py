@@ -1,0 +1,295 @@
+"""A YAML file as a tree of raw text with positions. YAML's own typing of values is never used."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import yaml
+
+from opgen.spec import limits
+from opgen.spec.declaration import Position
+from opgen.spec.problems import Problem, Problems, did_you_mean, listed
+
+_FAST_PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_NULLS = frozenset(["", "~", "null", "Null", "NULL", "None"])
+_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\u00ad\x1a]")
+_ODD_SPACES = re.compile("[\t\f\x85\u00a0\u2000-\u200a\u2028\u2029\u202f\u3000]")
+_FORBIDDEN = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_QUOTE_IT = "Inside {...} or [...], YAML splits at commas and brackets: quote it, as in {}."
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    name: str
+    lines: list[str]
+
+    def position(self, row: int, column: int) -> Position:
+        """From the parser's coordinates, which count from 0."""
+        text = self.lines[row] if row < len(self.lines) else ""
+        return Position(self.name, row + 1, column + 1, text)
+
+
+@dataclass(eq=False)
+class Value:
+    source: Source
+    row: int
+    column: int
+
+    @property
+    def position(self) -> Position:
+        return self.source.position(self.row, self.column)
+
+    def problem(self, message: str, suggestion: str = "") -> Problem:
+        return Problem(self.position, message, suggestion)
+
+    @property
+    def is_null(self) -> bool:
+        return isinstance(self, Scalar) and not self.style and self.text in _NULLS
+
+
+@dataclass(eq=False)
+class Scalar(Value):
+    text: str
+    style: str
+    """A quote, `|` or `>`; empty if the text stands bare."""
+
+    def position_of(self, offset: int) -> Position:
+        """Where `text[offset]` is. Folding only changes spaces, so the rest can be matched up."""
+        row, column = (self.row + 1, 0) if self.style in ("|", ">") else (self.row, self.column)
+        lines, found = self.source.lines, self.position
+        for char in "".join(self.text[: offset + 1].split()):
+            while row < len(lines) and lines[row].find(char, column) < 0:
+                row, column = row + 1, 0
+            if row == len(lines):
+                return self.position
+            column = lines[row].find(char, column) + 1
+            found = self.source.position(row, column - 1)
+        return found
+
+
+@dataclass(eq=False)
+class Sequence(Value):
+    flow: bool
+    items: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Mapping(Value):
+    flow: bool
+    entries: list[tuple[Scalar, Value]] = field(default_factory=list)
+
+
+def decode(data: bytes, name: str) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        before = data[: error.start].decode(encoding, "replace").split("\n")
+        position = Position(name, len(before), len(before[-1]) + 1, before[-1] + "\ufffd")
+        message = f"the file is not valid {encoding.upper()}"
+        raise Problem(position, message, "Save it as UTF-8.") from None
+
+
+def parse(text: str, name: str, problems: Problems) -> list[Value]:
+    """The root of each YAML document in `text`."""
+    if len(text) > limits.FILE_BYTES:
+        raise too_large(name)
+    text = _tidy(text)
+    source = Source(name, text.split("\n"))
+    if bad := _FORBIDDEN.search(text):
+        row, column = text.count("\n", 0, bad.start()), text.rfind("\n", 0, bad.start())
+        position = source.position(row, bad.start() - column - 1)
+        raise Problem(position, f"the control character U+{ord(bad[0]):04X} is not allowed")
+    try:
+        return _Composer(source, problems).compose(yaml.parse(text, _FAST_PARSER))
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_problem(error, source) from None
+
+
+def too_large(name: str) -> Problem:
+    message = f"the file is too large: the limit is {limits.FILE_BYTES:,} bytes"
+    return Problem(Position(name, 1, 1), message, "Split it into several files.")
+
+
+def _tidy(text: str) -> str:
+    text = re.sub("\r+\n?", "\n", _INVISIBLE.sub("", text))
+    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(), text)
+    return _ODD_SPACES.sub(" ", text)
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
+    mark = error.problem_mark
+    if error.context_mark and (mark is None or not source.position(mark.line, 0).text.strip()):
+        mark = error.context_mark
+    position = source.position(mark.line, mark.column) if mark else source.position(0, 0)
+    if "flow" in (error.context or "") or re.search(r"[{\[].*\w\[", position.text):
+        advice = "Check that every bracket is closed. " + _quote_it('{x: "float[b, k]"}')
+    elif textwrap.dedent(position.text).startswith("```"):
+        advice = "Remove the Markdown fence."
+    else:
+        advice = "Check the indentation and the space after each colon, or quote the value."
+    context = f" ({error.context})" if error.context else ""
+    return Problem(position, f"invalid YAML: {error.problem}{context}", advice)
+
+
+def _quote_it(example: str) -> str:
+    return _QUOTE_IT.replace("{}", example)
+
+
+class _Composer:
+    """Builds the tree from parser events, so that limits apply before anything is expanded."""
+
+    def __init__(self, source: Source, problems: Problems) -> None:
+        self.source, self.problems = source, problems
+        self.anchors: dict[str, tuple[Value, int, int]] = {}
+        self.values = self.deepest = 0
+
+    def compose(self, events: Iterator[yaml.Event]) -> list[Value]:
+        starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
+        return [self._value(next(events), events, 1) for _ in starts]
+
+    def _value(self, event: yaml.Event, events: Iterator[yaml.Event], depth: int) -> Value:
+        assert isinstance(event, yaml.NodeEvent) and event.start_mark is not None
+        place = Value(self.source, event.start_mark.line, event.start_mark.column)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                advice = "If this is a formula, it cannot start with `*`."
+                raise place.problem(f"the alias *{event.anchor} has no anchor before it", advice)
+            value, count, height = self.anchors[event.anchor]
+            self._count(place, count, depth + height)
+            return value
+        if getattr(event, "tag", None):
+            raise place.problem("YAML tags are not allowed", "For negation, write `not`.")
+        before, deepest, self.deepest = self.values, self.deepest, depth
+        # Long text counts for more, or aliases could repeat it almost for free.
+        self._count(place, 1 + len(getattr(event, "value", "")) // 50, depth)
+        if isinstance(event, yaml.ScalarEvent):
+            value = Scalar(self.source, place.row, place.column, event.value, event.style or "")
+        else:
+            items = []
+            while not isinstance(inner := next(events), yaml.CollectionEndEvent):
+                items.append(self._value(inner, events, depth + 1))
+            value = self._collection(event, place, items)
+        if event.anchor:
+            self.anchors[event.anchor] = (value, self.values - before, self.deepest - depth)
+        self.deepest = max(self.deepest, deepest)
+        return value
+
+    def _count(self, place: Value, count: int, depth: int) -> None:
+        self.values += count
+        self.deepest = max(self.deepest, depth)
+        if depth > limits.YAML_DEPTH:
+            raise place.problem(f"YAML is nested too deeply: the limit is {limits.YAML_DEPTH}")
+        if self.values > limits.YAML_VALUES:
+            message = "the file has too many values, counting each use of an alias"
+            raise place.problem(f"{message}: the limit is {limits.YAML_VALUES:,}")
+
+    def _collection(self, event: yaml.Event, place: Value, items: list[Value]) -> Value:
+        assert isinstance(event, yaml.CollectionStartEvent)
+        flow = bool(event.flow_style)
+        for item in items if flow else ():
+            bare = isinstance(item, Scalar) and not item.style
+            if bare and isinstance(item, Scalar) and item.text.count("(") > item.text.count(")"):
+                message = f"`{item.text}` is cut off, and needs quotes or a closing parenthesis"
+                raise item.problem(message, _quote_it('{y: "maximum(x, 0)"}'))
+        if isinstance(event, yaml.SequenceStartEvent):
+            return Sequence(self.source, place.row, place.column, flow, items)
+        return Mapping(self.source, place.row, place.column, flow, self._entries(items))
+
+    def _entries(self, items: list[Value]) -> list[tuple[Scalar, Value]]:
+        entries: dict[str, tuple[Scalar, Value]] = {}
+        own: dict[str, Scalar] = {}
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            if not isinstance(key, Scalar):
+                raise key.problem("a key must be a name")
+            if key.text == "<<" and not key.style:
+                for merged in items_of(value):
+                    for entry in entries_of(merged, "what `<<` merges"):
+                        entries.setdefault(entry[0].text, entry)
+            elif key.text in own:
+                first = own[key.text].position.line
+                self.problems.add(
+                    key.problem(f"`{key.text}` is given twice; first on line {first}")
+                )
+            else:
+                own[key.text], entries[key.text] = key, (key, value)
+        return list(entries.values())
+
+
+def scalar_of(value: Value, what: str) -> Scalar:
+    if not isinstance(value, Scalar):
+        found = "a list" if isinstance(value, Sequence) else "a mapping"
+        raise value.problem(f"{what} must be a single value, not {found}")
+    return value
+
+
+def items_of(value: Value) -> list[Value]:
+    """A list's items. One value stands for a list of one."""
+    if isinstance(value, Sequence):
+        return value.items
+    return [] if value.is_null else [value]
+
+
+def entries_of(value: Value, what: str) -> list[tuple[Scalar, Value]]:
+    """A mapping's entries. A list of mappings stands for their union."""
+    entries = []
+    for item in items_of(value):
+        if not isinstance(item, Mapping):
+            raise item.problem(
+                f"{what} must be a mapping of `name: value`, a space after the colon"
+            )
+        entries += item.entries
+    return entries
+
+
+def fields_of(
+    value: Value, what: str, known: tuple[str, ...], problems: Problems
+) -> dict[str, Value]:
+    """The entries of a mapping with fixed keys. Other keys are reported and left out."""
+    fields = {}
+    for key, item in entries_of(value, what):
+        if key.text in fields:
+            problems.add(key.problem(f"`{key.text}` is given twice"))
+        elif key.text in known:
+            fields[key.text] = item
+        else:
+            advice = did_you_mean(key.text, known, f"The keys are {listed(known)}.")
+            problems.add(key.problem(f"unknown key `{key.text}` in {what}", advice))
+    return fields
+
+
+def dump(key: Scalar, value: Value) -> str:
+    """One top-level entry as YAML that stands alone: no comments, and aliases written out."""
+    entry = Mapping(key.source, key.row, key.column, False, [(key, value)])
+    events = [yaml.StreamStartEvent(), yaml.DocumentStartEvent(), *_events(entry)]
+    events += [yaml.DocumentEndEvent(), yaml.StreamEndEvent()]
+    return yaml.emit(events, allow_unicode=True, width=limits.FILE_BYTES)
+
+
+def _events(value: Value) -> Iterator[yaml.Event]:
+    if isinstance(value, Scalar):
+        text = value.text if value.style or value.text else "null"
+        style = '"' if value.style else None
+        yield yaml.ScalarEvent(None, None, (not value.style, True), text, style=style)
+    elif isinstance(value, Sequence):
+        yield yaml.SequenceStartEvent(None, None, True, flow_style=value.flow)
+        for item in value.items:
+            yield from _events(item)
+        yield yaml.SequenceEndEvent()
+    elif isinstance(value, Mapping):
+        yield yaml.MappingStartEvent(None, None, True, flow_style=value.flow)
+        for entry in value.entries:
+            for item in entry:
+                yield from _events(item)
+        yield yaml.MappingEndEvent()

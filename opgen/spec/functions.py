@@ -1,0 +1,225 @@
+"""The functions that a formula may call, other than ops."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+
+from opgen.graph import custom
+from opgen.graph.axes import ALL_AXES, Axes
+from opgen.graph.node import (
+    COMPARISONS,
+    FALSE,
+    NAN,
+    TRUE,
+    Node,
+    apply,
+    as_float,
+    is_whole,
+    reduction,
+    size,
+    where,
+)
+from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
+from opgen.spec import limits
+from opgen.spec.problems import did_you_mean, listed
+from opgen.spec.scope import Scope, arithmetic, compare
+from opgen.spec.syntax import Expr
+from opgen.spec.values import AxisSet, Meaning, Missing, as_node
+
+Function = Callable[[Scope, Expr], Meaning]
+
+_SYNONYMS = {"dim": "axis", "a_min": "min", "a_max": "max"}
+_N_ARY = frozenset(["Max", "Min", "And", "Or"])
+
+
+def bind(call: Expr, names: Sequence[str], required: int) -> dict[str, Expr]:
+    """Match a call's arguments to `names`, of which the first `required` must be given."""
+    usage = f"The call is `{call.value}({', '.join(names)})`."
+    if len(call.args) > len(names):
+        raise call.problem(f"too many arguments for `{call.value}`", usage)
+    bound = dict(zip(names, call.args, strict=False))
+    for written, value in call.keywords.items():
+        spellings = (written, f"{written}_", _SYNONYMS.get(written))
+        name = next((spelling for spelling in spellings if spelling in names), None)
+        if name is None and written in ("keepdims", "keepdim"):
+            advice = (
+                "Leave it out: inside a formula the reduced axes are always kept, and whoever"
+                " calls the op passes `keepdims=True` to keep them in the result."
+            )
+            raise value.problem(f"`{call.value}` takes no `{written}` in a formula", advice)
+        if name is None:
+            message = f"`{call.value}` has no argument `{written}`"
+            raise value.problem(message, did_you_mean(written, names, usage))
+        if name in bound:
+            raise value.problem(f"the argument `{written}` is given twice")
+        bound[name] = value
+    if missing := [name for name in names[:required] if name not in bound]:
+        raise call.problem(f"`{call.value}` needs {listed(missing)}", usage)
+    return bound
+
+
+def _operands(scope: Scope, call: Expr, count: int) -> list[Node]:
+    names = ("x", "y", "z")[:count]
+    bound = bind(call, names, count)
+    return [scope.node(bound[name]) for name in names]
+
+
+def _reduced(scope: Scope, call: Expr) -> tuple[Node, Axes]:
+    bound = bind(call, ("x", "axis"), 1)
+    return scope.node(bound["x"]), scope.axes(bound["axis"]) if "axis" in bound else ALL_AXES
+
+
+def _reduce(scope: Scope, call: Expr) -> Node:
+    return reduction(call.value, *_reduced(scope, call))
+
+
+def _extreme(scope: Scope, call: Expr) -> Node:
+    """`max` and `min`, which are reductions or elementwise according to their second argument."""
+    elementwise = f"{call.value}imum"
+    if len(call.args) < 2 or call.keywords:
+        return _reduce(scope, call)
+    second = call.args[1]
+    if len(call.args) == 2:
+        literal = second.args[0] if second.form == "unary" else second
+        named = second.form == "name" and second.value in scope.op.frame
+        if literal.form == "whole" or (named and scope.op.names.resolve(second.value)):
+            text = second.value if named else scope.node(second)
+            advice = f"Write `{elementwise}(x, {text})` or `{call.value}(x, axis={text})`."
+            message = f"`{call.value}(x, {text})` could compare with {text} or reduce that axis"
+            raise call.problem(message, advice)
+        if second.form == "tuple":
+            return _reduce(scope, call)
+    meanings = [scope.meaning(arg) for arg in call.args]
+    if len(meanings) == 2 and (isinstance(meanings[1], AxisSet) or meanings[1] == Missing()):
+        operand = as_node(meanings[0], call.args[0])
+        return reduction(call.value, operand, scope.as_axes(meanings[1], second))
+    return functools.reduce(
+        functools.partial(apply, elementwise), map(as_node, meanings, call.args)
+    )
+
+
+def _pick(scope: Scope, call: Expr) -> Node:
+    bound = bind(call, ("x", "index", "axis"), 3)
+    index, axes = scope.node(bound["index"]), scope.axes(bound["axis"])
+    if index.kind != "int" and not is_whole(index):
+        raise bound["index"].problem("the index must be an int", "Declare it, as in `t: int[b]`.")
+    if len(axes) != 1 or axes & {None, "..."}:
+        raise bound["axis"].problem("`pick` takes exactly one axis")
+    return reduction("pick", scope.node(bound["x"]), axes, index)
+
+
+def _variance(scope: Scope, call: Expr) -> Node:
+    operand, axes = _reduced(scope, call)
+    return reduction("mean", (operand - reduction("mean", operand, axes)) ** 2, axes)
+
+
+def _where(scope: Scope, call: Expr) -> Meaning:
+    bound = bind(call, ("condition", "x", "y"), 3)
+    return scope.select(bound["condition"], bound["x"], bound["y"])
+
+
+def _piecewise(scope: Scope, call: Expr) -> Node:
+    pairs = [arg.args for arg in call.args if arg.form == "tuple" and len(arg.args) == 2]
+    if not pairs or len(pairs) < len(call.args) or call.keywords:
+        advice = "Write `Piecewise((a, x < 0), (b, True))`."
+        raise call.problem("`Piecewise` takes pairs of a value and a condition", advice)
+    pieces = []
+    for value, test in pairs:
+        condition = scope.condition(test)
+        if condition is not FALSE:
+            pieces.append((condition, scope.node(value)))
+        if condition is TRUE:
+            break
+    result = pieces.pop()[1] if pieces and pieces[-1][0] is TRUE else NAN
+    for condition, taken in reversed(pieces):
+        result = where(condition, taken, result)
+    return result
+
+
+def _log(scope: Scope, call: Expr) -> Node:
+    bound = bind(call, ("x", "base"), 1)
+    x = scope.node(bound["x"])
+    if "base" not in bound:
+        return apply("log", x)
+    base = scope.node(bound["base"])
+    if base.op == "number" and base.attr in (2, 10):
+        return apply(f"log{base.attr}", x)
+    return apply("log", x) / apply("log", base)
+
+
+def _clip(scope: Scope, call: Expr) -> Node:
+    bound = bind(call, ("x", "min", "max"), 1)
+    result = scope.node(bound["x"])
+    if len(bound) == 1 or (len(call.args) == 2 and not call.keywords):
+        raise call.problem(f"`{call.value}` needs two bounds", "One of them may be `None`.")
+    for name, op in (("min", "maximum"), ("max", "minimum")):
+        if name in bound and not isinstance(limit := scope.meaning(bound[name]), Missing):
+            result = apply(op, result, as_node(limit, bound[name]))
+    return result
+
+
+def _polygamma(scope: Scope, call: Expr) -> Node:
+    bound = bind(call, ("n", "x"), 2)
+    order = scope.node(bound["n"])
+    if not is_whole(order) or not 0 <= order.attr <= limits.POLYGAMMA_ORDER:
+        span = f"from 0 to {limits.POLYGAMMA_ORDER}"
+        raise bound["n"].problem(f"the order of `polygamma` must be a constant whole number {span}")
+    return SHORTHANDS["polygamma"](order, scope.node(bound["x"]))
+
+
+def _has_kind(scope: Scope, call: Expr) -> Node:
+    operand = bind(call, ("x",), 1)["x"]
+    meaning = scope.meaning(operand)
+    matches = (
+        not isinstance(meaning, Missing) and f"is_{as_node(meaning, operand).kind}" == call.value
+    )
+    return TRUE if matches else FALSE
+
+
+def _grad(scope: Scope, call: Expr) -> Node:
+    output = bind(call, ("output",), 1)["output"]
+    outputs = list(scope.op.results)
+    name = scope.op.names.resolve(output.value) if output.form == "name" else None
+    if name is None or name not in outputs:
+        raise output.problem("`grad` takes an output's name", f"The outputs are {listed(outputs)}.")
+    return custom.grad(outputs.index(name))
+
+
+def _primitive(op: str, scope: Scope, call: Expr) -> Node:
+    arity = PRIMITIVES[op].arity
+    if call.value in _N_ARY and len(call.args) > arity and not call.keywords:
+        return functools.reduce(functools.partial(apply, op), map(scope.node, call.args))
+    operands = _operands(scope, call, arity)
+    if arity != 2:
+        return apply(op, *operands)
+    return (compare if op in COMPARISONS else arithmetic)(op, *operands)
+
+
+def _shorthand(build: Callable[..., Node], scope: Scope, call: Expr) -> Node:
+    return build(*_operands(scope, call, len(inspect.signature(build).parameters)))
+
+
+REDUCTIONS: dict[str, Function] = {
+    **{"sum": _reduce, "mean": _reduce, "prod": _reduce},
+    **{"max": _extreme, "min": _extreme, "pick": _pick},
+}
+"""These keep their meaning even where an op has the same name."""
+
+BUILT_IN: dict[str, Function] = {
+    **{
+        spelling: functools.partial(_primitive, name)
+        for name, row in PRIMITIVES.items()
+        for spelling in row.spellings
+    },
+    **{name: functools.partial(_shorthand, build) for name, build in SHORTHANDS.items()},
+    **REDUCTIONS,
+    **{"where": _where, "Piecewise": _piecewise, "log": _log, "polygamma": _polygamma},
+    **{"clip": _clip, "clamp": _clip, "var": _variance, "grad": _grad},
+    **{"is_float": _has_kind, "is_int": _has_kind, "is_bool": _has_kind},
+    "size": lambda scope, call: size(*_reduced(scope, call)),
+    "amax": lambda scope, call: reduction("max", *_reduced(scope, call)),
+    "amin": lambda scope, call: reduction("min", *_reduced(scope, call)),
+    "Rational": functools.partial(_shorthand, lambda p, q: as_float(p) / q),
+}

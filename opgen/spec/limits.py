@@ -1,0 +1,18 @@
+"""How large a spec may be. Each limit is checked before the work that it bounds."""
+
+FILE_BYTES = 2_000_000
+YAML_DEPTH = 50
+YAML_VALUES = 250_000
+"""In one file, counting what an alias stands for at each use."""
+NAME_LENGTH = 100
+FORMULA_TOKENS = 4_000
+FORMULA_DEPTH = 120
+CALL_DEPTH = 100
+VARIANTS = 256
+OP_TOKENS = 200_000
+"""In one op's formulas with every call written out, over all of its variants."""
+LOAD_TOKENS = 1_000_000
+LITERAL_DIGITS = 1_000
+"""Also the largest exponent of a literal."""
+CONSTANT_BITS = 8_192
+POLYGAMMA_ORDER = 100

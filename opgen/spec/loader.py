@@ -1,0 +1,186 @@
+"""Loading: read the files, resolve the calls between ops, and declare each op after its callees."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from opgen.spec import document, limits
+from opgen.spec.calls import Callee
+from opgen.spec.declaration import TRAIN, Declaration, Position
+from opgen.spec.functions import BUILT_IN, REDUCTIONS
+from opgen.spec.library import Library, shipped
+from opgen.spec.problems import Problem, Problems
+from opgen.spec.references import check_references
+from opgen.spec.syntax import Expr
+from opgen.spec.variants import declare, selectors
+from opgen.spec.written import WrittenOp
+
+
+def load_files(paths: Iterable[str | os.PathLike[str]]) -> list[Declaration]:
+    """The ops of these files, in order. Raises `SpecError` with every error that they have."""
+    load = _Load()
+    for path in dict.fromkeys(map(os.fspath, paths)):
+        with load.problems.collect():
+            load.library.add_text(_read(path), path)
+    return load.declarations()
+
+
+def load_text(text: str, filename: str = "<spec>") -> list[Declaration]:
+    """The ops of one spec, in order. Raises `SpecError` with every error that it has."""
+    load = _Load()
+    with load.problems.collect():
+        load.library.add_text(text, filename)
+    return load.declarations()
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+    except OSError as error:
+        raise Problem(Position(path, 1, 1), f"cannot read the file: {error.strerror}") from None
+    if len(data) > limits.FILE_BYTES:
+        raise document.too_large(path)
+    return document.decode(data, path)
+
+
+@dataclass(eq=False)
+class _Plan:
+    """What is known about an op before it is lowered."""
+
+    op: WrittenOp
+    library: Library
+    calls: dict[Expr, WrittenOp]
+    settings: dict[str, list[Any]] = field(default_factory=dict)
+    size: int = 0
+    """Of one variant, with every call written out."""
+    depth: int = 0
+
+
+class _Load:
+    def __init__(self) -> None:
+        self.problems = Problems()
+        self.library = Library(self.problems)
+        self.plans: dict[WrittenOp, _Plan] = {}
+        """Callees come before their callers."""
+        self.total_size = 0
+
+    @functools.cached_property
+    def shipped(self) -> Library:
+        return shipped(self.problems)
+
+    def declarations(self) -> list[Declaration]:
+        ops = [op for op in map(self.library.get, self.library) if op]
+        try:
+            for op in ops:
+                self._plan(op, self.library, [])
+        except Problem as past_a_limit:
+            self.problems.add(past_a_limit)
+            self.problems.raise_any()
+        done: dict[WrittenOp, Callee] = {}
+        for op, plan in self.plans.items():
+            callees = {call: done.get(callee) for call, callee in plan.calls.items()}
+            if op.sound and (
+                declaration := declare(
+                    op, plan.settings, callees, self._source(plan), self.problems
+                )
+            ):
+                done[op] = Callee(op, declaration)
+        self.problems.raise_any()
+        return [done[op].declaration for op in ops]
+
+    def _plan(self, op: WrittenOp, library: Library, callers: list[WrittenOp]) -> None:
+        if op in self.plans:
+            return
+        find = functools.partial(self._find, op, library)
+        plan = _Plan(op, library, check_references(op, find, self._op_names, self.problems))
+        chain = [*callers, op]
+        if len(chain) > limits.CALL_DEPTH:
+            raise _calls_too_deep(chain[0])
+        for call, callee in plan.calls.items():
+            if callee in chain:
+                cycle = " -> ".join(link.name for link in [*chain[chain.index(callee) :], callee])
+                self.problems.add(call.problem(f"ops call each other in a cycle: {cycle}"))
+            else:
+                own = library.get(callee.name) is callee
+                self._plan(callee, library if own else self.shipped, chain)
+        self._measure(plan)
+        self.plans[op] = plan
+
+    def _measure(self, plan: _Plan) -> None:
+        op = plan.op
+        callees = [self.plans[callee] for callee in plan.calls.values() if callee in self.plans]
+        reads_train = bool(op.inference) or any(TRAIN in callee.settings for callee in callees)
+        plan.settings = selectors(op, reads_train)
+        plan.depth = 1 + max((callee.depth for callee in callees), default=0)
+        plan.size = sum(1 + len(part.args) for part in op.parts())
+        plan.size += len(op.names.roles) + sum(callee.size for callee in callees)
+        count = math.prod(len(values) for values in plan.settings.values())
+        self.total_size += plan.size * count
+        if plan.depth > limits.CALL_DEPTH:
+            raise _calls_too_deep(op)
+        if count > limits.VARIANTS:
+            message = (
+                f"the choices and optional arguments of `{op.name}` have too many combinations"
+            )
+            raise op.key.problem(f"{message}: the limit is {limits.VARIANTS}")
+        if plan.size * count > limits.OP_TOKENS:
+            message = f"`{op.name}` is too large once its calls and variants are written out"
+            raise op.key.problem(f"{message}: the limit is {limits.OP_TOKENS:,} terms")
+        if self.total_size > limits.LOAD_TOKENS:
+            message = "the ops are too large in all, once their calls and variants are written out"
+            raise op.key.problem(f"{message}: the limit is {limits.LOAD_TOKENS:,} terms")
+
+    def _find(self, caller: WrittenOp, library: Library, call: Expr) -> WrittenOp | None:
+        """The op that a call means, or None for a built-in or unknown function."""
+        name = call.value
+        if name in REDUCTIONS or (call.qualified and name in BUILT_IN):
+            return None
+        op = None if call.qualified else library.get(name)
+        if op is not None and op is not caller and not _only_wraps_built_in(op):
+            return op
+        if name in BUILT_IN:
+            return None
+        op = self.shipped.get(name)
+        return None if op is caller else op
+
+    def _op_names(self) -> Iterator[str]:
+        yield from self.library
+        yield from self.shipped
+
+    def _source(self, plan: _Plan) -> str:
+        """Shipped callees are left out: their names could mean other ops in the caller's files."""
+        needed, seen = [plan], {plan}
+        for caller in needed:
+            for callee in caller.calls.values():
+                other = self.plans[callee]
+                if other.library is plan.library and other not in seen:
+                    seen.add(other)
+                    needed.append(other)
+        return "\n".join(other.op.yaml for other in needed)
+
+
+def _calls_too_deep(op: WrittenOp) -> Problem:
+    message = f"the calls under `{op.name}` are nested too deeply: the limit is {limits.CALL_DEPTH}"
+    return op.key.problem(message)
+
+
+def _only_wraps_built_in(op: WrittenOp) -> bool:
+    """Such an op only exports the function, so other formulas keep all the ways of calling it."""
+    if op.name not in BUILT_IN or len(op.results) != 1 or op.backward or op.inference:
+        return False
+    (formula,) = op.results.values()
+    call = formula.tree
+    return (
+        call is not None
+        and (call.form, call.value) == ("call", op.name)
+        and not call.keywords
+        and not any(declared.const for declared in op.inputs)
+        and [arg.value for arg in call.args] == list(op.order)
+        and not op.params
+    )

@@ -1,0 +1,97 @@
+"""Errors in a spec: where they are, how they are collected, and how they are shown."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from opgen.errors import SpecError
+from opgen.spec.declaration import Position
+
+_EXCERPT_WIDTH = 120
+_MAX_SHOWN = 100
+
+
+class Problem(Exception):
+    """One error, with advice on how to put it right where there is any."""
+
+    def __init__(self, position: Position, message: str, suggestion: str = "") -> None:
+        super().__init__(message)
+        self.position, self.message, self.suggestion = position, message, suggestion
+
+    def __str__(self) -> str:
+        at = self.position
+        lines = [f"{at.file}:{at.line}:{at.column}: {self.message}"]
+        if at.text.strip():
+            start = max(0, at.column - _EXCERPT_WIDTH * 2 // 3)
+            lines.append("    " + at.text[start : start + _EXCERPT_WIDTH].rstrip())
+            lines.append("    " + " " * (at.column - 1 - start) + "^")
+        if self.suggestion:
+            lines.append("  " + self.suggestion)
+        return "\n".join(map(_printable, lines))
+
+
+class AlreadyReported(Exception):
+    """Abandons work that depends on something whose own error has been recorded."""
+
+
+class Problems:
+    """The errors of one load, so that a single run reports them all."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[Position, str], Problem] = {}
+        self.count = 0
+
+    def add(self, problem: Problem) -> None:
+        self.count += 1
+        self._found.setdefault((problem.position, problem.message), problem)
+        if len(self._found) >= _MAX_SHOWN:
+            raise SpecError(f"{self._report()}\nStopped after {_MAX_SHOWN} errors.")
+
+    @contextlib.contextmanager
+    def collect(self) -> Iterator[None]:
+        """Record a problem that the block raises, and carry on after the block."""
+        try:
+            yield
+        except Problem as problem:
+            self.add(problem)
+        except AlreadyReported:
+            self.count += 1
+
+    def raise_any(self) -> None:
+        if self._found:
+            raise SpecError(self._report())
+
+    def _report(self) -> str:
+        found = sorted(self._found.items(), key=lambda item: _place(item[0][0]))
+        return "\n".join(str(problem) for _, problem in found)
+
+
+def error_at(position: Position, message: str) -> SpecError:
+    """The error for a later stage to raise about the op at `position`."""
+    return SpecError(str(Problem(position, message)))
+
+
+def shifted(position: Position, columns: int) -> Position:
+    return replace(position, column=position.column + columns)
+
+
+def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    by_case = {name.casefold(): name for name in known}
+    close = difflib.get_close_matches(word.casefold(), list(by_case), n=1)
+    return f"Did you mean `{by_case[close[0]]}`?" if close else otherwise
+
+
+def listed(names: Iterable[object]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _place(position: Position) -> tuple[str, int, int]:
+    return position.file, position.line, position.column
+
+
+def _printable(line: str) -> str:
+    """A spec's text must not reach a terminal as control codes."""
+    return "".join(char if char.isprintable() else "\ufffd" for char in line)

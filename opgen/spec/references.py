@@ -1,0 +1,101 @@
+"""Checks every name in an op's formulas, on all branches, and finds the ops that they call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from opgen.spec.constants import NAMED
+from opgen.spec.draws import DISTRIBUTIONS, is_distribution
+from opgen.spec.functions import BUILT_IN
+from opgen.spec.problems import Problem, Problems, did_you_mean
+from opgen.spec.syntax import Expr
+from opgen.spec.written import Formula, WrittenOp
+
+_UNSUPPORTED = frozenset(["reshape", "matmul", "dot", "transpose", "einsum", "concatenate"])
+
+
+def check_references(
+    op: WrittenOp,
+    find: Callable[[Expr], WrittenOp | None],
+    op_names: Callable[[], Iterable[str]],
+    problems: Problems,
+) -> dict[Expr, WrittenOp]:
+    """The op behind each call that `find` resolves. A formula with a bad name is emptied."""
+    callees: dict[Expr, WrittenOp] = {}
+    visible = {param.name for param in op.params}
+
+    def check(formula: Formula, section: str) -> None:
+        before = problems.count
+        for part in formula.tree.parts() if formula.tree else ():
+            if section == "random" and is_distribution(part):
+                continue
+            if part.form == "name":
+                name = None if part.qualified else op.names.resolve(part.value)
+                if name is not None and name not in visible and op.sound:
+                    problems.add(_out_of_reach(part, op.names.roles[name], section))
+                elif name is None and not _is_predefined(part, op) and op.sound:
+                    problems.add(_unknown_name(part, op, section))
+            elif part.form == "call":
+                if callee := find(part):
+                    callees[part] = callee
+                elif part.value not in BUILT_IN:
+                    problems.add(_unknown_function(part, op, op_names()))
+                elif part.value == "grad" and section != "backward":
+                    problems.add(part.problem("`grad` can only be used under `backward`"))
+        if problems.count > before:
+            formula.tree = None
+
+    for formula in op.ranges.values():
+        check(formula, "range")
+    visible |= {declared.name for declared in op.inputs}
+    for formula in op.random.values():
+        check(formula, "random")
+    visible |= op.random.keys()
+    for key, formula in [*op.lets.items(), *op.results.items()]:
+        check(formula, "let")
+        if key in op.inference:
+            check(op.inference[key], "inference")
+        visible.update(key.split(", "))
+    for formula in op.domain:
+        check(formula, "domain")
+    for formula in op.backward.values():
+        check(formula, "backward")
+    return callees
+
+
+def _is_predefined(name: Expr, op: WrittenOp) -> bool:
+    return name.value in NAMED or (name.value in op.frame and not name.qualified)
+
+
+def _out_of_reach(name: Expr, role: str, section: str) -> Problem:
+    if section == "range":
+        advice = "A condition on inputs belongs under `domain`."
+        return name.problem(f"a range may use only params, not the {role} `{name.value}`", advice)
+    if section == "random":
+        return name.problem(f"a draw may use only params, not the {role} `{name.value}`")
+    advice = "A formula can use the lets and outputs that come before it."
+    return name.problem(f"the {role} `{name.value}` is used before it is defined", advice)
+
+
+def _unknown_name(name: Expr, op: WrittenOp, section: str) -> Problem:
+    known = [*op.names.roles, *op.frame, *NAMED, *(DISTRIBUTIONS if section == "random" else ())]
+    advice = did_you_mean(name.value, known, "Declare it under `inputs`, `params` or `let`.")
+    if any(name.value in param.choices for param in op.params):
+        advice = f'A choice needs quotes: `"{name.value}"`.'
+    elif name.value in BUILT_IN:
+        advice = f"It is a function: write `{name.value}(x)`."
+    return name.problem(f"unknown name `{name.value}`", advice)
+
+
+def _unknown_function(call: Expr, op: WrittenOp, op_names: Iterable[str]) -> Problem:
+    name = call.value
+    if name in _UNSUPPORTED:
+        return call.problem(f"`{name}` is not supported")
+    if name == op.name:
+        return call.problem(f"`{name}` calls itself")
+    if name in DISTRIBUTIONS:
+        return call.problem(f"`{name}` is a distribution", "Declare the draw under `random`.")
+    if op.names.resolve(name) or name in NAMED:
+        return call.problem(f"`{name}` is not a function", f"For a product, write `{name}*(...)`.")
+    known = [*op_names, *BUILT_IN, *DISTRIBUTIONS]
+    return call.problem(f"unknown function `{name}`", did_you_mean(name, known))

@@ -1,0 +1,219 @@
+"""Lowering of formulas to graph nodes, for one setting of an op's static choices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, union
+from opgen.graph.node import EULER, FALSE, TRUE, Node, apply, is_whole, number, where
+from opgen.spec import frame
+from opgen.spec.constants import NAMED, Constants
+from opgen.spec.declaration import ELLIPSIS
+from opgen.spec.problems import AlreadyReported, Problem, listed
+from opgen.spec.syntax import Expr
+from opgen.spec.values import (
+    AxisSet,
+    Meaning,
+    Missing,
+    Text,
+    as_condition,
+    as_node,
+    is_same,
+    meaning_of,
+)
+from opgen.spec.written import WrittenOp
+
+_MAX_RANK = 64
+
+
+class Scope:
+    """The meaning of each name, and through them of any formula.
+
+    A test whose outcome is known is decided here, and the side that it rules out is never lowered.
+    """
+
+    def __init__(self, op: WrittenOp, call: Callable[[Scope, Expr], Meaning]) -> None:
+        self.op, self._call = op, call
+        self.meanings: dict[str, Meaning | Problem | AlreadyReported] = {}
+        """A `let` that failed holds its error, which counts only if something reads it."""
+        self.constants = Constants()
+        self.training = True
+        self.call_domains: list[tuple[list[Node], list[Node]]] = []
+        """The outputs of each inlined call, and the conditions that come with it."""
+
+    def node(self, expr: Expr) -> Node:
+        return as_node(self.meaning(expr), expr)
+
+    def condition(self, expr: Expr) -> Node:
+        return as_condition(self.meaning(expr), expr)
+
+    def meaning(self, expr: Expr) -> Meaning:
+        result: Meaning
+        match expr.form:
+            case "whole" | "decimal":
+                return number(expr.value)
+            case "literal" if expr.value is ...:
+                if ELLIPSIS not in self.op.frame:
+                    raise expr.problem("no input has `...` among its axes")
+                return AxisSet(frozenset([ELLIPSIS]))
+            case "literal":
+                return meaning_of(expr.value)
+            case "name":
+                return self._name(expr)
+            case "tuple":
+                return tuple([self.meaning(item) for item in expr.args])
+            case "index":
+                return self._index(*expr.args)
+            case "unary" if expr.value == "not":
+                return ~self.condition(expr.args[0])
+            case "unary":
+                operand = self.node(expr.args[0])
+                return -operand if expr.value == "neg" else operand
+            case "compare":
+                return self._compare(expr)
+            case "if":
+                return self.select(*expr.args)
+            case "chain":
+                return self._chain(expr)
+            case "call":
+                result = self._call(self, expr)
+        if isinstance(result, Node):
+            self.constants.check([result], expr)
+        return result
+
+    def select(self, test: Expr, taken: Expr, otherwise: Expr) -> Meaning:
+        condition = self.node(test)
+        if condition in (TRUE, FALSE):
+            return self.meaning(taken if condition is TRUE else otherwise)
+        return where(condition, self.node(taken), self.node(otherwise))
+
+    def axes(self, expr: Expr) -> Axes:
+        """Where an axis is expected, a named axis comes before any other meaning of the name."""
+        if expr.form == "name" and expr.value in self.op.frame:
+            return frozenset([expr.value])
+        if expr.form == "tuple":
+            return self._join([self.axes(item) for item in expr.args], expr)
+        return self.as_axes(self.meaning(expr), expr)
+
+    def as_axes(self, meaning: Meaning, expr: Expr) -> Axes:
+        match meaning:
+            case AxisSet(axes):
+                return axes
+            case Missing(""):
+                return ALL_AXES
+            case tuple():
+                return self._join([self.as_axes(item, expr) for item in meaning], expr)
+            case Node() if is_whole(meaning):
+                return self.numbered_axis(int(meaning.attr), expr)
+        advice = "A param needs `type: axis` to be one." if expr.form == "name" else ""
+        raise expr.problem("an axis is a whole number, a named axis or an axis param", advice)
+
+    def numbered_axis(self, axis: int, blame: Expr) -> Axes:
+        declared = self.op.frame
+        fixed = bool(declared) and ELLIPSIS not in declared
+        rank = len(declared) if fixed else _MAX_RANK
+        if not -rank <= axis < rank:
+            advice = f"The axes are {listed(declared)}." if fixed else ""
+            raise blame.problem(f"the axis {axis} is out of range", advice)
+        return frozenset([frame.name_of(axis, declared) or axis])
+
+    def _join(self, parts: list[Axes], expr: Expr) -> Axes:
+        joined = NO_AXES
+        for part in parts:
+            if joined & part or part == ALL_AXES:
+                raise expr.problem("an axis is repeated")
+            joined = union(joined, part)
+        if not joined:
+            raise expr.problem("the tuple of axes is empty")
+        return joined
+
+    def _name(self, expr: Expr) -> Meaning:
+        name = None if expr.qualified else self.op.names.resolve(expr.value)
+        if name is not None:
+            meaning = self.meanings.get(name, AlreadyReported())
+            if isinstance(meaning, Exception):
+                raise meaning.with_traceback(None)
+            return meaning
+        if expr.value in self.op.frame and not expr.qualified:
+            return AxisSet(frozenset([expr.value]))
+        return NAMED[expr.value]
+
+    def _index(self, subject: Expr, index: Expr) -> Meaning:
+        items = self.meaning(subject)
+        if not isinstance(items, tuple):
+            advice = "To select along an axis, write `pick(x, index, axis)`."
+            raise subject.problem("only the outputs of an op with several can be indexed", advice)
+        place = self.node(index)
+        if not is_whole(place) or not -len(items) <= place.attr < len(items):
+            raise index.problem(f"the index must be a whole number from 0 to {len(items) - 1}")
+        return items[int(place.attr)]
+
+    def _chain(self, expr: Expr) -> Node:
+        total = self.node(expr.args[0])
+        for op, operand in zip(expr.value, expr.args[1:], strict=True):
+            if op not in ("and", "or"):
+                total = arithmetic(op, total, self.node(operand))
+                self.constants.check([total], expr)
+            elif as_condition(total, expr) is not (FALSE if op == "and" else TRUE):
+                total = apply(op, total, self.condition(operand))
+        return total
+
+    def _compare(self, expr: Expr) -> Node:
+        total, left = TRUE, self.meaning(expr.args[0])
+        for op, before, after in zip(expr.value, expr.args, expr.args[1:], strict=False):
+            if total is FALSE:
+                break
+            right = self.meaning(after)
+            if op in ("in", "not in"):
+                if not isinstance(right, tuple):
+                    raise after.problem('`in` needs a tuple, as in `reduce in ("sum", "mean")`')
+                outcome = FALSE
+                for item in right:
+                    outcome |= self._test("eq", left, item, before, after)
+                total &= outcome if op == "in" else ~outcome
+            else:
+                total &= self._test(op, left, right, before, after)
+            left = right
+        return total
+
+    def _test(self, op: str, a: Meaning, b: Meaning, left: Expr, right: Expr) -> Node:
+        if op in ("is", "is not", "eq", "ne"):
+            if isinstance(a, AxisSet) or isinstance(b, AxisSet):
+                raise left.problem("an axis cannot be tested: it is known only at run time")
+            static = not (isinstance(a, Node) and isinstance(b, Node))
+            if static and (self._check_choice(a, b, right) | self._check_choice(b, a, left)):
+                return TRUE if is_same(a, b) == (op in ("is", "eq")) else FALSE
+            if a in (TRUE, FALSE) and b in (TRUE, FALSE):
+                return TRUE if (a is b) == (op in ("is", "eq")) else FALSE
+            if op in ("is", "is not"):
+                raise left.problem("`is` only compares with `None`", "Write `==`.")
+        return compare(op, as_node(a, left), as_node(b, right))
+
+    def _check_choice(self, a: Meaning, b: Meaning, blame: Expr) -> bool:
+        """Whether `a` settles a test of equality. A misspelt choice would silently never match."""
+        if isinstance(a, Text) and a.name and isinstance(b, Text) and not b.name:
+            choices = next(param.choices for param in self.op.params if param.name == a.name)
+            if b.text not in choices:
+                raise blame.problem(
+                    f"`{a.name}` is never `{b.text}`: it is one of {listed(choices)}"
+                )
+        return isinstance(a, Text | Missing) and (
+            isinstance(a, Missing) or bool(a.name) or not isinstance(b, Node) or not b.args
+        )
+
+
+def compare(op: str, a: Node, b: Node) -> Node:
+    # Other constants are compared after rounding, so their outcome depends on the dtype.
+    if a.op == b.op == "number" and (a is b or abs(a.attr - b.attr) > abs(a.attr) / 2**20):
+        return TRUE if getattr(a.attr, f"__{op}__")(b.attr) else FALSE
+    return apply(op, a, b)
+
+
+def arithmetic(op: str, a: Node, b: Node) -> Node:
+    if op == "pow" and a is EULER:
+        return apply("exp", b)
+    if op != "floor_divide":
+        return apply(op, a, b)
+    # As in NumPy, the quotient agrees with `%` even where a / b rounds up to a whole number.
+    quotient = apply("round", (a - apply("mod", a, b)) / b)
+    return where(compare("eq", b, number(0)), apply("floor", a / b), quotient)

@@ -1,0 +1,231 @@
+"""The grammar of formulas. Python's parser gives the structure; nothing is ever evaluated."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from opgen.spec import limits
+from opgen.spec.document import Scalar
+from opgen.spec.problems import Problem
+from opgen.spec.tokens import Token, exact_number, tokenize
+
+MODULES = frozenset(
+    ["np", "numpy", "math", "sympy", "sp", "torch", "jnp", "jax", "cp", "cupy", "scipy"]
+    + ["special", "nn", "functional", "F"]
+)
+# These have a namesake here that computes something else.
+_FALSE_FRIENDS = {
+    ("torch", "var"): "It divides by n - 1. Write `var(x, axis)`, which divides by n.",
+    ("math", "remainder"): "It rounds the quotient. Write `x - y*round(x/y)`.",
+    ("jax", "gelu"): "It is the tanh form by default. Write `gelu(x)` or `gelu_tanh(x)`.",
+}
+_LITERALS = {"True": True, "False": False, "None": None}
+_OPERATORS: dict[type, str] = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow"},
+    **{ast.Mod: "mod", ast.FloorDiv: "floor_divide", ast.BitAnd: "and", ast.BitOr: "or"},
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Not: "not", ast.Invert: "not"},
+    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
+    **{ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in"},
+    **{ast.And: "and", ast.Or: "or"},
+}
+
+Form = Literal[
+    "whole",
+    "decimal",
+    "literal",
+    "name",
+    "tuple",
+    "index",
+    "call",
+    "unary",
+    "chain",
+    "compare",
+    "if",
+]
+
+
+@dataclass(eq=False)
+class Expr:
+    """A part of a formula.
+
+    `value` is the number, the literal, the name, or the operator. A `chain` or `compare` has one
+    operator between each two of its `args`, and a chain is applied from left to right.
+    """
+
+    form: Form
+    scalar: Scalar
+    offset: int
+    value: Any = None
+    args: tuple[Expr, ...] = ()
+    keywords: dict[str, Expr] = field(default_factory=dict)
+    qualified: bool = False
+    """Whether a name was written with a module's prefix, so that it means the built-in."""
+
+    def problem(self, message: str, suggestion: str = "") -> Problem:
+        return Problem(self.scalar.position_of(self.offset), message, suggestion)
+
+    def parts(self) -> Iterator[Expr]:
+        pending = [self]
+        while pending:
+            part = pending.pop()
+            yield part
+            pending += reversed([*part.args, *part.keywords.values()])
+
+
+def parse_formula(scalar: Scalar) -> Expr:
+    tokens = tokenize(scalar)
+    if not tokens:
+        raise scalar.problem("the formula is empty")
+    return _Parser(scalar, tokens).parse()
+
+
+class _Parser:
+    def __init__(self, scalar: Scalar, tokens: list[Token]) -> None:
+        self.scalar, self.tokens = scalar, tokens
+        # Python sees only punctuation and placeholders, each in a cell of the same width.
+        self.width = len(str(limits.FORMULA_TOKENS)) + 2
+        self.python = "".join(
+            (token.text if token.kind == "symbol" else f"t{i}").ljust(self.width)
+            for i, token in enumerate(tokens)
+        )
+
+    def parse(self) -> Expr:
+        try:
+            tree = ast.parse(self.python, mode="eval")
+        except SyntaxError as error:
+            raise self._syntax_problem(error) from None
+        except (RecursionError, MemoryError):
+            raise self._too_deep() from None
+        return self._convert(tree.body, 1)
+
+    def _too_deep(self) -> Problem:
+        message = f"the formula is nested too deeply: the limit is {limits.FORMULA_DEPTH} levels"
+        return self.scalar.problem(message, "Split it with `let`.")
+
+    def _syntax_problem(self, error: SyntaxError) -> Problem:
+        if "too many nested" in error.msg:
+            return self._too_deep()
+        index = ((error.offset or len(self.python)) - 1) // self.width
+        token = self.tokens[min(index, len(self.tokens) - 1)]
+        symbols = [token.text for token in self.tokens if token.kind == "symbol"]
+        message, advice = f"unexpected `{token.text}` in the formula", ""
+        if "never closed" in error.msg or "unmatched" in error.msg or "not match" in error.msg:
+            message = f"this `{token.text}` has no partner"
+        elif "'else'" in error.msg:
+            message, advice = "`if` needs an `else`", "Write `a if condition else b`."
+        elif "positional argument follows" in error.msg:
+            message = "an argument without a name cannot follow one with a name"
+        elif "=" in symbols and (token.text == "=" or "assignment" in error.msg):
+            advice = "Compare with `==`. A formula is only the right-hand side of an equation."
+        elif token.text == "|":
+            advice = "For an absolute value, write `abs(x)`."
+        elif not error.offset or index >= len(self.tokens):
+            message = f"the formula ends too early, after `{token.text}`"
+        return Problem(self.scalar.position_of(token.offset), message, advice)
+
+    def _token(self, placeholder: str) -> Token:
+        return self.tokens[int(placeholder[1:])]
+
+    def _convert(self, node: ast.expr, depth: int) -> Expr:
+        if depth > limits.FORMULA_DEPTH:
+            raise self._too_deep()
+        expr = Expr("literal", self.scalar, self.tokens[node.col_offset // self.width].offset)
+        children: list[ast.expr] = []
+        match node:
+            case ast.Name():
+                self._atom(expr, self._token(node.id))
+            case ast.Constant():
+                expr.value = ...
+            case ast.Attribute():
+                expr.form, expr.qualified = "name", True
+                expr.value = self._qualified(node, expr)
+            case ast.Tuple() | ast.List():
+                expr.form, children = "tuple", node.elts
+            case ast.Subscript():
+                expr.form, children = "index", [node.value, node.slice]
+            case ast.UnaryOp():
+                expr.form, expr.value, children = "unary", _OPERATORS[type(node.op)], [node.operand]
+            case ast.BinOp():
+                expr.form = "chain"
+                expr.value, children = self._chain(node, expr)
+            case ast.BoolOp():
+                expr.form, children = "chain", node.values
+                expr.value = (_OPERATORS[type(node.op)],) * (len(children) - 1)
+            case ast.Compare():
+                expr.form, children = "compare", [node.left, *node.comparators]
+                expr.value = tuple(_OPERATORS[type(op)] for op in node.ops)
+            case ast.IfExp():
+                expr.form, children = "if", [node.test, node.body, node.orelse]
+            case ast.Call():
+                self._call(node, expr, depth)
+                children = node.args
+            case _:
+                raise expr.problem("this is not part of the formula language")
+        expr.args = tuple([self._convert(child, depth + 1) for child in children])
+        return expr
+
+    def _atom(self, expr: Expr, token: Token) -> None:
+        if token.kind == "number":
+            expr.form = "whole" if token.text.isdigit() else "decimal"
+            expr.value = exact_number(token.text)
+            if expr.value is None:
+                limit = f"{limits.LITERAL_DIGITS:,} digits, and as much in the exponent"
+                raise expr.problem(f"the number is too large or too long: the limit is {limit}")
+        elif token.kind == "text":
+            expr.value = token.text
+        elif token.text in _LITERALS:
+            expr.value = _LITERALS[token.text]
+        elif token.text.startswith("_"):
+            raise expr.problem(f"`{token.text}` is not allowed: no name starts with an underscore")
+        else:
+            expr.form, expr.value = "name", token.text
+
+    def _chain(self, node: ast.expr, expr: Expr) -> tuple[tuple[str, ...], list[ast.expr]]:
+        """A long sum leans left, so flattening that side keeps the tree shallow."""
+        operators, operands = [], []
+        while isinstance(node, ast.BinOp):
+            if isinstance(node.op, ast.MatMult):
+                expr.offset = next(t.offset for t in self.tokens if t[:2] == ("symbol", "@"))
+                raise expr.problem("matrix products (`@`) are not supported")
+            operators.append(_OPERATORS[type(node.op)])
+            operands.append(node.right)
+            node = node.left
+        return tuple(reversed(operators)), [node, *reversed(operands)]
+
+    def _qualified(self, node: ast.Attribute, expr: Expr) -> str:
+        name, owner, modules = self._token(node.attr), node.value, []
+        while isinstance(owner, ast.Attribute):
+            modules.append(self._token(owner.attr).text)
+            owner = owner.value
+        if isinstance(owner, ast.Name) and {*modules, self._token(owner.id).text} <= MODULES:
+            expr.offset, root = name.offset, self._token(owner.id).text
+            if advice := _FALSE_FRIENDS.get((root, name.text)):
+                raise expr.problem(f"{root}'s `{name.text}` is not supported", advice)
+            return name.text
+        if not isinstance(owner, ast.Name):
+            self._convert(owner, limits.FORMULA_DEPTH // 2)
+        expr.offset = name.offset
+        advice = f"If it is a function, write `{name.text}(x, ...)`."
+        if name.text in ("T", "mT", "reshape", "transpose"):
+            advice = ""
+        elif name.text == "shape":
+            advice = "For the length of an axis, write `size(x, axis)`."
+        raise expr.problem(f"`.{name.text}` is not supported", advice)
+
+    def _call(self, node: ast.Call, expr: Expr, depth: int) -> None:
+        function = self._convert(node.func, depth + 1)
+        if function.form != "name":
+            advice = "For a product, put `*` before the parenthesis."
+            raise function.problem("only a function's name can stand before `(`", advice)
+        expr.form, expr.value, expr.offset = "call", function.value, function.offset
+        expr.qualified = function.qualified
+        for keyword in node.keywords:
+            if keyword.arg is None:
+                raise expr.problem("`**` cannot start an argument")
+            name = self._token(keyword.arg).text
+            if name in expr.keywords:
+                raise expr.problem(f"the argument `{name}` is given twice")
+            expr.keywords[name] = self._convert(keyword.value, depth + 1)

@@ -1,0 +1,257 @@
+"""A written op to its declaration: the formulas are lowered once per setting of its selectors."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from opgen.graph import custom
+from opgen.graph.node import TRUE, Node, Varies, apply, array, as_float
+from opgen.graph.node import param as param_node
+from opgen.graph.walk import substitute, topological
+from opgen.spec import frame
+from opgen.spec.calls import Callee, inline
+from opgen.spec.constants import Constants, from_python
+from opgen.spec.declaration import TRAIN, Declaration, Draw, Example, Param, Variant
+from opgen.spec.draws import lower_draw
+from opgen.spec.examples import read_example
+from opgen.spec.functions import BUILT_IN
+from opgen.spec.problems import AlreadyReported, Problem, Problems
+from opgen.spec.scope import Scope
+from opgen.spec.syntax import Expr
+from opgen.spec.values import AxisSet, Meaning, Missing, meaning_of
+from opgen.spec.written import Formula, WrittenOp
+
+
+def selectors(op: WrittenOp, reads_train: bool) -> dict[str, list[Any]]:
+    """The values of each key of `Variant.when`, the default first."""
+    found: dict[str, list[Any]] = {}
+    for declared in op.inputs:
+        if declared.optional or len(declared.forms) > 1:
+            found[declared.name] = [None] * declared.optional + [f.kind for f in declared.forms]
+    for param in op.params:
+        if param.type in ("choice", "bool"):
+            values = param.choices or (False, True)
+            found[param.name] = sorted(values, key=lambda value: value != param.default)
+        elif param.optional:
+            found[param.name] = [False, True]
+    return found | ({TRAIN: [True, False]} if reads_train else {})
+
+
+def declare(
+    op: WrittenOp,
+    settings: dict[str, list[Any]],
+    callees: Mapping[Expr, Callee | None],
+    source: str,
+    problems: Problems,
+) -> Declaration | None:
+    """None if the op has errors. A callee is None if it has errors of its own."""
+    before = problems.count
+    lowering = _Lowering(op, callees, problems)
+    params = tuple(lowering.with_range(param) for param in op.params)
+    variants = [
+        lowering.variant(dict(zip(settings, values, strict=True)))
+        for values in itertools.product(*settings.values())
+    ]
+    for key, problem in lowering.let_failures.items():
+        if key not in lowering.lets_lowered:
+            with problems.collect():
+                raise problem
+    draws = tuple(
+        d for d in lowering.draws.values() if d.name in op.random or d.name in lowering.read
+    )
+    examples: list[Example] = []
+    for value in op.examples:
+        with problems.collect():
+            examples.append(read_example(value, op, draws))
+            if broken := _broken_range(params, examples[-1].arguments):
+                raise value.problem(f"the example does not satisfy {broken.range_text}")
+    if broken := _broken_range(params, {}):
+        message = f"the default of `{broken.name}` does not satisfy {broken.range_text}"
+        problems.add(op.ranges[broken.name].expr.problem(message))
+    if problems.count > before or not all(formula.tree for formula in op.formulas()):
+        return None
+    return Declaration(
+        op.name,
+        op.key.position,
+        tuple(op.inputs),
+        params,
+        op.order,
+        tuple(op.outputs),
+        tuple(_with_draws(variant, draws) for variant in variants),
+        source,
+        op.frame,
+        draws,
+        examples=tuple(examples),
+        formulas={key: formula.text for key, formula in (op.lets | op.results).items()},
+        **op.options,
+    )
+
+
+def _with_draws(variant: Variant, draws: tuple[Draw, ...]) -> Variant:
+    leaves = {draw.name: array(draw.name, draw.kind) for draw in draws}
+    if leaves and not variant.when.get(TRAIN, True):
+        read = set(topological([*variant.outputs, *variant.domain]))
+        leaves = {name: leaf for name, leaf in leaves.items() if leaf in read}
+    return replace(variant, leaves={**variant.leaves, **leaves})
+
+
+def _param_leaf(param: Param) -> Node:
+    return param_node(param.name, "int" if param.type == "int" else "float")
+
+
+def _broken_range(params: tuple[Param, ...], given: Mapping[str, Any]) -> Param | None:
+    numeric = [param for param in params if param.type in ("float", "int")]
+    values = {_param_leaf(param): given.get(param.name, param.default) for param in numeric}
+    known = {leaf: from_python(value) for leaf, value in values.items() if value is not None}
+    for param in numeric:
+        if param.range is not None and _param_leaf(param) in known:
+            (condition,) = substitute([param.range], known)
+            if condition.varies == Varies.NEVER and not Constants().value(condition):
+                return param
+    return None
+
+
+class _Lowering:
+    def __init__(
+        self, op: WrittenOp, callees: Mapping[Expr, Callee | None], problems: Problems
+    ) -> None:
+        self.op, self.callees, self.problems = op, callees, problems
+        self.draws: dict[str, Draw] = {}
+        self.adopted: dict[tuple[Expr, Draw], str] = {}
+        self.read: set[str] = set()
+        """The arrays that some variant reads."""
+        self.lets_lowered: set[str] = set()
+        self.let_failures: dict[str, Exception] = {}
+
+    def with_range(self, param: Param) -> Param:
+        if param.name not in self.op.ranges:
+            return param
+        formula, scope = self.op.ranges[param.name], Scope(self.op, self._call)
+        with self.problems.collect():
+            for other in self.op.params:
+                scope.meanings[other.name] = _param_leaf(other)
+                if other.type not in ("float", "int"):
+                    message = f"a range may use only float and int params, not `{other.name}`"
+                    scope.meanings[other.name] = formula.expr.problem(message)
+            condition = scope.condition(formula.expr)
+            if condition.varies == Varies.PER_ELEMENT:
+                raise formula.expr.problem("a range cannot have a reduction or a draw")
+            return replace(param, range=condition, range_text=formula.text)
+        return param
+
+    def variant(self, when: dict[str, Any]) -> Variant:
+        op, scope = self.op, Scope(self.op, self._call)
+        scope.training = when.get(TRAIN, True)
+        leaves = self._bind_arguments(scope, when)
+        self._bind_draws(scope)
+        for key, formula in op.lets.items():
+            self._bind_let(scope, key, formula)
+        outputs, rules, domain = [], [], []
+        for name, formula in (op.results | ({} if scope.training else op.inference)).items():
+            with self.problems.collect():
+                scope.meanings[name] = output = scope.node(formula.expr)
+                outputs.append(as_float(output))
+        for name, formula in op.backward.items():
+            with self.problems.collect():
+                if name in leaves and leaves[name].kind == "float":
+                    rules.append((leaves[name], scope.node(formula.expr)))
+        for formula in op.domain:
+            with self.problems.collect():
+                domain += self._conditions(scope, formula)
+        used = set(topological([*outputs, *(rule for _, rule in rules), *domain]))
+        self.read |= {node.attr.name for node in used if node.op == "array"}
+        for results, conditions in scope.call_domains:
+            if not used.isdisjoint(results):
+                domain += [node for node in conditions if node.varies != Varies.NEVER]
+        lets = {
+            name: node
+            for name, node in scope.meanings.items()
+            if op.names.roles[name] == "let" and isinstance(node, Node) and node in used
+        }
+        if rules:
+            outputs = custom.with_backward(outputs, rules)
+        return Variant(when, leaves, tuple(outputs), lets, tuple(dict.fromkeys(domain)))
+
+    def _conditions(self, scope: Scope, formula: Formula) -> list[Node]:
+        """A condition on an optional argument holds trivially where that is not given."""
+        items = formula.expr.args if formula.expr.form == "tuple" else (formula.expr,)
+        conditions = []
+        for item in items:
+            names = (self.op.names.resolve(p.value) for p in item.parts() if p.form == "name")
+            absent = any(isinstance(scope.meanings.get(name or ""), Missing) for name in names)
+            with contextlib.suppress(Problem) if absent else contextlib.nullcontext():
+                conditions.append(scope.condition(item))
+        return [condition for condition in conditions if condition is not TRUE]
+
+    def _bind_arguments(self, scope: Scope, when: dict[str, Any]) -> dict[str, Node]:
+        leaves, axis_params = {}, self.op.axis_params
+        for declared in self.op.inputs:
+            name, kind = declared.name, when.get(declared.name, declared.forms[0].kind)
+            scope.meanings[name] = Missing(name)
+            for form in declared.forms:
+                if form.kind == kind:
+                    leaf = array(name, kind, frame.lacking(form, self.op.frame, axis_params))
+                    frozen = declared.const and kind == "float"
+                    leaves[name] = leaf
+                    scope.meanings[name] = apply("stop_gradient", leaf) if frozen else leaf
+        for param in self.op.params:
+            name = param.name
+            if param.type == "axis":
+                scope.meanings[name] = AxisSet(frozenset([name]))
+            elif param.type in ("choice", "bool"):
+                scope.meanings[name] = meaning_of(when[name], name)
+            elif when.get(name, True):
+                scope.meanings[name] = leaves[name] = _param_leaf(param)
+            else:
+                scope.meanings[name] = Missing(name)
+        return leaves
+
+    def _bind_draws(self, scope: Scope) -> None:
+        for name, formula in self.op.random.items():
+            with self.problems.collect():
+                draw = lower_draw(scope, name, formula.expr, formula.text)
+                if self.draws.setdefault(name, draw) != draw:
+                    raise formula.expr.problem("a draw cannot depend on a choice or a bool param")
+                scope.meanings[name] = array(name, draw.kind)
+
+    def _bind_let(self, scope: Scope, key: str, formula: Formula) -> None:
+        """A let may fail in a variant that does not read it, but it must work in some variant."""
+        names = key.split(", ")
+        try:
+            meaning = scope.meaning(formula.expr)
+            if len(names) == 1:
+                scope.meanings[key] = meaning
+            elif isinstance(meaning, tuple) and len(meaning) == len(names):
+                scope.meanings.update(zip(names, meaning, strict=True))
+            else:
+                raise formula.expr.problem(f"`{key}` needs {len(names)} values")
+            self.lets_lowered.add(key)
+        except (Problem, AlreadyReported) as failure:
+            scope.meanings.update(dict.fromkeys(names, failure))
+            self.let_failures[key] = failure
+
+    def _call(self, scope: Scope, call: Expr) -> Meaning:
+        if call not in self.callees:
+            return BUILT_IN[call.value](scope, call)
+        callee = self.callees[call]
+        if callee is None:
+            raise AlreadyReported
+        return inline(scope, call, callee, functools.partial(self._adopt, call))
+
+    def _adopt(self, call: Expr, draw: Draw) -> str:
+        """Each call draws afresh, and keeps its draw's name in every variant."""
+        if (call, draw) not in self.adopted:
+            numbered = (f"{draw.name}_{n}" for n in itertools.count(len(self.draws) + 1))
+            name = next(
+                name
+                for name in itertools.chain([draw.name], numbered)
+                if name not in self.draws and self.op.names.is_free(name)
+            )
+            self.draws[name] = replace(draw, name=name)
+            self.adopted[call, draw] = name
+        return self.adopted[call, draw]

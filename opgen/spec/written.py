@@ -1,0 +1,275 @@
+"""One op as it is written: its keys checked and its formulas parsed, but not yet lowered."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opgen.graph.node import Node
+from opgen.spec import arguments, frame
+from opgen.spec.constants import read_flag, read_number
+from opgen.spec.declaration import Input, Output, Param
+from opgen.spec.document import (
+    Mapping,
+    Scalar,
+    Value,
+    dump,
+    entries_of,
+    fields_of,
+    items_of,
+    scalar_of,
+)
+from opgen.spec.names import Names
+from opgen.spec.problems import AlreadyReported, Problems, did_you_mean, listed
+from opgen.spec.syntax import Expr, parse_formula
+
+KEYS = (
+    *("inputs", "params", "signature", "let", "outputs", "backward", "domain", "random"),
+    *("inference", "broadcast", "stabilize", "doc", "see", "examples"),
+)
+OUTPUT_KEYS = ("formula", "dtype")
+DTYPES = ("float16", "bfloat16", "float32", "float64")
+
+
+@dataclass(eq=False)
+class Formula:
+    text: str
+    tree: Expr | None
+    """None once an error in it has been reported."""
+
+    @property
+    def expr(self) -> Expr:
+        if self.tree is None:
+            raise AlreadyReported
+        return self.tree
+
+
+@dataclass(eq=False)
+class WrittenOp:
+    name: str
+    key: Scalar
+    body: Value
+    sound: bool = True
+    """Whether the names and types are free of errors, so that the formulas can be checked."""
+    names: Names = field(default_factory=Names)
+    inputs: list[Input] = field(default_factory=list)
+    params: list[Param] = field(default_factory=list)
+    exact_defaults: dict[str, Node] = field(default_factory=dict)
+    order: tuple[str, ...] = ()
+    frame: tuple[str, ...] = ()
+    outputs: list[Output] = field(default_factory=list)
+    ranges: dict[str, Formula] = field(default_factory=dict)
+    random: dict[str, Formula] = field(default_factory=dict)
+    lets: dict[str, Formula] = field(default_factory=dict)
+    """A key `a, b` unpacks the outputs of a call."""
+    results: dict[str, Formula] = field(default_factory=dict)
+    inference: dict[str, Formula] = field(default_factory=dict)
+    backward: dict[str, Formula] = field(default_factory=dict)
+    domain: list[Formula] = field(default_factory=list)
+    examples: list[Value] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    """Fields of the `Declaration` that need no more work."""
+
+    @property
+    def axis_params(self) -> list[str]:
+        return [param.name for param in self.params if param.type == "axis"]
+
+    @functools.cached_property
+    def yaml(self) -> str:
+        return dump(self.key, self.body)
+
+    def formulas(self) -> list[Formula]:
+        groups = [self.ranges, self.random, self.lets, self.results, self.inference, self.backward]
+        return [formula for group in groups for formula in group.values()] + self.domain
+
+    def parts(self) -> list[Expr]:
+        return [
+            part for formula in self.formulas() if formula.tree for part in formula.tree.parts()
+        ]
+
+
+def read_op(name: str, key: Scalar, body: Value, problems: Problems) -> WrittenOp:
+    op = WrittenOp(name, key, body)
+    before = problems.count
+    reader = _Reader(op, problems)
+    with problems.collect():
+        reader.read()
+    op.sound = problems.count - before == reader.bad_formulas
+    return op
+
+
+class _Reader:
+    def __init__(self, op: WrittenOp, problems: Problems) -> None:
+        self.op, self.problems = op, problems
+        self.bad_formulas = 0
+        self.keys: dict[str, Scalar] = {}
+        self.open_choices: set[str] = set()
+
+    def read(self) -> None:
+        op, problems = self.op, self.problems
+        if not isinstance(op.body, Mapping):
+            raise op.key.problem(f"the op `{op.name}` needs `inputs` and `outputs`, indented below")
+        for key, _ in op.body.entries:
+            if key.text == "scan":
+                raise key.problem("`scan` is not supported")
+        before = problems.count
+        fields = fields_of(op.body, f"the op `{op.name}`", KEYS, problems)
+        misspelt = problems.count > before
+        sections = {
+            **{"params": self._params, "inputs": self._inputs, "random": self._random},
+            **{"let": self._lets, "outputs": self._outputs, "inference": self._inference},
+            **{"backward": self._backward, "domain": self._domain},
+        }
+        for section, read in sections.items():
+            with problems.collect():
+                if section in fields:
+                    read(fields[section])
+        with problems.collect():
+            self._options(fields)
+        if misspelt or problems.count - before > self.bad_formulas:
+            return
+        for section, found in (("inputs", op.inputs), ("outputs", op.outputs)):
+            if not found:
+                problems.add(op.key.problem(f"the op `{op.name}` has no `{section}`"))
+        self._signature(fields.get("signature"))
+        op.params = [self._with_tested_choices(param) for param in op.params]
+
+    def _formula(self, value: Value) -> Formula:
+        with self.problems.collect():
+            scalar = scalar_of(value, "a formula")
+            return Formula(" ".join(scalar.text.split()), parse_formula(scalar))
+        self.bad_formulas += 1
+        return Formula("", None)
+
+    def _declare(self, key: Scalar, role: str) -> str:
+        name = self.op.names.declare(key, role)
+        self.keys[name] = key
+        return name
+
+    def _params(self, section: Value) -> None:
+        for key, value in arguments.named_items(section):
+            with self.problems.collect():
+                name = self._declare(key, "param")
+                fields = arguments.param_fields(name, value, self.problems)
+                param = arguments.read_param(name, fields)
+                self.op.params.append(param)
+                if param.type == "choice" and "choices" not in fields:
+                    self.open_choices.add(name)
+                if param.type in ("float", "int") and param.default is not None:
+                    exact = read_number(scalar_of(fields["default"], "a default"))
+                    assert exact is not None
+                    self.op.exact_defaults[name] = exact
+                if "range" in fields:
+                    condition = scalar_of(fields["range"], f"a range, such as `0 <= {name} <= 1`,")
+                    self.op.ranges[name] = self._formula(condition)
+
+    def _inputs(self, section: Value) -> None:
+        op = self.op
+        for key, value in arguments.named_items(section):
+            with self.problems.collect():
+                name = self._declare(key, "input")
+                op.inputs.append(arguments.read_input(name, value, op.params, self.problems))
+        forms = [form for declared in op.inputs for form in declared.forms]
+        axis_params = op.axis_params
+        op.frame = frame.merge(
+            [f.axes or () for f in forms if frame.has_named_axes(f, axis_params)]
+        )
+
+    def _random(self, section: Value) -> None:
+        for key, value in entries_of(section, "`random`"):
+            with self.problems.collect():
+                self.op.random[self._declare(key, "draw")] = self._formula(value)
+
+    def _lets(self, section: Value) -> None:
+        for key, value in entries_of(section, "`let`"):
+            with self.problems.collect():
+                targets = [replace(key, text=text.strip()) for text in key.text.split(",")]
+                names = [self._declare(target, "let") for target in targets]
+                self.op.lets[", ".join(names)] = self._formula(value)
+
+    def _outputs(self, section: Value) -> None:
+        for key, value in entries_of(section, "`outputs`"):
+            with self.problems.collect():
+                name, fields = self._declare(key, "output"), {"formula": value}
+                if isinstance(value, Mapping):
+                    fields = fields_of(value, f"the output `{name}`", OUTPUT_KEYS, self.problems)
+                if "formula" not in fields:
+                    raise key.problem(f"the output `{name}` has no `formula`")
+                self.op.results[name] = self._formula(fields["formula"])
+                dtype = self._dtype(fields["dtype"]) if "dtype" in fields else None
+                self.op.outputs.append(Output(name, dtype))
+
+    def _dtype(self, value: Value) -> str:
+        text = scalar_of(value, "`dtype`").text
+        always_float = [
+            declared.name
+            for declared in self.op.inputs
+            if not declared.optional and all(form.kind == "float" for form in declared.forms)
+        ]
+        name = self.op.names.resolve(text)
+        if name is not None and name in always_float:
+            return name
+        if text not in DTYPES:
+            message = f"`dtype` must be a required float input or one of {listed(DTYPES)}"
+            raise value.problem(message, did_you_mean(text, [*DTYPES, *always_float]))
+        return text
+
+    def _overrides(self, section: Value, known: list[str], what: str) -> dict[str, Formula]:
+        formulas = {}
+        for key, value in entries_of(section, "this section"):
+            name = self.op.names.resolve(key.text)
+            if name is None or name not in known or name in formulas:
+                message = f"`{key.text}` is not {what}, or is given twice"
+                self.problems.add(key.problem(message, f"The keys here may be {listed(known)}."))
+            else:
+                formulas[name] = self._formula(value)
+        return formulas
+
+    def _inference(self, section: Value) -> None:
+        self.op.inference = self._overrides(section, list(self.op.results), "an output")
+
+    def _backward(self, section: Value) -> None:
+        known = [
+            declared.name
+            for declared in self.op.inputs
+            if not declared.const and any(form.kind == "float" for form in declared.forms)
+        ]
+        self.op.backward = self._overrides(section, known, "an input that gets a gradient")
+
+    def _domain(self, section: Value) -> None:
+        self.op.domain = [self._formula(item) for item in items_of(section)]
+
+    def _options(self, fields: dict[str, Value]) -> None:
+        options = self.op.options
+        for key in ("broadcast", "stabilize"):
+            if key in fields:
+                options[key] = read_flag(fields[key], f"`{key}`")
+        if "doc" in fields and not fields["doc"].is_null:
+            options["doc"] = scalar_of(fields["doc"], "`doc` (quote it if it has a colon)").text
+            options["doc"] = options["doc"].strip()
+        if "see" in fields:
+            references = [scalar_of(item, "a reference") for item in items_of(fields["see"])]
+            options["see"] = tuple(reference.text.strip() for reference in references)
+        if "examples" in fields:
+            self.op.examples = items_of(fields["examples"])
+
+    def _signature(self, value: Value | None) -> None:
+        op = self.op
+        declared: list[Input | Param] = [*op.inputs, *op.params]
+        optional = {declared.name for declared in op.inputs if declared.optional}
+        optional |= {param.name for param in op.params if not param.required}
+        keys = {argument.name: self.keys[argument.name] for argument in declared}
+        op.order = arguments.read_order(value, keys, optional, op.names)
+
+    def _with_tested_choices(self, param: Param) -> Param:
+        """With no `choices`, a param may also be any text that a formula compares it with."""
+        if param.name not in self.open_choices:
+            return param
+        choices = dict.fromkeys(param.choices)
+        for test in self.op.parts():
+            named = (arg.value for arg in test.args if arg.form == "name")
+            if test.form == "compare" and param.name in map(self.op.names.resolve, named):
+                literals = (part.value for part in test.parts() if part.form == "literal")
+                choices |= dict.fromkeys(text for text in literals if isinstance(text, str))
+        return replace(param, choices=tuple(choices))

@@ -1,0 +1,122 @@
+opgen: 1
+
+add:
+  doc: Sum of two arrays.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.add.html
+  inputs: [x1, x2]
+  outputs:
+    y: x1 + x2
+  examples:
+    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [0.5, -3.5, 9]}
+
+subtract:
+  doc: Difference of two arrays.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.subtract.html
+  inputs: [x1, x2]
+  outputs:
+    y: x1 - x2
+  examples:
+    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-3.5, 4.5, 5]}
+
+multiply:
+  doc: Product of two arrays.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.multiply.html
+  inputs: [x1, x2]
+  outputs:
+    y: x1 * x2
+  examples:
+    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-3, -2, 14]}
+
+divide:
+  doc: Quotient of two arrays.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.divide.html
+  inputs: [x1, x2]
+  domain: x2 != 0
+  outputs:
+    y: x1 / x2
+  examples:
+    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-0.75, -0.125, 3.5]}
+
+true_divide:
+  doc: Quotient of two arrays; the same as divide.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.true_divide.html
+  inputs: [x1, x2]
+  domain: x2 != 0
+  outputs:
+    y: x1 / x2
+  examples:
+    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-0.75, -0.125, 3.5]}
+
+power:
+  doc: x1 raised to the power x2.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.power.html
+  inputs: [x1, x2]
+  domain: x1 > 0
+  outputs:
+    y: x1**x2
+  examples:
+    - {x1: [2, 4, 0.5], x2: [3, 0.5, -2], y: [8, 2, 4]}
+
+negative:
+  doc: Negation.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.negative.html
+  inputs: [x]
+  outputs:
+    y: -x
+  examples:
+    - {x: [-1.5, 0.5, 2], y: [1.5, -0.5, -2]}
+
+exp:
+  doc: Exponential function.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.exp.html
+  inputs: [x]
+  outputs:
+    y: exp(x)
+  examples:
+    - {x: [-1.5, 0.5, 2], y: [0.22313016, 1.64872127, 7.3890561]}
+
+log:
+  doc: Natural logarithm.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.log.html
+  inputs: [x]
+  domain: x > 0
+  outputs:
+    y: log(x)
+  examples:
+    - {x: [0.5, 1, 4], y: [-0.693147181, 0, 1.38629436]}
+
+sinh:
+  doc: Hyperbolic sine.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.sinh.html
+  inputs: [x]
+  outputs:
+    y: sinh(x)
+  examples:
+    - {x: [-1.5, 0.5, 2], y: [-2.12927946, 0.521095305, 3.62686041]}
+
+cosh:
+  doc: Hyperbolic cosine.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.cosh.html
+  inputs: [x]
+  outputs:
+    y: cosh(x)
+  examples:
+    - {x: [-1.5, 0.5, 2], y: [2.35240962, 1.12762597, 3.76219569]}
+
+tanh:
+  doc: Hyperbolic tangent.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.tanh.html
+  inputs: [x]
+  outputs:
+    y: tanh(x)
+  examples:
+    - {x: [-1.5, 0.5, 2], y: [-0.905148254, 0.462117157, 0.96402758]}
+
+where:
+  doc: x where the condition holds, and y elsewhere.
+  see: https://numpy.org/doc/stable/reference/generated/numpy.where.html
+  inputs: {condition: bool, x: float, y: float}
+  outputs:
+    z: where(condition, x, y)
+  examples:
+    - {condition: [true, false], x: [1, 2], y: [3, 4], z: [1, 4]}

@@ -1,0 +1,28 @@
+opgen: 1
+
+layer_normalization:
+  doc: Standardise along the last axis, then scale by gamma and shift by beta.
+  see: https://arxiv.org/abs/1607.06450
+  inputs:
+    x: float[..., channel]
+    gamma: float[channel]
+    beta: float[channel]
+  params:
+    eps: {default: 1e-5, range: eps >= 0}
+  outputs:
+    y: gamma * (x - mean(x, channel)) / sqrt(var(x, channel) + eps) + beta
+  examples:
+    - {x: [[1, 3]], gamma: [1, 2], beta: [0, 1], y: [[-0.999995, 2.99999]]}
+
+rms_norm:
+  doc: Divide by the root mean square along the last axis, then scale by weight.
+  see: https://arxiv.org/abs/1910.07467
+  inputs:
+    x: float[..., channel]
+    weight: float[channel]
+  params:
+    eps: {default: 1e-6, range: eps >= 0}
+  outputs:
+    y: x / sqrt(mean(x**2, channel) + eps) * weight
+  examples:
+    - {x: [[1, 7]], weight: [1, 2], y: [[0.199999996, 2.79999994]]}
