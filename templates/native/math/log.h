@@ -26,9 +26,11 @@ OG_INLINE OG(split) OG(split_positive)(real x) {
 
 /* y if x is positive and finite, else log(x). */
 OG_INLINE real OG(log_edges)(real x, real y) {
-    real edge = x < 0 ? OG_NAN : x;
-    edge = x == 0 ? -OG_INF : edge;
-    return OG(bits)(x) - 1 < OG(bits)(OG_INF) - 1 ? y : edge;
+    /* As unsigned integers, all negative numbers lie above NaN. */
+    word nan = OG(bits)(OG_NAN), bits = OG(bits)(x);
+    bits = bits < nan ? bits : nan;
+    y = (sword)bits < (sword)OG(bits)(OG_INF) ? y : OG(from_bits)(bits);
+    return x == 0 ? -OG_INF : y;
 }
 
 OG_INLINE real OG(log_of_split)(real k, real f) {
@@ -51,10 +53,7 @@ OG_INLINE real OG(log1p)(real x) {
     /* 1 + x was rounded, so take f from x: x 2^-k + (2^-k - 1). The maximum stands for underflow. */
     sword inverse = (sword)(OG(bits)(1) - s.field);
     real f = OG(scale)(x, -s.field) + (OG(from_bits)((word)(inverse > 0 ? inverse : 0)) - 1);
-    real y = OG(log_of_split)(s.k, f);
-    y = __builtin_islessgreater(x + x, x) ? y : x; /* keeps -0, inf and NaN */
-    real edge = x == -1 ? -OG_INF : OG_NAN;
-    return x <= -1 ? edge : y;
+    return OG(log_edges)(1 + x, OG(copysign)(OG(log_of_split)(s.k, f), x));
 }
 
 /* log(2^doublings (x.hi + x.lo)), for a normal x.hi. */
