@@ -134,13 +134,13 @@ FITS = [
         lambda t: t**2 / mp.exp(t),
         {"f32": (5, -0.36, 0.41), "f64": (11, -0.36, 0.41)},
     ),
-    odd_tail("sin", mp.sin, f64=(6, 0.786)),
+    odd_tail("sin", mp.sin, f32=(3, 0.786), f64=(6, 0.786)),
     Fit(
         "cos",
         "cos(x) = 1 - x^2/2 + x^4 P(x^2)",
         lambda t: (mp.cos(mp.sqrt(t)) - 1 + t / 2) / t**2,
         lambda t: t**2,
-        {"f64": (6, 0, 0.618)},
+        {"f32": (3, 0, 0.618), "f64": (6, 0, 0.618)},
     ),
     Fit(
         "sinpi",

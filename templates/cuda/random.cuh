@@ -1,0 +1,115 @@
+// Counter-based random draws with Philox4x32-10, one element at a time. opgen/runtime/philox.py is
+// the reference, and says which bits each element takes. Includes nothing, because NVRTC has no
+// standard headers, and also compiles as host C++ for testing.
+#ifndef OG_RANDOM_CUH
+#define OG_RANDOM_CUH
+
+namespace og_random {
+
+enum Kind { normal, uniform, bernoulli, gumbel };
+
+#ifdef __CUDA_ARCH__
+#define OG_RANDOM_LIBM(name) ::name
+// Never fused with the addition that follows, which would round differently from NumPy.
+__device__ __forceinline__ float product(float a, float b) { return __fmul_rn(a, b); }
+__device__ __forceinline__ double product(double a, double b) { return __dmul_rn(a, b); }
+// sinf and cosf would bring a float64 path for large arguments.
+__device__ __forceinline__ float wave(bool sine, float t) { return sine ? sinpif(t) : cospif(t); }
+__device__ __forceinline__ double wave(bool sine, double t) { return sine ? sinpi(t) : cospi(t); }
+#else
+#define OG_RANDOM_LIBM(name) __builtin_##name
+template <typename T> __device__ __forceinline__ T product(T a, T b) { return a * b; }
+template <typename T> __device__ __forceinline__ T wave(bool sine, T t) {
+    double angle = 3.141592653589793 * t;
+    return T(sine ? __builtin_sin(angle) : __builtin_cos(angle));
+}
+#endif
+
+// The bits at one place in both halves of a group, and which half the element is in.
+template <typename Word> struct Bits {
+    Word first, second;
+    bool in_second;
+    __device__ Word own() const { return in_second ? second : first; }
+};
+
+template <typename Word>
+__device__ __forceinline__ Bits<Word> bits_at(unsigned long long key, unsigned long long stream,
+                                              unsigned long long index) {
+    const unsigned group_positions = 32, per_position = 8 / sizeof(Word);
+    unsigned long long slot = index / per_position;
+    unsigned long long position =
+        slot / (2 * group_positions) * group_positions + slot % group_positions;
+    unsigned a = unsigned(position), b = unsigned(position >> 32);
+    unsigned c = unsigned(stream), d = unsigned(stream >> 32);
+    for (unsigned turn = 0; turn < 10; turn++) {
+        unsigned long long left = 0xD2511F53ull * a, right = 0xCD9E8D57ull * c;
+        a = unsigned(right >> 32) ^ b ^ (unsigned(key) + turn * 0x9E3779B9u);
+        c = unsigned(left >> 32) ^ d ^ (unsigned(key >> 32) + turn * 0xBB67AE85u);
+        b = unsigned(right), d = unsigned(left);
+    }
+    unsigned offset = 32 * unsigned(index % per_position);
+    return {Word(((unsigned long long)b << 32 | a) >> offset),
+            Word(((unsigned long long)d << 32 | c) >> offset), slot / group_positions % 2 == 1};
+}
+
+// unit is uniform on [0, 1), open_unit on (0, 1], and centred on (-1/2, 1/2).
+template <typename T> struct Real;
+
+template <> struct Real<float> {
+    typedef unsigned Word;
+    static __device__ float unit(Word bits) { return float(bits >> 8) / 16777216.0f; }
+    static __device__ float open_unit(Word bits) { return (float(bits >> 1) + 0.5f) / 2147483648.0f; }
+    static __device__ float centred(Word bits) { return unit(bits) - 0.5f + 0.5f / 16777216.0f; }
+    static __device__ float sqrt(float x) { return OG_RANDOM_LIBM(sqrtf)(x); }
+    static __device__ float log(float x) { return OG_RANDOM_LIBM(logf)(x); }
+    static __device__ float log1p(float x) { return OG_RANDOM_LIBM(log1pf)(x); }
+    static __device__ float next(float x, float to) { return OG_RANDOM_LIBM(nextafterf)(x, to); }
+};
+
+template <> struct Real<double> {
+    typedef unsigned long long Word;
+    static __device__ double unit(Word bits) { return double(bits >> 12) / 4503599627370496.0; }
+    static __device__ double open_unit(Word bits) { return unit(bits) + 0.5 / 4503599627370496.0; }
+    static __device__ double centred(Word bits) { return open_unit(bits) - 0.5; }
+    static __device__ double sqrt(double x) { return OG_RANDOM_LIBM(sqrt)(x); }
+    static __device__ double log(double x) { return OG_RANDOM_LIBM(log)(x); }
+    static __device__ double log1p(double x) { return OG_RANDOM_LIBM(log1p)(x); }
+    static __device__ double next(double x, double to) { return OG_RANDOM_LIBM(nextafter)(x, to); }
+};
+
+#undef OG_RANDOM_LIBM
+
+template <typename T, typename Word> __device__ __forceinline__ T standard_normal(Bits<Word> bits) {
+    T radius = Real<T>::sqrt(T(-2) * Real<T>::log(Real<T>::open_unit(bits.first)));
+    bool sine = bool(bits.second & 1) != bits.in_second;
+    return (bits.second & 2 ? -radius : radius) * wave(sine, T(0.5) * Real<T>::centred(bits.second));
+}
+
+template <typename T, typename Word> __device__ __forceinline__ T standard_gumbel(Word bits) {
+    T unit = Real<T>::open_unit(bits);
+    return -Real<T>::log(-Real<T>::log1p(unit < T(1) ? -unit : Real<T>::next(T(-1), T(0))));
+}
+
+}  // namespace og_random
+
+// Element `index` of a draw. `threshold` is philox.threshold(p), and only Bernoulli draws read it.
+template <typename T>
+__device__ __forceinline__ T og_draw(int kind, unsigned long long key, unsigned long long stream,
+                                     unsigned long long index, unsigned long long threshold,
+                                     T shift, T scale) {
+    typedef og_random::Real<T> Real;
+    if (kind == og_random::bernoulli) {
+        bool success = og_random::bits_at<unsigned>(key, stream, index).own() < threshold;
+        return shift + og_random::product(scale, success ? T(1) : T(0));
+    }
+    auto bits = og_random::bits_at<typename Real::Word>(key, stream, index);
+    if (kind == og_random::uniform) {
+        T value = shift + og_random::product(scale, Real::unit(bits.own()));
+        return value == shift + scale ? Real::next(value, shift) : value;
+    }
+    T base = kind == og_random::normal ? og_random::standard_normal<T>(bits)
+                                       : og_random::standard_gumbel<T>(bits.own());
+    return shift + og_random::product(scale, base);
+}
+
+#endif
