@@ -103,11 +103,9 @@ def read_param(name: str, fields: dict[str, Value]) -> Param:
     param = Param(name, kind, required=default is None)
     if "choices" in fields:
         choices = tuple(_choice(item) for item in items_of(fields["choices"]))
-        if kind != "choice":
-            param = replace(param, type="choice")
         if not choices or len(set(choices)) < len(choices):
             raise fields["choices"].problem("`choices` must list different values, at least one")
-        param = replace(param, choices=choices)
+        param = replace(param, type="choice", choices=choices)
     elif kind == "choice":
         if default is None:
             raise fields["type"].problem(f"the choice `{name}` needs `choices`")

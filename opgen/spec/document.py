@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import re
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -15,11 +14,11 @@ from opgen.spec.declaration import Position
 from opgen.spec.problems import Problem, Problems, did_you_mean, listed
 
 _FAST_PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_TOO_DEEP = f"YAML is nested too deeply: the limit is {limits.YAML_DEPTH}"
 _NULLS = frozenset(["", "~", "null", "Null", "NULL", "None"])
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\u00ad\x1a]")
 _ODD_SPACES = re.compile("[\t\f\x85\u00a0\u2000-\u200a\u2028\u2029\u202f\u3000]")
 _FORBIDDEN = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_QUOTE_IT = "Inside {...} or [...], YAML splits at commas and brackets: quote it, as in {}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,9 +132,11 @@ def _syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
     if error.context_mark and (mark is None or not source.position(mark.line, 0).text.strip()):
         mark = error.context_mark
     position = source.position(mark.line, mark.column) if mark else source.position(0, 0)
+    if "nesting depth" in (error.problem or ""):
+        return Problem(position, _TOO_DEEP)
     if "flow" in (error.context or "") or re.search(r"[{\[].*\w\[", position.text):
         advice = "Check that every bracket is closed. " + _quote_it('{x: "float[b, k]"}')
-    elif textwrap.dedent(position.text).startswith("```"):
+    elif position.text.lstrip().startswith("```"):
         advice = "Remove the Markdown fence."
     else:
         advice = "Check the indentation and the space after each colon, or quote the value."
@@ -144,7 +145,9 @@ def _syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
 
 
 def _quote_it(example: str) -> str:
-    return _QUOTE_IT.replace("{}", example)
+    return (
+        f"Inside {{...}} or [...], YAML splits at commas and brackets: quote it, as in {example}."
+    )
 
 
 class _Composer:
@@ -190,7 +193,7 @@ class _Composer:
         self.values += count
         self.deepest = max(self.deepest, depth)
         if depth > limits.YAML_DEPTH:
-            raise place.problem(f"YAML is nested too deeply: the limit is {limits.YAML_DEPTH}")
+            raise place.problem(_TOO_DEEP)
         if self.values > limits.YAML_VALUES:
             message = "the file has too many values, counting each use of an alias"
             raise place.problem(f"{message}: the limit is {limits.YAML_VALUES:,}")
@@ -199,8 +202,9 @@ class _Composer:
         assert isinstance(event, yaml.CollectionStartEvent)
         flow = bool(event.flow_style)
         for item in items if flow else ():
-            bare = isinstance(item, Scalar) and not item.style
-            if bare and isinstance(item, Scalar) and item.text.count("(") > item.text.count(")"):
+            if not isinstance(item, Scalar) or item.style:
+                continue
+            if item.text.count("(") > item.text.count(")"):
                 message = f"`{item.text}` is cut off, and needs quotes or a closing parenthesis"
                 raise item.problem(message, _quote_it('{y: "maximum(x, 0)"}'))
         if isinstance(event, yaml.SequenceStartEvent):
@@ -280,7 +284,7 @@ def dump(key: Scalar, value: Value) -> str:
 def _events(value: Value) -> Iterator[yaml.Event]:
     if isinstance(value, Scalar):
         text = value.text if value.style or value.text else "null"
-        style = '"' if value.style else None
+        style = {"": None, ">": "|"}.get(value.style, value.style)
         yield yaml.ScalarEvent(None, None, (not value.style, True), text, style=style)
     elif isinstance(value, Sequence):
         yield yaml.SequenceStartEvent(None, None, True, flow_style=value.flow)

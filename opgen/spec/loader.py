@@ -24,7 +24,7 @@ from opgen.spec.written import WrittenOp
 def load_files(paths: Iterable[str | os.PathLike[str]]) -> list[Declaration]:
     """The ops of these files, in order. Raises `SpecError` with every error that they have."""
     load = _Load()
-    for path in dict.fromkeys(map(os.fspath, paths)):
+    for path in dict.fromkeys(os.fspath(path) for path in paths):
         with load.problems.collect():
             load.library.add_text(_read(path), path)
     return load.declarations()

@@ -37,6 +37,7 @@ class Names:
     def __init__(self) -> None:
         self.roles: dict[str, str] = {}
         """The role of each Python name."""
+        self._written: dict[str, str] = {}
         self._spellings: dict[str, str] = {}
 
     def declare(self, key: Scalar, role: str) -> str:
@@ -46,13 +47,13 @@ class Names:
         for spelling in claimed:
             if spelling in self._spellings:
                 other = self._spellings[spelling]
-                owner = f"the {self.roles[other]} `{other}`"
+                owner = f"the {self.roles[other]} `{self._written[other]}`"
                 message = f"the {role} `{written}` collides with {owner}: both need `{spelling}`"
-                if spelling == written == other:
+                if written == self._written[other]:
                     message = f"the {role} `{written}` has the same name as {owner}"
                 raise key.problem(message, "Rename one of them.")
         self._spellings |= dict.fromkeys(claimed, name)
-        self.roles[name] = role
+        self.roles[name], self._written[name] = role, written
         return name
 
     def resolve(self, written: str) -> str | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import difflib
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from opgen.errors import SpecError
 from opgen.spec.declaration import Position
@@ -72,10 +71,6 @@ class Problems:
 def error_at(position: Position, message: str) -> SpecError:
     """The error for a later stage to raise about the op at `position`."""
     return SpecError(str(Problem(position, message)))
-
-
-def shifted(position: Position, columns: int) -> Position:
-    return replace(position, column=position.column + columns)
 
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:

@@ -18,6 +18,7 @@ from opgen.spec.values import (
     Text,
     as_condition,
     as_node,
+    can_match_statically,
     is_same,
     meaning_of,
 )
@@ -180,26 +181,21 @@ class Scope:
         if op in ("is", "is not", "eq", "ne"):
             if isinstance(a, AxisSet) or isinstance(b, AxisSet):
                 raise left.problem("an axis cannot be tested: it is known only at run time")
-            static = not (isinstance(a, Node) and isinstance(b, Node))
-            if static and (self._check_choice(a, b, right) | self._check_choice(b, a, left)):
+            self._check_spelling(a, b, right)
+            self._check_spelling(b, a, left)
+            if can_match_statically(a, b):
                 return TRUE if is_same(a, b) == (op in ("is", "eq")) else FALSE
-            if a in (TRUE, FALSE) and b in (TRUE, FALSE):
-                return TRUE if (a is b) == (op in ("is", "eq")) else FALSE
             if op in ("is", "is not"):
                 raise left.problem("`is` only compares with `None`", "Write `==`.")
         return compare(op, as_node(a, left), as_node(b, right))
 
-    def _check_choice(self, a: Meaning, b: Meaning, blame: Expr) -> bool:
-        """Whether `a` settles a test of equality. A misspelt choice would silently never match."""
-        if isinstance(a, Text) and a.name and isinstance(b, Text) and not b.name:
-            choices = next(param.choices for param in self.op.params if param.name == a.name)
-            if b.text not in choices:
-                raise blame.problem(
-                    f"`{a.name}` is never `{b.text}`: it is one of {listed(choices)}"
-                )
-        return isinstance(a, Text | Missing) and (
-            isinstance(a, Missing) or bool(a.name) or not isinstance(b, Node) or not b.args
-        )
+    def _check_spelling(self, choice: Meaning, text: Meaning, blame: Expr) -> None:
+        """A misspelt choice would silently never match."""
+        if isinstance(choice, Text) and choice.name and isinstance(text, Text) and not text.name:
+            known = next(param.choices for param in self.op.params if param.name == choice.name)
+            if text.text not in known:
+                message = f"`{choice.name}` is never `{text.text}`"
+                raise blame.problem(message, f"Its choices are {listed(known)}.")
 
 
 def compare(op: str, a: Node, b: Node) -> Node:

@@ -141,7 +141,7 @@ class _Parser:
                 expr.value = ...
             case ast.Attribute():
                 expr.form, expr.qualified = "name", True
-                expr.value = self._qualified(node, expr)
+                expr.value = self._qualified(node, expr, depth)
             case ast.Tuple() | ast.List():
                 expr.form, children = "tuple", node.elts
             case ast.Subscript():
@@ -195,7 +195,7 @@ class _Parser:
             node = node.left
         return tuple(reversed(operators)), [node, *reversed(operands)]
 
-    def _qualified(self, node: ast.Attribute, expr: Expr) -> str:
+    def _qualified(self, node: ast.Attribute, expr: Expr, depth: int) -> str:
         name, owner, modules = self._token(node.attr), node.value, []
         while isinstance(owner, ast.Attribute):
             modules.append(self._token(owner.attr).text)
@@ -206,7 +206,7 @@ class _Parser:
                 raise expr.problem(f"{root}'s `{name.text}` is not supported", advice)
             return name.text
         if not isinstance(owner, ast.Name):
-            self._convert(owner, limits.FORMULA_DEPTH // 2)
+            self._convert(owner, depth + 1)  # An error further left comes first.
         expr.offset = name.offset
         advice = f"If it is a function, write `{name.text}(x, ...)`."
         if name.text in ("T", "mT", "reshape", "transpose"):

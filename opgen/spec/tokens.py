@@ -22,7 +22,7 @@ _TOKEN = re.compile(
     |(?P<symbol>\.\.\.|\*\*|//|&&|\|\||[<>=!]=|.)""",
     re.VERBOSE,
 )
-_SYMBOLS = frozenset("... ** // <= >= == != + - * / % @ < > = & | ~ ( ) [ ] , .".split(" "))
+_SYMBOLS = frozenset(["...", "**", "//", "<=", ">=", "==", "!=", *"+-*/%@<>=&|~()[],."])
 _SYNONYMS = {"^": "**", "&&": "and", "||": "or", "∧": "and", "∨": "or", "¬": "not", "≠": "!="}
 _SYNONYMS |= dict.fromkeys("−–—‐‑‒", "-") | dict.fromkeys("×·⋅∗∙⊙", "*")
 _SYNONYMS |= dict.fromkeys("÷∕⁄", "/") | dict.fromkeys("≤⩽", "<=") | dict.fromkeys("≥⩾", ">=")

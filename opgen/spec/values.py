@@ -45,6 +45,15 @@ def meaning_of(value: Any, name: str = "") -> Meaning:
     return Text(value, name) if isinstance(value, str) else from_python(value)
 
 
+def can_match_statically(a: Meaning, b: Meaning) -> bool:
+    """Whether `is_same` settles `a == b`."""
+    if isinstance(a, Missing) or isinstance(b, Missing):
+        return True
+    if isinstance(a, Text) or isinstance(b, Text):
+        return all(isinstance(m, Text) or (isinstance(m, Node) and not m.varies) for m in (a, b))
+    return a in (TRUE, FALSE) and b in (TRUE, FALSE)
+
+
 def is_same(a: Meaning, b: Meaning) -> bool:
     if isinstance(a, Text) and isinstance(b, Text):
         return a.text == b.text

@@ -1,0 +1,145 @@
+"""The formula language."""
+
+import math
+from fractions import Fraction
+
+import pytest
+
+from opgen.graph.axes import ALL_AXES
+from opgen.graph.node import array, number, reduction
+from opgen.graph.primitives import PRIMITIVES
+
+X, W = array("x"), array("w")
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("-x^2", -4),
+        ("2^x^3", 256),
+        ("x² + x⁻¹", 4.5),
+        ("3 × x ÷ 4 – 1", 0.5),
+        ("√(8·x) + π", 4 + math.pi),
+        ("e**x - E^x + np.e", math.e),
+        ("1 if 1 ≤ x < 3 else 0", 1),
+        ("1 if 3 > x > 2 else 0", 0),
+        ("(x > 0) & ~(x > 5) | (x < -9)", 1),
+        ("x > 0 and not x > 1 or x == 7", 0),
+        ("x > 0 && x != 3", 1),
+        ("x in (1, 2)", 1),
+        ("x not in [1, 2]", 0),
+        ("-7 % x", 1),
+        ("fmod(-7, x)", -1),
+        ("-7 // x", -4),
+        ("7 // (x - 2)", math.inf),
+        ("log(16, x) + log(8*x, 2) + log(50*x, base=10)", 10),
+        ("Max(0, 1, x) + Min(x, 3, -1) + max(x, 2.5) + min(0, x) + max(x, 1, 3)", 6.5),
+        ("Piecewise((1, x < 0), (2, x < 3), (3, True))", 2),
+        ("Piecewise((1, x < 0))", math.nan),
+        ("np.clip(x, None, 1) + torch.clamp(x, min=3) + clip(x, 0, 0.5)", 4.5),
+        ("torch.nn.functional.relu(-x) + scipy.special.expit(0) + sympy.Abs(-x)", 2.5),
+        ("polygamma(1, x)", math.pi**2 / 6 - 1),
+        ("1_000*x + .5 + 1. + 007", 2008.5),
+        ("minimum(x, oo)", 2),
+    ],
+)
+def test_value_at_two(formula, expected, declare, evaluate):
+    assert evaluate(declare(formula), x=2.0) == pytest.approx(expected, 1e-15, nan_ok=True)
+
+
+def test_literals_are_exact_and_the_order_is_kept(declare):
+    (output,) = declare("w + 0.1*x - x/x + Rational(1, 3)", "[x, w]").variants[0].outputs
+    assert output is W + number(Fraction(1, 10)) * X - X / X + Fraction(1, 3)
+
+
+def test_every_spelling_gives_its_primitive(declare):
+    for name, row in PRIMITIVES.items():
+        for spelling in row.spellings:
+            op = declare(f"{spelling}({', '.join('abc'[: row.arity])})", "[a, b, c]")
+            (output,) = op.variants[0].outputs
+            assert (output.args[0] if row.name != output.op else output).op == name
+
+
+@pytest.mark.parametrize("name", ["gamma", "mean", "E", "pi", "I", "lambda", "in", "if", "out"])
+def test_any_word_is_an_ordinary_name(name, declare, evaluate):
+    op = declare(f"gamma({name}) * x if {name} > 0 else {name}", params=f"{{{name}: 4}}")
+    assert op.params[0].name == (f"{name}_" if name in ("lambda", "in", "if", "out") else name)
+    assert evaluate(op, x=2.0) == 12
+
+
+@pytest.mark.parametrize(
+    ("formula", "axes"),
+    [
+        ("sum(x)", ALL_AXES),
+        ("sum(x, axis=None)", ALL_AXES),
+        ("sum(x, -1)", {-1}),
+        ("torch.sum(x, dim=(0, 2))", {0, 2}),
+        ("sum(x, axis)", {"axis"}),
+        ("max(x, axis)", {"axis"}),
+        ("max(x, axis=0)", {0}),
+        ("min(x, (0, 1))", {0, 1}),
+    ],
+)
+def test_reductions(formula, axes, declare):
+    (output,) = declare(formula, params="{axis: {type: axis}}").variants[0].outputs
+    assert output is reduction(formula.split("(")[0][-3:], X, frozenset(axes))
+
+
+@pytest.mark.parametrize(
+    ("axis", "expected"),
+    [("0", "b"), ("1", 1), ("-1", "k"), ("-2", -2), ("k", "k"), ("...", "...")],
+)
+def test_a_number_becomes_a_name_only_where_that_is_certain(axis, expected, declare):
+    (output,) = declare(f"sum(x, {axis})", "{x: 'float[b, ..., k]'}").variants[0].outputs
+    assert output.attr == {expected}
+
+
+def test_variance_and_size(declare, evaluate):
+    assert evaluate(declare("var(x, 1) + size(x, 1)"), x=[[1.0, 5.0]]) == 6
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("x +", "ends too early"),
+        ("exp(x", "`(` has no partner"),
+        ("x)", "`)` has no partner"),
+        ("x if x > 0", "needs an `else`"),
+        ("y = x", "right-hand side"),
+        ("sin x", "`sin(x)`"),
+        ("2(x + 1)", "put `*` before"),
+        ("x(x + 1)", "`x*(...)`"),
+        ("exp", "It is a function"),
+        ("exp(x, x)", "too many arguments"),
+        ("hypot(x)", "needs `y`"),
+        ("x > 0 & x < 1", "(x > 0) & (x < 1)"),
+        ("x or 1", "a condition is needed"),
+        ("x is 0", "only compares with `None`"),
+        ("0,5*x", "A decimal point"),
+        ("x @ x", "(`@`) are not supported"),
+        ("x.T", "`.T` is not supported"),
+        ("x.reshape(2)", "`.reshape` is not supported"),
+        ("reshape(x, 2)", "`reshape` is not supported"),
+        ("x.exp()", "`exp(x, ...)`"),
+        ("os.getcwd()", "`.getcwd` is not supported"),
+        ("x[0]", "pick(x, index, axis)"),
+        ("exp(*x)", "not part of the formula language"),
+        ("\\frac{x}{2}", "not LaTeX"),
+        ("torch.var(x)", "n - 1"),
+        ("y + 1", "used before it is defined"),
+        ("f(x)", "calls itself"),
+        ("grad(x)", "only be used under `backward`"),
+        ("x if True else typo", "unknown name `typo`"),
+        ("min(x, -1)", "`minimum(x, -1)` or `min(x, axis=-1)`"),
+        ("sum(x, 1, keepdims=True)", "always kept"),
+        ("sum(x, (0, 0))", "repeated"),
+        ("sum(x, x)", "an axis is a whole number"),
+        ("pick(x, x, 0)", "must be an int"),
+        ("pick(x, 0, (0, 1))", "exactly one axis"),
+        ("polygamma(x, x)", "constant whole number"),
+        ("polygamma(-1, x)", "constant whole number"),
+    ],
+)
+def test_a_bad_formula_names_the_cause(formula, expected, spec, error_of):
+    message = error_of(spec(formula))
+    assert message.startswith("<spec>:4:") and expected in message
