@@ -1,0 +1,130 @@
+/* Rows: which thread takes which entries, and how threads combine what they found.
+ * opgen/runtime/cuda/tiling.py chooses the numbers, and packs these structs as 64-bit words. */
+
+#define OG_MAX_BLOCK 256
+#define OG_WARP 32
+
+/* `lanes` threads share a row. They lie `gap` apart, and those between them take the next rows.
+ * A split row counts as several, along the first kept dimension, of `chunk` packs each. */
+template <int KEPT, int REDUCED> struct og_nest {
+    og_int rows, packs, chunk, lanes_log2, gap_log2;
+    og_int kept[KEPT], reduced[REDUCED];
+};
+
+template <int KEPT, int REDUCED> struct og_strides {
+    og_int kept[KEPT], reduced[REDUCED];
+};
+
+template <int KEPT, int REDUCED, int OPERANDS> struct og_plan {
+    og_nest<KEPT, REDUCED> nest;
+    og_strides<KEPT, REDUCED> strides[OPERANDS];
+};
+
+/* Removes the last digit of `index` in base `extent`, and returns it. Division is slow. */
+OG_INLINE og_int og_take_digit(og_int &index, og_int extent) {
+    const og_int whole = index;
+    index = whole < extent ? 0 : (og_int)((unsigned long long)whole / (unsigned long long)extent);
+    return whole - index * extent;
+}
+
+template <int N> OG_INLINE og_int og_dot(const og_int (&index)[N], const og_int (&strides)[N]) {
+    og_int offset = 0;
+#pragma unroll
+    for (int d = 0; d < N; d++) offset += index[d] * strides[d];
+    return offset;
+}
+
+/* This thread's row, and its packs: `first`, then every `lanes`-th one before `end`. */
+template <int KEPT, int REDUCED> struct og_row {
+    og_int index[KEPT], first, end;
+    int lanes, gap;
+    bool leads;
+
+    __device__ __forceinline__ og_row(const og_nest<KEPT, REDUCED> &nest) {
+        const int thread = threadIdx.x, lanes_log2 = nest.lanes_log2, gap_log2 = nest.gap_log2;
+        lanes = 1 << lanes_log2;
+        gap = 1 << gap_log2;
+        const int lane = thread >> gap_log2 & (lanes - 1);
+        og_int row = (og_int)blockIdx.x * (blockDim.x >> lanes_log2) +
+                     (thread >> (gap_log2 + lanes_log2) << gap_log2) + (thread & (gap - 1));
+        /* A spare thread must still reach every barrier, so it follows row 0 with no packs. */
+        const bool spare = row >= nest.rows;
+        if (spare) row = 0;
+#pragma unroll
+        for (int d = KEPT - 1; d > 0; d--) index[d] = og_take_digit(row, nest.kept[d]);
+        index[0] = row;
+        first = row * nest.chunk + lane;
+        end = spare ? 0 : og_minimum((row + 1) * nest.chunk, nest.packs);
+        leads = lane == 0 && !spare;
+    }
+};
+
+/* One pack of a row: `count` neighbours along the last reduced dimension. */
+template <int REDUCED, int N> struct og_span {
+    og_int index[REDUCED];
+    int count;
+
+    __device__ __forceinline__ og_span(const og_int (&extents)[REDUCED], og_int pack) {
+        const og_int length = extents[REDUCED - 1];
+#pragma unroll
+        for (int d = REDUCED - 1; d > 0; d--)
+            index[d] = og_take_digit(pack, d == REDUCED - 1 ? (length + N - 1) / N : extents[d]);
+        index[0] = pack;
+        index[REDUCED - 1] *= N;
+        count = (int)og_minimum(length - index[REDUCED - 1], (og_int)N);
+    }
+};
+
+/* Kahan's summation: the error does not grow with the number of terms, and needs no float64. */
+template <typename V> struct og_sum {
+    V value = (V)0, excess = (V)0;
+
+    OG_INLINE V join(V a, V b) { return a + b; }
+    __device__ __forceinline__ void add(V term) {
+        const V corrected = term - excess, next = value + corrected;
+        excess = (next - value) - corrected;
+        /* Once the sum is infinite, a correction would turn it into NaN. */
+        if (excess - excess != (V)0) excess = (V)0;
+        value = next;
+    }
+};
+
+#define OG_REDUCTION(name, identity, joined)                                        \
+    template <typename V> struct name {                                             \
+        V value = (V)(identity);                                                    \
+        OG_INLINE V join(V a, V b) { return joined; }                               \
+        __device__ __forceinline__ void add(V term) { value = join(value, term); } \
+    };
+
+OG_REDUCTION(og_prod, 1, a * b)
+OG_REDUCTION(og_max, -OG_INF, og_maximum(a, b))
+OG_REDUCTION(og_min, OG_INF, og_minimum(a, b))
+
+template <typename V> struct og_warp {
+    OG_INLINE V exchange(V x, int distance) { return __shfl_xor_sync(0xffffffffu, x, distance); }
+};
+
+/* Joins the lanes of a row in a fixed order, and gives each of them the same bits. */
+template <template <typename> class How, typename V>
+OG_INLINE V og_join_lanes(const How<V> &partial, int lanes, int gap) {
+    __shared__ V found[OG_MAX_BLOCK];
+    const int thread = threadIdx.x, group = lanes * gap;
+    V value = partial.value;
+    int distance = gap;
+    for (; distance < group && distance < OG_WARP; distance *= 2) {
+        const V other = og_warp<V>::exchange(value, distance);
+        const bool upper = thread & distance;
+        value = How<V>::join(upper ? other : value, upper ? value : other);
+    }
+    if (distance < group) {
+        found[thread] = value;
+        __syncthreads();
+        const int first = thread & ~(group - distance);
+        value = found[first];
+#pragma unroll 1
+        for (int k = distance; k < group; k += distance)
+            value = How<V>::join(value, found[first + k]);
+        __syncthreads(); /* The next such reduction uses `found` again. */
+    }
+    return value;
+}

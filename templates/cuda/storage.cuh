@@ -1,0 +1,91 @@
+/* From arrays to values and back: conversions, and packs of neighbours that move together. */
+
+/* Bare bits, since cuda_fp16.h and cuda_bf16.h take longer to compile than most kernels. */
+struct og_float16 { unsigned short bits; };
+struct og_bfloat16 { unsigned short bits; };
+
+#ifdef __CUDACC__
+OG_INLINE float og_float16_to_float(unsigned short bits) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+
+OG_INLINE unsigned short og_float_to_float16(float x) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+#endif
+
+template <typename S> OG_INLINE S og_get(S stored) { return stored; }
+OG_INLINE float og_get(og_float16 stored) { return og_float16_to_float(stored.bits); }
+OG_INLINE float og_get(og_bfloat16 stored) { return __uint_as_float((unsigned)stored.bits << 16); }
+
+/* A float that rounds to 16 bits as x itself would: an inexact one is made odd, so it is no tie. */
+template <typename V> OG_INLINE float og_rounded_to_odd(V x) { return (float)x; }
+OG_INLINE float og_rounded_to_odd(double x) {
+    const float nearest = (float)x;
+    if ((double)nearest == x || x != x) return nearest;
+    return __uint_as_float((__float_as_uint(nearest) - (fabs((double)nearest) > fabs(x))) | 1u);
+}
+
+template <typename S> struct og_storage {
+    template <typename V> OG_INLINE S from(V x) { return (S)x; }
+};
+
+template <> struct og_storage<og_float16> {
+    template <typename V> OG_INLINE og_float16 from(V x) {
+        return {og_float_to_float16(og_rounded_to_odd(x))};
+    }
+};
+
+template <> struct og_storage<og_bfloat16> {
+    template <typename V> OG_INLINE og_bfloat16 from(V x) {
+        const unsigned bits = __float_as_uint(og_rounded_to_odd(x));
+        const unsigned nearest_even = bits + 0x7fffu + (bits >> 16 & 1u);
+        return {(unsigned short)(x != x ? 0x7fc0u : nearest_even >> 16)};
+    }
+};
+
+template <typename S, int N> struct alignas(sizeof(S) * N < 16 ? sizeof(S) * N : 16) og_pack {
+    S at[N];
+};
+
+/* Where up to N entries lie, `step` bytes apart. */
+template <typename S, int N> struct og_place {
+    char *first;
+    og_int step;
+
+    /* Zero if N entries can move as one pack. It is no bool, so that a kernel tests all at once. */
+    __device__ __forceinline__ og_int misfit() const {
+        return (step - (og_int)sizeof(S)) | ((og_int)first & (og_int)(alignof(og_pack<S, N>) - 1));
+    }
+
+    __device__ __forceinline__ og_pack<S, N> &whole() const { return *(og_pack<S, N> *)first; }
+
+    /* Entries past `count` repeat the first. */
+    __device__ __forceinline__ og_pack<S, N> gather(int count) const {
+        og_pack<S, N> pack;
+#pragma unroll
+        for (int j = 0; j < N; j++) pack.at[j] = *(S *)(first + (j < count ? j * step : 0));
+        return pack;
+    }
+
+    __device__ __forceinline__ void scatter(const og_pack<S, N> &pack, int count) const {
+#pragma unroll
+        for (int j = 0; j < N; j++)
+            if (j < count) *(S *)(first + j * step) = pack.at[j];
+    }
+};
+
+/* The pack that this thread takes of arrays that are all contiguous. */
+template <int N> struct og_flat_span {
+    og_int start;
+    int count;
+
+    __device__ __forceinline__ og_flat_span(og_int size) {
+        start = ((og_int)blockIdx.x * blockDim.x + threadIdx.x) * N;
+        count = size - start < N ? (int)(size - start) : N;
+    }
+};

@@ -1,0 +1,155 @@
+"""Hand-made launches, and the two places that can run them: the host emulator and a GPU."""
+
+import re
+
+import numpy as np
+import pytest
+
+from opgen.runtime import engines
+from opgen.runtime.engines import BackendUnavailable
+from opgen.runtime.planner import Launch, Layout, Operand, merge_dimensions, prune, row_results
+from opgen.runtime.record import Kernel, Reduce, Stage
+from opgen.runtime.streams import Stream
+from opgen.testing import cuda
+
+C_TYPES = {"wide": "double", "int": "og_int", "bool": "bool"}
+
+
+class Case:
+    """A launch and its arguments, from steps such as `y = x * s`, `row s = 1 / t`, `t = sum e`.
+
+    `writes` maps names to shapes, or to arrays. A draw is given as (stream, dtype).
+    """
+
+    def __init__(self, steps, reads, writes, axes=(), scalars=None, kinds=None, compute="f4"):
+        kinds, scalars, compute = kinds or {}, scalars or {}, np.dtype(compute)
+        stages = tuple(self._stage(step, {*reads, *scalars}, steps, kinds) for step in steps)
+        outputs = {
+            name: np.empty(out, compute) if isinstance(out, tuple) else out
+            for name, out in writes.items()
+        }
+        arrays = [a for a in [*reads.values(), *outputs.values()] if isinstance(a, np.ndarray)]
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        per_row = row_results(stages) | {name for name in reads if name.endswith("_row")}
+        operands = [
+            self._operand(name, array, shape, name in per_row)
+            for name, array in [*reads.items(), *outputs.items()]
+        ]
+        strides = [operand.strides for operand in operands]
+        kept, outer = merge_dimensions(shape, sorted({*range(len(shape))} - {*axes}), strides)
+        reduced, inner = merge_dimensions(shape, axes, strides)
+        operands = [
+            operand._replace(strides=a + b)
+            for operand, a, b in zip(operands, outer, inner, strict=True)
+        ]
+        written = [
+            o._replace(summed=0 in o.strides[: len(kept) if o.per_row else None])
+            for o in operands[len(reads) :]
+        ]
+        stages, live = prune(Kernel(stages, tuple(writes)), writes)
+        self.launch = Launch(
+            *(tuple(stages), frozenset(live), kinds, compute, kept, reduced),
+            *(tuple(operands[: len(reads)]), tuple(written), tuple(scalars)),
+        )
+        self.scalars = tuple(scalars.values())
+        self.arrays = [a[0] if isinstance(a, tuple) else a for a in reads.values()]
+        self.arrays += [None if isinstance(out, tuple) else out for out in writes.values()]
+
+    def run(self, engine):
+        return engine.prepare(self.launch)(self.scalars, *self.arrays)
+
+    @staticmethod
+    def _stage(step, given, steps, kinds):
+        if reduction := re.fullmatch(r"(\w+) = (sum|max|min|prod) (\w+)", step):
+            return Reduce(reduction[2], reduction[3], reduction[1])
+        names = given | set(re.findall(r"(\w+) = ", " ".join(steps)))
+        formulas = dict(part.split(" = ") for part in step.removeprefix("row ").split("; "))
+        writes = {
+            name: tuple(word for word in re.findall(r"\w+", formula) if word in names)
+            for name, formula in formulas.items()
+        }
+        reads = tuple(dict.fromkeys(read for each in writes.values() for read in each))
+        parameters = [f"const {C_TYPES.get(kinds.get(name), 'T')} {name}" for name in reads]
+        parameters += [f"{C_TYPES.get(kinds.get(name), 'T')} *{name}" for name in writes]
+        body = " ".join(f"*{name} = {formula};" for name, formula in formulas.items())
+        source = f"OG_BODY({', '.join(parameters)}) {{ {body} }}"
+        return Stage(source, reads, writes, step.startswith("row "))
+
+    @staticmethod
+    def _operand(name, array, shape, per_row):
+        if drawn := isinstance(array, tuple):
+            layout, array = Layout(np.dtype(array[1]), shape, ()), np.empty(shape, np.uint8)
+        else:
+            # NumPy gives an empty array strides of 0.
+            array = (
+                array
+                if array.size
+                else np.empty(np.maximum(array.shape, 1), array.dtype)[
+                    tuple(map(slice, array.shape))
+                ]
+            )
+            layout = Layout(array.dtype, array.shape, array.strides)
+        own = [0 if n == 1 else step for n, step in zip(array.shape, array.strides, strict=True)]
+        return Operand(name, layout, (0,) * (len(shape) - array.ndim) + (*own,), per_row, drawn)
+
+
+class Gpu:
+    """Runs NumPy arrays on the real engine, keeping their strides and alignment."""
+
+    def __init__(self):
+        self.engine = engines.load("cupy")
+        self.precompile = self.engine.precompile
+
+    def prepare(self, launch):
+        def run(scalars, *arrays):
+            moved = [a if a is None or isinstance(a, Stream) else self.move(a) for a in arrays]
+            return tuple(array.get() for array in self.engine.prepare(launch)(scalars, *moved))
+
+        return run
+
+    @staticmethod
+    def move(array):
+        import cupy
+
+        if not array.size:
+            return cupy.asarray(array)
+        low, high = np.lib.array_utils.byte_bounds(array)
+        memory = cupy.cuda.alloc(high - low + 16) + low % 16
+        memory.copy_from_host(low, high - low)
+        first = memory + (array.ctypes.data - low)
+        return cupy.ndarray(array.shape, array.dtype, first, array.strides)
+
+
+def or_skip(function, *arguments):
+    try:
+        return function(*arguments)
+    except BackendUnavailable as reason:
+        pytest.skip(str(reason))
+
+
+@pytest.fixture(scope="session")
+def case():
+    return Case
+
+
+@pytest.fixture(scope="session")
+def host():
+    return engines.load(or_skip(cuda.host_backend))
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    return or_skip(Gpu)
+
+
+@pytest.fixture(scope="session", params=["host", "gpu"])
+def engine(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def nvrtc():
+    from opgen.testing import cuda_nvrtc
+
+    or_skip(cuda.compile_with_nvrtc, [])
+    return cuda_nvrtc
