@@ -104,7 +104,7 @@ def parse(text: str, name: str, problems: Problems) -> list[Value]:
     """The root of each YAML document in `text`."""
     if len(text) > limits.FILE_BYTES:
         raise too_large(name)
-    text = _tidy(text)
+    text = _tidy(text, name)
     source = Source(name, text.split("\n"))
     if bad := _FORBIDDEN.search(text):
         row, column = text.count("\n", 0, bad.start()), text.rfind("\n", 0, bad.start())
@@ -121,8 +121,15 @@ def too_large(name: str) -> Problem:
     return Problem(Position(name, 1, 1), message, "Split it into several files.")
 
 
-def _tidy(text: str) -> str:
+def _tidy(text: str, name: str) -> str:
     text = re.sub("\r+\n?", "\n", _INVISIBLE.sub("", text))
+    tabbed = re.search(r"(?m)^\t[ \t]*[^\s#].*", text)
+    if tabbed and re.search(r"(?m)^ +[^\s#]", text):
+        position = Position(
+            name, text.count("\n", 0, tabbed.start()) + 1, 1, tabbed[0].expandtabs()
+        )
+        message = "this line is indented with a tab and others with spaces, so its depth is unclear"
+        raise Problem(position, message, "Indent with spaces throughout.")
     text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(), text)
     return _ODD_SPACES.sub(" ", text)
 

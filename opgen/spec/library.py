@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import importlib.resources
+import re
 from collections.abc import Iterator
 
 from opgen.spec import document
-from opgen.spec.document import Mapping, Scalar, Value
+from opgen.spec.declaration import Position
+from opgen.spec.document import Mapping, Scalar, Sequence, Value
 from opgen.spec.names import identifier, python_name
-from opgen.spec.problems import Problems
+from opgen.spec.problems import Problem, Problems
 from opgen.spec.written import KEYS, WrittenOp, read_op
 
 FORMAT_VERSION = "1"
+_PROSE = ("doc", "see", "examples")
+_ROUGH_TOKEN = re.compile(r"[\w.]+|\*\*|[^\s(),]")
 
 
 class Library:
@@ -30,7 +34,25 @@ class Library:
             self._read[name] = read_op(name, *self._entries[name], self._problems)
         return self._read.get(name)
 
+    def rough_sizes(self) -> Iterator[tuple[Scalar, int]]:
+        """Each op's key and about how many terms it has, far sooner than parsing could tell."""
+        for key, body in self._entries.values():
+            entries = body.entries if isinstance(body, Mapping) else []
+            pending = [value for section, value in entries if section.text not in _PROSE]
+            size = 0
+            while pending:
+                match pending.pop():
+                    case Scalar(text=text):
+                        size += len(_ROUGH_TOKEN.findall(text))
+                    case Sequence(items=items):
+                        pending += items
+                    case Mapping(entries=entries):
+                        pending += [item for entry in entries for item in entry]
+            yield key, size
+
     def add_text(self, text: str, filename: str) -> None:
+        if not text.strip("\ufeff \t\r\n"):
+            raise Problem(Position(filename, 1, 1), "the spec is empty")
         for root in document.parse(text, filename, self._problems):
             if root.is_null:
                 continue

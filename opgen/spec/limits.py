@@ -9,9 +9,9 @@ FORMULA_TOKENS = 4_000
 FORMULA_DEPTH = 120
 CALL_DEPTH = 100
 VARIANTS = 256
-OP_TOKENS = 200_000
+OP_TERMS = 200_000
 """In one op's formulas with every call written out, over all of its variants."""
-LOAD_TOKENS = 1_000_000
+LOAD_TERMS = 1_000_000
 LITERAL_DIGITS = 1_000
 """Also the largest exponent of a literal."""
 CONSTANT_BITS = 8_192

@@ -75,8 +75,12 @@ class _Load:
         return shipped(self.problems)
 
     def declarations(self) -> list[Declaration]:
-        ops = [op for op in map(self.library.get, self.library) if op]
         try:
+            total = 0
+            for key, size in self.library.rough_sizes():
+                total += size
+                _check_size(key, size, total)
+            ops = [op for op in map(self.library.get, self.library) if op]
             for op in ops:
                 self._plan(op, self.library, [])
         except Problem as past_a_limit:
@@ -129,12 +133,7 @@ class _Load:
                 f"the choices and optional arguments of `{op.name}` have too many combinations"
             )
             raise op.key.problem(f"{message}: the limit is {limits.VARIANTS}")
-        if plan.size * count > limits.OP_TOKENS:
-            message = f"`{op.name}` is too large once its calls and variants are written out"
-            raise op.key.problem(f"{message}: the limit is {limits.OP_TOKENS:,} terms")
-        if self.total_size > limits.LOAD_TOKENS:
-            message = "the ops are too large in all, once their calls and variants are written out"
-            raise op.key.problem(f"{message}: the limit is {limits.LOAD_TOKENS:,} terms")
+        _check_size(op.key, plan.size * count, self.total_size)
 
     def _find(self, caller: WrittenOp, library: Library, call: Expr) -> WrittenOp | None:
         """The op that a call means, or None for a built-in or unknown function."""
@@ -163,6 +162,15 @@ class _Load:
                     seen.add(other)
                     needed.append(other)
         return "\n".join(other.op.yaml for other in needed)
+
+
+def _check_size(key: document.Scalar, size: int, total: int) -> None:
+    if size > limits.OP_TERMS:
+        message = f"`{key.text}` is too large once its calls and variants are written out"
+        raise key.problem(f"{message}: the limit is {limits.OP_TERMS:,} terms")
+    if total > limits.LOAD_TERMS:
+        message = "the ops are too large in all, once their calls and variants are written out"
+        raise key.problem(f"{message}: the limit is {limits.LOAD_TERMS:,} terms")
 
 
 def _calls_too_deep(op: WrittenOp) -> Problem:

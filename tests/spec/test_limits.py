@@ -29,7 +29,7 @@ PAST_A_LIMIT = {
     "yaml depth": (lambda: "f: " + "[" * 100_000, "YAML is nested too deeply"),
     "aliases": (lambda: aliases(30), "too many values"),
     "name": (lambda: op("f" * 300, "x"), "name is too long"),
-    "tokens": (lambda: op("f", "x + " * 100_000 + "x"), "formula is too long"),
+    "tokens": (lambda: op("f", "x + " * limits.FORMULA_TOKENS + "x"), "formula is too long"),
     "parentheses": (lambda: op("f", "(" * 1000 + "x" + ")" * 1000), "nested too deeply"),
     "signs": (lambda: op("f", "-" * 3000 + "x"), "nested too deeply"),
     "attributes": (lambda: op("f", "x" + ".a()" * 900), "nested too deeply"),
@@ -39,6 +39,11 @@ PAST_A_LIMIT = {
     "squarings": (lambda: lets("3", "{0} * {0}", 100), "constant is too large"),
     "inlined constant": (lambda: op("f", "g(9**9)") + op("g", "9**x"), "constant is too large"),
     "expansion": (lambda: calls("{0}(x) + {0}(x + 1)", 60), "too large once its calls"),
+    "long lets": (lambda: lets("x", "+".join(["{0}"] * 1900), 60), "too large once its calls"),
+    "aliased formula": (
+        lambda: op("f", "&a " + "x+" * 1900 + "x") + "".join(op(f"f{i}", "*a") for i in range(300)),
+        "too large in all",
+    ),
     "call depth": (lambda: calls("{0}(x)", 200), "nested too deeply"),
     "variants": (
         lambda: op("f", "x", "  params:\n" + "".join(f"    p{i}: true\n" for i in range(9))),
