@@ -110,8 +110,9 @@ FITS = [
         "erf_far",
         "erf(1 + t) = 1 - P(t)^4",
         lambda t: mp.erfc(1 + t) ** 0.25,
-        lambda t: 4 * mp.erfc(1 + t) ** 0.75,
-        {"f32": (8, 0, 3), "f64": (21, 0, 5)},
+        # The constant holds the far end down, where the result must be exactly 1.
+        lambda t: 4 * mp.erfc(1 + t) ** 0.75 + 1e-11,
+        {"f32": (9, 0, 3), "f64": (21, 0, 5)},
     ),
     Fit(
         "erfc",

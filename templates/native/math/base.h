@@ -67,7 +67,7 @@ OG_INLINE real OG(mad)(real a, real b, real c) {
 /* Horner's rule. A long polynomial runs its upper terms as two chains, to halve their latency. */
 OG_INLINE real OG(polynomial)(real t, const real *terms, int count) {
     real sum = terms[--count];
-    if (count > 11) {
+    if (count > 10) {
         real square = t * t, lower = terms[--count];
 #pragma GCC unroll 16
         for (; count > 4; count -= 2) {

@@ -1,0 +1,361 @@
+"""The native math library: error bounds, special values, and that its loops vectorise."""
+
+import ctypes
+import ctypes.util
+import functools
+import itertools
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import mpmath as mp
+import numpy as np
+import pytest
+from scipy import special
+
+import opgen.templates
+
+HEADERS = Path(opgen.templates.__file__).parent / "native"
+CC = shlex.split(os.environ.get("CC", "cc"))
+FLAGS = ["-std=c11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+X86 = platform.machine() == "x86_64"
+BUILDS = {"native": ["-march=native"], "no_fma": ["-march=x86-64"]} if X86 else {"native": []}
+C_TYPES = {"float32": "float", "float64": "double"}
+BOUND = 2
+
+pytestmark = pytest.mark.skipif(not shutil.which(CC[0]), reason="needs a C compiler")
+
+
+def exact_erfcx(x):
+    if x > 1e9:
+        return (1 - 1 / (2 * x * x)) / (x * mp.sqrt(mp.pi))
+    return mp.exp(x * x) * mp.erfc(x)
+
+
+# Name: the float64 function, the exact one, and a range that deserves dense sampling.
+APPROXIMATE = {
+    "exp": (np.exp, mp.exp, (-746, 710)),
+    "exp2": (np.exp2, lambda x: 2**x, (-1076, 1025)),
+    "expm1": (np.expm1, mp.expm1, (-41, 710)),
+    "log": (np.log, mp.log, (0.5, 2)),
+    "log1p": (np.log1p, mp.log1p, (-1, 1)),
+    "log2": (np.log2, lambda x: mp.log(x, 2), (0.5, 2)),
+    "log10": (np.log10, mp.log10, (0.5, 2)),
+    "sinh": (np.sinh, mp.sinh, (-711, 711)),
+    "cosh": (np.cosh, mp.cosh, (-711, 711)),
+    "tanh": (np.tanh, mp.tanh, (-21, 21)),
+    "asinh": (np.arcsinh, mp.asinh, (-5000, 5000)),
+    "acosh": (np.arccosh, mp.acosh, (1, 2)),
+    "atanh": (np.arctanh, mp.atanh, (-1, 1)),
+    "erf": (special.erf, mp.erf, (-6, 6)),
+    "erfc": (special.erfc, lambda x: mp.erfc(max(min(x, 99), -99)), (-6, 28)),
+    "erfcx": (special.erfcx, lambda x: exact_erfcx(max(x, -99)), (-27, 27)),
+    "sin": (np.sin, mp.sin, (-100, 100)),
+    "cos": (np.cos, mp.cos, (-100, 100)),
+    "tan": (np.tan, mp.tan, (-100, 100)),
+    "asin": (np.arcsin, mp.asin, (-1, 1)),
+    "acos": (np.arccos, mp.acos, (-1, 1)),
+    "atan": (np.arctan, mp.atan, (-8, 8)),
+    "cbrt": (np.cbrt, lambda x: mp.sign(x) * mp.cbrt(abs(x)), (-8, 8)),
+    "pow": (np.power, mp.power, (0, 30)),
+    "atan2": (np.arctan2, mp.atan2, (-8, 8)),
+    "hypot": (np.hypot, mp.hypot, (-8, 8)),
+}
+EXACT = {
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "round": np.rint,
+    "sign": np.sign,
+    "copysign": np.copysign,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "fmod": np.fmod,
+    "mod": np.mod,
+}
+SCALAR = ["fmod", "mod", "lgamma", "gamma", "polygamma"]
+BINARY = {"pow", "atan2", "hypot", "copysign", "maximum", "minimum", "fmod", "mod", "polygamma"}
+NAMES = list(dict.fromkeys([*APPROXIMATE, *EXACT, *SCALAR, "fma"]))
+
+
+def loops(names, headers=HEADERS):
+    """C source with one loop per line, from line 2, for each name and type."""
+    lines = [f'#include "{headers / "math.h"}"']
+    for name, (dtype, real) in itertools.product(names, C_TYPES.items()):
+        arguments = {"fma": "x[i], y[i], -1"}.get(name, "x[i], y[i]" if name in BINARY else "x[i]")
+        lines.append(
+            f"void {name}_{dtype}(const {real} *x, const {real} *y, {real} *restrict out, long n) "
+            f"{{ for (long i = 0; i < n; i++) out[i] = og_{name}({arguments}); }}"
+        )
+    return "\n".join(lines) + "\n"
+
+
+def run_compiler(source, *options):
+    command = [*CC, *FLAGS, "-x", "c", "-", *map(str, options)]
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+def load(source, folder, flags):
+    """Compile `loops`, and return a function that runs one of them on arrays."""
+    strict = ["-Wall", "-Wpedantic", "-Werror"]
+    run_compiler(source, *flags, *strict, "-shared", "-fPIC", "-o", folder / "math.so", "-lm")
+    library = ctypes.CDLL(str(folder / "math.so"))
+
+    def call(name, *arrays):
+        x, y, out = arrays[0], arrays[-1], np.empty_like(arrays[0])
+        pointers = [ctypes.c_void_p(array.ctypes.data) for array in (x, y, out)]
+        library[f"{name}_{x.dtype}"](*pointers, ctypes.c_long(len(x)))
+        return out
+
+    return call
+
+
+@pytest.fixture(scope="module", params=BUILDS)
+def call(request, tmp_path_factory):
+    return load(loops(NAMES), tmp_path_factory.mktemp(request.param), BUILDS[request.param])
+
+
+@pytest.fixture(autouse=True)
+def quiet_and_precise():
+    with np.errstate(all="ignore"), mp.workprec(120):
+        yield
+
+
+def edge_values(dtype):
+    info = np.finfo(dtype)
+    whole = 2.0**info.nmant
+    positive = [0, info.smallest_subnormal, info.tiny, 0.5, 1, 1.5, 2, 2.5, 3, 1e4]
+    positive += [1 - info.epsneg, 1 + info.eps, whole + 1, 2 * whole, info.max, np.inf, np.nan]
+    values = np.array(positive, dtype)
+    with_payload = (values[-1:].view(f"u{info.bits // 8}") | 0x1F5).view(dtype)
+    return np.concatenate([values, with_payload, -values, -with_payload])
+
+
+def edge_arguments(name, dtype):
+    values = edge_values(dtype)
+    return [axis.ravel() for axis in np.meshgrid(values, values)] if name in BINARY else [values]
+
+
+def near_multiples_of_half_pi(dtype):
+    """Per exponent, the float whose reduction cancels most, from a continued fraction."""
+    info, found = np.finfo(dtype), []
+    with mp.workprec(1400):
+        for exponent in range(-info.nmant, info.maxexp - info.nmant):
+            rest, previous, denominator = mp.frac(mp.ldexp(2 / mp.pi, exponent)), 0, 1
+            while denominator < 2 ** (info.nmant + 1):
+                whole = int(1 / rest)
+                rest = 1 / rest - whole
+                previous, denominator = denominator, whole * denominator + previous
+            found.append(float(mp.ldexp(previous, exponent)))
+    return np.array(found, dtype)
+
+
+def samples(name, dtype, count):
+    """Arguments from all bit patterns, the function's own range, and all scales near 0 and 1."""
+    rng, info = np.random.default_rng(2), np.finfo(dtype)
+    low, high = APPROXIMATE[name][2]
+
+    def column():
+        scales = rng.choice([-1, 1], count) * 2 ** rng.uniform(-info.nmant - 2, 7, count)
+        parts = [
+            np.frombuffer(rng.bytes(count * info.bits // 8), dtype),
+            rng.uniform(low, high, count),
+            rng.uniform(-2, 2, count),
+            scales,
+            1 + scales,
+            rng.uniform(-4, 4, count // 16) * info.tiny,
+        ]
+        return np.concatenate([part.astype(dtype) for part in parts])
+
+    if name in ("sin", "cos", "tan"):
+        return [np.concatenate([column(), near_multiples_of_half_pi(dtype)])]
+    if name != "pow":
+        return [column() for _ in range(1 + (name in BINARY))]
+    # Aim the results at every magnitude: a large one magnifies the error of the logarithm.
+    x = column()
+    y = rng.uniform(info.minexp - info.nmant - 2, info.maxexp + 2, len(x)) / np.log2(abs(x))
+    y = np.where(x < 0, np.rint(y), y).astype(dtype)
+    return [np.concatenate([x, column()]), np.concatenate([y, column()])]
+
+
+def ulp_errors(actual, high, low=0):
+    """The distance from high + low. NaN and overflow must match, and so must the sign."""
+    info, rounded = np.finfo(actual.dtype), high.astype(actual.dtype)
+    exponent = np.frexp(np.maximum(abs(high), info.tiny))[1]
+    errors = np.ldexp(abs(actual - high - low), info.nmant + 1 - exponent)
+    errors[np.isnan(errors) | (np.signbit(actual) != np.signbit(high))] = np.inf
+    errors[np.isinf(actual) & (actual == rounded) | np.isnan(actual) & np.isnan(high)] = 0
+    return errors
+
+
+def exact_values(function, arguments, known):
+    """High and low parts from mpmath; `known` supplies infinities, NaN and the sign of zero."""
+    high, low = known.copy(), np.zeros_like(known)
+    for i in np.flatnonzero(np.isfinite(known) & np.isfinite(arguments).all(axis=0)):
+        value = mp.re(function(*(mp.mpf(float(column[i])) for column in arguments)))
+        high[i] = np.copysign(float(value), known[i]) if known[i] == 0 else float(value)
+        low[i] = float(value - high[i])
+    return high, low
+
+
+@functools.cache
+def truth(name, dtype):
+    function, exact, _ = APPROXIMATE[name]
+    arguments = samples(name, dtype, 100_000 if dtype == "float32" else 600)
+    known = function(*(column.astype(np.float64) for column in arguments))
+    return arguments, *([known] if dtype == "float32" else exact_values(exact, arguments, known))
+
+
+def check_bound(call, name, arguments, *expected, bound=BOUND):
+    actual = call(name, *arguments)
+    errors = ulp_errors(actual, *expected)
+    at = errors.argmax()
+    point = ", ".join(repr(float(column[at])) for column in arguments)
+    report = f"{name}({point}) = {actual[at]}, not {expected[0][at]}: {errors[at]:.2f} ULP"
+    print(report)
+    assert errors[at] <= bound, report
+
+
+@pytest.mark.parametrize("dtype", C_TYPES)
+@pytest.mark.parametrize("name", APPROXIMATE)
+def test_error_bound(call, name, dtype):
+    check_bound(call, name, *truth(name, dtype))
+
+
+@pytest.mark.parametrize("dtype", C_TYPES)
+@pytest.mark.parametrize("name", APPROXIMATE)
+def test_special_values(call, name, dtype):
+    function, exact, _ = APPROXIMATE[name]
+    arguments = edge_arguments(name, dtype)
+    known = function(*(column.astype(np.float64) for column in arguments))
+    # mpmath has no signed zero, and powers with huge exponents are slow in it.
+    high, low = (known, 0) if name in BINARY else exact_values(exact, arguments, known)
+    check_bound(call, name, arguments, high, low)
+    plain = np.isin(known, [0, 1, -1, 2]) & np.isin(abs(arguments[0]), [0, 1, np.inf])
+    np.testing.assert_array_equal(call(name, *arguments)[plain], known[plain])
+
+
+@pytest.mark.parametrize("dtype", C_TYPES)
+@pytest.mark.parametrize("name", EXACT)
+def test_exact_functions_match_numpy(call, name, dtype):
+    arguments = edge_arguments(name, dtype)
+    actual, expected = call(name, *arguments), EXACT[name](*arguments)
+    np.testing.assert_array_equal(actual, expected)
+    if name not in ("maximum", "minimum"):  # NumPy leaves open which of two zeros wins
+        numbers = ~np.isnan(expected)
+        np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
+
+
+@pytest.mark.parametrize("dtype", C_TYPES)
+def test_representable_results_are_exact(call, dtype):
+    def row(values):
+        return np.array(list(values), dtype)
+
+    bases, powers = zip(*itertools.product(range(-15, 16), range(7)), strict=True)
+    assert list(call("pow", row(bases), row(powers))) == list(map(pow, bases, powers))
+    assert list(call("log10", row(10**k for k in range(11)))) == list(range(11))
+    assert list(call("cbrt", row(k**3 for k in range(-99, 99)))) == list(range(-99, 99))
+    exponents = range(-149, 128)
+    assert list(call("exp2", row(exponents))) == [2.0**k for k in exponents]
+    assert list(call("log2", row(2.0**k for k in exponents))) == list(exponents)
+    eps = np.finfo(dtype).eps
+    assert call("fma", row([1 + eps]), row([1 - eps])) == -eps * eps
+
+
+@pytest.mark.parametrize("dtype", C_TYPES)
+@pytest.mark.parametrize("order", [0, 1, 2, 5])
+def test_polygamma(call, order, dtype):
+    rng = np.random.default_rng(order)
+    near_root = 1.4616321449683622 + np.array([0, 1e-12, -1e-7, 1e-3])
+    x = np.concatenate([2 ** rng.uniform(-20, 60, 40), rng.uniform(0, 20, 60), near_root])
+    x = x.astype(dtype)
+    expected = exact_values(lambda v: mp.psi(order, v), [x], np.ones(len(x)))
+    bound = 1 if dtype == "float32" else 8
+    check_bound(call, "polygamma", [x, np.full_like(x, order)], *expected, bound=bound)
+
+    # Even orders have a root between each two poles, so there the error is an absolute one.
+    x = rng.uniform(-20, 0, 40).astype(dtype)
+    expected = [float(mp.psi(order, float(v))) for v in x]
+    tolerance = 16 * np.finfo(dtype).eps
+    actual = call("polygamma", x, np.full_like(x, order))
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * 4**order)
+
+    x = np.array([0, -0.0, -3, np.inf, -np.inf, np.nan], dtype)
+    poles = [np.inf] * 3 if order % 2 else [-np.inf, np.inf, np.nan]
+    expected = [*poles, 0 if order else np.inf, np.nan, np.nan]
+    np.testing.assert_array_equal(call("polygamma", x, np.full_like(x, order)), expected)
+
+
+@pytest.mark.parametrize("dtype", C_TYPES)
+def test_gamma_functions(call, dtype):
+    x = np.array([-2.5, -0.5, 0.25, 1, 2, 7.5, 30], dtype)
+    tolerance = 8 * np.finfo(dtype).eps
+    expected = [mp.gamma(float(v)) for v in x]
+    np.testing.assert_allclose(call("gamma", x), [float(v) for v in expected], rtol=tolerance)
+    logs = [float(mp.log(abs(v))) for v in expected]
+    np.testing.assert_allclose(call("lgamma", x), logs, rtol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("header", "right", "wrong", "name", "dtype"),
+    [
+        ("exp.h", "1.42860682e-6f", "1.42e-6f", "exp", "float32"),
+        ("trig.h", "digits[4]", "0", "sin", "float64"),
+        ("log.h", "x < OG_SMALLEST_NORMAL", "x < 0", "log", "float64"),
+    ],
+)
+def test_planted_fault_breaks_the_bound(tmp_path, header, right, wrong, name, dtype):
+    headers = shutil.copytree(HEADERS, tmp_path / "native")
+    path = headers / "math" / header
+    path.write_text(path.read_text().replace(right, wrong))
+    faulty = load(loops([name], headers), tmp_path, [])
+    with pytest.raises(AssertionError, match="ULP"):
+        check_bound(faulty, name, *truth(name, dtype))
+
+
+@pytest.mark.skipif(not X86, reason="names x86-64 processors")
+@pytest.mark.parametrize("processor", ["skylake-avx512", "haswell"])
+def test_loops_vectorise(tmp_path, processor):
+    version = subprocess.run([*CC, "--version"], capture_output=True, text=True).stdout
+    options = ["-fopt-info-vec", "--param", "vect-epilogues-nomask=0"]
+    if "clang" in version:
+        options = ["-Rpass=loop-vectorize"]
+    source = loops(name for name in NAMES if name not in SCALAR)
+    target = [f"-march={processor}", "-mprefer-vector-width=512"]
+    log = run_compiler(source, *target, *options, "-c", "-o", tmp_path / "loops.o")
+    done = {int(line) for line in re.findall(r":(\d+):\d+: .*(?:loop vect|vectorized loop)", log)}
+    lines = enumerate(source.splitlines()[1:], start=2)
+    assert [text.split("(")[0] for number, text in lines if number not in done] == []
+
+
+def test_nested_macros_expand_once_and_keep_the_type():
+    nested = "og_pow(og_tanh(" * 30 + "x" + "), 2)" * 30
+    run_compiler(
+        loops([]) + f'float f(float x) {{ _Static_assert(sizeof({nested}) == 4, ""); return x; }}',
+        "-fsyntax-only",
+    )
+
+
+@pytest.mark.parametrize("dtype", C_TYPES)
+def test_masked_exponentials_never_underflow(call, dtype):
+    """Subnormal intermediates would make a masked softmax slow."""
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    underflow = 0x10 if X86 else 0x08
+
+    def underflows(name, x):
+        libm.feclearexcept(underflow)
+        call(name, x)
+        return libm.fetestexcept(underflow)
+
+    masked = np.append(-np.geomspace(800, 1e38, 4095), -np.inf).astype(dtype)
+    assert not underflows("exp", masked)
+    assert not underflows("expm1", masked)
+    assert underflows("exp", np.full(64, np.log(np.finfo(dtype).tiny) - 9, dtype))
