@@ -1,0 +1,94 @@
+"""The back ends and dtypes that checks run on."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+from collections.abc import Sequence
+from typing import Any
+from unittest import SkipTest
+
+import numpy as np
+
+from opgen.runtime import engines
+from opgen.runtime.planner import Launch
+from opgen.testing import cuda
+from opgen.testing.dtypes import DType, dtype_named
+
+DRY_RUN = "dry-run"
+
+
+def is_full() -> bool:
+    return os.environ.get("OPGEN_TEST_FULL", "") not in ("", "0")
+
+
+def targets(*, layouts: bool = False, full: bool | None = None) -> list[str]:
+    """Each back end and dtype to test, as in "native-float32". `cuda` is a GPU if there is one.
+
+    Every layout of an op's arrays is another kernel to compile, so unless OPGEN_TEST_FULL is set,
+    the checks of `layouts` run on the NumPy back end alone.
+    """
+    full = is_full() if full is None else full
+    backends = ["numpy", "native", "cuda"] if full or not layouts else ["numpy"]
+    dtypes = ["float32", "float64", *(["float16", "bfloat16"] if full else [])]
+    return [f"{backend}-{dtype}" for backend in backends for dtype in dtypes]
+
+
+def resolve(target: str) -> tuple[str, DType]:
+    """The runtime's name for the back end, and the dtype. Skips the test if either is missing."""
+    backend, _, name = target.rpartition("-")
+    try:
+        dtype = dtype_named(name)
+    except ImportError:
+        raise SkipTest(f"{name} needs the ml_dtypes package") from None
+    try:
+        if backend == "cuda":
+            backend = "cupy" if has_gpu() else "cuda-host"
+        if backend == "cuda-host":
+            backend = cuda.host_backend()
+        if backend != "numpy":
+            engines.load(backend)
+    except engines.BackendUnavailable as error:
+        raise SkipTest(f"{backend} cannot run here: {error}") from None
+    return backend, dtype
+
+
+@functools.cache
+def has_gpu() -> bool:
+    try:
+        return bool(importlib.import_module("cupy").cuda.runtime.getDeviceCount())
+    except (ImportError, RuntimeError, OSError):
+        return False
+
+
+class Recorder:
+    """An engine that computes nothing and notes each launch, so that all compile together."""
+
+    on_device = True
+
+    def __init__(self) -> None:
+        self.launches: dict[int, Launch] = {}
+
+    def precompile(self, launches: Sequence[Launch]) -> None:
+        pass
+
+    def prepare(self, launch: Launch) -> engines.Run:
+        def run(scalars: Sequence[float], *arrays: Any) -> tuple[Any, ...]:
+            self.launches[id(launch)] = launch
+            writes = zip(launch.writes, arrays[len(launch.reads) :], strict=True)
+            return tuple(_allocated(w.layout) if given is None else given for w, given in writes)
+
+        return run
+
+
+def _allocated(layout: Any) -> Any:
+    memory = np.zeros(max(np.prod(layout.shape, dtype=int), 1), layout.dtype)
+    return np.ndarray(layout.shape, layout.dtype, memory, strides=layout.strides)
+
+
+@functools.cache
+def recorder() -> Recorder:
+    engine = Recorder()
+    engines.register(DRY_RUN, engine)
+    return engine

@@ -1,0 +1,178 @@
+"""Makes an op's public calls on one back end and dtype, and checks their form."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime.config import config
+from opgen.testing.cases import Case
+from opgen.testing.dtypes import DType, dtype_named
+from opgen.testing.frames import Array
+from opgen.testing.judge import Result
+
+Layout = Callable[[Any, Any], Any]
+"""From an array library and an array, to an equal array that lies differently in memory."""
+
+
+def contiguous(xp: Any, array: Any) -> Any:
+    return array
+
+
+def gapped(xp: Any, array: Any) -> Any:
+    """Backwards along every axis, with a gap after each element."""
+    backwards = (slice(None, None, -2),) * array.ndim
+    view = xp.zeros([2 * n for n in array.shape], array.dtype)[(*backwards, ...)]
+    view[...] = array
+    return view
+
+
+def transposed(xp: Any, array: Any) -> Any:
+    return array.copy(order="F")
+
+
+def shifted(xp: Any, array: Any) -> Any:
+    """Contiguous, but one element past a vector's alignment."""
+    view = xp.zeros(array.size + 1, array.dtype)[1:].reshape(array.shape)
+    view[...] = array
+    return view
+
+
+@dataclass(frozen=True)
+class Caller:
+    op: Any
+    backend: str
+    dtype: DType
+    where: str
+    layout: Layout = contiguous
+
+    def value(self, case: Case, *, out: bool = False) -> list[Result]:
+        arguments = self.arguments(case)
+        given = [self._blank(p, t) for p, t in zip(case.by_output, self._types(case), strict=True)]
+        with self.configured(case):
+            found = self.op(**arguments, **({"out": packed(given)} if out else {}))
+        self._require_untouched(case, arguments)
+        if out:
+            self._require_same(unpacked(found), given)
+        return self._outputs(case, found, "{}")
+
+    def vjp(
+        self, case: Case, wrt: tuple[str, ...] | None = None, *, out: bool = False
+    ) -> tuple[list[Result], list[Result]]:
+        """The outputs and the gradients."""
+        arguments, wanted = self.arguments(case), case.setting.moving if wrt is None else wrt
+        given = [
+            self._blank(case.by_input[x.name], self.dtype) if x.name in wanted else None
+            for x in case.setting.declaration.inputs
+        ]
+        with self.configured(case):
+            found, pullback = self.op.vjp(**arguments, wrt=wrt)
+            cotangents = packed(self.cotangents(case))
+            gradients = pullback(cotangents, out=tuple(given) if out else None)
+        self._require_untouched(case, arguments)
+        if out:
+            self._require_same(gradients, given)
+        return self._outputs(case, found, "{}"), self._inputs(case, gradients, wanted, "gradient")
+
+    def jvp(self, case: Case) -> tuple[list[Result], list[Result]]:
+        """The outputs and their tangents."""
+        primals, tangents, rest = self._split(case)
+        with self.configured(case):
+            found, changes = self.op.jvp(primals, tangents, **rest)
+        return self._outputs(case, found, "{}"), self._outputs(case, changes, "the tangent of {}")
+
+    def hvp(self, case: Case) -> list[Result]:
+        primals, tangents, rest = self._split(case)
+        with self.configured(case):
+            found = self.op.hvp(primals, tuple(self.cotangents(case)), tangents, **rest)
+        return self._inputs(case, found, case.setting.moving, "second derivative")
+
+    def configured(self, case: Case | None = None) -> AbstractContextManager[None]:
+        backend = None if self.backend == "cupy" else self.backend
+        return config(backend=backend, train=case is None or case.setting.train)
+
+    def arguments(self, case: Case) -> dict[str, Any]:
+        arrays = {name: self.send(array) for name, array in case.arrays.items()}
+        absent = {x.name: None for x in case.setting.declaration.inputs}
+        return (
+            absent
+            | arrays
+            | {**case.setting.params}
+            | ({"keepdims": True} if case.keepdims else {})
+        )
+
+    def cotangents(self, case: Case) -> list[Any]:
+        return list(map(self.send, case.cotangents, self._types(case)))
+
+    def send(self, array: Array, dtype: DType | None = None) -> Any:
+        xp = importlib.import_module("cupy") if self.backend == "cupy" else np
+        with np.errstate(over="ignore"):
+            cast = array.astype(dtype or self.dtype) if array.dtype.kind == "f" else array.copy()
+        return self.layout(xp, xp.asarray(cast))
+
+    def receive(self, array: Any) -> Array:
+        return np.asarray(array.get() if self.backend == "cupy" else array)
+
+    def _types(self, case: Case) -> list[DType]:
+        """The dtype of each output."""
+        inputs = {x.name for x in case.setting.declaration.inputs}
+        given = (array for name, array in case.arrays.items() if name in inputs)
+        floats = any(array.dtype.kind == "f" for array in given)
+        default = self.dtype if floats else np.dtype(np.float64)
+        declared = (output.dtype for output in case.setting.declaration.outputs)
+        return [default if name in (None, *inputs) else dtype_named(str(name)) for name in declared]
+
+    def _blank(self, places: Array, dtype: DType) -> Any:
+        return self.send(np.full(places.shape, np.nan), dtype)
+
+    def _split(self, case: Case) -> tuple[tuple[Any, ...], tuple[Any, ...], dict[str, Any]]:
+        rest, names = self.arguments(case), [x.name for x in case.setting.declaration.inputs]
+        primals = tuple(rest.pop(name) for name in names)
+        tangents = (self.send(case.tangents[n]) if n in case.tangents else None for n in names)
+        return primals, tuple(tangents), rest
+
+    def _outputs(self, case: Case, found: Any, label: str) -> list[Result]:
+        outputs = case.setting.declaration.outputs
+        columns = zip(outputs, unpacked(found), case.by_output, self._types(case), strict=True)
+        return [self._result(label.format(y.name), *rest) for y, *rest in columns]
+
+    def _inputs(
+        self, case: Case, found: Sequence[Any], wanted: Sequence[str], what: str
+    ) -> list[Result]:
+        results = []
+        for declared, array in zip(case.setting.declaration.inputs, found, strict=True):
+            label = f"the {what} by {declared.name}"
+            if (array is None) == (declared.name in wanted):
+                problem = "is missing" if array is None else "should be None"
+                raise AssertionError(f"{self.where}: {label} {problem}")
+            if array is not None:
+                results.append(self._result(label, array, case.by_input[declared.name], self.dtype))
+        return results
+
+    def _result(self, label: str, array: Any, places: Any, dtype: Any) -> Result:
+        result = Result(label, self.receive(array), places)
+        if result.array.dtype != dtype:
+            raise AssertionError(f"{self.where}: {label} is {result.array.dtype}, not {dtype}")
+        return result
+
+    def _require_untouched(self, case: Case, arguments: Mapping[str, Any]) -> None:
+        for name, array in case.arrays.items():
+            if self.receive(arguments[name]).tobytes() != self.receive(self.send(array)).tobytes():
+                raise AssertionError(f"{self.where}: the call changed its argument {name}")
+
+    def _require_same(self, found: Sequence[Any], given: Sequence[Any]) -> None:
+        if any(a is not b for a, b in zip(found, given, strict=True)):
+            raise AssertionError(f"{self.where}: the call did not return the arrays given as out=")
+
+
+def packed(arrays: Sequence[Any]) -> Any:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+def unpacked(found: Any) -> tuple[Any, ...]:
+    return found if isinstance(found, tuple) else (found,)

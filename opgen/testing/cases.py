@@ -1,0 +1,266 @@
+"""Arguments for one call, tied to the problems that say what it must return."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from opgen.graph.node import COMPARISONS, is_whole
+from opgen.graph.walk import topological
+from opgen.testing.dtypes import bits_of
+from opgen.testing.frames import Array, Frame, Shape
+from opgen.testing.oracle import Quantity
+from opgen.testing.points import Generator, Point, Search, moderate
+from opgen.testing.settings import Setting
+from opgen.testing.truth import Problem
+
+# Past the widest vector loop, with a tail.
+_TILED_LENGTH = 67
+DISTINCT_ENTRIES = 6
+_TYPES = {"float": np.float64, "int": np.int64, "bool": np.bool_}
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    setting: Setting
+    problems: Sequence[Problem]
+    arrays: Mapping[str, Array]
+    """Inputs and draws. Floats are held as float64 until they are passed."""
+    tangents: Mapping[str, Array]
+    cotangents: Sequence[Array]
+    by_input: Mapping[str, Array]
+    by_output: Sequence[Array]
+    """For each element, its place among the results of all the problems, laid end to end."""
+    pointwise: bool = False
+    keepdims: bool = False
+    _exact: dict[Quantity, Array] = field(default_factory=dict, init=False)
+
+    def exact(self, quantity: Quantity, bits: int) -> Array:
+        """`Truth.exact` of all the problems, laid end to end; NaN at singular points."""
+        if quantity not in self._exact:
+            traces = (problem.trace(bits) for problem in self.problems)
+            parts = [t.unknown(quantity) if t.singular else t.exact(quantity) for t in traces]
+            self._exact[quantity] = np.concatenate(parts, axis=1)
+        return self._exact[quantity]
+
+
+def problem_at(
+    setting: Setting, frame: Frame, values: Point, dtype: np.dtype[Any], seed: int
+) -> Problem:
+    floor = float(np.finfo(f"float{bits_of(dtype)}").tiny) / 1024
+    return Problem(setting.variant, frame, values, setting.moving, floor, seed)
+
+
+def pointwise_cases(
+    setting: Setting, problems: Sequence[Problem], bits: int, *, tiled: bool = True
+) -> list[Case]:
+    """Scalar problems laid along an axis that every input has; failing that, one to a call."""
+    rank = setting.least_rank + (tiled and setting.has_free_rank)
+    frame = setting.frame((1,) * rank)
+    axes = {name: setting.axes_of(name, frame) for name in setting.arrays}
+    shared = [axis for axis in range(rank) if all(axis in own for own in axes.values())]
+    if not (shared and tiled):
+        return [_stacked(setting, [problem], bits, frame, [0]) for problem in problems]
+    length = max(_TILED_LENGTH, len(problems))
+    frame = setting.frame(tuple(length if axis == shared[-1] else 1 for axis in range(rank)))
+    which = np.arange(length) % max(len(problems), 1)
+    return [_stacked(setting, problems, bits, frame, which)] if problems else []
+
+
+def _stacked(
+    setting: Setting, problems: Sequence[Problem], bits: int, frame: Frame, which: Any
+) -> Case:
+    traces = [problem.trace(bits) for problem in problems]
+    moving, outputs = setting.moving, range(len(setting.variant.outputs))
+
+    def laid(column: Any, name: str | None = None) -> Array:
+        array = np.array(column)[which].reshape(frame.shape)
+        return array if name is None else frame.public(array, setting.axes_of(name, frame))
+
+    places = np.arange(len(problems))
+    return Case(
+        setting,
+        problems,
+        {name: laid([p.values[name] for p in problems], name) for name in setting.arrays},
+        {name: laid([t.tangents[i] for t in traces], name) for i, name in enumerate(moving)},
+        [laid([t.cotangents[j] for t in traces]) for j in outputs],
+        {name: laid(places * len(moving) + i, name) for i, name in enumerate(moving)},
+        [laid(places * len(outputs) + j) for j in outputs],
+        pointwise=True,
+    )
+
+
+@dataclass(frozen=True)
+class Geometry:
+    shape: Shape
+    """Of the frame, as the caller sees it."""
+    squeezed: Mapping[str, tuple[int, ...]] | None = None
+    """For some inputs, the axes along which they are broadcast. Leading ones are left out."""
+    keepdims: bool = False
+    ties: bool = False
+    """Whether to draw from a few round numbers, so that entries tie and some are 0."""
+
+    def frame(self, setting: Setting, rng: Generator) -> Frame:
+        repeats = {
+            axis: _repeating(length, rng)
+            for axis, length in enumerate(self.shape)
+            if length > DISTINCT_ENTRIES
+        }
+        shape = tuple(min(length, DISTINCT_ENTRIES) for length in self.shape)
+        return replace(setting.frame(shape), repeats=repeats)
+
+    def axes(self, setting: Setting, name: str, frame: Frame) -> tuple[int, ...]:
+        squeezed = (self.squeezed or {}).get(name, ())
+        return tuple(itertools.dropwhile(squeezed.__contains__, setting.axes_of(name, frame)))
+
+    def shape_of(self, setting: Setting, name: str, frame: Frame) -> Shape:
+        own = set(setting.axes_of(name, frame)) - set((self.squeezed or {}).get(name, ()))
+        return tuple(extent if axis in own else 1 for axis, extent in enumerate(frame.shape))
+
+
+def _repeating(length: int, rng: Generator) -> Array:
+    """Three entries stand alone, at the ends and somewhere between. The others fill the row."""
+    inner = rng.integers(3, DISTINCT_ENTRIES, length - DISTINCT_ENTRIES)
+    return np.array([0, *rng.permutation(np.r_[2:DISTINCT_ENTRIES, inner]), 1])
+
+
+def find_problem(
+    setting: Setting, search: Search, geometry: Geometry, rng: Generator, bits: int
+) -> Problem | None:
+    """Arrays at which the formula is defined, and well enough behaved for a result to tell."""
+    frame = geometry.frame(setting, rng)
+    # An input that is broadcast along an empty axis still has an entry there.
+    filled = replace(frame, shape=tuple(max(extent, 1) for extent in frame.shape))
+    for attempt, full in enumerate(_attempts(setting, search, filled, geometry.ties, rng)):
+        values = dict(setting.numbers)
+        for name, array in (full | _indices(setting, filled, rng, attempt)).items():
+            corner = tuple(slice(extent) for extent in geometry.shape_of(setting, name, frame))
+            values[name] = array[(*corner, ...)]
+            if setting.arrays[name].kind == "float":
+                values[name] = values[name].astype(search.dtype).astype(float)
+        problem = problem_at(setting, frame, values, search.dtype, int(rng.integers(2**32)))
+        if 0 in frame.shape and problem.trace(bits).in_domain:
+            return problem
+        if all(np.isfinite(v).all() for v in values.values()) and _tells(problem, bits, geometry):
+            return problem
+    return None
+
+
+def _tells(problem: Problem, bits: int, geometry: Geometry) -> bool:
+    trace = problem.trace(bits)
+    if trace.singular or not problem.is_usable(bits):
+        return False
+    errors = trace.running_error("value", bits)
+    sizes = np.array([abs(float(trace.oracle.tape.values[y.slot])) for y in trace.oracle.outputs])
+    sharp = (errors <= sizes / 16) | (sizes == 0)
+    finite = np.isfinite(errors).all() and np.isfinite(trace.running_error("vjp", bits)).all()
+    return bool(finite and (geometry.ties or 2 * sharp.sum() >= sharp.size))
+
+
+def _attempts(
+    setting: Setting, search: Search, frame: Frame, ties: bool, rng: Generator
+) -> Iterator[dict[str, Array]]:
+    count = math.prod(frame.shape)
+
+    def gathered(points: Sequence[Point]) -> dict[str, Array]:
+        return {
+            name: np.array([p[name] for p in points], _TYPES[leaf.kind]).reshape(frame.shape)
+            for name, leaf in setting.arrays.items()
+        }
+
+    def round_number(rng: Generator) -> float:
+        return float(rng.choice([-1, 0, 0.5, 2, 2]))
+
+    for _ in range(4):
+        magnitudes = round_number if ties else moderate
+        yield gathered(
+            [
+                search.sample(rng, magnitudes) or search.propose(rng, magnitudes)
+                for _ in range(count)
+            ]
+        )
+    # Shared entries may break a coupled domain, and a long product leaves the range of a float.
+    # Both are cured by staying near one point.
+    drawn = {draw.name for draw in setting.draws}
+    floats = [n for n, leaf in setting.arrays.items() if leaf.kind == "float" and n not in drawn]
+    for shrink in () if ties else (1, 2, 4, 7, 11, 16, 20):
+        anchor = search.sample(rng, moderate) or search.propose(rng, moderate)
+        for centre in (anchor, anchor | dict.fromkeys(floats, 1.0)):
+            arrays = gathered([centre] * count)
+            for name in floats:
+                arrays[name] *= 1 + rng.uniform(-1, 1, frame.shape) / 2**shrink
+            yield arrays
+
+
+def index_inputs(setting: Setting) -> dict[str, Any]:
+    """The int inputs that a `pick` reads, each with its axes."""
+    return {
+        leaf.attr.name: pick.attr
+        for pick in setting.reductions
+        if pick.op == "pick"
+        for leaf in topological(pick.args[1:])
+        if leaf.op == "array" and leaf.kind == "int"
+    }
+
+
+def _indices(setting: Setting, frame: Frame, rng: Generator, attempt: int) -> dict[str, Array]:
+    """Indices in range; at first also one that the formula singles out, such as an ignored one."""
+    compared = [
+        int(arg.attr) if is_whole(arg) else setting.numbers[arg.attr[0]]
+        for node in setting.nodes
+        if node.op in COMPARISONS and any(arg.kind == "int" for arg in node.args)
+        for arg in node.args
+        if is_whole(arg) or arg.op == "param"
+    ]
+    arrays = {}
+    for name, axes in index_inputs(setting).items():
+        (axis,) = frame.resolve(axes)
+        entries = frame.repeats.get(axis, np.arange(frame.shape[axis]))
+        alone = np.flatnonzero(np.bincount(entries)[entries] == 1)
+        # The index may be shifted before use, so later attempts keep clear of the ends.
+        arrays[name] = rng.choice(
+            alone if attempt < 3 or len(alone) < 3 else alone[1:-1], frame.shape
+        )
+        if compared and attempt < 2 and arrays[name].size:
+            arrays[name].flat[0] = rng.choice(compared)
+    return arrays
+
+
+def array_case(setting: Setting, problem: Problem, geometry: Geometry, bits: int) -> Case:
+    frame, trace = problem.frame, problem.trace(bits)
+
+    def as_input(name: str, array: Array) -> Array:
+        return frame.public(array, geometry.axes(setting, name, frame))
+
+    def as_outputs(arrays: Sequence[Array]) -> list[Array]:
+        nodes = setting.variant.outputs
+        dropped = [() if geometry.keepdims else frame.dropped_by(node) for node in nodes]
+        kept = [tuple(axis for axis in range(frame.rank) if axis not in gone) for gone in dropped]
+        return list(map(frame.public, arrays, kept))
+
+    def as_inputs(arrays: Sequence[Array]) -> dict[str, Array]:
+        return {n: as_input(n, array) for n, array in zip(setting.moving, arrays, strict=True)}
+
+    return Case(
+        setting,
+        [problem],
+        {name: as_input(name, problem.values[name]) for name in setting.arrays},
+        as_inputs(trace.tangents),
+        as_outputs(trace.cotangents),
+        as_inputs(_places(trace.tangents)),
+        as_outputs(_places(trace.cotangents)),
+        keepdims=geometry.keepdims,
+    )
+
+
+def _places(arrays: Sequence[Array]) -> list[Array]:
+    starts = itertools.accumulate((array.size for array in arrays), initial=0)
+    return [
+        np.arange(start, start + array.size).reshape(array.shape)
+        for start, array in zip(starts, arrays, strict=False)
+    ]

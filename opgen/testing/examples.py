@@ -1,0 +1,47 @@
+"""The examples in an op's spec."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opgen.testing.calls import unpacked
+from opgen.testing.dtypes import distance, ulp
+from opgen.testing.judge import describe
+from opgen.testing.trial import Trial
+
+_RELATIVE_ERROR, _ULPS = 1e-6, 4
+
+
+def examples(trial: Trial) -> None:
+    declaration, caller = trial.plan.declaration, trial.caller
+    params = {param.name for param in declaration.params}
+    trial.reason = "the examples' arguments do not fit this dtype"
+    for example in declaration.examples:
+        arguments = dict(example.arguments)
+        arrays = {name: np.array(value) for name, value in arguments.items() if name not in params}
+        arguments |= {name: caller.send(array) for name, array in arrays.items()}
+        # Rounded to a half type, the arguments would be another example.
+        if trial.dtype.itemsize == 2 and not all(
+            np.array_equal(caller.receive(arguments[name]).astype(float), array, equal_nan=True)
+            for name, array in arrays.items()
+        ):
+            continue
+        with caller.configured():
+            found = unpacked(caller.op(**arguments))
+        for output, result in zip(declaration.outputs, map(caller.receive, found), strict=True):
+            if output.name not in example.expected:
+                continue
+            actual, expected = result.astype(float), np.array(example.expected[output.name], float)
+            right = actual.shape == expected.shape
+            if right:
+                size = np.where(np.isfinite(expected), abs(expected), 0)
+                allowed = np.maximum(_RELATIVE_ERROR * size, _ULPS * ulp(size, result.dtype))
+                close = distance(actual, expected, 0 * size, result.dtype) <= allowed
+                right = bool((close | (np.isnan(actual) & np.isnan(expected))).all())
+            trial.require(
+                right,
+                f"{output.name} differs from the spec's example\n"
+                f"  point:    {describe(example.arguments)}\n"
+                f"  expected: {expected.tolist()!r}\n"
+                f"  actual:   {actual.tolist()!r}",
+            )

@@ -1,0 +1,121 @@
+"""Where each array of a call lies in the op's frame."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from opgen.graph import axes as axis_sets
+from opgen.graph.axes import NO_AXES, Axes, Axis
+from opgen.graph.node import REDUCTIONS, Node
+from opgen.graph.walk import topological
+from opgen.spec.declaration import ELLIPSIS
+
+Array = np.ndarray[Any, Any]
+Shape = tuple[int, ...]
+
+
+class BadAxes(ValueError):
+    """An axis is outside the frame, or is named twice."""
+
+
+@functools.lru_cache(maxsize=512)
+def _reduced_axes(output: Node) -> Axes:
+    nodes = topological([output], stop=lambda node: node.op in ("custom", "size"))
+    found = (node.attr for node in nodes if node.op in REDUCTIONS)
+    return functools.reduce(axis_sets.union, found, NO_AXES)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The shape that the oracle sees, and the axes that each name stands for.
+
+    A long axis repeats a few distinct entries. The oracle weighs each by its number of copies, so
+    a row of any length costs it as little as a short one.
+    """
+
+    shape: Shape = ()
+    names: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    repeats: Mapping[int, Array] = field(default_factory=dict)
+    """For a long axis, the entry that stands at each position."""
+
+    @staticmethod
+    def of(named: tuple[str, ...], shape: Shape, axis_params: Mapping[str, Any]) -> Frame:
+        rank, names = len(shape), {}
+        free, position = rank - len(named) + (ELLIPSIS in named), 0
+        for name in named:
+            width = free if name == ELLIPSIS else 1
+            names[name] = tuple(range(position, position + width))
+            position += width
+        for name, value in axis_params.items():
+            given = range(rank) if value is None else np.atleast_1d(value).tolist()
+            names[name] = tuple(_numbered(axis, rank) for axis in given)
+            if len(set(names[name])) < len(given):
+                raise BadAxes(name)
+        return Frame(shape, names)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def ordered(self, axes: Iterable[Axis]) -> tuple[int, ...]:
+        found: list[int] = []
+        for axis in axes:
+            if axis is None:
+                found += range(self.rank)
+            else:
+                found += self.names[axis] if isinstance(axis, str) else [_numbered(axis, self.rank)]
+        return tuple(found)
+
+    def resolve(self, axes: Axes) -> tuple[int, ...]:
+        return tuple(sorted(set(self.ordered(axes))))
+
+    def reduced_by(self, output: Node) -> tuple[int, ...]:
+        return self.resolve(_reduced_axes(output))
+
+    def dropped_by(self, output: Node) -> tuple[int, ...]:
+        return self.resolve(axis_sets.common(output.collapsed, _reduced_axes(output)))
+
+    def counts(self, shape: Shape, axes: Iterable[int] | None = None) -> Array:
+        """How many elements each entry along `axes` of an array stands for."""
+        counts = np.ones((), int)
+        for axis in range(self.rank) if axes is None else axes:
+            long = self._is_long(axis, shape[axis])
+            copies = np.bincount(self.repeats[axis]) if long else np.ones(shape[axis], int)
+            counts = np.multiply.outer(counts, copies)
+        return counts
+
+    def entry_at(self, axis: int, extent: int, index: float) -> int | None:
+        """The entry that an index picks: None if it is out of range or is one of many copies."""
+        entries = self.repeats[axis] if self._is_long(axis, extent) else np.arange(extent)
+        if not 0 <= index < len(entries):
+            return None
+        entry = int(entries[int(index)])
+        return entry if np.count_nonzero(entries == entry) == 1 else None
+
+    def expand(self, array: Array) -> Array:
+        """An array that the oracle sees, with its long axes at full length."""
+        for axis, entries in self.repeats.items():
+            if self._is_long(axis, array.shape[axis]):
+                array = array.take(entries, axis)
+        return array
+
+    def public(self, array: Array, axes: tuple[int, ...]) -> Array:
+        """An array as the caller sees it, given the frame axes that it has, in its own order."""
+        array = self.expand(array)
+        lacking = [axis for axis in range(self.rank) if axis not in axes]
+        shape = [array.shape[axis] for axis in axes]
+        return array.transpose([*axes, *lacking]).reshape(shape).copy()
+
+    def _is_long(self, axis: int, extent: int) -> bool:
+        return axis in self.repeats and extent > 1
+
+
+def _numbered(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise BadAxes(axis)
+    return axis % rank

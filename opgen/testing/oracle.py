@@ -1,0 +1,284 @@
+"""The truth: a tape evaluated and differenced in mpmath, at a precision raised until it settles.
+
+There is no derivative rule here. A slope is a difference quotient of the whole formula.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import mpmath
+import numpy as np
+from mpmath import mpf
+
+from opgen.graph.node import Node
+from opgen.testing.tape import BARRIERS, Real, Slot, compute
+from opgen.testing.unroll import Call, Unroller
+
+Quantity = Literal["value", "vjp", "jvp", "hvp"]
+ORDER: Mapping[Quantity, int] = {"value": 0, "vjp": 1, "jvp": 1, "hvp": 2}
+
+_AGREEMENT = mpf(2) ** -62
+_LEAST_BITS, _MOST_BITS = 352, 12000
+# A magnitude beyond this, in bits, cannot cancel down to anything that a float64 can hold.
+_RELEVANT_BITS = 3400
+_NUDGE = mpf(2) ** -52
+
+Values = list[Real]
+Weights = list[tuple[Slot, Real]]
+
+
+class Element(NamedTuple):
+    """One entry of an input or output: its slot, its tangent or cotangent, and its copies."""
+
+    slot: Slot
+    seed: float
+    copies: int
+
+
+class Rule(NamedTuple):
+    """A declared `backward`, written on the tape with its branches decided."""
+
+    cotangents: list[tuple[Slot, Slot]]
+    """A result, and the leaf that holds its cotangent."""
+    gradients: list[tuple[Slot, Slot, int]]
+    """An argument, its declared gradient, and the number of copies of that."""
+
+
+class Oracle:
+    def __init__(
+        self, unroller: Unroller, inputs: Sequence[Element], outputs: Sequence[Element]
+    ) -> None:
+        self.tape, self.inputs, self.outputs = unroller.tape, inputs, outputs
+        self.rules: dict[tuple[object, Node], Rule] = {}
+        self._unroller = unroller
+        self._calls = list(unroller.calls.values())[::-1]
+        self._step = mpf(0)
+        self._bases: dict[int, Values] = {}
+        self._paths: dict[frozenset[Slot], list[Slot]] = {}
+        self._settled_at: dict[Quantity, tuple[int, Values]] = {}
+        arguments = [
+            int(slot)
+            for call in self._calls
+            for array in unroller.unroll(*call.custom.args[::2])
+            for slot in array.flat
+        ]
+        self.live = self.tape.ancestors([*(output.slot for output in outputs), *arguments])
+
+    @property
+    def singular(self) -> bool:
+        return any(map(self.tape.is_singular, self.live))
+
+    def settle(self, quantity: Quantity, floor: float) -> Values:
+        """Each entry to 62 bits, or to within `floor`. NaN for one that never settles."""
+        bits = _LEAST_BITS + self._spread()
+        while True:
+            coarse, fine = self._at(quantity, bits), self._at(quantity, bits + 32)
+            agree = [_agree(a, b, floor) for a, b in zip(coarse, fine, strict=True)]
+            # A zero may only mean that the difference was lost in rounding.
+            vanishes = any(abs(b) <= floor for b in fine)
+            needed = self._bits_to_resolve(quantity, floor) if vanishes else 0
+            if (all(agree) and bits >= needed) or bits >= _MOST_BITS:
+                self._settled_at[quantity] = bits + 32, fine
+                return [b if same else mpmath.nan for b, same in zip(fine, agree, strict=True)]
+            bits = min(max(needed, 0 if all(agree) else 2 * bits), _MOST_BITS)
+
+    def sensitivity(self, quantity: Quantity) -> Values:
+        """The sum of |z dq/dz| over the inputs, the params and the seeds z. Call `settle` first."""
+        bits, centre = self._settled_at[quantity]
+        entries = self.tape.entries
+        leaves = (slot for slot in self.live if entries[slot].op in ("input", "scalar"))
+        sources: list[Slot | Element] = [slot for slot in leaves if entries[slot].data != 0]
+        # One seed alone only scales the result. Several make it a sum, whose terms may cancel.
+        if quantity in ("vjp", "hvp") and len(self.outputs) > 1:
+            sources += self.outputs
+        if quantity in ("jvp", "hvp") and len(self.inputs) > 1:
+            sources += self.inputs
+        totals = [mpf(0)] * len(centre)
+        for source in sources:
+            changes = [mpf(0)] * len(centre)
+            for stretch in (1, 2.3, 5.1):
+                moved = self._at(quantity, bits, source, stretch * _NUDGE)
+                steps = [abs(a - b) for a, b in zip(moved, centre, strict=True)]
+                changes = [b if b > a else a for a, b in zip(changes, steps, strict=True)]
+                # One last bit can span many periods, and land near the same value by chance.
+                if not any(a > abs(b) / 2**20 for a, b in zip(changes, centre, strict=True)):
+                    break
+            totals = [a + b / _NUDGE for a, b in zip(totals, changes, strict=True)]
+        return totals
+
+    def _spread(self) -> int:
+        values = (self.tape.values[slot] for slot in self.live)
+        sizes = (abs(mpmath.mag(v)) for v in values if v and mpmath.isfinite(v))
+        return int(max((size for size in sizes if size < _RELEVANT_BITS), default=0)) // 32 * 32
+
+    def _bits_to_resolve(self, quantity: Quantity, floor: float) -> int:
+        """The precision at which a difference quotient as small as `floor` would still show."""
+        values, order = self.tape.values, ORDER[quantity]
+        tops = [values[output.slot] for output in self.outputs]
+        top = max((mpmath.mag(v) for v in tops if v and mpmath.isfinite(v)), default=0)
+        narrowest = min((mpmath.mag(values[x.slot] or 1) for x in self.inputs), default=0)
+        bits = min(max(top, 0), _RELEVANT_BITS) - math.log2(floor) - order * narrowest
+        return int(bits / (1 - order / 4)) // 32 * 32 + 32
+
+    def _at(
+        self, quantity: Quantity, bits: int, nudged: Slot | Element = -1, by: Real = 0
+    ) -> Values:
+        with mpmath.workprec(bits):
+            self._step = mpf(2) ** -(bits // 4)
+            is_leaf = by and not isinstance(nudged, Element)
+            values = self._evaluate([], nudged, by) if is_leaf else self._base()
+
+            def seeded(elements: Sequence[Element]) -> Weights:
+                return [(e.slot, e.seed * (1 + by if e is nudged else mpf(1))) for e in elements]
+
+            if quantity == "value":
+                return [values[output.slot] for output in self.outputs]
+            tangents = seeded(self.inputs)
+            if quantity == "jvp":
+                return self._forward(values, tangents)
+            pairs = zip(seeded(self.outputs), self.outputs, strict=True)
+            weights = [(slot, seed * e.copies) for (slot, seed), e in pairs if seed]
+            if quantity == "vjp":
+                totals = self._reverse(values, weights, "vjp")
+            else:
+                totals = self._second(values, weights, tangents)
+            return [total / x.copies for total, x in zip(totals, self.inputs, strict=True)]
+
+    def _evaluate(self, values: Values, nudged: object = None, by: Real = 0) -> Values:
+        """Extend `values` to the whole tape, leaving out the branches that are not taken."""
+        needed = {*self.live, *(x.slot for x in self.inputs)}
+        for slot in range(len(values), len(self.tape.entries)):
+            wanted = self._calls or slot in needed
+            value = compute(self.tape.entries[slot], values) if wanted else mpmath.nan
+            values.append(value * (1 + by) if slot == nudged else value)
+        return values
+
+    def _base(self) -> Values:
+        return self._evaluate(self._bases.setdefault(mpmath.mp.prec, []))
+
+    def _replay(self, values: Values, changes: Mapping[Slot, Real]) -> Values:
+        """The tape's values once some leaves have moved. Barriers keep theirs."""
+        entries, sources = self.tape.entries, frozenset(changes)
+        if sources not in self._paths:
+            reached, path = set(sources), []
+            for slot in self.live:
+                if entries[slot].op not in BARRIERS and not reached.isdisjoint(entries[slot].args):
+                    reached.add(slot)
+                    path.append(slot)
+            self._paths[sources] = path
+        moved = list(values)
+        for slot, change in changes.items():
+            moved[slot] += change
+        for slot in self._paths[sources]:
+            moved[slot] = compute(entries[slot], moved)
+        return moved
+
+    def _step_for(self, *values: Real) -> Real:
+        sizes = [mpmath.mag(value) for value in values if value and mpmath.isfinite(value)]
+        return mpmath.ldexp(self._step, max(min(sizes, default=0), -_RELEVANT_BITS))
+
+    def _slope(self, values: Values, weights: Weights, leaf: Slot) -> Real:
+        step = self._step_for(values[leaf])
+        moved = self._replay(values, {leaf: step})
+        terms = [(w, moved[y] - values[y]) for y, w in weights if moved[y] is not values[y]]
+        return mpmath.fdot(terms) / step
+
+    def _along(self, values: Values, tangents: Weights) -> tuple[Values, Real]:
+        step = self._step_for(*(values[slot] for slot, _ in tangents))
+        return self._replay(values, {slot: step * seed for slot, seed in tangents}), step
+
+    def _reverse(self, values: Values, weights: Weights, use: object) -> Values:
+        """The gradient of the weighted sum of some slots."""
+        return self._pull(values, lambda leaf: self._slope(values, weights, leaf), use)
+
+    def _forward(self, values: Values, tangents: Weights) -> Values:
+        if not self._calls:
+            moved, step = self._along(values, tangents)
+            return [(moved[y.slot] - values[y.slot]) / step for y in self.outputs]
+        # A declared gradient defines forward mode only as its transpose.
+        seeds = [seed for _, seed in tangents]
+        rows = (self._reverse(values, [(y.slot, mpf(1))], y) for y in self.outputs)
+        return [mpmath.fdot(row, seeds) for row in rows]
+
+    def _second(self, values: Values, weights: Weights, tangents: Weights) -> Values:
+        here = self._reverse(values, weights, "vjp")
+        if not self._calls:
+            moved, step = self._along(values, tangents)
+            there = self._reverse(moved, weights, "vjp")
+            return [(b - a) / step for a, b in zip(here, there, strict=True)]
+
+        # A declared gradient need not be that of any function, so its own is not symmetric.
+        def slope(leaf: Slot) -> Real:
+            step = self._step_for(values[leaf])
+            there = self._reverse(self._released(values, {leaf: step}), weights, "vjp")
+            changes = (b - a for a, b in zip(here, there, strict=True))
+            return mpmath.fdot(changes, [seed for _, seed in tangents]) / step
+
+        return self._pull(values, slope, "hvp")
+
+    def _released(self, values: Values, changes: Mapping[Slot, Real]) -> Values:
+        """Like `_replay`, but a `hold` pins only its op's results, and not the slopes inside."""
+        pinned = self._replay(values, changes)
+        moved = list(pinned)
+        for slot in self.live:
+            entry = self.tape.entries[slot]
+            if entry.op == "result":
+                moved[entry.args[1]] = pinned[slot] - moved[entry.args[0]]
+            elif entry.args and entry.op != "stop_gradient":
+                moved[slot] = compute(entry, moved)
+        return moved
+
+    def _pull(self, values: Values, slope: Callable[[Slot], Real], use: object) -> Values:
+        """A gradient, given the slope along any leaf, with the declared gradients added to it."""
+        declared: Weights = []
+
+        def total(leaf: Slot) -> Real:
+            return slope(leaf) + self._slope(values, declared, leaf) if declared else slope(leaf)
+
+        for call in self._calls:
+            declared += self._declared(call, values, total, use)
+        return [total(x.slot) for x in self.inputs]
+
+    def _declared(
+        self, call: Call, values: Values, slope: Callable[[Slot], Real], use: object
+    ) -> Weights:
+        entries, frame = self.tape.entries, self._unroller.frame
+        cotangents = {
+            int(slot): slope(entries[slot].args[1]) / int(copies)
+            for slots in call.results.values()
+            for slot, copies in zip(slots.flat, frame.counts(slots.shape).flat, strict=True)
+        }
+        if (use, call.custom) not in self.rules:
+            self.rules[use, call.custom] = self._write_rule(call, cotangents)
+        rule = self.rules[use, call.custom]
+        given = {leaf: cotangents[result] for result, leaf in rule.cotangents}
+        known = values + [mpmath.nan] * (len(entries) - len(values))
+        formula = set(self.live)
+        for slot in self.tape.ancestors(gradient for _, gradient, _ in rule.gradients):
+            if slot in given:
+                known[slot] = given[slot]
+            elif entries[slot].op == "stop_gradient" and slot not in formula:
+                known[slot] = self._base()[slot]
+            elif slot not in formula and (entries[slot].op != "input" or slot >= len(values)):
+                known[slot] = compute(entries[slot], known)
+        return [(arg, known[gradient] * copies) for arg, gradient, copies in rule.gradients]
+
+    def _write_rule(self, call: Call, cotangents: Mapping[Slot, Real]) -> Rule:
+        leaves = {
+            result: self.tape.write("input", data=float(value))
+            for result, value in cotangents.items()
+        }
+        arrays = {
+            index: np.array([leaves[slot] for slot in slots.flat], int).reshape(slots.shape)
+            for index, slots in call.results.items()
+        }
+        return Rule(list(leaves.items()), self._unroller.rules(call, arrays))
+
+
+def _agree(a: Real, b: Real, floor: float) -> bool:
+    if not (mpmath.isfinite(a) and mpmath.isfinite(b)):
+        return bool(a == b or (mpmath.isnan(a) and mpmath.isnan(b)))
+    return bool(abs(a - b) <= max(abs(b) * _AGREEMENT, floor))

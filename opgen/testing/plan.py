@@ -1,0 +1,287 @@
+"""Which cases each check runs. They are built on first use, and shared by all back ends."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from opgen.spec.declaration import Declaration, Variant
+from opgen.testing.cases import (
+    Case,
+    Geometry,
+    array_case,
+    find_problem,
+    pointwise_cases,
+    problem_at,
+)
+from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of
+from opgen.testing.frames import BadAxes, Frame, Shape
+from opgen.testing.points import Bracket, Magnitudes, Point, Search, between, moderate, seeded
+from opgen.testing.settings import Setting, distinct_variants, settings_of
+from opgen.testing.truth import Problem
+
+# Around the widths of a vector, a warp, a block and a thread's share.
+ROW_LENGTHS = (15, 16, 17, 63, 64, 65, 255, 256, 257, 2047, 2048, 2049, 4097, 32769, 70001)
+_ROW = 67
+_MANY_DRAWS = 20011
+# Points get fewer as the formula grows, to keep this product of nodes and evaluations.
+_WORK, _FEWEST_POINTS, _MOST_POINTS = 4000, 8, 48
+
+_RANGES = (moderate, between(-24, 0), moderate, between(1, 7), moderate, between(-40, 30))
+_WIDE_RANGES = (moderate, between(-60, -20), moderate, between(4, 9.5), between(-200, 200))
+
+
+class Plan:
+    """Cases for every distinct formula of an op. float64 reuses the points of float32."""
+
+    def __init__(self, declaration: Declaration, *, full: bool) -> None:
+        self.declaration, self.full = declaration, full
+        self._groups = distinct_variants(declaration)
+        self._cache: dict[Any, Any] = {}
+
+    @functools.cached_property
+    def settings(self) -> list[list[Setting]]:
+        """For each distinct formula: its default params, then other ones."""
+        return [settings_of(self.declaration, group[0]) for group in self._groups]
+
+    def cases(self, kind: str, dtype: DType) -> list[Case]:
+        """`kind` names one of the methods below."""
+        if (kind, dtype) not in self._cache:
+            make = getattr(self, f"_{kind}")
+            found = (make(settings, dtype) for settings in self.settings if settings)
+            self._cache[kind, dtype] = list(itertools.chain(*found))
+        return self._cache[kind, dtype]
+
+    def untested(self, dtype: DType) -> list[Variant]:
+        """The variants for which no usable point was found."""
+        tested = {id(case.setting.variant) for case in self.cases("ordinary", dtype)}
+        return [group[0] for group in self._groups if id(group[0]) not in tested]
+
+    def aliases(self, case: Case) -> Iterator[Case]:
+        """The same case, under the other settings that choose the same formulas."""
+        setting = case.setting
+        group = next(group for group in self._groups if group[0] is setting.variant)
+        for variant in group[1:]:
+            chosen = {n: v for n, v in variant.when.items() if v != setting.variant.when[n]}
+            params = {name: chosen.get(name, value) for name, value in setting.params.items()}
+            yield replace(case, setting=replace(setting, variant=variant, params=params))
+
+    def _ordinary(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
+        if not settings[0].is_elementwise:
+            yield from self._plain(settings, dtype)
+            if self.full or settings is self.settings[0]:
+                yield from self._arrays(settings[-1], dtype, [Geometry(_shape(settings[-1], 5))])
+            return
+        for setting in settings:
+            count = self._point_count(setting) // len(settings)
+            problems = self._sampled(setting, _shared(dtype), _RANGES, count)
+            if dtype == FLOAT64:
+                problems = problems + self._sampled(setting, dtype, _WIDE_RANGES, count // 3)
+            yield from _pointwise(setting, problems, dtype)
+
+    def _kinks(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
+        setting = settings[0]
+        if not setting.is_elementwise:
+            ties = [Geometry(_shape(setting, length), ties=True) for length in (5, _ROW)]
+            yield from self._arrays(setting, dtype, ties if self.full else ties[:1])
+            return
+        for setting in settings if self.full else settings[:1]:
+            problems = self._around_roots(setting, _shared(dtype))
+            if dtype == FLOAT64:
+                problems = problems + self._around_roots(setting, dtype)
+            yield from _pointwise(setting, problems, dtype)
+
+    def _plain(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
+        return self._arrays(settings[0], dtype, [Geometry(_shape(settings[0], _ROW))])
+
+    def _random(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
+        for setting in settings if settings[0].draws else ():
+            yield from self._arrays(setting, dtype, [Geometry(_shape(setting, _MANY_DRAWS))])
+
+    def _block(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
+        """An array of at least two axes, where the op allows, to lay out in various ways."""
+        if self._gets_matrix(settings):
+            shape = _shape(settings[0], _ROW if self.full else 3, rank=2)
+            yield from self._arrays(settings[0], dtype, [Geometry(shape)])
+
+    def _shapes(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
+        setting = settings[0]
+        if not self._gets_matrix(settings):
+            return
+        shape = _shape(setting, _ROW if self.full else 3, rank=2)
+        geometries = [Geometry((1,) * setting.least_rank)]
+        geometries += [Geometry(shape, squeezed) for squeezed in _broadcasts(setting, shape)]
+        if self.full and setting.is_elementwise:
+            geometries.append(Geometry(_shape(setting, ROW_LENGTHS[-1])))
+        yield from self._arrays(setting, dtype, geometries)
+
+    def _empty(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
+        setting = settings[0]
+        shape = _shape(setting, 3, rank=2)
+        picked = {axis for node in _picks(setting) for axis in setting.frame(shape).resolve(node)}
+        axes = [axis for axis in range(len(shape)) if axis not in picked]
+        for axis in axes if self._gets_matrix(settings) else ():
+            empty = (*shape[:axis], 0, *shape[axis + 1 :])
+            squeezes = [None, *_broadcasts(setting, shape)[:1]]
+            yield from self._arrays(setting, dtype, [Geometry(empty, each) for each in squeezes])
+
+    def _axes(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
+        setting = settings[0]
+        if setting.is_elementwise or not self._gets_matrix(settings):
+            return
+        rank = max(setting.least_rank, 3) if setting.has_free_rank else setting.least_rank
+        shape = tuple(3 if axis == 1 else 2 for axis in range(rank))
+        keepdims = bool(setting.reductions)
+        yield from self._arrays(setting, dtype, [Geometry(shape, keepdims=keepdims)])
+        for i, other in enumerate(_other_axes(setting, full=self.full)):
+            geometries = [Geometry(shape, keepdims=keepdims and i % 2 == 1)]
+            if self.full:
+                geometries.append(Geometry(_shape(other, 300, rank=rank, across=19)))
+            yield from self._arrays(other, dtype, geometries)
+        if self.full and settings is self.settings[0]:
+            rows = [Geometry(_shape(setting, length)) for length in ROW_LENGTHS]
+            rows.append(Geometry(_shape(setting, 33, across=2500 if rank == 2 else 300)))
+            yield from self._arrays(setting, dtype, rows)
+
+    def _gets_matrix(self, settings: list[Setting]) -> bool:
+        return self.full or settings is self.settings[0] or len(self.settings) <= 2
+
+    def _point_count(self, setting: Setting) -> int:
+        work = len(setting.nodes) * (len(setting.moving) + 1) * len(self.settings)
+        count = min(max(_WORK // work, _FEWEST_POINTS), _MOST_POINTS)
+        return 3 * count if self.full else count
+
+    def _search(self, setting: Setting, dtype: DType) -> Search:
+        if (setting, dtype) not in self._cache:
+            self._cache[setting, dtype] = setting.search(dtype)
+        return self._cache[setting, dtype]
+
+    def _sampled(
+        self, setting: Setting, dtype: DType, ranges: Sequence[Magnitudes], count: int
+    ) -> list[Problem]:
+        if ("sampled", setting, dtype) not in self._cache:
+            search, rng = self._search(setting, dtype), _generator(setting, dtype, "points")
+            points = (search.sample(rng, ranges[i % len(ranges)]) for i in range(count))
+            self._cache["sampled", setting, dtype] = scalar_problems(setting, points, dtype)
+        return self._cache["sampled", setting, dtype]
+
+    def _around_roots(self, setting: Setting, dtype: DType) -> list[Problem]:
+        if ("roots", setting, dtype) not in self._cache:
+            shared = _shared(dtype)
+            search = self._search(setting, shared)
+            if ("brackets", setting, shared) not in self._cache:
+                brackets = search.brackets(_generator(setting, shared, "kinks"))
+                self._cache["brackets", setting, shared] = brackets
+            found: list[Bracket] = self._cache["brackets", setting, shared]
+            groups = [search.around(bracket, dtype) for bracket in found]
+            if dtype != shared or not self.full:
+                groups = [group[: 3 if dtype != shared else 5] for group in groups]
+            self._cache["roots", setting, dtype] = scalar_problems(
+                setting, itertools.chain(*groups), dtype
+            )
+        return self._cache["roots", setting, dtype]
+
+    def _arrays(
+        self, setting: Setting, dtype: DType, geometries: Iterable[Geometry]
+    ) -> Iterator[Case]:
+        bits = bits_of(dtype)
+        for geometry in geometries:
+            for source in dict.fromkeys([_shared(dtype), dtype]):
+                key = (id(setting.variant), repr(setting.params), repr(geometry), source)
+                if key not in self._cache:
+                    rng, search = (
+                        _generator(setting, source, geometry),
+                        self._search(setting, source),
+                    )
+                    self._cache[key] = find_problem(setting, search, geometry, rng, bits_of(source))
+                if (problem := self._cache[key]) is not None and problem.is_usable(bits):
+                    yield array_case(setting, problem, geometry, bits)
+                    break
+
+
+def scalar_problems(
+    setting: Setting, points: Iterable[Point | None], dtype: DType
+) -> list[Problem]:
+    distinct = {tuple(point.values()): point for point in points if point is not None}
+    return [
+        problem_at(setting, Frame(), point, dtype, seed)
+        for seed, point in enumerate(distinct.values())
+    ]
+
+
+def _pointwise(setting: Setting, problems: list[Problem], dtype: DType) -> list[Case]:
+    bits = bits_of(dtype)
+    return pointwise_cases(setting, [p for p in problems if p.is_usable(bits)], bits)
+
+
+def _shared(dtype: DType) -> DType:
+    return FLOAT32 if dtype == FLOAT64 else dtype
+
+
+def _generator(setting: Setting, dtype: DType, label: object) -> Any:
+    when = dict(setting.variant.when)
+    return seeded(setting.declaration.name, when, dict(setting.params), dtype.name, label)
+
+
+def _picks(setting: Setting) -> list[Any]:
+    return [node.attr for node in setting.reductions if node.op == "pick"]
+
+
+def _shape(setting: Setting, length: int, *, rank: int = 1, across: int = 2) -> Shape:
+    """A frame with `length` along the first reduced axis, or else along the last."""
+    rank = rank if setting.is_elementwise else max(rank, 2)
+    rank = max(setting.least_rank, rank) if setting.has_free_rank else setting.least_rank
+    frame = setting.frame((1,) * rank)
+    rows = [frame.resolve(node.attr) for node in setting.reductions]
+    along = next((axes[-1] for axes in rows if axes), rank - 1)
+    wide = rank - 1 if along != rank - 1 else 0
+    return tuple(length if axis == along else across if axis == wide else 2 for axis in range(rank))
+
+
+def _broadcasts(setting: Setting, shape: Shape) -> list[dict[str, tuple[int, ...]]]:
+    """Ways for the inputs that declare no axes to lack some of the frame's."""
+    frame, inputs = setting.frame(shape), [x.name for x in setting.declaration.inputs]
+    given = [name for name in inputs if name in setting.arrays]
+    free = [name for name in given if setting.named_axes(name) is None]
+    if not (setting.declaration.broadcast and free and shape) or _picks(setting):
+        return []
+    everything = tuple(range(frame.rank))
+    options = [
+        {name: ((i + shift) % frame.rank,) for i, name in enumerate(free)} for shift in (0, 1)
+    ]
+    options += [{free[-1]: everything}]
+    # An input that is laid along an axis param needs the others to have that axis in full.
+    anchored = any(set(setting.named_axes(n) or ()) & set(setting.axis_params) for n in given)
+
+    def fills_frame(squeezed: dict[str, tuple[int, ...]]) -> bool:
+        held = (set(setting.axes_of(n, frame)) - set(squeezed.get(n, ())) for n in given)
+        return len(set().union(*held)) == frame.rank
+
+    return [] if anchored else list(filter(fills_frame, options))
+
+
+def _other_axes(setting: Setting, *, full: bool) -> Iterator[Setting]:
+    """The setting with each axis param moved to other axes, to several, and to all."""
+    single = {axis for axes in _picks(setting) for axis in axes}
+    single |= {axis for name in setting.arrays for axis in setting.named_axes(name) or ()}
+    for name, default in setting.axis_params.items():
+        values: list[Any] = [0, -2, -1] if full else [-2]
+        if name not in single:
+            values += [(2, 0), None, (0, 1), (1, -1)] if full else [(2, 0), None]
+        for value in values:
+            other = replace(setting, params={**setting.params, name: value})
+            try:
+                frame = other.frame((1,) * max(other.least_rank, 3 * other.has_free_rank))
+            except BadAxes:
+                continue
+            # Axes that one reduction names twice are an error.
+            overlaps = any(
+                None not in node.attr
+                and len(frame.ordered(node.attr)) > len(frame.resolve(node.attr))
+                for node in other.reductions
+            )
+            if value != default and not overlaps:
+                yield other

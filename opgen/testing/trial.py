@@ -1,0 +1,64 @@
+"""One run of one check, on one back end and dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Any
+from unittest import SkipTest
+
+from opgen.testing.backends import DRY_RUN
+from opgen.testing.calls import Caller
+from opgen.testing.cases import Case
+from opgen.testing.dtypes import DType, bits_of
+from opgen.testing.judge import Judge, Result, describe
+from opgen.testing.oracle import ORDER, Quantity
+from opgen.testing.plan import Plan
+
+ORDER_NAMES = ("value", "gradient", "second derivative")
+
+
+class Trial:
+    def __init__(
+        self, op: Any, plan: Plan, backend: str, dtype: DType, inexact: Collection[str]
+    ) -> None:
+        self.plan, self.dtype, self.bits = plan, dtype, bits_of(dtype)
+        self.where = f"{plan.declaration.name} on {backend} in {dtype.name}"
+        self.caller = Caller(op, backend, dtype, self.where)
+        self.is_dry = backend == DRY_RUN
+        self.judged = 0
+        """How many results could have been found wrong."""
+        self.reason = "no usable point was found"
+        """Why nothing was judged, if nothing is."""
+        self._inexact = inexact
+
+    def cases(self, kind: str) -> list[Case]:
+        return self.plan.cases(kind, self.dtype)
+
+    def expect(self, case: Case, quantity: Quantity, results: Iterable[Result]) -> None:
+        __tracebackhide__ = True
+        if self.is_dry:
+            return
+        # A derivative may reuse the orders below it, with their errors.
+        names = (f"float{self.bits} {name}" for name in ORDER_NAMES[: ORDER[quantity] + 1])
+        as_written = not self.plan.declaration.stabilize or any(n in self._inexact for n in names)
+        judge = Judge(self.dtype, as_written, self.where)
+        for result in results:
+            self.judged += judge.check(case, quantity, result)
+
+    def require(self, holds: Any, message: str) -> None:
+        __tracebackhide__ = True
+        self.judged += 1
+        if not holds and not self.is_dry:
+            raise AssertionError(f"{self.where}: {message}")
+
+    def require_every_variant(self) -> None:
+        for variant in self.plan.untested(self.dtype):
+            setting = f" with {describe(variant.when)}" if variant.when else ""
+            raise SkipTest(
+                f"{self.where}{setting}: found no point where the formula is defined. "
+                "A `domain` that gives a range for each input shows the tests where to look."
+            )
+
+    def finish(self) -> None:
+        if not self.judged:
+            raise SkipTest(f"{self.where}: {self.reason}")

@@ -1,0 +1,233 @@
+"""What an op must return for one set of arguments, and how far off it may be."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any, Protocol
+
+import mpmath
+import numpy as np
+
+from opgen.spec.declaration import Variant
+from opgen.testing.bounds import RunningError, is_decided
+from opgen.testing.frames import Array, Frame
+from opgen.testing.oracle import Element, Oracle, Quantity
+from opgen.testing.tape import Tape
+from opgen.testing.unroll import Unroller
+
+_TRACING_BITS = 320
+# A limit is read off points this close, in bits, and traced finely enough to see a cubic cancel.
+_NEAR, _NEARER, _LIMIT_TRACING_BITS = 160, 200, 1000
+
+
+class Truth(Protocol):
+    """Flat arrays, over the elements of all outputs (value, jvp) or of all inputs (vjp, hvp)."""
+
+    floor: float
+
+    def exact(self, quantity: Quantity) -> tuple[Array, Array]:
+        """The nearest float64 and the remainder. NaN where nothing can be said."""
+
+    def conditioning(self, quantity: Quantity) -> Array:
+        """How far the result moves per relative change in all that it is computed from."""
+
+    def running_error(self, quantity: Quantity, bits: int) -> Array:
+        """A bound on the error of the formula as written."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    variant: Variant
+    frame: Frame
+    values: Mapping[str, Any]
+    """A number, or an array of the frame's rank, for each leaf of the variant."""
+    moving: tuple[str, ...]
+    """The inputs that get a gradient."""
+    floor: float
+    """Differences below this do not matter."""
+    seeds: int | tuple[Sequence[float], Sequence[float]] = 0
+    """Seeds the tangents and cotangents; or gives one for each input and one for each output."""
+    _traces: dict[int | None, Trace] = field(default_factory=dict, init=False)
+
+    def trace(self, bits: int | None) -> Trace:
+        """The formula with its branches decided in `bits`. Equal traces share their results."""
+        if bits not in self._traces:
+            known = [t for t in self._traces.values() if not t.has_rules]
+            if known and not known[0].oracle.tape.decisions:
+                return known[0]
+            new = Trace(self, bits)
+            same = (t for t in known if t.is_like(new))
+            self._traces[bits] = next(same, new)
+        return self._traces[bits]
+
+    def is_usable(self, bits: int) -> bool:
+        """Whether the point is in the domain, and rounding cannot change its branches."""
+        trace = self.trace(bits)
+        if trace.in_domain and trace.has_rules and not trace.singular:
+            trace.exact("vjp")  # Writes the rules on the tape, with their own branches.
+        return trace.in_domain and is_decided(trace.oracle.tape, bits)
+
+    def truths(self, bits: int) -> Iterator[Truth]:
+        """Every answer that is right, the usual one first."""
+        trace = self.trace(bits)
+        if not trace.singular:
+            yield trace
+        # At a kink where the whole formula is smooth, its true derivative is right too.
+        if trace.singular != trace.on_kink:
+            yield self._limit
+
+    @functools.cached_property
+    def _limit(self) -> Limit:
+        return Limit(self)
+
+    def nearby(self, bits: int, side: int) -> Trace:
+        """The trace a relative 2**-bits away, along a fixed direction."""
+        rng, values = np.random.default_rng(0), dict(self.values)
+
+        def moved(number: float) -> Fraction:
+            step = Fraction(side * int(rng.integers(64, 128)), 2 ** (bits + 6))
+            return Fraction(number) * (1 + step) if number else step
+
+        for name in self.moving:
+            values[name] = np.frompyfunc(moved, 1, 1)(values[name])
+        return Trace(replace(self, values=values), None)
+
+
+class Trace:
+    def __init__(self, problem: Problem, bits: int | None) -> None:
+        variant, frame = problem.variant, problem.frame
+        self.floor = problem.floor
+        self._exact: dict[Quantity, tuple[Array, Array]] = {}
+        self._conditioning: dict[Quantity, Array] = {}
+        self._running: dict[int, RunningError] = {}
+        self._bounds: dict[tuple[Quantity, int], Array] = {}
+        tape = Tape(bits)
+        unroller = Unroller(tape, frame, problem.values, problem.moving)
+        with mpmath.workprec(_TRACING_BITS if bits else _LIMIT_TRACING_BITS):
+            inputs = unroller.unroll(*(variant.leaves[name] for name in problem.moving))
+            outputs = unroller.unroll(*variant.outputs)
+            self.on_kink = any(decision.margin == 0 for decision in tape.decisions)
+            domain = Unroller(Tape(bits), frame, problem.values).unroll(*variant.domain)
+        self.in_domain = all(holds.all() for holds in domain)
+        for i, node in enumerate(variant.outputs):
+            reduced = frame.reduced_by(node)
+            own = enumerate(zip(outputs[i].shape, frame.shape, strict=True))
+            outputs[i] = np.broadcast_to(
+                outputs[i], [a if k in reduced else b for k, (a, b) in own]
+            )
+        self.tangents, self.cotangents = _seeds(problem.seeds, inputs, outputs)
+        for slots, seeds in zip(outputs, self.cotangents, strict=True):
+            # An infinite output has no slope, and a cotangent of 0 leaves it out.
+            seeds.flat = [
+                0 if mpmath.isinf(tape.values[slot]) else seed
+                for slot, seed in zip(slots.flat, seeds.flat, strict=True)
+            ]
+        self.oracle = Oracle(
+            unroller,
+            _elements(frame, inputs, self.tangents),
+            _elements(frame, outputs, self.cotangents),
+        )
+        self.has_rules, self.singular = bool(unroller.calls), self.oracle.singular
+
+    def unknown(self, quantity: Quantity) -> tuple[Array, Array]:
+        count = len(self.oracle.inputs if quantity in ("vjp", "hvp") else self.oracle.outputs)
+        return np.full(count, np.nan), np.zeros(count)
+
+    def is_like(self, other: Trace) -> bool:
+        mine, theirs = self.oracle, other.oracle
+        return (
+            (self.in_domain, self.on_kink) == (other.in_domain, other.on_kink)
+            and mine.outputs == theirs.outputs
+            and mine.tape.entries == theirs.tape.entries
+        )
+
+    def exact(self, quantity: Quantity) -> tuple[Array, Array]:
+        if quantity not in self._exact:
+            values = self.oracle.settle(quantity, self.floor)
+            high = [float(value) for value in values]
+            pairs = zip(values, high, strict=True)
+            low = [float(value - near) if math.isfinite(near) else 0.0 for value, near in pairs]
+            self._exact[quantity] = np.array(high), np.array(low)
+        return self._exact[quantity]
+
+    def conditioning(self, quantity: Quantity) -> Array:
+        if quantity not in self._conditioning:
+            self.exact(quantity)
+            self._conditioning[quantity] = np.array(self.oracle.sensitivity(quantity), float)
+        return self._conditioning[quantity]
+
+    def running_error(self, quantity: Quantity, bits: int) -> Array:
+        if (quantity, bits) not in self._bounds:
+            if self.has_rules:
+                self.exact("vjp")
+            if bits not in self._running:
+                self._running[bits] = RunningError(self.oracle, bits)
+            self._bounds[quantity, bits] = np.array(self._running[bits].bound(quantity))
+        return self._bounds[quantity, bits]
+
+
+class Limit:
+    """The limit from inside the domain, where the sides agree on one."""
+
+    def __init__(self, problem: Problem) -> None:
+        near = {side: problem.nearby(_NEAR, side) for side in (1, -1)}
+        sides = [side for side, trace in near.items() if trace.in_domain and not trace.singular]
+        self.floor = problem.floor
+        self._near = [near[side] for side in sides]
+        self._nearer = problem.nearby(_NEARER, sides[0]) if sides else near[1]
+        self._exact: dict[Quantity, tuple[Array, Array]] = {}
+
+    def exact(self, quantity: Quantity) -> tuple[Array, Array]:
+        if quantity not in self._exact:
+            found = self._near and not self._nearer.singular
+            if found and (quantity == "value" or not np.isnan(self.exact("value")[0]).any()):
+                self._exact[quantity] = self._agreed(quantity)
+            else:
+                self._exact[quantity] = self._nearer.unknown(quantity)
+        return self._exact[quantity]
+
+    def _agreed(self, quantity: Quantity) -> tuple[Array, Array]:
+        high, low = self._nearer.exact(quantity)
+        others = np.array([trace.exact(quantity)[0] for trace in self._near])
+        steady = np.isclose(others, high, rtol=2.0**-50, atol=0).all(0) & np.isfinite(high)
+        fading = (abs(others) < 2.0**-40).all(0) & (abs(high) <= abs(others[0]) / 16)
+        return np.where(fading, 0, np.where(steady, high, np.nan)), np.where(fading, 0, low)
+
+    def conditioning(self, quantity: Quantity) -> Array:
+        return self._nearer.conditioning(quantity)
+
+    def running_error(self, quantity: Quantity, bits: int) -> Array:
+        return self._nearer.running_error(quantity, bits)
+
+
+def _seeds(
+    seeds: int | tuple[Sequence[float], Sequence[float]], inputs: list[Array], outputs: list[Array]
+) -> list[list[Array]]:
+    if not isinstance(seeds, int):
+        return [
+            [np.full(array.shape, float(seed)) for array, seed in zip(arrays, given, strict=True)]
+            for arrays, given in zip((inputs, outputs), seeds, strict=True)
+        ]
+    rng = np.random.default_rng(seeds)
+
+    def drawn(array: Array) -> Array:
+        # Seven bits, so that every float type holds them, and never 0 or 1, which hide faults.
+        whole = rng.integers(-63, 63, array.shape)
+        return np.array(np.where(whole < 0, whole - 64, whole + 65) / 64)
+
+    return [[drawn(array) for array in arrays] for arrays in (inputs, outputs)]
+
+
+def _elements(frame: Frame, slots: list[Array], seeds: list[Array]) -> list[Element]:
+    return [
+        Element(*fields)
+        for array, seed in zip(slots, seeds, strict=True)
+        for fields in zip(
+            *(column.ravel().tolist() for column in (array, seed, frame.counts(array.shape))),
+            strict=True,
+        )
+    ]

@@ -1,0 +1,174 @@
+"""Writes a formula over small arrays on a tape, one entry for each element of each node.
+
+Broadcasting is then only the sharing of a slot, so it needs no derivative rule.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.graph.node import COMPARISONS, REDUCTIONS, Node
+from opgen.graph.walk import topological
+from opgen.testing.frames import Array, Frame
+from opgen.testing.tape import Slot, Tape
+
+_LOGICAL: dict[str, Callable[..., Any]] = {
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.not_,
+    "true": lambda: True,
+    "false": lambda: False,
+}
+
+
+class Call(NamedTuple):
+    """One use of an op that declares its `backward`."""
+
+    custom: Node
+    results: dict[int, Array]
+    """The slots of each output in use. Each adds a slot of zero, whose slope is the cotangent."""
+
+
+@functools.lru_cache(maxsize=512)
+def _order(roots: tuple[Node, ...]) -> list[Node]:
+    return topological(roots, stop=lambda node: node.op == "custom")
+
+
+class Unroller:
+    """Maps nodes to arrays of the frame's rank: of truth values for a bool, or else of slots."""
+
+    def __init__(
+        self, tape: Tape, frame: Frame, values: Mapping[str, Any], moving: Sequence[str] = ()
+    ) -> None:
+        self.tape, self.frame = tape, frame
+        self.calls: dict[Node, Call] = {}
+        self._values, self._moving = values, moving
+        self._arrays: dict[Node, Array] = {}
+
+    def unroll(self, *roots: Node) -> list[Array]:
+        for node in _order(roots):
+            if node not in self._arrays and node.op != "custom":
+                self._arrays[node] = self._node(node)
+        return [self._arrays[root] for root in roots]
+
+    def rules(self, call: Call, cotangents: Mapping[int, Array]) -> list[tuple[Slot, Slot, int]]:
+        """(argument, its declared gradient, copies), given the slots of each cotangent."""
+        stale: set[Node] = set()
+        for node in _order(call.custom.args):
+            if node.op == "grad":
+                self._arrays[node] = cotangents.get(node.attr, self._scalar(self.tape.constant(0)))
+                stale.add(node)
+            elif node.op != "custom" and stale.intersection(node.args):
+                self._arrays.pop(node, None)
+                stale.add(node)
+        arrays = self.unroll(*call.custom.args)
+        found: list[tuple[Slot, Slot, int]] = []
+        for pair in zip(arrays[::2], arrays[1::2], strict=True):
+            argument, rule = np.broadcast_arrays(*pair)
+            columns = (argument, rule, self.frame.counts(rule.shape))
+            found += zip(*(column.ravel().tolist() for column in columns), strict=True)
+        return found
+
+    def _node(self, node: Node) -> Array:
+        tape, op = self.tape, node.op
+        if op in ("array", "param"):
+            return self._leaf(node)
+        if op == "number":
+            return self._scalar(tape.constant(node.attr))
+        if op == "result":
+            return self._result(node)
+        args = [self._arrays[arg] for arg in node.args]
+        if op == "size":
+            axes = self.frame.resolve(node.attr)
+            return self._scalar(tape.constant(int(self.frame.counts(args[0].shape, axes).sum())))
+        if op == "pick":
+            return self._pick(node, *args)
+        if op in REDUCTIONS:
+            return self._reduce(node, *args)
+        if op == "where":
+            return np.where(*args)
+        if op in _LOGICAL:
+            return self._map(_LOGICAL[op], args, bool)
+        if op in COMPARISONS:
+            whole = any(arg.kind == "int" for arg in node.args)
+            return self._map(functools.partial(tape.compare, op, whole=whole), args, bool)
+        if op == "to_float":
+            is_flag = node.args[0].kind == "bool"
+            return np.where(args[0], tape.constant(1), tape.constant(0)) if is_flag else args[0]
+        return self._map(functools.partial(tape.apply, op), args)
+
+    def _scalar(self, slot: Slot) -> Array:
+        return np.full((1,) * self.frame.rank, slot)
+
+    def _map(self, function: Callable[..., Any], args: Sequence[Array], kind: type = int) -> Array:
+        if not args:
+            return self._scalar(function())
+        if any(arg.shape != args[0].shape for arg in args):
+            args = np.broadcast_arrays(*args)
+        columns = [arg.ravel().tolist() for arg in args]
+        return np.array(list(map(function, *columns)), kind).reshape(args[0].shape)
+
+    def _leaf(self, node: Node) -> Array:
+        name = node.attr[0]
+        numbers = np.array(self._values[name], ndmin=self.frame.rank)
+        if node.kind == "bool":
+            return numbers.astype(bool)
+        if node.kind == "int":
+            return self._map(lambda number: self.tape.constant(Fraction(number)), [numbers])
+        op = "input" if name in self._moving else "scalar"
+        return self._map(lambda number: self.tape.write(op, data=number), [numbers])
+
+    def _result(self, node: Node) -> Array:
+        tape, custom = self.tape, node.args[1]
+        self.unroll(*custom.args[::2])
+        # A cotangent has the shape of all the call's arguments, where the output does not reduce.
+        shape = np.broadcast_shapes(*(self._arrays[arg].shape for arg in custom.args[::2]))
+        value = self._arrays[node.args[0]]
+        reduced = self.frame.reduced_by(node.args[0])
+        kept = tuple(1 if axis in reduced else extent for axis, extent in enumerate(shape))
+        value = np.broadcast_to(value, np.broadcast_shapes(value.shape, kept))
+        slots = self._map(lambda a: tape.write("result", (a, tape.write("input", data=0))), [value])
+        self.calls.setdefault(custom, Call(custom, {})).results[node.attr] = slots
+        return slots
+
+    def _reduce(self, node: Node, operand: Array) -> Array:
+        axes = self.frame.resolve(node.attr)
+        counts = self.frame.counts(operand.shape, axes).ravel().tolist()
+        shape = [1 if axis in axes else extent for axis, extent in enumerate(operand.shape)]
+        last = range(operand.ndim - len(axes), operand.ndim)
+        rows = np.moveaxis(operand, axes, last).reshape(math.prod(shape), len(counts))
+        slots = [self._row(node.op, row, counts) for row in rows.tolist()]
+        return np.array(slots, int).reshape(shape)
+
+    def _row(self, op: str, slots: list[Slot], counts: list[int]) -> Slot:
+        tape = self.tape
+        if op in ("max", "min"):
+            return tape.extreme(op, slots, counts)
+        if op != "prod":
+            return tape.linear(slots, counts, sum(counts) if op == "mean" else 1)
+        product = tape.constant(1)
+        for slot, count in zip(slots, counts, strict=True):
+            factor = slot if count == 1 else tape.write("pow", (slot, tape.constant(count)))
+            product = tape.write("mul", (product, factor))
+        return product
+
+    def _pick(self, node: Node, operand: Array, index: Array) -> Array:
+        (axis,) = self.frame.resolve(node.attr)
+        length = operand.shape[axis]
+        shape = np.broadcast_shapes(
+            (*operand.shape[:axis], 1, *operand.shape[axis + 1 :]), index.shape
+        )
+        rows = np.broadcast_to(operand, (*shape[:axis], length, *shape[axis + 1 :]))
+        picked = np.empty(shape, int)
+        for place, slot in np.ndenumerate(np.broadcast_to(index, shape)):
+            entry = self.frame.entry_at(axis, length, float(self.tape.values[slot]))
+            where = (*place[:axis], entry, *place[axis + 1 :])
+            picked[place] = self.tape.constant(math.nan) if entry is None else rows[where]  # type: ignore[index]
+        return picked
