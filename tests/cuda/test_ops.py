@@ -1,0 +1,138 @@
+"""Whole ops through the public call: on the emulator, through NVRTC, and on a GPU."""
+
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import opgen
+from opgen.runtime import engines
+
+SPEC = """
+elu:
+  inputs: [x]
+  params: {alpha: 1.0}
+  outputs:
+    y: where(x >= 0, x, alpha * expm1(x))
+scaled:
+  inputs: [x, w]
+  outputs:
+    y: tanh(x * w)
+dropped:
+  inputs: [x]
+  random: {keep: bernoulli(0.7), eps: normal}
+  outputs:
+    y: where(keep, x, x * eps)
+softmax:
+  inputs: [x]
+  params:
+    axis: {type: axis, default: -1}
+  outputs:
+    y: exp(x) / sum(exp(x), axis)
+norm:
+  inputs: [x, w, b]
+  let:
+    centred: x - mean(x, -1)
+  outputs:
+    y: centred / sqrt(mean(centred**2, -1) + 1e-5) * w + b
+cross_entropy:
+  inputs:
+    x: float[b, k]
+    t: int[b]
+  outputs:
+    y: mean(log(sum(exp(x), k)) - pick(x, t, k), b)
+"""
+LABELS = np.array([0, 69, 3, 3, 8, 40], "i4")
+CALLS = {
+    "contiguous": ("elu", [(6, 70)], {"alpha": 0.3}),
+    "broadcast": ("scaled", [(6, 1, 5), (4, 5)], {}),
+    "random": ("dropped", [(6, 70)], {"rng": 5}),
+    "rows": ("softmax", [(6, 70)], {}),
+    "columns": ("softmax", [(3, 20, 7)], {"axis": 1}),
+    "long rows": ("softmax", [(70_000,)], {}),
+    "no rows": ("norm", [(0, 70), (70,), (70,)], {}),
+    "summed": ("norm", [(6, 70), (70,), (70,)], {}),
+    "indexed": ("cross_entropy", [(6, 70), LABELS], {}),
+}
+DTYPES = [np.float32, np.float64, ml_dtypes.bfloat16]
+
+
+class Recorder:
+    on_device = True
+
+    def __init__(self, engine):
+        self.engine, self.launches, self.precompile = engine, [], engine.precompile
+
+    def prepare(self, launch):
+        self.launches.append(launch)
+        return self.engine.prepare(launch)
+
+
+@pytest.fixture(scope="module")
+def ops():
+    return opgen.compile(SPEC)
+
+
+def value_and_gradients(ops, call, dtype, move=np.asarray):
+    name, inputs, options = CALLS[call]
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=a).astype(dtype) if isinstance(a, tuple) else a for a in inputs]
+    y, pullback = getattr(ops, name).vjp(*map(move, arrays), **options)
+    gradients = pullback(move(rng.normal(size=y.shape).astype(dtype)))
+    return [y, *(gradient for gradient in gradients if gradient is not None)]
+
+
+def assert_as_on_numpy(found, ops, call, dtype):
+    with opgen.config(backend="numpy"):
+        expected = value_and_gradients(ops, call, dtype)
+    # bfloat16 is computed in float32, so the two can differ only by its one rounding.
+    eps = float(ml_dtypes.finfo(dtype).eps) * (1 if dtype is ml_dtypes.bfloat16 else 16)
+    for array, reference in zip(found, expected, strict=True):
+        assert (array.dtype, array.shape) == (reference.dtype, reference.shape)
+        array, reference = np.asarray(array, "f8"), np.asarray(reference, "f8")
+        np.testing.assert_allclose(array, reference, 0, eps * abs(reference).max(initial=0))
+
+
+def asks_for_float64(launch):
+    arrays = [operand.layout.dtype for operand in launch.reads + launch.writes]
+    return "double" in str(launch.stages) or np.float64 in arrays
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("call", CALLS)
+def test_on_the_host_and_through_nvrtc(host, request, ops, call, dtype):
+    recorder = Recorder(host)
+    backend = f"recorder of {request.node.name}"
+    engines.register(backend, recorder)
+    with opgen.config(backend=backend):
+        assert_as_on_numpy(value_and_gradients(ops, call, dtype), ops, call, dtype)
+
+    nvrtc = request.getfixturevalue("nvrtc")
+    if dtype is np.float64 or call in ("columns", "no rows"):
+        nvrtc.check(recorder.launches)
+        return
+    ptx, log = nvrtc.inspect(recorder.launches)
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
+    assert ".f64" not in ptx or any(map(asks_for_float64, recorder.launches))
+    assert not re.search(r"\b(atom|red)\.", ptx)
+    for kernel in ptx.split(".entry ")[1:]:
+        if kernel.startswith("og_flat") or call == "rows":
+            assert re.search(r"ld\.global\.v4\.[fub]32", kernel)
+            assert re.search(r"st\.global\.v4\.[fub]32", kernel)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("call", CALLS)
+def test_on_a_gpu(gpu, ops, call, dtype):
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True):
+        found = [array.get() for array in value_and_gradients(ops, call, dtype, cupy.asarray)]
+    assert_as_on_numpy(found, ops, call, dtype)
+
+
+@pytest.mark.parametrize("label", [70, -71, 2**31 - 1])
+def test_an_index_out_of_range_gives_nan(host, ops, label):
+    with opgen.config(backend="cuda-host"):
+        assert np.isnan(ops.cross_entropy(np.ones((2, 70), "f4"), np.array([1, label], "i4")))
