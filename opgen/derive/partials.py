@@ -127,6 +127,8 @@ def _add(a: Slope, b: Slope) -> Slope:
 
 
 def add(a: Node, b: Node) -> Node:
+    if a is ZERO or b is ZERO:
+        return a + b
     if b.op == "neg":
         return a - b.args[0]
     return b - a.args[0] if a.op == "neg" else a + b

@@ -258,6 +258,8 @@ def _fold(op: str, args: tuple[Node, ...], kind: Kind) -> Node | None:
             return b if a is ZERO else a
         case ("mul" | "gate", (a, b)) if ONE in (a, b):
             return b if a is ONE else a
+        case ("gate", (a, _)) if a is ZERO:
+            return a
         case ("sub", (a, b)) if b is ZERO:
             return a
         case ("div" | "pow", (a, b)) if b is ONE:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from opgen.graph.node import REDUCTIONS, Node, apply, make, reduction, size
+from opgen.graph.node import FALSE, REDUCTIONS, TRUE, Node, apply, make, reduction, size
 
 
 def topological(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
@@ -87,3 +87,23 @@ def dependents(order: Iterable[Node], is_source: Callable[[Node], bool]) -> set[
         if is_source(node) or any(arg in found for arg in node.args):
             found.add(node)
     return found
+
+
+def conditions_of_use(
+    roots: Sequence[Node], stop: Callable[[Node], bool], is_usable: Callable[[Node], bool]
+) -> dict[Node, Node]:
+    """For each node, a condition outside which every `where` above it discards its value.
+
+    Only conditions that are `is_usable` count, and a reduction uses its whole row.
+    """
+    used = dict.fromkeys(roots, TRUE)
+    for node in reversed(topological(roots, stop)):
+        if stop(node):
+            continue
+        own = TRUE if node.op == "reduce" or node.op in REDUCTIONS else used[node]
+        conditions = [own] * len(node.args)
+        if node.op == "where" and is_usable(node.args[0]):
+            conditions[1:] = [own & node.args[0], own & ~node.args[0]]
+        for arg, condition in zip(node.args, conditions, strict=True):
+            used[arg] = used.get(arg, FALSE) | condition
+    return used

@@ -1,0 +1,1 @@
+"""What generated code needs at run time. Importing it loads no compiler stage."""

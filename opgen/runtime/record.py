@@ -42,6 +42,7 @@ class Param(NamedTuple):
     optional: bool = False
     range: str = ""
     in_range: Callable[..., Any] | None = None
+    """Takes all the op's params."""
 
 
 class Output(NamedTuple):
@@ -54,7 +55,7 @@ class Draw(NamedTuple):
     distribution: str
     kind: str
     parameters: Callable[..., tuple[float, float, float]]
-    """From params to (p, shift, scale)."""
+    """From all the op's params to (p, shift, scale)."""
 
 
 class Signature(NamedTuple):
@@ -89,6 +90,13 @@ class First(NamedTuple):
     span: Span
 
 
+class Rows(NamedTuple):
+    """An object whose `sum`, `max`, `min` and `prod` reduce along `axes`, and keep them."""
+
+    axes: Axes
+    over: Axes = ()
+
+
 class Stage(NamedTuple):
     """One scalar body, shared by C and CUDA. It takes `reads`, then a pointer for each write."""
 
@@ -121,22 +129,27 @@ class Kernel(NamedTuple):
 class Program(NamedTuple):
     """A function of arrays, both as NumPy code and as a list of steps for the other back ends."""
 
-    function: Callable[..., tuple[Any, ...]]
+    function: Callable[..., dict[str, Any]]
+    """Gives each output's term, which the runtime broadcasts to the frame less `over` and then
+    sums to the output's shape."""
+    arguments: tuple[str, ...]
+    """What `function` takes: arrays, params, `from_frame` values, `_dtype` (the compute type) and
+    `_need` (the names of the outputs wanted). An array that those do not read may be None."""
     outputs: Mapping[str, tuple[str, ...]]
     """For each output, the arrays that it reads."""
-    steps: tuple[Kernel, ...]
+    steps: tuple[Kernel, ...] = ()
     seeds: tuple[str, ...] = ()
     """Its inputs beyond the op's own: cotangents and tangents."""
     like: Mapping[str, str | Axes] = _NOTHING
     """For each array that is not the op's own, the op's input or output whose shape and dtype it
     has; or the axes that it lacks, if it has the frame's shape and the compute type."""
+    over: Mapping[str, Axes] = _NOTHING
     kinds: Mapping[str, str] = _NOTHING
     """The values that are not of the compute type: wide, int or bool."""
     scalars: Callable[..., Mapping[str, Any]] | None = None
     """Computes, once per call and in float64, what depends on params alone."""
-    from_frame: Mapping[str, Count | Position | First] = _NOTHING
-    axes: Mapping[str, Axes] = _NOTHING
-    """The sets of axes that `function` takes."""
+    scalar_arguments: tuple[str, ...] = ()
+    from_frame: Mapping[str, Count | Position | First | Rows] = _NOTHING
     caches: tuple[str, ...] = ()
     """The outputs of `value` that it reads instead of computing them again."""
 
@@ -153,12 +166,11 @@ class Pick(NamedTuple):
     """An index that must lie on its axis."""
 
     axes: Axes
-    inputs: tuple[str, ...]
-    """The int inputs that it is computed from."""
-    plain: bool
-    """Whether it is simply the one input."""
+    over: Axes
     program: Program
-    """Gives the index where it is both used and out of range, and 0.5 elsewhere."""
+    """Gives `index`, and `bad`, which is true where that is both used and out of range."""
+    source: str = ""
+    """The input that the index is, if it is not computed."""
 
 
 class Variant(NamedTuple):

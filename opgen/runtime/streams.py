@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+DISTRIBUTIONS = ("normal", "uniform", "bernoulli", "gumbel")
+
 _WORD = 2**64
 # Bit 63 of a stream number sets the default stream's calls apart from those with `rng=`.
 _DEFAULT_STREAM = 2**63
@@ -21,7 +23,7 @@ class Stream(NamedTuple):
     key: int
     stream: int
     kind: int
-    """An index into `opgen.runtime.philox.KINDS`."""
+    """An index into `DISTRIBUTIONS`."""
     p: float
     shift: float
     scale: float

@@ -1,0 +1,131 @@
+"""The pipeline for one op: declaration, derivatives, stabilising, lowering, source."""
+
+from __future__ import annotations
+
+import hashlib
+import linecache
+import types
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from opgen.backends.module import Setting, print_fragment, print_module
+from opgen.graph.node import REDUCTIONS, Node
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.walk import dependents, topological
+from opgen.lower.programs import COMPLEX, Lowering
+from opgen.lower.units import values_only
+from opgen.runtime import record
+from opgen.runtime.op import Op
+from opgen.spec import load_text
+from opgen.spec.declaration import Declaration, Variant
+from opgen.stabilize import Stabilizer
+
+_PROGRAM_NAMES = {
+    "value": "value",
+    "vjp": "gradient",
+    "jvp": "gradient",
+    "hvp": "second derivative",
+}
+
+
+class Compiled(NamedTuple):
+    source: str
+    warnings: tuple[str, ...]
+    """Where the op stays inaccurate."""
+
+
+class AccuracyWarning(UserWarning):
+    """An op is inaccurate somewhere in its domain, and the stabiliser found no remedy."""
+
+
+def compile_op(declaration: Declaration, stabilizer: Stabilizer) -> Compiled:
+    settings = []
+    found: dict[str, None] = {}
+    for variant in declaration.variants:
+        lowered = {
+            bits: Lowering(declaration, variant, bits, stabilizer).variant() for bits in (32, 64)
+        }
+        for bits, result in lowered.items():
+            for name, program in result.programs.items():
+                label = f"{declaration.name}: the float{bits} {_PROGRAM_NAMES[name]}"
+                found |= {
+                    f"{label}: {text}": None for text in (program.warnings if program else ())
+                }
+        graphs = [
+            [p and p.outputs for p in result.programs.values()] for result in lowered.values()
+        ]
+        if graphs[0] == graphs[1]:
+            settings.append(Setting(variant.when, lowered[32]))
+        else:
+            settings += [Setting({**variant.when, "_bits": bits}, v) for bits, v in lowered.items()]
+    return Compiled(print_module(declaration, settings), tuple(found))
+
+
+def load_op(declaration: Declaration, stabilizer: Stabilizer | None = None) -> Op:
+    """Compile an op and run its module, with no files."""
+    return _run(declaration.name, compile_op(declaration, stabilizer or Stabilizer()).source)
+
+
+def compile_text(text: str) -> types.SimpleNamespace:
+    stabilizer = Stabilizer()
+    ops = {}
+    for declaration in load_text(text):
+        compiled = compile_op(declaration, stabilizer)
+        for warning in compiled.warnings:
+            warnings.warn(warning, AccuracyWarning, stacklevel=3)
+        ops[declaration.name] = _run(declaration.name, compiled.source)
+    return types.SimpleNamespace(**ops)
+
+
+def declaration_of(op: record.Record) -> Declaration:
+    return next(declaration for declaration in load_text(op.spec) if declaration.name == op.name)
+
+
+def derive_program(
+    op: record.Record, when: Mapping[str, Any], path: Sequence[str]
+) -> record.Program:
+    """A derivative that the op's module does not hold, from the spec that it carries."""
+    declaration = declaration_of(op)
+    lowering = Lowering(declaration, _variant(declaration, when), when["_bits"], Stabilizer())
+    return _run(op.name, print_fragment(op.name, lowering.derivative(path)))
+
+
+def derive_complex_variant(op: record.Record, when: Mapping[str, Any]) -> record.Variant:
+    declaration = declaration_of(op)
+    variant = _variant(declaration, when)
+    if (fault := _not_holomorphic(variant)) is not None:
+        raise TypeError(
+            f"{op.name}: complex inputs need a holomorphic formula, but this one uses `{fault}`"
+        )
+    lowering = Lowering(declaration, variant, COMPLEX, Stabilizer())
+    return _run(op.name, print_fragment(op.name, lowering.variant()))
+
+
+def _variant(declaration: Declaration, when: Mapping[str, Any]) -> Variant:
+    return next(v for v in declaration.variants if v.when.items() <= when.items())
+
+
+def _not_holomorphic(variant: Variant) -> str | None:
+    def is_input(node: Node) -> bool:
+        return node.op == "array" and node.kind == "float"
+
+    order = topological(values_only(variant.outputs), stop=lambda node: node.op == "size")
+    varying = dependents([node for node in order if node.op != "size"], is_input)
+    for node in order:
+        if node not in varying or is_input(node) or node.op == "where":
+            continue
+        if node.op in ("max", "min"):
+            return node.op
+        if node.op not in REDUCTIONS and not (row := PRIMITIVES[node.op]).holomorphic:
+            return str(row.numpy).format("a", "b") if node.kind == "bool" else node.op
+    return None
+
+
+def _run(name: str, source: str) -> Any:
+    """What the module exports. Its source stays available to tracebacks and `inspect`."""
+    filename = f"<opgen {name} {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    namespace: dict[str, Any] = {"__name__": __name__}
+    exec(compile(source, filename, "exec"), namespace)
+    return namespace[namespace["__all__"][0]]

@@ -1,0 +1,1 @@
+"""From derived graphs to kernels: what is rewritten, shared, kept and fused."""

@@ -1,0 +1,63 @@
+"""Expands compound primitives, and makes equal subexpressions into one node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import sympy
+
+from opgen.graph.node import ONE, Node, Varies, apply
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.symbolic import from_sympy
+from opgen.graph.walk import rewritten
+
+_COMMUTATIVE = frozenset(["add", "mul", "and", "or", "eq", "ne"])
+_LARGEST_UNROLLED_POWER = 8
+
+
+class Expander:
+    """One instance serves all the programs of a variant, so that their nodes can be compared."""
+
+    def __init__(self, *, holomorphic: bool = False) -> None:
+        self._holomorphic = holomorphic
+        self._done: dict[Node, Node] = {}
+        self._orders: dict[tuple[str, frozenset[Node]], Node] = {}
+
+    def expand(self, roots: Sequence[Node]) -> list[Node]:
+        new = rewritten(roots, self._visit, self._done)
+        self._done |= new | {node: node for node in new.values()}
+        return [new[root] for root in roots]
+
+    def _visit(self, node: Node) -> Node:
+        if node.varies == Varies.NEVER:
+            return node
+        if (expanded := self._expansion(node)) is not None:
+            self._done |= {arg: arg for arg in node.args}
+            return self.expand([expanded])[0]
+        if node.op in _COMMUTATIVE:
+            return self._orders.setdefault((node.op, frozenset(node.args)), node)
+        return node
+
+    def _expansion(self, node: Node) -> Node | None:
+        row = PRIMITIVES.get(node.op)
+        if node.op == "pow" and node.args[1].op == "number":
+            return _power(node.args[0], node.args[1].attr)
+        if row is None or row.expansion is None:
+            return None
+        if self._holomorphic and node.op != "gate":
+            symbols = [sympy.Symbol(f"x{index}") for index in range(row.arity)]
+            return from_sympy(row.symbolic(*symbols), dict(zip(symbols, node.args, strict=True)))
+        return row.expansion(*node.args)
+
+
+def _power(base: Node, exponent: Fraction) -> Node | None:
+    if abs(exponent) == Fraction(1, 2):
+        product = apply("sqrt", base)
+    elif exponent.denominator == 1 and abs(exponent) <= _LARGEST_UNROLLED_POWER:
+        product = ONE
+        for digit in f"{abs(exponent.numerator):b}":
+            product = product * product * (base if digit == "1" else ONE)
+    else:
+        return None
+    return 1 / product if exponent < 0 else product

@@ -1,0 +1,91 @@
+"""Moves arithmetic from once per element to once per row."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from opgen.derive.frame import Loop, reduce
+from opgen.graph.axes import covers
+from opgen.graph.node import ONE, Node, Varies, apply
+from opgen.graph.walk import dependents, rebuild, topological
+
+_MAX_DEPTH = 32
+
+
+def hoist_row_work(roots: Sequence[Node], seeds: Collection[Node]) -> list[Node]:
+    order = topological(roots)
+    seeded = dependents(order, seeds.__contains__)
+    new: dict[Node, Node] = {}
+    for node in order:
+        result = rebuild(node, [new[arg] for arg in node.args])
+        # Written sums are left alone: their author may be scaling the terms on purpose.
+        if node.op == "reduce" and node.attr.how == "sum" and node in seeded:
+            result = _sum(ONE, result.args[0], node.attr, _MAX_DEPTH)
+        new[node] = result
+    return [new[root] for root in roots]
+
+
+def multiply_by_reciprocals(roots: Sequence[Node]) -> list[Node]:
+    """Divide once per row, where the reciprocal cannot overflow."""
+    new: dict[Node, Node] = {}
+    per_row = dependents(order := topological(roots), lambda node: node.op == "reduce")
+    for node in order:
+        args = [new[arg] for arg in node.args]
+        shared = node.op == "div" and node.args[1] in per_row and node.args[0] is not ONE
+        if shared and node.collapsed != args[1].collapsed and _is_moderate(args[1]):
+            new[node] = args[0] * (1 / args[1])
+        else:
+            new[node] = rebuild(node, args)
+    return [new[root] for root in roots]
+
+
+def _is_moderate(divisor: Node) -> bool:
+    """A square root, or a sum of exponentials that have been shifted by their maximum."""
+    if divisor.op != "reduce" or divisor.args[0].op != "exp":
+        return divisor.op == "sqrt"
+    exponent = divisor.args[0].args[0]
+    return exponent.op == "sub" and any(
+        node.op == "reduce" and node.attr.how == "max" and node.args[0] is exponent.args[0]
+        for node in topological([exponent.args[1]], stop=lambda node: node.op == "reduce")
+    )
+
+
+def _sum(seed: Node, term: Node, loop: Loop, depth: int) -> Node:
+    """The sum of gate(seed, term), with the outermost factors that are fixed in a row taken out.
+
+    They are applied to the sum one by one, since their product could leave the range of a float.
+    """
+
+    def fixed(node: Node) -> bool:
+        return covers(node.collapsed, loop.axes)
+
+    def inner(new_seed: Node, new_term: Node) -> Node:
+        return _sum(new_seed, new_term, loop, depth - 1)
+
+    def scaled(total: Node, factor: Node) -> Node:
+        return total * factor if factor.varies == Varies.NEVER else apply("gate", total, factor)
+
+    match (term.op if depth else None), term.args:
+        case _ if depth and seed is not ONE and fixed(term):
+            return scaled(inner(ONE, seed), term)
+        case "gate", (a, b) if fixed(a):
+            return apply("gate", a, inner(seed, b))
+        case "gate", (a, b) if seed is ONE:
+            return inner(a, b)
+        case "add" | "sub", (a, b) if seed is ONE and any(
+            part.op == "gate" and fixed(part.args[0]) for part in (a, b)
+        ):
+            # The row factor is an earlier sum; apart from it, this one can share that sum's pass.
+            return apply(term.op, inner(seed, a), inner(seed, b))
+        case "neg", (a,):
+            return -inner(seed, a)
+        case "mul", (a, b) if fixed(a) != fixed(b):
+            return scaled(inner(seed, b), a) if fixed(a) else scaled(inner(seed, a), b)
+        case "div", (a, b) if fixed(b):
+            return scaled(inner(seed, a), 1 / b) if _is_moderate(b) else _over(inner(seed, a), b)
+    return reduce("sum", apply("gate", seed, term), loop.axes, loop.over)
+
+
+def _over(total: Node, divisor: Node) -> Node:
+    """total / divisor, where a total of 0 wins as a cotangent of 0 does."""
+    return apply("where", apply("eq", total, 0), 0, total / divisor)

@@ -1,0 +1,149 @@
+"""Lowers one variant of an op: its derived functions, stabilised and expanded, become programs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from opgen.derive import Function, NotLinear, Value, derivative, function_of
+from opgen.derive.frame import Framer, Loop, OutputShape, on_axis
+from opgen.derive.functions import Argument, Like
+from opgen.graph.axes import NO_AXES, Axes, common
+from opgen.graph.node import REDUCTIONS, Node, array
+from opgen.graph.walk import conditions_of_use, substitute, topological
+from opgen.lower.caches import reusable_outputs, row_statistics
+from opgen.lower.expand import Expander
+from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
+from opgen.lower.units import Units, values_only
+from opgen.names import Namer
+from opgen.spec.declaration import Declaration, Variant
+from opgen.stabilize import Stabilizer
+
+COMPLEX = 0
+"""In place of a width in bits: complex numbers, for which formulas stay as written."""
+
+
+class Lowered(NamedTuple):
+    outputs: tuple[Value, ...]
+    seeds: tuple[Argument, ...] = ()
+    caches: tuple[Argument, ...] = ()
+    rows: tuple[Loop, ...] = ()
+    """The loops of the op's own reductions."""
+    lets: tuple[tuple[str, Node], ...] = ()
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class IndexCheck(NamedTuple):
+    axes: Axes
+    over: Axes
+    program: Lowered
+    source: str
+
+
+class LoweredVariant(NamedTuple):
+    programs: Mapping[str, Lowered | None]
+    shapes: tuple[OutputShape, ...]
+    draws: tuple[str, ...]
+    reduces: tuple[Axes, ...]
+    nonempty: tuple[tuple[str, Axes], ...]
+    picks: tuple[IndexCheck, ...]
+
+
+class Lowering:
+    def __init__(
+        self, declaration: Declaration, variant: Variant, bits: int, stabilizer: Stabilizer
+    ) -> None:
+        self._declaration, self._variant = declaration, variant
+        self._rewrites = declaration.stabilize and bits != COMPLEX
+        self._framer = Framer(declaration, variant)
+        self._units = Units(stabilizer, declaration, variant, bits)
+        self._expander = Expander(holomorphic=bits == COMPLEX)
+        self._function = function_of(declaration, variant, self._framer, shift=self._rewrites)
+        self._value = self._lower(self._function, order=0)
+        self._rows = tuple(
+            dict.fromkeys(n.attr for n in topological(_terms(self._value)) if n.op == "reduce")
+        )
+
+    def derivative(self, path: Sequence[str]) -> Lowered:
+        order = len(path) + list(path).count("hvp")
+        return self._lower(derivative(self._function, path), order)._replace(rows=self._rows)
+
+    def variant(self) -> LoweredVariant:
+        value, vjp = self._with_caches(self._value, self.derivative(["vjp"]))
+        try:
+            jvp = self.derivative(["jvp"])
+        except NotLinear:
+            jvp = None
+        outputs = self._variant.outputs
+        reductions = [n for n in topological(outputs) if n.op in REDUCTIONS or n.op == "size"]
+        return LoweredVariant(
+            {"value": value, "vjp": vjp, "jvp": jvp, "hvp": self.derivative(["hvp"])},
+            tuple(map(self._framer.output_shape, outputs)),
+            tuple(d.name for d in self._declaration.draws if d.name in self._variant.leaves),
+            tuple(dict.fromkeys(node.attr for node in reductions)),
+            tuple(dict.fromkeys((n.op, n.attr) for n in reductions if n.op in ("max", "min"))),
+            self._index_checks(),
+        )
+
+    def _lower(self, function: Function, order: int) -> Lowered:
+        terms = values_only([output.term for output in function.outputs])
+        seeds = {seed.leaf for seed in function.seeds}
+        choices = []
+        if self._rewrites:
+            terms, choices = self._units.stabilize(terms, seeds, min(order, 2))
+            terms = multiply_by_reciprocals(hoist_row_work(terms, seeds))
+        terms = self._expander.expand(terms)
+        lets = values_only([self._framer.convert(let) for let in self._variant.lets.values()])
+        return Lowered(
+            _with_terms(function.outputs, terms),
+            function.seeds,
+            lets=tuple(zip(self._variant.lets, self._expander.expand(lets), strict=True)),
+            notes=tuple(dict.fromkeys(choice.note for choice in choices if choice.note)),
+            warnings=tuple(dict.fromkeys(choice.warning for choice in choices if choice.warning)),
+        )
+
+    def _with_caches(self, value: Lowered, vjp: Lowered) -> tuple[Lowered, Lowered]:
+        seeds = [seed.leaf.attr.name for seed in vjp.seeds]
+        namer = Namer([*self._function.taken, *seeds, *(output.name for output in vjp.outputs)])
+        kept = row_statistics(_terms(value), _terms(vjp))
+        statistics = []
+        for node in kept:
+            name = namer.numbered(f"row_{node.attr.how}")
+            statistics.append(Value(name, node, node.collapsed, Like("", node.collapsed)))
+        cached = statistics + reusable_outputs(value.outputs, _terms(vjp), kept)
+        leaves = {cache.term: array(cache.name, collapsed=cache.over) for cache in cached}
+        return (
+            value._replace(outputs=(*value.outputs, *statistics)),
+            vjp._replace(
+                outputs=_with_terms(vjp.outputs, substitute(_terms(vjp), leaves)),
+                caches=tuple(Argument(leaves[cache.term], cache.like) for cache in cached),
+            ),
+        )
+
+    def _index_checks(self) -> tuple[IndexCheck, ...]:
+        roots = values_only(self._variant.outputs)
+        checks = []
+        for node, used in conditions_of_use(roots, lambda _: False, lambda _: True).items():
+            if node.op != "pick":
+                continue
+            over = common(node.args[0].collapsed, node.args[1].collapsed)
+            index = self._framer.convert(node.args[1])
+            bad = self._framer.convert(used) & ~on_axis(index, node.attr, over)
+            outputs = tuple(
+                Value(name, term, NO_AXES, Like("", NO_AXES))
+                for name, term in zip(
+                    ["index", "bad"], self._expander.expand([index, bad]), strict=True
+                )
+            )
+            source = index.attr.name if index.op == "array" else ""
+            checks.append(IndexCheck(node.attr, over, Lowered(outputs), source))
+        return tuple(checks)
+
+
+def _terms(program: Lowered) -> list[Node]:
+    return [output.term for output in program.outputs]
+
+
+def _with_terms(outputs: Sequence[Value], terms: Sequence[Node]) -> tuple[Value, ...]:
+    return tuple(o._replace(term=term) for o, term in zip(outputs, terms, strict=True))

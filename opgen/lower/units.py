@@ -1,0 +1,87 @@
+"""Hands the stabiliser its units: the largest elementwise parts that hold no seed or reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from opgen.graph.node import TRUE, Node, Varies
+from opgen.graph.walk import conditions_of_use, dependents, rewrite, substitute, topological
+from opgen.spec.declaration import Declaration, Variant
+from opgen.stabilize import Choice, Context, Stabilizer
+
+_FROM_FRAME = frozenset(["reduce", "count", "position", "first", "size", "pick"])
+_TRANSPARENT = frozenset(["result", "hold", "stop_gradient"])
+
+
+def values_only(roots: Sequence[Node]) -> list[Node]:
+    """Drop the nodes that matter only to differentiation."""
+    return rewrite(roots, lambda node: node.args[0] if node.op in _TRANSPARENT else node)
+
+
+class Units:
+    """Stabilises the programs of one variant, in one compute type."""
+
+    def __init__(
+        self, stabilizer: Stabilizer, declaration: Declaration, variant: Variant, bits: int
+    ) -> None:
+        self._stabilizer = stabilizer
+        self._bits = bits
+        self._domain = _domain(declaration, variant)
+        self._defaults = {
+            variant.leaves[param.name]: float(param.default)
+            for param in declaration.params
+            if param.name in variant.leaves and param.default is not None
+        }
+        self._chosen: dict[tuple[Node, Node], Choice] = {}
+
+    def stabilize(
+        self, roots: Sequence[Node], seeds: Collection[Node], order: int
+    ) -> tuple[list[Node], list[Choice]]:
+        nodes = topological(roots)
+        outside = dependents(nodes, lambda node: node.op in _FROM_FRAME or node in seeds)
+        used = conditions_of_use(roots, lambda n: n not in outside, lambda n: n not in outside)
+        choices = {
+            unit: self._choose(unit, condition, order)
+            for unit, condition in used.items()
+            if unit not in outside
+            and unit.kind == "float"
+            and unit.args
+            and unit.varies != Varies.NEVER
+        }
+        # A condition keeps its written operands, even one that is a unit somewhere else.
+        kept = {node: node for node in used if node not in outside}
+        stable = substitute(roots, kept | {unit: choice.node for unit, choice in choices.items()})
+        return stable, list(choices.values())
+
+    def _choose(self, unit: Node, condition: Node, order: int) -> Choice:
+        for known in (TRUE, condition):
+            if (unit, known) in self._chosen:
+                return self._chosen[unit, known]
+        domain = self._domain if condition is TRUE else (*self._domain, condition)
+        choice = self._stabilizer.stabilize(
+            unit, Context(self._bits, domain, self._defaults, order)
+        )
+        self._chosen[unit, condition] = choice
+        return choice
+
+
+def _domain(declaration: Declaration, variant: Variant) -> tuple[Node, ...]:
+    conditions = list(variant.domain)
+    conditions += [
+        param.range
+        for param in declaration.params
+        if param.range is not None and param.name in variant.leaves
+    ]
+    for draw in declaration.draws:
+        if draw.distribution == "uniform" and draw.name in variant.leaves:
+            share = (variant.leaves[draw.name] - draw.shift) / draw.scale
+            conditions.append((share >= 0) & (share < 1))
+    return tuple(
+        condition
+        for condition in values_only(conditions)
+        if all(_is_elementwise(node) for node in topological([condition]))
+    )
+
+
+def _is_elementwise(node: Node) -> bool:
+    return node.op not in _FROM_FRAME and not (node.attr is not None and node.args)

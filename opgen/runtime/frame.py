@@ -1,0 +1,243 @@
+"""Aligns the arrays of one call in a common frame, and gives every other array its place in it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.runtime.arguments import FLOAT32, DType, kind_of, named_dtype, promoted
+from opgen.runtime.planner import Shape
+from opgen.runtime.record import Axes, Count, First, Position, Record, Result, Span, Variant
+
+_ELLIPSIS = "..."
+
+
+class Place(NamedTuple):
+    aligned: Shape
+    """The array's extent along each axis of the frame."""
+    axes: Shape
+    """For each of the array's own axes, the frame's."""
+    dtype: DType
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.aligned[axis] for axis in self.axes)
+
+
+class Frame:
+    def __init__(
+        self, record: Record, arrays: Mapping[str, Any], params: Mapping[str, Any]
+    ) -> None:
+        self._record, self._op = record, record.name
+        self._axis_params = {
+            p.name: params[p.name] for p in record.signature.params if p.type == "axis"
+        }
+        self._named: dict[str, Shape] = {}
+        self.places: dict[str, Place] = {}
+        self.shape: Shape = ()
+        self._align(arrays)
+        floats = [array.dtype for array in arrays.values() if kind_of(array.dtype) == "float"]
+        self.dtype = promoted(floats)
+        self._output_dtypes = [self._dtype_named(o.dtype) for o in record.signature.outputs]
+        self.compute = promoted([FLOAT32, self.dtype, *self._output_dtypes])
+        if not record.signature.broadcast:
+            self._require_alike(arrays)
+
+    @property
+    def key(self) -> Any:
+        return (self.shape, *self.places.values(), *self._axis_params.values())
+
+    def place_outputs(self, variant: Variant, keepdims: bool) -> None:
+        outputs = self._record.signature.outputs
+        for axes in variant.reduces:
+            self._require_distinct(axes)
+        for how, axes in variant.nonempty:
+            if self.count(Count(axes)) == 0:
+                raise ValueError(
+                    f"{self._op}: the {how} of an empty row is undefined "
+                    f"(shape {self.shape}, axes {self.resolve(axes)})"
+                )
+        results = variant.results or [Result()] * len(outputs)
+        for output, result, dtype in zip(outputs, results, self._output_dtypes, strict=True):
+            dropped, narrowed = self.resolve(result.dropped), self.resolve(result.narrowed)
+            own, full = self._span_shape(result.span), self.without(result.dropped)
+            aligned = tuple((own if axis in narrowed else full)[axis] for axis in self._all)
+            axes = tuple(axis for axis in self._all if keepdims or axis not in dropped)
+            self.places[output.name] = Place(aligned, axes, dtype)
+
+    def place_draw(self, name: str, given: Any, kind: str) -> None:
+        if given is None:
+            self.places[name] = Place(self.shape, self._all, self.dtype)
+            return
+        if given.shape != self.shape:
+            raise ValueError(
+                f"{self._op}: {name} must have shape {self.shape}, but has shape {given.shape}"
+            )
+        if kind == "float" and given.dtype != self.dtype and not self._record.signature.broadcast:
+            raise TypeError(f"{self._op}: {name} must be {self.dtype}, but is {given.dtype}")
+        self.places[name] = Place(self.shape, self._all, given.dtype)
+
+    def place(self, like: str | Axes) -> Place:
+        if isinstance(like, str):
+            return self.places[like]
+        return Place(self.without(like), self._all, self.compute)
+
+    def resolve(self, axes: Axes) -> Shape:
+        return tuple(sorted({number for axis in axes for number in self._numbers(axis)}))
+
+    def without(self, axes: Axes, shape: Shape | None = None) -> Shape:
+        """The frame's shape, or `shape`, with extent 1 along `axes`."""
+        gone = self.resolve(axes)
+        extents = self.shape if shape is None else shape
+        return tuple(1 if axis in gone else extent for axis, extent in enumerate(extents))
+
+    def count(self, count: Count) -> int:
+        shape = self.without(count.over) if count.span is None else self._span_shape(count.span)
+        return math.prod(shape[axis] for axis in self.resolve(count.axes))
+
+    def constant(self, constant: Position | First, xp: Any) -> Any:
+        """An array of the frame's rank."""
+        loop, axes = self.without(constant.over), self.resolve(constant.axes)
+        if isinstance(constant, Position):
+            if len(axes) != 1:
+                raise ValueError(f"{self._op}: pick needs exactly one axis, but got {axes}")
+            shape = tuple(loop[axis] if axis in axes else 1 for axis in self._all)
+            return xp.arange(loop[axes[0]], dtype=np.float64).reshape(shape)
+        own = self._span_shape(constant.span)
+        shape = tuple(loop[a] if a in axes and own[a] == 1 else 1 for a in self._all)
+        return (xp.arange(math.prod(shape)) == 0).reshape(shape)
+
+    @property
+    def _all(self) -> Shape:
+        return tuple(range(len(self.shape)))
+
+    def _numbers(self, axis: int | str | None, rank: int | None = None) -> Shape:
+        rank = len(self.shape) if rank is None else rank
+        if isinstance(axis, str) and axis not in self._axis_params:
+            return self._named[axis]
+        label, value = (axis, self._axis_params[axis]) if isinstance(axis, str) else ("axis", axis)
+        if value is None:
+            return tuple(range(rank))
+        listed = value if isinstance(value, tuple) else (value,)
+        for number in listed:
+            if not -rank <= number < rank:
+                raise np.exceptions.AxisError(
+                    f"{self._op}: {label} {number} is out of range for {rank} dimensions"
+                )
+        return tuple(number % rank for number in listed)
+
+    def _require_distinct(self, axes: Axes) -> None:
+        numbers = [number for axis in axes for number in self._numbers(axis)]
+        if len(set(numbers)) < len(numbers):
+            given = [self._axis_params.get(a, a) if isinstance(a, str) else a for a in axes]
+            shown = given[0] if len(given) == 1 else tuple(given)
+            raise ValueError(f"{self._op}: axis {shown} repeats an axis")
+
+    def _span_shape(self, span: Span) -> Shape:
+        shape = [1] * len(self.shape)
+        for name, reduced in span:
+            own = self.without(reduced, self.places[name].aligned if name in self.places else None)
+            shape = [a if b == 1 else b for a, b in zip(shape, own, strict=True)]
+        return tuple(shape)
+
+    def _dtype_named(self, name: str | None) -> DType:
+        if name in self.places:
+            dtype = self.places[name].dtype
+            return dtype if kind_of(dtype) == "float" else self.dtype
+        is_input = any(name == declared.name for declared in self._record.signature.inputs)
+        return self.dtype if name is None or is_input else named_dtype(name)
+
+    def _align(self, arrays: Mapping[str, Any]) -> None:
+        declared = {
+            given.name: given.forms[str(kind_of(arrays[given.name].dtype))]
+            for given in self._record.signature.inputs
+            if given.name in arrays
+        }
+        along = {
+            n: axes[0] for n, axes in declared.items() if axes and axes[0] in self._axis_params
+        }
+        rank = self._name_axes({n: axes for n, axes in declared.items() if n not in along}, arrays)
+        extents, setters = [1] * rank, [""] * rank
+        fixed: set[int] = set()
+        # Declared axes come first: their lengths are exact, and others broadcast against them.
+        for name in sorted(arrays, key=lambda name: (name in along, declared[name] is None)):
+            shape = arrays[name].shape
+            if name in along:
+                axes = self._numbers(along[name], rank)
+                self._require_along(name, shape, tuple(extents[axis] for axis in axes), along[name])
+                exact: set[int] = set()
+            else:
+                axes, exact = self._axes_of(declared[name], len(shape), rank)
+            aligned = [1] * rank
+            for axis, extent in zip(axes, shape, strict=True):
+                aligned[axis] = extent
+                if axis not in fixed and extents[axis] == 1:
+                    extents[axis], setters[axis] = extent, name
+                elif extent != extents[axis] and (extent != 1 or axis in exact):
+                    raise self._mismatch(axis, name, setters[axis], arrays)
+            fixed |= exact
+            self.places[name] = Place(tuple(aligned), axes, arrays[name].dtype)
+        self.shape = tuple(extents)
+
+    def _name_axes(
+        self, declared: Mapping[str, tuple[str, ...] | None], arrays: Mapping[str, Any]
+    ) -> int:
+        """Number the named axes, and return the frame's rank."""
+        names = self._record.signature.frame or (_ELLIPSIS,)
+        named, spare = len(names) - (_ELLIPSIS in names), 0
+        for name, axes in declared.items():
+            shape = arrays[name].shape
+            extra = len(shape) - (named if axes is None else len(axes) - (_ELLIPSIS in axes))
+            shown = names if axes is None else axes
+            if (extra > 0 and _ELLIPSIS not in shown) or (extra < 0 and axes is not None):
+                raise ValueError(
+                    f"{self._op}: {name} must have the axes [{', '.join(shown)}], "
+                    f"but has shape {shape}"
+                )
+            spare = max(spare, extra)
+        rank = 0
+        for name in names:
+            self._named[name] = tuple(range(rank, rank + (spare if name == _ELLIPSIS else 1)))
+            rank += len(self._named[name])
+        return rank
+
+    def _axes_of(self, names: Sequence[str] | None, ndim: int, rank: int) -> tuple[Shape, set[int]]:
+        """An input's axes in the frame, and those of them that it names."""
+        if names is None:
+            return tuple(range(rank - ndim, rank)), set()
+        axes: list[int] = []
+        for name in names:
+            numbers = self._named[name]
+            axes += numbers[len(numbers) - (ndim - len(names) + 1 if name == _ELLIPSIS else 1) :]
+        return tuple(axes), {self._named[name][0] for name in names if name != _ELLIPSIS}
+
+    def _mismatch(self, axis: int, name: str, other: str, arrays: Mapping[str, Any]) -> ValueError:
+        label = next((n for n, axes in self._named.items() if axis in axes), _ELLIPSIS)
+        problem = "do not broadcast" if label == _ELLIPSIS else f"disagree on the length of {label}"
+        return ValueError(
+            f"{self._op}: {other} of shape {arrays[other].shape} and "
+            f"{name} of shape {arrays[name].shape} {problem}"
+        )
+
+    def _require_along(self, name: str, shape: Shape, expected: Shape, param: str) -> None:
+        if shape != expected:
+            raise ValueError(
+                f"{self._op}: {name} must have shape {expected} for "
+                f"{param}={self._axis_params[param]}, but has shape {shape}"
+            )
+
+    def _require_alike(self, arrays: Mapping[str, Any]) -> None:
+        (first_name, first), *others = arrays.items()
+        for name, array in others:
+            if array.shape != first.shape:
+                raise ValueError(
+                    f"{self._op}: {name} must have the shape of {first_name}, {first.shape}, "
+                    f"but has shape {array.shape}"
+                )
+        for name, array in arrays.items():
+            if kind_of(array.dtype) == "float" and array.dtype != self.dtype:
+                found = ", ".join(f"{n} is {a.dtype}" for n, a in arrays.items())
+                raise TypeError(f"{self._op}: {name} must have the dtype of the others: {found}")

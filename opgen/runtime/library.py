@@ -1,0 +1,74 @@
+"""The programs of one op: those in its module, and those derived from its spec on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from opgen.runtime.arguments import DType, kind_of
+from opgen.runtime.record import Program, Record, Variant
+
+_CACHE_ENTRIES = 256
+_Value = TypeVar("_Value")
+
+
+def remember(cache: dict[Any, _Value], key: Any, value: _Value) -> _Value:
+    """Store in a cache that stays bounded, however many shapes and params it meets."""
+    if len(cache) >= _CACHE_ENTRIES:
+        cache.clear()
+    cache[key] = value
+    return value
+
+
+class Library:
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.plans: dict[Any, Any] = {}
+        self._derived: dict[Any, Any] = {}
+
+    def setting(
+        self, inputs: Mapping[str, Any], params: Mapping[str, Any], train: bool, compute: DType
+    ) -> dict[str, Any]:
+        """Everything that chooses among variants. `_bits` is 0 for complex numbers."""
+        signature = self.record.signature
+        when = {"train": train, "_bits": 0 if compute.kind == "c" else 8 * compute.itemsize}
+        when |= {i.name: None for i in signature.inputs}
+        when |= {name: kind_of(array.dtype) for name, array in inputs.items()}
+        for param in signature.params:
+            if param.type in ("choice", "bool"):
+                when[param.name] = params[param.name]
+            elif param.optional:
+                when[param.name] = params[param.name] is not None
+        return when
+
+    def variant(self, when: Mapping[str, Any]) -> Variant:
+        if when["_bits"] == 0:
+            return self._derive(when, None)
+        for variant in self.record.variants:
+            if any(served.items() <= when.items() for served in variant.when):
+                return variant
+        raise ValueError(f"{self.record.name}: these arguments cannot be combined")
+
+    def program(self, when: Mapping[str, Any], variant: Variant, path: tuple[str, ...]) -> Program:
+        if len(path) > 1:
+            return self._derive(when, path)
+        program = getattr(variant, path[0]) if path else variant.value
+        if program is None:
+            raise TypeError(
+                f"{self.record.name}: its `backward` is not linear in `grad`, "
+                "so it has no forward-mode derivative"
+            )
+        return program
+
+    def _derive(self, when: Mapping[str, Any], path: tuple[str, ...] | None) -> Any:
+        key = (*when.values(), path)
+        if key not in self._derived:
+            # The runtime's only call into the compiler.
+            from opgen import compiler
+
+            if path is None:
+                derived: Any = compiler.derive_complex_variant(self.record, when)
+            else:
+                derived = compiler.derive_program(self.record, when, path)
+            self._derived.setdefault(key, derived)
+        return self._derived[key]

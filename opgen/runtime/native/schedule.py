@@ -1,0 +1,163 @@
+"""Writes the instructions that the launcher runs on each tile. See `launcher/plan.h`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from opgen.runtime.native.loops import Loop, instantiate, is_double
+from opgen.runtime.native.tiling import Tiling
+from opgen.runtime.planner import Launch
+from opgen.runtime.record import Reduce, Stage
+
+_LOAD, _SCRATCH, _AIM, _CALL, _STORE, _REDUCE = range(6)
+_REDUCTIONS = ("sum", "max", "min", "prod")
+_STORAGE = (
+    *("float16", "bfloat16", "float32", "float64", "bool"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+)
+
+Instruction = list[int | Loop]
+
+
+@dataclass
+class _Pass:
+    """Work done once per row, then once per tile along the row."""
+
+    row_stages: list[Stage] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)
+    reductions: list[Reduce] = field(default_factory=list)
+
+
+class Schedule:
+    def __init__(self, launch: Launch, tiling: Tiling) -> None:
+        self._launch, self._tiling = launch, tiling
+        self._rows = launch.row_values
+        self._reads = {operand.name: index for index, operand in enumerate(launch.reads)}
+        self._writes = {o.name: len(launch.reads) + i for i, o in enumerate(launch.writes)}
+        self._writer = {
+            name: stage
+            for stage in launch.stages
+            if isinstance(stage, Stage)
+            for name in stage.writes
+        }
+        self._slots: dict[str, int] = {}
+        self._carried: set[str] = set()
+        self._blocks: list[list[Instruction]] = []
+        passes = self._passes()
+        if tiling.resident:
+            for work in passes:
+                self._carried.update(self._from_earlier(work))
+        loaded = [name for name in self._reads if name in self._rows]
+        finished: list[Reduce] = []
+        for work in passes:
+            block = [self._load(name) for name in loaded]
+            block += [self._store(r.result) for r in finished if r.result in self._writes]
+            for stage in work.row_stages:
+                block += self._call(stage, self._live_writes(stage), stores=True)
+            self._blocks += [block, self._element_block(work)]
+            loaded, finished = [], work.reductions
+
+    @property
+    def loops(self) -> list[Loop]:
+        words = (word for block in self._blocks for instruction in block for word in instruction)
+        return [word for word in words if isinstance(word, Loop)]
+
+    def encode(self, address: Callable[[Loop], int]) -> list[int]:
+        launch, tiling = self._launch, self._tiling
+        operands = (*launch.reads, *launch.writes)
+        words = [
+            *(launch.threads, tiling.rows_across, tiling.flat, tiling.tile_kept),
+            *(tiling.tile_reduced, tiling.segments, tiling.tasks, len(tiling.kept)),
+            *(len(tiling.reduced), len(launch.scalars), len(launch.reads), len(operands)),
+            *(len(self._slots), len(self._blocks), *tiling.kept, *tiling.reduced),
+        ]
+        for operand, strides in zip(operands, tiling.strides, strict=True):
+            dtype, shape, own_strides = operand.layout
+            words += [_STORAGE.index(dtype.name), operand.drawn, operand.summed, len(shape)]
+            words += [*shape, *own_strides, *strides]
+        for name in self._slots:
+            words += [is_double(launch, name), name in self._rows, name in self._carried]
+        for block in self._blocks:
+            words.append(len(block))
+            for instruction in block:
+                words.append(len(instruction))
+                words += [address(word) if isinstance(word, Loop) else word for word in instruction]
+        return words
+
+    def _passes(self) -> list[_Pass]:
+        """A stage joins the current pass unless it needs one of that pass's results."""
+        passes, pending = [_Pass()], set[str]()
+        for stage in self._launch.stages:
+            if isinstance(stage, Reduce):
+                passes[-1].reductions.append(stage)
+                pending.add(stage.result)
+                continue
+            if pending.intersection(stage.reads):
+                passes, pending = [*passes, _Pass()], set()
+            (passes[-1].row_stages if stage.per_row else passes[-1].stages).append(stage)
+        return [*passes, _Pass()] if pending else passes
+
+    def _live_writes(self, stage: Stage) -> set[str]:
+        return set(stage.writes) & self._launch.live
+
+    def _inputs(self, stage: Stage, wanted: set[str]) -> list[str]:
+        """The per-element values that `wanted` need."""
+        needed = {read for name in wanted for read in stage.writes[name]}
+        skipped = self._rows.union(self._launch.scalars)
+        return [name for name in stage.reads if name in needed and name not in skipped]
+
+    def _from_earlier(self, work: _Pass) -> list[str]:
+        names = [name for s in work.stages for name in self._inputs(s, self._live_writes(s))]
+        names += [reduction.term for reduction in work.reductions]
+        return [n for n in names if n in self._writer and self._writer[n] not in work.stages]
+
+    def _element_block(self, work: _Pass) -> list[Instruction]:
+        calls = [(stage, self._live_writes(stage), True) for stage in work.stages]
+        if not self._tiling.resident:
+            calls = self._recomputed(self._from_earlier(work)) + calls
+        names = [name for stage, wanted, _ in calls for name in self._inputs(stage, wanted)]
+        names += [reduction.term for reduction in work.reductions]
+        made = {name for _, wanted, _ in calls for name in wanted}
+        block: list[Instruction] = [
+            self._load(name) if name in self._reads else [_SCRATCH, self._slot(name)]
+            for name in dict.fromkeys(names)
+            if name not in made
+        ]
+        for stage, wanted, stores in calls:
+            block += self._call(stage, wanted, stores=stores)
+        for how, term, result in work.reductions:
+            block.append([_REDUCE, self._slot(result), self._slot(term), _REDUCTIONS.index(how)])
+        return block
+
+    def _recomputed(self, names: Sequence[str]) -> list[tuple[Stage, set[str], bool]]:
+        """Earlier stages, to run again where a row is too long to carry their values."""
+        needed, calls = set(names), []
+        for stage in reversed(self._launch.stages):
+            if isinstance(stage, Stage) and (wanted := needed.intersection(stage.writes)):
+                calls.append((stage, wanted, False))
+                needed.update(self._inputs(stage, wanted))
+        return calls[::-1]
+
+    def _call(self, stage: Stage, wanted: set[str], *, stores: bool) -> list[Instruction]:
+        loop = instantiate(self._launch, stage, wanted, rows_across=self._tiling.rows_across)
+        written = [name for name in stage.writes if name in wanted]
+        stored = [name for name in written if stores and name in self._writes]
+        direct = set() if stage.per_row else set(stored) - self._carried
+        block: list[Instruction] = [
+            [_AIM, self._slot(name), self._writes[name]]
+            if name in direct
+            else [_SCRATCH, self._slot(name)]
+            for name in written
+        ]
+        block.append([_CALL, loop, *map(self._slot, loop.slots)])
+        return block + [self._store(name) for name in stored]
+
+    def _slot(self, name: str) -> int:
+        return self._slots.setdefault(name, len(self._slots))
+
+    def _load(self, name: str) -> Instruction:
+        return [_LOAD, self._slot(name), self._reads[name]]
+
+    def _store(self, name: str) -> Instruction:
+        return [_STORE, self._slot(name), self._writes[name]]

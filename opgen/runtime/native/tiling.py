@@ -1,0 +1,112 @@
+"""Cuts a launch into tiles and tasks.
+
+Every choice here depends on shapes and strides alone, never on the number of threads, so that sums
+have the same bits at every thread count.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from opgen.runtime.planner import Launch, Shape
+from opgen.runtime.record import Reduce
+
+_ELEMENTWISE_TILE = 4096
+_ROW_TILE = 2048  # Several of these fit in the first-level cache together.
+_RESIDENT = 65536  # A tile's whole rows stay in the second-level cache up to this many elements.
+_SHORT = 16  # A shorter line does not fill a vector.
+_TASK = 16384
+_MAX_SEGMENTS = 32
+_MAX_GROUPS = 64
+
+
+class Tiling(NamedTuple):
+    kept: Shape
+    reduced: Shape
+    """Never empty. The last dimension of each list is cut into tiles."""
+    strides: list[Shape]
+    rows_across: bool
+    """Whether a tile's lines run along the kept dimension, across the rows."""
+    flat: bool
+    """Whether a tile's lines are so short that they are packed into one."""
+    tile_kept: int
+    tile_reduced: int
+    segments: int
+    """The parts of a row that different tasks may take."""
+    tasks: int
+    chunks: int
+    """The tiles along one row."""
+    resident: bool
+    """Whether values can be carried from one pass over a row to the next."""
+
+
+def tile(launch: Launch) -> Tiling:
+    operands = (*launch.reads, *launch.writes)
+    kept, reduced = launch.kept, launch.reduced
+    has_rows = bool(launch.row_values)
+    strides = [operand.strides for operand in operands]
+    if not has_rows:
+        kept, reduced = (kept + reduced)[:-1], (kept + reduced)[-1:]
+    if not reduced:
+        reduced, strides = (1,), [(*own, 0) for own in strides]
+    if not kept:
+        kept, strides = (1,), [(0, *own) for own in strides]
+    steps = [
+        (abs(own[len(kept) - 1]), abs(own[-1]))
+        for own, operand in zip(strides, operands, strict=True)
+        if not operand.per_row and not operand.drawn
+    ]
+    crossing = [0 < across < along for across, along in steps if across and along]
+
+    size = (_ROW_TILE if has_rows else _ELEMENTWISE_TILE) * 4 // launch.compute.itemsize
+    length, reduces = math.prod(reduced), any(isinstance(s, Reduce) for s in launch.stages)
+    rows_across = has_rows and _runs_across(
+        kept[-1], reduced[-1], 2 * sum(crossing) > len(crossing)
+    )
+    if rows_across:
+        widest = max(size // max(length, 1), min(512, max(64, _RESIDENT // max(length, 1))))
+        tile_kept = max(1, min(kept[-1], widest // _SHORT * _SHORT))
+        tile_reduced = max(1, min(reduced[-1], size // tile_kept))
+    else:
+        # A square tile uses whole cache lines of an operand that lies the other way round.
+        tile_reduced = max(1, min(reduced[-1], 128 if any(crossing) else size))
+        tile_kept = max(1, min(kept[-1], size // tile_reduced))
+
+    tiles = math.prod(kept[:-1]) * -(-kept[-1] // tile_kept)
+    chunks = math.prod(reduced[:-1]) * -(-reduced[-1] // tile_reduced)
+    per_tile = tile_kept * length
+    if not reduces:
+        segments = per_tile // _TASK
+    elif per_tile > _RESIDENT or (tiles == 1 and per_tile >= _RESIDENT):
+        segments = min(per_tile // _TASK, _MAX_SEGMENTS // max(tiles, 1))
+    else:
+        segments = 1
+    segments = max(1, min(segments, chunks))
+    tasks = min(tiles * segments, launch.size // _TASK, _most_groups(launch))
+    return Tiling(
+        kept,
+        reduced,
+        strides,
+        rows_across,
+        not has_rows and reduced[-1] < 2 * _SHORT,
+        tile_kept,
+        tile_reduced,
+        segments,
+        max(1, tasks),
+        chunks,
+        segments == 1 and chunks * tile_kept * tile_reduced <= 4 * _RESIDENT,
+    )
+
+
+def _runs_across(kept: int, reduced: int, kept_is_innermost: bool) -> bool:
+    inner, outer = (kept, reduced) if kept_is_innermost else (reduced, kept)
+    return kept_is_innermost != (inner < _SHORT and inner < outer)
+
+
+def _most_groups(launch: Launch) -> int:
+    """Each task has its own copy, in float64, of every output that is summed into."""
+    summed = sum(math.prod(write.layout.shape) for write in launch.writes if write.summed)
+    if not summed:
+        return launch.size
+    return min(_MAX_GROUPS, max(2 if summed <= 2**18 else 1, launch.size // (32 * summed)))

@@ -1,0 +1,251 @@
+"""The base class of generated ops. They add typed signatures; the work is here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opgen.runtime.arguments import (
+    array_module,
+    checked_params,
+    input_arrays,
+    is_array,
+    layouts_of,
+    require_kind,
+    to_array,
+)
+from opgen.runtime.call import Call
+from opgen.runtime.config import current
+from opgen.runtime.library import Library, remember
+from opgen.runtime.pullback import Backward, Pullback
+from opgen.runtime.record import Record
+from opgen.runtime.seeds import checked_outs, checked_seeds, one_each, one_per_output
+
+__all__ = ["Op", "Pullback"]
+
+Values = tuple[Any, ...]
+_settings = current.get
+
+
+class Op:
+    """A generated op: call it, or use `vjp`, `jvp` and `hvp`.
+
+    An input whose type has a method `__opgen_op__(self, op, inputs, params, options)` takes over
+    the plain call, as `__array_ufunc__` does in NumPy.
+    """
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.__name__ = record.name
+        self._library = Library(record)
+        self._calls: dict[Any, Call] = {}
+        self._single = len(record.signature.outputs) == 1
+        # So that Python's own errors about arguments name the op.
+        for name in ("__call__", "vjp", "jvp", "hvp"):
+            if (method := vars(type(self)).get(name)) is not None:
+                method.__qualname__ = f"{record.name}.{name}".removesuffix(".__call__")
+
+    def __repr__(self) -> str:
+        return f"<op {self.record.name}>"
+
+    def __reduce__(self) -> Any:
+        module = type(self).__module__
+        if module == "opgen.compiler":
+            return _recompiled, (self.record.spec, self.record.name)
+        return _imported, (module,)
+
+    def bind(
+        self,
+        inputs: Values,
+        params: Values,
+        keepdims: bool = False,
+        rng: Any = None,
+        draws: Values = (),
+    ) -> tuple[Call, Values]:
+        """Check the arguments. Gives the `Call`, and its inputs and draws as it takes them."""
+        arrays = inputs + draws
+        try:
+            call = self._calls[_settings(), params, keepdims, layouts_of(arrays)]
+        except (KeyError, TypeError, ValueError):
+            call = None
+        if call is None:
+            call, arrays = self._new_call(inputs, params, keepdims, draws)
+        if draws:
+            arrays = arrays[: len(inputs)] + call.streams(rng, arrays[len(inputs) :])
+        if call.picks:
+            call.check_indices(arrays)
+        return call, arrays
+
+    def _new_call(
+        self, inputs: Values, params: Values, keepdims: bool, draws: Values
+    ) -> tuple[Call, Values]:
+        record = self.record
+        xp = array_module(inputs + draws, record.name)
+        arrays = input_arrays(record, inputs, xp)
+        for draw, value in zip(record.signature.draws, draws, strict=True):
+            if value is not None:
+                value = to_array(value, xp, record.name, draw.name)
+                require_kind(value, [draw.kind], record.name, draw.name)
+            arrays += (value,)
+        checked = checked_params(record, params)
+        key = (_settings(), tuple(checked.values()), bool(keepdims), layouts_of(arrays))
+        call = self._calls.get(key) or Call(self._library, key[0], xp, arrays, checked, key[2])
+        return remember(self._calls, key, call), arrays
+
+    def _value(
+        self,
+        inputs: Values,
+        params: Values,
+        out: Any,
+        keepdims: bool = False,
+        rng: Any = None,
+        draws: Values = (),
+        returned: Sequence[bool] = (),
+    ) -> Any:
+        try:
+            call = self._calls[_settings(), params, keepdims, layouts_of(inputs)]
+            runner, no_outs = call.shortcuts[out if out is None else "out"]
+        except (KeyError, TypeError, ValueError):
+            pass
+        else:
+            results = runner(inputs + no_outs)
+            return results[0] if self._single else results
+        for value in inputs:
+            if hasattr(type(value), "__opgen_op__"):
+                options = {"keepdims": keepdims, "rng": rng, "draws": draws}
+                return value.__opgen_op__(
+                    self, inputs, params, options | {"out": out, "returned": returned}
+                )
+        call, arrays = self.bind(inputs, params, keepdims, rng, draws)
+        results = self._forward(call, arrays, call.outputs, out)
+        if not draws and not call.picks and out is None:
+            call.shortcuts[None] = call.shortcuts[call.outputs]
+        return self.packed(call, results, arrays, returned)
+
+    def _forward(self, call: Call, arrays: Values, wanted: tuple[str, ...], out: Any) -> Values:
+        if out is not None:
+            outs = checked_outs(call, out, call.outputs)
+            outs += (None,) * (len(wanted) - len(outs))
+            named = dict(zip(call.names, arrays, strict=True))
+            return call.run(call.variant.value, named, wanted, outs)
+        if wanted not in call.shortcuts:
+            named, outs = dict(zip(call.names, arrays, strict=True)), (None,) * len(wanted)
+            call.shortcuts[wanted] = call.runner(call.variant.value, named, wanted, outs), outs
+        runner, no_outs = call.shortcuts[wanted]
+        return runner(arrays + no_outs)
+
+    def packed(self, call: Call, results: Values, arrays: Values, returned: Sequence[bool]) -> Any:
+        """The outputs as the caller sees them, followed by the draws that it asked for."""
+        if any(returned):
+            first = len(arrays) - len(returned)
+            draws = zip(call.names[first:], arrays[first:], returned, strict=True)
+            return results + tuple(call.materialized(name, d) for name, d, asked in draws if asked)
+        return results[0] if self._single else results
+
+    def _vjp(
+        self,
+        inputs: Values,
+        params: Values,
+        out: Any,
+        wrt: Any,
+        keepdims: bool = False,
+        rng: Any = None,
+        draws: Values = (),
+        returned: Sequence[bool] = (),
+    ) -> tuple[Any, Pullback]:
+        call, arrays = self.bind(inputs, params, keepdims, rng, draws)
+        results, pullback = self.forward_and_pullback(call, arrays, wrt, out)
+        return self.packed(call, results, arrays, returned), pullback
+
+    def forward_and_pullback(
+        self, call: Call, arrays: Values, wrt: Any = None, out: Any = None
+    ) -> tuple[Values, Pullback]:
+        key = "all" if wrt is None else ("wrt", *((wrt,) if isinstance(wrt, str) else wrt))
+        backward = call.shortcuts.get(key)
+        if backward is None:
+            names = call.differentiable if wrt is None else self._checked_wrt(call, key[1:])
+            backward = call.shortcuts[key] = Backward(call, names)
+        kept = arrays if out is None else _apart_from(call, arrays, out)
+        results = self._forward(call, arrays, backward.forward, out)
+        kept += results
+        saved = tuple([kept[index] for index in backward.saved_indices])
+        return results[: len(call.outputs)], Pullback(backward, saved)
+
+    def _checked_wrt(self, call: Call, names: Sequence[str]) -> Sequence[str]:
+        for name in names:
+            if name not in call.differentiable:
+                raise ValueError(
+                    f"{call.op}: wrt names {name!r}, but the inputs with a gradient are "
+                    f"{', '.join(call.differentiable) or 'none'}"
+                )
+        return names
+
+    def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
+        call, arrays = self.bind(self._entries(primals, "primal"), params, **options)
+        program, seeds = call.program(("jvp",)), self._tangents(call, tangents)
+        named = dict(zip((*call.names, *program.seeds), (*arrays, *seeds), strict=True))
+        results = self._forward(call, arrays, call.outputs, None)
+        changes = call.run(program, named, tuple(program.outputs))
+        return (results[0], changes[0]) if self._single else (results, changes)
+
+    def _hvp(
+        self, primals: Any, cotangents: Any, tangents: Any, params: Values, **options: Any
+    ) -> Values:
+        inputs = self._entries(primals, "primal")
+        call, arrays = self.bind(inputs, params, **options)
+        given = one_per_output(call, cotangents, "cotangent")
+        seeds = checked_seeds(call, given, call.outputs, "cotangent") + self._tangents(
+            call, tangents
+        )
+        program = call.variant.hvp
+        named = dict(zip((*call.names, *program.seeds), (*arrays, *seeds), strict=True))
+        results = call.run(program, named, tuple(program.outputs))
+        return tuple(
+            map(dict(zip(call.differentiable, results, strict=True)).get, call.names[: len(inputs)])
+        )
+
+    def _entries(self, given: Any, what: str) -> Values:
+        """One entry per input. Optional inputs at the end may be left out."""
+        inputs = self.record.signature.inputs
+        if isinstance(given, tuple | list) and all(i.optional for i in inputs[len(given) :]):
+            given = (*given, *[None] * (len(inputs) - len(given)))
+        return tuple(one_each(self.record.name, given, [item.name for item in inputs], what))
+
+    def _tangents(self, call: Call, tangents: Any) -> Values:
+        named = dict(zip(call.names, self._entries(tangents, "tangent"), strict=False))
+        for name, tangent in named.items():
+            if tangent is not None and name not in call.differentiable:
+                raise ValueError(
+                    f"{call.op}: {name} has no derivative, so its tangent must be None"
+                )
+        given = [named[name] for name in call.differentiable]
+        return checked_seeds(call, given, call.differentiable, "tangent")
+
+
+def _apart_from(call: Call, arrays: Values, out: Any) -> Values:
+    """`arrays`, with a copy of each that `out` is about to overwrite."""
+    outs = [array for array in checked_outs(call, out, call.outputs) if array is not None]
+    return tuple(
+        array.copy()
+        if is_array(array) and any(call.xp.may_share_memory(array, o) for o in outs)
+        else array
+        for array in arrays
+    )
+
+
+def _imported(module: str) -> Op:
+    import importlib
+
+    loaded = importlib.import_module(module)
+    return getattr(loaded, loaded.__all__[0])
+
+
+_compiled: dict[tuple[str, str], Op] = {}
+
+
+def _recompiled(spec: str, name: str) -> Op:
+    if (spec, name) not in _compiled:
+        from opgen.compiler import compile_text
+
+        _compiled[spec, name] = getattr(compile_text(spec), name)
+    return _compiled[spec, name]

@@ -1,0 +1,32 @@
+"""Makes a generated package import each op only when it is first used."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import types
+from typing import Any
+
+
+class _LazyPackage(types.ModuleType):
+    __all__: list[str]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.__dict__.get("__all__", ()):
+            raise AttributeError(f"{self.__name__} has no op named {name!r}")
+        setattr(self, name, importlib.import_module(f"{self.__name__}.{name}"))
+        return self.__dict__[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the module `elu` binds it here, where the op `elu` belongs.
+        if isinstance(value, types.ModuleType) and name in self.__dict__.get("__all__", ()):
+            value = getattr(value, value.__all__[0])
+        super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self.__all__})
+
+
+def load_lazily(package: str) -> None:
+    """Each name in the package's `__all__` is the op that the module of that name exports."""
+    sys.modules[package].__class__ = _LazyPackage

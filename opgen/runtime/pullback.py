@@ -1,0 +1,96 @@
+"""What `vjp` keeps of the forward pass, and the function that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opgen.runtime.arguments import layouts_of
+from opgen.runtime.call import Call
+from opgen.runtime.library import remember
+from opgen.runtime.seeds import checked_outs, checked_seeds, one_per_output
+from opgen.runtime.steps import Runner
+
+
+class Backward:
+    """The gradients asked of one `Call`, and the arrays that they read."""
+
+    def __init__(self, call: Call, wrt: Sequence[str]) -> None:
+        self.call, self.program = call, call.variant.vjp
+        value = call.variant.value
+        gradient_of = dict(zip(call.differentiable, self.program.outputs, strict=True))
+        self.inputs = [item.name for item in call.library.record.signature.inputs]
+        self.wanted = tuple(gradient_of[name] for name in call.differentiable if name in wrt)
+        self.slots = [
+            self.wanted.index(gradient_of[name]) if name in wrt else None for name in self.inputs
+        ]
+        self.complete = self.slots == list(range(len(self.inputs)))
+        reads = {name for output in self.wanted for name in self.program.outputs[output]}
+        # An output that was rounded to a narrower type is computed again from what it read.
+        rounded = {
+            name
+            for name in reads.intersection(self.program.caches)
+            if call.place(value, name).dtype != call.frame.compute
+        }
+        reads = reads.union(*(value.outputs[name] for name in rounded)) - rounded
+        self.recomputes = bool(rounded)
+        self.forward = tuple(
+            name for name in value.outputs if name in call.outputs or name in reads
+        )
+        """The outputs of the value program to compute: the op's own, then row statistics."""
+        known = (*call.names, *self.forward)
+        self.saved = tuple(name for name in known if name in reads)
+        self.saved_indices = [known.index(name) for name in self.saved]
+        self.no_outs = (None,) * len(self.wanted)
+        self.runners: dict[Any, Runner] = {}
+
+    def checked_run(self, saved: tuple[Any, ...], cotangents: Any, out: Any) -> tuple[Any, ...]:
+        call, program = self.call, self.program
+        for name, array in zip(self.saved, saved, strict=True):
+            if getattr(array, "shape", None) not in (None, call.place(program, name).shape):
+                raise ValueError(f"{call.op}: {name} was reshaped after the forward pass")
+        given = one_per_output(call, cotangents, "cotangent")
+        seeds = checked_seeds(call, given, call.outputs, "cotangent")
+        arrays = dict(zip((*self.saved, *program.seeds), (*saved, *seeds), strict=True))
+        if out is not None:
+            names = [None if s is None else n for n, s in zip(self.inputs, self.slots, strict=True)]
+            outs = checked_outs(call, out, names)
+            out = tuple(o for o, name in zip(outs, names, strict=True) if name is not None)
+        if not self.wanted:
+            return ()
+        if out is not None or self.recomputes:
+            return call.run(program, arrays, self.wanted, out)
+        runner = call.runner(program, arrays, self.wanted, self.no_outs)
+        remember(self.runners, layouts_of((*saved, *seeds)), runner)
+        return runner((*saved, *seeds, *self.no_outs))
+
+
+class Pullback:
+    """From the outputs' cotangents to one gradient per input, None where there is none.
+
+    It holds, without copying them, only the arrays that those gradients read.
+    """
+
+    __slots__ = ("_backward", "_saved")
+
+    def __init__(self, backward: Backward, saved: tuple[Any, ...]) -> None:
+        self._backward = backward
+        self._saved = saved
+
+    def __call__(self, *cotangents: Any, out: Any = None) -> tuple[Any, ...]:
+        backward = self._backward
+        arrays = self._saved + cotangents
+        runner = backward.runners.get(layouts_of(arrays)) if out is None else None
+        if runner is not None:
+            gradients = runner(arrays + backward.no_outs)
+        else:
+            given = cotangents[0] if len(cotangents) == 1 else cotangents
+            gradients = backward.checked_run(self._saved, given, out)
+        if backward.complete:
+            return gradients
+        return tuple([None if slot is None else gradients[slot] for slot in backward.slots])
+
+    @property
+    def saved(self) -> tuple[str, ...]:
+        """The names of the arrays and draws that it holds."""
+        return self._backward.saved

@@ -1,0 +1,117 @@
+"""The NumPy back end: runs a program's array function."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime.arguments import DType, kind_of
+from opgen.runtime.frame import Frame, Place
+from opgen.runtime.planner import Shape
+from opgen.runtime.record import Count, Program, Rows
+from opgen.runtime.streams import DISTRIBUTIONS, Stream
+
+
+def _accumulator(dtype: DType) -> DType:
+    # NumPy sums pairwise along the innermost axis only.
+    return np.promote_types(dtype, np.float64)
+
+
+class _Rows:
+    def __init__(self, shape: Shape, axes: Shape, dtype: DType) -> None:
+        self._shape, self._axes, self._dtype = shape, axes, dtype
+
+    def _reduce(self, ufunc: np.ufunc, term: Any, **options: Any) -> Any:
+        terms = np.broadcast_to(np.asarray(term, self._dtype), self._shape)
+        return np.asarray(ufunc.reduce(terms, self._axes, keepdims=True, **options), self._dtype)
+
+    def sum(self, term: Any) -> Any:
+        return self._reduce(np.add, term, dtype=_accumulator(self._dtype))
+
+    def prod(self, term: Any) -> Any:
+        return self._reduce(np.multiply, term, dtype=_accumulator(self._dtype))
+
+    def max(self, term: Any) -> Any:
+        return self._reduce(np.maximum, term, initial=-np.inf)
+
+    def min(self, term: Any) -> Any:
+        return self._reduce(np.minimum, term, initial=np.inf)
+
+
+def drawn(stream: Stream, place: Place) -> Any:
+    from opgen.runtime import philox
+
+    compute = np.promote_types(np.float32, np.float32 if place.dtype.itemsize == 2 else place.dtype)
+    key, number, kind, p, shift, scale = stream
+    count, real = math.prod(place.shape), np.finfo(compute).dtype
+    values = philox.draw(DISTRIBUTIONS[kind], key, number, count, real, p, shift, scale)
+    return values.reshape(place.shape).astype(place.dtype, copy=False)
+
+
+def evaluate(
+    program: Program,
+    frame: Frame,
+    params: Mapping[str, Any],
+    arrays: Mapping[str, Any],
+    wanted: Sequence[str],
+) -> Mapping[str, Any]:
+    """The terms of the `wanted` outputs, aligned in the frame but not yet of their own shapes."""
+    values: dict[str, Any] = {**params, "_dtype": frame.compute.type, "_need": wanted}
+    for name, constant in program.from_frame.items():
+        if isinstance(constant, Rows):
+            loop = frame.without(constant.over)
+            values[name] = _Rows(loop, frame.resolve(constant.axes), frame.compute)
+        elif isinstance(constant, Count):
+            values[name] = frame.count(constant)
+        else:
+            values[name] = frame.constant(constant, np)
+    with np.errstate(all="ignore"):
+        for name in {name for output in wanted for name in program.outputs[output]}:
+            array, place = arrays[name], frame.place(program.like.get(name, name))
+            if isinstance(array, Stream):
+                kind = program.kinds.get(name, "float")
+                array = drawn(array, place)
+            else:
+                kind = str(kind_of(array.dtype))
+            dtype = {"float": frame.compute, "int": np.int64, "bool": np.bool_}[kind]
+            in_order = array.transpose(np.argsort(place.axes)) if array.ndim > 1 else array
+            values[name] = in_order.reshape(place.aligned).astype(dtype, copy=False)
+        return program.function(*map(values.get, program.arguments))
+
+
+def run(
+    program: Program,
+    frame: Frame,
+    params: Mapping[str, Any],
+    arrays: Mapping[str, Any],
+    places: Mapping[str, Place],
+) -> tuple[Any, ...]:
+    """Compute the outputs named in `places`."""
+    terms = evaluate(program, frame, params, arrays, tuple(places))
+    in_use = [array for array in arrays.values() if isinstance(array, np.ndarray)]
+    results = []
+    with np.errstate(all="ignore"):
+        for name, place in places.items():
+            loop = frame.without(program.over.get(name, ()))
+            result = _sum_to(np.asarray(terms[name], frame.compute), loop, place)
+            if not result.flags.writeable or any(np.may_share_memory(result, a) for a in in_use):
+                result = result.copy()
+            in_use.append(result)
+            results.append(result)
+    return tuple(results)
+
+
+def _sum_to(term: Any, loop: Shape, place: Place) -> Any:
+    if term.shape != loop:
+        term = np.broadcast_to(term, loop)
+    if summed := tuple(axis for axis, extent in enumerate(loop) if place.aligned[axis] != extent):
+        term = term.sum(summed, _accumulator(term.dtype), keepdims=True)
+    if place.dtype.kind != "c":
+        term = term.real
+    absent = [axis for axis in range(len(loop)) if axis not in place.axes]
+    return (
+        term.transpose([*place.axes, *absent]).reshape(place.shape).astype(place.dtype, copy=False)
+    )

@@ -1,0 +1,200 @@
+"""Prepares a program's steps for one layout of its arrays, on a back end that runs kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.runtime.arguments import is_array
+from opgen.runtime.engines import Engine, Run
+from opgen.runtime.frame import Frame, Place
+from opgen.runtime.planner import (
+    Launch,
+    Layout,
+    Operand,
+    Shape,
+    dense_strides,
+    merge_dimensions,
+    prune,
+    row_results,
+    written_by,
+)
+from opgen.runtime.record import Count, First, Kernel, Position, Program
+
+Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
+"""From the arrays read, then an array or None for each output, to the outputs."""
+
+
+class Target(NamedTuple):
+    engine: Engine
+    xp: Any
+    threads: int
+
+
+class _Step(NamedTuple):
+    run: Run
+    scalars: tuple[str, ...]
+    operands: tuple[int, ...]
+    """Where its reads and writes are, among the plan's arrays."""
+    writes: tuple[int, ...]
+
+
+class Plan:
+    """Compiled steps. They hold no array of the caller's, and no value of a float param."""
+
+    def __init__(
+        self,
+        program: Program,
+        frame: Frame,
+        target: Target,
+        arrays: Mapping[str, Any],
+        places: Mapping[str, Place],
+        outs: Sequence[Any],
+    ) -> None:
+        self._program, self._frame, self._target = program, frame, target
+        self._places = dict(places)
+        self._index = {name: index for index, name in enumerate([*arrays, *places])}
+        self._results = [self._index[name] for name in places]
+        self._extras: list[Any] = []
+        self._drawn = {name for name, a in arrays.items() if a is not None and not is_array(a)}
+        self._layouts = {
+            name: Layout(array.dtype, array.shape, array.strides)
+            for name, array in [*arrays.items(), *zip(places, outs, strict=True)]
+            if is_array(array)
+        }
+        needed, live_steps = set(places), []
+        for kernel in reversed(program.steps):
+            if any(name in needed for name in kernel.stores):
+                live_steps.append((kernel, [name for name in kernel.stores if name in needed]))
+                needed.update(prune(kernel, needed)[1])
+        self._steps = [self._prepare(kernel, stores) for kernel, stores in reversed(live_steps)]
+
+    def runner(self, params: Mapping[str, Any]) -> Runner:
+        values = self._scalar_values(params)
+        steps = [
+            (step, tuple(float(values[name]) for name in step.scalars)) for step in self._steps
+        ]
+        extras, results = tuple(self._extras), self._results
+        if len(steps) == 1:
+            ((run, _, operands, _), scalars) = steps[0]
+            if not extras and operands == tuple(range(len(self._index))):
+                return lambda arrays: run(scalars, *arrays)
+
+        def run_steps(arrays: tuple[Any, ...]) -> tuple[Any, ...]:
+            known = [*arrays, *extras]
+            for (run, _, operands, writes), scalars in steps:
+                written = run(scalars, *[known[index] for index in operands])
+                for index, array in zip(writes, written, strict=True):
+                    known[index] = array
+            return tuple([known[index] for index in results])
+
+        return run_steps
+
+    def _scalar_values(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        program, values = self._program, dict(params)
+        for name, constant in program.from_frame.items():
+            if isinstance(constant, Count):
+                values[name] = self._frame.count(constant)
+        if program.scalars is not None:
+            with np.errstate(all="ignore"):
+                values |= program.scalars(*(values[name] for name in program.scalar_arguments))
+        return values
+
+    def _add(self, name: str, array: Any) -> None:
+        self._index[name] = len(self._index)
+        self._extras.append(array)
+
+    def _place(self, name: str) -> Place:
+        if name not in self._places:
+            constant = self._program.from_frame.get(name)
+            if isinstance(constant, Position | First):
+                array = self._frame.constant(constant, self._target.xp)
+                self._add(name, array)
+                self._layouts[name] = Layout(array.dtype, array.shape, array.strides)
+                self._places[name] = Place(array.shape, tuple(range(array.ndim)), array.dtype)
+            else:
+                self._places[name] = self._frame.place(self._program.like.get(name, name))
+        return self._places[name]
+
+    def _prepare(self, kernel: Kernel, stores: list[str]) -> _Step:
+        frame, program = self._frame, self._program
+        stages, live = prune(kernel, stores)
+        written = {name for stage in stages for name in written_by(stage)}
+        given = [name for name in live if name not in written]
+        for name in given:
+            if isinstance(program.from_frame.get(name), Position | First):
+                self._place(name)
+        for name in stores:
+            if name not in self._index:
+                self._add(name, None)
+        reads = sorted((name for name in given if name in self._index), key=self._index.__getitem__)
+        stores.sort(key=self._index.__getitem__)
+
+        loop, row_axes = frame.without(kernel.over), frame.resolve(kernel.axes)
+        order = self._memory_order(reads, loop)
+        per_row = {*kernel.row_inputs, *row_results(stages)}
+        for name in (*reads, *stores):
+            if name not in self._layouts:
+                self._layouts[name] = self._new_layout(name, order)
+        strides = [self._aligned_strides(name) for name in (*reads, *stores)]
+        kept, kept_strides = merge_dimensions(
+            loop, [a for a in order if a not in row_axes], strides
+        )
+        reduced, row_strides = merge_dimensions(loop, [a for a in order if a in row_axes], strides)
+        operands = [
+            Operand(name, self._layouts[name], outer + inner, name in per_row, name in self._drawn)
+            for name, outer, inner in zip((*reads, *stores), kept_strides, row_strides, strict=True)
+        ]
+        writes = [
+            operand._replace(
+                summed=math.prod(operand.layout.shape)
+                != math.prod(kept if operand.per_row else kept + reduced)
+            )
+            for operand in operands[len(reads) :]
+        ]
+        scalars = tuple(name for name in given if name not in self._index)
+        launch = Launch(
+            tuple(stages),
+            frozenset(live),
+            program.kinds,
+            frame.compute,
+            kept,
+            reduced,
+            tuple(operands[: len(reads)]),
+            tuple(writes),
+            scalars,
+            self._target.threads,
+        )
+        indices = tuple(self._index[name] for name in (*reads, *stores))
+        return _Step(self._target.engine.prepare(launch), scalars, indices, indices[len(reads) :])
+
+    def _memory_order(self, reads: Sequence[str], loop: Shape) -> list[int]:
+        """The frame's axes, outermost first, as they lie in the first array that spans the loop."""
+        order = list(range(len(loop)))
+        long = [axis for axis in order if loop[axis] > 1]
+        for name in () if self._drawn.intersection(reads) else reads:
+            strides = self._aligned_strides(name)
+            if all(strides[axis] for axis in long):
+                for slot, axis in zip(
+                    long, sorted(long, key=lambda a: -abs(strides[a])), strict=True
+                ):
+                    order[slot] = axis
+                break
+        return order
+
+    def _new_layout(self, name: str, order: Sequence[int]) -> Layout:
+        place = self._place(name)
+        itemsize = 1 if name in self._drawn else place.dtype.itemsize
+        # Without axes that were permuted in memory, a result is in C order in its own axes.
+        permuted = list(order) != sorted(order)
+        own = [place.axes.index(a) for a in order if a in place.axes] if permuted else None
+        return Layout(place.dtype, place.shape, dense_strides(place.shape, itemsize, own))
+
+    def _aligned_strides(self, name: str) -> Shape:
+        place, strides = self._place(name), [0] * len(self._frame.shape)
+        for axis, stride in zip(place.axes, self._layouts[name].strides, strict=True):
+            strides[axis] = 0 if place.aligned[axis] == 1 else stride
+        return tuple(strides)

@@ -1,0 +1,38 @@
+"""The types in the signatures of generated code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array, or one that `opgen.grad` is tracing."""
+ArrayLike: TypeAlias = Any
+"""An `Array`, a number, or nested lists of numbers."""
+Arrays: TypeAlias = dict[str, Any]
+Axis: TypeAlias = int | tuple[int, ...] | None
+Entries: TypeAlias = Sequence[Any]
+"""One entry per input, in the order of their declaration."""
+FloatType: TypeAlias = Callable[[Any], Any] | Any
+Need: TypeAlias = Collection[str]
+Out: TypeAlias = Any
+"""An array, or a tuple with an array or None for each result."""
+Wrt: TypeAlias = str | Sequence[str] | None
+if TYPE_CHECKING:
+    Rng: TypeAlias = int | np.random.Generator | None
+else:
+    Rng = Any  # Naming the real type would import numpy.random.
+
+
+class Reducer(Protocol):
+    """Reduces along some axes and keeps them, with length 1."""
+
+    def sum(self, term: Array) -> Array: ...
+
+    def prod(self, term: Array) -> Array: ...
+
+    def max(self, term: Array) -> Array: ...
+
+    def min(self, term: Array) -> Array: ...

@@ -1,0 +1,300 @@
+/* Runs a plan: walks its tiles, and interprets its instructions on each. No Python here. */
+#include "../math.h"
+#include "../random.h"
+
+static inline double combined(word how, double total, double x) {
+    double extreme = (how == OG_MAX ? x > total : x < total) | (x != x) ? x : total;
+    return how == OG_SUM ? total + x : how == OG_PROD ? total * x : extreme;
+}
+
+#define T float
+#define BITS int32_t
+#define TYPED(name) name##_f32
+#include "reduce.h"
+#define T double
+#define BITS int64_t
+#define TYPED(name) name##_f64
+#include "reduce.h"
+
+typedef struct {
+    const og_plan *plan;
+    char *const *data;
+    const og_draw *draws;
+    const double *scalars;
+    double *sums;     /* Per task, for the outputs that are summed into. */
+    double *partials; /* Per tile, segment and reduction, when rows are shared between tasks. */
+    word pass;        /* The one pass to make, or ALL_PASSES. */
+    atomic_bool out_of_memory;
+} og_job;
+
+#define ALL_PASSES (-1)
+
+/* What a slot's scratch memory holds, so that a broadcast operand is gathered only once. */
+typedef struct {
+    word offset, lines, width;
+} og_gathered;
+
+typedef struct {
+    const og_job *job;
+    const og_plan *plan;
+    char *scratch;
+    double *sums;
+    og_tile *tiles, *arguments;
+    og_gathered *gathered;
+    word *row_offsets, *offsets; /* Per operand, of the tile's rows and of the current chunk. */
+    word rows, chunk, lines, width;
+    bool per_row;
+} og_cursor;
+
+/* Adds to `offsets` the place of a tile along some dimensions, and returns its extent. */
+static inline word locate(const og_plan *plan, word index, const word *extents, word count,
+                          word first, word tile, word tiles, word *offsets) {
+    word extent = 0;
+    for (word d = count - 1; d >= 0; d--) {
+        word along = d == count - 1 ? tiles : extents[d], at = index;
+        if (d > 0) at = index % along, index /= along;
+        if (d == count - 1) at *= tile, extent = smaller(tile, extents[d] - at);
+        for (word o = 0; o < plan->n_operands; o++)
+            offsets[o] += at * plan->operands[o].strides[first + d];
+    }
+    return extent;
+}
+
+/* The operand's strides and its offset, in `data`'s place. */
+static inline og_window window_of(const og_cursor *c, word operand, word *offset) {
+    const og_plan *p = c->plan;
+    const word *strides = p->operands[operand].strides;
+    word kept = strides[p->n_kept - 1], reduced = strides[p->n_kept + p->n_reduced - 1];
+    *offset = (c->per_row ? c->row_offsets : c->offsets)[operand];
+    char *data = p->operands[operand].drawn ? NULL : c->job->data[operand] + *offset;
+    return c->per_row || p->rows_across ? (og_window){data, reduced, kept}
+                                        : (og_window){data, kept, reduced};
+}
+
+static inline og_tile scratch_tile(const og_cursor *c, const og_slot *slot) {
+    char *data = c->scratch + slot->scratch + (slot->carried ? c->chunk * slot->capacity : 0);
+    return (og_tile){data, c->width * item_sizes[slot->type]};
+}
+
+static inline bool can_use_in_place(const og_cursor *c, og_window w, word type, const og_slot *slot) {
+    word size = item_sizes[type];
+    return type == slot->type && (w.stride == size || c->width == 1) &&
+           (((uintptr_t)w.data | (uintptr_t)w.line_stride) & (size - 1)) == 0 &&
+           (!c->plan->flat || c->lines == 1 || w.line_stride == c->width * size);
+}
+
+static void draw_tile(const og_cursor *c, char *tile, word type, word operand, word first,
+                      og_window w) {
+    const og_draw *draw = &c->job->draws[operand];
+    word count = c->lines * c->width, size = item_sizes[type];
+    word run = w.stride != 1 ? 1 : w.line_stride == c->width ? count : c->width;
+    for (word done = 0; done < count; done += run) {
+        uint64_t index = first + done / c->width * w.line_stride + done % c->width * w.stride;
+        if (type == F32)
+            og_draw_f32(draw, index, run, (float *)(tile + done * size));
+        else
+            og_draw_f64(draw, index, run, (double *)(tile + done * size));
+    }
+    word rounded = c->plan->operands[operand].type;
+    if (rounded != type) {
+        convert(c->scratch + c->plan->staging, rounded, tile, type, count);
+        convert(tile, type, c->scratch + c->plan->staging, rounded, count);
+    }
+}
+
+static inline void load(og_cursor *c, word index, word operand) {
+    const og_slot *slot = &c->plan->slots[index];
+    const og_operand *from = &c->plan->operands[operand];
+    word offset, lines = c->lines;
+    og_window w = window_of(c, operand, &offset);
+    if (!from->drawn && can_use_in_place(c, w, from->type, slot)) {
+        c->tiles[index] = (og_tile){w.data, w.line_stride};
+        return;
+    }
+    og_tile tile = scratch_tile(c, slot);
+    if (!from->drawn && w.line_stride == 0 && !c->plan->flat) lines = 1, tile.stride = 0;
+    c->tiles[index] = tile;
+    og_gathered *held = &c->gathered[index];
+    if (held->offset == offset && held->lines == lines && held->width == c->width) return;
+    *held = (og_gathered){offset, lines, c->width};
+    if (from->drawn)
+        draw_tile(c, tile.data, slot->type, operand, offset, w);
+    else
+        gather(tile.data, slot->type, w, from->type, lines, c->width, c->scratch + c->plan->staging);
+}
+
+/* Points a slot at the output itself, where the loop can write there. */
+static inline void aim(og_cursor *c, word index, word operand) {
+    const og_slot *slot = &c->plan->slots[index];
+    const og_operand *to = &c->plan->operands[operand];
+    word offset;
+    og_window w = window_of(c, operand, &offset);
+    bool direct = !to->summed && can_use_in_place(c, w, to->type, slot);
+    c->tiles[index] = direct ? (og_tile){w.data, w.line_stride} : scratch_tile(c, slot);
+}
+
+static inline void store(og_cursor *c, word index, word operand) {
+    const og_operand *to = &c->plan->operands[operand];
+    word offset, size = item_sizes[to->type], type = c->plan->slots[index].type;
+    og_window w = window_of(c, operand, &offset);
+    og_tile tile = c->tiles[index];
+    if (to->summed)
+        (type == F32 ? accumulate_f32 : accumulate_f64)(c->sums + to->sums + offset / size,
+                                                        w.line_stride / size, w.stride / size, tile,
+                                                        c->lines, c->width);
+    else if (tile.data != w.data)
+        scatter(w, to->type, tile.data, type, c->lines, c->width, c->scratch + c->plan->staging);
+}
+
+static inline double *totals_of(const og_cursor *c, word result) {
+    return (double *)(c->scratch + c->plan->totals) +
+           c->plan->slots[result].reduction * c->plan->tile_kept;
+}
+
+static inline void reduce(og_cursor *c, word result, word term, word how) {
+    bool single = c->plan->slots[term].type == F32;
+    if (c->plan->rows_across)
+        (single ? reduce_columns_f32 : reduce_columns_f64)(how, totals_of(c, result),
+                                                           c->tiles[term], c->lines, c->width);
+    else
+        (single ? reduce_lines_f32 : reduce_lines_f64)(how, totals_of(c, result), 1, c->tiles[term],
+                                                       c->lines, c->width);
+}
+
+static void run_block(og_cursor *c, const og_block *block, bool stores) {
+    FOR_EACH_INSTRUCTION(at, block) {
+        switch (at[0]) {
+        case OG_LOAD: load(c, at[1], at[2]); break;
+        case OG_SCRATCH: c->tiles[at[1]] = scratch_tile(c, &c->plan->slots[at[1]]); break;
+        case OG_AIM: aim(c, at[1], at[2]); break;
+        case OG_STORE: if (stores) store(c, at[1], at[2]); break;
+        case OG_REDUCE: reduce(c, at[1], at[2], at[3]); break;
+        case OG_CALL:
+            for (word i = 2; i < at[-1]; i++) c->arguments[i - 2] = c->tiles[at[i]];
+            ((og_loop *)at[1])(c->arguments, c->job->scalars, c->plan->flat ? 1 : c->lines,
+                               c->plan->flat ? c->lines * c->width : c->width);
+        }
+    }
+}
+
+static void run_chunks(og_cursor *c, const og_block *block, word segment) {
+    const og_plan *p = c->plan;
+    word end = p->chunks * (segment + 1) / p->segments;
+    c->per_row = false;
+    for (c->chunk = p->chunks * segment / p->segments; c->chunk < end; c->chunk++) {
+        memcpy(c->offsets, c->row_offsets, p->n_operands * sizeof(word));
+        word along = locate(p, c->chunk, p->reduced, p->n_reduced, p->n_kept, p->tile_reduced,
+                            p->reduced_tiles, c->offsets);
+        c->lines = p->rows_across ? along : c->rows;
+        c->width = p->rows_across ? c->rows : along;
+        run_block(c, block, true);
+    }
+}
+
+static inline double *partials_of(const og_cursor *c, word tile, word segment, word result) {
+    const og_plan *p = c->plan;
+    word index = (tile * p->segments + segment) * p->n_reductions + p->slots[result].reduction;
+    return c->job->partials + index * p->tile_kept;
+}
+
+/* One segment of one tile's rows. When rows are shared between tasks, each pass is a job of its
+ * own, and starts by combining the earlier passes' partial results, in a fixed order. */
+static void run_unit(og_cursor *c, word tile, word segment) {
+    static const double identities[] = {0, -__builtin_inf(), __builtin_inf(), 1};
+    const og_plan *p = c->plan;
+    word only = c->job->pass;
+    memset(c->row_offsets, 0, p->n_operands * sizeof(word));
+    c->rows = locate(p, tile, p->kept, p->n_kept, 0, p->tile_kept, p->kept_tiles, c->row_offsets);
+    for (word pass = 0; 2 * pass < p->n_blocks; pass++) {
+        const og_block *block = &p->blocks[2 * pass + 1];
+        bool now = only == ALL_PASSES || pass == only;
+        c->per_row = true, c->lines = 1, c->width = c->rows;
+        run_block(c, block - 1, now && segment == 0);
+        FOR_EACH_INSTRUCTION(at, block) {
+            if (at[0] != OG_REDUCE) continue;
+            double *totals = totals_of(c, at[1]);
+            for (word row = 0; row < c->rows; row++) totals[row] = identities[at[3]];
+        }
+        if (now && block->first != block->end) run_chunks(c, block, segment);
+        FOR_EACH_INSTRUCTION(at, block) {
+            if (at[0] != OG_REDUCE) continue;
+            const og_slot *slot = &p->slots[at[1]];
+            double *totals = totals_of(c, at[1]);
+            if (pass == only)
+                memcpy(partials_of(c, tile, segment, at[1]), totals, c->rows * sizeof(double));
+            if (!now) {
+                word stride = p->n_reductions * p->tile_kept * sizeof(double);
+                og_tile parts = {(char *)partials_of(c, tile, 0, at[1]), stride};
+                reduce_columns_f64(at[3], totals, parts, p->segments, c->rows);
+            }
+            c->tiles[at[1]] = (og_tile){c->scratch + slot->scratch, 0};
+            convert(c->tiles[at[1]].data, slot->type, totals, F64, c->rows);
+        }
+        if (pass == only) return;
+    }
+}
+
+static void run_task(void *context, word task) {
+    og_job *job = context;
+    const og_plan *p = job->plan;
+    og_tile tiles[p->n_slots + 1], arguments[p->widest_call + 1];
+    og_gathered gathered[p->n_slots + 1];
+    word row_offsets[p->n_operands], offsets[p->n_operands];
+    og_cursor cursor = {job,   p,         thread_scratch(p->scratch_size), NULL,
+                        tiles, arguments, gathered, row_offsets, offsets};
+    if (!cursor.scratch) {
+        job->out_of_memory = true;
+        return;
+    }
+    memset(gathered, 0, sizeof gathered);
+    if (p->n_sums) {
+        cursor.sums = job->sums + task * p->n_sums;
+        if (job->pass <= 0) memset(cursor.sums, 0, p->n_sums * sizeof(double));
+    }
+    word units = p->tiles * p->segments, share = units / p->tasks, rest = units % p->tasks;
+    word first = task * share + smaller(task, rest), end = first + share + (task < rest);
+    for (word unit = first; unit < end; unit++)
+        run_unit(&cursor, unit / p->segments, unit % p->segments);
+}
+
+#define SUMS_PER_TASK 4096
+
+/* Adds up the tasks' copies of one stretch of each summed output, and rounds it once. */
+static void finish_sums(void *context, word stretch) {
+    const og_job *job = context;
+    const og_plan *p = job->plan;
+    for (word index = p->n_reads; index < p->n_operands; index++) {
+        const og_operand *o = &p->operands[index];
+        word start = stretch * SUMS_PER_TASK, count = smaller(SUMS_PER_TASK, o->size - start);
+        if (!o->summed || count <= 0) continue;
+        double *totals = job->sums + o->sums + start;
+        og_tile others = {(char *)(totals + p->n_sums), p->n_sums * sizeof(double)};
+        reduce_columns_f64(OG_SUM, totals, others, p->tasks - 1, count);
+        convert(job->data[index] + start * item_sizes[o->type], o->type, totals, F64, count);
+    }
+}
+
+static inline bool shares_rows(const og_plan *p) { return p->segments > 1 && p->n_reductions; }
+
+/* How many doubles `execute` needs for partial results. */
+static inline word workspace_size(const og_plan *p) {
+    word partials = p->tiles * p->segments * p->n_reductions * p->tile_kept;
+    return p->tasks * p->n_sums + (shares_rows(p) ? partials : 0);
+}
+
+/* False if memory ran out. */
+static bool execute(og_job *job, double *workspace) {
+    const og_plan *p = job->plan;
+    job->sums = workspace;
+    job->partials = workspace ? workspace + p->tasks * p->n_sums : NULL;
+    job->pass = ALL_PASSES;
+    if (!shares_rows(p))
+        run_tasks(run_task, job, p->tasks, p->threads);
+    else
+        for (job->pass = 0; 2 * job->pass < p->n_blocks && !job->out_of_memory; job->pass++)
+            run_tasks(run_task, job, p->tasks, p->threads);
+    if (p->n_sums && !job->out_of_memory)
+        run_tasks(finish_sums, job, (p->n_sums + SUMS_PER_TASK - 1) / SUMS_PER_TASK,
+                  smaller(p->threads, p->tasks));
+    return !job->out_of_memory;
+}

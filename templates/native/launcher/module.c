@@ -1,0 +1,191 @@
+/* The launcher: the one piece of native code that knows Python. It checks that arrays are laid out
+ * as planned, allocates the outputs, and runs the plan without the GIL. */
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#include <Python.h>
+#include <dlfcn.h>
+#include <numpy/ndarrayobject.h>
+
+#include "plan.h"
+
+#include "convert.h"
+#include "threads.h"
+
+#include "blocks.h"
+#include "execute.h"
+
+/* Below this, giving up the GIL costs more than the kernel takes. */
+#define ELEMENTS_WITHOUT_GIL 8192
+
+static PyDataMem_Handler pool_handler = {
+    "opgen", 1, {NULL, take_block, take_zeroed_block, resize_block, release_block}};
+static PyObject *pool_capsule;
+
+typedef struct {
+    PyObject_HEAD
+    og_plan plan;
+    PyObject *dtypes;
+} Launch;
+
+static PyObject *allocate(const og_operand *o, PyObject *dtype) {
+    bool pooled = o->size * item_sizes[o->type] >= POOLED_BYTES;
+    PyObject *previous = pooled ? PyDataMem_SetHandler(pool_capsule) : NULL;
+    if (pooled && !previous) return NULL;
+    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype),
+                                           (int)o->ndim, (const npy_intp *)o->shape,
+                                           (const npy_intp *)o->own_strides, NULL, 0, NULL);
+    if (pooled) {
+        PyObject *type, *value, *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        Py_XDECREF(PyDataMem_SetHandler(previous));
+        Py_DECREF(previous);
+        PyErr_Restore(type, value, traceback);
+    }
+    return array;
+}
+
+static bool is_as_planned(PyObject *object, const og_operand *o, PyObject *dtype, bool written) {
+    if (!PyArray_Check(object)) return false;
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (PyArray_NDIM(array) != o->ndim || (written && !PyArray_ISWRITEABLE(array))) return false;
+    for (int d = 0; d < o->ndim; d++)
+        if (PyArray_DIM(array, d) != o->shape[d] ||
+            (o->size && o->shape[d] > 1 && PyArray_STRIDE(array, d) != o->own_strides[d]))
+            return false;
+    return (PyObject *)PyArray_DESCR(array) == dtype ||
+           PyArray_EquivTypes(PyArray_DESCR(array), (PyArray_Descr *)dtype);
+}
+
+static bool read_stream(PyObject *stream, og_draw *draw) {
+    unsigned long long key, number;
+    if (!PyArg_ParseTuple(stream, "KKiddd", &key, &number, &draw->kind, &draw->p, &draw->shift,
+                          &draw->scale))
+        return false;
+    draw->key = key, draw->stream = number;
+    return true;
+}
+
+static PyObject *Launch_run(Launch *self, PyObject *const *args, Py_ssize_t count) {
+    const og_plan *p = &self->plan;
+    if (count != 1 + p->n_operands || !PyTuple_Check(args[0]) ||
+        PyTuple_GET_SIZE(args[0]) != p->n_scalars)
+        return PyErr_Format(PyExc_TypeError, "a launch takes its scalars, then its arrays");
+    double scalars[p->n_scalars + 1];
+    char *data[p->n_operands];
+    og_draw draws[p->n_reads + 1];
+    for (word i = 0; i < p->n_scalars; i++)
+        scalars[i] = PyFloat_AsDouble(PyTuple_GET_ITEM(args[0], i));
+    PyObject *results = PyErr_Occurred() ? NULL : PyTuple_New(p->n_operands - p->n_reads);
+    if (!results) return NULL;
+
+    for (word i = 0; i < p->n_operands; i++) {
+        const og_operand *o = &p->operands[i];
+        PyObject *array = args[1 + i], *dtype = PyTuple_GET_ITEM(self->dtypes, i);
+        bool written = i >= p->n_reads;
+        if (o->drawn) {
+            if (!read_stream(array, &draws[i])) goto failed;
+            continue;
+        }
+        if (written) {
+            array = array == Py_None ? allocate(o, dtype) : Py_NewRef(array);
+            if (!array) goto failed;
+            PyTuple_SET_ITEM(results, i - p->n_reads, array);
+        }
+        if (!is_as_planned(array, o, dtype, written)) {
+            PyErr_SetString(PyExc_ValueError, "an array changed its layout during the call");
+            goto failed;
+        }
+        data[i] = PyArray_BYTES((PyArrayObject *)array);
+    }
+
+    word doubles = workspace_size(p);
+    double *workspace = doubles ? take_block(NULL, doubles * sizeof(double)) : NULL;
+    bool done = false;
+    if (workspace || !doubles) {
+        og_job job = {p, data, draws, scalars};
+        PyThreadState *state = p->elements >= ELEMENTS_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
+        done = execute(&job, workspace);
+        if (state) PyEval_RestoreThread(state);
+        release_block(NULL, workspace, 0);
+    }
+    if (done) return results;
+    PyErr_NoMemory();
+failed:
+    Py_DECREF(results);
+    return NULL;
+}
+
+static PyObject *Launch_new(PyTypeObject *type, PyObject *args, PyObject *unused) {
+    PyObject *list, *dtypes;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &list, &PyTuple_Type, &dtypes)) return NULL;
+    word *words = malloc((PyList_GET_SIZE(list) + 1) * sizeof(word));
+    if (!words) return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); i++)
+        words[i] = PyLong_AsSsize_t(PyList_GET_ITEM(list, i));
+    Launch *self = PyErr_Occurred() ? NULL : (Launch *)type->tp_alloc(type, 0);
+    if (!self) {
+        free(words);
+        return NULL;
+    }
+    self->dtypes = Py_NewRef(dtypes);
+    if (decode_plan(&self->plan, words)) return (PyObject *)self;
+    Py_DECREF(self);
+    return PyErr_NoMemory();
+}
+
+static void Launch_dealloc(Launch *self) {
+    free_plan(&self->plan);
+    Py_XDECREF(self->dtypes);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMethodDef Launch_methods[] = {
+    {"run", (PyCFunction)(void (*)(void))Launch_run, METH_FASTCALL, "run(scalars, *reads, *writes)"},
+    {NULL}};
+
+static PyTypeObject Launch_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "opgen_launcher.Launch",
+    .tp_basicsize = sizeof(Launch),
+    .tp_new = Launch_new,
+    .tp_dealloc = (destructor)Launch_dealloc,
+    .tp_methods = Launch_methods,
+};
+
+static PyObject *address_of(PyObject *module, PyObject *args) {
+    PyObject *path;
+    const char *symbol;
+    if (!PyArg_ParseTuple(args, "O&s", PyUnicode_FSConverter, &path, &symbol)) return NULL;
+    void *library = dlopen(PyBytes_AS_STRING(path), RTLD_NOW | RTLD_LOCAL);
+    Py_DECREF(path);
+    void *address = library ? dlsym(library, symbol) : NULL;
+    if (!address) return PyErr_Format(PyExc_OSError, "cannot load a kernel: %s", dlerror());
+    return PyLong_FromSsize_t((Py_ssize_t)address);
+}
+
+static PyObject *set_pool_limit(PyObject *module, PyObject *bytes) {
+    size_t limit = PyLong_AsSize_t(bytes);
+    if (PyErr_Occurred()) return NULL;
+    shrink_pool(blocks.limit = limit, POOL_ENTRIES);
+    Py_RETURN_NONE;
+}
+
+static PyObject *pooled_bytes(PyObject *module, PyObject *unused) {
+    return PyLong_FromSize_t(blocks.bytes);
+}
+
+static PyMethodDef functions[] = {
+    {"address_of", address_of, METH_VARARGS, "The address of a function in a library."},
+    {"set_pool_limit", set_pool_limit, METH_O, "Bound the bytes of freed outputs that are kept."},
+    {"pooled_bytes", pooled_bytes, METH_NOARGS, "The bytes of freed outputs that are kept."},
+    {NULL}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "opgen_launcher", NULL, -1, functions};
+
+PyMODINIT_FUNC PyInit_opgen_launcher(void) {
+    import_array();
+    if (!set_up_threads()) return PyErr_NoMemory();
+    pool_capsule = PyCapsule_New(&pool_handler, "mem_handler", NULL);
+    PyObject *module = pool_capsule ? PyModule_Create(&definition) : NULL;
+    if (module && PyModule_AddType(module, &Launch_type) < 0) Py_CLEAR(module);
+    return module;
+}

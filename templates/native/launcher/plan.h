@@ -1,0 +1,122 @@
+/* A launch as opgen/runtime/native/schedule.py encodes it.
+ *
+ * The loop nest is a list of kept dimensions and a list of reduced ones; the last of each is cut
+ * into tiles. The work comes in blocks of instructions, which alternate: one block runs once for a
+ * tile's rows, the next once for each chunk along those rows. Instructions work on slots, each of
+ * which points either straight into an array or into the thread's scratch memory. */
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "../tile.h"
+
+typedef ptrdiff_t word;
+
+enum { OG_LOAD, OG_SCRATCH, OG_AIM, OG_CALL, OG_STORE, OG_REDUCE };
+enum { OG_SUM, OG_MAX, OG_MIN, OG_PROD };
+enum { F16, BF16, F32, F64, BOOL, I8, I16, I32, I64, U8, U16, U32, U64 };
+static const word item_sizes[] = {2, 2, 4, 8, 1, 1, 2, 4, 8, 1, 2, 4, 8};
+
+typedef struct {
+    word type, drawn, summed, ndim;
+    const word *shape, *own_strides, *strides;
+    word size;
+    word sums; /* Where its partial sums start among a task's. */
+} og_operand;
+
+typedef struct {
+    word type, per_row, carried;
+    word scratch, capacity; /* In bytes; a carried slot has the capacity once per chunk. */
+    word reduction;         /* Its index among the reductions' results. */
+} og_slot;
+
+/* Each instruction is its length, its code and its arguments. */
+typedef struct {
+    const word *first, *end;
+} og_block;
+
+typedef struct {
+    word threads, rows_across, flat, tile_kept, tile_reduced, segments, tasks;
+    word n_kept, n_reduced, n_scalars, n_reads, n_operands, n_slots, n_blocks;
+    const word *kept, *reduced;
+    og_operand *operands;
+    og_slot *slots;
+    og_block *blocks;
+    word kept_tiles, reduced_tiles; /* Along the last dimension of each list. */
+    word tiles, chunks, elements, n_reductions, n_sums, widest_call;
+    word staging, totals, scratch_size; /* In bytes. */
+    word *words;
+} og_plan;
+
+#define FOR_EACH_INSTRUCTION(at, block) \
+    for (const word *at = (block)->first + 1; at < (block)->end; at += at[-1] + 1)
+
+static inline word smaller(word a, word b) { return a < b ? a : b; }
+
+static word take_scratch(og_plan *plan, word bytes) {
+    word start = plan->scratch_size;
+    /* The padding keeps slots from lying a multiple of 4 KiB apart, which stalls loads. */
+    plan->scratch_size += (bytes + 63) / 64 * 64 + 192;
+    return start;
+}
+
+static word count_tiles(const word *extents, word n, word tile, word *along_last) {
+    word count = *along_last = (extents[n - 1] + tile - 1) / tile;
+    for (word d = 0; d < n - 1; d++) count *= extents[d];
+    return count;
+}
+
+static const word *decode_operands(og_plan *p, const word *at) {
+    for (og_operand *o = p->operands; o < p->operands + p->n_operands; o++) {
+        *o = (og_operand){at[0], at[1], at[2], at[3], .size = 1, .sums = p->n_sums};
+        o->shape = at + 4;
+        o->own_strides = o->shape + o->ndim;
+        o->strides = o->own_strides + o->ndim;
+        at = o->strides + p->n_kept + p->n_reduced;
+        for (word d = 0; d < o->ndim; d++) o->size *= o->shape[d];
+        if (o->summed) p->n_sums += (o->size + 7) / 8 * 8;
+    }
+    return at;
+}
+
+/* Takes over `words`. False if memory ran out. */
+static bool decode_plan(og_plan *p, word *words) {
+    const word *at = words;
+    *p = (og_plan){at[0], at[1], at[2], at[3], at[4],  at[5],  at[6],
+                   at[7], at[8], at[9], at[10], at[11], at[12], at[13], .words = words};
+    p->kept = at + 14;
+    p->reduced = p->kept + p->n_kept;
+    p->operands = calloc(p->n_operands + 1, sizeof *p->operands);
+    p->slots = calloc(p->n_slots + 1, sizeof *p->slots);
+    p->blocks = calloc(p->n_blocks + 1, sizeof *p->blocks);
+    if (!p->operands || !p->slots || !p->blocks) return false;
+    p->tiles = count_tiles(p->kept, p->n_kept, p->tile_kept, &p->kept_tiles);
+    p->chunks = count_tiles(p->reduced, p->n_reduced, p->tile_reduced, &p->reduced_tiles);
+    word tile = p->tile_kept * p->tile_reduced;
+    p->elements = p->tiles * p->chunks * tile;
+
+    at = decode_operands(p, p->reduced + p->n_reduced);
+    for (og_slot *s = p->slots; s < p->slots + p->n_slots; s++, at += 3) {
+        *s = (og_slot){at[0] ? F64 : F32, at[1], at[2]};
+        s->capacity = (s->per_row ? p->tile_kept : tile) * item_sizes[s->type];
+        s->scratch = take_scratch(p, s->capacity * (s->carried ? p->chunks : 1));
+    }
+    for (og_block *b = p->blocks; b < p->blocks + p->n_blocks; b++) {
+        word count = *at++;
+        for (b->first = at; count--; at += at[0] + 1) {
+            if (at[1] == OG_REDUCE) p->slots[at[2]].reduction = p->n_reductions++;
+            if (at[0] > p->widest_call) p->widest_call = at[0];
+        }
+        b->end = at;
+    }
+    p->staging = take_scratch(p, tile * sizeof(double));
+    p->totals = take_scratch(p, p->n_reductions * p->tile_kept * sizeof(double));
+    return true;
+}
+
+static void free_plan(og_plan *plan) {
+    free(plan->operands);
+    free(plan->slots);
+    free(plan->blocks);
+    free(plan->words);
+}

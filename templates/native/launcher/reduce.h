@@ -1,0 +1,113 @@
+/* Reductions of one tile into float64 totals. Included once per compute type, as `T`, with `BITS`
+ * the signed integer of its size.
+ *
+ * The order of additions is fixed by the tile's shape, whatever the machine's vector width. */
+
+#define LANES (64 / (word)sizeof(T))
+typedef T TYPED(vector) __attribute__((vector_size(64), aligned(sizeof(T))));
+typedef T TYPED(half) __attribute__((vector_size(32), aligned(sizeof(T))));
+typedef T TYPED(quarter) __attribute__((vector_size(16), aligned(sizeof(T))));
+
+static inline double TYPED(line_sum)(const T *line, word width) {
+    const TYPED(vector) *vectors = (const TYPED(vector) *)line;
+    TYPED(vector) a = {0}, b = {0}, c = {0}, d = {0};
+    word count = width / LANES, v = 0;
+    for (; v + 4 <= count; v += 4) {
+        a += vectors[v];
+        b += vectors[v + 1];
+        c += vectors[v + 2];
+        d += vectors[v + 3];
+    }
+    for (; v < count; v++) a += vectors[v];
+    union { TYPED(vector) whole; TYPED(half) parts[2]; } halves = {(a + b) + (c + d)};
+    union { TYPED(half) whole; TYPED(quarter) parts[2]; } quarters = {halves.parts[0] + halves.parts[1]};
+    TYPED(quarter) q = quarters.parts[0] + quarters.parts[1];
+    double total = sizeof(T) == 4 ? (q[0] + q[2 % (LANES / 4)]) + (q[1] + q[3 % (LANES / 4)]) : q[0] + q[1];
+    for (word i = count * LANES; i < width; i++) total += line[i];
+    return total;
+}
+
+/* Floats order as integers once the negative ones are mirrored, and an integer maximum vectorises
+ * with no licence to ignore NaN. `flip` is the sign bit for a minimum, and 0 for a maximum. */
+static inline double TYPED(line_extreme)(const T *line, word width, BITS flip) {
+    const BITS largest = (BITS)(~0ull >> (65 - 8 * sizeof(T)));
+    BITS best = ~largest;
+    for (word i = 0; i < width; i++) {
+        BITS bits;
+        memcpy(&bits, &line[i], sizeof bits);
+        bits = line[i] != line[i] ? largest : bits ^ flip;
+        bits = bits < 0 ? bits ^ largest : bits;
+        best = bits > best ? bits : best;
+    }
+    best = (best < 0 ? best ^ largest : best) ^ flip;
+    T value;
+    memcpy(&value, &best, sizeof value);
+    return value;
+}
+
+static inline double TYPED(line_product)(const T *line, word width) {
+    double lanes[8] = {1, 1, 1, 1, 1, 1, 1, 1}, total = 1;
+    word i = 0;
+    for (; i + 8 <= width; i += 8)
+        for (int lane = 0; lane < 8; lane++) lanes[lane] *= line[i + lane];
+    for (int lane = 0; lane < 8; lane++) total *= lanes[lane];
+    for (; i < width; i++) total *= line[i];
+    return total;
+}
+
+/* Each line into its own total; the totals are `step` apart. */
+static void TYPED(reduce_lines)(word how, double *totals, word step, og_tile tile, word lines,
+                                word width) {
+    const BITS flip = how == OG_MIN ? (BITS)(1ull << (8 * sizeof(T) - 1)) : 0;
+    for (word line = 0; line < lines; line++, totals += step) {
+        const T *values = (const T *)(tile.data + line * tile.stride);
+        if (how == OG_SUM)
+            *totals += TYPED(line_sum)(values, width);
+        else if (how == OG_PROD)
+            *totals *= TYPED(line_product)(values, width);
+        else
+            *totals = combined(how, *totals, TYPED(line_extreme)(values, width, flip));
+    }
+}
+
+/* Each column into its own total; the totals are adjacent. */
+static void TYPED(reduce_columns)(word how, double *restrict totals, og_tile tile, word lines,
+                                  word width) {
+    const word step = tile.stride / (word)sizeof(T);
+    const T *restrict x = (const T *)tile.data;
+    for (; how == OG_SUM && lines >= 4; lines -= 4, x += 4 * step)
+        for (word i = 0; i < width; i++)
+            totals[i] += (x[i] + x[step + i]) + (x[2 * step + i] + x[3 * step + i]);
+    for (; lines > 0; lines--, x += step) {
+        if (how == OG_SUM)
+            for (word i = 0; i < width; i++) totals[i] += x[i];
+        else
+            for (word i = 0; i < width; i++) totals[i] = combined(how, totals[i], x[i]);
+    }
+}
+
+RARELY_USED static void TYPED(add_scattered)(double *totals, word line_step, word step,
+                                             og_tile tile, word lines, word width) {
+    for (word line = 0; line < lines; line++)
+        for (word i = 0; i < width; i++)
+            totals[line * line_step + i * step] += ((const T *)(tile.data + line * tile.stride))[i];
+}
+
+/* Adds a tile into totals that several of its entries may share. */
+static void TYPED(accumulate)(double *totals, word line_step, word step, og_tile tile, word lines,
+                              word width) {
+    if (step == 0)
+        TYPED(reduce_lines)(OG_SUM, totals, line_step, tile, lines, width);
+    else if (step == 1 && line_step == 0)
+        TYPED(reduce_columns)(OG_SUM, totals, tile, lines, width);
+    else if (step == 1)
+        for (word line = 0; line < lines; line++, tile.data += tile.stride)
+            TYPED(reduce_columns)(OG_SUM, totals + line * line_step, tile, 1, width);
+    else
+        TYPED(add_scattered)(totals, line_step, step, tile, lines, width);
+}
+
+#undef LANES
+#undef BITS
+#undef TYPED
+#undef T
