@@ -1,0 +1,158 @@
+"""Derivatives of elementwise formulas, and what they mean at kinks and in untaken branches."""
+
+import mpmath
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import opgen
+from opgen.derive import partial
+from opgen.graph.exact import constant_value, evaluate_primitive
+from opgen.graph.node import apply, array, number
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.walk import substitute
+
+inf, nan = np.inf, np.nan
+LOGICAL = {"and", "or", "not", "where", "lt", "le", "gt", "ge", "eq", "ne", "to_float"}
+SMOOTH = [
+    name
+    for name, row in PRIMITIVES.items()
+    if row.arity and name not in LOGICAL | {"stop_gradient", "polygamma"}
+]
+
+
+def gradients(op, *inputs):
+    y, pullback = op.vjp(*(np.asarray(value, np.float64) for value in inputs))
+    return [gradient.tolist() for gradient in pullback(np.ones_like(y))]
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_each_primitive_has_the_slope_of_its_exact_function(name):
+    leaves = [array(f"x{i}") for i in range(PRIMITIVES[name].arity)]
+    numerators = [23 if name == "acosh" else 11, 5, 3][: len(leaves)]
+    point = {leaf: number(n) / 16 for leaf, n in zip(leaves, numerators, strict=True)}
+    for index, leaf in enumerate(leaves):
+        (slope,) = substitute([partial(apply(name, *leaves), leaf)], point)
+        orders = [int(i == index) for i in range(len(leaves))]
+        with mpmath.workprec(200):
+            at = [mpmath.mpf(n) / 16 for n in numerators]
+            expected = mpmath.diff(lambda *xs: evaluate_primitive(name, *xs), at, orders)
+        assert float(constant_value(slope)) == pytest.approx(float(expected), rel=1e-14, abs=1e-40)
+
+
+@pytest.mark.parametrize("stabilize", [False, True])
+@pytest.mark.parametrize(
+    ("text", "x", "expected"),
+    [
+        ("where(x > 0, sqrt(x), x / 2)", [-3, 0, 4], [0.5, 0.5, 0.25]),
+        ("sqrt(where(x > 0, x, 0))", [-1, 0, 4], [0, 0, 0.25]),
+        ("log(maximum(x, 1))", [-inf, 1, 2], [0, 0.5, 0.5]),
+        ("where(x > 20, x, exp(x))", [1000, 0], [1, 1]),
+        ("abs(x)", [-2, 0, 2], [-1, 0, 1]),
+        ("floor(x) + sign(x) + (x > 0)", [-1, 0, 2.5], [0, 0, 0]),
+        ("x * stop_gradient(x)", [3], [3]),
+        ("-2 * (x % 3)", [-4], [-2]),
+    ],
+)
+def test_kinks_and_untaken_branches(formula, backend, text, x, expected, stabilize):
+    assert gradients(formula(text, stabilize=stabilize), x) == [expected]
+
+
+def test_an_untaken_branch_gets_nothing_of_an_infinite_cotangent(formula, backend):
+    _, pullback = formula("where(x > 0, x, z)", "x, z").vjp(np.array([1.0, -1]), np.array([nan, 2]))
+    gx, gz = pullback(np.array([inf, nan]))
+    assert_array_equal(gx, [inf, 0])
+    assert_array_equal(gz, [0, nan])
+
+
+def test_a_zero_cotangent_wins_against_inf_and_nan(formula, backend):
+    _, pullback = formula("sqrt(x)").vjp(np.array([0, -1, nan]))
+    assert_array_equal(pullback(np.zeros(3))[0], [0, 0, 0])
+
+
+def test_a_norm_has_gradient_zero_at_zero(formula, backend):
+    assert gradients(formula("sqrt(x**2 + z**2)", "x, z", stabilize=False), 0, 0) == [0, 0]
+    assert gradients(formula("sqrt(sum(x**2, axis))"), [[0, 0], [0, 2]]) == [[[0, 0], [0, 1]]]
+
+
+def test_the_guards_of_power_leave_second_derivatives_alone(formula, backend):
+    power = formula("x**p", "x, p")
+    assert gradients(power, [0, 0, 0], [0, 1, 2]) == [[0, 1, 0], [0, 0, 0]]
+    assert power.hvp((4.0, 0.0), 1.0, (1.0, None))[1] == pytest.approx(0.25)
+    assert power.hvp((1.0, 3.0), 1.0, (None, 1.0))[0] == pytest.approx(1)
+
+
+def test_a_chain_of_lets_costs_linear_time():
+    lets = "".join(f"    a{i}: (a{i - 1} + sin(a{i - 1})) / 2\n" for i in range(1, 301))
+    text = f"f:\n  inputs: [a0]\n  stabilize: false\n  let:\n{lets}  outputs: {{y: a300}}\n"
+    value, slope = 1.0, 1.0
+    for _ in range(300):
+        value, slope = (value + np.sin(value)) / 2, slope * (1 + np.cos(value)) / 2
+    with opgen.config(backend="numpy"):
+        assert gradients(opgen.compile(text).f, 1) == [pytest.approx(slope, rel=1e-12)]
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs", "wrt", "kept"),
+    [
+        ("x + z", "x, z", None, ()),
+        ("x * z", "x, z", ("x",), ("z",)),
+        ("exp(x)", "x", None, ("y",)),
+        ("tanh(x)", "x", None, ("x",)),
+    ],
+)
+def test_backward_keeps_only_what_it_reads(formula, text, inputs, wrt, kept):
+    arrays = [np.ones(3) for _ in inputs.split(",")]
+    assert formula(text, inputs).vjp(*arrays, wrt=wrt)[1].saved == kept
+
+
+def test_an_output_rounded_to_half_is_not_reused(formula, backend):
+    x = np.float16([-17.5, 11.5])
+    _, pullback = formula("exp(x)").vjp(x)
+    assert pullback.saved == ("x",)
+    gy = np.float16([60000, 0.001])
+    assert_allclose(pullback(gy)[0], np.exp(x.astype(float)) * gy, rtol=1e-3)
+
+
+def test_arithmetic_on_params_is_done_in_float64(make_op, backend):
+    op = make_op("inputs: [x]\nparams: {beta: 0.999999}\noutputs: {y: x / (1 - beta)}")
+    y = op(np.float32([1]))
+    assert y.dtype == np.float32
+    assert_allclose(y, 1e6, rtol=2e-7)
+    assert op(np.float32([1]), beta=1) == inf
+
+
+def test_a_declared_gradient_survives_a_call(make_op, backend):
+    op = make_op("inputs: [x, w]\noutputs:\n  y: w * spike(2 * x)")
+    slope = 2 / (1 + (np.pi * 0.5) ** 2)
+    assert gradients(op, 0.25, 3) == pytest.approx([3 * slope, 1])
+    assert op.jvp((0.25, 3.0), (1.0, None))[1] == pytest.approx(3 * slope)
+    assert op.hvp((0.25, 3.0), 1.0, (None, 1.0))[0] == pytest.approx(slope)
+
+
+def test_inputs_without_a_declared_gradient_keep_the_derived_one(make_op, backend):
+    op = make_op(
+        """
+        inputs: [x, w]
+        outputs: {y: x * w}
+        backward:
+          x: clip(grad(y) * w, -1, 1)
+        """
+    )
+    assert gradients(op, [2, 2], [5, 0.5]) == [[1, 0.5], [2, 2]]
+    assert op.hvp((2.0, 5.0), 1.0, (None, 1.0))[0] == 1
+    with pytest.raises(TypeError, match="not linear"):
+        op.jvp((2.0, 5.0), (1.0, 1.0))
+
+
+def test_complex_inputs_need_a_holomorphic_formula(formula):
+    z = np.array([0.5 + 2j])
+    y, pullback = formula("w * sigmoid(x) + tanh(x)", "x, w").vjp(z, np.array([3.0]))
+    s = 1 / (1 + np.exp(-z))
+    gx, gw = pullback(np.array([1j]))
+    assert_allclose(y, 3 * s + np.tanh(z))
+    assert_allclose(gx, 1j * (3 * s * (1 - s) + 1 / np.cosh(z) ** 2))
+    assert gw.dtype == np.float64
+    assert_allclose(gw, (1j * s).real)
+    with pytest.raises(TypeError, match="holomorphic.*abs"):
+        formula("abs(x)")(z)

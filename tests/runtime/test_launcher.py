@@ -1,0 +1,107 @@
+"""The native launcher against the NumPy back end, over layouts, dtypes and thread counts."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import opgen
+
+EXTENTS = [0, 1, 2, 3, 15, 16, 17, 33, 64, 130, 700, 2049, 4097, 70001]
+FORMULAS = [
+    "x * w + sin(w)",
+    "w * exp(x) / sum(exp(x), axis)",
+    "w * (x - mean(x, axis)) / sqrt(mean((x - mean(x, axis))**2, axis) + 1)",
+    "max(x + w, axis) - min(x, axis)",
+]
+
+
+def laid_out(rng, shape, layout):
+    values = rng.uniform(0.5, 1.5, shape)
+    if layout == "fortran":
+        return values.copy("F")
+    if layout == "strided" and shape:
+        return np.repeat(values, 2, -1)[..., ::-2]
+    if layout == "unaligned":
+        array = np.ndarray(shape, np.float64, bytearray(values.nbytes + 1), offset=1)
+        array[...] = values
+        return array
+    return values
+
+
+@st.composite
+def cases(draw):
+    shape = draw(st.lists(st.sampled_from(EXTENTS), min_size=1, max_size=4))
+    while np.prod(shape, dtype=float) > 300_000:
+        shape.remove(min(extent for extent in shape if extent > 1))
+    small = [draw(st.sampled_from([1, extent])) for extent in shape]
+    axis = draw(st.sets(st.integers(0, len(shape) - 1), min_size=1))
+    layouts = [draw(st.sampled_from(["c", "c", "fortran", "strided", "unaligned"])) for _ in "xwg"]
+    return tuple(shape), tuple(small[draw(st.integers(0, len(shape))) :]), tuple(axis), layouts
+
+
+@pytest.mark.parametrize("text", FORMULAS)
+@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@given(case=cases())
+def test_any_layout_matches_numpy_and_has_the_same_bits_on_any_threads(formula, text, case):
+    shape, small, axis, layouts = case
+    if "max" in text and 0 in shape:
+        return
+    op, params = formula(text, "x, w"), {"axis": axis} if "axis" in text else {}
+
+    def results(**config):
+        rng = np.random.default_rng(0)
+        with opgen.config(**config):
+            y, pullback = op.vjp(*map(laid_out, [rng] * 2, [shape, small], layouts), **params)
+            return [y, *pullback(laid_out(rng, y.shape, layouts[2]))]
+
+    one, many = results(backend="native", threads=1), results(backend="native", threads=5)
+    for single, threaded, expected in zip(one, many, results(backend="numpy"), strict=True):
+        assert_array_equal(single, threaded, strict=True)
+        assert_allclose(single, expected, rtol=1e-10, atol=1e-9, strict=True)
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+def test_a_long_float32_sum_keeps_its_digits(formula, backend, axis):
+    x = np.broadcast_to(np.float32([0.1, 0.3] * 50), (10**6, 100))
+    exact = x[0].astype(float) * 10**6
+    total = formula("sum(x, axis)")(x, axis)
+    assert_allclose(total, exact.sum() if axis is None else exact, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_every_half_value_is_read_and_rounded_as_numpy_does(formula, dtype):
+    x = np.arange(2**16, dtype=np.uint16).view(dtype)
+    with opgen.config(backend="native"), np.errstate(all="ignore"):
+        for factor in (1, 1.5, 0.3, 700):
+            w = np.asarray(factor, dtype)
+            expected = (x.astype(np.float32) * np.float32(w)).astype(dtype)
+            actual = formula("x * w", "x, w")(x, w)
+            assert actual.dtype == dtype
+            assert_array_equal(actual.astype(np.float32), expected.astype(np.float32))
+
+
+def test_float64_is_rounded_to_half_once(make_op, backend):
+    op = make_op("inputs: [x]\noutputs:\n  y: {formula: x, dtype: float16}")
+    just_over_a_tie = 1 + 2.0**-11 + 2.0**-40
+    assert op(np.array([just_over_a_tie])) == np.float16(1 + 2.0**-10)
+
+
+@pytest.mark.parametrize("dtype", "bBhHiIqQ")
+def test_every_int_dtype_is_read(make_op, backend, dtype):
+    op = make_op("inputs: {x: float, n: int}\noutputs:\n  y: x * (n - 101)")
+    assert_array_equal(op(np.float32(2), np.array([0, 100], dtype)), np.float32([-202, -2]))
+
+
+def test_draws_do_not_depend_on_layout_threads_or_back_end(make_op):
+    op = make_op("inputs: [x]\nrandom: {u: uniform}\noutputs:\n  y: u + x + sum(x, 0)")
+    x = np.zeros((300, 211), np.float32)
+    with opgen.config(backend="numpy"):
+        expected = op(x, rng=3)
+    for array, threads in [(x, 1), (x, 3), (x.copy("F"), 2)]:
+        with opgen.config(backend="native", threads=threads):
+            y, u = op(array, rng=3, return_u=True)
+        assert_array_equal(y, expected)
+        assert_array_equal(u, expected)
