@@ -11,7 +11,7 @@ from unittest import SkipTest
 
 import numpy as np
 
-from opgen.runtime import engines
+from opgen.runtime import config, engines
 from opgen.runtime.planner import Launch
 from opgen.testing import cuda
 from opgen.testing.dtypes import DType, dtype_named
@@ -43,15 +43,34 @@ def resolve(target: str) -> tuple[str, DType]:
     except ImportError:
         raise SkipTest(f"{name} needs the ml_dtypes package") from None
     try:
-        if backend == "cuda":
-            backend = "cupy" if has_gpu() else "cuda-host"
-        if backend == "cuda-host":
-            backend = cuda.host_backend()
-        if backend != "numpy":
-            engines.load(backend)
+        return load_backend(backend), dtype
     except engines.BackendUnavailable as error:
-        raise SkipTest(f"{backend} cannot run here: {error}") from None
-    return backend, dtype
+        raise SkipTest(f"the {backend} back end cannot run here: {error}") from None
+
+
+def load_backend(name: str) -> str:
+    """The runtime's name for a back end. Raises `BackendUnavailable` if it cannot run here."""
+    if name == "cuda":
+        name = "cupy" if has_gpu() else "cuda-host"
+    if name == "cuda-host":
+        return cuda.host_backend()
+    if name not in engines.backend_names():
+        raise ValueError(f"the back end must be numpy, native or cuda, not {name!r}")
+    if name == "cupy" and not has_gpu():
+        raise engines.BackendUnavailable("cupy needs CuPy and a GPU")
+    if name != "numpy":
+        engines.load(name)
+    return name
+
+
+def default_backend() -> str:
+    """The back end that NumPy arrays would go to."""
+    if name := config.chosen_backend(config.current.get()):
+        return load_backend(name)
+    try:
+        return load_backend("native")
+    except engines.BackendUnavailable:
+        return "numpy"
 
 
 @functools.cache

@@ -100,7 +100,7 @@ class Rounding:
             for i, arg in enumerate(args)
             if self.errors[arg]
         )
-        fits = abs(value) == float(self._type(size)) and not 0 < size < self.tiny
+        fits = value == float(self._type(float(value))) and not 0 < size < self.tiny
         if op in LEAVES:
             return size if not fits or (self._uncertain and op == "input") else 0.0
         if op in ("neg", "result", *BARRIERS) or (not carried and value == 0):
@@ -244,8 +244,21 @@ class RunningError:
             carried = sum(
                 rounding.derivative(slot, *by, i) * rounding.errors[args[i]] for i in moved
             )
-            self._partials[slot, *by] = Bound(size, carried + size * (0.5 if op in _SUMS else 1))
+            own = size / 2 if op in _SUMS else size + self._inner_terms(slot, *by)
+            self._partials[slot, *by] = Bound(size, carried + own)
         return self._partials[slot, *by]
+
+    def _inner_terms(self, slot: Slot, *by: int) -> float:
+        """A function's derivative is itself a formula. This is the size of what cancels in it."""
+        rounding, (op, args, _) = self._rounding, self._tape.entries[slot]
+        operand = rounding.size(args[by[-1]])
+        if op == "erfcx":
+            return math.prod([1 + 2 * operand] * len(by)) * rounding.size(slot)
+        if len(by) == 1 or op in ("mul", "div"):
+            return 0.0
+        return rounding.derivative(slot, by[0]) / (
+            rounding.size(slot) if op == "hypot" else max(operand, 1)
+        )
 
 
 @functools.lru_cache(maxsize=4096)

@@ -22,6 +22,7 @@ from opgen.testing.truth import Problem
 # Past the widest vector loop, with a tail.
 _TILED_LENGTH = 67
 DISTINCT_ENTRIES = 6
+_ROUND = (-1, 0, 0.5, 2, 2)
 _TYPES = {"float": np.float64, "int": np.int64, "bool": np.bool_}
 
 
@@ -104,6 +105,8 @@ class Geometry:
     keepdims: bool = False
     ties: bool = False
     """Whether to draw from a few round numbers, so that entries tie and some are 0."""
+    scale: float = 1
+    """Multiplies the usual size of entries. If it is not 1, the written form may well fail."""
 
     def frame(self, setting: Setting, rng: Generator) -> Frame:
         repeats = {
@@ -136,7 +139,7 @@ def find_problem(
     frame = geometry.frame(setting, rng)
     # An input that is broadcast along an empty axis still has an entry there.
     filled = replace(frame, shape=tuple(max(extent, 1) for extent in frame.shape))
-    for attempt, full in enumerate(_attempts(setting, search, filled, geometry.ties, rng)):
+    for attempt, full in enumerate(_attempts(setting, search, filled, geometry, rng)):
         values = dict(setting.numbers)
         for name, array in (full | _indices(setting, filled, rng, attempt)).items():
             corner = tuple(slice(extent) for extent in geometry.shape_of(setting, name, frame))
@@ -155,6 +158,8 @@ def _tells(problem: Problem, bits: int, geometry: Geometry) -> bool:
     trace = problem.trace(bits)
     if trace.singular or not problem.is_usable(bits):
         return False
+    if geometry.scale != 1:
+        return True
     errors = trace.running_error("value", bits)
     sizes = np.array([abs(float(trace.oracle.tape.values[y.slot])) for y in trace.oracle.outputs])
     sharp = (errors <= sizes / 16) | (sizes == 0)
@@ -163,7 +168,7 @@ def _tells(problem: Problem, bits: int, geometry: Geometry) -> bool:
 
 
 def _attempts(
-    setting: Setting, search: Search, frame: Frame, ties: bool, rng: Generator
+    setting: Setting, search: Search, frame: Frame, geometry: Geometry, rng: Generator
 ) -> Iterator[dict[str, Array]]:
     count = math.prod(frame.shape)
 
@@ -173,11 +178,10 @@ def _attempts(
             for name, leaf in setting.arrays.items()
         }
 
-    def round_number(rng: Generator) -> float:
-        return float(rng.choice([-1, 0, 0.5, 2, 2]))
+    def magnitudes(rng: Generator) -> float:
+        return float(rng.choice(_ROUND) if geometry.ties else geometry.scale * moderate(rng))
 
     for _ in range(4):
-        magnitudes = round_number if ties else moderate
         yield gathered(
             [
                 search.sample(rng, magnitudes) or search.propose(rng, magnitudes)
@@ -188,7 +192,7 @@ def _attempts(
     # Both are cured by staying near one point.
     drawn = {draw.name for draw in setting.draws}
     floats = [n for n, leaf in setting.arrays.items() if leaf.kind == "float" and n not in drawn]
-    for shrink in () if ties else (1, 2, 4, 7, 11, 16, 20):
+    for shrink in () if geometry.ties else (1, 2, 4, 7, 11, 16, 20):
         anchor = search.sample(rng, moderate) or search.propose(rng, moderate)
         for centre in (anchor, anchor | dict.fromkeys(floats, 1.0)):
             arrays = gathered([centre] * count)

@@ -61,12 +61,13 @@ class Judge(NamedTuple):
                 worst = int(np.argmax(errors > allowed))
                 index = tuple(map(int, np.unravel_index(mine[worst], array.shape)))
                 unit = float(ulp(expected[worst], array.dtype))
+                unit, units = (unit, " ULP") if expected[worst] else (1, "")
                 raise AssertionError(
                     f"{self.where}: {label} is wrong at index {index}\n"
                     f"  point:    {self._point(case, problem, quantity)}\n"
                     f"  expected: {float(expected[worst])!r}\n"
                     f"  actual:   {float(actual[mine[worst]])!r}\n"
-                    f"  error:    {float(errors[worst]) / unit:.3g} ULP, "
+                    f"  error:    {float(errors[worst]) / unit:.3g}{units}, "
                     f"where {float(allowed[worst]) / unit:.3g} are allowed"
                 )
         return judged

@@ -92,10 +92,9 @@ class Oracle:
         leaves = (slot for slot in self.live if entries[slot].op in ("input", "scalar"))
         sources: list[Slot | Element] = [slot for slot in leaves if entries[slot].data != 0]
         # One seed alone only scales the result. Several make it a sum, whose terms may cancel.
-        if quantity in ("vjp", "hvp") and len(self.outputs) > 1:
-            sources += self.outputs
-        if quantity in ("jvp", "hvp") and len(self.inputs) > 1:
-            sources += self.inputs
+        for elements, users in ((self.outputs, ("vjp", "hvp")), (self.inputs, ("jvp", "hvp"))):
+            seeded = [element for element in elements if element.seed]
+            sources += seeded if quantity in users and len(seeded) > 1 else []
         totals = [mpf(0)] * len(centre)
         for source in sources:
             changes = [mpf(0)] * len(centre)
@@ -176,18 +175,20 @@ class Oracle:
             moved[slot] = compute(entries[slot], moved)
         return moved
 
-    def _step_for(self, *values: Real) -> Real:
+    def _step_for(self, *leaves: Slot) -> Real:
+        # It depends on the traced point alone, so that a second difference cancels its error.
+        values = (self.tape.values[leaf] for leaf in leaves)
         sizes = [mpmath.mag(value) for value in values if value and mpmath.isfinite(value)]
         return mpmath.ldexp(self._step, max(min(sizes, default=0), -_RELEVANT_BITS))
 
     def _slope(self, values: Values, weights: Weights, leaf: Slot) -> Real:
-        step = self._step_for(values[leaf])
+        step = self._step_for(leaf)
         moved = self._replay(values, {leaf: step})
         terms = [(w, moved[y] - values[y]) for y, w in weights if moved[y] is not values[y]]
         return mpmath.fdot(terms) / step
 
     def _along(self, values: Values, tangents: Weights) -> tuple[Values, Real]:
-        step = self._step_for(*(values[slot] for slot, _ in tangents))
+        step = self._step_for(*(slot for slot, _ in tangents))
         return self._replay(values, {slot: step * seed for slot, seed in tangents}), step
 
     def _reverse(self, values: Values, weights: Weights, use: object) -> Values:
@@ -212,7 +213,7 @@ class Oracle:
 
         # A declared gradient need not be that of any function, so its own is not symmetric.
         def slope(leaf: Slot) -> Real:
-            step = self._step_for(values[leaf])
+            step = self._step_for(leaf)
             there = self._reverse(self._released(values, {leaf: step}), weights, "vjp")
             changes = (b - a for a, b in zip(here, there, strict=True))
             return mpmath.fdot(changes, [seed for _, seed in tangents]) / step

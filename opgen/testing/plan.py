@@ -73,54 +73,56 @@ class Plan:
         if not settings[0].is_elementwise:
             yield from self._plain(settings, dtype)
             if self.full or settings is self.settings[0]:
-                yield from self._arrays(settings[-1], dtype, [Geometry(_shape(settings[-1], 5))])
+                yield from self._arrays(
+                    settings[-1], dtype, [Geometry(frame_shape(settings[-1], 5))]
+                )
             return
         for setting in settings:
             count = self._point_count(setting) // len(settings)
             problems = self._sampled(setting, _shared(dtype), _RANGES, count)
             if dtype == FLOAT64:
                 problems = problems + self._sampled(setting, dtype, _WIDE_RANGES, count // 3)
-            yield from _pointwise(setting, problems, dtype)
+            yield from usable_cases(setting, problems, dtype)
 
     def _kinks(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         setting = settings[0]
         if not setting.is_elementwise:
-            ties = [Geometry(_shape(setting, length), ties=True) for length in (5, _ROW)]
+            ties = [Geometry(frame_shape(setting, length), ties=True) for length in (5, _ROW)]
             yield from self._arrays(setting, dtype, ties if self.full else ties[:1])
             return
         for setting in settings if self.full else settings[:1]:
             problems = self._around_roots(setting, _shared(dtype))
             if dtype == FLOAT64:
                 problems = problems + self._around_roots(setting, dtype)
-            yield from _pointwise(setting, problems, dtype)
+            yield from usable_cases(setting, problems, dtype)
 
     def _plain(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
-        return self._arrays(settings[0], dtype, [Geometry(_shape(settings[0], _ROW))])
+        return self._arrays(settings[0], dtype, [Geometry(frame_shape(settings[0], _ROW))])
 
     def _random(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         for setting in settings if settings[0].draws else ():
-            yield from self._arrays(setting, dtype, [Geometry(_shape(setting, _MANY_DRAWS))])
+            yield from self._arrays(setting, dtype, [Geometry(frame_shape(setting, _MANY_DRAWS))])
 
     def _block(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         """An array of at least two axes, where the op allows, to lay out in various ways."""
         if self._gets_matrix(settings):
-            shape = _shape(settings[0], _ROW if self.full else 3, rank=2)
+            shape = frame_shape(settings[0], _ROW if self.full else 3, rank=2)
             yield from self._arrays(settings[0], dtype, [Geometry(shape)])
 
     def _shapes(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         setting = settings[0]
         if not self._gets_matrix(settings):
             return
-        shape = _shape(setting, _ROW if self.full else 3, rank=2)
+        shape = frame_shape(setting, _ROW if self.full else 3, rank=2)
         geometries = [Geometry((1,) * setting.least_rank)]
         geometries += [Geometry(shape, squeezed) for squeezed in _broadcasts(setting, shape)]
         if self.full and setting.is_elementwise:
-            geometries.append(Geometry(_shape(setting, ROW_LENGTHS[-1])))
+            geometries.append(Geometry(frame_shape(setting, ROW_LENGTHS[-1])))
         yield from self._arrays(setting, dtype, geometries)
 
     def _empty(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         setting = settings[0]
-        shape = _shape(setting, 3, rank=2)
+        shape = frame_shape(setting, 3, rank=2)
         picked = {axis for node in _picks(setting) for axis in setting.frame(shape).resolve(node)}
         axes = [axis for axis in range(len(shape)) if axis not in picked]
         for axis in axes if self._gets_matrix(settings) else ():
@@ -134,16 +136,16 @@ class Plan:
             return
         rank = max(setting.least_rank, 3) if setting.has_free_rank else setting.least_rank
         shape = tuple(3 if axis == 1 else 2 for axis in range(rank))
-        keepdims = bool(setting.reductions)
+        keepdims = any(map(setting.frame(shape).dropped_by, setting.variant.outputs))
         yield from self._arrays(setting, dtype, [Geometry(shape, keepdims=keepdims)])
         for i, other in enumerate(_other_axes(setting, full=self.full)):
             geometries = [Geometry(shape, keepdims=keepdims and i % 2 == 1)]
             if self.full:
-                geometries.append(Geometry(_shape(other, 300, rank=rank, across=19)))
+                geometries.append(Geometry(frame_shape(other, 300, rank=rank, across=19)))
             yield from self._arrays(other, dtype, geometries)
         if self.full and settings is self.settings[0]:
-            rows = [Geometry(_shape(setting, length)) for length in ROW_LENGTHS]
-            rows.append(Geometry(_shape(setting, 33, across=2500 if rank == 2 else 300)))
+            rows = [Geometry(frame_shape(setting, length)) for length in ROW_LENGTHS]
+            rows.append(Geometry(frame_shape(setting, 33, across=2500 if rank == 2 else 300)))
             yield from self._arrays(setting, dtype, rows)
 
     def _gets_matrix(self, settings: list[Setting]) -> bool:
@@ -212,7 +214,7 @@ def scalar_problems(
     ]
 
 
-def _pointwise(setting: Setting, problems: list[Problem], dtype: DType) -> list[Case]:
+def usable_cases(setting: Setting, problems: list[Problem], dtype: DType) -> list[Case]:
     bits = bits_of(dtype)
     return pointwise_cases(setting, [p for p in problems if p.is_usable(bits)], bits)
 
@@ -230,7 +232,7 @@ def _picks(setting: Setting) -> list[Any]:
     return [node.attr for node in setting.reductions if node.op == "pick"]
 
 
-def _shape(setting: Setting, length: int, *, rank: int = 1, across: int = 2) -> Shape:
+def frame_shape(setting: Setting, length: int, *, rank: int = 1, across: int = 2) -> Shape:
     """A frame with `length` along the first reduced axis, or else along the last."""
     rank = rank if setting.is_elementwise else max(rank, 2)
     rank = max(setting.least_rank, rank) if setting.has_free_rank else setting.least_rank

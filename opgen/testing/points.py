@@ -15,7 +15,6 @@ import numpy as np
 
 from opgen.graph.node import COMPARISONS, REDUCTIONS, Node, Varies, as_float
 from opgen.graph.walk import dependents, topological
-from opgen.spec.declaration import Variant
 from opgen.testing.frames import Frame
 from opgen.testing.tape import Tape
 from opgen.testing.unroll import Unroller
@@ -28,7 +27,7 @@ _SEARCH_BITS = 128
 _POWERS = [2.0**k for k in (-30, -10, -3, 0, 1, 3, 6, 12, 30)]
 _GRID = [*(-x for x in reversed(_POWERS)), 0.0, *_POWERS]
 _WALK_STEPS = 60
-_MOST_GAPS = 12
+_MOST_GAPS = 16
 _HALF = Fraction(1, 2)
 
 
@@ -96,6 +95,9 @@ class Search:
             for name, leaf in free.items()
             if leaf.kind == "float" and name not in self._special
         ]
+        bounds = (n.attr for n in topological(conditions) if n.op == "number")
+        nearby = {int(bound) + k for bound in bounds if abs(bound) < 2**31 for k in (-1, 0, 1)}
+        self._wholes = sorted(nearby.union(range(-1, 4)))
 
     def propose(self, rng: Generator, magnitudes: Magnitudes) -> Point:
         point = dict(self.fixed)
@@ -105,7 +107,7 @@ class Search:
             elif leaf.kind == "float":
                 value = magnitudes(rng)
             else:
-                value = rng.random() < 0.5 if leaf.kind == "bool" else int(rng.integers(-1, 4))
+                value = rng.random() < 0.5 if leaf.kind == "bool" else int(rng.choice(self._wholes))
             point[name] = rounded(value, self.dtype) if leaf.kind == "float" else value
         return point
 
@@ -199,7 +201,8 @@ class Search:
         point = self.propose(rng, moderate)
         for step in range(_WALK_STEPS if self._gaps else 0):
             gap, name = self._gaps[int(rng.integers(len(self._gaps)))]
-            options = [point] if step % 10 else [self.propose(rng, moderate)]
+            fresh = self.propose(rng, moderate)
+            options = [point, fresh | {n: point[n] for n in self._floats}] if step % 10 else [fresh]
             for bracket in itertools.islice(self._scan(point, name, gap), 2):
                 root = self.root(bracket, self.dtype)
                 for shrink, side in itertools.product((0, 2, 5, 9, 13, 17, 21), (-1, 1)):
@@ -246,19 +249,14 @@ class Search:
                 yield Bracket(point, name, gap, grid[i - 1], x)
 
 
-def has_special_points(variant: Variant) -> bool:
-    """Whether an input can meet a kink, an edge of the domain or a singular point."""
-    order = topological([*variant.outputs, *variant.domain])
-    moving = dependents(order, lambda node: node.op == "array" and node.kind == "float")
-    return any(moving.intersection(operands) for n in order for _, operands in _gaps_of(n))
-
-
 def _outside_rules(roots: Sequence[Node]) -> set[Node]:
     return set(topological(roots, stop=lambda node: node.op == "custom"))
 
 
 def _gaps_of(node: Node) -> list[tuple[Node, tuple[Node, ...]]]:
     op, args = node.op, node.args
+    if op == "array":
+        return [(as_float(node), (node,))]
     if op in (*COMPARISONS, "maximum", "minimum"):
         return [(as_float(args[0]) - args[1], args)]
     if op in ("mod", "fmod"):

@@ -82,7 +82,6 @@ def kinks(trial: Trial) -> None:
 
 
 def gradient_subsets(trial: Trial) -> None:
-    trial.reason = "there is only one gradient"
     for case in trial.cases("plain"):
         moving = case.setting.moving
         subsets = [(name,) for name in moving] + ([moving[1:]] if len(moving) > 2 else [])

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from opgen.spec.declaration import Declaration
 from opgen.testing.pages import render_template
-from opgen.testing.points import has_special_points
 from opgen.testing.properties import has_true_gradient
 from opgen.testing.settings import Setting, distinct_variants
 from opgen.testing.trial import ORDER_NAMES
@@ -36,7 +35,7 @@ def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
         "second_derivatives": smooth,
         "forward_mode": smooth,
         "finite_differences": any(has_true_gradient(setting.variant) for setting in smooth),
-        "kinks": reduces or any(has_special_points(setting.variant) for setting in settings),
+        "kinks": smooth,
         "examples": declaration.examples,
         "draws": any(setting.draws for setting in settings),
     }

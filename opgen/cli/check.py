@@ -1,0 +1,101 @@
+"""`opgen check`: the error of each op's kernels against the exact value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from opgen.testing.accuracy import Accuracy
+
+Names = Annotated[
+    list[str] | None, typer.Argument(metavar="[OP]...", help="The ops to measure. Default: all.")
+]
+Specs = Annotated[
+    list[Path] | None,
+    typer.Option("--specs", help="A spec file or folder. Default: the project's."),
+]
+Backend = Annotated[
+    str | None,
+    typer.Option(help="numpy, native or cuda. Default: the one that NumPy arrays would use."),
+]
+Points = Annotated[int, typer.Option(min=1, help="Random points for each op and dtype.")]
+Seed = Annotated[int, typer.Option(help="Another seed gives other points.")]
+DEFAULT_POINTS = 240
+
+
+def check(
+    names: Names = None,
+    specs: Specs = None,
+    backend: Backend = None,
+    points: Points = DEFAULT_POINTS,
+    seed: Seed = 0,
+) -> None:
+    """Measure each op's error against the exact value, as written and as generated.
+
+    Exits 1 if an elementwise op is off by over 4 ULP in a value, or 8 in a first derivative.
+    """
+    from rich.console import Console
+
+    from opgen.testing.accuracy import LIMITS
+
+    console, chosen = Console(highlight=False, markup=False), choose_backend(backend)
+    console.print(f"Worst error in ULP, after allowing for conditioning, on the {chosen} back end.")
+    verdicts = {}
+    for accuracy, _ in measured(names, specs, chosen, points, seed):
+        console.print()
+        console.print(_table(accuracy))
+        verdicts[accuracy.declaration.name] = accuracy.passes
+    limits = f"{LIMITS[0]} ULP in a value, {LIMITS[1]} in a first derivative"
+    if failed := [name for name, passes in verdicts.items() if not passes]:
+        console.print(f"\nNot shown to be within the limits ({limits}): {', '.join(failed)}")
+        raise typer.Exit(1)
+    console.print(f"\nEvery elementwise op is within the limits ({limits}).")
+
+
+def choose_backend(name: str | None) -> str:
+    from opgen.runtime.engines import BackendUnavailable
+    from opgen.testing.backends import default_backend, load_backend
+
+    try:
+        return default_backend() if name is None else load_backend(name)
+    except (BackendUnavailable, ValueError) as error:
+        raise typer.BadParameter(str(error), param_hint="--backend") from None
+
+
+def measured(
+    names: Sequence[str] | None, specs: list[Path] | None, backend: str, points: int, seed: int
+) -> Iterator[tuple[Accuracy, Any]]:
+    from opgen.cli.project import load_ops
+    from opgen.testing.accuracy import measure
+
+    for declaration, op in load_ops(list(names or ()), specs):
+        yield measure(declaration, op, backend, points, seed), op
+
+
+def _table(accuracy: Accuracy) -> Any:
+    from rich import box
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from opgen.testing.accuracy import table_of
+
+    table = Table(
+        Column(accuracy.declaration.name, no_wrap=True),
+        Column("written", justify="right", no_wrap=True),
+        Column("at", style="dim", overflow="fold"),
+        Column("generated", justify="right", no_wrap=True),
+        Column("at", style="dim", overflow="fold"),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    for row in table_of(accuracy):
+        generated = Text(f"FAIL {row.generated}", "bold red") if row.exceeds else row.generated
+        label = f"{row.dtype} {row.result}"
+        table.add_row(label, row.written, row.written_at, generated, row.generated_at)
+    return table

@@ -1,0 +1,223 @@
+"""Measures the error of real kernels against the exact value, across all exponents."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.compiler import load_op
+from opgen.spec.declaration import Declaration
+from opgen.testing.calls import Caller
+from opgen.testing.cases import Case, Geometry, array_case, find_problem
+from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of, distance, float_info, ulp
+from opgen.testing.frames import Array
+from opgen.testing.judge import Result
+from opgen.testing.oracle import ORDER, Quantity
+from opgen.testing.plan import frame_shape, scalar_problems, usable_cases
+from opgen.testing.points import Generator, between, moderate, seeded
+from opgen.testing.settings import Setting, distinct_variants, settings_of
+from opgen.testing.truth import Problem, Truth
+
+LIMITS = (4, 8, math.inf)
+"""The ULP that an elementwise op may be off by in a value, a first derivative and a second."""
+
+_ROW_SCALES = (1, 1, 2**-10, 8, 100)
+
+
+class Sample(NamedTuple):
+    """Errors in ULP, after allowing for conditioning. A wrong NaN or infinity counts as inf."""
+
+    point: dict[str, Any]
+    written: float
+    generated: float
+
+
+@dataclass
+class Measurement:
+    dtype: DType
+    order: int
+    samples: list[Sample] = field(default_factory=list)
+
+    def worst(self, form: str) -> Sample | None:
+        return max(self.samples, key=lambda sample: getattr(sample, form), default=None)
+
+
+@dataclass
+class Accuracy:
+    declaration: Declaration
+    is_elementwise: bool
+    measurements: list[Measurement]
+
+    def exceeds(self, measurement: Measurement) -> bool:
+        """Only elementwise ops have limits: a sum's error also grows with its length."""
+        worst = measurement.worst("generated")
+        limit = LIMITS[measurement.order] if self.is_elementwise else math.inf
+        return worst is not None and worst.generated > limit
+
+    @property
+    def passes(self) -> bool:
+        """An op that could not be measured at all does not pass."""
+        measured = any(measurement.samples for measurement in self.measurements)
+        return measured and not any(map(self.exceeds, self.measurements))
+
+
+def measure(declaration: Declaration, op: Any, backend: str, points: int, seed: int) -> Accuracy:
+    """Compare `op`, and the same declaration compiled as written, with the exact values."""
+    written = load_op(replace(declaration, stabilize=False)) if declaration.stabilize else op
+    groups = distinct_variants(declaration)
+    settings = [each for group in groups for each in settings_of(declaration, group[0])]
+    orders = range(3 if any(setting.moving for setting in settings) else 1)
+    measurements = []
+    for dtype in (FLOAT32, FLOAT64):
+        by_order = [Measurement(dtype, order) for order in orders]
+        callers = [Caller(each, backend, dtype, declaration.name) for each in (written, op)]
+        for number, setting in enumerate(settings):
+            rng = seeded("accuracy", declaration.name, dtype.name, number, seed)
+            count = max(points // len(settings), 1)
+            find = _elementwise if setting.is_elementwise else _rows
+            for case, quantity in find(setting, dtype, rng, count):
+                by_order[ORDER[quantity]].samples += _samples(case, quantity, callers)
+        measurements += by_order
+    return Accuracy(declaration, all(each.is_elementwise for each in settings), measurements)
+
+
+def _elementwise(
+    setting: Setting, dtype: DType, rng: Generator, count: int
+) -> Iterator[tuple[Case, Quantity]]:
+    """Each partial derivative by itself, so that none hides behind a larger one."""
+    search, top = setting.search(dtype), math.log2(float_info(dtype).max) - 0.01
+    ranges = [moderate, between(-30, 0), between(0, 10), between(2 - top, top)]
+
+    def anywhere(rng: Generator) -> float:
+        return ranges[int(rng.integers(len(ranges)))](rng)
+
+    points = [search.sample(rng, anywhere) for _ in range(count)]
+    points += itertools.chain(*(search.around(each, dtype) for each in search.brackets(rng)))
+    problems = scalar_problems(setting, points, dtype)
+    inputs, outputs = np.eye(len(setting.moving)), np.eye(len(setting.variant.outputs))
+    for j, cotangents in enumerate(outputs):
+        for k, tangents in enumerate(inputs if len(inputs) else [[]]):
+            single = [replace(problem, seeds=(tangents, cotangents)) for problem in problems]
+            wanted: dict[Quantity, object] = {
+                "value": j == k == 0,
+                "vjp": k == 0 and setting.moving,
+                "hvp": setting.moving,
+            }
+            quantities = [quantity for quantity in wanted if wanted[quantity]]
+            yield from itertools.product(usable_cases(setting, single, dtype), quantities)
+
+
+def _rows(
+    setting: Setting, dtype: DType, rng: Generator, count: int
+) -> Iterator[tuple[Case, Quantity]]:
+    search, bits = setting.search(dtype), bits_of(dtype)
+    quantities: list[Quantity] = ["value", "vjp", "hvp"] if setting.moving else ["value"]
+    for scale in itertools.islice(itertools.cycle(_ROW_SCALES), max(count // 24, 2)):
+        geometry = Geometry(frame_shape(setting, 4), scale=scale)
+        if (problem := find_problem(setting, search, geometry, rng, bits)) is not None:
+            yield from itertools.product([array_case(setting, problem, geometry, bits)], quantities)
+
+
+def _samples(case: Case, quantity: Quantity, callers: list[Caller]) -> Iterator[Sample]:
+    dtype, count = callers[0].dtype, len(case.problems)
+    forms = [_flattened(_results(caller, case, quantity), count) for caller in callers]
+    for number, problem in enumerate(case.problems):
+        errors = [_error(problem, quantity, a[number], b[number], dtype) for a, b in forms]
+        if not any(map(math.isnan, errors)):
+            point = {name: np.asarray(value).tolist() for name, value in problem.values.items()}
+            yield Sample(point, *errors)
+
+
+def _results(caller: Caller, case: Case, quantity: Quantity) -> list[Result]:
+    if quantity == "vjp":
+        return caller.vjp(case)[1]
+    return caller.value(case) if quantity == "value" else caller.hvp(case)
+
+
+def _flattened(results: list[Result], count: int) -> tuple[Array, Array]:
+    """A row for each problem: its results, and the dtype that each is stored in."""
+    size = max(int(result.places.max()) for result in results) + 1
+    values, types = np.empty(size), np.empty(size, object)
+    for _, array, places in results:
+        values[places], types[places] = array, array.dtype
+    return values.reshape(count, -1), types.reshape(count, -1)
+
+
+def _error(
+    problem: Problem, quantity: Quantity, actual: Array, types: Array, dtype: DType
+) -> float:
+    """The worst error among a problem's results; NaN if none of them is defined."""
+    best = math.nan
+    for truth in problem.truths(bits_of(dtype)):
+        errors = [
+            _ulps(truth, quantity, entry, value, min(stored, dtype, key=lambda t: t.itemsize))
+            for entry, (value, stored) in enumerate(zip(actual, types, strict=True))
+        ]
+        best = float(np.fmin(best, np.fmax.reduce(errors)))
+        if best <= 1:
+            break
+    return best
+
+
+def _ulps(truth: Truth, quantity: Quantity, entry: int, actual: Any, dtype: DType) -> float:
+    high, low = (part[entry] for part in truth.exact(quantity))
+    if math.isnan(high):
+        return math.nan
+    info, unit = float_info(dtype), float(ulp(high, dtype))
+    gap = float(distance(actual, high, low, dtype))
+    if gap <= info.tiny:
+        return 0.0
+    if gap <= unit / 2:
+        return gap / unit
+    size = min(max(abs(float(high)), info.tiny), info.max)
+    moved = float(truth.conditioning(quantity)[entry])
+    if not math.isfinite(actual) and abs(high) < info.max / 2:
+        return math.inf
+    return min(gap / (unit / size) / max(moved, size), info.max) if moved < math.inf else 0.0
+
+
+def format_error(error: float) -> str:
+    if math.isinf(error):
+        return "NaN or inf"
+    return f"{error:.1f}" if error < 1000 else f"{error:.0e}".replace("e+0", "e").replace("+", "")
+
+
+def format_point(point: dict[str, Any]) -> str:
+    def short(value: Any) -> str:
+        if isinstance(value, list):
+            return f"array within ±{np.abs(np.array(value, float)).max():.3g}"
+        return f"{value:.9g}" if isinstance(value, float) else str(value)
+
+    return ", ".join(f"{name}={short(value)}" for name, value in point.items())
+
+
+class Row(NamedTuple):
+    """One line of an op's table of errors."""
+
+    dtype: str
+    result: str
+    written: str
+    written_at: str
+    generated: str
+    generated_at: str
+    exceeds: bool
+
+
+def table_of(accuracy: Accuracy) -> list[Row]:
+    rows = []
+    for measurement in accuracy.measurements:
+        cells = []
+        for form in ("written", "generated"):
+            worst = measurement.worst(form)
+            error = 0.0 if worst is None else getattr(worst, form)
+            cells.append("no usable point" if worst is None else format_error(error))
+            cells.append(format_point(worst.point) if worst and error else "")
+        name = ("value", "1st deriv.", "2nd deriv.")[measurement.order]
+        a, b, c, d = cells
+        rows.append(Row(measurement.dtype.name, name, a, b, c, d, accuracy.exceeds(measurement)))
+    return rows
