@@ -1,6 +1,7 @@
 """Proposes equal forms of a formula, measures them, and keeps the cheapest accurate one."""
 
 from opgen.stabilize.choice import Choice, Context
-from opgen.stabilize.stabilizer import Stabilizer, merge_locks
+from opgen.stabilize.lock import merge_locks
+from opgen.stabilize.stabilizer import Stabilizer
 
 __all__ = ["Choice", "Context", "Stabilizer", "merge_locks"]

@@ -1,0 +1,85 @@
+"""A graph as a kernel computes it: the operations that it becomes, and what they cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from fractions import Fraction
+
+from opgen.graph.node import ONE, Node, Varies, apply, is_whole
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.walk import rebuild, topological
+
+LEAVES = ("array", "param")
+_MAX_UNROLLED_POWER = 8
+_WIDE_COST_FACTOR = 4
+
+
+def leaves_of(*roots: Node) -> list[Node]:
+    return [node for node in topological(roots) if node.op in LEAVES]
+
+
+def is_tip(condition: Node) -> bool:
+    """Whether this is the guard that a derivative puts round 0 * inf at the tip of a cone."""
+    return condition.op == "and" and any(
+        part.op == "eq" and part.args[1].op == "inf" and part.args[0].op == "abs"
+        for part in condition.args
+    )
+
+
+class Expander:
+    """Replaces each row that has an expansion, and small whole powers, as the back ends do."""
+
+    def __init__(self) -> None:
+        self._known: dict[Node, Node] = {}
+
+    def __call__(self, root: Node) -> Node:
+        known = self._known
+        if root not in known:
+            for node in topological([root], known.__contains__):
+                if node not in known:
+                    known[node] = self._expand(rebuild(node, [known[arg] for arg in node.args]))
+                    known.setdefault(known[node], known[node])
+        return known[root]
+
+    def _expand(self, node: Node) -> Node:
+        if node.varies == Varies.NEVER or node.op in LEAVES:
+            return node
+        expansion = PRIMITIVES[node.op].expansion
+        if expansion is not None:
+            return self(expansion(*node.args))
+        if node.op == "pow":
+            base, exponent = node.args
+            if is_whole(exponent) and 0 < abs(exponent.attr) <= _MAX_UNROLLED_POWER:
+                product = _unrolled(base, abs(exponent.attr.numerator))
+                return product if exponent.attr > 0 else ONE / product
+            if exponent.op == "number" and exponent.attr == Fraction(1, 2):
+                return apply("sqrt", base)
+        return node
+
+
+def _unrolled(base: Node, count: int) -> Node:
+    if count == 1:
+        return base
+    half = _unrolled(base, count // 2)
+    return half * half * base if count % 2 else half * half
+
+
+def is_power_of_two(node: Node) -> bool:
+    if node.op != "number" or node.attr == 0:
+        return False
+    product = abs(node.attr.numerator) * node.attr.denominator
+    return product & (product - 1) == 0
+
+
+def own_cost(node: Node) -> float:
+    """Work that is done once per call is nearly free, but a shorter form still wins a tie."""
+    if node.varies == Varies.NEVER or node.op in LEAVES:
+        return 0
+    if node.varies == Varies.PER_CALL:
+        return 1 / 16
+    cost = 1 if node.op == "div" and is_power_of_two(node.args[1]) else PRIMITIVES[node.op].cost
+    return cost * _WIDE_COST_FACTOR if node.kind == "wide" else cost
+
+
+def cost_of(expanded_roots: Iterable[Node]) -> float:
+    return sum(map(own_cost, topological(expanded_roots)))

@@ -1,0 +1,168 @@
+"""Errors in ULP against the exact value, allowing for the condition number."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opgen.graph.node import Node, Varies
+from opgen.graph.walk import topological
+from opgen.stabilize.library import Floats, Mask
+from opgen.stabilize.machine import Expander, cost_of
+from opgen.stabilize.model import FORMATS, NOISE_SCALE, Model
+from opgen.stabilize.sampling import Problem, Sample, sample
+from opgen.stabilize.truth import Oracle
+
+TARGETS = (4.0, 8.0, 256.0)
+"""The ULP allowed in a value, a first derivative and a second."""
+WRONG = 2.0**60
+"""The error of a NaN or an infinity in the wrong place."""
+
+_AUDIT_DENSITY = 1.5
+# Float64 arithmetic stands in for mpmath wherever its own error is below this many ULP.
+_TRUSTED_NOISE = {32: 2.0**22, 64: 2.5}
+# Digits that the conditioning excuses are still worth a little, from this many ULP on.
+_SOFT_ULPS = 128.0
+_SOFT_WEIGHT = 1 / 12
+
+
+def ulps(values: Floats, exact: Floats, bits: int) -> Floats:
+    """The distance from `exact` in units of its last place. Underflow to 0 is no error."""
+    number = FORMATS[bits]
+    with np.errstate(all="ignore"):
+        rounded = exact.astype(number.dtype).astype(np.float64)
+        gap = np.abs(values - exact)
+        error = np.where(gap <= number.tiny, 0, gap / _spacing(exact, bits))
+        same = (values == rounded) | (np.isnan(values) & np.isnan(exact))
+        return np.where(same, np.fmin(error, 0.5) * np.isfinite(rounded), np.fmin(error, WRONG))
+
+
+def _spacing(exact: Floats, bits: int) -> Floats:
+    number = FORMATS[bits]
+    return np.ldexp(number.eps, np.frexp(np.maximum(np.abs(exact), number.tiny))[1] - 1)
+
+
+def rough_log2(values: Floats) -> Floats:
+    """Within 0.09 of log2, and the same on every machine."""
+    mantissa, exponent = np.frexp(values)
+    return exponent + 2 * mantissa - 2
+
+
+class Reference:
+    """A unit at a sample's points, with the exact values that both compute types share."""
+
+    def __init__(self, problem: Problem, points: Sample, parent: Reference | None = None) -> None:
+        self.problem, self.unit, self.sample = problem, problem.unit, points
+        self.expand: Expander = parent.expand if parent else Expander()
+        self.model = Model(points.points, 64, self.expand)
+        self.oracle: Oracle = Oracle(
+            self.unit, self.model, problem.domain, parent and parent.oracle
+        )
+
+
+class Bench:
+    """Measures forms of one unit in one compute type."""
+
+    def __init__(self, reference: Reference, bits: int) -> None:
+        order = reference.problem.order
+        self.reference, self.bits, self.order = reference, bits, order
+        self.unit, self.expand = reference.unit, reference.expand
+        self.target = TARGETS[order]
+        sample, wide = reference.sample, reference.model
+        self.indices = np.flatnonzero(sample.single) if bits == 32 else np.arange(len(sample))
+        self.points = {leaf: column[self.indices] for leaf, column in sample.points.items()}
+        self.model = Model(self.points, bits, self.expand) if bits == 32 else wide
+        self.inside = sample.inside[self.indices]
+        self.weight = sample.weight[self.indices]
+        self.exact = wide.value(self.unit)[self.indices]
+        self.known = np.ones(len(self.indices), bool)
+        self.is_limit = ~self.known
+        for decision in reference.oracle.decisions:
+            here, there = self.model.value(decision), wide.value(decision)[self.indices]
+            self.known &= (here == there) | (there != there)
+        for node in topological([self.unit]):
+            if node.op == "pow" and node.args[1].varies != Varies.NEVER:
+                # Rounding decides whether so large an exponent is odd.
+                base, power = map(self.model.value, node.args)
+                self.known &= ~((base < 0) & (abs(power) > 2**20))
+        self._slack = np.zeros(len(self.indices))
+        self.unsettled = ~np.ones(len(self.indices), bool)
+        self._consult_oracle()
+        self._conditions = np.full(len(self.indices), np.nan)
+        self._losses: dict[Node, Floats] = {}
+        self._written = self.raw_errors(self.unit)
+
+    def _consult_oracle(self) -> None:
+        wide = self.reference.model
+        with np.errstate(all="ignore"):
+            noise = wide.noise(self.unit)[self.indices]
+            own = np.where(noise == 0, 0, noise / np.abs(self.exact) * NOISE_SCALE)
+        trusted = wide.stays_in_range(self.unit)[self.indices] & (own <= _TRUSTED_NOISE[self.bits])
+        if self.bits == 64:
+            self._slack = np.where(trusted, 1 + 2 * own, 0)
+        for position in np.flatnonzero(~trusted & self.known):
+            truth = self.reference.oracle.truth(int(self.indices[position]))
+            if truth is None:
+                self.known[position], self.unsettled[position] = False, True
+            else:
+                self.exact[position], self.is_limit[position] = truth.value, truth.is_limit
+        # The sign of a pole is that of a zero, which mpmath lacks.
+        written = self.model.value(self.unit)
+        at_pole = self.is_limit & np.isinf(self.exact) & np.isinf(written)
+        self.known &= ~(at_pole & (written != self.exact))
+        if self.order == 2:
+            self.known &= ~np.isnan(self.exact) | np.isnan(list(self.points.values())).any(axis=0)
+
+    def raw_errors(self, form: Node) -> Floats:
+        """The ULP error at each point: the larger of the one seen and the one that is likely."""
+        seen = ulps(self.model.value(form), self.exact, self.bits) - self._slack
+        with np.errstate(all="ignore"):
+            size = np.abs(self.exact)
+            likely = self.model.noise(form) / size * (NOISE_SCALE * 1.25)
+            usable = np.isfinite(likely) & (size > 16 * FORMATS[self.bits].tiny) & ~self.is_limit
+            likely = np.where(usable, np.minimum(likely, WRONG), 0)
+        return np.where(self.known, np.maximum(seen, likely), 0)
+
+    def conditions(self, wanted: Mask) -> Floats:
+        """Condition numbers where `wanted`, and wherever else they are known; 1 elsewhere."""
+        for position in np.flatnonzero(wanted & np.isnan(self._conditions)):
+            index = int(self.indices[position])
+            self._conditions[position] = self.reference.oracle.condition(index)
+        return np.where(np.isnan(self._conditions), 1, self._conditions)
+
+    def errors(self, form: Node) -> Floats:
+        """The ULP error after allowing for conditioning, which never excuses a NaN."""
+        raw = self.raw_errors(form)
+        excusable = (self._written > self.target) & (raw > self.target)
+        finite = np.isfinite(self.model.value(form)) & np.isfinite(self.exact)
+        excusable &= finite
+        return np.where(excusable, raw / self.conditions(excusable), raw)
+
+    def losses(self, form: Node) -> Floats:
+        """How much each point counts against a form: 0 if it is accurate, about 8 if it is wrong."""
+        if form not in self._losses:
+            excess = rough_log2(np.maximum(self.errors(form) / self.target, 1))
+            hard = np.minimum(excess, 4) + np.clip(excess - 4, 0, 16) / 4
+            soft = np.clip(rough_log2(np.maximum(self.raw_errors(form) / _SOFT_ULPS, 1)), 0, 12)
+            loss = (hard + (_SOFT_WEIGHT * soft if self.order < 2 else 0)) * self.weight
+            if form is not self.unit:
+                # Outside the domain, a form only has to keep what the written one gets right.
+                loss = np.where(self.inside | (self._written <= self.target), loss, 0)
+            else:
+                loss = np.where(self.inside, loss, 0)
+            self._losses[form] = loss
+        return self._losses[form]
+
+    def audited(self, form: Node, seed: int) -> Bench | None:
+        """This bench with the fresh points at which `form` fails; None if there are none."""
+        problem = self.reference.problem
+        points = sample(problem, _AUDIT_DENSITY, seed, also=form, bits=self.bits)
+        fresh = Bench(Reference(problem, points, self.reference), self.bits)
+        losses = fresh.losses(form)
+        # The form is already known to fail about this often, so look again only if it does worse.
+        if losses.sum() < 1.5 + self.losses(form).sum() * len(losses) / len(self.indices) / 2:
+            return None
+        joined = self.reference.sample.joined(points, fresh.indices[losses > 0])
+        return Bench(Reference(problem, joined, self.reference), self.bits)
+
+    def cost(self, form: Node) -> float:
+        return cost_of([self.expand(form)])

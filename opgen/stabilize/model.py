@@ -1,0 +1,222 @@
+"""The error model: a graph run in float32 or float64 arithmetic at many points at once.
+
+Beside each value it carries the rounding error that could have built up, so that a verdict does
+not rest on lucky roundings, and leaves a margin for library functions that are not exact.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.derive import partial
+from opgen.graph.exact import constant_value
+from opgen.graph.node import Node, Varies, apply, array
+from opgen.graph.walk import topological
+from opgen.stabilize import library
+from opgen.stabilize.library import Floats, Mask
+from opgen.stabilize.machine import LEAVES, Expander, is_power_of_two
+
+Points = Mapping[Node, Floats]
+
+# Noise is an absolute error, in units of NOISE_SCALE * eps: it overflows later than the value does.
+NOISE_SCALE = 1024.0
+_ROUNDING = 0.4 / NOISE_SCALE
+_LIBRARY_ROUNDING = 0.9 / NOISE_SCALE
+_FLOAT64_SHARE = 2.0**-29
+_CONVERSIONS = ("to_float", "widen", "narrow")
+_STEPS = ("sign", "floor", "ceil", "trunc", "round")
+_OPERANDS = (array("a"), array("b"))
+
+
+class Format(NamedTuple):
+    dtype: Any
+    digits: int
+    max_exponent: int
+    eps: float
+    tiny: float
+    largest: float
+
+
+FORMATS = {
+    32: Format(np.float32, 24, 128, 2.0**-23, 2.0**-126, float(np.finfo(np.float32).max)),
+    64: Format(np.float64, 53, 1024, 2.0**-52, 2.0**-1022, float(np.finfo(np.float64).max)),
+}
+
+
+@functools.cache
+def slope_graph(op: str, arity: int, index: int) -> Node:
+    return partial(apply(op, *_OPERANDS[:arity]), _OPERANDS[index])
+
+
+class Model:
+    """Remembers every node that it has run, so that similar graphs cost their difference."""
+
+    def __init__(self, points: Points, bits: int, expand: Expander | None = None) -> None:
+        self.points, self.bits = points, bits
+        self.expand = expand or Expander()
+        self._count = len(next(iter(points.values())))
+        self._values: dict[Node, Any] = {}
+        self._noises: dict[Node, Floats | None] = {}
+
+    def value(self, root: Node) -> Any:
+        """Float64 or bool, as the kernel would store it."""
+        root = self.expand(root)
+        with np.errstate(all="ignore"):
+            if root not in self._values:
+                for node in self._unknown(root, self._values):
+                    self._values[node] = self._compute(node)
+            value = self._operand(root, self._is_single(root, stored=True))
+            return value if root.kind == "bool" else value.astype(np.float64)
+
+    def noise(self, root: Node) -> Floats:
+        """The likely worst rounding error, in the units of `NOISE_SCALE`. NaN if unknown."""
+        self.value(root)
+        root = self.expand(root)
+        with np.errstate(all="ignore"):
+            for node in self._unknown(root, self._noises):
+                self._noises[node] = self._propagate(node)
+        noise = self._noises[root]
+        return np.zeros(self._count) if noise is None else noise
+
+    def stays_in_range(self, root: Node) -> Mask:
+        """Where no operation that the result depends on overflows, underflows or gives NaN."""
+        self.value(root)
+        root = self.expand(root)
+        tiny = FORMATS[self.bits].tiny
+        fine: dict[Node, Any] = {}
+        for node in self._unknown(root, {}):
+            value = self._values[node]
+            if node.kind == "bool" or node.varies == Varies.NEVER:
+                fine[node] = True
+            elif node.op == "where":
+                condition, a, b = node.args
+                fine[node] = np.where(self._values[condition], fine[a], fine[b])
+            else:
+                normal = np.abs(value) >= tiny
+                if node.op in ("add", "sub", *LEAVES, *_CONVERSIONS, *_STEPS):
+                    normal |= value == 0
+                for arg in node.args:
+                    normal |= self._values[arg] == 0
+                parts = [np.isfinite(value), normal, *(fine[arg] for arg in node.args)]
+                fine[node] = functools.reduce(np.logical_and, parts)
+        return np.broadcast_to(fine[root], self._count)
+
+    def _unknown(self, root: Node, known: Mapping[Node, Any]) -> list[Node]:
+        order = topological([root], lambda node: node in known or node.varies == Varies.NEVER)
+        return [node for node in order if node not in known]
+
+    def _is_single(self, node: Node, stored: bool = False) -> bool:
+        if self.bits == 64 or node.kind in ("wide", "int"):
+            return False
+        if node.kind == "bool" and any(arg.kind in ("wide", "int") for arg in node.args):
+            return False
+        return stored or node.varies == Varies.PER_ELEMENT
+
+    def _operand(self, node: Node, single: bool) -> Any:
+        value = self._values[node]
+        if node.kind == "bool":
+            return value
+        return value.astype(np.float32 if single else np.float64, copy=False)
+
+    def _compute(self, node: Node) -> Any:
+        if node.varies == Varies.NEVER:
+            exact = constant_value(node)
+            number = exact if node.kind == "bool" else library.to_float(exact._mpf_)
+            return np.full(self._count, number)
+        single = self._is_single(node)
+        dtype = np.float32 if single else np.float64
+        if node.op in LEAVES:
+            value = self.points[node]
+            return value != 0 if node.kind == "bool" else value.astype(dtype)
+        args = [self._operand(arg, single) for arg in node.args]
+        if node.op in _CONVERSIONS:
+            return args[0].astype(dtype)
+        if node.op in library.PORTABLE:
+            return library.PORTABLE[node.op](*args)
+        return library.call(node.op, *(arg.astype(np.float64) for arg in args)).astype(dtype)
+
+    def _operand_noise(self, arg: Node, single: bool) -> Floats | None:
+        if arg.varies != Varies.NEVER or arg.kind == "bool":
+            return self._noises[arg]
+        # A constant's error is known exactly.
+        share = _relative_rounding(arg, single) / FORMATS[self.bits].eps / NOISE_SCALE
+        return np.abs(self._values[arg]) * share if share else None
+
+    def _propagate(self, node: Node) -> Floats | None:
+        if node.varies == Varies.NEVER or node.kind in ("bool", "int"):
+            return None
+        if node.op in (*LEAVES, *_STEPS, "to_float"):
+            return None
+        op, single = node.op, self._is_single(node)
+        args = [self._operand(arg, False) for arg in node.args]
+        noises = [self._operand_noise(arg, single) for arg in node.args]
+        if op in ("neg", "abs", "copysign", "widen"):
+            return noises[0]
+        if op in ("where", "maximum", "minimum"):
+            if noises[-2] is None and noises[-1] is None:
+                return None
+            first = args[0] if op == "where" else self._values[node] == args[0]
+            a, b = (0.0 if noise is None else noise for noise in noises[-2:])
+            return np.where(first, a, b)
+        value = self._operand(node, False)
+        size = np.abs(value)
+        total = None
+        if not (op in ("mul", "div") and _scales_exactly(node)):
+            portable = op in library.PORTABLE or op == "narrow"
+            share = _ROUNDING if portable else _LIBRARY_ROUNDING
+            total = size * (share if single or self.bits == 64 else share * _FLOAT64_SHARE)
+        for index, noise in enumerate(noises):
+            if noise is not None:
+                term = _carried(op, index, noise, args, value)
+                total = term if total is None else _in_quadrature(total, term)
+        return total
+
+
+def _scales_exactly(node: Node) -> bool:
+    return any(map(is_power_of_two, node.args if node.op == "mul" else node.args[1:]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _relative_rounding(constant: Node, single: bool) -> float:
+    exact = constant_value(constant)
+    rounded = library.to_float(exact._mpf_)
+    if single:
+        rounded = float(np.float32(rounded))
+    return abs(float((exact - rounded) / exact)) if 0 < abs(rounded) < np.inf else 0.0
+
+
+def _carried(op: str, index: int, noise: Floats, args: list[Floats], value: Floats) -> Floats:
+    """What the noise of one operand adds to the result."""
+    match op:
+        case "add" | "sub" | "narrow" | "mod" | "fmod" | "hypot":
+            return noise
+        case "mul":
+            return noise * np.abs(args[1 - index])
+        case "div":
+            return noise / np.abs(args[1]) * (np.abs(value) if index else 1)
+        case "exp":
+            return noise * value
+        case "expm1":
+            return noise * (value + 1)
+        case "log":
+            return noise / np.abs(args[0])
+        case "sqrt":
+            return noise / (2 * value)
+        case "sin" | "cos":
+            return noise * np.sqrt((1 - value) * (1 + value))
+        case "pow" if index == 0:
+            return noise / np.abs(args[0]) * np.abs(value * args[1])
+        case "pow":
+            return noise * np.abs(value * np.frexp(args[0])[1]) * 0.7
+    operands = Model(dict(zip(_OPERANDS, args, strict=False)), 64)
+    return noise * np.abs(operands.value(slope_graph(op, len(args), index)))
+
+
+def _in_quadrature(a: Floats, b: Floats) -> Floats:
+    """Nearly hypot(a, b), whose last bit would depend on the machine."""
+    large, small = np.maximum(a, b), np.minimum(a, b)
+    return np.maximum(large, 0.92 * large + 0.49 * small) + 0.03 * small

@@ -1,0 +1,162 @@
+"""Proposes forms of a unit that are accurate at one point where it now goes wrong."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+import mpmath
+import numpy as np
+
+from opgen.graph.node import INF, Node, Varies, apply, number
+from opgen.graph.walk import substitute, topological
+from opgen.stabilize import contraction, moves, polynomials, ranges
+from opgen.stabilize.algebra import Expr, TooLarge, atoms_of, substituted
+from opgen.stabilize.balls import Program
+from opgen.stabilize.cancellation import Repair
+from opgen.stabilize.curves import Curve
+from opgen.stabilize.emit import Style, emitted
+from opgen.stabilize.library import Floats
+from opgen.stabilize.machine import LEAVES, leaves_of
+from opgen.stabilize.measure import Bench
+from opgen.stabilize.model import FORMATS
+from opgen.stabilize.normal import normal_form
+from opgen.stabilize.regimes import Candidate
+from opgen.stabilize.truth import as_mpf, is_decision
+from opgen.stabilize.witness import Witness
+
+# A singular point is replaced by one this many bits away, where all that vanishes is out of range.
+_SINGULAR_BITS, _SINGULAR_REACH = 200, 60
+_MAX_PRECISION = 4000
+_MAX_EMITTED_SIZE = 900
+_STEPS = (60, 60, 25)
+
+
+class Proposer:
+    def __init__(self, unit: Node, bits: int, order: int) -> None:
+        self.written = normal_form(unit)
+        self._steps, self._single = _STEPS[order], len(leaves_of(unit)) == 1
+        sums = [node for node in topological([unit], is_decision) if node.op in ("add", "sub")]
+        gaps = [
+            normal_form(node) for node in sums if not is_decision(node) and _is_polynomial(node)
+        ]
+        self._gaps = sorted(dict.fromkeys(gaps), key=lambda gap: gap.size)
+        self._digits = FORMATS[bits].digits
+        self.sources: dict[Node, Expr] = {}
+        """The normal form of each candidate that is equal to the unit."""
+
+    def at(
+        self, bench: Bench, position: int, starts: Sequence[Expr], thorough: bool = False
+    ) -> list[Candidate]:
+        index, oracle = int(bench.indices[position]), bench.reference.oracle
+        truth = oracle.truth(index)
+        found: list[Candidate] = []
+        singular = bool(bench.is_limit[position])
+        reach = _SINGULAR_REACH if singular else FORMATS[bench.bits].max_exponent - 3
+        given = oracle.beside(index, _SINGULAR_BITS if singular else 90, singular)
+        precision = 1000 if singular else 400 + (truth.outcome.precision if truth else 800)
+        with mpmath.workprec(min(precision, _MAX_PRECISION)):
+            witness = Witness(as_mpf(given), self._digits, reach)
+            for start in dict.fromkeys(starts):
+                with contextlib.suppress(TooLarge):
+                    found.extend(self._repaired(start, witness, thorough, singular))
+        return list(dict.fromkeys(found))
+
+    def _repaired(
+        self, start: Expr, witness: Witness, thorough: bool, singular: bool
+    ) -> Iterator[Candidate]:
+        steps = self._steps
+        repaired = Repair(witness, self._gaps, steps, algebraic=not thorough)(start)
+        yield from self._styled(repaired, witness)
+        if repaired is start and not thorough:
+            with contextlib.suppress(TooLarge):
+                yield from self._styled(_rational(start, witness), witness)
+        for use_hypot in (True, False):
+            scaled = ranges.rescaled(repaired, witness, use_hypot)
+            if witness.error(scaled) > 4:
+                scaled = Repair(witness, self._gaps, steps // 2, algebraic=True)(scaled)
+                scaled = ranges.rescaled(scaled, witness, use_hypot)
+            if scaled is not repaired:
+                yield from self._styled(scaled, witness)
+            if not any(part.op == "hypot" for part in atoms_of(scaled)) or not singular:
+                break
+        if singular or self._single:
+            limit = ranges.asymptote(scaled, witness)
+            if limit is not scaled:
+                yield Candidate(emitted(limit, witness, Style(nested=True)).node, approximate=True)
+
+    def _styled(self, expr: Expr, witness: Witness) -> Iterator[Candidate]:
+        if expr.size > _MAX_EMITTED_SIZE:
+            return
+        closed = contraction.with_hypots(contraction.with_logistics(expr))
+        shared = contraction.with_shared_exponentials(expr, witness)
+        fits = any(part.op == "fit" for part in atoms_of(expr))
+        variants = [
+            (expr, Style()),
+            (closed, Style(nested=True)),
+            (closed, Style(stepwise=True)),
+            (shared, Style(nested=True, bare=fits)),
+        ]
+        for variant, style in variants:
+            form = emitted(variant, witness, style)
+            self.sources.setdefault(form.node, expr)
+            yield Candidate(*form)
+
+    def curves(self, bench: Bench, position: int, failing: Floats) -> list[Candidate]:
+        """For a unit of one input."""
+        ((leaf, column),) = bench.points.items()
+        near = float(column[position])
+        given = bench.reference.oracle.given(int(bench.indices[position]))
+        curve = Curve(Program(bench.unit, is_decision), given, leaf, self._digits)
+        centres = [0.0, *column[bench.is_limit & np.isfinite(column)].tolist(), 1.0, -1.0]
+        centre = min(centres, key=lambda c: abs(c - near) * (1 if c in centres[:-2] else 4))
+        found = []
+        if abs(near - centre) < 8:
+            found += curve.around(centre, near, failing)
+        if not found and abs(near) > 1:
+            found += curve.around(math.copysign(math.inf, near), near, failing)
+        if not found and 2**-10 < abs(near) < 2**10:
+            found += curve.across(near, failing)
+        return found
+
+
+def _rational(expr: Expr, witness: Witness) -> Expr:
+    """As one fraction of exponentials, in which an exp may undo a log and save two calls."""
+    opened = substituted(
+        expr,
+        lambda part: moves.opened(part, witness) if part.op in ("tanh", "sinh", "cosh") else None,
+    )
+    return polynomials.combined(opened)
+
+
+def _is_polynomial(root: Node) -> bool:
+    allowed = ("add", "sub", "mul", "div", "neg", *LEAVES)
+    order = topological([root], lambda node: node.varies == Varies.NEVER)
+    return len(order) < 16 and all(
+        node.op in allowed or node.varies == Varies.NEVER for node in order
+    )
+
+
+def limits(bench: Bench) -> list[Candidate]:
+    """The constants that the unit tends to."""
+    values = bench.exact[
+        bench.known & ~np.isnan(bench.exact) & (bench.is_limit | (bench.exact == 0))
+    ]
+    plain = (0, 1, -1, 0.5, -0.5, math.inf, -math.inf)
+    chosen = [v for v in dict.fromkeys(values.tolist()) if len(bench.points) == 1 or v in plain]
+    return [Candidate(_constant(value), approximate=True) for value in chosen]
+
+
+def _constant(value: float) -> Node:
+    return number(Fraction(value)) if math.isfinite(value) else INF if value > 0 else -INF
+
+
+def widened(form: Node) -> Node:
+    """The same operations in float64. Conditions keep the working precision, which is their meaning."""
+    inputs = [
+        node for node in topological([form], is_decision) if node.op in LEAVES or is_decision(node)
+    ]
+    wide = {node: apply("widen", node) if node.kind == "float" else node for node in inputs}
+    return apply("narrow", substitute([form], wide)[0])

@@ -1,0 +1,242 @@
+"""Joins forms that are each accurate somewhere into one that is accurate everywhere, cheaply."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from opgen.graph.node import NAN, ZERO, Node, Varies, apply, equal, where
+from opgen.graph.walk import substitute, topological
+from opgen.stabilize.conditions import Conditions, Ladder
+from opgen.stabilize.library import Floats, Mask
+from opgen.stabilize.machine import leaves_of, own_cost
+from opgen.stabilize.measure import Bench
+
+# The loss that one more vector instruction must remove, per 300 points.
+_PRICE = 0.07
+# What a fitted threshold counts for, in instructions, with one input and with several.
+_RISK = (2, 14)
+_MAX_PATCHES = 8
+_MAX_CONJUNCTS = 3
+_SHORTLIST = 5
+_BASES = 3
+# Losses are rounded to this, so that their float32 sums are exact in any order.
+_QUANTUM = 1 / 32
+_WORTH_SHARING = 5
+
+
+class Candidate(NamedTuple):
+    node: Node
+    guard: tuple[Node, ...] = ()
+    """Conditions without which it may not be used."""
+    approximate: bool = False
+    """Whether it is only near the unit, in a region that the points have to show."""
+
+
+class Patch(NamedTuple):
+    conditions: tuple[Node, ...]
+    candidate: Candidate
+
+
+class Plan(NamedTuple):
+    """A base form, and patches of which the last that applies wins."""
+
+    base: Node
+    patches: tuple[Patch, ...] = ()
+
+
+class Planner:
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+        self._conditions = Conditions(bench)
+        self._price = _PRICE * min(len(bench.indices) / 300, 1.3)
+        self._leaves = [leaf for leaf in leaves_of(bench.unit) if leaf.kind == "float"]
+        self._risk = _RISK[len(self._leaves) > 1]
+        self._parts: dict[Node, frozenset[Node]] = {}
+
+    def best(self, candidates: Sequence[Candidate], previous: Plan | None = None) -> Plan:
+        bases = [Plan(c.node) for c in candidates if not c.guard and not c.approximate]
+        chosen = sorted(bases, key=self.score)[:_BASES]
+        # A cheap form that fails on many points may need only one cheap patch.
+        chosen += sorted(
+            bases, key=lambda plan: self.loss(plan).sum() / 400 + self._price * self.cost(plan)
+        )[:2]
+        plans = dict.fromkeys([*chosen, *([previous] if previous else [])])
+        return min((self._grown(plan, candidates) for plan in plans), key=self.score)
+
+    def score(self, plan: Plan) -> float:
+        # A threshold that was fitted to the points may be wrong between them.
+        fitted = [c for p in plan.patches for c in p.conditions if c not in p.candidate.guard]
+        risk = self._risk * sum(map(_is_threshold, fitted))
+        return float(_quantised(self.loss(plan)).sum()) + self._price * (self.cost(plan) + risk)
+
+    def loss(self, plan: Plan) -> Floats:
+        loss = self.bench.losses(plan.base)
+        for conditions, candidate in plan.patches:
+            loss = np.where(self._holds(conditions), self.bench.losses(candidate.node), loss)
+        return loss
+
+    def cost(self, plan: Plan) -> float:
+        """With each costly call that both sides of a choice make counted once; see `_merged`."""
+        used, saved = set(self._nodes(plan.base)), 0.0
+        spare = Counter((n.op, own_cost(n)) for n in used if own_cost(n) > _WORTH_SHARING)
+        for conditions, candidate in plan.patches:
+            for condition in conditions:
+                used |= self._nodes(condition)
+            fixed = self._nodes(candidate.node).union(*map(self._nodes, conditions)) & used
+            taken = Counter((n.op, own_cost(n)) for n in fixed)
+            new = Counter((n.op, own_cost(n)) for n in self._nodes(candidate.node) - used)
+            saved += sum((cost - 2) * count for (_, cost), count in (new & (spare - taken)).items())
+            spare |= Counter({key: n for key, n in new.items() if key[1] > _WORTH_SHARING})
+            used |= self._nodes(candidate.node)
+        return sum(map(own_cost, used)) - saved + sum(len(p.conditions) for p in plan.patches)
+
+    def node(self, plan: Plan) -> Node:
+        result = plan.base
+        for conditions, candidate in plan.patches:
+            condition = functools.reduce(Node.__and__, conditions)
+            plain = where(condition, candidate.node, result)
+            merged = _merged(*map(self.bench.expand, (condition, candidate.node, result)))
+            result = min(plain, merged, key=self.bench.cost)
+        return result
+
+    def _nodes(self, form: Node) -> frozenset[Node]:
+        if form not in self._parts:
+            self._parts[form] = frozenset(topological([self.bench.expand(form)]))
+        return self._parts[form]
+
+    def _holds(self, conditions: Sequence[Node]) -> Mask:
+        holds = np.ones(len(self.bench.indices), bool)
+        for condition in conditions:
+            holds &= self.bench.model.value(condition)
+        return holds
+
+    def _grown(self, plan: Plan, candidates: Sequence[Candidate]) -> Plan:
+        while len(plan.patches) < _MAX_PATCHES:
+            loss, cost, best = self.loss(plan), self.cost(plan), plan
+            promises = []
+            for candidate in candidates:
+                gain = _quantised(loss - self.bench.losses(candidate.node)) * self._holds(
+                    candidate.guard
+                )
+                hope = float(np.maximum(gain, 0).sum())
+                if hope > 0:
+                    trial = Plan(plan.base, (*plan.patches, Patch(candidate.guard, candidate)))
+                    promises.append(
+                        (hope - self._price * (self.cost(trial) - cost + 2), candidate, gain)
+                    )
+            promises.sort(key=lambda promise: -promise[0])
+            now = lowest = self.score(plan)
+            for promise, candidate, gain in promises[:_SHORTLIST]:
+                if now - promise >= lowest:
+                    break
+                patch = self._patch(plan, candidate, gain)
+                trial = plan if patch is None else Plan(plan.base, (*plan.patches, patch))
+                if self.score(trial) < lowest:
+                    best, lowest = trial, self.score(trial)
+            if best is plan:
+                break
+            plan = best
+        return self._pruned(plan)
+
+    def _pruned(self, plan: Plan) -> Plan:
+        for patch in plan.patches:
+            shorter = Plan(plan.base, tuple(other for other in plan.patches if other is not patch))
+            plan = min(shorter, plan, key=self.score)
+        return plan
+
+    def _patch(self, plan: Plan, candidate: Candidate, gain: np.ndarray) -> Patch | None:
+        forms = [candidate.node, plan.base, *(patch.candidate.node for patch in plan.patches)]
+        ladders = self._conditions.ladders(forms)
+        conditions = list(candidate.guard)
+        if candidate.node is NAN:
+            ladders = [edge for ladder in ladders if (edge := ladder.domain_edge()) is not None]
+        elif candidate.approximate:
+            ladders = [
+                ladder
+                for ladder in ladders
+                if ladder.is_pointwise or ladder.subjects[0] in self._leaves
+            ]
+        # With several inputs, the points are too sparse to show where an approximation ends.
+        pointwise = candidate.approximate and len(self._leaves) > 1 and candidate.node is not NAN
+        for turn in range(_MAX_CONJUNCTS):
+            must = not conditions or (pointwise and turn == 0)
+            if not must and gain.min() >= 0:
+                break
+            options = [
+                ladder for ladder in ladders if ladder.is_pointwise or not (pointwise and must)
+            ]
+            total, condition = _best_test(options, gain)
+            if turn == 0 and total < 0.9 * np.maximum(gain, 0).sum():
+                # One test is not enough, so the first only has to keep what is to be gained.
+                lenient = _best_test(options, np.where(gain < 0, _quantised(gain / 16), gain))[1]
+                if lenient is not None:
+                    rest = gain * self.bench.model.value(lenient)
+                    if _best_test(ladders, rest)[0] > total + 4 * self._price:
+                        total, condition = np.inf, lenient
+            if condition is None or not (must or total > gain.sum() + 2 * self._price):
+                break
+            conditions.append(condition)
+            gain = gain * self.bench.model.value(condition)
+        if not conditions or (pointwise and len(conditions) == len(candidate.guard)):
+            return None
+        # A NaN in an input that the patch does not read must still come through.
+        read = leaves_of(candidate.node, *(c for c in conditions if c.op not in ("ne", "not")))
+        conditions += [
+            equal(leaf, leaf)
+            for leaf in self._leaves
+            if leaf not in read and candidate.node is not NAN
+        ]
+        return Patch(tuple(conditions), candidate)
+
+
+def _is_threshold(condition: Node) -> bool:
+    return condition.op in ("lt", "gt") and condition.args[1] is not ZERO
+
+
+def _quantised(values: Floats) -> np.ndarray:
+    return (np.rint(values / _QUANTUM) * _QUANTUM).astype(np.float32)
+
+
+def _best_test(ladders: Sequence[Ladder], gain: np.ndarray) -> tuple[float, Node | None]:
+    """Of equally good thresholds, the middle one, which is the safest between the points."""
+    best, winner = (0.0, 0), None
+    for ladder in ladders:
+        totals = ladder.holds @ gain
+        top = float(totals.max())
+        if top <= 0 or top < best[0]:
+            continue
+        first = last = int(totals.argmax())
+        while last + 1 < len(totals) and totals[last + 1] == top:
+            last += 1
+        run = ladder.thresholds[first : last + 1]
+        rung = first + run.index(0) if 0 in run else (first + last + 1) // 2
+        merit = (top, 2 if 0 in run and ladder.test != "undefined" else min(len(run) - 1, 2))
+        if merit > best:
+            best, winner = merit, (ladder, rung)
+    return best[0], winner and winner[0].condition(winner[1])
+
+
+def _merged(condition: Node, taken: Node, other: Node) -> Node:
+    """where(c, f(a), f(b)) as f(where(c, a, b)), at any depth, since both sides are computed."""
+    while True:
+        left, right = topological([taken]), topological([other])
+        fixed = set(topological([condition])) | (set(left) & set(right))
+        pairs = (
+            (a, b)
+            for a in left
+            if a not in fixed and a.varies == Varies.PER_ELEMENT and own_cost(a) >= _WORTH_SHARING
+            for b in right
+            if b not in fixed and (b.op, b.kind, own_cost(b)) == (a.op, a.kind, own_cost(a))
+            if a.op != "polygamma" or a.args[1] is b.args[1]
+        )
+        pair = next(pairs, None)
+        if pair is None:
+            return where(condition, taken, other)
+        a, b = pair
+        shared = apply(a.op, *(where(condition, x, y) for x, y in zip(a.args, b.args, strict=True)))
+        (taken,), (other,) = substitute([taken], {a: shared}), substitute([other], {b: shared})

@@ -1,0 +1,410 @@
+"""Seeded points at which to measure a formula: across its exponents, and where it is delicate."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from opgen.graph.exact import constant_value
+from opgen.graph.node import COMPARISONS, Node, Varies, apply
+from opgen.graph.walk import topological
+from opgen.stabilize.library import PORTABLE, Floats, Mask
+from opgen.stabilize.machine import LEAVES, Expander, leaves_of
+from opgen.stabilize.model import Model
+
+Row = list[float]
+
+_EXPONENTIALS = frozenset(["exp", "exp2", "expm1", "sinh", "cosh", "tanh"])
+# Where functions saturate, underflow or overflow, in float32 and in float64.
+_EXPONENTIAL_MARKS = (
+    0.7,
+    1.5,
+    3,
+    6,
+    10,
+    15,
+    19,
+    30,
+    39,
+    47,
+    70,
+    86,
+    89.3,
+    93,
+    110,
+    300,
+    380,
+    700,
+    712,
+    730,
+    900,
+)
+_GAUSSIAN_MARKS = (0.7, 1.5, 2.5, 4, 5.5, 7, 9, 10.5, 15, 25, 28)
+_OFFSET_BITS = (2, 4, 7, 11, 16, 21, 30, 45)
+_MAX_PROBES = 40
+
+
+class Problem(NamedTuple):
+    """A unit, and as much of its context as bears on it."""
+
+    unit: Node
+    domain: tuple[Node, ...] = ()
+    defaults: tuple[tuple[Node, float], ...] = ()
+    order: int = 0
+
+
+@dataclass(frozen=True)
+class Sample:
+    points: Mapping[Node, Floats]
+    inside: Mask
+    """Whether the point is in the declared domain."""
+    single: Mask
+    """Whether float32 can hold the point."""
+    weight: Floats
+    """Less for points that few users reach, such as several extreme inputs at once."""
+
+    def __len__(self) -> int:
+        return len(self.inside)
+
+    def joined(self, other: Sample, indices: np.ndarray) -> Sample:
+        def join(own: np.ndarray, more: np.ndarray) -> np.ndarray:
+            return np.concatenate([own, more[indices]])
+
+        points = {leaf: join(column, other.points[leaf]) for leaf, column in self.points.items()}
+        flags = join(self.inside, other.inside), join(self.single, other.single)
+        return Sample(points, *flags, join(self.weight, other.weight))
+
+
+def conjuncts(conditions: Sequence[Node]) -> list[Node]:
+    order = topological(conditions, lambda node: node.op != "and")
+    return [node for node in order if node.op not in ("and", "true")]
+
+
+def sample(
+    problem: Problem, density: float = 1, seed: int = 0, also: Node | None = None, bits: int = 64
+) -> Sample:
+    """About 300 points per unit of `density`, and more for several inputs.
+
+    `also` is another form of the unit, whose thresholds get points on both sides.
+    """
+    return _Sampler(problem, density, seed, problem.unit if also is None else also).draw(bits)
+
+
+class _Sampler:
+    def __init__(self, problem: Problem, density: float, seed: int, also: Node) -> None:
+        unit, domain, defaults = problem.unit, conjuncts(problem.domain), dict(problem.defaults)
+        self.leaves = leaves_of(unit, *domain)
+        self.domain, self.defaults, self.density = domain, defaults, density
+        # Only `random()` is used: Python keeps its sequence the same across versions.
+        self.uniform = random.Random(seed).random
+        self.expand = Expander()
+        self.nodes = topological([*map(self.expand, [unit, also, *domain])])
+        self.plain: set[Node] = set()
+        for node in self.nodes:
+            portable = node.op in (*PORTABLE, "to_float") and self.plain.issuperset(node.args)
+            if portable or node.op in LEAVES or node.varies == Varies.NEVER:
+                self.plain.add(node)
+        self.floats = [i for i, leaf in enumerate(self.leaves) if leaf.kind == "float"]
+        self.arrays = [i for i in self.floats if self.leaves[i].op == "array"]
+        self.bounds = [_bounds(leaf, domain) for leaf in self.leaves]
+        self.reality = [
+            condition
+            for node in topological([unit], lambda node: node.op == "where")
+            for condition in _real_domain(node)
+            if self.plain.issuperset(map(self.expand, node.args[:1]))
+        ]
+        self.rows: dict[tuple[float, ...], float] = {}
+
+    def draw(self, bits: int) -> Sample:
+        scale = self.density * (1 + min(len(self.floats) - 1, 2) / 2)
+        self.bases = self.keep(iter(self.ordinary, None), 70 * scale) or [self.ordinary()]
+        if self.arrays:
+            self.keep(self.stretched(3, 26), 50 * scale)
+            self.keep(self.stretched(26, 125), 36 * scale, weight=1 / 2)
+            if bits == 64:
+                self.keep(self.stretched(125, 1020), 26 * scale, weight=1 / 2)
+            declared = all(self.bounds[i][3] < math.inf for i in self.arrays)
+            if declared and len(self.arrays) > 1:
+                self.keep(iter(self.anywhere, None), 60 * self.density, weight=1 / 4)
+        self.add(self.landmarks(), 1)
+        self.add(self.special(), 1)
+        self.add(self.infinite(), 1 / 2)
+        rows = np.array(list(self.rows))
+        with np.errstate(over="ignore"):
+            single = ((rows.astype(np.float32) == rows) | np.isnan(rows)).all(axis=1)
+        inside = self.holds(self.domain, rows) | np.isnan(rows).any(axis=1)
+        points = dict(zip(self.leaves, np.ascontiguousarray(rows.T), strict=True))
+        return Sample(points, inside, single, np.array(list(self.rows.values())))
+
+    def model(self, rows: Sequence[Row] | Floats) -> Model:
+        return Model(dict(zip(self.leaves, np.array(rows).T, strict=True)), 64, self.expand)
+
+    def holds(self, conditions: Sequence[Node], rows: Sequence[Row] | Floats) -> Mask:
+        model, result = self.model(rows), np.ones(len(rows), bool)
+        for condition in conditions:
+            result &= model.value(condition)
+        return result
+
+    def add(self, rows: Sequence[Row], weight: float) -> None:
+        for row in rows:
+            self.rows.setdefault(tuple(row), weight)
+
+    def keep(self, source: Iterator[Row], count: float, weight: float = 1) -> list[Row]:
+        """Add about `count` rows where the formula is wanted and real, and a few where it isn't."""
+        wanted, kept = math.ceil(count), []
+        for attempt in range(6):
+            rows = list(itertools.islice(source, wanted))
+            good = self.holds(self.domain + self.reality, rows)
+            kept += list(itertools.compress(rows, good))
+            if attempt == 0:
+                self.add(list(itertools.compress(rows, ~good))[: wanted // 3], weight)
+            if len(kept) >= wanted:
+                break
+        self.add(kept[:wanted], weight)
+        return kept[:wanted]
+
+    def pick(self, options: Sequence[float]) -> float:
+        return options[int(self.uniform() * len(options))]
+
+    def base(self) -> Row:
+        return list(self.bases[int(self.uniform() * len(self.bases))])
+
+    def scaled(self, exponent: float) -> float:
+        """A float32 mantissa and a random sign."""
+        mantissa = 1 + int(self.uniform() * 2**23) / 2**23
+        return math.ldexp(mantissa if self.uniform() < 0.5 else -mantissa, math.floor(exponent))
+
+    def between(self, low: float, high: float) -> float:
+        return low + (high - low) * self.uniform()
+
+    def ordinary(self) -> Row:
+        return [self.ordinary_value(index) for index in range(len(self.leaves))]
+
+    def ordinary_value(self, index: int) -> float:
+        leaf, (low, high, least, most) = self.leaves[index], self.bounds[index]
+        if leaf.kind == "bool":
+            return float(self.uniform() < 0.5)
+        default = self.defaults.get(leaf)
+        if default is not None and math.isfinite(default) and self.uniform() < 0.6:
+            return _short(default)
+        if leaf.kind == "int":
+            return min(max(self.pick([-1, 0, 0, 1, 1, 1, 2, 3, 5, 10]), low), high) // 1
+        if default and math.isfinite(default) and self.uniform() < 0.7:
+            return _short(default * abs(self.scaled(self.between(-2, 2))))
+        value = self.scaled(self.between(-3, 3) if self.uniform() < 0.7 else self.between(-5, 6))
+        if self.uniform() < 0.1 or (low <= value <= high and least <= abs(value) <= most):
+            return value
+        if not least <= abs(value) <= most:
+            exponents = _exponent(least or most / 256), _exponent(min(most, (least or 1) * 256))
+            value = self.scaled(self.between(exponents[0] - 1, exponents[1]))
+        if low <= value <= high or low <= -value <= high:
+            return value if low <= value <= high else -value
+        if high - low < math.inf:
+            return _short(self.between(low, high))
+        return _short(low + abs(value) if low > -math.inf else high - abs(value))
+
+    def stretched(self, low: int, high: int) -> Iterator[Row]:
+        """One input, or several together, very large or very small."""
+        phase = self.uniform()
+        for turn in itertools.count():
+            # A low-discrepancy sequence leaves no wide gap between exponents.
+            exponent = (low + (high - low) * ((phase + turn // 2 * 0.6180339887) % 1)) * (
+                -1
+            ) ** turn
+            row, chance = self.base(), self.uniform()
+            chosen = [int(self.pick(self.arrays))]
+            if chance < 0.25:
+                chosen = self.arrays
+            elif chance < 0.4:
+                chosen.append(int(self.pick(self.arrays)))
+            elif chance < 0.55 and high < 30 and exponent < 0:
+                chosen = [int(self.pick(self.floats))]
+            for index in chosen:
+                value = self.scaled(exponent + (self.between(-2, 2) if len(chosen) > 1 else 0))
+                row[index] = math.copysign(value, row[index]) if self.uniform() < 0.7 else value
+            yield row
+
+    def anywhere(self) -> Row:
+        row = self.base()
+        for index in self.arrays:
+            _, _, least, most = self.bounds[index]
+            if self.uniform() < 0.6:
+                exponent = self.between(_exponent(least or 2.0**-1000), _exponent(most))
+                row[index] = self.scaled(exponent - 1)
+        return row
+
+    def special(self) -> list[Row]:
+        """Zeros, ones and ties, alone and together."""
+        rows = []
+        for value in (0.0, 1.0, -1.0):
+            groups = [[i] for i in self.floats] * min(len(self.floats), 2)
+            groups += [self.arrays, *list(itertools.combinations(self.arrays, 2))[:6]]
+            for group in groups:
+                rows.append([value if i in group else v for i, v in enumerate(self.base())])
+        for a, b in list(itertools.combinations(self.arrays, 2))[:6]:
+            for bits in (None, None, *_OFFSET_BITS[:: 1 if len(self.arrays) == 2 else 2]):
+                row = self.base()
+                row[a] = row[b] if bits is None else self.offset(row[b], bits)
+                rows.append(row)
+        for index in self.floats:
+            rows.append([math.nan if i == index else v for i, v in enumerate(self.base())])
+            if len(self.floats) > 1:
+                whole = self.pick([2, 3])
+                rows.append([whole if i == index else -v for i, v in enumerate(self.base())])
+        return rows
+
+    def infinite(self) -> list[Row]:
+        extremes = [math.inf, -math.inf] * min(len(self.floats), 2)
+        if len(self.arrays) == 1:
+            extremes += [sign * 1.75 * 2.0**e for sign in (1, -1) for e in (127, 1023, -126, -1022)]
+        return [
+            [value if i == index else v for i, v in enumerate(self.base())]
+            for index in self.arrays
+            for value in extremes
+        ]
+
+    def offset(self, value: float, bits: int) -> float:
+        moved = value + self.scaled(_exponent(value or 1) - bits - 1)
+        return _short(moved) if bits < 23 else moved
+
+    def landmarks(self) -> list[Row]:
+        """Points at and around the zeros of subexpressions, and at overflow thresholds."""
+        rows: list[Row] = []
+        seen = set()
+        probes = list(self.probes().items())[:_MAX_PROBES]
+        share = min(1, self.density * 6 / max(len(probes), 1))
+        for node, marks in probes:
+            choices = [i for i in self.floats if self.leaves[i] in leaves_of(node)]
+            choices = [i for i in choices if i in self.arrays] or choices
+            if not choices:
+                continue
+            goals = [
+                (mark, bits) for mark in marks if abs(mark) in (0, 1) for bits in (0, *_OFFSET_BITS)
+            ]
+            goals += [(mark, 0) for mark in marks if abs(mark) not in (0, 1)]
+            goals = [goal for goal in goals if goal[1] == 0 or self.uniform() < max(share, 0.4)]
+            goals = [
+                goal for goal in goals if goal[0] in (0, 1) or self.uniform() < max(share, 0.5)
+            ]
+            moved = [int(self.pick(choices)) for _ in goals]
+            solved = self.solve(node, [mark for mark, _ in goals], moved)
+            for (mark, bits), index, row in zip(goals, moved, solved, strict=True):
+                if row is None or (key := (index, row[index], bits)) in seen:
+                    continue
+                seen.add(key)
+                if bits:
+                    row[index] = self.offset(row[index], bits)
+                elif abs(mark) not in (0, 1):
+                    row[index] = self.offset(row[index], 10 if abs(mark) in (89.3, 712) else 5)
+                rows.append(row)
+                if bits and len(self.floats) == 1:
+                    rows.append([2 * key[1] - v if i == index else v for i, v in enumerate(row)])
+        return rows
+
+    def probes(self) -> dict[Node, list[float]]:
+        """Subexpressions of plain arithmetic, each with the values at which something happens."""
+        found: dict[Node, list[float]] = {}
+
+        def note(node: Node, *marks: float) -> None:
+            if node in self.plain and node.varies != Varies.NEVER and node.kind == "float":
+                found[node] = list(dict.fromkeys([*found.get(node, []), *marks]))
+
+        for node in self.nodes:
+            argument = node.args[0] if node.args else node
+            while argument.op in ("neg", "abs"):
+                argument = argument.args[0]
+            if node.op in _EXPONENTIALS or node.op in ("erf", "erfc"):
+                marks = _EXPONENTIAL_MARKS if node.op in _EXPONENTIALS else _GAUSSIAN_MARKS
+                note(argument, 0, *marks, *(-mark for mark in marks))
+            elif node.op in ("log", "log2", "log10", "pow", "acosh", "lgamma"):
+                note(node.args[0], 0, 1)
+            elif node.op in ("asin", "acos", "atanh", "log1p"):
+                note(argument, 0, 1, -1)
+            elif node.op in ("sqrt", "abs", "sin", "cos", "tan", "cbrt"):
+                note(argument, 0)
+            elif node.op == "div":
+                note(node.args[1], 0)
+            elif node.op in (*COMPARISONS, "maximum", "minimum") and node.args[1].op != "inf":
+                gap = node.args[0] - node.args[1]
+                if self.plain.issuperset(node.args):
+                    self.plain.add(gap)
+                    note(gap, 0)
+        return found
+
+    def solve(self, node: Node, marks: list[float], moved: list[int]) -> list[Row | None]:
+        """For each mark, a row in which `node` has that value, by moving one input of a base."""
+        if not marks:
+            return []
+        rows = np.array([self.base() for _ in marks])
+        each = np.arange(len(marks))
+        # Brackets close in over the float32 numbers in their order, 64 ways at a time.
+        low = np.full(len(marks), -0x7F000000, np.int64)
+        high, found = -low, np.ones(len(marks), bool)
+        start = _ordinal(rows[each, moved])
+        for _ in range(6):
+            grid = low[:, None] + (high - low)[:, None] * np.arange(65) // 64
+            trial = np.repeat(rows[:, None, :], 65, axis=1)
+            trial[each, :, moved] = _from_ordinal(grid)
+            values = self.model(trial.reshape(-1, len(self.leaves))).value(node).reshape(-1, 65)
+            gaps = values - np.array(marks)[:, None]
+            crosses = np.sign(gaps[:, :-1]) * np.sign(gaps[:, 1:]) <= 0
+            found &= crosses.any(axis=1)
+            nearest = np.where(crosses, abs(grid[:, :-1] - start[:, None]), 2**40).argmin(axis=1)
+            low, high = grid[each, nearest], grid[each, nearest + 1]
+        closer = abs(gaps[each, nearest]) <= abs(gaps[each, nearest + 1])
+        roots = _from_ordinal(np.where(closer, low, high))
+        rows[each, moved] = np.where(abs(roots) < 2.0**-60, 0, roots)
+        return [row if ok else None for row, ok in zip(rows.tolist(), found, strict=True)]
+
+
+def _ordinal(values: Floats) -> np.ndarray:
+    bits = np.minimum(abs(values), 1e38).astype(np.float32).view(np.int32).astype(np.int64)
+    return np.where(values < 0, -bits, bits)
+
+
+def _from_ordinal(ordinals: np.ndarray) -> Floats:
+    return np.sign(ordinals) * abs(ordinals).astype(np.int32).view(np.float32).astype(np.float64)
+
+
+def _short(value: float) -> float:
+    """The nearest number with a float32 mantissa, whatever its exponent."""
+    mantissa, exponent = math.frexp(value)
+    return math.ldexp(float(np.float32(mantissa)), min(exponent, 1023))
+
+
+def _exponent(value: float) -> int:
+    return math.frexp(value)[1]
+
+
+def _bounds(leaf: Node, domain: Sequence[Node]) -> tuple[float, float, float, float]:
+    """The least and greatest value that the domain plainly allows, then the same for |leaf|."""
+    edges = {leaf: [-math.inf, math.inf], apply("abs", leaf): [0.0, math.inf]}
+    for condition in domain:
+        if condition.op in ("lt", "le", "gt", "ge"):
+            below, above = condition.args if condition.op[0] == "l" else condition.args[::-1]
+            if above in edges and below.varies == Varies.NEVER:
+                edges[above][0] = max(edges[above][0], float(constant_value(below)))
+            if below in edges and above.varies == Varies.NEVER:
+                edges[below][1] = min(edges[below][1], float(constant_value(above)))
+    (low, high), (least, most) = edges.values()
+    return low, high, max(least, low, -high), min(most, max(-low, high))
+
+
+def _real_domain(node: Node) -> list[Node]:
+    if node.varies == Varies.NEVER:
+        return []
+    if node.op in ("sqrt", "log", "log2", "log10"):
+        return [node.args[0] >= 0]
+    if node.op == "pow" and not (node.args[1].op == "number" and node.args[1].attr % 1 == 0):
+        return [node.args[0] >= 0]
+    if node.op in ("asin", "acos", "atanh"):
+        return [abs(node.args[0]) <= 1]
+    if node.op in ("log1p", "acosh"):
+        return [node.args[0] >= (1 if node.op == "acosh" else -1)]
+    return []

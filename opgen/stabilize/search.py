@@ -1,0 +1,166 @@
+"""The search: repair the form at a point where it fails, measure what comes, and repeat."""
+
+from __future__ import annotations
+
+import contextlib
+
+import numpy as np
+
+from opgen.graph.node import NAN, Node
+from opgen.graph.walk import topological
+from opgen.stabilize.algebra import Expr, TooLarge
+from opgen.stabilize.library import Floats
+from opgen.stabilize.measure import Bench, rough_log2
+from opgen.stabilize.model import FORMATS
+from opgen.stabilize.proposals import Proposer, limits, widened
+from opgen.stabilize.regimes import Candidate, Plan, Planner
+
+# Witnesses before each choice of regimes, and audits at fresh points, by order of derivative.
+_ROUNDS = ((8, 4, 3), (8, 4, 3), (5, 2))
+_AUDITS = (3, 3, 1)
+_NEGLIGIBLE_LOSS = 0.25
+_MAX_FRUITLESS = 5
+_BARGAINS = 2
+
+
+def search(bench: Bench) -> tuple[Node, Bench]:
+    """The cheapest accurate form that is found, and all the points that it was judged at."""
+    if bench.losses(bench.unit).sum() <= _NEGLIGIBLE_LOSS:
+        return bench.unit, bench
+    state = _Search(bench)
+    return state.run(), state.bench
+
+
+class _Search:
+    def __init__(self, bench: Bench) -> None:
+        self.candidates = dict.fromkeys([Candidate(bench.unit), Candidate(NAN, approximate=True)])
+        self.plan = Plan(bench.unit)
+        self.tried = np.zeros(0, bool)
+        self.fruitless = 0
+        self.proposer: Proposer | None = None
+        with contextlib.suppress(TooLarge):
+            self.proposer = Proposer(bench.unit, bench.bits, bench.order)
+        self._use(bench)
+
+    def _use(self, bench: Bench) -> None:
+        self.bench, self.planner = bench, Planner(bench)
+        self.tried = np.concatenate(
+            [self.tried, np.zeros(len(bench.indices) - len(self.tried), bool)]
+        )
+        columns = np.array(list(bench.points.values()))
+        sizes = abs(rough_log2(np.where(columns == 0, 1, abs(columns))))
+        self.remoteness = np.nan_to_num(sizes, nan=2000, posinf=2000).max(axis=0)
+        self.kinds = self._kinds()
+        self._add(limits(bench))
+
+    def run(self) -> Node:
+        for turn, witnesses in enumerate(_ROUNDS[self.bench.order]):
+            self._improve(witnesses, always=turn == 0)
+        self._economise()
+        self._widen()
+        # Thresholds were fitted to the points, so try new ones, on both sides of each.
+        for audit in range(_AUDITS[self.bench.order]):
+            extended = self.bench.audited(self.planner.node(self.plan), seed=audit + 1)
+            if extended is None:
+                break
+            self._use(extended)
+            self._replan()
+            self.fruitless = min(self.fruitless, _MAX_FRUITLESS - 2)
+            self._improve(3)
+        return self.planner.node(self.plan)
+
+    def _replan(self) -> None:
+        self.plan = self.planner.best(list(self.candidates), self.plan)
+
+    def _improve(self, witnesses: int, always: bool = False) -> None:
+        count = len(self.candidates)
+        self._pursue(self.planner.loss(self.plan), witnesses)
+        if always or len(self.candidates) > count:
+            self._replan()
+
+    def _pursue(self, left: Floats, witnesses: int, start: Expr | None = None) -> None:
+        for _ in range(witnesses if self.proposer else 0):
+            position = self._witness(left)
+            if position is None:
+                break
+            left = self._attack(position, left, start)
+
+    def _economise(self) -> None:
+        """Mend forms that are much cheaper than the plan, even though it is accurate."""
+        bench, count = self.bench, len(self.candidates)
+        sources = self.proposer.sources if self.proposer else {}
+        budget = 0.8 * self.planner.cost(self.plan) - 2
+        cheap = [
+            c.node
+            for c in self.candidates
+            if c.node in sources and not c.guard and bench.cost(c.node) < budget
+            if np.mean(bench.losses(c.node) > 0) < 1 / 2
+        ]
+        for form in sorted(cheap, key=bench.cost)[: _BARGAINS if bench.order < 2 else 0]:
+            self._pursue(bench.losses(form), 2, sources[form])
+        if len(self.candidates) > count:
+            self._replan()
+
+    def _widen(self) -> None:
+        if self.bench.bits == 32 and self.planner.loss(self.plan).sum() > 1:
+            exact = [c.node for c in self.candidates if not c.guard and not c.approximate]
+            best = sorted(exact, key=lambda node: self.planner.score(Plan(node)))[:2]
+            self._add([Candidate(widened(form)) for form in [self.bench.unit, *best]])
+            self._replan()
+
+    def _kinds(self) -> np.ndarray:
+        """Points of one kind have every subexpression in the same rough range."""
+        model, tiny = self.bench.model, FORMATS[self.bench.bits].tiny
+        columns = []
+        for node in topological([self.bench.expand(self.bench.unit)]):
+            if node.op not in ("mul", "neg", "number"):
+                value = model.value(node).astype(float)
+                rank = np.digitize(abs(value), [tiny, 2.0**-12, 1 / 4, 4, 2.0**12, np.inf])
+                columns.append(np.where(value < 0, -rank, rank))
+        return np.unique(np.array(columns), axis=1, return_inverse=True)[1].ravel()
+
+    def _witness(self, left: Floats) -> int | None:
+        """The plainest of the worst points."""
+        open_loss = np.where(self.tried | np.isnan(self.bench.exact), 0, left)
+        if open_loss.sum() <= _NEGLIGIBLE_LOSS or self.fruitless >= _MAX_FRUITLESS:
+            return None
+        severity = open_loss / self.bench.weight
+        worst = np.flatnonzero(severity >= 0.7 * severity.max())
+        return int(worst[np.argmin(self.remoteness[worst] + 3000 * self.bench.is_limit[worst])])
+
+    def _attack(self, position: int, left: Floats, start: Expr | None) -> Floats:
+        """Add forms for this point, and say what loss is left if each point gets its best."""
+        bench, proposer = self.bench, self.proposer
+        assert proposer is not None
+        self.tried[position] = True
+        known = [c.node for c in self.candidates if c.node in proposer.sources and not c.guard]
+        leader = min(known, key=lambda node: bench.losses(node).sum(), default=None)
+        starts = [start] if start else [proposer.written]
+        starts += [proposer.sources[leader]] if leader is not None and not start else []
+        before, failing = left[position], left > 0
+        left = np.minimum(left, self._add(proposer.at(bench, position, starts)))
+        if left[position] > before / 4 and before > 1:
+            left = np.minimum(left, self._add(proposer.at(bench, position, starts[:1], True)))
+        if len(bench.points) == 1 and np.isfinite(bench.exact[position]):
+            column = next(iter(bench.points.values()))
+            if left[position] > 0 or abs(column[position]) < 1 or bench.is_limit[position]:
+                left = np.minimum(
+                    left, self._add(proposer.curves(bench, position, column[failing]))
+                )
+        if left[position] > before / 2:
+            self.tried |= self.kinds == self.kinds[position]
+            self.fruitless += 1
+        return left
+
+    def _add(self, candidates: list[Candidate]) -> Floats:
+        """The least loss among them at each point. Approximations may prove hard to fence in."""
+        least = np.full(len(self.tried), np.inf)
+        for candidate in candidates:
+            self.candidates[candidate] = None
+            loss = self.bench.losses(candidate.node)
+            for condition in candidate.guard:
+                loss = np.where(self.bench.model.value(condition), loss, np.inf)
+            if candidate.approximate and len(self.bench.points) > 1:
+                loss = np.where(self.bench.is_limit, loss, np.inf)
+            least = np.minimum(least, loss)
+        return least
