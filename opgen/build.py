@@ -1,0 +1,62 @@
+"""`opgen build`: from a project's specs to its package and tests.
+
+    load the specs -> compile each op that changed -> lay out the files -> publish them
+
+`emit.py` makes the text of each file, and `compiler.py` is the pipeline for one op.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from opgen import output
+from opgen.ledger import Ledger
+from opgen.project import Project
+
+Progress = Callable[[str, int, int], None]
+"""Told each op's name as it is compiled, with how many are done and how many there are to do."""
+
+
+class Outcome(NamedTuple):
+    ops: list[str]
+    compiled: list[str]
+    warnings: list[str]
+    changes: output.Changes
+
+
+def build(project: Project, *, check: bool = False, progress: Progress | None = None) -> Outcome:
+    """With `check`, the changes are only found, not made."""
+    ledger = Ledger(project)
+    if (built := ledger.recall_all()) is not None and output.has_only(project, built):
+        warnings = [warning for op in built.values() for warning in op.warnings]
+        return Outcome(sorted(built), [], warnings, output.Changes())
+
+    # Importing the compiler takes longer than all of the above.
+    from opgen import emit, workers
+    from opgen.spec import load_files
+    from opgen.stabilize import merge_locks
+
+    declarations = sorted(load_files(project.spec_files()), key=lambda op: op.name)
+    names = [op.name for op in declarations]
+    emit.check_names(declarations)
+    output.refuse_foreign(project, project.files(names))
+
+    built = {op.name: found for op in declarations if (found := ledger.recall(op))}
+    stale = [op for op in declarations if op.name not in built]
+    compile_one = functools.partial(emit.op_files, project, ledger.lock)
+    for done, (op, result) in enumerate(workers.run_each(compile_one, stale), start=1):
+        built[op.name] = result
+        if progress:
+            progress(op.name, done, len(stale))
+
+    lock = merge_locks(built[name].lock for name in names)
+    files = emit.package_files(project, built, lock)
+    if check:
+        changes = output.compare(project, files)
+    else:
+        changes = output.publish(project, files)
+        ledger.save(declarations, built, files)
+    warnings = [warning for name in names for warning in built[name].warnings]
+    return Outcome(names, [op.name for op in stale], warnings, changes)

@@ -1,0 +1,60 @@
+"""`opgen build`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import opgen.build
+from opgen.cli.progress import progress_display
+from opgen.project import Project, find_project
+
+
+def build(
+    specs: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Spec files, or folders of them.", show_default="specs"),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", help="The package's folder.", show_default="generated"),
+    ] = None,
+    tests: Annotated[
+        Path | None, typer.Option(help="The folder of its tests.", show_default="tests/generated")
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing, and exit 1 if the files are stale.")
+    ] = False,
+) -> None:
+    """Write an importable package of ops, and its tests."""
+    project = find_project(specs or (), output, tests)
+    with progress_display("compiled") as progress:
+        outcome = opgen.build.build(project, check=check, progress=progress)
+    for warning in outcome.warnings:
+        typer.echo(f"warning: {warning}", err=True)
+    count = f"{len(outcome.ops)} op{'' if len(outcome.ops) == 1 else 's'}"
+    if not outcome.changes:
+        typer.echo(f"{project.output} is up to date: {count}.")
+    elif check:
+        _report_stale(project, outcome)
+        raise typer.Exit(1)
+    else:
+        for path, backup in outcome.changes.backups.items():
+            typer.echo(f"warning: {path} was edited by hand; that version is in {backup}", err=True)
+        for path in outcome.changes.remove:
+            typer.echo(f"removed {path}")
+        typer.echo(
+            f"Built {count} ({len(outcome.compiled)} compiled) in {project.output}, "
+            f"with tests in {project.tests}."
+        )
+
+
+def _report_stale(project: Project, outcome: opgen.build.Outcome) -> None:
+    for path in outcome.changes.write:
+        state = "out of date" if path.exists() else "missing"
+        typer.echo(f"{path}: {'edited by hand' if path in outcome.changes.backups else state}")
+    for path in outcome.changes.remove:
+        typer.echo(f"{path}: its op is no longer in the specs")
+    typer.echo(f"{project.output} is stale: run `opgen build`.")

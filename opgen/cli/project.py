@@ -1,0 +1,66 @@
+"""The ops that a command line names: the project's own, and else the shipped ones."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from opgen import stamps
+from opgen.compiler import _run as run_module
+from opgen.compiler import compile_op
+from opgen.ledger import Ledger, folder_of
+from opgen.project import ProjectError, find_project, specs_under
+from opgen.runtime.op import Op
+from opgen.spec import load_files
+from opgen.spec.declaration import Declaration
+from opgen.spec.problems import did_you_mean
+from opgen.stabilize import Stabilizer
+
+
+class FoundOp(NamedTuple):
+    declaration: Declaration
+    source: str
+    """The text of its module."""
+
+
+def load_ops(
+    names: Sequence[str] | None, specs: Sequence[str | os.PathLike[str]] | None = None
+) -> list[tuple[Declaration, Op]]:
+    """The named ops, or with no names all of the project's. `specs` replaces its specs."""
+    return [(op, run_module(op.name, source)) for op, source in find_ops(names, specs)]
+
+
+def find_ops(
+    names: Sequence[str] | None, specs: Sequence[str | os.PathLike[str]] | None = None
+) -> list[FoundOp]:
+    project = find_project([Path(path) for path in specs or ()])
+    own = {}
+    if specs or any(path.exists() for path in project.specs):
+        own = {op.name: op for op in load_files(project.spec_files())}
+    wanted = list(dict.fromkeys(names or own))
+    shipped = {}
+    if not wanted or not own.keys() >= set(wanted):
+        shipped = {op.name: op for op in load_files(specs_under(folder_of("opgen.specs")))}
+    for name in wanted:
+        if name not in own and name not in shipped:
+            advice = did_you_mean(name, [*shipped, *own])
+            raise ProjectError(f"There is no op named `{name}`. {advice}".strip())
+    ledger = Ledger(project) if own else None
+    return [
+        FoundOp(own[name], _own_source(own[name], ledger))
+        if ledger and name in own
+        else FoundOp(shipped[name], _shipped_source(shipped[name]))
+        for name in wanted or shipped
+    ]
+
+
+def _own_source(declaration: Declaration, ledger: Ledger) -> str:
+    built = ledger.recall(declaration)
+    return built.module if built else compile_op(declaration, Stabilizer(ledger.lock)).source
+
+
+def _shipped_source(declaration: Declaration) -> str:
+    module = stamps.read(folder_of("opgen.ops") / f"{declaration.name}.py")
+    return module.text if module else compile_op(declaration, Stabilizer()).source

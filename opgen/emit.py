@@ -1,0 +1,59 @@
+"""The text of each file of a generated package."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from opgen import stamps
+from opgen.backends.module import template, variable_of
+from opgen.compiler import compile_op
+from opgen.errors import SpecError
+from opgen.ledger import Built
+from opgen.project import Project
+from opgen.runtime.record import INTERFACE
+from opgen.spec import error_at
+from opgen.spec.declaration import Declaration
+from opgen.stabilize import Stabilizer
+from opgen.testing import render_tests
+
+_UNUSABLE_NAMES = {
+    r"(?i)con|prn|aux|nul|com\d|lpt\d": "Windows reserves that file name",
+    r"conftest": "pytest would take it for its own settings",
+}
+
+
+def check_names(declarations: Iterable[Declaration]) -> None:
+    errors = [
+        error_at(op.position, f"`{op.name}` cannot be a module: {reason}. Rename the op.")
+        for op in declarations
+        for pattern, reason in _UNUSABLE_NAMES.items()
+        if re.fullmatch(pattern, op.name)
+    ]
+    if errors:
+        raise SpecError("\n".join(map(str, errors)))
+
+
+def op_files(project: Project, lock: str, declaration: Declaration) -> Built:
+    # A stabiliser of its own keeps an op's bytes independent of what was compiled before it.
+    stabilizer = Stabilizer(lock)
+    source, warnings = compile_op(declaration, stabilizer)
+    tests = render_tests(declaration, project.package, project.import_root, warnings)
+    return Built(
+        module=stamps.stamp(source),
+        tests=stamps.stamp(tests, owner=project.package),
+        lock=stabilizer.lock_text(),
+        warnings=warnings,
+    )
+
+
+def package_files(project: Project, built: Mapping[str, Built], lock: str) -> dict[Path, str]:
+    """`__init__.py` comes last, so that it never lists an op whose module is not there yet."""
+    names = sorted(built)
+    init = template("package.py.jinja").render(
+        interface=INTERFACE, ops=[(name, variable_of(name)) for name in names]
+    )
+    texts = [text for name in names for text in (built[name].module, built[name].tests)]
+    texts += [stamps.stamp(lock), stamps.stamp(init)]
+    return dict(zip(project.files(names), texts, strict=True))

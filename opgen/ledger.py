@@ -1,0 +1,146 @@
+"""What the last build on this machine made, and from what, so that the next can skip it.
+
+The ledger is a cache in the package's `__pycache__`, never committed: its keys cover the compiler's
+own source, which may change while the output does not. Without it, a build compiles everything.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from opgen import stamps
+from opgen.project import Project, specs_under
+
+if TYPE_CHECKING:
+    from opgen.spec.declaration import Declaration
+    from opgen.spec.library import Library
+
+_LIBRARIES = ("jinja2", "mpmath", "numpy", "pyyaml", "sympy")
+_EMITS_NOTHING = ("autodiff", "bench", "cli", "frameworks")
+
+
+class Built(NamedTuple):
+    """One op's share of a build."""
+
+    module: str
+    tests: str
+    lock: str
+    warnings: Sequence[str]
+
+
+class Ledger:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._path = project.output / "__pycache__" / "opgen-ledger.json"
+        self._settings = f"{_compiler_digest()} {project.package} {project.import_root}"
+        self._specs = _digest([*project.spec_files(), *specs_under(folder_of("opgen.specs"))])
+        lock = stamps.read(project.output / stamps.LOCK)
+        self.lock = lock.body if lock else ""
+        expected = (self._settings, stamps.checksum(lock.text if lock else ""))
+        try:
+            self._last = json.loads(self._path.read_text(encoding="utf-8"))
+            if (self._last["settings"], self._last["lock"]) != expected:
+                raise ValueError("made by another compiler, or from another lock")
+        except (OSError, ValueError, LookupError, TypeError):
+            self._last = {"specs": None, "init": None, "ops": {}}
+
+    def recall_all(self) -> dict[str, Built] | None:
+        """Every op, if no spec and no generated file has changed. This loads no spec."""
+        if self._last["specs"] != self._specs or self._last["init"] != self._init_checksum():
+            return None
+        built = {name: found for name in self._last["ops"] if (found := self._read(name))}
+        return built if len(built) == len(self._last["ops"]) else None
+
+    def recall(self, declaration: Declaration) -> Built | None:
+        entry = self._last["ops"].get(declaration.name)
+        return self._read(declaration.name) if entry and entry["key"] == _key(declaration) else None
+
+    def save(
+        self,
+        declarations: Sequence[Declaration],
+        built: Mapping[str, Built],
+        files: Mapping[Path, str],
+    ) -> None:
+        ops = {
+            declaration.name: {
+                "key": _key(declaration),
+                "checksum": stamps.checksum(op.module + op.tests),
+                "lock": op.lock,
+                "warnings": op.warnings,
+            }
+            for declaration in declarations
+            for op in [built[declaration.name]]
+        }
+        state = {
+            "settings": self._settings,
+            "specs": self._specs,
+            "lock": stamps.checksum(files[self._project.output / stamps.LOCK]),
+            "init": stamps.checksum(files[self._project.output / "__init__.py"]),
+            "ops": ops,
+        }
+        # A ledger that is missing or cut short only costs time.
+        with contextlib.suppress(OSError):
+            self._path.parent.mkdir(exist_ok=True)
+            self._path.write_text(json.dumps(state), encoding="utf-8")
+
+    def _init_checksum(self) -> str:
+        init = stamps.read(self._project.output / "__init__.py")
+        return stamps.checksum(init.text if init else "")
+
+    def _read(self, name: str) -> Built | None:
+        entry = self._last["ops"][name]
+        module, tests = map(stamps.read, self._project.files_of(name))
+        if module and tests and stamps.checksum(module.text + tests.text) == entry["checksum"]:
+            return Built(module.text, tests.text, entry["lock"], entry["warnings"])
+        return None
+
+
+def folder_of(package: str) -> Path:
+    return Path(importlib.import_module(package).__path__[0])
+
+
+def _digest(files: Iterable[Path]) -> str:
+    parts = (hashlib.sha256(file.read_bytes()).digest() for file in files)
+    return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def _compiler_digest() -> str:
+    root = folder_of("opgen")
+    sources = [f for f in root.rglob("*.py") if f.relative_to(root).parts[0] not in _EMITS_NOTHING]
+    sources += folder_of("opgen.templates").glob("*.jinja")
+    versions = [importlib.metadata.version(library) for library in _LIBRARIES]
+    return " ".join([_digest(sorted(sources)), sys.version.split()[0], *versions])
+
+
+def _key(declaration: Declaration) -> str:
+    """Covers the op's own text, and that of each shipped op that it could be calling."""
+    texts, seen = [declaration.source], set()
+    for text in texts:
+        for word in re.findall(r"\w+", text):
+            if word not in seen:
+                seen.add(word)
+                texts += filter(None, [_shipped_text(word)])
+    return stamps.checksum("\0".join(texts))
+
+
+@functools.cache
+def _shipped_text(name: str) -> str:
+    op = _shipped().get(name)
+    return op.yaml if op else ""
+
+
+@functools.cache
+def _shipped() -> Library:
+    from opgen.spec.library import shipped
+    from opgen.spec.problems import Problems
+
+    return shipped(Problems())

@@ -1,0 +1,152 @@
+"""Where a project keeps its specs, its generated package and that package's tests."""
+
+from __future__ import annotations
+
+import keyword
+import os
+import sys
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opgen import stamps
+
+_DEFAULTS = {"specs": "specs", "output": "generated", "tests": "tests/generated", "package": ""}
+_SPEC_SUFFIXES = (".yaml", ".yml")
+_TAKEN_PACKAGES = sys.stdlib_module_names | {"numpy", "opgen", "pytest"}
+
+
+class ProjectError(Exception):
+    """The project's settings or folders do not allow what was asked."""
+
+
+@dataclass(frozen=True)
+class Project:
+    specs: tuple[Path, ...]
+    """Files and folders."""
+    output: Path
+    tests: Path
+    package: str
+    """The name that `output` is imported by."""
+    owns_tests: bool = True
+    """Whether any generated test in `tests` is this package's, even under an earlier name."""
+
+    @property
+    def import_root(self) -> str | None:
+        """The folder that holds the package, as seen from the tests. None if it is installed."""
+        names = tuple(self.package.split("."))
+        output = self.output.resolve()
+        if output.parts[-len(names) :] != names:
+            return None
+        root = output.parents[len(names) - 1]
+        return Path(os.path.relpath(root, self.tests.resolve())).as_posix()
+
+    def files_of(self, op: str) -> tuple[Path, Path]:
+        """An op's module, and its tests."""
+        return self.output / f"{op}.py", self.tests / f"test_{op}.py"
+
+    def files(self, ops: Iterable[str]) -> list[Path]:
+        """All that a build of these ops writes."""
+        own = [path for op in ops for path in self.files_of(op)]
+        return [*own, self.output / stamps.LOCK, self.output / "__init__.py"]
+
+    def spec_files(self) -> list[Path]:
+        found: dict[Path, Path] = {}
+        for path in self.specs:
+            if not path.exists():
+                raise ProjectError(f"{path}: no such file or folder; `opgen init` starts a project")
+            files = specs_under(path) if path.is_dir() else [path]
+            if not files:
+                raise ProjectError(f"{path}: this folder has no .yaml or .yml file")
+            found |= {file.resolve(): file for file in files}
+        return list(found.values())
+
+
+def specs_under(folder: Path) -> list[Path]:
+    return sorted(
+        file
+        for file in folder.rglob("*")
+        if file.suffix.lower() in _SPEC_SUFFIXES
+        and not file.is_dir()
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    )
+
+
+def find_project(
+    specs: Sequence[Path] = (), output: Path | None = None, tests: Path | None = None
+) -> Project:
+    """The project of the current folder. Arguments override `[tool.opgen]` and the defaults."""
+    root, table = _find_settings()
+    settings = _DEFAULTS | table
+    own_output, own_tests = root / settings["output"], root / settings["tests"]
+    output = output or own_output
+    is_own = output.resolve() == own_output.resolve()
+    package = (is_own and settings["package"]) or _import_name(output)
+    _check_package(package, output)
+    if tests is None:
+        inside = output.resolve().is_relative_to(root.resolve())
+        vacant = inside and not table and stamps.owners(own_tests) <= {package}
+        tests = own_tests if is_own or vacant else output / "tests"
+    if tests.resolve() == output.resolve():
+        raise ProjectError(f"{output}: the package and its tests need a folder each")
+    named = [settings["specs"]] if isinstance(settings["specs"], str) else settings["specs"]
+    return Project(
+        specs=tuple(specs) or tuple(root / name for name in named),
+        output=output,
+        tests=tests,
+        package=package,
+        owns_tests=bool(table) and is_own and tests.resolve() == own_tests.resolve(),
+    )
+
+
+def _find_settings() -> tuple[Path, dict[str, Any]]:
+    """The nearest folder with a `pyproject.toml` or with specs ends the search."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        root = Path(os.path.relpath(folder))
+        if (root / "pyproject.toml").is_file():
+            table = _read_table(root / "pyproject.toml")
+            return (root if table else Path()), table
+        if (root / _DEFAULTS["specs"]).is_dir():
+            break
+    return Path(), {}
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    try:
+        tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
+    except (OSError, ValueError) as error:
+        raise ProjectError(f"{path}: {error}") from None
+    table = tools.get("opgen", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise ProjectError(f"{path}: [tool.opgen] must be a table")
+    for key, value in table.items():
+        if key not in _DEFAULTS:
+            known = ", ".join(_DEFAULTS)
+            raise ProjectError(f"{path}: [tool.opgen] has no setting `{key}`, only {known}")
+        items = value if key == "specs" and isinstance(value, list) and value else [value]
+        if not all(isinstance(item, str) and item for item in items):
+            wanted = "a string, or a list of strings" if key == "specs" else "a string"
+            raise ProjectError(f"{path}: `{key}` in [tool.opgen] must be {wanted}")
+    return table
+
+
+def _import_name(output: Path) -> str:
+    folder = output.resolve()
+    names = [folder.name]
+    for parent in folder.parents:
+        if not (parent / "__init__.py").is_file():
+            break
+        names.insert(0, parent.name)
+    return ".".join(names)
+
+
+def _check_package(package: str, output: Path) -> None:
+    if not all(name.isidentifier() and not keyword.iskeyword(name) for name in package.split(".")):
+        raise ProjectError(
+            f"{output}: Python could not import a package named `{package}`; "
+            "use letters, digits and underscores"
+        )
+    if package in _TAKEN_PACKAGES:
+        raise ProjectError(f"{output}: `{package}` is another package's name; choose a new one")
