@@ -55,5 +55,5 @@ def package_files(project: Project, built: Mapping[str, Built], lock: str) -> di
         interface=INTERFACE, ops=[(name, variable_of(name)) for name in names]
     )
     texts = [text for name in names for text in (built[name].module, built[name].tests)]
-    texts += [stamps.stamp(lock), stamps.stamp(init)]
+    texts += [lock, stamps.stamp(init)]
     return dict(zip(project.files(names), texts, strict=True))

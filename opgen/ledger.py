@@ -44,8 +44,8 @@ class Ledger:
         self._settings = f"{_compiler_digest()} {project.package} {project.import_root}"
         self._specs = _digest([*project.spec_files(), *specs_under(folder_of("opgen.specs"))])
         lock = stamps.read(project.output / stamps.LOCK)
-        self.lock = lock.body if lock else ""
-        expected = (self._settings, stamps.checksum(lock.text if lock else ""))
+        self.lock = lock.text if lock else ""
+        expected = (self._settings, stamps.checksum(self.lock))
         try:
             self._last = json.loads(self._path.read_text(encoding="utf-8"))
             if (self._last["settings"], self._last["lock"]) != expected:
