@@ -90,7 +90,7 @@ FITS = [
         lambda t: t**2 / 2,
         {"f32": (3, 0, 0.0295), "f64": (7, 0, 0.0295)},
     ),
-    odd_tail("tanh", mp.tanh, f32=(4, 0.55), f64=(10, 0.55)),
+    odd_tail("tanh", mp.tanh, f32=(4, 0.575), f64=(11, 0.575)),
     odd_tail("sinh", mp.sinh, f32=(2, 0.347), f64=(5, 0.347)),
     Fit(
         "cosh",
@@ -216,7 +216,7 @@ def literal(value: Real, suffix: str = "f64") -> str:
 
 
 def wrapped(items: list[str]) -> str:
-    return textwrap.fill(", ".join(items), 100, initial_indent="    ", subsequent_indent="    ")
+    return textwrap.fill(", ".join(items), 98, initial_indent="    ", subsequent_indent="    ")
 
 
 def polynomial_source(fit: Fit, suffix: str) -> str:

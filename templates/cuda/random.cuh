@@ -58,7 +58,9 @@ template <typename T> struct Real;
 template <> struct Real<float> {
     typedef unsigned Word;
     static __device__ float unit(Word bits) { return float(bits >> 8) / 16777216.0f; }
-    static __device__ float open_unit(Word bits) { return (float(bits >> 1) + 0.5f) / 2147483648.0f; }
+    static __device__ float open_unit(Word bits) {
+        return (float(bits >> 1) + 0.5f) / 2147483648.0f;
+    }
     static __device__ float centred(Word bits) { return unit(bits) - 0.5f + 0.5f / 16777216.0f; }
     static __device__ float sqrt(float x) { return OG_RANDOM_LIBM(sqrtf)(x); }
     static __device__ float log(float x) { return OG_RANDOM_LIBM(logf)(x); }
@@ -82,7 +84,8 @@ template <> struct Real<double> {
 template <typename T, typename Word> __device__ __forceinline__ T standard_normal(Bits<Word> bits) {
     T radius = Real<T>::sqrt(T(-2) * Real<T>::log(Real<T>::open_unit(bits.first)));
     bool sine = bool(bits.second & 1) != bits.in_second;
-    return (bits.second & 2 ? -radius : radius) * wave(sine, T(0.5) * Real<T>::centred(bits.second));
+    T half_turns = T(0.5) * Real<T>::centred(bits.second);
+    return (bits.second & 2 ? -radius : radius) * wave(sine, half_turns);
 }
 
 template <typename T, typename Word> __device__ __forceinline__ T standard_gumbel(Word bits) {

@@ -16,8 +16,8 @@ OG_INLINE float error_at(float x) {
     float error = (float)(og_abs(y - truth) / (og_maximum(binade, 0x1p-126) * 0x1p-23));
     int same = og_bits_f32(y) == og_bits_f32((float)truth), both_nan = (y != y) & (truth != truth);
     int wrong_sign = (og_bits_f32(y) ^ og_bits_f32((float)truth)) >> 31;
-    error = (error != error) | wrong_sign ? OG_INF : error;
-    return same | both_nan ? 0 : error;
+    error = ((error != error) | wrong_sign) ? OG_INF : error;
+    return (same | both_nan) ? 0 : error;
 }
 
 int main(void) {

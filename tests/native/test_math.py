@@ -14,10 +14,9 @@ from pathlib import Path
 
 import mpmath as mp
 import numpy as np
+import opgen.templates
 import pytest
 from scipy import special
-
-import opgen.templates
 
 HEADERS = Path(opgen.templates.__file__).parent / "native"
 CC = shlex.split(os.environ.get("CC", "cc"))
@@ -323,12 +322,13 @@ def test_planted_fault_breaks_the_bound(tmp_path, header, right, wrong, name, dt
 
 @pytest.mark.skipif(not X86, reason="names x86-64 processors")
 @pytest.mark.parametrize("processor", ["skylake-avx512", "haswell"])
-def test_loops_vectorise(tmp_path, processor):
+@pytest.mark.parametrize("argument", ["x[i]", "x[i] > 0 ? x[i] : 0"])
+def test_loops_vectorise(tmp_path, processor, argument):
     version = subprocess.run([*CC, "--version"], capture_output=True, text=True).stdout
     options = ["-fopt-info-vec", "--param", "vect-epilogues-nomask=0"]
     if "clang" in version:
         options = ["-Rpass=loop-vectorize"]
-    source = loops(name for name in NAMES if name not in SCALAR)
+    source = loops(name for name in NAMES if name not in SCALAR).replace("(x[i]", f"({argument}")
     target = [f"-march={processor}", "-mprefer-vector-width=512"]
     log = run_compiler(source, *target, *options, "-c", "-o", tmp_path / "loops.o")
     done = {int(line) for line in re.findall(r":(\d+):\d+: .*(?:loop vect|vectorized loop)", log)}
@@ -336,12 +336,10 @@ def test_loops_vectorise(tmp_path, processor):
     assert [text.split("(")[0] for number, text in lines if number not in done] == []
 
 
-def test_nested_macros_expand_once_and_keep_the_type():
+def test_nested_macros_expand_once_and_keep_the_type(tmp_path):
     nested = "og_pow(og_tanh(" * 30 + "x" + "), 2)" * 30
-    run_compiler(
-        loops([]) + f'float f(float x) {{ _Static_assert(sizeof({nested}) == 4, ""); return x; }}',
-        "-fsyntax-only",
-    )
+    check = f'void f(float x) {{ _Static_assert(sizeof({nested}) == sizeof(x), "widened"); }}'
+    run_compiler(loops([]) + check, "-c", "-o", tmp_path / "nested.o")
 
 
 @pytest.mark.parametrize("dtype", C_TYPES)

@@ -7,10 +7,10 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import opgen.templates
 import pytest
 from scipy import stats
 
-import opgen.templates
 from opgen.runtime import philox
 
 TEMPLATES = Path(opgen.templates.__file__).parent
@@ -22,8 +22,8 @@ FLAGS = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-
 C_SOURCE = f"""
 #include "{TEMPLATES}/native/random.h"
 #define DRAW(T, name, suffix) \\
-void draw_##name(int kind, uint64_t key, uint64_t stream, uint64_t first, int64_t count, double p, \\
-                 uint64_t threshold, double shift, double scale, T *out) {{ \\
+void draw_##name(int kind, uint64_t key, uint64_t stream, uint64_t first, int64_t count, \\
+                 double p, uint64_t threshold, double shift, double scale, T *out) {{ \\
     og_draw_##suffix(&(og_draw){{key, stream, kind, p, shift, scale}}, first, count, out); }}
 DRAW(float, float32, f32) DRAW(double, float64, f64)
 """

@@ -38,6 +38,12 @@ OG_INLINE real OG(minimum)(real a, real b) {
     return a != a ? a : smaller;
 }
 
+/* Whether x lies strictly between two bounds of one sign, the nearer to zero first. GCC can fail
+ * to vectorise two comparisons joined by &, when x comes from a select with a constant. */
+OG_INLINE int OG(between)(real x, real low, real high) {
+    return OG(bits)(x) - OG(bits)(low) - 1 < OG(bits)(high) - OG(bits)(low) - 1;
+}
+
 /* x, negated if the sign bit of y is set. */
 OG_INLINE real OG(flip_sign)(real x, real y) {
     return OG(from_bits)(OG(bits)(x) ^ (OG(bits)(y) & OG_SIGN_BIT));

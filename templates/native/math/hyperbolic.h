@@ -8,7 +8,7 @@ OG_INLINE real OG(tanh)(real x) {
     OG(exponent) e = OG(nearest_exponent)(clamped, 2 * OG_LOG2_E);
     real r = OG(fused)(e.n, -OG_LN2 / 2, clamped), power = OG(scale)(1, e.field);
     real far = 1 - 2 / OG(mad)(OG(mad)(OG_POLY(exp_twice, r), r, 1), power, 1);
-    return OG(copysign)(a > 0.55f ? far : near, x);
+    return OG(copysign)(a > 0.575f ? far : near, x);
 }
 
 /* (exp(a) + sign exp(-a)) / 2 for a = |x|, by the addition formulas on a = n log(2) + r. */
@@ -18,7 +18,7 @@ OG_INLINE real OG(cosh_or_sinh)(real x, real sign) {
     real r = OG(exp_remainder)(a, e.n), square = r * r;
     /* Everything is divided by 2^(n - 2) until the end, because 2^n may overflow. */
     const word negligible = (word)32 << OG_FRACTION_BITS;
-    real mirror = OG(scale)(2 * sign, -2 * (e.field < negligible ? e.field : negligible));
+    real mirror = OG(scale)(2 * sign, -((e.field < negligible ? e.field : negligible) << 1));
     pair even = OG(ordered_sum)(2, mirror);
     real odd = 2 - mirror;
     real curve = OG(mad)(odd * r, OG_POLY(sinh, square), even.hi * OG_POLY(cosh, square));
@@ -36,12 +36,13 @@ OG_INLINE real OG(acosh_or_asinh)(real a, real offset) {
     pair root = OG(pair_sqrt)(OG(ordered_sum)(sum.hi, sum.lo + square.lo));
     pair total = OG(exact_sum)(a, root.hi);
     int huge = a > 1 / OG_TINY; /* the root equals a, and a^2 may overflow */
-    return OG(log_of_pair)((pair){huge ? a : total.hi, huge ? 0 : total.lo + root.lo}, huge ? 1 : 0);
+    total = (pair){huge ? a : total.hi, huge ? 0 : total.lo + root.lo};
+    return OG(log_of_pair)(total, huge ? 1 : 0);
 }
 
 OG_INLINE real OG(asinh)(real x) {
     real a = OG(abs)(x), y = OG(copysign)(OG(acosh_or_asinh)(a, 1), x);
-    return (a > OG_TINY) & (a < OG_INF) ? y : x;
+    return OG(between)(a, OG_TINY, OG_INF) ? y : x;
 }
 
 OG_INLINE real OG(acosh)(real x) {

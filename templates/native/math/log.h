@@ -50,7 +50,7 @@ OG_INLINE real OG(log)(real x) {
 
 OG_INLINE real OG(log1p)(real x) {
     OG(split) s = OG(split_bits)(OG(bits)(1 + x));
-    /* 1 + x was rounded, so take f from x: x 2^-k + (2^-k - 1). The maximum stands for underflow. */
+    /* 1 + x was rounded, so take f from x: x 2^-k + (2^-k - 1). The maximum underflows 2^-k. */
     sword inverse = (sword)(OG(bits)(1) - s.field);
     real f = OG(scale)(x, -s.field) + (OG(from_bits)((word)(inverse > 0 ? inverse : 0)) - 1);
     return OG(log_edges)(1 + x, OG(copysign)(OG(log_of_split)(s.k, f), x));

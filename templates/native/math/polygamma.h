@@ -20,7 +20,8 @@ OG_INLINE double og_hurwitz_sum(double x, int n) {
     for (int k = 7; k >= 0; k--)
         series = bernoulli[k] + series * inverse_square * (n + 2 * k + 2) * (n + 2 * k + 3);
     series = (0.5 + (n + 1) * series / far) / far;
-    double sum = n ? OG_LIBM(pow)(far, (double)-n) * (1.0 / n + series) : series - OG_LIBM(log)(far);
+    double sum = n ? OG_LIBM(pow)(far, (double)-n) * (1.0 / n + series)
+                   : series - OG_LIBM(log)(far);
     /* Smallest terms first. */
     for (int k = steps - 1; k >= 0; k--)
         sum += n ? OG_LIBM(pow)(x + k, -1.0 - n) : 1 / (x + k);

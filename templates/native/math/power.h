@@ -17,7 +17,7 @@ OG_INLINE real OG(pow)(real x, real y) {
 
     real fraction = y - 2 * OG(round)(0.5f * y); /* +-1 for odd y, 0 for even, NaN for infinite */
     real result = OG(abs)(fraction) == 1 ? OG(flip_sign)(magnitude, x) : magnitude;
-    real if_fractional = (x < 0) & (x > -OG_INF) ? OG_NAN : result;
+    real if_fractional = OG(between)(x, -0.0f, -OG_INF) ? OG_NAN : result;
     result = OG(round)(y) != y ? if_fractional : result;
     return y == 0 ? 1 : result;
 }
@@ -50,5 +50,6 @@ OG_INLINE real OG(hypot)(real x, real y) {
     scale = larger < 1 / large ? factor : scale;
     real inverse = OG(from_bits)(2 * OG(bits)(1) - OG(bits)(scale));
     real result = OG(sqrt)(OG(mad)(a * scale, a * scale, (b * scale) * (b * scale))) * inverse;
-    return (a == OG_INF) | (b == OG_INF) ? OG_INF : result;
+    result = a == OG_INF ? a : result; /* even against NaN */
+    return b == OG_INF ? b : result;
 }

@@ -30,7 +30,8 @@ OG_INLINE double og_cospi_rough(double t) { return og_sinpi_rough(0.5 - og_abs_f
 
 OG_INLINE float og_sin_f32(float x) {
     og_half_turns angle = og_reduce_angle_f32(x);
-    return og_flip_sign_f32((float)og_flip_sign_f64(og_sinpi_rough(angle.fraction), angle.parity), x);
+    double y = og_flip_sign_f64(og_sinpi_rough(angle.fraction), angle.parity);
+    return og_flip_sign_f32((float)y, x);
 }
 
 OG_INLINE float og_cos_f32(float x) {
