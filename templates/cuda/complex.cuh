@@ -48,6 +48,11 @@ template <typename R> OG_INLINE complex<R> og_pow(complex<R> z, complex<R> power
     return z == zero && power.real() > 0 ? zero : exp(log(z) * power);
 }
 
+/* Not holomorphic, but guards use it to ask whether a value is infinite. */
+template <typename R> OG_INLINE complex<R> og_abs(complex<R> z) {
+    return complex<R>(og_hypot(z.real(), z.imag()));
+}
+
 template <typename R> OG_INLINE complex<R> og_fma(complex<R> a, complex<R> b, complex<R> c) {
     return a * b + c;
 }

@@ -1,5 +1,6 @@
 """Hand-made launches, and the two places that can run them: the host emulator and a GPU."""
 
+import contextlib
 import re
 
 import numpy as np
@@ -11,6 +12,7 @@ from opgen.runtime.planner import Launch, Layout, Operand, merge_dimensions, pru
 from opgen.runtime.record import Kernel, Reduce, Stage
 from opgen.runtime.streams import Stream
 from opgen.testing import cuda
+from opgen.testing.cuda_host import HostEngine
 
 C_TYPES = {"wide": "double", "int": "og_int", "bool": "bool"}
 
@@ -93,6 +95,15 @@ class Case:
         return Operand(name, layout, (0,) * (len(shape) - array.ndim) + (*own,), per_row, drawn)
 
 
+class HostAndNvrtc(HostEngine):
+    """Whatever runs on the host must also compile for a GPU, where that can be checked."""
+
+    def prepare(self, launch):
+        with contextlib.suppress(BackendUnavailable):
+            cuda.compile_with_nvrtc([launch])
+        return super().prepare(launch)
+
+
 class Gpu:
     """Runs NumPy arrays on the real engine, keeping their strides and alignment."""
 
@@ -134,7 +145,7 @@ def case():
 
 @pytest.fixture(scope="session")
 def host():
-    return engines.load(or_skip(cuda.host_backend))
+    return or_skip(HostAndNvrtc)
 
 
 @pytest.fixture(scope="session")

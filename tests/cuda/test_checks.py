@@ -137,8 +137,8 @@ def test_no_kernel_strays_or_misaligns_under_the_sanitizers(host, tmp_path):
     files = [here / "test_elementwise.py", here / "test_rows.py"]
     command = [
         sys.executable,
-        "-m",
-        "pytest",
+        "-c",
+        "import sys, pytest; sys.modules['cupy'] = None; sys.exit(pytest.main())",
         "-qsx",
         "-p",
         "no:cacheprovider",

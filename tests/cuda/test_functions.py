@@ -99,10 +99,12 @@ def test_products_are_rounded_unless_the_body_asks_for_fma(engine, case):
     assert (plain.item(), fused.item()) == (2**-11, 2**-11 + 2**-24)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16"])
-def test_nvrtc_has_every_function(nvrtc, case, dtype):
-    x = np.ones(8, dtype)[::2]
-    nvrtc.check([all_at_once(case, HOLOMORPHIC if dtype[0] == "c" else FUNCTIONS, x, x).launch])
+@pytest.mark.parametrize("step", [1, 2])
+def test_nvrtc_contracts_nothing(nvrtc, case, step):
+    x = np.ones(8, "f4")[::step]
+    ptx = nvrtc.inspect([case(["y = x * x - (T)1"], {"x": x}, {"y": x.shape}).launch]).ptx
+    # Without `.rn` the assembler would be free to fuse the product.
+    assert "mul.rn" in ptx and "fma." not in ptx
 
 
 def test_float64_appears_only_in_the_float32_functions_that_the_docs_name(nvrtc, case):

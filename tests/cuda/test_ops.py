@@ -8,6 +8,7 @@ import pytest
 
 import opgen
 from opgen.runtime import engines
+from opgen.testing.cuda import host_backend
 
 SPEC = """
 elu:
@@ -132,7 +133,20 @@ def test_on_a_gpu(gpu, ops, call, dtype):
     assert_as_on_numpy(found, ops, call, dtype)
 
 
+@pytest.mark.parametrize("call", ["broadcast", "random", "rows", "summed"])
+def test_complex_inputs(host, ops, call):
+    def twisted(array):
+        return array * (1 + 0.3j)
+
+    found = {}
+    for backend in ("numpy", host_backend()):
+        with opgen.config(backend=backend):
+            found[backend] = value_and_gradients(ops, call, np.complex128, twisted)
+    for expected, array in zip(*found.values(), strict=True):
+        np.testing.assert_allclose(array, expected, 0, 1e-14 * abs(expected).max())
+
+
 @pytest.mark.parametrize("label", [70, -71, 2**31 - 1])
 def test_an_index_out_of_range_gives_nan(host, ops, label):
-    with opgen.config(backend="cuda-host"):
+    with opgen.config(backend=host_backend()):
         assert np.isnan(ops.cross_entropy(np.ones((2, 70), "f4"), np.array([1, label], "i4")))

@@ -152,6 +152,14 @@ def test_a_float32_sum_of_a_hundred_million_values(engine, host, case):
     assert total.item() == pytest.approx(100 * part.sum(dtype="f8"), rel=1e-6)
 
 
+def test_offsets_beyond_32_bits(host, case, tmp_path):
+    # Only the pages that are touched take any space.
+    x = np.memmap(tmp_path / "sparse", "f4", "w+", shape=(3, 2**29 + 1))[::-1, :5]
+    (tmp_path / "sparse").unlink()
+    x[:] = values(3, 5)
+    np.testing.assert_array_equal(reduce_rows(host, case, x), reduce_rows(host, case, values(3, 5)))
+
+
 def huge(*shape):
     """An array with no memory behind it, for launches that are only planned."""
     strides = [4 * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]

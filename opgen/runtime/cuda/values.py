@@ -98,8 +98,11 @@ class Values:
         fields = self._draw_fields(access)
         kind, key, stream, *rest = (f"draw{k}_{field}" for field in fields)
         arguments = ", ".join([kind, key, stream, index, *rest])
-        drawn = f"og_draw<{c_type(np.dtype(fields['scale']))}>({arguments})"
-        return self.load(access, f"og_storage<{c_type(access.dtype)}>::from({drawn})")
+        real = np.dtype(fields["scale"])
+        stored = c_type(real if access.dtype.kind == "c" else access.dtype)
+        return self.load(
+            access, f"og_storage<{stored}>::from(og_draw<{c_type(real)}>({arguments}))"
+        )
 
     def stored(self, access: Access) -> str:
         value = self[access.name]
