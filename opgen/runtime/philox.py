@@ -10,6 +10,8 @@ words 2 and 3 of each, which is the order that vector code makes them in. Elemen
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -41,7 +43,7 @@ def draw(
     """Elements 0 to count - 1 of a draw: `shift + scale * base`, in float32 or float64."""
     if kind not in KINDS:
         raise ValueError(f"unknown kind of draw {kind!r}; the kinds are {', '.join(KINDS)}")
-    real = np.dtype(dtype)
+    real: np.dtype[Any] = np.dtype(dtype)
     if real not in (np.float32, np.float64):
         raise TypeError(f"draws are computed in float32 or float64, not {real}")
     if not (0 <= key < 2**64 and 0 <= stream < 2**64):
