@@ -1,0 +1,160 @@
+"""Generated ops on the tape. Each of an op's programs is a primitive, whose rule runs others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from opgen.autodiff.tape import Primitive, Step, Tracer, concrete, current, is_traced
+from opgen.runtime.call import Call
+from opgen.runtime.op import Op
+from opgen.runtime.pullback import Backward, Pullback
+
+Values = tuple[Any, ...]
+Path = tuple[str, ...]
+
+
+def apply_op(op: Op, inputs: Values, params: Values, options: dict[str, Any]) -> Any:
+    """Take over a call of `op` that has a traced input."""
+    name, draws = op.record.name, options["draws"]
+    if options["out"] is not None:
+        raise TypeError(f"{name}: `out=` is an in-place write, which cannot be differentiated")
+    for draw, value in zip(op.record.signature.draws, draws, strict=True):
+        if is_traced(value):
+            raise TypeError(f"{name}: {draw.name} is traced, but a random draw gets no gradient")
+    call, arrays = op.bind(
+        tuple(map(concrete, inputs)),
+        params,
+        options["keepdims"],
+        options["rng"],
+        tuple(map(concrete, draws)),
+    )
+    results = _value(*with_tracers(call, inputs, arrays), op=op, call=call)
+    return op.packed(call, results, arrays, options["returned"])
+
+
+def with_tracers(call: Call, inputs: Sequence[Any], arrays: Values) -> Values:
+    """The `arrays` that `bind` gave, traced again where the op has a gradient."""
+    return tuple(
+        given if isinstance(given, Tracer) and name in call.differentiable else array
+        for name, given, array in zip(call.names, inputs, arrays, strict=False)
+    ) + tuple(arrays[len(inputs) :])
+
+
+class FirstOrder:
+    """The gradients asked of one `Call` on plain arrays, and the least that they need kept."""
+
+    def __init__(self, call: Call, needed: Sequence[bool], plain_cotangents: bool) -> None:
+        self.call, self.needed = call, needed
+        wrt = [name for name, wanted in zip(call.names, needed, strict=False) if wanted]
+        self.backward = backward = Backward(call, wrt)
+        known = (*call.names, *backward.forward)
+        self.kept = list(backward.saved_indices)
+        """Positions among the call's arrays, followed by the results of `backward.forward`."""
+        if not plain_cotangents:
+            # The derivative of a pullback reads the inputs behind the caches.
+            behind = {n for c in backward.saved for n in call.variant.value.outputs.get(c, ())}
+            self.kept += [i for i, n in enumerate(known) if n in behind and i not in self.kept]
+        self._names = [known[index] for index in self.kept]
+        self._count = len(backward.saved_indices)
+        self._draws = (None,) * (len(call.names) - len(backward.inputs))
+
+    @classmethod
+    def of(cls, call: Call, needed: Sequence[bool], plain_cotangents: bool) -> FirstOrder:
+        key = (cls, needed, plain_cotangents)
+        if key not in call.shortcuts:
+            call.shortcuts[key] = cls(call, needed, plain_cotangents)
+        return call.shortcuts[key]
+
+    def pull(self, kept: Values, *cotangents: Any) -> Sequence[Any]:
+        if is_traced(*cotangents):
+            named = dict(zip(self._names, kept, strict=True))
+            arrays = tuple(map(named.get, self.call.names))
+            return _gradients(self.call, (), self.needed, arrays, *cotangents)
+        pullback = Pullback(self.backward, kept[: self._count])
+        return pullback(*map(current, cotangents)) + self._draws
+
+
+@Primitive
+def _value(*arrays: Any, op: Op, call: Call) -> Values:
+    return op.forward_and_pullback(call, arrays, ())[0]
+
+
+@_value.define_vjp
+def _(step: Step, *arrays: Any, op: Op, call: Call) -> Any:
+    if is_traced(*arrays):
+        return _value(*arrays, op=op, call=call), pullback_of(step, call)
+    arrays = tuple(map(concrete, arrays))
+    plan = FirstOrder.of(call, step.needed, step.plain_cotangents)
+    results = op._forward(call, arrays, plan.backward.forward, None)
+    count = len(arrays)
+    kept = tuple([step.keep(i) if i < count else results[i - count] for i in plan.kept])
+    return results[: len(call.outputs)], partial(plan.pull, tuple(map(concrete, kept)))
+
+
+def pullback_of(step: Step, call: Call, path: Path = ()) -> Any:
+    """A pullback that can itself be differentiated with respect to every input."""
+    arrays = tuple(map(step.keep, range(len(step.inputs))))
+    return partial(_gradients, call, path, step.needed, arrays)
+
+
+@Primitive
+def _derivative(*arrays: Any, call: Call, path: Path, wanted: tuple[str, ...]) -> Values:
+    """`arrays` are the call's, then the program's seeds.
+
+    None is a seed of zeros, or an input that was not kept because only zeros are multiplied by it.
+    """
+    program = call.program(path)
+    named = dict(zip((*call.names, *program.seeds), arrays, strict=True))
+    for name, array in named.items():
+        if array is None and (name in program.seeds or name in call.frame.places):
+            place = call.place(program, name)
+            filler = call.xp.full((), name not in program.seeds, place.dtype)
+            named[name] = call.xp.broadcast_to(filler, place.shape)
+    return call.run(program, named, wanted)
+
+
+@_derivative.define_vjp
+def _(step: Step, *arrays: Any, call: Call, path: Path, wanted: tuple[str, ...]) -> Any:
+    pullback, outputs = pullback_of(step, call, path), call.program(path).outputs
+
+    def pull(*cotangents: Any) -> Sequence[Any]:
+        return pullback(*map(dict(zip(wanted, cotangents, strict=True)).get, outputs))
+
+    return _derivative(*arrays, call=call, path=path, wanted=wanted), pull
+
+
+def _gradients(
+    call: Call, path: Path, needed: Sequence[bool], arrays: Values, *cotangents: Any
+) -> list[Any]:
+    """The vjp of the program at `path`: a gradient or None for each of `arrays`."""
+    count = len(call.names)
+    own, seeds = arrays[:count], arrays[count:]
+    of_inputs = [call.names.index(name) for name in call.differentiable]
+    of_seeds = list(range(count, len(arrays)))
+    # (program, its seeds, what its outputs are the gradients of). The module's own programs are
+    # closed under one derivative, so the second order needs no compiler.
+    if path == ("vjp",) and call.variant.jvp is not None:
+        runs = [(("hvp",), seeds + cotangents, of_inputs), (("jvp",), cotangents, of_seeds)]
+    elif path == ("jvp",):
+        runs = [(("hvp",), cotangents + seeds, of_inputs), (("vjp",), cotangents, of_seeds)]
+    else:
+        runs = [((*path, "vjp"), seeds + cotangents, of_inputs + of_seeds)]  # type: ignore[list-item]
+
+    gradients: list[Any] = [None] * len(arrays)
+    for next_path, next_seeds, positions in runs:
+        if not any(needed[position] for position in positions):
+            continue
+        program = call.program(next_path)
+        nonzero = {n for n, s in zip(program.seeds, next_seeds, strict=True) if s is not None}
+        wanted = {
+            name: position
+            for (name, reads), position in zip(program.outputs.items(), positions, strict=True)
+            if needed[position] and not nonzero.isdisjoint(reads)
+        }
+        if wanted:
+            found = _derivative(*own, *next_seeds, call=call, path=next_path, wanted=tuple(wanted))
+            for position, gradient in zip(wanted.values(), found, strict=True):
+                gradients[position] = gradient
+    return gradients
