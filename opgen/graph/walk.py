@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from opgen.graph.node import FALSE, REDUCTIONS, TRUE, Node, apply, make, reduction, size
+from opgen.graph.products import STRUCTURAL, structural
 
 
 def topological(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
@@ -34,6 +35,8 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return node
     if node.op in REDUCTIONS:
         return reduction(node.op, args[0], node.attr, *args[1:])
+    if node.op in STRUCTURAL:
+        return structural(node.op, args)
     if node.op == "size":
         return size(args[0], node.attr)
     if node.op == "reduce":

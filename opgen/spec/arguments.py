@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal, cast
 
 from opgen.graph.node import is_whole
+from opgen.spec import limits
 from opgen.spec.constants import as_python, read_flag, read_number
 from opgen.spec.declaration import ELLIPSIS, Input, InputForm, Param
 from opgen.spec.document import (
@@ -50,18 +51,29 @@ def read_input(name: str, value: Value | None, params: list[Param], problems: Pr
     if isinstance(value, Mapping):
         fields = fields_of(value, f"the input `{name}`", INPUT_KEYS, problems)
     forms: tuple[InputForm, ...] = (InputForm("float"),)
-    if "type" in fields:
+    count = _list_length(fields["type"]) if "type" in fields else 0
+    if "type" in fields and not count:
         scalar = scalar_of(fields["type"], "an input's type")
         forms = tuple(_form(text.strip(), scalar, params) for text in scalar.text.split("|"))
         if len({form.kind for form in forms}) < len(forms):
             raise scalar.problem("alternatives must be of different kinds, such as `int | float`")
     flags = {key: read_flag(fields[key], f"`{key}`") for key in INPUT_KEYS[1:] if key in fields}
-    return Input(name, forms, **flags)
+    return Input(name, forms, count=count, **flags)
+
+
+def _list_length(value: Value) -> int:
+    """0 if the type is not a list."""
+    text = scalar_of(value, "an input's type").text.strip()
+    if not re.match(r"list\b", text):
+        return 0
+    match = re.fullmatch(r"list\s*\(\s*([0-9]{1,9})\s*\)", text)
+    if match is None or not 1 <= int(match[1]) <= limits.LIST_LENGTH:
+        advice = f"Write `list(n)`, with n from 1 to {limits.LIST_LENGTH}."
+        raise value.problem(f"`{text}` is not an input type", advice)
+    return int(match[1])
 
 
 def _form(text: str, scalar: Scalar, params: list[Param]) -> InputForm:
-    if re.match(r"list\b", text):
-        raise scalar.problem("lists of arrays (`list(n)`) are not supported")
     match = _FORM.fullmatch(text)
     if match is None or match[1] not in _KINDS:
         advice = "An input is `float`, `int` or `bool`, with axes if you like: `float[b, ..., k]`."

@@ -115,6 +115,14 @@ class _Call:
         if expr is None or (declared.optional and isinstance(meaning, Missing)):
             self.when[declared.name] = None
             return
+        if declared.count:
+            if not isinstance(meaning, tuple) or len(meaning) != declared.count:
+                what = f"`{declared.name}` of `{self.op.name}`"
+                raise expr.problem(f"{what} must be a list of {declared.count} arrays")
+            self.when[declared.name] = "float"
+            for member, item in zip(declared.members, meaning, strict=True):
+                self.arguments[member] = as_float(as_node(item, expr))
+            return
         node, forms = as_node(meaning, expr), {form.kind: form for form in declared.forms}
         kinds = [node.kind, "int" if is_whole(node) else "float", "bool"]
         form = next((form for kind in kinds for form in forms.values() if form.kind == kind), None)

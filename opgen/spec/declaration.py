@@ -39,6 +39,13 @@ class Input:
     optional: bool = False
     const: bool = False
     """A float input that gets no gradient."""
+    count: int = 0
+    """The length of a `list(n)`; 0 for one array."""
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        """The names of its arrays among a variant's leaves."""
+        return tuple(f"{self.name}[{index}]" for index in range(self.count)) or (self.name,)
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,20 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Scan:
+    """All names here are the cell's."""
+
+    cell: Declaration
+    over: tuple[str, ...]
+    carry: tuple[tuple[str, str], ...]
+    """Each state, with the output that is its next value."""
+    emit: tuple[str, ...]
+    axis: int = 0
+    layers: bool = False
+    bidirectional: bool = False
+
+
+@dataclass(frozen=True)
 class Declaration:
     name: str
     position: Position
@@ -126,3 +147,8 @@ class Declaration:
     """The text of each `let` and each output, in order."""
     broadcast: bool = True
     stabilize: bool = True
+    has_steps: bool = False
+    """Whether it is a scan or has products or lists. If so its arrays share no frame, and
+    `opgen.recurrent` compiles it."""
+    scan: Scan | None = None
+    """For a scan, `variants`, `draws` and `formulas` are those of its cell."""

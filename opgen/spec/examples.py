@@ -12,23 +12,27 @@ from opgen.spec.problems import did_you_mean, listed
 from opgen.spec.written import WrittenOp
 
 
-def read_example(value: Value, op: WrittenOp, draws: tuple[Draw, ...]) -> Example:
+def read_example(
+    value: Value, op: WrittenOp, draws: tuple[Draw, ...], layered: bool = False
+) -> Example:
+    """The arrays of a `layered` scan come in lists."""
     params = {param.name: param for param in op.params}
     kinds: dict[str, list[str]] = {i.name: [form.kind for form in i.forms] for i in op.inputs}
     kinds |= {draw.name: [draw.kind] for draw in draws}
     optional = {declared.name for declared in op.inputs if declared.optional}
+    depths = {declared.name: layered + bool(declared.count) for declared in op.inputs}
     arguments, expected = {}, {}
     for key, item in entries_of(value, "an example"):
         name = op.names.resolve(key.text) or key.text
         if name in params:
             arguments[name] = read_param_value(params[name], item)
         elif name in op.results:
-            expected[name] = _array(item, name, ["float"])
+            expected[name] = _arrays(item, name, ["float"], int(layered))
         elif name not in kinds:
             advice = did_you_mean(name, [*kinds, *params, *op.results])
             raise key.problem(f"`{name}` is not an input, param, draw or output", advice)
         elif not (item.is_null and name in optional):
-            arguments[name] = _array(item, name, kinds[name])
+            arguments[name] = _arrays(item, name, kinds[name], depths.get(name, int(layered)))
     required = [name for name in kinds if name not in optional]
     required += [param.name for param in op.params if param.required]
     if missing := [name for name in required if name not in arguments]:
@@ -36,6 +40,13 @@ def read_example(value: Value, op: WrittenOp, draws: tuple[Draw, ...]) -> Exampl
     if not expected:
         raise value.problem("the example gives no output", f"The outputs are {listed(op.results)}.")
     return Example(arguments, expected)
+
+
+def _arrays(value: Value, name: str, kinds: list[str], depth: int) -> Any:
+    """Lists, `depth` deep, of arrays that may differ in shape."""
+    if depth and isinstance(value, Sequence):
+        return [_arrays(item, name, kinds, depth - 1) for item in value.items]
+    return _array(value, name, kinds)
 
 
 def _array(value: Value, name: str, kinds: list[str]) -> Any:

@@ -24,6 +24,7 @@ from opgen.graph.node import (
 from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
 from opgen.spec import limits
 from opgen.spec.problems import did_you_mean, listed
+from opgen.spec.products import product, reshaped
 from opgen.spec.scope import Scope, arithmetic, compare
 from opgen.spec.syntax import Expr
 from opgen.spec.values import AxisSet, Meaning, Missing, as_node
@@ -169,6 +170,20 @@ def _polygamma(scope: Scope, call: Expr) -> Node:
     return SHORTHANDS["polygamma"](order, scope.node(bound["x"]))
 
 
+def _matmul(scope: Scope, call: Expr) -> Node:
+    left, right = _operands(scope, call, 2)
+    return product(left, right, call)
+
+
+def _reshape(scope: Scope, call: Expr) -> Node:
+    if len(call.args) > 2 and not call.keywords:
+        operand, *extents = call.args
+    else:
+        operand, shape = map(bind(call, ("x", "shape"), 2).__getitem__, ("x", "shape"))
+        extents = list(shape.args) if shape.form == "tuple" else [shape]
+    return reshaped(scope.node(operand), [(scope.node(e), e) for e in extents], call)
+
+
 def _has_kind(scope: Scope, call: Expr) -> Node:
     operand = bind(call, ("x",), 1)["x"]
     meaning = scope.meaning(operand)
@@ -219,6 +234,8 @@ BUILT_IN: dict[str, Function] = {
     **{"clip": _clip, "clamp": _clip, "var": _variance, "grad": _grad},
     **{"is_float": _has_kind, "is_int": _has_kind, "is_bool": _has_kind},
     "size": lambda scope, call: size(*_reduced(scope, call)),
+    "reshape": _reshape,
+    "matmul": _matmul,
     "amax": lambda scope, call: reduction("max", *_reduced(scope, call)),
     "amin": lambda scope, call: reduction("min", *_reduced(scope, call)),
     "Rational": functools.partial(_shorthand, lambda p, q: as_float(p) / q),

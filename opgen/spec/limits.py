@@ -9,6 +9,7 @@ FORMULA_TOKENS = 4_000
 FORMULA_DEPTH = 120
 CALL_DEPTH = 100
 VARIANTS = 256
+LIST_LENGTH = 256
 OP_TERMS = 200_000
 """In one op's formulas with every call written out, over all of its variants."""
 LOAD_TERMS = 1_000_000

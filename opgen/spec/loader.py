@@ -16,6 +16,7 @@ from opgen.spec.functions import BUILT_IN, REDUCTIONS
 from opgen.spec.library import Library, shipped
 from opgen.spec.problems import Problem, Problems
 from opgen.spec.references import check_references
+from opgen.spec.scans import declare_scan
 from opgen.spec.syntax import Expr
 from opgen.spec.variants import declare, selectors
 from opgen.spec.written import WrittenOp
@@ -89,14 +90,17 @@ class _Load:
         done: dict[WrittenOp, Callee] = {}
         for op, plan in self.plans.items():
             callees = {call: done.get(callee) for call, callee in plan.calls.items()}
-            if op.sound and (
-                declaration := declare(
-                    op, plan.settings, callees, self._source(plan), self.problems
-                )
-            ):
+            if op.sound and (declaration := self._declare(plan, callees)):
                 done[op] = Callee(op, declaration)
         self.problems.raise_any()
         return [done[op].declaration for op in ops]
+
+    def _declare(self, plan: _Plan, callees: dict[Expr, Callee | None]) -> Declaration | None:
+        op, source = plan.op, self._source(plan)
+        if op.cell is None:
+            return declare(op, plan.settings, callees, source, self.problems)
+        cell = callees.get(op.cell)
+        return cell and declare_scan(op, cell.written, cell.declaration, source, self.problems)
 
     def _plan(self, op: WrittenOp, library: Library, callers: list[WrittenOp]) -> None:
         if op in self.plans:

@@ -11,7 +11,7 @@ from opgen.spec.problems import Problem, Problems, did_you_mean
 from opgen.spec.syntax import Expr
 from opgen.spec.written import Formula, WrittenOp
 
-_UNSUPPORTED = frozenset(["reshape", "matmul", "dot", "transpose", "einsum", "concatenate"])
+_UNSUPPORTED = frozenset(["dot", "transpose", "einsum", "concatenate"])
 
 
 def check_references(
@@ -38,6 +38,8 @@ def check_references(
             elif part.form == "call":
                 if callee := find(part):
                     callees[part] = callee
+                    if callee.scan is not None:
+                        problems.add(part.problem(f"a formula cannot call the scan `{part.value}`"))
                 elif part.value not in BUILT_IN:
                     problems.add(_unknown_function(part, op, op_names()))
                 elif part.value == "grad" and section != "backward":
@@ -45,6 +47,12 @@ def check_references(
         if problems.count > before:
             formula.tree = None
 
+    if op.cell is not None:
+        if cell := find(op.cell):
+            callees[op.cell] = cell
+        else:
+            advice = did_you_mean(op.cell.value, (n for n in op_names() if n != op.name))
+            problems.add(op.cell.problem(f"the cell `{op.cell.value}` is not an op", advice))
     for formula in op.ranges.values():
         check(formula, "range")
     visible |= {declared.name for declared in op.inputs}
@@ -82,6 +90,8 @@ def _unknown_name(name: Expr, op: WrittenOp, section: str) -> Problem:
     advice = did_you_mean(name.value, known, "Declare it under `inputs`, `params` or `let`.")
     if any(name.value in param.choices for param in op.params):
         advice = f'A choice needs quotes: `"{name.value}"`.'
+    elif any(name.value in (form.axes or ()) for given in op.inputs for form in given.forms):
+        advice = "Beside `@`, `.T`, `reshape` and `list(n)`, give an axis by its number."
     elif name.value in BUILT_IN:
         advice = f"It is a function: write `{name.value}(x)`."
     return name.problem(f"unknown name `{name.value}`", advice)

@@ -10,6 +10,7 @@ from opgen.spec import frame
 from opgen.spec.constants import NAMED, Constants
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.problems import AlreadyReported, Problem, listed
+from opgen.spec.products import product, transposed
 from opgen.spec.syntax import Expr
 from opgen.spec.values import (
     AxisSet,
@@ -69,6 +70,8 @@ class Scope:
                 return ~self.condition(expr.args[0])
             case "unary":
                 operand = self.node(expr.args[0])
+                if expr.value == "transpose":
+                    return transposed(operand, expr)
                 return -operand if expr.value == "neg" else operand
             case "compare":
                 return self._compare(expr)
@@ -143,7 +146,7 @@ class Scope:
         items = self.meaning(subject)
         if not isinstance(items, tuple):
             advice = "To select along an axis, write `pick(x, index, axis)`."
-            raise subject.problem("only the outputs of an op with several can be indexed", advice)
+            raise subject.problem("only a list, or an op's several outputs, can be indexed", advice)
         place = self.node(index)
         if not is_whole(place) or not -len(items) <= place.attr < len(items):
             raise index.problem(f"the index must be a whole number from 0 to {len(items) - 1}")
@@ -152,7 +155,9 @@ class Scope:
     def _chain(self, expr: Expr) -> Node:
         total = self.node(expr.args[0])
         for op, operand in zip(expr.value, expr.args[1:], strict=True):
-            if op not in ("and", "or"):
+            if op == "matmul":
+                total = product(total, self.node(operand), operand)
+            elif op not in ("and", "or"):
                 total = arithmetic(op, total, self.node(operand))
                 self.constants.check([total], expr)
             elif as_condition(total, expr) is not (FALSE if op == "and" else TRUE):

@@ -29,7 +29,7 @@ _OPERATORS: dict[type, str] = {
     **{ast.USub: "neg", ast.UAdd: "pos", ast.Not: "not", ast.Invert: "not"},
     **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
     **{ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in"},
-    **{ast.And: "and", ast.Or: "or"},
+    **{ast.And: "and", ast.Or: "or", ast.MatMult: "matmul"},
 }
 
 Form = Literal[
@@ -139,6 +139,13 @@ class _Parser:
                 self._atom(expr, self._token(node.id))
             case ast.Constant():
                 expr.value = ...
+            case ast.Attribute() if self._token(node.attr).text == "T":
+                expr.form, expr.value, children = "unary", "transpose", [node.value]
+            case ast.Call(func=ast.Attribute() as method) if self._is_reshape(method):
+                expr.form, expr.value, expr.qualified = "call", "reshape", True
+                children = [method.value, *node.args]
+                if node.keywords:
+                    raise expr.problem("`.reshape` takes only extents")
             case ast.Attribute():
                 expr.form, expr.qualified = "name", True
                 expr.value = self._qualified(node, expr, depth)
@@ -150,7 +157,7 @@ class _Parser:
                 expr.form, expr.value, children = "unary", _OPERATORS[type(node.op)], [node.operand]
             case ast.BinOp():
                 expr.form = "chain"
-                expr.value, children = self._chain(node, expr)
+                expr.value, children = self._chain(node)
             case ast.BoolOp():
                 expr.form, children = "chain", node.values
                 expr.value = (_OPERATORS[type(node.op)],) * (len(children) - 1)
@@ -183,17 +190,19 @@ class _Parser:
         else:
             expr.form, expr.value = "name", token.text
 
-    def _chain(self, node: ast.expr, expr: Expr) -> tuple[tuple[str, ...], list[ast.expr]]:
+    def _chain(self, node: ast.expr) -> tuple[tuple[str, ...], list[ast.expr]]:
         """A long sum leans left, so flattening that side keeps the tree shallow."""
         operators, operands = [], []
         while isinstance(node, ast.BinOp):
-            if isinstance(node.op, ast.MatMult):
-                expr.offset = next(t.offset for t in self.tokens if t[:2] == ("symbol", "@"))
-                raise expr.problem("matrix products (`@`) are not supported")
             operators.append(_OPERATORS[type(node.op)])
             operands.append(node.right)
             node = node.left
         return tuple(reversed(operators)), [node, *reversed(operands)]
+
+    def _is_reshape(self, method: ast.Attribute) -> bool:
+        owner = method.value
+        is_module = isinstance(owner, ast.Name) and self._token(owner.id).text in MODULES
+        return self._token(method.attr).text == "reshape" and not is_module
 
     def _qualified(self, node: ast.Attribute, expr: Expr, depth: int) -> str:
         name, owner, modules = self._token(node.attr), node.value, []
@@ -209,8 +218,8 @@ class _Parser:
             self._convert(owner, depth + 1)  # An error further left comes first.
         expr.offset = name.offset
         advice = f"If it is a function, write `{name.text}(x, ...)`."
-        if name.text in ("T", "mT", "reshape", "transpose"):
-            advice = ""
+        if name.text in ("mT", "transpose"):
+            advice = "`.T` reverses the axes."
         elif name.text == "shape":
             advice = "For the length of an axis, write `size(x, axis)`."
         raise expr.problem(f"`.{name.text}` is not supported", advice)

@@ -21,6 +21,7 @@ from opgen.spec.draws import lower_draw
 from opgen.spec.examples import read_example
 from opgen.spec.functions import BUILT_IN
 from opgen.spec.problems import AlreadyReported, Problem, Problems
+from opgen.spec.products import has_steps
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
 from opgen.spec.values import AxisSet, Meaning, Missing, meaning_of
@@ -75,6 +76,10 @@ def declare(
         problems.add(op.ranges[broken.name].expr.problem(message))
     if problems.count > before or not all(formula.tree for formula in op.formulas()):
         return None
+    with problems.collect():
+        stepped = has_steps(op, variants)
+    if problems.count > before:
+        return None
     return Declaration(
         op.name,
         op.key.position,
@@ -88,6 +93,7 @@ def declare(
         draws,
         examples=tuple(examples),
         formulas={key: formula.text for key, formula in (op.lets | op.results).items()},
+        has_steps=stepped,
         **op.options,
     )
 
@@ -195,10 +201,12 @@ class _Lowering:
             scope.meanings[name] = Missing(name)
             for form in declared.forms:
                 if form.kind == kind:
-                    leaf = array(name, kind, frame.lacking(form, self.op.frame, axis_params))
-                    frozen = declared.const and kind == "float"
-                    leaves[name] = leaf
-                    scope.meanings[name] = apply("stop_gradient", leaf) if frozen else leaf
+                    lacking = frame.lacking(form, self.op.frame, axis_params)
+                    arrays = [array(member, kind, lacking) for member in declared.members]
+                    leaves.update(zip(declared.members, arrays, strict=True))
+                    if declared.const and kind == "float":
+                        arrays = [apply("stop_gradient", leaf) for leaf in arrays]
+                    scope.meanings[name] = tuple(arrays) if declared.count else arrays[0]
         for param in self.op.params:
             name = param.name
             if param.type == "axis":

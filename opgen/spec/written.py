@@ -23,11 +23,13 @@ from opgen.spec.document import (
 from opgen.spec.names import Names
 from opgen.spec.problems import AlreadyReported, Problems, did_you_mean, listed
 from opgen.spec.syntax import Expr, parse_formula
+from opgen.spec.tokens import normal_form
 
 KEYS = (
     *("inputs", "params", "signature", "let", "outputs", "backward", "domain", "random"),
-    *("inference", "broadcast", "stabilize", "doc", "see", "examples"),
+    *("inference", "broadcast", "stabilize", "doc", "see", "examples", "scan"),
 )
+_BESIDE_SCAN = ("scan", "doc", "see", "examples")
 OUTPUT_KEYS = ("formula", "dtype")
 DTYPES = ("float16", "bfloat16", "float32", "float64")
 
@@ -70,6 +72,9 @@ class WrittenOp:
     examples: list[Value] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     """Fields of the `Declaration` that need no more work."""
+    scan: Value | None = None
+    cell: Expr | None = None
+    """The scan's reference to its cell, as a call."""
 
     @property
     def axis_params(self) -> list[str]:
@@ -99,6 +104,12 @@ def read_op(name: str, key: Scalar, body: Value, problems: Problems) -> WrittenO
     return op
 
 
+def _leaves_frame(part: Expr) -> bool:
+    if part.form == "chain":
+        return "matmul" in part.value
+    return part.form in ("unary", "call") and part.value in ("transpose", "reshape", "matmul")
+
+
 class _Reader:
     def __init__(self, op: WrittenOp, problems: Problems) -> None:
         self.op, self.problems = op, problems
@@ -110,12 +121,12 @@ class _Reader:
         op, problems = self.op, self.problems
         if not isinstance(op.body, Mapping):
             raise op.key.problem(f"the op `{op.name}` needs `inputs` and `outputs`, indented below")
-        for key, _ in op.body.entries:
-            if key.text == "scan":
-                raise key.problem("`scan` is not supported")
         before = problems.count
         fields = fields_of(op.body, f"the op `{op.name}`", KEYS, problems)
         misspelt = problems.count > before
+        if "scan" in fields:
+            self._scan(op.body, fields)
+            return
         sections = {
             **{"params": self._params, "inputs": self._inputs, "random": self._random},
             **{"let": self._lets, "outputs": self._outputs, "inference": self._inference},
@@ -134,6 +145,21 @@ class _Reader:
                 problems.add(op.key.problem(f"the op `{op.name}` has no `{section}`"))
         self._signature(fields.get("signature"))
         op.params = [self._with_tested_choices(param) for param in op.params]
+        if any(declared.count for declared in op.inputs) or any(map(_leaves_frame, op.parts())):
+            op.frame = ()
+
+    def _scan(self, body: Mapping, fields: dict[str, Value]) -> None:
+        """The rest of `scan` is read once the cell is declared."""
+        self.op.scan = fields["scan"]
+        for key, _ in body.entries:
+            if key.text in KEYS and key.text not in _BESIDE_SCAN:
+                raise key.problem(f"a scan has no `{key.text}`", "Declare it in the cell.")
+        self._options(fields)
+        cells = [v for key, v in entries_of(fields["scan"], "`scan`") if key.text == "cell"]
+        if not cells:
+            raise fields["scan"].problem("`scan` needs `cell`")
+        name = scalar_of(cells[0], "the cell's name")
+        self.op.cell = Expr("call", name, 0, normal_form(name.text))
 
     def _formula(self, value: Value) -> Formula:
         with self.problems.collect():

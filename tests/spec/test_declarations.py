@@ -133,7 +133,7 @@ def test_backward_may_use_lets_and_outputs(declare):
         ({"inputs": "[x, out, out_]"}, "both need `out_`"),
         ({"inputs": "[x, return_r]", "random": "{r: normal}"}, "both need `return_r`"),
         ({"inputs": "[x, _z]"}, "not a valid input name"),
-        ({"inputs": "{x: list(6)}"}, "not supported"),
+        ({"inputs": "{x: list(0)}"}, "n from 1 to"),
         ({"inputs": "{x: float32}"}, "not an input type"),
         ({"inputs": "{x: 'float[b, b]'}"}, "given twice"),
         ({"inputs": "{x: 'float[3]'}"}, "names, not sizes"),

@@ -73,7 +73,7 @@ def test_an_ordinary_variation_is_the_same_op(text):
         ("inputs: [x]\noutputs: {y: x}\n", "`inputs` is outside any op"),
         ("f:\n", "needs `inputs` and `outputs`"),
         ("f: {inputs: [x]}", "has no `outputs`"),
-        ("f: {scan: {cell: g}}", "`scan` is not supported"),
+        ("f: {scan: {cell: g}}", "the cell `g` is not an op"),
         (CLEAN + CLEAN.replace("f:", "F:"), "6:1: `F` differs only in case from `f` at <spec>:1"),
         (CLEAN.replace("f:", "../f:"), "not a valid op name"),
         (CLEAN.replace("f:", "_f:"), "not a valid op name"),

@@ -1,0 +1,57 @@
+"""`@`, `.T` and `reshape` in formulas, and what an op that uses them may not do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opgen.graph import products
+from opgen.graph.node import Node, Varies, is_whole
+from opgen.graph.walk import topological
+from opgen.spec.declaration import Variant
+from opgen.spec.syntax import Expr
+from opgen.spec.written import WrittenOp
+
+
+def product(left: Node, right: Node, blame: Expr) -> Node:
+    return products.matmul(_array(left, blame, "`@`"), _array(right, blame, "`@`"))
+
+
+def transposed(operand: Node, blame: Expr) -> Node:
+    return products.transpose(_array(operand, blame, "`.T`"))
+
+
+def reshaped(operand: Node, extents: Sequence[tuple[Node, Expr]], blame: Expr) -> Node:
+    for extent, written in extents:
+        fractional = extent.varies == Varies.NEVER and not is_whole(extent)
+        if fractional or extent.varies == Varies.PER_ELEMENT or extent.kind == "bool":
+            advice = "Build it from whole numbers, int params and `size(x, axis)`."
+            raise written.problem("an extent of `reshape` must be a whole number", advice)
+        if is_whole(extent) and extent.attr < -1:
+            raise written.problem("an extent of `reshape` cannot be below -1")
+    if sum(is_whole(extent) and extent.attr == -1 for extent, _ in extents) > 1:
+        raise blame.problem("only one extent of `reshape` can be -1")
+    return products.reshape(_array(operand, blame, "`reshape`"), [node for node, _ in extents])
+
+
+def _array(node: Node, blame: Expr, what: str) -> Node:
+    if node.varies != Varies.PER_ELEMENT:
+        raise blame.problem(f"{what} needs an array, not a number or a param")
+    return node
+
+
+def has_steps(op: WrittenOp, variants: Sequence[Variant]) -> bool:
+    """Whether the op is more than one frame of arrays. Raises if it is, but cannot be."""
+    nodes = topological(output for variant in variants for output in variant.outputs)
+    has_products = any(node.op in products.STRUCTURAL for node in nodes)
+    if not has_products and not any(declared.count for declared in op.inputs):
+        return False
+    what = "`@`, `.T`, `reshape` or `list(n)`"
+    if op.backward:
+        advice = "Declare the estimator as an op of its own, and call that here."
+        blame = next(iter(op.backward.values())).expr
+        raise blame.problem(f"an op with {what} cannot have `backward`", advice)
+    axes = {axis for declared in op.inputs for form in declared.forms for axis in form.axes or ()}
+    if op.frame or axes.intersection(op.axis_params):
+        advice = "Leave the axes out: such an op's arrays line up from the back, as in NumPy."
+        raise op.key.problem(f"`{op.name}` cannot align inputs by name beside {what}", advice)
+    return True
