@@ -18,6 +18,8 @@ from opgen.spec.declaration import ELLIPSIS, Declaration, Variant
 # A formula's own shape: the broadcast of some arrays, each reduced along some axes.
 Span = frozenset[tuple[str, Axes]]
 
+_ARITHMETIC = frozenset(["add", "sub", "mul", "div", "neg", "exp", "log"])
+
 
 class Loop(NamedTuple):
     how: str
@@ -52,6 +54,23 @@ def first(axes: Axes, over: Axes, span: Span) -> Node:
 
 def on_axis(index: Node, axes: Axes, over: Axes) -> Node:
     return (index >= 0) & (index < count(axes, over))
+
+
+def _pick(term: Node, index: Node, axes: Axes, over: Axes) -> Node:
+    """A sum over the row, so that no index can read out of bounds. A bad index gives NaN."""
+    # What is done to every entry of a row alike is done to the picked one instead.
+    outer = []
+    while term.op in _ARITHMETIC and covers(index.collapsed, axes):
+        varying = {arg for arg in term.args if not covers(arg.collapsed, axes)}
+        if len(varying) != 1:
+            break
+        outer.append(term)
+        term = varying.pop()
+    elsewhere = where(on_axis(index, axes, over), 0, NAN)
+    picked = reduce("sum", where(equal(position(axes, over), index), term, elsewhere), axes, over)
+    for node in reversed(outer):
+        picked, term = rebuild(node, [picked if arg is term else arg for arg in node.args]), node
+    return picked
 
 
 class Framer:
@@ -108,10 +127,7 @@ class Framer:
             return rebuild(node, args)
         term, axes, over = args[0], node.attr, node.args[0].collapsed
         if node.op == "pick":
-            index, over = args[1], common(over, node.args[1].collapsed)
-            elsewhere = where(on_axis(index, axes, over), 0, NAN)
-            chosen = where(equal(position(axes, over), index), term, elsewhere)
-            return reduce("sum", chosen, axes, over)
+            return _pick(term, args[1], axes, common(over, node.args[1].collapsed))
         if covers(over, axes):
             return term
         if node.op == "mean":

@@ -35,13 +35,26 @@ class Slope(NamedTuple):
     def masked(self) -> Node:
         return where(self.live, self.value, 0)
 
-    def times(self, seed: Node, *, steep_seed: bool = False) -> Node:
+    def times(self, seed: Node, *, steep: bool = False) -> Node:
         """The product with a cotangent or a tangent, in which a seed of 0 always gives 0."""
-        if steep_seed and self.value.varies == Varies.PER_ELEMENT:
-            seed = where(_is_infinite(seed) & equal(self.value, 0), 0, seed)
+        if steep and self.value.varies == Varies.PER_ELEMENT:
+            return where(self.live, steep_product(seed, self.value), 0)
         if self.value.op == "number":
             return where(self.live, _product(self.value, seed), 0)
         return where(self.live, apply("gate", seed, self.value), 0)
+
+
+def steep_product(seed: Node, slope: Node) -> Node:
+    """`gate(seed, slope)`, in which a slope of 0 also wins against an infinite seed."""
+    return apply("gate", where(_is_infinite(seed) & equal(slope, 0), 0, seed), slope)
+
+
+def steep_seed(node: Node) -> Node | None:
+    """The seed, if `node` is a `steep_product`."""
+    if node.op != "gate" or node.args[0].op != "where":
+        return None
+    seed = node.args[0].args[2]
+    return seed if steep_product(seed, node.args[1]) is node else None
 
 
 def is_source(node: Node) -> bool:

@@ -56,7 +56,7 @@ class _Sweep:
             if slope is None:
                 continue
             parts = self._pending.setdefault(source, {})
-            term = slope.times(cotangent.term, steep_seed=steep)
+            term = slope.times(cotangent.term, steep=steep)
             parts[cotangent.over] = add(parts.get(cotangent.over, ZERO), term)
             if steep or slope.steep:
                 self._steep.add(source)
@@ -73,7 +73,7 @@ class _Sweep:
         steep = node in self._steep
         if node.op == "reduce" and node in self._pending:
             term = self.total(node, node.collapsed).term
-            term = entry_slope(node, self._later_orders).times(term, steep_seed=steep)
+            term = entry_slope(node, self._later_orders).times(term, steep=steep)
             self.push(node.args[0], Cotangent(term, node.attr.over), steep=steep)
         elif node.op == "result" and node in self._pending:
             self.push(node.args[0], self.total(node), steep=steep)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from opgen.derive import Value
-from opgen.graph.node import Node, Varies
+from opgen.graph.node import ONE, Node, Varies, array
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import topological
+from opgen.graph.walk import substitute, topological
+from opgen.lower.hoist import is_moderate
 
 # Reading one more array from memory, in the units of `Primitive.cost`.
 _READ_COST = 25
@@ -19,25 +20,38 @@ def row_statistics(forward: Sequence[Node], backward: Sequence[Node]) -> list[No
     return [node for node in topological(backward, known.__contains__) if node in known]
 
 
-def reusable_outputs(
-    outputs: Sequence[Value], backward: Sequence[Node], statistics: Collection[Node]
-) -> list[Value]:
-    """The outputs that make backward cheaper. Each has the very bits that it would recompute."""
-    kept = set(statistics)
-    chosen = []
+def reuse_outputs(outputs: Sequence[Value], backward: list[Node]) -> tuple[list[Value], list[Node]]:
+    """The outputs that make backward cheaper, and backward reading them."""
+    forward = topological(output.term for output in outputs)
+    statistics = {node: node for node in forward if node.op == "reduce"}
+    chosen: list[Value] = []
+    known, best = statistics, backward
     for output in outputs:
-        whole = not output.over and not any(n.op == "first" for n in topological([output.term]))
-        if whole and _cost(backward, kept | {output.term}) < _cost(backward, kept):
-            kept.add(output.term)
-            chosen.append(output)
-    return chosen
-
-
-def _cost(roots: Sequence[Node], kept: Collection[Node]) -> float:
-    total = 0.0
-    for node in topological(roots, kept.__contains__):
-        if node.varies != Varies.PER_ELEMENT or node.op == "reduce":
+        if output.over or any(node.op == "first" for node in topological([output.term])):
             continue
-        is_read = node in kept or node.op not in PRIMITIVES
-        total += _READ_COST if is_read else PRIMITIVES[node.op].cost
-    return total
+        forms = known | _recoverable(output.term, array(output.name))
+        trial = substitute(backward, forms)
+        if _cost(trial, statistics) < _cost(best, statistics):
+            chosen, known, best = [*chosen, output], forms, trial
+    return chosen, best
+
+
+def _recoverable(term: Node, saved: Node) -> dict[Node, Node]:
+    """A saved output has the very bits of its formula. One that is a share of its row's sum of
+    exponentials also gives back the exponential."""
+    found = {term: saved}
+    if term.op == "mul":
+        for part, factor in (term.args, term.args[::-1]):
+            total = factor.args[1] if factor.op == "div" and factor.args[0] is ONE else None
+            if total is not None and total.op == "reduce" and total.args[0] is part:
+                found |= {part: saved * total} if is_moderate(total) else {}
+    return found
+
+
+def _cost(roots: Sequence[Node], statistics: Collection[Node]) -> float:
+    """Roughly, the instructions and memory reads per element."""
+    return sum(
+        PRIMITIVES[node.op].cost if node.op in PRIMITIVES else _READ_COST
+        for node in topological(roots, statistics.__contains__)
+        if node.varies == Varies.PER_ELEMENT and node.op != "reduce"
+    )

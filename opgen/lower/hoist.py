@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from opgen.derive.frame import Loop, reduce
+from opgen.derive.partials import steep_product, steep_seed
 from opgen.graph.axes import covers
 from opgen.graph.node import ONE, Node, Varies, apply
 from opgen.graph.walk import dependents, rebuild, topological
@@ -32,14 +33,14 @@ def multiply_by_reciprocals(roots: Sequence[Node]) -> list[Node]:
     for node in order:
         args = [new[arg] for arg in node.args]
         shared = node.op == "div" and node.args[1] in per_row and node.args[0] is not ONE
-        if shared and node.collapsed != args[1].collapsed and _is_moderate(args[1]):
+        if shared and node.collapsed != args[1].collapsed and is_moderate(args[1]):
             new[node] = args[0] * (1 / args[1])
         else:
             new[node] = rebuild(node, args)
     return [new[root] for root in roots]
 
 
-def _is_moderate(divisor: Node) -> bool:
+def is_moderate(divisor: Node) -> bool:
     """A square root, or a sum of exponentials that have been shifted by their maximum."""
     if divisor.op != "reduce" or divisor.args[0].op != "exp":
         return divisor.op == "sqrt"
@@ -59,6 +60,10 @@ def _sum(seed: Node, term: Node, loop: Loop, depth: int) -> Node:
     def fixed(node: Node) -> bool:
         return covers(node.collapsed, loop.axes)
 
+    def has_row_seed(node: Node) -> bool:
+        row = steep_seed(node)
+        return node.op == "gate" and fixed(node.args[0] if row is None else row)
+
     def inner(new_seed: Node, new_term: Node) -> Node:
         return _sum(new_seed, new_term, loop, depth - 1)
 
@@ -70,11 +75,11 @@ def _sum(seed: Node, term: Node, loop: Loop, depth: int) -> Node:
             return scaled(inner(ONE, seed), term)
         case "gate", (a, b) if fixed(a):
             return apply("gate", a, inner(seed, b))
+        case "gate", (_, b) if (row := steep_seed(term)) is not None and fixed(row):
+            return steep_product(row, inner(seed, b))
         case "gate", (a, b) if seed is ONE:
             return inner(a, b)
-        case "add" | "sub", (a, b) if seed is ONE and any(
-            part.op == "gate" and fixed(part.args[0]) for part in (a, b)
-        ):
+        case "add" | "sub", (a, b) if seed is ONE and any(map(has_row_seed, (a, b))):
             # The row factor is an earlier sum; apart from it, this one can share that sum's pass.
             return apply(term.op, inner(seed, a), inner(seed, b))
         case "neg", (a,):
@@ -82,7 +87,7 @@ def _sum(seed: Node, term: Node, loop: Loop, depth: int) -> Node:
         case "mul", (a, b) if fixed(a) != fixed(b):
             return scaled(inner(seed, b), a) if fixed(a) else scaled(inner(seed, a), b)
         case "div", (a, b) if fixed(b):
-            return scaled(inner(seed, a), 1 / b) if _is_moderate(b) else _over(inner(seed, a), b)
+            return scaled(inner(seed, a), 1 / b) if is_moderate(b) else _over(inner(seed, a), b)
     return reduce("sum", apply("gate", seed, term), loop.axes, loop.over)
 
 

@@ -11,7 +11,7 @@ from opgen.derive.functions import Argument, Like
 from opgen.graph.axes import NO_AXES, Axes, common
 from opgen.graph.node import REDUCTIONS, Node, array
 from opgen.graph.walk import conditions_of_use, substitute, topological
-from opgen.lower.caches import reusable_outputs, row_statistics
+from opgen.lower.caches import reuse_outputs, row_statistics
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
 from opgen.lower.units import Units, values_only
@@ -106,19 +106,17 @@ class Lowering:
     def _with_caches(self, value: Lowered, vjp: Lowered) -> tuple[Lowered, Lowered]:
         seeds = [seed.leaf.attr.name for seed in vjp.seeds]
         namer = Namer([*self._function.taken, *seeds, *(output.name for output in vjp.outputs)])
-        kept = row_statistics(_terms(value), _terms(vjp))
-        statistics = []
-        for node in kept:
+        outputs, terms = reuse_outputs(value.outputs, _terms(vjp))
+        statistics, leaves = [], {}
+        for node in row_statistics(_terms(value), terms):
             name = namer.numbered(f"row_{node.attr.how}")
             statistics.append(Value(name, node, node.collapsed, Like("", node.collapsed)))
-        cached = statistics + reusable_outputs(value.outputs, _terms(vjp), kept)
-        leaves = {cache.term: array(cache.name, collapsed=cache.over) for cache in cached}
+            leaves[node] = array(name, collapsed=node.collapsed)
+        terms = substitute(terms, leaves)
+        caches = [Argument(array(c.name, collapsed=c.over), c.like) for c in statistics + outputs]
         return (
             value._replace(outputs=(*value.outputs, *statistics)),
-            vjp._replace(
-                outputs=_with_terms(vjp.outputs, substitute(_terms(vjp), leaves)),
-                caches=tuple(Argument(leaves[cache.term], cache.like) for cache in cached),
-            ),
+            vjp._replace(outputs=_with_terms(vjp.outputs, terms), caches=tuple(caches)),
         )
 
     def _index_checks(self) -> tuple[IndexCheck, ...]:

@@ -8,11 +8,11 @@ static inline double combined(word how, double total, double x) {
 }
 
 #define T float
-#define BITS int32_t
+#define BITS int
 #define TYPED(name) name##_f32
 #include "reduce.h"
 #define T double
-#define BITS int64_t
+#define BITS long long
 #define TYPED(name) name##_f64
 #include "reduce.h"
 

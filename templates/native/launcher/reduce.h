@@ -28,20 +28,21 @@ static inline double TYPED(line_sum)(const T *line, word width) {
 }
 
 /* Floats order as integers once the negative ones are mirrored, and an integer maximum vectorises
- * with no licence to ignore NaN. `flip` is the sign bit for a minimum, and 0 for a maximum. */
-static inline double TYPED(line_extreme)(const T *line, word width, BITS flip) {
-    const BITS largest = (BITS)(~0ull >> (65 - 8 * sizeof(T)));
-    BITS best = ~largest;
+ * with no licence to ignore NaN. Subtracting the number of negative NaNs wraps those round to the
+ * top, beside the positive ones. `flip` is the sign bit for a minimum, and 0 for a maximum. */
+static inline double TYPED(line_extreme)(const T *line, word width, unsigned BITS flip) {
+    const int sign = 8 * sizeof(T) - 1;
+    const unsigned BITS nans = (1ull << (sizeof(T) == 4 ? 23 : 52)) - 1;
+    BITS best = (BITS)(1ull << sign);
     for (word i = 0; i < width; i++) {
-        BITS bits;
-        memcpy(&bits, &line[i], sizeof bits);
-        bits = line[i] != line[i] ? largest : bits ^ flip;
-        bits = bits < 0 ? bits ^ largest : bits;
-        best = bits > best ? bits : best;
+        unsigned BITS bits = ((const unsigned BITS *)line)[i] ^ flip;
+        BITS rank = (bits ^ (unsigned BITS)((BITS)bits >> sign) >> 1) - nans;
+        best = rank > best ? rank : best;
     }
-    best = (best < 0 ? best ^ largest : best) ^ flip;
+    unsigned BITS bits = best + nans;
+    bits ^= (unsigned BITS)((BITS)bits >> sign) >> 1 ^ flip;
     T value;
-    memcpy(&value, &best, sizeof value);
+    memcpy(&value, &bits, sizeof value);
     return value;
 }
 
@@ -58,7 +59,7 @@ static inline double TYPED(line_product)(const T *line, word width) {
 /* Each line into its own total; the totals are `step` apart. */
 static void TYPED(reduce_lines)(word how, double *totals, word step, og_tile tile, word lines,
                                 word width) {
-    const BITS flip = how == OG_MIN ? (BITS)(1ull << (8 * sizeof(T) - 1)) : 0;
+    const unsigned BITS flip = how == OG_MIN ? 1ull << (8 * sizeof(T) - 1) : 0;
     for (word line = 0; line < lines; line++, totals += step) {
         const T *values = (const T *)(tile.data + line * tile.stride);
         if (how == OG_SUM)
