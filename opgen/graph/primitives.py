@@ -173,9 +173,9 @@ _row("to_float", 1, reals.symbolic_indicator, mpmath.mpf, "np.asarray({0}, dtype
 _row("widen", 1, _same, _same, "np.asarray({0}, np.float64)", "(double){0}", 2)
 _row("narrow", 1, _same, _same, "np.asarray({0}, dtype)", "(T){0}", 2)
 
-_function("exp", 12)
+_function("exp", 12, exact=reals.exp)
 _function("exp2", 12, symbolic=lambda x: 2**x, exact=lambda x: reals.power(mpmath.mpf(2), x))
-_function("expm1", 16, symbolic=lambda x: sympy.exp(x) - 1)
+_function("expm1", 16, symbolic=lambda x: sympy.exp(x) - 1, exact=reals.expm1)
 _function("log", 20, "ln")
 _function("log1p", 24, symbolic=lambda x: sympy.log(1 + x), exact=reals.log1p)
 _function("log2", 22, symbolic=lambda x: sympy.log(x, 2), exact=lambda x: mpmath.log(x, 2))
@@ -198,8 +198,8 @@ _piecewise("atan2", 45, "arctan2", arity=2, numpy="np.arctan2",
            partials=lambda y, x: [x / apply("hypot", y, x) / apply("hypot", y, x),
                                   -(y / apply("hypot", y, x) / apply("hypot", y, x))])
 
-_function("sinh", 28)
-_function("cosh", 22)
+_function("sinh", 28, exact=reals.sinh)
+_function("cosh", 22, exact=reals.cosh)
 _function("tanh", 24, partials=lambda x: [4 * apply("sigmoid_slope", 2 * x)])
 _function("asinh", 45, "arcsinh", numpy="np.arcsinh")
 _function("acosh", 45, "arccosh", numpy="np.arccosh", steep=True,
@@ -221,7 +221,7 @@ _piecewise("logaddexp", 45, arity=2, exact=reals.logaddexp,
            expansion=lambda a, b: apply("maximum", a, b) + apply("log1p", _decay(_gap(a, b))),
            partials=lambda a, b: [apply("sigmoid", _gap(a, b)), apply("sigmoid", -_gap(a, b))])
 
-_function("erf", 30, numpy="special.erf")
+_function("erf", 30, numpy="special.erf", exact=reals.erf)
 _function("erfc", 40, numpy="special.erfc", exact=reals.erfc)
 _function("erfcx", 35, numpy="special.erfcx", exact=reals.erfcx,
           symbolic=lambda x: sympy.exp(x**2) * sympy.erfc(x),

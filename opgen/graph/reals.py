@@ -17,6 +17,25 @@ def divide(a: Real, b: Real) -> Real:
     return a / b
 
 
+def exp(x: Real) -> Real:
+    # At a high precision mpmath raises e to a whole x by squaring, which takes seconds for 1e300.
+    if mpmath.mp.prec > 500 and mpmath.isfinite(x) and abs(x) > 2**16 and mpmath.isint(x):
+        return mpmath.exp(mpmath.fadd(x, 0.5, exact=True)) * mpmath.exp(-0.5)
+    return mpmath.exp(x)
+
+
+def expm1(x: Real) -> Real:
+    return exp(x) - 1 if abs(x) > 2 else mpmath.expm1(x)
+
+
+def sinh(x: Real) -> Real:
+    return copysign(cosh(x), x) if abs(x) > 2**16 else mpmath.sinh(x)
+
+
+def cosh(x: Real) -> Real:
+    return exp(abs(x)) / 2 if abs(x) > 2**16 else mpmath.cosh(x)
+
+
 def power(x: Real, p: Real) -> Real:
     if p == 0 or x == 1:
         return mpf(1)
@@ -32,7 +51,7 @@ def power(x: Real, p: Real) -> Real:
         return power(-x, p) * (1 if mpmath.isint(p / 2) else -1)
     if isinf(x):
         return inf if p > 0 else mpf(0)
-    return mpmath.exp(p * mpmath.log(x)) if abs(p) > 2**32 else x**p
+    return exp(p * mpmath.log(x)) if abs(p) > 2**32 else x**p
 
 
 def log1p(x: Real) -> Real:
@@ -40,12 +59,12 @@ def log1p(x: Real) -> Real:
 
 
 def sigmoid(x: Real) -> Real:
-    return 1 / (1 + mpmath.exp(-x))
+    return 1 / (1 + exp(-x))
 
 
 def logaddexp(a: Real, b: Real) -> Real:
     larger = maximum(a, b)
-    return larger if isinf(larger) else larger + log1p(mpmath.exp(-abs(a - b)))
+    return larger if isinf(larger) else larger + log1p(exp(-abs(a - b)))
 
 
 def erfcx(x: Real) -> Real:
@@ -55,12 +74,21 @@ def erfcx(x: Real) -> Real:
         for k in range(mpmath.mp.prec // 20 + 1):
             terms.append(-terms[-1] * (2 * k + 1) / (2 * x * x))
         return mpmath.fsum(terms)
-    return mpmath.exp(mpmath.fmul(x, x, exact=True)) * erfc(x)
+    return exp(mpmath.fmul(x, x, exact=True)) * erfc(x)
+
+
+def erf(x: Real) -> Real:
+    if not 8 < abs(x) < 2**16:
+        return mpmath.erf(x)
+    # Few bits of the tail count, and for few bits mpmath has a quick asymptotic series.
+    with mpmath.workprec(max(mpmath.mp.prec - int(1.44 * x * x), 0) + 20):
+        tail = mpmath.erfc(mpmath.fneg(x, exact=True) if x < 0 else x)
+    return sign(x) * (1 - tail)
 
 
 def erfc(x: Real) -> Real:
     if x > 2**16:
-        return erfcx(x) * mpmath.exp(-mpmath.fmul(x, x, exact=True))
+        return erfcx(x) * exp(-mpmath.fmul(x, x, exact=True))
     return mpf(2) if x < -(2**16) else mpmath.erfc(x)
 
 

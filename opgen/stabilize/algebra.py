@@ -176,8 +176,8 @@ ZERO, ONE = constant(0), constant(1)
 
 
 def lead(expr: Expr) -> Rational:
-    """The coefficient of the first term that is not a number."""
-    return next((c for monomial, c in expr.terms if monomial), expr.terms[0][1])
+    """The coefficient of the first term of the highest degree."""
+    return max(expr.terms, key=lambda term: sum(abs(k) for _, k in term[0]))[1]
 
 
 def as_term(expr: Expr) -> Term:

@@ -16,6 +16,7 @@ from mpmath.libmp import fnan, fzero
 from opgen.graph.exact import evaluate_primitive
 from opgen.graph.node import Node
 from opgen.graph.walk import topological
+from opgen.stabilize.library import to_float
 from opgen.stabilize.machine import LEAVES
 
 Raw = Any
@@ -27,8 +28,9 @@ _WANTED_BITS = 72
 _NEGLIGIBLE_EXPONENT = -1100
 _FIRST_PRECISION = 160
 _MAX_PRECISION = 5200
+_LEVELLING = frozenset(["tanh", "erf", "erfc", "sigmoid", "expm1", "log1pexp", "logaddexp"])
 # These take tens of milliseconds each at the top precision.
-_SLOW = frozenset(["erf", "erfc", "erfcx", "gamma", "lgamma", "polygamma"])
+_SLOW = frozenset(["gamma", "lgamma", "polygamma"])
 _MAX_SLOW_PRECISION = 1400
 _ARITHMETIC = {"add": libmp.mpf_add, "sub": libmp.mpf_sub, "mul": libmp.mpf_mul}
 _IDENTITIES = frozenset(["widen", "narrow", "stop_gradient"])
@@ -93,13 +95,15 @@ class Program:
             except _Unsettled:
                 pass
             spread = max((abs(v[2] + v[3]) for v in _numbers(balls)), default=0)
+            spread = max(spread, _hidden_spread(steps, balls))
             if precision >= 6 * spread + 400:
                 # So far above the spread of the magnitudes, what cancels to 0 is 0.
                 return self._with_exact_zeros(steps, given, precision)
             if precision >= self._max_precision:
                 return None
-            if missing == 2 * precision and spread < self._max_precision:
-                missing = max(missing, spread + _FIRST_PRECISION - precision)
+            if missing == 2 * precision:
+                # Enough to see what was absorbed, or else to show that the result underflows.
+                missing = max(missing, min(spread, 1150) + _FIRST_PRECISION - precision)
             precision = min(-(-(precision + missing) // 160) * 160, self._max_precision)
 
     def _with_exact_zeros(
@@ -130,6 +134,17 @@ class Program:
 
 def _numbers(balls: Mapping[Node, Any]) -> list[Raw]:
     return [value for value, _ in balls.values() if type(value) is tuple and value[1]]
+
+
+def _hidden_spread(steps: list[Node], balls: Mapping[Node, Any]) -> int:
+    """The bits by which a function that levels off is short of its limit."""
+    spread = 0
+    for node in steps:
+        for arg in node.args if node.op in _LEVELLING else ():
+            if arg in balls and balls[arg][0][1]:
+                size = min(abs(to_float(balls[arg][0])), 1e6)
+                spread = max(spread, int(1.5 * size * size if "erf" in node.op else 3 * size))
+    return spread
 
 
 def _outcome(balls: Mapping[Node, Any], root: Node, precision: int) -> Outcome:

@@ -166,6 +166,13 @@ class _Emitter:
                 _Factor(apply("exp2", node.args[1]) if node.args[0] is number(2) else node, 1, size)
             )
         growth = algebra.exponent_of(tuple(powers.items()))
+        offset = total(piece for piece in growth.terms if not piece[0])
+        if self.style.stepwise and offset.terms and witness.cancellation(growth) < 2:
+            # Adding a large constant to a small argument would round the argument.
+            size = exponent(witness.value(algebra.exp(offset)))
+            if abs(size) < witness.reach:
+                factors.append(_Factor(apply("exp", self.sum(offset)), 1, size))
+                growth -= offset
         for part, k in powers.items():
             if part.op != "growth":
                 factors.append(self._power(part, k))
@@ -195,6 +202,9 @@ class _Emitter:
         node, size = self.atom(part), exponent(self.witness.atom_value(part))
         if k.denominator == 2 and abs(k) < _MAX_UNROLLED:
             return _Factor(apply("sqrt", node), k.numerator, size // 2)
+        if k.denominator == 3 and abs(k) < 3 and self.style.nested:
+            # Unlike pow, cbrt has no rounded exponent to magnify; but it is real below 0.
+            return _Factor(where(node < 0, graph.NAN, apply("cbrt", node)), k.numerator, size // 3)
         if k.denominator == 1 and abs(k) <= _MAX_UNROLLED:
             return _Factor(node, k.numerator, size)
         return _Factor(node ** Fraction(k), 1, int(size * k))

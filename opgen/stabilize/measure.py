@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from opgen.graph.node import Node, Varies
@@ -22,6 +24,7 @@ _AUDIT_DENSITY = 1.5
 _TRUSTED_NOISE = {32: 2.0**22, 64: 2.5}
 # Digits that the conditioning excuses are still worth a little, from this many ULP on.
 _SOFT_ULPS = 128.0
+_MAX_SLIP = 64
 _SOFT_WEIGHT = 1 / 12
 
 
@@ -39,6 +42,11 @@ def ulps(values: Floats, exact: Floats, bits: int) -> Floats:
 def _spacing(exact: Floats, bits: int) -> Floats:
     number = FORMATS[bits]
     return np.ldexp(number.eps, np.frexp(np.maximum(np.abs(exact), number.tiny))[1] - 1)
+
+
+def _is_rounded(exponent: Node) -> bool:
+    """Whether a constant exponent is no float, and has no root function that would be exact."""
+    return exponent.op != "number" or exponent.attr.denominator not in (1, 2, 3, 4, 8, 16)
 
 
 def rough_log2(values: Floats) -> Floats:
@@ -62,7 +70,9 @@ class Reference:
 class Bench:
     """Measures forms of one unit in one compute type."""
 
-    def __init__(self, reference: Reference, bits: int) -> None:
+    def __init__(self, reference: Reference, bits: int, equivalents: Sequence[Node] = ()) -> None:
+        """`equivalents` stand in for the unit where it needs more precision than mpmath is given."""
+        self.equivalents = equivalents
         order = reference.problem.order
         self.reference, self.bits, self.order = reference, bits, order
         self.unit, self.expand = reference.unit, reference.expand
@@ -79,13 +89,18 @@ class Bench:
         for decision in reference.oracle.decisions:
             here, there = self.model.value(decision), wide.value(decision)[self.indices]
             self.known &= (here == there) | (there != there)
+        self._rounded_exponents = np.zeros(len(self.indices))
         for node in topological([self.unit]):
             if node.op == "pow" and node.args[1].varies != Varies.NEVER:
                 # Rounding decides whether so large an exponent is odd.
                 base, power = map(self.model.value, node.args)
                 self.known &= ~((base < 0) & (abs(power) > 2**20))
+            elif node.op == "pow" and _is_rounded(node.args[1]):
+                base, power = map(self.model.value, node.args)
+                self._rounded_exponents += abs(power * np.frexp(base)[1]) / 8
         self._slack = np.zeros(len(self.indices))
         self.unsettled = ~np.ones(len(self.indices), bool)
+        self._stand_ins: dict[int, Oracle] = {}
         self._consult_oracle()
         self._conditions = np.full(len(self.indices), np.nan)
         self._losses: dict[Node, Floats] = {}
@@ -99,8 +114,16 @@ class Bench:
         trusted = wide.stays_in_range(self.unit)[self.indices] & (own <= _TRUSTED_NOISE[self.bits])
         if self.bits == 64:
             self._slack = np.where(trusted, 1 + 2 * own, 0)
+        others = [Oracle(form, wide, self.reference.problem.domain) for form in self.equivalents]
         for position in np.flatnonzero(~trusted & self.known):
-            truth = self.reference.oracle.truth(int(self.indices[position]))
+            index = int(self.indices[position])
+            truth = self.reference.oracle.truth(index)
+            for oracle in others if truth is None else ():
+                truth = oracle.truth(index)
+                if truth is not None and truth.value == truth.value:
+                    self._stand_ins[index] = oracle
+                    break
+                truth = None
             if truth is None:
                 self.known[position], self.unsettled[position] = False, True
             else:
@@ -109,6 +132,8 @@ class Bench:
         written = self.model.value(self.unit)
         at_pole = self.is_limit & np.isinf(self.exact) & np.isinf(written)
         self.known &= ~(at_pole & (written != self.exact))
+        if self.order > 0:
+            self.known &= ~(self.is_limit & np.isnan(self.exact))
         if self.order == 2:
             self.known &= ~np.isnan(self.exact) | np.isnan(list(self.points.values())).any(axis=0)
 
@@ -126,16 +151,18 @@ class Bench:
         """Condition numbers where `wanted`, and wherever else they are known; 1 elsewhere."""
         for position in np.flatnonzero(wanted & np.isnan(self._conditions)):
             index = int(self.indices[position])
-            self._conditions[position] = self.reference.oracle.condition(index)
+            self._conditions[position] = self._stand_ins.get(index, self.reference.oracle).condition(index)
         return np.where(np.isnan(self._conditions), 1, self._conditions)
 
     def errors(self, form: Node) -> Floats:
         """The ULP error after allowing for conditioning, which never excuses a NaN."""
         raw = self.raw_errors(form)
-        excusable = (self._written > self.target) & (raw > self.target)
         finite = np.isfinite(self.model.value(form)) & np.isfinite(self.exact)
-        excusable &= finite
-        return np.where(excusable, raw / self.conditions(excusable), raw)
+        excusable = finite & (raw > self.target)
+        allowance = self.conditions(excusable) + self._rounded_exponents
+        # Nor does it excuse throwing away digits that the written form keeps.
+        allowance = np.minimum(allowance, np.where(self._written > self.target, np.inf, _MAX_SLIP))
+        return np.where(excusable, raw / allowance, raw)
 
     def losses(self, form: Node) -> Floats:
         """How much each point counts against a form: 0 if it is accurate, about 8 if it is wrong."""
@@ -156,13 +183,13 @@ class Bench:
         """This bench with the fresh points at which `form` fails; None if there are none."""
         problem = self.reference.problem
         points = sample(problem, _AUDIT_DENSITY, seed, also=form, bits=self.bits)
-        fresh = Bench(Reference(problem, points, self.reference), self.bits)
+        fresh = Bench(Reference(problem, points, self.reference), self.bits, self.equivalents)
         losses = fresh.losses(form)
         # The form is already known to fail about this often, so look again only if it does worse.
         if losses.sum() < 1.5 + self.losses(form).sum() * len(losses) / len(self.indices) / 2:
             return None
         joined = self.reference.sample.joined(points, fresh.indices[losses > 0])
-        return Bench(Reference(problem, joined, self.reference), self.bits)
+        return Bench(Reference(problem, joined, self.reference), self.bits, self.equivalents)
 
     def cost(self, form: Node) -> float:
         return cost_of([self.expand(form)])

@@ -72,7 +72,8 @@ class Planner:
         # A threshold that was fitted to the points may be wrong between them.
         fitted = [c for p in plan.patches for c in p.conditions if c not in p.candidate.guard]
         risk = self._risk * sum(map(_is_threshold, fitted))
-        return float(_quantised(self.loss(plan)).sum()) + self._price * (self.cost(plan) + risk)
+        cost = self.cost(plan) + risk
+        return float(_quantised(self.loss(plan)).sum()) + self._price * cost
 
     def loss(self, plan: Plan) -> Floats:
         loss = self.bench.losses(plan.base)
@@ -195,6 +196,8 @@ class Planner:
 
 
 def _is_threshold(condition: Node) -> bool:
+    if condition.op == "ne":
+        return bool(condition.args[0].args) and condition.args[0].op not in ("sqrt", "log", "log1p")
     return condition.op in ("lt", "gt") and condition.args[1] is not ZERO
 
 

@@ -243,7 +243,7 @@ class _Sampler:
         """Zeros, ones and ties, alone and together."""
         rows = []
         for value in (0.0, 1.0, -1.0):
-            groups = [[i] for i in self.floats] * min(len(self.floats), 2)
+            groups = [[i] for i in self.floats] * (2 if value else 5)
             groups += [self.arrays, *list(itertools.combinations(self.arrays, 2))[:6]]
             for group in groups:
                 rows.append([value if i in group else v for i, v in enumerate(self.base())])
@@ -260,7 +260,7 @@ class _Sampler:
         return rows
 
     def infinite(self) -> list[Row]:
-        extremes = [math.inf, -math.inf] * min(len(self.floats), 2)
+        extremes = [math.inf, -math.inf] * (1 if len(self.floats) == 1 else 4)
         if len(self.arrays) == 1:
             extremes += [sign * 1.75 * 2.0**e for sign in (1, -1) for e in (127, 1023, -126, -1022)]
         return [

@@ -56,6 +56,10 @@ class _Search:
     def run(self) -> Node:
         for turn, witnesses in enumerate(_ROUNDS[self.bench.order]):
             self._improve(witnesses, always=turn == 0)
+            if turn == 0 and self.bench.unsettled.any():
+                bench = self.bench
+                self._use(Bench(bench.reference, bench.bits, self._best_exact(4)))
+                self._replan()
         self._economise()
         self._widen()
         # Thresholds were fitted to the points, so try new ones, on both sides of each.
@@ -103,10 +107,13 @@ class _Search:
 
     def _widen(self) -> None:
         if self.bench.bits == 32 and self.planner.loss(self.plan).sum() > 1:
-            exact = [c.node for c in self.candidates if not c.guard and not c.approximate]
-            best = sorted(exact, key=lambda node: self.planner.score(Plan(node)))[:2]
+            best = self._best_exact(2)
             self._add([Candidate(widened(form)) for form in [self.bench.unit, *best]])
             self._replan()
+
+    def _best_exact(self, count: int) -> list[Node]:
+        exact = [c.node for c in self.candidates if not c.guard and not c.approximate]
+        return sorted(exact, key=lambda node: self.planner.score(Plan(node)))[:count]
 
     def _kinds(self) -> np.ndarray:
         """Points of one kind have every subexpression in the same rough range."""

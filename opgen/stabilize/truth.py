@@ -21,6 +21,7 @@ _ROUNDINGS = ("floor", "ceil", "trunc", "round", "to_float")
 _CONDITION_STEP_BITS = 40
 _APPROACH_BITS = (100, 200)
 # Each coordinate moves by a different amount, so that no approach runs along x == y.
+_NO_LIMIT = float("nan")
 _PACES = (5, 3, 7, 11, 13, 17, 19, 23)
 
 
@@ -108,8 +109,9 @@ class Oracle:
         if not (outcome.singular or at_tip) or any(map(math.isnan, coordinates)):
             return Truth(value, outcome)
         limit = self._limit(index)
-        if limit is None:
-            return Truth(value, outcome, is_limit=True) if value == value else None
+        if limit is None or limit is _NO_LIMIT:
+            decided = value == value or limit is _NO_LIMIT
+            return Truth(value, outcome, is_limit=True) if decided else None
         return Truth(limit, outcome, is_limit=limit == limit)
 
     def _directions(self) -> list[tuple[bool, ...]]:
@@ -129,7 +131,7 @@ class Oracle:
         return given
 
     def _limit(self, index: int) -> float | None:
-        """NaN if the point is outside the real domain; None if the approaches disagree."""
+        """NaN if the point is outside the real domain; None if an approach does not settle."""
         limits = []
         for direction in self._directions():
             limit = self._along([self._near(index, bits, direction) for bits in _APPROACH_BITS])
@@ -149,7 +151,7 @@ class Oracle:
             limit = self._along(path)
             found += [limit] if limit is not None and limit == limit else []
         agree = all(math.isclose(limit, found[0], rel_tol=1e-14) for limit in found)
-        return found[0] if agree else None
+        return found[0] if agree else _NO_LIMIT
 
     def _along(self, path: list[dict[Node, Any]]) -> float | None:
         far = self._program.settle(path[0], 320)
