@@ -23,13 +23,18 @@ class FoundOp(NamedTuple):
     declaration: Declaration
     source: str
     """The text of its module."""
+    shipped: bool
+    """Whether it is the catalogue's op of this name, as opposed to a user's own."""
+
+    def load(self) -> Op:
+        return run_module(self.declaration.name, self.source)
 
 
 def load_ops(
     names: Sequence[str] | None, specs: Sequence[str | os.PathLike[str]] | None = None
 ) -> list[tuple[Declaration, Op]]:
     """The named ops, or with no names all of the project's. `specs` replaces its specs."""
-    return [(op, run_module(op.name, source)) for op, source in find_ops(names, specs)]
+    return [(found.declaration, found.load()) for found in find_ops(names, specs)]
 
 
 def find_ops(
@@ -49,9 +54,9 @@ def find_ops(
             raise ProjectError(f"There is no op named `{name}`. {advice}".strip())
     ledger = Ledger(project) if own else None
     return [
-        FoundOp(own[name], _own_source(own[name], ledger))
+        FoundOp(own[name], _own_source(own[name], ledger), _is_shipped(own[name]))
         if ledger and name in own
-        else FoundOp(shipped[name], _shipped_source(shipped[name]))
+        else FoundOp(shipped[name], _shipped_source(shipped[name]), True)
         for name in wanted or shipped
     ]
 
@@ -64,3 +69,9 @@ def _own_source(declaration: Declaration, ledger: Ledger) -> str:
 def _shipped_source(declaration: Declaration) -> str:
     module = stamps.read(folder_of("opgen.ops") / f"{declaration.name}.py")
     return module.text if module else compile_op(declaration, Stabilizer()).source
+
+
+def _is_shipped(declaration: Declaration) -> bool:
+    return (
+        Path(declaration.position.file).resolve().is_relative_to(folder_of("opgen.specs").resolve())
+    )

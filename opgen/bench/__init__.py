@@ -1,0 +1,1 @@
+"""Times ops beside their peers. Workers import this package, so it loads no compiler stage."""

@@ -1,0 +1,193 @@
+"""Makes the benchmark's cases for any op, from its signature and its domain."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.bench.job import Block, Formula, Job, Unsupported
+from opgen.bench.operators import Operators
+from opgen.bench.tracing import trace, trace_outputs
+from opgen.graph.node import apply
+from opgen.lower.units import values_only
+from opgen.runtime import special
+from opgen.runtime.arguments import named_dtype
+from opgen.runtime.call import Call
+from opgen.runtime.op import Op
+from opgen.runtime.planner import Shape
+from opgen.spec.declaration import ELLIPSIS, Declaration
+
+ELEMENTWISE_SIZES = (2**10, 2**18, 2**24)
+ROW_SIZES = (2**18, 2**24)
+ROWS = (64, 1024, 32768)
+_BLOCK = 2**18
+_PARAM_GUESSES = (1.5, 0.5, 2, 1, 0, -1, 0.01, 10, 1000)
+_MAX_GUESSES = 1000
+_REDRAWS = 200
+
+
+class Case(NamedTuple):
+    size: int
+    row: int | None
+    dtype: str
+    layout: str
+    order: int
+
+
+def can_time(declaration: object) -> bool:
+    return isinstance(declaration, Declaration)
+
+
+def sizes_for(
+    op: Op, sizes: Sequence[int], rows: Sequence[int], layout: str
+) -> list[tuple[int, int | None]]:
+    if not (op.record.signature.frame or op.record.variants[0].reduces or layout == "broadcast"):
+        return [(size, None) for size in sizes or ELEMENTWISE_SIZES]
+    pairs = [(size, min(row, size)) for size in sizes or ROW_SIZES for row in rows or ROWS]
+    return list(dict.fromkeys((size // row * row, row) for size, row in pairs))
+
+
+def job_for(declaration: Declaration, op: Op, source: str, shipped: bool, case: Case) -> Job:
+    rng = np.random.default_rng(0)
+    dtype = named_dtype(case.dtype)
+    call = _bound(declaration, op, case)
+    row = case.row or 1
+    block = _bound(declaration, op, case._replace(size=min(case.size, max(_BLOCK // row, 1) * row)))
+    entries = _entries(declaration, block, rng)
+    formula: Formula | str
+    try:
+        formula = trace_outputs(declaration, call)
+    except Unsupported as reason:
+        formula = str(reason)
+    outputs = [(block.frame.places[name], call.frame.places[name]) for name in call.outputs]
+    return Job(
+        name=declaration.name,
+        source=source,
+        shipped=shipped,
+        formula=formula,
+        inputs={
+            name: Block(
+                x.astype(dtype) if x.dtype.kind == "f" else x, call.frame.places[name].shape
+            )
+            for name, x in entries.items()
+        },
+        params=dict(call.params),
+        differentiable=call.differentiable,
+        cotangents=tuple(
+            Block(np.asarray(rng.standard_normal(few.shape)).astype(place.dtype), place.shape)
+            for few, place in outputs
+        ),
+        random=bool(call.variant.draws),
+        strided=case.layout == "strided",
+        order=case.order,
+    )
+
+
+def _shapes(declaration: Declaration, case: Case) -> dict[str, Shape]:
+    """The last named axis is the row, and the first takes up the rest of the size."""
+    row = case.row or case.size
+    frame = declaration.frame or (ELLIPSIS,)
+    named = [name for name in frame if name != ELLIPSIS]
+    extents: dict[str, Shape] = dict.fromkeys(named, (1,)) | {ELLIPSIS: ()}
+    if not named:
+        extents[ELLIPSIS] = (case.size // row, row) if case.row else (row,)
+    elif frame == (named[0], ELLIPSIS):
+        extents |= {named[0]: (case.size // row,), ELLIPSIS: (row,)}
+    elif len(frame) == 1:
+        extents[named[0]] = (case.size,)
+    else:
+        extents |= {frame[0]: (case.size // row,), named[-1]: (row,)}
+    shapes: dict[str, Shape] = {}
+    for given in declaration.inputs:
+        if (leaf := declaration.variants[0].leaves.get(given.name)) is not None:
+            axes = next(form.axes for form in given.forms if form.kind == leaf.kind)
+            if axes is None and shapes and case.layout == "broadcast" and declaration.broadcast:
+                shapes[given.name] = (row,)
+            else:
+                names = frame if axes is None else axes
+                shapes[given.name] = sum((extents.get(name, (row,)) for name in names), ())
+    return shapes
+
+
+def _param_settings(declaration: Declaration) -> Iterator[dict[str, Any]]:
+    """Defaults, except that axes are the last one. A param with none gets each guess in turn."""
+    options = {}
+    for param in declaration.params:
+        values: Sequence[Any] = [param.default]
+        if param.type == "axis" and (param.required or param.default is None):
+            values = [-1]
+        elif param.required and param.type in ("choice", "bool"):
+            values = [declaration.variants[0].when[param.name]]
+        elif param.required:
+            values = [v for v in _PARAM_GUESSES if param.type == "float" or isinstance(v, int)]
+        options[param.name] = values
+    for chosen in itertools.islice(itertools.product(*options.values()), _MAX_GUESSES):
+        yield dict(zip(options, chosen, strict=True))
+
+
+def _bound(declaration: Declaration, op: Op, case: Case) -> Call:
+    shapes, leaves = _shapes(declaration, case), declaration.variants[0].leaves
+    dtypes = {"float": named_dtype(case.dtype), "int": np.dtype(np.int64), "bool": np.dtype(bool)}
+    blank = {n: np.broadcast_to(np.zeros((), dtypes[leaves[n].kind]), shapes[n]) for n in shapes}
+    inputs = tuple(blank.get(given.name) for given in declaration.inputs)
+    fault = ""
+    for params in _param_settings(declaration):
+        try:
+            return op.bind(inputs, tuple(params.values()), draws=(None,) * len(declaration.draws))[
+                0
+            ]
+        except ValueError as error:
+            fault = str(error)
+    raise Unsupported(f"no arguments that it accepts were found: {fault}")
+
+
+def _entries(declaration: Declaration, call: Call, rng: np.random.Generator) -> dict[str, Any]:
+    """Normal entries. Those outside the domain, or with no finite result, are drawn again."""
+    variant = declaration.variants[0]
+    places = {
+        i.name: call.frame.places[i.name] for i in declaration.inputs if i.name in variant.leaves
+    }
+    lengths = [call.frame.shape[a] for p in call.variant.picks for a in call.frame.resolve(p.axes)]
+
+    def drawn(name: str, attempt: int) -> Any:
+        shape = places[name].shape
+        if variant.leaves[name].kind != "float":
+            high = 2 if variant.leaves[name].kind == "bool" else min(lengths, default=8)
+            return rng.integers(high, size=shape).astype(places[name].dtype)
+        if attempt % 3 == 1:
+            return rng.uniform(0.05, 0.95, shape)
+        scale = 10 ** rng.uniform(-attempt / 40, attempt / 10 if attempt < 30 else 3, shape)
+        return np.asarray(rng.standard_normal(shape) * scale)
+
+    conditions = [*variant.domain, *(abs(output) < apply("inf") for output in variant.outputs)]
+    checks = []
+    for condition in values_only(conditions):
+        with contextlib.suppress(Unsupported):
+            checks.append(_NUMPY.compose(trace(declaration, call, [condition])))
+    entries = {name: drawn(name, 0) for name in places}
+    for attempt in range(1, _REDRAWS):
+        bad = np.zeros(call.frame.shape, bool)
+        with np.errstate(all="ignore"):
+            for check in checks:
+                bad |= np.logical_not(check(entries, lambda _, shape: rng.random(shape))[0])
+        if not bad.any():
+            return entries
+        for name, place in places.items():
+            others = tuple(axis for axis in range(bad.ndim) if axis not in place.axes)
+            share = bad.mean(others).transpose(np.argsort(np.argsort(place.axes)))
+            # An entry that is broadcast is at fault only if it fails wherever it is used.
+            entries[name] = np.where(share == 1, drawn(name, attempt), entries[name])
+    raise Unsupported("no inputs were found that are in its domain and give finite outputs")
+
+
+_SPECIAL: Mapping[str, Any] = {
+    **{n: getattr(special, n) for n in ("erf", "erfc", "erfcx", "gamma", "lgamma", "polygamma")},
+    "cast": np.asarray,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "log1pexp": lambda x: np.logaddexp(x, 0),
+}
+_NUMPY = Operators(np, np.float64, _SPECIAL)

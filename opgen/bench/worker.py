@@ -1,0 +1,92 @@
+"""A contender's process: `python -m opgen.bench.worker NAME`. It answers pickled requests."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pickle
+import sys
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.bench.contenders import CONTENDERS, Prepared
+from opgen.bench.job import Job, Unsupported
+
+_SAMPLED_ENTRIES = 16384
+_WARM_UP_SECONDS = 0.02
+_ROUND_SECONDS = 0.04
+
+
+class Ready(NamedTuple):
+    form: str
+    samples: list[Any]
+    """Entries of each output and each gradient, from the same places in every contender."""
+
+
+class Timer:
+    def __init__(self, name: str) -> None:
+        self._contender = CONTENDERS[name]
+        self._prepared: Prepared | None = None
+        self._seconds = 0.0
+
+    def version(self) -> str:
+        return str(importlib.import_module(self._contender.package).__version__)
+
+    def prepare(self, job: Job) -> Ready:
+        self.release()
+        prepared = self._prepared = self._contender.prepare(job)
+        outputs, gradients = prepared.step()
+        outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+        results = [prepared.to_numpy(r) for r in (*outputs, *gradients) if r is not None]
+        return Ready(prepared.form, [_sample(result) for result in results])
+
+    def time(self) -> float:
+        """Seconds per call in one round. A short call first wakes threads and refills caches."""
+        if self._seconds < _WARM_UP_SECONDS:
+            started, calls = time.perf_counter(), 0
+            while (elapsed := time.perf_counter() - started) < _WARM_UP_SECONDS or not calls:
+                self._run(1)
+                calls += 1
+            self._seconds = elapsed / calls
+        return self._run(max(1, round(_ROUND_SECONDS / self._seconds)))
+
+    def release(self) -> None:
+        self._prepared, self._seconds = None, 0.0
+
+    def _run(self, calls: int) -> float:
+        assert self._prepared is not None
+        step, started = self._prepared.step, time.perf_counter()
+        for _ in range(calls):
+            step()
+        return (time.perf_counter() - started) / calls
+
+
+def _sample(array: Any) -> Any:
+    flat = array.reshape(-1)
+    if flat.size > _SAMPLED_ENTRIES:
+        flat = flat[np.random.default_rng(0).integers(flat.size, size=_SAMPLED_ENTRIES)]
+    return flat.astype(np.float64)
+
+
+def main() -> None:
+    timer = Timer(sys.argv[1])
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What a framework prints must not mix with the replies.
+    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+        method, args = pickle.load(sys.stdin.buffer)
+        try:
+            reply = getattr(timer, method)(*args)
+        except Unsupported as reason:
+            reply = reason
+        except Exception as error:
+            first_line = str(error).strip().partition("\n")[0]
+            reply = Unsupported(f"{type(error).__name__}: {first_line}")
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    # Imported by name, so that the parent can unpickle this module's classes.
+    importlib.import_module("opgen.bench.worker").main()
