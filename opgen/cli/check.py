@@ -86,9 +86,8 @@ def _table(accuracy: Accuracy) -> Any:
     table = Table(
         Column(accuracy.declaration.name, no_wrap=True),
         Column("written", justify="right", no_wrap=True),
-        Column("at", style="dim", overflow="fold"),
         Column("generated", justify="right", no_wrap=True),
-        Column("at", style="dim", overflow="fold"),
+        Column("worst at", style="dim", overflow="fold"),
         box=box.SIMPLE_HEAD,
         show_edge=False,
         pad_edge=False,
@@ -97,5 +96,8 @@ def _table(accuracy: Accuracy) -> Any:
     for row in table_of(accuracy):
         generated = Text(f"FAIL {row.generated}", "bold red") if row.exceeds else row.generated
         label = f"{row.dtype} {row.result}"
-        table.add_row(label, row.written, row.written_at, generated, row.generated_at)
+        places = {"written": row.written_at, "generated": row.generated_at}
+        lines = [f"{form}: {place}" for form, place in places.items() if place]
+        where = row.written_at if row.written_at == row.generated_at else "\n".join(lines)
+        table.add_row(label, row.written, generated, where)
     return table

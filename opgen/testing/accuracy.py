@@ -33,6 +33,7 @@ class Sample(NamedTuple):
     """Errors in ULP, after allowing for conditioning. A wrong NaN or infinity counts as inf."""
 
     point: dict[str, Any]
+    """The arrays, and the params that do not have their defaults."""
     written: float
     generated: float
 
@@ -99,17 +100,16 @@ def _elementwise(
     points = [search.sample(rng, anywhere) for _ in range(count)]
     points += itertools.chain(*(search.around(each, dtype) for each in search.brackets(rng)))
     problems = scalar_problems(setting, points, dtype)
-    inputs, outputs = np.eye(len(setting.moving)), np.eye(len(setting.variant.outputs))
+    inputs, outputs = (np.eye(len(x)).tolist() for x in (setting.moving, setting.variant.outputs))
     for j, cotangents in enumerate(outputs):
-        for k, tangents in enumerate(inputs if len(inputs) else [[]]):
+        for k, tangents in enumerate(inputs or [[]]):
             single = [replace(problem, seeds=(tangents, cotangents)) for problem in problems]
-            wanted: dict[Quantity, object] = {
-                "value": j == k == 0,
-                "vjp": k == 0 and setting.moving,
-                "hvp": setting.moving,
-            }
-            quantities = [quantity for quantity in wanted if wanted[quantity]]
-            yield from itertools.product(usable_cases(setting, single, dtype), quantities)
+            for case in usable_cases(setting, single, dtype) if k == 0 else ():
+                yield from [(case, "value")] if j == 0 else ()
+                yield from [(case, "vjp")] if inputs else ()
+            # Second derivatives cost the oracle most, and have no limit to meet.
+            for case in usable_cases(setting, single[k % 2 :: 2], dtype) if inputs else ():
+                yield case, "hvp"
 
 
 def _rows(
@@ -125,11 +125,13 @@ def _rows(
 
 def _samples(case: Case, quantity: Quantity, callers: list[Caller]) -> Iterator[Sample]:
     dtype, count = callers[0].dtype, len(case.problems)
+    usual = {param.name: param.default for param in case.setting.declaration.params}
     forms = [_flattened(_results(caller, case, quantity), count) for caller in callers]
     for number, problem in enumerate(case.problems):
         errors = [_error(problem, quantity, a[number], b[number], dtype) for a, b in forms]
         if not any(map(math.isnan, errors)):
-            point = {name: np.asarray(value).tolist() for name, value in problem.values.items()}
+            names = [*case.arrays, *(n for n, v in case.setting.numbers.items() if v != usual[n])]
+            point = {name: np.asarray(problem.values[name]).tolist() for name in names}
             yield Sample(point, *errors)
 
 
@@ -190,7 +192,7 @@ def format_error(error: float) -> str:
 def format_point(point: dict[str, Any]) -> str:
     def short(value: Any) -> str:
         if isinstance(value, list):
-            return f"array within ±{np.abs(np.array(value, float)).max():.3g}"
+            return f"[{np.min(value) + 0:.3g}..{np.max(value) + 0:.3g}]"
         return f"{value:.9g}" if isinstance(value, float) else str(value)
 
     return ", ".join(f"{name}={short(value)}" for name, value in point.items())
@@ -217,7 +219,7 @@ def table_of(accuracy: Accuracy) -> list[Row]:
             error = 0.0 if worst is None else getattr(worst, form)
             cells.append("no usable point" if worst is None else format_error(error))
             cells.append(format_point(worst.point) if worst and error else "")
-        name = ("value", "1st deriv.", "2nd deriv.")[measurement.order]
+        name = ("value", "1st derivative", "2nd derivative")[measurement.order]
         a, b, c, d = cells
         rows.append(Row(measurement.dtype.name, name, a, b, c, d, accuracy.exceeds(measurement)))
     return rows

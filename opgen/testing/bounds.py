@@ -24,6 +24,8 @@ _CORRECTLY_ROUNDED = frozenset([*_SUMS, "mul", "div", "sqrt"])
 # A branch counts as decided when rounding would have to be this much worse than its bound.
 _SAFETY = 8
 _STENCIL_BITS, _STENCIL_STEP_BITS = 320, 40
+# A blocked sum may add this many terms one after another, and then goes pairwise.
+_LONGEST_RUN = 128
 
 
 class Bound:
@@ -45,6 +47,11 @@ class Bound:
 
 _NOTHING = Bound(0.0)
 Flow = defaultdict[Slot, Bound]
+
+
+def _summing(count: int) -> float:
+    """The error of a sum, relative to the total size of its terms."""
+    return math.log2(2 + count) / 2 + min(count, _LONGEST_RUN) / 16
 
 
 def _flow(seeds: Iterable[tuple[Slot, Bound]] = ()) -> Flow:
@@ -107,7 +114,7 @@ class Rounding:
             return carried
         if op == "linear" and (len(args) > 2 or carried or not fits):
             terms = sum(self.derivative(slot, i) * self.size(arg) for i, arg in enumerate(args))
-            return carried + terms * math.log2(2 + sum(map(abs, data[0]))) / 2
+            return carried + terms * _summing(sum(map(abs, data[0])))
         if fits and not carried and (op in _CORRECTLY_ROUNDED or op == "pow"):
             return 0.0
         return carried + size * (0.5 if op in _CORRECTLY_ROUNDED else 1) + self.tiny / self.eps
@@ -151,7 +158,7 @@ class RunningError:
             errors = [math.inf] * len(elements)
         else:
             flow = self._flow_of(quantity)
-            depth = 1 + math.log2(1 + sum(y.copies for y in oracle.outputs)) / 2
+            depth = _summing(sum(y.copies for y in oracle.outputs))
             errors = [
                 (flow[e.slot].error + depth * flow[e.slot].size) / (e.copies if by_input else 1)
                 for e in elements

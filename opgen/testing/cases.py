@@ -142,8 +142,8 @@ def find_problem(
     for attempt, full in enumerate(_attempts(setting, search, filled, geometry, rng)):
         values = dict(setting.numbers)
         for name, array in (full | _indices(setting, filled, rng, attempt)).items():
-            corner = tuple(slice(extent) for extent in geometry.shape_of(setting, name, frame))
-            values[name] = array[(*corner, ...)]
+            corner: Any = (*map(slice, geometry.shape_of(setting, name, frame)), ...)
+            values[name] = array[corner]
             if setting.arrays[name].kind == "float":
                 values[name] = values[name].astype(search.dtype).astype(float)
         problem = problem_at(setting, frame, values, search.dtype, int(rng.integers(2**32)))

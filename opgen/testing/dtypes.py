@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ def compute_type(dtype: DType) -> DType:
     return FLOAT64 if dtype.itemsize == 8 else FLOAT32
 
 
+@functools.cache
 def float_info(dtype: DType) -> FloatInfo:
     module = importlib.import_module("ml_dtypes") if dtype.name == "bfloat16" else np
     info = module.finfo(dtype)

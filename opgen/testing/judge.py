@@ -122,7 +122,7 @@ class Judge(NamedTuple):
         high, ulps = truth.exact(quantity)[0][entries], ULPS[ORDER[quantity]]
         info = float_info(compute)
         # A GPU flushes subnormal numbers to zero, and a narrower result is rounded once more.
-        slack = ulps * info.tiny + truth.floor
+        slack: Array | float = ulps * info.tiny + truth.floor
         if stored.itemsize < compute.itemsize:
             slack = slack + ulp(high, stored) / 2
         allowed = ulps * ulp(high, compute) + slack

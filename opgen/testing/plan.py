@@ -140,12 +140,15 @@ class Plan:
         yield from self._arrays(setting, dtype, [Geometry(shape, keepdims=keepdims)])
         for i, other in enumerate(_other_axes(setting, full=self.full)):
             geometries = [Geometry(shape, keepdims=keepdims and i % 2 == 1)]
-            if self.full:
-                geometries.append(Geometry(frame_shape(other, 300, rank=rank, across=19)))
+            if self.full and i < 3:
+                length, across = ((4097, 3), (300, 19), (129, 5))[i]
+                geometries.append(Geometry(frame_shape(other, length, rank=rank, across=across)))
             yield from self._arrays(other, dtype, geometries)
         if self.full and settings is self.settings[0]:
-            rows = [Geometry(frame_shape(setting, length)) for length in ROW_LENGTHS]
-            rows.append(Geometry(frame_shape(setting, 33, across=2500 if rank == 2 else 300)))
+            # The half types differ from float32 only in how they are loaded and stored.
+            lengths = ROW_LENGTHS if dtype.itemsize > 2 else ROW_LENGTHS[:13:4]
+            rows = [Geometry(frame_shape(setting, n, across=2 if n < 5000 else 1)) for n in lengths]
+            rows.append(Geometry(frame_shape(setting, 33, across=700)))
             yield from self._arrays(setting, dtype, rows)
 
     def _gets_matrix(self, settings: list[Setting]) -> bool:
@@ -251,7 +254,7 @@ def _broadcasts(setting: Setting, shape: Shape) -> list[dict[str, tuple[int, ...
     if not (setting.declaration.broadcast and free and shape) or _picks(setting):
         return []
     everything = tuple(range(frame.rank))
-    options = [
+    options: list[dict[str, tuple[int, ...]]] = [
         {name: ((i + shift) % frame.rank,) for i, name in enumerate(free)} for shift in (0, 1)
     ]
     options += [{free[-1]: everything}]

@@ -146,7 +146,7 @@ class Search:
         pairs = self._gaps
         chosen = sorted(rng.permutation(len(pairs))[:_MOST_GAPS])
         starts = {name: self.sample(rng, moderate) for name in self._floats}
-        found = []
+        found: list[Bracket] = []
         for gap, name in (pairs[i] for i in chosen):
             if (point := starts[name]) is not None:
                 found += itertools.islice(self._scan(point, name, gap), 4)

@@ -48,7 +48,9 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
                 when = [self._text("mtext", "if\u00a0"), self._print(condition)]
             cells = (self._element("mtd", self._print(value)), self._element("mtd", *when))
             table.appendChild(self._element("mtr", *cells))
-        return self._element("mrow", self._text("mo", "{"), table)
+        # A brace stretches only with a maths font, so the style sheet draws a rule instead.
+        table.setAttribute("class", "cases")
+        return table
 
     def emptyPrinter(self, expression: Any) -> Any:
         return self._text("mtext", str(expression))

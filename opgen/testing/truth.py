@@ -122,7 +122,7 @@ class Trace:
         self.tangents, self.cotangents = _seeds(problem.seeds, inputs, outputs)
         for slots, seeds in zip(outputs, self.cotangents, strict=True):
             # An infinite output has no slope, and a cotangent of 0 leaves it out.
-            seeds.flat = [
+            seeds.flat[:] = [
                 0 if mpmath.isinf(tape.values[slot]) else seed
                 for slot, seed in zip(slots.flat, seeds.flat, strict=True)
             ]

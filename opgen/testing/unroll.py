@@ -170,5 +170,5 @@ class Unroller:
         for place, slot in np.ndenumerate(np.broadcast_to(index, shape)):
             entry = self.frame.entry_at(axis, length, float(self.tape.values[slot]))
             where = (*place[:axis], entry, *place[axis + 1 :])
-            picked[place] = self.tape.constant(math.nan) if entry is None else rows[where]  # type: ignore[index]
+            picked[place] = self.tape.constant(math.nan) if entry is None else rows[where]
         return picked

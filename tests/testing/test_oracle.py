@@ -1,0 +1,112 @@
+"""The oracle against answers known in closed form."""
+
+import ast
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opgen.testing
+from opgen.testing.cases import Geometry
+from opgen.testing.frames import Frame
+from opgen.testing.points import seeded
+from opgen.testing.settings import settings_of
+from opgen.testing.truth import Problem
+
+
+@pytest.fixture
+def problem(declare):
+    """A formula at a point, with every cotangent and tangent 1."""
+
+    def make(formula, frame=None, before="", **values):
+        text = f"{before}\nf:\n  inputs: [{', '.join(values)}]\n  outputs:\n    y: {formula}"
+        variant = declare(text).variants[0]
+        seeds = ([1] * len(values), [1])
+        return Problem(variant, frame or Frame(), values, tuple(values), 1e-310, seeds)
+
+    return make
+
+
+def answers(problem, bits=64):
+    truth = next(problem.truths(bits))
+    return [truth.exact(quantity)[0].tolist() for quantity in ("value", "vjp", "hvp")]
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "expected"),
+    [
+        ("exp(x) - 1", 1e-200, (1e-200, 1, 1)),
+        ("log(1 + exp(x))", -700.0, [math.exp(-700)] * 3),
+        ("tanh(x)", 300.0, (1, 4 * math.exp(-600), -8 * math.exp(-600))),
+        ("(x - sin(x)) / x**3", 1e-100, (1 / 6, -1e-100 / 60, -1 / 60)),
+        ("sin(x)", 1e22, (math.sin(1e22), math.cos(1e22), -math.sin(1e22))),
+        ("x**3", 0.0, (0, 0, 0)),
+        ("sin(x) / x", 0.0, (1, 0, -1 / 3)),
+        ("x * log(x)", 0.0, (0, math.nan, math.nan)),
+        ("1 / x", 0.0, [math.nan] * 3),
+        ("abs(x)", 0.0, (0, 0, 0)),
+        ("maximum(x, 1)", 1.0, (1, 0.5, 0)),
+        ("where(x >= 0, x, exp(x) - 1)", 0.0, (0, 1, 0)),
+        ("where(x > 0, sqrt(x), x / 2)", -3.0, (-1.5, 0.5, 0)),
+        ("x * stop_gradient(x)", 3.0, (9, 3, 0)),
+        ("round(x) * x", 2.5, (5, 2, 0)),
+        ("x % 2", -0.5, (1.5, 1, 0)),
+    ],
+)
+def test_value_slope_and_curvature(problem, formula, x, expected):
+    np.testing.assert_allclose(np.ravel(answers(problem(formula, x=x))), expected, rtol=1e-15)
+
+
+def test_a_comparison_sees_operands_in_the_working_precision(problem):
+    step = problem("where(x > 0.1, 1, 0)", x=float(np.float32(0.1)))
+    assert answers(step, 32)[0] == [0]
+    assert answers(step, 64)[0] == [1]
+
+
+def test_a_branch_that_rounding_could_flip_is_not_used(problem):
+    assert not problem("maximum(0.2 * x + 0.5, 0)", x=-2.5).is_usable(32)
+    assert problem("maximum(0.25 * x + 0.5, 0)", x=-2.0).is_usable(32)
+
+
+def test_a_declared_gradient_is_used_inside_a_calling_op(problem):
+    before = "g: {inputs: [v], outputs: {y: floor(v)}, backward: {v: grad(y) * v}}"
+    # The gradient is 2 g(2x) * 4x, and differentiating that uses the declared rule again.
+    assert answers(problem("g(2 * x)**2", before=before, x=1.25)) == [[4], [20], [16 + 50]]
+
+
+def test_ties_in_a_row_are_split_evenly(problem):
+    row = problem("max(x, axis=0)", Frame((4,)), x=np.array([2.0, 1, 2, 2]))
+    assert answers(row)[1] == pytest.approx([1 / 3, 0, 1 / 3, 1 / 3], rel=1e-15)
+
+
+def test_a_long_row_is_that_of_its_repeated_entries(problem, declare):
+    declaration = declare("f: {inputs: [x], outputs: {y: 'log(sum(exp(x), axis=0))'}}")
+    setting = settings_of(declaration, declaration.variants[0])[0]
+    frame, x = Geometry((70001,)).frame(setting, seeded()), np.linspace(-1, 1, 6)
+    (value,), slopes, _ = answers(problem("log(sum(exp(x), axis=0))", frame, x=x))
+    full = np.exp(frame.expand(x))
+    assert len(full) == 70001
+    assert value == pytest.approx(math.log(math.fsum(full)), rel=1e-15)
+    np.testing.assert_allclose(frame.expand(np.array(slopes)), full / math.fsum(full), rtol=1e-15)
+
+
+def test_conditioning_and_running_error(problem):
+    truth = next(problem("exp(x) - 1", x=2.0**-20).truths(32))
+    assert truth.conditioning("value") == pytest.approx([2.0**-20], rel=1e-5)
+    assert truth.running_error("value", 32) == pytest.approx([2.0**-23], rel=1e-3)
+
+
+def test_the_checks_share_no_derivative_rule_with_the_compiler():
+    forbidden = (
+        "opgen.derive",
+        "opgen.stabilize",
+        "opgen.lower",
+        "opgen.backends",
+        "opgen.compiler",
+    )
+    folder = Path(opgen.testing.__file__).parent
+    for name in ("tape", "unroll", "oracle", "bounds", "truth", "judge", "points", "cases", "plan"):
+        for node in ast.walk(ast.parse((folder / f"{name}.py").read_text(encoding="utf-8"))):
+            assert not (isinstance(node, ast.ImportFrom) and node.module.startswith(forbidden))
+            assert not (isinstance(node, ast.Attribute) and node.attr == "partials")
