@@ -38,10 +38,6 @@ class Case(NamedTuple):
     order: int
 
 
-def can_time(declaration: object) -> bool:
-    return isinstance(declaration, Declaration)
-
-
 def sizes_for(
     op: Op, sizes: Sequence[int], rows: Sequence[int], layout: str
 ) -> list[tuple[int, int | None]]:
@@ -54,9 +50,9 @@ def sizes_for(
 def job_for(declaration: Declaration, op: Op, source: str, shipped: bool, case: Case) -> Job:
     rng = np.random.default_rng(0)
     dtype = named_dtype(case.dtype)
-    call = _bound(declaration, op, case)
+    call = bind(declaration, op, case)
     row = case.row or 1
-    block = _bound(declaration, op, case._replace(size=min(case.size, max(_BLOCK // row, 1) * row)))
+    block = bind(declaration, op, case._replace(size=min(case.size, max(_BLOCK // row, 1) * row)))
     entries = _entries(declaration, block, rng)
     formula: Formula | str
     try:
@@ -129,7 +125,8 @@ def _param_settings(declaration: Declaration) -> Iterator[dict[str, Any]]:
         yield dict(zip(options, chosen, strict=True))
 
 
-def _bound(declaration: Declaration, op: Op, case: Case) -> Call:
+def bind(declaration: Declaration, op: Op, case: Case) -> Call:
+    """A call of the op with the case's shapes."""
     shapes, leaves = _shapes(declaration, case), declaration.variants[0].leaves
     dtypes = {"float": named_dtype(case.dtype), "int": np.dtype(np.int64), "bool": np.dtype(bool)}
     blank = {n: np.broadcast_to(np.zeros((), dtypes[leaves[n].kind]), shapes[n]) for n in shapes}

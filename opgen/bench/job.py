@@ -21,7 +21,10 @@ class Block(NamedTuple):
 
     def filled(self, strided: bool = False) -> Any:
         """With `strided`, the last axis is twice as long, and every second entry counts."""
-        array = np.resize(self.entries, self.shape).copy()
+        array = np.empty(self.shape, self.entries.dtype)
+        flat, block = array.reshape(-1), self.entries.reshape(-1)
+        for start in range(0, flat.size, block.size):
+            flat[start : start + block.size] = block[: flat.size - start]
         return np.repeat(array, 2, axis=-1) if strided and array.ndim else array
 
 

@@ -12,11 +12,11 @@ import numpy as np
 from opgen.bench.contenders import CONTENDERS
 from opgen.bench.job import Job, Unsupported
 from opgen.bench.processes import Process
+from opgen.bench.worker import SLOW_SECONDS
 
 # Of a result's largest entry, by the dtype's width. These catch a wrong op, not a rounding error.
 _TOLERANCE = {2: 5e-2, 4: 1e-3, 8: 1e-7}
 _STANDARD_ERRORS = 7
-_SLOW_SECONDS = 0.1
 
 
 @dataclass
@@ -68,7 +68,7 @@ def race(job: Job, processes: Mapping[str, Process], rounds: int) -> Race:
     for number in range(rounds):
         for name, timing in list(result.timings.items()):
             # The NumPy back end is only a yardstick, and would take most of the run.
-            if name == "numpy" and number and timing.median > _SLOW_SECONDS:
+            if name == "numpy" and number and timing.median > SLOW_SECONDS:
                 continue
             try:
                 timing.rounds.append(processes[name].ask("time"))

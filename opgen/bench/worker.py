@@ -17,6 +17,7 @@ from opgen.bench.job import Job, Unsupported
 _SAMPLED_ENTRIES = 16384
 _WARM_UP_SECONDS = 0.02
 _ROUND_SECONDS = 0.04
+SLOW_SECONDS = 0.1
 
 
 class Ready(NamedTuple):
@@ -50,6 +51,8 @@ class Timer:
                 self._run(1)
                 calls += 1
             self._seconds = elapsed / calls
+            if self._seconds > SLOW_SECONDS:
+                return self._seconds  # `prepare` was its warm-up.
         return self._run(max(1, round(_ROUND_SECONDS / self._seconds)))
 
     def release(self) -> None:

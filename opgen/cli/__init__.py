@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
 from typing import Annotated
 
@@ -41,8 +40,7 @@ def main() -> None:
     # Some commands import the compiler, which the others must not wait for.
     first = sys.argv[1] if len(sys.argv) > 1 else ""
     for name in [first] if first in COMMANDS else [] if first == "--version" else COMMANDS:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+        app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
     try:
         app(prog_name="opgen")
     except (SpecError, ProjectError) as error:

@@ -75,12 +75,14 @@ def bench(
         raise ProjectError(str(error)) from None
     planned, unfit = [], {}
     for found in find_ops(names, specs):
-        if cases.can_time(found.declaration):
+        if not found.declaration.has_steps:
             op = found.load()
             sized = cases.sizes_for(op, *counts, layout)
             planned += [(found, op, cases.Case(*size, dtype, layout, order)) for size in sized]
         else:
-            unfit[found.declaration.name] = "only elementwise and row ops can be timed"
+            unfit[found.declaration.name] = (
+                "its signature does not tell the sizes of its matrices or sequences"
+            )
 
     done = []
     with (

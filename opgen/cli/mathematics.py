@@ -1,0 +1,173 @@
+"""An op in plain text: its formula, its gradients before stabilising, and what backward keeps."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+from sympy.printing.str import StrPrinter
+
+from opgen.backends.latex import symbolic
+from opgen.derive import derivative, function_of, partial
+from opgen.derive.frame import Framer
+from opgen.derive.partials import steep_seed
+from opgen.graph.axes import Axes, ordered
+from opgen.graph.node import REDUCTIONS, Node, apply, number
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.walk import rewrite, topological
+from opgen.lower.units import values_only
+from opgen.names import Namer
+from opgen.runtime.op import Op
+from opgen.spec.declaration import TRAIN, Declaration
+
+# In nodes: a subexpression gets a line of its own above the first size, or the second if shared.
+_LONG, _LONG_IF_SHARED = 30, 9
+_MAX_LINES = 200
+
+
+class _Printer(StrPrinter):  # type: ignore[misc]
+    """Writes formulas as specs do."""
+
+    def _print_Piecewise(self, expression: Any) -> str:
+        *branches, (text, _) = [(self._print(v), self._print(c)) for v, c in expression.args]
+        for value, condition in reversed(branches):
+            text = f"where({condition}, {value}, {text})"
+        return text
+
+    def _print_ITE(self, expression: Any) -> str:
+        return f"where({self.stringify(expression.args, ', ')})"
+
+    def _print_And(self, expression: Any) -> str:
+        return f"({self.stringify(expression.args, ' and ')})"
+
+    def _print_Or(self, expression: Any) -> str:
+        return f"({self.stringify(expression.args, ' or ')})"
+
+    def _print_Not(self, expression: Any) -> str:
+        return f"not {self._print(expression.args[0])}"
+
+    def _print_Relational(self, expression: Any) -> str:
+        return f"{self._print(expression.lhs)} {expression.rel_op} {self._print(expression.rhs)}"
+
+
+def describe(declaration: Declaration, op: Op) -> str:
+    formulas = [f"{draw.name} ~ {draw.text}" for draw in declaration.draws]
+    formulas += [f"{name} = {text}" for name, text in declaration.formulas.items()]
+    sections = {_signature(declaration): [declaration.doc, *declaration.see], "Formula": formulas}
+    if declaration.has_steps:
+        sections["Gradients"] = ["Not shown for an op with matrix products, lists or a scan."]
+    else:
+        when = declaration.variants[0].when
+        setting = ", ".join(f"{k}={v}" for k, v in when.items() if k != TRAIN)
+        sections[f"Gradients{f', for {setting}' if setting else ''}"] = _gradients(declaration)
+        sections["Backward keeps"] = _kept(declaration, op)
+    return "\n\n".join(
+        "\n".join([title, *(f"  {_one_line(line)}" for line in lines if line)])
+        for title, lines in sections.items()
+    )
+
+
+def _one_line(text: str) -> str:
+    """A spec's text must not reach a terminal as control codes."""
+    return "".join(char if char.isprintable() else "\ufffd" for char in " ".join(text.split()))
+
+
+def _signature(declaration: Declaration) -> str:
+    defaults = {given.name: "=None" for given in declaration.inputs if given.optional}
+    defaults |= {p.name: f"={p.default!r}" for p in declaration.params if not p.required}
+    arguments = ", ".join(name + defaults.get(name, "") for name in declaration.order)
+    return f"{declaration.name}({arguments}) -> {', '.join(o.name for o in declaration.outputs)}"
+
+
+def _gradients(declaration: Declaration) -> list[str]:
+    """Partial derivatives if the op is elementwise, and else what its pullback computes."""
+    variant = declaration.variants[0]
+    function = function_of(declaration, variant, Framer(declaration, variant), shift=False)
+    if not function.inputs:
+        return ["None: no input has a gradient."]
+    if any(n.op in (*REDUCTIONS, "custom", "size") for n in topological(variant.outputs)):
+        function = derivative(function, ["vjp"])
+        results = [(gradient.name, gradient.term) for gradient in function.outputs]
+        note = "Each is then summed over the axes that its input lacks."
+        notes = [note] if len(variant.leaves) - len(declaration.params) > 1 else []
+    else:
+        results = [
+            (f"d{output.name}/d{leaf.attr.name}", partial(output.term, leaf))
+            for output in function.outputs
+            for leaf, _ in function.inputs
+        ]
+        notes = []
+    return [*_equations(results, Namer(function.taken)), *notes]
+
+
+def _equations(results: Sequence[tuple[str, Node]], namer: Namer) -> list[str]:
+    roots = rewrite(values_only([root for _, root in results]), _textbook_form)
+    order = topological(roots)
+    uses = collections.Counter(arg for node in order for arg in node.args)
+    named: dict[Node, Any] = {}
+    sizes: dict[Node, int] = {}
+    lines = []
+    for node in order:
+        sizes[node] = 1 + sum(sizes[arg] for arg in node.args)
+        limit = _LONG_IF_SHARED if uses[node] > 1 else _LONG
+        if node.op in ("count", "position", "first"):
+            label = {"count": "size", "first": "is_first"}.get(node.op, node.op)
+            named[node] = sympy.Symbol(f"{label}({_axes(node.attr[0])})")
+        elif node.op == "reduce" or (uses[node] and sizes[node] > limit and node.kind != "bool"):
+            name = namer.numbered("t", start=1)
+            lines.append(f"{name} = {_text(node, named)}")
+            named[node], sizes[node] = sympy.Symbol(name), 1
+        elif node.op == "sigmoid" and (operand := symbolic(node.args[0], named)) is not None:
+            named[node] = sympy.Function("sigmoid")(operand)
+        if len(lines) > _MAX_LINES:
+            return [f"More than {_MAX_LINES} lines: see `--source numpy`."]
+    labels = [label for label, _ in results]
+    return [*lines, *(f"{a} = {_text(b, named)}" for a, b in zip(labels, roots, strict=True))]
+
+
+def _textbook_form(node: Node) -> Node:
+    """Without the guards and spellings that serve floating point alone."""
+    if (seed := steep_seed(node)) is not None:
+        return seed * node.args[1]
+    if node.op != "sigmoid_slope":
+        return node
+    (x,) = node.args
+    if x.op == "mul" and x.args[0] is number(2):
+        return (1 - apply("tanh", x.args[1]) ** 2) / 4
+    return apply("sigmoid", x) * (1 - apply("sigmoid", x))
+
+
+def _text(node: Node, named: dict[Node, Any]) -> str:
+    if node.op == "reduce" and node not in named:
+        return f"{node.attr.how}({_text(node.args[0], named)}, {_axes(node.attr.axes)})"
+    if (expression := symbolic(node, named)) is not None:
+        return _Printer().doprint(expression)
+    spelling = (PRIMITIVES[node.op].spellings or [node.op])[0]
+    return f"{spelling}({', '.join(_text(arg, named) for arg in node.args)})"
+
+
+def _axes(axes: Axes) -> str:
+    names = ["all" if axis is None else str(axis) for axis in ordered(axes)]
+    return names[0] if len(names) == 1 else f"({', '.join(names)})"
+
+
+def _kept(declaration: Declaration, op: Op) -> list[str]:
+    written = declaration.variants[0]
+    setting = {**written.when, "_bits": 32}
+    variant = next(
+        variant
+        for variant in op.record.variants
+        if any(served.items() <= setting.items() for served in variant.when)
+    )
+    labels = {draw.name: " (drawn again, not stored)" for draw in declaration.draws}
+    labels |= dict.fromkeys(variant.vjp.caches, " (one per row)")
+    labels |= {output.name: " (the output)" for output in declaration.outputs}
+    lines = []
+    for gradient, reads in variant.vjp.outputs.items():
+        kept = [name + labels.get(name, "") for name in reads if name not in variant.vjp.seeds]
+        lines.append(
+            f"for the gradient of {variant.vjp.like[gradient]}: {', '.join(kept) or 'nothing'}"
+        )
+    return lines or ["nothing"]
