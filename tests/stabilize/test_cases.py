@@ -1,0 +1,93 @@
+"""Textbook formulas, compiled and run for real."""
+
+import json
+import math
+import os
+import random
+from pathlib import Path
+
+import mpmath
+import numpy as np
+import pytest
+
+import opgen
+
+FULL = os.environ.get("OPGEN_TEST_FULL") == "1"
+BACKENDS = ("numpy", "native")
+TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
+
+
+def each_case(file):
+    cases = json.loads((Path(__file__).parent / file).read_text())
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case["name"])
+
+
+@each_case("hard-points.json")
+def test_hard_points(case, score):
+    op, dtype = score.compiled(case), np.dtype(case["dtype"])
+    tolerance = {"rtol": TOLERANCES[dtype.name], "atol": float(np.finfo(dtype).tiny)}
+    for backend in BACKENDS:
+        for point in case["points"]:
+            with opgen.config(backend=backend):
+                value, pullback = op.vjp(*(np.array([float(x)], dtype) for x in point["at"]))
+                results = [value, *pullback(np.ones_like(value))]
+            for result, expected in zip(results, [point["value"], *point["gradient"]], strict=True):
+                if expected is not None:
+                    np.testing.assert_allclose(
+                        float(result[0]), float(expected), err_msg=f"{backend} {point}", **tolerance
+                    )
+
+
+def hamming_points(case, score, count):
+    """Spread evenly in the exponent, half of them within eight decades of 1."""
+    draw = random.Random(1)
+    conditions = [score.in_mpmath(text, case["inputs"]) for text in case["domain"]]
+    alone = {
+        name: [c for c, text in zip(conditions, case["domain"], strict=True) if _only(name, text, case)]
+        for name in case["inputs"]
+    }
+    points = []
+    while len(points) < count:
+        decades, point = 8 if len(points) % 2 else 300, []
+        for name in case["inputs"]:
+            x = None
+            while x is None or not all(holds(*[x] * len(alone)) for holds in alone[name]):
+                x = draw.choice([-1, 1]) * 10 ** draw.uniform(-decades, decades)
+            point.append(x)
+        if all(holds(*map(mpmath.mpf, point)) for holds in conditions):
+            points.append(point)
+    return points
+
+
+def _only(name, text, case):
+    return [other for other in case["inputs"] if other in compile(text, "", "eval").co_names] == [name]
+
+
+def steps_apart(a, b):
+    ordinals = [int(np.float64(abs(x)).view(np.int64)) * (-1 if x < 0 else 1) for x in (a, b)]
+    return abs(ordinals[0] - ordinals[1])
+
+
+def mean_bits_lost(op, case, score, backend, count=100):
+    points = hamming_points(case, score, count)
+    function = score.in_mpmath(case["formula"], case["inputs"])
+    with mpmath.workprec(3400):
+        exact = [float(function(*map(mpmath.mpf, point))) for point in points]
+    with opgen.config(backend=backend):
+        values = op(*np.array(points).T)
+    return np.mean([math.log2(1 + steps_apart(*pair)) for pair in zip(values, exact, strict=True)])
+
+
+@each_case("hamming.json")
+def test_hamming_loses_under_two_bits(case, score):
+    op = score.compiled(case)
+    for backend in BACKENDS:
+        bits = mean_bits_lost(op, case, score, backend)
+        print(f"{case['name']} {backend}: {bits:.2f} bits")
+        assert bits < 2
+
+
+def test_hamming_score_catches_the_written_form(score):
+    case = score.cases("hamming.json")[0]
+    written = opgen.compile(f"f: {{inputs: [x], stabilize: false, outputs: {{y: {case['formula']}}}}}")
+    assert mean_bits_lost(written.f, case, score, "numpy") > 20
