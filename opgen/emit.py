@@ -40,9 +40,10 @@ def op_files(project: Project, lock: str, declaration: Declaration) -> Built:
     stabilizer = Stabilizer(lock)
     source, warnings = compile_op(declaration, stabilizer)
     tests = render_tests(declaration, project.package, project.import_root, warnings)
+    module_path, tests_path = project.files_of(declaration.name)
     return Built(
-        module=stamps.stamp(source),
-        tests=stamps.stamp(tests, owner=project.package),
+        module=stamps.stamp(module_path, source),
+        tests=stamps.stamp(tests_path, tests, owner=project.package),
         lock=stabilizer.lock_text(),
         warnings=warnings,
     )
@@ -55,5 +56,5 @@ def package_files(project: Project, built: Mapping[str, Built], lock: str) -> di
         interface=INTERFACE, ops=[(name, variable_of(name)) for name in names]
     )
     texts = [text for name in names for text in (built[name].module, built[name].tests)]
-    texts += [lock, stamps.stamp(init)]
+    texts += [lock, stamps.stamp(project.output / "__init__.py", init)]
     return dict(zip(project.files(names), texts, strict=True))

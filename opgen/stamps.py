@@ -30,9 +30,11 @@ def checksum(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
 
 
-def stamp(text: str, owner: str | None = None) -> str:
+def stamp(path: Path, text: str, owner: str | None = None) -> str:
+    """The checksum covers the file's name, so that a user's copy does not pass for opgen's own."""
     body = text.removeprefix(MARKER)
-    return f"{MARKER}# Checksum {checksum(body)}{f', package {owner}' if owner else ''}.\n{body}"
+    package = f", package {owner}" if owner else ""
+    return f"{MARKER}# Checksum {checksum(path.name + body)}{package}.\n{body}"
 
 
 def read(path: Path) -> Stamped | None:
@@ -47,7 +49,7 @@ def read(path: Path) -> Stamped | None:
     if (found := _STAMP.search(text, endpos=_REACH)) is None:
         return None
     body = text[found.end() :]
-    edited = found.start() > 0 or checksum(body) != found["checksum"]
+    edited = found.start() > 0 or checksum(path.name + body) != found["checksum"]
     return Stamped(text, edited, found["owner"])
 
 

@@ -85,7 +85,7 @@ def _torch(job: Job, compiled: bool = False) -> Prepared:
     tangents = [inputs[name].detach() for name in job.differentiable]
     leaves = [inputs[name].requires_grad_() for name in job.differentiable]
     binary = ("maximum", "minimum", "hypot", "atan2", "copysign", "logaddexp", "fmod")
-    special = {name: on_tensors(getattr(torch, name)) for name in binary} | {
+    special: dict[str, Any] = {name: on_tensors(getattr(torch, name)) for name in binary} | {
         "cast": lambda x, to: torch.as_tensor(x).to(to),
         "stop_gradient": torch.detach,
         "permute_dims": torch.permute,
@@ -126,7 +126,9 @@ def _jax(job: Job) -> Prepared:
     dtype = job.cotangents[0].entries.dtype
     jax.config.update("jax_enable_x64", dtype == np.float64)
     functions = importlib.import_module("jax.scipy.special")
-    special = {name: getattr(functions, name) for name in ("erf", "erfc", "gamma")} | {
+    special: dict[str, Any] = {
+        name: getattr(functions, name) for name in ("erf", "erfc", "gamma")
+    } | {
         "cast": jnp.asarray,
         "stop_gradient": jax.lax.stop_gradient,
         "lgamma": functions.gammaln,

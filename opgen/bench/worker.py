@@ -77,8 +77,9 @@ def main() -> None:
     timer = Timer(sys.argv[1])
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a framework prints must not mix with the replies.
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        method, args = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        method, args = pickle.load(requests)
         try:
             reply = getattr(timer, method)(*args)
         except Unsupported as reason:
