@@ -74,6 +74,12 @@ class Oracle:
     def settle(self, quantity: Quantity, floor: float) -> Values:
         """Each entry to 62 bits, or to within `floor`. NaN for one that never settles."""
         bits = _LEAST_BITS + self._spread()
+        if self._is_out_of_reach(quantity):
+            unknown = [mpmath.nan] * len(
+                self.inputs if quantity in ("vjp", "hvp") else self.outputs
+            )
+            self._settled_at[quantity] = bits, unknown
+            return unknown
         while True:
             coarse, fine = self._at(quantity, bits), self._at(quantity, bits + 32)
             agree = [_agree(a, b, floor) for a, b in zip(coarse, fine, strict=True)]
@@ -107,6 +113,20 @@ class Oracle:
                     break
             totals = [a + b / _NUDGE for a, b in zip(totals, changes, strict=True)]
         return totals
+
+    def _is_out_of_reach(self, quantity: Quantity) -> bool:
+        """Whether a term may be lost beside a number so huge that no precision would keep it."""
+        values, entries = self.tape.values, self.tape.entries
+
+        def is_huge(slot: Slot) -> bool:
+            return bool(_RELEVANT_BITS < mpmath.mag(values[slot]) < math.inf)
+
+        def cancels(slot: Slot) -> bool:
+            terms = entries[slot].args if entries[slot].op in ("add", "sub", "linear") else ()
+            return any(is_huge(t) and abs(values[slot]) < abs(values[t]) / 2**64 for t in terms)
+
+        overflows = quantity != "value" and any(is_huge(y.slot) for y in self.outputs)
+        return overflows or any(map(cancels, self.live))
 
     def _spread(self) -> int:
         values = (self.tape.values[slot] for slot in self.live)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable
 from typing import Any
 from unittest import SkipTest
@@ -41,6 +42,7 @@ class Trial:
         # A derivative may reuse the orders below it, with their errors.
         names = (f"float{self.bits} {name}" for name in ORDER_NAMES[: ORDER[quantity] + 1])
         as_written = not self.plan.declaration.stabilize or any(n in self._inexact for n in names)
+        as_written = as_written or ORDER[quantity] >= _first_chained_order(case)
         judge = Judge(self.dtype, as_written, self.where)
         for result in results:
             self.judged += judge.check(case, quantity, result)
@@ -62,3 +64,11 @@ class Trial:
     def finish(self) -> None:
         if not self.judged:
             raise SkipTest(f"{self.where}: {self.reason}")
+
+
+def _first_chained_order(case: Case) -> float:
+    """From this order on, terms pass through a declared gradient and are summed as they come."""
+    results = [node for node in case.setting.nodes if node.op == "result"]
+    if not results:
+        return math.inf
+    return 2 if set(results) == set(case.setting.variant.outputs) else 1
