@@ -15,6 +15,8 @@ from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import dependents, topological
 from opgen.lower.programs import COMPLEX, Lowering
 from opgen.lower.units import values_only
+from opgen.recurrent.module import print_stepped_module
+from opgen.recurrent.steps import cut
 from opgen.runtime import record
 from opgen.runtime.op import Op
 from opgen.spec import load_text
@@ -40,15 +42,28 @@ class AccuracyWarning(UserWarning):
 
 
 def compile_op(declaration: Declaration, stabilizer: Stabilizer) -> Compiled:
-    settings = []
     found: dict[str, None] = {}
+    if declaration.has_steps:
+        pieces = cut(declaration)
+        regions = [_settings(region, stabilizer, found) for region in pieces.regions]
+        source = print_stepped_module(declaration, pieces, regions)
+    else:
+        source = print_module(declaration, _settings(declaration, stabilizer, found))
+    return Compiled(source, tuple(found))
+
+
+def _settings(
+    declaration: Declaration, stabilizer: Stabilizer, found: dict[str, None]
+) -> list[Setting]:
+    """Each variant's programs. Their warnings are added to `found`."""
+    settings, op = [], declaration.name.partition("#")[0]
     for variant in declaration.variants:
         lowered = {
             bits: Lowering(declaration, variant, bits, stabilizer).variant() for bits in (32, 64)
         }
         for bits, result in lowered.items():
             for name, program in result.programs.items():
-                label = f"{declaration.name}: the float{bits} {_PROGRAM_NAMES[name]}"
+                label = f"{op}: the float{bits} {_PROGRAM_NAMES[name]}"
                 found |= {
                     f"{label}: {text}": None for text in (program.warnings if program else ())
                 }
@@ -59,7 +74,7 @@ def compile_op(declaration: Declaration, stabilizer: Stabilizer) -> Compiled:
             settings.append(Setting(variant.when, lowered[32]))
         else:
             settings += [Setting({**variant.when, "_bits": bits}, v) for bits, v in lowered.items()]
-    return Compiled(print_module(declaration, settings), tuple(found))
+    return settings
 
 
 def load_op(declaration: Declaration, stabilizer: Stabilizer | None = None) -> Op:
@@ -79,7 +94,9 @@ def compile_text(text: str) -> types.SimpleNamespace:
 
 
 def declaration_of(op: record.Record) -> Declaration:
-    return next(declaration for declaration in load_text(op.spec) if declaration.name == op.name)
+    name, _, region = op.name.partition("#")
+    whole = next(declaration for declaration in load_text(op.spec) if declaration.name == name)
+    return cut(whole).regions[int(region)] if region else whole
 
 
 def derive_program(
@@ -88,7 +105,7 @@ def derive_program(
     """A derivative that the op's module does not hold, from the spec that it carries."""
     declaration = declaration_of(op)
     lowering = Lowering(declaration, _variant(declaration, when), when["_bits"], Stabilizer())
-    return _run(op.name, print_fragment(op.name, lowering.derivative(path)))
+    return _run(op.name, print_fragment(op.name.partition("#")[0], lowering.derivative(path)))
 
 
 def derive_complex_variant(op: record.Record, when: Mapping[str, Any]) -> record.Variant:

@@ -1,0 +1,151 @@
+"""Takes apart the nested lists that a call passes, and puts gradients back in the same form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.runtime.arguments import (
+    DType,
+    is_device_array,
+    kind_of,
+    promoted,
+    require_kind,
+    to_array,
+)
+
+Counts = tuple[int | None, ...]
+"""The length of each level of lists. None is any length but 0."""
+
+
+class Nest(NamedTuple):
+    """A list, a tuple or a stacked array, as the caller gave it. A leaf is its position."""
+
+    kind: type
+    items: Sequence[Any]
+
+
+class Leaves:
+    """The arrays of some arguments, in order, with the names that errors give them."""
+
+    def __init__(self, op: str) -> None:
+        self.op = op
+        self.arrays: list[Any] = []
+        self.labels: list[str] = []
+        self.kinds: list[Sequence[str]] = []
+
+    def add(self, label: str, value: Any, counts: Counts, kinds: Sequence[str] = ("float",)) -> Any:
+        """The structure of `value`."""
+        if not counts:
+            self.arrays.append(value)
+            self.labels.append(label)
+            self.kinds.append(kinds)
+            return len(self.arrays) - 1
+        listed = isinstance(value, list | tuple)
+        if not listed and not getattr(value, "ndim", 0):
+            what = "a 0-d array" if hasattr(value, "ndim") else type(value).__name__
+            raise TypeError(f"{self.op}: {label} must be a list or a stacked array, not {what}")
+        count = len(value)
+        if counts[0] is None and not count:
+            raise ValueError(f"{self.op}: {label} is empty, but needs at least one time step")
+        if counts[0] not in (None, count):
+            raise ValueError(f"{self.op}: {label} must have {counts[0]} entries, but has {count}")
+        kind = (list if isinstance(value, list) else tuple) if listed else np.ndarray
+        if len(counts) > 1:
+            items = [self.add(f"{label}[{i}]", value[i], counts[1:], kinds) for i in range(count)]
+            return Nest(kind, items)
+        start = len(self.arrays)
+        self.arrays += value if listed else [value[i, ...] for i in range(count)]
+        self.labels += [f"{label}[{i}]" for i in range(count)]
+        self.kinds += [kinds] * count
+        return Nest(kind, range(start, start + count))
+
+    def checked(self, arrays: Sequence[Any], *, one_dtype: bool) -> tuple[Any, DType, list[Any]]:
+        """The array module, the dtype of the results, and `arrays` as arrays of that module."""
+        types, first = set(map(type, arrays)), arrays[0]
+        if types == {np.ndarray} and first.dtype.char in "fd" and first.dtype.isnative:
+            dtypes = {array.dtype for array in arrays}
+            if len(dtypes) == 1 and all("float" in kinds for kinds in set(self.kinds)):
+                return np, first.dtype, list(arrays)
+        xp = self._module(arrays)
+        typed = {
+            label: dtype.newbyteorder("=")
+            for label, array in zip(self.labels, arrays, strict=True)
+            if isinstance(dtype := getattr(array, "dtype", None), np.dtype)
+            and kind_of(dtype) == "float"
+        }
+        weak, checked = promoted(list(typed.values())), []
+        for label, kinds, value in zip(self.labels, self.kinds, arrays, strict=True):
+            array = to_array(value, xp, self.op, label, weak if kinds == ("float",) else None)
+            require_kind(array, kinds, self.op, label)
+            if array.dtype.kind == "c":
+                raise TypeError(f"{self.op}: {label} is complex, but this op takes real arrays")
+            checked.append(array)
+        if one_dtype and len(set(typed.values())) > 1:
+            dtypes = list(typed.values())
+            usual = max(dict.fromkeys(dtypes), key=dtypes.count)
+            odd = next(label for label in typed if typed[label] != usual)
+            like = next(label for label in typed if typed[label] == usual)
+            raise TypeError(f"{self.op}: {odd} must be {usual} like {like}, but is {typed[odd]}")
+        return xp, weak, checked
+
+    def _module(self, arrays: Sequence[Any]) -> Any:
+        places = {
+            label: f"CUDA device {array.device.id}" if is_device_array(array) else "the CPU"
+            for label, array in zip(self.labels, arrays, strict=True)
+            if is_device_array(array) or (isinstance(array, np.ndarray) and array.ndim)
+        }
+        first = next(iter(places), "")
+        for label, place in places.items():
+            if place != places[first]:
+                raise TypeError(
+                    f"{self.op}: {label} is on {place}, but {first} is on {places[first]}; "
+                    "move them to one device"
+                )
+        if not any(map(is_device_array, arrays)):
+            return np
+        import cupy
+
+        return cupy
+
+
+def positions(structure: Any) -> Iterator[int]:
+    if isinstance(structure, Nest) and isinstance(structure.items, range):
+        yield from structure.items
+    elif isinstance(structure, Nest):
+        for item in structure.items:
+            yield from positions(item)
+    elif structure is not None:
+        yield structure
+
+
+def nested(structure: Any, arrays: Sequence[Any]) -> Any:
+    """`arrays` in the form of an argument. None if they are all None."""
+    if not isinstance(structure, Nest):
+        return None if structure is None else arrays[structure]
+    if isinstance(structure.items, range):
+        items = arrays[structure.items.start : structure.items.stop]
+    else:
+        items = [nested(item, arrays) for item in structure.items]
+    if items[0] is None:
+        return None
+    return np.stack(items) if structure.kind is np.ndarray else structure.kind(items)
+
+
+def aligned(op: str, what: str, structure: Any, value: Any, found: list[Any]) -> None:
+    """Put the arrays of `value` at their positions in `found`. None stands for zeros anywhere."""
+    if value is None or structure is None:
+        return
+    if not isinstance(structure, Nest):
+        found[structure] = value
+        return
+    count = len(structure.items)
+    if not (isinstance(value, list | tuple) or getattr(value, "ndim", 0)) or len(value) != count:
+        raise ValueError(f"{op}: {what} must be a list or a stacked array of {count} entries")
+    if isinstance(structure.items, range):
+        found[structure.items.start : structure.items.stop] = list(value)
+        return
+    for index, item in enumerate(structure.items):
+        aligned(op, f"{what}[{index}]", item, value[index], found)

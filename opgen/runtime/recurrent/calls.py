@@ -1,0 +1,241 @@
+"""One call of an op with products, or of a plain scan, as a function of a flat list of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime.arguments import (
+    FLOAT32,
+    DType,
+    checked_params,
+    kind_of,
+    named_dtype,
+    promoted,
+    require_kind,
+    to_array,
+)
+from opgen.runtime.config import current
+from opgen.runtime.dispatch import target_for
+from opgen.runtime.library import remember
+from opgen.runtime.op import Op
+from opgen.runtime.planner import Shape
+from opgen.runtime.recurrent import record
+from opgen.runtime.recurrent.arguments import Counts, Leaves, positions
+from opgen.runtime.recurrent.draws import drawn
+from opgen.runtime.recurrent.interpreter import Values, sum_to
+from opgen.runtime.recurrent.machine import Machine
+from opgen.runtime.recurrent.plans import Plan, Problem
+from opgen.runtime.recurrent.shapes import Form
+from opgen.runtime.recurrent.sweeps import sweep
+from opgen.runtime.recurrent.timeline import Timeline
+from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
+
+Pull = Callable[[Sequence[Any]], list[Any]]
+"""From a cotangent per result to a gradient per array. None stands for zeros."""
+
+
+class Shared:
+    """What all calls of one op have in common."""
+
+    def __init__(self, op: record.Stepped) -> None:
+        self.record = op
+        self.regions = [Op(region) for region in op.regions]
+        self.plans: dict[Any, Plan] = {}
+
+
+class Call:
+    """Making one only takes the arguments apart. `bind` then checks their plain arrays."""
+
+    def __init__(self, shared: Shared, inputs: Sequence[Any], params: Sequence[Any]) -> None:
+        self.shared, self.record, self.op = shared, shared.record, shared.record.name
+        self.params = checked_params(self.record, params)  # type: ignore[arg-type]
+        self.leaves = Leaves(self.op)
+        self.structures = [
+            None
+            if value is None and given.optional
+            else self.leaves.add(given.name, value, self._counts(given, value), tuple(given.forms))
+            for given, value in zip(self.record.signature.inputs, inputs, strict=True)
+        ]
+        self.results: list[Any] = list(range(len(self.record.signature.outputs)))
+        """The structure of each output."""
+        self.draws: dict[str, Any] = {}
+
+    def _counts(self, given: record.Input, value: Any) -> Counts:
+        return (self.record.lists[given.name],) if given.name in self.record.lists else ()
+
+    def bind(
+        self, arrays: Sequence[Any], keepdims: bool, rng: Any, draws: Sequence[Any]
+    ) -> list[Any]:
+        """Check everything, and draw. Gives the arrays as `evaluate` takes them."""
+        op, settings = self.record, current.get()
+        layered = op.scan is not None and op.scan.layers
+        xp, self.dtype, arrays = self.leaves.checked(arrays, one_dtype=layered)
+        self.forms = [(array.shape, array.dtype) for array in arrays]
+        when: dict[str, Any] = {"train": settings.train}
+        self.differentiable: dict[str, list[int]] = {}
+        dtypes: dict[str | None, DType] = {None: self.dtype}
+        names = op.scan.inputs if op.scan else [given.name for given in op.signature.inputs]
+        for given, name, structure in zip(op.signature.inputs, names, self.structures, strict=True):
+            own = list(positions(structure))
+            when[name] = kind_of(arrays[own[0]].dtype) if own else None
+            if when[name] == "float":
+                dtypes[given.name] = arrays[own[0]].dtype
+                self.differentiable |= {} if given.const else {given.name: own}
+        for param in op.signature.params:
+            value = self.params[param.name]
+            when[param.name] = value is not None if param.optional else value
+        self.steps = next(v for v in op.variants if v.when.items() <= when.items())
+        self.dtypes = [
+            dtypes.get(output.dtype) or named_dtype(str(output.dtype))
+            for output in op.signature.outputs
+        ]
+        compute = promoted([FLOAT32, self.dtype, *self.dtypes])
+        self.machine = Machine(xp, compute, target_for(self.op, settings, xp, compute))
+        self._rng, self._streams = rng, None
+        given_draws = dict(zip((draw.name for draw in op.signature.draws), draws, strict=True))
+        self._prepare(keepdims, given_draws)
+        return arrays
+
+    def _prepare(self, keepdims: bool, draws: Values) -> None:
+        scan, labels = self.record.scan, self.leaves.labels
+        forms = dict(zip(labels, self.forms, strict=True))
+        self.timeline = None
+        if scan is not None:
+            lengths = {}
+            for name in scan.over:
+                shape, dtype = forms[name]
+                if not -len(shape) <= scan.axis < len(shape):
+                    raise ValueError(
+                        f"{self.op}: {name} needs a time axis {scan.axis}, but has shape {shape}"
+                    )
+                axis = scan.axis % len(shape)
+                lengths[name], forms[name] = shape[axis], (shape[:axis] + shape[axis + 1 :], dtype)
+            if len(set(lengths.values())) > 1:
+                found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+                raise ValueError(f"{self.op}: the numbers of time steps differ: {found}")
+            self.timeline = Timeline(lengths[scan.over[0]])
+        self._plan = plan = self._planned(forms, lambda name: name, keepdims=keepdims)
+        for name in plan.emit:
+            self._with_time(plan.shapes[name])
+        for name in plan.draws:
+            shape = self._with_time(plan.shapes[name])
+            self.draws[name] = self._draw(name, name, shape, draws[name])
+
+    def _with_time(self, shape: Shape) -> Shape:
+        if self.record.scan is None or self.timeline is None:
+            return shape
+        axis = self.record.scan.axis
+        if not -len(shape) - 1 <= axis <= len(shape):
+            raise ValueError(f"{self.op}: a step's result of shape {shape} has no axis {axis}")
+        axis %= len(shape) + 1
+        return (*shape[:axis], self.timeline.length, *shape[axis:])
+
+    def _planned(
+        self,
+        forms: Mapping[str, tuple[Shape, DType]],
+        label: Callable[[str], str],
+        *,
+        keepdims: bool = False,
+        ragged: bool = False,
+    ) -> Plan:
+        compute = self.machine.dtype
+        key = (id(self.steps), keepdims, ragged, compute, *forms.values(), *self.params.values())
+        if (plan := self.shared.plans.get(key)) is None:
+            self._check_declared(forms)
+            inputs = {
+                name: Form(shape, compute if kind_of(dtype) == "float" else dtype)
+                for name, (shape, dtype) in forms.items()
+            }
+            labels = {name: label(name) for name in forms}
+            where = (self.record, self.shared.regions, self.steps, inputs, labels)
+            plan = Plan(Problem(*where, self.params, compute, bool(keepdims), ragged))
+            remember(self.shared.plans, key, plan)
+        return plan
+
+    def _check_declared(self, forms: Mapping[str, tuple[Shape, DType]]) -> None:
+        """Named axes, and `broadcast: false`."""
+        signature, lengths = self.record.signature, dict[str, tuple[int, str]]()
+        if not signature.broadcast and len(set(forms.values())) > 1:
+            found = ", ".join(f"{n} is {dtype}{list(shape)}" for n, (shape, dtype) in forms.items())
+            raise ValueError(f"{self.op}: all inputs must have one shape and dtype, but {found}")
+        for given in signature.inputs:
+            if given.name not in forms:
+                continue
+            shape, dtype = forms[given.name]
+            axes = given.forms[str(kind_of(dtype))]
+            if axes is None or self.params.keys() & set(axes):
+                continue
+            extra = len(shape) - len(axes) + ("..." in axes)
+            if extra < 0 or (extra and "..." not in axes):
+                raise ValueError(
+                    f"{self.op}: {given.name} must have the axes [{', '.join(axes)}], "
+                    f"but has shape {shape}"
+                )
+            names = [name for axis in axes for name in ([""] * extra if axis == "..." else [axis])]
+            for axis, length in zip(names, shape, strict=True):
+                first, other = lengths.setdefault(axis, (length, given.name))
+                if axis and first != length:
+                    raise ValueError(
+                        f"{self.op}: {other} of shape {forms[other][0]} and {given.name} of shape "
+                        f"{shape} disagree on the length of {axis}"
+                    )
+
+    def _draw(self, name: str, label: str, shape: Shape, given: Any, sweep_number: int = 0) -> Any:
+        declared = self.record.signature.draws
+        index, draw = next((i, draw) for i, draw in enumerate(declared) if draw.name == name)
+        if given is None:
+            with np.errstate(all="ignore"):
+                p, shift, scale = map(float, draw.parameters(*self.params.values()))
+            if draw.distribution == "bernoulli" and not 0 <= p <= 1:
+                raise ValueError(f"{self.op}: the probability of {name} is {p}")
+            stream = self._stream(sweep_number, index, draw.distribution, p, shift, scale)
+            return drawn(stream, draw.kind, shape, self.dtype, self.machine)
+        array = to_array(given, self.machine.xp, self.op, label)
+        require_kind(array, [draw.kind], self.op, label)
+        if array.shape != shape:
+            raise ValueError(
+                f"{self.op}: {label} must have shape {shape}, but has shape {array.shape}"
+            )
+        return array
+
+    def _stream(self, sweep_number: int, index: int, distribution: str, *values: float) -> Stream:
+        """Each sweep has a stream for each of the cell's draws, and one more for dropout."""
+        key, first = self._streams = self._streams or next_call(self._rng, self.op)
+        number = first + sweep_number * (len(self.record.signature.draws) + 1) + index
+        return Stream(key, number, DISTRIBUTIONS.index(distribution), *values)
+
+    def evaluate(
+        self, arrays: Sequence[Any], needed: frozenset[int], machine: Machine
+    ) -> tuple[list[Any], Pull]:
+        """The results, and the pullback to the arrays at the `needed` positions."""
+        scan, plan, labels = self.record.scan, self._plan, self.leaves.labels
+        values = dict(zip(labels, arrays, strict=True)) | self.draws
+        values = {name: as_computed(array, machine) for name, array in values.items()}
+        axis, over = (scan.axis, (*scan.over, *self.draws)) if scan else (0, ())
+        for name in over:
+            values[name] = np.moveaxis(values[name], axis, 0)
+        for state in plan.carry:
+            if values[state].shape != plan.shapes[state]:
+                values[state] = np.broadcast_to(values[state], plan.shapes[state])
+        names = frozenset(labels[position] for position in needed)
+        results, pull = sweep(plan, values, self.timeline, names, machine)
+        emitted, forms = range(len(plan.carry), len(results)) if scan else (), self.forms
+
+        def pull_arrays(cotangents: Sequence[Any]) -> list[Any]:
+            found = pull([_moved(c, axis, 0) if i in emitted else c for i, c in enumerate(cotangents)])
+            gradients = [_moved(found.get(n), 0, axis) if n in over else found.get(n) for n in labels]
+            pairs = zip(gradients, forms, strict=True)
+            return [None if g is None else sum_to(g, shape) for g, (shape, _) in pairs]
+
+        return [_moved(r, 0, axis) if i in emitted else r for i, r in enumerate(results)], pull_arrays
+
+
+def as_computed(array: Any, machine: Machine) -> Any:
+    return array if array.dtype.kind in "biu" else machine.cast(array)
+
+
+def _moved(array: Any, source: int, destination: int) -> Any:
+    return array if array is None or source == destination else np.moveaxis(array, source, destination)

@@ -1,0 +1,236 @@
+"""One call of a scan in layers, over packed sequences, in one direction or in both."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.runtime.config import current
+from opgen.runtime.planner import Shape
+from opgen.runtime.recurrent import record
+from opgen.runtime.recurrent.arguments import Counts, Nest, positions
+from opgen.runtime.recurrent.calls import Call, Pull, as_computed
+from opgen.runtime.recurrent.draws import drawn
+from opgen.runtime.recurrent.interpreter import Values, joined
+from opgen.runtime.recurrent.machine import Machine
+from opgen.runtime.recurrent.plans import Plan
+from opgen.runtime.recurrent.sweeps import sweep
+from opgen.runtime.recurrent.timeline import Timeline
+
+
+class Sweep(NamedTuple):
+    """One direction of one layer."""
+
+    plan: Plan
+    weights: dict[str, int]
+    """For each of the cell's other inputs, its position among the call's arrays."""
+    draws: Values
+    mask: Any
+    """Dropout's factors, or None."""
+
+
+class LayeredCall(Call):
+    """Its arrays are the states, the weights, and then `xs`: whole if it is stacked."""
+
+    @property
+    def _scan(self) -> record.Scan:
+        assert self.record.scan is not None
+        return self.record.scan
+
+    @property
+    def _directions(self) -> int:
+        return 1 + self._scan.bidirectional
+
+    def _counts(self, given: record.Input, value: Any) -> Counts:
+        name = given.name[:-1]
+        if name in self._scan.carry:
+            return ()
+        if name in self._scan.over:
+            return () if getattr(value, "ndim", 0) else (None,)
+        return (self.params["n_layers"] * self._directions, *super()._counts(given, value))
+
+    def _prepare(self, keepdims: bool, draws: Values) -> None:
+        scan, count = self._scan, self.params["n_layers"] * self._directions
+        self.timeline = timeline = self._timeline()
+        assert timeline.batches is not None
+        batch, ragged = timeline.batches[0], timeline.batches[0] != timeline.batches[-1]
+        forms = {}
+        for state, (shape, dtype) in zip(scan.carry, self.forms, strict=False):
+            if len(shape) < 3 or shape[:2] != (count, batch):
+                rest = ", ".join(map(str, shape[2:] or shape[-1:] or ["hidden"]))
+                raise ValueError(
+                    f"{self.op}: {state}x must have shape ({count}, {batch}, {rest}), for "
+                    f"n_layers={self.params['n_layers']} and a batch of {batch}, "
+                    f"but has shape {shape}"
+                )
+            forms[state] = (shape[1:], dtype)
+        for name, given in draws.items():
+            if given is not None and (not isinstance(given, list | tuple) or len(given) != count):
+                raise ValueError(f"{self.op}: {name} must be a list of {count} arrays")
+        self.sweeps: list[Sweep] = []
+        row: Shape = self.forms[-1][0][1 if isinstance(self.structures[-1], Nest) else 2 :]
+        for number in range(count):
+            if number and number % self._directions == 0:
+                row = self._row_of(self.sweeps[-self._directions :])
+            weights = self._weights(number)
+            own = {scan.over[0]: ((batch, *row), self.dtype)} | forms
+            own |= {name: self.forms[position] for name, position in weights.items()}
+            plan = self._planned(own, functools.partial(self._label, number), ragged=ragged)
+            random = {}
+            for name in plan.draws:
+                shape, given = plan.shapes[name], draws[name] and draws[name][number]
+                rows = (timeline.offsets[-1], *shape[1:])
+                shape = rows if name in plan.in_rows else (timeline.length, *shape)
+                random[name] = self._draw(name, f"{name}[{number}]", shape, given, number)
+            mask = self._mask(number, (timeline.offsets[-1], *row))
+            self.sweeps.append(Sweep(plan, weights, random, mask))
+        self.draws = {name: [each.draws[name] for each in self.sweeps] for name in plan.draws}
+        states = len(scan.carry)
+        self.results = [*range(states), Nest(tuple, range(states, states + timeline.length))]
+        self.dtypes = [self.dtype] * (states + timeline.length)
+
+    def _timeline(self) -> Timeline:
+        name, structure = self.record.signature.inputs[-1].name, self.structures[-1]
+        if not isinstance(structure, Nest):
+            shape = self.forms[-1][0]
+            if not shape[0]:
+                raise ValueError(f"{self.op}: {name} is empty, but needs at least one time step")
+            if len(shape) < 3:
+                raise ValueError(
+                    f"{self.op}: {name} must be a list of (batch, inputs) or have the shape "
+                    f"(time, batch, inputs), but has shape {shape}"
+                )
+            return Timeline.packed([shape[1]] * shape[0])
+        shapes = [shape for shape, _ in self.forms[structure.items[0] :]]
+        before = shapes[0]
+        if len(before) < 2:
+            raise ValueError(
+                f"{self.op}: {name}[0] must have shape (batch, inputs), but has shape {before}"
+            )
+        for time, shape in enumerate(shapes):
+            if shape == before:
+                continue
+            if shape[1:] != before[1:]:
+                expected = (*(shape[:1] if len(shape) == len(before) else before[:1]), *before[1:])
+                raise ValueError(
+                    f"{self.op}: {name}[{time}] must have shape {expected}, but has shape {shape}"
+                )
+            if shape[0] > before[0]:
+                raise ValueError(
+                    f"{self.op}: the batch must never grow, but {name}[{time}] has shape {shape} "
+                    f"after {name}[{time - 1}] of shape {before}; put the longest sequences first"
+                )
+            before = shape
+        return Timeline.packed([shape[0] for shape in shapes])
+
+    def _weights(self, number: int) -> dict[str, int]:
+        found = {}
+        states = len(self._scan.carry)
+        for name, nest in zip(self._scan.inputs[states:-1], self.structures[states:], strict=False):
+            item = None if nest is None else nest.items[number]
+            if isinstance(item, Nest):
+                found |= {f"{name}[{index}]": position for index, position in enumerate(item.items)}
+            elif item is not None:
+                found[name] = item
+        return found
+
+    def _label(self, number: int, name: str) -> str:
+        if name in self._scan.carry:
+            return f"{name}x[{number}]"
+        if name not in self._scan.over:
+            return self.leaves.labels[self._weights(number)[name]]
+        layer = number // self._directions
+        return f"the input of layer {layer}" if layer else f"{name}s[0]"
+
+    def _row_of(self, sweeps: Sequence[Sweep]) -> Shape:
+        """The shape of one row of what a layer emits."""
+        shapes = [each.plan.shapes[each.plan.emit[0]] for each in sweeps]
+        return (*shapes[0][1:-1], sum(shape[-1] for shape in shapes))
+
+    def _mask(self, number: int, shape: Shape) -> Any:
+        kept = 1 - self.params["dropout_ratio"]
+        if number < self._directions or kept == 1 or not current.get().train:
+            return None
+        index = len(self.record.signature.draws)
+        stream = self._stream(number, index, "bernoulli", kept, 0.0, 1 / kept)
+        return drawn(stream, "float", shape, self.machine.dtype, self.machine)
+
+    def evaluate(
+        self, arrays: Sequence[Any], needed: frozenset[int], machine: Machine
+    ) -> tuple[list[Any], Pull]:
+        scan, timeline, directions = self._scan, self.timeline, self._directions
+        assert timeline is not None
+        (over,), states, count = scan.over, list(scan.carry), len(self.forms)
+        first = next(positions(self.structures[-1]))
+        listed, forms = isinstance(self.structures[-1], Nest), self.forms
+        if listed:
+            below = machine.cast(joined(arrays[first:]))
+        else:
+            below = machine.cast(arrays[-1]).reshape(timeline.offsets[-1], *forms[-1][0][2:])
+        given = [as_computed(array, machine) for array in arrays[:first]]
+        below_is_needed = max(needed, default=-1) >= first
+        last, pulls = [], []
+        for start in range(0, len(self.sweeps), directions):
+            emitted, wanted = [], False
+            for number in range(start, start + directions):
+                plan, weights, draws, mask = self.sweeps[number]
+                values = {name: given[position] for name, position in weights.items()}
+                values |= {name: as_computed(draw, machine) for name, draw in draws.items()}
+                values |= {state: given[index][number] for index, state in enumerate(states)}
+                values[over] = below if mask is None else below * mask
+                names = [name for name, position in weights.items() if position in needed]
+                names += [state for index, state in enumerate(states) if index in needed]
+                names += [over] * below_is_needed
+                own = timeline._replace(reverse=number > start)
+                results, pull = sweep(plan, values, own, frozenset(names), machine)
+                last.append(results[:-1])
+                emitted.append(results[-1])
+                pulls.append((pull, weights, mask, results[-1].shape[-1]))
+                wanted |= bool(names)
+            below, below_is_needed = joined(emitted, -1), wanted
+        results = [np.stack(parts) for parts in zip(*last, strict=True)]
+        row, dtype = below.shape[1:], self.dtype
+
+        def pull_arrays(cotangents: Sequence[Any]) -> list[Any]:
+            gradients: list[Any] = [None] * count
+            for index in needed.intersection(range(len(states))):
+                gradients[index] = machine.zeros(forms[index][0])
+            above = _packed(cotangents[len(states) :], timeline, row, machine)
+            for start in range(0, len(pulls), directions)[::-1]:
+                column, total = 0, None
+                for number in range(start, start + directions):
+                    pull, weights, mask, width = pulls[number]
+                    seeds = [c if c is None else c[number] for c in cotangents[: len(states)]]
+                    found = pull([*seeds, None if above is None else above[..., column:][..., :width]])
+                    column += width
+                    for name, position in weights.items():
+                        gradients[position] = found.get(name)
+                    for index, state in enumerate(states):
+                        if found.get(state) is not None:
+                            gradients[index][number] = found[state]
+                    if (part := found.get(over)) is not None:
+                        part = part if mask is None else part * mask
+                        total = part if total is None else total + part
+                above = total
+            if above is not None:
+                whole = _unpacked(above, timeline) if listed else [above.reshape(forms[-1][0])]
+                gradients[first:] = whole
+            return gradients
+
+        return results + _unpacked(below.astype(dtype, copy=False), timeline), pull_arrays
+
+
+def _unpacked(array: Any, timeline: Timeline) -> list[Any]:
+    offsets = timeline.offsets
+    return [array[start:end] for start, end in zip(offsets, offsets[1:], strict=False)]
+
+
+def _packed(parts: Sequence[Any], timeline: Timeline, row: Shape, machine: Machine) -> Any:
+    if all(part is None for part in parts):
+        return None
+    pairs = zip(parts, timeline.batches or (), strict=True)
+    filled = [machine.zeros((batch, *row)) if part is None else part for part, batch in pairs]
+    return machine.xp.concatenate(filled, out=machine.empty((timeline.offsets[-1], *row)))

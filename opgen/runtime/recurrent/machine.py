@@ -1,0 +1,52 @@
+"""Where a call's arrays live, the type that it computes in, and how it gets memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.runtime.arguments import DType
+from opgen.runtime.engines import Engine, Run
+from opgen.runtime.planner import Launch, Layout, Operand, Shape, dense_strides
+from opgen.runtime.steps import Target
+
+_POOLED_BYTES = 1 << 15
+
+
+class Machine(NamedTuple):
+    xp: Any
+    dtype: DType
+    target: Target | None
+    """None on the NumPy back end, and wherever the arrays may be traced."""
+
+    @property
+    def is_native(self) -> bool:
+        return self.target is not None and not self.target.engine.on_device
+
+    def cast(self, array: Any) -> Any:
+        return array if array.dtype == self.dtype else array.astype(self.dtype)
+
+    def zeros(self, shape: Shape) -> Any:
+        return self.xp.zeros(shape, self.dtype)
+
+    def empty(self, shape: Shape) -> Any:
+        if self.is_native and math.prod(shape) * self.dtype.itemsize >= _POOLED_BYTES:
+            assert self.target is not None
+            return _allocator(self.target.engine, shape, self.dtype)((), None)[0]
+        return self.xp.empty(shape, self.dtype)
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        """Every product that goes to BLAS or cuBLAS."""
+        if self.is_native and a.ndim == b.ndim == 2:
+            return np.matmul(a, b, out=self.empty((a.shape[0], b.shape[1])))
+        return a @ b
+
+
+@functools.lru_cache(maxsize=1024)
+def _allocator(engine: Engine, shape: Shape, dtype: DType) -> Run:
+    """A launch of no iterations. Its output comes from the pool, whose pages are mapped already."""
+    write = Operand("array", Layout(dtype, shape, dense_strides(shape, dtype.itemsize)), (0,))
+    return engine.prepare(Launch((), frozenset(), {}, dtype, (0,), (), (), (write,), ()))

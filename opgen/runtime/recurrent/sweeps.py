@@ -1,0 +1,51 @@
+"""Runs a plan once: a plain op, or a cell along its sequences in one direction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opgen.runtime.recurrent import fused, native_loop
+from opgen.runtime.recurrent.interpreter import Totals, Values, pull_back, run
+from opgen.runtime.recurrent.loop import run_loop
+from opgen.runtime.recurrent.machine import Machine
+from opgen.runtime.recurrent.plans import Plan
+from opgen.runtime.recurrent.timeline import Timeline
+
+Pull = Callable[[Sequence[Any]], Values]
+"""From a cotangent per result to the gradient of each needed input. None stands for zeros."""
+
+
+def sweep(
+    plan: Plan, inputs: Values, timeline: Timeline | None, needed: frozenset[str], machine: Machine
+) -> tuple[list[Any], Pull]:
+    """The op's outputs, or a scan's last states and then what it emitted."""
+    values, active = plan.constants | inputs, plan.active(needed)
+    trace = run([*plan.once, *plan.ahead], values, active, machine)
+    if timeline is None:
+        results, backward = [values[name] for name in plan.outputs], None
+    else:
+        loop = loop_for(plan, machine) if timeline.length else run_loop
+        states, emitted, backward = loop(plan, values, timeline, active, machine)
+        results = [*states, *emitted]
+
+    def pull(cotangents: Sequence[Any]) -> Values:
+        totals, count = Totals(machine), len(plan.carry)
+        if backward is not None:
+            backward(cotangents[:count], cotangents[count:], totals)
+        elif timeline is None:
+            for name, cotangent in zip(plan.outputs, cotangents, strict=True):
+                totals.add(name, cotangent)
+        pull_back(trace, totals, active)
+        return {name: totals.take(name) for name in needed}
+
+    return results, pull
+
+
+def loop_for(plan: Plan, machine: Machine) -> Any:
+    """The fastest time loop that can run this plan here."""
+    key = ("loop", machine.target)
+    if key not in plan.prepared:
+        able = [kind.run_loop for kind in (fused, native_loop) if kind.can_run(plan, machine)]
+        plan.prepared[key] = able[0] if able else run_loop
+    return plan.prepared[key]

@@ -1,0 +1,37 @@
+"""How the time steps of a scan lie in its arrays, and what a time loop takes and gives."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from opgen.runtime.recurrent.interpreter import Totals
+
+
+class Timeline(NamedTuple):
+    length: int
+    batches: Sequence[int] | None = None
+    """The rows of each step, which follow one another. None if time is an array's first axis."""
+    offsets: Sequence[int] = ()
+    reverse: bool = False
+
+    @classmethod
+    def packed(cls, batches: Sequence[int]) -> Timeline:
+        return cls(len(batches), batches, [0, *itertools.accumulate(batches)])
+
+    @property
+    def order(self) -> range:
+        return range(self.length)[:: -1 if self.reverse else 1]
+
+
+Backward = Callable[[Sequence[Any], Sequence[Any], Totals], None]
+"""Takes the cotangents of the last states and of what was emitted, None for zeros. Adds to the
+totals the gradients of the initial states and of the loop's external values."""
+
+
+class Looped(NamedTuple):
+    states: Sequence[Any]
+    emitted: Sequence[Any]
+    backward: Backward | None
+    """None if no value is active."""
