@@ -54,7 +54,7 @@ class Tape:
         _open_tapes.discard(self)
 
     def input(self, value: Any) -> Tracer:
-        return self.tracer(self.guard.keep(value), self, (next_order(), None, ()))
+        return self.tracer(self.guard.keep_input(value), self, (next_order(), None, ()))
 
     def split(self, value: Any) -> tuple[Any, Node | None]:
         """`value` as the levels outside this one see it, and its node if it is on this tape."""
@@ -135,7 +135,7 @@ class Primitive:
             results = self._function(*values, **static)
             return tuple(map(unscalar, results)) if type(results) is tuple else unscalar(results)
 
-        values, parents = zip(*map(tape.split, values), strict=True)  # type: ignore[assignment]
+        values, parents = zip(*map(tape.split, values), strict=True)
         step = Step(tape, values, tuple([parent is not None for parent in parents]))
         results, pullback = self._rule(step, *values, **static)
         node = (next_order(), pullback, parents)
@@ -182,15 +182,15 @@ def backward(seeds: Sequence[tuple[Node, Any]]) -> dict[int, Any]:
             if parent is None or gradient is None:
                 continue
             order = parent[0]
-            if order not in totals:
-                heappush(waiting, parent)
-                totals[order] = None
             if isinstance(gradient, Piece):
                 pieces.setdefault(order, []).append(gradient)
-            elif (total := totals[order]) is None:
+                gradient = None
+            if order not in totals:
+                heappush(waiting, parent)
                 totals[order] = gradient
-            else:
-                totals[order] = unscalar(total + gradient)
+            elif gradient is not None:
+                total = totals[order]
+                totals[order] = gradient if total is None else unscalar(total + gradient)
         if not waiting:
             return found
 

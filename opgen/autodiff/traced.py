@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from opgen.autodiff.indexing import getitem
+from opgen.autodiff.operands import as_arrays
 from opgen.autodiff.programs import apply_op
-from opgen.autodiff.rules import QUERIES, RULES, astype
+from opgen.autodiff.rules import QUERIES, REDUCTION_OF, astype
+from opgen.autodiff.table import RULES, Function
 from opgen.autodiff.tape import Tracer, concrete, current, is_traced
-from opgen.autodiff.ufuncs import apply_ufunc, has_op
+from opgen.autodiff.ufuncs import has_op, rule_of
 
-Function = Callable[..., Any]
 _WRITERS = frozenset((np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal))
 
 
@@ -37,7 +38,7 @@ def _rule_for(function: Any) -> Function:
         if function in QUERIES:
             RULES[function] = partial(_query, function)
         elif isinstance(function, np.ufunc) and has_op(function):
-            RULES[function] = partial(apply_ufunc, function)
+            RULES[function] = rule_of(function)
         elif function in _WRITERS:
             _refuse_write(_name(function))
         else:
@@ -49,10 +50,24 @@ def _query(function: Function, *args: Any, **kwargs: Any) -> Any:
     return function(*map(concrete, args), **{key: concrete(v) for key, v in kwargs.items()})
 
 
+@cache
+def _parameters(function: Any) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:
+        return []
+
+
 def _dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     rule = _rule_for(function)
+    if len(args) > 2 and "out" in (names := _parameters(function)):
+        # Rules take `out`, and all that follows it, by name only.
+        position = names.index("out")
+        kwargs |= zip(names[position:], args[position:], strict=False)
+        args = args[:position]
     if kwargs.pop("out", None) is not None:
-        _refuse_write(f"`out=` of {_name(function)}, or an operator such as `plain += traced`,")
+        hint = ", or an operator such as `plain += traced`," * isinstance(function, np.ufunc)
+        _refuse_write(f"`out=` of {_name(function)}{hint}")
     try:
         return rule(*args, **kwargs)
     except TypeError:
@@ -63,18 +78,18 @@ def _dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         raise
 
 
-def _operator(ufunc: np.ufunc, *, reflected: bool = False) -> Function:
-    def method(self: Traced, *other: Any) -> Any:
-        if other and getattr(other[0], "__array_ufunc__", True) is None:
-            return NotImplemented
-        rule = _rule_for(ufunc)
-        return rule(*other, self) if reflected else rule(self, *other)
-
-    return method
+def _operator(ufunc: np.ufunc) -> Function:
+    return RULES.get(ufunc) or rule_of(ufunc)
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Function, Function]:
-    return _operator(ufunc), _operator(ufunc, reflected=True)
+    rule = _operator(ufunc)
+
+    def forward(self: Traced, other: Any) -> Any:
+        opts_out = getattr(other, "__array_ufunc__", True) is None
+        return NotImplemented if opts_out else rule(self, other)
+
+    return forward, lambda self, other: rule(other, self)
 
 
 def _comparison(name: str) -> Function:
@@ -112,11 +127,18 @@ class Traced(Tracer):
     __hash__ = None  # type: ignore[assignment]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs:
+            return (RULES.get(ufunc) or _rule_for(ufunc))(*inputs)
         if method == "at":
             _refuse_write(f"{_name(ufunc)}.at")
-        if method != "__call__":
+        if method == "reduce" and ufunc in REDUCTION_OF:
+            return _dispatch(REDUCTION_OF[ufunc], inputs, {"axis": 0} | kwargs)
+        if method == "outer":
+            a, b = as_arrays(inputs)
+            inputs = (a.reshape(a.shape + (1,) * b.ndim), b)
+        elif method != "__call__":
             raise TypeError(f"{_name(ufunc)}.{method} has no gradient rule, so it cannot be traced")
-        return _dispatch(ufunc, inputs, kwargs) if kwargs else _rule_for(ufunc)(*inputs)
+        return _dispatch(ufunc, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return _dispatch(function, args, dict(kwargs))

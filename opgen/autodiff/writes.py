@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from opgen.runtime.arguments import is_device_array
+
 COPY_BYTES = 1 << 16
 _SAMPLES = 256
 
@@ -19,12 +21,20 @@ class WriteGuard:
         self._watched: list[tuple[weakref.ref[Any], bytes]] = []
 
     def keep(self, array: Any) -> Any:
-        if type(array) is not np.ndarray:
+        if type(array) is not np.ndarray and not is_device_array(array):
             return array
+        return array.copy("K") if array.nbytes <= COPY_BYTES else self._watch(array)
+
+    def keep_input(self, array: Any) -> Any:
         # A copy of a strided array is contiguous, and `order="A"` could tell the difference.
-        if array.nbytes <= COPY_BYTES and (array.ndim < 2 or array.flags.forc):
-            return array.copy("K")
-        self._watched.append((weakref.ref(array), _sample(array)))
+        flags = getattr(array, "flags", None)
+        strided = flags is not None and not (flags.c_contiguous or flags.f_contiguous)
+        return self._watch(array) if strided and array.ndim > 1 else self.keep(array)
+
+    def _watch(self, array: Any) -> Any:
+        # Sampling an array on a GPU would wait for the GPU.
+        if type(array) is np.ndarray:
+            self._watched.append((weakref.ref(array), _sample(array)))
         return array
 
     def check(self) -> None:
