@@ -67,12 +67,16 @@ def publish(project: Project, files: Mapping[Path, str]) -> Changes:
     folders are left as they were.
     """
     if not compare(project, files) and not _was_interrupted(project):
-        return Changes()
-    with contextlib.ExitStack() as stack:
-        for folder in sorted(_folders(project), key=Path.resolve):
-            stack.enter_context(_exclusive(folder))
-        changes = compare(project, files)  # Another build may have just finished.
-        _swap(_stage(changes), changes.remove)
+        return Changes()  # Which works in a read-only folder too.
+    try:
+        with contextlib.ExitStack() as stack:
+            for folder in sorted(_folders(project), key=Path.resolve):
+                stack.enter_context(_exclusive(folder))
+            changes = compare(project, files)
+            _swap(_stage(changes), changes.remove)
+    except OSError as error:
+        place = error.filename or project.output
+        raise ProjectError(f"{place}: {error.strerror}. Nothing was changed.") from None
     return changes
 
 

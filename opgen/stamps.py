@@ -41,7 +41,10 @@ def read(path: Path) -> Stamped | None:
     """None unless opgen wrote the file. Line ends that Git has converted are not an edit."""
     if path.is_symlink() or not path.is_file():
         return None
-    text = path.read_bytes().decode(errors="surrogateescape").replace("\r\n", "\n")
+    try:
+        text = path.read_bytes().decode(errors="surrogateescape").replace("\r\n", "\n")
+    except FileNotFoundError:  # Another build has just removed it.
+        return None
     if path.name == LOCK:
         # It has a heading of its own, and is there to be edited: a line deleted is searched again.
         return Stamped(text, False, None) if _LOCK_HEADING in text[:_REACH] else None

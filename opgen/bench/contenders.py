@@ -13,12 +13,27 @@ from opgen.bench import built_ins
 from opgen.bench.job import Job, Unsupported
 from opgen.bench.operators import Operators
 
+_SAMPLED_ENTRIES = 16384
+
 
 class Prepared(NamedTuple):
     step: Callable[[], Sequence[Sequence[Any]]]
     """One timed call. It gives the outputs and the gradients, all computed."""
     form: str
     to_numpy: Callable[[Any], Any] = np.asarray
+
+    def samples(self) -> list[Any]:
+        """Entries of each output and each gradient, from the same places in every contender."""
+        outputs, gradients = self.step()
+        outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+        return [_sample(self.to_numpy(r)) for r in (*outputs, *gradients) if r is not None]
+
+
+def _sample(array: Any) -> Any:
+    flat = array.reshape(-1)
+    if flat.size > _SAMPLED_ENTRIES:
+        flat = flat[np.random.default_rng(0).integers(flat.size, size=_SAMPLED_ENTRIES)]
+    return flat.astype(np.float64)
 
 
 def _arrays(job: Job) -> tuple[dict[str, Any], list[Any]]:

@@ -34,9 +34,10 @@ class Process:
             env=environment,
             process_group=0,
         )
+        self.pid = self._process.pid
         # XLA has no setting for its threads: it counts the cores that it may run on.
         if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(self._process.pid, sorted(os.sched_getaffinity(0))[:threads])
+            os.sched_setaffinity(self.pid, sorted(os.sched_getaffinity(0))[:threads])
 
     def send(self, method: str, *args: Any) -> None:
         assert self._process.stdin is not None
@@ -62,7 +63,7 @@ class Process:
 
     def close(self) -> None:
         if self._process.poll() is None:
-            os.killpg(self._process.pid, signal.SIGKILL)  # With any compiler that it started.
+            os.killpg(self.pid, signal.SIGKILL)  # With any compiler that it started.
         self._process.communicate()
 
 

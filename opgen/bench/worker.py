@@ -9,12 +9,9 @@ import sys
 import time
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opgen.bench.contenders import CONTENDERS, Prepared
 from opgen.bench.job import Job, Unsupported
 
-_SAMPLED_ENTRIES = 16384
 _WARM_UP_SECONDS = 0.02
 _ROUND_SECONDS = 0.04
 SLOW_SECONDS = 0.1
@@ -23,7 +20,6 @@ SLOW_SECONDS = 0.1
 class Ready(NamedTuple):
     form: str
     samples: list[Any]
-    """Entries of each output and each gradient, from the same places in every contender."""
 
 
 class Timer:
@@ -38,10 +34,7 @@ class Timer:
     def prepare(self, job: Job) -> Ready:
         self.release()
         prepared = self._prepared = self._contender.prepare(job)
-        outputs, gradients = prepared.step()
-        outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
-        results = [prepared.to_numpy(r) for r in (*outputs, *gradients) if r is not None]
-        return Ready(prepared.form, [_sample(result) for result in results])
+        return Ready(prepared.form, prepared.samples())
 
     def time(self) -> float:
         """Seconds per call in one round. A short call first wakes threads and refills caches."""
@@ -64,13 +57,6 @@ class Timer:
         for _ in range(calls):
             step()
         return (time.perf_counter() - started) / calls
-
-
-def _sample(array: Any) -> Any:
-    flat = array.reshape(-1)
-    if flat.size > _SAMPLED_ENTRIES:
-        flat = flat[np.random.default_rng(0).integers(flat.size, size=_SAMPLED_ENTRIES)]
-    return flat.astype(np.float64)
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from opgen.derive import derivative, function_of, partial
 from opgen.derive.frame import Framer
 from opgen.derive.partials import steep_seed
 from opgen.graph.axes import Axes, ordered
-from opgen.graph.node import REDUCTIONS, Node, apply, number
+from opgen.graph.node import INF, REDUCTIONS, ZERO, Node, apply, number
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rewrite, topological
 from opgen.lower.units import values_only
@@ -131,6 +131,10 @@ def _textbook_form(node: Node) -> Node:
     """Without the guards and spellings that serve floating point alone."""
     if (seed := steep_seed(node)) is not None:
         return seed * node.args[1]
+    if node.op == "where" and node.args[0].op == "and" and node.args[1] is ZERO:
+        last = node.args[0].args[1]
+        if last.op == "eq" and last.args[1] is INF:
+            return node.args[2]
     if node.op != "sigmoid_slope":
         return node
     (x,) = node.args
