@@ -16,6 +16,7 @@ from opgen.graph.walk import dependents, topological
 from opgen.lower.programs import COMPLEX, Lowering
 from opgen.lower.units import values_only
 from opgen.recurrent.module import print_stepped_module
+from opgen.recurrent.pieces import PieceStabilizer
 from opgen.recurrent.steps import cut
 from opgen.runtime import record
 from opgen.runtime.op import Op
@@ -44,9 +45,9 @@ class AccuracyWarning(UserWarning):
 def compile_op(declaration: Declaration, stabilizer: Stabilizer) -> Compiled:
     found: dict[str, None] = {}
     if declaration.has_steps:
-        pieces = cut(declaration)
-        regions = [_settings(region, stabilizer, found) for region in pieces.regions]
-        source = print_stepped_module(declaration, pieces, regions)
+        parts = cut(declaration)
+        regions = [_settings(r, PieceStabilizer(stabilizer), found) for r in parts.regions]
+        source = print_stepped_module(declaration, parts, regions)
     else:
         source = print_module(declaration, _settings(declaration, stabilizer, found))
     return Compiled(source, tuple(found))
@@ -104,7 +105,8 @@ def derive_program(
 ) -> record.Program:
     """A derivative that the op's module does not hold, from the spec that it carries."""
     declaration = declaration_of(op)
-    lowering = Lowering(declaration, _variant(declaration, when), when["_bits"], Stabilizer())
+    stabilizer = PieceStabilizer(Stabilizer()) if "#" in op.name else Stabilizer()
+    lowering = Lowering(declaration, _variant(declaration, when), when["_bits"], stabilizer)
     return _run(op.name, print_fragment(op.name.partition("#")[0], lowering.derivative(path)))
 
 

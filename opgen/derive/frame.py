@@ -44,8 +44,12 @@ def count(axes: Axes, over: Axes = NO_AXES, span: Span | None = None) -> Node:
     return make("count", (), (axes, over, span), "int", varies=Varies.PER_CALL)
 
 
+def mean(term: Node, axes: Axes, over: Axes) -> Node:
+    return reduce("sum", term, axes, over) / as_float(count(axes, over))
+
+
 def position(axes: Axes, over: Axes) -> Node:
-    return make("position", (), (axes, over), "int", varies=Varies.PER_ELEMENT, collapsed=over)
+    return make("position", (), (axes, over), varies=Varies.PER_ELEMENT, collapsed=over)
 
 
 def first(axes: Axes, over: Axes, span: Span) -> Node:
@@ -67,7 +71,9 @@ def _pick(term: Node, index: Node, axes: Axes, over: Axes) -> Node:
         outer.append(term)
         term = varying.pop()
     elsewhere = where(on_axis(index, axes, over), 0, NAN)
-    picked = reduce("sum", where(equal(position(axes, over), index), term, elsewhere), axes, over)
+    picked = reduce(
+        "sum", where(equal(position(axes, over), as_float(index)), term, elsewhere), axes, over
+    )
     for node in reversed(outer):
         picked, term = rebuild(node, [picked if arg is term else arg for arg in node.args]), node
     return picked
@@ -131,7 +137,7 @@ class Framer:
         if covers(over, axes):
             return term
         if node.op == "mean":
-            return reduce("sum", term, axes, over) / as_float(count(axes, over))
+            return mean(term, axes, over)
         span = self._spans[node.args[0]]
         if node.op in ("sum", "prod") and not self._fills(span, axes - over, over):
             term = where(first(axes, over, span), term, 0 if node.op == "sum" else 1)

@@ -46,7 +46,7 @@ class Slope(NamedTuple):
 
 def steep_product(seed: Node, slope: Node) -> Node:
     """`gate(seed, slope)`, in which a slope of 0 also wins against an infinite seed."""
-    return apply("gate", where(_is_infinite(seed) & equal(slope, 0), 0, seed), slope)
+    return apply("gate", where(equal(slope, 0), where(_is_infinite(seed), 0, seed), seed), slope)
 
 
 def steep_seed(node: Node) -> Node | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from opgen.derive.frame import Loop, reduce
+from opgen.derive.frame import Loop, mean, reduce
 from opgen.derive.partials import steep_product, steep_seed
 from opgen.graph.axes import covers
-from opgen.graph.node import ONE, Node, Varies, apply
+from opgen.graph.node import ONE, ZERO, Node, Varies, apply
 from opgen.graph.walk import dependents, rebuild, topological
 
 _MAX_DEPTH = 32
@@ -68,20 +68,24 @@ def _sum(seed: Node, term: Node, loop: Loop, depth: int) -> Node:
         return _sum(new_seed, new_term, loop, depth - 1)
 
     def scaled(total: Node, factor: Node) -> Node:
+        if total is ZERO:
+            return total
         return total * factor if factor.varies == Varies.NEVER else apply("gate", total, factor)
 
     match (term.op if depth else None), term.args:
         case _ if depth and seed is not ONE and fixed(term):
             return scaled(inner(ONE, seed), term)
         case "gate", (a, b) if fixed(a):
-            return apply("gate", a, inner(seed, b))
+            return ZERO if (total := inner(seed, b)) is ZERO else apply("gate", a, total)
         case "gate", (_, b) if (row := steep_seed(term)) is not None and fixed(row):
-            return steep_product(row, inner(seed, b))
+            return ZERO if (total := inner(seed, b)) is ZERO else steep_product(row, total)
         case "gate", (a, b) if seed is ONE:
             return inner(a, b)
         case "add" | "sub", (a, b) if seed is ONE and any(map(has_row_seed, (a, b))):
             # The row factor is an earlier sum; apart from it, this one can share that sum's pass.
             return apply(term.op, inner(seed, a), inner(seed, b))
+        case "sub", (a, b) if seed is ONE and b is mean(a, loop.axes, loop.over):
+            return ZERO
         case "neg", (a,):
             return -inner(seed, a)
         case "mul", (a, b) if fixed(a) != fixed(b):

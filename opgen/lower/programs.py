@@ -9,7 +9,7 @@ from opgen.derive import Function, NotLinear, Value, derivative, function_of
 from opgen.derive.frame import Framer, Loop, OutputShape, on_axis
 from opgen.derive.functions import Argument, Like
 from opgen.graph.axes import NO_AXES, Axes, common
-from opgen.graph.node import REDUCTIONS, Node, array
+from opgen.graph.node import REDUCTIONS, ZERO, Node, array
 from opgen.graph.walk import conditions_of_use, substitute, topological
 from opgen.lower.caches import reuse_outputs, row_statistics
 from opgen.lower.expand import Expander
@@ -134,7 +134,9 @@ class Lowering:
                     ["index", "bad"], self._expander.expand([index, bad]), strict=True
                 )
             )
-            source = index.attr.name if index.op == "array" else ""
+            # `where(used, t, 0)` is in range wherever t is.
+            plain = index.args[1] if index.op == "where" and index.args[2] is ZERO else index
+            source = plain.attr.name if plain.op == "array" else ""
             checks.append(IndexCheck(node.attr, over, Lowered(outputs), source))
         return tuple(checks)
 

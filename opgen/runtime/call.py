@@ -17,6 +17,8 @@ from opgen.runtime.record import Count, Kernel, Pick, Program, Stage
 from opgen.runtime.steps import Plan, Runner
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
 
+_EXACT_FLOAT32 = 2**24
+
 
 class BadIndex(IndexError, ValueError):
     """An index of `pick` is not on its axis."""
@@ -47,6 +49,13 @@ class Call:
         self.frame = Frame(library.record, inputs, params)
         self._when = library.setting(inputs, params, settings.train, self.frame.compute)
         self.variant = library.variant(self._when)
+        if any(
+            self.frame.count(Count(p.axes, p.over)) > _EXACT_FLOAT32 for p in self.variant.picks
+        ):
+            # Positions along the axis are compared in the compute type.
+            self.frame.compute = np.promote_types(self.frame.compute, np.float64)
+            self._when = library.setting(inputs, params, settings.train, self.frame.compute)
+            self.variant = library.variant(self._when)
         self.frame.place_outputs(self.variant, keepdims)
         self.differentiable = tuple(
             item.name
@@ -109,7 +118,9 @@ class Call:
         length = self.frame.count(Count(pick.axes, pick.over))
         if pick.source:
             index = arrays[pick.source]
-            if not index.size or (index.min() >= 0 and index.max() < length):
+            # Seen as unsigned, a negative index is huge, so one pass finds both faults.
+            unsigned = index.astype(np.int64, copy=False).view(np.uint64)
+            if np.maximum.reduce(unsigned, None, initial=0) < length:
                 return
         found = reference.evaluate(pick.program, self.frame, self.params, arrays, ("index", "bad"))
         index, bad = np.broadcast_arrays(found["index"], found["bad"])

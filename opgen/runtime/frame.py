@@ -98,14 +98,14 @@ class Frame:
         shape = self.without(count.over) if count.span is None else self._span_shape(count.span)
         return math.prod(shape[axis] for axis in self.resolve(count.axes))
 
-    def constant(self, constant: Position | First, xp: Any, int_dtype: type = np.int64) -> Any:
+    def constant(self, constant: Position | First, xp: Any) -> Any:
         """An array of the frame's rank."""
         loop, axes = self.without(constant.over), self.resolve(constant.axes)
         if isinstance(constant, Position):
             if len(axes) != 1:
                 raise ValueError(f"{self._op}: pick needs exactly one axis, but got {axes}")
             shape = tuple(loop[axis] if axis in axes else 1 for axis in self._all)
-            return xp.arange(loop[axes[0]], dtype=int_dtype).reshape(shape)
+            return xp.arange(loop[axes[0]]).astype(self.compute).reshape(shape)
         own = self._span_shape(constant.span)
         shape = tuple(loop[a] if a in axes and own[a] == 1 else 1 for a in self._all)
         return (xp.arange(math.prod(shape)) == 0).reshape(shape)

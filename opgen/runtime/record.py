@@ -76,7 +76,7 @@ class Count(NamedTuple):
 
 
 class Position(NamedTuple):
-    """An int array: 0, 1, 2, ... along one axis."""
+    """0, 1, 2, ... along one axis, in the compute type."""
 
     axes: Axes
     over: Axes = ()
@@ -170,7 +170,7 @@ class Pick(NamedTuple):
     program: Program
     """Gives `index`, and `bad`, which is true where that is both used and out of range."""
     source: str = ""
-    """The input that the index is, if it is not computed."""
+    """An input such that, if all of it is in range, so is the index."""
 
 
 class Variant(NamedTuple):

@@ -16,20 +16,32 @@ from opgen.runtime.streams import DISTRIBUTIONS, Stream
 
 
 def _accumulator(dtype: DType) -> DType:
-    # NumPy sums pairwise along the innermost axis only.
     return np.promote_types(dtype, np.float64)
+
+
+def _sum(terms: Any, axes: Shape) -> Any:
+    """NumPy sums pairwise only along the axis that is innermost in memory."""
+    if terms.dtype != _accumulator(terms.dtype):
+        return terms.sum(axes, _accumulator(terms.dtype), keepdims=True)
+    shape = [1 if axis in axes else extent for axis, extent in enumerate(terms.shape)]
+    rows = np.moveaxis(terms, axes, range(-len(axes), 0))
+    length = math.prod(terms.shape[axis] for axis in axes)
+    return np.ascontiguousarray(rows.reshape(math.prod(shape), length)).sum(1).reshape(shape)
 
 
 class _Rows:
     def __init__(self, shape: Shape, axes: Shape, dtype: DType) -> None:
         self._shape, self._axes, self._dtype = shape, axes, dtype
 
+    def _terms(self, term: Any) -> Any:
+        return np.broadcast_to(np.asarray(term, self._dtype), self._shape)
+
     def _reduce(self, ufunc: np.ufunc, term: Any, **options: Any) -> Any:
-        terms = np.broadcast_to(np.asarray(term, self._dtype), self._shape)
-        return np.asarray(ufunc.reduce(terms, self._axes, keepdims=True, **options), self._dtype)
+        reduced = ufunc.reduce(self._terms(term), self._axes, keepdims=True, **options)
+        return np.asarray(reduced, self._dtype)
 
     def sum(self, term: Any) -> Any:
-        return self._reduce(np.add, term, dtype=_accumulator(self._dtype))
+        return np.asarray(_sum(self._terms(term), self._axes), self._dtype)
 
     def prod(self, term: Any) -> Any:
         return self._reduce(np.multiply, term, dtype=_accumulator(self._dtype))
@@ -108,7 +120,7 @@ def _sum_to(term: Any, loop: Shape, place: Place) -> Any:
     if term.shape != loop:
         term = np.broadcast_to(term, loop)
     if summed := tuple(axis for axis, extent in enumerate(loop) if place.aligned[axis] != extent):
-        term = term.sum(summed, _accumulator(term.dtype), keepdims=True)
+        term = _sum(term, summed)
     if place.dtype.kind != "c":
         term = term.real
     absent = [axis for axis in range(len(loop)) if axis not in place.axes]

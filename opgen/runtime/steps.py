@@ -111,9 +111,7 @@ class Plan:
         if name not in self._places:
             constant = self._program.from_frame.get(name)
             if isinstance(constant, Position | First):
-                # On the CPU a tile holds ints as float64, so these need no conversion.
-                int_dtype = np.int64 if self._target.engine.on_device else np.float64
-                array = self._frame.constant(constant, self._target.xp, int_dtype)
+                array = self._frame.constant(constant, self._target.xp)
                 self._add(name, array)
                 self._layouts[name] = Layout(array.dtype, array.shape, array.strides)
                 self._places[name] = Place(array.shape, tuple(range(array.ndim)), array.dtype)

@@ -17,7 +17,7 @@ typedef double og_int;
 
 #define OG_LOOP_HEAD                                                                    \
     void OG_LOOP(const og_tile *restrict tiles, const double *restrict scalars, ptrdiff_t lines, \
-                 ptrdiff_t width)
+                 ptrdiff_t width, const char *const *restrict ahead)
 #define OG_LINE(type, tile, line) ((type *)((tile).data + (line) * (tile).stride))
 #define OG_EACH_LINE for (ptrdiff_t line = 0; line < lines; line++)
 
@@ -27,6 +27,47 @@ typedef double og_int;
 #else
 #define OG_INDEPENDENT _Pragma("GCC ivdep")
 #endif
-#define OG_EACH_ELEMENT OG_INDEPENDENT for (ptrdiff_t i = 0; i < width; i++)
+#define OG_EACH_FROM(start, ...) \
+    OG_INDEPENDENT for (ptrdiff_t i = start; i < width; i++) { __VA_ARGS__ }
+
+/* A bool that is fixed along a line. From a scalar, GCC would build the vector's mask bit by bit,
+ * so inside a block it is compared with zeros that the compiler cannot see through. */
+#define OG_FLAG(value) ((value) != og_zero)
+static const float og_zero = 0;
+
+/* The whole blocks of a long line; `start` is left at the rest. Faster, and slower to compile.
+ *
+ * A chain of math functions is bound by latency. With a byte operation in the loop, the vectoriser
+ * works on four vectors of floats at once, and interleaves their chains. Each block also asks for
+ * its share of the memory that later passes will need. */
+#define OG_EACH_BLOCK(prefetches, ...)                                                         \
+    ptrdiff_t start = 0;                                                                       \
+    for (; start + OG_BLOCK <= width; start += OG_BLOCK) {                                     \
+        for (int k = 0; k < prefetches; k++)                                                   \
+            for (int byte = 0; byte < OG_BLOCK * (int)sizeof(T); byte += 64)                   \
+                __builtin_prefetch(ahead[k] + (line * width + start) * sizeof(T) + byte, 0, 2); \
+        OG_INDEPENDENT for (int j = 0; j < OG_BLOCK; j++) {                                    \
+            const ptrdiff_t i = start + j;                                                     \
+            const T og_zero = zeros[j];                                                        \
+            __VA_ARGS__                                                                        \
+            pace[j]++;                                                                         \
+        }                                                                                      \
+    }
+#define OG_BEFORE_BLOCKS                \
+    unsigned char pace[OG_BLOCK] = {0}; \
+    static const T known[OG_BLOCK];     \
+    const T *zeros = known;             \
+    __asm__("" : "+r"(zeros));
+#define OG_AFTER_BLOCKS __asm__ volatile("" : : "m"(pace));
+
+/* A tile's first line, cleared, for every line to add to. */
+#define OG_STACK(name, tile)               \
+    T *const name = OG_LINE(T, tile, 0); \
+    __builtin_memset(name, 0, width * sizeof(T));
+
+/* Moves one line's partial sums to their place in a tile. */
+#define OG_SPILL(name, lanes, tile)                          \
+    T *const name = OG_LINE(T, tile, 0) + line * OG_BLOCK; \
+    for (int j = 0; j < OG_BLOCK; j++) name[j] = lanes[j];
 
 #endif

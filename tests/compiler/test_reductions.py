@@ -181,3 +181,9 @@ def test_inputs_align_by_name(make_op, backend):
 def test_bad_axes_are_named(formula, shape, axis, message):
     with pytest.raises(ValueError, match=message):
         formula("max(x, axis)")(np.ones(shape), axis)
+
+
+def test_pick_tells_apart_positions_that_float32_cannot(make_op, backend):
+    x = np.zeros((1, 2**24 + 2), np.float32)
+    x[0, -2:] = 3, 5
+    assert_array_equal(make_op(PICK)(x, np.array([2**24 + 1])), np.float32([5]), strict=True)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
 
+from opgen.runtime.native.tiling import BLOCK, Tiling
 from opgen.runtime.planner import Launch
 from opgen.runtime.record import Stage
+
+_LONGEST_BLOCKED = 4000  # Characters. Four copies of a longer body take too long to compile.
 
 
 class Loop(NamedTuple):
@@ -15,50 +19,90 @@ class Loop(NamedTuple):
     """The values that it takes tiles of."""
 
 
+class Writes(NamedTuple):
+    """What a loop does with the values that its body writes."""
+
+    kept: Collection[str]
+    """Written to a tile."""
+    stacked: Collection[str] = ()
+    """Added, line upon line, into a tile's first line."""
+    folded: Collection[str] = ()
+    """Added, block upon block of each line, into the tile called `lanes_of(name)`."""
+    prefetches: int = 0
+
+
+def lanes_of(name: str) -> str:
+    return f"{name} in lanes"
+
+
 def is_double(launch: Launch, name: str) -> bool:
     """In a tile, an int is a double, and a bool is 0 or 1 in the compute type."""
     return launch.compute.itemsize == 8 or launch.kinds.get(name) in ("wide", "int")
 
 
-def instantiate(launch: Launch, stage: Stage, wanted: set[str], *, rows_across: bool) -> Loop:
-    """With `rows_across`, each column of a tile belongs to one of the kernel's rows."""
+def goes_by_blocks(tiling: Tiling, stage: Stage) -> bool:
+    return tiling.long_lines and not stage.per_row and len(stage.source) < _LONGEST_BLOCKED
+
+
+def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) -> Loop:
+    wanted = {*writes.kept, *writes.stacked, *writes.folded}
     reads = {read for name in wanted for read in stage.writes[name]}
     row_values = frozenset() if stage.per_row else launch.row_values
     slots: list[str] = []
-    per_call, per_line, before, after, arguments = [], [], [], [], []
-    for index, name in enumerate([*stage.reads, *stage.writes]):
-        local, is_read = f"a{index}", index < len(stage.reads)
+    per_call: list[str] = []
+    per_line: list[str] = []
+
+    def tile_of(name: str) -> str:
+        slots.append(name)
+        return f"tiles[{len(slots) - 1}]"
+
+    def types_of(name: str) -> tuple[str, str]:
         stored = "double" if is_double(launch, name) else "float"
-        kind = "bool" if launch.kinds.get(name) == "bool" else stored
-        if not is_read:
-            before.append(f"{kind} w{index};")
-        if name not in (reads if is_read else wanted):
-            arguments.append("0" if is_read else f"&w{index}")
-        elif name in launch.scalars:
-            per_call.append(f"const {kind} {local} = scalars[{launch.scalars.index(name)}];")
-            arguments.append(local)
-        else:
-            tile = f"tiles[{len(slots)}]"
-            slots.append(name)
-            if name in row_values and not rows_across:
-                per_line.append(f"const {kind} {local} = OG_LINE({stored}, {tile}, 0)[line];")
-                arguments.append(local)
-                continue
-            line = "0" if name in row_values else "line"
-            per_line.append(f"{stored} *const {local} = OG_LINE({stored}, {tile}, {line});")
-            arguments.append(f"{local}[i]" if is_read else f"&w{index}")
-            if not is_read:
-                after.append(f"{local}[i] = w{index};")
-    element = [*before, f"OG_SCALAR_BODY({', '.join(arguments)});", *after]
-    lines = [
-        f"#define T {'double' if launch.compute.itemsize == 8 else 'float'}",
-        stage.source,
-        "OG_LOOP_HEAD {",
-        *per_call,
-        "OG_EACH_LINE {",
-        *per_line,
-        f"OG_EACH_ELEMENT {{ {' '.join(element)} }}",
-        "}}",
-        "#undef T",
-    ]
+        return stored, "bool" if launch.kinds.get(name) == "bool" else stored
+
+    def read(local: str, name: str) -> str:
+        stored, kind = types_of(name)
+        if name not in reads:
+            return "0"
+        fixed = f"OG_FLAG({local})" if kind == "bool" else local
+        if name in launch.scalars:
+            per_call.append(f"const {stored} {local} = scalars[{launch.scalars.index(name)}];")
+            return fixed
+        line = f"OG_LINE({stored}, {tile_of(name)}, {'0' if name in row_values else 'line'})"
+        if name in row_values and not tiling.rows_across:
+            per_line.append(f"const {stored} {local} = {line}[line];")
+            return fixed
+        per_line.append(f"const {stored} *const {local} = {line};")
+        return f"{local}[i]"
+
+    arguments = [read(f"r{index}", name) for index, name in enumerate(stage.reads)]
+    results, stores, in_blocks, after_blocks, in_tail = [], [], [], [], []
+    for index, name in enumerate(stage.writes):
+        (stored, kind), value = types_of(name), f"w{index}"
+        results.append(f"{kind} {value};")
+        arguments.append(f"&{value}")
+        if name in writes.kept:
+            per_line.append(f"{stored} *const t{index} = OG_LINE({stored}, {tile_of(name)}, line);")
+            stores.append(f"t{index}[i] = {value};")
+        if name in writes.stacked:
+            per_call.append(f"OG_STACK(t{index}, {tile_of(name)})")
+            stores.append(f"t{index}[i] += {value};")
+        if name in writes.folded:
+            per_line.append(f"T lanes{index}[OG_BLOCK] = {{0}};")
+            in_blocks.append(f"lanes{index}[j] += {value};")
+            after_blocks.append(f"OG_SPILL(f{index}, lanes{index}, {tile_of(lanes_of(name))})")
+            in_tail.append(f"f{index}[i - start] += {value};")
+    element = " ".join([*results, f"OG_SCALAR_BODY({', '.join(arguments)});", *stores])
+    loops, ending = [f"OG_EACH_FROM(0, {element})"], ""
+    if goes_by_blocks(tiling, stage):
+        per_call, ending = [*per_call, "OG_BEFORE_BLOCKS"], "OG_AFTER_BLOCKS"
+        loops = [f"OG_EACH_BLOCK({writes.prefetches}, {element} {' '.join(in_blocks)})"]
+        loops += after_blocks
+        if not tiling.whole_blocks:
+            loops.append(f"OG_EACH_FROM(start, {element} {' '.join(in_tail)})")
+        elif tiling.tile_reduced == BLOCK and not tiling.rows_across:
+            # On the shortest lines, starting a loop costs as much as running it.
+            per_call.insert(0, "width = OG_BLOCK;")
+    head = [f"#define T {types_of('')[0]}", stage.source, "OG_LOOP_HEAD {", *per_call]
+    lines = [*head, "OG_EACH_LINE {", *per_line, *loops, f"}} {ending} }}", "#undef T"]
     return Loop("\n".join(lines), tuple(slots))

@@ -5,17 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from opgen.runtime.native.loops import Loop, instantiate, is_double
+from opgen.runtime.native.loops import (
+    Loop,
+    Writes,
+    goes_by_blocks,
+    instantiate,
+    is_double,
+    lanes_of,
+)
 from opgen.runtime.native.tiling import Tiling
 from opgen.runtime.planner import Launch
 from opgen.runtime.record import Reduce, Stage
 
-_LOAD, _SCRATCH, _AIM, _CALL, _STORE, _REDUCE = range(6)
+_LOAD, _SCRATCH, _AIM, _CALL, _STORE, _REDUCE, _AHEAD = range(7)
 _REDUCTIONS = ("sum", "max", "min", "prod")
 _STORAGE = (
     *("float16", "bfloat16", "float32", "float64", "bool"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
 )
+
+_BEYOND_CACHE = 2**21  # Elements. Below this, prefetching costs more than it saves.
+_MOST_AHEAD = 4
 
 Instruction = list[int | Loop]
 
@@ -27,6 +37,10 @@ class _Pass:
     row_stages: list[Stage] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
     reductions: list[Reduce] = field(default_factory=list)
+
+
+def _calls_math(stage: Stage) -> bool:
+    return stage.source.count("og_") > stage.source.count("og_where") + stage.source.count("og_int")
 
 
 class Schedule:
@@ -48,13 +62,14 @@ class Schedule:
         if tiling.resident:
             for work in passes:
                 self._carried.update(self._from_earlier(work))
+        self._ahead = self._prefetches(passes)
         loaded = [name for name in self._reads if name in self._rows]
         finished: list[Reduce] = []
         for work in passes:
             block = [self._load(name) for name in loaded]
             block += [self._store(r.result) for r in finished if r.result in self._writes]
             for stage in work.row_stages:
-                block += self._call(stage, self._live_writes(stage), stores=True)
+                block += self._call(stage, Writes(self._live_writes(stage)), stores=True)
             self._blocks += [block, self._element_block(work)]
             loaded, finished = [], work.reductions
 
@@ -98,6 +113,31 @@ class Schedule:
             (passes[-1].row_stages if stage.per_row else passes[-1].stages).append(stage)
         return [*passes, _Pass()] if pending else passes
 
+    def _prefetches(self, passes: Sequence[_Pass]) -> dict[int, list[tuple[int, int]]]:
+        """For each stage, by id, the (operand, distance) of the memory that it should ask for.
+
+        A pass over rows that are already in cache would leave the memory system idle. So the stages
+        share the fetching of this tile's later outputs and of the next tile's inputs.
+        """
+        launch, tiling = self._launch, self._tiling
+        stages = [stage for work in passes for stage in work.stages]
+        found: dict[int, list[tuple[int, int]]] = {id(stage): [] for stage in stages}
+        rereads = len(passes) > 1 and stages and tiling.resident and not tiling.rows_across
+        if not rereads or launch.size < _BEYOND_CACHE:
+            return found
+        size = launch.compute.itemsize
+        for index, operand in enumerate((*launch.reads, *launch.writes)):
+            strides = tiling.strides[index]
+            row_stride = strides[len(tiling.kept) - 1]
+            if operand.drawn or strides[-1] != size or row_stride != tiling.reduced[-1] * size:
+                continue
+            if operand.name in self._reads:
+                stage = max(reversed(stages), key=_calls_math)
+                found[id(stage)].append((index, tiling.tile_kept * row_stride))
+            elif self._writer[operand.name] is not stages[0]:
+                found[id(stages[0])].append((index, 0))
+        return {key: ahead[:_MOST_AHEAD] for key, ahead in found.items()}
+
     def _live_writes(self, stage: Stage) -> set[str]:
         return set(stage.writes) & self._launch.live
 
@@ -113,35 +153,55 @@ class Schedule:
         return [n for n in names if n in self._writer and self._writer[n] not in work.stages]
 
     def _element_block(self, work: _Pass) -> list[Instruction]:
-        calls = [(stage, self._live_writes(stage), True) for stage in work.stages]
+        calls = [(stage, self._writes_of(stage, work), True) for stage in work.stages]
         if not self._tiling.resident:
             calls = self._recomputed(self._from_earlier(work)) + calls
-        names = [name for stage, wanted, _ in calls for name in self._inputs(stage, wanted)]
+        made = [(stage, {*w.kept, *w.stacked, *w.folded}) for stage, w, _ in calls]
+        names = [name for stage, wanted in made for name in self._inputs(stage, wanted)]
         names += [reduction.term for reduction in work.reductions]
-        made = {name for _, wanted, _ in calls for name in wanted}
         block: list[Instruction] = [
             self._load(name) if name in self._reads else [_SCRATCH, self._slot(name)]
             for name in dict.fromkeys(names)
-            if name not in made
+            if not any(name in wanted for _, wanted in made)
         ]
-        for stage, wanted, stores in calls:
-            block += self._call(stage, wanted, stores=stores)
+        for stage, writes, stores in calls:
+            block += self._call(stage, writes, stores=stores)
         for how, term, result in work.reductions:
-            block.append([_REDUCE, self._slot(result), self._slot(term), _REDUCTIONS.index(how)])
+            folded = how == "sum" and any(term in writes.folded for _, writes, _ in calls)
+            slot = self._slot(lanes_of(term) if folded else term)
+            block.append([_REDUCE, self._slot(result), slot, _REDUCTIONS.index(how), folded])
         return block
 
-    def _recomputed(self, names: Sequence[str]) -> list[tuple[Stage, set[str], bool]]:
+    def _writes_of(self, stage: Stage, work: _Pass) -> Writes:
+        """Along long lines, a loop starts the sums itself instead of writing out their terms."""
+        live, tiling = self._live_writes(stage), self._tiling
+        prefetches = len(self._ahead[id(stage)])
+        if tiling.rows_across or tiling.flat or not goes_by_blocks(tiling, stage):
+            return Writes(live, prefetches=prefetches)
+        folded = live & {term for how, term, _ in work.reductions if how == "sum"}
+        still_read = {reduction.term for reduction in work.reductions if reduction.how != "sum"}
+        still_read |= self._carried.union(self._writes, *(s.reads for s in work.stages))
+        stacked = {
+            name
+            for name in live.intersection(self._writes)
+            if tiling.tile_kept > 1
+            and self._launch.writes[self._writes[name] - len(self._reads)].summed
+            and tiling.strides[self._writes[name]][len(tiling.kept) - 1] == 0
+        }
+        return Writes(live - stacked - (folded - still_read), stacked, folded, prefetches)
+
+    def _recomputed(self, names: Sequence[str]) -> list[tuple[Stage, Writes, bool]]:
         """Earlier stages, to run again where a row is too long to carry their values."""
         needed, calls = set(names), []
         for stage in reversed(self._launch.stages):
             if isinstance(stage, Stage) and (wanted := needed.intersection(stage.writes)):
-                calls.append((stage, wanted, False))
+                calls.append((stage, Writes(wanted), False))
                 needed.update(self._inputs(stage, wanted))
         return calls[::-1]
 
-    def _call(self, stage: Stage, wanted: set[str], *, stores: bool) -> list[Instruction]:
-        loop = instantiate(self._launch, stage, wanted, rows_across=self._tiling.rows_across)
-        written = [name for name in stage.writes if name in wanted]
+    def _call(self, stage: Stage, writes: Writes, *, stores: bool) -> list[Instruction]:
+        loop = instantiate(self._launch, self._tiling, stage, writes)
+        written = [name for name in loop.slots if name not in stage.reads]
         stored = [name for name in written if stores and name in self._writes]
         direct = set() if stage.per_row else set(stored) - self._carried
         block: list[Instruction] = [
@@ -150,8 +210,9 @@ class Schedule:
             else [_SCRATCH, self._slot(name)]
             for name in written
         ]
+        block += [[_AHEAD, k, *self._ahead[id(stage)][k]] for k in range(writes.prefetches)]
         block.append([_CALL, loop, *map(self._slot, loop.slots)])
-        return block + [self._store(name) for name in stored]
+        return block + [self._store(name, name in writes.stacked) for name in stored]
 
     def _slot(self, name: str) -> int:
         return self._slots.setdefault(name, len(self._slots))
@@ -159,5 +220,5 @@ class Schedule:
     def _load(self, name: str) -> Instruction:
         return [_LOAD, self._slot(name), self._reads[name]]
 
-    def _store(self, name: str) -> Instruction:
-        return [_STORE, self._slot(name), self._writes[name]]
+    def _store(self, name: str, stacked: bool = False) -> Instruction:
+        return [_STORE, self._slot(name), self._writes[name], stacked]

@@ -12,8 +12,10 @@ from typing import NamedTuple
 from opgen.runtime.planner import Launch, Shape
 from opgen.runtime.record import Reduce
 
+BLOCK = 64  # OG_BLOCK in tile.h.
+
 _ELEMENTWISE_TILE = 4096
-_ROW_TILE = 2048  # Several of these fit in the first-level cache together.
+_ROW_TILE = 8192
 _RESIDENT = 65536  # A tile's whole rows stay in the second-level cache up to this many elements.
 _SHORT = 16  # A shorter line does not fill a vector.
 _TASK = 16384
@@ -30,6 +32,10 @@ class Tiling(NamedTuple):
     """Whether a tile's lines run along the kept dimension, across the rows."""
     flat: bool
     """Whether a tile's lines are so short that they are packed into one."""
+    long_lines: bool
+    """Whether there is enough work, in long enough lines, for the loops that go by blocks."""
+    whole_blocks: bool
+    """Whether no line has elements left over after its blocks."""
     tile_kept: int
     tile_reduced: int
     segments: int
@@ -84,12 +90,16 @@ def tile(launch: Launch) -> Tiling:
         segments = 1
     segments = max(1, min(segments, chunks))
     tasks = min(tiles * segments, launch.size // _TASK, _most_groups(launch))
+    flat = not has_rows and reduced[-1] < 2 * _SHORT
+    width = tile_kept * tile_reduced if flat else tile_kept if rows_across else tile_reduced
     return Tiling(
         kept,
         reduced,
         strides,
         rows_across,
-        not has_rows and reduced[-1] < 2 * _SHORT,
+        flat,
+        width >= BLOCK and launch.size >= _TASK,
+        not flat and width % BLOCK == (kept if rows_across else reduced)[-1] % BLOCK == 0,
         tile_kept,
         tile_reduced,
         segments,

@@ -22,6 +22,8 @@ _FLAGS = (
     *("-std=gnu11", "-O3", "-fPIC", "-shared", "-pipe", "-fno-strict-aliasing"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
+# Splitting loops would undo OG_EACH_BLOCK, and PRE turns some selects into branches.
+_GCC_FLAGS = ("-fno-tree-loop-distribution", "-fno-tree-pre", "-fno-tree-loop-distribute-patterns")
 _MACHINE_FLAGS = {
     "x86_64": ("-march=native", "-mprefer-vector-width=512"),
     "aarch64": ("-mcpu=native",),
@@ -46,7 +48,13 @@ class Toolchain:
         ]
         program = Path(self._command[0]).resolve().stat()
         sources = [path.read_text("utf-8") for path in sorted(HEADERS.rglob("*.[ch]"))]
-        identity = [*self._command, str(program.st_size), str(program.st_mtime_ns), sys.platform]
+        identity = [
+            *self._command,
+            *_GCC_FLAGS,
+            str(program.st_size),
+            str(program.st_mtime_ns),
+            sys.platform,
+        ]
         self.key = digest([*identity, _processor(), *sources])
         """Differs between machines, compilers and versions that may share a cache folder."""
 
@@ -55,13 +63,21 @@ class Toolchain:
 
         # Not -I, which would put our math.h in the place of the system's.
         command = [*self._command, "-iquote", str(HEADERS), str(source), "-o", str(library)]
-        command += [*options, "-lm"]
         try:
+            command += [*_own_flags(command[0]), *options, "-lm"]
             result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         except OSError as error:
             raise CompileError(f"cannot run {command[0]}: {error}") from None
         if result.returncode != 0 or not library.exists():
             raise CompileError(f"`{shlex.join(command)}` failed:\n{result.stderr[-4000:]}")
+
+
+@functools.cache
+def _own_flags(compiler: str) -> tuple[str, ...]:
+    import subprocess
+
+    version = subprocess.run([compiler, "--version"], capture_output=True).stdout
+    return _GCC_FLAGS if b"Free Software Foundation" in version else ()
 
 
 def _compiler() -> list[str]:

@@ -44,6 +44,7 @@ typedef struct {
     word *row_offsets, *offsets; /* Per operand, of the tile's rows and of the current chunk. */
     word rows, chunk, lines, width;
     bool per_row;
+    const char *ahead[4];
 } og_cursor;
 
 /* Adds to `offsets` the place of a tile along some dimensions, and returns its extent. */
@@ -133,15 +134,16 @@ static inline void aim(og_cursor *c, word index, word operand) {
     c->tiles[index] = direct ? (og_tile){w.data, w.line_stride} : scratch_tile(c, slot);
 }
 
-static inline void store(og_cursor *c, word index, word operand) {
+/* A `stacked` tile has all its lines added into the first already. */
+static inline void store(og_cursor *c, word index, word operand, bool stacked) {
     const og_operand *to = &c->plan->operands[operand];
-    word offset, size = item_sizes[to->type], type = c->plan->slots[index].type;
+    word offset, shift = __builtin_ctzl(item_sizes[to->type]), type = c->plan->slots[index].type;
     og_window w = window_of(c, operand, &offset);
     og_tile tile = c->tiles[index];
     if (to->summed)
-        (type == F32 ? accumulate_f32 : accumulate_f64)(c->sums + to->sums + offset / size,
-                                                        w.line_stride / size, w.stride / size, tile,
-                                                        c->lines, c->width);
+        (type == F32 ? accumulate_f32 : accumulate_f64)(c->sums + to->sums + (offset >> shift),
+                                                        w.line_stride >> shift, w.stride >> shift,
+                                                        tile, stacked ? 1 : c->lines, c->width);
     else if (tile.data != w.data)
         scatter(w, to->type, tile.data, type, c->lines, c->width, c->scratch + c->plan->staging);
 }
@@ -151,14 +153,17 @@ static inline double *totals_of(const og_cursor *c, word result) {
            c->plan->slots[result].reduction * c->plan->tile_kept;
 }
 
-static inline void reduce(og_cursor *c, word result, word term, word how) {
+/* A `folded` tile has one block of partial sums for each line. */
+static inline void reduce(og_cursor *c, word result, word term, word how, bool folded) {
     bool single = c->plan->slots[term].type == F32;
+    og_tile tile = c->tiles[term];
+    if (folded) tile.stride = OG_BLOCK * (single ? sizeof(float) : sizeof(double));
     if (c->plan->rows_across)
-        (single ? reduce_columns_f32 : reduce_columns_f64)(how, totals_of(c, result),
-                                                           c->tiles[term], c->lines, c->width);
+        (single ? reduce_columns_f32 : reduce_columns_f64)(how, totals_of(c, result), tile,
+                                                           c->lines, c->width);
     else
-        (single ? reduce_lines_f32 : reduce_lines_f64)(how, totals_of(c, result), 1, c->tiles[term],
-                                                       c->lines, c->width);
+        (single ? reduce_lines_f32 : reduce_lines_f64)(how, totals_of(c, result), 1, tile,
+                                                       c->lines, folded ? OG_BLOCK : c->width);
 }
 
 static void run_block(og_cursor *c, const og_block *block, bool stores) {
@@ -167,21 +172,23 @@ static void run_block(og_cursor *c, const og_block *block, bool stores) {
         case OG_LOAD: load(c, at[1], at[2]); break;
         case OG_SCRATCH: c->tiles[at[1]] = scratch_tile(c, &c->plan->slots[at[1]]); break;
         case OG_AIM: aim(c, at[1], at[2]); break;
-        case OG_STORE: if (stores) store(c, at[1], at[2]); break;
-        case OG_REDUCE: reduce(c, at[1], at[2], at[3]); break;
+        case OG_STORE: if (stores) store(c, at[1], at[2], at[3]); break;
+        case OG_REDUCE: reduce(c, at[1], at[2], at[3], at[4]); break;
+        case OG_AHEAD: c->ahead[at[1]] = c->job->data[at[2]] + c->offsets[at[2]] + at[3]; break;
         case OG_CALL:
             for (word i = 2; i < at[-1]; i++) c->arguments[i - 2] = c->tiles[at[i]];
             ((og_loop *)at[1])(c->arguments, c->job->scalars, c->plan->flat ? 1 : c->lines,
-                               c->plan->flat ? c->lines * c->width : c->width);
+                               c->plan->flat ? c->lines * c->width : c->width, c->ahead);
         }
     }
 }
 
 static void run_chunks(og_cursor *c, const og_block *block, word segment) {
     const og_plan *p = c->plan;
-    word end = p->chunks * (segment + 1) / p->segments;
+    word first = 0, end = p->chunks;
+    if (p->segments > 1) first = end * segment / p->segments, end = end * (segment + 1) / p->segments;
     c->per_row = false;
-    for (c->chunk = p->chunks * segment / p->segments; c->chunk < end; c->chunk++) {
+    for (c->chunk = first; c->chunk < end; c->chunk++) {
         memcpy(c->offsets, c->row_offsets, p->n_operands * sizeof(word));
         word along = locate(p, c->chunk, p->reduced, p->n_reduced, p->n_kept, p->tile_reduced,
                             p->reduced_tiles, c->offsets);

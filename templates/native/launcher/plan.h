@@ -12,7 +12,7 @@
 
 typedef ptrdiff_t word;
 
-enum { OG_LOAD, OG_SCRATCH, OG_AIM, OG_CALL, OG_STORE, OG_REDUCE };
+enum { OG_LOAD, OG_SCRATCH, OG_AIM, OG_CALL, OG_STORE, OG_REDUCE, OG_AHEAD };
 enum { OG_SUM, OG_MAX, OG_MIN, OG_PROD };
 enum { F16, BF16, F32, F64, BOOL, I8, I16, I32, I64, U8, U16, U32, U64 };
 static const word item_sizes[] = {2, 2, 4, 8, 1, 1, 2, 4, 8, 1, 2, 4, 8};

@@ -56,19 +56,28 @@ static inline double TYPED(line_product)(const T *line, word width) {
     return total;
 }
 
+static inline __attribute__((always_inline)) void
+TYPED(each_line)(word how, double *totals, word step, og_tile tile, word lines, word width) {
+    const unsigned BITS flip = how == OG_MIN ? 1ull << (8 * sizeof(T) - 1) : 0;
+    const char *line = tile.data;
+    if (how == OG_SUM)
+        for (; lines--; line += tile.stride, totals += step)
+            *totals += TYPED(line_sum)((const T *)line, width);
+    else if (how == OG_PROD)
+        for (; lines--; line += tile.stride, totals += step)
+            *totals *= TYPED(line_product)((const T *)line, width);
+    else
+        for (; lines--; line += tile.stride, totals += step)
+            *totals = combined(how, *totals, TYPED(line_extreme)((const T *)line, width, flip));
+}
+
 /* Each line into its own total; the totals are `step` apart. */
 static void TYPED(reduce_lines)(word how, double *totals, word step, og_tile tile, word lines,
                                 word width) {
-    const unsigned BITS flip = how == OG_MIN ? 1ull << (8 * sizeof(T) - 1) : 0;
-    for (word line = 0; line < lines; line++, totals += step) {
-        const T *values = (const T *)(tile.data + line * tile.stride);
-        if (how == OG_SUM)
-            *totals += TYPED(line_sum)(values, width);
-        else if (how == OG_PROD)
-            *totals *= TYPED(line_product)(values, width);
-        else
-            *totals = combined(how, *totals, TYPED(line_extreme)(values, width, flip));
-    }
+    if (width == OG_BLOCK && how != OG_PROD)
+        TYPED(each_line)(how, totals, step, tile, lines, OG_BLOCK);
+    else
+        TYPED(each_line)(how, totals, step, tile, lines, width);
 }
 
 /* Each column into its own total; the totals are adjacent. */
