@@ -51,7 +51,8 @@ def user(site, empty):
 def test_the_wheel_has_every_data_file(site):
     for package, folder in SETUPTOOLS["package-dir"].items():
         installed = site.joinpath(*package.split("."))
-        files = [p for p in (ROOT / folder).rglob("*") if p.is_file() and p.suffix != ".pyc"]
+        files = [p for p in (ROOT / folder).rglob("*") if p.is_file()]
+        files = [p for p in files if "__pycache__" not in p.parts]
         assert not [p for p in files if not (installed / p.relative_to(ROOT / folder)).exists()]
 
 
