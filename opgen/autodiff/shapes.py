@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from opgen.autodiff import structure
 from opgen.autodiff.operands import as_arrays, module_of, promoted
 from opgen.autodiff.table import RULES, Function, rule
+from opgen.autodiff.tape import Tracer
 
 
 @rule(np.reshape)
@@ -53,7 +54,13 @@ def _with_new_axes(function: Function, a: Any, *args: Any, **kwargs: Any) -> Any
     return a.transpose(function(np.empty(range(a.ndim)), *args, **kwargs).shape)
 
 
+def _require_plain(function: Function, *indices: Any) -> None:
+    if any(isinstance(index, Tracer) for index in indices):
+        raise TypeError(f"numpy.{function.__name__} needs integers, but got a traced float")
+
+
 def _with_new_positions(function: Function, a: Any, *args: Any, **kwargs: Any) -> Any:
+    _require_plain(function, *args, *kwargs.values())
     positions = module_of(a).arange(a.size).reshape(a.shape)
     return a.ravel()[function(positions, *args, **kwargs)]
 
@@ -159,6 +166,7 @@ def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
 
 
 def _split(function: Function, ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    _require_plain(function, indices_or_sections)
     parts = function(np.arange(ary.shape[axis]), indices_or_sections)
     return [along(ary, axis, slice(p[0], p[-1] + 1) if p.size else slice(0)) for p in parts]
 
