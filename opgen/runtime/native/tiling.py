@@ -18,6 +18,7 @@ _ELEMENTWISE_TILE = 4096
 _ROW_TILE = 8192
 _RESIDENT = 65536  # A tile's whole rows stay in the second-level cache up to this many elements.
 _SHORT = 16  # A shorter line does not fill a vector.
+_RUN = 32  # The most terms added one after another in the compute type, before float64 takes over.
 _TASK = 16384
 _MAX_SEGMENTS = 32
 _MAX_GROUPS = 64
@@ -70,14 +71,18 @@ def tile(launch: Launch) -> Tiling:
     rows_across = has_rows and _runs_across(
         kept[-1], reduced[-1], 2 * sum(crossing) > len(crossing)
     )
+    flat = not has_rows and reduced[-1] < 2 * _SHORT
     if rows_across:
         widest = max(size // max(length, 1), min(512, max(64, _RESIDENT // max(length, 1))))
         tile_kept = max(1, min(kept[-1], widest // _SHORT * _SHORT))
         tile_reduced = max(1, min(reduced[-1], size // tile_kept))
     else:
         # A square tile uses whole cache lines of an operand that lies the other way round.
-        tile_reduced = max(1, min(reduced[-1], 128 if any(crossing) else size))
-        tile_kept = max(1, min(kept[-1], size // tile_reduced))
+        longest = 2 * BLOCK if any(crossing) else _RUN * BLOCK if reduces else size
+        tile_reduced = max(1, min(reduced[-1], longest))
+        most_lines = _RUN if any(write.summed for write in launch.writes) and not flat else size
+        together = size // tile_reduced if any(crossing) else size // max(reduced[-1], 1)
+        tile_kept = max(1, min(kept[-1], together, most_lines))
 
     tiles = math.prod(kept[:-1]) * -(-kept[-1] // tile_kept)
     chunks = math.prod(reduced[:-1]) * -(-reduced[-1] // tile_reduced)
@@ -90,7 +95,6 @@ def tile(launch: Launch) -> Tiling:
         segments = 1
     segments = max(1, min(segments, chunks))
     tasks = min(tiles * segments, launch.size // _TASK, _most_groups(launch))
-    flat = not has_rows and reduced[-1] < 2 * _SHORT
     width = tile_kept * tile_reduced if flat else tile_kept if rows_across else tile_reduced
     return Tiling(
         kept,
