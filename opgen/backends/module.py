@@ -52,7 +52,8 @@ def variable_of(op: str) -> str:
 
 def print_module(declaration: Declaration, settings: Sequence[Setting]) -> str:
     variable = variable_of(declaration.name)
-    own = [*declaration.order, *(item.name for item in (*declaration.outputs, *declaration.draws))]
+    own = [*declaration.order, *(output.name for output in declaration.outputs)]
+    own += [draw.name for draw in declaration.draws]
     definitions = Definitions(Namer([*_GLOBALS, variable, *own]))
     variants = _variants(definitions, declaration.name, settings)
     drops_axes = any(result.dropped for variant in variants for result in variant.results)

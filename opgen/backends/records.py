@@ -73,7 +73,7 @@ _SUMMARIES = {
 def variant_record(
     definitions: Definitions, op: str, variant: LoweredVariant, suffix: str, setting: str
 ) -> record.Variant:
-    programs = {
+    programs: dict[str, Any] = {
         name: lowered
         and definitions.program(f"{op}_{name}{suffix}", lowered, f"{_SUMMARIES[name]}{setting}.")
         for name, lowered in variant.programs.items()

@@ -67,7 +67,7 @@ def function_of(
         and leaf.kind == "float"
         and not given.const
     )
-    taken = {*declaration.order, *(item.name for item in (*declaration.draws, *outputs))}
+    taken = {*declaration.order, *(d.name for d in declaration.draws), *(o.name for o in outputs)}
     return Function(inputs, (), tuple(outputs), frozenset(taken))
 
 

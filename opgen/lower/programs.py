@@ -17,7 +17,7 @@ from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
 from opgen.lower.units import Units, values_only
 from opgen.names import Namer
 from opgen.spec.declaration import Declaration, Variant
-from opgen.stabilize import Stabilizer
+from opgen.stabilize import Choice, Stabilizer
 
 COMPLEX = 0
 """In place of a width in bits: complex numbers, for which formulas stay as written."""
@@ -89,7 +89,7 @@ class Lowering:
     def _lower(self, function: Function, order: int) -> Lowered:
         terms = values_only([output.term for output in function.outputs])
         seeds = {seed.leaf for seed in function.seeds}
-        choices = []
+        choices: list[Choice] = []
         if self._rewrites:
             terms, choices = self._units.stabilize(terms, seeds, min(order, 2))
             terms = multiply_by_reciprocals(hoist_row_work(terms, seeds))

@@ -42,7 +42,7 @@ class Call:
         self.library, self.xp, self.params = library, xp, params
         self.op = library.record.name
         signature = library.record.signature
-        self.names = tuple(item.name for item in (*signature.inputs, *signature.draws))
+        self.names = (*(i.name for i in signature.inputs), *(d.name for d in signature.draws))
         self.outputs = tuple(output.name for output in signature.outputs)
         given = {name: a for name, a in zip(self.names, arrays, strict=True) if a is not None}
         inputs = {item.name: given[item.name] for item in signature.inputs if item.name in given}

@@ -65,8 +65,8 @@ class Frame:
             dropped, narrowed = self.resolve(result.dropped), self.resolve(result.narrowed)
             own, full = self._span_shape(result.span), self.without(result.dropped)
             aligned = tuple((own if axis in narrowed else full)[axis] for axis in self._all)
-            axes = tuple(axis for axis in self._all if keepdims or axis not in dropped)
-            self.places[output.name] = Place(aligned, axes, dtype)
+            kept = tuple(axis for axis in self._all if keepdims or axis not in dropped)
+            self.places[output.name] = Place(aligned, kept, dtype)
 
     def place_draw(self, name: str, given: Any, kind: str) -> None:
         if given is None:

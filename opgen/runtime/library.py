@@ -31,7 +31,8 @@ class Library:
     ) -> dict[str, Any]:
         """Everything that chooses among variants. `_bits` is 0 for complex numbers."""
         signature = self.record.signature
-        when = {"train": train, "_bits": 0 if compute.kind == "c" else 8 * compute.itemsize}
+        bits = 0 if compute.kind == "c" else 8 * compute.itemsize
+        when: dict[str, Any] = {"train": train, "_bits": bits}
         when |= {i.name: None for i in signature.inputs}
         when |= {name: kind_of(array.dtype) for name, array in inputs.items()}
         for param in signature.params:

@@ -33,7 +33,7 @@ def checked_seeds(
         place, label = call.frame.places[name], f"the {what} of {name}"
         if value is None:
             value = call.xp.broadcast_to(call.xp.zeros((), place.dtype), place.shape)
-        if array_module([value], call.op) is not call.xp and getattr(value, "ndim", 0):
+        if array_module([value], call.op) is not call.xp and getattr(value, "shape", None):
             raise TypeError(f"{call.op}: {label} must be a {call.xp.__name__} array")
         array = to_array(value, call.xp, call.op, label, place.dtype)
         require_kind(array, ["float"], call.op, label)

@@ -1,5 +1,6 @@
 """Reductions mean what they mean in NumPy, and their derivatives follow."""
 
+import functools
 import itertools
 import math
 
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 inf, nan = np.inf, np.nan
 
 NUMPY = {
-    name: lambda e, axis=None, f=getattr(np, name): f(e, axis, keepdims=True)
+    name: functools.partial(getattr(np, name), keepdims=True)
     for name in ("sum", "mean", "max", "min", "prod")
 } | {name: getattr(np, name) for name in ("exp", "log", "log1p", "sqrt", "where", "sin")}
 

@@ -39,7 +39,7 @@ def _usable(name: str) -> Path:
             stacklevel=1,
         )
         directory, owner = Path(tempfile.mkdtemp(prefix="opgen-")), os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(directory, True))
+        atexit.register(lambda: shutil.rmtree(directory, True) if os.getpid() == owner else None)
     return directory
 
 
