@@ -27,6 +27,7 @@ from fractions import Fraction
 from typing import Any
 
 from opgen.graph.node import Node, Varies
+from opgen.stabilize import work
 
 Rational = int | Fraction
 Monomial = tuple[tuple["Atom", Rational], ...]
@@ -139,6 +140,7 @@ def total(terms: Iterable[Term]) -> Expr:
     merged: dict[Monomial, Rational] = {}
     for monomial, coefficient in terms:
         merged[monomial] = merged[monomial] + coefficient if monomial in merged else coefficient
+    work.steps += len(merged) + 1
     kept = [(monomial, tidy(c)) for monomial, c in merged.items() if c]
     key = tuple(sorted(kept, key=_order) if len(kept) > 1 else kept)
     made = _interned.get(key)
@@ -376,17 +378,17 @@ def with_args(part: Atom, args: tuple[Expr, ...]) -> Expr:
 
 def mapped(expr: Expr, change: Callable[[Atom], Expr | None]) -> Expr:
     """Replace the atoms that `expr` is directly made of. `change` gives None to keep one."""
-    parts = []
+    terms: list[Term] = []
     for monomial, c in expr.terms:
-        new = [(change(part), part, k) for part, k in monomial]
-        changed = [(value, part, k) for value, part, k in new if value not in (None, single(part))]
-        kept = {part: k for part, k in monomial if all(part is not p for _, p, _ in changed)}
-        if changed:
-            powers = [value**k for value, _, k in changed if value is not None]
-            parts.append(product([term(c, kept), *powers]))
-        else:
-            parts.append(total([(monomial, c)]))
-    return sum_of(parts)
+        kept, powers = {}, []
+        for part, k in monomial:
+            value = change(part)
+            if value is None or value is single(part):
+                kept[part] = k
+            else:
+                powers.append(value if k == 1 else value**k)
+        terms += product([term(c, kept), *powers]).terms if powers else [(monomial, c)]
+    return expr if tuple(terms) == expr.terms else total(terms)
 
 
 def substituted(expr: Expr, change: Callable[[Atom], Expr | None], closed: str = "held") -> Expr:

@@ -33,6 +33,7 @@ _LEVELLING = frozenset(["tanh", "erf", "erfc", "sigmoid", "expm1", "log1pexp", "
 _SLOW = frozenset(["gamma", "lgamma", "polygamma"])
 _MAX_SLOW_PRECISION = 1400
 _ARITHMETIC = {"add": libmp.mpf_add, "sub": libmp.mpf_sub, "mul": libmp.mpf_mul}
+_RAW_ON_POSITIVES = {"log": libmp.mpf_log, "sqrt": libmp.mpf_sqrt}
 _IDENTITIES = frozenset(["widen", "narrow", "stop_gradient"])
 
 
@@ -49,6 +50,19 @@ class _Unsettled(Exception):
 
 @functools.lru_cache(maxsize=60_000)
 def function(op: str, precision: int, *args: Raw) -> Raw:
+    x = args[0] if args else fzero
+    if x[1]:
+        if op == "exp" and x[2] + x[3] < 16:
+            return libmp.mpf_exp(x, precision, "n")
+        if op in _RAW_ON_POSITIVES and not x[0]:
+            return _RAW_ON_POSITIVES[op](x, precision, "n")
+        if op == "pow" and args[1][1]:
+            power = args[1]
+            if power[2] >= 0 and power[2] + power[3] < 8:
+                return libmp.mpf_pow_int(x, libmp.to_int(power), precision, "n")
+            if not x[0] and power[2] < -1 and x[2] + x[3] < 2**20:
+                log = function("log", precision + 64, x)
+                return function("exp", precision, libmp.mpf_mul(log, power, precision + 64))
     with mpmath.workprec(precision):
         return mpmath.mpf(evaluate_primitive(op, *map(mpmath.mp.make_mpf, args)))._mpf_
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from opgen.stabilize import algebra, moves, series
+from opgen.stabilize import algebra, moves, series, work
 from opgen.stabilize.algebra import ONE, Atom, Expr, TooLarge, call, mapped
 from opgen.stabilize.identities import D
 from opgen.stabilize.witness import Witness
@@ -20,10 +20,10 @@ _MAX_GROWTH = 12
 class Repair:
     def __init__(self, witness: Witness, gaps: Sequence[Expr], steps: int, algebraic: bool) -> None:
         self.witness, self.gaps = witness, gaps
-        self.steps = steps
-        """How many more forms may be tried."""
+        self._moves_end = work.steps + (steps if algebraic else 0)
+        self._steps = steps
         self._max_depth = _MAX_DEPTH if algebraic else 0
-        self._series_left = 6
+        self._series_end: int | None = None
         self._done: dict[tuple[Expr, int], Expr] = {}
         self._alternatives: dict[Expr, list[Expr]] = {}
         self._entered: set[Expr] = set()
@@ -50,22 +50,27 @@ class Repair:
             return best
         for level in range(self._max_depth) if depth < 0 else [depth - 1]:
             for form in self._moves(expr):
-                form = self._repair(form, level)
+                if work.steps < self._moves_end:
+                    form = self._repair(form, level)
                 if error(form) * 1.3 < error(best):
                     best = form
                 if error(best) <= _GOOD:
                     return best
             if error(best) <= _ENOUGH:
                 return best
-        if depth < 0 and self._series_left > 0:
-            self._series_left -= 1
+        if depth < 0 and self._may_expand():
             for form in self._expansions(expr):
                 form = self._with_parts_repaired(form, -1)
                 if error(form) * 1.3 < error(best):
                     best = form
-                if error(best) <= _ENOUGH:
+                if error(best) <= _ENOUGH or not self._may_expand():
                     break
         return best
+
+    def _may_expand(self) -> bool:
+        if self._series_end is None:
+            self._series_end = work.steps + 2 * self._steps
+        return work.steps < self._series_end
 
     def _expansions(self, expr: Expr) -> Iterator[Expr]:
         with contextlib.suppress(TooLarge):
@@ -74,7 +79,7 @@ class Repair:
             yield from series.expansions(expr, self.witness, self.gaps)
 
     def _moves(self, expr: Expr) -> list[Expr]:
-        if expr not in self._alternatives and self.steps > 0:
+        if expr not in self._alternatives and work.steps < self._moves_end:
             found = []
             for move in moves.MOVES:
                 with contextlib.suppress(TooLarge):
@@ -85,11 +90,21 @@ class Repair:
                 if f is not expr and f.size < _MAX_GROWTH * expr.size
             ]
             self._alternatives[expr] = found
-            self.steps -= len(found) + expr.size // 40
         return self._alternatives.get(expr, [])
 
     def _with_parts_repaired(self, expr: Expr, depth: int) -> Expr:
-        return mapped(expr, lambda part: self._repair_atom(part, depth))
+        terms = (self._with_exponent_repaired(piece, depth) for piece in expr.terms)
+        return mapped(algebra.sum_of(terms), lambda part: self._repair_atom(part, depth))
+
+    def _with_exponent_repaired(self, piece: algebra.Term, depth: int) -> Expr:
+        """The exponentials of a term are one call, whose argument is a sum that may cancel."""
+        monomial, c = piece
+        exponent = algebra.exponent_of(monomial)
+        new = self._repair(exponent, depth) if len(exponent.terms) > 1 else exponent
+        if new is exponent:
+            return algebra.total([piece])
+        rest = algebra.term(c, {part: k for part, k in monomial if part.op != "growth"})
+        return rest * algebra.exp(new if len(new.terms) == 1 else algebra.held(new))
 
     def _repair_atom(self, part: Atom, depth: int) -> Expr | None:
         witness = self.witness

@@ -153,6 +153,7 @@ class _Emitter:
             inner, scale = algebra.as_term(base.args[0])
             if (
                 scale == 1
+                and not self.style.stepwise
                 and len(inner) == 1
                 and inner[0][1] == 1
                 and powers.get(inner[0][0], 0) < 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -101,7 +102,17 @@ def _unary(op: str, x: float) -> float:
     return _general(op, x)
 
 
+@functools.lru_cache(maxsize=8192)
+def _log(x: float) -> Any:
+    return libmp.mpf_log(libmp.from_float(x), _BITS + 20)
+
+
 def _general(op: str, *args: float) -> float:
+    if op == "pow" and 0 < args[0] < math.inf and math.isfinite(args[1]):
+        power = libmp.mpf_mul(_log(args[0]), libmp.from_float(args[1]), _BITS + 20)
+        if power[2] + power[3] > 11:
+            return 0.0 if power[0] else math.inf
+        return to_float(libmp.mpf_exp(power, _BITS + 8, "n"))
     return to_float(mpmath.mpf(evaluate_primitive(op, *map(mpmath.mpf, args)))._mpf_)
 
 

@@ -19,12 +19,14 @@ TARGETS = (4.0, 8.0, 256.0)
 WRONG = 2.0**60
 """The error of a NaN or an infinity in the wrong place."""
 
-_AUDIT_DENSITY = 1.5
+_AUDIT_DENSITY = 1
 # Float64 arithmetic stands in for mpmath wherever its own error is below this many ULP.
 _TRUSTED_NOISE = {32: 2.0**22, 64: 2.5}
 # Digits that the conditioning excuses are still worth a little, from this many ULP on.
 _SOFT_ULPS = 128.0
 _MAX_SLIP = 64
+# For a larger error, a proposed form is not worth the price of a condition number.
+_HOPELESS_ULPS = 2.0**14
 _SOFT_WEIGHT = 1 / 12
 
 
@@ -151,15 +153,18 @@ class Bench:
         """Condition numbers where `wanted`, and wherever else they are known; 1 elsewhere."""
         for position in np.flatnonzero(wanted & np.isnan(self._conditions)):
             index = int(self.indices[position])
-            self._conditions[position] = self._stand_ins.get(index, self.reference.oracle).condition(index)
+            self._conditions[position] = self._stand_ins.get(
+                index, self.reference.oracle
+            ).condition(index)
         return np.where(np.isnan(self._conditions), 1, self._conditions)
 
     def errors(self, form: Node) -> Floats:
         """The ULP error after allowing for conditioning, which never excuses a NaN."""
         raw = self.raw_errors(form)
         finite = np.isfinite(self.model.value(form)) & np.isfinite(self.exact)
+        hopeful = (raw < _HOPELESS_ULPS) | (form is self.unit)
         excusable = finite & (raw > self.target)
-        allowance = self.conditions(excusable) + self._rounded_exponents
+        allowance = self.conditions(excusable & hopeful) + self._rounded_exponents
         # Nor does it excuse throwing away digits that the written form keeps.
         allowance = np.minimum(allowance, np.where(self._written > self.target, np.inf, _MAX_SLIP))
         return np.where(excusable, raw / allowance, raw)

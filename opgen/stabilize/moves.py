@@ -230,6 +230,23 @@ def _cancel_leading(stepped: Expr, original: Expr) -> Expr:
     return algebra.sum_of(parts)
 
 
+def like_exponentials(expr: Expr, witness: Witness) -> Iterator[Expr]:
+    """exp(u) as exp(v) * exp(u - v), where that difference is small and can be made a product."""
+    seen: list[Expr] = []
+    parts = []
+    for monomial, c in expr.terms:
+        exponent, piece = algebra.exponent_of(monomial), total([(monomial, c)])
+        near = [other for other in seen if witness.size(exponent - other) < 1]
+        if not near:
+            seen.append(exponent)
+        elif len((gap := exponent - near[0]).terms) > 1 and witness.cancellation(gap) > 2:
+            product = combined(gap)
+            whole = product if len(product.terms) == 1 else algebra.held(product)
+            piece = piece * exp(-gap) * exp(whole)
+        parts.append(piece)
+    yield algebra.sum_of(parts)
+
+
 def squares(expr: Expr, witness: Witness) -> Iterator[Expr]:
     """Pythagoras, on the squares that are near 1."""
 
@@ -279,6 +296,7 @@ MOVES: tuple[Move, ...] = (
     take_branch,
     conjugate,
     like_functions,
+    like_exponentials,
     tails,
     combine,
     split_logs,

@@ -10,6 +10,7 @@ from typing import Any
 
 import sympy
 
+from opgen.stabilize import work
 from opgen.stabilize.algebra import (
     Atom,
     Expr,
@@ -39,7 +40,7 @@ def _is_open(part: Atom, k: Rational) -> bool:
     return part.op == "group" and k >= 1 and len(part.args[0].terms) > 1
 
 
-@functools.lru_cache(maxsize=4096)
+@work.cached_per_search
 def expanded(expr: Expr) -> Expr:
     """With every sum that stands in a numerator multiplied out."""
     if not any(_is_open(*item) for monomial, _ in expr.terms for item in monomial):
@@ -99,7 +100,7 @@ def divided(terms: Iterable[Term], powers: dict[Atom, Rational]) -> Expr:
     return sum_of(parts)
 
 
-@functools.lru_cache(maxsize=4096)
+@work.cached_per_search
 def over_one_denominator(expr: Expr) -> tuple[Expr, Expr]:
     """(a product, a polynomial in atoms with no common factor), whose product is `expr`."""
     whole = {part for monomial, _ in expr.terms for part, k in monomial if type(k) is int}
@@ -119,7 +120,7 @@ def over_one_denominator(expr: Expr) -> tuple[Expr, Expr]:
     return product(outside), rest
 
 
-@functools.lru_cache(maxsize=4096)
+@work.cached_per_search
 def combined(expr: Expr) -> Expr:
     """As one fraction in lowest terms, factored as far as the bounds allow."""
     outside, polynomial = over_one_denominator(expr)
@@ -170,6 +171,7 @@ def _factors(polynomial: Expr, divisors: list[Expr]) -> list[Expr]:
             found.append(divisor)
     if not _is_worth_factoring(rest):
         return [*found, from_ring(rest)]
+    work.steps += 60 * len(rest)
     scale, factors = rest.factor_list()
     return [*found, from_ring(ring(scale)), *(from_ring(f) ** k for f, k in factors)]
 

@@ -31,7 +31,7 @@ from opgen.stabilize.witness import Witness
 _SINGULAR_BITS, _SINGULAR_REACH = 200, 60
 _MAX_PRECISION = 4000
 _MAX_EMITTED_SIZE = 900
-_STEPS = (60, 60, 25)
+_STEPS = (12_000, 12_000, 5_000)
 
 
 class Proposer:

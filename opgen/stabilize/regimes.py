@@ -11,6 +11,7 @@ import numpy as np
 
 from opgen.graph.node import NAN, ZERO, Node, Varies, apply, equal, where
 from opgen.graph.walk import substitute, topological
+from opgen.stabilize import work
 from opgen.stabilize.conditions import Conditions, Ladder
 from opgen.stabilize.library import Floats, Mask
 from opgen.stabilize.machine import leaves_of, own_cost
@@ -22,7 +23,7 @@ _PRICE = 0.07
 _RISK = (2, 14)
 _MAX_PATCHES = 8
 _MAX_CONJUNCTS = 3
-_SHORTLIST = 5
+_SHORTLIST = 4
 _BASES = 3
 # Losses are rounded to this, so that their float32 sums are exact in any order.
 _QUANTUM = 1 / 32
@@ -56,17 +57,25 @@ class Planner:
         self._price = _PRICE * min(len(bench.indices) / 300, 1.3)
         self._leaves = [leaf for leaf in leaves_of(bench.unit) if leaf.kind == "float"]
         self._risk = _RISK[len(self._leaves) > 1]
+        self._patches: dict[tuple[Plan, Candidate], Patch | None] = {}
+        self._costs: dict[Plan, float] = {}
         self._parts: dict[Node, frozenset[Node]] = {}
 
     def best(self, candidates: Sequence[Candidate], previous: Plan | None = None) -> Plan:
+        thorough = self.bench.order < 2
         bases = [Plan(c.node) for c in candidates if not c.guard and not c.approximate]
-        chosen = sorted(bases, key=self.score)[:_BASES]
+        chosen = sorted(bases, key=self.score)[: _BASES if thorough else 1]
         # A cheap form that fails on many points may need only one cheap patch.
         chosen += sorted(
             bases, key=lambda plan: self.loss(plan).sum() / 400 + self._price * self.cost(plan)
-        )[:2]
+        )[: 1 + thorough]
         plans = dict.fromkeys([*chosen, *([previous] if previous else [])])
-        return min((self._grown(plan, candidates) for plan in plans), key=self.score)
+        best = previous or chosen[0]
+        for plan in sorted(plans, key=self.score):
+            # Patches only add cost, and at best remove all the loss.
+            if plan is previous or self._price * (self.cost(plan) + 2) < self.score(best):
+                best = min(best, self._grown(plan, candidates, self.score(best)), key=self.score)
+        return best
 
     def score(self, plan: Plan) -> float:
         # A threshold that was fitted to the points may be wrong between them.
@@ -82,6 +91,11 @@ class Planner:
         return loss
 
     def cost(self, plan: Plan) -> float:
+        if plan not in self._costs:
+            self._costs[plan] = self._cost(plan)
+        return self._costs[plan]
+
+    def _cost(self, plan: Plan) -> float:
         """With each costly call that both sides of a choice make counted once; see `_merged`."""
         used, saved = set(self._nodes(plan.base)), 0.0
         spare = Counter((n.op, own_cost(n)) for n in used if own_cost(n) > _WORTH_SHARING)
@@ -116,8 +130,8 @@ class Planner:
             holds &= self.bench.model.value(condition)
         return holds
 
-    def _grown(self, plan: Plan, candidates: Sequence[Candidate]) -> Plan:
-        while len(plan.patches) < _MAX_PATCHES:
+    def _grown(self, plan: Plan, candidates: Sequence[Candidate], rival: float) -> Plan:
+        while len(plan.patches) < _MAX_PATCHES and self._price * self.cost(plan) <= rival:
             loss, cost, best = self.loss(plan), self.cost(plan), plan
             promises = []
             for candidate in candidates:
@@ -125,7 +139,7 @@ class Planner:
                     candidate.guard
                 )
                 hope = float(np.maximum(gain, 0).sum())
-                if hope > 0:
+                if hope > 2 * self._price:
                     trial = Plan(plan.base, (*plan.patches, Patch(candidate.guard, candidate)))
                     promises.append(
                         (hope - self._price * (self.cost(trial) - cost + 2), candidate, gain)
@@ -135,7 +149,9 @@ class Planner:
             for promise, candidate, gain in promises[:_SHORTLIST]:
                 if now - promise >= lowest:
                     break
-                patch = self._patch(plan, candidate, gain)
+                if (plan, candidate) not in self._patches:
+                    self._patches[plan, candidate] = self._patch(plan, candidate, gain)
+                patch = self._patches[plan, candidate]
                 trial = plan if patch is None else Plan(plan.base, (*plan.patches, patch))
                 if self.score(trial) < lowest:
                     best, lowest = trial, self.score(trial)
@@ -153,6 +169,7 @@ class Planner:
     def _patch(self, plan: Plan, candidate: Candidate, gain: np.ndarray) -> Patch | None:
         forms = [candidate.node, plan.base, *(patch.candidate.node for patch in plan.patches)]
         ladders = self._conditions.ladders(forms)
+        work.steps += 2 * len(ladders)
         conditions = list(candidate.guard)
         if candidate.node is NAN:
             ladders = [edge for ladder in ladders if (edge := ladder.domain_edge()) is not None]
@@ -209,8 +226,8 @@ def _best_test(ladders: Sequence[Ladder], gain: np.ndarray) -> tuple[float, Node
     """Of equally good thresholds, the middle one, which is the safest between the points."""
     best, winner = (0.0, 0), None
     for ladder in ladders:
-        totals = ladder.holds @ gain
-        top = float(totals.max())
+        totals = ladder.holds.dot(gain)
+        top = max(totals.tolist())
         if top <= 0 or top < best[0]:
             continue
         first = last = int(totals.argmax())

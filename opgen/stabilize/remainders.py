@@ -13,7 +13,7 @@ from mpmath import mpf
 from opgen.graph.node import array
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.symbolic import from_sympy
-from opgen.stabilize import chebyshev
+from opgen.stabilize import chebyshev, work
 from opgen.stabilize.algebra import Expr, Rational, TooLarge, atom, call, exp, leaf, single
 from opgen.stabilize.normal import normal_form
 from opgen.stabilize.witness import Witness
@@ -58,7 +58,7 @@ def as_remainder(body: Expr) -> Remainder | None:
     )
 
 
-@functools.lru_cache(maxsize=512)
+@work.cached_at_flat_rate(2000)
 def polynomial(
     function: Remainder, digits: int
 ) -> tuple[chebyshev.Polynomial, Fraction, Fraction] | None:
@@ -99,7 +99,7 @@ def _derivative(source: str | Rational, order: int) -> Any:
     return (1 + t) ** sympy.Rational(source.numerator, source.denominator)
 
 
-@functools.cache
+@work.cached_at_flat_rate(50)
 def taylor_coefficient(source: str | Rational, order: int) -> Expr:
     value = _derivative(source, order).subs(sympy.Symbol("t"), 0) / sympy.factorial(order)
     return normal_form(from_sympy(value, {}))

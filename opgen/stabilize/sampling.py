@@ -129,12 +129,15 @@ class _Sampler:
             self.keep(self.stretched(26, 125), 36 * scale, weight=1 / 2)
             if bits == 64:
                 self.keep(self.stretched(125, 1020), 26 * scale, weight=1 / 2)
-            declared = all(self.bounds[i][3] < math.inf for i in self.arrays)
-            if declared and len(self.arrays) > 1:
-                self.keep(iter(self.anywhere, None), 60 * self.density, weight=1 / 4)
+        if len(self.arrays) > 1:
+            self.keep(self.independent(24), 60 * self.density, weight=1 / 2)
+            bounded = all(self.bounds[i][3] < math.inf for i in self.arrays)
+            if bits == 64:
+                wide = self.independent(1000 if bounded else 120)
+                self.keep(wide, 50 * self.density, weight=1 / 4)
         self.add(self.landmarks(), 1)
         self.add(self.special(), 1)
-        self.add(self.infinite(), 1 / 2)
+        self.add(self.infinite(), 1 / 2 if len(self.floats) == 1 else 1 / 4)
         rows = np.array(list(self.rows))
         with np.errstate(over="ignore"):
             single = ((rows.astype(np.float32) == rows) | np.isnan(rows)).all(axis=1)
@@ -230,14 +233,16 @@ class _Sampler:
                 row[index] = math.copysign(value, row[index]) if self.uniform() < 0.7 else value
             yield row
 
-    def anywhere(self) -> Row:
-        row = self.base()
-        for index in self.arrays:
-            _, _, least, most = self.bounds[index]
-            if self.uniform() < 0.6:
-                exponent = self.between(_exponent(least or 2.0**-1000), _exponent(most))
-                row[index] = self.scaled(exponent - 1)
-        return row
+    def independent(self, reach: int) -> Iterator[Row]:
+        """Each input with an exponent of its own."""
+        while True:
+            row = self.base()
+            for index in self.arrays:
+                _, _, least, most = self.bounds[index]
+                low, high = _exponent(max(least, 2.0**-reach)), _exponent(min(most, 2.0**reach))
+                if low < high and self.uniform() < 0.85:
+                    row[index] = math.copysign(self.scaled(self.between(low, high) - 1), row[index])
+            yield row
 
     def special(self) -> list[Row]:
         """Zeros, ones and ties, alone and together."""

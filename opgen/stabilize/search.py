@@ -9,6 +9,7 @@ import numpy as np
 from opgen.graph.node import NAN, Node
 from opgen.graph.walk import topological
 from opgen.stabilize.algebra import Expr, TooLarge
+from opgen.stabilize import work
 from opgen.stabilize.library import Floats
 from opgen.stabilize.measure import Bench, rough_log2
 from opgen.stabilize.model import FORMATS
@@ -16,8 +17,9 @@ from opgen.stabilize.proposals import Proposer, limits, widened
 from opgen.stabilize.regimes import Candidate, Plan, Planner
 
 # Witnesses before each choice of regimes, and audits at fresh points, by order of derivative.
-_ROUNDS = ((8, 4, 3), (8, 4, 3), (5, 2))
-_AUDITS = (3, 3, 1)
+_ROUNDS = ((8, 4, 3), (8, 4, 3), (4, 2))
+_AUDITS = (3, 3, 0)
+_STEPS = (200_000, 140_000, 30_000)
 _NEGLIGIBLE_LOSS = 0.25
 _MAX_FRUITLESS = 5
 _BARGAINS = 2
@@ -27,6 +29,7 @@ def search(bench: Bench) -> tuple[Node, Bench]:
     """The cheapest accurate form that is found, and all the points that it was judged at."""
     if bench.losses(bench.unit).sum() <= _NEGLIGIBLE_LOSS:
         return bench.unit, bench
+    work.restart()
     state = _Search(bench)
     return state.run(), state.bench
 
@@ -37,6 +40,8 @@ class _Search:
         self.plan = Plan(bench.unit)
         self.tried = np.zeros(0, bool)
         self.fruitless = 0
+        # More inputs mean more derivatives to share the time of a build.
+        self.allowance = _STEPS[bench.order] / max(1, len(bench.points) / 3)
         self.proposer: Proposer | None = None
         with contextlib.suppress(TooLarge):
             self.proposer = Proposer(bench.unit, bench.bits, bench.order)
@@ -60,7 +65,8 @@ class _Search:
                 bench = self.bench
                 self._use(Bench(bench.reference, bench.bits, self._best_exact(4)))
                 self._replan()
-        self._economise()
+        if work.steps < self.allowance:
+            self._economise()
         self._widen()
         # Thresholds were fitted to the points, so try new ones, on both sides of each.
         for audit in range(_AUDITS[self.bench.order]):
@@ -68,9 +74,10 @@ class _Search:
             if extended is None:
                 break
             self._use(extended)
-            self._replan()
             self.fruitless = min(self.fruitless, _MAX_FRUITLESS - 2)
-            self._improve(3)
+            self._improve(3, always=True)
+            if work.steps > self.allowance:
+                break
         return self.planner.node(self.plan)
 
     def _replan(self) -> None:
@@ -85,7 +92,7 @@ class _Search:
     def _pursue(self, left: Floats, witnesses: int, start: Expr | None = None) -> None:
         for _ in range(witnesses if self.proposer else 0):
             position = self._witness(left)
-            if position is None:
+            if position is None or work.steps > self.allowance:
                 break
             left = self._attack(position, left, start)
 
@@ -163,6 +170,8 @@ class _Search:
         """The least loss among them at each point. Approximations may prove hard to fence in."""
         least = np.full(len(self.tried), np.inf)
         for candidate in candidates:
+            if candidate not in self.candidates:
+                work.steps += 100 + int(3 * self.bench.cost(candidate.node))
             self.candidates[candidate] = None
             loss = self.bench.losses(candidate.node)
             for condition in candidate.guard:

@@ -34,7 +34,11 @@ _MAX_SHARE = 1.5
 
 def expansions(expr: Expr, witness: Witness, gaps: Sequence[Expr]) -> Iterator[Expr]:
     """Equal forms of a sum that cancels. `gaps` are the differences that are small at the witness."""
+    outside, polynomial = over_one_denominator(next(moves.tails(expr, witness)))
+    aligned = next(moves.like_exponentials(polynomial, witness))
     tail = next(moves.tails(expr, witness))
+    if aligned is not polynomial:
+        tail = algebra.distributed(outside, aligned)
     for form in dict.fromkeys([_shifted(tail, witness, gaps), tail]):
         for variant in dict.fromkeys([_roots_held(form), form]):
             with contextlib.suppress(TooLarge):

@@ -15,7 +15,7 @@ from opgen.stabilize.sampling import Problem, conjuncts, sample
 from opgen.stabilize.search import search
 
 _MAX_NODES = 260
-_DENSITY = (1.3, 1.3, 0.6)
+_DENSITY = (1.2, 1.1, 0.45)
 # These round nothing, so they neither make an error nor magnify one.
 _EXACT = frozenset(
     ["neg", "abs", "sign", "copysign", "maximum", "minimum", "where", "to_float", "stop_gradient"]
