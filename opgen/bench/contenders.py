@@ -153,7 +153,6 @@ def _jax(job: Job) -> Prepared:
     }
     forward, form = _forward(job, built_ins.JAX, jax.nn, Operators(jnp, dtype, special))
 
-    @jax.jit
     def both_passes(stored: dict[str, Any], cotangents: list[Any], key: Any) -> Sequence[Any]:
         inputs = _viewed(job, stored)
         leaves = [inputs[name] for name in job.differentiable]
@@ -176,10 +175,11 @@ def _jax(job: Job) -> Prepared:
             return (), jax.jvp(first_order, [leaves], [leaves])[1][1]
         return first_order(leaves)
 
+    compiled = jax.jit(both_passes)
     arguments = (*jax.device_put(_arrays(job)), jax.random.PRNGKey(0) if job.random else None)
 
     def step() -> Sequence[Any]:
-        results = both_passes(*arguments)
+        results = compiled(*arguments)
         # The results of one call are ready together, and waiting for each would cost microseconds.
         (results[1] or results[0])[-1].block_until_ready()
         return results
