@@ -7,11 +7,12 @@ freeing included, after one that compiles the kernels.
 import time
 from functools import partial
 
-import autograd
+import autograd.extend
 import autograd.numpy as anp
 import numpy as np
 
 import opgen
+from opgen import ops as catalogue
 
 X = np.linspace(0.1, 1.0, 10)
 
@@ -37,6 +38,23 @@ def ufuncs(xp, ops, x):
     return xp.sum(y)
 
 
+def generated(xp, ops, x):
+    """autograd has no ELU, so there it is one primitive with a hand-written gradient."""
+    op = catalogue.elu if xp is np else autograd_elu
+    y = x - 0.5
+    for _ in range(ops):
+        y = op(y)
+    return xp.sum(y)
+
+
+@autograd.extend.primitive
+def autograd_elu(x):
+    return np.where(x >= 0, x, np.expm1(x))
+
+
+autograd.extend.defvjp(autograd_elu, lambda y, x: lambda g: g * anp.where(x >= 0, 1.0, y + 1))
+
+
 def best_times(chain, ops, repeats):
     """Seconds for opgen and for autograd, taking turns so that noise falls on both."""
     gradients = [opgen.grad(partial(chain, np, ops)), autograd.grad(partial(chain, anp, ops))]
@@ -52,7 +70,7 @@ def best_times(chain, ops, repeats):
 
 def main():
     print(f"{'chain':<10}{'ops':>8}{'opgen us/op':>14}{'autograd us/op':>17}{'ratio':>8}")
-    runs = [(mixed, 1_000, 30), (operators, 1_000, 30), (ufuncs, 1_000, 30)]
+    runs = [(chain, 1_000, 30) for chain in (mixed, operators, ufuncs, generated)]
     for chain, ops, repeats in [*runs, (mixed, 10_000, 5), (mixed, 100_000, 2)]:
         ours, theirs = (seconds / ops * 1e6 for seconds in best_times(chain, ops, repeats))
         print(f"{chain.__name__:<10}{ops:>8}{ours:>14.2f}{theirs:>17.2f}{theirs / ours:>7.1f}x")

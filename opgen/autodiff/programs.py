@@ -4,9 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from types import MethodType
 from typing import Any
 
-from opgen.autodiff.tape import Primitive, Step, Tracer, concrete, current, is_traced
+from opgen.autodiff.tape import (
+    Primitive,
+    Step,
+    Tape,
+    Tracer,
+    concrete,
+    current,
+    is_traced,
+    next_order,
+    traced,
+)
+from opgen.runtime.arguments import layouts_of
 from opgen.runtime.call import Call
 from opgen.runtime.op import Op
 from opgen.runtime.pullback import Backward, Pullback
@@ -20,21 +32,45 @@ def apply_op(op: Op, inputs: Values, params: Values, options: dict[str, Any]) ->
     name, draws = op.record.name, options["draws"]
     if options["out"] is not None:
         raise TypeError(f"{name}: `out=` is an in-place write, which cannot be differentiated")
-    for draw, value in zip(op.record.signature.draws, draws, strict=True):
-        if is_traced(value):
-            raise TypeError(f"{name}: {draw.name} is traced, but a random draw gets no gradient")
-    call, arrays = op.bind(
-        tuple(map(concrete, inputs)),
-        params,
-        options["keepdims"],
-        options["rng"],
-        tuple(map(concrete, draws)),
+    if draws:
+        for draw, value in zip(op.record.signature.draws, draws, strict=True):
+            if is_traced(value):
+                raise TypeError(f"{name}: {draw.name} is traced, but a draw gets no gradient")
+        draws = tuple(map(concrete, draws))
+    values = tuple(map(concrete, inputs))
+    call, arrays = op.bind(values, params, options["keepdims"], options["rng"], draws)
+    results = _at_one_level(op, call, inputs, arrays) or _value(
+        *_with_tracers(call, inputs, arrays), op=op, call=call
     )
-    results = _value(*with_tracers(call, inputs, arrays), op=op, call=call)
     return op.packed(call, results, arrays, options["returned"])
 
 
-def with_tracers(call: Call, inputs: Sequence[Any], arrays: Values) -> Values:
+def _at_one_level(op: Op, call: Call, inputs: Values, arrays: Values) -> Values | None:
+    """A short cut past `_value` for the commonest call: one output, and one tape in all."""
+    parents: list[Any] = [None] * len(arrays)
+    tape, needed = None, [False] * len(arrays)
+    for index, value in enumerate(inputs):
+        if isinstance(value, Tracer) and call.names[index] in call.differentiable:
+            if value._value is not arrays[index] or tape not in (None, value._tape):
+                return None
+            tape, parents[index], needed[index] = value._tape, value._node, True
+    if tape is None or not tape.open or len(call.outputs) > 1:
+        return None
+    (result,), pullback = _first_order(op, call, tape, tuple(needed), arrays)
+    return (traced(result, tape, (next_order(), pullback, tuple(parents))),)
+
+
+def _first_order(
+    op: Op, call: Call, tape: Tape, needed: tuple[bool, ...], arrays: Values
+) -> tuple[Values, Any]:
+    plan = FirstOrder.of(call, needed, tape.plain_cotangents)
+    results = op._forward(call, arrays, plan.backward.forward, None)
+    known, count = arrays + results, len(arrays)
+    kept = [known[i] if i >= count or needed[i] else tape.guard.keep(known[i]) for i in plan.kept]
+    return results[: len(call.outputs)], MethodType(plan.pull, tuple(kept))
+
+
+def _with_tracers(call: Call, inputs: Sequence[Any], arrays: Values) -> Values:
     """The `arrays` that `bind` gave, traced again where the op has a gradient."""
     return tuple(
         given if isinstance(given, Tracer) and name in call.differentiable else array
@@ -63,17 +99,20 @@ class FirstOrder:
     @classmethod
     def of(cls, call: Call, needed: Sequence[bool], plain_cotangents: bool) -> FirstOrder:
         key = (cls, needed, plain_cotangents)
-        if key not in call.shortcuts:
-            call.shortcuts[key] = cls(call, needed, plain_cotangents)
-        return call.shortcuts[key]
+        if (plan := call.shortcuts.get(key)) is None:
+            plan = call.shortcuts[key] = cls(call, needed, plain_cotangents)
+        return plan
 
     def pull(self, kept: Values, *cotangents: Any) -> Sequence[Any]:
+        backward, saved = self.backward, kept[: self._count]
+        runner = backward.runners.get(layouts_of(saved + cotangents)) if backward.complete else None
+        if runner is not None:
+            return runner(saved + cotangents + backward.no_outs) + self._draws
         if is_traced(*cotangents):
             named = dict(zip(self._names, kept, strict=True))
             arrays = tuple(map(named.get, self.call.names))
             return _gradients(self.call, (), self.needed, arrays, *cotangents)
-        pullback = Pullback(self.backward, kept[: self._count])
-        return pullback(*map(current, cotangents)) + self._draws
+        return Pullback(backward, saved)(*map(current, cotangents)) + self._draws
 
 
 @Primitive
@@ -85,12 +124,7 @@ def _value(*arrays: Any, op: Op, call: Call) -> Values:
 def _(step: Step, *arrays: Any, op: Op, call: Call) -> Any:
     if is_traced(*arrays):
         return _value(*arrays, op=op, call=call), pullback_of(step, call)
-    arrays = tuple(map(concrete, arrays))
-    plan = FirstOrder.of(call, step.needed, step.plain_cotangents)
-    results = op._forward(call, arrays, plan.backward.forward, None)
-    count = len(arrays)
-    kept = tuple([step.keep(i) if i < count else results[i - count] for i in plan.kept])
-    return results[: len(call.outputs)], partial(plan.pull, tuple(map(concrete, kept)))
+    return _first_order(op, call, step.tape, step.needed, tuple(map(concrete, arrays)))
 
 
 def pullback_of(step: Step, call: Call, path: Path = ()) -> Any:

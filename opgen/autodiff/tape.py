@@ -83,7 +83,10 @@ def concrete(value: Any) -> Any:
 
 
 def is_traced(*values: Any) -> bool:
-    return any(isinstance(current(value), Tracer) for value in values)
+    for value in values:  # noqa: SIM110 (a generator is slower)
+        if isinstance(value, Tracer) and isinstance(current(value), Tracer):
+            return True
+    return False
 
 
 def is_differentiable(value: Any) -> bool:
@@ -140,16 +143,16 @@ class Primitive:
         results, pullback = self._rule(step, *values, **static)
         node = (next_order(), pullback, parents)
         if type(results) is not tuple:
-            return _traced(results, tape, node)
+            return traced(results, tape, node)
         if len(results) == 1:
-            return (_traced(results[0], tape, node),)
+            return (traced(results[0], tape, node),)
         return tuple(
-            _traced(result, tape, (next_order(), _Output(index, len(results)), (node,)))
+            traced(result, tape, (next_order(), _Output(index, len(results)), (node,)))
             for index, result in enumerate(results)
         )
 
 
-def _traced(value: Any, tape: Tape, node: Node) -> Any:
+def traced(value: Any, tape: Tape, node: Node) -> Any:
     return tape.tracer(unscalar(value), tape, node) if is_differentiable(value) else value
 
 
@@ -214,3 +217,9 @@ def backward(seeds: Sequence[tuple[Node, Any]]) -> dict[int, Any]:
             gradients = pullback(*several.pop(order))
         else:
             gradients = pullback(cotangent)
+            # Along a plain chain, the next node needs no queue.
+            while not waiting and len(parents) == 1 and type(gradients[0]) is np.ndarray:
+                if not callable(parents[0][1]):
+                    break
+                _, pullback, parents = parents[0]
+                gradients = pullback(gradients[0])

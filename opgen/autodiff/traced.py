@@ -143,8 +143,7 @@ class Traced(Tracer):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return _dispatch(function, args, dict(kwargs))
 
-    def __opgen_op__(self, op: Any, inputs: Any, params: Any, options: Any) -> Any:
-        return apply_op(op, inputs, params, options)
+    __opgen_op__ = staticmethod(apply_op)
 
     shape, ndim, size = _attribute("shape"), _attribute("ndim"), _attribute("size")
     dtype, itemsize, nbytes = _attribute("dtype"), _attribute("itemsize"), _attribute("nbytes")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opgen
-from opgen import grad, value_and_grad, vjp
+from opgen import grad, ops, value_and_grad, vjp
 from opgen.autodiff import indexing
 from opgen.autodiff.tape import Primitive
 
@@ -90,7 +90,7 @@ def test_a_tracer_that_escapes_is_its_value():
     leaked = []
     grad(lambda x: leaked.append(x * 2) or x)(3.0)
     (six,) = leaked
-    assert (float(six), np.asarray(six), six * six, opgen.ops.square(six)) == (6, 6, 36, 36)
+    assert (float(six), np.asarray(six), six * six, ops.square(six)) == (6, 6, 36, 36)
     assert grad(lambda x: six * x * np.sqrt(six * six))(six) == 36
     assert value_and_grad(lambda x: six)(1.0) == (6, 0)
 
@@ -146,7 +146,7 @@ def test_a_loop_over_rows_makes_one_dense_gradient(monkeypatch):
     assert len(calls) == 1
 
 
-@pytest.mark.parametrize("use", [np.multiply, np.dot, opgen.ops.multiply])
+@pytest.mark.parametrize("use", [np.multiply, np.dot, ops.multiply])
 def test_a_small_buffer_may_be_reused(use):
     def function(x):
         buffer, index, total = np.empty(2), np.array([0, 0]), 0
