@@ -72,6 +72,8 @@ class Call:
                     raise ValueError(f"{self.op}: the probability of {draw.name} is {p}")
                 kind = DISTRIBUTIONS.index(draw.distribution)
                 self._distributions[draw.name] = (kind, p, shift, scale)
+        for pick in self.variant.picks:
+            self._require_one_index_per_row(pick)
         self._target = target_for(self.op, settings, xp, self.frame.compute)
         on_device = self._target is not None and self._target.engine.on_device
         self.picks = () if on_device else self.variant.picks
@@ -113,6 +115,16 @@ class Call:
         named = dict(zip(self.names, arrays, strict=True))
         for pick in self.picks:
             self._check_index(pick, named)
+
+    def _require_one_index_per_row(self, pick: Pick) -> None:
+        axes = self.frame.resolve(pick.axes)
+        for name in pick.program.outputs["index"]:
+            place = self.frame.places[name]
+            if place.dtype.kind in "iu" and any(place.aligned[axis] != 1 for axis in axes):
+                raise ValueError(
+                    f"{self.op}: {name} of shape {place.shape} varies along the axis that it picks "
+                    "from; give it length 1 there, or name the inputs' axes in the spec"
+                )
 
     def _check_index(self, pick: Pick, arrays: Mapping[str, Any]) -> None:
         length = self.frame.count(Count(pick.axes, pick.over))

@@ -188,3 +188,10 @@ def test_pick_tells_apart_positions_that_float32_cannot(make_op, backend):
     x = np.zeros((1, 2**24 + 2), np.float32)
     x[0, -2:] = 3, 5
     assert_array_equal(make_op(PICK)(x, np.array([2**24 + 1])), np.float32([5]), strict=True)
+
+
+def test_an_index_must_not_vary_along_its_axis(make_op, backend):
+    op, x = make_op("inputs: {x: float, t: int}\noutputs:\n  y: pick(x, t, -1)"), np.eye(2)
+    assert_array_equal(op(x, np.array([[1], [1]])), [0, 1])
+    with pytest.raises(ValueError, match=r"f: t of shape \(2,\) varies along the axis"):
+        op(x, np.array([1, 1]))
