@@ -21,6 +21,11 @@ from opgen.testing.tape import BARRIERS, LEAVES, Real, Slot, Tape
 
 _SUMS = frozenset(["add", "sub", "neg", "linear", "result", *BARRIERS])
 _CORRECTLY_ROUNDED = frozenset([*_SUMS, "mul", "div", "sqrt"])
+_SINGULAR_AT = {
+    **dict.fromkeys(["div", "pow", "sqrt", "cbrt", "log", "log2", "log10"], (0,)),
+    **dict.fromkeys(["asin", "acos", "atanh", "acosh"], (-1, 1)),
+    "log1p": (-1,),
+}
 # A branch counts as decided when rounding would have to be this much worse than its bound.
 _SAFETY = 8
 _STENCIL_BITS, _STENCIL_STEP_BITS = 320, 40
@@ -95,18 +100,36 @@ class Rounding:
             return self.size(args[1 - by[0]]) if len(by) == 1 else float(sorted(by) == [0, 1])
         return _difference(op, tuple(self.tape.values[arg] for arg in args), tuple(sorted(by)))
 
+    def _is_swamped(self, slot: Slot) -> bool:
+        """Whether an operand is too uncertain for a first-order bound, as in 1 / (exp(x) - 1)."""
+        op, args, _ = self.tape.entries[slot]
+        if not args or op in _SUMS or op == "mul":
+            return False
+        operand = args[-1] if op == "div" else args[0]
+        value, exponent = self.tape.values[operand], self.tape.values[args[-1]]
+        spread = _SAFETY * self.eps * self.errors[operand]
+        if not spread or (op == "pow" and exponent > 0 and mpmath.isint(exponent)):
+            return False
+        if op in _SINGULAR_AT:
+            return bool(spread > min(abs(value - place) for place in _SINGULAR_AT[op]))
+        return bool(spread > 1 and (spread > abs(value) or self.derivative(slot, 0)))
+
     def _error(self, slot: Slot) -> float:
         op, args, data = self.tape.entries[slot]
         value, size = self.tape.values[slot], self.size(slot)
         if mpmath.isinf(value) and not self.tape.varies[slot]:
             return 0.0
-        if not size <= self.max:
+        if not size <= self.max or self._is_swamped(slot):
             return math.inf
         carried = sum(
             self.derivative(slot, i) * self.errors[arg]
             for i, arg in enumerate(args)
             if self.errors[arg]
         )
+        if op in ("mul", "pow") and all(self.errors[arg] for arg in args[: 1 + (op == "mul")]):
+            by = (0, 1) if op == "mul" else (0, 0)
+            spreads = (self.errors[args[i]] for i in by)
+            carried += self.derivative(slot, *by) * math.prod(spreads, start=self.eps)
         fits = value == float(self._type(float(value))) and not 0 < size < self.tiny
         if op in LEAVES:
             return size if not fits or (self._uncertain and op == "input") else 0.0
@@ -252,6 +275,8 @@ class RunningError:
                 rounding.derivative(slot, *by, i) * rounding.errors[args[i]] for i in moved
             )
             own = size / 2 if op in _SUMS else size + self._inner_terms(slot, *by)
+            if op not in _SUMS and math.isinf(rounding.errors[slot]):
+                own = math.inf
             self._partials[slot, *by] = Bound(size, carried + own)
         return self._partials[slot, *by]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from opgen.graph.node import COMPARISONS, is_whole
 from opgen.graph.walk import topological
-from opgen.testing.dtypes import bits_of
+from opgen.testing.dtypes import DType, bits_of, float_info
 from opgen.testing.frames import Array, Frame, Shape
 from opgen.testing.oracle import Quantity
 from opgen.testing.points import Generator, Point, Search, moderate
@@ -149,12 +149,14 @@ def find_problem(
         problem = problem_at(setting, frame, values, search.dtype, int(rng.integers(2**32)))
         if 0 in frame.shape and problem.trace(bits).in_domain:
             return problem
-        if all(np.isfinite(v).all() for v in values.values()) and _tells(problem, bits, geometry):
+        finite = all(np.isfinite(values[name]).all() for name in setting.arrays)
+        if finite and _tells(problem, search.dtype, geometry):
             return problem
     return None
 
 
-def _tells(problem: Problem, bits: int, geometry: Geometry) -> bool:
+def _tells(problem: Problem, dtype: DType, geometry: Geometry) -> bool:
+    bits = bits_of(dtype)
     trace = problem.trace(bits)
     if trace.singular or not problem.is_usable(bits):
         return False
@@ -164,7 +166,8 @@ def _tells(problem: Problem, bits: int, geometry: Geometry) -> bool:
     sizes = np.array([abs(float(trace.oracle.tape.values[y.slot])) for y in trace.oracle.outputs])
     sharp = (errors <= sizes / 16) | (sizes == 0)
     finite = np.isfinite(errors).all() and np.isfinite(trace.running_error("vjp", bits)).all()
-    return bool(finite and (geometry.ties or 2 * sharp.sum() >= sharp.size))
+    fits = (sizes[np.isfinite(sizes)] < float_info(dtype).max / 64).all()
+    return bool(finite and fits and (geometry.ties or 2 * sharp.sum() >= sharp.size))
 
 
 def _attempts(

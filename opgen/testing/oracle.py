@@ -88,7 +88,8 @@ class Oracle:
             needed = self._bits_to_resolve(quantity, floor) if vanishes else 0
             if (all(agree) and bits >= needed) or bits >= _MOST_BITS:
                 self._settled_at[quantity] = bits + 32, fine
-                return [b if same else mpmath.nan for b, same in zip(fine, agree, strict=True)]
+                clean = (mpf(0) if abs(b) <= floor else b for b in fine)
+                return [b if same else mpmath.nan for b, same in zip(clean, agree, strict=True)]
             bits = min(max(needed, 0 if all(agree) else 2 * bits), _MOST_BITS)
 
     def sensitivity(self, quantity: Quantity) -> Values:
@@ -146,7 +147,8 @@ class Oracle:
         self, quantity: Quantity, bits: int, nudged: Slot | Element = -1, by: Real = 0
     ) -> Values:
         with mpmath.workprec(bits):
-            self._step = mpf(2) ** -(bits // 4)
+            # With a ragged step, lost digits show as noise. A round one loses them repeatably.
+            self._step = mpmath.ldexp(mpmath.pi, -2 - bits // 4)
             is_leaf = by and not isinstance(nudged, Element)
             values = self._evaluate([], nudged, by) if is_leaf else self._base()
 

@@ -168,6 +168,8 @@ def _product(
     for (_, array, places), weight in zip(results, weights, strict=True):
         used = weight != 0
         found = array.astype(np.float64)[used]
+        if array.itemsize == 2 and np.isinf(found).any():
+            return 0, math.inf  # Whether it should overflow is for the oracle to say.
         terms += (found * weight[used]).tolist()
         errors = RUNNING_ERRORS * bounds[places][used] + ulp(found, array.dtype)
         slack += float((errors * abs(weight[used])).sum())

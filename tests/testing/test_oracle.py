@@ -46,6 +46,7 @@ def answers(problem, bits=64):
         ("x * log(x)", 0.0, (0, math.nan, math.nan)),
         ("1 / x", 0.0, [math.nan] * 3),
         ("cosh(x)**2 - sinh(x)**2", 1e8, [math.nan] * 3),
+        ("log(1 - x) / log(1 + x)", 2.2213377778045013e-46, (-1, -1, -1)),
         ("abs(x)", 0.0, (0, 0, 0)),
         ("maximum(x, 1)", 1.0, (1, 0.5, 0)),
         ("where(x >= 0, x, exp(x) - 1)", 0.0, (0, 1, 0)),

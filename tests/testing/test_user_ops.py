@@ -18,6 +18,7 @@ coupled_domain:
   outputs: {y: log(b - a) * sqrt(c - b)}
 undeclared_domain: {inputs: [x], outputs: {y: asin(1000 * (x - 5))}}
 cancels: {inputs: [x], outputs: {y: (x - tanh(x)) / x**3}}
+divides_by_noise: {inputs: [x], outputs: {y: (x - sin(x)) / (x - tan(x))}}
 narrow_params:
   inputs: {x: float, n: int}
   params: {k: {type: int, range: k > 10}, s: {range: 0.99 < s < 0.991}}
