@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numpy import ndarray
+
+from opgen.frameworks import adapter_for
 from opgen.runtime.arguments import (
     array_module,
     checked_params,
@@ -31,7 +34,7 @@ class Op:
     """A generated op: call it, or use `vjp`, `jvp` and `hvp`.
 
     An input whose type has a method `__opgen_op__(self, op, inputs, params, options)` takes over
-    the plain call, as `__array_ufunc__` does in NumPy.
+    the plain call, as `__array_ufunc__` does in NumPy. A framework's arrays go to its adapter.
     """
 
     def __init__(self, record: Record) -> None:
@@ -102,6 +105,9 @@ class Op:
         draws: Values = (),
         returned: Sequence[bool] = (),
     ) -> Any:
+        # Dynamo can trace nothing below this.
+        if type(inputs[0]) is not ndarray and (adapter := adapter_for(self.__name__, inputs)):
+            return adapter.value(self, inputs, params, out, keepdims, rng, draws, returned)
         try:
             call = self._calls[_settings(), params, keepdims, layouts_of(inputs)]
             runner, no_outs = call.shortcuts[out if out is None else "out"]
@@ -116,11 +122,23 @@ class Op:
                 return value.__opgen_op__(
                     self, inputs, params, options | {"out": out, "returned": returned}
                 )
-        call, arrays = self.bind(inputs, params, keepdims, rng, draws)
+        adapter = None
+        try:
+            call, arrays = self.bind(inputs, params, keepdims, rng, draws)
+        except TypeError as error:
+            adapter = self._adapter(error, inputs)
+        if adapter:
+            return adapter.value(self, inputs, params, out, keepdims, rng, draws, returned)
         results = self._forward(call, arrays, call.outputs, out)
         if not draws and not call.picks and out is None:
             call.shortcuts[None] = call.shortcuts[call.outputs]
         return self.packed(call, results, arrays, returned)
+
+    def _adapter(self, error: TypeError, inputs: Values) -> Any:
+        """Looking only once `bind` has refused the inputs costs NumPy arrays nothing."""
+        if (adapter := adapter_for(self.__name__, inputs)) is None:
+            raise error
+        return adapter
 
     def _forward(self, call: Call, arrays: Values, wanted: tuple[str, ...], out: Any) -> Values:
         if out is not None:
@@ -153,7 +171,13 @@ class Op:
         draws: Values = (),
         returned: Sequence[bool] = (),
     ) -> tuple[Any, Pullback]:
-        call, arrays = self.bind(inputs, params, keepdims, rng, draws)
+        adapter = None
+        try:
+            call, arrays = self.bind(inputs, params, keepdims, rng, draws)
+        except TypeError as error:
+            adapter = self._adapter(error, inputs)
+        if adapter:
+            return adapter.vjp(self, inputs, params, out, wrt, keepdims, rng, draws, returned)
         results, pullback = self.forward_and_pullback(call, arrays, wrt, out)
         return self.packed(call, results, arrays, returned), pullback
 
@@ -181,7 +205,10 @@ class Op:
         return names
 
     def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
-        call, arrays = self.bind(self._entries(primals, "primal"), params, **options)
+        inputs = self._entries(primals, "primal")
+        if adapter := adapter_for(self.__name__, inputs):
+            return adapter.jvp(self, inputs, tangents, params, **options)
+        call, arrays = self.bind(inputs, params, **options)
         program, seeds = call.program(("jvp",)), self._tangents(call, tangents)
         named = dict(zip((*call.names, *program.seeds), (*arrays, *seeds), strict=True))
         results = self._forward(call, arrays, call.outputs, None)
@@ -192,6 +219,8 @@ class Op:
         self, primals: Any, cotangents: Any, tangents: Any, params: Values, **options: Any
     ) -> Values:
         inputs = self._entries(primals, "primal")
+        if adapter := adapter_for(self.__name__, inputs):
+            return adapter.hvp(self, inputs, cotangents, tangents, params, **options)
         call, arrays = self.bind(inputs, params, **options)
         given = one_per_output(call, cotangents, "cotangent")
         seeds = checked_seeds(call, given, call.outputs, "cotangent") + self._tangents(

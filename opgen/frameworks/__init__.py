@@ -1,0 +1,63 @@
+"""Hands a call over to the framework whose arrays it got. Each adapter is imported on first use.
+
+`tasks` describes one run of one of an op's programs, and `rules` differentiates such a run into
+others. `adapter` is what the frameworks have in common. `operators` runs a program on a
+framework's own operators, and `unrolled` does the same for scans and ops with products.
+
+Dynamo traces this file, so it uses import statements, and remembers nothing.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+_ARRAY_TYPES = (
+    ("torch", "torch", "Tensor"),
+    ("jax", "jax", "Array"),
+    ("autograd", "autograd.tracer", "Box"),
+    ("dask", "dask.array", "Array"),
+)
+_PLAIN = (np.ndarray, float, int, type(None))
+
+
+def framework_of(value: Any) -> str | None:
+    for name, module, kind in _ARRAY_TYPES:
+        if module in sys.modules and isinstance(value, getattr(sys.modules[module], kind, ())):
+            return name
+    return None
+
+
+def adapter_for(op: str, values: Iterable[Any]) -> Any:
+    """The adapter of the first of `values` that belongs to a framework, or None."""
+    for value in values:
+        kind = type(value)
+        if kind in _PLAIN or hasattr(kind, "__opgen_op__"):
+            continue
+        if (name := framework_of(value)) is not None:
+            return _load(op, name)
+        if hasattr(kind, "todense"):
+            raise TypeError(f"{op}: got a sparse array; make it dense first, with `.todense()`")
+    return None
+
+
+def _load(op: str, name: str) -> Any:
+    adapter: Any
+    try:
+        if name == "torch":
+            from opgen.frameworks.torch import adapter
+        elif name == "jax":
+            from opgen.frameworks.jax import adapter
+        elif name == "autograd":
+            from opgen.frameworks.autograd import adapter
+        else:
+            from opgen.frameworks.dask import adapter
+    except ImportError as error:
+        raise ImportError(
+            f"{op}: {name} arrays need opgen's `{name}` extra ({error}); "
+            f"run `pip install 'opgen[{name}]'`"
+        ) from error
+    return adapter

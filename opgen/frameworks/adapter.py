@@ -1,0 +1,254 @@
+"""What every framework does with a call: check its arrays, draw, and run tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.frameworks import framework_of, rules
+from opgen.frameworks.tasks import DRAWS, Form, Task
+from opgen.runtime import reference
+from opgen.runtime.arguments import (
+    DType,
+    checked_params,
+    is_device_array,
+    kind_of,
+    promoted,
+    require_kind,
+    to_array,
+)
+from opgen.runtime.call import Call
+from opgen.runtime.config import current
+from opgen.runtime.frame import Place
+from opgen.runtime.op import Op
+from opgen.runtime.seeds import one_per_output
+from opgen.runtime.streams import Stream
+
+Values = tuple[Any, ...]
+
+
+class Bound(NamedTuple):
+    task: Task
+    call: Call
+    named: dict[str, Any]
+    like: Any
+    """One of the caller's arrays. New ones go on its device."""
+
+
+class Adapter:
+    """`value`, `vjp`, `jvp` and `hvp` take what the methods of `Op` do."""
+
+    name: str
+    takes_numpy = True
+    """Whether NumPy arrays are constants to this framework, as they are in its own functions."""
+
+    def form(self, array: Any) -> Form:
+        return Form(array.shape, array.dtype)
+
+    def constant(self, array: Any, like: Any) -> Any:
+        """A NumPy array as one of the framework's."""
+        return array
+
+    def check(self, op: str, name: str, array: Any, like: Any) -> None:
+        """Refuse an array of this framework that the op cannot take."""
+
+    def run(self, task: Task, arrays: Sequence[Any]) -> Sequence[Any]:
+        """Run a task so that the framework can differentiate it."""
+        raise NotImplementedError
+
+    def drawn(self, stream: Stream, kind: str, place: Place, like: Any) -> Any:
+        values = reference.drawn(stream, place)
+        return self.constant(values != 0 if kind == "bool" else values, like)
+
+    def draw(self, bound: Bound, rng: Any) -> dict[str, Any]:
+        """The arrays to add for the draws that the caller did not give."""
+        return {
+            name: self.drawn(stream, kind, bound.call.frame.places[name], bound.like)
+            for name, kind, stream in fresh_streams(bound, rng)
+        }
+
+    def stepped(self, op: Any, inputs: Values, params: Values, **options: Any) -> Any:
+        """The value of a scan, or of an op with products."""
+        raise TypeError(
+            f"{op.record.name}: scans and ops with products take no {self.name} arrays; "
+            "call the op on NumPy blocks, each with whole sequences"
+        )
+
+    def array(
+        self, op: str, name: str, value: Any, kinds: Sequence[str], weak: DType, like: Any
+    ) -> Any:
+        owner = framework_of(value)
+        if owner == self.name:
+            self.check(op, name, value, like)
+        else:
+            if hasattr(type(value), "__opgen_op__"):
+                owner = "`opgen.grad`"
+            elif is_device_array(value):
+                owner = "CuPy"
+            elif type(value) is np.ndarray and value.ndim and not self.takes_numpy:
+                owner = "NumPy"
+            if owner is not None:
+                raise TypeError(
+                    f"{op}: {name} is an array of {owner}, but the call also has one of "
+                    f"{self.name}; convert them all to one framework"
+                )
+            plain = to_array(value, np, op, name, weak if tuple(kinds) == ("float",) else None)
+            value = self.constant(plain, like)
+        require_kind(self.form(value), kinds, op, name)
+        return value
+
+    def context(self, op: str, values: Sequence[Any]) -> tuple[DType, Any]:
+        """The dtype that Python numbers take, and the first array of this framework."""
+        own = [value for value in values if framework_of(value) == self.name]
+        dtypes = [self.form(array).dtype for array in own]
+        dtypes += [value.dtype for value in values if type(value) is np.ndarray]
+        return promoted([dtype for dtype in dtypes if kind_of(dtype) == "float"]), own[0]
+
+    def bind(
+        self,
+        op: Op,
+        inputs: Values,
+        params: Values,
+        keepdims: bool = False,
+        rng: Any = None,
+        draws: Values = (),
+    ) -> Bound:
+        name, signature = op.record.name, op.record.signature
+        context, named = self.context(name, inputs), {}
+        for given, value in zip(signature.inputs, inputs, strict=True):
+            if value is not None or not given.optional:
+                named[given.name] = self.array(name, given.name, value, [*given.forms], *context)
+        for draw, value in zip(signature.draws, draws, strict=True):
+            if value is not None:
+                named[draw.name] = self.array(name, draw.name, value, [draw.kind], *context)
+        checked = tuple(checked_params(op.record, params).values())
+        task = Task(op, checked, bool(keepdims), current.get(), tuple(named))
+        call = task.call([self.form(array) for array in named.values()])
+        for draw in signature.draws:
+            if draw.name not in call.variant.draws:
+                named.pop(draw.name, None)
+        if any(draw not in named for draw in call.variant.draws):
+            named |= self.draw(Bound(task, call, named, context[1]), rng)
+        task = task._replace(given=tuple(named), wanted=call.outputs)
+        return Bound(task, call, named, context[1])
+
+    def outputs(self, bound: Bound, returned: Sequence[bool] = ()) -> Any:
+        task, call, named, _ = bound
+        arrays = tuple(named.values())
+        results = tuple(self.run(task, arrays))
+        for draw, asked in zip(task.op.record.signature.draws, returned, strict=False):
+            if asked and draw.name in call.variant.draws and draw.name not in named:
+                results += tuple(self.run(task._replace(path=DRAWS, wanted=(draw.name,)), arrays))
+            elif asked:
+                results += (named.get(draw.name),)
+        return results[0] if len(results) == 1 else results
+
+    def value(
+        self,
+        op: Op,
+        inputs: Values,
+        params: Values,
+        out: Any,
+        keepdims: bool,
+        rng: Any,
+        draws: Values,
+        returned: Sequence[bool],
+    ) -> Any:
+        self.refuse_out(op, out)
+        if not isinstance(op, Op):
+            options = {"keepdims": keepdims, "rng": rng, "draws": draws, "returned": returned}
+            return self.stepped(op, inputs, params, **options)
+        return self.outputs(self.bind(op, inputs, params, keepdims, rng, draws), returned)
+
+    def vjp(
+        self,
+        op: Op,
+        inputs: Values,
+        params: Values,
+        out: Any,
+        wrt: Any,
+        keepdims: bool,
+        rng: Any,
+        draws: Values,
+        returned: Sequence[bool],
+    ) -> tuple[Any, Callable[..., Values]]:
+        self.refuse_out(op, out)
+        bound = self.bind(op, inputs, params, keepdims, rng, draws)
+        names = bound.call.differentiable
+        if wrt is not None:
+            names = tuple(op._checked_wrt(bound.call, [wrt] if isinstance(wrt, str) else wrt))
+
+        def pullback(*cotangents: Any, out: Any = None) -> Values:
+            self.refuse_out(op, out)
+            seeds = self._cotangents(bound, cotangents[0] if len(cotangents) == 1 else cotangents)
+            return self._per_input(bound, "vjp", seeds, names)
+
+        return self.outputs(bound, returned), pullback
+
+    def jvp(self, op: Op, inputs: Values, tangents: Any, params: Values, **options: Any) -> Values:
+        bound = self.bind(op, inputs, params, **options)
+        names = bound.call.outputs
+        found = self._derivative(bound, "jvp", self._tangents(bound, tangents), names, names)
+        return self.outputs(bound), found[names[0]] if len(names) == 1 else tuple(found.values())
+
+    def hvp(
+        self, op: Op, inputs: Values, cotangents: Any, tangents: Any, params: Values, **options: Any
+    ) -> Values:
+        bound = self.bind(op, inputs, params, **options)
+        seeds = self._cotangents(bound, cotangents) + self._tangents(bound, tangents)
+        return self._per_input(bound, "hvp", seeds, bound.call.differentiable)
+
+    def refuse_out(self, op: Any, out: Any) -> None:
+        if out is not None:
+            raise TypeError(f"{op.record.name}: `out=` does not go with {self.name} arrays")
+
+    def zeros(self, place: Place, like: Any) -> Any:
+        return self.constant(np.zeros(place.shape, place.dtype), like)
+
+    def _per_input(self, bound: Bound, step: str, seeds: list[Any], asked: Values) -> Values:
+        found = self._derivative(bound, step, seeds, bound.call.differentiable, asked)
+        return tuple(found.get(given.name) for given in bound.task.op.record.signature.inputs)
+
+    def _derivative(
+        self, bound: Bound, step: str, seeds: list[Any], labels: Values, asked: Values
+    ) -> dict[str, Any]:
+        task, call, named, like = bound
+        found = rules.derivative(self.run, task, call, named, (step,), seeds, labels, asked)
+        places = call.frame.places
+        return {n: found[n] if n in found else self.zeros(places[n], like) for n in asked}
+
+    def _cotangents(self, bound: Bound, given: Any) -> list[Any]:
+        pairs = zip(bound.call.outputs, one_per_output(bound.call, given, "cotangent"), strict=True)
+        return [self._seed(bound, "cotangent", name, value) for name, value in pairs]
+
+    def _tangents(self, bound: Bound, given: Any) -> list[Any]:
+        call = bound.call
+        named = dict(zip(call.names, bound.task.op._entries(given, "tangent"), strict=False))
+        for name, tangent in named.items():
+            if tangent is not None and name not in call.differentiable:
+                raise ValueError(
+                    f"{call.op}: {name} has no derivative, so its tangent must be None"
+                )
+        return [self._seed(bound, "tangent", name, named[name]) for name in call.differentiable]
+
+    def _seed(self, bound: Bound, what: str, name: str, value: Any) -> Any:
+        if value is None:
+            return None
+        op, place, label = bound.call.op, bound.call.frame.places[name], f"the {what} of {name}"
+        array = self.array(op, label, value, ["float"], place.dtype, bound.like)
+        shape, dtype = self.form(array)
+        if dtype.kind == "c" and bound.call.frame.compute.kind != "c":
+            raise TypeError(f"{op}: {label} is complex, but the inputs are real")
+        if shape != place.shape:
+            raise ValueError(f"{op}: {label} must have shape {place.shape}, but has shape {shape}")
+        return array
+
+
+def fresh_streams(bound: Bound, rng: Any) -> list[tuple[str, str, Stream]]:
+    """The name, kind and stream of each draw that the call reads and was not given."""
+    draws = bound.task.op.record.signature.draws
+    streams = bound.call.streams(rng, [bound.named.get(draw.name) for draw in draws])
+    pairs = zip(draws, streams, strict=True)
+    return [(draw.name, draw.kind, stream) for draw, stream in pairs if isinstance(stream, Stream)]

@@ -1,0 +1,193 @@
+"""JAX: each task is a `custom_jvp` function of JAX's own operators, whose rule runs other tasks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.lax import optimization_barrier
+
+from opgen.frameworks import operators, rules, unrolled
+from opgen.frameworks.adapter import Adapter, Bound, Values, fresh_streams
+from opgen.frameworks.tasks import Form, Task
+from opgen.runtime.arguments import DType, kind_of, promoted
+from opgen.runtime.frame import Place
+from opgen.runtime.planner import Shape
+from opgen.runtime.streams import Stream
+
+_canonical = jax.dtypes.canonicalize_dtype
+
+
+class _Operators(operators.Operators):
+    xp = jnp
+
+    def form(self, array: Any) -> Form:
+        return Form(array.shape, array.dtype)
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        return array.astype(_canonical(dtype))
+
+    def number(self, value: Any, dtype: DType) -> Any:
+        # XLA would turn a division by a constant that it can see into a product.
+        return optimization_barrier(jnp.asarray(np.asarray(value).astype(_canonical(dtype))))
+
+    def apply(self, name: str, *arrays: Any) -> Any:
+        if name == "polygamma":
+            arrays = arrays[::-1]
+        name = "gammaln" if name == "lgamma" else name
+        result = (getattr(jnp, name, None) or getattr(jax.scipy.special, name))(*arrays)
+        # XLA rewrites (a/b)/c, exp(a)*exp(b) and the like, which undoes the stabiliser's work.
+        return result if result.dtype == bool or name == "where" else optimization_barrier(result)
+
+    def reduce(self, how: str, array: Any, axes: Shape) -> Any:
+        return getattr(jnp, how)(array, axes, keepdims=True)
+
+
+_OPERATORS = _Operators()
+_evaluate = jax.jit(functools.partial(operators.evaluate, _OPERATORS), static_argnums=0)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _program(task: Task, arrays: list[Any]) -> list[Any]:
+    return _evaluate(task, arrays)
+
+
+def _run(task: Task, arrays: Sequence[Any]) -> Sequence[Any]:
+    return _program(task, [jnp.asarray(array) for array in arrays])
+
+
+def _filled(found: Sequence[Any], likes: Sequence[Any]) -> list[Any]:
+    pairs = zip(found, likes, strict=True)
+    return [jnp.zeros(like.shape, like.dtype) if x is None else x for x, like in pairs]
+
+
+def _program_jvp(task: Task, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    (arrays,), (moves,) = primals, tangents
+    call, results = task.call(arrays), _program(task, arrays)
+    needed = [
+        not isinstance(move, SymbolicZero) and move.dtype != jax.dtypes.float0 for move in moves
+    ]
+    moving = [index for index, moved in enumerate(needed) if moved]
+    forms = [_OPERATORS.form(result) for result in results]
+
+    def push(at: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+        spread = list(map(dict(zip(moving, given, strict=True)).get, range(len(at))))
+        return _filled(rules.tangents(_run, task, call, at, spread), forms)
+
+    def pull(at: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+        found = rules.gradients(_run, task, call, at, needed, cotangents)
+        return _filled([found[index] for index in moving], [at[index] for index in moving])
+
+    operands = [*arrays, *(moves[index] for index in moving)]
+    linear = {"push": push, "pull": pull, "count": len(arrays), "forms": tuple(forms)}
+    return results, _tangent.bind(*operands, **linear)
+
+
+_program.defjvp(_program_jvp, symbolic_zeros=True)
+
+# JAX cannot transpose a `jvp` program, which tests its tangents for zero. So this primitive stands
+# for `push`, a linear function of all but its first `count` operands, and knows its transpose.
+_tangent = Primitive("opgen_tangent")
+_tangent.multiple_results = True
+
+
+def _push(*operands: Any, push: Callable[..., Any], count: int, **_: Any) -> list[Any]:
+    return push(operands[:count], operands[count:])
+
+
+def _tangent_jvp(primals: Any, tangents: Any, **linear: Any) -> tuple[Any, Any]:
+    moving = [index for index, move in enumerate(tangents) if type(move) is not ad.Zero]
+
+    def function(*moved: Any) -> list[Any]:
+        replaced = dict(enumerate(primals)) | dict(zip(moving, moved, strict=True))
+        return _push(*replaced.values(), **linear)
+
+    return jax.jvp(function, [primals[i] for i in moving], [tangents[i] for i in moving])
+
+
+def _tangent_transpose(cotangents: Any, *operands: Any, pull: Any, count: int, **_: Any) -> Any:
+    found = pull(operands[:count], [None if type(c) is ad.Zero else c for c in cotangents])
+    pairs = zip(found, operands[count:], strict=True)
+    return [None] * count + [g if ad.is_undefined_primal(x) else None for g, x in pairs]
+
+
+def _tangent_batch(operands: Any, axes: Any, *, push: Any, pull: Any, count: int, forms: Any) -> Any:
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    leading = [batching.bdim_at_front(x, axis, size) for x, axis in pairs]
+    forms = tuple(Form((size, *shape), dtype) for shape, dtype in forms)
+    linear = {"push": jax.vmap(push), "pull": jax.vmap(pull), "count": count, "forms": forms}
+    return _tangent.bind(*leading, **linear), [0] * len(forms)
+
+
+_tangent.def_impl(_push)
+_tangent.def_abstract_eval(lambda *_, forms, **__: [jax.core.ShapedArray(*form) for form in forms])
+mlir.register_lowering(_tangent, mlir.lower_fun(_push, multiple_results=True))
+ad.primitive_jvps[_tangent] = _tangent_jvp
+ad.primitive_transposes[_tangent] = _tangent_transpose
+batching.primitive_batchers[_tangent] = _tangent_batch
+
+
+class _Jax(Adapter):
+    name = "jax"
+    run = staticmethod(_run)
+
+    def constant(self, array: Any, like: Any) -> Any:
+        return jnp.asarray(array)
+
+    def check(self, op: str, name: str, array: Any, like: Any) -> None:
+        placed = [x for x in (array, like) if not isinstance(x, jax.core.Tracer) and x.committed]
+        if len(placed) == 2 and array.devices() != like.devices():
+            raise TypeError(
+                f"{op}: {name} is on {array.devices()}, but another array is on {like.devices()}; "
+                "move them to one device, with `jax.device_put`"
+            )
+
+    def bind(self, op: Any, inputs: Values, *rest: Any, **options: Any) -> Bound:
+        # `jit` turns a Python number into an array that is still weak.
+        floats = [x for x in inputs if isinstance(x, jax.Array) and kind_of(x.dtype) == "float"]
+        weak = [id(x) for x in floats if x.weak_type and x.dtype.kind != "c"]
+        if weak and (strong := [x.dtype for x in floats if id(x) not in weak]):
+            inputs = tuple(x.astype(promoted(strong)) if id(x) in weak else x for x in inputs)
+        return super().bind(op, inputs, *rest, **options)
+
+    def draw(self, bound: Bound, rng: Any) -> dict[str, Any]:
+        if (sampler := _sampler(bound.call.op, rng)) is None:
+            return super().draw(bound, rng)
+        places = bound.call.frame.places
+        return {n: sampler(stream, kind, places[n]) for n, kind, stream in fresh_streams(bound, 0)}
+
+    def stepped(self, op: Any, inputs: Values, params: Values, **options: Any) -> Any:
+        sampler = functools.partial(_sampler, op.record.name, options["rng"])
+        return unrolled.value(self, _OPERATORS, sampler, op, inputs, params, **options)
+
+
+def _sampler(op: str, key: Any) -> unrolled.Sampler | None:
+    """None for a seed, whose draws are constants."""
+    if isinstance(key, int | np.integer):
+        return None
+    if not isinstance(key, jax.Array):
+        raise TypeError(
+            f"{op}: with JAX arrays a random op needs a key, such as `rng=jax.random.key(0)`, "
+            "because `jit` would freeze any other stream"
+        )
+
+    def sampler(stream: Stream, kind: str, place: Place) -> Any:
+        def sample(distribution: str, dtype: DType) -> Any:
+            own = jax.random.fold_in(key, stream.stream)
+            return getattr(jax.random, distribution)(own, place.shape, _canonical(dtype))
+
+        return operators.sampled(_OPERATORS, sample, stream, kind, place.dtype)
+
+    return sampler
+
+
+adapter = _Jax()

@@ -1,0 +1,207 @@
+"""Runs a program's array function on another library's operators, on whatever device it has."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opgen.frameworks.tasks import Form, Task
+from opgen.runtime import special
+from opgen.runtime.arguments import FLOAT32, DType, kind_of, promoted
+from opgen.runtime.call import Call
+from opgen.runtime.frame import Place
+from opgen.runtime.planner import Shape
+from opgen.runtime.record import Count, Program, Rows
+from opgen.runtime.streams import DISTRIBUTIONS, Stream
+
+
+class Operators:
+    """An array library. `xp` has `arange`, `broadcast_to`, `concatenate`, `moveaxis` and `stack`."""
+
+    xp: Any
+
+    def form(self, array: Any) -> Form:
+        raise NotImplementedError
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        """Where the device lacks `dtype`, it is the nearest that it has."""
+        raise NotImplementedError
+
+    def number(self, value: Any, dtype: DType) -> Any:
+        raise NotImplementedError
+
+    def broadcast_to(self, array: Any, shape: Shape) -> Any:
+        return self.xp.broadcast_to(array, shape)
+
+    def arange(self, count: int) -> Any:
+        return self.xp.arange(count)
+
+    def apply(self, name: str, *arrays: Any) -> Any:
+        """An elementwise function, named as in NumPy or `opgen.runtime.special`."""
+        raise NotImplementedError
+
+    def reduce(self, how: str, array: Any, axes: Shape) -> Any:
+        """The sum, prod, max or min along some axes, which it keeps."""
+        raise NotImplementedError
+
+
+def with_globals(function: Any, **names: Any) -> Any:
+    return types.FunctionType(function.__code__, function.__globals__ | names)
+
+
+class Term:
+    """An array that computes as NumPy's do, with their promotion of Python numbers."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, library: Operators, array: Any) -> None:
+        self.library, self.array = library, array
+
+    def astype(self, dtype: Any) -> Term:
+        return Term(self.library, self.library.cast(self.array, np.dtype(dtype)))
+
+    def reshape(self, shape: Shape) -> Term:
+        return Term(self.library, self.array.reshape(shape))
+
+    def __neg__(self) -> Any:
+        return _apply("negative", self)
+
+    def __invert__(self) -> Any:
+        return _apply("logical_not", self)
+
+
+def _define_operator(method: str, name: str, *, reflects: bool) -> None:
+    setattr(Term, f"__{method}__", lambda a, b: _apply(name, a, b))
+    if reflects:
+        setattr(Term, f"__r{method}__", lambda a, b: _apply(name, b, a))
+
+
+_ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"}
+_ARITHMETIC |= {"and": "logical_and", "or": "logical_or"}
+_COMPARISONS = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_COMPARISONS |= {"eq": "equal", "ne": "not_equal"}
+for _method, _name in (_ARITHMETIC | _COMPARISONS).items():
+    _define_operator(_method, _name, reflects=_method in _ARITHMETIC)
+
+
+def _plain(library: Operators, value: Any, dtype: DType) -> Any:
+    if isinstance(value, Term):
+        return library.cast(value.array, dtype)
+    return library.number(value, dtype)
+
+
+def _apply(name: str, *operands: Any) -> Any:
+    library = next((x.library for x in operands if isinstance(x, Term)), None)
+    if library is None:
+        return (getattr(special, name, None) or getattr(np, name))(*operands)
+    if name == "polygamma":
+        return Term(library, library.apply(name, operands[0].array, int(operands[1])))
+    first = int(name == "where")
+    values = operands[first:]
+    dtype = np.result_type(*(library.form(x.array)[1] if isinstance(x, Term) else x for x in values))
+    arrays = [_plain(library, x, np.dtype(bool)) for x in operands[:first]]
+    return Term(library, library.apply(name, *arrays, *(_plain(library, x, dtype) for x in values)))
+
+
+class _Namespace:
+    """Stands for both `np` and `special`."""
+
+    def __getattr__(self, name: str) -> Any:
+        constant = getattr(np, name, None)
+        is_function = constant is None or isinstance(constant, np.ufunc) or name == "where"
+        return functools.partial(_apply, name) if is_function else constant
+
+    def asarray(self, value: Any, dtype: Any) -> Any:
+        return value.astype(dtype) if isinstance(value, Term) else np.asarray(value, dtype)
+
+
+class _Rows:
+    def __init__(self, library: Operators, loop: Shape, axes: Shape, dtype: DType) -> None:
+        self._library, self._loop, self._axes, self._dtype = library, loop, axes, dtype
+
+    def __getattr__(self, how: str) -> Callable[[Any], Term]:
+        def reduce(term: Any) -> Term:
+            library = self._library
+            terms = library.broadcast_to(_plain(library, term, self._dtype), self._loop)
+            return Term(library, library.reduce(how, terms, self._axes) if self._axes else terms)
+
+        return reduce
+
+
+def evaluate(library: Operators, task: Task, arrays: Sequence[Any]) -> list[Any]:
+    call = task.call([library.form(array) for array in arrays])
+    program, aligned = call.program(task.path), {}
+    for name, array in zip(task.given, arrays, strict=True):
+        place, kind = call.place(program, name), str(kind_of(library.form(array).dtype))
+        in_order = _permuted(library, array, np.argsort(place.axes).tolist())
+        term = Term(library, in_order.reshape(place.aligned))
+        aligned[name] = term.astype(call.frame.compute) if kind == "float" else term
+    zero = Term(library, library.number(0, call.frame.compute))
+    aligned = dict.fromkeys(program.seeds, zero) | aligned
+    with np.errstate(all="ignore"):
+        reads = {name for output in task.wanted for name in program.outputs[output]}
+        if missing := [name for name in program.caches if name in reads and name not in aligned]:
+            caches = _outputs(library, call, call.variant.value, aligned, missing)
+            aligned |= {name: Term(library, cache) for name, cache in caches.items()}
+        found = _outputs(library, call, program, aligned, task.wanted)
+    return [_placed(library, found[name], call.place(program, name)) for name in task.wanted]
+
+
+def _outputs(
+    library: Operators,
+    call: Call,
+    program: Program,
+    aligned: Mapping[str, Term],
+    wanted: Sequence[str],
+) -> dict[str, Any]:
+    """They are aligned in the frame, and of the compute type."""
+    frame = call.frame
+    values = {**call.params, **aligned, "_dtype": frame.compute.type, "_need": wanted}
+    counter = types.SimpleNamespace(arange=lambda count: Term(library, library.arange(count)))
+    for name, constant in program.from_frame.items():
+        if isinstance(constant, Rows):
+            loop, axes = frame.without(constant.over), frame.resolve(constant.axes)
+            values[name] = _Rows(library, loop, axes, frame.compute)
+        elif isinstance(constant, Count):
+            values[name] = frame.count(constant)
+        else:
+            values[name] = frame.constant(constant, counter)
+    function = with_globals(program.function, np=_Namespace(), special=_Namespace())
+    terms, found = function(*map(values.get, program.arguments)), {}
+    for name in wanted:
+        loop, place = frame.without(program.over.get(name, ())), call.place(program, name)
+        summed = tuple(axis for axis, extent in enumerate(loop) if place.aligned[axis] != extent)
+        found[name] = _Rows(library, loop, summed, frame.compute).sum(terms[name]).array
+    return found
+
+
+def _permuted(library: Operators, array: Any, order: Sequence[int]) -> Any:
+    if list(order) == sorted(order):
+        return array
+    return library.xp.moveaxis(array, tuple(order), tuple(range(len(order))))
+
+
+def _placed(library: Operators, aligned: Any, place: Place) -> Any:
+    if place.dtype.kind != "c" and library.form(aligned).dtype.kind == "c":
+        aligned = aligned.real
+    absent = [axis for axis in range(len(place.aligned)) if axis not in place.axes]
+    own = _permuted(library, aligned, [*place.axes, *absent])
+    return library.cast(own.reshape(place.shape), place.dtype)
+
+
+def sampled(
+    library: Operators, sample: Callable[[str, DType], Any], stream: Stream, kind: str, dtype: DType
+) -> Any:
+    """A draw from the library's generator. `sample` gives "normal" or "uniform" values on [0, 1)."""
+    distribution, real = DISTRIBUTIONS[stream.kind], np.finfo(promoted([FLOAT32, dtype]))
+    base: Any = Term(library, sample("normal" if distribution == "normal" else "uniform", real.dtype))
+    if distribution == "bernoulli":
+        base = (base < stream.p).astype(real.dtype)
+    elif distribution == "gumbel":
+        base = -_apply("log", -_apply("log", _apply("maximum", base, real.eps / 2)))
+    values = stream.shift + stream.scale * base
+    return (values != 0 if kind == "bool" else values.astype(dtype)).array
