@@ -22,6 +22,7 @@ from opgen.runtime import record
 from opgen.runtime.op import Op
 from opgen.spec import load_text
 from opgen.spec.declaration import Declaration, Variant
+from opgen.spec.variadic import resized
 from opgen.stabilize import Stabilizer
 
 _PROGRAM_NAMES = {
@@ -69,7 +70,9 @@ def _settings(
                     f"{label}: {text}": None for text in (program.warnings if program else ())
                 }
         graphs = [
-            [p and p.outputs for p in result.programs.values()] for result in lowered.values()
+            [p and p.outputs for p in result.programs.values()]
+            + [result.update and result.update.outputs]
+            for result in lowered.values()
         ]
         if graphs[0] == graphs[1]:
             settings.append(Setting(variant.when, lowered[32]))
@@ -92,6 +95,11 @@ def compile_text(text: str) -> types.SimpleNamespace:
             warnings.warn(warning, AccuracyWarning, stacklevel=3)
         ops[declaration.name] = _run(declaration.name, compiled.source)
     return types.SimpleNamespace(**ops)
+
+
+def resized_op(op: record.Record, count: int) -> Op:
+    """A variadic op, for another number of arrays than its module holds."""
+    return load_op(load_text(resized(op.spec, count))[0])
 
 
 def declaration_of(op: record.Record) -> Declaration:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from opgen.graph.node import Node, array, param
 from opgen.graph.walk import rewritten, topological
+from opgen.recurrent.pieces import fenced
 from opgen.spec.declaration import Declaration, Input, InputForm, Output, Param, Variant
 
 
@@ -24,7 +25,9 @@ def between_cuts(
     conditions = rewritten(variant.domain, replacements=stand_ins)
     domain = [conditions[condition] for condition in variant.domain]
     constant = {variant.leaves.get(draw.name) for draw in cell.draws}
-    constant |= {variant.leaves.get(m) for given in cell.inputs if given.const for m in given.members}
+    constant |= {
+        variant.leaves.get(m) for given in cell.inputs if given.const for m in given.members
+    }
     inputs = [
         Input(name, (InputForm(node.kind),), const=node.kind == "float" and node in constant)  # type: ignore[arg-type]
         for node, name in leaves.items()
@@ -89,7 +92,7 @@ def _declaration(
         tuple(params),
         (*(given.name for given in inputs), *(given.name for given in params)),
         tuple(map(Output, outputs)),
-        (own,),
+        (replace(own, outputs=fenced(own.outputs)) if cell.stabilize else own,),
         source="",
         stabilize=cell.stabilize,
     )

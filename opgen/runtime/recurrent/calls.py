@@ -225,12 +225,18 @@ class Call:
         emitted, forms = range(len(plan.carry), len(results)) if scan else (), self.forms
 
         def pull_arrays(cotangents: Sequence[Any]) -> list[Any]:
-            found = pull([_moved(c, axis, 0) if i in emitted else c for i, c in enumerate(cotangents)])
-            gradients = [_moved(found.get(n), 0, axis) if n in over else found.get(n) for n in labels]
+            found = pull(
+                [_moved(c, axis, 0) if i in emitted else c for i, c in enumerate(cotangents)]
+            )
+            gradients = [
+                _moved(found.get(n), 0, axis) if n in over else found.get(n) for n in labels
+            ]
             pairs = zip(gradients, forms, strict=True)
             return [None if g is None else sum_to(g, shape) for g, (shape, _) in pairs]
 
-        return [_moved(r, 0, axis) if i in emitted else r for i, r in enumerate(results)], pull_arrays
+        return [
+            _moved(r, 0, axis) if i in emitted else r for i, r in enumerate(results)
+        ], pull_arrays
 
 
 def as_computed(array: Any, machine: Machine) -> Any:
@@ -238,4 +244,6 @@ def as_computed(array: Any, machine: Machine) -> Any:
 
 
 def _moved(array: Any, source: int, destination: int) -> Any:
-    return array if array is None or source == destination else np.moveaxis(array, source, destination)
+    return (
+        array if array is None or source == destination else np.moveaxis(array, source, destination)
+    )

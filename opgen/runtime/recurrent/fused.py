@@ -1,2 +1,249 @@
-def can_run(plan, machine):
-    return False
+"""Runs a plain scan whose cell has no product as one kernel, on the CPU or on a GPU."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime.cuda.headers import headers_for, template
+from opgen.runtime.cuda.source import OPTIONS
+from opgen.runtime.planner import Shape
+from opgen.runtime.recurrent import native
+from opgen.runtime.recurrent.fused_source import Cell, Key, Writer
+from opgen.runtime.recurrent.interpreter import Call, Squeeze, Totals, Values, sum_to
+from opgen.runtime.recurrent.loop import INTERVAL
+from opgen.runtime.recurrent.machine import Machine
+from opgen.runtime.recurrent.plans import Plan
+from opgen.runtime.recurrent.rows import stored, stored_type, works_by_rows
+from opgen.runtime.recurrent.shapes import variant_of
+from opgen.runtime.recurrent.timeline import Looped, Timeline
+
+# A task holds INTERVAL rows of each state: on a thread's stack, or in a CUDA thread's own memory.
+_WIDEST_NATIVE_ROW, _WIDEST_CUDA_ROW = 1024, 64
+_BLOCK = 128
+_WORK_PER_ENTRY = 100
+
+
+def can_run(plan: Plan, machine: Machine) -> bool:
+    if machine.target is None or plan.scan.layers or not plan.loop:
+        return False
+    step, *rest = plan.loop
+    if not isinstance(step, Call) or not all(isinstance(other, Squeeze) for other in rest):
+        return False
+    frame, variant = plan.shapes.frames[step.outputs[0]], variant_of(step.op.record, machine.dtype)
+    own = _own_names(plan)
+    results = [own.get(name) for name in (*plan.carry.values(), *plan.emit)]
+    if not set(step.outputs).issuperset(results) or not set(plan.carry).issubset(step.inputs):
+        return False
+    places = frame.places
+    if not works_by_rows(variant, frame) or not (machine.is_native or _cupy_of(machine)):
+        return False
+    if variant.reduces and frame.shape[-1] > (
+        _WIDEST_NATIVE_ROW if machine.is_native else _WIDEST_CUDA_ROW
+    ):
+        return False
+    rows = slice(-1 if variant.reduces else None)
+    whole = all(places[name].aligned[rows] == frame.shape[rows] for name in step.outputs)
+    return whole and all(
+        places[own[s]].aligned == places[own[n]].aligned for s, n in plan.carry.items()
+    )
+
+
+def _own_names(plan: Plan) -> dict[str, str]:
+    """The region's name for each of the loop's values."""
+    step, *squeezes = plan.loop
+    assert isinstance(step, Call)
+    inputs = (given.name for given in step.op.record.signature.inputs)
+    names = dict(zip(step.inputs, inputs, strict=True)) | {name: name for name in step.outputs}
+    return names | {squeeze.outputs[0]: squeeze.inputs[0] for squeeze in squeezes}
+
+
+def _cupy_of(machine: Machine) -> Any:
+    """CuPy, or the stand-in for it that an engine for NumPy arrays has."""
+    assert machine.target is not None
+    return getattr(machine.target.engine, "cupy", None) if machine.xp is np else machine.xp
+
+
+def run_loop(
+    plan: Plan, values: Values, timeline: Timeline, active: frozenset[str], machine: Machine
+) -> Looped:
+    scan, steps = prepared(plan, active, machine), timeline.length
+    own, cell = scan.own, scan.cell
+    arrays = {
+        ("input", own[name]): scan.view(stored(values[name], machine.dtype), name)
+        for name in (*plan.external, *plan.carry)
+    }
+    states = [machine.empty(plan.shapes[name]) for name in plan.carry]
+    emitted = [scan.over_time(steps, plan.shapes[name]) for name in plan.emit]
+    results = {("last", own[n]): scan.view(a, n) for n, a in zip(plan.carry, states, strict=True)}
+    results |= {
+        ("emitted", own[n]): scan.view(a, n) for n, a in zip(plan.emit, emitted, strict=True)
+    }
+    for name in plan.carry if active else ():
+        checkpoints = machine.empty((-(-steps // INTERVAL), *plan.shapes[name]))
+        arrays["checkpoint", own[name]] = scan.view(checkpoints, name)
+    scan.forward.run(steps, arrays | results)
+
+    def backward(of_states: Sequence[Any], of_emitted: Sequence[Any], totals: Totals) -> None:
+        seeds, gradients = {}, {}
+        for role, names, given in (
+            ("last", plan.carry, of_states),
+            ("emitted", plan.emit, of_emitted),
+        ):
+            for name, seed in zip(names, given, strict=True):
+                whole = machine.zeros(plan.shapes[name]) if seed is None else seed
+                seeds[role, own[name]] = scan.view(stored(whole, machine.dtype), name)
+        for name in (name for name in own if own[name] in cell.gradients):
+            # Each task writes its own part, and what was broadcast among tasks is summed after.
+            shape = scan.unshared(name)
+            gradients[name] = (
+                scan.over_time(steps, shape) if name in plan.timed else machine.empty(shape)
+            )
+        written = {("gradient", own[name]): scan.split(array) for name, array in gradients.items()}
+        assert scan.backward is not None
+        scan.backward.run(steps, arrays | seeds | written)
+        for name, gradient in gradients.items():
+            time = (steps,) if name in plan.timed else ()
+            summed = sum_to(gradient, (*time, *cell.frame.places[own[name]].aligned))
+            totals.add(name, scan.in_own_axes(summed, name))
+
+    return Looped(states, emitted, backward if active else None)
+
+
+def prepared(plan: Plan, active: frozenset[str], machine: Machine) -> _Scan:
+    key = (_Scan, active, machine.target)
+    if key not in plan.prepared:
+        plan.prepared[key] = _Scan(plan, active, machine)
+    return plan.prepared[key]
+
+
+class _Scan:
+    """The kernels of one plan, and how its arrays divide into tasks and rows."""
+
+    def __init__(self, plan: Plan, active: frozenset[str], machine: Machine) -> None:
+        step = plan.loop[0]
+        assert isinstance(step, Call)
+        self._plan, self._machine = plan, machine
+        self.own = own = _own_names(plan)
+        frame, variant = (
+            plan.shapes.frames[step.outputs[0]],
+            variant_of(step.op.record, machine.dtype),
+        )
+        length = frame.shape[-1]
+        if variant.reduces:
+            self.width = length
+        else:
+            widths = range(min(length, _WIDEST_NATIVE_ROW if machine.is_native else 1), 0, -1)
+            self.width = next(width for width in widths if length % width == 0)
+        self.extents = (*frame.shape[:-1], length // self.width)
+        inputs = step.op.record.signature.inputs
+        moving = [given.name for given in inputs if "float" in given.forms and not given.const]
+        needed = {own[name] for name in step.inputs if name in active}
+        self.cell = Cell(
+            variant,
+            frame,
+            {own[state]: own[following] for state, following in plan.carry.items()},
+            [own[name] for name in plan.emit],
+            frozenset(own[name] for name in step.inputs if name in plan.timed),
+            {n: g for n, g in zip(moving, variant.vjp.outputs, strict=True) if n in needed},
+            {own[name]: stored_type(plan.shapes.forms[name].dtype) for name in step.inputs},
+            len(self.extents),
+            self.width > 1,
+        )
+        self.forward = _Kernel(self, Writer.forward, plan, machine)
+        self.backward = _Kernel(self, Writer.backward, plan, machine) if active else None
+
+    def over_time(self, steps: int, shape: Shape) -> Any:
+        """An array with time first, that lies in memory as the caller will see it."""
+        axis = self._plan.scan.axis % (len(shape) + 1)
+        axis = 0 if axis == len(shape) else axis
+        return np.moveaxis(self._machine.empty((*shape[:axis], steps, *shape[axis:])), axis, 0)
+
+    def unshared(self, name: str) -> Shape:
+        """The frame's shape, with one entry for each row if the value does not vary along it."""
+        frame = self.cell.frame
+        is_wide = frame.places[self.own[name]].aligned[-1] == frame.shape[-1]
+        return frame.shape if is_wide else (*frame.shape[:-1], self.extents[-1])
+
+    def view(self, array: Any, name: str) -> Any:
+        """`array`, perhaps with time in front, as the kernel indexes it."""
+        place, lead = (
+            self.cell.frame.places[self.own[name]],
+            array.ndim - len(self._plan.shapes[name]),
+        )
+        if list(place.axes) != sorted(place.axes):
+            order = (*range(lead), *(lead + np.argsort(place.axes)).tolist())
+            array = stored(array.transpose(order), array.dtype)
+        return self.split(array.reshape(*array.shape[:lead], *place.aligned))
+
+    def in_own_axes(self, array: Any, name: str) -> Any:
+        place = self.cell.frame.places[self.own[name]]
+        lead = array.shape[: array.ndim - len(place.aligned)]
+        absent = [axis for axis in range(len(place.aligned)) if axis not in place.axes]
+        order = (*range(len(lead)), *(len(lead) + axis for axis in (*place.axes, *absent)))
+        return array.transpose(order).reshape((*lead, *self._plan.shapes[name]))
+
+    def split(self, array: Any) -> Any:
+        """From the frame's axes to (time, *extents, row), where any length may be 1."""
+        parts = min(self.extents[-1], array.shape[-1])
+        time = () if array.ndim > len(self.extents) else (1,)
+        return array.reshape(*time, *array.shape[:-1], parts, array.shape[-1] // parts)
+
+
+class _Kernel:
+    def __init__(
+        self, scan: _Scan, write: Callable[[Writer], None], plan: Plan, machine: Machine
+    ) -> None:
+        writer = Writer(scan.cell, plan.constants)
+        write(writer)
+        self._machine, self._keys = machine, list(writer.arrays)
+        self._extents, self._width = scan.extents, scan.width
+        self._scalars = np.array([*writer.printer.scalars, 0.0]).view(np.int64).tolist()
+        if machine.is_native:
+            library = native.kernels(writer.function("words[2]") + _C_ENTRY, machine.dtype)
+            self._function = native.function_address(library, "run_tasks")
+        else:
+            name, self.code = _cuda_source(writer.function(str(scan.width)), machine)
+            self._raw = _cupy_of(machine).RawKernel(self.code, name, options=OPTIONS)
+
+    def run(self, steps: int, arrays: dict[Key, Any]) -> None:
+        machine, tasks = self._machine, math.prod(self._extents)
+        words = [tasks, steps, self._width, *self._extents]
+        for array in map(arrays.__getitem__, self._keys):
+            words.append(native.address(array) if machine.xp is np else array.data.ptr)
+            pairs = zip(array.shape[:-1], array.strides, strict=False)
+            words += [stride if length > 1 else 0 for length, stride in pairs]
+        words += self._scalars
+        argument = np.array([(words,)], [("words", np.int64, (len(words),))])
+        if machine.is_native:
+            assert machine.target is not None
+            work = tasks * steps * self._width * _WORK_PER_ENTRY
+            threads = native.useful_threads(machine.target.threads, tasks, work)
+            edges = [tasks * part // threads for part in range(threads + 1)]
+            native.share(machine.dtype, self._function, argument, edges)
+        else:
+            # CuPy passes a NumPy array of one entry by value.
+            self._raw((-(-tasks // _BLOCK),), (_BLOCK,), (argument,))
+
+
+_C_ENTRY = """
+void run_tasks(const struct og_scan *scan, long long first, long long last) {
+    for (long long task = first; task < last; task++) run_task(scan->words, scan->scalars, task);
+}
+"""
+_CUDA_ENTRY = """(const og_scan scan) {
+    const long long task = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+    if (task < scan.words[0]) run_task(scan.words, scan.scalars, task);
+}"""
+
+
+def _cuda_source(function: str, machine: Machine) -> tuple[str, str]:
+    """The kernel's name and text."""
+    text = f"{template('scan/rows.h')}\ntypedef {native.c_type(machine.dtype)} T;\n{function}"
+    name = f"og_scan_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    scoped = f'namespace {name}_ {{\n{text}\nextern "C" __global__ void {name}{_CUDA_ENTRY}\n}}\n'
+    return name, headers_for(scoped) + scoped

@@ -204,7 +204,9 @@ class LayeredCall(Call):
                 for number in range(start, start + directions):
                     pull, weights, mask, width = pulls[number]
                     seeds = [c if c is None else c[number] for c in cotangents[: len(states)]]
-                    found = pull([*seeds, None if above is None else above[..., column:][..., :width]])
+                    found = pull(
+                        [*seeds, None if above is None else above[..., column:][..., :width]]
+                    )
                     column += width
                     for name, position in weights.items():
                         gradients[position] = found.get(name)

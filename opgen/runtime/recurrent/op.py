@@ -81,7 +81,9 @@ class SteppedOp:
         if out is not None:
             # `out` may be one of the arrays that the pullback reads.
             arrays = [array.copy() for array in arrays]
-        results, pullback = forward(call, arrays, [p for n in names for p in call.differentiable[n]])
+        results, pullback = forward(
+            call, arrays, [p for n in names for p in call.differentiable[n]]
+        )
         return _packed(call, results, out, returned), pullback
 
     def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
@@ -118,10 +120,16 @@ class SteppedOp:
         given = self._entries(tangents, "tangent")
         for name, structure, tangent in zip(names, call.structures, given, strict=True):
             if tangent is not None and name not in call.differentiable:
-                raise ValueError(f"{call.op}: {name} has no derivative, so its tangent must be None")
+                raise ValueError(
+                    f"{call.op}: {name} has no derivative, so its tangent must be None"
+                )
             aligned(call.op, f"the tangent of {name}", structure, tangent, moves)
-        for index, (label, (shape, _)) in enumerate(zip(call.leaves.labels, call.forms, strict=True)):
-            moves[index] = _seed(call.op, f"the tangent of {label}", moves[index], shape, call.machine)
+        for index, (label, (shape, _)) in enumerate(
+            zip(call.leaves.labels, call.forms, strict=True)
+        ):
+            moves[index] = _seed(
+                call.op, f"the tangent of {label}", moves[index], shape, call.machine
+            )
         return call, arrays, moves
 
     _entries = ordinary.Op._entries
@@ -158,7 +166,9 @@ class SteppedPullback:
                 last = len(names) - 1
                 listed = index >= last and isinstance(self._outputs[-1], Nest)
                 name = f"{names[-1]}[{index - last}]" if listed else names[index]
-                seeds[index] = _seed(self._op, f"the cotangent of {name}", seed, shape, self._machine)
+                seeds[index] = _seed(
+                    self._op, f"the cotangent of {name}", seed, shape, self._machine
+                )
         return seeds
 
     def flat(self, seeds: Sequence[Any]) -> list[Any]:
@@ -227,7 +237,9 @@ def _packed(call: Call, results: list[Any], out: Any = None, returned: Sequence[
     outputs = [nested(structure, results) for structure in call.results]
     if out is not None:
         outputs = _written(call.op, out, outputs, [output.name for output in signature.outputs])
-    outputs += [call.draws.get(d.name) for d, ask in zip(signature.draws, returned, strict=False) if ask]
+    outputs += [
+        call.draws.get(d.name) for d, ask in zip(signature.draws, returned, strict=False) if ask
+    ]
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
@@ -242,7 +254,9 @@ def _written(op: str, out: Any, results: Sequence[Any], names: Sequence[str]) ->
             raise ValueError(f"{op}: out has an array for {name}, which gets no gradient")
         if isinstance(result, list | tuple):
             labels = [f"{name}[{index}]" for index in range(len(result))]
-            return type(result)(map(match, one_each(op, target, labels, "`out` entry"), result, labels))
+            return type(result)(
+                map(match, one_each(op, target, labels, "`out` entry"), result, labels)
+            )
         if type(target) is not type(result) or target.dtype != result.dtype:
             raise TypeError(f"{op}: out, for {name}, must be an array of {result.dtype}")
         if target.shape != result.shape or not getattr(target.flags, "writeable", True):
@@ -251,7 +265,9 @@ def _written(op: str, out: Any, results: Sequence[Any], names: Sequence[str]) ->
         return target
 
     alone = len(names) == 1 and not isinstance(out, tuple | list)
-    found = list(map(match, one_each(op, (out,) if alone else out, names, "`out` entry"), results, names))
+    found = list(
+        map(match, one_each(op, (out,) if alone else out, names, "`out` entry"), results, names)
+    )
     for target, result in copies:
         target[...] = result
     return found

@@ -217,8 +217,11 @@ class Plan:
             return False
         for axes in variant_of(region, self.problem.compute).reduces:
             numbers = numbered(axes, rank, self.constants)
-            if 0 in numbers if packed else numbered(axes, rank + 1, self.constants) != tuple(
-                number + 1 for number in numbers
+            if (
+                0 in numbers
+                if packed
+                else numbered(axes, rank + 1, self.constants)
+                != tuple(number + 1 for number in numbers)
             ):
                 return False
         return True

@@ -66,7 +66,9 @@ class Shapes:
         return self.forms[name].shape
 
     def _region(self, step: record.Region, region: Record) -> None:
-        names = dict(zip((given.name for given in region.signature.inputs), step.inputs, strict=True))
+        names = dict(
+            zip((given.name for given in region.signature.inputs), step.inputs, strict=True)
+        )
 
         def frame_of(skipped: Collection[str]) -> Frame:
             arrays = {own: self.forms[name] for own, name in names.items() if name not in skipped}

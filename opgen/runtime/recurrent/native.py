@@ -1,0 +1,73 @@
+"""Compiles the C of scans, and runs it on several threads."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime.arguments import DType
+from opgen.runtime.cuda.headers import template
+from opgen.runtime.native import cache
+from opgen.runtime.native.toolchain import Toolchain
+
+# Starting a thread costs about as much as this many multiplications.
+_WORK_PER_THREAD = 4_000_000
+_WORD = ctypes.c_int64
+
+
+@functools.cache
+def _toolchain() -> Toolchain:
+    return Toolchain()
+
+
+@functools.cache
+def _library(source: str, options: tuple[str, ...] = ()) -> ctypes.CDLL:
+    def produce(path: Path) -> None:
+        path.with_suffix(".c").write_text(source, encoding="utf-8")
+        _toolchain().compile(path.with_suffix(".c"), path, options)
+
+    return ctypes.CDLL(str(cache.cached_file([_toolchain().key, *options, source], ".so", produce)))
+
+
+def c_type(dtype: DType) -> str:
+    return "double" if dtype.itemsize == 8 else "float"
+
+
+def kernels(source: str, dtype: DType) -> ctypes.CDLL:
+    """`source` may use the math library, the macros of rows.h, and `T`."""
+    headers = template("scan/call.h") + template("scan/rows.h")
+    return _library(f'#include "kernel.h"\n{headers}#define T {c_type(dtype)}\n{source}')
+
+
+@functools.cache
+def driver(dtype: DType) -> ctypes.CDLL:
+    source = f"#define T {c_type(dtype)}\n{template('scan/call.h')}{template('scan/driver.c')}"
+    # Like BLAS, and unlike a kernel, a product may fuse its multiplications and additions.
+    library = _library(source, ("-pthread", "-ffp-contract=fast"))
+    library.og_share.argtypes, library.og_share.restype = [_WORD] * 4, None
+    library.og_pack.argtypes, library.og_pack.restype = [_WORD] * 6, None
+    library.og_packed_size.argtypes, library.og_packed_size.restype = [_WORD] * 2, _WORD
+    return library
+
+
+def function_address(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
+
+
+def address(array: Any) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def useful_threads(threads: int, rows: int, work: int) -> int:
+    return max(1, min(threads, rows, work // _WORK_PER_THREAD))
+
+
+def share(dtype: DType, function: int, plan: Any, edges: Sequence[int]) -> None:
+    """Call `function(plan, first, last)` for each range between `edges`, each on its own thread."""
+    words = np.array(edges, np.int64)
+    driver(dtype).og_share(function, address(plan), address(words), len(edges) - 1)
