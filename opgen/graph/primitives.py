@@ -11,8 +11,8 @@ from typing import Any
 import mpmath
 import sympy
 
-from opgen.graph import reals
-from opgen.graph.node import INF, NAN, ONE, PI, ZERO, Node, apply, equal, where
+from opgen.graph import reals, special, special_reals
+from opgen.graph.node import INF, NAN, ONE, ZERO, Node, apply, equal, where
 
 HALF = Fraction(1, 2)
 
@@ -225,13 +225,13 @@ _function("erf", 30, numpy="special.erf", exact=reals.erf)
 _function("erfc", 40, numpy="special.erfc", exact=reals.erfc)
 _function("erfcx", 35, numpy="special.erfcx", exact=reals.erfcx,
           symbolic=lambda x: sympy.exp(x**2) * sympy.erfc(x),
-          partials=lambda x: [2 * x * apply("erfcx", x) - 2 / apply("sqrt", PI)])
+          partials=lambda x: [apply("erfcx_derivative", x, 1)])
 _piecewise("gamma", 400, numpy="special.gamma",
            partials=lambda x: [apply("gamma", x) * apply("polygamma", x, 0)])
 _piecewise("lgamma", 400, "gammaln", "loggamma", numpy="special.lgamma", exact=reals.lgamma,
            symbolic=sympy.loggamma)
 _piecewise("polygamma", 400, arity=2, internal=True, numpy="special.polygamma",
-           symbolic=lambda x, n: sympy.polygamma(n, x), exact=lambda x, n: mpmath.psi(int(n), x),
+           symbolic=lambda x, n: sympy.polygamma(n, x), exact=special_reals.polygamma,
            partials=lambda x, n: [apply("polygamma", x, n + 1), ZERO])
 
 _piecewise("abs", 1, "Abs", "absolute", "fabs", symbolic=sympy.Abs, exact=abs,
@@ -255,6 +255,7 @@ _piecewise("mod", 100, "Mod", "remainder", arity=2, symbolic=sympy.Mod, exact=re
 _piecewise("fmod", 100, arity=2, symbolic=sympy.Function("fmod"), exact=reals.fmod,
            partials=lambda a, b: [ONE, -apply("round", (a - apply("fmod", a, b)) / b)])
 # fmt: on
+PRIMITIVES |= {name: Primitive(name, **columns) for name, columns in special.ROWS.items()}
 
 # Functions that formulas may call, and that are only shorthand for other primitives.
 SHORTHANDS: dict[str, Callable[..., Node]] = {
@@ -274,6 +275,7 @@ SHORTHANDS: dict[str, Callable[..., Node]] = {
     "heaviside": lambda x, at_zero: where(
         x > 0, 1, where(x < 0, 0, where(equal(x, 0), at_zero, NAN))
     ),
+    **special.SHORTHANDS,
     "isnan": lambda x: apply("ne", x, x),
     "isinf": lambda x: equal(abs(x), INF),
     "isfinite": lambda x: abs(x) < INF,

@@ -7,7 +7,7 @@ from math import erf, erfc
 
 import mpmath
 
-__all__ = ["erf", "erfc", "erfcx", "gamma", "gammaln", "polygamma"]
+__all__ = ["digamma", "erf", "erfc", "erfcinv", "erfcx", "erfinv", "gamma", "gammaln"]
 
 
 def erfcx(x: float) -> float:
@@ -35,9 +35,25 @@ def gammaln(x: float) -> float:
         return math.inf
 
 
-def polygamma(n: int, x: float) -> float:
-    try:
-        with mpmath.workprec(100):
-            return float(mpmath.psi(int(n), x))
-    except (ValueError, ZeroDivisionError):
-        return math.nan
+def digamma(x: float) -> float:
+    if x <= 0 and not x % 1 > 0:
+        return -math.copysign(math.inf, x) if x == 0 else math.nan
+    with mpmath.workprec(100):
+        return float(mpmath.psi(0, x))
+
+
+def erfinv(x: float) -> float:
+    if not abs(x) < 0.5:
+        return math.copysign(erfcinv(1 - abs(x)), x)
+    with mpmath.workprec(100):
+        return float(mpmath.erfinv(x)) if abs(x) > 1e-9 else x * 0.886226925452758
+
+
+def erfcinv(x: float) -> float:
+    if not 0 < x < 2:
+        return math.inf if x == 0 else -math.inf if x == 2 else math.nan
+    if x > 0.5:
+        return erfinv(1 - x)
+    with mpmath.workprec(100):
+        start = math.sqrt(-math.log(x))
+        return float(mpmath.findroot(lambda y: mpmath.log(mpmath.erfc(y) / x), start))

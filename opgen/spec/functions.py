@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 
 from opgen.graph import custom
 from opgen.graph.axes import ALL_AXES, Axes
+from opgen.graph.diff import NotElementwise, derivative
 from opgen.graph.node import (
     COMPARISONS,
     FALSE,
@@ -22,6 +24,7 @@ from opgen.graph.node import (
     where,
 )
 from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
+from opgen.graph.walk import topological
 from opgen.spec import limits
 from opgen.spec.problems import did_you_mean, listed
 from opgen.spec.products import product, reshaped
@@ -33,6 +36,8 @@ Function = Callable[[Scope, Expr], Meaning]
 
 _SYNONYMS = {"dim": "axis", "a_min": "min", "a_max": "max"}
 _N_ARY = frozenset(["Max", "Min", "And", "Or"])
+# Each derivative is several times its formula's size, so nested ones need a bound.
+_DIFF_ORDER, _DIFF_TERMS = 8, 2_000
 
 
 def bind(call: Expr, names: Sequence[str], required: int) -> dict[str, Expr]:
@@ -164,10 +169,40 @@ def _clip(scope: Scope, call: Expr) -> Node:
 def _polygamma(scope: Scope, call: Expr) -> Node:
     bound = bind(call, ("n", "x"), 2)
     order = scope.node(bound["n"])
-    if not is_whole(order) or not 0 <= order.attr <= limits.POLYGAMMA_ORDER:
-        span = f"from 0 to {limits.POLYGAMMA_ORDER}"
-        raise bound["n"].problem(f"the order of `polygamma` must be a constant whole number {span}")
+    if order.kind != "int" and not (is_whole(order) and 0 <= order.attr <= limits.POLYGAMMA_ORDER):
+        constant = f"a constant whole number from 0 to {limits.POLYGAMMA_ORDER}"
+        raise bound["n"].problem(f"the order of `polygamma` must be an int, or {constant}")
     return SHORTHANDS["polygamma"](order, scope.node(bound["x"]))
+
+
+def _diff(scope: Scope, call: Expr) -> Node:
+    """`diff(e, x)`, `diff(e, x, 2)` or `diff(e, x, y)`, as in SymPy."""
+    if len(call.args) < 2 or call.keywords:
+        raise call.problem("`diff` takes a formula and a variable", "Write `diff(sin(x), x)`.")
+    variables: list[tuple[Node, Expr]] = []
+    for before, arg in itertools.pairwise(call.args):
+        node = scope.node(arg)
+        leaf = node.args[0] if node.op == "stop_gradient" else node
+        if arg.form == "whole" and variables and before.form != "whole":
+            if not 1 <= node.attr <= _DIFF_ORDER:
+                raise arg.problem(f"the order of `diff` must be from 1 to {_DIFF_ORDER}")
+            variables += variables[-1:] * (int(node.attr) - 1)
+        elif leaf.op in ("array", "param") and leaf.kind == "float":
+            variables.append((node, arg))
+        else:
+            raise arg.problem("`diff` differentiates by a float input, param or draw")
+    result = as_float(scope.node(call.args[0]))
+    for variable, arg in variables:
+        if len(topological([result])) > _DIFF_TERMS:
+            raise call.problem(f"`diff` takes a formula of at most {_DIFF_TERMS:,} terms")
+        try:
+            result = derivative(result, variable)
+        except NotElementwise as error:
+            op = error.args[0].op
+            through = "an op with `backward`" if op in ("hold", "custom", "result") else f"`{op}`"
+            message = f"`diff` is elementwise, but this variable goes through {through}"
+            raise arg.problem(message) from None
+    return result
 
 
 def _matmul(scope: Scope, call: Expr) -> Node:
@@ -231,7 +266,7 @@ BUILT_IN: dict[str, Function] = {
     **{name: functools.partial(_shorthand, build) for name, build in SHORTHANDS.items()},
     **REDUCTIONS,
     **{"where": _where, "Piecewise": _piecewise, "log": _log, "polygamma": _polygamma},
-    **{"clip": _clip, "clamp": _clip, "var": _variance, "grad": _grad},
+    **{"clip": _clip, "clamp": _clip, "var": _variance, "grad": _grad, "diff": _diff},
     **{"is_float": _has_kind, "is_int": _has_kind, "is_bool": _has_kind},
     "size": lambda scope, call: size(*_reduced(scope, call)),
     "reshape": _reshape,

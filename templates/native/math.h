@@ -81,4 +81,9 @@
 #define og_polygamma(x, n) OG_CALL(og_polygamma, x, n)
 #define og_fma(a, b, c) OG_CALL(og_fma, a, b, c)
 
+#include "math/special.h"
+#define OG_SPECIAL(name, x, ...) \
+    __extension__({ __auto_type og_first = (x); \
+                    (__typeof__(og_first))og_special_##name(og_first, ##__VA_ARGS__); })
+
 #endif

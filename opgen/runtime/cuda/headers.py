@@ -19,8 +19,10 @@ def template(path: str) -> str:
 def headers_for(code: str) -> str:
     """The headers that `code` uses. Each has a guard, so that kernels can share a unit."""
     paths = ["cuda/math.cuh", "cuda/storage.cuh"]
-    if "og_polygamma(" in code:
+    if "og_polygamma(" in code or "OG_SPECIAL(" in code:
         paths += ["native/math/polygamma.h", "cuda/polygamma.cuh"]
+    if "OG_SPECIAL(" in code:
+        paths += ["native/math/special.h", "cuda/special.cuh"]
     if "og_draw<" in code:
         paths.append("cuda/random.cuh")
     if "og_plan<" in code or "complex<" in code:

@@ -1,0 +1,124 @@
+"""The primitive table's rows for the rarer special functions, and shorthands over them.
+
+A function whose derivatives would cancel if written in simpler ones is a family, `f(x, order)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+
+from opgen.graph import special_reals
+from opgen.graph.node import INF, NAN, PI, ZERO, Node, apply, equal, where
+
+_SCALAR_COST = 400
+_ROOT_2, _ROOT_PI = apply("sqrt", 2), apply("sqrt", PI)
+
+ROWS: dict[str, dict[str, Any]] = {}
+"""Each row's columns, as `Primitive` takes them."""
+
+
+def _scalar(name: str, arity: int, partials: Callable[..., list[Node]], **columns: Any) -> None:
+    """A function that every back end computes in float64, and rounds once."""
+    operands = ", ".join(f"{{{i}}}" for i in range(arity))
+    ROWS[name] = {
+        "arity": arity,
+        "symbolic": sympy.Function(name),
+        "exact": getattr(special_reals, name),
+        "numpy": f"special.{name}({operands})",
+        "c": f"OG_SPECIAL({name}, {operands})",
+        "cost": _SCALAR_COST,
+        "partials": partials,
+        **columns,
+    }
+
+
+def _family(name: str, **columns: Any) -> None:
+    _scalar(name, 2, lambda x, order: [apply(name, x, order + 1), ZERO], **columns)
+
+
+def _erfcinv_partials(x: Node) -> list[Node]:
+    # exp(y**2) would multiply the error of y by y**2, which reaches 740.
+    growth = where(equal(x, 0), INF, apply("erfcx", apply("erfcinv", x)) / x)
+    return [-(_ROOT_PI / 2 * growth)]
+
+
+def _zeta_partials(q: Node, s: Node, order: Node) -> list[Node]:
+    by_q = s * apply("zeta", q, s + 1, order)
+    if order is not ZERO:
+        lower = apply("zeta", q, s + 1, apply("maximum", order - 1, 0))
+        by_q += apply("trunc", order) * lower
+    return [-by_q, apply("zeta", q, s, order + 1), ZERO]
+
+
+def _ndtr(x: Node) -> Node:
+    return apply("erfc", -(x / _ROOT_2)) / 2
+
+
+def _log_ndtr(x: Node) -> Node:
+    left = apply("log", apply("erfcx", -(x / _ROOT_2)) / 2) - x / 2 * x
+    return where(x < 0, left, apply("log1p", -_ndtr(-x)))
+
+
+def _log_ndtr_slope(x: Node) -> Node:
+    density = apply("exp", -(x / 2 * x)) / (_ROOT_2 * _ROOT_PI)
+    return where(x < 0, _ROOT_2 / _ROOT_PI / apply("erfcx", -(x / _ROOT_2)), density / _ndtr(x))
+
+
+def _log_ndtr_curvature(x: Node) -> list[Node]:
+    slope, t = apply("log_ndtr_slope", x), -(x / _ROOT_2)
+    # On the left x + slope cancels, and far out the slope of erfcx underflows.
+    left = slope * (apply("erfcx_derivative", t, 1) / apply("erfcx", t)) / _ROOT_2
+    right = -apply("gate", slope, x + slope)
+    return [where(x < -(2**30), (1 / x) ** 2 - 1, where(x < 0, left, right))]
+
+
+def _symbolic_log_ndtr(x: Any) -> Any:
+    return sympy.log(sympy.erfc(-x / sympy.sqrt(2)) / 2)
+
+
+_scalar(
+    "erfinv",
+    1,
+    lambda x: [_ROOT_PI / 2 * apply("exp", apply("erfinv", x) ** 2)],
+    symbolic=sympy.erfinv,
+    spellings=("erfinv",),
+)
+_scalar("erfcinv", 1, _erfcinv_partials, symbolic=sympy.erfcinv, spellings=("erfcinv",))
+_scalar(
+    "zeta",
+    3,
+    _zeta_partials,
+    symbolic=lambda q, s, n: sympy.Function("zeta")(s, q, *[n] * (n != 0)),
+)
+_family("erfcx_derivative", holomorphic=True)
+_family("i0_derivative")
+_family("i0e_derivative")
+_family("i1e_derivative")
+
+_EXPANDED = {"arity": 1, "numpy": None, "c": None, "cost": 120}
+ROWS["log_ndtr"] = _EXPANDED | {
+    "symbolic": _symbolic_log_ndtr,
+    "exact": special_reals.log_ndtr,
+    "expansion": _log_ndtr,
+    "partials": lambda x: [apply("log_ndtr_slope", x)],
+    "spellings": ("log_ndtr",),
+}
+ROWS["log_ndtr_slope"] = _EXPANDED | {
+    "symbolic": lambda x: sympy.exp(-(x**2) / 2 - _symbolic_log_ndtr(x)) / sympy.sqrt(2 * sympy.pi),
+    "exact": special_reals.log_ndtr_slope,
+    "expansion": _log_ndtr_slope,
+    "partials": _log_ndtr_curvature,
+}
+
+SHORTHANDS: dict[str, Callable[..., Node]] = {
+    "ndtr": _ndtr,
+    "ndtri": lambda p: -_ROOT_2 * apply("erfcinv", 2 * p),
+    "zeta": lambda s, q: where(s >= 1, apply("zeta", q, s, 0), NAN),
+    "i0": lambda x: apply("i0_derivative", x, 0),
+    "i1": lambda x: apply("i0_derivative", x, 1),
+    "i0e": lambda x: apply("i0e_derivative", x, 0),
+    "i1e": lambda x: apply("i1e_derivative", x, 0),
+}
