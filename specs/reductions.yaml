@@ -36,8 +36,7 @@ max:
     axis: {type: axis, default: null}
   outputs:
     y: max(x, axis)
-  examples:
-    - {x: [[1, 5], [3, 4]], axis: 1, y: [5, 4]}
+  examples: [{x: [[1, 5], [3, 4]], axis: 1, y: [5, 4]}]
 
 min:
   doc: Smallest entry over the given axes, or over all. Ties share the gradient evenly.
@@ -47,8 +46,7 @@ min:
     axis: {type: axis, default: null}
   outputs:
     y: min(x, axis)
-  examples:
-    - {x: [[1, 5], [3, 4]], axis: 1, y: [1, 3]}
+  examples: [{x: [[1, 5], [3, 4]], axis: 1, y: [1, 3]}]
 
 prod:
   doc: Product over the given axes, or over all.
@@ -58,8 +56,7 @@ prod:
     axis: {type: axis, default: null}
   outputs:
     y: prod(x, axis)
-  examples:
-    - {x: [[1, 2], [3, 4]], axis: 1, y: [2, 12]}
+  examples: [{x: [[1, 2], [3, 4]], axis: 1, y: [2, 12]}]
 
 logsumexp:
   doc: Logarithm of the sum of exponentials over the given axes, or over all.
@@ -69,8 +66,7 @@ logsumexp:
     axis: {type: axis, default: null}
   outputs:
     y: log(sum(exp(x), axis))
-  examples:
-    - {x: [1, 2, 3], y: 3.40760596}
+  examples: [{x: [1, 2, 3], y: 3.40760596}]
 
 softmax:
   doc: Exponentials, scaled to sum to 1 along an axis.
@@ -80,8 +76,7 @@ softmax:
     axis: {type: axis, default: -1}
   outputs:
     y: exp(x) / sum(exp(x), axis)
-  examples:
-    - {x: [1, 2, 3], y: [0.0900305732, 0.244728471, 0.665240956]}
+  examples: [{x: [1, 2, 3], y: [0.0900305732, 0.244728471, 0.665240956]}]
 
 log_softmax:
   doc: Logarithm of the softmax along an axis.
@@ -91,5 +86,4 @@ log_softmax:
     axis: {type: axis, default: -1}
   outputs:
     y: x - log(sum(exp(x), axis))
-  examples:
-    - {x: [1, 2, 3], y: [-2.40760596, -1.40760596, -0.407605964]}
+  examples: [{x: [1, 2, 3], y: [-2.40760596, -1.40760596, -0.407605964]}]

@@ -9,8 +9,7 @@ spike:
     y: where(v >= 0, 1, 0)
   backward:
     v: grad(y) / (1 + (pi * v)**2)
-  examples:
-    - {v: [-0.5, 0, 2], y: [0, 1, 1]}
+  examples: [{v: [-0.5, 0, 2], y: [0, 1, 1]}]
 
 round_ste:
   doc: Round half to even, and pass the gradient straight through.
@@ -20,8 +19,7 @@ round_ste:
     y: round(x)
   backward:
     x: grad(y)
-  examples:
-    - {x: [-1.25, 0.5, 1.5], y: [-1, 0, 2]}
+  examples: [{x: [-1.25, 0.5, 1.5], y: [-1, 0, 2]}]
 
 lower_bound:
   doc: The larger of x and bound. Below the bound, a gradient passes only if descent would raise x.
@@ -32,5 +30,4 @@ lower_bound:
     y: maximum(x, bound)
   backward:
     x: where(x >= bound or grad(y) < 0, grad(y), 0)
-  examples:
-    - {x: [-1, 0.25, 2], bound: 0.5, y: [0.5, 0.5, 2]}
+  examples: [{x: [-1, 0.25, 2], bound: 0.5, y: [0.5, 0.5, 2]}]

@@ -7,8 +7,7 @@ positive:
   inputs: [x]
   outputs:
     y: +x
-  examples:
-    - {x: [-1.5, 0.5, 2], y: [-1.5, 0.5, 2]}
+  examples: [{x: [-1.5, 0.5, 2], y: [-1.5, 0.5, 2]}]
 
 absolute:
   doc: Absolute value.
@@ -16,8 +15,7 @@ absolute:
   inputs: [x]
   outputs:
     y: abs(x)
-  examples:
-    - {x: [-1.5, 0.5, 2], y: [1.5, 0.5, 2]}
+  examples: [{x: [-1.5, 0.5, 2], y: [1.5, 0.5, 2]}]
 
 sign:
   doc: -1, 0 or 1, as x is negative, zero or positive.
@@ -25,8 +23,7 @@ sign:
   inputs: [x]
   outputs:
     y: sign(x)
-  examples:
-    - {x: [-0.5, 0, 0.75], y: [-1, 0, 1]}
+  examples: [{x: [-0.5, 0, 0.75], y: [-1, 0, 1]}]
 
 sqrt:
   doc: Square root.
@@ -35,8 +32,7 @@ sqrt:
   domain: x >= 0
   outputs:
     y: sqrt(x)
-  examples:
-    - {x: [0.5, 1, 4], y: [0.707106781, 1, 2]}
+  examples: [{x: [0.5, 1, 4], y: [0.707106781, 1, 2]}]
 
 cbrt:
   doc: Real cube root.
@@ -44,8 +40,7 @@ cbrt:
   inputs: [x]
   outputs:
     y: cbrt(x)
-  examples:
-    - {x: [-8, 1, 2], y: [-2, 1, 1.25992105]}
+  examples: [{x: [-8, 1, 2], y: [-2, 1, 1.25992105]}]
 
 square:
   doc: Square.
@@ -53,8 +48,7 @@ square:
   inputs: [x]
   outputs:
     y: x**2
-  examples:
-    - {x: [-1.5, 0.5, 2], y: [2.25, 0.25, 4]}
+  examples: [{x: [-1.5, 0.5, 2], y: [2.25, 0.25, 4]}]
 
 reciprocal:
   doc: Reciprocal.
@@ -63,8 +57,7 @@ reciprocal:
   domain: x != 0
   outputs:
     y: 1 / x
-  examples:
-    - {x: [-1.5, 0.5, 2], y: [-0.666666667, 2, 0.5]}
+  examples: [{x: [-1.5, 0.5, 2], y: [-0.666666667, 2, 0.5]}]
 
 exp2:
   doc: 2 raised to the power x.
@@ -72,8 +65,7 @@ exp2:
   inputs: [x]
   outputs:
     y: exp2(x)
-  examples:
-    - {x: [-1.5, 0.5, 2], y: [0.353553391, 1.41421356, 4]}
+  examples: [{x: [-1.5, 0.5, 2], y: [0.353553391, 1.41421356, 4]}]
 
 expm1:
   doc: The exponential minus 1, accurate near 0.
@@ -81,8 +73,7 @@ expm1:
   inputs: [x]
   outputs:
     y: expm1(x)
-  examples:
-    - {x: [-1.5, 0.5, 2], y: [-0.77686984, 0.648721271, 6.3890561]}
+  examples: [{x: [-1.5, 0.5, 2], y: [-0.77686984, 0.648721271, 6.3890561]}]
 
 log2:
   doc: Logarithm to base 2.
@@ -91,8 +82,7 @@ log2:
   domain: x > 0
   outputs:
     y: log2(x)
-  examples:
-    - {x: [0.5, 1, 4], y: [-1, 0, 2]}
+  examples: [{x: [0.5, 1, 4], y: [-1, 0, 2]}]
 
 log10:
   doc: Logarithm to base 10.
@@ -101,8 +91,7 @@ log10:
   domain: x > 0
   outputs:
     y: log10(x)
-  examples:
-    - {x: [0.5, 1, 100], y: [-0.301029996, 0, 2]}
+  examples: [{x: [0.5, 1, 100], y: [-0.301029996, 0, 2]}]
 
 log1p:
   doc: Logarithm of 1 + x, accurate near 0.
@@ -111,8 +100,7 @@ log1p:
   domain: x > -1
   outputs:
     y: log1p(x)
-  examples:
-    - {x: [-0.5, 0, 0.75], y: [-0.693147181, 0, 0.559615788]}
+  examples: [{x: [-0.5, 0, 0.75], y: [-0.693147181, 0, 0.559615788]}]
 
 sin:
   doc: Sine of an angle in radians.
@@ -120,8 +108,7 @@ sin:
   inputs: [x]
   outputs:
     y: sin(x)
-  examples:
-    - {x: [-1.5, 0.5, 2], y: [-0.997494987, 0.479425539, 0.909297427]}
+  examples: [{x: [-1.5, 0.5, 2], y: [-0.997494987, 0.479425539, 0.909297427]}]
 
 cos:
   doc: Cosine of an angle in radians.
@@ -129,8 +116,7 @@ cos:
   inputs: [x]
   outputs:
     y: cos(x)
-  examples:
-    - {x: [-1.5, 0.5, 2], y: [0.0707372017, 0.877582562, -0.416146837]}
+  examples: [{x: [-1.5, 0.5, 2], y: [0.0707372017, 0.877582562, -0.416146837]}]
 
 tan:
   doc: Tangent of an angle in radians.
@@ -138,8 +124,7 @@ tan:
   inputs: [x]
   outputs:
     y: tan(x)
-  examples:
-    - {x: [-0.5, 0, 0.75], y: [-0.54630249, 0, 0.93159646]}
+  examples: [{x: [-0.5, 0, 0.75], y: [-0.54630249, 0, 0.93159646]}]
 
 arcsin:
   doc: Inverse sine.
@@ -148,8 +133,7 @@ arcsin:
   domain: -1 <= x <= 1
   outputs:
     y: arcsin(x)
-  examples:
-    - {x: [-0.5, 0, 0.75], y: [-0.523598776, 0, 0.848062079]}
+  examples: [{x: [-0.5, 0, 0.75], y: [-0.523598776, 0, 0.848062079]}]
 
 arccos:
   doc: Inverse cosine.
@@ -158,8 +142,7 @@ arccos:
   domain: -1 <= x <= 1
   outputs:
     y: arccos(x)
-  examples:
-    - {x: [-0.5, 0, 0.75], y: [2.0943951, 1.57079633, 0.722734248]}
+  examples: [{x: [-0.5, 0, 0.75], y: [2.0943951, 1.57079633, 0.722734248]}]
 
 arctan:
   doc: Inverse tangent.
@@ -167,8 +150,7 @@ arctan:
   inputs: [x]
   outputs:
     y: arctan(x)
-  examples:
-    - {x: [-1.5, 0.5, 2], y: [-0.982793723, 0.463647609, 1.10714872]}
+  examples: [{x: [-1.5, 0.5, 2], y: [-0.982793723, 0.463647609, 1.10714872]}]
 
 arctan2:
   doc: Angle of the point (x2, x1), from -pi to pi.
@@ -176,8 +158,7 @@ arctan2:
   inputs: [x1, x2]
   outputs:
     y: arctan2(x1, x2)
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-0.643501109, 3.01723766, 1.29249667]}
+  examples: [{x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-0.643501109, 3.01723766, 1.29249667]}]
 
 hypot:
   doc: Length of the vector (x1, x2).
@@ -185,8 +166,7 @@ hypot:
   inputs: [x1, x2]
   outputs:
     y: hypot(x1, x2)
-  examples:
-    - {x1: [3, -5], x2: [4, 12], y: [5, 13]}
+  examples: [{x1: [3, -5], x2: [4, 12], y: [5, 13]}]
 
 arcsinh:
   doc: Inverse hyperbolic sine.
@@ -194,8 +174,7 @@ arcsinh:
   inputs: [x]
   outputs:
     y: arcsinh(x)
-  examples:
-    - {x: [-1.5, 0.5, 2], y: [-1.19476322, 0.481211825, 1.44363548]}
+  examples: [{x: [-1.5, 0.5, 2], y: [-1.19476322, 0.481211825, 1.44363548]}]
 
 arccosh:
   doc: Inverse hyperbolic cosine.
@@ -204,8 +183,7 @@ arccosh:
   domain: x >= 1
   outputs:
     y: arccosh(x)
-  examples:
-    - {x: [1, 1.5, 4], y: [0, 0.96242365, 2.06343707]}
+  examples: [{x: [1, 1.5, 4], y: [0, 0.96242365, 2.06343707]}]
 
 arctanh:
   doc: Inverse hyperbolic tangent.
@@ -214,8 +192,7 @@ arctanh:
   domain: -1 < x < 1
   outputs:
     y: arctanh(x)
-  examples:
-    - {x: [-0.5, 0, 0.75], y: [-0.549306144, 0, 0.972955075]}
+  examples: [{x: [-0.5, 0, 0.75], y: [-0.549306144, 0, 0.972955075]}]
 
 floor:
   doc: Round down.
@@ -223,8 +200,7 @@ floor:
   inputs: [x]
   outputs:
     y: floor(x)
-  examples:
-    - {x: [-1.5, 0.5, 2.75], y: [-2, 0, 2]}
+  examples: [{x: [-1.5, 0.5, 2.75], y: [-2, 0, 2]}]
 
 ceil:
   doc: Round up.
@@ -232,8 +208,7 @@ ceil:
   inputs: [x]
   outputs:
     y: ceil(x)
-  examples:
-    - {x: [-1.5, 0.5, 2.75], y: [-1, 1, 3]}
+  examples: [{x: [-1.5, 0.5, 2.75], y: [-1, 1, 3]}]
 
 trunc:
   doc: Round towards zero.
@@ -241,8 +216,7 @@ trunc:
   inputs: [x]
   outputs:
     y: trunc(x)
-  examples:
-    - {x: [-1.5, 0.5, 2.75], y: [-1, 0, 2]}
+  examples: [{x: [-1.5, 0.5, 2.75], y: [-1, 0, 2]}]
 
 rint:
   doc: Round to the nearest whole number, half to even.
@@ -250,8 +224,7 @@ rint:
   inputs: [x]
   outputs:
     y: rint(x)
-  examples:
-    - {x: [-1.5, 0.5, 2.75], y: [-2, 0, 3]}
+  examples: [{x: [-1.5, 0.5, 2.75], y: [-2, 0, 3]}]
 
 maximum:
   doc: The larger of two values; NaN if either is.
@@ -259,8 +232,7 @@ maximum:
   inputs: [x1, x2]
   outputs:
     y: maximum(x1, x2)
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [2, 0.5, 7]}
+  examples: [{x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [2, 0.5, 7]}]
 
 minimum:
   doc: The smaller of two values; NaN if either is.
@@ -268,8 +240,7 @@ minimum:
   inputs: [x1, x2]
   outputs:
     y: minimum(x1, x2)
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-1.5, -4, 2]}
+  examples: [{x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-1.5, -4, 2]}]
 
 fmax:
   doc: The larger of two values, ignoring a NaN.
@@ -277,8 +248,7 @@ fmax:
   inputs: [x1, x2]
   outputs:
     y: where(isnan(x2), x1, where(isnan(x1), x2, maximum(x1, x2)))
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [2, 0.5, 7]}
+  examples: [{x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [2, 0.5, 7]}]
 
 fmin:
   doc: The smaller of two values, ignoring a NaN.
@@ -286,8 +256,7 @@ fmin:
   inputs: [x1, x2]
   outputs:
     y: where(isnan(x2), x1, where(isnan(x1), x2, minimum(x1, x2)))
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-1.5, -4, 2]}
+  examples: [{x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-1.5, -4, 2]}]
 
 remainder:
   doc: Remainder with the sign of the divisor.
@@ -296,18 +265,16 @@ remainder:
   domain: x2 != 0
   outputs:
     y: x1 % x2
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [0.5, -3.5, 1]}
+  examples: [{x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [0.5, -3.5, 1]}]
 
 fmod:
   doc: Remainder with the sign of the dividend.
   see: https://numpy.org/doc/stable/reference/generated/numpy.fmod.html
-  inputs: [x1, x2]
-  domain: x2 != 0
+  inputs: [x, divisor]
+  domain: divisor != 0
   outputs:
-    y: fmod(x1, x2)
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-1.5, 0.5, 1]}
+    y: fmod(x, divisor)
+  examples: [{x: [-1.5, 0.5, 7], divisor: [2, -4, 2], y: [-1.5, 0.5, 1]}]
 
 floor_divide:
   doc: Quotient, rounded down.
@@ -316,8 +283,7 @@ floor_divide:
   domain: x2 != 0
   outputs:
     y: x1 // x2
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-1, -1, 3]}
+  examples: [{x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [-1, -1, 3]}]
 
 copysign:
   doc: The magnitude of x1 with the sign of x2.
@@ -325,8 +291,7 @@ copysign:
   inputs: [x1, x2]
   outputs:
     y: copysign(x1, x2)
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [1.5, -0.5, 7]}
+  examples: [{x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [1.5, -0.5, 7]}]
 
 heaviside:
   doc: Step from 0 to 1, with the value x2 where x1 is 0.
@@ -334,8 +299,7 @@ heaviside:
   inputs: [x1, x2]
   outputs:
     y: heaviside(x1, x2)
-  examples:
-    - {x1: [-1.5, 0, 2], x2: [0.5, 0.5, 0.5], y: [0, 0.5, 1]}
+  examples: [{x1: [-1.5, 0, 2], x2: [0.5, 0.5, 0.5], y: [0, 0.5, 1]}]
 
 logaddexp:
   doc: Logarithm of the sum of two exponentials.
@@ -343,8 +307,7 @@ logaddexp:
   inputs: [x1, x2]
   outputs:
     y: logaddexp(x1, x2)
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [2.02975042, 0.511047745, 7.00671535]}
+  examples: [{x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [2.02975042, 0.511047745, 7.00671535]}]
 
 logaddexp2:
   doc: Logarithm to base 2 of the sum of two powers of 2.
@@ -352,8 +315,7 @@ logaddexp2:
   inputs: [x1, x2]
   outputs:
     y: logaddexp(x1 * log(2), x2 * log(2)) / log(2)
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [2.12219342, 0.562390014, 7.04439412]}
+  examples: [{x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [2.12219342, 0.562390014, 7.04439412]}]
 
 deg2rad:
   doc: Degrees to radians.
@@ -361,8 +323,7 @@ deg2rad:
   inputs: [x]
   outputs:
     y: x * (pi / 180)
-  examples:
-    - {x: [-90, 0, 45], y: [-1.57079633, 0, 0.785398163]}
+  examples: [{x: [-90, 0, 45], y: [-1.57079633, 0, 0.785398163]}]
 
 rad2deg:
   doc: Radians to degrees.
@@ -370,5 +331,4 @@ rad2deg:
   inputs: [x]
   outputs:
     y: x * (180 / pi)
-  examples:
-    - {x: [-1.5, 0.5, 2], y: [-85.9436693, 28.6478898, 114.591559]}
+  examples: [{x: [-1.5, 0.5, 2], y: [-85.9436693, 28.6478898, 114.591559]}]
