@@ -83,7 +83,7 @@ def _settings(
 
 def load_op(declaration: Declaration, stabilizer: Stabilizer | None = None) -> Op:
     """Compile an op and run its module, with no files."""
-    return _run(declaration.name, compile_op(declaration, stabilizer or Stabilizer()).source)
+    return run_module(declaration.name, compile_op(declaration, stabilizer or Stabilizer()).source)
 
 
 def compile_text(text: str) -> types.SimpleNamespace:
@@ -93,7 +93,7 @@ def compile_text(text: str) -> types.SimpleNamespace:
         compiled = compile_op(declaration, stabilizer)
         for warning in compiled.warnings:
             warnings.warn(warning, AccuracyWarning, stacklevel=3)
-        ops[declaration.name] = _run(declaration.name, compiled.source)
+        ops[declaration.name] = run_module(declaration.name, compiled.source)
     return types.SimpleNamespace(**ops)
 
 
@@ -115,7 +115,7 @@ def derive_program(
     declaration = declaration_of(op)
     stabilizer = PieceStabilizer(Stabilizer()) if "#" in op.name else Stabilizer()
     lowering = Lowering(declaration, _variant(declaration, when), when["_bits"], stabilizer)
-    return _run(op.name, print_fragment(op.name.partition("#")[0], lowering.derivative(path)))
+    return run_module(op.name, print_fragment(op.name.partition("#")[0], lowering.derivative(path)))
 
 
 def derive_complex_variant(op: record.Record, when: Mapping[str, Any]) -> record.Variant:
@@ -126,7 +126,7 @@ def derive_complex_variant(op: record.Record, when: Mapping[str, Any]) -> record
             f"{op.name}: complex inputs need a holomorphic formula, but this one uses `{fault}`"
         )
     lowering = Lowering(declaration, variant, COMPLEX, Stabilizer())
-    return _run(op.name, print_fragment(op.name, lowering.variant()))
+    return run_module(op.name, print_fragment(op.name, lowering.variant()))
 
 
 def _variant(declaration: Declaration, when: Mapping[str, Any]) -> Variant:
@@ -149,7 +149,7 @@ def _not_holomorphic(variant: Variant) -> str | None:
     return None
 
 
-def _run(name: str, source: str) -> Any:
+def run_module(name: str, source: str) -> Any:
     """What the module exports. Its source stays available to tracebacks and `inspect`."""
     filename = f"<opgen {name} {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)

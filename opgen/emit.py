@@ -11,7 +11,7 @@ from opgen.backends.module import template, variable_of
 from opgen.compiler import compile_op
 from opgen.errors import SpecError
 from opgen.ledger import Built
-from opgen.project import Project
+from opgen.project import Project, ProjectError
 from opgen.runtime.record import INTERFACE
 from opgen.spec import error_at
 from opgen.spec.declaration import Declaration
@@ -52,8 +52,11 @@ def op_files(project: Project, lock: str, declaration: Declaration) -> Built:
 def package_files(project: Project, built: Mapping[str, Built], lock: str) -> dict[Path, str]:
     """`__init__.py` comes last, so that it never lists an op whose module is not there yet."""
     names = sorted(built)
+    exports = {name: module for module, _, name in (e.rpartition(".") for e in project.exports)}
+    if clashes := sorted(exports.keys() & built.keys()):
+        raise ProjectError(f"`{clashes[0]}` is both an op and one of [tool.opgen] exports")
     init = template("package.py.jinja").render(
-        interface=INTERFACE, ops=[(name, variable_of(name)) for name in names]
+        interface=INTERFACE, ops=[(name, variable_of(name)) for name in names], exports=exports
     )
     texts = [text for name in names for text in (built[name].module, built[name].tests)]
     texts += [lock, stamps.stamp(project.output / "__init__.py", init)]

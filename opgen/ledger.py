@@ -41,7 +41,9 @@ class Ledger:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._path = project.output / "__pycache__" / "opgen-ledger.json"
-        self._settings = f"{_compiler_digest()} {project.package} {project.import_root}"
+        self._settings = repr(
+            (_compiler_digest(), project.package, project.import_root, project.exports)
+        )
         self._specs = _digest([*project.spec_files(), *specs_under(folder_of("opgen.specs"))])
         lock = stamps.read(project.output / stamps.LOCK)
         self.lock = lock.text if lock else ""

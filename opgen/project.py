@@ -13,7 +13,14 @@ from typing import Any
 
 from opgen import stamps
 
-_DEFAULTS = {"specs": "specs", "output": "generated", "tests": "tests/generated", "package": ""}
+_DEFAULTS: dict[str, Any] = {
+    "specs": "specs",
+    "output": "generated",
+    "tests": "tests/generated",
+    "package": "",
+    "exports": [],
+}
+_LISTS = ("specs", "exports")
 _SPEC_SUFFIXES = (".yaml", ".yml")
 _TAKEN_PACKAGES = sys.stdlib_module_names | {"numpy", "opgen", "pytest"}
 
@@ -32,6 +39,8 @@ class Project:
     """The name that `output` is imported by."""
     owns_tests: bool = True
     """Whether any generated test in `tests` is this package's, even under an earlier name."""
+    exports: tuple[str, ...] = ()
+    """Hand-written functions, as `module.name`, that the package offers beside its ops."""
 
     @property
     def import_root(self) -> str | None:
@@ -91,14 +100,26 @@ def find_project(
         tests = own_tests if is_own or vacant else output / "tests"
     if tests.resolve() == output.resolve():
         raise ProjectError(f"{output}: the package and its tests need a folder each")
-    named = [settings["specs"]] if isinstance(settings["specs"], str) else settings["specs"]
+    named, exports = (_listed(settings[key]) for key in _LISTS)
+    for name in exports:
+        if "." not in name or not _is_import_name(name):
+            raise ProjectError(f"`{name}` in [tool.opgen] exports must have the form module.name")
     return Project(
         specs=tuple(specs) or tuple(root / name for name in named),
         output=output,
         tests=tests,
         package=package,
         owns_tests=bool(table) and is_own and tests.resolve() == own_tests.resolve(),
+        exports=tuple(exports) if is_own else (),
     )
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_import_name(dotted: str) -> bool:
+    return all(name.isidentifier() and not keyword.iskeyword(name) for name in dotted.split("."))
 
 
 def _find_settings() -> tuple[Path, dict[str, Any]]:
@@ -125,9 +146,9 @@ def _read_table(path: Path) -> dict[str, Any]:
         if key not in _DEFAULTS:
             known = ", ".join(_DEFAULTS)
             raise ProjectError(f"{path}: [tool.opgen] has no setting `{key}`, only {known}")
-        items = value if key == "specs" and isinstance(value, list) and value else [value]
+        items = _listed(value) if key in _LISTS and value else [value]
         if not all(isinstance(item, str) and item for item in items):
-            wanted = "a string, or a list of strings" if key == "specs" else "a string"
+            wanted = "a string, or a list of strings" if key in _LISTS else "a string"
             raise ProjectError(f"{path}: `{key}` in [tool.opgen] must be {wanted}")
     return table
 
@@ -143,7 +164,7 @@ def _import_name(output: Path) -> str:
 
 
 def _check_package(package: str, output: Path) -> None:
-    if not all(name.isidentifier() and not keyword.iskeyword(name) for name in package.split(".")):
+    if not _is_import_name(package):
         raise ProjectError(
             f"{output}: Python could not import a package named `{package}`; "
             "use letters, digits and underscores"

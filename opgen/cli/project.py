@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opgen import stamps
-from opgen.compiler import _run as run_module
-from opgen.compiler import compile_op
+from opgen.compiler import compile_op, run_module
 from opgen.ledger import Ledger, folder_of
 from opgen.project import ProjectError, find_project, specs_under
 from opgen.runtime.op import Op

@@ -10,11 +10,15 @@ from typing import Any
 
 class _LazyPackage(types.ModuleType):
     __all__: list[str]
+    _exports: dict[str, str]
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.__dict__.get("__all__", ()):
             raise AttributeError(f"{self.__name__} has no op named {name!r}")
-        setattr(self, name, importlib.import_module(f"{self.__name__}.{name}"))
+        if name in self._exports:
+            setattr(self, name, getattr(importlib.import_module(self._exports[name]), name))
+        else:
+            setattr(self, name, importlib.import_module(f"{self.__name__}.{name}"))
         return self.__dict__[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -27,6 +31,7 @@ class _LazyPackage(types.ModuleType):
         return sorted({*super().__dir__(), *self.__all__})
 
 
-def load_lazily(package: str) -> None:
-    """Each name in the package's `__all__` is the op that the module of that name exports."""
+def load_lazily(package: str, /, **exports: str) -> None:
+    """Each name in `__all__` is an op in a module of that name, unless `exports` gives a module."""
+    vars(sys.modules[package])["_exports"] = exports
     sys.modules[package].__class__ = _LazyPackage

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -13,9 +13,12 @@ ArrayLike: TypeAlias = Any
 """An `Array`, a number, or nested lists of numbers."""
 Arrays: TypeAlias = dict[str, Any]
 Axis: TypeAlias = int | tuple[int, ...] | None
+DTypeLike: TypeAlias = Any
+"""A float dtype, or its name."""
+Shape: TypeAlias = Sequence[int]
 Entries: TypeAlias = Sequence[Any]
 """One entry per input, in the order of their declaration."""
-FloatType: TypeAlias = Callable[[Any], Any] | Any
+FloatType: TypeAlias = Any
 Need: TypeAlias = Collection[str]
 Out: TypeAlias = Any
 """An array, or a tuple with an array or None for each result."""

@@ -145,3 +145,9 @@ def test_bad_usage(empty, settings, arguments, message):
     empty.write("pyproject.toml", settings)
     assert message in empty.opgen("build", *arguments, status=2)
     assert list(empty.files()) == ["pyproject.toml"]
+
+
+def test_a_package_offers_hand_written_functions_beside_its_ops(project):
+    project.write("pyproject.toml", '[tool.opgen]\nexports = ["math.hypot"]\n')
+    project.opgen("build")
+    assert project.evaluate("ops.hypot(3, 4), ops.cube(2.0)") == "5.0 8.0"
