@@ -44,6 +44,14 @@ def adapter_for(op: str, values: Iterable[Any]) -> Any:
     return None
 
 
+def leaves(values: Iterable[Any]) -> list[Any]:
+    """The entries of nested lists and tuples."""
+    found = []
+    for value in values:
+        found += leaves(value) if isinstance(value, (list, tuple)) else [value]
+    return found
+
+
 def _load(op: str, name: str) -> Any:
     adapter: Any
     try:

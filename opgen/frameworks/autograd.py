@@ -87,7 +87,16 @@ class _Autograd(Adapter):
             raise TypeError(f"{op}: {name} is a masked array; fill it first, with `.filled()`")
 
     def stepped(self, op: Any, inputs: Values, params: Values, **options: Any) -> Any:
-        return unrolled.value(self, _Operators(), lambda: None, op, inputs, params, **options)
+        stepped = unrolled.Stepped(self, op, _unboxed(inputs), params, _Operators())
+        return stepped.value(lambda: None, **options)
+
+
+def _unboxed(value: Any) -> Any:
+    """A traced list as a list of traced arrays."""
+    plain = getval(value)
+    if not isinstance(plain, list | tuple):
+        return value
+    return type(plain)(_unboxed(value[index]) for index in range(len(plain)))
 
 
 adapter = _Autograd()

@@ -167,7 +167,7 @@ class _Jax(Adapter):
 
     def stepped(self, op: Any, inputs: Values, params: Values, **options: Any) -> Any:
         sampler = functools.partial(_sampler, op.record.name, options["rng"])
-        return unrolled.value(self, _OPERATORS, sampler, op, inputs, params, **options)
+        return unrolled.Stepped(self, op, inputs, params, _OPERATORS).value(sampler, **options)
 
 
 def _sampler(op: str, key: Any) -> unrolled.Sampler | None:

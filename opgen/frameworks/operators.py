@@ -137,7 +137,7 @@ def evaluate(library: Operators, task: Task, arrays: Sequence[Any]) -> list[Any]
     program, aligned = call.program(task.path), {}
     for name, array in zip(task.given, arrays, strict=True):
         place, kind = call.place(program, name), str(kind_of(library.form(array).dtype))
-        in_order = _permuted(library, array, np.argsort(place.axes).tolist())
+        in_order = _permuted(library, array.reshape(place.split_shape), np.argsort(place.axes).tolist())
         term = Term(library, in_order.reshape(place.aligned))
         aligned[name] = term.astype(call.frame.compute) if kind == "float" else term
     zero = Term(library, library.number(0, call.frame.compute))

@@ -88,8 +88,12 @@ class _Batched(Frame):
         self._sample, self._leading = sample, len(batch)
         self.shape = (*batch, *sample.shape)
         self.places = {
-            name: Place((*batch, *aligned), (*range(len(batch)), *self._moved(axes)), dtype)
-            for name, (aligned, axes, dtype) in sample.places.items()
+            name: place._replace(
+                aligned=(*batch, *place.aligned),
+                axes=(*range(len(batch)), *self._moved(place.axes)),
+                joins=place.joins and (1,) * len(batch) + place.joins,
+            )
+            for name, place in sample.places.items()
         }
 
     def _moved(self, axes: Shape) -> Shape:
@@ -123,8 +127,8 @@ def execute(task: Task, arrays: Sequence[Any], xp: Any = np) -> Sequence[Any]:
     program = call.program(task.path)
     for name in program.seeds:
         if name not in named:
-            _, _, dtype = place = call.place(program, name)
-            named[name] = xp.broadcast_to(xp.zeros((), dtype), place.shape)
+            place = call.place(program, name)
+            named[name] = xp.broadcast_to(xp.zeros((), place.dtype), place.shape)
     reads = {name for output in task.wanted for name in program.outputs[output]}
     if call.picks and not task.path:
         call.check_indices([named.get(name) for name in call.names])

@@ -5,6 +5,7 @@ The products and views are the framework's. Everything between them is still a g
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -76,7 +77,7 @@ def _plain(value: Any) -> Any:
 
 
 class Stepped:
-    """A checked call. `call` is bound to stand-ins, and has the draws of the seed `rng`."""
+    """A call whose `arrays` are a framework's. `call` itself sees only NumPy arrays."""
 
     def __init__(
         self, adapter: Adapter, op: Any, inputs: Values, params: Values, library: Operators
@@ -87,20 +88,26 @@ class Stepped:
         self._context = adapter.context(self._op, leaves.arrays)
         described = zip(leaves.labels, leaves.arrays, leaves.kinds, strict=True)
         self.arrays = [adapter.array(self._op, *leaf, *self._context) for leaf in described]
-        self._draws: list[dict[str, Any]] = []
+        self._adopted = False
 
-    def bind(self, keepdims: bool, rng: Any, draws: Values, sampler: Callable[[], Any]) -> None:
-        """`sampler` gives a `Sampler`, or None if `rng` is a seed. Only a random call asks it."""
-        call, declared = self.call, self.call.record.signature.draws
+    def bind(self, keepdims: bool, rng: Any, draws: Values) -> None:
         stand_ins = tuple(map(self._stand_in, draws))
         seed = rng if isinstance(rng, int | np.integer | np.random.Generator | None) else 0
-        call.bind(list(map(self._stand_in, self.arrays)), keepdims, seed, stand_ins)
+        self.call.bind(list(map(self._stand_in, self.arrays)), keepdims, seed, stand_ins)
+
+    def adopt_draws(self, draws: Values, sampler: Callable[[], Sampler | None]) -> None:
+        """Replace the call's draws by the framework's arrays.
+
+        `sampler` gives None if `rng` is a seed. Only a call that draws asks it.
+        """
+        if self._adopted:
+            return
+        self._adopted = True
+        call, declared = self.call, self.call.record.signature.draws
         given = {d.name: x for d, x in zip(declared, draws, strict=True) if x is not None}
-        streams = iter(range(1 << 30))
+        streams = itertools.count()
 
         def own(name: str, values: Any, sweep: int | None) -> Any:
-            if values is None:
-                return None
             draw = next((draw for draw in declared if draw.name == name), None)
             kind, like = "float" if draw is None else draw.kind, self._context[1]
             if name in given:
@@ -156,22 +163,17 @@ class Stepped:
         outputs += draws
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-
-def value(
-    adapter: Adapter,
-    library: Operators,
-    sampler: Callable[[], Sampler | None],
-    op: Any,
-    inputs: Values,
-    params: Values,
-    *,
-    keepdims: bool,
-    rng: Any,
-    draws: Values,
-    returned: Sequence[bool],
-) -> Any:
-    stepped = Stepped(adapter, op, inputs, params, library)
-    stepped.bind(keepdims, rng, draws, sampler)
-    asked = [d.name for d, ask in zip(op.record.signature.draws, returned, strict=False) if ask]
-    drawn = [_plain(stepped.call.draws.get(name)) for name in asked]
-    return stepped.packed(stepped.results(stepped.arrays), drawn)
+    def value(
+        self,
+        sampler: Callable[[], Sampler | None],
+        *,
+        keepdims: bool,
+        rng: Any,
+        draws: Values,
+        returned: Sequence[bool],
+    ) -> Any:
+        self.bind(keepdims, rng, draws)
+        self.adopt_draws(draws, sampler)
+        pairs = zip(self.call.record.signature.draws, returned, strict=False)
+        drawn = [_plain(self.call.draws.get(draw.name)) for draw, asked in pairs if asked]
+        return self.packed(self.results(self.arrays), drawn)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from opgen.frameworks import live, operators, unrolled
+from opgen.frameworks import leaves, live, operators, unrolled
 from opgen.frameworks.adapter import Adapter, Bound, Values, fresh_streams
 from opgen.frameworks.tasks import KEY
-from opgen.frameworks.torch import functions, tensors
+from opgen.frameworks.torch import functions, scans, tensors
 from opgen.runtime.arguments import DType
 from opgen.runtime.config import config
 from opgen.runtime.frame import Place
@@ -66,10 +66,14 @@ class _Torch(Adapter):
 
     def stepped(self, op: Any, inputs: Values, params: Values, **options: Any) -> Any:
         device = next(iter(_tensors(inputs))).device
-        library = tensors.Operators(device)
-        sampler = lambda: _sampler(options["rng"], device)  # noqa: E731
+        stepped = unrolled.Stepped(self, op, inputs, params, tensors.Operators(device))
+        rng, draws = options["rng"], options["draws"]
+        if scans.can_fuse(stepped, draws, options["returned"]):
+            in_layers = stepped.call.params.get("dropout_ratio") if op.record.scan else 0
+            seed = int(_key(op.record.name, rng)) % 2**64 if draws or in_layers else 0
+            return scans.fused(stepped, options["keepdims"], seed, draws)
         with torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False):
-            return unrolled.value(self, library, sampler, op, inputs, params, **options)
+            return stepped.value(lambda: _sampler(rng, device), **options)
 
 
 adapter = _Torch()
@@ -99,8 +103,7 @@ def _fixed(value: Any) -> Any:
 
 
 def _tensors(values: Sequence[Any]) -> list[Any]:
-    nested = [_tensors(x) if isinstance(x, list | tuple) else [x] for x in values]
-    return [x for part in nested for x in part if isinstance(x, torch.Tensor)]
+    return [x for x in leaves(values) if isinstance(x, torch.Tensor)]
 
 
 def _promoted(op: Any, inputs: Any) -> Any:

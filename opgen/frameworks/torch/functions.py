@@ -13,12 +13,14 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.autograd import forward_ad
 
 from opgen.frameworks import rules
 from opgen.frameworks.tasks import DRAWS, KEY, Names, Task
 from opgen.frameworks.torch import tensors
+from opgen.runtime.arguments import named_dtype
 from opgen.runtime.call import Call
 from opgen.runtime.config import Settings
 from opgen.runtime.pullback import Backward
@@ -74,7 +76,7 @@ def operator_of(op: Any) -> Any:
 
 
 def encoded(task: Task) -> str:
-    return json.dumps(task[1:])
+    return json.dumps(task[1:], default=lambda dtype: {"dtype": np.dtype(dtype).name})
 
 
 @functools.lru_cache(maxsize=1024)
@@ -82,8 +84,12 @@ def _decoded(op: Any, text: str) -> Task:
     def frozen(value: Any) -> Any:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
-    params, keepdims, settings, *rest = frozen(json.loads(text))
+    params, keepdims, settings, *rest = frozen(json.loads(text, object_hook=_dtype))
     return Task(op, params, keepdims, Settings(*settings), *rest)
+
+
+def _dtype(entry: dict[str, str]) -> type:
+    return named_dtype(entry["dtype"]).type
 
 
 def _call(task: Task, given: Sequence[Any]) -> Call:
@@ -120,6 +126,8 @@ def run(task: Task, given: Sequence[Any]) -> Sequence[Any]:
     needed = tuple([records and tensor.requires_grad for tensor in given])
     if plain and not any(needed) and forward_ad._current_level < 0:
         return tensors.compute(task, given)
+    if not plain and any(map(torch._C._functorch.is_legacy_batchedtensor, given)):
+        return _unbatched(task, given)
     call, count, kept = _call(task, given), len(task.wanted), task.given
     # Inside a transform, `requires_grad` does not tell what an outer one needs.
     if not task.path and not torch._C._are_functorch_transforms_active():
@@ -130,6 +138,17 @@ def run(task: Task, given: Sequence[Any]) -> Sequence[Any]:
         task = task._replace(wanted=wanted)
     function = _Eager if plain else _Transformable
     return function.apply(_Opaque(_Plan(task, call, plain, kept)), *given)[:count]
+
+
+def _unbatched(task: Task, given: Sequence[Any]) -> list[Any]:
+    """`is_grads_batched` and `vectorize` use an older `vmap`, which ignores a function's rule."""
+    level, is_batched = 1, torch._C._functorch.is_legacy_batchedtensor
+    size = next(len(torch._remove_batch_dim(x, level, 1, 0)) for x in given if is_batched(x))
+    leading = [torch._remove_batch_dim(x, level, size, 0) for x in given]
+    if any(map(is_batched, leading)):
+        raise NotImplementedError(f"{task.op.record.name}: nest `torch.func.vmap`, not `vectorize`")
+    results = run(task._replace(batch=task.batch + 1), leading)
+    return [torch._add_batch_dim(result, 0, level) for result in results]
 
 
 def _saving(task: Task, call: Call, needed: Sequence[bool]) -> tuple[Names, Names]:

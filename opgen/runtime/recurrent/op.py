@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opgen.frameworks import adapter_for, leaves
 from opgen.runtime import op as ordinary
 from opgen.runtime.arguments import array_module, require_kind, to_array
 from opgen.runtime.recurrent import record
@@ -49,6 +50,8 @@ class SteppedOp:
         draws: Values = (),
         returned: Sequence[bool] = (),
     ) -> Any:
+        if adapter := adapter_for(self.__name__, leaves(inputs)):
+            return adapter.value(self, inputs, params, out, keepdims, rng, draws, returned)
         call = self.call(inputs, params)
         if any(hasattr(kind, "__opgen_op__") for kind in set(map(type, call.leaves.arrays))):
             from opgen.runtime.recurrent import derivatives
