@@ -27,11 +27,12 @@ Ball = tuple[Raw, int | None]
 _WANTED_BITS = 72
 _NEGLIGIBLE_EXPONENT = -1100
 _FIRST_PRECISION = 160
-_MAX_PRECISION = 5200
+# With one input, and with several, where there are many more points to settle.
+_MAX_PRECISION = (2560, 1280)
 _LEVELLING = frozenset(["tanh", "erf", "erfc", "sigmoid", "expm1", "log1pexp", "logaddexp"])
-# These take tens of milliseconds each at the top precision.
-_SLOW = frozenset(["gamma", "lgamma", "polygamma"])
-_MAX_SLOW_PRECISION = 1400
+# These take tens of milliseconds each at a high precision.
+SLOW = frozenset(["gamma", "lgamma", "polygamma"])
+_MAX_SLOW_PRECISION = 320
 _ARITHMETIC = {"add": libmp.mpf_add, "sub": libmp.mpf_sub, "mul": libmp.mpf_mul}
 _RAW_ON_POSITIVES = {"log": libmp.mpf_log, "sqrt": libmp.mpf_sqrt}
 _IDENTITIES = frozenset(["widen", "narrow", "stop_gradient"])
@@ -51,6 +52,8 @@ class _Unsettled(Exception):
 @functools.lru_cache(maxsize=60_000)
 def function(op: str, precision: int, *args: Raw) -> Raw:
     x = args[0] if args else fzero
+    if op in SLOW and precision > _MAX_SLOW_PRECISION:
+        return function(op, _MAX_SLOW_PRECISION, *args)
     if x[1]:
         if op == "exp" and x[2] + x[3] < 16:
             return libmp.mpf_exp(x, precision, "n")
@@ -82,8 +85,9 @@ class Program:
         order = topological([root], stops)
         self.inputs = [node for node in order if stops(node)]
         self._steps = [node for node in order if not stops(node)]
-        slow = any(node.op in _SLOW for node in order)
-        self._max_precision = _MAX_SLOW_PRECISION if slow else _MAX_PRECISION
+        several = sum(node.op in LEAVES for node in self.inputs) > 1
+        slow = any(node.op in SLOW for node in order)
+        self._max_precision = _MAX_SLOW_PRECISION if slow else _MAX_PRECISION[several]
         self._paths: dict[tuple[Any, ...], list[Node]] = {}
         self._conditions = [node for node in self.inputs if node.kind == "bool"]
 
@@ -91,7 +95,7 @@ class Program:
         self, given: Mapping[Node, Any], precision: int = _FIRST_PRECISION
     ) -> Outcome | None:
         """None if the answer is still uncertain at the highest precision."""
-        steps = self._path(given)
+        steps, precision = self._path(given), min(precision, self._max_precision)
         while True:
             balls: dict[Node, Any] = {node: (given[node], None) for node in self.inputs}
             missing = 2 * precision

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from opgen.graph.node import PI, TRUE, Node, apply, array
+import mpmath
+
+from opgen.graph.node import PI, TRUE, ZERO, Node, apply, array
 
 A, D = array("a"), array("d")
 
@@ -66,6 +68,24 @@ def _arcsine_change(sign: int) -> Node:
     return D * (A + B) / (B * sqrt(1 + sign * A**2) + A * sqrt(1 + sign * B**2))
 
 
+def _gaussian_slice() -> Node:
+    """The integral of erf' over a short step, by four-point Gauss quadrature, to 16 digits."""
+    middle, result = A + D / 2, ZERO
+    for sign in (1, -1):
+        offset = sqrt(Fraction(3, 7) + sign * Fraction(2, 7) * sqrt(Fraction(6, 5))) * D / 2
+        weight = (18 - sign * sqrt(30)) / 36
+        result = result + weight * exp(-(offset**2)) * cosh(2 * middle * offset)
+    return 2 / sqrt(PI) * exp(-(middle**2)) * D * result
+
+
+def _stirling(order: int) -> Node:
+    """What is left of lgamma (order 1) or digamma (order 0); right to 19 digits from 12 on."""
+    result = ZERO
+    for n in range(18, 0, -2):
+        result = result + Fraction(*mpmath.bernfrac(n)) / (n * (n - 1) ** order) * A ** (order - n)
+    return result
+
+
 IDENTITIES = (
     _step("log", log1p(D / A), A > 0),
     _step("sqrt", D / (sqrt(B) + sqrt(A)), A > 0),
@@ -81,6 +101,8 @@ IDENTITIES = (
     _step("tanh", sinh(D) / (cosh(A) * cosh(B))),
     _step("asinh", asinh(_arcsine_change(1)), A * B > 0),
     _step("atanh", atanh(D / (1 - A * B)), abs(A) < 1),
+    _step("erf", _gaussian_slice(), abs(D) * (2 + abs(A)) < Fraction(1, 16)),
+    _step("erfc", -_gaussian_slice(), abs(D) * (2 + abs(A)) < Fraction(1, 16)),
     _same("tail", "erf", 1 - erfc(A), A > HALF),
     _same("tail", "erf", erfc(-A) - 1, A < -HALF),
     _same("tail", "erfc", 2 - erfc(-A), A < -HALF),
@@ -96,6 +118,10 @@ IDENTITIES = (
     _same("tail", "asinh", -log(-A) - log1p(sqrt(1 + A**-2)), A < -4),
     _same("tail", "acosh", log(A) + log1p(sqrt(1 - A**-2)), A > 4),
     _same("tail", "gamma", exp(lgamma(A)), A > 16),
+    _same("tail", "lgamma", (A - HALF) * log(A) - A + log(2 * PI) / 2 + _stirling(1), A > 12),
+    Identity(
+        "tail", "polygamma", apply("polygamma", A, 0), log(A) - HALF / A - _stirling(0), A > 12
+    ),
     _same("open", "tanh", (exp(2 * A) - 1) / (exp(2 * A) + 1)),
     _same("open", "sinh", (exp(A) - exp(-A)) / 2),
     _same("open", "cosh", (exp(A) + exp(-A)) / 2),

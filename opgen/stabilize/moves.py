@@ -121,7 +121,9 @@ def split_logs(expr: Expr, witness: Witness) -> Iterator[Expr]:
 def _by_identity(use: Use) -> Move:
     def move(expr: Expr, witness: Witness) -> Iterator[Expr]:
         def change(part: Atom) -> Expr | None:
-            return instance(use, part.op, witness, {A: part.args[0]}) if part.args else None
+            if not part.args or any(extra.terms for extra in part.args[1:]):
+                return None
+            return instance(use, part.op, witness, {A: part.args[0]})
 
         yield on_surface(expr, change)
 

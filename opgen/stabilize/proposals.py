@@ -29,7 +29,7 @@ from opgen.stabilize.witness import Witness
 
 # A singular point is replaced by one this many bits away, where all that vanishes is out of range.
 _SINGULAR_BITS, _SINGULAR_REACH = 200, 60
-_MAX_PRECISION = 4000
+_MAX_PRECISION = 2000
 _MAX_EMITTED_SIZE = 900
 _STEPS = (12_000, 12_000, 5_000)
 

@@ -56,6 +56,8 @@ def rescaled(expr: Expr, witness: Witness, use_hypot: bool = True) -> Expr:
             length = as_hypot(argument) if use_hypot else None
             if length is not None and witness.in_range(witness.value(length)):
                 return length**2
+            if len(argument.terms) == 1 and part.op == "group":
+                return call("abs", argument)
             new = pulled(argument)
             return new if new is not argument else algebra.with_args(part, (new,))
         size = witness.value(argument)
@@ -73,6 +75,8 @@ def rescaled(expr: Expr, witness: Witness, use_hypot: bool = True) -> Expr:
         ):
             if exponent(size) > 0 and (part.op != "expm1" or size > 0):
                 return top(COMPOSITES[part.op](*args), depth + 1)
+        elif len(args) > 1:
+            pass
         elif not fits or (part.op in ("asinh", "acosh") and not witness.in_range(size)):
             tail = moves.instance("tail", part.op, witness, {A: argument})
             if tail is not None:

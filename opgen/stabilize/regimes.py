@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -50,6 +49,13 @@ class Plan(NamedTuple):
     patches: tuple[Patch, ...] = ()
 
 
+class _Bill(NamedTuple):
+    used: frozenset[Node]
+    spare: dict[tuple[str, float], int]
+    """How many calls of each costly kind a later patch could share."""
+    cost: float
+
+
 class Planner:
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
@@ -58,19 +64,20 @@ class Planner:
         self._leaves = [leaf for leaf in leaves_of(bench.unit) if leaf.kind == "float"]
         self._risk = _RISK[len(self._leaves) > 1]
         self._patches: dict[tuple[Plan, Candidate], Patch | None] = {}
-        self._costs: dict[Plan, float] = {}
+        self._bills: dict[Plan, _Bill] = {}
+        self._prices: dict[Node, float] = {}
+        self._costly: set[Node] = set()
         self._parts: dict[Node, frozenset[Node]] = {}
 
-    def best(self, candidates: Sequence[Candidate], previous: Plan | None = None) -> Plan:
-        thorough = self.bench.order < 2
+    def best(self, candidates: Sequence[Candidate], previous: Plan, thorough: bool) -> Plan:
         bases = [Plan(c.node) for c in candidates if not c.guard and not c.approximate]
         chosen = sorted(bases, key=self.score)[: _BASES if thorough else 1]
         # A cheap form that fails on many points may need only one cheap patch.
         chosen += sorted(
             bases, key=lambda plan: self.loss(plan).sum() / 400 + self._price * self.cost(plan)
         )[: 1 + thorough]
-        plans = dict.fromkeys([*chosen, *([previous] if previous else [])])
-        best = previous or chosen[0]
+        plans = dict.fromkeys([*chosen, previous])
+        best = previous
         for plan in sorted(plans, key=self.score):
             # Patches only add cost, and at best remove all the loss.
             if plan is previous or self._price * (self.cost(plan) + 2) < self.score(best):
@@ -91,24 +98,35 @@ class Planner:
         return loss
 
     def cost(self, plan: Plan) -> float:
-        if plan not in self._costs:
-            self._costs[plan] = self._cost(plan)
-        return self._costs[plan]
+        return self._bill(plan).cost
 
-    def _cost(self, plan: Plan) -> float:
+    def _bill(self, plan: Plan) -> _Bill:
         """With each costly call that both sides of a choice make counted once; see `_merged`."""
-        used, saved = set(self._nodes(plan.base)), 0.0
-        spare = Counter((n.op, own_cost(n)) for n in used if own_cost(n) > _WORTH_SHARING)
-        for conditions, candidate in plan.patches:
-            for condition in conditions:
-                used |= self._nodes(condition)
-            fixed = self._nodes(candidate.node).union(*map(self._nodes, conditions)) & used
-            taken = Counter((n.op, own_cost(n)) for n in fixed)
-            new = Counter((n.op, own_cost(n)) for n in self._nodes(candidate.node) - used)
-            saved += sum((cost - 2) * count for (_, cost), count in (new & (spare - taken)).items())
-            spare |= Counter({key: n for key, n in new.items() if key[1] > _WORTH_SHARING})
-            used |= self._nodes(candidate.node)
-        return sum(map(own_cost, used)) - saved + sum(len(p.conditions) for p in plan.patches)
+        if plan not in self._bills:
+            if plan.patches:
+                used, spare, cost = self._bill(Plan(plan.base, plan.patches[:-1]))
+                conditions, candidate = plan.patches[-1]
+            else:
+                used, spare, cost = frozenset(), {}, 0.0
+                conditions, candidate = (), Candidate(plan.base)
+            tested = frozenset().union(*map(self._nodes, conditions))
+            own, prices = self._nodes(candidate.node), self._prices
+            cost += sum(prices[node] for node in (own | tested) - used) + len(conditions)
+            free, spare = dict(spare), dict(spare)
+            calls = [(node, (node.op, prices[node])) for node in (own | tested) & self._costly]
+            for node, key in calls:
+                if node in used:
+                    free[key] = free.get(key, 0) - 1
+            for node, key in calls:
+                if node not in used and node not in tested:
+                    if free.get(key, 0) > 0:
+                        cost -= key[1] - 2
+                    else:
+                        spare[key] = spare.get(key, 0) + 1
+                    free[key] = free.get(key, 0) - 1
+            work.steps += 2 + len(used) // 64
+            self._bills[plan] = _Bill(used | own | tested, spare, cost)
+        return self._bills[plan]
 
     def node(self, plan: Plan) -> Node:
         result = plan.base
@@ -122,6 +140,10 @@ class Planner:
     def _nodes(self, form: Node) -> frozenset[Node]:
         if form not in self._parts:
             self._parts[form] = frozenset(topological([self.bench.expand(form)]))
+            for node in self._parts[form].difference(self._prices):
+                self._prices[node] = own_cost(node)
+                if self._prices[node] > _WORTH_SHARING:
+                    self._costly.add(node)
         return self._parts[form]
 
     def _holds(self, conditions: Sequence[Node]) -> Mask:

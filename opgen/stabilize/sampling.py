@@ -14,6 +14,7 @@ import numpy as np
 from opgen.graph.exact import constant_value
 from opgen.graph.node import COMPARISONS, Node, Varies, apply
 from opgen.graph.walk import topological
+from opgen.stabilize.balls import SLOW
 from opgen.stabilize.library import PORTABLE, Floats, Mask
 from opgen.stabilize.machine import LEAVES, Expander, leaves_of
 from opgen.stabilize.model import Model
@@ -93,6 +94,10 @@ def sample(
 
     `also` is another form of the unit, whose thresholds get points on both sides.
     """
+    if any(node.op in SLOW for node in topological([problem.unit])):
+        density *= 0.4
+    # Each input adds derivatives to measure, and a step to every condition number.
+    density *= min(1, 3 / len(leaves_of(problem.unit)))
     return _Sampler(problem, density, seed, problem.unit if also is None else also).draw(bits)
 
 
@@ -112,6 +117,7 @@ class _Sampler:
                 self.plain.add(node)
         self.floats = [i for i, leaf in enumerate(self.leaves) if leaf.kind == "float"]
         self.arrays = [i for i in self.floats if self.leaves[i].op == "array"]
+        self.coupled = bool(self.arrays) and any(len(leaves_of(c)) > 1 for c in domain)
         self.bounds = [_bounds(leaf, domain) for leaf in self.leaves]
         self.reality = [
             condition
@@ -124,6 +130,8 @@ class _Sampler:
     def draw(self, bits: int) -> Sample:
         scale = self.density * (1 + min(len(self.floats) - 1, 2) / 2)
         self.bases = self.keep(iter(self.ordinary, None), 70 * scale) or [self.ordinary()]
+        if len(self.bases) < 8:
+            self.search_domain(50 * scale)
         if self.arrays:
             self.keep(self.stretched(3, 26), 50 * scale)
             self.keep(self.stretched(26, 125), 36 * scale, weight=1 / 2)
@@ -144,6 +152,22 @@ class _Sampler:
         inside = self.holds(self.domain, rows) | np.isnan(rows).any(axis=1)
         points = dict(zip(self.leaves, np.ascontiguousarray(rows.T), strict=True))
         return Sample(points, inside, single, np.array(list(self.rows.values())))
+
+    def search_domain(self, count: float) -> None:
+        """Find ordinary points of a domain that random ones miss, starting from its edges."""
+        rows = self.landmarks()
+        seeds = list(itertools.compress(rows, self.holds(self.domain, rows))) if rows else []
+        if seeds:
+            self.bases = seeds
+
+            def blend() -> Row:
+                share = self.uniform()
+                pairs = enumerate(zip(self.base(), self.base(), strict=True))
+                return [
+                    _short(a + (b - a) * share) if i in self.floats else a for i, (a, b) in pairs
+                ]
+
+            self.bases = self.keep(iter(blend, None), count) or seeds
 
     def model(self, rows: Sequence[Row] | Floats) -> Model:
         return Model(dict(zip(self.leaves, np.array(rows).T, strict=True)), 64, self.expand)
@@ -187,7 +211,12 @@ class _Sampler:
         return low + (high - low) * self.uniform()
 
     def ordinary(self) -> Row:
-        return [self.ordinary_value(index) for index in range(len(self.leaves))]
+        row = [self.ordinary_value(index) for index in range(len(self.leaves))]
+        if self.coupled and self.uniform() < 0.3:
+            # A domain such as y > x is easiest to meet with inputs of one size.
+            to, source = int(self.pick(self.arrays)), int(self.pick(self.floats))
+            row[to] = _short(row[source] * abs(self.scaled(self.between(-2, 2))))
+        return row
 
     def ordinary_value(self, index: int) -> float:
         leaf, (low, high, least, most) = self.leaves[index], self.bounds[index]
@@ -247,13 +276,14 @@ class _Sampler:
     def special(self) -> list[Row]:
         """Zeros, ones and ties, alone and together."""
         rows = []
-        for value in (0.0, 1.0, -1.0):
-            groups = [[i] for i in self.floats] * (2 if value else 5)
+        dense = self.density > 0.6
+        for value in (0.0, 1.0, -1.0) if dense else (0.0, 1.0):
+            groups = [[i] for i in self.floats] * ((2 if value else 5) if dense else 1)
             groups += [self.arrays, *list(itertools.combinations(self.arrays, 2))[:6]]
             for group in groups:
                 rows.append([value if i in group else v for i, v in enumerate(self.base())])
         for a, b in list(itertools.combinations(self.arrays, 2))[:6]:
-            for bits in (None, None, *_OFFSET_BITS[:: 1 if len(self.arrays) == 2 else 2]):
+            for bits in (None, *_OFFSET_BITS[:: max(1, len(self.arrays) - 1)]):
                 row = self.base()
                 row[a] = row[b] if bits is None else self.offset(row[b], bits)
                 rows.append(row)
@@ -265,7 +295,9 @@ class _Sampler:
         return rows
 
     def infinite(self) -> list[Row]:
-        extremes = [math.inf, -math.inf] * (1 if len(self.floats) == 1 else 4)
+        extremes = [math.inf, -math.inf] * (
+            4 if 1 < len(self.floats) < 4 and self.density > 0.6 else 1
+        )
         if len(self.arrays) == 1:
             extremes += [sign * 1.75 * 2.0**e for sign in (1, -1) for e in (127, 1023, -126, -1022)]
         return [

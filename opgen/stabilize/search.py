@@ -40,6 +40,7 @@ class _Search:
         self.plan = Plan(bench.unit)
         self.tried = np.zeros(0, bool)
         self.fruitless = 0
+        self.dearest = 5 * bench.cost(bench.unit) + 400
         # More inputs mean more derivatives to share the time of a build.
         self.allowance = _STEPS[bench.order] / max(1, len(bench.points) / 3)
         self.proposer: Proposer | None = None
@@ -81,7 +82,8 @@ class _Search:
         return self.planner.node(self.plan)
 
     def _replan(self) -> None:
-        self.plan = self.planner.best(list(self.candidates), self.plan)
+        thorough = self.bench.order < 2 and work.steps < self.allowance
+        self.plan = self.planner.best(list(self.candidates), self.plan, thorough)
 
     def _improve(self, witnesses: int, always: bool = False) -> None:
         count = len(self.candidates)
@@ -170,8 +172,10 @@ class _Search:
         """The least loss among them at each point. Approximations may prove hard to fence in."""
         least = np.full(len(self.tried), np.inf)
         for candidate in candidates:
+            if self.bench.cost(candidate.node) > self.dearest:
+                continue
             if candidate not in self.candidates:
-                work.steps += 100 + int(3 * self.bench.cost(candidate.node))
+                work.steps += 100 + 15 * len(topological([candidate.node]))
             self.candidates[candidate] = None
             loss = self.bench.losses(candidate.node)
             for condition in candidate.guard:

@@ -222,4 +222,4 @@ def _peeled_atom(part: Atom, witness: Witness) -> Expr | None:
     large, small = witness.split(argument, moves.SMALL)
     if small.terms and len(part.args) == 1:
         return moves.instance("step", part.op, witness, {A: large, D: small})
-    return moves.instance("tail", part.op, witness, {A: argument})
+    return moves.instance("tail", part.op, witness, {A: argument}) if len(part.args) == 1 else None

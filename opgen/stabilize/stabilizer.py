@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import functools
+import threading
+
+import numpy as np
 
 from opgen.graph.node import Node, Varies, array, param
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import substitute, topological
 from opgen.stabilize import describe, lock
 from opgen.stabilize.choice import Choice, Context
+from opgen.stabilize.lock import Entry, parsed
 from opgen.stabilize.machine import LEAVES, leaves_of
 from opgen.stabilize.measure import Bench, Reference
 from opgen.stabilize.sampling import Problem, conjuncts, sample
 from opgen.stabilize.search import search
 
+# mpmath's precision and the count of steps belong to the whole process.
+_ONE_AT_A_TIME = threading.RLock()
 _MAX_NODES = 260
 _DENSITY = (1.2, 1.1, 0.45)
 # These round nothing, so they neither make an error nor magnify one.
@@ -24,8 +30,9 @@ _EXACT = frozenset(
 
 class Stabilizer:
     def __init__(self, lock: str = "") -> None:
-        self._locked = _parsed(lock)
-        self._used: dict[str, _Entry] = {}
+        """`lock` is what `lock_text` gave in an earlier build."""
+        self._locked = parsed(lock)
+        self._used: dict[str, Entry] = {}
 
     def stabilize(self, unit: Node, context: Context) -> Choice:
         """The cheapest accurate form of `unit` that is found."""
@@ -37,7 +44,8 @@ class Stabilizer:
         entry = self._used.get(key) or self._locked.get(key)
         form = entry and (lock.decoded(entry.form, leaves) if entry.form else unit)
         if entry is None or form is None or form.kind != unit.kind:
-            entry = _solved(problem, context.bits)
+            with _ONE_AT_A_TIME:
+                entry = _solved(problem, context.bits)
             form = lock.decoded(entry.form, leaves) if entry.form else unit
             assert form is not None
         self._used[key] = entry
@@ -47,10 +55,8 @@ class Stabilizer:
         )
 
     def lock_text(self) -> str:
+        """The choices that this instance has given out."""
         return lock.printed(self._used)
-
-
-_parsed, _Entry = lock.parsed, lock.Entry
 
 
 def is_trivial(unit: Node) -> bool:
@@ -104,12 +110,16 @@ def reference(problem: Problem) -> Reference:
 
 
 @functools.lru_cache(maxsize=4096)
-def _solved(problem: Problem, bits: int) -> lock.Entry:
+def _solved(problem: Problem, bits: int) -> Entry:
     count = len(topological([problem.unit]))
     if count > _MAX_NODES:
-        return lock.Entry("", "", f"not measured, and left as written: it has {count} operations")
+        return Entry("", "", f"not measured, and left as written: it has {count} operations")
+    points = reference(problem).sample
+    numbers = ~np.isnan(list(points.points.values())).any(axis=0)
+    if not (points.inside & numbers).any():
+        return Entry("", "", "not measured, and left as written: no point of its domain was found")
     form, bench = search(Bench(reference(problem), bits))
     warning = describe.warning(bench, form)
     if form is problem.unit:
-        return lock.Entry("", "", warning)
-    return lock.Entry(lock.encoded(form), describe.note(bench, form), warning)
+        return Entry("", "", warning)
+    return Entry(lock.encoded(form), describe.note(bench, form), warning)

@@ -19,7 +19,7 @@ from opgen.stabilize.model import Model
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "round", "to_float")
 _CONDITION_STEP_BITS = 40
-_APPROACH_BITS = (100, 200)
+_APPROACH_BITS = (64, 128)
 # Each coordinate moves by a different amount, so that no approach runs along x == y.
 _NO_LIMIT = float("nan")
 _PACES = (5, 3, 7, 11, 13, 17, 19, 23)
@@ -161,9 +161,9 @@ class Oracle:
         if far is None or near is None:
             return None
         a, b = to_float(far.value), to_float(near.value)
-        if a == b or math.isclose(a, b, rel_tol=1e-15):
+        if a == b or math.isclose(a, b, rel_tol=1e-8):
             return b
-        if a * b < 0 and abs(b) > 1e-30:
+        if a * b < 0 and abs(b) > 1e-15:
             return None
         if abs(b) > 1.3 * abs(a) and abs(b) > 4:
             return math.copysign(math.inf, b)

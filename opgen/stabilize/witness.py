@@ -11,7 +11,7 @@ from mpmath import mpf
 
 from opgen.graph.exact import constant_value, evaluate_primitive
 from opgen.graph.node import Node
-from opgen.stabilize import balls
+from opgen.stabilize import balls, work
 from opgen.stabilize.algebra import Atom, Expr, Monomial, Rational, Term, exponent_of, total
 from opgen.stabilize.library import to_float
 
@@ -198,6 +198,7 @@ def _norm(parts: list[float]) -> float:
 
 
 def _function(op: str, *args: Any) -> Any:
+    work.steps += mpmath.mp.prec // 64 * (20 if op.startswith("erf") or op in balls.SLOW else 1)
     return mpmath.mp.make_mpf(balls.function(op, mpmath.mp.prec, *(arg._mpf_ for arg in args)))
 
 

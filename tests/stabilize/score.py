@@ -158,7 +158,9 @@ def worst_errors(case, op, dtype, count, seed=0):
                 # Past this the input's last bit decides the whole answer.
                 error = 0 if condition * np.finfo(dtype).eps > 1 else error / condition
                 where = f"{['f', *case['inputs']][index]} at {point}: {columns[index][row]}"
-                errors["gradient" if index else "value"].append((error, f"{where}, not {float(truth)}"))
+                errors["gradient" if index else "value"].append(
+                    (error, f"{where}, not {float(truth)}")
+                )
     return {
         part: (*max(found), np.mean([error > TARGETS[part] for error, _ in found]))
         for part, found in errors.items()
@@ -182,8 +184,12 @@ def main(file, backend="native", *names):
                     print(f"{case['name']} {dtype.__name__} {error:.3g} ULP ({share:.1%}) {where}")
     for group in dict.fromkeys(row[:2] for row in rows):
         excess, shares = np.array([row[2:] for row in rows if row[:2] == group]).T
-        counts = ", ".join(f"{(excess <= k).sum()} within {k * TARGETS[group[0]]}" for k in (1, 4, 64))
-        print(*group, f"of {len(excess)}: {counts} ULP; {1 - shares.mean():.2%} of points on target")
+        counts = ", ".join(
+            f"{(excess <= k).sum()} within {k * TARGETS[group[0]]}" for k in (1, 4, 64)
+        )
+        print(
+            *group, f"of {len(excess)}: {counts} ULP; {1 - shares.mean():.2%} of points on target"
+        )
     print(f"compile: median {np.median(seconds):.1f} s, worst {max(seconds):.1f} s")
 
 

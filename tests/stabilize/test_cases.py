@@ -43,7 +43,9 @@ def hamming_points(case, score, count):
     draw = random.Random(1)
     conditions = [score.in_mpmath(text, case["inputs"]) for text in case["domain"]]
     alone = {
-        name: [c for c, text in zip(conditions, case["domain"], strict=True) if _only(name, text, case)]
+        name: [
+            c for c, text in zip(conditions, case["domain"], strict=True) if _only(name, text, case)
+        ]
         for name in case["inputs"]
     }
     points = []
@@ -60,7 +62,9 @@ def hamming_points(case, score, count):
 
 
 def _only(name, text, case):
-    return [other for other in case["inputs"] if other in compile(text, "", "eval").co_names] == [name]
+    return [other for other in case["inputs"] if other in compile(text, "", "eval").co_names] == [
+        name
+    ]
 
 
 def steps_apart(a, b):
@@ -89,5 +93,7 @@ def test_hamming_loses_under_two_bits(case, score):
 
 def test_hamming_score_catches_the_written_form(score):
     case = score.cases("hamming.json")[0]
-    written = opgen.compile(f"f: {{inputs: [x], stabilize: false, outputs: {{y: {case['formula']}}}}}")
+    written = opgen.compile(
+        f"f: {{inputs: [x], stabilize: false, outputs: {{y: {case['formula']}}}}}"
+    )
     assert mean_bits_lost(written.f, case, score, "numpy") > 20
