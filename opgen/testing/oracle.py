@@ -148,7 +148,8 @@ class Oracle:
     ) -> Values:
         with mpmath.workprec(bits):
             # With a ragged step, lost digits show as noise. A round one loses them repeatably.
-            self._step = mpmath.ldexp(mpmath.pi, -2 - bits // 4)
+            # It must not be a likely period, as a multiple of pi would be.
+            self._step = mpmath.ldexp(mpmath.sqrt(113), -4 - bits // 4)
             is_leaf = by and not isinstance(nudged, Element)
             values = self._evaluate([], nudged, by) if is_leaf else self._base()
 

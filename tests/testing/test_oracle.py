@@ -41,6 +41,7 @@ def answers(problem, bits=64):
         ("tanh(x)", 300.0, (1, 4 * math.exp(-600), -8 * math.exp(-600))),
         ("(x - sin(x)) / x**3", 1e-100, (1 / 6, -1e-100 / 60, -1 / 60)),
         ("sin(x)", 1e22, (math.sin(1e22), math.cos(1e22), -math.sin(1e22))),
+        ("sin(x)", 1e150, (math.sin(1e150), math.cos(1e150), -math.sin(1e150))),
         ("x**3", 0.0, (0, 0, 0)),
         ("sin(x) / x", 0.0, (1, 0, -1 / 3)),
         ("x * log(x)", 0.0, (0, math.nan, math.nan)),
