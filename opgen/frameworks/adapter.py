@@ -43,6 +43,8 @@ class Adapter:
     name: str
     takes_numpy = True
     """Whether NumPy arrays are constants to this framework, as they are in its own functions."""
+    writable: tuple[type, ...] = ()
+    """The arrays that can hold running statistics."""
 
     def form(self, array: Any) -> Form:
         return Form(array.shape, array.dtype)
@@ -114,6 +116,7 @@ class Adapter:
         keepdims: bool = False,
         rng: Any = None,
         draws: Values = (),
+        update: bool = True,
     ) -> Bound:
         name, signature = op.record.name, op.record.signature
         context, named = self.context(name, inputs), {}
@@ -132,7 +135,31 @@ class Adapter:
         if any(draw not in named for draw in call.variant.draws):
             named |= self.draw(Bound(task, call, named, context[1]), rng)
         task = task._replace(given=tuple(named), wanted=call.outputs)
+        if update and call.variant.update is not None:
+            named |= self._updated(task, call, named, inputs)
         return Bound(task, call, named, context[1])
+
+    def _updated(self, task: Task, call: Call, named: dict[str, Any], inputs: Values) -> Any:
+        """Write the running statistics. Gives copies of what they held, for the call to read."""
+        program, targets = call.program(("update",)), {}
+        for output in program.outputs:
+            name = str(program.like[output])
+            label = f"{call.op}: {name} is updated in place, so it"
+            if call.frame.places[name].aligned != call.frame.without(program.over.get(output, ())):
+                raise ValueError(f"{label} cannot be broadcast")
+            targets[name] = inputs[call.names.index(name)]
+            if not isinstance(targets[name], self.writable):
+                raise TypeError(
+                    f"{label} must be an array that a call on {self.name} arrays can write to; "
+                    "leave it out and keep the statistics yourself, or use `train=False`"
+                )
+        task = task._replace(path=("update",), wanted=tuple(program.outputs))
+        before = self.overwrite(task, list(named.values()), list(targets.values()))
+        return dict(zip(targets, before, strict=True))
+
+    def overwrite(self, task: Task, arrays: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
+        """Put the task's results in `targets`, with no gradient. Gives copies from before."""
+        raise NotImplementedError
 
     def outputs(self, bound: Bound, returned: Sequence[bool] = ()) -> Any:
         task, call, named, _ = bound
@@ -196,7 +223,7 @@ class Adapter:
     def hvp(
         self, op: Op, inputs: Values, cotangents: Any, tangents: Any, params: Values, **options: Any
     ) -> Values:
-        bound = self.bind(op, inputs, params, **options)
+        bound = self.bind(op, inputs, params, update=False, **options)
         seeds = self._cotangents(bound, cotangents) + self._tangents(bound, tangents)
         return self._per_input(bound, "hvp", seeds, bound.call.differentiable)
 

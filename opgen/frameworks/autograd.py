@@ -35,7 +35,9 @@ def _run(task: Task, arrays: Sequence[Any]) -> Sequence[Any]:
 
 
 def _filled(found: Sequence[Any], likes: Sequence[Any]) -> list[Any]:
-    return [np.zeros(*_form(like)) if x is None else x for x, like in zip(found, likes, strict=True)]
+    return [
+        np.zeros(*_form(like)) if x is None else x for x, like in zip(found, likes, strict=True)
+    ]
 
 
 def _vjp(argnums: Sequence[int], _: Any, args: Values, __: Any) -> Any:
@@ -81,6 +83,13 @@ class _Autograd(Adapter):
     name = "autograd"
     form = staticmethod(_form)
     run = staticmethod(_run)
+    writable = (np.ndarray,)
+
+    def overwrite(self, task: Task, arrays: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
+        before = [target.copy() for target in targets]
+        for target, value in zip(targets, _execute(task, *map(getval, arrays)), strict=True):
+            target[...] = value
+        return before
 
     def check(self, op: str, name: str, array: Any, like: Any) -> None:
         if isinstance(getval(array), np.ma.MaskedArray):

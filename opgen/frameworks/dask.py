@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from opgen.frameworks.adapter import Adapter, Bound, fresh_streams
 from opgen.frameworks.operators import with_globals
-from opgen.frameworks.tasks import Task, execute
+from opgen.frameworks.tasks import Task, execute, joins_of
 from opgen.runtime import philox
 from opgen.runtime.arguments import FLOAT32, promoted
 from opgen.runtime.call import Call
@@ -46,10 +47,10 @@ class _Dask(Adapter):
         chunks = _chunks(call, call.variant.value, bound.named)
         return {
             name: da.map_blocks(
-                functools.partial(_drawn_block, stream, kind, call.frame.places[name]),
+                functools.partial(_drawn_block, stream, kind, call.frame.shape, call.frame.dtype),
                 chunks=chunks,
                 meta=_meta(len(chunks), bool if kind == "bool" else call.frame.dtype),
-            )
+            ).reshape(call.frame.places[name].shape)
             for name, kind, stream in fresh_streams(bound, rng)
         }
 
@@ -59,20 +60,21 @@ class _Dask(Adapter):
         chunks = _chunks(call, program, dict(zip(task.given, arrays, strict=True)))
         reads = {name for output in task.wanted for name in program.outputs[output]}
         reads.update(*(call.variant.value.outputs[n] for n in reads.intersection(program.caches)))
-        operands = []
+        operands, joins = [], []
         for name, array in zip(task.given, arrays, strict=True):
             place = call.place(program, name)
             own = _own_chunks(place, chunks)
             if name in reads or call.picks:
-                lazy = isinstance(array, da.Array)
+                lazy, array = isinstance(array, da.Array), array.reshape(place.split_shape)
                 array = array.rechunk(own) if lazy else da.from_array(array, own)
             else:
                 # Only its shape is needed, so it is not computed.
-                array = da.ones(place.shape, chunks=own, dtype=array.dtype)
+                array = da.ones(place.split_shape, chunks=own, dtype=array.dtype)
             operands += [array, place.axes]
+            joins.append(joins_of(place))
         places = task.places(call)
         blocks = da.blockwise(
-            functools.partial(_block, task, [_split(place, chunks) for place in places]),
+            functools.partial(_block, task, joins, any(_split(p, chunks) for p in places)),
             tuple(range(len(chunks))),
             *operands,
             token=call.op,
@@ -95,10 +97,15 @@ def _chunks(call: Call, program: Program, arrays: Mapping[str, Any]) -> Chunks:
     frame = call.frame
     along = [*call.variant.reduces, *(constant.axes for constant in program.from_frame.values())]
     whole = {axis for axes in along for axis in frame.resolve(axes)}
+    for place in frame.places.values():
+        whole.update(*(run for run in _runs(place.axes, joins_of(place)) if len(run) > 1))
+    if any(param.type == "shape" for param in call.library.record.signature.params):
+        whole.update(range(len(frame.shape)))
     chunks = {axis: (extent,) for axis, extent in enumerate(frame.shape)}
     lazy = [(name, array) for name, array in arrays.items() if isinstance(array, da.Array)]
     for name, array in sorted(lazy[::-1], key=lambda item: item[1].size):
-        for axis, own in zip(call.place(program, name).axes, array.chunks, strict=True):
+        place = call.place(program, name)
+        for axis, own in zip(place.axes, array.reshape(place.split_shape).chunks, strict=True):
             if sum(own) == frame.shape[axis]:
                 chunks[axis] = tuple(filter(None, own)) or (0,)
     before = tuple(chunks.values())
@@ -116,6 +123,12 @@ def _chunks(call: Call, program: Program, arrays: Mapping[str, Any]) -> Chunks:
     )
 
 
+def _runs(items: Shape, joins: Shape) -> list[Shape]:
+    """`items` has an entry for each axis of the frame. Gives those of each of an array's own."""
+    entries = iter(items)
+    return [tuple(itertools.islice(entries, count)) for count in joins or (1,) * len(items)]
+
+
 def _own_chunks(place: Place, chunks: Chunks) -> Chunks:
     return tuple((1,) if place.aligned[axis] == 1 else chunks[axis] for axis in place.axes)
 
@@ -125,16 +138,21 @@ def _split(place: Place, chunks: Chunks) -> Shape:
     return tuple(a for a, own in enumerate(chunks) if place.aligned[a] == 1 and len(own) > 1)
 
 
-def _block(task: Task, splits: Sequence[Shape], *arrays: Any) -> tuple[Any, ...]:
+def _block(task: Task, joins: Sequence[Shape], summed: bool, *blocks: Any) -> tuple[Any, ...]:
     """Each result, aligned in the frame. Terms of a sum are not rounded to half precision."""
-    arrays = tuple(map(np.asarray, arrays))
+    arrays = tuple(
+        np.asarray(block).reshape([math.prod(run) for run in _runs(np.shape(block), own)])
+        for block, own in zip(blocks, joins, strict=True)
+    )
     call = task.call(arrays)
-    if any(splits) and task.path:
+    if summed and task.path:
         narrow = [call.frame.compute if x.dtype.itemsize == 2 else x.dtype for x in arrays]
         pairs = zip(arrays, narrow, strict=True)
         arrays = tuple(x if x.dtype.kind in "iu" else x.astype(t, copy=False) for x, t in pairs)
     return tuple(
-        np.transpose(result, np.argsort(place.axes)).reshape(place.aligned)
+        np.reshape(result, place.split_shape)
+        .transpose(np.argsort(place.axes))
+        .reshape(place.aligned)
         for result, place in zip(execute(task, arrays), task.places(call), strict=True)
     )
 
@@ -149,19 +167,23 @@ def _result(blocks: Any, index: int, place: Place, chunks: Chunks) -> Any:
         result = result.sum(split, wide, keepdims=True).astype(place.dtype)
     if absent := [axis for axis in range(len(own)) if axis not in place.axes]:
         result = result.squeeze(tuple(absent))
-    return result.transpose(np.argsort(np.argsort(place.axes)).tolist()) if place.axes else result
+    if list(place.axes) != sorted(place.axes):
+        result = result.transpose(np.argsort(np.argsort(place.axes)).tolist())
+    return result.reshape(place.shape)
 
 
 def _entry(results: Sequence[Any], index: int, dtype: Any) -> Any:
     return results[index].astype(dtype, copy=False)
 
 
-def _drawn_block(stream: Stream, kind: str, place: Place, block_info: Any = None) -> Any:
+def _drawn_block(
+    stream: Stream, kind: str, shape: Shape, dtype: Any, block_info: Any = None
+) -> Any:
     """A block of the draw that NumPy arrays would get, from the positions of its elements."""
     positions = np.zeros((), np.int64)
-    for (start, stop), extent in zip(block_info[None]["array-location"], place.shape, strict=True):
+    for (start, stop), extent in zip(block_info[None]["array-location"], shape, strict=True):
         positions = positions[..., None] * extent + np.arange(start, stop)
-    distribution, real = DISTRIBUTIONS[stream.kind], np.finfo(promoted([FLOAT32, place.dtype])).dtype
+    distribution, real = DISTRIBUTIONS[stream.kind], np.finfo(promoted([FLOAT32, dtype])).dtype
     size = philox._GROUP_BYTES // (4 if distribution == "bernoulli" else real.itemsize)
     groups, offsets = np.divmod(positions.ravel(), size)
     starts = np.diff(groups, prepend=-1) != 0
@@ -176,4 +198,4 @@ def _drawn_block(stream: Stream, kind: str, place: Place, block_info: Any = None
         distribution, stream.key, stream.stream, int(starts.sum()) * size, real, *stream[3:]
     )
     values = values[(np.cumsum(starts) - 1) * size + offsets].reshape(positions.shape)
-    return values != 0 if kind == "bool" else values.astype(place.dtype, copy=False)
+    return values != 0 if kind == "bool" else values.astype(dtype, copy=False)

@@ -119,7 +119,9 @@ def _tangent_transpose(cotangents: Any, *operands: Any, pull: Any, count: int, *
     return [None] * count + [g if ad.is_undefined_primal(x) else None for g, x in pairs]
 
 
-def _tangent_batch(operands: Any, axes: Any, *, push: Any, pull: Any, count: int, forms: Any) -> Any:
+def _tangent_batch(
+    operands: Any, axes: Any, *, push: Any, pull: Any, count: int, forms: Any
+) -> Any:
     pairs = list(zip(operands, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
     leading = [batching.bdim_at_front(x, axis, size) for x, axis in pairs]

@@ -102,7 +102,9 @@ def _apply(name: str, *operands: Any) -> Any:
         return Term(library, library.apply(name, operands[0].array, int(operands[1])))
     first = int(name == "where")
     values = operands[first:]
-    dtype = np.result_type(*(library.form(x.array)[1] if isinstance(x, Term) else x for x in values))
+    dtype = np.result_type(
+        *(library.form(x.array)[1] if isinstance(x, Term) else x for x in values)
+    )
     arrays = [_plain(library, x, np.dtype(bool)) for x in operands[:first]]
     return Term(library, library.apply(name, *arrays, *(_plain(library, x, dtype) for x in values)))
 
@@ -137,7 +139,9 @@ def evaluate(library: Operators, task: Task, arrays: Sequence[Any]) -> list[Any]
     program, aligned = call.program(task.path), {}
     for name, array in zip(task.given, arrays, strict=True):
         place, kind = call.place(program, name), str(kind_of(library.form(array).dtype))
-        in_order = _permuted(library, array.reshape(place.split_shape), np.argsort(place.axes).tolist())
+        in_order = _permuted(
+            library, array.reshape(place.split_shape), np.argsort(place.axes).tolist()
+        )
         term = Term(library, in_order.reshape(place.aligned))
         aligned[name] = term.astype(call.frame.compute) if kind == "float" else term
     zero = Term(library, library.number(0, call.frame.compute))
@@ -198,7 +202,9 @@ def sampled(
 ) -> Any:
     """A draw from the library's generator. `sample` gives "normal" or "uniform" values on [0, 1)."""
     distribution, real = DISTRIBUTIONS[stream.kind], np.finfo(promoted([FLOAT32, dtype]))
-    base: Any = Term(library, sample("normal" if distribution == "normal" else "uniform", real.dtype))
+    base: Any = Term(
+        library, sample("normal" if distribution == "normal" else "uniform", real.dtype)
+    )
     if distribution == "bernoulli":
         base = (base < stream.p).astype(real.dtype)
     elif distribution == "gumbel":

@@ -61,7 +61,7 @@ class Task(NamedTuple):
             return places
         bools = [draw.name for draw in self.op.record.signature.draws if draw.kind == "bool"]
         return [
-            place._replace(dtype=np.dtype(bool)) if name in bools else place
+            place.retyped(np.dtype(bool)) if name in bools else place
             for name, place in zip(self.wanted, places, strict=True)
         ]
 
@@ -80,6 +80,10 @@ def _call(
     return call
 
 
+def joins_of(place: Place) -> Shape:
+    return getattr(place, "joins", ())
+
+
 class _Batched(Frame):
     """A frame behind leading axes that no axis of the op refers to. Kernels know no rank."""
 
@@ -88,11 +92,11 @@ class _Batched(Frame):
         self._sample, self._leading = sample, len(batch)
         self.shape = (*batch, *sample.shape)
         self.places = {
-            name: place._replace(
-                aligned=(*batch, *place.aligned),
-                axes=(*range(len(batch)), *self._moved(place.axes)),
-                joins=place.joins and (1,) * len(batch) + place.joins,
-            )
+            name: Place(
+                (*batch, *place.aligned),
+                (*range(len(batch)), *self._moved(place.axes)),
+                place.dtype,
+            ).joining(joins_of(place) and (1,) * len(batch) + joins_of(place))
             for name, place in sample.places.items()
         }
 

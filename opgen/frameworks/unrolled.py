@@ -120,7 +120,9 @@ class Stepped:
                 distribution, numbers = "bernoulli", (kept, 0.0, 1 / kept)
             else:
                 distribution, numbers = draw.distribution, draw.parameters(*call.params.values())
-            stream = Stream(0, next(streams), DISTRIBUTIONS.index(distribution), *map(float, numbers))
+            stream = Stream(
+                0, next(streams), DISTRIBUTIONS.index(distribution), *map(float, numbers)
+            )
             return sample(stream, kind, Place(values.shape, tuple(range(values.ndim)), call.dtype))
 
         def wrapped(name: str, values: Any, sweep: int | None = None) -> Any:

@@ -10,7 +10,7 @@ import torch
 
 from opgen.frameworks import leaves, live, operators, unrolled
 from opgen.frameworks.adapter import Adapter, Bound, Values, fresh_streams
-from opgen.frameworks.tasks import KEY
+from opgen.frameworks.tasks import KEY, Task
 from opgen.frameworks.torch import functions, scans, tensors
 from opgen.runtime.arguments import DType
 from opgen.runtime.config import config
@@ -23,6 +23,7 @@ __all__ = ["adapter"]
 class _Torch(Adapter):
     name = "torch"
     takes_numpy = False
+    writable = (torch.Tensor,)
     form = staticmethod(tensors.form)
     run = staticmethod(functions.run)
 
@@ -40,6 +41,14 @@ class _Torch(Adapter):
             # A fill, unlike a copy from the host, does not wait for the device.
             return torch.full((), array.item(), dtype=dtype, device=like.device)
         return tensors.from_numpy(np.array(array)).to(like.device)
+
+    def overwrite(self, task: Task, arrays: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
+        with torch.no_grad():
+            before = [target.clone() for target in targets]
+            values = self.run(task, [array.detach() for array in arrays])
+            for target, value in zip(targets, values, strict=True):
+                target.copy_(value)
+        return before
 
     def zeros(self, place: Place, like: Any) -> Any:
         return like.new_zeros(place.shape, dtype=tensors.torch_dtype(place.dtype))

@@ -16,7 +16,9 @@ from opgen.runtime.recurrent.op import forward
 def can_fuse(stepped: Stepped, draws: Sequence[Any], returned: Sequence[bool]) -> bool:
     given = stepped.arrays
     ordinary = all(draw is None for draw in draws) and not any(returned)
-    return ordinary and given[0].is_cpu and forward_ad._current_level < 0 and functions.is_plain(given)
+    return (
+        ordinary and given[0].is_cpu and forward_ad._current_level < 0 and functions.is_plain(given)
+    )
 
 
 def fused(stepped: Stepped, keepdims: bool, rng: Any, draws: Sequence[Any]) -> Any:
@@ -47,7 +49,9 @@ class _Fused(torch.autograd.Function):
             return (None,) * (1 + len(given))
         if torch.is_grad_enabled() or not functions.is_plain(seeds):
             return None, *_traceable(ctx.stepped, given, ctx.needed, cotangents)
-        found = ctx.pullback.flat([c if c is None else cast(tensors.to_numpy(c)) for c in cotangents])
+        found = ctx.pullback.flat(
+            [c if c is None else cast(tensors.to_numpy(c)) for c in cotangents]
+        )
         return None, *(x if x is None else tensors.from_numpy(x) for x in found)
 
 
@@ -64,5 +68,7 @@ def _traceable(stepped: Stepped, given: Any, needed: Sequence[int], cotangents: 
         return [None] * len(given)
     results, seeds = zip(*live, strict=True)
     moving = [apart[position] for position in needed]
-    found = torch.autograd.grad(results, moving, seeds, create_graph=differentiable, allow_unused=True)
+    found = torch.autograd.grad(
+        results, moving, seeds, create_graph=differentiable, allow_unused=True
+    )
     return list(map(dict(zip(needed, found, strict=True)).get, range(len(given))))

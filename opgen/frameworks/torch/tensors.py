@@ -98,7 +98,9 @@ def _on_cupy(task: Task, tensors: Sequence[Any]) -> list[Any]:
         strides = [step // array.itemsize for step in array.strides]
         offset = (array.data.ptr - array.data.mem.ptr) // array.itemsize
         storage = blocks[array.data.mem.ptr].untyped_storage()
-        return torch.empty(0, dtype=dtype, device=device).set_(storage, offset, array.shape, strides)
+        return torch.empty(0, dtype=dtype, device=device).set_(
+            storage, offset, array.shape, strides
+        )
 
     device, blocks = tensors[0].device, dict[int, Any]()
     stream = torch.cuda.current_stream(device).cuda_stream

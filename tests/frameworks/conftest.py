@@ -1,0 +1,124 @@
+import os
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import opgen.ops
+from opgen.bench import cases
+from opgen.compiler import declaration_of
+from opgen.runtime.op import Op
+
+FULL = os.environ.get("OPGEN_TEST_FULL") == "1"
+# Elementwise, broadcast, rows, rows with weights, a reduction, a pick, a draw.
+ONE_PER_LOOP_SHAPE = [
+    "mish",
+    "logaddexp",
+    "softmax",
+    "layer_normalization",
+    "logsumexp",
+    "softmax_cross_entropy",
+    "gaussian",
+]
+
+
+class Sample(NamedTuple):
+    """A call of an op inside its domain, as a function of its differentiable inputs."""
+
+    op: Op
+    arrays: dict
+    options: dict
+    moving: tuple
+
+    @property
+    def values(self):
+        return [self.arrays[name] for name in self.moving]
+
+    @property
+    def has_true_gradient(self):
+        spec = self.op.record.spec
+        return "backward:" not in spec and "stop_gradient" not in spec
+
+    def function(self, convert=np.asarray):
+        fixed = {n: convert(x) for n, x in self.arrays.items() if n not in self.moving}
+        return lambda *xs: self.op(
+            **dict(zip(self.moving, xs, strict=True)), **fixed, **self.options
+        )
+
+
+def sample_of(name):
+    op = getattr(opgen.ops, name)
+    if not isinstance(op, Op):
+        pytest.skip("scans and ops with products have their own tests")
+    declaration = declaration_of(op.record)
+    call = cases.bind(declaration, op, cases.Case(6, 3, "float64", "broadcast", 1))
+    arrays = cases._entries(declaration, call, np.random.default_rng(3))
+    arrays = {n: np.array(x).reshape(call.frame.places[n].shape) for n, x in arrays.items()}
+    options = dict(call.params) | ({"rng": 7} if call.variant.draws else {})
+    return Sample(op, arrays, options, call.differentiable)
+
+
+@pytest.fixture(params=opgen.ops.__all__ if FULL else ONE_PER_LOOP_SHAPE)
+def sample(request):
+    return sample_of(request.param)
+
+
+@pytest.fixture
+def normal():
+    rng = np.random.default_rng(0)
+    return lambda *shape: rng.standard_normal(shape)
+
+
+SCANS = """
+cell:
+  inputs: {x: float, h: float, w: list(2)}
+  random: {noise: normal}
+  stabilize: false
+  outputs:
+    h_next: sin(x @ w[0].T + h @ w[1].T + noise / 10)
+layered:
+  scan: {cell: cell, over: x, carry: {h: h_next}, emit: h_next, layers: true}
+leaky_cell:
+  inputs: [h, x, rate]
+  stabilize: false
+  outputs:
+    h_next: rate * h + sin(x * h)
+leaky:
+  scan: {cell: leaky_cell, over: x, axis: 1, carry: {h: h_next}, emit: h_next}
+"""
+
+
+class Scan(NamedTuple):
+    function: object
+    """From `values`, and options, to a flat tuple of results."""
+    values: list
+    gradients: object
+    """From cotangents to the gradients of `values`, by the op's own pullback on NumPy arrays."""
+
+
+@pytest.fixture(scope="session")
+def scans():
+    return opgen.compile(SCANS)
+
+
+@pytest.fixture(params=["plain", "layered"])
+def scan(request, scans, normal):
+    if request.param == "plain":
+        values = [normal(2), normal(2, 3, 2), normal(2)]
+        return Scan(scans.leaky, values, lambda seeds: scans.leaky.vjp(*values)[1](*seeds))
+
+    def nested(hx, w, x0, x1):
+        return 2, 0.25, hx, [[w[0], w[1]], [w[2], w[1]]], [x0, x1]
+
+    def function(*xs, rng=7):
+        hy, ys = scans.layered(*nested(*xs), rng=rng)
+        return hy, *ys
+
+    def gradients(seeds):
+        hx, ((a, b), (c, d)), xs = scans.layered.vjp(*nested(*values), rng=7)[1](
+            seeds[0], seeds[1:]
+        )
+        return hx, np.stack([a, b + d, c]), *xs
+
+    values = [normal(2, 2, 2), normal(3, 2, 2), normal(2, 2), normal(1, 2)]
+    return Scan(function, values, gradients)

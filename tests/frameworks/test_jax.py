@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import opgen
+from opgen import ops
+
+jax = pytest.importorskip("jax")
+import jax.numpy as jnp  # noqa: E402
+from jax.test_util import check_grads  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def doubles():
+    with jax.enable_x64():
+        yield
+
+
+def assert_trees_close(found, expected, rtol=1e-11):
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert a.dtype == b.dtype
+        assert_allclose(a, b, rtol=rtol, atol=1e-13)
+
+
+def test_check_grads(sample):
+    function, xs = sample.function(), [jnp.asarray(x) for x in sample.values]
+    expected, pullback = sample.op.vjp(**sample.arrays, **sample.options)
+    y, pull = jax.vjp(jax.jit(function), *xs)
+    assert_trees_close((y, pull(y)), (expected, pullback(expected)))
+    if sample.has_true_gradient:
+        check_grads(lambda *xs: function(*map(jnp.asarray, xs)), xs, order=2, eps=1e-6)
+
+
+def test_transforms_compose(normal):
+    x, w = jnp.asarray(normal(4, 3)), jnp.asarray(normal(3))
+
+    def loss(softmax, x, w):
+        return jnp.sin(jax.vmap(lambda row: softmax(row * w))(x)).sum()
+
+    for transform in (jax.grad, jax.hessian, lambda f: jax.jacrev(jax.jacfwd(f))):
+        found, expected = (
+            jax.jit(transform(lambda w: loss(f, x, w)))(w)  # noqa: B023
+            for f in (ops.softmax, jax.nn.softmax)
+        )
+        assert_trees_close(found, expected)
+
+
+def test_inside_scan_and_checkpoint():
+    def loop(sin):
+        step = jax.checkpoint(lambda h, _: (sin(h), None))
+        return jax.grad(jax.grad(lambda h: jax.lax.scan(step, h, length=3)[0]))(0.7)
+
+    assert_trees_close(loop(ops.sin), loop(jnp.sin))
+
+
+def test_third_order():
+    assert_allclose(jax.grad(jax.grad(jax.grad(ops.sin)))(0.5), -np.cos(0.5), rtol=1e-14)
+
+
+def test_no_callback():
+    text = jax.jit(jax.hessian(lambda x: ops.mish(x).sum())).lower(jnp.ones(2)).as_text()
+    assert "callback" not in text and "custom_call" not in text
+
+
+def test_xla_does_not_reassociate(formula):
+    op, x = formula("x / (x + 1) / (x + 2)", stabilize=False), jnp.full(8, 1e25, jnp.float32)
+    assert_allclose(jax.jit(op)(x), 1e-25, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["mish", "softplus", "sigmoid", "gelu", "elu", "tanh", "silu"])
+def test_hard_points_under_jit(name):
+    op = getattr(ops, name)
+    sizes = [0, 1e-20, 1e-5, 0.3, 3, 9, 17, 30, 100, 1e4, 1e25]
+    x = np.array([*sizes, *np.negative(sizes)], np.float32)
+    ones, first = np.ones_like(x), jax.grad(op)
+    found = jax.jit(jax.vmap(lambda x: (op(x), first(x), jax.grad(first)(x))))(x)
+    expected = op(x), op.vjp(x)[1](ones)[0], op.hvp((x,), ones, (ones,))[0]
+    # XLA flushes subnormal numbers to zero on the CPU.
+    assert_allclose(found, expected, rtol=2e-6, atol=1e-36)
+
+
+def test_a_zero_cotangent_hides_an_infinite_slope():
+    assert jax.grad(lambda x: jnp.where(x > 0, ops.sqrt(x), 0))(0.0) == 0
+
+
+def test_a_backward_that_is_not_linear():
+    def slope(sign):
+        return jax.jit(jax.grad(lambda x: sign * ops.lower_bound(x)))(-1.0)
+
+    assert (slope(1.0), slope(-1.0)) == (0, -1)
+    with pytest.raises(TypeError, match="no forward-mode"):
+        jax.jvp(ops.lower_bound, (1.0,), (1.0,))
+
+
+def test_dtypes():
+    assert jax.jit(ops.add)(jnp.ones(2, jnp.float32), 2.0).dtype == jnp.float32
+    assert jax.grad(ops.mish)(jnp.bfloat16(1)).dtype == jnp.bfloat16
+    with jax.enable_x64(False):
+        found = jax.grad(ops.softmax_cross_entropy)(jnp.zeros((1, 2)), jnp.array([1]))
+        assert_allclose(found, [[0.5, -0.5]])
+
+
+def test_complex(formula):
+    z = jnp.asarray(0.5 + 2j)
+    assert_allclose(jax.grad(formula("exp(a) * b", "a, b"), holomorphic=True)(z, z), z * np.exp(z))
+
+
+def test_keys():
+    x, (one, two) = jnp.ones(4000), jax.random.split(jax.random.key(0))
+    drop = jax.jit(lambda x, key: ops.dropout(x, 0.25, rng=key))
+    y = drop(x, one)
+    assert (y == drop(x, one)).all() and (y != drop(x, two)).any()
+    assert abs((y == 0).mean() - 0.25) < 0.03
+    assert_allclose(jax.grad(lambda x: drop(x, one).sum())(x), y)
+    assert abs(ops.gaussian(x, 0 * x, rng=one).std() - 1) < 0.05
+    with opgen.config(train=False):
+        assert (ops.dropout(x) == x).all()
+
+
+def test_scans(scan):
+    expected = scan.function(*scan.values)
+    y, pull = jax.vjp(jax.jit(lambda *xs: scan.function(*xs)), *scan.values)
+    assert_trees_close((y, pull(y)), (expected, scan.gradients(expected)))
+
+
+def test_a_scan_takes_a_key(scans, normal):
+    arrays = [jnp.asarray(normal(*shape)) for shape in [(2, 2, 2), (2, 2, 2, 2), (1, 2, 2)]]
+    run = jax.jit(lambda seed: scans.layered(2, 0.25, *arrays, rng=jax.random.key(seed))[0])
+    assert (run(0) == run(0)).all() and (run(0) != run(1)).all()
+
+
+def test_bad_input():
+    from jax.experimental.sparse import BCOO
+
+    x = jnp.ones(3)
+    with pytest.raises(TypeError, match="jax.random.key"):
+        ops.dropout(x)
+    with pytest.raises(TypeError, match="todense"):
+        ops.mish(BCOO.fromdense(x))
+    with pytest.raises(TypeError, match="filled"):
+        ops.add(x, np.ma.ones(3))
+    with pytest.raises(TypeError, match="no gradient"):
+        jax.grad(lambda mask: ops.dropout(x, mask=mask).sum())(x)
+    with pytest.raises(TypeError, match="params get no gradient"):
+        jax.grad(lambda alpha: ops.elu(x, alpha).sum())(1.0)
+    with pytest.raises(TypeError, match="one framework"):
+        ops.add(x, pytest.importorskip("dask.array").ones(3))
