@@ -107,7 +107,8 @@ class Case:
         if cell.frame and not self._layered:
             lengths = dict(zip(cell.frame, itertools.cycle((3, 5, 4, 2))))
             yield {name: self._declared(name, lengths) for name in self._kinds}
-        matrices = blame.matrices_of(self._steps)
+        matrices = {n for n in blame.matrices_of(self._steps, 0) if self._is_weight(n)}
+        matrices |= blame.matrices_of(self._steps)
         for width in _WIDTHS:
             plain = {
                 name: (width, width)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from unittest import SkipTest
 
 import mpmath
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from opgen.graph import custom
 from opgen.graph.exact import evaluate_primitive
 from opgen.graph.node import REDUCTIONS, Node
+from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.products import STRUCTURAL
 from opgen.graph.walk import topological
 from opgen.spec.declaration import ELLIPSIS, Declaration, Variant
@@ -158,6 +160,8 @@ class Formula:
                 return args[0].T
             case "reshape":
                 return args[0].reshape([int(extent) for extent in args[1:]])
+            case "cumsum" if len(args) == 1:
+                return np.cumsum(args[0], *self._numbers(node.attr, np.ndim(args[0])))
             case "size" | "pick" | "sum" | "mean" | "max" | "min" | "prod":
                 axes = tuple(self._numbers(node.attr, np.ndim(args[0])))
                 if node.op == "size":
@@ -168,6 +172,8 @@ class Formula:
                 return getattr(np, node.op)(args[0], axes, keepdims=True)
         if node.op in _ARITHMETIC:
             return _ARITHMETIC[node.op](*args)
+        if node.op not in PRIMITIVES:
+            raise SkipTest(f"the plain loop cannot evaluate `{node.op}`")
         kind = bool if node.kind == "bool" else np.float64
         function = functools.partial(_exact, node.op)
         return np.vectorize(function, [kind])(*args) if args else function()

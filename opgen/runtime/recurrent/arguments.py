@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +59,7 @@ class Leaves:
             return Nest(kind, items)
         start = len(self.arrays)
         self.arrays += value if listed else [value[i, ...] for i in range(count)]
-        self.labels += [f"{label}[{i}]" for i in range(count)]
+        self.labels += _numbered(label, count)
         self.kinds += [kinds] * count
         return Nest(kind, range(start, start + count))
 
@@ -111,14 +112,16 @@ class Leaves:
         return cupy
 
 
-def positions(structure: Any) -> Iterator[int]:
-    if isinstance(structure, Nest) and isinstance(structure.items, range):
-        yield from structure.items
-    elif isinstance(structure, Nest):
-        for item in structure.items:
-            yield from positions(item)
-    elif structure is not None:
-        yield structure
+@functools.lru_cache(maxsize=64)
+def _numbered(label: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{label}[{index}]" for index in range(count))
+
+
+def positions(structure: Any) -> range:
+    """An argument's arrays follow one another."""
+    if not isinstance(structure, Nest):
+        return range(0) if structure is None else range(structure, structure + 1)
+    return range(positions(structure.items[0]).start, positions(structure.items[-1]).stop)
 
 
 def nested(structure: Any, arrays: Sequence[Any]) -> Any:

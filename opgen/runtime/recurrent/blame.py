@@ -34,12 +34,12 @@ def _all(steps: record.Steps) -> tuple[record.Step, ...]:
     return (*steps.once, *steps.ahead, *steps.loop)
 
 
-def matrices_of(steps: record.Steps) -> set[str]:
-    """The values on the right of a product, and those that they are transposes of."""
+def matrices_of(steps: record.Steps, first_operand: int = 1) -> set[str]:
+    """The values on the right of a product, or on either side, and their transposes."""
     found: set[str] = set()
     for step in reversed(_all(steps)):
         if isinstance(step, record.Product):
-            found.update(step.inputs[1:])
+            found.update(step.inputs[first_operand:])
         elif isinstance(step, record.Transpose) and step.outputs[0] in found:
             found.update(step.inputs)
     return found
@@ -53,7 +53,13 @@ def misshapen(
     carry: Mapping[str, int],
 ) -> dict[str, Shape]:
     """The `weights` whose shape is not the expected one, with that. Others are vectors."""
-    ties, matrices = _Ties(), matrices_of(steps)
+    ties, matrices = _Ties(), matrices_of(steps, 0)
+    # What goes into a matrix, as a gain goes into a normalised weight, may have any shape.
+    for step in reversed(steps.once):
+        if isinstance(step, record.Region) and matrices.intersection(step.outputs):
+            weights = [name for name in weights if name not in step.inputs]
+            shapes = {name: shape for name, shape in shapes.items() if name not in step.inputs}
+            matrices.update(step.inputs)
     narrow = {n for n, shape in shapes.items() if "[" not in n and shape[-1:] in ((), (1,))}
     for step in _all(steps):
         first = step.inputs[0]

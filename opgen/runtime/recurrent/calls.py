@@ -75,11 +75,11 @@ class Call:
         xp, self.dtype, arrays = self.leaves.checked(arrays, one_dtype=layered)
         self.forms = [(array.shape, array.dtype) for array in arrays]
         when: dict[str, Any] = {"train": settings.train}
-        self.differentiable: dict[str, list[int]] = {}
+        self.differentiable: dict[str, range] = {}
         dtypes: dict[str | None, DType] = {None: self.dtype}
         names = op.scan.inputs if op.scan else [given.name for given in op.signature.inputs]
         for given, name, structure in zip(op.signature.inputs, names, self.structures, strict=True):
-            own = list(positions(structure))
+            own = positions(structure)
             when[name] = kind_of(arrays[own[0]].dtype) if own else None
             if when[name] == "float":
                 dtypes[given.name] = arrays[own[0]].dtype

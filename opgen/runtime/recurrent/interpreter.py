@@ -35,10 +35,11 @@ class Squeeze(NamedTuple):
 
 
 class Join(NamedTuple):
-    """Puts matrices side by side."""
+    """Stacks matrices, whose rows start at `edges`, and transposes the result."""
 
     outputs: Names
     inputs: Names
+    edges: Shape
 
 
 class Split(NamedTuple):
@@ -204,10 +205,8 @@ def _view(
             return [first.reshape(kept)], lambda g: [g.reshape(shape)]
         case Size():
             return [size_of(step, shape, values)], lambda _: [None]
-        case Join():
-            edges = np.cumsum([0, *(matrix.shape[1] for matrix in inputs)]).tolist()
-            wide = np.concatenate([matrix.T for matrix in inputs]).T
-            return [wide], lambda g: _columns(g, edges)
+        case Join(edges=edges):
+            return [np.concatenate(inputs).T], lambda g: [p.T for p in _columns(g, edges)]
     assert isinstance(step, Split)
 
     def pull(*parts: Any) -> Sequence[Any]:

@@ -164,7 +164,7 @@ class LayeredCall(Call):
         scan, timeline, directions = self._scan, self.timeline, self._directions
         assert timeline is not None
         (over,), states, count = scan.over, list(scan.carry), len(self.forms)
-        first = next(positions(self.structures[-1]))
+        first = positions(self.structures[-1]).start
         listed, forms = isinstance(self.structures[-1], Nest), self.forms
         if listed:
             below = machine.cast(joined(arrays[first:]))
@@ -227,6 +227,8 @@ class LayeredCall(Call):
 
 def _unpacked(array: Any, timeline: Timeline) -> list[Any]:
     offsets = timeline.offsets
+    if type(array) is np.ndarray and offsets[1] * timeline.length == offsets[-1]:
+        return list(array.reshape(timeline.length, offsets[1], *array.shape[1:]))
     return [array[start:end] for start, end in zip(offsets, offsets[1:], strict=False)]
 
 

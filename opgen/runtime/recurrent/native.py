@@ -18,6 +18,7 @@ from opgen.runtime.native.toolchain import Toolchain
 # Starting a thread costs about as much as this many multiplications.
 _WORK_PER_THREAD = 4_000_000
 _WORD = ctypes.c_int64
+_word_at = ctypes.c_size_t.from_address
 
 
 @functools.cache
@@ -55,12 +56,14 @@ def driver(dtype: DType) -> ctypes.CDLL:
     return library
 
 
+@functools.cache
 def function_address(library: ctypes.CDLL, name: str) -> int:
     return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
 
 
 def address(array: Any) -> int:
-    return array.__array_interface__["data"][0]
+    """What NumPy's `PyArray_DATA` reads. `array.ctypes.data` takes five times as long."""
+    return _word_at(id(array) + object.__basicsize__).value
 
 
 def useful_threads(threads: int, rows: int, work: int) -> int:

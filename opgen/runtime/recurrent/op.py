@@ -185,7 +185,9 @@ class SteppedPullback:
                 gradient, (shape, dtype) = found[position], self._forms[position]
                 if gradient is None:
                     gradient = self._machine.xp.zeros(shape, dtype)
-                gradients[position] = _as_array(gradient, dtype)
+                elif type(gradient) is not np.ndarray or gradient.dtype is not dtype:
+                    gradient = _as_array(gradient, dtype)
+                gradients[position] = gradient
         return _apart(gradients, seeds, self._machine) if self._may_alias else gradients
 
 
@@ -195,7 +197,12 @@ def forward(
     """The results of a bound call on plain arrays, as a flat list."""
     with np.errstate(all="ignore"):
         results, pull = call.evaluate(arrays, frozenset(needed), call.machine)
-        results = list(map(_as_array, results, call.dtypes))
+        results = [
+            result
+            if type(result) is np.ndarray and result.dtype is dtype
+            else _as_array(result, dtype)
+            for result, dtype in zip(results, call.dtypes, strict=True)
+        ]
     if not isinstance(call, LayeredCall):
         results = _apart(results, arrays, call.machine)
     return results, SteppedPullback(call, pull, results, needed)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +59,12 @@ class Plan:
         read = [*(n for step in self.loop for n in step.inputs), *self.carry.values(), *self.emit]
         self.external = [name for name in dict.fromkeys(read) if name not in self._looped]
         """What the loop reads and does not compute, less its states."""
+        used = {*read, *self.outputs, *(n for s in (*self.once, *self.ahead) for n in s.inputs)}
+        self.once = [
+            step
+            for step in self.once
+            if not isinstance(step, record.Transpose) or step.outputs[0] in used
+        ]
         self.prepared: dict[Any, Any] = {}
         """What the time loops have made of this plan."""
 
@@ -78,15 +85,16 @@ class Plan:
         try:
             return Shapes(op.regions, steps, inputs, draws, params, compute)
         except Misfit as misfit:
-            self._blame_a_weight(most=len(inputs))
+            self._blame_a_weight()
             behind = blame.arguments_behind(steps, misfit.step.inputs)
             given = [f"{labels[n]} is {inputs[n].shape}" for n in inputs if n in behind]
             when = ", where at each step" if self.scan.carry else ", where"
             reason = str(misfit).removeprefix(": ")
             raise ValueError(f"{op.name}: {reason}{when} {', '.join(given)}") from None
 
-    def _blame_a_weight(self, most: int, only: Collection[str] | None = None) -> None:
-        """Raise if at least one weight, and at `most` this many, are not as expected."""
+    def _blame_a_weight(self, *, slips: bool = False) -> None:
+        """Raise if a weight is not as expected. With `slips`, where all shapes fit, raise only if
+        one array of a list broadcasts, unlike all its fellows."""
         op, _, steps, inputs, labels, *_ = self.problem
         if any(isinstance(s, record.Reshape) for s in (*steps.once, *steps.ahead, *steps.loop)):
             return
@@ -94,8 +102,14 @@ class Plan:
         weights = [n for n in self._weights if self.scan.layers or "[" in n or n in matrices]
         shapes = {name: form.shape for name, form in inputs.items()}
         wrong = blame.misshapen(op.regions, steps, shapes, weights, self.scan.carry)
-        names = [name for name in wrong if only is None or name in only]
-        if 0 < len(names) <= most and (self.scan.layers or len(shapes[names[0]]) <= 2):
+        names = [
+            name
+            for name, expected in wrong.items()
+            if not slips or ("[" in name and math.prod(shapes[name]) < math.prod(expected))
+        ]
+        if slips and len(names) > 1:
+            return
+        if names and (self.scan.layers or len(shapes[names[0]]) <= 2):
             others = [f"{labels[n]} is {shapes[n]}" for n in inputs if n not in weights]
             raise ValueError(
                 f"{op.name}: {labels[names[0]]} must have shape {wrong[names[0]]}, "
@@ -117,7 +131,7 @@ class Plan:
                 pairs = zip(old[::-1], new[::-1], strict=False)
                 fits = len(old) <= len(new) and all(a in (1, b) for a, b in pairs)
                 if not fits or self.scan.layers or old != self.problem.inputs[state].shape:
-                    self._blame_a_weight(most=len(inputs))
+                    self._blame_a_weight()
                     raise ValueError(
                         f"{op.name}: {labels[state]} has shape {old}, "
                         f"but a step gives it the shape {new}"
@@ -127,8 +141,7 @@ class Plan:
                 break
             inputs |= changed
         if self.scan.layers:
-            # One array of a list that merely broadcasts, unlike all its fellows, is a slip.
-            self._blame_a_weight(most=1, only=[name for name in inputs if "[" in name])
+            self._blame_a_weight(slips=True)
         return shapes
 
     def _compare_batches(self) -> None:
@@ -174,10 +187,20 @@ class Plan:
             self.shapes.forms[weight] = Form((inner, edges[-1]), self.problem.compute)
             self.shapes.forms[product] = Form((*rows, edges[-1]), self.problem.compute)
             if not any(weight in earlier.outputs for earlier in self.once):
-                parts.append(Join((weight,), tuple(merged.values())))
+                rows_first = tuple(self._transposed(right, parts) for right in merged.values())
+                parts.append(Join((weight,), rows_first, edges))
             parts.append(record.Product((product,), (left, weight)))
             parts.append(Split(tuple(merged), (product,), edges))
         return parts
+
+    def _transposed(self, name: str, parts: list[Step]) -> str:
+        """The value whose transpose is `name`. Where there is none yet, `parts` get its step."""
+        for step in self.once:
+            if isinstance(step, record.Transpose) and step.outputs == (name,):
+                return step.inputs[0]
+        fresh = f"{name}.T{len(self.once)}"
+        parts.append(record.Transpose((fresh,), (name,)))
+        return fresh
 
     def _place(self, step: Step) -> None:
         reads = set(step.inputs)
@@ -215,7 +238,8 @@ class Plan:
         fixed = [shapes[name] for name in step.inputs if name not in timed]
         if packed and any(len(shape) == rank and shape[0] != 1 for shape in fixed):
             return False
-        for axes in variant_of(region, self.problem.compute).reduces:
+        variant = variant_of(region, self.problem.compute)
+        for axes in (*variant.reduces, *(kernel.axes for kernel in variant.value.steps)):
             numbers = numbered(axes, rank, self.constants)
             if (
                 0 in numbers

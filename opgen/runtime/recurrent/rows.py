@@ -14,7 +14,17 @@ import numpy as np
 
 from opgen.runtime.frame import Frame
 from opgen.runtime.planner import prune, row_results, written_by
-from opgen.runtime.record import Axes, Count, First, Kernel, Position, Program, Reduce, Variant
+from opgen.runtime.record import (
+    Axes,
+    Count,
+    First,
+    Kernel,
+    Position,
+    Program,
+    Reduce,
+    Stage,
+    Variant,
+)
 
 _TYPES = {"float": "T", "wide": "double", "int": "og_int", "bool": "T"}
 
@@ -37,6 +47,8 @@ def works_by_rows(variant: Variant, frame: Frame) -> bool:
     kernels = (*variant.value.steps, *variant.vjp.steps)
     reduced = [*variant.reduces, *(axes for k in kernels for axes in (k.axes, k.over))]
     others = {axis for axes in reduced for axis in frame.resolve(axes)} - {len(frame.shape) - 1}
+    if not all(isinstance(stage, Stage | Reduce) for k in kernels for stage in k.stages):
+        return False
     rows = bool(frame.shape) and all(frame.shape) and not variant.picks
     return rows and all(frame.shape[axis] == 1 for axis in others)
 
