@@ -158,11 +158,11 @@ class Bench:
             ).condition(index)
         return np.where(np.isnan(self._conditions), 1, self._conditions)
 
-    def errors(self, form: Node) -> Floats:
+    def errors(self, form: Node, proposed: bool = False) -> Floats:
         """The ULP error after allowing for conditioning, which never excuses a NaN."""
         raw = self.raw_errors(form)
         finite = np.isfinite(self.model.value(form)) & np.isfinite(self.exact)
-        hopeful = (raw < _HOPELESS_ULPS) | (form is self.unit)
+        hopeful = (raw < _HOPELESS_ULPS) | (form is self.unit or not proposed)
         excusable = finite & (raw > self.target)
         allowance = self.conditions(excusable & hopeful) + self._rounded_exponents
         # Nor does it excuse throwing away digits that the written form keeps.
@@ -172,7 +172,7 @@ class Bench:
     def losses(self, form: Node) -> Floats:
         """How much each point counts against a form: 0 if it is accurate, about 8 if it is wrong."""
         if form not in self._losses:
-            excess = rough_log2(np.maximum(self.errors(form) / self.target, 1))
+            excess = rough_log2(np.maximum(self.errors(form, proposed=True) / self.target, 1))
             hard = np.minimum(excess, 4) + np.clip(excess - 4, 0, 16) / 4
             soft = np.clip(rough_log2(np.maximum(self.raw_errors(form) / _SOFT_ULPS, 1)), 0, 12)
             loss = (hard + (_SOFT_WEIGHT * soft if self.order < 2 else 0)) * self.weight
@@ -189,6 +189,8 @@ class Bench:
         problem = self.reference.problem
         points = sample(problem, _AUDIT_DENSITY, seed, also=form, bits=self.bits)
         fresh = Bench(Reference(problem, points, self.reference), self.bits, self.equivalents)
+        # Only a direct call finds the condition numbers that excuse large errors.
+        fresh.errors(form)
         losses = fresh.losses(form)
         # The form is already known to fail about this often, so look again only if it does worse.
         if losses.sum() < 1.5 + self.losses(form).sum() * len(losses) / len(self.indices) / 2:

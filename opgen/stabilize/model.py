@@ -171,7 +171,9 @@ class Model:
             total = size * (share if single or self.bits == 64 else share * _FLOAT64_SHARE)
         for index, noise in enumerate(noises):
             if noise is not None:
-                term = _carried(op, index, noise, args, value)
+                term = _carried(
+                    op, index, noise, args, value, 1 / FORMATS[self.bits].eps / NOISE_SCALE
+                )
                 total = term if total is None else _in_quadrature(total, term)
         return total
 
@@ -189,8 +191,10 @@ def _relative_rounding(constant: Node, single: bool) -> float:
     return abs(float((exact - rounded) / exact)) if 0 < abs(rounded) < np.inf else 0.0
 
 
-def _carried(op: str, index: int, noise: Floats, args: list[Floats], value: Floats) -> Floats:
-    """What the noise of one operand adds to the result."""
+def _carried(
+    op: str, index: int, noise: Floats, args: list[Floats], value: Floats, ceiling: float
+) -> Floats:
+    """What the noise of one operand adds to the result. `ceiling` is the noise of an error of 1."""
     match op:
         case "add" | "sub" | "narrow" | "mod" | "fmod" | "hypot":
             return noise
@@ -207,7 +211,7 @@ def _carried(op: str, index: int, noise: Floats, args: list[Floats], value: Floa
         case "sqrt":
             return noise / (2 * value)
         case "sin" | "cos":
-            return noise * np.sqrt((1 - value) * (1 + value))
+            return np.minimum(noise * np.sqrt((1 - value) * (1 + value)), ceiling)
         case "pow" if index == 0:
             return noise / np.abs(args[0]) * np.abs(value * args[1])
         case "pow":

@@ -12,7 +12,7 @@ import numpy as np
 
 from opgen.graph.node import INF, Node, Varies, apply, number
 from opgen.graph.walk import substitute, topological
-from opgen.stabilize import contraction, moves, polynomials, ranges
+from opgen.stabilize import contraction, moves, polynomials, ranges, work
 from opgen.stabilize.algebra import Expr, TooLarge, atoms_of, substituted
 from opgen.stabilize.balls import Program
 from opgen.stabilize.cancellation import Repair
@@ -31,13 +31,13 @@ from opgen.stabilize.witness import Witness
 _SINGULAR_BITS, _SINGULAR_REACH = 200, 60
 _MAX_PRECISION = 2000
 _MAX_EMITTED_SIZE = 900
-_STEPS = (12_000, 12_000, 5_000)
+_MAX_REPAIR_STEPS = 12_000
 
 
 class Proposer:
-    def __init__(self, unit: Node, bits: int, order: int) -> None:
+    def __init__(self, unit: Node, bits: int, allowance: float) -> None:
         self.written = normal_form(unit)
-        self._steps, self._single = _STEPS[order], len(leaves_of(unit)) == 1
+        self._allowance, self._single = allowance, len(leaves_of(unit)) == 1
         sums = [node for node in topological([unit], is_decision) if node.op in ("add", "sub")]
         gaps = [
             normal_form(node) for node in sums if not is_decision(node) and _is_polynomial(node)
@@ -60,14 +60,16 @@ class Proposer:
         with mpmath.workprec(min(precision, _MAX_PRECISION)):
             witness = Witness(as_mpf(given), self._digits, reach)
             for start in dict.fromkeys(starts):
-                with contextlib.suppress(TooLarge):
+                with contextlib.suppress(TooLarge, OverflowError):
                     found.extend(self._repaired(start, witness, thorough, singular))
+                if work.steps > self._allowance:
+                    break
         return list(dict.fromkeys(found))
 
     def _repaired(
         self, start: Expr, witness: Witness, thorough: bool, singular: bool
     ) -> Iterator[Candidate]:
-        steps = self._steps
+        steps = int(min(_MAX_REPAIR_STEPS, max(self._allowance - work.steps, 0) / 5 + 500))
         repaired = Repair(witness, self._gaps, steps, algebraic=not thorough)(start)
         yield from self._styled(repaired, witness)
         if repaired is start and not thorough:

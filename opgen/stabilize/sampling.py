@@ -49,6 +49,9 @@ _EXPONENTIAL_MARKS = (
 _GAUSSIAN_MARKS = (0.7, 1.5, 2.5, 4, 5.5, 7, 9, 10.5, 15, 25, 28)
 _OFFSET_BITS = (2, 4, 7, 11, 16, 21, 30, 45)
 _MAX_PROBES = 40
+# Operations in mpmath per sample. A large formula gets fewer points.
+_WORK = 70_000
+_MIN_POINTS = 50
 
 
 class Problem(NamedTuple):
@@ -118,6 +121,7 @@ class _Sampler:
         self.floats = [i for i, leaf in enumerate(self.leaves) if leaf.kind == "float"]
         self.arrays = [i for i in self.floats if self.leaves[i].op == "array"]
         self.coupled = bool(self.arrays) and any(len(leaves_of(c)) > 1 for c in domain)
+        self.max_points = _WORK * density / (len(topological([unit])) * (2 + len(self.leaves)))
         self.bounds = [_bounds(leaf, domain) for leaf in self.leaves]
         self.reality = [
             condition
@@ -146,12 +150,15 @@ class _Sampler:
         self.add(self.landmarks(), 1)
         self.add(self.special(), 1)
         self.add(self.infinite(), 1 / 2 if len(self.floats) == 1 else 1 / 4)
-        rows = np.array(list(self.rows))
+        rows, weights = np.array(list(self.rows)), np.array(list(self.rows.values()))
+        share = max(self.max_points, _MIN_POINTS) / len(rows)
+        kept = np.array([self.uniform() < share for _ in rows]) | np.isnan(rows).any(axis=1)
+        rows, weights = rows[kept], weights[kept]
         with np.errstate(over="ignore"):
             single = ((rows.astype(np.float32) == rows) | np.isnan(rows)).all(axis=1)
         inside = self.holds(self.domain, rows) | np.isnan(rows).any(axis=1)
         points = dict(zip(self.leaves, np.ascontiguousarray(rows.T), strict=True))
-        return Sample(points, inside, single, np.array(list(self.rows.values())))
+        return Sample(points, inside, single, weights)
 
     def search_domain(self, count: float) -> None:
         """Find ordinary points of a domain that random ones miss, starting from its edges."""

@@ -42,14 +42,16 @@ class _Search:
         self.fruitless = 0
         self.dearest = 5 * bench.cost(bench.unit) + 400
         # More inputs mean more derivatives to share the time of a build.
-        self.allowance = _STEPS[bench.order] / max(1, len(bench.points) / 3)
+        self.allowance = _STEPS[bench.order] / max(1, len(bench.points) / 3) ** (1 + bench.order / 2)
         self.proposer: Proposer | None = None
         with contextlib.suppress(TooLarge):
-            self.proposer = Proposer(bench.unit, bench.bits, bench.order)
+            self.proposer = Proposer(bench.unit, bench.bits, self.allowance)
         self._use(bench)
 
     def _use(self, bench: Bench) -> None:
         self.bench, self.planner = bench, Planner(bench)
+        # This finds the condition numbers that proposed forms are judged by.
+        bench.losses(bench.unit)
         self.tried = np.concatenate(
             [self.tried, np.zeros(len(bench.indices) - len(self.tried), bool)]
         )
@@ -155,7 +157,7 @@ class _Search:
         starts += [proposer.sources[leader]] if leader is not None and not start else []
         before, failing = left[position], left > 0
         left = np.minimum(left, self._add(proposer.at(bench, position, starts)))
-        if left[position] > before / 4 and before > 1:
+        if left[position] > before / 4 and before > 1 and work.steps < self.allowance:
             left = np.minimum(left, self._add(proposer.at(bench, position, starts[:1], True)))
         if len(bench.points) == 1 and np.isfinite(bench.exact[position]):
             column = next(iter(bench.points.values()))
@@ -172,10 +174,11 @@ class _Search:
         """The least loss among them at each point. Approximations may prove hard to fence in."""
         least = np.full(len(self.tried), np.inf)
         for candidate in candidates:
-            if self.bench.cost(candidate.node) > self.dearest:
+            cost = self.bench.cost(candidate.node)
+            if cost > self.dearest:
                 continue
             if candidate not in self.candidates:
-                work.steps += 100 + 15 * len(topological([candidate.node]))
+                work.steps += 100 + 15 * len(topological([candidate.node])) + 2 * int(cost)
             self.candidates[candidate] = None
             loss = self.bench.losses(candidate.node)
             for condition in candidate.guard:

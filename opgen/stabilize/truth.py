@@ -18,7 +18,7 @@ from opgen.stabilize.machine import LEAVES, is_tip
 from opgen.stabilize.model import Model
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "round", "to_float")
-_CONDITION_STEP_BITS = 40
+_CONDITION_STEP_BITS = 51
 _APPROACH_BITS = (64, 128)
 # Each coordinate moves by a different amount, so that no approach runs along x == y.
 _NO_LIMIT = float("nan")
