@@ -97,6 +97,12 @@ def _chain(node: Node, inner: Sequence[Slope | None]) -> Slope | None:
     if node.op == "where":
         return _select(node.args[0], inner[1], inner[2])
     outer = _primitive_partials(node)
+    if node.op == "mul" and not all(inner):
+        weight, slope = next((w, s) for w, s in zip(outer, inner, strict=True) if s)
+        if slope.steep and weight.varies != Varies.NEVER:
+            # With a weight of 0 the product is constant, however steep the other factor.
+            flat = equal(weight, 0) & _is_infinite(slope.value)
+            return slope._replace(value=where(flat, 0, _product(weight, slope.value)))
     terms = [
         _term(node, index, outer[index], slope)
         for index, slope in enumerate(inner)

@@ -75,6 +75,12 @@ def test_a_norm_has_gradient_zero_at_zero(formula, backend):
     assert gradients(formula("sqrt(sum(x**2, axis))"), [[0, 0], [0, 2]]) == [[[0, 0], [0, 1]]]
 
 
+def test_a_zero_weight_flattens_a_cone(formula, backend):
+    op = formula("w * sqrt(sum(x**2, axis))", "x, w")
+    assert gradients(op, [0, 0], 0) == [[0, 0], 0]
+    assert gradients(formula("w * sqrt(x)", "x, w"), [0, 0], [0, 1])[0] == [0, inf]
+
+
 def test_the_guards_of_power_leave_second_derivatives_alone(formula, backend):
     power = formula("x**p", "x, p")
     assert gradients(power, [0, 0, 0], [0, 1, 2]) == [[0, 1, 0], [0, 0, 0]]
