@@ -26,7 +26,7 @@ from opgen.testing.truth import Problem, Truth
 LIMITS = (4, 8, math.inf)
 """The ULP that an elementwise op may be off by in a value, a first derivative and a second."""
 
-_ROW_SCALES = (1, 1, 2**-10, 8, 100)
+_ROW_SCALES = (1, 100, 2**-10, 8, 1)
 
 
 class Sample(NamedTuple):
@@ -105,8 +105,10 @@ def _elementwise(
         for k, tangents in enumerate(inputs or [[]]):
             single = [replace(problem, seeds=(tangents, cotangents)) for problem in problems]
             for case in usable_cases(setting, single, dtype) if k == 0 else ():
-                yield from [(case, "value")] if j == 0 else ()
-                yield from [(case, "vjp")] if inputs else ()
+                if j == 0:
+                    yield case, "value"
+                if inputs:
+                    yield case, "vjp"
             # Second derivatives cost the oracle most, and have no limit to meet.
             for case in usable_cases(setting, single[k % 2 :: 2], dtype) if inputs else ():
                 yield case, "hvp"

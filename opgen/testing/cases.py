@@ -233,7 +233,7 @@ def _indices(setting: Setting, frame: Frame, rng: Generator, attempt: int) -> di
         arrays[name] = rng.choice(
             alone if attempt < 3 or len(alone) < 3 else alone[1:-1], frame.shape
         )
-        if compared and attempt < 2 and arrays[name].size:
+        if compared and attempt < 2 and arrays[name].size > frame.shape[axis]:
             arrays[name].flat[0] = rng.choice(compared)
     return arrays
 

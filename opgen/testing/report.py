@@ -73,5 +73,6 @@ def _mathml(declaration: Declaration) -> list[str]:
             left, right = (printer.doprint(side) for side in (sympy.Symbol(name), expression))
         except (AttributeError, TypeError, ValueError, IndexError):
             continue
+        right = right.replace("<mo>-</mo>", "<mo>&minus;</mo>").replace("&ExponentialE;", "e")
         lines.append(f'<math display="block"><mrow>{left}<mo>=</mo>{right}</mrow></math>')
     return lines

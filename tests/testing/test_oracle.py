@@ -23,7 +23,7 @@ def problem(declare):
         text = f"{before}\nf:\n  inputs: [{', '.join(values)}]\n  outputs:\n    y: {formula}"
         variant = declare(text).variants[0]
         seeds = ([1] * len(values), [1])
-        return Problem(variant, frame or Frame(), values, tuple(values), 1e-310, seeds)
+        return Problem(variant, frame or Frame(), values, tuple(values), 1e-322, seeds)
 
     return make
 
