@@ -118,8 +118,8 @@ class Call:
                 raise ValueError(f"{self.op}: the numbers of time steps differ: {found}")
             self.timeline = Timeline(lengths[scan.over[0]])
         self._plan = plan = self._planned(forms, lambda name: name, keepdims=keepdims)
-        for name in plan.emit:
-            self._with_time(plan.shapes[name])
+        for _, shape in plan.emitted:
+            self._with_time(shape)
         for name in plan.draws:
             shape = self._with_time(plan.shapes[name])
             self.draws[name] = self._draw(name, name, shape, draws[name])

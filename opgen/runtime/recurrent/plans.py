@@ -11,6 +11,7 @@ import numpy as np
 
 from opgen.runtime.arguments import DType
 from opgen.runtime.op import Op
+from opgen.runtime.planner import Shape
 from opgen.runtime.recurrent import blame, record
 from opgen.runtime.recurrent.interpreter import Call, Join, Split, Squeeze, Step, numbered
 from opgen.runtime.recurrent.shapes import Form, Misfit, Shapes, variant_of
@@ -52,9 +53,11 @@ class Plan:
         for step in (*steps.once, *steps.ahead, *steps.loop):
             for part in self._parts(step):
                 self._place(part)
-        self.outputs = [self._output(index) for index in range(len(steps.outputs))]
-        self.carry = {state: self.outputs[index] for state, index in scan.carry.items()}
-        self.emit = [self.outputs[index] for index in scan.emit]
+        self.outputs = [] if scan.carry else list(map(self._output, range(len(steps.outputs))))
+        self.carry = {state: self._output(index) for state, index in scan.carry.items()}
+        self.emitted = [(steps.outputs[index].value, self._shape(index)) for index in scan.emit]
+        """Each emitted value, and the shape that the caller sees of one step."""
+        self.emit = list(dict.fromkeys(name for name, _ in self.emitted))
         self._delay_splits()
         read = [*(n for step in self.loop for n in step.inputs), *self.carry.values(), *self.emit]
         self.external = [name for name in dict.fromkeys(read) if name not in self._looped]
@@ -102,6 +105,8 @@ class Plan:
         weights = [n for n in self._weights if self.scan.layers or "[" in n or n in matrices]
         shapes = {name: form.shape for name, form in inputs.items()}
         wrong = blame.misshapen(op.regions, steps, shapes, weights, self.scan.carry)
+        if wrong and not slips and self.scan.layers:
+            self._blame_a_state(shapes, weights)
         names = [
             name
             for name, expected in wrong.items()
@@ -116,6 +121,21 @@ class Plan:
                 f"but has shape {shapes[names[0]]}" + f" ({', '.join(others)})" * bool(others)
             )
 
+    def _blame_a_state(self, shapes: Mapping[str, Shape], weights: Sequence[str]) -> None:
+        """Raise if another width of one state would make every weight right."""
+        op, _, steps, _, labels, params, *_ = self.problem
+        widths = sorted({extent for name in weights for extent in shapes[name]})
+        for state, width in itertools.product(self.scan.carry, widths):
+            tried = {**shapes, state: (*shapes[state][:-1], width)}
+            if width > 1 and not blame.misshapen(
+                op.regions, steps, tried, weights, self.scan.carry
+            ):
+                count = params["n_layers"] * (1 + self.scan.bidirectional)
+                raise ValueError(
+                    f"{op.name}: {state}x must have shape {(count, *tried[state])}, but has shape "
+                    f"{(count, *shapes[state])}, for {labels[weights[0]]} of shape {shapes[weights[0]]}"
+                )
+
     def _settled_shapes(self) -> Shapes:
         """An initial state may be broadcast to the shape that the cell gives it."""
         op, _, _, inputs, labels, *_ = self.problem
@@ -124,8 +144,7 @@ class Plan:
             self.shapes = shapes = self._infer(inputs)
             changed = {}
             for state, index in self.scan.carry.items():
-                full, gone = shapes[self.problem.steps.outputs[index].value], self._dropped(index)
-                new = tuple(extent for axis, extent in enumerate(full) if axis not in gone)
+                new = self._shape(index)
                 if new == (old := shapes[state]):
                     continue
                 pairs = zip(old[::-1], new[::-1], strict=False)
@@ -258,14 +277,17 @@ class Plan:
             return ()
         return self.shapes.frames[value].resolve(axes)
 
+    def _shape(self, index: int) -> Shape:
+        full, gone = self.shapes[self.problem.steps.outputs[index].value], self._dropped(index)
+        return tuple(extent for axis, extent in enumerate(full) if axis not in gone)
+
     def _output(self, index: int) -> str:
         value = self.problem.steps.outputs[index].value
         if not (axes := self._dropped(index)):
             return value
-        name, (shape, dtype) = f"{value} less {axes}", self.shapes.forms[value]
+        name = f"{value} less {axes}"
         if name not in self.shapes.forms:
-            kept = tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
-            self.shapes.forms[name] = Form(kept, dtype)
+            self.shapes.forms[name] = Form(self._shape(index), self.problem.compute)
             self._place(Squeeze((name,), (value,), axes))
         return name
 

@@ -27,12 +27,20 @@ def sweep(
     else:
         loop = loop_for(plan, machine) if timeline.length else run_loop
         states, emitted, backward = loop(plan, values, timeline, active, machine)
-        results = [*states, *emitted]
+        results, by_name = list(states), dict(zip(plan.emit, emitted, strict=True))
+        for name, shape in plan.emitted:
+            array = by_name[name]
+            results.append(
+                array if shape == plan.shapes[name] else array.reshape(len(array), *shape)
+            )
+        shapes = {name: array.shape for name, array in by_name.items()}
 
     def pull(cotangents: Sequence[Any]) -> Values:
         totals, count = Totals(machine), len(plan.carry)
         if backward is not None:
-            backward(cotangents[:count], cotangents[count:], totals)
+            for (name, _), seed in zip(plan.emitted, cotangents[count:], strict=True):
+                totals.add(name, None if seed is None else seed.reshape(shapes[name]))
+            backward(cotangents[:count], list(map(totals.take, plan.emit)), totals)
         elif timeline is None:
             for name, cotangent in zip(plan.outputs, cotangents, strict=True):
                 totals.add(name, cotangent)
