@@ -70,7 +70,7 @@ contrastive:
   domain: 0 <= y <= 1
   let:
     squared: sum((x0 - x1)**2, k)
-    each: (y * squared + (1 - y) * maximum(margin - sqrt(squared), 0)**2) / 2
+    each: where(y != 0, squared, maximum(margin - sqrt(squared), 0)**2) / 2
   outputs:
     loss: each if reduce == "no" else sum(each) / maximum(size(x0, batch), 1)
   examples: [{x0: [[3, 4], [0.3, 0.4]], x1: [[0, 0], [0, 0]], y: [1, 0], loss: 6.3125}]

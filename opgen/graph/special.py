@@ -6,6 +6,7 @@ A function whose derivatives would cancel if written in simpler ones is a family
 from __future__ import annotations
 
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import sympy
@@ -14,6 +15,7 @@ from opgen.graph import special_reals
 from opgen.graph.node import INF, NAN, PI, ZERO, Node, apply, equal, where
 
 _SCALAR_COST = 400
+_EXPANDED: dict[str, Any] = {"arity": 1, "numpy": None, "c": None, "cost": 120}
 _ROOT_2, _ROOT_PI = apply("sqrt", 2), apply("sqrt", PI)
 
 ROWS: dict[str, dict[str, Any]] = {}
@@ -39,18 +41,30 @@ def _family(name: str, **columns: Any) -> None:
     _scalar(name, 2, lambda x, order: [apply(name, x, order + 1), ZERO], **columns)
 
 
-def _erfcinv_partials(x: Node) -> list[Node]:
-    # exp(y**2) would multiply the error of y by y**2, which reaches 740.
-    growth = where(equal(x, 0), INF, apply("erfcx", apply("erfcinv", x)) / x)
-    return [-(_ROOT_PI / 2 * growth)]
+def _inverse(name: str, symbolic: Any, sign: int, tail: Callable[[Node], Node]) -> None:
+    """`tail(x)` is erfc(|y|), exactly, for the function's value y."""
+    slope, exact = f"{name}_slope", getattr(special_reals, name)
+
+    def expansion(x: Node) -> Node:
+        # Far out, exp(y**2) would multiply the error of y by y**2, which reaches 740.
+        y = apply(name, x)
+        far = where(equal(tail(x), 0), INF, apply("erfcx", abs(y)) / tail(x))
+        return sign * _ROOT_PI / 2 * where(abs(y) < Fraction(1, 2), apply("exp", y * y), far)
+
+    _scalar(name, 1, lambda x: [apply(slope, x)], symbolic=symbolic, spellings=(name,))
+    ROWS[slope] = _EXPANDED | {
+        "cost": _SCALAR_COST,
+        "symbolic": lambda x: sign * sympy.sqrt(sympy.pi) / 2 * sympy.exp(symbolic(x) ** 2),
+        "exact": lambda x: sign * special_reals.erf_run(exact, x),
+        "expansion": expansion,
+        "partials": lambda x: [2 * apply(name, x) * apply(slope, x) * apply(slope, x)],
+    }
 
 
-def _zeta_partials(q: Node, s: Node, order: Node) -> list[Node]:
-    by_q = s * apply("zeta", q, s + 1, order)
-    if order is not ZERO:
-        lower = apply("zeta", q, s + 1, apply("maximum", order - 1, 0))
-        by_q += apply("trunc", order) * lower
-    return [-by_q, apply("zeta", q, s, order + 1), ZERO]
+def _zeta_derivative_partials(q: Node, s: Node, order: Node) -> list[Node]:
+    lower = apply("zeta_derivative", q, s + 1, apply("maximum", order - 1, 0))
+    by_q = s * apply("zeta_derivative", q, s + 1, order) + apply("trunc", order) * lower
+    return [-by_q, apply("zeta_derivative", q, s, order + 1), ZERO]
 
 
 def _ndtr(x: Node) -> Node:
@@ -79,26 +93,20 @@ def _symbolic_log_ndtr(x: Any) -> Any:
     return sympy.log(sympy.erfc(-x / sympy.sqrt(2)) / 2)
 
 
-_scalar(
-    "erfinv",
-    1,
-    lambda x: [_ROOT_PI / 2 * apply("exp", apply("erfinv", x) ** 2)],
-    symbolic=sympy.erfinv,
-    spellings=("erfinv",),
-)
-_scalar("erfcinv", 1, _erfcinv_partials, symbolic=sympy.erfcinv, spellings=("erfcinv",))
+_inverse("erfinv", sympy.erfinv, 1, lambda x: 1 - abs(x))
+_inverse("erfcinv", sympy.erfcinv, -1, lambda x: apply("minimum", x, 2 - x))
 _scalar(
     "zeta",
-    3,
-    _zeta_partials,
-    symbolic=lambda q, s, n: sympy.Function("zeta")(s, q, *[n] * (n != 0)),
+    2,
+    lambda q, s: [-(s * apply("zeta", q, s + 1)), apply("zeta_derivative", q, s, 1)],
+    symbolic=lambda q, s: sympy.Function("zeta")(s, q),
 )
+_scalar("zeta_derivative", 3, _zeta_derivative_partials)  # by s
 _family("erfcx_derivative", holomorphic=True)
 _family("i0_derivative")
 _family("i0e_derivative")
 _family("i1e_derivative")
 
-_EXPANDED = {"arity": 1, "numpy": None, "c": None, "cost": 120}
 ROWS["log_ndtr"] = _EXPANDED | {
     "symbolic": _symbolic_log_ndtr,
     "exact": special_reals.log_ndtr,
@@ -116,7 +124,7 @@ ROWS["log_ndtr_slope"] = _EXPANDED | {
 SHORTHANDS: dict[str, Callable[..., Node]] = {
     "ndtr": _ndtr,
     "ndtri": lambda p: -_ROOT_2 * apply("erfcinv", 2 * p),
-    "zeta": lambda s, q: where(s >= 1, apply("zeta", q, s, 0), NAN),
+    "zeta": lambda s, q: where(s >= 1, apply("zeta", q, s), NAN),
     "i0": lambda x: apply("i0_derivative", x, 0),
     "i1": lambda x: apply("i0_derivative", x, 1),
     "i0e": lambda x: apply("i0e_derivative", x, 0),

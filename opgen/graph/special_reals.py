@@ -74,6 +74,12 @@ def erfcinv(x: Real) -> Real:
     return _newton(mpmath.sqrt(-mpmath.log(x)), step)
 
 
+def erf_run(inverse: Callable[[Real], Real], x: Real) -> Real:
+    """1 over the slope of erf, at `inverse(x)`."""
+    with mpmath.extraprec(_GUARD_BITS):
+        return mpmath.sqrt(mp.pi) / 2 * mpmath.exp(inverse(x) ** 2)
+
+
 @_guarded
 def log_ndtr(x: Real) -> Real:
     if x < 0:
@@ -203,7 +209,7 @@ def _hurwitz(q: Real, s: Real, n: int = 0) -> Real:
 
 
 @_guarded
-def zeta(q: Real, s: Real, order: Real) -> Real:
+def zeta_derivative(q: Real, s: Real, order: Real) -> Real:
     """The derivative of that order, by s, of Hurwitz's function, continued down to s = 0."""
     if s == 1 or s <= 0 or q == -inf:
         return inf if s == 1 else nan
@@ -221,6 +227,10 @@ def zeta(q: Real, s: Real, order: Real) -> Real:
     return (sign if t < 0 else 1) * whole - sign * _hurwitz(1 - q, s)
 
 
+def zeta(q: Real, s: Real) -> Real:
+    return zeta_derivative(q, s, 0)
+
+
 def polygamma(x: Real, n: Real) -> Real:
     if not (n >= 0 and isint(n)):
         return nan
@@ -229,4 +239,4 @@ def polygamma(x: Real, n: Real) -> Real:
     odd = not isint(n / 2)
     if x <= 0 and isint(x):
         return inf if odd else nan
-    return (1 if odd else -1) * mpmath.factorial(n) * zeta(x, n + 1, 0)
+    return (1 if odd else -1) * mpmath.factorial(n) * zeta(x, n + 1)

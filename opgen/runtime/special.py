@@ -72,7 +72,11 @@ def polygamma(x: Any, n: Any) -> Any:
     return _by_order(of_order, x, n)
 
 
-def zeta(q: Any, s: Any, order: Any) -> Any:
+def zeta(q: Any, s: Any) -> Any:
+    return zeta_derivative(q, s, 0)
+
+
+def zeta_derivative(q: Any, s: Any, order: Any) -> Any:
     return _by_order(special_series.zeta, q, s, order)
 
 

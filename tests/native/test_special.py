@@ -13,7 +13,7 @@ import opgen
 from opgen.graph.exact import evaluate_primitive
 from opgen.runtime import special
 from opgen.runtime.engines import BackendUnavailable
-from opgen.testing import cuda
+from opgen.testing import backends, cuda
 
 inf, nan = np.inf, np.nan
 RNG = np.random.default_rng(0)
@@ -121,6 +121,26 @@ def test_poles_ends_and_nan_are_scipys(every_function, any_backend):
     assert_array_equal(values["polygamma(2, x)"][:5], [nan, nan, 0, -inf, nan])
 
 
+def test_nvrtc_compiles_every_function(formula):
+    op = formula(" + ".join(CASES) + " + diff(erfcx(x) + zeta(x, x), x)", stabilize=False)
+    recorder = backends.recorder()
+    recorder.launches.clear()
+    with opgen.config(backend=backends.DRY_RUN):
+        op(np.ones(4, np.float32))
+    assert recorder.launches
+    try:
+        cuda.compile_with_nvrtc(list(recorder.launches.values()))
+    except BackendUnavailable as error:
+        pytest.skip(str(error))
+
+
+def test_the_slope_of_erfcx_takes_complex_numbers(formula):
+    z, op = np.array([0.25 + 1j, 2 - 1j, -1 + 0.5j]), formula("erfcx(x)", stabilize=False)
+    with opgen.config(backend="numpy"):
+        _, slope = op.jvp((z,), (np.ones_like(z),))
+    assert_allclose(slope, 2 * z * scipy.special.erfcx(z) - 2 / np.sqrt(np.pi), 1e-12)
+
+
 def test_polygamma_takes_an_array_of_orders(make_op, any_backend):
     op = make_op("inputs: {n: int, x: float}\nstabilize: false\noutputs:\n  y: polygamma(n, x)")
     n = np.array([0, 1, 4, 5, 100, 171, 1000, 3])
@@ -145,9 +165,9 @@ def exact(name, *args, bits=200):
         ("erfcinv", [1e-40], lambda: mp.erfinv(1 - mp.mpf(1e-40))),
         ("log_ndtr", [-30], lambda: mp.log(mp.ncdf(-30))),
         ("log_ndtr", [9], lambda: mp.log(mp.ncdf(9))),
-        ("zeta", [1e-9, 3.5, 0], lambda: mp.zeta(3.5, 1e-9)),
-        ("zeta", [2.25, 1.5, 2], lambda: mp.zeta(1.5, 2.25, 2)),
-        ("zeta", [3, 90, 0], lambda: mp.zeta(90, 3)),
+        ("zeta", [1e-9, 3.5], lambda: mp.zeta(3.5, 1e-9)),
+        ("zeta_derivative", [2.25, 1.5, 2], lambda: mp.zeta(1.5, 2.25, 2)),
+        ("zeta", [3, 90], lambda: mp.zeta(90, 3)),
         ("polygamma", [-4.75, 2], lambda: mp.psi(2, -4.75)),
         ("polygamma", [-1e15 - 0.5, 1], lambda: mp.pi**2 - mp.psi(1, 1e15 + 1.5)),
         ("erfcx_derivative", [5, 3], lambda: mp.diff(CASES["erfcx(x)"][0], 5, 3)),
@@ -164,7 +184,7 @@ def test_exact_forms_have_every_bit(name, args, expected):
 
 @pytest.mark.parametrize("x", ["1e-4000", "1e300", "-1e300", "1e4000"])
 def test_exact_forms_end_at_extreme_arguments(x):
-    orders = {"erfinv": [], "erfcinv": [], "log_ndtr": [], "log_ndtr_slope": [], "zeta": [2.5, 0]}
+    orders = {"erfinv": [], "erfcinv": [], "log_ndtr": [], "log_ndtr_slope": [], "zeta": [2.5]}
     orders |= {f"{name}_derivative": [1] for name in ("erfcx", "i0", "i0e", "i1e")}
     for name, rest in orders.items():
         coarse, fine = (exact(name, mp.mpf(x), *rest, bits=bits) for bits in (100, 1200))

@@ -5,8 +5,11 @@
 
 #ifdef __CUDACC__
 #define OG_LIBM(name) name
+#define OG_SCALAR static __device__ inline
 #else
 #define OG_LIBM(name) __builtin_##name
+/* These never vectorise, so inlining them at each call would only slow the compiler. */
+#define OG_SCALAR static inline
 #endif
 
 /* Euler and Maclaurin's correction to the integral of x^-s from `far` on, over far^-s, as its
@@ -27,7 +30,7 @@ OG_INLINE void og_euler_maclaurin(double far, double s, int top, double *series)
 }
 
 /* The sum of ((q + k) / unit)^-s (-log(q + k))^n over k >= 0, for q > 0. */
-OG_INLINE double og_hurwitz_sum(double q, double s, int n, double unit) {
+OG_SCALAR double og_hurwitz_sum(double q, double s, int n, double unit) {
     double reach = 11 + 2 * s + 2 * n - q, sum = 0;
     /* For a large s the terms die out long before the series would hold. */
     double enough = s > 8 + 2 * n ? q * OG_LIBM(expm1)(45 / s) + 3 : OG_INF;
@@ -53,7 +56,7 @@ OG_INLINE double og_hurwitz_sum(double q, double s, int n, double unit) {
 
 /* The same with n = 0, for a finite q < 0 between poles and a whole s. The sum over all whole k
  * has period 1, so q moves to t in [-1/2, 1/2]. */
-OG_INLINE double og_hurwitz_reflected(double q, double s, double unit) {
+OG_SCALAR double og_hurwitz_reflected(double q, double s, double unit) {
     double t = q - OG_LIBM(rint)(q), a = OG_LIBM(fabs)(t), sum = 0;
     double parity = OG_LIBM(rint)(s / 2) == s / 2 ? 1 : -1, side = t < 0 ? parity : 1;
     if (parity < 0 && a == 0.5) side = 0;
@@ -66,7 +69,7 @@ OG_INLINE double og_hurwitz_reflected(double q, double s, double unit) {
 }
 
 /* The n-th derivative of zeta(s, q) by s. */
-OG_INLINE double og_special_zeta(double q, double s, double n) {
+OG_SCALAR double og_special_zeta_derivative(double q, double s, double n) {
     if (!(s > 0) || !(q > -OG_INF)) return OG_NAN;
     if (q == OG_INF) return s == 1 ? OG_INF : 0;
     if (q > 0) return og_hurwitz_sum(q, s, (int)n, 1);
@@ -74,9 +77,11 @@ OG_INLINE double og_special_zeta(double q, double s, double n) {
     return n == 0 && s == OG_LIBM(rint)(s) && s < OG_INF ? og_hurwitz_reflected(q, s, 1) : OG_NAN;
 }
 
+OG_SCALAR double og_special_zeta(double q, double s) { return og_special_zeta_derivative(q, s, 0); }
+
 /* digamma(x) near its positive root r, as (x - r) times the sum of 1 / ((x + k)(r + k)), which
  * does not cancel. */
-OG_INLINE double og_digamma_near_root(double x) {
+OG_SCALAR double og_digamma_near_root(double x) {
     const double root = 1.4616321449683622, root_low = 9.549995429965697e-17;
     /* B(2k) / 2k, from the asymptotic series. */
     const double bernoulli[] = {1.0 / 12, -1.0 / 120, 1.0 / 252, -1.0 / 240, 1.0 / 132,
@@ -95,7 +100,7 @@ OG_INLINE double og_digamma_near_root(double x) {
 }
 
 /* digamma(x) for x > 0. */
-OG_INLINE double og_digamma_positive(double x) {
+OG_SCALAR double og_digamma_positive(double x) {
     if (x > 0.5 && x < 8) return og_digamma_near_root(x);
     int steps = x < 12 ? 12 - (int)x : 0;
     double far = x + steps, series;
@@ -105,7 +110,7 @@ OG_INLINE double og_digamma_positive(double x) {
     return sum;
 }
 
-OG_INLINE double og_digamma(double x) {
+OG_SCALAR double og_digamma(double x) {
     const double pi = 3.141592653589793;
     double mirrored = og_digamma_positive(x > 0 ? x : 1 - x);
     if (x > 0) return mirrored;
@@ -114,7 +119,7 @@ OG_INLINE double og_digamma(double x) {
     return mirrored - (t < 0 ? -whole : whole);
 }
 
-OG_INLINE double og_polygamma_f64(double x, double n) {
+OG_SCALAR double og_polygamma_f64(double x, double n) {
     if (!(n >= 0 && n < OG_INF) || n != OG_LIBM(rint)(n) || !(x > -OG_INF)) return OG_NAN;
     double sign = OG_LIBM(rint)(n / 2) == n / 2 ? -1 : 1;
     if (x == 0) return sign > 0 ? OG_INF : -1 / x;

@@ -7,7 +7,7 @@
 #define OG_HALF_ROOT_PI 0.886226925452758
 
 /* The y >= 0 with erf(y) = x and erfc(y) = rest. Only the smaller of the two need be exact. */
-OG_INLINE double og_inverse_erf(double x, double rest) {
+OG_SCALAR double og_inverse_erf(double x, double rest) {
     if (!(rest > 0)) return rest == 0 ? OG_INF : OG_NAN;
     if (x < 1e-9) return x * OG_HALF_ROOT_PI;
     /* Winitzki's approximation has three digits, and each of Halley's steps triples that. */
@@ -28,18 +28,18 @@ OG_INLINE double og_inverse_erf(double x, double rest) {
     return y;
 }
 
-OG_INLINE double og_special_erfinv(double x) {
+OG_SCALAR double og_special_erfinv(double x) {
     double a = OG_LIBM(fabs)(x);
     return OG_LIBM(copysign)(og_inverse_erf(a, 1 - a), x);
 }
 
-OG_INLINE double og_special_erfcinv(double x) {
+OG_SCALAR double og_special_erfcinv(double x) {
     return OG_LIBM(copysign)(og_inverse_erf(OG_LIBM(fabs)(1 - x), x < 1 ? x : 2 - x), 1 - x);
 }
 
 /* The derivatives of erfcx obey f[k + 1] = 2x f[k] + 2k f[k - 1]. That cancels for x > 0, so there
  * it runs backwards, as a continued fraction for the ratios -f[k] / f[k - 1]. */
-OG_INLINE double og_special_erfcx_derivative(double x, double order) {
+OG_SCALAR double og_special_erfcx_derivative(double x, double order) {
     int n = (int)order;
     double value = og_erfcx(x);
     if (x > 0.625) {
@@ -61,13 +61,15 @@ OG_INLINE double og_special_erfcx_derivative(double x, double order) {
 }
 
 /* The n-th derivative of exp(-x) I(x), for x >= 0 and the Bessel function I of order nu, 0 or 1. */
-OG_INLINE double og_scaled_bessel(int nu, double x, int n) {
+OG_SCALAR double og_scaled_bessel(int nu, double x, int n) {
     const double pi = 3.141592653589793;
     double sum = 0;
     if (!(x < 20 + 3 * n)) { /* the asymptotic series, differentiated term by term */
         if (x != x) return x;
-        for (int k = 8 + n + (int)((700 + 100 * n) / x); k > 0; k--)
-            sum = (1 + sum) * (((k - 0.5) * (k - 0.5) - nu) * (k - 0.5 + n) / (k * (2 * k - 1)) / x);
+        for (int k = 8 + n + (int)((700 + 100 * n) / x); k > 0; k--) {
+            double h = k - 0.5;
+            sum = (1 + sum) * ((h * h - nu) * (h + n) / (2 * h * k) / x);
+        }
         sum = (0.3989422804014327 + 0.3989422804014327 * sum) / OG_LIBM(sqrt)(x);
         for (int k = 0; k < n; k++) sum *= -(k + 0.5) / x;
         return sum;
@@ -87,19 +89,19 @@ OG_INLINE double og_scaled_bessel(int nu, double x, int n) {
     return (sum + lost) / nodes;
 }
 
-OG_INLINE double og_with_parity(double value, double x, int odd) {
+OG_SCALAR double og_with_parity(double value, double x, int odd) {
     return !odd || x > 0 ? value : x < 0 ? -value : x;
 }
 
-OG_INLINE double og_special_i0e_derivative(double x, double order) {
+OG_SCALAR double og_special_i0e_derivative(double x, double order) {
     return og_with_parity(og_scaled_bessel(0, OG_LIBM(fabs)(x), (int)order), x, (int)order % 2);
 }
 
-OG_INLINE double og_special_i1e_derivative(double x, double order) {
+OG_SCALAR double og_special_i1e_derivative(double x, double order) {
     return og_with_parity(og_scaled_bessel(1, OG_LIBM(fabs)(x), (int)order), x, 1 - (int)order % 2);
 }
 
-OG_INLINE double og_special_i0_derivative(double x, double order) {
+OG_SCALAR double og_special_i0_derivative(double x, double order) {
     int n = (int)order, odd = n % 2;
     double a = OG_LIBM(fabs)(x), sum = 0, factor = 1;
     if (a < 20 + 3 * n) { /* the power series, whose terms are all positive */
