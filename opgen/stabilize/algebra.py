@@ -9,7 +9,7 @@ An atom is one of:
 | `group` | a sum that is a factor, or a product under a fractional power |
 | `growth` | e to the power of one monomial, so that exponentials merge as powers do |
 | `held` | an expression that is treated as a variable |
-| `fit` | a smooth function given by a polynomial near 0; see `opgen.stabilize.series` |
+| `fit` | a smooth function given by a polynomial near 0; see `opgen.stabilize.remainders` |
 | a primitive | that function of its arguments |
 
 Forms are equal wherever both are real; a rewritten form may be real in more places, or in fewer.
@@ -29,7 +29,8 @@ from typing import Any
 from opgen.graph.node import Node, Varies
 from opgen.stabilize import work
 
-Rational = int | Fraction
+Rational = Any
+"""An int or a Fraction: mypy cannot follow `abs` through their union."""
 Monomial = tuple[tuple["Atom", Rational], ...]
 Term = tuple[Monomial, Rational]
 

@@ -80,7 +80,7 @@ class Repair:
 
     def _moves(self, expr: Expr) -> list[Expr]:
         if expr not in self._alternatives and work.steps < self._moves_end:
-            found = []
+            found: list[Expr] = []
             for move in moves.MOVES:
                 with contextlib.suppress(TooLarge):
                     found.extend(move(expr, self.witness))

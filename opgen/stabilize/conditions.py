@@ -170,7 +170,7 @@ class Conditions:
         self, subject: Node, value: Floats, other: Floats | None = None
     ) -> list[tuple[str, tuple[float, ...], np.ndarray]]:
         if subject.kind == "bool":
-            return [("given", (1,), value), ("given", (0,), ~value)]
+            return [("given", (1,), value), ("given", (0,), np.logical_not(value))]
         size = np.abs(value)
         if other is not None:
             limits = np.array(_RATIOS)[:, None]

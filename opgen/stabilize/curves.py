@@ -1,4 +1,4 @@
-"""Polynomials for a whole unit of one input: round a delicate point, far out, or on a bad stretch."""
+"""Polynomials for a unit of one input: round a delicate point, far out, or on a bad stretch."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from opgen.stabilize.library import Floats
 from opgen.stabilize.regimes import Candidate
 
 _RADII = sorted(Fraction(m, 4) * Fraction(2) ** e for e in range(-12, 9) for m in (4, 6))
-_ATTEMPTS = 5
+_ATTEMPTS = 10
 
 
 class Curve:
@@ -37,7 +37,7 @@ class Curve:
         return mpmath.nan if outcome is None else mpmath.mp.make_mpf(outcome.value)
 
     def around(self, centre: float, near: float, failing: Floats) -> Iterator[Candidate]:
-        """Fits about `centre`, which may be infinite, that reach `near` and what fails beyond it."""
+        """A fit about `centre`, which may be infinite, that reaches `near` and what else fails."""
         far_out = math.isinf(centre)
         with np.errstate(all="ignore"):
             offsets = 1 / failing if far_out else failing - centre
@@ -56,7 +56,7 @@ class Curve:
             sides = (-1, 1) if abs(mirrored - 1) < 1e-6 else (min(side, 0), max(side, 0))
             offsets = abs(offsets[offsets * side >= 0] if 0 in sides else offsets)
             radii = [radius for radius in _RADII if radius <= _reach(abs(start), offsets)]
-            for radius in radii[::-1][: 2 * _ATTEMPTS : 1]:
+            for radius in radii[::-1][:_ATTEMPTS]:
                 if radius < abs(start):
                     return
                 low, high = sides[0] * radius, sides[1] * radius

@@ -141,7 +141,8 @@ class _Emitter:
 
     def _factors(self, monomial: Monomial) -> list[_Factor]:
         witness, powers = self.witness, dict(monomial)
-        factors, bases = [], {}
+        factors: list[_Factor] = []
+        bases: dict[Atom, Expr] = {}
         for part, k in monomial:
             base = _base_of_power(part) if part.op == "growth" else None
             if base is not None and self._suits_pow(base, algebra.term(1, {part: k})):
@@ -195,7 +196,7 @@ class _Emitter:
         return factors
 
     def _suits_pow(self, log: Atom, power: Expr) -> bool:
-        """pow magnifies the rounding of a base near 1, and cannot merge with another exponential."""
+        """pow magnifies the rounding of a base near 1, and cannot merge with an exponential."""
         near_one = ((), 1) in log.args[0].terms and self.witness.size(log.args[0] - 1) < 1 / 2
         return not near_one and self.witness.in_range(self.witness.value(power))
 

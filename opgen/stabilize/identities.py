@@ -14,16 +14,16 @@ from opgen.graph.node import PI, TRUE, ZERO, Node, apply, array
 
 A, D = array("a"), array("d")
 
-Use = Literal["step", "tail", "open", "edge", "small"]
+Use = Literal["step", "tail", "open", "edge"]
 
 
 @dataclass(frozen=True)
 class Identity:
-    """`left == right` wherever `domain` holds and `left` is real.
+    """`left == right` wherever `domain` holds and `left` is real, exactly or to 16 digits.
 
     | use | left | purpose |
     | --- | --- | --- |
-    | `step` | f(a + d) | f(a) plus a change that does not cancel, for differences of like functions |
+    | `step` | f(a + d) | f(a) plus a change that does not cancel |
     | `tail` | f(a) | its limit plus a small rest, or its growth times a tame factor |
     | `open` | f(a) or f(a)**2 | in terms of other functions, with which it may cancel |
     | `edge` | f(1 - d) | in terms of the distance to the edge of its domain |

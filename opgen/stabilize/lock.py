@@ -35,7 +35,7 @@ def digest(text: str, length: int) -> str:
 
 def encoded(*roots: Node) -> str:
     positions: dict[Node, int] = {}
-    steps = []
+    steps: list[str] = []
     for node in topological(roots):
         positions[node] = len(steps)
         if node.op in LEAVES or node.op == "number":

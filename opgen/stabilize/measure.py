@@ -65,7 +65,7 @@ class Reference:
         self.expand: Expander = parent.expand if parent else Expander()
         self.model = Model(points.points, 64, self.expand)
         self.oracle: Oracle = Oracle(
-            self.unit, self.model, problem.domain, parent and parent.oracle
+            self.unit, self.model, problem.domain, parent.oracle if parent else None
         )
 
 
@@ -73,7 +73,7 @@ class Bench:
     """Measures forms of one unit in one compute type."""
 
     def __init__(self, reference: Reference, bits: int, equivalents: Sequence[Node] = ()) -> None:
-        """`equivalents` stand in for the unit where it needs more precision than mpmath is given."""
+        """`equivalents` stand in for the unit where mpmath cannot settle it."""
         self.equivalents = equivalents
         order = reference.problem.order
         self.reference, self.bits, self.order = reference, bits, order
@@ -97,6 +97,15 @@ class Bench:
                 # Rounding decides whether so large an exponent is odd.
                 base, power = map(self.model.value, node.args)
                 self.known &= ~((base < 0) & (abs(power) > 2**20))
+            elif node.op in ("sin", "cos", "tan") and node.args[0].args:
+                # A rounded angle this large says nothing of the phase.
+                angle = abs(self.model.value(node.args[0]))
+                finite = np.isfinite(list(self.points.values())).all(axis=0)
+                self.known &= ~(
+                    finite
+                    & (angle * FORMATS[bits].eps > 1 / 4)
+                    & (wide.noise(node.args[0])[self.indices] != 0)
+                )
             elif node.op == "pow" and _is_rounded(node.args[1]):
                 base, power = map(self.model.value, node.args)
                 self._rounded_exponents += abs(power * np.frexp(base)[1]) / 8
@@ -113,7 +122,7 @@ class Bench:
         with np.errstate(all="ignore"):
             noise = wide.noise(self.unit)[self.indices]
             own = np.where(noise == 0, 0, noise / np.abs(self.exact) * NOISE_SCALE)
-        trusted = wide.stays_in_range(self.unit)[self.indices] & (own <= _TRUSTED_NOISE[self.bits])
+        trusted = wide.is_sound(self.unit)[self.indices] & (own <= _TRUSTED_NOISE[self.bits])
         if self.bits == 64:
             self._slack = np.where(trusted, 1 + 2 * own, 0)
         others = [Oracle(form, wide, self.reference.problem.domain) for form in self.equivalents]
@@ -134,6 +143,7 @@ class Bench:
         written = self.model.value(self.unit)
         at_pole = self.is_limit & np.isinf(self.exact) & np.isinf(written)
         self.known &= ~(at_pole & (written != self.exact))
+        self.known &= ~np.isnan(self.exact) | np.isnan(written)
         if self.order > 0:
             self.known &= ~(self.is_limit & np.isnan(self.exact))
         if self.order == 2:
@@ -170,7 +180,7 @@ class Bench:
         return np.where(excusable, raw / allowance, raw)
 
     def losses(self, form: Node) -> Floats:
-        """How much each point counts against a form: 0 if it is accurate, about 8 if it is wrong."""
+        """How much each point counts against a form: 0 if it is accurate, 8 if it is wrong."""
         if form not in self._losses:
             excess = rough_log2(np.maximum(self.errors(form, proposed=True) / self.target, 1))
             hard = np.minimum(excess, 4) + np.clip(excess - 4, 0, 16) / 4

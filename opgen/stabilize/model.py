@@ -82,11 +82,11 @@ class Model:
         noise = self._noises[root]
         return np.zeros(self._count) if noise is None else noise
 
-    def stays_in_range(self, root: Node) -> Mask:
-        """Where no operation that the result depends on overflows, underflows or gives NaN."""
-        self.value(root)
+    def is_sound(self, root: Node) -> Mask:
+        """Where nothing that the result depends on overflows, underflows or loses every digit."""
+        self.noise(root)
         root = self.expand(root)
-        tiny = FORMATS[self.bits].tiny
+        tiny, limit = FORMATS[self.bits].tiny, 2.0**-8 / FORMATS[self.bits].eps / NOISE_SCALE
         fine: dict[Node, Any] = {}
         for node in self._unknown(root, {}):
             value = self._values[node]
@@ -101,6 +101,8 @@ class Model:
                     normal |= value == 0
                 for arg in node.args:
                     normal |= self._values[arg] == 0
+                if (noise := self._noises[node]) is not None:
+                    normal &= noise / limit <= np.abs(value)
                 parts = [np.isfinite(value), normal, *(fine[arg] for arg in node.args)]
                 fine[node] = functools.reduce(np.logical_and, parts)
         return np.broadcast_to(fine[root], self._count)
@@ -161,7 +163,8 @@ class Model:
                 return None
             first = args[0] if op == "where" else self._values[node] == args[0]
             a, b = (0.0 if noise is None else noise for noise in noises[-2:])
-            return np.where(first, a, b)
+            either = op != "where" and args[0] == args[1]
+            return np.where(either, np.maximum(a, b), np.where(first, a, b))
         value = self._operand(node, False)
         size = np.abs(value)
         total = None
@@ -194,7 +197,7 @@ def _relative_rounding(constant: Node, single: bool) -> float:
 def _carried(
     op: str, index: int, noise: Floats, args: list[Floats], value: Floats, ceiling: float
 ) -> Floats:
-    """What the noise of one operand adds to the result. `ceiling` is the noise of an error of 1."""
+    """What one operand's noise adds to the result. `ceiling` is the noise of an error of 1."""
     match op:
         case "add" | "sub" | "narrow" | "mod" | "fmod" | "hypot":
             return noise

@@ -62,7 +62,7 @@ def expanded(expr: Expr) -> Expr:
 
 
 def multiplied_out(a: Expr, b: Expr) -> Expr:
-    if len(a.terms) * len(b.terms) > _MAX_PRODUCTS:
+    if len(a.terms) * len(b.terms) > _MAX_PRODUCTS or work.steps > work.limit:
         raise TooLarge
     parts = []
     for left, c in a.terms:

@@ -70,6 +70,7 @@ class Proposer:
         self, start: Expr, witness: Witness, thorough: bool, singular: bool
     ) -> Iterator[Candidate]:
         steps = int(min(_MAX_REPAIR_STEPS, max(self._allowance - work.steps, 0) / 5 + 500))
+        work.limit = work.steps + 4 * steps
         repaired = Repair(witness, self._gaps, steps, algebraic=not thorough)(start)
         yield from self._styled(repaired, witness)
         if repaired is start and not thorough:
@@ -105,6 +106,8 @@ class Proposer:
             form = emitted(variant, witness, style)
             self.sources.setdefault(form.node, expr)
             yield Candidate(*form)
+            if work.steps > self._allowance and variant is closed:
+                break
 
     def curves(self, bench: Bench, position: int, failing: Floats) -> list[Candidate]:
         """For a unit of one input."""
@@ -114,7 +117,7 @@ class Proposer:
         curve = Curve(Program(bench.unit, is_decision), given, leaf, self._digits)
         centres = [0.0, *column[bench.is_limit & np.isfinite(column)].tolist(), 1.0, -1.0]
         centre = min(centres, key=lambda c: abs(c - near) * (1 if c in centres[:-2] else 4))
-        found = []
+        found: list[Candidate] = []
         if abs(near - centre) < 8:
             found += curve.around(centre, near, failing)
         if not found and abs(near) > 1:
@@ -156,7 +159,7 @@ def _constant(value: float) -> Node:
 
 
 def widened(form: Node) -> Node:
-    """The same operations in float64. Conditions keep the working precision, which is their meaning."""
+    """The same operations in float64. Conditions keep their precision, which is their meaning."""
     inputs = [
         node for node in topological([form], is_decision) if node.op in LEAVES or is_decision(node)
     ]

@@ -1,4 +1,4 @@
-"""Rescaling against overflow and underflow, and what a form tends to far out or at a singularity."""
+"""Rescaling against overflow and underflow, and what a form tends to near a limit."""
 
 from __future__ import annotations
 
@@ -106,6 +106,8 @@ def asymptote(expr: Expr, witness: Witness) -> Expr:
         if part.op == "where":
             return visit(part.args[witness.branch(part)])
         argument, value = part.args[0], witness.atom_value(part)
+        if part.op in ("maximum", "minimum"):
+            return asymptote(part.args[witness.value(argument) != value], witness)
         if negligible(witness.value(argument)):
             if part.op == "growth":
                 return ONE

@@ -1,4 +1,4 @@
-"""Smooth functions of one variable that cancel near 0, and so are computed by a polynomial there."""
+"""Smooth functions of one variable that cancel near 0, where a polynomial computes them."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ class Remainder(NamedTuple):
     body: Expr
     order: int
     source: str | Rational | None = None
-    """If the body is what a Taylor polynomial leaves of a function: its name, or k for (1 + t)**k."""
+    """The function whose Taylor polynomial leaves this body: a name, or k for (1 + t)**k."""
 
-    def __call__(self, t: Any) -> Any:
+    def at(self, t: Any) -> Any:
         return Witness({VARIABLE: t}).value(self.body) / t**self.order if t else mpmath.nan
 
     def of(self, argument: Expr) -> Expr:
@@ -49,7 +49,7 @@ class Remainder(NamedTuple):
 
 def as_remainder(body: Expr) -> Remainder | None:
     with mpmath.workprec(_PRECISION):
-        orders = (chebyshev.leading_order(Remainder(body, 0), side) for side in (1, -1))
+        orders = (chebyshev.leading_order(Remainder(body, 0).at, side) for side in (1, -1))
         order = next((order for order in orders if order is not None), None)
     return (
         None
@@ -65,12 +65,12 @@ def polynomial(
     """A polynomial and its interval, which reaches to where the body is accurate if it can."""
     with mpmath.workprec(140 + 12 * abs(function.order)):
         for sides in ((-1, 1), (0, 1), (-1, 0)):
-            edge = [function(mpf(side) / 64) for side in sides if side]
+            edge = [function.at(mpf(side) / 64) for side in sides if side]
             if not (all(map(mpmath.isfinite, edge)) and 0.5 < edge[0] / (edge[-1] or 1e-300) < 2):
                 continue
             for radius in _useful_radii(function.body, sides):
                 low, high = sides[0] * radius, sides[1] * radius
-                found = chebyshev.fitted(function, low, high, digits)
+                found = chebyshev.fitted(function.at, low, high, digits)
                 if found is not None:
                     return found, low, high
     return None

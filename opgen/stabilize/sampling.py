@@ -286,7 +286,7 @@ class _Sampler:
         dense = self.density > 0.6
         for value in (0.0, 1.0, -1.0) if dense else (0.0, 1.0):
             groups = [[i] for i in self.floats] * ((2 if value else 5) if dense else 1)
-            groups += [self.arrays, *list(itertools.combinations(self.arrays, 2))[:6]]
+            groups += [self.arrays, *map(list, list(itertools.combinations(self.arrays, 2))[:6])]
             for group in groups:
                 rows.append([value if i in group else v for i, v in enumerate(self.base())])
         for a, b in list(itertools.combinations(self.arrays, 2))[:6]:

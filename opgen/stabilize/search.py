@@ -8,8 +8,8 @@ import numpy as np
 
 from opgen.graph.node import NAN, Node
 from opgen.graph.walk import topological
-from opgen.stabilize.algebra import Expr, TooLarge
 from opgen.stabilize import work
+from opgen.stabilize.algebra import Expr, TooLarge
 from opgen.stabilize.library import Floats
 from opgen.stabilize.measure import Bench, rough_log2
 from opgen.stabilize.model import FORMATS
@@ -42,7 +42,9 @@ class _Search:
         self.fruitless = 0
         self.dearest = 5 * bench.cost(bench.unit) + 400
         # More inputs mean more derivatives to share the time of a build.
-        self.allowance = _STEPS[bench.order] / max(1, len(bench.points) / 3) ** (1 + bench.order / 2)
+        self.allowance = _STEPS[bench.order] / max(1, len(bench.points) / 3) ** (
+            1 + bench.order / 2
+        )
         self.proposer: Proposer | None = None
         with contextlib.suppress(TooLarge):
             self.proposer = Proposer(bench.unit, bench.bits, self.allowance)
@@ -117,7 +119,11 @@ class _Search:
             self._replan()
 
     def _widen(self) -> None:
-        if self.bench.bits == 32 and self.planner.loss(self.plan).sum() > 1:
+        """The last resort, so it is not spent on digits that the conditioning excuses."""
+        bench, loss = self.bench, self.planner.loss(self.plan)
+        if bench.bits == 64 or loss.sum() <= 1:
+            return
+        if loss[bench.errors(self.planner.node(self.plan)) > bench.target].sum() > 1:
             best = self._best_exact(2)
             self._add([Candidate(widened(form)) for form in [self.bench.unit, *best]])
             self._replan()

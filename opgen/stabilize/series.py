@@ -33,7 +33,7 @@ _MAX_SHARE = 1.5
 
 
 def expansions(expr: Expr, witness: Witness, gaps: Sequence[Expr]) -> Iterator[Expr]:
-    """Equal forms of a sum that cancels. `gaps` are the differences that are small at the witness."""
+    """Equal forms of a sum that cancels. `gaps` are differences that may be small there."""
     outside, polynomial = over_one_denominator(next(moves.tails(expr, witness)))
     aligned = next(moves.like_exponentials(polynomial, witness))
     tail = next(moves.tails(expr, witness))

@@ -12,6 +12,7 @@ from mpmath import libmp
 from mpmath.libmp import fnan
 
 from opgen.graph.node import Node, Varies
+from opgen.graph.walk import topological
 from opgen.stabilize.balls import Outcome, Program, Raw, is_finite
 from opgen.stabilize.library import to_float
 from opgen.stabilize.machine import LEAVES, is_tip
@@ -57,6 +58,7 @@ class Oracle:
         self._columns = {node: model.value(node).tolist() for node in self._program.inputs}
         self._movable = [n for n in self._program.inputs if n.op in LEAVES and n.kind == "float"]
         self._tips = [node for node in self._program.inputs if is_tip(node)]
+        self._has_logs = any(node.op in ("log", "pow") for node in topological([unit]))
         self._bounds = [_bound(condition) for condition in domain]
         self._truths: dict[bytes, Truth | None] = parent._truths if parent else {}
         self._conditions: dict[bytes, float] = parent._conditions if parent else {}
@@ -135,6 +137,8 @@ class Oracle:
         limits = []
         for direction in self._directions():
             limit = self._along([self._near(index, bits, direction) for bits in _APPROACH_BITS])
+            if limit in _EXTREMES:
+                limit = self._confirmed(limit, index, direction)
             if limit is None:
                 return None
             if limit == limit:
@@ -152,6 +156,16 @@ class Oracle:
             found += [limit] if limit is not None and limit == limit else []
         agree = all(math.isclose(limit, found[0], rel_tol=1e-14) for limit in found)
         return found[0] if agree else _NO_LIMIT
+
+    def _confirmed(self, limit: float, index: int, direction: tuple[bool, ...]) -> float | None:
+        """A trend can turn late: exp(-log(x)**2 / 200) / x grows until x is 2**-144."""
+        given, deep = (self._near(index, bits, direction) for bits in (_APPROACH_BITS[1], 2**15))
+        extreme = [leaf for leaf in self._movable if self._columns[leaf][index] in _EXTREMES]
+        if not extreme or not self._has_logs:
+            return limit
+        outcome = self._program.settle(given | {leaf: deep[leaf] for leaf in extreme}, 320)
+        value = limit if outcome is None else to_float(outcome.value)
+        return value if value in _EXTREMES else limit
 
     def _along(self, path: list[dict[Node, Any]]) -> float | None:
         far = self._program.settle(path[0], 320)

@@ -69,7 +69,7 @@ class Witness:
         if part.op == "fit":
             extra = min((part.attr.order + 2) * abs(exponent(args[0])), _MAX_EXTRA_BITS)
             with mpmath.workprec(mpmath.mp.prec + int(extra)):
-                return part.attr(args[0])
+                return part.attr.at(args[0])
         if part.op == "gt":
             return args[0] > args[1]
         return _function("exp" if part.op == "growth" else part.op, *args)

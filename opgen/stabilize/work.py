@@ -6,6 +6,7 @@ What a cache saves must not depend on earlier searches, or their order would cha
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -13,6 +14,8 @@ Args = ParamSpec("Args")
 Result = TypeVar("Result")
 
 steps = 0
+limit = math.inf
+"""Past this count, nothing more is multiplied out."""
 _forgetful: list[Callable[[], None]] = []
 
 

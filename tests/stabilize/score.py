@@ -20,11 +20,7 @@ import opgen
 
 TARGETS = {"value": 4, "gradient": 8}
 BITS = 1500
-NAMES = {
-    name: getattr(mpmath, name)
-    for name in "exp expm1 log log1p sqrt sin cos tan asin acos atan atan2 sinh cosh tanh asinh "
-    "acosh atanh erf erfc pi gamma".split()
-}
+NAMES = dict(vars(mpmath))
 NAMES |= {"abs": abs, "maximum": max, "minimum": min, "mpf": mpmath.mpf, "lgamma": mpmath.loggamma}
 NAMES["cbrt"] = lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x))
 
@@ -157,10 +153,9 @@ def worst_errors(case, op, dtype, count, seed=0):
                 error = ulp_error(columns[index][row], truth, dtype)
                 # Past this the input's last bit decides the whole answer.
                 error = 0 if condition * np.finfo(dtype).eps > 1 else error / condition
-                where = f"{['f', *case['inputs']][index]} at {point}: {columns[index][row]}"
-                errors["gradient" if index else "value"].append(
-                    (error, f"{where}, not {float(truth)}")
-                )
+                name = ["f", *case["inputs"]][index]
+                where = f"{name} at {point}: {columns[index][row]}, not {float(truth)}"
+                errors["gradient" if index else "value"].append((error, where))
     return {
         part: (*max(found), np.mean([error > TARGETS[part] for error, _ in found]))
         for part, found in errors.items()
