@@ -40,7 +40,7 @@ class _Operators(operators.Operators):
         return optimization_barrier(jnp.asarray(np.asarray(value).astype(_canonical(dtype))))
 
     def apply(self, name: str, *arrays: Any) -> Any:
-        if name == "polygamma":
+        if name in ("polygamma", "zeta"):
             arrays = arrays[::-1]
         name = "gammaln" if name == "lgamma" else name
         result = (getattr(jnp, name, None) or getattr(jax.scipy.special, name))(*arrays)

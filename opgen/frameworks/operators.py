@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from opgen.frameworks.special import COMPOSED
 from opgen.frameworks.tasks import Form, Task
-from opgen.runtime import special
+from opgen.runtime import running, special
 from opgen.runtime.arguments import FLOAT32, DType, kind_of, promoted
 from opgen.runtime.call import Call
 from opgen.runtime.frame import Place
@@ -70,6 +71,20 @@ class Term:
     def __neg__(self) -> Any:
         return _apply("negative", self)
 
+    def __abs__(self) -> Any:
+        return _apply("abs", self)
+
+    def __getitem__(self, index: Any) -> Term:
+        return Term(self.library, self.array[index])
+
+    @property
+    def shape(self) -> Shape:
+        return self.library.form(self.array).shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.library.form(self.array).dtype
+
     def __invert__(self) -> Any:
         return _apply("logical_not", self)
 
@@ -81,7 +96,7 @@ def _define_operator(method: str, name: str, *, reflects: bool) -> None:
 
 
 _ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"}
-_ARITHMETIC |= {"and": "logical_and", "or": "logical_or"}
+_ARITHMETIC |= {"pow": "power", "and": "logical_and", "or": "logical_or"}
 _COMPARISONS = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 _COMPARISONS |= {"eq": "equal", "ne": "not_equal"}
 for _method, _name in (_ARITHMETIC | _COMPARISONS).items():
@@ -98,8 +113,17 @@ def _apply(name: str, *operands: Any) -> Any:
     library = next((x.library for x in operands if isinstance(x, Term)), None)
     if library is None:
         return (getattr(special, name, None) or getattr(np, name))(*operands)
+    if name == "polygamma" or name.endswith("_derivative"):
+        if isinstance(operands[-1], Term):
+            raise TypeError(f"on this device, the order of `{name}` must be a param, not an array")
+        operands = (*operands[:-1], int(operands[-1]))
+    if name in COMPOSED:
+        # They lose a few digits, which float64 can spare.
+        narrow = next(library.form(x.array).dtype for x in operands if isinstance(x, Term))
+        wide = [x.astype(np.float64) if isinstance(x, Term) else x for x in operands]
+        return COMPOSED[name](_Namespace(), *wide).astype(narrow)
     if name == "polygamma":
-        return Term(library, library.apply(name, operands[0].array, int(operands[1])))
+        return Term(library, library.apply(name, operands[0].array, operands[1]))
     first = int(name == "where")
     values = operands[first:]
     dtype = np.result_type(
@@ -120,16 +144,34 @@ class _Namespace:
     def asarray(self, value: Any, dtype: Any) -> Any:
         return value.astype(dtype) if isinstance(value, Term) else np.asarray(value, dtype)
 
+    def zeros_like(self, _: Term) -> float:
+        return 0.0
+
+    def moveaxis(self, term: Term, source: int, destination: int) -> Term:
+        return Term(term.library, term.library.xp.moveaxis(term.array, source, destination))
+
+    def flip(self, term: Term, axis: int) -> Term:
+        return Term(term.library, term.library.xp.flip(term.array, (axis,)))
+
+    def concatenate(self, terms: Sequence[Term], axis: int) -> Term:
+        library = terms[0].library
+        return Term(library, library.xp.concatenate([term.array for term in terms], axis))
+
 
 class _Rows:
     def __init__(self, library: Operators, loop: Shape, axes: Shape, dtype: DType) -> None:
         self._library, self._loop, self._axes, self._dtype = library, loop, axes, dtype
 
-    def __getattr__(self, how: str) -> Callable[[Any], Term]:
-        def reduce(term: Any) -> Term:
-            library = self._library
-            terms = library.broadcast_to(_plain(library, term, self._dtype), self._loop)
-            return Term(library, library.reduce(how, terms, self._axes) if self._axes else terms)
+    def __getattr__(self, how: str) -> Callable[..., Term]:
+        def reduce(*operands: Any) -> Term:
+            library, axes = self._library, self._axes
+            terms = [
+                library.broadcast_to(_plain(library, x, self._dtype), self._loop) for x in operands
+            ]
+            if how not in ("sum", "prod", "max", "min"):
+                wrapped = [Term(library, term) for term in terms]
+                return running.along(_Namespace(), how, how, axes, *wrapped)
+            return Term(library, library.reduce(how, terms[0], axes) if axes else terms[0])
 
         return reduce
 

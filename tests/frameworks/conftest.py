@@ -7,7 +7,9 @@ import pytest
 import opgen.ops
 from opgen.bench import cases
 from opgen.compiler import declaration_of
+from opgen.frameworks import leaves
 from opgen.runtime.op import Op
+from opgen.runtime.recurrent.op import SteppedOp
 
 FULL = os.environ.get("OPGEN_TEST_FULL") == "1"
 # Elementwise, broadcast, rows, rows with weights, a reduction, a pick, a draw.
@@ -48,8 +50,6 @@ class Sample(NamedTuple):
 
 def sample_of(name):
     op = getattr(opgen.ops, name)
-    if not isinstance(op, Op):
-        pytest.skip("scans and ops with products have their own tests")
     declaration = declaration_of(op.record)
     call = cases.bind(declaration, op, cases.Case(6, 3, "float64", "broadcast", 1))
     arrays = cases._entries(declaration, call, np.random.default_rng(3))
@@ -58,9 +58,25 @@ def sample_of(name):
     return Sample(op, arrays, options, call.differentiable)
 
 
-@pytest.fixture(params=opgen.ops.__all__ if FULL else ONE_PER_LOOP_SHAPE)
+def catalogue(kind):
+    return [name for name in opgen.ops.__all__ if isinstance(getattr(opgen.ops, name), kind)]
+
+
+@pytest.fixture(params=catalogue(Op) if FULL else ONE_PER_LOOP_SHAPE)
 def sample(request):
     return sample_of(request.param)
+
+
+@pytest.fixture(params=catalogue(SteppedOp) if FULL else ["gru_cell"])
+def stepped(request, normal):
+    """A function to a flat tuple, and random inputs shaped like those of the spec's example."""
+    op = getattr(opgen.ops, request.param)
+    options = dict(declaration_of(op.record).examples[0].arguments)
+    names = [given.name for given in op.record.signature.inputs if given.name in options]
+    if op.record.scan and op.record.scan.layers:
+        options[names[-1]] = [options[names[-1]][0]] * 2
+    values = [normal(*np.shape(options.pop(name))) for name in names]
+    return lambda *xs: tuple(leaves([op(**dict(zip(names, xs, strict=True)), **options)])), values
 
 
 @pytest.fixture

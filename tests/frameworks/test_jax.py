@@ -31,6 +31,12 @@ def test_check_grads(sample):
         check_grads(lambda *xs: function(*map(jnp.asarray, xs)), xs, order=2, eps=1e-6)
 
 
+def test_check_grads_with_products(stepped):
+    function, values = stepped
+    assert_trees_close(jax.jit(function)(*values), function(*values))
+    check_grads(jax.jit(function), values, order=1, eps=1e-6)
+
+
 def test_transforms_compose(normal):
     x, w = jnp.asarray(normal(4, 3)), jnp.asarray(normal(3))
 

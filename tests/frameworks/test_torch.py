@@ -72,6 +72,13 @@ def test_gradcheck(sample):
         assert gradgradcheck(function, xs, check_fwd_over_rev=True)
 
 
+def test_gradcheck_with_products(stepped):
+    function, values = stepped
+    xs = [torch.tensor(x, requires_grad=True) for x in values]
+    assert gradcheck(function, xs, check_forward_ad=True, fast_mode=True)
+    assert gradgradcheck(function, xs, fast_mode=True)
+
+
 def test_opcheck(sample):
     with Recorder() as recorder:
         with_gradients(sample.function(torch.tensor), *leaves(sample))

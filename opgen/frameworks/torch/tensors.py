@@ -129,11 +129,11 @@ def _gamma(x: Any) -> Any:
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cbrt": _cbrt,
     "equal": torch.eq,
-    "erfcx": torch.special.erfcx,
     "gamma": _gamma,
     "mod": torch.remainder,
     "polygamma": lambda x, n: torch.polygamma(n, x),
     "power": torch.pow,
+    "zeta": lambda q, s: torch.special.zeta(s, q),
     "rint": torch.round,
     "sign": lambda x: torch.where(x != x, x, torch.sign(x)),
 }
@@ -161,7 +161,8 @@ class Operators(operators.Operators):
         return torch.arange(count, device=self._device)
 
     def apply(self, name: str, *arrays: Any) -> Any:
-        return (_FUNCTIONS.get(name) or getattr(torch, name))(*arrays)
+        function = _FUNCTIONS.get(name) or getattr(torch, name, None)
+        return (function or getattr(torch.special, name))(*arrays)
 
     def reduce(self, how: str, array: Any, axes: Shape) -> Any:
         if how == "prod":
