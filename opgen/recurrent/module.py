@@ -49,7 +49,7 @@ def print_stepped_module(
         regions,
         _SPEC,
         {given.name: given.count for given in declaration.inputs if given.count},
-        declaration.scan and _scan(declaration, declaration.scan),
+        _scan(declaration, declaration.scan) if declaration.scan else None,
     )
     drops_axes = any(given.dropped for steps in cut.variants for given in steps.outputs)
     op = module.template("scan_op.py.jinja").render(

@@ -97,7 +97,7 @@ class _Trial:
         return wide, masks
 
     def _truth(self, inputs: dict[str, Any]) -> list[Any]:
-        return self.case.truth(self._formula, {**inputs, **self.draws, "": self._masks})
+        return self.case.truth(self._formula, {**inputs, **self.draws, "_masks": self._masks})
 
     def moved(self, names: Sequence[str], step: float) -> dict[str, Any]:
         return self.inputs | {

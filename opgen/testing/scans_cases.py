@@ -21,7 +21,7 @@ _BATCHES = (3, 3, 2, 1)
 _WIDTHS = (4, 6, 8, 12, 16)
 _INPUT_WIDTH = 5
 _TRIES = 300
-_RANGES = ((-1, 1), (0.1, 0.9), (-0.9, -0.1), (1.1, 2))
+_RANGES = ((-1.0, 1.0), (0.1, 0.9), (-0.9, -0.1), (1.1, 2.0))
 _PARAM_VALUES = {"float": (0.5, 2.0, -0.5), "int": (2, 1, 0), "axis": (-1,)}
 _MISFITS = (ValueError, IndexError, ZeroDivisionError)
 
@@ -85,7 +85,7 @@ class Case:
                 options[param.name] = [param.default]
         for values in itertools.islice(itertools.product(*options.values()), _TRIES):
             try:
-                return checked_params(self._record, values)
+                return checked_params(self._record, values)  # type: ignore[arg-type]
             except ValueError:
                 continue
         raise SkipTest(f"found no params in range for {self._op.name}; give them defaults")
@@ -110,7 +110,7 @@ class Case:
         matrices = {n for n in blame.matrices_of(self._steps, 0) if self._is_weight(n)}
         matrices |= blame.matrices_of(self._steps)
         for width in _WIDTHS:
-            plain = {
+            plain: dict[str, Shape] = {
                 name: (width, width)
                 if name in matrices
                 else (width,)

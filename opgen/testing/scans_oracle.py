@@ -58,7 +58,7 @@ class Formula:
 
     def _aligned(self, arguments: Arguments) -> dict[str, Any]:
         """With no steps, a cell's arrays share a frame, and are all given its rank."""
-        cell, arrays = self._cell, {}
+        cell, arrays = self._cell, dict[str, Any]()
         for given in cell.inputs:
             if (value := arguments.get(given.name)) is not None:
                 arrays.update(zip(given.members, value if given.count else [value], strict=True))
@@ -133,11 +133,11 @@ class Formula:
     def _declared(
         self, result: Node, values: Mapping[Node, Any], before: Mapping[Node, Any]
     ) -> Any:
-        """The change in an output that its declared gradients ascribe to the moves of its inputs."""
+        """How far an output moves with its inputs, according to its declared gradients."""
         change = 0.0
         for argument, rule in custom.rules_of(result.args[1]):
             slopes = dict(before)
-            moving = set()
+            moving: set[Node] = set()
             for node in topological([rule], lambda node: node.op == "result"):
                 if node.op == "grad" or (node.op != "result" and moving.intersection(node.args)):
                     moving.add(node)
@@ -161,7 +161,7 @@ class Formula:
             case "reshape":
                 return args[0].reshape([int(extent) for extent in args[1:]])
             case "cumsum" if len(args) == 1:
-                return np.cumsum(args[0], *self._numbers(node.attr, np.ndim(args[0])))
+                return np.cumsum(args[0], self._numbers(node.attr, np.ndim(args[0]))[0])
             case "size" | "pick" | "sum" | "mean" | "max" | "min" | "prod":
                 axes = tuple(self._numbers(node.attr, np.ndim(args[0])))
                 if node.op == "size":
@@ -186,7 +186,7 @@ def _exact(op: str, *args: Any) -> Any:
 
 
 def results_of(op: Declaration, formula: Formula, arguments: Arguments) -> list[Any]:
-    """`arguments` also hold the draws, and in a layered scan dropout's factors under ``."""
+    """`arguments` also hold the draws, and in a layered scan dropout's factors under `_masks`."""
     if op.scan is None:
         return formula(arguments)
     return (_layered if op.scan.layers else _plain)(op, formula, arguments)
@@ -233,7 +233,7 @@ def _layered(op: Declaration, formula: Formula, arguments: Arguments) -> list[An
             }
             for time in range(len(xs))[:: -1 if index % directions else 1]:
                 x, rows = xs[time], slice(ends[time] - len(xs[time]), ends[time])
-                mask = arguments[""][index]
+                mask = arguments["_masks"][index]
                 now = {scan.over[0]: x if mask is None else x * mask[rows]}
                 now |= {
                     name: array[index, : len(x)].copy()

@@ -67,8 +67,8 @@ class Leaves:
         """The array module, the dtype of the results, and `arrays` as arrays of that module."""
         types, first = set(map(type, arrays)), arrays[0]
         if types == {np.ndarray} and first.dtype.char in "fd" and first.dtype.isnative:
-            dtypes = {array.dtype for array in arrays}
-            if len(dtypes) == 1 and all("float" in kinds for kinds in set(self.kinds)):
+            distinct = {array.dtype for array in arrays}
+            if len(distinct) == 1 and all("float" in kinds for kinds in set(self.kinds)):
                 return np, first.dtype, list(arrays)
         xp = self._module(arrays)
         typed = {
@@ -145,7 +145,8 @@ def aligned(op: str, what: str, structure: Any, value: Any, found: list[Any]) ->
         found[structure] = value
         return
     count = len(structure.items)
-    if not (isinstance(value, list | tuple) or getattr(value, "ndim", 0)) or len(value) != count:
+    is_stacked = getattr(value, "ndim", 0) > 0
+    if not (is_stacked or isinstance(value, list | tuple)) or len(value) != count:
         raise ValueError(f"{op}: {what} must be a list or a stacked array of {count} entries")
     if isinstance(structure.items, range):
         found[structure.items.start : structure.items.stop] = list(value)

@@ -94,7 +94,8 @@ class Call:
         ]
         compute = promoted([FLOAT32, self.dtype, *self.dtypes])
         self.machine = Machine(xp, compute, target_for(self.op, settings, xp, compute))
-        self._rng, self._streams = rng, None
+        self._rng = rng
+        self._streams: tuple[int, int] | None = None
         given_draws = dict(zip((draw.name for draw in op.signature.draws), draws, strict=True))
         self._prepare(keepdims, given_draws)
         return arrays

@@ -15,6 +15,7 @@ from opgen.autodiff.tape import Primitive, Step, Tracer, concrete, current, is_t
 from opgen.autodiff.transforms import vjp
 from opgen.runtime.recurrent.calls import Call
 from opgen.runtime.recurrent.op import forward
+from opgen.runtime.recurrent.record import Region
 
 
 def traced_call(call: Call, out: Any, keepdims: bool, rng: Any, draws: Sequence[Any]) -> list[Any]:
@@ -85,7 +86,7 @@ def jvp(call: Call, arrays: Sequence[Any], tangents: Sequence[Any]) -> list[Any]
     """A pullback is linear in its cotangents, so its own pullback is the forward derivative."""
     steps = call.steps
     for step in (*steps.once, *steps.ahead, *steps.loop):
-        if hasattr(step, "number") and call.record.regions[step.number].variants[0].jvp is None:
+        if isinstance(step, Region) and call.record.regions[step.number].variants[0].jvp is None:
             raise TypeError(
                 f"{call.op}: a `backward` in it is not linear in `grad`, "
                 "so it has no forward-mode derivative"

@@ -18,7 +18,7 @@ from opgen.runtime.recurrent.interpreter import Call, Squeeze, Totals, Values, s
 from opgen.runtime.recurrent.loop import INTERVAL
 from opgen.runtime.recurrent.machine import Machine
 from opgen.runtime.recurrent.plans import Plan
-from opgen.runtime.recurrent.rows import stored, stored_type, works_by_rows
+from opgen.runtime.recurrent.rows import axes_used, stored, stored_type, works_by_rows
 from opgen.runtime.recurrent.shapes import variant_of
 from opgen.runtime.recurrent.timeline import Looped, Timeline
 
@@ -42,11 +42,11 @@ def can_run(plan: Plan, machine: Machine) -> bool:
     places = frame.places
     if not works_by_rows(variant, frame) or not (machine.is_native or _cupy_of(machine)):
         return False
-    if variant.reduces and frame.shape[-1] > (
+    if axes_used(variant) and frame.shape[-1] > (
         _WIDEST_NATIVE_ROW if machine.is_native else _WIDEST_CUDA_ROW
     ):
         return False
-    rows = slice(-1 if variant.reduces else None)
+    rows = slice(-1 if axes_used(variant) else None)
     whole = all(places[name].aligned[rows] == frame.shape[rows] for name in step.outputs)
     return whole and all(
         places[own[s]].aligned == places[own[n]].aligned for s, n in plan.carry.items()
@@ -134,7 +134,7 @@ class _Scan:
             variant_of(step.op.record, machine.dtype),
         )
         length = frame.shape[-1]
-        if variant.reduces:
+        if axes_used(variant):
             self.width = length
         else:
             widths = range(min(length, _WIDEST_NATIVE_ROW if machine.is_native else 1), 0, -1)

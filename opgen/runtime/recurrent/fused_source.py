@@ -169,7 +169,8 @@ class Writer:
             f"struct og_scan {{ long long words[{count}]; "
             f"double scalars[{len(self.printer.scalars) + 1}]; }};",
             self.printer.definitions,
-            "OG_INLINE void run_task(const long long *words, const double *given, long long task) {",
+            "OG_INLINE void run_task(const long long *words, const double *given, long long task)",
+            "{",
             f"const long long steps = words[1], width = {width};",
             f"double scalars[{len(self.printer.scalars) + 1}];",
             f"for (int k = 0; k < {len(self.printer.scalars)}; k++) scalars[k] = given[k];",

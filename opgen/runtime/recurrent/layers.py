@@ -127,7 +127,7 @@ class LayeredCall(Call):
         return Timeline.packed([shape[0] for shape in shapes])
 
     def _weights(self, number: int) -> dict[str, int]:
-        found = {}
+        found: dict[str, int] = {}
         states = len(self._scan.carry)
         for name, nest in zip(self._scan.inputs[states:-1], self.structures[states:], strict=False):
             item = None if nest is None else nest.items[number]

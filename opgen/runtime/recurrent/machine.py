@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.runtime.arguments import DType
-from opgen.runtime.engines import Engine, Run
+from opgen.runtime.engines import Run
 from opgen.runtime.planner import Launch, Layout, Operand, Shape, dense_strides
 from opgen.runtime.steps import Target
 
@@ -46,7 +46,7 @@ class Machine(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _allocator(engine: Engine, shape: Shape, dtype: DType) -> Run:
+def _allocator(engine: Any, shape: Shape, dtype: DType) -> Run:
     """A launch of no iterations. Its output comes from the pool, whose pages are mapped already."""
     write = Operand("array", Layout(dtype, shape, dense_strides(shape, dtype.itemsize)), (0,))
     return engine.prepare(Launch((), frozenset(), {}, dtype, (0,), (), (), (write,), ()))

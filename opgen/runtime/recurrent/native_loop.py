@@ -27,8 +27,8 @@ _CACHED_BYTES, _ROWS_PER_THREAD = 2 << 20, 4
 def can_run(plan: Plan, machine: Machine) -> bool:
     shapes, first = plan.shapes, plan.shapes[next(iter(plan.carry))]
     products = [step for step in plan.loop if isinstance(step, Product)]
-    # A plain scan with no product in its loop must recompute instead of keeping every step.
-    if not machine.is_native or not first or not (products or plan.scan.layers):
+    # A plain scan with no product at all must recompute instead of keeping every step.
+    if not machine.is_native or not first or not (products or plan.ahead or plan.scan.layers):
         return False
     lead, matrices = first[:-1], {step.inputs[1] for step in products}
     varying = {*plan.timed, *plan.carry, *(name for step in plan.loop for name in step.outputs)}
@@ -69,7 +69,7 @@ def run_loop(
         calls = plan.prepared[StepCalls, active] = StepCalls(plan, active)
     loop = _Loop(plan, timeline, machine)
     external = {name: values[name] for name in plan.external}
-    arrays = {("state", name): loop.as_rows(values[name]).copy() for name in plan.carry}
+    arrays: dict[Key, Any] = {("state", n): loop.as_rows(values[n]).copy() for n in plan.carry}
     for role, name in calls.forward.order:
         if role == "matrix":
             arrays[role, name] = loop.packed(external[name])
@@ -87,6 +87,7 @@ def run_loop(
     kept = {key: array for key, array in arrays.items() if key[0] == "value"}
 
     def backward(of_states: Sequence[Any], of_emitted: Sequence[Any], totals: Totals) -> None:
+        assert calls.backward is not None
         arrays = dict(kept)
         for name, seed in zip(plan.carry, of_states, strict=True):
             whole = machine.zeros(plan.shapes[name]) if seed is None else seed.copy()

@@ -135,7 +135,12 @@ class SteppedOp:
             )
         return call, arrays, moves
 
-    _entries = ordinary.Op._entries
+    def _entries(self, given: Any, what: str) -> Values:
+        """One entry per input. Optional inputs at the end may be left out."""
+        inputs = self.record.signature.inputs
+        if isinstance(given, tuple | list) and all(i.optional for i in inputs[len(given) :]):
+            given = (*given, *[None] * (len(inputs) - len(given)))
+        return tuple(one_each(self.record.name, given, [item.name for item in inputs], what))
 
 
 class SteppedPullback:
@@ -230,7 +235,7 @@ def _apart(results: Sequence[Any], given: Sequence[Any], machine: Machine) -> li
 def _seed(op: str, label: str, value: Any, shape: tuple[int, ...], machine: Machine) -> Any:
     if value is None:
         return None
-    if array_module([value], op) is not machine.xp and getattr(value, "ndim", 0):
+    if array_module([value], op) is not machine.xp and getattr(value, "ndim", 0) > 0:
         raise TypeError(f"{op}: {label} must be a {machine.xp.__name__} array")
     array = to_array(value, machine.xp, op, label, machine.dtype)
     require_kind(array, ["float"], op, label)

@@ -14,6 +14,7 @@ from opgen.runtime.op import Op
 from opgen.runtime.planner import Shape
 from opgen.runtime.recurrent import blame, record
 from opgen.runtime.recurrent.interpreter import Call, Join, Split, Squeeze, Step, numbered
+from opgen.runtime.recurrent.rows import axes_used
 from opgen.runtime.recurrent.shapes import Form, Misfit, Shapes, variant_of
 
 
@@ -133,7 +134,7 @@ class Plan:
                 count = params["n_layers"] * (1 + self.scan.bidirectional)
                 raise ValueError(
                     f"{op.name}: {state}x must have shape {(count, *tried[state])}, but has shape "
-                    f"{(count, *shapes[state])}, for {labels[weights[0]]} of shape {shapes[weights[0]]}"
+                    f"{(count, *shapes[state])}, where {labels[weights[0]]} is {shapes[weights[0]]}"
                 )
 
     def _settled_shapes(self) -> Shapes:
@@ -258,7 +259,7 @@ class Plan:
         if packed and any(len(shape) == rank and shape[0] != 1 for shape in fixed):
             return False
         variant = variant_of(region, self.problem.compute)
-        for axes in (*variant.reduces, *(kernel.axes for kernel in variant.value.steps)):
+        for axes in axes_used(variant):
             numbers = numbered(axes, rank, self.constants)
             if (
                 0 in numbers

@@ -42,10 +42,18 @@ class Slot(NamedTuple):
         return f"{self.pointer}[{'i' if self.wide else 0}]"
 
 
+def axes_used(variant: Variant) -> list[Axes]:
+    """Those along which the value or the gradients reduce or count."""
+    programs = (variant.value, variant.vjp)
+    found = [axes for p in programs for kernel in p.steps for axes in (kernel.axes, kernel.over)]
+    found += [constant.axes for program in programs for constant in program.from_frame.values()]
+    return [axes for axes in (*variant.reduces, *found) if axes]
+
+
 def works_by_rows(variant: Variant, frame: Frame) -> bool:
     """Whether the value and the gradients reduce along no axis but the last."""
     kernels = (*variant.value.steps, *variant.vjp.steps)
-    reduced = [*variant.reduces, *(axes for k in kernels for axes in (k.axes, k.over))]
+    reduced = axes_used(variant)
     others = {axis for axes in reduced for axis in frame.resolve(axes)} - {len(frame.shape) - 1}
     if not all(isinstance(stage, Stage | Reduce) for k in kernels for stage in k.stages):
         return False
