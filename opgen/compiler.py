@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.backends.module import Setting, print_fragment, print_module
-from opgen.graph.node import REDUCTIONS, Node
+from opgen.graph.node import REDUCTIONS, RUNNING, Node
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import dependents, topological
 from opgen.lower.programs import COMPLEX, Lowering
@@ -144,7 +144,7 @@ def _not_holomorphic(variant: Variant) -> str | None:
             continue
         if node.op in ("max", "min"):
             return node.op
-        if node.op not in REDUCTIONS and not (row := PRIMITIVES[node.op]).holomorphic:
+        if node.op not in REDUCTIONS | RUNNING and not (row := PRIMITIVES[node.op]).holomorphic:
             return str(row.numpy).format("a", "b") if node.kind == "bool" else node.op
     return None
 

@@ -1,14 +1,5 @@
 opgen: 1
 
-add:
-  doc: Sum of two arrays.
-  see: https://numpy.org/doc/stable/reference/generated/numpy.add.html
-  inputs: [x1, x2]
-  outputs:
-    y: x1 + x2
-  examples:
-    - {x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [0.5, -3.5, 9]}
-
 subtract:
   doc: Difference of two arrays.
   see: https://numpy.org/doc/stable/reference/generated/numpy.subtract.html

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from dataclasses import astuple
 from typing import NamedTuple
 
 from opgen.backends.latex import latex_lines
@@ -11,10 +12,12 @@ from opgen.backends.numpy_functions import print_lambda
 from opgen.graph.node import Node
 from opgen.lower.expand import Expander
 from opgen.lower.units import values_only
+from opgen.names import Namer
 from opgen.runtime import record
 from opgen.spec.declaration import Declaration, Param
 
 _PARAM_TYPES = {"float": "float", "int": "int", "bool": "bool", "axis": "Axis"}
+_PARAM_TYPES |= {"dtype": "DTypeLike", "shape": "Shape"}
 
 
 class Method(NamedTuple):
@@ -32,7 +35,14 @@ def signature(declaration: Declaration) -> record.Signature:
 
     return record.Signature(
         inputs=tuple(
-            record.Input(i.name, {form.kind: form.axes for form in i.forms}, i.optional, i.const)
+            record.Input(
+                i.name,
+                {form.kind: form.axes for form in i.forms},
+                i.optional,
+                i.const,
+                {form.kind: form.joined for form in i.forms if form.joined},
+                i.forms[0].first_axis_optional,
+            )
             for i in declaration.inputs
         ),
         params=tuple(
@@ -46,13 +56,16 @@ def signature(declaration: Declaration) -> record.Signature:
             )
             for p in declaration.params
         ),
-        outputs=tuple(record.Output(o.name, o.dtype) for o in declaration.outputs),
+        outputs=tuple(record.Output(o.name, o.dtype, o.extra_rows) for o in declaration.outputs),
         draws=tuple(
             record.Draw(d.name, d.distribution, d.kind, function(d.p, d.shift, d.scale))
             for d in declaration.draws
         ),
         frame=declaration.frame,
         broadcast=declaration.broadcast,
+        axis_sets=declaration.axis_sets,
+        lengths={axis: function(length) for axis, length in declaration.lengths.items()},
+        variadic=record.Variadic(*astuple(declaration.variadic)) if declaration.variadic else None,
     )
 
 
@@ -64,6 +77,10 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
     params = {param.name: _parameter(param) for param in declaration.params}
     inputs, values = _tuple(list(declared)), _tuple(list(params))
     arguments = [(declared | params)[name] for name in declaration.order]
+    positional = len(arguments) - declaration.keyword_only
+    for index in range(1, positional):
+        if " = " in arguments[index - 1] and " = " not in arguments[index]:
+            arguments[index] += " = None"
     in_order = [params[name] for name in declaration.order if name in params]
 
     keywords, options = [], ""
@@ -81,24 +98,32 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
 
     result = "Array" if len(declaration.outputs) == 1 else "tuple[Array, ...]"
     star = ["*"] if keywords else []
+    arguments.insert(positional if declaration.keyword_only else len(arguments), "*")
+    of_inputs = of_primals = ""
+    if variadic := declaration.variadic:
+        only = len(variadic.members) == len(declared)
+        inputs = variadic.name if only else Namer([*params, *draws]).fresh("inputs")
+        arguments = [f"*{inputs}: ArrayLike", *in_order]
+        of_inputs, of_primals = f"_for({inputs}).", "_for(primals)."
+        result = "Any" if variadic.separate else result
     return [
         Method(
             "__call__",
-            [*arguments, "*", *keywords, *flags, "out: Out = None"],
+            [*arguments, *keywords, *flags, "out: Out = None"],
             "Any" if draws else result,
-            f"_value({inputs}, {values}, out{options}{returned})",
+            f"{of_inputs}_value({inputs}, {values}, out{options}{returned})",
         ),
         Method(
             "vjp",
-            [*arguments, "*", *keywords, *flags, "wrt: Wrt = None", "out: Out = None"],
+            [*arguments, *keywords, *flags, "wrt: Wrt = None", "out: Out = None"],
             f"tuple[{'Any' if draws else result}, Pullback]",
-            f"_vjp({inputs}, {values}, out, wrt{options}{returned})",
+            f"{of_inputs}_vjp({inputs}, {values}, out, wrt{options}{returned})",
         ),
         Method(
             "jvp",
             ["primals: Entries", "tangents: Entries", *in_order, *star, *keywords],
             f"tuple[{result}, {result}]",
-            f"_jvp(primals, tangents, {values}{options})",
+            f"{of_primals}_jvp(primals, tangents, {values}{options})",
         ),
         Method(
             "hvp",
@@ -111,7 +136,7 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
                 *keywords,
             ],
             "tuple[Array | None, ...]",
-            f"_hvp(primals, cotangents, tangents, {values}{options})",
+            f"{of_primals}_hvp(primals, cotangents, tangents, {values}{options})",
         ),
     ]
 
@@ -135,6 +160,7 @@ def docstring(declaration: Declaration) -> str:
     formulas += [
         f"{name} = {' '.join(text.split())}" for name, text in declaration.formulas.items()
     ]
+    formulas += [f"{name} is then updated in place" for name in _updated(declaration)]
     sections = [declaration.doc.strip() or f"The op {declaration.name}.", _indented(formulas)]
     if typeset := latex_lines(declaration):
         sections.append(".. math::\n\n" + "\n\n".join(_indented([line]) for line in typeset))
@@ -143,11 +169,17 @@ def docstring(declaration: Declaration) -> str:
     if declaration.examples:
         lines = []
         for example in declaration.examples:
-            arguments = ", ".join(f"{name}={value!r}" for name, value in example.arguments.items())
+            given = dict(example.arguments)
+            listed = [repr(given.pop(i.name)) for i in declaration.inputs if declaration.variadic]
+            arguments = ", ".join(listed + [f"{name}={value!r}" for name, value in given.items()])
             results = [f"{name} = {value!r}" for name, value in example.expected.items()]
             lines += [f"{declaration.name}({arguments})", _indented(results)]
         sections.append("Examples\n--------\n" + "\n".join(lines))
     return "\n".join(line.rstrip() for line in "\n\n".join(sections).split("\n"))
+
+
+def _updated(declaration: Declaration) -> list[str]:
+    return list(dict.fromkeys(name for variant in declaration.variants for name in variant.updates))
 
 
 def _indented(lines: list[str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import sympy
 
 from opgen.graph.axes import ordered
-from opgen.graph.node import REDUCTIONS, Node
+from opgen.graph.node import REDUCTIONS, RUNNING, Node
 from opgen.graph.symbolic import to_sympy
 from opgen.graph.walk import topological
 from opgen.lower.units import values_only
@@ -69,7 +69,9 @@ def _symbol(name: str, node: Node) -> Any:
 def _display(node: Node, values: Mapping[Node, Any]) -> Any:
     if node.op in ("array", "param"):
         return _symbol(node.attr[0], node)
-    if node.op in REDUCTIONS or node.op == "size":
+    if node.op == "position":
+        return sympy.Function(node.op)(*(sympy.Symbol(str(axis)) for axis in node.attr[0]))
+    if node.op in (*REDUCTIONS, *RUNNING, "size"):
         axes = [sympy.Symbol(str(axis)) for axis in ordered(node.attr) if axis is not None]
         return sympy.Function(node.op)(*(values[arg] for arg in node.args), *axes)
     if node.op == "number" and max(abs(node.attr.numerator), node.attr.denominator) > _SMALL:

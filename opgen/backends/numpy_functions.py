@@ -42,7 +42,8 @@ class _NumPyPrinter(Printer):
 
     def operation(self, node: Node, operands: list[Text]) -> Text:
         if node.op == "reduce":
-            return Text(f"{self._rows(node)}.{node.attr.how}({operands[0].code})")
+            listed = ", ".join(operand.code for operand in operands)
+            return Text(f"{self._rows(node)}.{node.attr.how}({listed})")
         template = PRIMITIVES[node.op].numpy
         assert template is not None, f"{node.op} should have been expanded"
         if node.varies == Varies.PER_CALL:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.backends.c_family import print_body
 from opgen.backends.literals import Code
 from opgen.backends.numpy_functions import PythonFunction, print_function
-from opgen.derive.frame import Span
-from opgen.derive.functions import Like
+from opgen.derive.frame import Span, is_running
+from opgen.derive.functions import Like, Value
 from opgen.graph.axes import ordered
-from opgen.graph.node import Node, Varies
-from opgen.graph.walk import topological
+from opgen.graph.node import Node, Varies, array
+from opgen.graph.walk import substitute, topological
 from opgen.lower.fusion import Body, Fused, fuse, is_argument, is_per_row
 from opgen.lower.programs import Lowered, LoweredVariant
 from opgen.names import Namer
@@ -98,6 +98,8 @@ def variant_record(
         reduces=tuple(map(ordered, variant.reduces)),
         nonempty=tuple((how, ordered(axes)) for how, axes in variant.nonempty),
         picks=picks,
+        update=variant.update
+        and definitions.program(f"{op}_update{suffix}", variant.update, "The inputs' next values."),
         **programs,
     )
 
@@ -132,7 +134,7 @@ class _ProgramPrinter:
         for leaf, like in (*lowered.seeds, *lowered.caches):
             self._like[leaf.attr.name] = _like(like)
         self._like |= {output.name: _like(output.like) for output in lowered.outputs}
-        steps = tuple(map(self._kernel, fuse(lowered.outputs, lowered.rows))) if kernels else ()
+        steps = self._steps() if kernels else ()
         program = record.Program(
             code,
             function.arguments,
@@ -152,6 +154,38 @@ class _ProgramPrinter:
         summary = "What the kernels need that is the same for every element."
         code = self._definitions.function(f"_{self._name}_scalars", function, summary)
         return program._replace(scalars=code, scalar_arguments=function.arguments)
+
+    def _steps(self) -> tuple[record.Kernel, ...]:
+        """A running sum is a step of its own, between kernels that write and read whole arrays."""
+        lowered = self._lowered
+        steps: list[record.Kernel] = []
+        stored: dict[Node, Node] = {}
+
+        def add_kernels(outputs: Sequence[Value]) -> None:
+            terms = substitute([output.term for output in outputs], stored)
+            ready = [o._replace(term=term) for o, term in zip(outputs, terms, strict=True)]
+            steps.extend(map(self._kernel, fuse(ready, lowered.rows)))
+
+        for node in filter(is_running, self._order):
+            how, axes, over = node.attr
+            fresh = [a for a in node.args if a not in stored and not self._is_in_memory(a)]
+            terms = substitute(fresh, stored)
+            names = [self._namer.numbered("terms") for _ in fresh]
+            self._like |= dict.fromkeys(names, ordered(over))
+            pairs = zip(names, terms, strict=True)
+            add_kernels([Value(name, term, over, Like("", over)) for name, term in pairs])
+            written = dict(zip(fresh, names, strict=True))
+            reads = tuple(written.get(a) or stored.get(a, a).attr.name for a in node.args)
+            result = self._namer.numbered(how)
+            self._like[result], stored[node] = ordered(over), array(result, collapsed=over)
+            self._names[stored[node]] = result
+            step = record.Kernel((), (result,), ordered(axes), ordered(over))
+            steps.append(step._replace(running=record.Running(how, reads)))
+        add_kernels(lowered.outputs)
+        return tuple(steps)
+
+    def _is_in_memory(self, node: Node) -> bool:
+        return node.op == "array" and node.attr.name not in self._lowered.draws
 
     def _leaves(self, order: list[Node]) -> dict[Node, str]:
         """Arrays first, then scalars."""

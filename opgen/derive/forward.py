@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from opgen.derive.frame import reduce
+from opgen.derive.frame import TRANSPOSED, accumulate, is_running, reduce
 from opgen.derive.partials import Partials, add, sources_of
 from opgen.derive.reductions import entry_slope
 from opgen.derive.reverse import Cotangent, loop_of_rule, pull_back
@@ -43,7 +43,11 @@ def push_forward(
         return reduce("sum", term, result.collapsed, over) if term is not ZERO else term
 
     for node in topological(roots):
-        if node.op == "reduce" and (inner := tangent_of(node.args[0])) is not ZERO:
+        if is_running(node):
+            how, axes, over = node.attr
+            if how in TRANSPOSED and (inner := tangent_of(node.args[0])) is not ZERO:
+                tangents[node] = accumulate(how, [inner, *node.args[1:]], axes, over)
+        elif node.op == "reduce" and (inner := tangent_of(node.args[0])) is not ZERO:
             term = entry_slope(node, later_orders).times(inner)
             tangents[node] = reduce("sum", term, node.attr.axes, node.attr.over)
         elif node.op == "result":
@@ -71,6 +75,6 @@ def _require_linear(rule: Node) -> None:
             case "where":
                 linear = not has[0] and all(terms[1:])
             case _:
-                linear = node.op == "reduce" and node.attr.how == "sum"
+                linear = node.op == "reduce" and node.attr.how in ("sum", *TRANSPOSED)
         if not linear:
             raise NotLinear

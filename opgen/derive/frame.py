@@ -11,12 +11,26 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, covers, union
-from opgen.graph.node import NAN, REDUCTIONS, Node, Varies, as_float, equal, make, where
+from opgen.graph.node import (
+    NAN,
+    REDUCTIONS,
+    RUNNING,
+    Node,
+    Varies,
+    as_float,
+    equal,
+    make,
+    position,
+    where,
+)
 from opgen.graph.walk import rebuild, topological
 from opgen.spec.declaration import ELLIPSIS, Declaration, Variant
 
 # A formula's own shape: the broadcast of some arrays, each reduced along some axes.
 Span = frozenset[tuple[str, Axes]]
+
+_FRAME = ""
+"""In a span, an array as large as the frame."""
 
 _ARITHMETIC = frozenset(["add", "sub", "mul", "div", "neg", "exp", "log"])
 
@@ -40,16 +54,27 @@ def reduce(how: str, term: Node, axes: Axes, over: Axes) -> Node:
     return make("reduce", (term,), loop, varies=Varies.PER_ELEMENT, collapsed=union(over, axes))
 
 
+TRANSPOSED = {"cumsum": "suffix_sum", "suffix_sum": "cumsum"}
+
+
+def accumulate(how: str, operands: Sequence[Node], axes: Axes, over: Axes) -> Node:
+    """A `reduce` node with a result at each entry of its row: `cummax`, or one of `TRANSPOSED`."""
+    if covers(over, axes):
+        return operands[0]
+    loop = Loop(how, axes, over)
+    return make("reduce", tuple(operands), loop, varies=Varies.PER_ELEMENT, collapsed=over)
+
+
+def is_running(node: Node) -> bool:
+    return node.op == "reduce" and node.attr.how in ("cummax", *TRANSPOSED)
+
+
 def count(axes: Axes, over: Axes = NO_AXES, span: Span | None = None) -> Node:
     return make("count", (), (axes, over, span), "int", varies=Varies.PER_CALL)
 
 
 def mean(term: Node, axes: Axes, over: Axes) -> Node:
     return reduce("sum", term, axes, over) / as_float(count(axes, over))
-
-
-def position(axes: Axes, over: Axes) -> Node:
-    return make("position", (), (axes, over), varies=Varies.PER_ELEMENT, collapsed=over)
 
 
 def first(axes: Axes, over: Axes, span: Span) -> Node:
@@ -87,11 +112,15 @@ class Framer:
         self._arrays = {name: leaf for name, leaf in variant.leaves.items() if leaf.op == "array"}
         self._draws = {draw.name for draw in declaration.draws}
         self._named: dict[str, tuple[str, ...]] = {
-            given.name: form.axes or ()
+            given.name: (form.axes or ())[form.first_axis_optional :]
             for given in declaration.inputs
             for form in given.forms
             if given.name in self._arrays and form.kind == self._arrays[given.name].kind
         }
+        self._named[_FRAME] = declaration.frame
+        # An input along an axis param or set takes its lengths from the others.
+        fitted = {n for n, axes in self._named.items() if not set(axes) <= set(declaration.frame)}
+        self._shapers = set(self._arrays) - self._draws - fitted
         self._spans: dict[Node, Span] = {}
         self._converted: dict[Node, Node] = {}
 
@@ -117,6 +146,8 @@ class Framer:
     def _span_of(self, node: Node) -> Span:
         if node.op == "array":
             return frozenset([(node.attr.name, NO_AXES)])
+        if node.op == "position":
+            return frozenset([(_FRAME, node.collapsed)])
         if node.op == "grad":
             return frozenset((name, NO_AXES) for name in self._arrays)
         if node.op in ("size", "custom"):
@@ -129,6 +160,12 @@ class Framer:
     def _convert_node(self, node: Node, args: Sequence[Node]) -> Node:
         if node.op == "size":
             return count(node.attr, span=self._spans[node.args[0]])
+        if node.op in RUNNING:
+            span, over = self._spans[node], node.collapsed
+            term = args[0]
+            if node.op == "cumsum" and not self._fills(span, node.attr - over, over):
+                term = where(first(node.attr, over, span), term, 0)
+            return accumulate(node.op, [term, *args[1:]], node.attr, over)
         if node.op not in REDUCTIONS:
             return rebuild(node, args)
         term, axes, over = args[0], node.attr, node.args[0].collapsed
@@ -146,7 +183,7 @@ class Framer:
     def _fills(self, span: Span, axes: Axes, over: Axes) -> bool:
         """Whether `span` is certain to be as long as the frame along `axes`."""
         whole = {name for name, reduced in span if covers(over, reduced)}
-        if whole & self._draws or whole >= set(self._arrays) - self._draws:
+        if whole & {_FRAME, *self._draws} or (whole and whole >= self._shapers):
             return True
         if whole and not self._declaration.broadcast:
             return True

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opgen.derive.frame import reduce
+from opgen.derive.frame import TRANSPOSED, accumulate, is_running, reduce
 from opgen.derive.partials import Partials, add, sources_of
 from opgen.derive.reductions import entry_slope
 from opgen.graph.axes import ALL_AXES, Axes, common, union
@@ -73,7 +73,11 @@ class _Sweep:
         steep = node in self._steep
         if node.op == "reduce" and node in self._pending:
             term = self.total(node, node.collapsed).term
-            term = entry_slope(node, self._later_orders).times(term, steep=steep)
+            if is_running(node):
+                how, axes, over = node.attr
+                term = accumulate(TRANSPOSED[how], [term, *node.args[1:]], axes, over)
+            else:
+                term = entry_slope(node, self._later_orders).times(term, steep=steep)
             self.push(node.args[0], Cotangent(term, node.attr.over), steep=steep)
         elif node.op == "result" and node in self._pending:
             self.push(node.args[0], self.total(node), steep=steep)

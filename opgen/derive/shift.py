@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgen.graph.axes import covers
-from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, number, reduction, where
+from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, number, reduction, running, where
 from opgen.graph.walk import rebuild, rewrite, topological
 
 _SUMS = ("sum", "mean")
@@ -27,7 +27,7 @@ class _Peak(NamedTuple):
 
 
 def shift_exponentials(roots: Sequence[Node]) -> list[Node]:
-    if not any(node.op in _SUMS for node in topological(roots)):
+    if not any(node.op in (*_SUMS, "cumsum") for node in topological(roots)):
         return list(roots)
     return rewrite(roots, _Shifter().visit)
 
@@ -91,6 +91,12 @@ class _Shifter:
         return quotient
 
     def _log(self, node: Node) -> Node:
+        if node.op == "cumsum" and len(node.args) == 1 and node.args[0].op == "exp":
+            # Each result needs its own shift: the row's maximum may lie far ahead of it.
+            exponent = node.args[0].args[0]
+            level = _finite(running("cummax", node.attr, exponent))
+            terms = apply("exp", exponent - level)
+            return level + apply("log", running("cumsum", node.attr, terms, level))
         if self._is_summed(node):
             shift = _finite(self._peaks[node].exponent)
             rest = apply("log", self._scaled(node, shift))

@@ -8,8 +8,10 @@
 | `param` | | (name, kind) |
 | `sum`, `mean`, `max`, `min`, `prod`, `size` | the operand | `Axes` |
 | `pick` | the operand, the index | `Axes` |
+| `cumsum`, `cummax` | the operand; for `cumsum` perhaps a level, see `running` | `Axes` |
+| `position` | | its axis, and the axes that it does not vary along |
 | `custom`, `result`, `grad`, `hold` | see `opgen.graph.custom` | |
-| `reduce`, `count`, `position`, `first` | see `opgen.derive.frame` | |
+| `reduce`, `count`, `first` | see `opgen.derive.frame` | |
 
 Nodes hash by identity, so never let the order of a `set` of nodes reach the output.
 """
@@ -32,6 +34,7 @@ Operand = Union["Node", int, Fraction]
 
 COMPARISONS = frozenset(["lt", "le", "gt", "ge", "eq", "ne"])
 REDUCTIONS = frozenset(["sum", "mean", "max", "min", "prod", "pick"])
+RUNNING = frozenset(["cumsum", "cummax"])
 _LOGICAL = frozenset(["and", "or", "not"])
 _CLOSED_OVER_INTS = frozenset(["add", "sub", "mul", "neg"])
 _CONVERSIONS: dict[str, Kind] = {"to_float": "float", "widen": "wide", "narrow": "float"}
@@ -183,8 +186,21 @@ def reduction(op: str, operand: Node, axes: Axes, index: Node | None = None) -> 
     return make(op, args, axes, varies=Varies.PER_ELEMENT, collapsed=collapsed)
 
 
+def running(op: str, axes: Axes, *operands: Node) -> Node:
+    """One of `RUNNING`, along one axis. Only the compiler makes a `cummax`, and holds it constant.
+
+    Given a level m as well, `cumsum` weighs entry j by exp(min(m[j] - m[i], 0)) in result i.
+    """
+    return make(op, tuple(map(as_float, operands)), axes, varies=Varies.PER_ELEMENT)
+
+
 def size(operand: Node, axes: Axes) -> Node:
     return make("size", (operand,), axes, "int", varies=Varies.PER_CALL, collapsed=ALL_AXES)
+
+
+def position(axes: Axes, over: Axes) -> Node:
+    """0, 1, 2, ... along one axis, at each point of the frame less `over`."""
+    return make("position", (), (axes, over), varies=Varies.PER_ELEMENT, collapsed=over)
 
 
 ZERO, ONE = number(0), number(1)

@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from opgen.graph.node import FALSE, REDUCTIONS, TRUE, Node, apply, make, reduction, size
+from opgen.graph.node import (
+    FALSE,
+    REDUCTIONS,
+    RUNNING,
+    TRUE,
+    Node,
+    apply,
+    make,
+    reduction,
+    running,
+    size,
+)
 from opgen.graph.products import STRUCTURAL, structural
 
 
@@ -37,6 +48,8 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return reduction(node.op, args[0], node.attr, *args[1:])
     if node.op in STRUCTURAL:
         return structural(node.op, args)
+    if node.op in RUNNING:
+        return running(node.op, node.attr, *args)
     if node.op == "size":
         return size(args[0], node.attr)
     if node.op == "reduce":
@@ -103,7 +116,7 @@ def conditions_of_use(
     for node in reversed(topological(roots, stop)):
         if stop(node):
             continue
-        own = TRUE if node.op == "reduce" or node.op in REDUCTIONS else used[node]
+        own = TRUE if node.op in ("reduce", *REDUCTIONS, *RUNNING) else used[node]
         conditions = [own] * len(node.args)
         if node.op == "where" and is_usable(node.args[0]):
             conditions[1:] = [own & node.args[0], own & ~node.args[0]]

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.derive import Function, NotLinear, Value, derivative, function_of
-from opgen.derive.frame import Framer, Loop, OutputShape, on_axis
+from opgen.derive.frame import Framer, Loop, OutputShape, is_running, on_axis
 from opgen.derive.functions import Argument, Like
+from opgen.derive.shift import shift_exponentials
 from opgen.graph.axes import NO_AXES, Axes, common
-from opgen.graph.node import REDUCTIONS, ZERO, Node, array
+from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, array
 from opgen.graph.walk import conditions_of_use, substitute, topological
 from opgen.lower.caches import reuse_outputs, row_statistics
 from opgen.lower.expand import Expander
@@ -32,6 +33,7 @@ class Lowered(NamedTuple):
     lets: tuple[tuple[str, Node], ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    draws: tuple[str, ...] = ()
 
 
 class IndexCheck(NamedTuple):
@@ -48,6 +50,7 @@ class LoweredVariant(NamedTuple):
     reduces: tuple[Axes, ...]
     nonempty: tuple[tuple[str, Axes], ...]
     picks: tuple[IndexCheck, ...]
+    update: Lowered | None = None
 
 
 class Lowering:
@@ -62,7 +65,11 @@ class Lowering:
         self._function = function_of(declaration, variant, self._framer, shift=self._rewrites)
         self._value = self._lower(self._function, order=0)
         self._rows = tuple(
-            dict.fromkeys(n.attr for n in topological(_terms(self._value)) if n.op == "reduce")
+            dict.fromkeys(
+                node.attr
+                for node in topological(_terms(self._value))
+                if node.op == "reduce" and not is_running(node)
+            )
         )
 
     def derivative(self, path: Sequence[str]) -> Lowered:
@@ -76,7 +83,7 @@ class Lowering:
         except NotLinear:
             jvp = None
         outputs = self._variant.outputs
-        reductions = [n for n in topological(outputs) if n.op in REDUCTIONS or n.op == "size"]
+        reductions = [n for n in topological(outputs) if n.op in (*REDUCTIONS, *RUNNING, "size")]
         return LoweredVariant(
             {"value": value, "vjp": vjp, "jvp": jvp, "hvp": self.derivative(["hvp"])},
             tuple(map(self._framer.output_shape, outputs)),
@@ -84,7 +91,18 @@ class Lowering:
             tuple(dict.fromkeys(node.attr for node in reductions)),
             tuple(dict.fromkeys((n.op, n.attr) for n in reductions if n.op in ("max", "min"))),
             self._index_checks(),
+            self._update(),
         )
+
+    def _update(self) -> Lowered | None:
+        variant, namer, values = self._variant, Namer(self._function.taken), []
+        for name, node in variant.updates.items():
+            term = shift_exponentials([node])[0] if self._rewrites else node
+            like = Like(name, variant.leaves[name].collapsed)
+            output = namer.fresh(f"next_{name}")
+            values.append(Value(output, self._framer.convert(term), like.collapsed, like))
+        function = self._function._replace(outputs=tuple(values))
+        return self._lower(function, order=0) if values else None
 
     def _lower(self, function: Function, order: int) -> Lowered:
         terms = values_only([output.term for output in function.outputs])
@@ -101,6 +119,7 @@ class Lowering:
             lets=tuple(zip(self._variant.lets, self._expander.expand(lets), strict=True)),
             notes=tuple(dict.fromkeys(choice.note for choice in choices if choice.note)),
             warnings=tuple(dict.fromkeys(choice.warning for choice in choices if choice.warning)),
+            draws=tuple(draw.name for draw in self._declaration.draws),
         )
 
     def _with_caches(self, value: Lowered, vjp: Lowered) -> tuple[Lowered, Lowered]:
@@ -119,11 +138,16 @@ class Lowering:
             vjp._replace(outputs=_with_terms(vjp.outputs, terms), caches=tuple(caches)),
         )
 
+    def _is_on_fixed_axis(self, index: Node, axes: Axes) -> bool:
+        (axis,) = axes
+        length = self._declaration.lengths.get(str(axis), ZERO)
+        return index.op == length.op == "number" and bool(0 <= index.attr < length.attr)
+
     def _index_checks(self) -> tuple[IndexCheck, ...]:
         roots = values_only(self._variant.outputs)
         checks = []
         for node, used in conditions_of_use(roots, lambda _: False, lambda _: True).items():
-            if node.op != "pick":
+            if node.op != "pick" or self._is_on_fixed_axis(node.args[1], node.attr):
                 continue
             over = common(node.args[0].collapsed, node.args[1].collapsed)
             index = self._framer.convert(node.args[1])

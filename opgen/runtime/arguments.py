@@ -162,7 +162,11 @@ def _param(op: str, param: Param, value: Any) -> Any:
             return value
         allowed = ", ".join(map(repr, param.choices))
         raise ValueError(f"{op}: {param.name} must be one of {allowed}, not {value!r}")
+    if param.type == "dtype":
+        return _float_type(op, param.name, value)
     try:
+        if param.type == "shape":
+            return tuple(map(operator.index, value if isinstance(value, tuple | list) else [value]))
         if param.type == "bool" and isinstance(value, int) and value in (0, 1):
             return bool(value)
         if param.type == "float" and isinstance(value, numbers.Real):
@@ -180,9 +184,21 @@ def _param(op: str, param: Param, value: Any) -> Any:
         "bool": "True or False",
         "float": "a real number (params get no gradient; declare an array as an input)",
         "int": "an int",
+        "shape": "a tuple of ints",
         "axis": "an int, a tuple of ints or None",
     }[param.type]
     raise TypeError(f"{op}: {param.name} must be {expected}, not {type(value).__name__}")
+
+
+def _float_type(op: str, name: str, value: Any) -> type:
+    try:
+        is_torch = type(value).__module__ == "torch"
+        dtype = named_dtype(str(value).removeprefix("torch.") if is_torch else value)
+    except (TypeError, ValueError):
+        dtype = None
+    if value is None or dtype is None or kind_of(dtype) != "float" or dtype.kind == "c":
+        raise TypeError(f"{op}: {name} must be a real float dtype, not {value!r}")
+    return dtype.type
 
 
 def is_array(value: Any) -> bool:

@@ -77,6 +77,8 @@ class Call:
         self._target = target_for(self.op, settings, xp, self.frame.compute)
         on_device = self._target is not None and self._target.engine.on_device
         self.picks = () if on_device else self.variant.picks
+        self.has_preliminaries = bool(self.picks or self.variant.update)
+        """Whether there are indices to check or inputs to update before a program runs."""
         self._runners: dict[Any, Runner] = {}
         self.shortcuts: dict[Any, Any] = {}
         """What `Op` has prepared for exactly this call's arrays."""
@@ -203,7 +205,7 @@ class Call:
         frame, params, names = self.frame, self.params, tuple(arrays)
         places = {name: self.place(program, name) for name in wanted}
         if unrounded:
-            places = {name: place._replace(dtype=frame.compute) for name, place in places.items()}
+            places = {name: place.retyped(frame.compute) for name, place in places.items()}
         if self._target is None:
 
             def runner(given: tuple[Any, ...]) -> tuple[Any, ...]:

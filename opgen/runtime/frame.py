@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,22 +10,66 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.runtime.arguments import FLOAT32, DType, kind_of, named_dtype, promoted
+from opgen.runtime.axis_sets import AxisSets, axis_numbers
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Axes, Count, First, Position, Record, Result, Span, Variant
-
-_ELLIPSIS = "..."
+from opgen.runtime.splitting import ELLIPSIS as _ELLIPSIS
+from opgen.runtime.splitting import Names, Splitting
 
 
 class Place(NamedTuple):
     aligned: Shape
     """The array's extent along each axis of the frame."""
     axes: Shape
-    """For each of the array's own axes, the frame's."""
+    """For each of the array's own axes, once they are split, the frame's."""
     dtype: DType
 
     @property
     def shape(self) -> Shape:
         return tuple(self.aligned[axis] for axis in self.axes)
+
+    @property
+    def split_shape(self) -> Shape:
+        """The array's extent along each of `axes`."""
+        return tuple(self.aligned[axis] for axis in self.axes)
+
+    def split_strides(self, strides: Shape) -> Shape:
+        return strides
+
+    def align(self, array: Any) -> Any:
+        """A NumPy or CuPy array that has this place, with the frame's axes."""
+        order = sorted(range(len(self.axes)), key=self.axes.__getitem__)
+        return array.reshape(self.split_shape).transpose(order).reshape(self.aligned)
+
+    def joining(self, joins: Shape) -> Place:
+        """The place of an array each of whose axes stands for that many of `axes`."""
+        if not joins:
+            return self
+        place = JoinedPlace(*self)
+        place.joins = joins
+        return place
+
+    def retyped(self, dtype: DType) -> Place:
+        return self._replace(dtype=dtype).joining(getattr(self, "joins", ()))
+
+
+class JoinedPlace(Place):
+    joins: Shape
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(map(math.prod, self._pieces()))
+
+    def split_strides(self, strides: Shape) -> Shape:
+        return tuple(
+            stride * math.prod(piece[index + 1 :])
+            for stride, piece in zip(strides, self._pieces(), strict=True)
+            for index in range(len(piece))
+        )
+
+    def _pieces(self) -> list[Shape]:
+        extents = iter(self.split_shape)
+        return [tuple(itertools.islice(extents, count)) for count in self.joins]
 
 
 class Frame:
@@ -35,7 +80,11 @@ class Frame:
         self._axis_params = {
             p.name: params[p.name] for p in record.signature.params if p.type == "axis"
         }
+        self._params = params
         self._named: dict[str, Shape] = {}
+        self._widths: dict[str, int] = {}
+        self._runs: tuple[Names, ...] = ()
+        self._kept: set[int] = set()
         self.places: dict[str, Place] = {}
         self.shape: Shape = ()
         self._align(arrays)
@@ -45,6 +94,10 @@ class Frame:
         self.compute = promoted([FLOAT32, self.dtype, *self._output_dtypes])
         if not record.signature.broadcast:
             self._require_alike(arrays)
+
+    @property
+    def op(self) -> str:
+        return self._op
 
     @property
     def key(self) -> Any:
@@ -65,20 +118,24 @@ class Frame:
             dropped, narrowed = self.resolve(result.dropped), self.resolve(result.narrowed)
             own, full = self._span_shape(result.span), self.without(result.dropped)
             aligned = tuple((own if axis in narrowed else full)[axis] for axis in self._all)
-            kept = tuple(axis for axis in self._all if keepdims or axis not in dropped)
-            self.places[output.name] = Place(aligned, kept, dtype)
+            gone = set() if keepdims else set(dropped) - self._kept
+            kept = tuple(axis for axis in self._all if axis not in gone)
+            self.places[output.name] = Place(aligned, kept, dtype).joining(
+                self._joins(kept, self._runs)
+            )
 
     def place_draw(self, name: str, given: Any, kind: str) -> None:
+        place = Place(self.shape, self._all, self.dtype).joining(self._joins(self._all, self._runs))
         if given is None:
-            self.places[name] = Place(self.shape, self._all, self.dtype)
+            self.places[name] = place
             return
-        if given.shape != self.shape:
+        if given.shape != place.shape:
             raise ValueError(
-                f"{self._op}: {name} must have shape {self.shape}, but has shape {given.shape}"
+                f"{self._op}: {name} must have shape {place.shape}, but has shape {given.shape}"
             )
         if kind == "float" and given.dtype != self.dtype and not self._record.signature.broadcast:
             raise TypeError(f"{self._op}: {name} must be {self.dtype}, but is {given.dtype}")
-        self.places[name] = Place(self.shape, self._all, given.dtype)
+        self.places[name] = place.retyped(given.dtype)
 
     def place(self, like: str | Axes) -> Place:
         if isinstance(like, str):
@@ -119,15 +176,15 @@ class Frame:
         if isinstance(axis, str) and axis not in self._axis_params:
             return self._named[axis]
         label, value = (axis, self._axis_params[axis]) if isinstance(axis, str) else ("axis", axis)
-        if value is None:
-            return tuple(range(rank))
-        listed = value if isinstance(value, tuple) else (value,)
-        for number in listed:
-            if not -rank <= number < rank:
-                raise np.exceptions.AxisError(
-                    f"{self._op}: {label} {number} is out of range for {rank} dimensions"
-                )
-        return tuple(number % rank for number in listed)
+        return axis_numbers(self._op, label, value, rank)
+
+    def _joins(self, axes: Shape, runs: Sequence[Names]) -> Shape:
+        """`Place.joining`'s counts, for an array with these axes that has each run as one axis."""
+        if not runs:
+            return ()
+        run_of = {axis: run for run in runs for name in run for axis in self._named[name]}
+        groups = itertools.groupby(axes, lambda axis: run_of.get(axis, axis))
+        return tuple(len(list(group)) for _, group in groups)
 
     def _require_distinct(self, axes: Axes) -> None:
         numbers = [number for axis in axes for number in self._numbers(axis)]
@@ -144,6 +201,8 @@ class Frame:
         return tuple(shape)
 
     def _dtype_named(self, name: str | None) -> DType:
+        if any(p.name == name and p.type == "dtype" for p in self._record.signature.params):
+            return np.dtype(self._params[str(name)])
         if name in self.places:
             dtype = self.places[name].dtype
             return dtype if kind_of(dtype) == "float" else self.dtype
@@ -156,21 +215,21 @@ class Frame:
             for given in self._record.signature.inputs
             if given.name in arrays
         }
-        along = {
-            n: axes[0] for n, axes in declared.items() if axes and axes[0] in self._axis_params
-        }
-        rank = self._name_axes({n: axes for n, axes in declared.items() if n not in along}, arrays)
+        signature = self._record.signature
+        variable = {*self._axis_params, *signature.axis_sets}
+        along = {n: axes[0] for n, axes in declared.items() if axes and axes[0] in variable}
+        declared = {name: axes for name, axes in declared.items() if name not in along}
+        splitting = Splitting(self._record, arrays, self._params)
+        shapes, self._widths = splitting.shapes, splitting.widths
+        declared |= splitting.shortened
+        self._runs = tuple(run for runs in splitting.runs.values() for run in runs)
+        rank = self._name_axes(declared, shapes)
         extents, setters = [1] * rank, [""] * rank
         fixed: set[int] = set()
         # Declared axes come first: their lengths are exact, and others broadcast against them.
-        for name in sorted(arrays, key=lambda name: (name in along, declared[name] is None)):
-            shape = arrays[name].shape
-            if name in along:
-                axes = self._numbers(along[name], rank)
-                self._require_along(name, shape, tuple(extents[axis] for axis in axes), along[name])
-                exact: set[int] = set()
-            else:
-                axes, exact = self._axes_of(declared[name], len(shape), rank)
+        for name in sorted(declared, key=lambda name: declared[name] is None):
+            shape = shapes[name]
+            axes, exact = self._axes_of(declared[name], len(shape), rank)
             aligned = [1] * rank
             for axis, extent in zip(axes, shape, strict=True):
                 aligned[axis] = extent
@@ -179,18 +238,29 @@ class Frame:
                 elif extent != extents[axis] and (extent != 1 or axis in exact):
                     raise self._mismatch(axis, name, setters[axis], arrays)
             fixed |= exact
-            self.places[name] = Place(tuple(aligned), axes, arrays[name].dtype)
+            joins = self._joins(axes, splitting.runs.get(name, ()))
+            self.places[name] = Place(tuple(aligned), axes, arrays[name].dtype).joining(joins)
         self.shape = tuple(extents)
+        sets = AxisSets(self._op, signature.axis_sets, self.shape, shapes, self._params)
+        self._axis_params |= sets.named
+        self._kept = sets.kept
+        for name, param in along.items():
+            axes = self._numbers(param)
+            lengths = tuple(extents[axis] if axis in axes else 1 for axis in self._all)
+            self.places[name] = Place(lengths, axes, arrays[name].dtype)
+            self._require_along(name, shapes[name], self.places[name].shape, param)
 
-    def _name_axes(
-        self, declared: Mapping[str, tuple[str, ...] | None], arrays: Mapping[str, Any]
-    ) -> int:
+    def _width(self, names: Sequence[str]) -> int:
+        """How many axes these stand for, `...` aside."""
+        return sum(self._widths.get(name, 1) for name in names if name != _ELLIPSIS)
+
+    def _name_axes(self, declared: Mapping[str, Names | None], shapes: Mapping[str, Shape]) -> int:
         """Number the named axes, and return the frame's rank."""
         names = self._record.signature.frame or (_ELLIPSIS,)
-        named, spare = len(names) - (_ELLIPSIS in names), 0
+        named, spare = self._width(names), 0
         for name, axes in declared.items():
-            shape = arrays[name].shape
-            extra = len(shape) - (named if axes is None else len(axes) - (_ELLIPSIS in axes))
+            shape = shapes[name]
+            extra = len(shape) - (named if axes is None else self._width(axes))
             shown = names if axes is None else axes
             if (extra > 0 and _ELLIPSIS not in shown) or (extra < 0 and axes is not None):
                 raise ValueError(
@@ -200,7 +270,8 @@ class Frame:
             spare = max(spare, extra)
         rank = 0
         for name in names:
-            self._named[name] = tuple(range(rank, rank + (spare if name == _ELLIPSIS else 1)))
+            width = spare if name == _ELLIPSIS else self._width([name])
+            self._named[name] = tuple(range(rank, rank + width))
             rank += len(self._named[name])
         return rank
 
@@ -211,8 +282,9 @@ class Frame:
         axes: list[int] = []
         for name in names:
             numbers = self._named[name]
-            axes += numbers[len(numbers) - (ndim - len(names) + 1 if name == _ELLIPSIS else 1) :]
-        return tuple(axes), {self._named[name][0] for name in names if name != _ELLIPSIS}
+            spare = ndim - self._width(names)
+            axes += numbers[len(numbers) - spare :] if name == _ELLIPSIS else numbers
+        return tuple(axes), {a for name in names if name != _ELLIPSIS for a in self._named[name]}
 
     def _mismatch(self, axis: int, name: str, other: str, arrays: Mapping[str, Any]) -> ValueError:
         label = next((n for n, axes in self._named.items() if axis in axes), _ELLIPSIS)
@@ -224,9 +296,12 @@ class Frame:
 
     def _require_along(self, name: str, shape: Shape, expected: Shape, param: str) -> None:
         if shape != expected:
+            axes = self._axis_params[param]
+            reason = f"for {param}={axes}"
+            if param in self._record.signature.axis_sets:
+                reason = f"to match the axes {axes} of shape {self.shape}"
             raise ValueError(
-                f"{self._op}: {name} must have shape {expected} for "
-                f"{param}={self._axis_params[param]}, but has shape {shape}"
+                f"{self._op}: {name} must have shape {expected} {reason}, but has shape {shape}"
             )
 
     def _require_alike(self, arrays: Mapping[str, Any]) -> None:

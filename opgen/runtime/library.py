@@ -61,10 +61,18 @@ class Library:
             )
         return program
 
+    def resized(self, count: int) -> Any:
+        """The op for `count` arrays in its variadic input."""
+        if count not in self._derived:
+            from opgen import compiler
+
+            self._derived.setdefault(count, compiler.resized_op(self.record, count))
+        return self._derived[count]
+
     def _derive(self, when: Mapping[str, Any], path: tuple[str, ...] | None) -> Any:
         key = (*when.values(), path)
         if key not in self._derived:
-            # The runtime's only call into the compiler.
+            # Only this class calls into the compiler.
             from opgen import compiler
 
             if path is None:

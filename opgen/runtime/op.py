@@ -23,6 +23,7 @@ from opgen.runtime.library import Library, remember
 from opgen.runtime.pullback import Backward, Pullback
 from opgen.runtime.record import Record
 from opgen.runtime.seeds import checked_outs, checked_seeds, one_each, one_per_output
+from opgen.runtime.updates import apply_updates
 
 __all__ = ["Op", "Pullback"]
 
@@ -64,8 +65,12 @@ class Op:
         keepdims: bool = False,
         rng: Any = None,
         draws: Values = (),
+        update: bool = True,
     ) -> tuple[Call, Values]:
-        """Check the arguments. Gives the `Call`, and its inputs and draws as it takes them."""
+        """Check the arguments. Gives the `Call`, and its inputs and draws as it takes them.
+
+        With `update`, this is where the inputs under the spec's `updates` change.
+        """
         arrays = inputs + draws
         try:
             call = self._calls[_settings(), params, keepdims, layouts_of(arrays)]
@@ -75,8 +80,10 @@ class Op:
             call, arrays = self._new_call(inputs, params, keepdims, draws)
         if draws:
             arrays = arrays[: len(inputs)] + call.streams(rng, arrays[len(inputs) :])
-        if call.picks:
+        if call.has_preliminaries:
             call.check_indices(arrays)
+            if update and call.variant.update:
+                arrays = apply_updates(call, inputs, arrays)
         return call, arrays
 
     def _new_call(
@@ -130,7 +137,7 @@ class Op:
         if adapter:
             return adapter.value(self, inputs, params, out, keepdims, rng, draws, returned)
         results = self._forward(call, arrays, call.outputs, out)
-        if not draws and not call.picks and out is None:
+        if not draws and not call.has_preliminaries and out is None:
             call.shortcuts[None] = call.shortcuts[call.outputs]
         return self.packed(call, results, arrays, returned)
 
@@ -221,7 +228,7 @@ class Op:
         inputs = self._entries(primals, "primal")
         if adapter := adapter_for(self.__name__, inputs):
             return adapter.hvp(self, inputs, cotangents, tangents, params, **options)
-        call, arrays = self.bind(inputs, params, **options)
+        call, arrays = self.bind(inputs, params, update=False, **options)
         given = one_per_output(call, cotangents, "cotangent")
         seeds = checked_seeds(call, given, call.outputs, "cotangent") + self._tangents(
             call, tangents

@@ -33,6 +33,9 @@ class Input(NamedTuple):
     """For each accepted kind (float, int, bool), its named axes."""
     optional: bool = False
     const: bool = False
+    joined: Mapping[str, tuple[tuple[str, ...], ...]] = _NOTHING
+    """For a kind, the runs of its named axes that are one axis of the array."""
+    first_axis_optional: bool = False
 
 
 class Param(NamedTuple):
@@ -48,6 +51,17 @@ class Param(NamedTuple):
 class Output(NamedTuple):
     name: str
     dtype: str | None = None
+    extra_rows: str | None = None
+    """An input whose rows beyond those of the others are appended to this output."""
+
+
+class Variadic(NamedTuple):
+    """The record has an input for each of `members`. Other counts are compiled on first use."""
+
+    name: str
+    members: tuple[str, ...]
+    separate: bool = False
+    """Whether the op is applied to each array on its own."""
 
 
 class Draw(NamedTuple):
@@ -65,6 +79,11 @@ class Signature(NamedTuple):
     draws: tuple[Draw, ...] = ()
     frame: tuple[str, ...] = ()
     broadcast: bool = True
+    axis_sets: Mapping[str, tuple[Any, ...]] = _NOTHING
+    """Names that stand for axes as an `axis` param does, each with its rule."""
+    lengths: Mapping[str, Callable[..., Any]] = _NOTHING
+    """For some named axes, a function from all the op's params to their length."""
+    variadic: Variadic | None = None
 
 
 class Count(NamedTuple):
@@ -114,6 +133,12 @@ class Reduce(NamedTuple):
     result: str
 
 
+class Running(NamedTuple):
+    how: str
+    """cumsum, suffix_sum or cummax: see `opgen.runtime.running`."""
+    reads: tuple[str, ...]
+
+
 class Kernel(NamedTuple):
     """One fused loop nest over the frame less `over`. A row is everything along `axes`."""
 
@@ -124,6 +149,8 @@ class Kernel(NamedTuple):
     over: Axes = ()
     row_inputs: tuple[str, ...] = ()
     """The arrays read that do not vary along a row."""
+    running: Running | None = None
+    """In place of stages: array operations along the row, which give the one store."""
 
 
 class Program(NamedTuple):
@@ -192,6 +219,8 @@ class Variant(NamedTuple):
     nonempty: tuple[tuple[str, Axes], ...] = ()
     """The reductions that have no value on an empty row."""
     picks: tuple[Pick, ...] = ()
+    update: Program | None = None
+    """Each output is the next value of the input that it is `like`."""
 
 
 class Record(NamedTuple):

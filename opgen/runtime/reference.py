@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
 
+from opgen.runtime import running
 from opgen.runtime.arguments import DType, kind_of
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import Shape
@@ -30,8 +32,8 @@ def _sum(terms: Any, axes: Shape) -> Any:
 
 
 class _Rows:
-    def __init__(self, shape: Shape, axes: Shape, dtype: DType) -> None:
-        self._shape, self._axes, self._dtype = shape, axes, dtype
+    def __init__(self, op: str, shape: Shape, axes: Shape, dtype: DType) -> None:
+        self._op, self._shape, self._axes, self._dtype = op, shape, axes, dtype
 
     def _terms(self, term: Any) -> Any:
         return np.broadcast_to(np.asarray(term, self._dtype), self._shape)
@@ -51,6 +53,13 @@ class _Rows:
 
     def min(self, term: Any) -> Any:
         return self._reduce(np.minimum, term, initial=np.inf)
+
+    def _running(self, how: str, *operands: Any) -> Any:
+        return running.along(np, self._op, how, self._axes, *map(self._terms, operands))
+
+    cumsum = partialmethod(_running, "cumsum")
+    suffix_sum = partialmethod(_running, "suffix_sum")
+    cummax = partialmethod(_running, "cummax")
 
 
 def drawn(stream: Stream, place: Place) -> Any:
@@ -75,7 +84,7 @@ def evaluate(
     for name, constant in program.from_frame.items():
         if isinstance(constant, Rows):
             loop = frame.without(constant.over)
-            values[name] = _Rows(loop, frame.resolve(constant.axes), frame.compute)
+            values[name] = _Rows(frame.op, loop, frame.resolve(constant.axes), frame.compute)
         elif isinstance(constant, Count):
             values[name] = frame.count(constant)
         else:
@@ -89,8 +98,7 @@ def evaluate(
             else:
                 kind = str(kind_of(array.dtype))
             dtype = {"float": frame.compute, "int": np.int64, "bool": np.bool_}[kind]
-            in_order = array.transpose(np.argsort(place.axes)) if array.ndim > 1 else array
-            values[name] = in_order.reshape(place.aligned).astype(dtype, copy=False)
+            values[name] = place.align(array).astype(dtype, copy=False)
         return program.function(*map(values.get, program.arguments))
 
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opgen.runtime import running
 from opgen.runtime.arguments import is_array
 from opgen.runtime.engines import Engine, Run
-from opgen.runtime.frame import Frame, Place
+from opgen.runtime.frame import Frame, JoinedPlace, Place
 from opgen.runtime.planner import (
     Launch,
     Layout,
@@ -69,7 +70,7 @@ class Plan:
         for kernel in reversed(program.steps):
             if any(name in needed for name in kernel.stores):
                 live_steps.append((kernel, [name for name in kernel.stores if name in needed]))
-                needed.update(prune(kernel, needed)[1])
+                needed.update(kernel.running.reads if kernel.running else prune(kernel, needed)[1])
         self._steps = [self._prepare(kernel, stores) for kernel, stores in reversed(live_steps)]
 
     def runner(self, params: Mapping[str, Any]) -> Runner:
@@ -119,7 +120,25 @@ class Plan:
                 self._places[name] = self._frame.place(self._program.like.get(name, name))
         return self._places[name]
 
+    def _prepare_running(self, kernel: Kernel, how: str, reads: tuple[str, ...]) -> _Step:
+        frame, xp, (store,) = self._frame, self._target.xp, kernel.stores
+        loop, axes = frame.without(kernel.over), frame.resolve(kernel.axes)
+        places = list(map(self._place, reads))
+        self._add(store, None)
+        self._layouts[store] = self._new_layout(store, range(len(loop)))
+
+        def run(scalars: Any, *arrays: Any) -> tuple[Any, ...]:
+            operands = (
+                xp.broadcast_to(place.align(array).astype(frame.compute, copy=False), loop)
+                for place, array in zip(places, arrays, strict=True)
+            )
+            return (xp.ascontiguousarray(running.along(xp, frame.op, how, axes, *operands)),)
+
+        return _Step(run, (), tuple(map(self._index.__getitem__, reads)), (self._index[store],))
+
     def _prepare(self, kernel: Kernel, stores: list[str]) -> _Step:
+        if kernel.running:
+            return self._prepare_running(kernel, *kernel.running)
         frame, program = self._frame, self._program
         stages, live = prune(kernel, stores)
         written = {name for stage in stages for name in written_by(stage)}
@@ -189,12 +208,13 @@ class Plan:
         place = self._place(name)
         itemsize = 1 if name in self._drawn else place.dtype.itemsize
         # Without axes that were permuted in memory, a result is in C order in its own axes.
-        permuted = list(order) != sorted(order)
+        permuted = list(order) != sorted(order) and not isinstance(place, JoinedPlace)
         own = [place.axes.index(a) for a in order if a in place.axes] if permuted else None
         return Layout(place.dtype, place.shape, dense_strides(place.shape, itemsize, own))
 
     def _aligned_strides(self, name: str) -> Shape:
         place, strides = self._place(name), [0] * len(self._frame.shape)
-        for axis, stride in zip(place.axes, self._layouts[name].strides, strict=True):
+        own = place.split_strides(self._layouts[name].strides)
+        for axis, stride in zip(place.axes, own, strict=True):
             strides[axis] = 0 if place.aligned[axis] == 1 else stride
         return tuple(strides)

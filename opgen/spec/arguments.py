@@ -23,14 +23,16 @@ from opgen.spec.names import Names
 from opgen.spec.problems import Problems, did_you_mean, listed
 from opgen.spec.tokens import normal_form
 
-INPUT_KEYS = ("type", "optional", "const")
+INPUT_KEYS = ("type", "optional", "const", "variadic")
 PARAM_KEYS = ("default", "type", "range", "choices")
-PARAM_TYPES = ("float", "int", "bool", "axis", "choice")
+PARAM_TYPES = ("float", "int", "bool", "axis", "dtype", "shape", "choice")
+DTYPES = ("float16", "bfloat16", "float32", "float64")
 _KINDS = ("float", "int", "bool")
 _FORM = re.compile(r"(\w+)\s*(?:\[([^\[\]]*)\])?")
+_RUN = re.compile(r"\(([^()]*)\)")
 _MAX_AXES = 64
 
-ParamType = Literal["float", "int", "bool", "axis", "choice"]
+ParamType = Literal["float", "int", "bool", "axis", "choice", "dtype", "shape"]
 
 
 def named_items(value: Value) -> list[tuple[Scalar, Value | None]]:
@@ -46,7 +48,7 @@ def named_items(value: Value) -> list[tuple[Scalar, Value | None]]:
     return found
 
 
-def read_input(name: str, value: Value | None, params: list[Param], problems: Problems) -> Input:
+def read_input(name: str, value: Value | None, axis_params: list[str], problems: Problems) -> Input:
     fields = {} if value is None or value.is_null else {"type": value}
     if isinstance(value, Mapping):
         fields = fields_of(value, f"the input `{name}`", INPUT_KEYS, problems)
@@ -54,11 +56,21 @@ def read_input(name: str, value: Value | None, params: list[Param], problems: Pr
     count = _list_length(fields["type"]) if "type" in fields else 0
     if "type" in fields and not count:
         scalar = scalar_of(fields["type"], "an input's type")
-        forms = tuple(_form(text.strip(), scalar, params) for text in scalar.text.split("|"))
+        forms = tuple(_form(text.strip(), scalar, axis_params) for text in scalar.text.split("|"))
         if len({form.kind for form in forms}) < len(forms):
             raise scalar.problem("alternatives must be of different kinds, such as `int | float`")
-    flags = {key: read_flag(fields[key], f"`{key}`") for key in INPUT_KEYS[1:] if key in fields}
+    flags = {key: read_flag(fields[key], f"`{key}`") for key in INPUT_KEYS[1:3] if key in fields}
     return Input(name, forms, count=count, **flags)
+
+
+def variadic_count(value: Value | None) -> int:
+    """How many arrays a variadic input is built for; 0 for any other input."""
+    for key, count in value.entries if isinstance(value, Mapping) else ():
+        if key.text == "variadic":
+            if not 1 <= read_int(count, "`variadic`") <= limits.LIST_LENGTH:
+                raise count.problem(f"`variadic` is a count from 1 to {limits.LIST_LENGTH}")
+            return read_int(count, "`variadic`")
+    return 0
 
 
 def _list_length(value: Value) -> int:
@@ -73,7 +85,7 @@ def _list_length(value: Value) -> int:
     return int(match[1])
 
 
-def _form(text: str, scalar: Scalar, params: list[Param]) -> InputForm:
+def _form(text: str, scalar: Scalar, axis_params: list[str]) -> InputForm:
     match = _FORM.fullmatch(text)
     if match is None or match[1] not in _KINDS:
         advice = "An input is `float`, `int` or `bool`, with axes if you like: `float[b, ..., k]`."
@@ -82,22 +94,37 @@ def _form(text: str, scalar: Scalar, params: list[Param]) -> InputForm:
     if match[2] is None:
         return InputForm(kind)
     listing = normal_form(match[2]).strip().removesuffix(",")
-    axes = tuple(axis.strip() for axis in listing.split(",")) if listing else ()
+    listing, marks = re.subn(r"^(\w+)\s*\?", r"\1", listing)
+    if marks and (ELLIPSIS in _RUN.sub("", listing) or "|" in scalar.text):
+        raise scalar.problem("`?` needs one kind of array, with a fixed number of axes")
+    axes = _split(_RUN.sub(r"\1", listing)) if listing else ()
+    joined = tuple(map(_split, _RUN.findall(listing)))
+    for run in joined:
+        if len(run) < 2 or not all(axis.isidentifier() or axis == ELLIPSIS for axis in run):
+            raise scalar.problem("parentheses join two or more named axes")
     if len(axes) > _MAX_AXES:
         raise scalar.problem(f"too many axes: the limit is {_MAX_AXES}")
     for axis in axes:
-        if axis != ELLIPSIS and (not axis.isidentifier() or axis.startswith("_")):
+        if axis.startswith(":"):
+            if axis[1:] not in axis_params or axes.index(axis) or axes[-1] != ELLIPSIS:
+                advice = "Write `float[:axis, k, ...]`, where `axis` is an axis param."
+                raise scalar.problem(f"`{axis}` cannot stand here", advice)
+        elif axis != ELLIPSIS and (not axis.isidentifier() or axis.startswith("_")):
             raise scalar.problem(
                 f"`{axis}` is not a valid axis name", "Axes have names, not sizes."
             )
         if axes.count(axis) > 1:
             raise scalar.problem(f"the axis `{axis}` is given twice")
-        for param in params:
-            if param.type == "axis" and param.name in (axis, f"{axis}_"):
+        for name in axis_params:
+            if name in (axis, f"{axis}_"):
                 if len(axes) > 1:
                     raise scalar.problem(f"the axis param `{axis}` must stand alone in brackets")
-                return InputForm(kind, (param.name,))
-    return InputForm(kind, axes)
+                return InputForm(kind, (name,))
+    return InputForm(kind, axes, joined, bool(marks))
+
+
+def _split(listing: str) -> tuple[str, ...]:
+    return tuple(axis.strip() for axis in listing.split(","))
 
 
 def param_fields(name: str, value: Value | None, problems: Problems) -> dict[str, Value]:
@@ -105,7 +132,7 @@ def param_fields(name: str, value: Value | None, problems: Problems) -> dict[str
         return fields_of(value, f"the param `{name}`", PARAM_KEYS, problems)
     if value is None or (isinstance(value, Scalar) and not value.text and not value.style):
         return {}
-    is_type = isinstance(value, Scalar) and not value.style and value.text in PARAM_TYPES[:4]
+    is_type = isinstance(value, Scalar) and not value.style and value.text in PARAM_TYPES[:-1]
     return {"type" if is_type else "default": value}
 
 
@@ -174,6 +201,12 @@ def read_param_value(param: Param, value: Value) -> Any:
         return read_flag(value, what)
     if param.type == "axis":
         return _axis_value(value, what)
+    if param.type == "shape":
+        return tuple(read_int(item, what) for item in items_of(value))
+    if param.type == "dtype":
+        if (text := scalar_of(value, what).text) not in DTYPES:
+            raise value.problem(f"{what} must be one of {listed(DTYPES)}")
+        return text
     return read_int(value, what) if param.type == "int" else read_float(value, what)
 
 
@@ -207,13 +240,24 @@ def read_int(value: Value, what: str) -> int:
 
 
 def read_order(
-    value: Value | None, arguments: dict[str, Scalar], optional: set[str], names: Names
-) -> tuple[str, ...]:
-    """The order of the call's arguments. `arguments` gives each one's key, in the default order."""
-    order = arguments
+    value: Value | None,
+    arguments: dict[str, Scalar],
+    optional: set[str],
+    states: set[str],
+    names: Names,
+) -> tuple[tuple[str, ...], int]:
+    """The order of the call's arguments, and how many of them follow a `*`.
+
+    `arguments` gives each one's key, in the default order. Only the required inputs in `states` may
+    follow an optional argument: they get a default of None, which a call refuses.
+    """
+    order, positional = arguments, len(arguments)
     if value is not None:
         order = {}
         for key, _ in named_items(value):
+            if key.text == "*":
+                positional = min(positional, len(order))
+                continue
             name = names.resolve(key.text)
             if name is None or name not in arguments:
                 message = f"`{key.text}` is not an input or a param"
@@ -224,9 +268,12 @@ def read_order(
         if missing := [name for name in arguments if name not in order]:
             raise value.problem(f"`signature` leaves out {listed(missing)}")
     previous = None
-    for name, key in order.items():
+    for name, key in list(order.items())[:positional]:
+        if name in states:
+            previous = name if name in optional else previous
+            continue
         if previous in optional and name not in optional:
             message = f"`{name}` is required, so it cannot follow the optional `{previous}`"
             raise key.problem(message, "Give it a default, or set the order with `signature`.")
         previous = name
-    return tuple(order)
+    return tuple(order), len(order) - positional

@@ -9,6 +9,7 @@ from typing import Any
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, Axis, covers, union
 from opgen.graph.node import (
     REDUCTIONS,
+    RUNNING,
     Node,
     Varies,
     array,
@@ -16,6 +17,7 @@ from opgen.graph.node import (
     as_float,
     is_whole,
     reduction,
+    running,
     size,
 )
 from opgen.graph.node import param as param_node
@@ -24,6 +26,7 @@ from opgen.spec import frame
 from opgen.spec.declaration import ELLIPSIS, TRAIN, Declaration, Draw, Input, InputForm, Param
 from opgen.spec.draws import over_params
 from opgen.spec.functions import bind
+from opgen.spec.positions import one_axis, position_along
 from opgen.spec.problems import listed
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
@@ -53,8 +56,12 @@ class _Call:
 
     def inline(self, adopt: Callable[[Draw], str]) -> Meaning:
         op = self.op
-        required = sum(not declared.optional for declared in op.inputs)
-        bound = bind(self.call, op.order, required + sum(param.required for param in op.params))
+        bound = bind(self.call, op.order, 0)
+        required = [declared.name for declared in op.inputs if not declared.optional]
+        required += [param.name for param in op.params if param.required]
+        if missing := [name for name in op.order if name in required and name not in bound]:
+            usage = f"The call is `{self.call.value}({', '.join(op.order)})`."
+            raise self.call.problem(f"`{self.call.value}` needs {listed(missing)}", usage)
         for param in op.params:
             self._param(param, bound.get(param.name))
         for declared in op.inputs:
@@ -185,6 +192,10 @@ class _Call:
                 if node.op == "pick" and (len(axes) != 1 or axes == ALL_AXES):
                     raise self.call.problem(f"`{self.op.name}` picks along exactly one axis")
                 copies[node] = reduction(node.op, args[0], axes, *args[1:])
+            elif node.op in RUNNING:
+                copies[node] = running(node.op, one_axis(self._axes(node.attr), self.call), *args)
+            elif node.op == "position":
+                copies[node] = position_along(self.scope, self._axes(node.attr[0]), self.call)
             elif node.op == "size":
                 copies[node] = size(args[0], self._axes(node.attr))
             else:

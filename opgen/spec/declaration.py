@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from opgen.graph.node import Node
 
 ELLIPSIS = "..."
 TRAIN = "train"
-"""The key in `Variant.when` for the training flag. No input or param may have this name."""
+"""The key in `Variant.when` for the training flag. A bool param of this name takes its place."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,11 @@ class InputForm:
 
     kind: Literal["float", "int", "bool"]
     axes: tuple[str, ...] | None = None
-    """Axis names, `ELLIPSIS` at most once; or the name of one `axis` param. None: undeclared."""
+    """Axis names, `ELLIPSIS` at most once; or the name of one `axis` param or axis set. None:
+    undeclared. The name `:p` stands for the axes before the axis param p."""
+    joined: tuple[tuple[str, ...], ...] = ()
+    """The runs of `axes` that are one axis of the array."""
+    first_axis_optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Input:
 @dataclass(frozen=True)
 class Param:
     name: str
-    type: Literal["float", "int", "bool", "axis", "choice"]
+    type: Literal["float", "int", "bool", "axis", "choice", "dtype", "shape"]
     required: bool = False
     default: Any = None
     choices: tuple[Any, ...] = ()
@@ -66,7 +70,19 @@ class Param:
 class Output:
     name: str
     dtype: str | None = None
-    """An input's name, or float16, bfloat16, float32 or float64. None: the inputs' promotion."""
+    """An input, a dtype param or the name of a float type. None: the inputs' promotion."""
+    extra_rows: str | None = None
+    """An input that may have more rows than the others. They are appended to this output."""
+
+
+@dataclass(frozen=True)
+class Variadic:
+    """Any number of arrays under one name. The declaration has an input for each."""
+
+    name: str
+    members: tuple[str, ...]
+    separate: bool = False
+    """Whether the op is applied to each array on its own."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +117,8 @@ class Variant:
     """Of kind float, one per `Declaration.outputs`."""
     lets: Mapping[str, Node]
     domain: tuple[Node, ...] = ()
+    updates: Mapping[str, Node] = field(default_factory=dict)
+    """The next value of each input that a call changes in place."""
 
 
 @dataclass(frozen=True)
@@ -152,3 +170,21 @@ class Declaration:
     `opgen.recurrent` compiles it."""
     scan: Scan | None = None
     """For a scan, `variants`, `draws` and `formulas` are those of its cell."""
+    axis_sets: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    """The rule for each name under `axes`, as `opgen.runtime.axis_sets` reads it."""
+    lengths: Mapping[str, Node] = field(default_factory=dict)
+    """The length of some named axes, in terms of params."""
+    variadic: Variadic | None = None
+    keyword_only: int = 0
+    """How many of the last arguments in `order` must be given by name."""
+
+    @property
+    def joined(self) -> tuple[tuple[str, ...], ...]:
+        """The runs of named axes that some input, and so every output, has as one axis."""
+        forms = (form for declared in self.inputs for form in declared.forms)
+        return tuple(dict.fromkeys(run for form in forms for run in form.joined))
+
+    def removes_axes(self, dropped: Iterable[int | str | None]) -> bool:
+        """Whether a result that does not vary along `dropped` has an axis fewer for it."""
+        gone = set(dropped)
+        return bool(gone.difference(*(run for run in self.joined if not gone.issuperset(run))))

@@ -26,7 +26,7 @@ def is_distribution(expr: Expr) -> bool:
 
 
 def over_params(node: Node, blame: Expr) -> Node:
-    if any(part.op in ("array", "size") for part in topological([node])):
+    if any(part.op in ("array", "size", "position") for part in topological([node])):
         advice = (
             "To draw with an array's probabilities, declare `u: uniform(0, 1)` and use `u < p`."
         )

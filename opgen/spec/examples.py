@@ -26,6 +26,12 @@ def read_example(
         name = op.names.resolve(key.text) or key.text
         if name in params:
             arguments[name] = read_param_value(params[name], item)
+        elif op.variadic and name == op.variadic.name:
+            members = op.variadic.members
+            if not isinstance(item, Sequence) or len(item.items) != len(members):
+                raise item.problem(f"`{name}` must list {len(members)} arrays, as `variadic` says")
+            for member, each in zip(members, item.items, strict=True):
+                arguments[member] = _array(each, name, kinds[member])
         elif name in op.results:
             expected[name] = _arrays(item, name, ["float"], int(layered))
         elif name not in kinds:

@@ -12,13 +12,14 @@ from typing import Any
 from opgen.spec import document, limits
 from opgen.spec.calls import Callee
 from opgen.spec.declaration import TRAIN, Declaration, Position
-from opgen.spec.functions import BUILT_IN, REDUCTIONS
+from opgen.spec.functions import REDUCTIONS
 from opgen.spec.library import Library, shipped
 from opgen.spec.problems import Problem, Problems
 from opgen.spec.references import check_references
 from opgen.spec.scans import declare_scan
 from opgen.spec.syntax import Expr
 from opgen.spec.variants import declare, selectors
+from opgen.spec.vocabulary import BUILT_IN
 from opgen.spec.written import WrittenOp
 
 
@@ -100,7 +101,9 @@ class _Load:
         if op.cell is None:
             return declare(op, plan.settings, callees, source, self.problems)
         cell = callees.get(op.cell)
-        return cell and declare_scan(op, cell.written, cell.declaration, source, self.problems)
+        if cell is None:
+            return None
+        return declare_scan(op, cell.written, cell.declaration, source, self.problems)
 
     def _plan(self, op: WrittenOp, library: Library, callers: list[WrittenOp]) -> None:
         if op in self.plans:
@@ -184,6 +187,8 @@ def _calls_too_deep(op: WrittenOp) -> Problem:
 
 def _only_wraps_built_in(op: WrittenOp) -> bool:
     """Such an op only exports the function, so other formulas keep all the ways of calling it."""
+    if op.name in BUILT_IN and op.variadic:
+        return True
     if op.name not in BUILT_IN or len(op.results) != 1 or op.backward or op.inference:
         return False
     (formula,) = op.results.values()

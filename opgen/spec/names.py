@@ -40,9 +40,9 @@ class Names:
         self._written: dict[str, str] = {}
         self._spellings: dict[str, str] = {}
 
-    def declare(self, key: Scalar, role: str) -> str:
+    def declare(self, key: Scalar, role: str, as_written: bool = False) -> str:
         written = identifier(key, role)
-        name = python_name(written, role)
+        name = written if as_written else python_name(written, role)
         claimed = [written, name, *([f"return_{name}"] if role == "draw" else [])]
         for spelling in claimed:
             if spelling in self._spellings:

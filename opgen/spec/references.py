@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 
 from opgen.spec.constants import NAMED
 from opgen.spec.draws import DISTRIBUTIONS, is_distribution
-from opgen.spec.functions import BUILT_IN
 from opgen.spec.problems import Problem, Problems, did_you_mean
 from opgen.spec.syntax import Expr
+from opgen.spec.vocabulary import BUILT_IN
 from opgen.spec.written import Formula, WrittenOp
 
 _UNSUPPORTED = frozenset(["dot", "transpose", "einsum", "concatenate"])
@@ -40,6 +40,9 @@ def check_references(
                     callees[part] = callee
                     if callee.scan is not None:
                         problems.add(part.problem(f"a formula cannot call the scan `{part.value}`"))
+                    elif feature := callee.own_call_feature:
+                        message = f"a formula cannot call `{part.value}`, which uses {feature}"
+                        problems.add(part.problem(message, "Write its formula out here."))
                 elif part.value not in BUILT_IN:
                     problems.add(_unknown_function(part, op, op_names()))
                 elif part.value == "grad" and section != "backward":
@@ -50,12 +53,17 @@ def check_references(
     if op.cell is not None:
         if cell := find(op.cell):
             callees[op.cell] = cell
+            if feature := cell.own_call_feature:
+                problems.add(op.cell.problem(f"a scan's cell cannot use {feature}"))
         else:
             advice = did_you_mean(op.cell.value, (n for n in op_names() if n != op.name))
             problems.add(op.cell.problem(f"the cell `{op.cell.value}` is not an op", advice))
     for formula in op.ranges.values():
         check(formula, "range")
-    visible |= {declared.name for declared in op.inputs}
+    visible |= {declared.name for declared in op.inputs} | op.axis_sets.keys()
+    visible |= {op.variadic.name} if op.variadic else set()
+    for formula in op.lengths.values():
+        check(formula, "lengths")
     for formula in op.random.values():
         check(formula, "random")
     visible |= op.random.keys()
@@ -64,7 +72,7 @@ def check_references(
         if key in op.inference:
             check(op.inference[key], "inference")
         visible.update(key.split(", "))
-    for formula in op.domain:
+    for formula in (*op.domain, *op.updates.values()):
         check(formula, "domain")
     for formula in op.backward.values():
         check(formula, "backward")

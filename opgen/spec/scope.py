@@ -16,6 +16,7 @@ from opgen.spec.values import (
     AxisSet,
     Meaning,
     Missing,
+    Several,
     Text,
     as_condition,
     as_node,
@@ -40,6 +41,8 @@ class Scope:
         """A `let` that failed holds its error, which counts only if something reads it."""
         self.constants = Constants()
         self.training = True
+        self.member: int | None = None
+        """Inside `total`, which array of the variadic input its name stands for."""
         self.call_domains: list[tuple[list[Node], list[Node]]] = []
         """The outputs of each inlined call, and the conditions that come with it."""
 
@@ -102,6 +105,8 @@ class Scope:
     def as_axes(self, meaning: Meaning, expr: Expr) -> Axes:
         match meaning:
             case AxisSet(axes):
+                if not axes.issubset(self.op.frame):
+                    self._require_numbered_axes(expr)
                 return axes
             case Missing(""):
                 return ALL_AXES
@@ -112,7 +117,13 @@ class Scope:
         advice = "A param needs `type: axis` to be one." if expr.form == "name" else ""
         raise expr.problem("an axis is a whole number, a named axis or an axis param", advice)
 
+    def _require_numbered_axes(self, blame: Expr) -> None:
+        if not self.op.numbers_axes:
+            advice = f"The axes are {listed(self.op.frame)}."
+            raise blame.problem("beside joined axes or `:axis`, give an axis by its name", advice)
+
     def numbered_axis(self, axis: int, blame: Expr) -> Axes:
+        self._require_numbered_axes(blame)
         declared = self.op.frame
         fixed = bool(declared) and ELLIPSIS not in declared
         rank = len(declared) if fixed else _MAX_RANK
@@ -137,6 +148,8 @@ class Scope:
             meaning = self.meanings.get(name, AlreadyReported())
             if isinstance(meaning, Exception):
                 raise meaning.with_traceback(None)
+            if isinstance(meaning, Several) and self.member is not None:
+                return meaning.members[self.member]
             return meaning
         if expr.value in self.op.frame and not expr.qualified:
             return AxisSet(frozenset([expr.value]))

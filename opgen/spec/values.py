@@ -33,7 +33,15 @@ class AxisSet:
     axes: Axes
 
 
-Meaning = Node | Missing | Text | AxisSet | tuple[Any, ...]
+@dataclass(frozen=True)
+class Several:
+    """A variadic input, outside `total`."""
+
+    name: str
+    members: tuple[Node, ...]
+
+
+Meaning = Node | Missing | Text | AxisSet | Several | tuple[Any, ...]
 
 
 def meaning_of(value: Any, name: str = "") -> Meaning:
@@ -74,6 +82,9 @@ def as_node(meaning: Meaning, expr: Expr) -> Node:
             raise expr.problem(f"`{name}` is a choice, not a number or a condition", advice)
         case Text():
             raise expr.problem("text can only be compared with a choice")
+        case Several(name):
+            advice = f"Use it inside `total(...)`, as in `total({name}**2)`."
+            raise expr.problem(f"`{name}` is several arrays, where one is needed", advice)
         case AxisSet():
             raise expr.problem("an axis is not a number", "For its length, write `size(x, axis)`.")
     advice = "Pick one with `[0]`, or name them with a `let` key `a, b`. A decimal point is `.`."

@@ -7,24 +7,26 @@ import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from opgen.graph import custom
-from opgen.graph.node import TRUE, Node, Varies, apply, array, as_float
+from opgen.graph.axes import covers
+from opgen.graph.node import TRUE, Node, Varies, apply, array, as_float, is_whole
 from opgen.graph.node import param as param_node
 from opgen.graph.walk import substitute, topological
 from opgen.spec import frame
+from opgen.spec.axis_sets import complements
 from opgen.spec.calls import Callee, inline
 from opgen.spec.constants import Constants, from_python
 from opgen.spec.declaration import TRAIN, Declaration, Draw, Example, Param, Variant
 from opgen.spec.draws import lower_draw
 from opgen.spec.examples import read_example
-from opgen.spec.functions import BUILT_IN
 from opgen.spec.problems import AlreadyReported, Problem, Problems
 from opgen.spec.products import has_steps
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
-from opgen.spec.values import AxisSet, Meaning, Missing, meaning_of
+from opgen.spec.values import AxisSet, Meaning, Missing, Several, meaning_of
+from opgen.spec.vocabulary import BUILT_IN
 from opgen.spec.written import Formula, WrittenOp
 
 
@@ -40,7 +42,7 @@ def selectors(op: WrittenOp, reads_train: bool) -> dict[str, list[Any]]:
             found[param.name] = sorted(values, key=lambda value: value != param.default)
         elif param.optional:
             found[param.name] = [False, True]
-    return found | ({TRAIN: [True, False]} if reads_train else {})
+    return found | ({TRAIN: [True, False]} if reads_train and TRAIN not in found else {})
 
 
 def declare(
@@ -78,6 +80,8 @@ def declare(
         return None
     with problems.collect():
         stepped = has_steps(op, variants)
+        if stepped:
+            _require_no_frame_features(op, variants)
     if problems.count > before:
         return None
     return Declaration(
@@ -94,8 +98,19 @@ def declare(
         examples=tuple(examples),
         formulas={key: formula.text for key, formula in (op.lets | op.results).items()},
         has_steps=stepped,
+        axis_sets=op.axis_sets,
+        lengths=lowering.lengths,
+        variadic=op.variadic,
         **op.options,
     )
+
+
+def _require_no_frame_features(op: WrittenOp, variants: list[Variant]) -> None:
+    nodes = topological(output for variant in variants for output in variant.outputs)
+    along_axis = (f"`{node.op}`" for node in nodes if node.op in ("position", "cumsum"))
+    if feature := op.own_call_feature or next(along_axis, ""):
+        message = f"`{op.name}` cannot use {feature} beside `@`, `.T`, `reshape` or `list(n)`"
+        raise op.key.problem(message)
 
 
 def _with_draws(variant: Variant, draws: tuple[Draw, ...]) -> Variant:
@@ -131,6 +146,7 @@ class _Lowering:
         self.adopted: dict[tuple[Expr, Draw], str] = {}
         self.read: set[str] = set()
         """The arrays that some variant reads."""
+        self.lengths: dict[str, Node] = {}
         self.lets_lowered: set[str] = set()
         self.let_failures: dict[str, Exception] = {}
 
@@ -155,6 +171,7 @@ class _Lowering:
         scope.training = when.get(TRAIN, True)
         leaves = self._bind_arguments(scope, when)
         self._bind_draws(scope)
+        self._check_lengths(scope)
         for key, formula in op.lets.items():
             self._bind_let(scope, key, formula)
         outputs, rules, domain = [], [], []
@@ -169,7 +186,9 @@ class _Lowering:
         for formula in op.domain:
             with self.problems.collect():
                 domain += self._conditions(scope, formula)
-        used = set(topological([*outputs, *(rule for _, rule in rules), *domain]))
+        updates = self._updates(scope, leaves)
+        others = [*(rule for _, rule in rules), *domain, *updates.values()]
+        used = set(topological([*outputs, *others]))
         self.read |= {node.attr.name for node in used if node.op == "array"}
         for results, conditions in scope.call_domains:
             if not used.isdisjoint(results):
@@ -181,7 +200,33 @@ class _Lowering:
         }
         if rules:
             outputs = custom.with_backward(outputs, rules)
-        return Variant(when, leaves, tuple(outputs), lets, tuple(dict.fromkeys(domain)))
+        return Variant(when, leaves, tuple(outputs), lets, tuple(dict.fromkeys(domain)), updates)
+
+    def _updates(self, scope: Scope, leaves: Mapping[str, Node]) -> dict[str, Node]:
+        """An input that is absent, or whose next value is itself, is left alone."""
+        updates = {}
+        for name, formula in self.op.updates.items():
+            with self.problems.collect():
+                if (
+                    name in leaves
+                    and (node := scope.node(formula.expr)) is not scope.meanings[name]
+                ):
+                    if not covers(node.collapsed, leaves[name].collapsed):
+                        message = f"this varies along an axis that `{name}` does not have"
+                        raise formula.expr.problem(message, "Reduce that axis.")
+                    updates[name] = as_float(node)
+        return updates
+
+    def _check_lengths(self, scope: Scope) -> None:
+        for axis, formula in self.op.lengths.items():
+            with self.problems.collect():
+                node = scope.node(formula.expr)
+                whole = node.kind == "int" or (is_whole(node) and node.attr >= 0)
+                if not whole or any(part.op == "array" for part in topological([node])):
+                    advice = "Build it from whole numbers and int params, with `+`, `-` and `*`."
+                    raise formula.expr.problem("a length must be a whole number", advice)
+                if self.lengths.setdefault(axis, node) is not node:
+                    raise formula.expr.problem("a length cannot depend on a choice or a bool param")
 
     def _conditions(self, scope: Scope, formula: Formula) -> list[Node]:
         """A condition on an optional argument holds trivially where that is not given."""
@@ -195,22 +240,33 @@ class _Lowering:
         return [condition for condition in conditions if condition is not TRUE]
 
     def _bind_arguments(self, scope: Scope, when: dict[str, Any]) -> dict[str, Node]:
-        leaves, axis_params = {}, self.op.axis_params
+        leaves: dict[str, Node] = {}
+        axis_params = self.op.axis_params
         for declared in self.op.inputs:
             name, kind = declared.name, when.get(declared.name, declared.forms[0].kind)
             scope.meanings[name] = Missing(name)
             for form in declared.forms:
                 if form.kind == kind:
                     lacking = frame.lacking(form, self.op.frame, axis_params)
+                    if form.axes and form.axes[0] in axis_params:
+                        lacking = complements(form.axes[0], self.op.axis_sets)
                     arrays = [array(member, kind, lacking) for member in declared.members]
                     leaves.update(zip(declared.members, arrays, strict=True))
                     if declared.const and kind == "float":
                         arrays = [apply("stop_gradient", leaf) for leaf in arrays]
                     scope.meanings[name] = tuple(arrays) if declared.count else arrays[0]
+        if variadic := self.op.variadic:
+            members = tuple(cast(Node, scope.meanings[name]) for name in variadic.members)
+            several = Several(variadic.name, members)
+            scope.meanings[variadic.name] = members[0] if variadic.separate else several
+        scope.meanings |= {name: AxisSet(frozenset([name])) for name in axis_params}
         for param in self.op.params:
             name = param.name
             if param.type == "axis":
-                scope.meanings[name] = AxisSet(frozenset([name]))
+                continue
+            if param.type in ("dtype", "shape"):
+                message = f"a formula cannot use the {param.type} param `{name}`"
+                scope.meanings[name] = self.op.key.problem(message)
             elif param.type in ("choice", "bool"):
                 scope.meanings[name] = meaning_of(when[name], name)
             elif when.get(name, True):

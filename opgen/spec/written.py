@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from opgen.graph.node import Node
 from opgen.spec import arguments, frame
+from opgen.spec.arguments import DTYPES
+from opgen.spec.axis_sets import Rule, RuleReader
 from opgen.spec.constants import read_flag, read_number
-from opgen.spec.declaration import Input, Output, Param
+from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Output, Param, Variadic
 from opgen.spec.document import (
     Mapping,
     Scalar,
@@ -28,10 +30,10 @@ from opgen.spec.tokens import normal_form
 KEYS = (
     *("inputs", "params", "signature", "let", "outputs", "backward", "domain", "random"),
     *("inference", "broadcast", "stabilize", "doc", "see", "examples", "scan"),
+    *("axes", "lengths", "updates"),
 )
 _BESIDE_SCAN = ("scan", "doc", "see", "examples")
-OUTPUT_KEYS = ("formula", "dtype")
-DTYPES = ("float16", "bfloat16", "float32", "float64")
+OUTPUT_KEYS = ("formula", "dtype", "extra_rows")
 
 
 @dataclass(eq=False)
@@ -57,6 +59,7 @@ class WrittenOp:
     names: Names = field(default_factory=Names)
     inputs: list[Input] = field(default_factory=list)
     params: list[Param] = field(default_factory=list)
+    variadic: Variadic | None = None
     exact_defaults: dict[str, Node] = field(default_factory=dict)
     order: tuple[str, ...] = ()
     frame: tuple[str, ...] = ()
@@ -68,6 +71,9 @@ class WrittenOp:
     results: dict[str, Formula] = field(default_factory=dict)
     inference: dict[str, Formula] = field(default_factory=dict)
     backward: dict[str, Formula] = field(default_factory=dict)
+    updates: dict[str, Formula] = field(default_factory=dict)
+    lengths: dict[str, Formula] = field(default_factory=dict)
+    axis_sets: dict[str, Rule] = field(default_factory=dict)
     domain: list[Formula] = field(default_factory=list)
     examples: list[Value] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
@@ -78,7 +84,28 @@ class WrittenOp:
 
     @property
     def axis_params(self) -> list[str]:
-        return [param.name for param in self.params if param.type == "axis"]
+        """With the sets under `axes`, which formulas use in the same way."""
+        return [param.name for param in self.params if param.type == "axis"] + [*self.axis_sets]
+
+    @property
+    def numbers_axes(self) -> bool:
+        """Whether a number means the same axis in the frame as in the caller's arrays."""
+        forms = [form for declared in self.inputs for form in declared.forms]
+        return not any(f.joined or (f.axes and f.axes[0].startswith(":")) for f in forms)
+
+    @property
+    def own_call_feature(self) -> str:
+        """What it uses, if anything, that has a meaning only when it is called from Python."""
+        used = {
+            "`axes`": self.axis_sets,
+            "`lengths`": self.lengths,
+            "`updates`": self.updates,
+            "a variadic input": self.variadic,
+            "`extra_rows`": any(output.extra_rows for output in self.outputs),
+            "joined axes or `:axis`": not self.numbers_axes,
+            "a dtype or shape param": any(p.type in ("dtype", "shape") for p in self.params),
+        }
+        return next((feature for feature, found in used.items() if found), "")
 
     @functools.cached_property
     def yaml(self) -> str:
@@ -86,6 +113,7 @@ class WrittenOp:
 
     def formulas(self) -> list[Formula]:
         groups = [self.ranges, self.random, self.lets, self.results, self.inference, self.backward]
+        groups += [self.updates, self.lengths]
         return [formula for group in groups for formula in group.values()] + self.domain
 
     def parts(self) -> list[Expr]:
@@ -104,6 +132,11 @@ def read_op(name: str, key: Scalar, body: Value, problems: Problems) -> WrittenO
     return op
 
 
+def _is_train_flag(key: Scalar, value: Value | None) -> bool:
+    is_flag = isinstance(value, Scalar) and not value.style
+    return key.text == TRAIN and is_flag and cast(Scalar, value).text.lower() in ("true", "false")
+
+
 def _leaves_frame(part: Expr) -> bool:
     if part.form == "chain":
         return "matmul" in part.value
@@ -116,6 +149,7 @@ class _Reader:
         self.bad_formulas = 0
         self.keys: dict[str, Scalar] = {}
         self.open_choices: set[str] = set()
+        self.set_formulas: dict[str, Formula] = {}
 
     def read(self) -> None:
         op, problems = self.op, self.problems
@@ -128,9 +162,10 @@ class _Reader:
             self._scan(op.body, fields)
             return
         sections = {
-            **{"params": self._params, "inputs": self._inputs, "random": self._random},
+            **{"params": self._params, "axes": self._axis_sets, "inputs": self._inputs},
+            **{"lengths": self._lengths, "random": self._random},
             **{"let": self._lets, "outputs": self._outputs, "inference": self._inference},
-            **{"backward": self._backward, "domain": self._domain},
+            **{"backward": self._backward, "updates": self._updates, "domain": self._domain},
         }
         for section, read in sections.items():
             with problems.collect():
@@ -144,6 +179,9 @@ class _Reader:
             if not found:
                 problems.add(op.key.problem(f"the op `{op.name}` has no `{section}`"))
         self._signature(fields.get("signature"))
+        self._axis_rules()
+        if op.variadic:
+            self._check_variadic(op.variadic)
         op.params = [self._with_tested_choices(param) for param in op.params]
         if any(declared.count for declared in op.inputs) or any(map(_leaves_frame, op.parts())):
             op.frame = ()
@@ -168,15 +206,15 @@ class _Reader:
         self.bad_formulas += 1
         return Formula("", None)
 
-    def _declare(self, key: Scalar, role: str) -> str:
-        name = self.op.names.declare(key, role)
+    def _declare(self, key: Scalar, role: str, as_written: bool = False) -> str:
+        name = self.op.names.declare(key, role, as_written)
         self.keys[name] = key
         return name
 
     def _params(self, section: Value) -> None:
         for key, value in arguments.named_items(section):
             with self.problems.collect():
-                name = self._declare(key, "param")
+                name = self._declare(key, "param", as_written=_is_train_flag(key, value))
                 fields = arguments.param_fields(name, value, self.problems)
                 param = arguments.read_param(name, fields)
                 self.op.params.append(param)
@@ -195,12 +233,68 @@ class _Reader:
         for key, value in arguments.named_items(section):
             with self.problems.collect():
                 name = self._declare(key, "input")
-                op.inputs.append(arguments.read_input(name, value, op.params, self.problems))
+                declared = arguments.read_input(name, value, op.axis_params, self.problems)
+                if count := arguments.variadic_count(value):
+                    self._variadic(key, declared, count)
+                else:
+                    op.inputs.append(declared)
         forms = [form for declared in op.inputs for form in declared.forms]
         axis_params = op.axis_params
         op.frame = frame.merge(
             [f.axes or () for f in forms if frame.has_named_axes(f, axis_params)]
         )
+
+    def _variadic(self, key: Scalar, declared: Input, count: int) -> None:
+        if self.op.variadic or declared.count or len(declared.forms) > 1:
+            raise key.problem("an op can have one variadic input, with one kind of array")
+        keys = (replace(key, text=f"{declared.name}_{index}") for index in range(count))
+        members = tuple(self._declare(member, "input") for member in keys)
+        self.op.inputs += [replace(declared, name=member) for member in members]
+        self.op.variadic = Variadic(declared.name, members)
+
+    def _check_variadic(self, variadic: Variadic) -> None:
+        """Python gives `*inputs` all that is passed by position."""
+        op, key = self.op, self.keys[variadic.name]
+        if any(declared.optional for declared in op.inputs) or op.options["keyword_only"]:
+            raise key.problem("beside a variadic input, inputs are required and params go by name")
+        if any(output.extra_rows for output in op.outputs):
+            raise key.problem("a variadic input cannot be used beside `extra_rows`")
+        if not any((part.form, part.value) == ("call", "total") for part in op.parts()):
+            if len(op.inputs) > 1 or len(op.outputs) > 1 or op.random:
+                advice = "It then has one input, with `variadic: 1`, one output and no draws."
+                raise key.problem("without `total`, an op acts on each array separately", advice)
+            op.variadic = replace(variadic, separate=True)
+
+    def _axis_sets(self, section: Value) -> None:
+        """Inputs need their names, and their rules need the inputs."""
+        for key, value in entries_of(section, "`axes`"):
+            with self.problems.collect():
+                name = self._declare(key, "axis set")
+                self.op.axis_sets[name], self.set_formulas[name] = (), self._formula(value)
+
+    def _axis_rules(self) -> None:
+        op = self.op
+        reader = RuleReader(op.inputs, op.params, op.names)
+        for index, (name, formula) in enumerate(self.set_formulas.items()):
+            if not op.numbers_axes:
+                raise self.keys[name].problem("`axes` cannot be used beside joined axes or `:axis`")
+            op.axis_sets[name] = reader.rule(formula.expr, list(op.axis_sets)[:index])
+
+    def _lengths(self, section: Value) -> None:
+        named = [axis for axis in self.op.frame if axis != ELLIPSIS and axis[0] != ":"]
+        for key, value in entries_of(section, "`lengths`"):
+            if normal_form(key.text) not in named:
+                advice = did_you_mean(key.text, named, "Name it in an input, as in `float[b, k]`.")
+                raise key.problem(f"`{key.text}` is not a named axis", advice)
+            self.op.lengths[normal_form(key.text)] = self._formula(value)
+
+    def _updates(self, section: Value) -> None:
+        known = [
+            declared.name
+            for declared in self.op.inputs
+            if declared.const and all(form.kind == "float" for form in declared.forms)
+        ]
+        self.op.updates = self._overrides(section, known, "a float input with `const: true`")
 
     def _random(self, section: Value) -> None:
         for key, value in entries_of(section, "`random`"):
@@ -224,7 +318,31 @@ class _Reader:
                     raise key.problem(f"the output `{name}` has no `formula`")
                 self.op.results[name] = self._formula(fields["formula"])
                 dtype = self._dtype(fields["dtype"]) if "dtype" in fields else None
-                self.op.outputs.append(Output(name, dtype))
+                rows = self._extra_rows(fields["extra_rows"]) if "extra_rows" in fields else None
+                self.op.outputs.append(Output(name, dtype, rows))
+
+    def _extra_rows(self, value: Value) -> str:
+        op = self.op
+        name = op.names.resolve(scalar_of(value, "`extra_rows`").text)
+        rows = op.frame[0] if op.frame and op.frame[0].isidentifier() else None
+        with_rows = [
+            declared.name
+            for declared in op.inputs
+            if not declared.optional
+            and all(
+                f.axes and f.axes[0] == rows and not f.first_axis_optional for f in declared.forms
+            )
+            and all(rows not in run for f in declared.forms for run in f.joined)
+        ]
+        if name is None or name not in with_rows or len(with_rows) < 2:
+            advice = "Name their axes, as in `float[batch, ...]`."
+            message = "`extra_rows` names one of two or more inputs that share their first axis"
+            raise value.problem(message, advice)
+        if op.random or any(key.text == "updates" for key, _ in entries_of(op.body, "an op")):
+            raise value.problem("`extra_rows` cannot be used beside `random` or `updates`")
+        if any(output.extra_rows for output in op.outputs):
+            raise value.problem("only one output can have `extra_rows`")
+        return name
 
     def _dtype(self, value: Value) -> str:
         text = scalar_of(value, "`dtype`").text
@@ -233,6 +351,7 @@ class _Reader:
             for declared in self.op.inputs
             if not declared.optional and all(form.kind == "float" for form in declared.forms)
         ]
+        always_float += [param.name for param in self.op.params if param.type == "dtype"]
         name = self.op.names.resolve(text)
         if name is not None and name in always_float:
             return name
@@ -286,7 +405,9 @@ class _Reader:
         optional = {declared.name for declared in op.inputs if declared.optional}
         optional |= {param.name for param in op.params if not param.required}
         keys = {argument.name: self.keys[argument.name] for argument in declared}
-        op.order = arguments.read_order(value, keys, optional, op.names)
+        states = set(op.updates) if value else set()
+        op.order, count = arguments.read_order(value, keys, optional, states, op.names)
+        op.options["keyword_only"] = count
 
     def _with_tested_choices(self, param: Param) -> Param:
         """With no `choices`, a param may also be any text that a formula compares it with."""

@@ -55,7 +55,7 @@ class Caller:
         arguments = self.arguments(case)
         given = [self._blank(p, t) for p, t in zip(case.by_output, self._types(case), strict=True)]
         with self.configured(case):
-            found = self.op(**arguments, **({"out": packed(given)} if out else {}))
+            found = invoke(self.op, self.op, arguments | ({"out": packed(given)} if out else {}))
         self._require_untouched(case, arguments)
         if out:
             self._require_same(unpacked(found), given)
@@ -71,7 +71,7 @@ class Caller:
             for x in case.setting.declaration.inputs
         ]
         with self.configured(case):
-            found, pullback = self.op.vjp(**arguments, wrt=wrt)
+            found, pullback = invoke(self.op, self.op.vjp, arguments | {"wrt": wrt})
             cotangents = packed(self.cotangents(case))
             gradients = pullback(cotangents, out=tuple(given) if out else None)
         self._require_untouched(case, arguments)
@@ -124,7 +124,8 @@ class Caller:
         given = (array for name, array in case.arrays.items() if name in inputs)
         floats = any(array.dtype.kind == "f" for array in given)
         default = self.dtype if floats else np.dtype(np.float64)
-        declared = (output.dtype for output in case.setting.declaration.outputs)
+        names = (output.dtype for output in case.setting.declaration.outputs)
+        declared = (case.setting.params.get(name or "", name) for name in names)
         return [default if name in (None, *inputs) else dtype_named(str(name)) for name in declared]
 
     def _blank(self, places: Array, dtype: DType) -> Any:
@@ -162,12 +163,20 @@ class Caller:
 
     def _require_untouched(self, case: Case, arguments: Mapping[str, Any]) -> None:
         for name, array in case.arrays.items():
+            if name in case.setting.variant.updates:
+                continue
             if self.receive(arguments[name]).tobytes() != self.receive(self.send(array)).tobytes():
                 raise AssertionError(f"{self.where}: the call changed its argument {name}")
 
     def _require_same(self, found: Sequence[Any], given: Sequence[Any]) -> None:
         if any(a is not b for a, b in zip(found, given, strict=True)):
             raise AssertionError(f"{self.where}: the call did not return the arrays given as out=")
+
+
+def invoke(op: Any, method: Any, arguments: Mapping[str, Any]) -> Any:
+    """Pass `arguments` by name, but the inputs of a variadic op by position."""
+    signature, named = op.record.signature, dict(arguments)
+    return method(*[named.pop(x.name) for x in signature.inputs if signature.variadic], **named)
 
 
 def packed(arrays: Sequence[Any]) -> Any:

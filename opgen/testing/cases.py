@@ -109,12 +109,16 @@ class Geometry:
     """Multiplies the usual size of entries. If it is not 1, the written form may well fail."""
 
     def frame(self, setting: Setting, rng: Generator) -> Frame:
+        exact = setting.exact_axes(setting.frame(self.shape))
         repeats = {
             axis: _repeating(length, rng)
             for axis, length in enumerate(self.shape)
-            if length > DISTINCT_ENTRIES
+            if length > DISTINCT_ENTRIES and axis not in exact
         }
-        shape = tuple(min(length, DISTINCT_ENTRIES) for length in self.shape)
+        shape = tuple(
+            exact.get(axis) or min(length, DISTINCT_ENTRIES)
+            for axis, length in enumerate(self.shape)
+        )
         return replace(setting.frame(shape), repeats=repeats)
 
     def axes(self, setting: Setting, name: str, frame: Frame) -> tuple[int, ...]:
@@ -242,7 +246,7 @@ def array_case(setting: Setting, problem: Problem, geometry: Geometry, bits: int
     frame, trace = problem.frame, problem.trace(bits)
 
     def as_input(name: str, array: Array) -> Array:
-        return frame.public(array, geometry.axes(setting, name, frame))
+        return frame.public(array, geometry.axes(setting, name, frame), setting.joined_in(name))
 
     def as_outputs(arrays: Sequence[Array]) -> list[Array]:
         nodes = setting.variant.outputs

@@ -11,7 +11,7 @@ from unittest import SkipTest
 from opgen.runtime import engines
 from opgen.runtime.planner import Launch
 from opgen.spec import load_text
-from opgen.testing import cuda, draws, examples, properties
+from opgen.testing import cuda, draws, examples, properties, updates
 from opgen.testing.backends import DRY_RUN, is_full, recorder, resolve, targets
 from opgen.testing.dtypes import DType
 from opgen.testing.plan import Plan
@@ -28,6 +28,7 @@ _BODIES: list[Check] = [
     properties.kinks,
     examples.examples,
     draws.draws,
+    updates.updates,
 ]
 _LAYOUTS: list[Check] = [properties.gradient_subsets, properties.shapes, properties.axes]
 
@@ -74,6 +75,13 @@ class Checks:
     def draws(self, target: str) -> None:
         """Random draws: their replay, their distribution, and their use in the gradient."""
         self._run(draws.draws, target)
+
+    def updates(self, target: str) -> None:
+        """What a call leaves in the inputs that it changes in place."""
+        self._run(updates.updates, target)
+
+    def extra_rows(self, target: str) -> None:
+        self._run(updates.extra_rows, target)
 
     def gradient_subsets(self, target: str) -> None:
         self._run(properties.gradient_subsets, target)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from opgen.testing.calls import unpacked
+from opgen.testing.calls import invoke, unpacked
 from opgen.testing.dtypes import distance, ulp
 from opgen.testing.judge import describe
 from opgen.testing.trial import Trial
@@ -27,7 +27,7 @@ def examples(trial: Trial) -> None:
         ):
             continue
         with caller.configured():
-            found = unpacked(caller.op(**arguments))
+            found = unpacked(invoke(caller.op, caller.op, arguments))
         for output, result in zip(declaration.outputs, map(caller.receive, found), strict=True):
             if output.name not in example.expected:
                 continue

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +32,10 @@ def _reduced_axes(output: Node) -> Axes:
     return functools.reduce(axis_sets.union, found, NO_AXES)
 
 
+def dropped_axes(output: Node) -> Axes:
+    return axis_sets.common(output.collapsed, _reduced_axes(output))
+
+
 @dataclass(frozen=True)
 class Frame:
     """The shape that the oracle sees, and the axes that each name stands for.
@@ -42,13 +48,27 @@ class Frame:
     names: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     repeats: Mapping[int, Array] = field(default_factory=dict)
     """For a long axis, the entry that stands at each position."""
+    joined: tuple[tuple[str, ...], ...] = ()
+    """The runs of names that outputs and draws have as one axis."""
+    kept: frozenset[int] = frozenset()
+    """The axes that an output keeps even where it reduces them."""
 
     @staticmethod
-    def of(named: tuple[str, ...], shape: Shape, axis_params: Mapping[str, Any]) -> Frame:
-        rank, names = len(shape), {}
-        free, position = rank - len(named) + (ELLIPSIS in named), 0
+    def of(
+        named: tuple[str, ...],
+        shape: Shape,
+        axis_params: Mapping[str, Any],
+        joined: tuple[tuple[str, ...], ...] = (),
+    ) -> Frame:
+        rank, names, position = len(shape), {}, 0
+        widths = {name: 1 for name in named if name != ELLIPSIS}
+        for name in (name for name in named if name.startswith(":")):
+            unsplit = rank - sum(len(run) - 1 for run in joined)
+            widths[name] = _numbered(axis_params[name[1:]], unsplit)
+        if (free := rank - sum(widths.values())) < 0:
+            raise BadAxes(named)
         for name in named:
-            width = free if name == ELLIPSIS else 1
+            width = widths.get(name, free)
             names[name] = tuple(range(position, position + width))
             position += width
         for name, value in axis_params.items():
@@ -56,7 +76,7 @@ class Frame:
             names[name] = tuple(_numbered(axis, rank) for axis in given)
             if len(set(names[name])) < len(given):
                 raise BadAxes(name)
-        return Frame(shape, names)
+        return Frame(shape, names, joined=joined)
 
     @property
     def rank(self) -> int:
@@ -78,7 +98,7 @@ class Frame:
         return self.resolve(_reduced_axes(output))
 
     def dropped_by(self, output: Node) -> tuple[int, ...]:
-        return self.resolve(axis_sets.common(output.collapsed, _reduced_axes(output)))
+        return tuple(axis for axis in self.resolve(dropped_axes(output)) if axis not in self.kept)
 
     def counts(self, shape: Shape, axes: Iterable[int] | None = None) -> Array:
         """How many elements each entry along `axes` of an array stands for."""
@@ -104,11 +124,16 @@ class Frame:
                 array = array.take(entries, axis)
         return array
 
-    def public(self, array: Array, axes: tuple[int, ...]) -> Array:
+    def public(
+        self, array: Array, axes: tuple[int, ...], joined: Iterable[Iterable[str]] | None = None
+    ) -> Array:
         """An array as the caller sees it, given the frame axes that it has, in its own order."""
         array = self.expand(array)
         lacking = [axis for axis in range(self.rank) if axis not in axes]
-        shape = [array.shape[axis] for axis in axes]
+        runs = map(self.ordered, self.joined if joined is None else joined)
+        leader = {axis: run[0] for run in runs for axis in run}
+        groups = itertools.groupby(axes, lambda axis: leader.get(axis, axis))
+        shape = [math.prod(array.shape[axis] for axis in group) for _, group in groups]
         return array.transpose([*axes, *lacking]).reshape(shape).copy()
 
     def _is_long(self, axis: int, extent: int) -> bool:

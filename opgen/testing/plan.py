@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,7 +19,7 @@ from opgen.testing.cases import (
     problem_at,
 )
 from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of
-from opgen.testing.frames import BadAxes, Frame, Shape
+from opgen.testing.frames import BadAxes, Frame, Shape, dropped_axes
 from opgen.testing.points import Bracket, Magnitudes, Point, Search, between, moderate, seeded
 from opgen.testing.settings import Setting, distinct_variants, settings_of
 from opgen.testing.truth import Problem
@@ -100,8 +101,11 @@ class Plan:
         return self._arrays(settings[0], dtype, [Geometry(frame_shape(settings[0], _ROW))])
 
     def _random(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
-        for setting in settings if settings[0].draws else ():
-            yield from self._arrays(setting, dtype, [Geometry(frame_shape(setting, _MANY_DRAWS))])
+        drawing = [group for group in self.settings if group and group[0].reads_draws]
+        chosen = drawing if self.full or len(drawing) <= 2 else drawing[:1]
+        for setting in settings if any(settings is group for group in chosen) else ():
+            length = _MANY_DRAWS // max(math.prod(frame_shape(setting, 1)) // 2, 1)
+            yield from self._arrays(setting, dtype, [Geometry(frame_shape(setting, length))])
 
     def _block(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         """An array of at least two axes, where the op allows, to lay out in various ways."""
@@ -132,14 +136,18 @@ class Plan:
 
     def _axes(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         setting = settings[0]
-        if setting.is_elementwise or not self._gets_matrix(settings):
+        if (setting.is_elementwise and not self.declaration.axis_sets) or (
+            not self._gets_matrix(settings)
+        ):
             return
         rank = max(setting.least_rank, 3) if setting.has_free_rank else setting.least_rank
         shape = tuple(3 if axis == 1 else 2 for axis in range(rank))
-        keepdims = any(map(setting.frame(shape).dropped_by, setting.variant.outputs))
+        dropped = map(dropped_axes, setting.variant.outputs)
+        keepdims = any(map(self.declaration.removes_axes, dropped))
         yield from self._arrays(setting, dtype, [Geometry(shape, keepdims=keepdims)])
         for i, other in enumerate(_other_axes(setting, full=self.full)):
-            geometries = [Geometry(shape, keepdims=keepdims and i % 2 == 1)]
+            wider = shape + (2,) * (other.least_rank - rank)
+            geometries = [Geometry(wider, keepdims=keepdims and i % 2 == 1)]
             if self.full and i < 3:
                 length, across = ((4097, 3), (300, 19), (129, 5))[i]
                 geometries.append(Geometry(frame_shape(other, length, rank=rank, across=across)))
@@ -152,7 +160,10 @@ class Plan:
             yield from self._arrays(setting, dtype, rows)
 
     def _gets_matrix(self, settings: list[Setting]) -> bool:
-        return self.full or settings is self.settings[0] or len(self.settings) <= 2
+        """By default, of many formulas only the first that reduces and the first that does not."""
+        kind = settings[0].is_elementwise
+        first = next(each for each in self.settings if each and each[0].is_elementwise == kind)
+        return self.full or settings is first or len(self.settings) <= 2
 
     def _point_count(self, setting: Setting) -> int:
         work = len(setting.nodes) * (len(setting.moving) + 1) * len(self.settings)
@@ -195,7 +206,11 @@ class Plan:
         bits = bits_of(dtype)
         for geometry in geometries:
             for source in dict.fromkeys([_shared(dtype), dtype]):
-                key = (id(setting.variant), repr(setting.params), repr(geometry), source)
+                key = (
+                    id(setting.variant),
+                    repr((setting.params, setting.aligned_rank, geometry)),
+                    source,
+                )
                 if key not in self._cache:
                     rng, search = (
                         _generator(setting, source, geometry),
@@ -259,7 +274,8 @@ def _broadcasts(setting: Setting, shape: Shape) -> list[dict[str, tuple[int, ...
     ]
     options += [{free[-1]: everything}]
     # An input that is laid along an axis param needs the others to have that axis in full.
-    anchored = any(set(setting.named_axes(n) or ()) & set(setting.axis_params) for n in given)
+    variable = {*setting.axis_params, *setting.declaration.axis_sets}
+    anchored = any(variable.intersection(setting.named_axes(name) or ()) for name in given)
 
     def fills_frame(squeezed: dict[str, tuple[int, ...]]) -> bool:
         held = (set(setting.axes_of(n, frame)) - set(squeezed.get(n, ())) for n in given)
@@ -272,6 +288,10 @@ def _other_axes(setting: Setting, *, full: bool) -> Iterator[Setting]:
     """The setting with each axis param moved to other axes, to several, and to all."""
     single = {axis for axes in _picks(setting) for axis in axes}
     single |= {axis for name in setting.arrays for axis in setting.named_axes(name) or ()}
+    single |= {name[1:] for name in setting.declaration.frame if name.startswith(":")}
+    single |= {axis for axes in setting.ordered_axes for axis in axes}
+    if setting.declaration.axis_sets:
+        yield from (replace(setting, aligned_rank=rank) for rank in (0, 2))
     for name, default in setting.axis_params.items():
         values: list[Any] = [0, -2, -1] if full else [-2]
         if name not in single:

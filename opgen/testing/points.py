@@ -51,7 +51,9 @@ def rounded(number: float, dtype: np.dtype[Any]) -> float:
 
 def row_dependent(roots: Sequence[Node]) -> set[Node]:
     """The nodes that need more than one element of each array."""
-    return dependents(topological(roots), lambda node: node.op in (*REDUCTIONS, "size"))
+    return dependents(
+        topological(roots), lambda node: node.op in (*REDUCTIONS, "size", "position", "cumsum")
+    )
 
 
 class Bracket(NamedTuple):

@@ -38,11 +38,13 @@ def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
         "kinks": smooth,
         "examples": declaration.examples,
         "draws": any(setting.draws for setting in settings),
+        "updates": any(variant.updates for variant in declaration.variants),
     }
     layouts = {
         "gradient_subsets": any(len(setting.moving) > 1 for setting in settings),
         "shapes": True,
-        "axes": reduces,
+        "axes": reduces or declaration.axis_sets,
+        "extra_rows": any(output.extra_rows for output in declaration.outputs),
     }
     return [n for n in bodies if bodies[n]], [n for n in layouts if layouts[n]]
 

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import mpmath
 import numpy as np
 
+from opgen.graph.axes import Axes
 from opgen.graph.node import REDUCTIONS, Node
 from opgen.graph.walk import topological
+from opgen.runtime.axis_sets import AxisSets
 from opgen.spec.declaration import ELLIPSIS, TRAIN, Declaration, Draw, Variant
-from opgen.testing.frames import Frame, Shape
+from opgen.testing.frames import BadAxes, Frame, Shape
 from opgen.testing.points import Generator, Search, moderate, row_dependent, seeded
 from opgen.testing.tape import Tape
 from opgen.testing.unroll import Unroller
+
+_MOST_SPARE_AXES = 8
+# This shape fits every frame of two or more axes.
+_TRIED = {"dtype": "float32", "shape": (-1, 1)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +31,8 @@ class Setting:
     declaration: Declaration
     variant: Variant
     params: Mapping[str, Any]
+    aligned_rank: int = 1
+    """How many axes an input has where `axes` leaves that to the caller."""
 
     @property
     def train(self) -> bool:
@@ -49,6 +58,10 @@ class Setting:
     def draws(self) -> list[Draw]:
         return [draw for draw in self.declaration.draws if draw.name in self.variant.leaves]
 
+    @property
+    def reads_draws(self) -> bool:
+        return any(self.variant.leaves[draw.name] in self.nodes for draw in self.draws)
+
     @functools.cached_property
     def nodes(self) -> list[Node]:
         return topological(self.variant.outputs)
@@ -59,7 +72,33 @@ class Setting:
 
     @functools.cached_property
     def is_elementwise(self) -> bool:
+        if self.declaration.joined or self.declaration.lengths:
+            return False
         return not row_dependent([*self.variant.outputs, *self.variant.domain])
+
+    def joined_in(self, name: str) -> tuple[tuple[str, ...], ...] | None:
+        """The runs of axes that an input has as one. None for a draw."""
+        inputs = (x for x in self.declaration.inputs if x.name == name)
+        forms = (form for x in inputs for form in x.forms if form.kind == self.arrays[name].kind)
+        return next((form.joined for form in forms), None)
+
+    @functools.cached_property
+    def lengths(self) -> dict[str, int]:
+        tape, lengths = Tape(64), self.declaration.lengths
+        slots = Unroller(tape, Frame(), self.numbers).unroll(*lengths.values())
+        return {axis: int(tape.values[int(s)]) for axis, s in zip(lengths, slots, strict=True)}
+
+    @property
+    def ordered_axes(self) -> list[Axes]:
+        """The axes along which the order of the entries matters."""
+        found = [node.attr[0] for node in self.nodes if node.op == "position"]
+        return found + [node.attr for node in self.nodes if node.op == "cumsum"]
+
+    def exact_axes(self, frame: Frame) -> dict[int, int | None]:
+        """The axes whose entries cannot stand for several, each with its length if fixed."""
+        positions = self.ordered_axes
+        found: dict[int, int | None] = {a: None for axes in positions for a in frame.resolve(axes)}
+        return found | {frame.names[axis][0]: length for axis, length in self.lengths.items()}
 
     def named_axes(self, name: str) -> tuple[str, ...] | None:
         inputs = (x for x in self.declaration.inputs if x.name == name)
@@ -79,11 +118,19 @@ class Setting:
     def has_free_rank(self) -> bool:
         return not self.declaration.frame or ELLIPSIS in self.declaration.frame
 
-    @property
+    @functools.cached_property
     def least_rank(self) -> int:
-        named = sum(name != ELLIPSIS for name in self.declaration.frame)
+        least = self._least_written_rank()
+        for rank in range(least, least + _MOST_SPARE_AXES if self.has_free_rank else least):
+            with contextlib.suppress(BadAxes):
+                return self.frame((1,) * rank).rank
+        return least
+
+    def _least_written_rank(self) -> int:
+        named = sum(name.isidentifier() for name in self.declaration.frame)
         nodes = topological([*self.variant.outputs, *self.variant.domain])
         written = [axis for n in nodes if n.op in (*REDUCTIONS, "size") for axis in n.attr]
+        written += [axis for axes in self.ordered_axes for axis in axes]
         given = [axis for value in self.axis_params.values() for axis in np.atleast_1d(value)]
         numbers = [
             axis for axis in written + given if axis is not None and not isinstance(axis, str)
@@ -92,7 +139,14 @@ class Setting:
         return max([named, *needed]) if self.has_free_rank else named
 
     def frame(self, shape: Shape) -> Frame:
-        return Frame.of(self.declaration.frame, shape, self.axis_params)
+        declaration = self.declaration
+        frame = Frame.of(declaration.frame, shape, self.axis_params, declaration.joined)
+        shapes = dict.fromkeys(self.arrays, (1,) * self.aligned_rank)
+        try:
+            sets = AxisSets(declaration.name, declaration.axis_sets, shape, shapes, self.params)
+        except (TypeError, ValueError) as error:
+            raise BadAxes(error) from None
+        return replace(frame, names={**frame.names, **sets.named}, kept=frozenset(sets.kept))
 
     def distribution(self, draw: Draw) -> list[float]:
         """A draw's p, shift and scale."""
@@ -134,6 +188,8 @@ def settings_of(declaration: Declaration, variant: Variant) -> list[Setting]:
     for param in declaration.params:
         if param.type == "axis":
             base[param.name] = -1 if param.required else param.default
+        elif param.type in _TRIED:
+            base[param.name] = _TRIED[param.type]
         elif param.name not in variant.leaves:
             base[param.name] = None if param.type in ("float", "int") else variant.when[param.name]
     numeric = [param for param in declaration.params if param.name in variant.leaves]

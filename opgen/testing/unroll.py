@@ -84,10 +84,14 @@ class Unroller:
             return self._scalar(tape.constant(node.attr))
         if op == "result":
             return self._result(node)
+        if op == "position":
+            return self._position(node)
         args = [self._arrays[arg] for arg in node.args]
         if op == "size":
             axes = self.frame.resolve(node.attr)
             return self._scalar(tape.constant(int(self.frame.counts(args[0].shape, axes).sum())))
+        if op == "cumsum":
+            return self._cumsum(node, *args)
         if op == "pick":
             return self._pick(node, *args)
         if op in REDUCTIONS:
@@ -125,6 +129,11 @@ class Unroller:
         op = "input" if name in self._moving else "scalar"
         return self._map(lambda number: self.tape.write(op, data=number), [numbers])
 
+    def _position(self, node: Node) -> Array:
+        (axis,), over = map(self.frame.resolve, node.attr)
+        shape = [1 if a in over else extent for a, extent in enumerate(self.frame.shape)]
+        return self._map(lambda index: self.tape.constant(index), [np.indices(shape)[axis]])
+
     def _result(self, node: Node) -> Array:
         tape, custom = self.tape, node.args[1]
         self.unroll(*custom.args[::2])
@@ -146,6 +155,14 @@ class Unroller:
         rows = np.moveaxis(operand, axes, last).reshape(math.prod(shape), len(counts))
         slots = [self._row(node.op, row, counts) for row in rows.tolist()]
         return np.array(slots, int).reshape(shape)
+
+    def _cumsum(self, node: Node, operand: Array) -> Array:
+        (axis,) = self.frame.resolve(node.attr)
+        sums = np.empty_like(operand)
+        for place in np.ndindex(operand.shape):
+            row: Any = (*place[:axis], slice(place[axis] + 1), *place[axis + 1 :])
+            sums[place] = self.tape.linear(operand[row].tolist(), [1] * (place[axis] + 1))
+        return sums
 
     def _row(self, op: str, slots: list[Slot], counts: list[int]) -> Slot:
         tape = self.tape

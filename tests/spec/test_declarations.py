@@ -82,19 +82,19 @@ def test_reserved_names_change_everywhere():
     text = """
 class:
   inputs: [self]
-  params: {train: true}
+  params: {out: true}
   random: {rng: normal}
-  outputs: {def: {formula: self + rng if train else self, dtype: self}, z: 2*def}
-  examples: [{self: 1, rng: 2, train: false, def: 1}]
+  outputs: {def: {formula: self + rng if out else self, dtype: self}, z: 2*def}
+  examples: [{self: 1, rng: 2, out: false, def: 1}]
 """
     (op,) = load_text(text)
-    assert (op.name, op.order) == ("class_", ("self_", "train_"))
+    assert (op.name, op.order) == ("class_", ("self_", "out_"))
     assert op.outputs[0] == Output("def_", "self_")
     assert (op.variants[0].when, list(op.variants[0].leaves)) == (
-        {"train_": True},
+        {"out_": True},
         ["self_", "rng_"],
     )
-    assert op.examples == (Example({"self_": 1.0, "rng_": 2.0, "train_": False}, {"def_": 1.0}),)
+    assert op.examples == (Example({"self_": 1.0, "rng_": 2.0, "out_": False}, {"def_": 1.0}),)
     assert op.variants[1].outputs == (array("self_"), 2 * array("self_"))
 
 

@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
-from opgen.spec import arguments, functions, limits, load_files, load_text, written
+from opgen.graph.walk import topological
+from opgen.spec import arguments, limits, load_files, load_text, vocabulary, written
 
 ROOT = Path(__file__).parents[2]
 FILES = sorted(ROOT.glob("specs/*.yaml"))
@@ -23,7 +24,11 @@ SCHEMA = json.loads((ROOT / "opgen/spec/schema.json").read_text(encoding="utf-8"
 def test_examples_hold_and_the_source_reloads(name, evaluate):
     op = OPS[name]
     assert op.doc and op.see and op.examples
-    for example in () if op.has_steps else op.examples:
+    # The small evaluator knows only plain frames. The other ops' generated tests run theirs.
+    nodes = topological(output for variant in op.variants for output in variant.outputs)
+    along_axis = any(node.op in ("position", "cumsum") for node in nodes)
+    plain = not (op.has_steps or op.axis_sets or op.joined or along_axis)
+    for example in op.examples if plain else ():
         (expected,) = example.expected.values()
         np.testing.assert_allclose(evaluate(op, **example.arguments), np.squeeze(expected), 1e-7)
     again = load_text(op.source)[0]
@@ -73,7 +78,7 @@ def test_the_reference_lists_exactly_the_functions():
     table = "".join(line for line in section("Functions").split("\n") if line.startswith("|"))
     documented = set(re.findall(r"`(\w+)[(`]", table))
     spellings = {spelling for row in PRIMITIVES.values() for spelling in row.spellings}
-    assert documented == set(functions.BUILT_IN) >= spellings | set(SHORTHANDS)
+    assert documented == set(vocabulary.BUILT_IN) >= spellings | set(SHORTHANDS)
 
 
 def test_the_reference_lists_every_key_and_limit():

@@ -1,0 +1,78 @@
+"""Formulas over an input that takes any number of arrays."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from opgen.graph.node import Node, as_float, number
+from opgen.spec import document
+from opgen.spec.document import Mapping, Scalar, Sequence, Value
+from opgen.spec.functions import Function, bind
+from opgen.spec.problems import Problems
+from opgen.spec.scope import Scope
+from opgen.spec.syntax import Expr
+
+
+def _members(scope: Scope, call: Expr, *, named: bool) -> int:
+    variadic, operand = scope.op.variadic, bind(call, ("x",), 1)["x"]
+    if variadic is None:
+        advice = "Declare one, as in `xs: {variadic: 2}`. To reduce an array, write `sum(x, axis)`."
+        raise call.problem(f"`{call.value}` needs a variadic input", advice)
+    if named and (operand.form != "name" or scope.op.names.resolve(operand.value) != variadic.name):
+        raise operand.problem(f"`{call.value}` takes the variadic input `{variadic.name}`")
+    return len(variadic.members)
+
+
+def _total(scope: Scope, call: Expr) -> Node:
+    count, total = _members(scope, call, named=False), number(0)
+    if scope.member is not None:
+        raise call.problem("`total` cannot be inside another", "Name the inner one with `let`.")
+    try:
+        for scope.member in range(count):
+            total += as_float(scope.node(bind(call, ("x",), 1)["x"]))
+    finally:
+        scope.member = None
+    return total
+
+
+def _index(scope: Scope, call: Expr) -> Node:
+    _members(scope, call, named=True)
+    if scope.member is None:
+        raise call.problem("`index` can only be used inside `total`")
+    return number(scope.member)
+
+
+def _len(scope: Scope, call: Expr) -> Node:
+    return number(_members(scope, call, named=True))
+
+
+FUNCTIONS: dict[str, Function] = {"total": _total, "index": _index, "len": _len}
+
+
+def resized(source: str, count: int) -> str:
+    """An op's `Declaration.source`, for `count` arrays in its variadic input."""
+    (root,) = document.parse(source, "<spec>", Problems())
+    assert isinstance(root, Mapping)
+    (name, body), *callees = root.entries
+    assert isinstance(body, Mapping)
+    entries = [
+        (key, _with_count(value, count) if key.text == "inputs" else value)
+        for key, value in body.entries
+        if key.text != "examples"
+    ]
+    ops = [(name, replace(body, entries=entries)), *callees]
+    return "\n".join(document.dump(*op) for op in ops)
+
+
+def _with_count(value: Value, count: int) -> Value:
+    if isinstance(value, Sequence):
+        return replace(value, items=[_with_count(item, count) for item in value.items])
+    if not isinstance(value, Mapping):
+        return value
+    entries: list[tuple[Scalar, Value]] = []
+    for key, item in value.entries:
+        is_count = key.text == "variadic" and isinstance(item, Scalar) and item.text.isdigit()
+        entries.append(
+            (key, replace(key, text=str(count)) if is_count else _with_count(item, count))
+        )
+    return replace(value, entries=entries)

@@ -1,0 +1,5 @@
+"""Every function that a formula may call, other than ops."""
+
+from opgen.spec import functions, positions, variadic
+
+BUILT_IN = functions.BUILT_IN | positions.FUNCTIONS | variadic.FUNCTIONS

@@ -1,0 +1,72 @@
+"""What a call does besides computing its outputs: updating inputs, and passing extra rows on."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from opgen.spec.declaration import Output
+from opgen.testing.calls import invoke, packed, unpacked
+from opgen.testing.judge import Judge, Result
+from opgen.testing.plan import Plan
+from opgen.testing.trial import Trial
+
+
+@functools.lru_cache(maxsize=4)
+def _plans(plan: Plan) -> list[Plan]:
+    """For each variant with updates, the plan of an op that has them as its outputs."""
+    return [
+        Plan(
+            replace(
+                plan.declaration,
+                outputs=tuple(map(Output, variant.updates)),
+                variants=(replace(variant, outputs=tuple(variant.updates.values())),),
+            ),
+            full=False,
+        )
+        for variant in plan.declaration.variants
+        if variant.updates
+    ]
+
+
+def updates(trial: Trial) -> None:
+    caller, judge = trial.caller, Judge(trial.dtype, True, trial.where)
+    plans = _plans(trial.plan) if any(v.updates for v in trial.plan.declaration.variants) else []
+    for case in (case for plan in plans for case in plan.cases("plain", trial.dtype)):
+        setting, (problem,) = case.setting, case.problems
+        frame, arguments, start = problem.frame, caller.arguments(case), 0
+        with caller.configured(case):
+            invoke(caller.op, caller.op, arguments)
+        seeds = problem.trace(trial.bits).cotangents
+        for name, seed in zip(setting.variant.updates, seeds, strict=True):
+            axes = setting.axes_of(name, frame)
+            places = np.arange(start, start + seed.size).reshape(seed.shape)
+            own = places[tuple(slice(None if a in axes else 1) for a in range(frame.rank))]
+            found = caller.receive(arguments[name])
+            result = Result(
+                f"the next {name}", found, frame.public(own, axes, setting.joined_in(name))
+            )
+            trial.judged += 0 if trial.is_dry else judge.check(case, "value", result)
+            start += seed.size
+
+
+def extra_rows(trial: Trial) -> None:
+    """With its rows doubled, the input's second half reaches the output, and gets its cotangent."""
+    caller, declaration = trial.caller, trial.plan.declaration
+    for index, output in enumerate(declaration.outputs):
+        for case in trial.cases("plain") if (name := output.extra_rows) else ():
+            source = [x.name for x in declaration.inputs].index(name)
+            arguments, seeds, found = caller.arguments(case), caller.cotangents(case), []
+            rows, seed = caller.receive(arguments[name]), caller.receive(seeds[index])
+            for copies in (1, 2):
+                arguments[name] = caller.send(np.concatenate([rows, 2 * rows][:copies]))
+                seeds[index] = caller.send(np.concatenate([seed, 2 * seed][:copies]))
+                with caller.configured(case):
+                    outputs, pullback = caller.op.vjp(**arguments)
+                    pair = unpacked(outputs)[index], pullback(packed(seeds))[source]
+                found.append([None if a is None else caller.receive(a) for a in pair])
+            for plain, longer, extra in zip(*found, (2 * rows, 2 * seed), strict=True):
+                same = plain is None or np.array_equal(longer, np.concatenate([plain, extra]))
+                trial.require(same, f"the extra rows of {name} do not pass through unchanged")
