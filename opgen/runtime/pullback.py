@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from opgen.runtime.arguments import layouts_of
 from opgen.runtime.call import Call
 from opgen.runtime.library import remember
@@ -42,6 +44,10 @@ class Backward:
         self.saved = tuple(name for name in known if name in reads)
         self.saved_indices = [known.index(name) for name in self.saved]
         self.no_outs = (None,) * len(self.wanted)
+        first = call.frame.places[call.outputs[0]]
+        is_loss = len(call.outputs) == 1 and first.shape == () and call.xp is np
+        self.loss_dtype = first.dtype if is_loss else None
+        """The dtype of the only output, if that is a NumPy scalar."""
         self.runners: dict[Any, Runner] = {}
 
     def checked_run(self, saved: tuple[Any, ...], cotangents: Any, out: Any) -> tuple[Any, ...]:
@@ -65,6 +71,11 @@ class Backward:
         return runner((*saved, *seeds, *self.no_outs))
 
 
+def _as_loss_cotangent(value: Any, dtype: Any) -> tuple[Any]:
+    """`pullback(1.0)` is common enough to deserve the path that arrays take."""
+    return (np.asarray(value, dtype) if type(value) in (float, int, dtype.type) else value,)
+
+
 class Pullback:
     """From the outputs' cotangents to one gradient per input, None where there is none.
 
@@ -79,6 +90,8 @@ class Pullback:
 
     def __call__(self, *cotangents: Any, out: Any = None) -> tuple[Any, ...]:
         backward = self._backward
+        if backward.loss_dtype is not None and len(cotangents) == 1:
+            cotangents = _as_loss_cotangent(cotangents[0], backward.loss_dtype)
         arrays = self._saved + cotangents
         runner = backward.runners.get(layouts_of(arrays)) if out is None else None
         if runner is not None:
