@@ -89,6 +89,11 @@ def _log_ndtr_curvature(x: Node) -> list[Node]:
     return [where(x < -(2**30), (1 / x) ** 2 - 1, where(x < 0, left, right))]
 
 
+def _i1e(x: Node) -> Node:
+    side = where(x < 0, -1, 1)
+    return side * apply("i1e_derivative", side * x, 0)
+
+
 def _symbolic_log_ndtr(x: Any) -> Any:
     return sympy.log(sympy.erfc(-x / sympy.sqrt(2)) / 2)
 
@@ -104,6 +109,7 @@ _scalar(
 _scalar("zeta_derivative", 3, _zeta_derivative_partials)  # by s
 _family("erfcx_derivative", holomorphic=True)
 _family("i0_derivative")
+# Of exp(-x) I(x), for x >= 0. The shorthands add the kink at 0, where every stage can see it.
 _family("i0e_derivative")
 _family("i1e_derivative")
 
@@ -127,6 +133,6 @@ SHORTHANDS: dict[str, Callable[..., Node]] = {
     "zeta": lambda s, q: where(s >= 1, apply("zeta", q, s), NAN),
     "i0": lambda x: apply("i0_derivative", x, 0),
     "i1": lambda x: apply("i0_derivative", x, 1),
-    "i0e": lambda x: apply("i0e_derivative", x, 0),
-    "i1e": lambda x: apply("i1e_derivative", x, 0),
+    "i0e": lambda x: apply("i0e_derivative", abs(x), 0),
+    "i1e": _i1e,
 }

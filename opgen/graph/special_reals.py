@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import mpmath
 from mpmath import inf, isinf, isint, isnan, mp, mpf, nan
@@ -14,6 +15,7 @@ from opgen.graph import reals
 from opgen.graph.reals import Real
 
 _GUARD_BITS = 24
+_NEAR_POLE = 2.0**-16
 
 
 def _guarded(function: Callable[..., Real]) -> Callable[..., Real]:
@@ -120,7 +122,9 @@ def erfcx_derivative(x: Real, order: Real) -> Real:
 
 
 def _kummer(a: float, b: int, x: Real, n: int) -> Real:
-    """The n-th derivative of M(a, b, -2x), for x >= 0."""
+    """The n-th derivative of M(a, b, -2x), for x >= 0 or a step of a difference below."""
+    if x < -1:
+        return nan
     factor = (-2) ** n * mpmath.rf(a, n) / mpmath.rf(b, n)
     a, b = a + n, b + n
     if x < mp.prec + 4 * n:
@@ -136,17 +140,15 @@ def _kummer(a: float, b: int, x: Real, n: int) -> Real:
 
 @_guarded
 def i0e_derivative(x: Real, order: Real) -> Real:
-    n = int(order)
-    return _kummer(0.5, 1, abs(x), n) * (reals.sign(x) if n % 2 else 1)
+    return _kummer(0.5, 1, x, int(order))
 
 
 @_guarded
 def i1e_derivative(x: Real, order: Real) -> Real:
-    n, a = int(order), abs(x)
-    if isinf(a):
+    n = int(order)
+    if x == inf:
         return mpf(0)
-    value = a * _kummer(1.5, 3, a, n) + (n * _kummer(1.5, 3, a, n - 1) if n else 0)
-    return value / 2 * (1 if n % 2 else reals.sign(x))
+    return (x * _kummer(1.5, 3, x, n) + (n * _kummer(1.5, 3, x, n - 1) if n else 0)) / 2
 
 
 @_guarded
@@ -189,13 +191,18 @@ def _hurwitz_tail(far: Real, s: Real, n: int) -> Real:
     return reals.power(far, -s) * mpmath.fsum(parts)
 
 
+def _beside(large: Real, spare: int) -> Any:
+    """The precision that serves for a term near 1, in a sum with `large`."""
+    return mpmath.workprec(max(mp.prec - int(min(mpmath.mag(large), mp.prec)) + spare, 0) + 32)
+
+
 def _hurwitz(q: Real, s: Real, n: int = 0) -> Real:
     def term(base: Real) -> Real:
         return reals.power(base, -s) * ((-mpmath.log(base)) ** n if n else 1)
 
-    if q < 2.0**-16 and s >= 2:
+    if q < _NEAR_POLE and s >= 2:
         first = term(q)
-        with mpmath.workprec(max(mp.prec - int(min(mpmath.mag(first), mp.prec)) + 8 * n, 0) + 32):
+        with _beside(first, 8 * n):
             rest = _hurwitz(q + 1, s, n)
         return first + rest
     total = mpf(0)
@@ -223,8 +230,10 @@ def zeta_derivative(q: Real, s: Real, order: Real) -> Real:
     t = q - mpmath.nint(q)
     sign, a = 1 if isint(s / 2) else -1, abs(t)
     with mpmath.extraprec(0 if sign > 0 or a == 0.5 else -mpmath.mag(0.5 - a)):
-        whole = _hurwitz(a, s) + sign * _hurwitz(1 - a, s)
-    return (sign if t < 0 else 1) * whole - sign * _hurwitz(1 - q, s)
+        near = _hurwitz(a, s)
+        with _beside(near if a < _NEAR_POLE else mpf(1), 0):
+            other, mirrored = _hurwitz(1 - a, s), _hurwitz(1 - q, s)
+        return (sign if t < 0 else 1) * (near + sign * other) - sign * mirrored
 
 
 def zeta(q: Real, s: Real) -> Real:

@@ -99,11 +99,11 @@ def _scaled_bessel(nu: int, x: Any, n: int) -> Any:
 
 
 def i0e_derivative(x: Any, n: int) -> Any:
-    return _scaled_bessel(0, abs(x), n) * (np.sign(x) if n % 2 else 1)
+    return _scaled_bessel(0, x, n)
 
 
 def i1e_derivative(x: Any, n: int) -> Any:
-    return _scaled_bessel(1, abs(x), n) * (1 if n % 2 else np.sign(x))
+    return _scaled_bessel(1, x, n)
 
 
 def i0_derivative(x: Any, n: int) -> Any:

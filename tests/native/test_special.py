@@ -173,7 +173,7 @@ def exact(name, *args, bits=200):
         ("erfcx_derivative", [5, 3], lambda: mp.diff(CASES["erfcx(x)"][0], 5, 3)),
         ("erfcx_derivative", [50, 3], lambda: mp.diff(CASES["erfcx(x)"][0], 50, 3)),
         ("i0_derivative", [-500, 3], lambda: mp.besseli(0, -500, derivative=3)),
-        ("i0e_derivative", [-7, 3], lambda: mp.diff(CASES["i0e(x)"][0], -7, 3)),
+        ("i0e_derivative", [7, 3], lambda: mp.diff(CASES["i0e(x)"][0], 7, 3)),
         ("i1e_derivative", [900, 2], lambda: mp.diff(CASES["i1e(x)"][0], 900, 2)),
     ],
 )

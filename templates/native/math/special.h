@@ -64,8 +64,8 @@ OG_SCALAR double og_special_erfcx_derivative(double x, double order) {
 OG_SCALAR double og_scaled_bessel(int nu, double x, int n) {
     const double pi = 3.141592653589793;
     double sum = 0;
-    if (!(x < 20 + 3 * n)) { /* the asymptotic series, differentiated term by term */
-        if (x != x) return x;
+    if (!(x >= 0)) return OG_NAN;
+    if (x >= 20 + 3 * n) { /* the asymptotic series, differentiated term by term */
         for (int k = 8 + n + (int)((700 + 100 * n) / x); k > 0; k--) {
             double h = k - 0.5;
             sum = (1 + sum) * ((h * h - nu) * (h + n) / (2 * h * k) / x);
@@ -89,16 +89,12 @@ OG_SCALAR double og_scaled_bessel(int nu, double x, int n) {
     return (sum + lost) / nodes;
 }
 
-OG_SCALAR double og_with_parity(double value, double x, int odd) {
-    return !odd || x > 0 ? value : x < 0 ? -value : x;
-}
-
 OG_SCALAR double og_special_i0e_derivative(double x, double order) {
-    return og_with_parity(og_scaled_bessel(0, OG_LIBM(fabs)(x), (int)order), x, (int)order % 2);
+    return og_scaled_bessel(0, x, (int)order);
 }
 
 OG_SCALAR double og_special_i1e_derivative(double x, double order) {
-    return og_with_parity(og_scaled_bessel(1, OG_LIBM(fabs)(x), (int)order), x, 1 - (int)order % 2);
+    return og_scaled_bessel(1, x, (int)order);
 }
 
 OG_SCALAR double og_special_i0_derivative(double x, double order) {
@@ -118,7 +114,7 @@ OG_SCALAR double og_special_i0_derivative(double x, double order) {
         factor = factor * (n - k) / (k + 1);
     }
     double root = OG_LIBM(exp)(a / 2);
-    return og_with_parity(root * sum * root, x, odd);
+    return (odd && x < 0 ? -root : root) * sum * root;
 }
 
 #endif
