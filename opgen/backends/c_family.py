@@ -35,6 +35,9 @@ class _CPrinter(Printer):
     def operation(self, node: Node, operands: list[Text]) -> Text:
         template = PRIMITIVES[node.op].c
         assert template is not None, f"{node.op} should have been expanded"
+        if node.op == "to_float" and node.args[0].kind == "bool":
+            # GCC does not vectorise the cast.
+            return Text(f"og_where({operands[0].code}, (T)1, (T)0)")
         if template.startswith("("):
             return Text(template.format(operands[0].bound(ATOM)), UNARY)
         return formatted(node.op, template, operands)

@@ -81,6 +81,8 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
         (stored, kind), value = types_of(name), f"w{index}"
         results.append(f"{kind} {value};")
         arguments.append(f"&{value}")
+        if kind == "bool":
+            value = f"og_where({value}, (T)1, (T)0)"
         if name in writes.kept:
             per_line.append(f"{stored} *const t{index} = OG_LINE({stored}, {tile_of(name)}, line);")
             stores.append(f"t{index}[i] = {value};")

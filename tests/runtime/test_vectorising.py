@@ -1,0 +1,77 @@
+"""One construct that the compiler cannot vectorise makes a whole kernel several times slower."""
+
+import platform
+import re
+
+import numpy as np
+import pytest
+
+import opgen
+from opgen.runtime import engines
+from opgen.runtime.native.schedule import Schedule
+from opgen.runtime.native.tiling import tile
+from opgen.runtime.native.toolchain import Toolchain
+
+pytestmark = pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="reads x86-64 assembly"
+)
+
+SPEC = """
+inputs:
+  x: float[b, k]
+  w: float[k]
+  t: int[b]
+  keep: bool[b, k]
+params: {alpha: 1.0, skip: {type: int, default: -1}}
+stabilize: false
+let:
+  counted: t != skip
+  z: where(keep & (alpha > 0), w * sigmoid(x), erf(x) * (x > 0)) + sqrt(sum(x**2, k))
+outputs:
+  y: sum(where(counted, log(sum(exp(z), k)) - pick(z, t, k), 0)) / sum(counted)
+"""
+
+
+class Recorder:
+    on_device = False
+
+    def __init__(self):
+        self.loops = []
+
+    def prepare(self, launch):
+        self.loops += Schedule(launch, tile(launch)).loops
+        layouts = [write.layout for write in launch.writes]
+        return lambda *_: tuple(np.zeros(layout.shape, layout.dtype) for layout in layouts)
+
+
+def scalar_loops(op, rows, folder, monkeypatch, machine):
+    """The sources of the loops, forward and backward, whose machine code has no vector store."""
+    recorder = Recorder()
+    engines.register("recorder", recorder)
+    x = np.ones((rows, 128), np.float32)
+    with opgen.config(backend="recorder"):
+        op.vjp(x, x[0], np.zeros(rows, int), x > 0)[1](1.0)
+    parts = ['#include "kernel.h"']
+    for index, loop in enumerate(recorder.loops):
+        parts += [f"#define OG_LOOP loop{index}", f"#define OG_SCALAR_BODY body{index}"]
+        parts += [loop.source, "#undef OG_LOOP", "#undef OG_SCALAR_BODY"]
+    (folder / "loops.c").write_text("\n".join(parts))
+    monkeypatch.setenv("OPGEN_CFLAGS", f"-march={machine} -S")
+    Toolchain().compile(folder / "loops.c", folder / "loops.s")
+    functions = re.findall(
+        r"^loop(\d+):(.*?)\.cfi_endproc", (folder / "loops.s").read_text(), re.S | re.M
+    )
+    assert len(functions) == len(recorder.loops) > 5
+    store = re.compile(r"vmov\w+\s+%[yz]mm\d+, [^%\n]*\(%r(?!sp|bp)")
+    return [recorder.loops[int(i)].source for i, code in functions if not store.search(code)]
+
+
+@pytest.mark.parametrize(("machine", "rows"), [("haswell", 4), ("skylake-avx512", 256)])
+def test_every_loop_is_vectorised(make_op, tmp_path, monkeypatch, machine, rows):
+    spec = SPEC + f"doc: for {machine}"
+    assert scalar_loops(make_op(spec), rows, tmp_path, monkeypatch, machine) == []
+
+
+def test_a_call_to_libm_is_noticed(make_op, tmp_path, monkeypatch):
+    op = make_op(SPEC.replace("erf(x)", "fmod(x, 3)"))
+    assert any("og_fmod" in s for s in scalar_loops(op, 4, tmp_path, monkeypatch, "haswell"))
