@@ -108,6 +108,8 @@ class _Emitter:
 
     def term(self, term: Term) -> Node:
         monomial, c = term
+        if c == 1 and len(monomial) == 1 and monomial[0][1] == 1 and monomial[0][0].op != "growth":
+            return self.atom(monomial[0][0])
         factors = self._factors(monomial)
         steady = [f for f in factors if f.node.varies != Varies.PER_ELEMENT]
         varying = [f for f in factors if f.node.varies == Varies.PER_ELEMENT]

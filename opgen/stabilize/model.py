@@ -90,11 +90,13 @@ class Model:
         fine: dict[Node, Any] = {}
         for node in self._unknown(root, {}):
             value = self._values[node]
-            if node.kind == "bool" or node.varies == Varies.NEVER:
+            if node.varies == Varies.NEVER:
                 fine[node] = True
+            elif node.kind == "bool":
+                fine[node] = functools.reduce(np.logical_and, (fine[a] for a in node.args), True)
             elif node.op == "where":
                 condition, a, b = node.args
-                fine[node] = np.where(self._values[condition], fine[a], fine[b])
+                fine[node] = fine[condition] & np.where(self._values[condition], fine[a], fine[b])
             else:
                 normal = np.abs(value) >= tiny
                 if node.op in ("add", "sub", *LEAVES, *_CONVERSIONS, *_STEPS):

@@ -60,6 +60,8 @@ class _Search:
         columns = np.array(list(bench.points.values()))
         sizes = abs(rough_log2(np.where(columns == 0, 1, abs(columns))))
         self.remoteness = np.nan_to_num(sizes, nan=2000, posinf=2000).max(axis=0)
+        # A coincidence such as x == 1 would steer the repair to a special case.
+        self.remoteness += 8 * (np.isin(abs(columns), (0, 1)).sum(axis=0))
         self.kinds = self._kinds()
         self._add(limits(bench))
 

@@ -141,7 +141,7 @@ def ulp_error(value, truth, dtype):
 
 
 def worst_errors(case, op, dtype, count, seed=0):
-    """For the value and for the gradient: (worst ULP after conditioning, where, share too large)."""
+    """For value and gradient: (worst ULP after conditioning, where, share off target)."""
     function = in_mpmath(case["formula"], case["inputs"])
     at = points(case, dtype, count, seed)
     value, pullback = op.vjp(*np.array(at, dtype).T)

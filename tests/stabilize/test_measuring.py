@@ -97,6 +97,18 @@ def test_cancellation_is_the_formulas_fault_but_a_root_is_not():
     assert errors(apply("exp", x) - 2, [0.69315])[0] < 4
 
 
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda gap: gap * gap,
+        lambda gap: apply("gate", gap, x + 2),
+        lambda gap: apply("maximum", 0, gap),
+    ],
+)
+def test_a_zero_left_by_cancellation_is_not_taken_for_exact(wrap):
+    assert errors(wrap(apply("exp", x) - 1), [1e-18])[0] > 1000
+
+
 def test_points_find_zeros_thresholds_and_narrow_domains():
     column = sample(Problem((x + 40) / (1 - apply("exp", (x + 40) / 1000)))).points[x]
     assert -40 in column
