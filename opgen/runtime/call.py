@@ -13,7 +13,7 @@ from opgen.runtime.config import Settings
 from opgen.runtime.dispatch import target_for
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.library import Library, remember
-from opgen.runtime.record import Count, Kernel, Pick, Program, Stage
+from opgen.runtime.record import Count, Kernel, Pick, Position, Program, Stage
 from opgen.runtime.steps import Plan, Runner
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
 
@@ -49,9 +49,8 @@ class Call:
         self.frame = Frame(library.record, inputs, params)
         self._when = library.setting(inputs, params, settings.train, self.frame.compute)
         self.variant = library.variant(self._when)
-        if any(
-            self.frame.count(Count(p.axes, p.over)) > _EXACT_FLOAT32 for p in self.variant.picks
-        ):
+        positions = (c for c in self.variant.value.from_frame.values() if isinstance(c, Position))
+        if any(self.frame.count(Count(*position)) > _EXACT_FLOAT32 for position in positions):
             # Positions along the axis are compared in the compute type.
             self.frame.compute = np.promote_types(self.frame.compute, np.float64)
             self._when = library.setting(inputs, params, settings.train, self.frame.compute)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-import sys
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from opgen.runtime.arguments import array_module, require_kind, to_array
+from opgen.runtime.arguments import array_module, is_device_array, require_kind, to_array
 from opgen.runtime.op import Op, Values
 from opgen.runtime.record import Record
 from opgen.runtime.seeds import one_each
+
+_LIBRARIES = {
+    "torch": "torch",
+    "jax": "jax.numpy",
+    "jaxlib": "jax.numpy",
+    "autograd": "autograd.numpy",
+}
 
 
 class ExtraRowsOp(Op):
@@ -115,10 +122,12 @@ class ExtraRowsOp(Op):
         if seeds[index] is None:
             return tuple(seeds), blank
         op, shape = self.record.name, (rows + len(blank), *blank.shape[1:])
-        seed = to_array(seeds[index], array_module([blank], op), op, label, blank.dtype)
-        require_kind(seed, ["float"], op, label)
-        if seed.shape != shape:
-            raise ValueError(f"{op}: {label} must have shape {shape}, but has shape {seed.shape}")
+        seed = seeds[index]
+        if isinstance(blank, np.ndarray) or is_device_array(blank):
+            seed = to_array(seed, array_module([blank], op), op, label, blank.dtype)
+            require_kind(seed, ["float"], op, label)
+        if np.shape(seed) != shape:
+            raise ValueError(f"{op}: {label} must have shape {shape}, not {np.shape(seed)}")
         return _replaced(seeds, index, seed[:rows]), seed[rows:]
 
     def _finished(self, results: Any, rest: Any, out: Any = None) -> Any:
@@ -155,7 +164,15 @@ def _replaced(values: Sequence[Any], index: int, value: Any) -> Values:
     return (*values[:index], value, *values[index + 1 :])
 
 
+def _library(array: Any) -> Any:
+    """NumPy stands in for those that take over its functions: CuPy, Dask and `opgen.grad`."""
+    owner = type(array).__module__.partition(".")[0]
+    return importlib.import_module(_LIBRARIES.get(owner, "numpy"))
+
+
 def _zeros_like(array: Any) -> Any:
+    if not isinstance(array, np.ndarray) and not is_device_array(array):
+        return _library(array).zeros_like(array)
     xp = array_module([array], "")
     return xp.broadcast_to(xp.zeros((), array.dtype), array.shape)
 
@@ -165,10 +182,6 @@ def _extended(values: Sequence[Any], index: int, rest: Any) -> Values:
     head = values[index]
     if head is None:
         return tuple(values)
-    library = type(head).__module__.partition(".")[0]
-    if library == "torch":
-        torch = sys.modules["torch"]
-        return _replaced(values, index, torch.cat([head, torch.as_tensor(rest).to(head)]))
-    name = {"jax": "jax.numpy", "jaxlib": "jax.numpy", "autograd": "autograd.numpy"}.get(library)
-    xp = sys.modules[name] if name else np
-    return _replaced(values, index, xp.concatenate([head, rest.astype(head.dtype)]))
+    xp = _library(head)
+    rest = xp.as_tensor(rest).to(head) if xp.__name__ == "torch" else rest.astype(head.dtype)
+    return _replaced(values, index, xp.concatenate([head, rest]))

@@ -202,6 +202,8 @@ class Frame:
 
     def _dtype_named(self, name: str | None) -> DType:
         if any(p.name == name and p.type == "dtype" for p in self._record.signature.params):
+            if self.dtype.kind == "c":
+                raise TypeError(f"{self._op}: {name} is real, but the inputs are complex")
             return np.dtype(self._params[str(name)])
         if name in self.places:
             dtype = self.places[name].dtype

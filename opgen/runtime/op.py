@@ -65,11 +65,14 @@ class Op:
         keepdims: bool = False,
         rng: Any = None,
         draws: Values = (),
+        out: Any = None,
+        wrt: Any = None,
         update: bool = True,
     ) -> tuple[Call, Values]:
         """Check the arguments. Gives the `Call`, and its inputs and draws as it takes them.
 
-        With `update`, this is where the inputs under the spec's `updates` change.
+        With `update`, this is where the inputs under the spec's `updates` change, unless the call
+        is about to fail on its `out` or `wrt`.
         """
         arrays = inputs + draws
         try:
@@ -83,6 +86,9 @@ class Op:
         if call.has_preliminaries:
             call.check_indices(arrays)
             if update and call.variant.update:
+                if out is not None:
+                    checked_outs(call, out, call.outputs)
+                self._checked_wrt(call, (wrt,) if isinstance(wrt, str) else wrt or ())
                 arrays = apply_updates(call, inputs, arrays)
         return call, arrays
 
@@ -131,7 +137,7 @@ class Op:
                 )
         adapter = None
         try:
-            call, arrays = self.bind(inputs, params, keepdims, rng, draws)
+            call, arrays = self.bind(inputs, params, keepdims, rng, draws, out)
         except TypeError as error:
             adapter = self._adapter(error, inputs)
         if adapter:
@@ -180,7 +186,7 @@ class Op:
     ) -> tuple[Any, Pullback]:
         adapter = None
         try:
-            call, arrays = self.bind(inputs, params, keepdims, rng, draws)
+            call, arrays = self.bind(inputs, params, keepdims, rng, draws, out, wrt)
         except TypeError as error:
             adapter = self._adapter(error, inputs)
         if adapter:

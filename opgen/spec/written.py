@@ -10,6 +10,7 @@ from opgen.graph.node import Node
 from opgen.spec import arguments, frame
 from opgen.spec.arguments import DTYPES
 from opgen.spec.axis_sets import Rule, RuleReader
+from opgen.spec.calling import checked_variadic, read_extra_rows
 from opgen.spec.constants import read_flag, read_number
 from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Output, Param, Variadic
 from opgen.spec.document import (
@@ -181,7 +182,7 @@ class _Reader:
         self._signature(fields.get("signature"))
         self._axis_rules()
         if op.variadic:
-            self._check_variadic(op.variadic)
+            op.variadic = checked_variadic(op, op.variadic, self.keys[op.variadic.name])
         op.params = [self._with_tested_choices(param) for param in op.params]
         if any(declared.count for declared in op.inputs) or any(map(_leaves_frame, op.parts())):
             op.frame = ()
@@ -252,19 +253,6 @@ class _Reader:
         self.op.inputs += [replace(declared, name=member) for member in members]
         self.op.variadic = Variadic(declared.name, members)
 
-    def _check_variadic(self, variadic: Variadic) -> None:
-        """Python gives `*inputs` all that is passed by position."""
-        op, key = self.op, self.keys[variadic.name]
-        if any(declared.optional for declared in op.inputs) or op.options["keyword_only"]:
-            raise key.problem("beside a variadic input, inputs are required and params go by name")
-        if any(output.extra_rows for output in op.outputs):
-            raise key.problem("a variadic input cannot be used beside `extra_rows`")
-        if not any((part.form, part.value) == ("call", "total") for part in op.parts()):
-            if len(op.inputs) > 1 or len(op.outputs) > 1 or op.random:
-                advice = "It then has one input, with `variadic: 1`, one output and no draws."
-                raise key.problem("without `total`, an op acts on each array separately", advice)
-            op.variadic = replace(variadic, separate=True)
-
     def _axis_sets(self, section: Value) -> None:
         """Inputs need their names, and their rules need the inputs."""
         for key, value in entries_of(section, "`axes`"):
@@ -318,31 +306,12 @@ class _Reader:
                     raise key.problem(f"the output `{name}` has no `formula`")
                 self.op.results[name] = self._formula(fields["formula"])
                 dtype = self._dtype(fields["dtype"]) if "dtype" in fields else None
-                rows = self._extra_rows(fields["extra_rows"]) if "extra_rows" in fields else None
+                rows = (
+                    read_extra_rows(self.op, fields["extra_rows"])
+                    if "extra_rows" in fields
+                    else None
+                )
                 self.op.outputs.append(Output(name, dtype, rows))
-
-    def _extra_rows(self, value: Value) -> str:
-        op = self.op
-        name = op.names.resolve(scalar_of(value, "`extra_rows`").text)
-        rows = op.frame[0] if op.frame and op.frame[0].isidentifier() else None
-        with_rows = [
-            declared.name
-            for declared in op.inputs
-            if not declared.optional
-            and all(
-                f.axes and f.axes[0] == rows and not f.first_axis_optional for f in declared.forms
-            )
-            and all(rows not in run for f in declared.forms for run in f.joined)
-        ]
-        if name is None or name not in with_rows or len(with_rows) < 2:
-            advice = "Name their axes, as in `float[batch, ...]`."
-            message = "`extra_rows` names one of two or more inputs that share their first axis"
-            raise value.problem(message, advice)
-        if op.random or any(key.text == "updates" for key, _ in entries_of(op.body, "an op")):
-            raise value.problem("`extra_rows` cannot be used beside `random` or `updates`")
-        if any(output.extra_rows for output in op.outputs):
-            raise value.problem("only one output can have `extra_rows`")
-        return name
 
     def _dtype(self, value: Value) -> str:
         text = scalar_of(value, "`dtype`").text

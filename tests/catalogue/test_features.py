@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import opgen
 from opgen import ops
+from opgen.runtime import extra_rows
+from opgen.testing import Checks
 
 pytestmark = pytest.mark.usefixtures("backend")
 LABELS = np.array([2, 0, 4])
@@ -268,6 +270,7 @@ FROZEN = np.broadcast_to(1.0, (6,))
         (lambda: ops.hinge(M, np.array([0, 6])), ValueError, "hinge: t has the value 6"),
         (lambda: ops.sum_to(M, (3,)), ValueError, r"sum_to: shape \(3,\) does not broadcast"),
         (lambda: ops.cast(M, np.int32), TypeError, "cast: typ must be a real float dtype"),
+        (lambda: ops.cast(1j * M, "float32"), TypeError, "the inputs are complex"),
         (lambda: ops.batch_l2_norm_squared(V), ValueError, "x must have the axes"),
         (lambda: ops.cumsum(M, None), ValueError, "exactly one axis"),
         (lambda: ops.simplified_dropconnect(M, M.T), ValueError, r"W of shape \(6, 2\)"),
@@ -276,3 +279,37 @@ FROZEN = np.broadcast_to(1.0, (6,))
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_refused_call_leaves_the_running_statistics_alone():
+    mean = np.zeros(6)
+    with pytest.raises(ValueError, match="out, for y"):
+        ops.batch_normalization(M, V, V, running_mean=mean, out=np.empty(3))
+    with pytest.raises(ValueError, match="wrt names"):
+        ops.batch_normalization.vjp(M, V, V, running_mean=mean, wrt="running_mean")
+    assert not mean.any()
+
+
+def test_extra_rows_of_torch_tensors():
+    torch = pytest.importorskip("torch")
+    c_prev, x, seed = normal((3, 2), (2, 8), (3, 2))
+    expected = ops.lstm.vjp(c_prev, x)[1](seed, None)
+    found = ops.lstm.vjp(torch.tensor(c_prev), torch.tensor(x))[1](torch.tensor(seed), None)
+    for tensor, array in zip(found, expected, strict=True):
+        assert_allclose(tensor, array)
+
+
+def test_the_generated_checks_catch_a_wrong_update(monkeypatch):
+    record = ops.batch_normalization.record
+    Checks(ops.batch_normalization).updates("numpy-float32")
+    biased = record._replace(spec=record.spec.replace("maximum(n - 1, 1)", "n"))
+    monkeypatch.setattr(ops.batch_normalization, "record", biased)
+    with pytest.raises(AssertionError, match="the next running_var"):
+        Checks(ops.batch_normalization).updates("numpy-float32")
+
+
+def test_the_generated_checks_catch_lost_extra_rows(monkeypatch):
+    extended = extra_rows._extended
+    monkeypatch.setattr(extra_rows, "_extended", lambda a, i, rest: extended(a, i, 0 * rest))
+    with pytest.raises(AssertionError, match="extra rows of c_prev"):
+        Checks(ops.lstm).extra_rows("numpy-float32")
