@@ -46,7 +46,7 @@ class Adapter:
     writable: tuple[type, ...] = ()
     """The arrays that can hold running statistics."""
 
-    def form(self, array: Any) -> Form:
+    def form(self, array: Any, /) -> Form:
         return Form(array.shape, array.dtype)
 
     def constant(self, array: Any, like: Any) -> Any:
@@ -56,7 +56,7 @@ class Adapter:
     def check(self, op: str, name: str, array: Any, like: Any) -> None:
         """Refuse an array of this framework that the op cannot take."""
 
-    def run(self, task: Task, arrays: Sequence[Any]) -> Sequence[Any]:
+    def run(self, task: Task, arrays: Sequence[Any], /) -> Sequence[Any]:
         """Run a task so that the framework can differentiate it."""
         raise NotImplementedError
 

@@ -103,7 +103,7 @@ def _chunks(call: Call, program: Program, arrays: Mapping[str, Any]) -> Chunks:
         whole.update(range(len(frame.shape)))
     chunks = {axis: (extent,) for axis, extent in enumerate(frame.shape)}
     lazy = [(name, array) for name, array in arrays.items() if isinstance(array, da.Array)]
-    for name, array in sorted(lazy[::-1], key=lambda item: item[1].size):
+    for name, array in sorted(lazy, key=lambda item: -item[1].size)[::-1]:
         place = call.place(program, name)
         for axis, own in zip(place.axes, array.reshape(place.split_shape).chunks, strict=True):
             if sum(own) == frame.shape[axis]:

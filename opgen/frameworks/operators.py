@@ -21,11 +21,11 @@ from opgen.runtime.streams import DISTRIBUTIONS, Stream
 
 
 class Operators:
-    """An array library. `xp` has `arange`, `broadcast_to`, `concatenate`, `moveaxis` and `stack`."""
+    """An array library. `xp` has NumPy's `moveaxis`, `stack` and so on."""
 
     xp: Any
 
-    def form(self, array: Any) -> Form:
+    def form(self, array: Any, /) -> Form:
         raise NotImplementedError
 
     def cast(self, array: Any, dtype: DType) -> Any:
@@ -242,7 +242,7 @@ def _placed(library: Operators, aligned: Any, place: Place) -> Any:
 def sampled(
     library: Operators, sample: Callable[[str, DType], Any], stream: Stream, kind: str, dtype: DType
 ) -> Any:
-    """A draw from the library's generator. `sample` gives "normal" or "uniform" values on [0, 1)."""
+    """A draw from a library's generator. `sample` gives "normal" or "uniform" values."""
     distribution, real = DISTRIBUTIONS[stream.kind], np.finfo(promoted([FLOAT32, dtype]))
     base: Any = Term(
         library, sample("normal" if distribution == "normal" else "uniform", real.dtype)

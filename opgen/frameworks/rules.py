@@ -23,7 +23,7 @@ def gradients(
     cotangents: Sequence[Any],
     caches: Mapping[str, Any] | None = None,
 ) -> list[Any]:
-    """A gradient for each of `arrays`. `caches` are results of the task, if it is the op's value."""
+    """A gradient for each of `arrays`. `caches` are saved results of the op's value."""
     named, path = dict(zip(task.given, arrays, strict=True)), task.path
     asked = [name for name, wanted in zip(task.given, needed, strict=True) if wanted]
     _refuse_draws(call, asked)

@@ -47,7 +47,8 @@ class Task(NamedTuple):
         """Without an `xp` to run on, `arrays` may be forms."""
         named = dict(zip(self.given, arrays, strict=True))
         signature = self.op.record.signature
-        own = [named.get(item.name) for item in (*signature.inputs, *signature.draws)]
+        own = [named.get(given.name) for given in signature.inputs]
+        own += [named.get(draw.name) for draw in signature.draws]
         forms = tuple([None if array is None else (array.shape, array.dtype) for array in own])
         key = (self.op, self.params, self.keepdims, self.settings, self.batch, xp, forms)
         symbolic = any(type(n) is not int for form in forms if form for n in form[0])

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 import sys
 
@@ -293,12 +294,14 @@ def test_train_flips_after_compiling():
 
 
 def test_the_very_first_call_is_compiled():
+    backend = "inductor" if os.environ.get("OPGEN_TEST_FULL") == "1" else "aot_eager"
     script = (
         "import sys, torch\n"
         "from opgen.ops import mish\n"
         "assert 'opgen.frameworks.torch' not in sys.modules\n"
-        "x = torch.randn(5, requires_grad=True)\n"
-        "torch.compile(lambda x: mish(x).sum(), fullgraph=True, backend='aot_eager')(x).backward()\n"
+        "x = torch.randn(5, 2, requires_grad=True)\n"
+        f"f = torch.compile(lambda x: mish(x.T).sum(), fullgraph=True, backend={backend!r})\n"
+        "f(x).backward()\n"
         "expected = torch.autograd.grad(torch.nn.functional.mish(x).sum(), x)[0]\n"
         "torch.testing.assert_close(x.grad, expected)\n"
     )

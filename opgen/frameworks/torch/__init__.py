@@ -12,12 +12,15 @@ from opgen.frameworks import leaves, live, operators, unrolled
 from opgen.frameworks.adapter import Adapter, Bound, Values, fresh_streams
 from opgen.frameworks.tasks import KEY, Task
 from opgen.frameworks.torch import functions, scans, tensors
+from opgen.frameworks.torch.functions import register
 from opgen.runtime.arguments import DType
-from opgen.runtime.config import config
+from opgen.runtime.config import config, current
 from opgen.runtime.frame import Place
+from opgen.runtime.library import remember
+from opgen.runtime.op import Op
 from opgen.runtime.streams import Stream, next_call
 
-__all__ = ["adapter"]
+__all__ = ["adapter", "register"]
 
 
 class _Torch(Adapter):
@@ -27,13 +30,28 @@ class _Torch(Adapter):
     form = staticmethod(tensors.form)
     run = staticmethod(functions.run)
 
-    def value(self, op: Any, inputs: Values, params: Values, out: Any, *options: Any) -> Any:  # type: ignore[override]
+    def value(self, op: Any, inputs: Values, params: Values, out: Any, *options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             self.refuse_out(op, out)
             return _in_graph(_registered(op), live.train, inputs, params, options)
         if torch._C._is_any_autocast_enabled():
             inputs = _promoted(op, inputs)
-        return super().value(op, inputs, params, out, *options)
+        keepdims, _, draws, _ = options
+        given = [x for x in inputs if x is not None]
+        if out is not None or draws or not isinstance(op, Op) or not all(map(_is_ordinary, given)):
+            return super().value(op, inputs, params, out, *options)
+        # Checking the arguments again would take longer than a small kernel does.
+        forms = tuple([x if x is None else (x.shape, x.dtype, x.device) for x in inputs])
+        try:
+            task = _checked[op, params, keepdims, current.get(), forms]
+        except (KeyError, TypeError):
+            bound = self.bind(op, inputs, params, keepdims)
+            task = bound.task
+            if bound.call.variant.update is None:
+                remember(_checked, (op, task.params, task.keepdims, task.settings, forms), task)
+            return self.outputs(bound)
+        results = functions.run(task, given)
+        return results[0] if len(results) == 1 else tuple(results)
 
     def constant(self, array: Any, like: Any) -> Any:
         dtype = tensors.torch_dtype(array.dtype)
@@ -86,12 +104,18 @@ class _Torch(Adapter):
 
 
 adapter = _Torch()
+_checked: dict[Any, Task] = {}
+
+
+def _is_ordinary(x: Any) -> bool:
+    plain = type(x) in functions.PLAIN and x.layout is torch.strided and not x.is_nested
+    return plain and not torch._C._len_torch_dispatch_stack() and not torch._C._get_tracing_state()
 
 
 @torch.compiler.assume_constant_result
 def _registered(op: Any) -> str:
     """Dynamo runs this instead of tracing it, as it could not trace a registration."""
-    return functions.register(op)
+    return register(op)
 
 
 @torch.compiler.allow_in_graph

@@ -30,7 +30,7 @@ registered: dict[str, Any] = {}
 _names: dict[Any, str] = {}
 _libraries: list[Any] = []
 _lock = threading.Lock()
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def register(op: Any) -> str:
@@ -102,7 +102,7 @@ def is_plain(given: Sequence[Any]) -> bool:
         torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
-        or any(type(x) not in _PLAIN or x.is_meta or not torch._C._has_storage(x) for x in given)
+        or any(type(x) not in PLAIN or x.is_meta or not torch._C._has_storage(x) for x in given)
     )
 
 
