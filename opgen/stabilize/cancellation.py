@@ -63,7 +63,7 @@ class Repair:
                 form = self._with_parts_repaired(form, -1)
                 if error(form) * 1.3 < error(best):
                     best = form
-                if error(best) <= _ENOUGH or not self._may_expand():
+                if error(best) <= 2 * _ENOUGH or not self._may_expand():
                     break
         return best
 

@@ -37,7 +37,7 @@ _MAX_REPAIR_STEPS = 12_000
 class Proposer:
     def __init__(self, unit: Node, bits: int, allowance: float) -> None:
         self.written = normal_form(unit)
-        self._allowance, self._single = allowance, len(leaves_of(unit)) == 1
+        self.allowance, self._single = allowance, len(leaves_of(unit)) == 1
         sums = [node for node in topological([unit], is_decision) if node.op in ("add", "sub")]
         gaps = [
             normal_form(node) for node in sums if not is_decision(node) and _is_polynomial(node)
@@ -62,14 +62,14 @@ class Proposer:
             for start in dict.fromkeys(starts):
                 with contextlib.suppress(TooLarge, OverflowError):
                     found.extend(self._repaired(start, witness, thorough, singular))
-                if work.steps > self._allowance:
+                if work.steps > self.allowance:
                     break
         return list(dict.fromkeys(found))
 
     def _repaired(
         self, start: Expr, witness: Witness, thorough: bool, singular: bool
     ) -> Iterator[Candidate]:
-        steps = int(min(_MAX_REPAIR_STEPS, max(self._allowance - work.steps, 0) / 5 + 500))
+        steps = int(min(_MAX_REPAIR_STEPS, max(self.allowance - work.steps, 0) / 5 + 500))
         work.limit = work.steps + 4 * steps
         repaired = Repair(witness, self._gaps, steps, algebraic=not thorough)(start)
         yield from self._styled(repaired, witness)
@@ -106,7 +106,7 @@ class Proposer:
             form = emitted(variant, witness, style)
             self.sources.setdefault(form.node, expr)
             yield Candidate(*form)
-            if work.steps > self._allowance and variant is closed:
+            if work.steps > self.allowance and variant is closed:
                 break
 
     def curves(self, bench: Bench, position: int, failing: Floats) -> list[Candidate]:

@@ -23,6 +23,7 @@ _STEPS = (200_000, 140_000, 30_000)
 _NEGLIGIBLE_LOSS = 0.25
 _MAX_FRUITLESS = 5
 _BARGAINS = 2
+_RESCUE_STEPS = 30_000
 
 
 def search(bench: Bench) -> tuple[Node, Bench]:
@@ -74,6 +75,8 @@ class _Search:
                 self._replan()
         if work.steps < self.allowance:
             self._economise()
+        elif self.bench.order < 2:
+            self._rescue()
         self._widen()
         # Thresholds were fitted to the points, so try new ones, on both sides of each.
         for audit in range(_AUDITS[self.bench.order]):
@@ -103,6 +106,17 @@ class _Search:
             if position is None or work.steps > self.allowance:
                 break
             left = self._attack(position, left, start)
+
+    def _rescue(self) -> None:
+        """A NaN at a removable singularity is worth a few steps more than the allowance."""
+        bench = self.bench
+        finite = np.isfinite(list(bench.points.values())).all(axis=0) & np.isfinite(bench.exact)
+        left = np.where(bench.is_limit & finite, self.planner.loss(self.plan), 0)
+        if self.proposer and left.any():
+            position = int(np.argmin(np.where(left >= 0.7 * left.max(), self.remoteness, np.inf)))
+            self.proposer.allowance = work.steps + _RESCUE_STEPS
+            self._add(self.proposer.at(bench, position, [self.proposer.written], thorough=True))
+            self._replan()
 
     def _economise(self) -> None:
         """Mend forms that are much cheaper than the plan, even though it is accurate."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 from opgen.graph.node import Varies
@@ -64,11 +65,13 @@ def _shifted(expr: Expr, witness: Witness, gaps: Sequence[Expr]) -> Expr:
     ]
     ties = [a - b for a, b in itertools.combinations([*leaves, ONE], 2)]
     done: set[Atom] = set()
-    for gap in [*gaps, *ties]:
+    present = set(variables_of(expr))
+    gaps = [gap for gap in [*gaps, *ties] if present.issuperset(variables_of(gap))]
+    # Beside a very close pair, a fairly close one is a coincidence.
+    least = max(4, math.sqrt(max(map(witness.cancellation, gaps), default=1)))
+    for gap in gaps:
         own = variables_of(gap)
-        if witness.cancellation(gap) < 4 or done.intersection(own):
-            continue
-        if not set(own) <= set(variables_of(expr)):
+        if witness.cancellation(gap) < least or done.intersection(own):
             continue
         for part in sorted(own, key=lambda part: -part.varies):
             solution = solved_for(gap, part, algebra.held(gap))
