@@ -22,8 +22,13 @@ _FLAGS = (
     *("-std=gnu11", "-O3", "-fPIC", "-shared", "-pipe", "-fno-strict-aliasing"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
-# Splitting loops would undo OG_EACH_BLOCK, and PRE turns some selects into branches.
-_GCC_FLAGS = ("-fno-tree-loop-distribution", "-fno-tree-pre", "-fno-tree-loop-distribute-patterns")
+# Splitting loops would undo OG_EACH_BLOCK, and the others turn some selects into branches.
+_GCC_FLAGS = (
+    "-fno-tree-loop-distribution",
+    "-fno-tree-pre",
+    "-fno-thread-jumps",
+    "-fno-tree-loop-distribute-patterns",
+)
 _MACHINE_FLAGS = {
     "x86_64": ("-march=native", "-mprefer-vector-width=512"),
     "aarch64": ("-mcpu=native",),
