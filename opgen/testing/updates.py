@@ -56,7 +56,7 @@ def extra_rows(trial: Trial) -> None:
     """With its rows doubled, the input's second half reaches the output, and gets its cotangent."""
     caller, declaration = trial.caller, trial.plan.declaration
     for index, output in enumerate(declaration.outputs):
-        for case in trial.cases("plain") if (name := output.extra_rows) else ():
+        for case in trial.cases("plain") if (name := output.extra_rows or "") else ():
             source = [x.name for x in declaration.inputs].index(name)
             arguments, seeds, found = caller.arguments(case), caller.cotangents(case), []
             rows, seed = caller.receive(arguments[name]), caller.receive(seeds[index])
