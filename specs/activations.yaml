@@ -13,8 +13,7 @@ sigmoid:
   doc: Logistic function.
   see: https://en.wikipedia.org/wiki/Logistic_function
   inputs: [x]
-  outputs:
-    y: 1 / (1 + exp(-x))
+  outputs: {y: 1 / (1 + exp(-x))}
   examples: [{x: [-2, 0, 1], y: [0.119202922, 0.5, 0.731058579]}]
 
 softplus:
@@ -23,8 +22,7 @@ softplus:
   inputs: [x]
   params:
     beta: {default: 1.0, range: beta > 0}
-  outputs:
-    y: log(1 + exp(beta * x)) / beta
+  outputs: {y: log(1 + exp(beta * x)) / beta}
   examples:
     - {x: [-2, 0, 1], y: [0.126928011, 0.693147181, 1.31326169]}
     - {x: [0, 1], beta: 2, y: [0.34657359, 1.06346401]}
@@ -42,32 +40,28 @@ silu:
   doc: Sigmoid linear unit, also called swish.
   see: https://arxiv.org/abs/1702.03118
   inputs: [x]
-  outputs:
-    y: x * sigmoid(x)
+  outputs: {y: x * sigmoid(x)}
   examples: [{x: [-2, 0, 1], y: [-0.238405844, 0, 0.731058579]}]
 
 mish:
   doc: Self-regularised, non-monotonic activation.
   see: https://arxiv.org/abs/1908.08681
   inputs: [x]
-  outputs:
-    y: x * tanh(softplus(x))
+  outputs: {y: x * tanh(softplus(x))}
   examples: [{x: [-2, 0, 1], y: [-0.252501483, 0, 0.865098388]}]
 
 gelu:
   doc: Gaussian error linear unit.
   see: https://arxiv.org/abs/1606.08415
   inputs: [x]
-  outputs:
-    y: x / 2 * (1 + erf(x / sqrt(2)))
+  outputs: {y: x / 2 * (1 + erf(x / sqrt(2)))}
   examples: [{x: [-1, 0, 1], y: [-0.158655254, 0, 0.841344746]}]
 
 gelu_tanh:
   doc: Gaussian error linear unit, in its tanh approximation.
   see: https://arxiv.org/abs/1606.08415
   inputs: [x]
-  outputs:
-    y: 0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3)))
+  outputs: {y: 0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3)))}
   examples: [{x: [-1, 0, 1], y: [-0.158808009, 0, 0.841191991]}]
 
 relu6:
@@ -126,16 +120,14 @@ log_sigmoid:
   doc: Logarithm of the logistic function.
   see: https://pytorch.org/docs/stable/generated/torch.nn.LogSigmoid.html
   inputs: [input]
-  outputs:
-    y: -log(1 + exp(-input))
+  outputs: {y: -log(1 + exp(-input))}
   examples: [{input: [-2, 0, 1], y: [-2.12692801, -0.693147181, -0.313261688]}]
 
 softsign:
   doc: Squash to (-1, 1), approaching the ends more slowly than tanh.
   see: https://pytorch.org/docs/stable/generated/torch.nn.Softsign.html
   inputs: [input]
-  outputs:
-    y: input / (1 + abs(input))
+  outputs: {y: input / (1 + abs(input))}
   examples: [{input: [-3, 0, 1], y: [-0.75, 0, 0.5]}]
 
 softcap:
@@ -144,24 +136,21 @@ softcap:
   inputs: [x]
   params:
     cap: {default: 30.0, range: cap > 0}
-  outputs:
-    y: cap * tanh(x / cap)
+  outputs: {y: cap * tanh(x / cap)}
   examples: [{x: [-30, 0, 60], y: [-22.8478247, 0, 28.9208274]}]
 
 swiglu:
   doc: Gated linear unit with a silu gate.
   see: https://arxiv.org/abs/2002.05202
   inputs: [gate, up]
-  outputs:
-    y: silu(gate) * up
+  outputs: {y: silu(gate) * up}
   examples: [{gate: [-2, 1], up: [1, 2], y: [-0.238405844, 1.46211716]}]
 
 geglu:
   doc: Gated linear unit with a gelu gate.
   see: https://arxiv.org/abs/2002.05202
   inputs: [gate, up]
-  outputs:
-    y: gelu(gate) * up
+  outputs: {y: gelu(gate) * up}
   examples: [{gate: [-1, 1], up: [1, 2], y: [-0.158655254, 1.68268949]}]
 
 snake:

@@ -6,8 +6,7 @@ absolute_error:
   see: https://en.wikipedia.org/wiki/Mean_absolute_error
   inputs: [x0, x1]
   broadcast: false
-  outputs:
-    y: abs(x0 - x1)
+  outputs: {y: abs(x0 - x1)}
   examples: [{x0: [1, 2], x1: [4, 1], y: [3, 1]}]
 
 squared_error:
@@ -15,8 +14,7 @@ squared_error:
   see: https://en.wikipedia.org/wiki/Mean_squared_error
   inputs: [x0, x1]
   broadcast: false
-  outputs:
-    y: (x0 - x1)**2
+  outputs: {y: (x0 - x1)**2}
   examples: [{x0: [1, 2], x1: [4, 1], y: [9, 1]}]
 
 squared_difference:
@@ -24,8 +22,7 @@ squared_difference:
   see: https://en.wikipedia.org/wiki/Mean_squared_error
   inputs: [x1, x2]
   broadcast: false
-  outputs:
-    y: (x1 - x2)**2
+  outputs: {y: (x1 - x2)**2}
   examples: [{x1: [1, 2], x2: [4, 1], y: [9, 1]}]
 
 mean_absolute_error:
@@ -33,8 +30,7 @@ mean_absolute_error:
   see: https://en.wikipedia.org/wiki/Mean_absolute_error
   inputs: [x0, x1]
   broadcast: false
-  outputs:
-    loss: mean(abs(x0 - x1))
+  outputs: {loss: mean(abs(x0 - x1))}
   examples: [{x0: [1, 2], x1: [4, 1], loss: 2}]
 
 mean_squared_error:
@@ -42,8 +38,7 @@ mean_squared_error:
   see: https://en.wikipedia.org/wiki/Mean_squared_error
   inputs: [x0, x1]
   broadcast: false
-  outputs:
-    loss: mean((x0 - x1)**2)
+  outputs: {loss: mean((x0 - x1)**2)}
   examples: [{x0: [1, 2], x1: [4, 1], loss: 5}]
 
 huber_loss:

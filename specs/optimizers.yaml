@@ -16,9 +16,10 @@ adamw:
   let:
     m: beta1 * exp_avg + (1 - beta1) * grad
     v: beta2 * exp_avg_sq + (1 - beta2) * grad**2
-    update: m / (1 - beta1**step) / (sqrt(v / (1 - beta2**step)) + eps)
+    step_size: lr / (1 - beta1**step)
+    root: sqrt(v) / sqrt(1 - beta2**step)
   outputs:
-    new_param: param - lr * (update + weight_decay * param)
+    new_param: param - (step_size * m / (root + eps) + lr * weight_decay * param)
     new_exp_avg: m
     new_exp_avg_sq: v
   examples: [{param: [1], grad: [2], exp_avg: [0], exp_avg_sq: [0], step: 1, new_param: [0.99899]}]

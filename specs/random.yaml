@@ -6,8 +6,7 @@ gaussian:
   inputs: [mean, ln_var]
   broadcast: false
   random: {eps: normal}
-  outputs:
-    y: mean + exp(ln_var / 2) * eps
+  outputs: {y: mean + exp(ln_var / 2) * eps}
   examples: [{mean: [1, 0], ln_var: [0, 2], eps: [0.5, -1], y: [1.5, -2.71828183]}]
 
 zoneout:
@@ -32,8 +31,7 @@ dropout:
     ratio: {default: 0.5, range: 0 <= ratio < 1}
   random:
     mask: bernoulli(1 - ratio) / (1 - ratio)
-  outputs:
-    y: x * mask
+  outputs: {y: x * mask}
   inference:
     y: x
   examples: [{x: [1, 2, 3], mask: [2, 0, 2], y: [2, 0, 6]}]

@@ -15,8 +15,7 @@ round_ste:
   doc: Round half to even, and pass the gradient straight through.
   see: https://arxiv.org/abs/1308.3432
   inputs: [x]
-  outputs:
-    y: round(x)
+  outputs: {y: round(x)}
   backward:
     x: grad(y)
   examples: [{x: [-1.25, 0.5, 1.5], y: [-1, 0, 2]}]
