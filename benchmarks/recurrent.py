@@ -2,7 +2,8 @@
 
     python benchmarks/recurrent.py [gru] [zoneout] [plain] [growth] [--sizes 1x64,32x128]
 
-Each figure is the median of several runs, after a warm-up. Every library may use all cores.
+The libraries take turns for three rounds, and each figure is the best round's median. Every library
+may use all cores.
 """
 
 from __future__ import annotations
@@ -23,7 +24,6 @@ import numpy as np
 import torch
 
 import opgen
-from opgen.runtime.recurrent.machine import Machine
 
 LAYERS, STEPS = 2, 100
 PLAIN_SHAPE = (8, 1000, 256)
@@ -31,16 +31,22 @@ RANDOM = np.random.default_rng(0)
 Run = Callable[[], Any]
 
 
-def median_ms(run: Run, seconds: float = 0.5) -> float:
+def median_ms(run: Run, seconds: float = 0.2) -> float:
     # Let the threads of the library before this one stop spinning.
-    time.sleep(0.15)
-    run()
+    time.sleep(0.1)
     times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
+    while not times or sum(times) < seconds:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
     return 1e3 * statistics.median(times)
+
+
+def compared_ms(*runs: Run) -> list[float]:
+    for run in runs:
+        run()
+    rounds = [list(map(median_ms, runs)) for _ in range(3)]
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def normal(*shape: int, scale: float = 1) -> Any:
@@ -125,16 +131,16 @@ def with_torch_zoneout(hx: Any, ws: Any, bs: Any, xs: Any) -> Run:
 
 
 def blas_share(run: Run) -> float:
-    spent, matmul = [], Machine.matmul
+    spent, matmul = [], np.matmul
 
-    def timed(machine: Machine, a: Any, b: Any) -> Any:
+    def timed(a: Any, b: Any, out: Any) -> Any:
         start = time.perf_counter()
-        result = matmul(machine, a, b)
+        result = matmul(a, b, out=out)
         spent.append(time.perf_counter() - start)
         return result
 
     run()
-    with mock.patch.object(Machine, "matmul", timed):
+    with mock.patch.object(np, "matmul", timed):
         start = time.perf_counter()
         for _ in range(3):
             run()
@@ -149,8 +155,8 @@ def gru(_: Any, sizes: list[tuple[int, ...]]) -> None:
     for size in sizes:
         arguments = gru_arguments(*size)
         run = with_opgen(n_step_gru, *arguments)
-        own, share = median_ms(run), blas_share(run)
-        peers = [median_ms(peer(*arguments)) for peer in (with_torch_gru, with_jax_gru)]
+        own, *peers = compared_ms(run, with_torch_gru(*arguments), with_jax_gru(*arguments))
+        share = blas_share(run)
         ratios.append(min(peers) / own)
         print(f"{size!s:13} {own:10.2f} {peers[0]:10.2f} {peers[1]:10.2f}", end="")
         print(f" {ratios[-1]:10.2f} {share:9.0%}")
@@ -161,8 +167,8 @@ def zoneout(cells: Any, sizes: list[tuple[int, ...]]) -> None:
     print("zoneout GRU     opgen ms   torch ms   speed-up")
     for size in sizes[:2]:
         arguments = gru_arguments(*size)
-        own = median_ms(with_opgen(cells.n_step_zoneout_gru, *arguments))
-        peer = median_ms(with_torch_zoneout(*arguments))
+        run = with_opgen(cells.n_step_zoneout_gru, *arguments)
+        own, peer = compared_ms(run, with_torch_zoneout(*arguments))
         print(f"{size!s:13} {own:10.2f} {peer:10.2f} {peer / own:10.1f}")
 
 
@@ -229,7 +235,7 @@ def plain(cells: Any, _: Any) -> None:
         ("selective_scan", selective_step, [x, delta, b, c], [a]),
         ("lif", lif_step, [x], []),
     ]:
-        own, loop, scan = map(median_ms, plain_runs(getattr(cells, name), step, h, over, fixed))
+        own, loop, scan = compared_ms(*plain_runs(getattr(cells, name), step, h, over, fixed))
         print(
             f"{name:14}{own:10.2f} {loop:10.2f} {scan:10.2f} {loop / own:10.1f} {scan / own:10.1f}"
         )
@@ -245,7 +251,7 @@ def growth(cells: Any, _: Any) -> None:
             ("n_step_gru", with_opgen(n_step_gru, *gru_arguments(8, 64, steps))),
             ("min_gru", lambda h=h, k=k, seed=seed: cells.min_gru.vjp(h, k, k)[1](h, seed)),
         ]:
-            each = 1e3 * median_ms(run, 0.2) / steps
+            each = 1e3 * compared_ms(run)[0] / steps
             tracemalloc.start()
             run()
             peak = tracemalloc.get_traced_memory()[1] / 1024 / steps

@@ -128,16 +128,16 @@ void og_pack(const char *matrix, word depth, word width, word down, word across,
 }
 
 static inline __attribute__((always_inline)) void block(
-    const int rows, og_tile left, const vector *panel, word depth, og_tile result, word columns,
-    int adds, const char *coming
+    const int rows, og_tile left, word pace, const vector *panel, word depth, og_tile result,
+    word columns, int adds, const char *coming
 ) {
     vector sums[BLOCK_ROWS][VECTORS] = {0};
-    for (word k = 0; k < depth; k++, panel += VECTORS) {
+    for (word k = 0; k < depth; k++, panel += VECTORS, left.data += pace) {
         __builtin_prefetch(coming + k * CACHE_LINE, 0, 2);
 #pragma GCC unroll 8
         for (int row = 0; row < rows; row++)
 #pragma GCC unroll 4
-            for (int v = 0; v < VECTORS; v++) sums[row][v] += LINE(left, row)[k] * panel[v];
+            for (int v = 0; v < VECTORS; v++) sums[row][v] += *LINE(left, row) * panel[v];
     }
 #pragma GCC unroll 8
     for (int row = 0; row < rows; row++) {
@@ -149,24 +149,53 @@ static inline __attribute__((always_inline)) void block(
     }
 }
 
-/* tiles: the left operand, the packed matrix, the result. scalars: the depth, and whether to add. */
-OG_STEP_CALL(og_product) {
-    const word depth = scalars[0];
-    const T *panel = PANELS(tiles[1].data);
+/* Neighbours in a row of `left` are `pace` bytes apart. */
+static void multiply(
+    og_tile left, word pace, const void *packed, og_tile result, word lines, word depth, word width,
+    int adds
+) {
+    const T *panel = PANELS(packed);
     for (word start = 0; start < width; start += PANEL, panel += depth * PANEL) {
         const word columns = width - start < PANEL ? width - start : PANEL;
         for (word line = 0, turn = 0; line < lines; turn++) {
-            const og_tile left = {(char *)LINE(tiles[0], line), tiles[0].stride};
-            const og_tile result = {(char *)(LINE(tiles[2], line) + start), tiles[2].stride};
+            const og_tile from = {(char *)LINE(left, line), left.stride};
+            const og_tile to = {(char *)(LINE(result, line) + start), result.stride};
             /* The blocks take turns to fetch the next panel. */
             const char *coming = (char *)(panel + depth * PANEL) + turn % VECTORS * depth * CACHE_LINE;
             /* Two blocks of four are faster than one of six and one of two. */
-            const word left_over = lines - line;
-            const word rows = left_over > 8 ? BLOCK_ROWS : left_over > BLOCK_ROWS ? 4 : left_over;
-#define BLOCK(n) \
-    case n: block(n, left, (vector *)panel, depth, result, columns, scalars[1] != 0, coming); break;
+            const word rest = lines - line;
+            const word rows = rest > 8 ? BLOCK_ROWS : rest > BLOCK_ROWS ? 4 : rest;
+#define BLOCK(n) case n: block(n, from, pace, (vector *)panel, depth, to, columns, adds, coming); break;
             switch (rows) { BLOCK(1) BLOCK(2) BLOCK(3) BLOCK(4) BLOCK(5) BLOCK(6) }
             line += rows;
         }
     }
+}
+
+/* tiles: the left operand, the packed matrix, the result. scalars: the depth, and whether to add. */
+OG_STEP_CALL(og_product) {
+    multiply(tiles[0], sizeof(T), tiles[1].data, tiles[2], lines, scalars[0], width, scalars[1]);
+}
+
+#define SLAB_DEPTH 128
+#define SLAB_WIDTH 512
+#define SLAB_ROWS 96
+
+/* Some rows of a whole product, in slabs that stay in the cache. plan: the depth, the width, then
+ * the address and the two strides of the left operand, of the right one, and of the result. */
+void og_whole_product(const word *plan, word first, word last) {
+    const word depth = plan[0], width = plan[1], *a = plan + 2, *b = plan + 5, *c = plan + 8;
+    T packed[SLAB_DEPTH * SLAB_WIDTH + CACHE_LINE];
+    for (word j = 0; j < width; j += SLAB_WIDTH)
+        for (word k = 0; k < depth; k += SLAB_DEPTH) {
+            const word columns = width - j < SLAB_WIDTH ? width - j : SLAB_WIDTH;
+            const word terms = depth - k < SLAB_DEPTH ? depth - k : SLAB_DEPTH;
+            og_pack((char *)b[0] + k * b[1] + j * b[2], terms, columns, b[1], b[2], packed);
+            for (word i = first; i < last; i += SLAB_ROWS) {
+                const og_tile left = {(char *)a[0] + i * a[1] + k * a[2], a[1]};
+                const og_tile result = {(char *)c[0] + i * c[1] + j * c[2], c[1]};
+                const word lines = last - i < SLAB_ROWS ? last - i : SLAB_ROWS;
+                multiply(left, a[2], packed, result, lines, terms, columns, k > 0);
+            }
+        }
 }

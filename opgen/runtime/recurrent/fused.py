@@ -218,15 +218,15 @@ class _Kernel:
             pairs = zip(array.shape[:-1], array.strides, strict=False)
             words += [stride if length > 1 else 0 for length, stride in pairs]
         words += self._scalars
-        argument = np.array([(words,)], [("words", np.int64, (len(words),))])
         if machine.is_native:
             assert machine.target is not None
             work = tasks * steps * self._width * _WORK_PER_ENTRY
             threads = native.useful_threads(machine.target.threads, tasks, work)
             edges = [tasks * part // threads for part in range(threads + 1)]
-            native.share(machine.dtype, self._function, argument, edges)
+            native.share(machine.dtype, self._function, words, edges)
         else:
             # CuPy passes a NumPy array of one entry by value.
+            argument = np.array([(words,)], [("words", np.int64, (len(words),))])
             self._raw((-(-tasks // _BLOCK),), (_BLOCK,), (argument,))
 
 

@@ -11,9 +11,13 @@ import numpy as np
 from opgen.runtime.arguments import DType
 from opgen.runtime.engines import Run
 from opgen.runtime.planner import Launch, Layout, Operand, Shape, dense_strides
+from opgen.runtime.recurrent import native
 from opgen.runtime.steps import Target
 
 _POOLED_BYTES = 1 << 15
+# After a product, BLAS's threads spin for tens of milliseconds on the cores that the time loop
+# needs. Up to this many multiplications, that costs more than the product does.
+_SMALL_PRODUCT = 1 << 29
 
 
 class Machine(NamedTuple):
@@ -21,6 +25,8 @@ class Machine(NamedTuple):
     dtype: DType
     target: Target | None
     """None on the NumPy back end, and wherever the arrays may be traced."""
+    around_loop: bool = False
+    """Whether its products come just before or after the time loop in C."""
 
     @property
     def is_native(self) -> bool:
@@ -39,10 +45,13 @@ class Machine(NamedTuple):
         return self.xp.empty(shape, self.dtype)
 
     def matmul(self, a: Any, b: Any) -> Any:
-        """Every product that goes to BLAS or cuBLAS."""
-        if self.is_native and a.ndim == b.ndim == 2:
-            return np.matmul(a, b, out=self.empty((a.shape[0], b.shape[1])))
-        return a @ b
+        if self.target is None or not self.is_native or not a.ndim == b.ndim == 2:
+            return a @ b
+        result = self.empty((a.shape[0], b.shape[1]))
+        if self.around_loop and 0 < len(a) * b.size <= _SMALL_PRODUCT and a.flags.aligned:
+            native.multiply(a, b, result, self.target.threads)
+            return result
+        return np.matmul(a, b, out=result)
 
 
 @functools.lru_cache(maxsize=1024)

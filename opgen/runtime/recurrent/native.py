@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from opgen.runtime.arguments import DType
 from opgen.runtime.cuda.headers import template
@@ -61,16 +60,28 @@ def function_address(library: ctypes.CDLL, name: str) -> int:
     return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
 
 
-def address(array: Any) -> int:
-    """What NumPy's `PyArray_DATA` reads. `array.ctypes.data` takes five times as long."""
-    return _word_at(id(array) + object.__basicsize__).value
+def address(values: Any) -> int:
+    """What NumPy's `PyArray_DATA` reads. `values.ctypes.data` takes five times as long."""
+    return _word_at(id(values) + object.__basicsize__).value
 
 
 def useful_threads(threads: int, rows: int, work: int) -> int:
     return max(1, min(threads, rows, work // _WORK_PER_THREAD))
 
 
-def share(dtype: DType, function: int, plan: Any, edges: Sequence[int]) -> None:
+def share(dtype: DType, function: int, plan: Sequence[int], edges: Sequence[int]) -> None:
     """Call `function(plan, first, last)` for each range between `edges`, each on its own thread."""
-    words = np.array(edges, np.int64)
-    driver(dtype).og_share(function, address(plan), address(words), len(edges) - 1)
+    words = array.array("q", [*edges, *plan])
+    start = words.buffer_info()[0]
+    driver(dtype).og_share(function, start + len(edges) * words.itemsize, start, len(edges) - 1)
+
+
+def multiply(a: Any, b: Any, result: Any, threads: int) -> None:
+    """`result = a @ b`, for matrices that are aligned and not empty."""
+    words = list(b.shape)
+    for matrix in (a, b, result):
+        words += [address(matrix), *matrix.strides]
+    count = useful_threads(threads, len(a), len(a) * b.size)
+    edges = [len(a) * part // count for part in range(count + 1)]
+    function = function_address(driver(result.dtype), "og_whole_product")
+    share(result.dtype, function, words, edges)

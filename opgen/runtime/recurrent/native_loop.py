@@ -70,11 +70,8 @@ def run_loop(
     loop = _Loop(plan, timeline, machine)
     external = {name: values[name] for name in plan.external}
     arrays: dict[Key, Any] = {("state", n): loop.as_rows(values[n]).copy() for n in plan.carry}
-    for role, name in calls.forward.order:
-        if role == "matrix":
-            arrays[role, name] = loop.packed(external[name])
-        elif role == "value" and name in external:
-            arrays[role, name] = loop.as_rows(external[name])
+    arrays |= {("matrix", name): loop.packed(external[name]) for name in calls.matrices}
+    arrays |= {("value", name): loop.as_rows(external[name]) for name in calls.rows}
     loop.run(calls.forward, arrays, timeline.reverse)
     states = [arrays["state", name].reshape(plan.shapes[name]) for name in plan.carry]
     emitted = [
@@ -82,8 +79,6 @@ def run_loop(
     ]
     if calls.backward is None:
         return Looped(states, emitted, None)
-    for name in external.keys() & {step.inputs[0] for step in calls.weighted}:
-        arrays["value", name] = loop.as_rows(external[name])
     kept = {key: array for key, array in arrays.items() if key[0] == "value"}
 
     def backward(of_states: Sequence[Any], of_emitted: Sequence[Any], totals: Totals) -> None:
@@ -131,7 +126,9 @@ class _Loop:
             self._offsets = np.array(timeline.offsets) * (self.batch // timeline.batches[0])
 
     def as_rows(self, array: Any) -> Any:
-        return stored(array.reshape(-1, array.shape[-1] if array.ndim else 1), self._machine.dtype)
+        rows = array if array.ndim == 2 else array.reshape(-1, array.shape[-1] if array.ndim else 1)
+        dtype = self._machine.dtype
+        return rows if rows.dtype is dtype and rows.flags.carray else stored(rows, dtype)
 
     def with_time(self, rows: Any, name: str) -> Any:
         shape = self._plan.shapes[name]
@@ -155,7 +152,7 @@ class _Loop:
         assert machine.target is not None
         threads = native.useful_threads(machine.target.threads, self.batch, rows * calls.work)
         steps = native.function_address(self._driver, "og_steps")
-        native.share(machine.dtype, steps, np.array(words, np.int64), self._edges(threads))
+        native.share(machine.dtype, steps, words, self._edges(threads))
 
     def _edges(self, threads: int) -> list[int]:
         """Ranges of sequences that have about the same number of steps in all."""

@@ -170,7 +170,7 @@ class SteppedPullback:
             aligned(self._op, f"the cotangent of {name}", structure, value, seeds)
         dtype, plain = self._machine.dtype, self._machine.xp.ndarray
         for index, (seed, shape) in enumerate(zip(seeds, self._shapes, strict=True)):
-            if type(seed) is not plain or seed.shape != shape or seed.dtype != dtype:
+            if type(seed) is not plain or seed.shape != shape or seed.dtype is not dtype:
                 last = len(names) - 1
                 listed = index >= last and isinstance(self._outputs[-1], Nest)
                 name = f"{names[-1]}[{index - last}]" if listed else names[index]

@@ -113,6 +113,12 @@ class StepCalls:
                 names = self._names(step)
                 kept.update(names[n] for n in self._gradient_reads(step) if n in names)
         self._kept = kept | {self._whole[name] for name in kept if name in self._whole}
+        products = [step for step in plan.loop if isinstance(step, Product)]
+        self.matrices = list(dict.fromkeys(step.inputs[1] for step in products))
+        read = {n for step in plan.loop if not isinstance(step, Product) for n in step.inputs}
+        read |= {*plan.carry.values(), *plan.emit, *(step.inputs[0] for step in products)}
+        self.rows = [name for name in plan.external if name in read]
+        """The external values that are read row by row."""
         self.forward = self._forward()
         self.backward = self._backward() if active else None
 
@@ -200,13 +206,8 @@ class StepCalls:
 
     def _backward(self) -> Calls:
         plan, calls, gradients, active = self._plan, Calls(self._plan), self.gradients, self._active
-        matrices = {step.inputs[1] for step in plan.loop if isinstance(step, Product)}
         timed = plan.timed | {step.outputs[0] for step in self.weighted}
-        read = {n for step in plan.loop if not isinstance(step, Product) for n in step.inputs}
-        read |= {*plan.carry.values(), *plan.emit}
-        self.external = [
-            n for n in plan.external if n in active and (n in read or n not in matrices)
-        ]
+        self.external = [name for name in self.rows if name in active]
         for name in (*self.external, *plan.carry, *(n for step in plan.loop for n in step.outputs)):
             if name in active and name not in self._whole:
                 gradients[name] = calls.buffer(("gradient", name), self._width(name), name in timed)

@@ -21,11 +21,12 @@ def sweep(
 ) -> tuple[list[Any], Pull]:
     """The op's outputs, or a scan's last states and then what it emitted."""
     values, active = plan.constants | inputs, plan.active(needed)
+    loop = loop_for(plan, machine) if timeline is not None and timeline.length else run_loop
+    machine = machine._replace(around_loop=loop is native_loop.run_loop)
     trace = run([*plan.once, *plan.ahead], values, active, machine)
     if timeline is None:
         results, backward = [values[name] for name in plan.outputs], None
     else:
-        loop = loop_for(plan, machine) if timeline.length else run_loop
         states, emitted, backward = loop(plan, values, timeline, active, machine)
         results, by_name = list(states), dict(zip(plan.emit, emitted, strict=True))
         for name, shape in plan.emitted:
