@@ -87,7 +87,7 @@ def _gradients(declaration: Declaration) -> list[str]:
     function = function_of(declaration, variant, Framer(declaration, variant), shift=False)
     if not function.inputs:
         return ["None: no input has a gradient."]
-    if any(n.op in (*REDUCTIONS, "custom", "size") for n in topological(variant.outputs)):
+    if any(n.op in (*REDUCTIONS, "cumsum", "custom", "size") for n in topological(variant.outputs)):
         function = derivative(function, ["vjp"])
         results = [(gradient.name, gradient.term) for gradient in function.outputs]
         note = "Each is then summed over the axes that its input lacks."

@@ -24,6 +24,7 @@ _AGREEMENT = mpf(2) ** -62
 _LEAST_BITS, _MOST_BITS = 352, 12000
 # A magnitude beyond this, in bits, cannot cancel down to anything that a float64 can hold.
 _RELEVANT_BITS = 3400
+_PERIODIC = ("sin", "cos", "tan")
 _NUDGE = mpf(2) ** -52
 
 Values = list[Real]
@@ -66,6 +67,7 @@ class Oracle:
             for slot in array.flat
         ]
         self.live = self.tape.ancestors([*(output.slot for output in outputs), *arguments])
+        self._angle_bits = self._largest_angle()
 
     @property
     def singular(self) -> bool:
@@ -73,7 +75,7 @@ class Oracle:
 
     def settle(self, quantity: Quantity, floor: float) -> Values:
         """Each entry to 62 bits, or to within `floor`. NaN for one that never settles."""
-        bits = _LEAST_BITS + self._spread()
+        bits = min(_LEAST_BITS + self._spread() + 3 * self._angle_bits, _MOST_BITS)
         if self._is_out_of_reach(quantity):
             unknown = [mpmath.nan] * len(
                 self.inputs if quantity in ("vjp", "hvp") else self.outputs
@@ -134,13 +136,24 @@ class Oracle:
         sizes = (abs(mpmath.mag(v)) for v in values if v and mpmath.isfinite(v))
         return int(max((size for size in sizes if size < _RELEVANT_BITS), default=0)) // 32 * 32
 
+    def _largest_angle(self) -> int:
+        """In bits. A step in proportion to its input must be this much shorter to fit a period."""
+        entries, values = self.tape.entries, self.tape.values
+        angles = (values[entries[s].args[0]] for s in self.live if entries[s].op in _PERIODIC)
+        sizes = (mpmath.mag(angle) for angle in angles if angle and mpmath.isfinite(angle))
+        return int(min(max([0, *sizes]), _RELEVANT_BITS)) // 32 * 32
+
     def _bits_to_resolve(self, quantity: Quantity, floor: float) -> int:
         """The precision at which a difference quotient as small as `floor` would still show."""
         values, order = self.tape.values, ORDER[quantity]
         tops = [values[output.slot] for output in self.outputs]
         top = max((mpmath.mag(v) for v in tops if v and mpmath.isfinite(v)), default=0)
         narrowest = min((mpmath.mag(values[x.slot] or 1) for x in self.inputs), default=0)
-        bits = min(max(top, 0), _RELEVANT_BITS) - math.log2(floor) - order * narrowest
+        bits = (
+            min(max(top, 0), _RELEVANT_BITS)
+            - math.log2(floor)
+            - order * (narrowest - self._angle_bits)
+        )
         return int(bits / (1 - order / 4)) // 32 * 32 + 32
 
     def _at(
@@ -202,7 +215,8 @@ class Oracle:
         # It depends on the traced point alone, so that a second difference cancels its error.
         values = (self.tape.values[leaf] for leaf in leaves)
         sizes = [mpmath.mag(value) for value in values if value and mpmath.isfinite(value)]
-        return mpmath.ldexp(self._step, max(min(sizes, default=0), -_RELEVANT_BITS))
+        size = max(min(sizes, default=0), -_RELEVANT_BITS)
+        return mpmath.ldexp(self._step, size - self._angle_bits)
 
     def _slope(self, values: Values, weights: Weights, leaf: Slot) -> Real:
         step = self._step_for(leaf)

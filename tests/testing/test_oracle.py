@@ -42,6 +42,11 @@ def answers(problem, bits=64):
         ("(x - sin(x)) / x**3", 1e-100, (1 / 6, -1e-100 / 60, -1 / 60)),
         ("sin(x)", 1e22, (math.sin(1e22), math.cos(1e22), -math.sin(1e22))),
         ("sin(x)", 1e150, (math.sin(1e150), math.cos(1e150), -math.sin(1e150))),
+        (
+            "sin(x) / x",
+            1e210,
+            np.array([math.sin(1e210), math.cos(1e210), -math.sin(1e210)]) / 1e210,
+        ),
         ("x**3", 0.0, (0, 0, 0)),
         ("sin(x) / x", 0.0, (1, 0, -1 / 3)),
         ("x * log(x)", 0.0, (0, math.nan, math.nan)),
