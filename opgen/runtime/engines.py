@@ -15,6 +15,9 @@ class Engine(Protocol):
     on_device: bool
     """Whether reading an array back would wait for a device. If so, indices are not checked."""
 
+    def __hash__(self) -> int:
+        """Plans are cached by engine."""
+
     def prepare(self, launch: Launch) -> Run:
         """Compile what `launch` needs. `Launch` describes the function returned."""
 

@@ -29,7 +29,7 @@ _LIBRARY_ROUNDING = 0.9 / NOISE_SCALE
 _FLOAT64_SHARE = 2.0**-29
 _CONVERSIONS = ("to_float", "widen", "narrow")
 _STEPS = ("sign", "floor", "ceil", "trunc", "round")
-_OPERANDS = (array("a"), array("b"))
+_OPERANDS = (array("a"), array("b"), array("c"))
 
 
 class Format(NamedTuple):

@@ -14,9 +14,10 @@ from pathlib import Path
 
 import mpmath as mp
 import numpy as np
-import opgen.templates
 import pytest
 from scipy import special
+
+import opgen.templates
 
 HEADERS = Path(opgen.templates.__file__).parent / "native"
 CC = shlex.split(os.environ.get("CC", "cc"))

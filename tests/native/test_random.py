@@ -7,10 +7,10 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import opgen.templates
 import pytest
 from scipy import stats
 
+import opgen.templates
 from opgen.runtime import philox
 
 TEMPLATES = Path(opgen.templates.__file__).parent

@@ -78,7 +78,7 @@ def _load_launcher(toolchain: Toolchain) -> Any:
         headers = sysconfig.get_path("include")
         if not Path(headers, "Python.h").exists():
             raise BackendUnavailable(
-                f"Python's C headers are not in {headers}; install them (python3-dev, python3-devel)"
+                f"Python's C headers are not in {headers}; install python3-dev or python3-devel"
             )
         options = ["-pthread", f"-I{headers}", f"-I{np.get_include()}"]
         options += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
