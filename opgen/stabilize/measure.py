@@ -186,6 +186,9 @@ class Bench:
             hard = np.minimum(excess, 4) + np.clip(excess - 4, 0, 16) / 4
             soft = np.clip(rough_log2(np.maximum(self.raw_errors(form) / _SOFT_ULPS, 1)), 0, 12)
             loss = (hard + (_SOFT_WEIGHT * soft if self.order < 2 else 0)) * self.weight
+            # A NaN at least shows that something is wrong.
+            hidden = np.isnan(self.model.value(self.unit)) & np.isfinite(self.model.value(form))
+            loss = np.where(hidden & (hard >= 8), 1.5 * loss, loss)
             if form is not self.unit:
                 # Outside the domain, a form only has to keep what the written one gets right.
                 loss = np.where(self.inside | (self._written <= self.target), loss, 0)

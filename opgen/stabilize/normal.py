@@ -71,12 +71,3 @@ def normal_form(root: Node, bound: Mapping[Node, Expr] | None = None, opened: bo
             raise TooLarge
         known[node] = form
     return known[root]
-
-
-def reopened(expr: Expr) -> Expr:
-    def change(part: algebra.Atom) -> Expr | None:
-        if part.op not in COMPOSITES:
-            return None
-        return COMPOSITES[part.op](*map(reopened, part.args))
-
-    return algebra.substituted(expr, change)

@@ -59,7 +59,8 @@ def rescaled(expr: Expr, witness: Witness, use_hypot: bool = True) -> Expr:
             if len(argument.terms) == 1 and part.op == "group":
                 return call("abs", argument)
             new = pulled(argument)
-            return new if new is not argument else algebra.with_args(part, (new,))
+            # As a plain factor, a held difference cancels with the same one in a denominator.
+            return new
         size = witness.value(argument)
         if part.op == "log" and not witness.in_range(size):
             new = rescale(algebra.atom("group", (argument,)), depth) or argument

@@ -11,42 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgen.graph.exact import constant_value
-from opgen.graph.node import COMPARISONS, Node, Varies, apply
+from opgen.graph.node import Node, Varies
 from opgen.graph.walk import topological
 from opgen.stabilize.balls import SLOW
+from opgen.stabilize.landmarks import bounds, probes, real_domain, solve
 from opgen.stabilize.library import PORTABLE, Floats, Mask
 from opgen.stabilize.machine import LEAVES, Expander, leaves_of
 from opgen.stabilize.model import Model
 
 Row = list[float]
 
-_EXPONENTIALS = frozenset(["exp", "exp2", "expm1", "sinh", "cosh", "tanh"])
-# Where functions saturate, underflow or overflow, in float32 and in float64.
-_EXPONENTIAL_MARKS = (
-    0.7,
-    1.5,
-    3,
-    6,
-    10,
-    15,
-    19,
-    30,
-    39,
-    47,
-    70,
-    86,
-    89.3,
-    93,
-    110,
-    300,
-    380,
-    700,
-    712,
-    730,
-    900,
-)
-_GAUSSIAN_MARKS = (0.7, 1.5, 2.5, 4, 5.5, 7, 9, 10.5, 15, 25, 28)
 _OFFSET_BITS = (2, 4, 7, 11, 16, 21, 30, 45)
 _MAX_PROBES = 40
 # Operations in mpmath per sample. A large formula gets fewer points.
@@ -122,11 +96,11 @@ class _Sampler:
         self.arrays = [i for i in self.floats if self.leaves[i].op == "array"]
         self.coupled = bool(self.arrays) and any(len(leaves_of(c)) > 1 for c in domain)
         self.max_points = _WORK * density / (len(topological([unit])) * (2 + len(self.leaves)))
-        self.bounds = [_bounds(leaf, domain) for leaf in self.leaves]
+        self.bounds = [bounds(leaf, domain) for leaf in self.leaves]
         self.reality = [
             condition
             for node in topological([unit], lambda node: node.op == "where")
-            for condition in _real_domain(node)
+            for condition in real_domain(node)
             if self.plain.issuperset(map(self.expand, node.args[:1]))
         ]
         self.rows: dict[tuple[float, ...], float] = {}
@@ -321,9 +295,9 @@ class _Sampler:
         """Points at and around the zeros of subexpressions, and at overflow thresholds."""
         rows: list[Row] = []
         seen = set()
-        probes = list(self.probes().items())[:_MAX_PROBES]
-        share = min(1, self.density * 6 / max(len(probes), 1))
-        for node, marks in probes:
+        subjects = list(probes(self.nodes, self.plain).items())[:_MAX_PROBES]
+        share = min(1, self.density * 6 / max(len(subjects), 1))
+        for node, marks in subjects:
             choices = [i for i in self.floats if self.leaves[i] in leaves_of(node)]
             choices = [i for i in choices if i in self.arrays] or choices
             if not choices:
@@ -337,7 +311,8 @@ class _Sampler:
                 goal for goal in goals if goal[0] in (0, 1) or self.uniform() < max(share, 0.5)
             ]
             moved = [int(self.pick(choices)) for _ in goals]
-            solved = self.solve(node, [mark for mark, _ in goals], moved)
+            bases = np.array([self.base() for _ in goals])
+            solved = solve(node, [mark for mark, _ in goals], bases, moved, self.model)
             for (mark, bits), index, row in zip(goals, moved, solved, strict=True):
                 if row is None or (key := (index, row[index], bits)) in seen:
                     continue
@@ -351,70 +326,6 @@ class _Sampler:
                     rows.append([2 * key[1] - v if i == index else v for i, v in enumerate(row)])
         return rows
 
-    def probes(self) -> dict[Node, list[float]]:
-        """Subexpressions of plain arithmetic, each with the values at which something happens."""
-        found: dict[Node, list[float]] = {}
-
-        def note(node: Node, *marks: float) -> None:
-            if node in self.plain and node.varies != Varies.NEVER and node.kind == "float":
-                found[node] = list(dict.fromkeys([*found.get(node, []), *marks]))
-
-        for node in self.nodes:
-            argument = node.args[0] if node.args else node
-            while argument.op in ("neg", "abs"):
-                argument = argument.args[0]
-            if node.op in _EXPONENTIALS or node.op in ("erf", "erfc"):
-                marks = _EXPONENTIAL_MARKS if node.op in _EXPONENTIALS else _GAUSSIAN_MARKS
-                note(argument, 0, *marks, *(-mark for mark in marks))
-            elif node.op in ("log", "log2", "log10", "pow", "acosh", "lgamma"):
-                note(node.args[0], 0, 1)
-            elif node.op in ("asin", "acos", "atanh", "log1p"):
-                note(argument, 0, 1, -1)
-            elif node.op in ("sqrt", "abs", "sin", "cos", "tan", "cbrt"):
-                note(argument, 0)
-            elif node.op == "div":
-                note(node.args[1], 0)
-            elif node.op in (*COMPARISONS, "maximum", "minimum") and node.args[1].op != "inf":
-                gap = node.args[0] - node.args[1]
-                if self.plain.issuperset(node.args):
-                    self.plain.add(gap)
-                    note(gap, 0)
-        return found
-
-    def solve(self, node: Node, marks: list[float], moved: list[int]) -> list[Row | None]:
-        """For each mark, a row in which `node` has that value, by moving one input of a base."""
-        if not marks:
-            return []
-        rows = np.array([self.base() for _ in marks])
-        each = np.arange(len(marks))
-        # Brackets close in over the float32 numbers in their order, 64 ways at a time.
-        low = np.full(len(marks), -0x7F000000, np.int64)
-        high, found = -low, np.ones(len(marks), bool)
-        start = _ordinal(rows[each, moved])
-        for _ in range(6):
-            grid = low[:, None] + (high - low)[:, None] * np.arange(65) // 64
-            trial = np.repeat(rows[:, None, :], 65, axis=1)
-            trial[each, :, moved] = _from_ordinal(grid)
-            values = self.model(trial.reshape(-1, len(self.leaves))).value(node).reshape(-1, 65)
-            gaps = values - np.array(marks)[:, None]
-            crosses = np.sign(gaps[:, :-1]) * np.sign(gaps[:, 1:]) <= 0
-            found &= crosses.any(axis=1)
-            nearest = np.where(crosses, abs(grid[:, :-1] - start[:, None]), 2**40).argmin(axis=1)
-            low, high = grid[each, nearest], grid[each, nearest + 1]
-        closer = abs(gaps[each, nearest]) <= abs(gaps[each, nearest + 1])
-        roots = _from_ordinal(np.where(closer, low, high))
-        rows[each, moved] = np.where(abs(roots) < 2.0**-60, 0, roots)
-        return [row if ok else None for row, ok in zip(rows.tolist(), found, strict=True)]
-
-
-def _ordinal(values: Floats) -> np.ndarray:
-    bits = np.minimum(abs(values), 1e38).astype(np.float32).view(np.int32).astype(np.int64)
-    return np.where(values < 0, -bits, bits)
-
-
-def _from_ordinal(ordinals: np.ndarray) -> Floats:
-    return np.sign(ordinals) * abs(ordinals).astype(np.int32).view(np.float32).astype(np.float64)
-
 
 def _short(value: float) -> float:
     """The nearest number with a float32 mantissa, whatever its exponent."""
@@ -424,31 +335,3 @@ def _short(value: float) -> float:
 
 def _exponent(value: float) -> int:
     return math.frexp(value)[1]
-
-
-def _bounds(leaf: Node, domain: Sequence[Node]) -> tuple[float, float, float, float]:
-    """The least and greatest value that the domain plainly allows, then the same for |leaf|."""
-    edges = {leaf: [-math.inf, math.inf], apply("abs", leaf): [0.0, math.inf]}
-    for condition in domain:
-        if condition.op in ("lt", "le", "gt", "ge"):
-            below, above = condition.args if condition.op[0] == "l" else condition.args[::-1]
-            if above in edges and below.varies == Varies.NEVER:
-                edges[above][0] = max(edges[above][0], float(constant_value(below)))
-            if below in edges and above.varies == Varies.NEVER:
-                edges[below][1] = min(edges[below][1], float(constant_value(above)))
-    (low, high), (least, most) = edges.values()
-    return low, high, max(least, low, -high), min(most, max(-low, high))
-
-
-def _real_domain(node: Node) -> list[Node]:
-    if node.varies == Varies.NEVER:
-        return []
-    if node.op in ("sqrt", "log", "log2", "log10"):
-        return [node.args[0] >= 0]
-    if node.op == "pow" and not (node.args[1].op == "number" and node.args[1].attr % 1 == 0):
-        return [node.args[0] >= 0]
-    if node.op in ("asin", "acos", "atanh"):
-        return [abs(node.args[0]) <= 1]
-    if node.op in ("log1p", "acosh"):
-        return [node.args[0] >= (1 if node.op == "acosh" else -1)]
-    return []

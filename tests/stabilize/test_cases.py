@@ -97,3 +97,21 @@ def test_hamming_score_catches_the_written_form(score):
         f"f: {{inputs: [x], stabilize: false, outputs: {{y: {case['formula']}}}}}"
     )
     assert mean_bits_lost(written.f, case, score, "numpy") > 20
+
+
+QUICK_FIELDS = ("log_gompertz_cdf", "sodium_rate", "at_least_once", "langevin", "angle_over_sine")
+
+
+@each_case("fields.json")
+def test_formulas_from_other_fields(case, score, request):
+    if case["name"] == "dual_exponential":
+        request.applymarker(pytest.mark.xfail(reason="d/dt is wrong at a == b", strict=True))
+    if not FULL and case["name"] not in QUICK_FIELDS:
+        pytest.skip("set OPGEN_TEST_FULL=1")
+    op = score.compiled(case)
+    for dtype in (np.float32, np.float64):
+        with opgen.config(backend="native"):
+            worst = score.worst_errors(case, op, dtype, 150 if FULL else 40)
+        for part, (error, where, _) in worst.items():
+            # This is the error from which a build warns.
+            assert error <= 8 * score.TARGETS[part], where
