@@ -113,15 +113,17 @@ def _apply(name: str, *operands: Any) -> Any:
     library = next((x.library for x in operands if isinstance(x, Term)), None)
     if library is None:
         return (getattr(special, name, None) or getattr(np, name))(*operands)
+    if name == "polygamma" and isinstance(operands[1], Term):
+        name = "polygamma_of_orders"
     if name == "polygamma" or name.endswith("_derivative"):
         if isinstance(operands[-1], Term):
             raise TypeError(f"on this device, the order of `{name}` must be a param, not an array")
         operands = (*operands[:-1], int(operands[-1]))
     if name in COMPOSED:
         # They lose a few digits, which float64 can spare.
-        narrow = next(library.form(x.array).dtype for x in operands if isinstance(x, Term))
+        dtypes = [x.dtype for x in operands if isinstance(x, Term) and x.dtype.kind not in "iu"]
         wide = [x.astype(np.float64) if isinstance(x, Term) else x for x in operands]
-        return COMPOSED[name](_Namespace(), *wide).astype(narrow)
+        return COMPOSED[name](_Namespace(), *wide).astype(promoted(dtypes))
     if name == "polygamma":
         return Term(library, library.apply(name, operands[0].array, operands[1]))
     first = int(name == "where")

@@ -34,6 +34,12 @@ def erfcinv(xp: Any, x: Any) -> Any:
     return xp.where(abs(x - 1) < 0.5, xp.erfinv(1 - x), -math.sqrt(0.5) * xp.ndtri(0.5 * x))
 
 
+def polygamma_of_orders(xp: Any, x: Any, n: Any) -> Any:
+    factorial = xp.rint(xp.exp(xp.lgamma(n + 1)))
+    higher = (2 * xp.mod(n, 2) - 1) * factorial * xp.zeta(x, n + 1)
+    return xp.where(n > 0, higher, xp.where(n == 0, xp.digamma(x), math.nan))
+
+
 def zeta_derivative(xp: Any, q: Any, s: Any, order: int) -> Any:
     """For q > 0: a fixed number of terms, then Euler and Maclaurin's correction."""
     if not order:
@@ -69,6 +75,7 @@ def _borrowed(name: str) -> Callable[..., Any]:
 COMPOSED: dict[str, Callable[..., Any]] = {
     "erfcx_derivative": erfcx_derivative,
     "erfcinv": erfcinv,
+    "polygamma_of_orders": polygamma_of_orders,
     "zeta_derivative": zeta_derivative,
     **{name: _borrowed(name) for name in ("i0_derivative", "i0e_derivative", "i1e_derivative")},
 }

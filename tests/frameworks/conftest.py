@@ -52,10 +52,15 @@ def sample_of(name):
     op = getattr(opgen.ops, name)
     declaration = declaration_of(op.record)
     call = cases.bind(declaration, op, cases.Case(6, 3, "float64", "broadcast", 1))
-    arrays = cases._entries(declaration, call, np.random.default_rng(3))
-    arrays = {n: np.array(x).reshape(call.frame.places[n].shape) for n, x in arrays.items()}
     options = dict(call.params) | ({"rng": 7} if call.variant.draws else {})
-    return Sample(op, arrays, options, call.differentiable)
+    # Finite differences say nothing beside a pole, so take the first point of moderate size.
+    for seed in range(3, 200):
+        drawn = cases._entries(declaration, call, np.random.default_rng(seed))
+        arrays = {n: np.array(x).reshape(call.frame.places[n].shape) for n, x in drawn.items()}
+        sample = Sample(op, arrays, options, call.differentiable)
+        if all(np.abs(y).max() < 1e3 for y in leaves([sample.function()(*sample.values)])):
+            break
+    return sample
 
 
 def catalogue(kind):

@@ -89,6 +89,15 @@ def test_opcheck(sample):
     assert set(torch.library.opcheck(operator, (given, task)).values()) == {"SUCCESS"}
 
 
+@pytest.mark.parametrize("records", [False, True])
+def test_the_operator_s_strides_are_those_that_it_promises(records):
+    x = torch.randn(2, 3, requires_grad=records).T
+    with Recorder() as recorder:
+        ops.mish(x)
+    operator, (_, task) = recorder.calls[0]
+    assert operator([x], task)[0].is_contiguous()
+
+
 def test_vmap_matches_a_loop(sample):
     function = sample.function(torch.tensor)
     first, *rest = leaves(sample)

@@ -57,13 +57,16 @@ def _define(op: Any) -> str:
         # A compiled graph relies on the strides that `fake` promises.
         return [result.contiguous() for result in tensors.compute(_decoded(op, text), given)]
 
+    def recorded(given: Sequence[Any], text: str) -> list[Any]:
+        return [result.contiguous() for result in run(_decoded(op, text), given)]
+
     def fake(given: Sequence[Any], text: str) -> list[Any]:
         task = _decoded(op, text)
         places = task.places(_call(task, given))
         return [given[0].new_empty(p.shape, dtype=tensors.torch_dtype(p.dtype)) for p in places]
 
     library.impl(name, real, "CompositeExplicitAutograd")
-    library.impl(name, lambda given, text: list(run(_decoded(op, text), given)), "Autograd")
+    library.impl(name, recorded, "Autograd")
     torch.library.register_fake(f"{space}::{name}", fake, lib=library)
     _libraries.append(library)
     registered[f"{space}::{name}"] = op
