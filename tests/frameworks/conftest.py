@@ -43,9 +43,15 @@ class Sample(NamedTuple):
 
     def function(self, convert=np.asarray):
         fixed = {n: convert(x) for n, x in self.arrays.items() if n not in self.moving}
-        return lambda *xs: self.op(
-            **dict(zip(self.moving, xs, strict=True)), **fixed, **self.options
-        )
+        return lambda *xs: self.call(self.op, fixed | dict(zip(self.moving, xs, strict=True)))
+
+    def call(self, method, arrays):
+        variadic = self.op.record.signature.variadic
+        listed = [arrays[name] for name in (variadic.members if variadic else ())]
+        if not variadic:
+            return method(**arrays, **self.options)
+        others = [x for name, x in arrays.items() if name not in variadic.members]
+        return method(*listed, *others, **self.options)
 
 
 def sample_of(name):

@@ -19,7 +19,7 @@ def total(results):
 def test_check_grads(sample):
     np.random.seed(0)
     function, count = sample.function(), len(sample.values)
-    y, pullback = sample.op.vjp(**sample.arrays, **sample.options)
+    y, pullback = sample.call(sample.op.vjp, sample.arrays)
     seeds = tuple(map(np.cos, y)) if isinstance(y, tuple) else np.cos(y)
     found = autograd.grad(lambda *xs: total(function(*xs)), tuple(range(count)))(*sample.values)
     for a, b in zip(found, [g for g in pullback(seeds) if g is not None], strict=True):

@@ -32,8 +32,8 @@ def assert_same(lazy, expected):
 
 def test_values_and_gradients(sample):
     lazy = {name: da.from_array(x, 1) for name, x in sample.arrays.items()}
-    expected, pullback = sample.op.vjp(**sample.arrays, **sample.options)
-    y, pull = sample.op.vjp(**lazy, **sample.options)
+    expected, pullback = sample.call(sample.op.vjp, sample.arrays)
+    y, pull = sample.call(sample.op.vjp, lazy)
     assert_same(y, expected)
     assert_same(pull(y), pullback(expected))
 

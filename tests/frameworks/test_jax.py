@@ -24,7 +24,7 @@ def assert_trees_close(found, expected, rtol=1e-11):
 
 def test_check_grads(sample):
     function, xs = sample.function(), [jnp.asarray(x) for x in sample.values]
-    expected, pullback = sample.op.vjp(**sample.arrays, **sample.options)
+    expected, pullback = sample.call(sample.op.vjp, sample.arrays)
     y, pull = jax.vjp(jax.jit(function), *xs)
     assert_trees_close((y, pull(y)), (expected, pullback(expected)))
     if sample.has_true_gradient:

@@ -63,7 +63,7 @@ class Recorder(TorchDispatchMode):
 
 def test_gradcheck(sample):
     function, xs = sample.function(torch.tensor), leaves(sample)
-    expected, pullback = sample.op.vjp(**sample.arrays, **sample.options)
+    expected, pullback = sample.call(sample.op.vjp, sample.arrays)
     ys, expected = as_tuple(function(*xs)), as_tuple(expected)
     assert_close(ys, tuple(map(torch.tensor, expected)))
     found = torch.autograd.grad(ys, xs, [y.detach() for y in ys], materialize_grads=True)

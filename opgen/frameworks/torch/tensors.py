@@ -131,7 +131,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "equal": torch.eq,
     "gamma": _gamma,
     "mod": torch.remainder,
-    "polygamma": lambda x, n: torch.polygamma(n, x),
+    # PyTorch's trigamma has only 9 digits.
+    "polygamma": lambda x, n: torch.special.zeta(2, x) if n == 1 else torch.polygamma(n, x),
     "power": torch.pow,
     "zeta": lambda q, s: torch.special.zeta(s, q),
     "rint": torch.round,
