@@ -3,6 +3,8 @@
  * Sequences never meet, so each thread takes some rows through all steps, and none ever waits.
  * A row's result does not depend on which rows go with it. `T` and call.h come first. */
 #include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,33 +17,44 @@ typedef OG_STEP_CALL(step_call);
 typedef void og_work(const word *plan, word first, word last);
 typedef struct {
     og_work *work;
-    const word *plan;
-    word first, last;
-    pthread_t thread;
-    int started;
-} share;
+    const word *plan, *edges;
+    word count;
+    atomic_long claimed, finished, users;
+} job;
 
-static void *run_share(void *argument) {
-    const share *own = argument;
-    own->work(own->plan, own->first, own->last);
+static void take_shares(job *shared) {
+    for (word i; (i = shared->claimed++) < shared->count; shared->finished++)
+        shared->work(shared->plan, shared->edges[i], shared->edges[i + 1]);
+}
+
+static void *help(void *argument) {
+    job *shared = argument;
+    take_shares(shared);
+    if (--shared->users == 0) free(shared);
     return NULL;
 }
 
-/* Runs `work` on each range between `edges`. Threads last for one call, so a fork loses none. */
+/* Runs `work` on each range between `edges`. Threads last for one call, so a fork loses none.
+ * The caller takes over what they have not started: on a busy machine, they may start late. */
 void og_share(og_work *work, const word *plan, const word *edges, word count) {
-    share shares[count];
+    job *shared = count > 1 ? malloc(sizeof *shared) : NULL;
+    if (!shared) {
+        work(plan, edges[0], edges[count]);
+        return;
+    }
+    *shared = (job){work, plan, edges, count, 0, 0, count};
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    for (word i = 0; i < count; i++) {
-        shares[i] = (share){work, plan, edges[i], edges[i + 1]};
-        if (i) shares[i].started = !pthread_create(&shares[i].thread, &attributes, run_share, &shares[i]);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    for (word i = 1; i < count; i++) {
+        pthread_t thread;
+        if (pthread_create(&thread, &attributes, help, shared)) shared->users--;
     }
-    for (word i = 0; i < count; i++)
-        if (!shares[i].started) run_share(&shares[i]);
-    for (word i = 0; i < count; i++)
-        if (shares[i].started) pthread_join(shares[i].thread, NULL);
     pthread_attr_destroy(&attributes);
+    take_shares(shared);
+    while (shared->finished < count) sched_yield();
+    if (--shared->users == 0) free(shared);
 }
 
 /* plan: steps, reverse, the addresses of (offsets, calls, scalars), then for each buffer its

@@ -1,5 +1,6 @@
 """What a caller sees of a scan: structures, dropout, memory, threads and errors."""
 
+import gc
 import pickle
 import re
 import tracemalloc
@@ -110,6 +111,7 @@ def held_bytes(function):
     tracemalloc.start()
     try:
         kept = function()
+        gc.collect()  # This also empties the interpreter's lists of spare tuples and dicts.
         return tracemalloc.get_traced_memory()[0], kept
     finally:
         tracemalloc.stop()

@@ -15,7 +15,7 @@ from opgen.runtime.native import cache
 from opgen.runtime.native.toolchain import Toolchain
 
 # Starting a thread costs about as much as this many multiplications.
-_WORK_PER_THREAD = 4_000_000
+_WORK_PER_THREAD = 10_000_000
 _WORD = ctypes.c_int64
 _word_at = ctypes.c_size_t.from_address
 
