@@ -4,6 +4,7 @@ import json
 import math
 import os
 import random
+import warnings
 from pathlib import Path
 
 import mpmath
@@ -11,10 +12,21 @@ import numpy as np
 import pytest
 
 import opgen
+from opgen.runtime.engines import BackendUnavailable
+from opgen.testing.cuda import host_backend
 
 FULL = os.environ.get("OPGEN_TEST_FULL") == "1"
-BACKENDS = ("numpy", "native")
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
+
+
+@pytest.fixture(scope="module")
+def backends():
+    """With a C++ compiler, the CUDA text runs too, on the host."""
+    try:
+        return "numpy", "native", host_backend()
+    except BackendUnavailable as error:
+        warnings.warn(f"the CUDA text is not checked: {error}", stacklevel=1)
+        return "numpy", "native"
 
 
 def each_case(file):
@@ -23,10 +35,10 @@ def each_case(file):
 
 
 @each_case("hard-points.json")
-def test_hard_points(case, score):
+def test_hard_points(case, score, backends):
     op, dtype = score.compiled(case), np.dtype(case["dtype"])
     tolerance = {"rtol": TOLERANCES[dtype.name], "atol": float(np.finfo(dtype).tiny)}
-    for backend in BACKENDS:
+    for backend in backends:
         for point in case["points"]:
             with opgen.config(backend=backend):
                 value, pullback = op.vjp(*(np.array([float(x)], dtype) for x in point["at"]))
@@ -83,9 +95,9 @@ def mean_bits_lost(op, case, score, backend, count=100):
 
 
 @each_case("hamming.json")
-def test_hamming_loses_under_two_bits(case, score):
+def test_hamming_loses_under_two_bits(case, score, backends):
     op = score.compiled(case)
-    for backend in BACKENDS:
+    for backend in backends:
         bits = mean_bits_lost(op, case, score, backend)
         print(f"{case['name']} {backend}: {bits:.2f} bits")
         assert bits < 2
