@@ -54,10 +54,26 @@ class Sample(NamedTuple):
         return method(*listed, *others, **self.options)
 
 
+def like_example(op, arguments):
+    """For an op whose shapes or params are tied together: the example's, with other floats."""
+    signature, rng = op.record.signature, np.random.default_rng(3)
+    given = [item for item in signature.inputs if item.name in arguments]
+    arrays = {item.name: np.array(arguments[item.name]) for item in given}
+    floats = [item for item in given if "float" in item.forms]
+    arrays |= {item.name: rng.uniform(0.5, 2, arrays[item.name].shape) for item in floats}
+    options = {p.name: arguments[p.name] for p in signature.params if p.name in arguments}
+    options |= {p.name: np.float64 for p in signature.params if p.type == "dtype"}
+    options |= {"rng": 7} if signature.draws else {}
+    return Sample(op, arrays, options, tuple(item.name for item in floats if not item.const))
+
+
 def sample_of(name):
     op = getattr(opgen.ops, name)
     declaration = declaration_of(op.record)
-    call = cases.bind(declaration, op, cases.Case(6, 3, "float64", "broadcast", 1))
+    try:
+        call = cases.bind(declaration, op, cases.Case(6, 3, "float64", "broadcast", 1))
+    except (cases.Unsupported, TypeError):
+        return like_example(op, declaration.examples[0].arguments)
     options = dict(call.params) | ({"rng": 7} if call.variant.draws else {})
     # Finite differences say nothing beside a pole, so take the first point of moderate size.
     for seed in range(3, 200):
