@@ -10,11 +10,10 @@ import mpmath
 
 from opgen.graph.node import Node
 from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.reals import saturated
 from opgen.graph.walk import topological
 
 _CONSTANT_BITS = 1024
-# Past this magnitude (in bits) mpmath would need as many bits again to reduce the argument.
-_HUGE_BITS = 2**14
 _UNBOUNDED_WORK = frozenset(
     ["exp", "exp2", "expm1", "sinh", "cosh", "tanh", "sin", "cos", "tan", "erf", "erfc", "gamma"]
     + ["sigmoid", "sigmoid_slope"]
@@ -27,8 +26,8 @@ def from_fraction(value: Fraction) -> Any:
 
 def evaluate_primitive(op: str, *args: Any) -> Any:
     """An `mpf` or a bool. Outside the real domain the result is NaN."""
-    if op in _UNBOUNDED_WORK and mpmath.isfinite(args[0]) and mpmath.mag(args[0]) > _HUGE_BITS:
-        args = (args[0] * mpmath.inf,)
+    if op in _UNBOUNDED_WORK:
+        args = (saturated(args[0]),)
     try:
         value = PRIMITIVES[op].exact(*args)
     except (ValueError, ZeroDivisionError, OverflowError):

@@ -10,6 +10,13 @@ from mpmath import inf, isinf, isnan, mpf, nan
 
 Real = Any
 
+_HUGE_BITS = 2**12
+
+
+def saturated(x: Real) -> Real:
+    """Infinity in place of a number so huge that mpmath would need as many bits to reduce it."""
+    return x * inf if mpmath.isfinite(x) and mpmath.mag(x) > _HUGE_BITS else x
+
 
 def divide(a: Real, b: Real) -> Real:
     if b == 0:
@@ -18,6 +25,7 @@ def divide(a: Real, b: Real) -> Real:
 
 
 def exp(x: Real) -> Real:
+    x = saturated(x)
     # At a high precision mpmath raises e to a whole x by squaring, which takes seconds for 1e300.
     if mpmath.mp.prec > 500 and mpmath.isfinite(x) and abs(x) > 2**16 and mpmath.isint(x):
         return mpmath.exp(mpmath.fadd(x, 0.5, exact=True)) * mpmath.exp(-0.5)
@@ -125,7 +133,7 @@ def trunc(x: Real) -> Real:
 
 
 def mod(a: Real, b: Real) -> Real:
-    if b == 0 or isinf(a):
+    if b == 0 or isinf(a) or isinf(saturated(a / b)):
         return nan
     if isinf(b):
         return a if a == 0 or (a < 0) == (b < 0) else b

@@ -5,10 +5,12 @@ import random
 import subprocess
 import sys
 
+import mpmath
 import numpy as np
 import pytest
 
 from opgen.derive import partial
+from opgen.graph.exact import evaluate_primitive
 from opgen.graph.node import apply, array, equal, param, where
 from opgen.graph.walk import topological
 from opgen.stabilize import Context, Stabilizer, merge_locks, stabilizer
@@ -205,3 +207,18 @@ def test_a_random_formula_is_no_worse_at_fresh_points(seed):
         bench = Bench(Reference(problem, sample(problem, seed=99)), bits)
         wrong = [(bench.errors(f) > 64 * bench.target) * bench.weight for f in (unit, form)]
         assert wrong[1].sum() <= wrong[0].sum() + 1
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "expected"),
+    [
+        ("pow", (3, "huge"), "+inf"),
+        ("erfcx", ("-huge",), "+inf"),
+        ("logaddexp", (0, "-huge"), "0.0"),
+        ("mod", ("huge", 3), "nan"),
+    ],
+)
+def test_exact_values_of_astronomical_operands_come_at_once(op, operands, expected):
+    huge = mpmath.ldexp(1, 10**12)
+    numbers = [{"huge": huge, "-huge": -huge}.get(x) or mpmath.mpf(x) for x in operands]
+    assert str(evaluate_primitive(op, *numbers)) == expected
