@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
@@ -17,13 +17,15 @@ from opgen.runtime.arguments import (
     require_kind,
     to_array,
 )
-from opgen.runtime.call import Call
 from opgen.runtime.config import current
 from opgen.runtime.library import Library, remember
 from opgen.runtime.pullback import Backward, Pullback
 from opgen.runtime.record import Record
 from opgen.runtime.seeds import checked_outs, checked_seeds, one_each, one_per_output
 from opgen.runtime.updates import apply_updates
+
+if TYPE_CHECKING:
+    from opgen.runtime.call import Call
 
 __all__ = ["Op", "Pullback"]
 
@@ -95,6 +97,9 @@ class Op:
     def _new_call(
         self, inputs: Values, params: Values, keepdims: bool, draws: Values
     ) -> tuple[Call, Values]:
+        # Most of the runtime is below this module, and importing an op should not wait for it.
+        from opgen.runtime.call import Call
+
         record = self.record
         xp = array_module(inputs + draws, record.name)
         arrays = input_arrays(record, inputs, xp)

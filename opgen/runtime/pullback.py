@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opgen.runtime.arguments import layouts_of
-from opgen.runtime.call import Call
 from opgen.runtime.library import remember
 from opgen.runtime.seeds import checked_outs, checked_seeds, one_per_output
-from opgen.runtime.steps import Runner
+
+if TYPE_CHECKING:
+    from opgen.runtime.call import Call
+    from opgen.runtime.steps import Runner
 
 
 class Backward:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opgen.runtime.arguments import array_module, require_kind, to_array
-from opgen.runtime.call import Call
+
+if TYPE_CHECKING:
+    from opgen.runtime.call import Call
 
 
 def one_per_output(call: Call, given: Any, what: str) -> Sequence[Any]:

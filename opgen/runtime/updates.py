@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from opgen.runtime.call import Call
+if TYPE_CHECKING:
+    from opgen.runtime.call import Call
 
 
 def apply_updates(call: Call, given: Sequence[Any], arrays: Sequence[Any]) -> tuple[Any, ...]:
