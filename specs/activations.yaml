@@ -39,23 +39,25 @@ relu:
 silu:
   doc: Sigmoid linear unit, also called swish.
   see: https://arxiv.org/abs/1702.03118
-  inputs: [x]
-  outputs: {y: x * sigmoid(x)}
-  examples: [{x: [-2, 0, 1], y: [-0.238405844, 0, 0.731058579]}]
+  inputs: [input]
+  outputs: {y: input * sigmoid(input)}
+  examples: [{input: [-2, 0, 1], y: [-0.238405844, 0, 0.731058579]}]
 
 mish:
   doc: Self-regularised, non-monotonic activation.
   see: https://arxiv.org/abs/1908.08681
-  inputs: [x]
-  outputs: {y: x * tanh(softplus(x))}
-  examples: [{x: [-2, 0, 1], y: [-0.252501483, 0, 0.865098388]}]
+  inputs: [input]
+  outputs: {y: input * tanh(softplus(input))}
+  examples: [{input: [-2, 0, 1], y: [-0.252501483, 0, 0.865098388]}]
 
 gelu:
   doc: Gaussian error linear unit.
   see: https://arxiv.org/abs/1606.08415
-  inputs: [x]
-  outputs: {y: x / 2 * (1 + erf(x / sqrt(2)))}
-  examples: [{x: [-1, 0, 1], y: [-0.158655254, 0, 0.841344746]}]
+  inputs: [input]
+  params: {approximate: {default: none, choices: [none, tanh]}}
+  outputs:
+    y: gelu_tanh(input) if approximate == "tanh" else input / 2 * (1 + erf(input / sqrt(2)))
+  examples: [{input: [-1, 0, 1], y: [-0.158655254, 0, 0.841344746]}]
 
 gelu_tanh:
   doc: Gaussian error linear unit, in its tanh approximation.

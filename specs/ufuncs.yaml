@@ -125,8 +125,8 @@ heaviside: {doc: "Step from 0 to 1, with the value x2 where x1 is 0.",
   examples: [{x1: [-1.5, 0, 2], x2: [0.5, 0.5, 0.5], y: [0, 0.5, 1]}]}
 logaddexp: {doc: Logarithm of the sum of two exponentials.,
   see: https://numpy.org/doc/stable/reference/generated/numpy.logaddexp.html,
-  inputs: [x1, x2], outputs: {y: "logaddexp(x1, x2)"},
-  examples: [{x1: [-1.5, 0.5, 7], x2: [2, -4, 2], y: [2.02975042, 0.511047745, 7.00671535]}]}
+  inputs: [input, other], outputs: {y: "logaddexp(input, other)"},
+  examples: [{input: [-1.5, 0.5, 7], other: [2, -4, 2], y: [2.02975042, 0.511047745, 7.00671535]}]}
 logaddexp2: {doc: Logarithm to base 2 of the sum of two powers of 2.,
   see: https://numpy.org/doc/stable/reference/generated/numpy.logaddexp2.html,
   inputs: [x1, x2], outputs: {y: "logaddexp(x1 * log(2), x2 * log(2)) / log(2)"},

@@ -14,10 +14,10 @@ BuiltIns = dict[str, Callable[..., Any]]
 # `F` is torch.nn.functional.
 TORCH: BuiltIns = {
     "elu": lambda F, x, alpha: F.elu(x, alpha),
-    "gelu": lambda F, x: F.gelu(x),
+    "gelu": lambda F, input, approximate: F.gelu(input, approximate=approximate),
     "gelu_tanh": lambda F, x: F.gelu(x, approximate="tanh"),
-    "mish": lambda F, x: F.mish(x),
-    "silu": lambda F, x: F.silu(x),
+    "mish": lambda F, input: F.mish(input),
+    "silu": lambda F, input: F.silu(input),
     "softplus": lambda F, x, beta: F.softplus(x, beta),
     "sigmoid": lambda F, x: x.sigmoid(),
     "tanh": lambda F, x: x.tanh(),
@@ -38,10 +38,10 @@ TORCH: BuiltIns = {
 # `nn` is jax.nn.
 JAX: BuiltIns = {
     "elu": lambda nn, x, alpha: nn.elu(x, alpha),
-    "gelu": lambda nn, x: nn.gelu(x, approximate=False),
+    "gelu": lambda nn, input, approximate: nn.gelu(input, approximate == "tanh"),
     "gelu_tanh": lambda nn, x: nn.gelu(x, approximate=True),
-    "mish": lambda nn, x: nn.mish(x),
-    "silu": lambda nn, x: nn.silu(x),
+    "mish": lambda nn, input: nn.mish(input),
+    "silu": lambda nn, input: nn.silu(input),
     "softplus": lambda nn, x, beta: nn.softplus(beta * x) / beta,
     "sigmoid": lambda nn, x: nn.sigmoid(x),
     "tanh": lambda nn, x: nn.tanh(x),
