@@ -348,7 +348,7 @@ def test_methods():
         (lambda x: ops.add(x, x.to("meta")), TypeError, "one device"),
         (lambda x: ops.mish(x.to_sparse()), TypeError, "to_dense"),
         (lambda x: ops.mish(torch.masked.masked_tensor(x, x > 0)), TypeError, "to_tensor"),
-        (lambda x: ops.mish(x.long()), TypeError, "mish: x must be a float"),
+        (lambda x: ops.mish(x.long()), TypeError, "mish: input must be a float"),
         (lambda x: ops.mish(x, out=x), TypeError, "out="),
         (lambda x: ops.add(x, x[:2]), ValueError, "do not broadcast"),
         (lambda x: ops.elu(x, leaf()), TypeError, "params get no gradient"),
