@@ -23,7 +23,7 @@ from opgen.runtime.call import Call
 from opgen.runtime.config import current
 from opgen.runtime.frame import Place
 from opgen.runtime.op import Op
-from opgen.runtime.seeds import one_per_output
+from opgen.runtime.seeds import checked_wrt, one_per_output
 from opgen.runtime.streams import Stream
 
 Values = tuple[Any, ...]
@@ -205,7 +205,7 @@ class Adapter:
         bound = self.bind(op, inputs, params, keepdims, rng, draws)
         names = bound.call.differentiable
         if wrt is not None:
-            names = tuple(op._checked_wrt(bound.call, [wrt] if isinstance(wrt, str) else wrt))
+            names = checked_wrt(bound.call.op, wrt, bound.call.differentiable)
 
         def pullback(*cotangents: Any, out: Any = None) -> Values:
             self.refuse_out(op, out)

@@ -21,7 +21,13 @@ from opgen.runtime.config import current
 from opgen.runtime.library import Library, remember
 from opgen.runtime.pullback import Backward, Pullback
 from opgen.runtime.record import Record
-from opgen.runtime.seeds import checked_outs, checked_seeds, one_each, one_per_output
+from opgen.runtime.seeds import (
+    checked_outs,
+    checked_seeds,
+    checked_wrt,
+    one_per_input,
+    one_per_output,
+)
 from opgen.runtime.updates import apply_updates
 
 if TYPE_CHECKING:
@@ -90,7 +96,7 @@ class Op:
             if update and call.variant.update:
                 if out is not None:
                     checked_outs(call, out, call.outputs)
-                self._checked_wrt(call, (wrt,) if isinstance(wrt, str) else wrt or ())
+                checked_wrt(call.op, wrt, call.differentiable)
                 arrays = apply_updates(call, inputs, arrays)
         return call, arrays
 
@@ -205,22 +211,13 @@ class Op:
         key = "all" if wrt is None else ("wrt", *((wrt,) if isinstance(wrt, str) else wrt))
         backward = call.shortcuts.get(key)
         if backward is None:
-            names = call.differentiable if wrt is None else self._checked_wrt(call, key[1:])
+            names = checked_wrt(call.op, None if wrt is None else key[1:], call.differentiable)
             backward = call.shortcuts[key] = Backward(call, names)
         kept = arrays if out is None else _apart_from(call, arrays, out)
         results = self._forward(call, arrays, backward.forward, out)
         kept += results
         saved = tuple([kept[index] for index in backward.saved_indices])
         return results[: len(call.outputs)], Pullback(backward, saved)
-
-    def _checked_wrt(self, call: Call, names: Sequence[str]) -> Sequence[str]:
-        for name in names:
-            if name not in call.differentiable:
-                raise ValueError(
-                    f"{call.op}: wrt names {name!r}, but the inputs with a gradient are "
-                    f"{', '.join(call.differentiable) or 'none'}"
-                )
-        return names
 
     def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
         inputs = self._entries(primals, "primal")
@@ -252,11 +249,7 @@ class Op:
         )
 
     def _entries(self, given: Any, what: str) -> Values:
-        """One entry per input. Optional inputs at the end may be left out."""
-        inputs = self.record.signature.inputs
-        if isinstance(given, tuple | list) and all(i.optional for i in inputs[len(given) :]):
-            given = (*given, *[None] * (len(inputs) - len(given)))
-        return tuple(one_each(self.record.name, given, [item.name for item in inputs], what))
+        return one_per_input(self.record.name, self.record.signature.inputs, given, what)
 
     def _tangents(self, call: Call, tangents: Any) -> Values:
         named = dict(zip(call.names, self._entries(tangents, "tangent"), strict=False))

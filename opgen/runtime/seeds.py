@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from opgen.runtime.arguments import array_module, require_kind, to_array
+from opgen.runtime.record import Input
 
 if TYPE_CHECKING:
     from opgen.runtime.call import Call
@@ -16,6 +17,25 @@ def one_per_output(call: Call, given: Any, what: str) -> Sequence[Any]:
         wrapped = isinstance(given, tuple) and len(given) == 1 and hasattr(given[0], "shape")
         return given if wrapped else (given,)
     return one_each(call.op, given, call.outputs, what)
+
+
+def one_per_input(op: str, inputs: Sequence[Input], given: Any, what: str) -> tuple[Any, ...]:
+    """Optional inputs at the end may be left out."""
+    if isinstance(given, tuple | list) and all(i.optional for i in inputs[len(given) :]):
+        given = (*given, *[None] * (len(inputs) - len(given)))
+    return tuple(one_each(op, given, [item.name for item in inputs], what))
+
+
+def checked_wrt(op: str, wrt: Any, differentiable: Collection[str]) -> tuple[str, ...]:
+    """The inputs that `wrt` names. None stands for all that have a gradient."""
+    names = tuple(differentiable if wrt is None else (wrt,) if isinstance(wrt, str) else wrt)
+    for name in names:
+        if name not in differentiable:
+            raise ValueError(
+                f"{op}: wrt names {name!r}, but the inputs with a gradient are "
+                f"{', '.join(differentiable) or 'none'}"
+            )
+    return names
 
 
 def one_each(op: str, given: Any, names: Sequence[str | None], what: str) -> Sequence[Any]:

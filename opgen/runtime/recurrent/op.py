@@ -15,7 +15,7 @@ from opgen.runtime.recurrent.arguments import Nest, aligned, nested
 from opgen.runtime.recurrent.calls import Call, Shared
 from opgen.runtime.recurrent.layers import LayeredCall
 from opgen.runtime.recurrent.machine import Machine
-from opgen.runtime.seeds import one_each
+from opgen.runtime.seeds import checked_wrt, one_each, one_per_input
 
 Values = tuple[Any, ...]
 
@@ -74,13 +74,7 @@ class SteppedOp:
     ) -> tuple[Any, SteppedPullback]:
         call = self.call(inputs, params)
         arrays = call.bind(call.leaves.arrays, keepdims, rng, draws)
-        names = call.differentiable if wrt is None else (wrt,) if isinstance(wrt, str) else wrt
-        for name in names:
-            if name not in call.differentiable:
-                raise ValueError(
-                    f"{call.op}: wrt names {name!r}, but the inputs with a gradient are "
-                    f"{', '.join(call.differentiable) or 'none'}"
-                )
+        names = checked_wrt(call.op, wrt, call.differentiable)
         if out is not None:
             # `out` may be one of the arrays that the pullback reads.
             arrays = [array.copy() for array in arrays]
@@ -136,11 +130,7 @@ class SteppedOp:
         return call, arrays, moves
 
     def _entries(self, given: Any, what: str) -> Values:
-        """One entry per input. Optional inputs at the end may be left out."""
-        inputs = self.record.signature.inputs
-        if isinstance(given, tuple | list) and all(i.optional for i in inputs[len(given) :]):
-            given = (*given, *[None] * (len(inputs) - len(given)))
-        return tuple(one_each(self.record.name, given, [item.name for item in inputs], what))
+        return one_per_input(self.record.name, self.record.signature.inputs, given, what)
 
 
 class SteppedPullback:
