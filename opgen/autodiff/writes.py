@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,14 +11,27 @@ from opgen.runtime.arguments import is_device_array
 
 COPY_BYTES = 1 << 16
 _SAMPLES = 256
+# A prime number of words, so that the rows of a matrix do not line up.
+_FOLD_BYTES = 8 * 1021
+
+
+class _Use(NamedTuple):
+    array: weakref.ref[Any]
+    memory: Any
+    sample: bytes
+    checksum: bytes
 
 
 class WriteGuard:
-    """Copies small arrays. A copy of a large one could cost more than the op that reads it, so it
-    is sampled instead, which notices a buffer that is refilled but may miss a single entry."""
+    """Copies small arrays. Copies of large ones could fill the memory, so they get a checksum.
+
+    The checksum reads every entry, once however often the array is used. Each use also takes a
+    sample, which notices what cancels in a sum: a change of sign, or a refill that is undone.
+    """
 
     def __init__(self) -> None:
-        self._watched: list[tuple[weakref.ref[Any], bytes]] = []
+        self._uses: list[_Use] = []
+        self._latest: dict[Any, _Use] = {}
 
     def keep(self, array: Any) -> Any:
         if type(array) is not np.ndarray and not is_device_array(array):
@@ -32,18 +45,35 @@ class WriteGuard:
         return self._watch(array) if strided and array.ndim > 1 else self.keep(array)
 
     def _watch(self, array: Any) -> Any:
-        # Sampling an array on a GPU would wait for the GPU.
-        if type(array) is np.ndarray:
-            self._watched.append((weakref.ref(array), _sample(array)))
+        # Reading an array on a GPU would wait for the GPU.
+        if type(array) is not np.ndarray or _is_read_only(array):
+            return array
+        memory = (array.ctypes.data, array.shape, array.strides)
+        known = self._latest.get(memory)
+        checksum = known.checksum if known and known.array() is not None else _checksum(array)
+        self._latest[memory] = use = _Use(weakref.ref(array), memory, _sample(array), checksum)
+        self._uses.append(use)
         return array
 
     def check(self) -> None:
-        for reference, sample in self._watched:
-            if (array := reference()) is not None and _sample(array) != sample:
+        checksums = {}
+        for reference, memory, sample, checksum in self._uses:
+            if (array := reference()) is None:
+                continue
+            if memory not in checksums:
+                checksums[memory] = _checksum(array)
+            if checksums[memory] != checksum or _sample(array) != sample:
                 raise RuntimeError(
                     f"an array of shape {array.shape} was written in place after its use, but the "
                     "gradient needs the values that it had then; use a copy of it"
                 )
+
+
+def _is_read_only(array: Any) -> bool:
+    """A read-only view of a writable array is not."""
+    while isinstance(array, np.ndarray) and not array.flags.writeable:
+        array = array.base
+    return array is None
 
 
 def _sample(array: Any) -> bytes:
@@ -51,3 +81,12 @@ def _sample(array: Any) -> bytes:
         return array.tobytes()
     # An odd step visits every column of a matrix whose width is a power of two.
     return array.flat[:: array.size // _SAMPLES | 1].tobytes()
+
+
+def _checksum(array: Any) -> bytes:
+    """Its memory, cut into rows that are added up. That is as fast as reading it."""
+    distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    memory = distinct.ravel("K").view(np.uint8)
+    whole = len(memory) - len(memory) % _FOLD_BYTES
+    rows = memory[:whole].reshape(-1, _FOLD_BYTES)
+    return np.add.reduce(rows, dtype=np.uint8).tobytes() + memory[whole:].tobytes()
