@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import linecache
 import types
 import warnings
 from collections.abc import Mapping, Sequence
@@ -19,6 +17,7 @@ from opgen.recurrent.module import print_stepped_module
 from opgen.recurrent.pieces import PieceStabilizer
 from opgen.recurrent.steps import cut
 from opgen.runtime import record
+from opgen.runtime.derived import run_module
 from opgen.runtime.op import Op
 from opgen.spec import load_text
 from opgen.spec.declaration import Declaration, Variant
@@ -97,9 +96,9 @@ def compile_text(text: str) -> types.SimpleNamespace:
     return types.SimpleNamespace(**ops)
 
 
-def resized_op(op: record.Record, count: int) -> Op:
+def resized_source(op: record.Record, count: int) -> str:
     """A variadic op, for another number of arrays than its module holds."""
-    return load_op(load_text(resized(op.spec, count))[0])
+    return compile_op(load_text(resized(op.spec, count))[0], Stabilizer()).source
 
 
 def declaration_of(op: record.Record) -> Declaration:
@@ -108,17 +107,15 @@ def declaration_of(op: record.Record) -> Declaration:
     return cut(whole).regions[int(region)] if region else whole
 
 
-def derive_program(
-    op: record.Record, when: Mapping[str, Any], path: Sequence[str]
-) -> record.Program:
+def program_source(op: record.Record, when: Mapping[str, Any], path: Sequence[str]) -> str:
     """A derivative that the op's module does not hold, from the spec that it carries."""
     declaration = declaration_of(op)
     stabilizer = PieceStabilizer(Stabilizer()) if "#" in op.name else Stabilizer()
     lowering = Lowering(declaration, _variant(declaration, when), when["_bits"], stabilizer)
-    return run_module(op.name, print_fragment(op.name.partition("#")[0], lowering.derivative(path)))
+    return print_fragment(op.name.partition("#")[0], lowering.derivative(path))
 
 
-def derive_complex_variant(op: record.Record, when: Mapping[str, Any]) -> record.Variant:
+def complex_variant_source(op: record.Record, when: Mapping[str, Any]) -> str:
     declaration = declaration_of(op)
     variant = _variant(declaration, when)
     if (fault := _not_holomorphic(variant)) is not None:
@@ -126,7 +123,7 @@ def derive_complex_variant(op: record.Record, when: Mapping[str, Any]) -> record
             f"{op.name}: complex inputs need a holomorphic formula, but this one uses `{fault}`"
         )
     lowering = Lowering(declaration, variant, COMPLEX, Stabilizer())
-    return run_module(op.name, print_fragment(op.name, lowering.variant()))
+    return print_fragment(op.name, lowering.variant())
 
 
 def _variant(declaration: Declaration, when: Mapping[str, Any]) -> Variant:
@@ -147,12 +144,3 @@ def _not_holomorphic(variant: Variant) -> str | None:
         if node.op not in REDUCTIONS | RUNNING and not (row := PRIMITIVES[node.op]).holomorphic:
             return str(row.numpy).format("a", "b") if node.kind == "bool" else node.op
     return None
-
-
-def run_module(name: str, source: str) -> Any:
-    """What the module exports. Its source stays available to tracebacks and `inspect`."""
-    filename = f"<opgen {name} {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    namespace: dict[str, Any] = {"__name__": __name__}
-    exec(compile(source, filename, "exec"), namespace)
-    return namespace[namespace["__all__"][0]]

@@ -44,7 +44,7 @@ class Library:
 
     def variant(self, when: Mapping[str, Any]) -> Variant:
         if when["_bits"] == 0:
-            return self._derive(when, None)
+            return self._derive("complex_variant_source", when)
         for variant in self.record.variants:
             if any(served.items() <= when.items() for served in variant.when):
                 return variant
@@ -52,7 +52,7 @@ class Library:
 
     def program(self, when: Mapping[str, Any], variant: Variant, path: tuple[str, ...]) -> Program:
         if len(path) > 1:
-            return self._derive(when, path)
+            return self._derive("program_source", when, path)
         program = getattr(variant, path[0]) if path else variant.value
         if program is None:
             raise TypeError(
@@ -63,21 +63,20 @@ class Library:
 
     def resized(self, count: int) -> Any:
         """The op for `count` arrays in its variadic input."""
-        if count not in self._derived:
-            from opgen import compiler
+        return self._derive("resized_source", count)
 
-            self._derived.setdefault(count, compiler.resized_op(self.record, count))
-        return self._derived[count]
-
-    def _derive(self, when: Mapping[str, Any], path: tuple[str, ...] | None) -> Any:
-        key = (*when.values(), path)
+    def _derive(self, function: str, *arguments: Any) -> Any:
+        """Run the source that a function of the compiler's gives for this op."""
+        key = (function, *(tuple(a.items()) if isinstance(a, dict) else a for a in arguments))
         if key not in self._derived:
-            # Only this class calls into the compiler.
-            from opgen import compiler
+            from opgen.runtime.derived import run_cached
 
-            if path is None:
-                derived: Any = compiler.derive_complex_variant(self.record, when)
-            else:
-                derived = compiler.derive_program(self.record, when, path)
+            def generate() -> str:
+                # Only this class calls into the compiler.
+                from opgen import compiler
+
+                return getattr(compiler, function)(self.record, *arguments)
+
+            derived = run_cached(self.record.name, (self.record.spec, key), generate)
             self._derived.setdefault(key, derived)
         return self._derived[key]

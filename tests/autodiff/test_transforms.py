@@ -1,6 +1,8 @@
 import collections
 import copy
 import itertools
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -178,6 +180,23 @@ def test_refilling_a_large_buffer_is_an_error():
         grad(function)(1.0)
 
 
+@pytest.mark.parametrize(
+    "view",
+    [lambda a: a, lambda a: a.T, lambda a: a[::2], lambda a: np.broadcast_to(a, (2, *a.shape))],
+)
+@pytest.mark.parametrize("write", ["one", "last", "swap", "negate"])
+def test_any_write_to_a_large_constant_is_an_error(view, write):
+    data = np.random.default_rng(0).random((201, 200))
+    _, pullback = vjp(lambda x: np.sum(x * view(data)), 1.0)
+    np.testing.assert_allclose(pullback(1.0), view(data).sum())
+    if write == "swap":
+        data[2, [3, 4]] = data[2, [4, 3]]
+    else:
+        data[{"one": (2, 3), "last": (-1, -2), "negate": ...}[write]] *= -1
+    with pytest.raises(RuntimeError, match="written in place"):
+        pullback(1.0)
+
+
 def test_a_primitive_with_several_inputs_and_outputs():
     @Primitive
     def rotate(a, b, *, scale):
@@ -200,3 +219,13 @@ def test_a_primitive_with_several_inputs_and_outputs():
         return product * scaled + rotate(x, np.array(5.0), scale=0)[0]
 
     assert (grad(function)(1.0), grad(grad(grad(function)))(1.0)) == (13, 48)
+
+
+def test_a_later_process_does_not_derive_a_third_order_again():
+    assert grad(grad(grad(ops.sin)))(0.0) == -1
+    script = (
+        "import sys; from opgen import grad; from opgen.ops import sin\n"
+        "assert grad(grad(grad(sin)))(0.0) == -1\n"
+        "assert 'opgen.compiler' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

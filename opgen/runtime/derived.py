@@ -1,0 +1,44 @@
+"""Runs source that the compiler makes on first use, and keeps it on disk for later processes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import linecache
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from opgen.runtime.native import cache
+
+
+def run_module(name: str, source: str) -> Any:
+    """What the module exports. Its source stays available to tracebacks and `inspect`."""
+    filename = f"<opgen {name} {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    namespace: dict[str, Any] = {"__name__": "opgen.compiler"}
+    exec(compile(source, filename, "exec"), namespace)
+    return namespace[namespace["__all__"][0]]
+
+
+def run_cached(name: str, key: Any, generate: Callable[[], str]) -> Any:
+    """Run the module that `generate` gives. The `repr` of `key` must determine its source."""
+
+    def produce(path: Path) -> None:
+        path.write_bytes(generate().encode())
+
+    source = None
+    if os.name == "posix":
+        with contextlib.suppress(OSError):
+            path = cache.cached_file([_compiler_stamp(), name, repr(key)], ".py", produce)
+            source = path.read_bytes().decode()
+    return run_module(name, source or generate())
+
+
+@functools.cache
+def _compiler_stamp() -> str:
+    """It changes with any of opgen's files, so an upgrade or an edit derives everything again."""
+    files = [(path, path.stat()) for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    return cache.digest([f"{path} {status.st_size} {status.st_mtime_ns}" for path, status in files])
