@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime.arguments import array_module, kind_of, promoted, require_kind, to_array
+from opgen.runtime.seeds import checked_wrt
 
 __all__ = ["dot", "reshape"]
 
@@ -57,14 +58,8 @@ class _Structural:
     ) -> tuple[Any, Pullback]:
         from opgen.autodiff.transforms import vjp
 
-        wanted = self._inputs if wrt is None else (wrt,) if isinstance(wrt, str) else wrt
+        wanted = checked_wrt(self.__name__, wrt, self._inputs)
         named = dict(zip(self._inputs, self._arrays(values), strict=True))
-        for name in wanted:
-            if name not in named:
-                raise ValueError(
-                    f"{self.__name__}: wrt names {name!r}, but the inputs with a gradient are "
-                    f"{', '.join(named)}"
-                )
         result, pullback = vjp(
             lambda traced: function(*(named | traced).values()), {n: named[n] for n in wanted}
         )

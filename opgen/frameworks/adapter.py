@@ -23,7 +23,7 @@ from opgen.runtime.call import Call
 from opgen.runtime.config import current
 from opgen.runtime.frame import Place
 from opgen.runtime.op import Op
-from opgen.runtime.seeds import checked_wrt, one_per_output
+from opgen.runtime.seeds import checked_wrt, named_tangents, one_per_output
 from opgen.runtime.streams import Stream
 
 Values = tuple[Any, ...]
@@ -251,13 +251,8 @@ class Adapter:
         return [self._seed(bound, "cotangent", name, value) for name, value in pairs]
 
     def _tangents(self, bound: Bound, given: Any) -> list[Any]:
-        call = bound.call
-        named = dict(zip(call.names, bound.task.op._entries(given, "tangent"), strict=False))
-        for name, tangent in named.items():
-            if tangent is not None and name not in call.differentiable:
-                raise ValueError(
-                    f"{call.op}: {name} has no derivative, so its tangent must be None"
-                )
+        call, inputs = bound.call, bound.task.op.record.signature.inputs
+        named = named_tangents(call.op, inputs, given, call.differentiable)
         return [self._seed(bound, "tangent", name, named[name]) for name in call.differentiable]
 
     def _seed(self, bound: Bound, what: str, name: str, value: Any) -> Any:

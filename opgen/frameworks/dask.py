@@ -12,7 +12,6 @@ import dask.array as da
 import numpy as np
 
 from opgen.frameworks.adapter import Adapter, Bound, fresh_streams
-from opgen.frameworks.operators import with_globals
 from opgen.frameworks.tasks import Task, execute, joins_of
 from opgen.runtime import philox
 from opgen.runtime.arguments import FLOAT32, promoted
@@ -184,18 +183,5 @@ def _drawn_block(
     for (start, stop), extent in zip(block_info[None]["array-location"], shape, strict=True):
         positions = positions[..., None] * extent + np.arange(start, stop)
     distribution, real = DISTRIBUTIONS[stream.kind], np.finfo(promoted([FLOAT32, dtype])).dtype
-    size = philox._GROUP_BYTES // (4 if distribution == "bernoulli" else real.itemsize)
-    groups, offsets = np.divmod(positions.ravel(), size)
-    starts = np.diff(groups, prepend=-1) != 0
-
-    def bits(key: int, number: int, _: int) -> Any:
-        within = np.arange(philox._GROUP_POSITIONS)
-        counters = (groups[starts, None] * len(within) + within).astype(np.uint64)
-        a, b, c, d = philox.words(key, number, counters)
-        return np.stack([a | (b << 32), c | (d << 32)], 1).astype("<u8", copy=False)
-
-    values = with_globals(philox.draw, _groups_of_bits=bits)(
-        distribution, stream.key, stream.stream, int(starts.sum()) * size, real, *stream[3:]
-    )
-    values = values[(np.cumsum(starts) - 1) * size + offsets].reshape(positions.shape)
+    values = philox.draw_at(distribution, stream.key, stream.stream, positions, real, *stream[3:])
     return values != 0 if kind == "bool" else values.astype(dtype, copy=False)

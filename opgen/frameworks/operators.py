@@ -50,10 +50,6 @@ class Operators:
         raise NotImplementedError
 
 
-def with_globals(function: Any, **names: Any) -> Any:
-    return types.FunctionType(function.__code__, function.__globals__ | names)
-
-
 class Term:
     """An array that computes as NumPy's do, with their promotion of Python numbers."""
 
@@ -218,7 +214,8 @@ def _outputs(
             values[name] = frame.count(constant)
         else:
             values[name] = frame.constant(constant, counter)
-    function = with_globals(program.function, np=_Namespace(), special=_Namespace())
+    names = program.function.__globals__ | {"np": _Namespace(), "special": _Namespace()}
+    function = types.FunctionType(program.function.__code__, names)
     terms, found = function(*map(values.get, program.arguments)), {}
     for name in wanted:
         loop, place = frame.without(program.over.get(name, ())), call.place(program, name)

@@ -25,6 +25,7 @@ from opgen.runtime.seeds import (
     checked_outs,
     checked_seeds,
     checked_wrt,
+    named_tangents,
     one_per_input,
     one_per_output,
 )
@@ -252,12 +253,8 @@ class Op:
         return one_per_input(self.record.name, self.record.signature.inputs, given, what)
 
     def _tangents(self, call: Call, tangents: Any) -> Values:
-        named = dict(zip(call.names, self._entries(tangents, "tangent"), strict=False))
-        for name, tangent in named.items():
-            if tangent is not None and name not in call.differentiable:
-                raise ValueError(
-                    f"{call.op}: {name} has no derivative, so its tangent must be None"
-                )
+        inputs = self.record.signature.inputs
+        named = named_tangents(call.op, inputs, tangents, call.differentiable)
         given = [named[name] for name in call.differentiable]
         return checked_seeds(call, given, call.differentiable, "tangent")
 

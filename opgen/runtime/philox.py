@@ -51,8 +51,30 @@ def draw(
     if count < 0:
         raise ValueError(f"cannot draw {count} elements")
 
-    width = 4 if kind == "bernoulli" else real.itemsize
-    groups = -(-count * width // _GROUP_BYTES)
+    groups = np.arange(-(-count // _group_size(kind, real)))
+    return _groups_of_values(kind, key, stream, groups, real, p, shift, scale)[:count]
+
+
+def draw_at(
+    kind: str, key: int, stream: int, indices: np.ndarray, real: np.dtype[Any], *numbers: float
+) -> np.ndarray:
+    """The elements of `draw` at `indices`. It is quickest if they rise. `numbers` are as there."""
+    size = _group_size(kind, real)
+    groups, offsets = np.divmod(indices.ravel(), size)
+    starts = np.diff(groups, prepend=-1) != 0
+    values = _groups_of_values(kind, key, stream, groups[starts], real, *numbers)
+    return values[(np.cumsum(starts) - 1) * size + offsets].reshape(indices.shape)
+
+
+def _group_size(kind: str, real: np.dtype[Any]) -> int:
+    return _GROUP_BYTES // (4 if kind == "bernoulli" else real.itemsize)
+
+
+def _groups_of_values(
+    kind: str, key: int, stream: int, groups: np.ndarray, real: np.dtype[Any], *numbers: float
+) -> np.ndarray:
+    p, shift, scale = numbers
+    width = _GROUP_BYTES // _group_size(kind, real)
     bits = _groups_of_bits(int(key), int(stream), groups).view(f"<u{width}")
     if kind == "normal":
         base = _normal(bits)
@@ -65,7 +87,7 @@ def draw(
         base = -np.log(-np.log1p(-np.minimum(_open_unit(bits), below_one)))
 
     start, step = real.type(shift), real.type(scale)
-    values = start + step * base.reshape(-1)[:count]
+    values = start + step * base.reshape(-1)
     if kind == "uniform":
         end = start + step
         values[values == end] = np.nextafter(end, start)
@@ -84,14 +106,13 @@ def words(key: int, stream: int, positions: np.ndarray) -> list[np.ndarray]:
     return [a, b, c, d]
 
 
-def _groups_of_bits(key: int, stream: int, groups: int) -> np.ndarray:
+def _groups_of_bits(key: int, stream: int, groups: np.ndarray) -> np.ndarray:
     """An array with the axes (group, half, position)."""
-    bits = np.empty((groups, 2, _GROUP_POSITIONS), "<u8")
-    for first in range(0, groups, _GROUPS_IN_CACHE):
-        part = bits[first : first + _GROUPS_IN_CACHE]
-        positions = np.arange(len(part) * _GROUP_POSITIONS, dtype=np.uint64)
-        positions += first * _GROUP_POSITIONS
-        a, b, c, d = words(key, stream, positions.reshape(-1, _GROUP_POSITIONS))
+    bits = np.empty((len(groups), 2, _GROUP_POSITIONS), "<u8")
+    for first in range(0, len(groups), _GROUPS_IN_CACHE):
+        part, own = (array[first : first + _GROUPS_IN_CACHE] for array in (bits, groups))
+        positions = own[:, None] * _GROUP_POSITIONS + np.arange(_GROUP_POSITIONS)
+        a, b, c, d = words(key, stream, positions.astype(np.uint64))
         part[:, 0], part[:, 1] = a | (b << 32), c | (d << 32)
     return bits
 

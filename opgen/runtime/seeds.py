@@ -38,6 +38,18 @@ def checked_wrt(op: str, wrt: Any, differentiable: Collection[str]) -> tuple[str
     return names
 
 
+def named_tangents(
+    op: str, inputs: Sequence[Input], given: Any, differentiable: Collection[str]
+) -> dict[str, Any]:
+    """A tangent or None for each input. One with no derivative must have None."""
+    names = [item.name for item in inputs]
+    named = dict(zip(names, one_per_input(op, inputs, given, "tangent"), strict=True))
+    for name, tangent in named.items():
+        if tangent is not None and name not in differentiable:
+            raise ValueError(f"{op}: {name} has no derivative, so its tangent must be None")
+    return named
+
+
 def one_each(op: str, given: Any, names: Sequence[str | None], what: str) -> Sequence[Any]:
     if not isinstance(given, tuple | list) or len(given) != len(names):
         found = f"{len(given)}" if isinstance(given, tuple | list) else type(given).__name__

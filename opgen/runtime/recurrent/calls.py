@@ -125,6 +125,12 @@ class Call:
             shape = self._with_time(plan.shapes[name])
             self.draws[name] = self._draw(name, name, shape, draws[name])
 
+    def result_shapes(self) -> list[Shape]:
+        """Those of what `evaluate` gives, once the call is bound."""
+        plan = self._plan
+        whole = [plan.shapes[name] for name in (*plan.outputs, *plan.carry)]
+        return whole + [self._with_time(shape) for _, shape in plan.emitted]
+
     def _with_time(self, shape: Shape) -> Shape:
         if self.record.scan is None or self.timeline is None:
             return shape

@@ -92,6 +92,12 @@ class LayeredCall(Call):
         self.results = [*range(states), Nest(tuple, range(states, states + timeline.length))]
         self.dtypes = [self.dtype] * (states + timeline.length)
 
+    def result_shapes(self) -> list[Shape]:
+        assert self.timeline is not None and self.timeline.batches is not None
+        row = self._row_of(self.sweeps[-self._directions :])
+        states = [shape for shape, _ in self.forms[: len(self._scan.carry)]]
+        return states + [(batch, *row) for batch in self.timeline.batches]
+
     def _timeline(self) -> Timeline:
         name, structure = self.record.signature.inputs[-1].name, self.structures[-1]
         if not isinstance(structure, Nest):

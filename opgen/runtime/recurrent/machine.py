@@ -27,6 +27,8 @@ class Machine(NamedTuple):
     """None on the NumPy back end, and wherever the arrays may be traced."""
     around_loop: bool = False
     """Whether its products come just before or after the time loop in C."""
+    loop: Any = None
+    """A framework's own time loop, called as `run_loop` is."""
 
     @property
     def is_native(self) -> bool:

@@ -15,7 +15,7 @@ from opgen.runtime.recurrent.arguments import Nest, aligned, nested
 from opgen.runtime.recurrent.calls import Call, Shared
 from opgen.runtime.recurrent.layers import LayeredCall
 from opgen.runtime.recurrent.machine import Machine
-from opgen.runtime.seeds import checked_wrt, one_each, one_per_input
+from opgen.runtime.seeds import checked_wrt, named_tangents, one_each, one_per_input
 
 Values = tuple[Any, ...]
 
@@ -113,13 +113,8 @@ class SteppedOp:
         call = self.call(self._entries(primals, "primal"), params)
         arrays = call.bind(call.leaves.arrays, keepdims, rng, draws)
         moves: list[Any] = [None] * len(arrays)
-        names = [given.name for given in self.record.signature.inputs]
-        given = self._entries(tangents, "tangent")
-        for name, structure, tangent in zip(names, call.structures, given, strict=True):
-            if tangent is not None and name not in call.differentiable:
-                raise ValueError(
-                    f"{call.op}: {name} has no derivative, so its tangent must be None"
-                )
+        named = named_tangents(call.op, self.record.signature.inputs, tangents, call.differentiable)
+        for (name, tangent), structure in zip(named.items(), call.structures, strict=True):
             aligned(call.op, f"the tangent of {name}", structure, tangent, moves)
         for index, (label, (shape, _)) in enumerate(
             zip(call.leaves.labels, call.forms, strict=True)

@@ -21,7 +21,8 @@ def sweep(
 ) -> tuple[list[Any], Pull]:
     """The op's outputs, or a scan's last states and then what it emitted."""
     values, active = plan.constants | inputs, plan.active(needed)
-    loop = loop_for(plan, machine) if timeline is not None and timeline.length else run_loop
+    has_steps = timeline is not None and timeline.length
+    loop = (machine.loop or loop_for(plan, machine)) if has_steps else run_loop
     machine = machine._replace(around_loop=loop is native_loop.run_loop)
     trace = run([*plan.once, *plan.ahead], values, active, machine)
     if timeline is None:
