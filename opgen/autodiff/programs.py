@@ -18,7 +18,7 @@ from opgen.autodiff.tape import (
     next_order,
     traced,
 )
-from opgen.runtime.arguments import layouts_of
+from opgen.runtime import layouts
 from opgen.runtime.call import Call
 from opgen.runtime.op import Op
 from opgen.runtime.pullback import Backward, Pullback
@@ -105,7 +105,9 @@ class FirstOrder:
 
     def pull(self, kept: Values, *cotangents: Any) -> Sequence[Any]:
         backward, saved = self.backward, kept[: self._count]
-        runner = backward.runners.get(layouts_of(saved + cotangents)) if backward.complete else None
+        runner = (
+            backward.runners.get(layouts.key(saved + cotangents)) if backward.complete else None
+        )
         if runner is not None:
             return runner(saved + cotangents + backward.no_outs) + self._draws
         if is_traced(*cotangents):

@@ -15,7 +15,7 @@ import numpy as np
 from opgen.autodiff.operands import NUMBERS, as_array, module_of
 from opgen.autodiff.programs import FirstOrder, pullback_of
 from opgen.autodiff.tape import Primitive, Step, Tape, Tracer, concrete, is_traced, next_order
-from opgen.runtime.arguments import layouts_of
+from opgen.runtime import layouts
 from opgen.runtime.call import Call
 from opgen.runtime.config import current as _settings
 from opgen.runtime.library import remember
@@ -88,7 +88,7 @@ class _Shortcut:
             arrays = kept[:read] + (g,)
             if (runner := runners.get(g.strides)) is None:
                 gradients = plan.pull(kept, g)
-                runners[g.strides] = backward.runners.get(layouts_of(arrays))
+                runners[g.strides] = backward.runners.get(layouts.key(arrays))
                 return gradients
             gradients = runner(arrays + no_outs)
             return gradients if complete else spread(gradients + (None,))

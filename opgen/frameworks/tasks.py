@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.runtime.arguments import DType, layouts_of
+from opgen.runtime import layouts
+from opgen.runtime.arguments import DType
 from opgen.runtime.call import Call
 from opgen.runtime.config import Settings
 from opgen.runtime.frame import Frame, Place
@@ -117,7 +118,7 @@ _runners: dict[Any, Any] = {}
 
 def execute(task: Task, arrays: Sequence[Any], xp: Any = np) -> Sequence[Any]:
     """Run a task on NumPy or CuPy arrays."""
-    key = (task, layouts_of(arrays))
+    key = (task, layouts.key(arrays))
     if (runner := _runners.get(key)) is not None:
         return runner(arrays)
     if task.batch and KEY in task.given:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opgen.runtime import layouts
 from opgen.runtime.record import Input, Param, Record
 from opgen.runtime.streams import Stream
 
@@ -17,17 +18,6 @@ DType = np.dtype[Any]
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 _KINDS = dict.fromkeys("efdFD", "float") | dict.fromkeys("bBhHiIlLqQ", "int") | {"?": "bool"}
-_array_types: set[type] = {np.ndarray}
-
-
-def layouts_of(arrays: Sequence[Any]) -> tuple[Any, ...]:
-    """A key under which everything planned for these arrays can be reused."""
-    return tuple(
-        [
-            (kind, a.dtype, a.shape, a.strides) if (kind := type(a)) in _array_types else kind
-            for a in arrays
-        ]
-    )
 
 
 def is_device_array(value: Any) -> bool:
@@ -41,7 +31,7 @@ def array_module(arrays: Sequence[Any], op: str) -> Any:
         return np
     if any(isinstance(array, np.ndarray) and array.ndim for array in arrays):
         raise TypeError(f"{op}: got both NumPy and CuPy arrays; move them to one device")
-    _array_types.add(sys.modules["cupy"].ndarray)
+    layouts.array_types.add(sys.modules["cupy"].ndarray)
     return sys.modules["cupy"]
 
 

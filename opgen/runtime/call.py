@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opgen.runtime import reference
-from opgen.runtime.arguments import is_array, layouts_of
+from opgen.runtime import layouts, reference
+from opgen.runtime.arguments import is_array
 from opgen.runtime.config import Settings
 from opgen.runtime.dispatch import target_for
 from opgen.runtime.frame import Frame, Place
@@ -197,7 +197,13 @@ class Call:
         unrounded: bool = False,
     ) -> Runner:
         """A function for arrays and outs laid out like these."""
-        key = (id(program), tuple(arrays), wanted, unrounded, layouts_of((*arrays.values(), *outs)))
+        key = (
+            id(program),
+            tuple(arrays),
+            wanted,
+            unrounded,
+            layouts.key((*arrays.values(), *outs)),
+        )
         runner = self._runners.get(key)
         if runner is not None:
             return runner

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from numpy import ndarray
 
 from opgen.frameworks import adapter_for
+from opgen.runtime import layouts
 from opgen.runtime.arguments import (
     array_module,
     checked_params,
     input_arrays,
     is_array,
-    layouts_of,
     require_kind,
     to_array,
 )
@@ -85,7 +85,7 @@ class Op:
         """
         arrays = inputs + draws
         try:
-            call = self._calls[_settings(), params, keepdims, layouts_of(arrays)]
+            call = self._calls[_settings(), params, keepdims, layouts.key(arrays)]
         except (KeyError, TypeError, ValueError):
             call = None
         if call is None:
@@ -116,7 +116,7 @@ class Op:
                 require_kind(value, [draw.kind], record.name, draw.name)
             arrays += (value,)
         checked = checked_params(record, params)
-        key = (_settings(), tuple(checked.values()), bool(keepdims), layouts_of(arrays))
+        key = (_settings(), tuple(checked.values()), bool(keepdims), layouts.key(arrays))
         call = self._calls.get(key) or Call(self._library, key[0], xp, arrays, checked, key[2])
         return remember(self._calls, key, call), arrays
 
@@ -134,7 +134,7 @@ class Op:
         if type(inputs[0]) is not ndarray and (adapter := adapter_for(self.__name__, inputs)):
             return adapter.value(self, inputs, params, out, keepdims, rng, draws, returned)
         try:
-            call = self._calls[_settings(), params, keepdims, layouts_of(inputs)]
+            call = self._calls[_settings(), params, keepdims, layouts.key(inputs)]
             runner, no_outs = call.shortcuts[out if out is None else "out"]
         except (KeyError, TypeError, ValueError):
             pass

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opgen.runtime.arguments import layouts_of
+from opgen.runtime import layouts
 from opgen.runtime.library import remember
 from opgen.runtime.seeds import checked_outs, checked_seeds, one_per_output
 
@@ -69,7 +69,7 @@ class Backward:
         if out is not None or self.recomputes:
             return call.run(program, arrays, self.wanted, out)
         runner = call.runner(program, arrays, self.wanted, self.no_outs)
-        remember(self.runners, layouts_of((*saved, *seeds)), runner)
+        remember(self.runners, layouts.key((*saved, *seeds)), runner)
         return runner((*saved, *seeds, *self.no_outs))
 
 
@@ -95,7 +95,7 @@ class Pullback:
         if backward.loss_dtype is not None and len(cotangents) == 1:
             cotangents = _as_loss_cotangent(cotangents[0], backward.loss_dtype)
         arrays = self._saved + cotangents
-        runner = backward.runners.get(layouts_of(arrays)) if out is None else None
+        runner = backward.runners.get(layouts.key(arrays)) if out is None else None
         if runner is not None:
             gradients = runner(arrays + backward.no_outs)
         else:

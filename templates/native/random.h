@@ -4,18 +4,13 @@
 #define OG_RANDOM_H
 
 #include "math.h"
+#include "tile.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "random draws need a little-endian machine"
 #endif
 
 enum { OG_NORMAL, OG_UNIFORM, OG_BERNOULLI, OG_GUMBEL };
-
-typedef struct {
-    uint64_t key, stream;
-    int kind;
-    double p, shift, scale;
-} og_draw;
 
 /* Each 32-bit word of the state lives in the low half of a 64-bit lane, whose high half is
  * ignored, so that a round needs no shuffle. OG_CHAINS vectors run side by side to hide latency. */

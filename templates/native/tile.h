@@ -1,19 +1,48 @@
-/* The interface between the launcher and a kernel's loops. */
+/* The interface between the launcher and the code that it calls on each tile: a kernel's loops, and
+ * the routines that move, reduce and draw values. */
 #ifndef OG_TILE_H
 #define OG_TILE_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #define OG_BLOCK 64 /* Elements that a loop over long lines takes at a time. */
+
+typedef ptrdiff_t word;
 
 /* Lines of adjacent values, `stride` bytes apart. */
 typedef struct {
     char *data;
-    ptrdiff_t stride;
+    word stride;
 } og_tile;
 
+/* A tile's place in an array. */
+typedef struct {
+    char *data;
+    word line_stride, stride;
+} og_window;
+
+typedef struct {
+    uint64_t key, stream;
+    int kind;
+    double p, shift, scale;
+} og_draw;
+
+enum { OG_SUM, OG_MAX, OG_MIN, OG_PROD };
+
 /* `ahead` points to stretches of memory, each as long as the tile, that are worth prefetching. */
-typedef void og_loop(const og_tile *tiles, const double *scalars, ptrdiff_t lines, ptrdiff_t width,
+typedef void og_loop(const og_tile *tiles, const double *scalars, word lines, word width,
                      const char *const *ahead);
+
+/* One of the windows has no gaps. `staging` has room for a tile of doubles. */
+typedef void og_mover(og_window to, og_window from, word lines, word width, char *staging);
+
+/* Combines entry (line, i) into totals[line * line_step + i * step]. */
+typedef void og_reducer(double *totals, word line_step, word step, og_tile tile, word lines,
+                        word width);
+
+/* Entry (line, i) is element `first + line * line_step + i * step` of the draw. */
+typedef void og_drawer(char *tile, const og_draw *draw, uint64_t first, word line_step, word step,
+                       word lines, word width);
 
 #endif

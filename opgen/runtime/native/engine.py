@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from opgen.runtime import layouts
 from opgen.runtime.config import whole_number_from_environment
 from opgen.runtime.engines import BackendUnavailable, Run
 from opgen.runtime.native import cache
@@ -35,16 +36,17 @@ class NativeEngine:
             "OPGEN_POOL_MB", default=_DEFAULT_POOL_MB, least=0
         )
         self.launcher.set_pool_limit(megabytes << 20)
+        layouts.use_launcher(self.launcher)
 
     def prepare(self, launch: Launch) -> Run:
         schedule = Schedule(launch, tile(launch))
-        self._load(schedule.loops)
+        self._load(schedule.functions)
         words = schedule.encode(lambda loop: self._addresses[loop.source])
         dtypes = tuple(operand.layout.dtype for operand in (*launch.reads, *launch.writes))
         return self.launcher.Launch(words, dtypes).run
 
     def precompile(self, launches: Sequence[Launch]) -> None:
-        self._load([loop for launch in launches for loop in Schedule(launch, tile(launch)).loops])
+        self._load([f for launch in launches for f in Schedule(launch, tile(launch)).functions])
 
     def _load(self, loops: Sequence[Loop]) -> None:
         paths = {
@@ -80,7 +82,7 @@ def _load_launcher(toolchain: Toolchain) -> Any:
             raise BackendUnavailable(
                 f"Python's C headers are not in {headers}; install python3-dev or python3-devel"
             )
-        options = ["-pthread", f"-I{headers}", f"-I{np.get_include()}"]
+        options = ["-O1", "-pthread", f"-I{headers}", f"-I{np.get_include()}"]
         options += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
         toolchain.compile(HEADERS / "launcher" / "module.c", library, options)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from opgen.runtime.native import routines
 from opgen.runtime.native.loops import (
     Loop,
     Writes,
@@ -14,15 +15,10 @@ from opgen.runtime.native.loops import (
     lanes_of,
 )
 from opgen.runtime.native.tiling import Tiling
-from opgen.runtime.planner import Launch
+from opgen.runtime.planner import Launch, Operand, Shape
 from opgen.runtime.record import Reduce, Stage
 
 _LOAD, _SCRATCH, _AIM, _CALL, _STORE, _REDUCE, _AHEAD = range(7)
-_REDUCTIONS = ("sum", "max", "min", "prod")
-_STORAGE = (
-    *("float16", "bfloat16", "float32", "float64", "bool"),
-    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-)
 
 _BEYOND_CACHE = 2**21  # Elements. Below this, prefetching costs more than it saves.
 _MOST_AHEAD = 4
@@ -72,33 +68,71 @@ class Schedule:
                 block += self._call(stage, Writes(self._live_writes(stage)), stores=True)
             self._blocks += [block, self._element_block(work)]
             loaded, finished = [], work.reductions
+        self._operands = [
+            self._describe(operand, strides)
+            for operand, strides in zip(
+                (*launch.reads, *launch.writes), tiling.strides, strict=True
+            )
+        ]
+
+    @property
+    def functions(self) -> list[Loop]:
+        """All the C that it calls: its loops, and routines."""
+        lists = [*self._operands, *(instruction for block in self._blocks for instruction in block)]
+        return [word for words in lists for word in words if isinstance(word, Loop)]
 
     @property
     def loops(self) -> list[Loop]:
-        words = (word for block in self._blocks for instruction in block for word in instruction)
-        return [word for word in words if isinstance(word, Loop)]
+        return [function for function in self.functions if function.slots]
 
     def encode(self, address: Callable[[Loop], int]) -> list[int]:
         launch, tiling = self._launch, self._tiling
-        operands = (*launch.reads, *launch.writes)
-        words = [
+        words: Instruction = [
             *(launch.threads, tiling.rows_across, tiling.flat, tiling.tile_kept),
             *(tiling.tile_reduced, tiling.segments, tiling.tasks, len(tiling.kept)),
-            *(len(tiling.reduced), len(launch.scalars), len(launch.reads), len(operands)),
+            *(len(tiling.reduced), len(launch.scalars), len(launch.reads), len(self._operands)),
             *(len(self._slots), len(self._blocks), *tiling.kept, *tiling.reduced),
         ]
-        for operand, strides in zip(operands, tiling.strides, strict=True):
-            dtype, shape, own_strides = operand.layout
-            words += [_STORAGE.index(dtype.name), operand.drawn, operand.summed, len(shape)]
-            words += [*shape, *own_strides, *strides]
+        for operand in self._operands:
+            words += operand
         for name in self._slots:
-            words += [is_double(launch, name), name in self._rows, name in self._carried]
+            words += [8 if is_double(launch, name) else 4, name in self._rows]
+            words.append(name in self._carried)
         for block in self._blocks:
             words.append(len(block))
             for instruction in block:
-                words.append(len(instruction))
-                words += [address(word) if isinstance(word, Loop) else word for word in instruction]
-        return words
+                words += [len(instruction), *instruction]
+        return [address(word) if isinstance(word, Loop) else word for word in words]
+
+    def _tile_type(self, name: str) -> str:
+        return "float64" if is_double(self._launch, name) else "float32"
+
+    def _describe(self, operand: Operand, strides: Shape) -> Instruction:
+        dtype, shape, own_strides = operand.layout
+        stored, tile = dtype.name, self._tile_type(operand.name)
+        routine: int | Loop = 0
+        adders: Instruction = [0, 0]
+        if operand.drawn:
+            routine = routines.drawer(stored, tile)
+        elif operand.summed:
+            routine = routines.mover("float64", stored)
+            adders = [routines.reducer("sum", tile), routines.reducer("sum", "float64")]
+        elif stored != tile or not self._has_whole_lines(operand, strides):
+            ends = (stored, tile) if operand.name in self._reads else (tile, stored)
+            routine = routines.mover(*ends)
+        return [
+            *(dtype.itemsize, stored == tile, operand.drawn, operand.summed, routine, *adders),
+            *(len(shape), *shape, *own_strides, *strides),
+        ]
+
+    def _has_whole_lines(self, operand: Operand, strides: Shape) -> bool:
+        """Whether loops can use the operand where it lies."""
+        tiling, size = self._tiling, operand.layout.dtype.itemsize
+        across = strides[len(tiling.kept) - 1]
+        if operand.name in self._rows or tiling.rows_across:
+            return across == size or tiling.tile_kept == 1
+        packed = not tiling.flat or tiling.tile_kept == 1 or across == tiling.tile_reduced * size
+        return packed and (strides[-1] == size or tiling.tile_reduced == 1)
 
     def _passes(self) -> list[_Pass]:
         """A stage joins the current pass unless it needs one of that pass's results."""
@@ -169,7 +203,10 @@ class Schedule:
         for how, term, result in work.reductions:
             folded = how == "sum" and any(term in writes.folded for _, writes, _ in calls)
             slot = self._slot(lanes_of(term) if folded else term)
-            block.append([_REDUCE, self._slot(result), slot, _REDUCTIONS.index(how), folded])
+            of_tile = routines.reducer(how, self._tile_type(term))
+            of_segments = routines.reducer(how, "float64") if self._tiling.segments > 1 else 0
+            code = routines.REDUCTIONS.index(how)
+            block.append([_REDUCE, self._slot(result), slot, code, folded, of_tile, of_segments])
         return block
 
     def _writes_of(self, stage: Stage, work: _Pass) -> Writes:

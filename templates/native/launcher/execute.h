@@ -1,20 +1,4 @@
 /* Runs a plan: walks its tiles, and interprets its instructions on each. No Python here. */
-#include "../math.h"
-#include "../random.h"
-
-static inline double combined(word how, double total, double x) {
-    double extreme = (how == OG_MAX ? x > total : x < total) | (x != x) ? x : total;
-    return how == OG_SUM ? total + x : how == OG_PROD ? total * x : extreme;
-}
-
-#define T float
-#define BITS int
-#define TYPED(name) name##_f32
-#include "reduce.h"
-#define T double
-#define BITS long long
-#define TYPED(name) name##_f64
-#include "reduce.h"
 
 typedef struct {
     const og_plan *plan;
@@ -74,33 +58,28 @@ static inline og_window window_of(const og_cursor *c, word operand, word *offset
 
 static inline og_tile scratch_tile(const og_cursor *c, const og_slot *slot) {
     char *data = c->scratch + slot->scratch + (slot->carried ? c->chunk * slot->capacity : 0);
-    return (og_tile){data, c->width * item_sizes[slot->type]};
+    return (og_tile){data, c->width * slot->item_size};
 }
 
-static inline bool can_use_in_place(const og_cursor *c, og_window w, word type, const og_slot *slot) {
-    word size = item_sizes[type];
-    return type == slot->type && (w.stride == size || c->width == 1) &&
+static inline bool can_use_in_place(const og_cursor *c, og_window w, const og_operand *o) {
+    word size = o->item_size;
+    return o->native && !o->drawn && !o->summed && (w.stride == size || c->width == 1) &&
            (((uintptr_t)w.data | (uintptr_t)w.line_stride) & (size - 1)) == 0 &&
            (!c->plan->flat || c->lines == 1 || w.line_stride == c->width * size);
 }
 
-static void draw_tile(const og_cursor *c, char *tile, word type, word operand, word first,
-                      og_window w) {
-    const og_draw *draw = &c->job->draws[operand];
-    word count = c->lines * c->width, size = item_sizes[type];
-    word run = w.stride != 1 ? 1 : w.line_stride == c->width ? count : c->width;
-    for (word done = 0; done < count; done += run) {
-        uint64_t index = first + done / c->width * w.line_stride + done % c->width * w.stride;
-        if (type == F32)
-            og_draw_f32(draw, index, run, (float *)(tile + done * size));
-        else
-            og_draw_f64(draw, index, run, (double *)(tile + done * size));
+static void move(const og_cursor *c, const og_operand *o, og_window to, og_window from, word lines) {
+    if (o->routine) {
+        ((og_mover *)o->routine)(to, from, lines, c->width, c->scratch + c->plan->staging);
+        return;
     }
-    word rounded = c->plan->operands[operand].type;
-    if (rounded != type) {
-        convert(c->scratch + c->plan->staging, rounded, tile, type, count);
-        convert(tile, type, c->scratch + c->plan->staging, rounded, count);
-    }
+    for (word line = 0; line < lines; line++)
+        memcpy(to.data + line * to.line_stride, from.data + line * from.line_stride,
+               c->width * o->item_size);
+}
+
+static inline og_window window_of_tile(og_tile tile, const og_slot *slot) {
+    return (og_window){tile.data, tile.stride, slot->item_size};
 }
 
 static inline void load(og_cursor *c, word index, word operand) {
@@ -108,7 +87,7 @@ static inline void load(og_cursor *c, word index, word operand) {
     const og_operand *from = &c->plan->operands[operand];
     word offset, lines = c->lines;
     og_window w = window_of(c, operand, &offset);
-    if (!from->drawn && can_use_in_place(c, w, from->type, slot)) {
+    if (can_use_in_place(c, w, from)) {
         c->tiles[index] = (og_tile){w.data, w.line_stride};
         return;
     }
@@ -119,33 +98,32 @@ static inline void load(og_cursor *c, word index, word operand) {
     if (held->offset == offset && held->lines == lines && held->width == c->width) return;
     *held = (og_gathered){offset, lines, c->width};
     if (from->drawn)
-        draw_tile(c, tile.data, slot->type, operand, offset, w);
+        ((og_drawer *)from->routine)(tile.data, &c->job->draws[operand], offset, w.line_stride,
+                                     w.stride, lines, c->width);
     else
-        gather(tile.data, slot->type, w, from->type, lines, c->width, c->scratch + c->plan->staging);
+        move(c, from, window_of_tile(tile, slot), w, lines);
 }
 
 /* Points a slot at the output itself, where the loop can write there. */
 static inline void aim(og_cursor *c, word index, word operand) {
-    const og_slot *slot = &c->plan->slots[index];
-    const og_operand *to = &c->plan->operands[operand];
     word offset;
     og_window w = window_of(c, operand, &offset);
-    bool direct = !to->summed && can_use_in_place(c, w, to->type, slot);
-    c->tiles[index] = direct ? (og_tile){w.data, w.line_stride} : scratch_tile(c, slot);
+    c->tiles[index] = can_use_in_place(c, w, &c->plan->operands[operand])
+                          ? (og_tile){w.data, w.line_stride}
+                          : scratch_tile(c, &c->plan->slots[index]);
 }
 
 /* A `stacked` tile has all its lines added into the first already. */
 static inline void store(og_cursor *c, word index, word operand, bool stacked) {
     const og_operand *to = &c->plan->operands[operand];
-    word offset, shift = __builtin_ctzl(item_sizes[to->type]), type = c->plan->slots[index].type;
+    word offset, shift = __builtin_ctzl(to->item_size);
     og_window w = window_of(c, operand, &offset);
     og_tile tile = c->tiles[index];
     if (to->summed)
-        (type == F32 ? accumulate_f32 : accumulate_f64)(c->sums + to->sums + (offset >> shift),
-                                                        w.line_stride >> shift, w.stride >> shift,
-                                                        tile, stacked ? 1 : c->lines, c->width);
+        ((og_reducer *)to->add_tile)(c->sums + to->sums + (offset >> shift), w.line_stride >> shift,
+                                     w.stride >> shift, tile, stacked ? 1 : c->lines, c->width);
     else if (tile.data != w.data)
-        scatter(w, to->type, tile.data, type, c->lines, c->width, c->scratch + c->plan->staging);
+        move(c, to, w, window_of_tile(tile, &c->plan->slots[index]), c->lines);
 }
 
 static inline double *totals_of(const og_cursor *c, word result) {
@@ -154,16 +132,11 @@ static inline double *totals_of(const og_cursor *c, word result) {
 }
 
 /* A `folded` tile has one block of partial sums for each line. */
-static inline void reduce(og_cursor *c, word result, word term, word how, bool folded) {
-    bool single = c->plan->slots[term].type == F32;
+static inline void reduce(og_cursor *c, word result, word term, bool folded, og_reducer *reducer) {
     og_tile tile = c->tiles[term];
-    if (folded) tile.stride = OG_BLOCK * (single ? sizeof(float) : sizeof(double));
-    if (c->plan->rows_across)
-        (single ? reduce_columns_f32 : reduce_columns_f64)(how, totals_of(c, result), tile,
-                                                           c->lines, c->width);
-    else
-        (single ? reduce_lines_f32 : reduce_lines_f64)(how, totals_of(c, result), 1, tile,
-                                                       c->lines, folded ? OG_BLOCK : c->width);
+    word across = c->plan->rows_across;
+    if (folded) tile.stride = OG_BLOCK * c->plan->slots[term].item_size;
+    reducer(totals_of(c, result), !across, across, tile, c->lines, folded ? OG_BLOCK : c->width);
 }
 
 static void run_block(og_cursor *c, const og_block *block, bool stores) {
@@ -173,7 +146,7 @@ static void run_block(og_cursor *c, const og_block *block, bool stores) {
         case OG_SCRATCH: c->tiles[at[1]] = scratch_tile(c, &c->plan->slots[at[1]]); break;
         case OG_AIM: aim(c, at[1], at[2]); break;
         case OG_STORE: if (stores) store(c, at[1], at[2], at[3]); break;
-        case OG_REDUCE: reduce(c, at[1], at[2], at[3], at[4]); break;
+        case OG_REDUCE: reduce(c, at[1], at[2], at[4], (og_reducer *)at[5]); break;
         case OG_AHEAD: c->ahead[at[1]] = c->job->data[at[2]] + c->offsets[at[2]] + at[3]; break;
         case OG_CALL:
             for (word i = 2; i < at[-1]; i++) c->arguments[i - 2] = c->tiles[at[i]];
@@ -204,6 +177,13 @@ static inline double *partials_of(const og_cursor *c, word tile, word segment, w
     return c->job->partials + index * p->tile_kept;
 }
 
+static inline void round_totals(char *to, word item_size, const double *totals, word count) {
+    if (item_size == sizeof(double))
+        memcpy(to, totals, count * sizeof(double));
+    else
+        for (word i = 0; i < count; i++) ((float *)to)[i] = (float)totals[i];
+}
+
 /* One segment of one tile's rows. When rows are shared between tasks, each pass is a job of its
  * own, and starts by combining the earlier passes' partial results, in a fixed order. */
 static void run_unit(og_cursor *c, word tile, word segment) {
@@ -232,10 +212,10 @@ static void run_unit(og_cursor *c, word tile, word segment) {
             if (!now) {
                 word stride = p->n_reductions * p->tile_kept * sizeof(double);
                 og_tile parts = {(char *)partials_of(c, tile, 0, at[1]), stride};
-                reduce_columns_f64(at[3], totals, parts, p->segments, c->rows);
+                ((og_reducer *)at[6])(totals, 0, 1, parts, p->segments, c->rows);
             }
             c->tiles[at[1]] = (og_tile){c->scratch + slot->scratch, 0};
-            convert(c->tiles[at[1]].data, slot->type, totals, F64, c->rows);
+            round_totals(c->tiles[at[1]].data, slot->item_size, totals, c->rows);
         }
         if (pass == only) return;
     }
@@ -276,8 +256,9 @@ static void finish_sums(void *context, word stretch) {
         if (!o->summed || count <= 0) continue;
         double *totals = job->sums + o->sums + start;
         og_tile others = {(char *)(totals + p->n_sums), p->n_sums * sizeof(double)};
-        reduce_columns_f64(OG_SUM, totals, others, p->tasks - 1, count);
-        convert(job->data[index] + start * item_sizes[o->type], o->type, totals, F64, count);
+        og_window to = {job->data[index] + start * o->item_size, 0, o->item_size};
+        ((og_reducer *)o->add_totals)(totals, 0, 1, others, p->tasks - 1, count);
+        ((og_mover *)o->routine)(to, (og_window){(char *)totals, 0, sizeof *totals}, 1, count, NULL);
     }
 }
 

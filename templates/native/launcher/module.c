@@ -1,5 +1,6 @@
 /* The launcher: the one piece of native code that knows Python. It checks that arrays are laid out
- * as planned, allocates the outputs, and runs the plan without the GIL. */
+ * as planned, allocates the outputs, and runs the plan without the GIL. It does no arithmetic on
+ * tiles itself, so it compiles quickly and needs no particular instruction set. */
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <Python.h>
@@ -8,11 +9,11 @@
 
 #include "plan.h"
 
-#include "convert.h"
 #include "threads.h"
 
 #include "blocks.h"
 #include "execute.h"
+#include "layouts.h"
 
 /* Below this, giving up the GIL costs more than the kernel takes. */
 #define ELEMENTS_WITHOUT_GIL 8192
@@ -28,7 +29,7 @@ typedef struct {
 } Launch;
 
 static PyObject *allocate(const og_operand *o, PyObject *dtype) {
-    bool pooled = o->size * item_sizes[o->type] >= POOLED_BYTES;
+    bool pooled = o->size * o->item_size >= POOLED_BYTES;
     PyObject *previous = pooled ? PyDataMem_SetHandler(pool_capsule) : NULL;
     if (pooled && !previous) return NULL;
     PyObject *array = PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype),
@@ -174,6 +175,10 @@ static PyObject *pooled_bytes(PyObject *module, PyObject *unused) {
 }
 
 static PyMethodDef functions[] = {
+    {"layout_key", layout_key, METH_O, "Bytes that stand for the layouts of a tuple of arrays."},
+    {"out_key", (PyCFunction)(void (*)(void))out_key, METH_FASTCALL,
+     "out_key(arrays, out): the same for `out`, or None if it may overlap."},
+    {"set_fallback_key", set_fallback_key, METH_O, "The key function for other kinds of array."},
     {"address_of", address_of, METH_VARARGS, "The address of a function in a library."},
     {"set_pool_limit", set_pool_limit, METH_O, "Bound the bytes of freed outputs that are kept."},
     {"pooled_bytes", pooled_bytes, METH_NOARGS, "The bytes of freed outputs that are kept."},

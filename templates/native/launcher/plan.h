@@ -5,27 +5,26 @@
  * tile's rows, the next once for each chunk along those rows. Instructions work on slots, each of
  * which points either straight into an array or into the thread's scratch memory. */
 #include <stdbool.h>
-#include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "../tile.h"
 
-typedef ptrdiff_t word;
-
 enum { OG_LOAD, OG_SCRATCH, OG_AIM, OG_CALL, OG_STORE, OG_REDUCE, OG_AHEAD };
-enum { OG_SUM, OG_MAX, OG_MIN, OG_PROD };
-enum { F16, BF16, F32, F64, BOOL, I8, I16, I32, I64, U8, U16, U32, U64 };
-static const word item_sizes[] = {2, 2, 4, 8, 1, 1, 2, 4, 8, 1, 2, 4, 8};
 
 typedef struct {
-    word type, drawn, summed, ndim;
+    word item_size, native; /* Whether its items are of its slot's type. */
+    word drawn, summed;
+    word routine; /* Its og_drawer or og_mover; 0 if it only needs moving when it is not aligned. */
+    word add_tile, add_totals; /* For one that is summed into, its two og_reducers. */
+    word ndim;
     const word *shape, *own_strides, *strides;
     word size;
     word sums; /* Where its partial sums start among a task's. */
 } og_operand;
 
 typedef struct {
-    word type, per_row, carried;
+    word item_size, per_row, carried;
     word scratch, capacity; /* In bytes; a carried slot has the capacity once per chunk. */
     word reduction;         /* Its index among the reductions' results. */
 } og_slot;
@@ -68,8 +67,9 @@ static word count_tiles(const word *extents, word n, word tile, word *along_last
 
 static const word *decode_operands(og_plan *p, const word *at) {
     for (og_operand *o = p->operands; o < p->operands + p->n_operands; o++) {
-        *o = (og_operand){at[0], at[1], at[2], at[3], .size = 1, .sums = p->n_sums};
-        o->shape = at + 4;
+        *o = (og_operand){at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7], .size = 1};
+        o->sums = p->n_sums;
+        o->shape = at + 8;
         o->own_strides = o->shape + o->ndim;
         o->strides = o->own_strides + o->ndim;
         at = o->strides + p->n_kept + p->n_reduced;
@@ -97,8 +97,8 @@ static bool decode_plan(og_plan *p, word *words) {
 
     at = decode_operands(p, p->reduced + p->n_reduced);
     for (og_slot *s = p->slots; s < p->slots + p->n_slots; s++, at += 3) {
-        *s = (og_slot){at[0] ? F64 : F32, at[1], at[2]};
-        s->capacity = (s->per_row ? p->tile_kept : tile) * item_sizes[s->type];
+        *s = (og_slot){at[0], at[1], at[2]};
+        s->capacity = (s->per_row ? p->tile_kept : tile) * s->item_size;
         s->scratch = take_scratch(p, s->capacity * (s->carried ? p->chunks : 1));
     }
     for (og_block *b = p->blocks; b < p->blocks + p->n_blocks; b++) {

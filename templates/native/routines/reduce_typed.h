@@ -57,64 +57,32 @@ static inline double TYPED(line_product)(const T *line, word width) {
 }
 
 static inline __attribute__((always_inline)) void
-TYPED(each_line)(word how, double *totals, word step, og_tile tile, word lines, word width) {
+TYPED(reduce_lines)(word how, double *totals, word step, og_tile tile, word lines, word width) {
     const unsigned BITS flip = how == OG_MIN ? 1ull << (8 * sizeof(T) - 1) : 0;
-    const char *line = tile.data;
-    if (how == OG_SUM)
-        for (; lines--; line += tile.stride, totals += step)
-            *totals += TYPED(line_sum)((const T *)line, width);
-    else if (how == OG_PROD)
-        for (; lines--; line += tile.stride, totals += step)
-            *totals *= TYPED(line_product)((const T *)line, width);
-    else
-        for (; lines--; line += tile.stride, totals += step)
-            *totals = combined(how, *totals, TYPED(line_extreme)((const T *)line, width, flip));
+    for (const char *line = tile.data; lines--; line += tile.stride, totals += step)
+        *totals = combined(how, *totals,
+                           how == OG_SUM    ? TYPED(line_sum)((const T *)line, width)
+                           : how == OG_PROD ? TYPED(line_product)((const T *)line, width)
+                                            : TYPED(line_extreme)((const T *)line, width, flip));
 }
 
-/* Each line into its own total; the totals are `step` apart. */
-static void TYPED(reduce_lines)(word how, double *totals, word step, og_tile tile, word lines,
-                                word width) {
-    if (width == OG_BLOCK && how != OG_PROD)
-        TYPED(each_line)(how, totals, step, tile, lines, OG_BLOCK);
-    else
-        TYPED(each_line)(how, totals, step, tile, lines, width);
-}
-
-/* Each column into its own total; the totals are adjacent. */
-static void TYPED(reduce_columns)(word how, double *restrict totals, og_tile tile, word lines,
-                                  word width) {
-    const word step = tile.stride / (word)sizeof(T);
-    const T *restrict x = (const T *)tile.data;
-    for (; how == OG_SUM && lines >= 4; lines -= 4, x += 4 * step)
-        for (word i = 0; i < width; i++)
-            totals[i] += (x[i] + x[step + i]) + (x[2 * step + i] + x[3 * step + i]);
-    for (; lines > 0; lines--, x += step) {
-        if (how == OG_SUM)
-            for (word i = 0; i < width; i++) totals[i] += x[i];
+static inline __attribute__((always_inline)) void
+TYPED(reduce)(word how, double *restrict totals, word line_step, word step, og_tile tile, word lines,
+              word width) {
+    if (step == 0) {
+        if (width == OG_BLOCK && how != OG_PROD)
+            TYPED(reduce_lines)(how, totals, line_step, tile, lines, OG_BLOCK);
         else
-            for (word i = 0; i < width; i++) totals[i] = combined(how, totals[i], x[i]);
+            TYPED(reduce_lines)(how, totals, line_step, tile, lines, width);
+        return;
     }
-}
-
-RARELY_USED static void TYPED(add_scattered)(double *totals, word line_step, word step,
-                                             og_tile tile, word lines, word width) {
-    for (word line = 0; line < lines; line++)
+    const word next = tile.stride / (word)sizeof(T);
+    const T *restrict x = (const T *)tile.data;
+    for (; how == OG_SUM && step == 1 && line_step == 0 && lines >= 4; lines -= 4, x += 4 * next)
         for (word i = 0; i < width; i++)
-            totals[line * line_step + i * step] += ((const T *)(tile.data + line * tile.stride))[i];
-}
-
-/* Adds a tile into totals that several of its entries may share. */
-static void TYPED(accumulate)(double *totals, word line_step, word step, og_tile tile, word lines,
-                              word width) {
-    if (step == 0)
-        TYPED(reduce_lines)(OG_SUM, totals, line_step, tile, lines, width);
-    else if (step == 1 && line_step == 0)
-        TYPED(reduce_columns)(OG_SUM, totals, tile, lines, width);
-    else if (step == 1)
-        for (word line = 0; line < lines; line++, tile.data += tile.stride)
-            TYPED(reduce_columns)(OG_SUM, totals + line * line_step, tile, 1, width);
-    else
-        TYPED(add_scattered)(totals, line_step, step, tile, lines, width);
+            totals[i] += (x[i] + x[next + i]) + (x[2 * next + i] + x[3 * next + i]);
+    for (; lines > 0; lines--, x += next, totals += line_step)
+        for (word i = 0; i < width; i++) totals[i * step] = combined(how, totals[i * step], x[i]);
 }
 
 #undef LANES

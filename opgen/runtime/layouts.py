@@ -1,0 +1,35 @@
+"""Keys under which everything planned for some arrays can be reused.
+
+Call these as `layouts.key(...)`: once the native launcher is loaded, its quicker versions take
+their place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+array_types: set[type] = {np.ndarray}
+
+
+def described(arrays: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(
+        [
+            (kind, a.dtype, a.shape, a.strides) if (kind := type(a)) in array_types else kind
+            for a in arrays
+        ]
+    )
+
+
+key: Callable[[Sequence[Any]], Hashable] = described
+
+out_key: Callable[[tuple[Any, ...], tuple[Any, ...]], Hashable | None] = lambda arrays, outs: None  # noqa: E731
+"""A key for `outs`, if they are known to be writable and apart from `arrays` and each other."""
+
+
+def use_launcher(launcher: Any) -> None:
+    global key, out_key
+    launcher.set_fallback_key(described)
+    key, out_key = launcher.layout_key, launcher.out_key

@@ -1,0 +1,41 @@
+"""The C that the launcher calls between loops. Each routine is compiled when first needed.
+
+Their signatures are in `tile.h`.
+"""
+
+from __future__ import annotations
+
+from opgen.runtime.native.loops import Loop
+
+REDUCTIONS = ("sum", "max", "min", "prod")
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+_SUFFIXES = {"float32": "f32", "float64": "f64"}
+
+
+def _routine(header: str, macro: str, *arguments: str) -> Loop:
+    # `bool` is a macro in C.
+    listed = ", ".join("bool8" if argument == "bool" else argument for argument in arguments)
+    return Loop(f'#include "routines/{header}.h"\n{macro}({listed})', ())
+
+
+def mover(source: str, target: str) -> Loop:
+    return _routine("move", "OG_MOVER", source, target)
+
+
+def reducer(how: str, tile: str) -> Loop:
+    return _routine("reduce", "OG_REDUCER", f"OG_{how.upper()}", _SUFFIXES[tile])
+
+
+def drawer(stored: str, tile: str) -> Loop:
+    return _routine("draw", "OG_DRAWER", stored, tile, _SUFFIXES[tile])
+
+
+def every_routine() -> list[Loop]:
+    """All that a schedule can ask for."""
+    routines = [mover(stored, "float64") for stored in _INTEGERS]
+    for tile in _SUFFIXES:
+        routines += [mover("bool", tile), *(reducer(how, tile) for how in REDUCTIONS)]
+        for stored in _FLOATS:
+            routines += [mover(stored, tile), mover(tile, stored), drawer(stored, tile)]
+    return list(dict.fromkeys(routines))

@@ -1,0 +1,124 @@
+/* OG_MOVER(from, to) moves values between a tile and an array of any strides and alignment. */
+#ifndef OG_MOVE_H
+#define OG_MOVE_H
+
+#include <stdbool.h>
+
+#include "../tile.h"
+#include "storage.h"
+
+#define OG_COPY_LINE(to_stride, from_stride) \
+    for (word i = 0; i < width; i++) memcpy(target + i * (to_stride), source + i * (from_stride), size)
+
+/* The constant strides are those of a broadcast and of one half of interleaved pairs. */
+#define OG_DEFINE_COPY(bytes)                                                                   \
+    __attribute__((unused, noinline)) static void og_copy_##bytes(og_window to, og_window from, \
+                                                                  word lines, word width) {     \
+        enum { size = bytes };                                                                  \
+        if (width < 8 && lines > width) {                                                       \
+            og_copy_##bytes((og_window){to.data, to.stride, to.line_stride},                    \
+                            (og_window){from.data, from.stride, from.line_stride}, width, lines); \
+            return;                                                                             \
+        }                                                                                       \
+        for (word line = 0; line < lines; line++) {                                             \
+            const char *restrict source = from.data + line * from.line_stride;                  \
+            char *restrict target = to.data + line * to.line_stride;                            \
+            if (to.stride == size && from.stride == size)                                       \
+                memcpy(target, source, width * size);                                           \
+            else if (to.stride == size && from.stride == 0)                                     \
+                OG_COPY_LINE(size, 0);                                                          \
+            else if (to.stride == size && from.stride == 2 * size)                              \
+                OG_COPY_LINE(size, 2 * size);                                                   \
+            else                                                                                \
+                _Pragma("GCC unroll 4") OG_COPY_LINE(to.stride, from.stride);                   \
+        }                                                                                       \
+    }
+OG_DEFINE_COPY(1)
+OG_DEFINE_COPY(2)
+OG_DEFINE_COPY(4)
+OG_DEFINE_COPY(8)
+
+#define OG_INLINED static inline __attribute__((always_inline))
+
+OG_INLINED void og_copy(og_window to, og_window from, word size, word lines, word width) {
+    (size == 1 ? og_copy_1 : size == 2 ? og_copy_2 : size == 4 ? og_copy_4 : og_copy_8)(
+        to, from, lines, width);
+}
+
+OG_INLINED bool og_is_dense(og_window window, word size, word lines, word width) {
+    return window.stride == size && (lines == 1 || window.line_stride == width * size);
+}
+
+typedef void og_converter(char *restrict to, const char *restrict from, word count);
+
+OG_INLINED void og_move(og_window to, word to_size, og_window from, word from_size, word lines,
+                        word width, char *staging, og_converter *convert) {
+    bool to_dense = og_is_dense(to, to_size, lines, width);
+    if (to_dense && og_is_dense(from, from_size, lines, width)) {
+        convert(to.data, from.data, lines * width);
+    } else if (to.stride == to_size && from.stride == from_size && width >= 16) {
+        for (word line = 0; line < lines; line++)
+            convert(to.data + line * to.line_stride, from.data + line * from.line_stride, width);
+    } else if (to_dense) {
+        og_copy((og_window){staging, width * from_size, from_size}, from, from_size, lines, width);
+        convert(to.data, staging, lines * width);
+    } else {
+        convert(staging, from.data, lines * width);
+        og_copy(to, (og_window){staging, width * to_size, to_size}, to_size, lines, width);
+    }
+}
+
+/* GCC does not vectorise to x86's half conversions. These give the number of items done. */
+#ifdef __F16C__
+#ifdef __AVX512F__
+enum { OG_HALVES = 16 };
+#else
+enum { OG_HALVES = 8 };
+#endif
+typedef float og_wide_vector __attribute__((vector_size(4 * OG_HALVES), aligned(1)));
+typedef short og_half_vector __attribute__((vector_size(2 * OG_HALVES), aligned(1)));
+
+OG_INLINED word og_widen_halves(char *to, const char *from, word count) {
+    for (word v = 0; v < count / OG_HALVES; v++)
+        __asm__("vcvtph2ps %1, %0"
+                : "=v"(((og_wide_vector *)to)[v])
+                : "v"(((const og_half_vector *)from)[v]));
+    return count / OG_HALVES * OG_HALVES;
+}
+
+OG_INLINED word og_narrow_to_halves(char *to, const char *from, word count) {
+    for (word v = 0; v < count / OG_HALVES; v++)
+        __asm__("vcvtps2ph $0, %1, %0"
+                : "=v"(((og_half_vector *)to)[v])
+                : "v"(((const og_wide_vector *)from)[v]));
+    return count / OG_HALVES * OG_HALVES;
+}
+#else
+#define og_widen_halves(...) 0
+#define og_narrow_to_halves(...) 0
+#endif
+
+#define OG_MOVER(From, To)                                                                     \
+    __attribute__((noinline)) static void OG_SCALAR_BODY(char *restrict to,                    \
+                                                         const char *restrict from, word count) { \
+        word done = OG_##From == OG_float16 && OG_##To == OG_float32                           \
+                        ? og_widen_halves(to, from, count)                                     \
+                    : OG_##From == OG_float32 && OG_##To == OG_float16                         \
+                        ? og_narrow_to_halves(to, from, count)                                 \
+                        : 0;                                                                   \
+        for (word i = done; i < count; i++) {                                                  \
+            og_##From##_item x;                                                                \
+            memcpy(&x, from + i * sizeof x, sizeof x);                                         \
+            og_##To##_item y = OG_CONVERTED(From, To, x);                                      \
+            memcpy(to + i * sizeof y, &y, sizeof y);                                           \
+        }                                                                                      \
+    }                                                                                          \
+    void OG_LOOP(og_window to, og_window from, word lines, word width, char *staging) {        \
+        if (OG_##From == OG_##To)                                                              \
+            og_copy(to, from, sizeof(og_##To##_item), lines, width);                           \
+        else                                                                                   \
+            og_move(to, sizeof(og_##To##_item), from, sizeof(og_##From##_item), lines, width,  \
+                    staging, OG_SCALAR_BODY);                                                  \
+    }
+
+#endif
