@@ -64,7 +64,7 @@ def _first_order(
     op: Op, call: Call, tape: Tape, needed: tuple[bool, ...], arrays: Values
 ) -> tuple[Values, Any]:
     plan = FirstOrder.of(call, needed, tape.plain_cotangents)
-    results = op._forward(call, arrays, plan.backward.forward, None)
+    results = call.forward(arrays, plan.backward.forward)
     known, count = arrays + results, len(arrays)
     kept = [known[i] if i >= count or needed[i] else tape.guard.keep(known[i]) for i in plan.kept]
     return results[: len(call.outputs)], MethodType(plan.pull, tuple(kept))

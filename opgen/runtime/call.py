@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from opgen.runtime import layouts, reference
+from opgen.runtime import indices, layouts, reference
 from opgen.runtime.arguments import is_array
 from opgen.runtime.config import Settings
 from opgen.runtime.dispatch import target_for
 from opgen.runtime.frame import Frame, Place
-from opgen.runtime.library import Library, remember
-from opgen.runtime.record import Count, Kernel, Pick, Position, Program, Stage
+from opgen.runtime.library import Library, picker, remember
+from opgen.runtime.pullback import Backward
+from opgen.runtime.record import Count, Draw, Kernel, Position, Program, Stage
+from opgen.runtime.seeds import are_same, checked_outs, checked_wrt
 from opgen.runtime.steps import Plan, Runner
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
 
+Values = tuple[Any, ...]
+
 _EXACT_FLOAT32 = 2**24
-
-
-class BadIndex(IndexError, ValueError):
-    """An index of `pick` is not on its axis."""
+_new_tuple: Callable[..., Any] = tuple.__new__  # Half the cost of a NamedTuple's own constructor.
 
 
 class Call:
@@ -61,26 +62,36 @@ class Call:
             for item in signature.inputs
             if item.name in inputs and not item.const and inputs[item.name].dtype.kind not in "biu"
         )
-        self._distributions = {}
-        for draw in signature.draws:
-            if draw.name in self.variant.draws:
-                self.frame.place_draw(draw.name, given.get(draw.name), draw.kind)
-                with np.errstate(all="ignore"):
-                    p, shift, scale = map(float, draw.parameters(*params.values()))
-                if draw.distribution == "bernoulli" and not 0 <= p <= 1:
-                    raise ValueError(f"{self.op}: the probability of {draw.name} is {p}")
-                kind = DISTRIBUTIONS.index(draw.distribution)
-                self._distributions[draw.name] = (kind, p, shift, scale)
+        self._distributions = [self._distribution(d, given.get(d.name)) for d in signature.draws]
         for pick in self.variant.picks:
-            self._require_one_index_per_row(pick)
+            indices.require_one_per_row(self.frame, pick)
         self._target = target_for(self.op, settings, xp, self.frame.compute)
         on_device = self._target is not None and self._target.engine.on_device
         self.picks = () if on_device else self.variant.picks
+        self._range_checks = [
+            indices.range_check(self.frame, pick, params, self.names) for pick in self.picks
+        ]
         self.has_preliminaries = bool(self.picks or self.variant.update)
         """Whether there are indices to check or inputs to update before a program runs."""
-        self._runners: dict[Any, Runner] = {}
+        self.plain: tuple[Runner, Values] | None = None
+        """The runner of the op's value and its absent `outs`, if a call needs nothing more."""
         self.shortcuts: dict[Any, Any] = {}
-        """What `Op` has prepared for exactly this call's arrays."""
+        """What the tape and the adapters have prepared for exactly this call's arrays."""
+        self._runners: dict[Any, Runner] = {}
+        self._forwards: dict[Any, tuple[Runner, Values]] = {}
+        self._backwards: dict[Any, Backward] = {}
+        self._seeded: dict[Any, tuple[Runner, Callable[[Values], Values], Values]] = {}
+
+    def _distribution(self, draw: Draw, given: Any) -> tuple[Any, ...] | None:
+        """The last fields of the draw's `Stream`, or None if this call does not read it."""
+        if draw.name not in self.variant.draws:
+            return None
+        self.frame.place_draw(draw.name, given, draw.kind)
+        with np.errstate(all="ignore"):
+            p, shift, scale = map(float, draw.parameters(*self.params.values()))
+        if draw.distribution == "bernoulli" and not 0 <= p <= 1:
+            raise ValueError(f"{self.op}: the probability of {draw.name} is {p}")
+        return DISTRIBUTIONS.index(draw.distribution), p, shift, scale
 
     def program(self, path: tuple[str, ...]) -> Program:
         """A derivative such as ("vjp",) or ("hvp", "vjp"); () is the op's value."""
@@ -89,20 +100,18 @@ class Call:
     def place(self, program: Program, name: str) -> Place:
         return self.frame.place(program.like.get(name, name))
 
-    def streams(self, rng: Any, given: Sequence[Any]) -> tuple[Any, ...]:
+    def streams(self, rng: Any, given: Sequence[Any]) -> Values:
         """For each draw: the array given, a new stream, or None if this call does not read it."""
-        names = self.names[len(self.names) - len(given) :]
-        used = [name in self._distributions for name in names]
-        fresh = any(u and array is None for u, array in zip(used, given, strict=True))
-        key, first = next_call(rng, self.op) if fresh else (0, 0)
-        return tuple(
-            None
-            if not used[index]
-            else Stream(key, first + index, *self._distributions[names[index]])
-            if array is None
-            else array
-            for index, array in enumerate(given)
-        )
+        draws: list[Any] = []
+        key = first = None
+        for index, distribution in enumerate(self._distributions):
+            if distribution is None or given[index] is not None:
+                draws.append(distribution and given[index])
+                continue
+            if first is None:
+                key, first = next_call(rng, self.op)
+            draws.append(_new_tuple(Stream, (key, first + index, *distribution)))
+        return tuple(draws)
 
     def materialized(self, name: str, draw: Any) -> Any:
         """The values that the kernels see for a draw."""
@@ -113,62 +122,91 @@ class Call:
         return values != 0 if kind == "bool" else values
 
     def check_indices(self, arrays: Sequence[Any]) -> None:
-        named = dict(zip(self.names, arrays, strict=True))
-        for pick in self.picks:
-            self._check_index(pick, named)
+        for check in self._range_checks:
+            check(arrays)
 
-    def _require_one_index_per_row(self, pick: Pick) -> None:
-        axes = self.frame.resolve(pick.axes)
-        for name in pick.program.outputs["index"]:
-            place = self.frame.places[name]
-            if place.dtype.kind in "iu" and any(place.aligned[axis] != 1 for axis in axes):
-                raise ValueError(
-                    f"{self.op}: {name} of shape {place.shape} varies along the axis that it picks "
-                    "from; give it length 1 there, or name the inputs' axes in the spec"
-                )
+    def forward(self, arrays: Values, wanted: tuple[str, ...], out: Any = None) -> Values:
+        """Outputs of the value program: the op's own, which `out` is for, then row statistics."""
+        if out is not None:
+            return self._forward_into(arrays, wanted, out)
+        if (known := self._forwards.get(wanted)) is None:
+            named, outs = dict(zip(self.names, arrays, strict=True)), (None,) * len(wanted)
+            known = self.runner(self.variant.value, named, wanted, outs), outs
+            self._forwards[wanted] = known
+            if wanted == self.outputs and not self._distributions and not self.has_preliminaries:
+                self.plain = known
+        return known[0](arrays + known[1])
 
-    def _check_index(self, pick: Pick, arrays: Mapping[str, Any]) -> None:
-        length = self.frame.count(Count(pick.axes, pick.over))
-        if pick.source:
-            index = arrays[pick.source]
-            # Seen as unsigned, a negative index is huge, so one pass finds both faults.
-            unsigned = index.astype(np.int64, copy=False).view(np.uint64)
-            if np.maximum.reduce(unsigned, None, initial=0) < length:
-                return
-        found = reference.evaluate(pick.program, self.frame, self.params, arrays, ("index", "bad"))
-        index, bad = np.broadcast_arrays(found["index"], found["bad"])
-        if bad.any():
-            raise BadIndex(
-                f"{self.op}: {pick.source or 'an index'} has the value {int(index[bad][0])}, "
-                f"which is out of range for an axis of length {length}"
-            )
+    def _forward_into(self, arrays: Values, wanted: tuple[str, ...], out: Any) -> Values:
+        given = out if type(out) is tuple else (out,)
+        apart = layouts.out_key(arrays, given)
+        if known := self._forwards.get((wanted, apart)):
+            return known[0](arrays + given + known[1])
+        program, named = self.variant.value, dict(zip(self.names, arrays, strict=True))
+        others = (None,) * (len(wanted) - len(self.outputs))
+        outs = checked_outs(self, out, self.outputs) + others
+        if apart is not None and (runner := self.writer(program, named, wanted, outs)):
+            remember(self._forwards, (wanted, apart), (runner, others))
+        return self.run(program, named, wanted, outs)
+
+    def backward(self, wrt: Any = None) -> Backward:
+        """The gradients that `wrt` names."""
+        key = wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)
+        if (backward := self._backwards.get(key)) is None:
+            backward = Backward(self, checked_wrt(self.op, key, self.differentiable))
+            self._backwards[key] = backward
+        return backward
+
+    def derivative(
+        self, path: tuple[str, ...], arrays: Values, given: Values, check: Callable[[], Values]
+    ) -> Values:
+        """All the outputs of a derivative. `check` makes its seeds out of those `given`, and is
+        skipped once others of their layouts have come through it unchanged."""
+        key = (path, layouts.key(given))
+        if known := self._seeded.get(key):
+            runner, present, outs = known
+            return runner(arrays + present(given) + outs)
+        program, seeds = self.program(path), check()
+        named = dict(zip((*self.names, *program.seeds), arrays + seeds, strict=True))
+        outs = (None,) * len(program.outputs)
+        runner = self.runner(program, named, tuple(program.outputs), outs)
+        present = picker([index for index, seed in enumerate(given) if seed is not None])
+        if are_same(seeds, present(given)):
+            remember(self._seeded, key, (runner, present, outs))
+        return runner(arrays + seeds + outs)
 
     def run(
         self,
         program: Program,
         arrays: Mapping[str, Any],
         wanted: tuple[str, ...],
-        outs: tuple[Any, ...] | None = None,
+        outs: Values | None = None,
         *,
         unrounded: bool = False,
-    ) -> tuple[Any, ...]:
-        """Run a program on arrays of the right shapes. Caches that are absent are computed first.
+    ) -> Values:
+        """Run a program on arrays of the right shapes.
 
         With `unrounded`, the outputs have the compute type.
         """
-        reads = dict.fromkeys(name for output in wanted for name in program.outputs[output])
-        if missing := tuple(n for n in program.caches if n in reads and n not in arrays):
-            caches = self.run(self.variant.value, arrays, missing, unrounded=True)
-            arrays = {**arrays, **dict(zip(missing, caches, strict=True))}
-        read = {name: arrays[name] for name in reads}
-        direct = tuple(self._direct(program, read, wanted, outs)) if outs else (None,) * len(wanted)
-        results = self.runner(program, read, wanted, direct, unrounded)((*read.values(), *direct))
+        direct = (
+            tuple(self._direct(program, arrays, wanted, outs)) if outs else (None,) * len(wanted)
+        )
+        runner = self.runner(program, arrays, wanted, direct, unrounded)
+        results = runner((*arrays.values(), *direct))
         if outs is None:
             return results
         for out, result in zip(outs, results, strict=True):
             if out is not None and out is not result:
                 out[...] = result
         return tuple(r if out is None else out for out, r in zip(outs, results, strict=True))
+
+    def writer(
+        self, program: Program, arrays: Mapping[str, Any], wanted: tuple[str, ...], outs: Values
+    ) -> Runner | None:
+        """The runner for these `outs`, unless one of them must be filled by a copy."""
+        if not are_same(self._direct(program, arrays, wanted, outs), outs):
+            return None
+        return self.runner(program, arrays, wanted, outs)
 
     def _direct(
         self, program: Program, read: Mapping[str, Any], wanted: Sequence[str], outs: Sequence[Any]
@@ -196,7 +234,7 @@ class Call:
         outs: tuple[Any, ...],
         unrounded: bool = False,
     ) -> Runner:
-        """A function for arrays and outs laid out like these."""
+        """A function for arrays and outs laid out like these. It computes absent caches first."""
         key = (
             id(program),
             tuple(arrays),
@@ -207,6 +245,10 @@ class Call:
         runner = self._runners.get(key)
         if runner is not None:
             return runner
+        reads = {name for output in wanted for name in program.outputs[output]}
+        if missing := tuple(n for n in program.caches if n in reads and n not in arrays):
+            runner = self._after_caches(missing, program, arrays, wanted, unrounded)
+            return remember(self._runners, key, runner)
         frame, params, names = self.frame, self.params, tuple(arrays)
         places = {name: self.place(program, name) for name in wanted}
         if unrounded:
@@ -226,6 +268,29 @@ class Call:
                 remember(self.library.plans, plan_key, plan)
             runner = plan.runner(params)
         return remember(self._runners, key, runner)
+
+    def _after_caches(
+        self,
+        caches: tuple[str, ...],
+        program: Program,
+        arrays: Mapping[str, Any],
+        wanted: tuple[str, ...],
+        unrounded: bool,
+    ) -> Runner:
+        count, names, absent = len(arrays), (*arrays, *caches), (None,) * len(caches)
+        first = self.runner(self.variant.value, arrays, caches, absent, unrounded=True)
+        second: Runner | None = None
+
+        def runner(given: Values) -> Values:
+            nonlocal second
+            known, outs = given[:count], given[count:]
+            known += first(known + absent)
+            if second is None:
+                named = dict(zip(names, known, strict=True))
+                second = self.runner(program, named, wanted, outs, unrounded)
+            return second(known + outs)
+
+        return runner
 
 
 _copiers: dict[str, Program] = {}

@@ -23,9 +23,13 @@ def described(arrays: Sequence[Any]) -> tuple[Any, ...]:
     )
 
 
+def _unknown(arrays: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable | None:
+    return None
+
+
 key: Callable[[Sequence[Any]], Hashable] = described
 
-out_key: Callable[[tuple[Any, ...], tuple[Any, ...]], Hashable | None] = lambda arrays, outs: None  # noqa: E731
+out_key: Callable[[tuple[Any, ...], tuple[Any, ...]], Hashable | None] = _unknown
 """A key for `outs`, if they are known to be writable and apart from `arrays` and each other."""
 
 

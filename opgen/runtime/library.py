@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from opgen.runtime.arguments import DType, kind_of
@@ -18,6 +19,13 @@ def remember(cache: dict[Any, _Value], key: Any, value: _Value) -> _Value:
         cache.clear()
     cache[key] = value
     return value
+
+
+def picker(indices: Sequence[int]) -> Callable[[Any], tuple[Any, ...]]:
+    """From a tuple to the tuple of these entries, with no Python frame."""
+    if len(indices) > 1:
+        return operator.itemgetter(*indices)
+    return operator.itemgetter(slice(indices[0], indices[0] + 1 or None) if indices else slice(0))
 
 
 class Library:

@@ -19,13 +19,13 @@ from opgen.runtime.arguments import (
 )
 from opgen.runtime.config import current
 from opgen.runtime.library import Library, remember
-from opgen.runtime.pullback import Backward, Pullback
+from opgen.runtime.pullback import Pullback
 from opgen.runtime.record import Record
 from opgen.runtime.seeds import (
     checked_outs,
     checked_seeds,
+    checked_tangents,
     checked_wrt,
-    named_tangents,
     one_per_input,
     one_per_output,
 )
@@ -135,12 +135,15 @@ class Op:
             return adapter.value(self, inputs, params, out, keepdims, rng, draws, returned)
         try:
             call = self._calls[_settings(), params, keepdims, layouts.key(inputs)]
-            runner, no_outs = call.shortcuts[out if out is None else "out"]
         except (KeyError, TypeError, ValueError):
             pass
         else:
-            results = runner(inputs + no_outs)
-            return results[0] if self._single else results
+            if out is None and (plain := call.plain):
+                results = plain[0](inputs + plain[1])
+                return results[0] if self._single else results
+            if not call.has_preliminaries:
+                results = call.forward(inputs, call.outputs, out)
+                return results[0] if self._single else results
         for value in inputs:
             if hasattr(type(value), "__opgen_op__"):
                 options = {"keepdims": keepdims, "rng": rng, "draws": draws}
@@ -154,28 +157,13 @@ class Op:
             adapter = self._adapter(error, inputs)
         if adapter:
             return adapter.value(self, inputs, params, out, keepdims, rng, draws, returned)
-        results = self._forward(call, arrays, call.outputs, out)
-        if not draws and not call.has_preliminaries and out is None:
-            call.shortcuts[None] = call.shortcuts[call.outputs]
-        return self.packed(call, results, arrays, returned)
+        return self.packed(call, call.forward(arrays, call.outputs, out), arrays, returned)
 
     def _adapter(self, error: TypeError, inputs: Values) -> Any:
         """Looking only once `bind` has refused the inputs costs NumPy arrays nothing."""
         if (adapter := adapter_for(self.__name__, inputs)) is None:
             raise error
         return adapter
-
-    def _forward(self, call: Call, arrays: Values, wanted: tuple[str, ...], out: Any) -> Values:
-        if out is not None:
-            outs = checked_outs(call, out, call.outputs)
-            outs += (None,) * (len(wanted) - len(outs))
-            named = dict(zip(call.names, arrays, strict=True))
-            return call.run(call.variant.value, named, wanted, outs)
-        if wanted not in call.shortcuts:
-            named, outs = dict(zip(call.names, arrays, strict=True)), (None,) * len(wanted)
-            call.shortcuts[wanted] = call.runner(call.variant.value, named, wanted, outs), outs
-        runner, no_outs = call.shortcuts[wanted]
-        return runner(arrays + no_outs)
 
     def packed(self, call: Call, results: Values, arrays: Values, returned: Sequence[bool]) -> Any:
         """The outputs as the caller sees them, followed by the draws that it asked for."""
@@ -209,26 +197,19 @@ class Op:
     def forward_and_pullback(
         self, call: Call, arrays: Values, wrt: Any = None, out: Any = None
     ) -> tuple[Values, Pullback]:
-        key = "all" if wrt is None else ("wrt", *((wrt,) if isinstance(wrt, str) else wrt))
-        backward = call.shortcuts.get(key)
-        if backward is None:
-            names = checked_wrt(call.op, None if wrt is None else key[1:], call.differentiable)
-            backward = call.shortcuts[key] = Backward(call, names)
+        backward = call.backward(wrt)
         kept = arrays if out is None else _apart_from(call, arrays, out)
-        results = self._forward(call, arrays, backward.forward, out)
-        kept += results
-        saved = tuple([kept[index] for index in backward.saved_indices])
-        return results[: len(call.outputs)], Pullback(backward, saved)
+        results = call.forward(arrays, backward.forward, out)
+        return results[: len(call.outputs)], Pullback(backward, backward.select(kept + results))
 
     def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
         inputs = self._entries(primals, "primal")
         if adapter := adapter_for(self.__name__, inputs):
             return adapter.jvp(self, inputs, tangents, params, **options)
         call, arrays = self.bind(inputs, params, **options)
-        program, seeds = call.program(("jvp",)), self._tangents(call, tangents)
-        named = dict(zip((*call.names, *program.seeds), (*arrays, *seeds), strict=True))
-        results = self._forward(call, arrays, call.outputs, None)
-        changes = call.run(program, named, tuple(program.outputs))
+        given = self._entries(tangents, "tangent")
+        changes = call.derivative(("jvp",), arrays, given, lambda: checked_tangents(call, given))
+        results = call.forward(arrays, call.outputs)
         return (results[0], changes[0]) if self._single else (results, changes)
 
     def _hvp(
@@ -238,29 +219,30 @@ class Op:
         if adapter := adapter_for(self.__name__, inputs):
             return adapter.hvp(self, inputs, cotangents, tangents, params, **options)
         call, arrays = self.bind(inputs, params, update=False, **options)
-        given = one_per_output(call, cotangents, "cotangent")
-        seeds = checked_seeds(call, given, call.outputs, "cotangent") + self._tangents(
-            call, tangents
-        )
-        program = call.variant.hvp
-        named = dict(zip((*call.names, *program.seeds), (*arrays, *seeds), strict=True))
-        results = call.run(program, named, tuple(program.outputs))
-        return tuple(
-            map(dict(zip(call.differentiable, results, strict=True)).get, call.names[: len(inputs)])
-        )
+        cotangents = tuple(one_per_output(call, cotangents, "cotangent"))
+        tangents = self._entries(tangents, "tangent")
+
+        def check() -> Values:
+            seeds = checked_seeds(call, cotangents, call.outputs, "cotangent")
+            return seeds + checked_tangents(call, tangents)
+
+        results = call.derivative(("hvp",), arrays, cotangents + tangents, check)
+        if len(results) == len(inputs):
+            return results
+        named = dict(zip(call.differentiable, results, strict=True))
+        return tuple(map(named.get, call.names[: len(inputs)]))
 
     def _entries(self, given: Any, what: str) -> Values:
-        return one_per_input(self.record.name, self.record.signature.inputs, given, what)
-
-    def _tangents(self, call: Call, tangents: Any) -> Values:
-        inputs = self.record.signature.inputs
-        named = named_tangents(call.op, inputs, tangents, call.differentiable)
-        given = [named[name] for name in call.differentiable]
-        return checked_seeds(call, given, call.differentiable, "tangent")
+        declared = self.record.signature.inputs
+        if type(given) is tuple and len(given) == len(declared):
+            return given
+        return one_per_input(self.record.name, declared, given, what)
 
 
 def _apart_from(call: Call, arrays: Values, out: Any) -> Values:
     """`arrays`, with a copy of each that `out` is about to overwrite."""
+    if layouts.out_key(arrays, out if type(out) is tuple else (out,)) is not None:
+        return arrays
     outs = [array for array in checked_outs(call, out, call.outputs) if array is not None]
     return tuple(
         array.copy()

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opgen.runtime import layouts
-from opgen.runtime.library import remember
-from opgen.runtime.seeds import checked_outs, checked_seeds, one_per_output
+from opgen.runtime.library import picker, remember
+from opgen.runtime.seeds import are_same, checked_outs, checked_seeds, one_per_output
 
 if TYPE_CHECKING:
     from opgen.runtime.call import Call
     from opgen.runtime.steps import Runner
+
+Values = tuple[Any, ...]
 
 
 class Backward:
@@ -37,7 +39,6 @@ class Backward:
             if call.place(value, name).dtype != call.frame.compute
         }
         reads = reads.union(*(value.outputs[name] for name in rounded)) - rounded
-        self.recomputes = bool(rounded)
         self.forward = tuple(
             name for name in value.outputs if name in call.outputs or name in reads
         )
@@ -45,32 +46,55 @@ class Backward:
         known = (*call.names, *self.forward)
         self.saved = tuple(name for name in known if name in reads)
         self.saved_indices = [known.index(name) for name in self.saved]
+        self.select = picker(self.saved_indices)
+        """From the call's arrays, then the results of `forward`, to those that are saved."""
         self.no_outs = (None,) * len(self.wanted)
         first = call.frame.places[call.outputs[0]]
         is_loss = len(call.outputs) == 1 and first.shape == () and call.xp is np
         self.loss_dtype = first.dtype if is_loss else None
         """The dtype of the only output, if that is a NumPy scalar."""
         self.runners: dict[Any, Runner] = {}
+        """By the layouts of the saved arrays and the cotangents."""
+        self._writers: dict[Any, Runner] = {}
 
-    def checked_run(self, saved: tuple[Any, ...], cotangents: Any, out: Any) -> tuple[Any, ...]:
+    def run_into(self, saved: Values, cotangents: Values, out: Any) -> Values:
+        arrays, given = saved + cotangents, out if type(out) is tuple else (out,)
+        apart = layouts.out_key(arrays, given)
+        if runner := self._writers.get((layouts.key(arrays), apart)):
+            return runner(arrays + self._wanted_of(given))
+        named = self._checked(saved, cotangents)
+        names = [None if s is None else n for n, s in zip(self.inputs, self.slots, strict=True)]
+        outs = self._wanted_of(checked_outs(self.call, out, names))
+        if not self.wanted:
+            return ()
+        checked = tuple(named.values())
+        reusable = apart is not None and are_same(checked, arrays)
+        if reusable and (runner := self.call.writer(self.program, named, self.wanted, outs)):
+            remember(self._writers, (layouts.key(arrays), apart), runner)
+        return self.call.run(self.program, named, self.wanted, outs)
+
+    def _wanted_of(self, outs: Values) -> Values:
+        if self.complete:
+            return outs
+        return tuple([o for o, slot in zip(outs, self.slots, strict=True) if slot is not None])
+
+    def checked_run(self, saved: Values, cotangents: Values) -> Values:
+        named = self._checked(saved, cotangents)
+        if not self.wanted:
+            return ()
+        arrays = tuple(named.values())
+        runner = self.call.runner(self.program, named, self.wanted, self.no_outs)
+        return remember(self.runners, layouts.key(arrays), runner)(arrays + self.no_outs)
+
+    def _checked(self, saved: Values, cotangents: Values) -> dict[str, Any]:
         call, program = self.call, self.program
         for name, array in zip(self.saved, saved, strict=True):
             if getattr(array, "shape", None) not in (None, call.place(program, name).shape):
                 raise ValueError(f"{call.op}: {name} was reshaped after the forward pass")
-        given = one_per_output(call, cotangents, "cotangent")
-        seeds = checked_seeds(call, given, call.outputs, "cotangent")
-        arrays = dict(zip((*self.saved, *program.seeds), (*saved, *seeds), strict=True))
-        if out is not None:
-            names = [None if s is None else n for n, s in zip(self.inputs, self.slots, strict=True)]
-            outs = checked_outs(call, out, names)
-            out = tuple(o for o, name in zip(outs, names, strict=True) if name is not None)
-        if not self.wanted:
-            return ()
-        if out is not None or self.recomputes:
-            return call.run(program, arrays, self.wanted, out)
-        runner = call.runner(program, arrays, self.wanted, self.no_outs)
-        remember(self.runners, layouts.key((*saved, *seeds)), runner)
-        return runner((*saved, *seeds, *self.no_outs))
+        given = cotangents[0] if len(cotangents) == 1 else cotangents
+        seeds = one_per_output(call, given, "cotangent")
+        seeds = checked_seeds(call, seeds, call.outputs, "cotangent")
+        return dict(zip((*self.saved, *program.seeds), saved + seeds, strict=True))
 
 
 def _as_loss_cotangent(value: Any, dtype: Any) -> tuple[Any]:
@@ -95,12 +119,12 @@ class Pullback:
         if backward.loss_dtype is not None and len(cotangents) == 1:
             cotangents = _as_loss_cotangent(cotangents[0], backward.loss_dtype)
         arrays = self._saved + cotangents
-        runner = backward.runners.get(layouts.key(arrays)) if out is None else None
-        if runner is not None:
+        if out is not None:
+            gradients = backward.run_into(self._saved, cotangents, out)
+        elif runner := backward.runners.get(layouts.key(arrays)):
             gradients = runner(arrays + backward.no_outs)
         else:
-            given = cotangents[0] if len(cotangents) == 1 else cotangents
-            gradients = backward.checked_run(self._saved, given, out)
+            gradients = backward.checked_run(self._saved, cotangents)
         if backward.complete:
             return gradients
         return tuple([None if slot is None else gradients[slot] for slot in backward.slots])

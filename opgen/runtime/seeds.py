@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +51,10 @@ def named_tangents(
     return named
 
 
+def are_same(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
 def one_each(op: str, given: Any, names: Sequence[str | None], what: str) -> Sequence[Any]:
     if not isinstance(given, tuple | list) or len(given) != len(names):
         found = f"{len(given)}" if isinstance(given, tuple | list) else type(given).__name__
@@ -79,6 +84,15 @@ def checked_seeds(
             )
         seeds.append(array)
     return tuple(seeds)
+
+
+def checked_tangents(call: Call, given: Sequence[Any]) -> tuple[Any, ...]:
+    """From an entry per input to an array per differentiable input."""
+    named = named_tangents(
+        call.op, call.library.record.signature.inputs, given, call.differentiable
+    )
+    tangents = [named[name] for name in call.differentiable]
+    return checked_seeds(call, tangents, call.differentiable, "tangent")
 
 
 def checked_outs(call: Call, out: Any, names: Sequence[str | None]) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ from opgen.runtime import running
 from opgen.runtime.arguments import is_array
 from opgen.runtime.engines import Engine, Run
 from opgen.runtime.frame import Frame, JoinedPlace, Place
+from opgen.runtime.library import picker
 from opgen.runtime.planner import (
     Launch,
     Layout,
@@ -76,21 +77,22 @@ class Plan:
     def runner(self, params: Mapping[str, Any]) -> Runner:
         values = self._scalar_values(params)
         steps = [
-            (step, tuple(float(values[name]) for name in step.scalars)) for step in self._steps
+            (run, tuple(float(values[name]) for name in scalars), picker(operands), writes)
+            for run, scalars, operands, writes in self._steps
         ]
-        extras, results = tuple(self._extras), self._results
-        if len(steps) == 1:
-            ((run, _, operands, _), scalars) = steps[0]
-            if not extras and operands == tuple(range(len(self._index))):
+        extras, results = tuple(self._extras), picker(self._results)
+        if len(steps) == 1 and list(self._steps[0].writes) == self._results:
+            ((run, scalars, operands, _),) = steps
+            if not extras and self._steps[0].operands == tuple(range(len(self._index))):
                 return lambda arrays: run(scalars, *arrays)
+            return lambda arrays: run(scalars, *operands(arrays + extras))
 
         def run_steps(arrays: tuple[Any, ...]) -> tuple[Any, ...]:
             known = [*arrays, *extras]
-            for (run, _, operands, writes), scalars in steps:
-                written = run(scalars, *[known[index] for index in operands])
-                for index, array in zip(writes, written, strict=True):
+            for run, scalars, operands, writes in steps:
+                for index, array in zip(writes, run(scalars, *operands(known)), strict=True):
                     known[index] = array
-            return tuple([known[index] for index in results])
+            return results(tuple(known))
 
         return run_steps
 

@@ -13,8 +13,9 @@ static PyObject *set_fallback_key(PyObject *module, PyObject *function) {
 static word *describe(PyObject *const *items, word count, word *at, const word *end) {
     for (word i = 0; i < count; i++) {
         if (!PyArray_CheckExact(items[i])) {
-            if (items[i] != Py_None || at == end) return NULL;
-            *at++ = -1;
+            bool is_stream = PyTuple_Check(items[i]) && !PyTuple_CheckExact(items[i]);
+            if ((items[i] != Py_None && !is_stream) || at == end) return NULL;
+            *at++ = -1 - is_stream;
             continue;
         }
         PyArrayObject *array = (PyArrayObject *)items[i];
@@ -65,6 +66,7 @@ static PyObject *out_key(PyObject *module, PyObject *const *args, Py_ssize_t n_a
     if (!end) Py_RETURN_NONE;
     for (word i = 0; i < Py_SIZE(args[1]); i++) {
         if (outs[i] == Py_None) continue;
+        if (!PyArray_CheckExact(outs[i])) Py_RETURN_NONE;
         og_span span = span_of((PyArrayObject *)outs[i]);
         if (!PyArray_ISWRITEABLE((PyArrayObject *)outs[i]) || overlaps_any(span, outs, i) ||
             overlaps_any(span, PySequence_Fast_ITEMS(args[0]), Py_SIZE(args[0])))

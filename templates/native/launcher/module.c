@@ -174,7 +174,17 @@ static PyObject *pooled_bytes(PyObject *module, PyObject *unused) {
     return PyLong_FromSize_t(blocks.bytes);
 }
 
+static PyObject *share_threads(PyObject *module, PyObject *args) {
+    Py_ssize_t parallel, team_size, member;
+    if (!PyArg_ParseTuple(args, "nnn", &parallel, &team_size, &member)) return NULL;
+    openmp.team_size = (void *)team_size, openmp.member = (void *)member;
+    openmp.parallel = (void *)parallel;
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"share_threads", share_threads, METH_VARARGS,
+     "Takes the addresses of GOMP_parallel, omp_get_max_threads and omp_get_thread_num."},
     {"layout_key", layout_key, METH_O, "Bytes that stand for the layouts of a tuple of arrays."},
     {"out_key", (PyCFunction)(void (*)(void))out_key, METH_FASTCALL,
      "out_key(arrays, out): the same for `out`, or None if it may overlap."},

@@ -30,6 +30,13 @@ static struct {
     } shares[MAX_THREADS];
 } pool = {ATOMIC_FLAG_INIT, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
+/* The OpenMP runtime of a framework, once it is shared. Its threads spin for milliseconds after
+ * each of the framework's operators, on the cores that workers of our own would need. */
+static struct {
+    void (*parallel)(void (*)(void *), void *, unsigned threads, unsigned flags);
+    int (*team_size)(void), (*member)(void);
+} openmp;
+
 static inline void relax(void) {
 #if defined(__x86_64__)
     __asm__ volatile("pause");
@@ -74,6 +81,11 @@ static void *work(void *argument) {
     return NULL;
 }
 
+static void work_in_team(void *unused) {
+    int self = openmp.member();
+    if (self < pool.threads) take_tasks(self);
+}
+
 static void start_workers(int threads) {
     if (pool.started >= threads - 1) return;
     sigset_t all, previous;
@@ -91,6 +103,7 @@ static void forget_workers(void) {
     pool.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     pool.wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     pool.started = pool.open = pool.inside = pool.sleeping = 0;
+    openmp.parallel = NULL; /* libgomp would wait for its lost threads forever. */
     atomic_flag_clear(&pool.busy);
 }
 
@@ -101,7 +114,6 @@ static void run_tasks(og_task *run, void *context, word tasks, word most_threads
         for (word task = 0; task < tasks; task++) run(context, task);
         return;
     }
-    start_workers(threads);
     pool.run = run;
     pool.context = context;
     pool.threads = threads;
@@ -109,6 +121,13 @@ static void run_tasks(og_task *run, void *context, word tasks, word most_threads
         pool.shares[i].next = tasks * i / threads;
         pool.shares[i].end = tasks * (i + 1) / threads;
     }
+    if (openmp.parallel && openmp.team_size() >= threads) {
+        /* The whole team, since libgomp ends and starts threads whenever its size changes. */
+        openmp.parallel(work_in_team, NULL, 0, 0);
+        atomic_flag_clear(&pool.busy);
+        return;
+    }
+    start_workers(threads);
     pool.open = 1;
     pool.generation++;
     if (pool.sleeping) {
