@@ -21,6 +21,7 @@ from opgen.lower.units import values_only
 from opgen.names import Namer
 from opgen.runtime.op import Op
 from opgen.spec.declaration import TRAIN, Declaration
+from opgen.spec.problems import printable
 
 # In nodes: a subexpression gets a line of its own above the first size, or the second if shared.
 _LONG, _LONG_IF_SHARED = 30, 9
@@ -70,8 +71,7 @@ def describe(declaration: Declaration, op: Op) -> str:
 
 
 def _one_line(text: str) -> str:
-    """A spec's text must not reach a terminal as control codes."""
-    return "".join(char if char.isprintable() else "\ufffd" for char in " ".join(text.split()))
+    return printable(" ".join(text.split()))
 
 
 def _signature(declaration: Declaration) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,12 +12,16 @@ import yaml
 
 from opgen.spec import limits
 from opgen.spec.declaration import Position
-from opgen.spec.problems import Problem, Problems, did_you_mean, listed
+from opgen.spec.problems import PastALimit, Problem, Problems, did_you_mean, listed
 
 _FAST_PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TOO_DEEP = f"YAML is nested too deeply: the limit is {limits.YAML_DEPTH}"
 _NULLS = frozenset(["", "~", "null", "Null", "NULL", "None"])
-_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\u00ad\x1a]")
+# A soft hyphen outside a word stays, as text from a PDF can have one for a minus.
+_INVISIBLE = re.compile(
+    "[\ufeff\u200b\u200e\u200f\u2060\u2061\x1a]|(?<=[^\\W\\d])\u00ad(?=[^\\W\\d])"
+)
+_TOP_LEVEL_KEY = re.compile(r"(?m)^(\w+) *:")
 _ODD_SPACES = re.compile("[\t\f\x85\u00a0\u2000-\u200a\u2028\u2029\u202f\u3000]")
 _FORBIDDEN = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -82,6 +87,11 @@ class Mapping(Value):
     entries: list[tuple[Scalar, Value]] = field(default_factory=list)
 
 
+@dataclass(eq=False)
+class Unreadable(Value):
+    """Stands for a top-level entry whose YAML has an error, which has been reported."""
+
+
 def decode(data: bytes, name: str) -> str:
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
@@ -111,9 +121,33 @@ def parse(text: str, name: str, problems: Problems) -> list[Value]:
         position = source.position(row, bad.start() - column - 1)
         raise Problem(position, f"the control character U+{ord(bad[0]):04X} is not allowed")
     try:
-        return _Composer(source, problems).compose(yaml.parse(text, _FAST_PARSER))
-    except yaml.MarkedYAMLError as error:
-        raise _syntax_problem(error, source) from None
+        return _Composer(source, problems).compose(text)
+    except PastALimit:
+        raise
+    except Problem as problem:
+        return _parse_by_entries(text, _Composer(source, problems), problem)
+
+
+def _parse_by_entries(text: str, composer: _Composer, first: Problem) -> list[Value]:
+    """YAML stops at its first error. Reading each op on its own finds those of the others."""
+    source, roots, row, failed = composer.source, [], 0, False
+    starts = [0, *(key.start() for key in _TOP_LEVEL_KEY.finditer(text)), len(text)]
+    for start, end in itertools.pairwise(starts):
+        try:
+            roots += composer.compose(text[start:end], row)
+        except PastALimit:
+            raise
+        except Problem as problem:
+            if (key := _TOP_LEVEL_KEY.match(text, start)) is None:
+                raise first from None
+            composer.problems.add(problem)
+            entry = Scalar(source, row, 0, key[1], ""), Unreadable(source, row, 0)
+            roots.append(Mapping(source, row, 0, False, [entry]))
+            failed = True
+        row += text.count("\n", start, end)
+    if not failed:
+        raise first
+    return roots
 
 
 def too_large(name: str) -> Problem:
@@ -122,7 +156,7 @@ def too_large(name: str) -> Problem:
 
 
 def _tidy(text: str, name: str) -> str:
-    text = re.sub("\r+\n?", "\n", _INVISIBLE.sub("", text))
+    text = re.sub("\r?\r\n|\r", "\n", _INVISIBLE.sub("", text))
     tabbed = re.search(r"(?m)^\t[ \t]*[^\s#].*", text)
     if tabbed and re.search(r"(?m)^ +[^\s#]", text):
         position = Position(
@@ -134,21 +168,34 @@ def _tidy(text: str, name: str) -> str:
     return _ODD_SPACES.sub(" ", text)
 
 
-def _syntax_problem(error: yaml.MarkedYAMLError, source: Source) -> Problem:
-    mark = error.problem_mark
-    if error.context_mark and (mark is None or not source.position(mark.line, 0).text.strip()):
-        mark = error.context_mark
-    position = source.position(mark.line, mark.column) if mark else source.position(0, 0)
+def _syntax_problem(error: yaml.MarkedYAMLError, source: Source, first_row: int) -> Problem:
+    places = [
+        source.position(first_row + mark.line, mark.column)
+        for mark in (error.problem_mark, error.context_mark)
+        if mark
+    ]
+    position = places[0] if places else source.position(first_row, 0)
+    # A bracket or quote that is never closed is only noticed at the start of a later line.
+    unclosed = position.column == 1 and re.search("flow|quoted", error.context or "")
+    if places and (unclosed or not position.text.strip()):
+        position = places[-1]
     if "nesting depth" in (error.problem or ""):
-        return Problem(position, _TOO_DEEP)
-    if "flow" in (error.context or "") or re.search(r"[{\[].*\w\[", position.text):
-        advice = "Check that every bracket is closed. " + _quote_it('{x: "float[b, k]"}')
-    elif position.text.lstrip().startswith("```"):
-        advice = "Remove the Markdown fence."
-    else:
-        advice = "Check the indentation and the space after each colon, or quote the value."
+        return PastALimit(position, _TOO_DEEP)
     context = f" ({error.context})" if error.context else ""
+    advice = _syntax_advice(f"{error.problem}{context}", position.text[:1000])
     return Problem(position, f"invalid YAML: {error.problem}{context}", advice)
+
+
+def _syntax_advice(complaint: str, line: str) -> str:
+    if "escape" in complaint:
+        return "In double quotes, a backslash starts an escape. Use single quotes."
+    if line.lstrip().startswith("```"):
+        return "Remove the Markdown fence."
+    if start := re.search(r"\w: +([|>*&%@`]\S|- |\[[^:]*\] *[-+*/^])", line):
+        return f"A value that starts with `{start[1][0]}` needs quotes."
+    if "flow" in complaint or re.search(r"[{\[].*\w\[", line):
+        return "Check that every bracket is closed. " + _quote_it('{x: "float[b, k]"}')
+    return "Check the indentation and the space after each colon, or quote the value."
 
 
 def _quote_it(example: str) -> str:
@@ -163,15 +210,19 @@ class _Composer:
     def __init__(self, source: Source, problems: Problems) -> None:
         self.source, self.problems = source, problems
         self.anchors: dict[str, tuple[Value, int, int]] = {}
-        self.values = self.deepest = 0
+        self.values = self.deepest = self.first_row = 0
 
-    def compose(self, events: Iterator[yaml.Event]) -> list[Value]:
+    def compose(self, text: str, first_row: int = 0) -> list[Value]:
+        self.first_row, events = first_row, yaml.parse(text, _FAST_PARSER)
         starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
-        return [self._value(next(events), events, 1) for _ in starts]
+        try:
+            return [self._value(next(events), events, 1) for _ in starts]
+        except yaml.MarkedYAMLError as error:
+            raise _syntax_problem(error, self.source, first_row) from None
 
     def _value(self, event: yaml.Event, events: Iterator[yaml.Event], depth: int) -> Value:
         assert isinstance(event, yaml.NodeEvent) and event.start_mark is not None
-        place = Value(self.source, event.start_mark.line, event.start_mark.column)
+        place = Value(self.source, self.first_row + event.start_mark.line, event.start_mark.column)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 advice = "If this is a formula, it cannot start with `*`."
@@ -200,10 +251,10 @@ class _Composer:
         self.values += count
         self.deepest = max(self.deepest, depth)
         if depth > limits.YAML_DEPTH:
-            raise place.problem(_TOO_DEEP)
+            raise PastALimit(place.position, _TOO_DEEP)
         if self.values > limits.YAML_VALUES:
             message = "the file has too many values, counting each use of an alias"
-            raise place.problem(f"{message}: the limit is {limits.YAML_VALUES:,}")
+            raise PastALimit(place.position, f"{message}: the limit is {limits.YAML_VALUES:,}")
 
     def _collection(self, event: yaml.Event, place: Value, items: list[Value]) -> Value:
         assert isinstance(event, yaml.CollectionStartEvent)

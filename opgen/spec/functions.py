@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from opgen.graph import custom
-from opgen.graph.axes import ALL_AXES, Axes
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, ordered
 from opgen.graph.diff import NotElementwise, derivative
 from opgen.graph.node import (
     COMPARISONS,
@@ -26,7 +26,7 @@ from opgen.graph.node import (
 from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
 from opgen.graph.walk import topological
 from opgen.spec import limits
-from opgen.spec.problems import did_you_mean, listed
+from opgen.spec.problems import Problem, did_you_mean, listed
 from opgen.spec.products import product, reshaped
 from opgen.spec.scope import Scope, arithmetic, compare
 from opgen.spec.syntax import Expr
@@ -34,7 +34,9 @@ from opgen.spec.values import AxisSet, Meaning, Missing, as_node
 
 Function = Callable[[Scope, Expr], Meaning]
 
-_SYNONYMS = {"dim": "axis", "a_min": "min", "a_max": "max"}
+KEEPDIMS = ("keepdims", "keepdim")
+_SYNONYMS = {"dim": "axis", "axis": "dim", "a_min": "min", "a_max": "max"}
+_AXIS_WORDS = ("axis", "axes", "dim", "dims")
 _N_ARY = frozenset(["Max", "Min", "And", "Or"])
 # Each derivative is several times its formula's size, so nested ones need a bound.
 _DIFF_ORDER, _DIFF_TERMS = 8, 2_000
@@ -49,12 +51,10 @@ def bind(call: Expr, names: Sequence[str], required: int) -> dict[str, Expr]:
     for written, value in call.keywords.items():
         spellings = (written, f"{written}_", _SYNONYMS.get(written))
         name = next((spelling for spelling in spellings if spelling in names), None)
-        if name is None and written in ("keepdims", "keepdim"):
-            advice = (
-                "Leave it out: inside a formula the reduced axes are always kept, and whoever"
-                " calls the op passes `keepdims=True` to keep them in the result."
-            )
-            raise value.problem(f"`{call.value}` takes no `{written}` in a formula", advice)
+        if name is None and written in KEEPDIMS:
+            if value.value is True:
+                continue
+            raise needless_keepdims(value)
         if name is None:
             message = f"`{call.value}` has no argument `{written}`"
             raise value.problem(message, did_you_mean(written, names, usage))
@@ -66,6 +66,14 @@ def bind(call: Expr, names: Sequence[str], required: int) -> dict[str, Expr]:
     return bound
 
 
+def needless_keepdims(value: Expr) -> Problem:
+    advice = (
+        "Leave it out: inside a formula the reduced axes are always kept, and whoever"
+        " calls the op passes `keepdims=True` to keep them in the result."
+    )
+    return value.problem("this `keepdims` would have no effect", advice)
+
+
 def _operands(scope: Scope, call: Expr, count: int) -> list[Node]:
     names = ("x", "y", "z")[:count]
     bound = bind(call, names, count)
@@ -74,7 +82,25 @@ def _operands(scope: Scope, call: Expr, count: int) -> list[Node]:
 
 def _reduced(scope: Scope, call: Expr) -> tuple[Node, Axes]:
     bound = bind(call, ("x", "axis"), 1)
-    return scope.node(bound["x"]), scope.axes(bound["axis"]) if "axis" in bound else ALL_AXES
+    operand = scope.node(bound["x"])
+    axes = scope.axes(bound["axis"]) if "axis" in bound else ALL_AXES
+    if call.qualified:
+        kept = NO_AXES.union(*(node.collapsed for node, _ in scope.kept))
+        _require_same_numbering(axes, operand.collapsed - kept, call)
+    return operand, axes
+
+
+def _require_same_numbering(axes: Axes, reduced: Axes, call: Expr) -> None:
+    """Array libraries drop a reduced axis, which moves the axes beyond it."""
+    for axis, gone in itertools.product(ordered(axes), ordered(reduced)):
+        if (
+            isinstance(axis, int)
+            and isinstance(gone, int)
+            and (0 <= gone <= axis or axis <= gone < 0)
+        ):
+            message = f"the axis {axis} is ambiguous, as the axis {gone} is already reduced"
+            advice = "Here axes keep their numbers: give the inner reduction `keepdims=True`."
+            raise call.problem(message, advice)
 
 
 def _reduce(scope: Scope, call: Expr) -> Node:
@@ -101,6 +127,9 @@ def _extreme(scope: Scope, call: Expr) -> Node:
     if len(meanings) == 2 and (isinstance(meanings[1], AxisSet) or meanings[1] == Missing()):
         operand = as_node(meanings[0], call.args[0])
         return reduction(call.value, operand, scope.as_axes(meanings[1], second))
+    if second.form == "name" and second.value in _AXIS_WORDS:
+        advice = f"To reduce, give it `type: axis`. To compare with it, write `{elementwise}`."
+        raise second.problem(f"`{second.value}` is a number, not an axis", advice)
     return functools.reduce(
         functools.partial(apply, elementwise), map(as_node, meanings, call.args)
     )
@@ -267,6 +296,7 @@ BUILT_IN: dict[str, Function] = {
     **REDUCTIONS,
     **{"where": _where, "Piecewise": _piecewise, "log": _log, "polygamma": _polygamma},
     **{"clip": _clip, "clamp": _clip, "var": _variance, "grad": _grad, "diff": _diff},
+    "std": lambda scope, call: apply("sqrt", _variance(scope, call)),
     **{"is_float": _has_kind, "is_int": _has_kind, "is_bool": _has_kind},
     "size": lambda scope, call: size(*_reduced(scope, call)),
     "reshape": _reshape,

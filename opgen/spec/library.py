@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from opgen.spec import document
 from opgen.spec.declaration import Position
-from opgen.spec.document import Mapping, Scalar, Sequence, Value
+from opgen.spec.document import Mapping, Scalar, Sequence, Unreadable, Value
 from opgen.spec.names import identifier, python_name
 from opgen.spec.problems import Problem, Problems
 from opgen.spec.written import KEYS, WrittenOp, read_op
@@ -68,6 +68,8 @@ class Library:
 
     def _add(self, key: Scalar, body: Value) -> None:
         if key.text == "opgen":
+            if isinstance(body, Unreadable):
+                return
             if not isinstance(body, Scalar) or body.text not in (FORMAT_VERSION, "1.0"):
                 advice = "If the spec was written for a newer opgen, upgrade."
                 raise body.problem(

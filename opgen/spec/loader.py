@@ -165,7 +165,7 @@ class _Load:
         for caller in needed:
             for callee in caller.calls.values():
                 other = self.plans[callee]
-                if other.library is plan.library and other not in seen:
+                if other.library is plan.library and other.op.sound and other not in seen:
                     seen.add(other)
                     needed.append(other)
         return "\n".join(other.op.yaml for other in needed)

@@ -6,10 +6,12 @@ import keyword
 
 from opgen.spec import limits
 from opgen.spec.document import Scalar
-from opgen.spec.tokens import normal_form
+from opgen.spec.tokens import has_superscript, normal_form
 
 # An op's call, `vjp` and `jvp` have these arguments of their own.
-_CALL_WORDS = frozenset(["out", "wrt", "rng", "keepdims", "train", "self", "primals", "tangents"])
+_CALL_WORDS = frozenset(
+    ["out", "wrt", "rng", "keepdims", "train", "self", "primals", "tangents", "cotangents"]
+)
 _ARGUMENT_ROLES = ("input", "param", "draw")
 
 
@@ -37,6 +39,8 @@ class Names:
     def __init__(self) -> None:
         self.roles: dict[str, str] = {}
         """The role of each Python name."""
+        self.with_superscripts: set[str] = set()
+        """Those that were declared as, say, `σ²`."""
         self._written: dict[str, str] = {}
         self._spellings: dict[str, str] = {}
 
@@ -54,6 +58,8 @@ class Names:
                 raise key.problem(message, "Rename one of them.")
         self._spellings |= dict.fromkeys(claimed, name)
         self.roles[name], self._written[name] = role, written
+        if has_superscript(key.text):
+            self.with_superscripts.add(written)
         return name
 
     def resolve(self, written: str) -> str | None:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import itertools
+import unicodedata
 from collections.abc import Iterable, Iterator
 
 from opgen.errors import SpecError
+from opgen.spec import limits
 from opgen.spec.declaration import Position
 
 _EXCERPT_WIDTH = 120
 _MAX_SHOWN = 100
+_MAX_CANDIDATES = 1_000
 
 
 class Problem(Exception):
@@ -29,7 +33,11 @@ class Problem(Exception):
             lines.append("    " + " " * (at.column - 1 - start) + "^")
         if self.suggestion:
             lines.append("  " + self.suggestion)
-        return "\n".join(map(_printable, lines))
+        return "\n".join(map(printable, lines))
+
+
+class PastALimit(Problem):
+    """A problem after which reading on could cost too much."""
 
 
 class AlreadyReported(Exception):
@@ -74,9 +82,17 @@ def error_at(position: Position, message: str) -> SpecError:
 
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    by_case = {name.casefold(): name for name in known}
-    close = difflib.get_close_matches(word.casefold(), list(by_case), n=1)
+    by_case = {name.casefold(): name for name in itertools.islice(known, _MAX_CANDIDATES)}
+    close = difflib.get_close_matches(word[: limits.NAME_LENGTH].casefold(), list(by_case), n=1)
     return f"Did you mean `{by_case[close[0]]}`?" if close else otherwise
+
+
+def spelt_out(char: str) -> str:
+    """With its code point, unless it is plain: many characters are invisible or look alike."""
+    if char.isascii() and char.isprintable():
+        return f"`{char}`"
+    code = f"U+{ord(char):04X} {unicodedata.name(char, '').lower()}".strip()
+    return f"`{char}` ({code})" if char.isprintable() else code
 
 
 def listed(names: Iterable[object]) -> str:
@@ -87,6 +103,6 @@ def _place(position: Position) -> tuple[str, int, int]:
     return position.file, position.line, position.column
 
 
-def _printable(line: str) -> str:
+def printable(line: str) -> str:
     """A spec's text must not reach a terminal as control codes."""
     return "".join(char if char.isprintable() else "\ufffd" for char in line)

@@ -2,16 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
+import unicodedata
 from collections.abc import Callable, Iterable
 
 from opgen.spec.constants import NAMED
 from opgen.spec.draws import DISTRIBUTIONS, is_distribution
-from opgen.spec.problems import Problem, Problems, did_you_mean
+from opgen.spec.problems import Problem, Problems, did_you_mean, spelt_out
 from opgen.spec.syntax import Expr
 from opgen.spec.vocabulary import BUILT_IN
 from opgen.spec.written import Formula, WrittenOp
 
-_UNSUPPORTED = frozenset(["dot", "transpose", "einsum", "concatenate"])
+_UNSUPPORTED = {
+    **dict.fromkeys(["dot", "einsum"], "Write `a @ b`, or `sum(a * b, axis)`."),
+    **dict.fromkeys(["zeros_like", "ones_like", "full_like"], "Write the number: it broadcasts."),
+    **dict.fromkeys(
+        ["float", "float32", "float64", "astype", "to", "type_as", "array", "asarray", "tensor"],
+        "Leave it out: a formula is exact, and an output's `dtype` sets its type.",
+    ),
+    **dict.fromkeys(
+        ["unsqueeze", "squeeze", "expand_dims"],
+        "Inputs line up by their named axes, as in `float[b, k]` and `float[b]`.",
+    ),
+    "norm": "Write `sqrt(sum(x**2, axis))`.",
+    "transpose": "`.T` reverses the axes.",
+    "concatenate": "",
+    "σ": "For the logistic function, write `sigmoid`.",
+    "Φ": "For the normal distribution function, write `ndtr`.",
+    "Γ": "Write `gamma`.",
+}
 
 
 def check_references(
@@ -33,7 +52,7 @@ def check_references(
                 name = None if part.qualified else op.names.resolve(part.value)
                 if name is not None and name not in visible and op.sound:
                     problems.add(_out_of_reach(part, op.names.roles[name], section))
-                elif name is None and not _is_predefined(part, op) and op.sound:
+                elif name is None and not _is_predefined(part, op) and op.has_all_names:
                     problems.add(_unknown_name(part, op, section))
             elif part.form == "call":
                 if callee := find(part):
@@ -102,18 +121,27 @@ def _unknown_name(name: Expr, op: WrittenOp, section: str) -> Problem:
         advice = "Beside `@`, `.T`, `reshape` and `list(n)`, give an axis by its number."
     elif name.value in BUILT_IN:
         advice = f"It is a function: write `{name.value}(x)`."
+    elif odd := _deceptive_character(name):
+        advice = f"It is written with {spelt_out(odd)}. Retype it in plain characters."
     return name.problem(f"unknown name `{name.value}`", advice)
+
+
+def _deceptive_character(name: Expr) -> str:
+    """One that looks like a Latin letter, or like an operation, but is part of the name."""
+    written = itertools.takewhile(str.isalnum, name.scalar.text[name.offset :])
+    kinds = ("CYRILLIC", "MODIFIER", "SUPERSCRIPT", "VULGAR")
+    return next((char for char in written if unicodedata.name(char, "").startswith(kinds)), "")
 
 
 def _unknown_function(call: Expr, op: WrittenOp, op_names: Iterable[str]) -> Problem:
     name = call.value
-    if name in _UNSUPPORTED:
-        return call.problem(f"`{name}` is not supported")
     if name == op.name:
         return call.problem(f"`{name}` calls itself")
     if name in DISTRIBUTIONS:
         return call.problem(f"`{name}` is a distribution", "Declare the draw under `random`.")
     if op.names.resolve(name) or name in NAMED:
         return call.problem(f"`{name}` is not a function", f"For a product, write `{name}*(...)`.")
-    known = [*op_names, *BUILT_IN, *DISTRIBUTIONS]
+    if name in _UNSUPPORTED:
+        return call.problem(f"`{name}` is not supported", _UNSUPPORTED[name])
+    known = itertools.chain(DISTRIBUTIONS, BUILT_IN, op_names)
     return call.problem(f"unknown function `{name}`", did_you_mean(name, known))

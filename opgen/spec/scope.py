@@ -43,10 +43,14 @@ class Scope:
         self.training = True
         self.member: int | None = None
         """Inside `total`, which array of the variadic input its name stands for."""
+        self.kept: list[tuple[Node, Expr]] = []
+        """The result of each call that says `keepdims=True`, and that argument."""
         self.call_domains: list[tuple[list[Node], list[Node]]] = []
         """The outputs of each inlined call, and the conditions that come with it."""
 
     def node(self, expr: Expr) -> Node:
+        if expr.form == "tuple" and len(expr.args) == 1:  # Papers group with square brackets.
+            return self.node(expr.args[0])
         return as_node(self.meaning(expr), expr)
 
     def condition(self, expr: Expr) -> Node:
@@ -171,7 +175,10 @@ class Scope:
             if op == "matmul":
                 total = product(total, self.node(operand), operand)
             elif op not in ("and", "or"):
-                total = arithmetic(op, total, self.node(operand))
+                right = self.node(operand)
+                if op == "pow" and total.kind == right.kind == "bool":
+                    raise operand.problem("`^` is a power here", "For exclusive or, write `!=`.")
+                total = arithmetic(op, total, right)
                 self.constants.check([total], expr)
             elif as_condition(total, expr) is not (FALSE if op == "and" else TRUE):
                 total = apply(op, total, self.condition(operand))

@@ -7,20 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from opgen.spec import limits
+from opgen.spec import limits, prefixes
 from opgen.spec.document import Scalar
+from opgen.spec.names import Names
 from opgen.spec.problems import Problem
 from opgen.spec.tokens import Token, exact_number, tokenize
 
-MODULES = frozenset(
-    ["np", "numpy", "math", "sympy", "sp", "torch", "jnp", "jax", "cp", "cupy", "scipy"]
-    + ["special", "nn", "functional", "F"]
-)
-# These have a namesake here that computes something else.
-_FALSE_FRIENDS = {
-    ("torch", "var"): "It divides by n - 1. Write `var(x, axis)`, which divides by n.",
-    ("math", "remainder"): "It rounds the quotient. Write `x - y*round(x/y)`.",
-    ("jax", "gelu"): "It is the tanh form by default. Write `gelu(x)` or `gelu_tanh(x)`.",
+_ATTRIBUTE_ADVICE = {
+    "mT": "`.T` reverses the axes.",
+    "shape": "For the length of an axis, write `size(x, axis)`.",
+    "values": "Leave it out: `max` and `min` give only the values.",
 }
 _LITERALS = {"True": True, "False": False, "None": None}
 _OPERATORS: dict[type, str] = {
@@ -62,7 +58,8 @@ class Expr:
     args: tuple[Expr, ...] = ()
     keywords: dict[str, Expr] = field(default_factory=dict)
     qualified: bool = False
-    """Whether a name was written with a module's prefix, so that it means the built-in."""
+    """Whether a name was written with a module's prefix or as a method, so that it means the
+    built-in."""
 
     def problem(self, message: str, suggestion: str = "") -> Problem:
         return Problem(self.scalar.position_of(self.offset), message, suggestion)
@@ -75,16 +72,17 @@ class Expr:
             pending += reversed([*part.args, *part.keywords.values()])
 
 
-def parse_formula(scalar: Scalar) -> Expr:
-    tokens = tokenize(scalar)
+def parse_formula(scalar: Scalar, names: Names) -> Expr:
+    """`names` are those declared so far."""
+    tokens = tokenize(scalar, names.with_superscripts)
     if not tokens:
         raise scalar.problem("the formula is empty")
-    return _Parser(scalar, tokens).parse()
+    return _Parser(scalar, tokens, names).parse()
 
 
 class _Parser:
-    def __init__(self, scalar: Scalar, tokens: list[Token]) -> None:
-        self.scalar, self.tokens = scalar, tokens
+    def __init__(self, scalar: Scalar, tokens: list[Token], names: Names) -> None:
+        self.scalar, self.tokens, self.names = scalar, tokens, names
         # Python sees only punctuation and placeholders, each in a cell of the same width.
         self.width = len(str(limits.FORMULA_TOKENS)) + 2
         self.python = "".join(
@@ -141,14 +139,11 @@ class _Parser:
                 expr.value = ...
             case ast.Attribute() if self._token(node.attr).text == "T":
                 expr.form, expr.value, children = "unary", "transpose", [node.value]
-            case ast.Call(func=ast.Attribute() as method) if self._is_reshape(method):
-                expr.form, expr.value, expr.qualified = "call", "reshape", True
-                children = [method.value, *node.args]
-                if node.keywords:
-                    raise expr.problem("`.reshape` takes only extents")
             case ast.Attribute():
-                expr.form, expr.qualified = "name", True
-                expr.value = self._qualified(node, expr, depth)
+                self._attribute(node, expr, depth)
+            case ast.Subscript(value=ast.Attribute() as a) if self._token(a.attr).text == "shape":
+                expr.form, expr.value, expr.qualified = "call", "size", True
+                children = [a.value, node.slice]
             case ast.Tuple() | ast.List():
                 expr.form, children = "tuple", node.elts
             case ast.Subscript():
@@ -167,8 +162,7 @@ class _Parser:
             case ast.IfExp():
                 expr.form, children = "if", [node.test, node.body, node.orelse]
             case ast.Call():
-                self._call(node, expr, depth)
-                children = node.args
+                children = self._call(node, expr, depth)
             case _:
                 raise expr.problem("this is not part of the formula language")
         expr.args = tuple([self._convert(child, depth + 1) for child in children])
@@ -199,38 +193,56 @@ class _Parser:
             node = node.left
         return tuple(reversed(operators)), [node, *reversed(operands)]
 
-    def _is_reshape(self, method: ast.Attribute) -> bool:
-        owner = method.value
-        is_module = isinstance(owner, ast.Name) and self._token(owner.id).text in MODULES
-        return self._token(method.attr).text == "reshape" and not is_module
+    def _modules(self, node: ast.expr) -> list[str]:
+        """The parts of a prefix such as `torch.nn.functional`. Empty for anything else."""
+        path = []
+        while isinstance(node, ast.Attribute):
+            path.append(self._token(node.attr).text)
+            node = node.value
+        path.append(self._token(node.id).text if isinstance(node, ast.Name) else "")
+        return path[::-1] if prefixes.MODULES.issuperset(path) else []
 
-    def _qualified(self, node: ast.Attribute, expr: Expr, depth: int) -> str:
-        name, owner, modules = self._token(node.attr), node.value, []
-        while isinstance(owner, ast.Attribute):
-            modules.append(self._token(owner.attr).text)
-            owner = owner.value
-        if isinstance(owner, ast.Name) and {*modules, self._token(owner.id).text} <= MODULES:
-            expr.offset, root = name.offset, self._token(owner.id).text
-            if advice := _FALSE_FRIENDS.get((root, name.text)):
-                raise expr.problem(f"{root}'s `{name.text}` is not supported", advice)
-            return name.text
-        if not isinstance(owner, ast.Name):
-            self._convert(owner, depth + 1)  # An error further left comes first.
+    def _attribute(self, node: ast.Attribute, expr: Expr, depth: int) -> None:
+        name, owner = self._token(node.attr), node.value
         expr.offset = name.offset
-        advice = f"If it is a function, write `{name.text}(x, ...)`."
-        if name.text in ("mT", "transpose"):
-            advice = "`.T` reverses the axes."
-        elif name.text == "shape":
-            advice = "For the length of an axis, write `size(x, axis)`."
-        raise expr.problem(f"`.{name.text}` is not supported", advice)
+        if self._modules(owner):
+            expr.form, expr.value, expr.qualified = "name", name.text, True
+        elif isinstance(owner, ast.Name) and self._token(owner.id).text == "self":
+            self._atom(expr, name)
+        else:
+            self._convert(owner, depth + 1)  # An error further left comes first.
+            advice = f"If it is a function, write `{name.text}(x, ...)`."
+            message = f"`.{name.text}` is not supported"
+            raise expr.problem(message, _ATTRIBUTE_ADVICE.get(name.text, advice))
 
-    def _call(self, node: ast.Call, expr: Expr, depth: int) -> None:
-        function = self._convert(node.func, depth + 1)
-        if function.form != "name":
+    def _dotted_call(self, node: ast.Call, dotted: ast.Attribute, expr: Expr) -> list[ast.expr]:
+        name, path = self._token(dotted.attr), self._modules(dotted.value)
+        expr.value, expr.offset, expr.qualified = name.text, name.offset, True
+        if len(path) == 1 and self.names.resolve(path[0]) and not self._reads_a_name(node):
+            path = []  # As in `F.sum(0)`, where `F` is an input.
+        arguments = node.args if path else [dotted.value, *node.args]
+        library = prefixes.library_of(path) if path else prefixes.METHOD
+        if advice := prefixes.difference(library, name.text, len(arguments) + len(node.keywords)):
+            spelt = ".".join([*(path or [""]), name.text])
+            raise expr.problem(f"`{spelt}` may differ from opgen's `{name.text}`", advice)
+        if name.text == "detach" and not path:
+            expr.value = "stop_gradient"
+        return arguments
+
+    def _reads_a_name(self, call: ast.Call) -> bool:
+        parts = (part for arg in call.args for part in ast.walk(arg))
+        return any(isinstance(p, ast.Name) and self._token(p.id).kind == "name" for p in parts)
+
+    def _call(self, node: ast.Call, expr: Expr, depth: int) -> list[ast.expr]:
+        """Returns the positional arguments."""
+        expr.form, arguments = "call", node.args
+        if isinstance(node.func, ast.Attribute):
+            arguments = self._dotted_call(node, node.func, expr)
+        elif (function := self._convert(node.func, depth + 1)).form == "name":
+            expr.value, expr.offset = function.value, function.offset
+        else:
             advice = "For a product, put `*` before the parenthesis."
             raise function.problem("only a function's name can stand before `(`", advice)
-        expr.form, expr.value, expr.offset = "call", function.value, function.offset
-        expr.qualified = function.qualified
         for keyword in node.keywords:
             if keyword.arg is None:
                 raise expr.problem("`**` cannot start an argument")
@@ -238,3 +250,4 @@ class _Parser:
             if name in expr.keywords:
                 raise expr.problem(f"the argument `{name}` is given twice")
             expr.keywords[name] = self._convert(keyword.value, depth + 1)
+        return arguments

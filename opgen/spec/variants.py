@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any, cast
 
 from opgen.graph import custom
-from opgen.graph.axes import covers
-from opgen.graph.node import TRUE, Node, Varies, apply, array, as_float, is_whole
+from opgen.graph.axes import common, covers
+from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_float, is_whole
 from opgen.graph.node import param as param_node
 from opgen.graph.walk import substitute, topological
 from opgen.spec import frame
@@ -21,6 +21,7 @@ from opgen.spec.constants import Constants, from_python
 from opgen.spec.declaration import TRAIN, Declaration, Draw, Example, Param, Variant
 from opgen.spec.draws import lower_draw
 from opgen.spec.examples import read_example
+from opgen.spec.functions import KEEPDIMS, needless_keepdims
 from opgen.spec.problems import AlreadyReported, Problem, Problems
 from opgen.spec.products import has_steps
 from opgen.spec.scope import Scope
@@ -113,6 +114,15 @@ def _require_no_frame_features(op: WrittenOp, variants: list[Variant]) -> None:
         raise op.key.problem(message)
 
 
+def _require_axes_kept(output: Node, scope: Scope) -> None:
+    """An output that loses an axis would do so in spite of `keepdims=True`."""
+    if scope.kept and output.collapsed:
+        parts = set(topological([output], stop=lambda node: node.op in REDUCTIONS))
+        for result, argument in scope.kept:
+            if result in parts and common(result.collapsed, output.collapsed):
+                raise needless_keepdims(argument)
+
+
 def _with_draws(variant: Variant, draws: tuple[Draw, ...]) -> Variant:
     leaves = {draw.name: array(draw.name, draw.kind) for draw in draws}
     if leaves and not variant.when.get(TRAIN, True):
@@ -178,6 +188,7 @@ class _Lowering:
         for name, formula in (op.results | ({} if scope.training else op.inference)).items():
             with self.problems.collect():
                 scope.meanings[name] = output = scope.node(formula.expr)
+                _require_axes_kept(output, scope)
                 outputs.append(as_float(output))
         for name, formula in op.backward.items():
             with self.problems.collect():
@@ -301,11 +312,14 @@ class _Lowering:
 
     def _call(self, scope: Scope, call: Expr) -> Meaning:
         if call not in self.callees:
-            return BUILT_IN[call.value](scope, call)
-        callee = self.callees[call]
-        if callee is None:
+            result = BUILT_IN[call.value](scope, call)
+        elif (callee := self.callees[call]) is None:
             raise AlreadyReported
-        return inline(scope, call, callee, functools.partial(self._adopt, call))
+        else:
+            result = inline(scope, call, callee, functools.partial(self._adopt, call))
+        if isinstance(result, Node):
+            scope.kept += [(result, call.keywords[key]) for key in KEEPDIMS if key in call.keywords]
+        return result
 
     def _adopt(self, call: Expr, draw: Draw) -> str:
         """Each call draws afresh, and keeps its draw's name in every variant."""

@@ -16,6 +16,7 @@ from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Output, Param, Variad
 from opgen.spec.document import (
     Mapping,
     Scalar,
+    Unreadable,
     Value,
     dump,
     entries_of,
@@ -24,9 +25,9 @@ from opgen.spec.document import (
     scalar_of,
 )
 from opgen.spec.names import Names
-from opgen.spec.problems import AlreadyReported, Problems, did_you_mean, listed
+from opgen.spec.problems import AlreadyReported, Problem, Problems, did_you_mean, listed
 from opgen.spec.syntax import Expr, parse_formula
-from opgen.spec.tokens import normal_form
+from opgen.spec.tokens import normal_form, without_comments
 
 KEYS = (
     *("inputs", "params", "signature", "let", "outputs", "backward", "domain", "random"),
@@ -57,6 +58,8 @@ class WrittenOp:
     body: Value
     sound: bool = True
     """Whether the names and types are free of errors, so that the formulas can be checked."""
+    has_all_names: bool = False
+    """Whether no error can have kept a name from being declared."""
     names: Names = field(default_factory=Names)
     inputs: list[Input] = field(default_factory=list)
     params: list[Param] = field(default_factory=list)
@@ -148,12 +151,15 @@ class _Reader:
     def __init__(self, op: WrittenOp, problems: Problems) -> None:
         self.op, self.problems = op, problems
         self.bad_formulas = 0
+        self.lost_a_name = False
         self.keys: dict[str, Scalar] = {}
         self.open_choices: set[str] = set()
         self.set_formulas: dict[str, Formula] = {}
 
     def read(self) -> None:
         op, problems = self.op, self.problems
+        if isinstance(op.body, Unreadable):
+            raise AlreadyReported
         if not isinstance(op.body, Mapping):
             raise op.key.problem(f"the op `{op.name}` needs `inputs` and `outputs`, indented below")
         before = problems.count
@@ -168,10 +174,13 @@ class _Reader:
             **{"let": self._lets, "outputs": self._outputs, "inference": self._inference},
             **{"backward": self._backward, "updates": self._updates, "domain": self._domain},
         }
+        unread = set(sections) & set(fields)
         for section, read in sections.items():
             with problems.collect():
                 if section in fields:
                     read(fields[section])
+                    unread.remove(section)
+        op.has_all_names = bool(op.inputs) and not (misspelt or unread or self.lost_a_name)
         with problems.collect():
             self._options(fields)
         if misspelt or problems.count - before > self.bad_formulas:
@@ -203,12 +212,17 @@ class _Reader:
     def _formula(self, value: Value) -> Formula:
         with self.problems.collect():
             scalar = scalar_of(value, "a formula")
-            return Formula(" ".join(scalar.text.split()), parse_formula(scalar))
+            tree = parse_formula(scalar, self.op.names)
+            return Formula(" ".join(without_comments(scalar.text).split()), tree)
         self.bad_formulas += 1
         return Formula("", None)
 
     def _declare(self, key: Scalar, role: str, as_written: bool = False) -> str:
-        name = self.op.names.declare(key, role, as_written)
+        try:
+            name = self.op.names.declare(key, role, as_written)
+        except Problem:
+            self.lost_a_name = True
+            raise
         self.keys[name] = key
         return name
 
@@ -230,17 +244,18 @@ class _Reader:
                     self.op.ranges[name] = self._formula(condition)
 
     def _inputs(self, section: Value) -> None:
-        op = self.op
+        op, axis_params = self.op, self.op.axis_params
+        before = self.problems.count
         for key, value in arguments.named_items(section):
             with self.problems.collect():
                 name = self._declare(key, "input")
-                declared = arguments.read_input(name, value, op.axis_params, self.problems)
+                declared = arguments.read_input(name, value, axis_params, self.problems)
                 if count := arguments.variadic_count(value):
                     self._variadic(key, declared, count)
                 else:
                     op.inputs.append(declared)
+        self.lost_a_name |= self.problems.count > before  # That of an axis, perhaps.
         forms = [form for declared in op.inputs for form in declared.forms]
-        axis_params = op.axis_params
         op.frame = frame.merge(
             [f.axes or () for f in forms if frame.has_named_axes(f, axis_params)]
         )
@@ -292,9 +307,10 @@ class _Reader:
     def _lets(self, section: Value) -> None:
         for key, value in entries_of(section, "`let`"):
             with self.problems.collect():
+                formula = self._formula(value)
                 targets = [replace(key, text=text.strip()) for text in key.text.split(",")]
                 names = [self._declare(target, "let") for target in targets]
-                self.op.lets[", ".join(names)] = self._formula(value)
+                self.op.lets[", ".join(names)] = formula
 
     def _outputs(self, section: Value) -> None:
         for key, value in entries_of(section, "`outputs`"):
@@ -357,8 +373,9 @@ class _Reader:
     def _options(self, fields: dict[str, Value]) -> None:
         options = self.op.options
         for key in ("broadcast", "stabilize"):
-            if key in fields:
-                options[key] = read_flag(fields[key], f"`{key}`")
+            with self.problems.collect():
+                if key in fields:
+                    options[key] = read_flag(fields[key], f"`{key}`")
         if "doc" in fields and not fields["doc"].is_null:
             options["doc"] = scalar_of(fields["doc"], "`doc` (quote it if it has a colon)").text
             options["doc"] = options["doc"].strip()

@@ -128,6 +128,34 @@ g:
     assert places == ["4:9", "5:12", "7:8", "11:3", "12:20"]
 
 
+def test_an_error_in_one_op_s_yaml_hides_no_other_op_s(error_of):
+    text = """\
+f:
+  inputs: [x
+  outputs: {y: x}
+g:
+  inputs: [x]
+  outputs: {y: maximum(x, 0)}
+h:
+  inputs: &shared [x]
+  params: {k: 1.2.3}
+  broadcast: maybe
+  stabilize: perhaps
+  outputs: {y: k * f(z)}
+i:
+  inputs: *shared
+  doc: a: b
+"""
+    lines = re.findall(r"(?m)^<spec>:(\d+):", error_of(text))
+    assert lines == ["3", "6", "9", "10", "11", "12", "15"]
+
+
+def test_blank_lines_count_with_any_line_end(error_of):
+    assert error_of("\r\r" + CLEAN.replace("+ 1", "+ z").replace("\n", "\r")).startswith(
+        "<spec>:7:"
+    )
+
+
 @pytest.mark.parametrize("formula", ["x + oops", "'x + oops'", "|\n      x +\n        oops"])
 def test_the_caret_is_under_the_cause(formula, spec, error_of):
     _, source, caret, _ = error_of(spec(formula)).split("\n")

@@ -41,6 +41,13 @@ X, W = array("x"), array("w")
         ("polygamma(1, x)", math.pi**2 / 6 - 1),
         ("1_000*x + .5 + 1. + 007", 2008.5),
         ("minimum(x, oo)", 2),
+        ("x / (1 + |x - |-5| |) + ∣-x∣", 2.5),
+        ("2^{x + 1} * e^{-0}", 8),
+        ("0.5*x*[1 + x]", 3),
+        ("exp\u2061(0)\u2062x", 2),
+        ("x.pow(3).clamp(max=5).detach() + (-x).abs()", 7),
+        ("jax.lax.rsqrt(2*x) + F.leaky_relu(-x, 0.25)", 0),
+        ("|\n      x  # first\n      + 1", 3),
     ],
 )
 def test_value_at_two(formula, expected, declare, evaluate):
@@ -94,6 +101,34 @@ def test_a_number_becomes_a_name_only_where_that_is_certain(axis, expected, decl
     assert output.attr == {expected}
 
 
+@pytest.mark.parametrize(
+    ("pasted", "plain"),
+    [
+        ("x - np.mean(x, axis=-1, keepdims=True)", "x - mean(x, -1)"),
+        (
+            "x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.eps)",
+            "x*rsqrt(mean(x^2, -1)+eps)",
+        ),
+        ("(x - x.mean(1, keepdim=True)).abs().sum(1)", "sum(abs(x - mean(x, 1)), 1)"),
+        ("x.sum(1).mean(0) / x.shape[-1]", "mean(sum(x, 1), 0) / size(x, -1)"),
+        ("x / np.std(x, 0)", "x / sqrt(var(x, 0))"),
+        ("F.sum(0) + F.relu(F)", "sum(F, 0) + relu(F)"),
+        ("x / √(σ² + eps) + x²", "x / sqrt(σ2 + eps) + x**2"),
+    ],
+)
+def test_a_pasted_formula_is_the_plain_one(pasted, plain, declare):
+    a, b = (declare(text, "[x, F, σ²]", params="{eps: 1e-6}") for text in (pasted, plain))
+    assert a.variants == b.variants
+
+
+def test_a_comment_cannot_swallow_a_folded_line(spec, error_of):
+    assert "5:10: YAML joins these lines" in error_of(spec(">\n      x  # first\n      + 1"))
+
+
+def test_a_number_called_axis_is_not_compared_with(spec, error_of):
+    assert "`type: axis`" in error_of(spec("x - max(x, axis)", params="{axis: -1}"))
+
+
 def test_variance_and_size(declare, evaluate):
     assert evaluate(declare("var(x, 1) + size(x, 1)"), x=[[1.0, 5.0]]) == 6
 
@@ -120,8 +155,24 @@ def test_variance_and_size(declare, evaluate):
         ("x.mT", "`.T` reverses the axes"),
         ("x.reshape(-1, -1)", "only one extent"),
         ("reshape(x, (2, x))", "must be a whole number"),
-        ("x.exp()", "`exp(x, ...)`"),
-        ("os.getcwd()", "`.getcwd` is not supported"),
+        ("x.exp", "`exp(x, ...)`"),
+        ("os.getcwd()", "unknown function `getcwd`"),
+        ("x.float()", "a formula is exact"),
+        ("x.var()", "NumPy by n"),
+        ("F.leaky_relu(x)", "default slopes differ"),
+        ("scipy.special.softmax(x)", "give the axis"),
+        ("x.sum(-1).mean(-1)", "already reduced"),
+        ("np.mean(np.sum(x, 0), 1)", "already reduced"),
+        ("(x > 0) ^ (x < 1)", "exclusive or"),
+        ("√2/π", "under the root"),
+        ("1 + |x", "`|` has no partner"),
+        ("1 + ||x||", "For a norm"),
+        ("|x| + 1", "starts with `|` needs quotes"),
+        ("[1 + x]*2", "starts with `[` needs quotes"),
+        ('"\\sigma"', "single quotes"),
+        ("exp(\u00adx)", "U+00AD soft hyphen"),
+        ("eˣ", "modifier letter small x"),
+        ("\u0445 + 1", "cyrillic"),
         ("x[0]", "pick(x, index, axis)"),
         ("exp(*x)", "not part of the formula language"),
         ("\\frac{x}{2}", "not LaTeX"),
@@ -132,6 +183,8 @@ def test_variance_and_size(declare, evaluate):
         ("x if True else typo", "unknown name `typo`"),
         ("min(x, -1)", "`minimum(x, -1)` or `min(x, axis=-1)`"),
         ("sum(x, 1, keepdims=True)", "always kept"),
+        ("x - sum(x, 1, keepdims=False)", "always kept"),
+        ("2 * logsumexp(x, dim=1, keepdim=True)", "always kept"),
         ("sum(x, (0, 0))", "repeated"),
         ("sum(x, x)", "an axis is a whole number"),
         ("pick(x, x, 0)", "must be an int"),

@@ -1,0 +1,67 @@
+"""Calls pasted from other libraries: their prefixes, and the namesakes that would mislead."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+METHOD = "method"
+"""Stands for the library of a call such as `x.mean(-1)`."""
+
+# In a path such as `jax.scipy.special`, the first of these rows that has a part decides.
+_LIBRARIES = {
+    "F": ("F", "functional"),
+    "torch": ("torch",),
+    "scipy": ("scipy", "special"),
+    "lax": ("lax",),
+    "jax": ("jax", "jnp", "nn"),
+    "numpy": ("np", "numpy", "cp", "cupy"),
+    "math": ("math",),
+    "sympy": ("sympy", "sp"),
+}
+MODULES = frozenset(module for modules in _LIBRARIES.values() for module in modules)
+
+
+class _Namesake(NamedTuple):
+    names: str
+    libraries: str
+    advice: str
+    agrees_with: int = 0
+    """The one number of arguments, if any, with which it computes the same."""
+
+
+_BY_N = "Write `{name}(x, axis)`, which divides by n."
+_WRITE_OUT = "Write its formula out."
+_NAMESAKES = (
+    _Namesake("var std", "torch", f"It divides by n - 1. {_BY_N}"),
+    _Namesake("var std", METHOD, f"PyTorch divides by n - 1, and NumPy by n. {_BY_N}"),
+    _Namesake("size", METHOD, "Give the axis, or write `size(x)` for all of them.", 2),
+    _Namesake(
+        "where polygamma", METHOD, "Its arguments are in another order: write `{name}(...)`."
+    ),
+    _Namesake("diff", f"numpy jax torch {METHOD}", "Here `diff` is SymPy's derivative."),
+    _Namesake("log", "numpy", "Its second argument is no base. Write `log(x, base)`.", 1),
+    _Namesake("remainder", "math", "It rounds the quotient. Write `x - y*round(x/y)`."),
+    _Namesake("round", "lax", "It rounds halves away from 0, and `round(x)` to even."),
+    _Namesake("gelu", "jax", "It is the tanh form by default. Write `gelu(x)` or `gelu_tanh(x)`."),
+    _Namesake("hard_sigmoid", "jax", "It has another slope. Write `relu6(x + 3) / 6`."),
+    _Namesake("leaky_relu", "F jax", "The default slopes differ: write `leaky_relu(x, 0.01)`.", 2),
+    _Namesake("selu", "F", "Leave out `inplace`.", 1),
+    _Namesake("softmax log_softmax", "F scipy", "The default axes differ: give the axis.", 2),
+    _Namesake("gumbel_softmax", "F", "The defaults differ. Give `tau`, and nothing after it.", 2),
+    _Namesake("normalize huber_loss rms_norm rrelu", "F jax torch", _WRITE_OUT),
+    _Namesake("kl_div binary_cross_entropy_with_logits", "scipy torch", _WRITE_OUT),
+)
+
+
+def library_of(path: Sequence[str]) -> str:
+    return next(name for name, modules in _LIBRARIES.items() if set(modules) & set(path))
+
+
+def difference(library: str, name: str, arguments: int) -> str:
+    """Advice, if that library's function is not the one that has its name here."""
+    for row in _NAMESAKES:
+        listed = name in row.names.split() and library in row.libraries.split()
+        if listed and arguments != row.agrees_with:
+            return row.advice.format(name=name)
+    return ""
