@@ -39,7 +39,9 @@ class NativeEngine:
         layouts.use_launcher(self.launcher)
 
     def prepare(self, launch: Launch) -> Run:
-        schedule = Schedule(launch, tile(launch))
+        return self.run_of(launch, Schedule(launch, tile(launch)))
+
+    def run_of(self, launch: Launch, schedule: Schedule) -> Run:
         self._load(schedule.functions)
         words = schedule.encode(lambda loop: self._addresses[loop.source])
         dtypes = tuple(operand.layout.dtype for operand in (*launch.reads, *launch.writes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from opgen.runtime.native import routines
+from opgen.runtime.native import general, routines
 from opgen.runtime.native.loops import (
     Loop,
     Writes,
@@ -41,7 +41,8 @@ def _calls_math(stage: Stage) -> bool:
 
 class Schedule:
     def __init__(self, launch: Launch, tiling: Tiling) -> None:
-        self._launch, self._tiling = launch, tiling
+        self._launch = general.with_spares(launch) if tiling.general else launch
+        self._tiling = tiling
         self._rows = launch.row_values
         self._reads = {operand.name: index for index, operand in enumerate(launch.reads)}
         self._writes = {o.name: len(launch.reads) + i for i, o in enumerate(launch.writes)}
@@ -237,7 +238,10 @@ class Schedule:
         return calls[::-1]
 
     def _call(self, stage: Stage, writes: Writes, *, stores: bool) -> list[Instruction]:
-        loop = instantiate(self._launch, self._tiling, stage, writes)
+        if self._tiling.general:
+            *fills, loop = general.loops(self._launch, self._tiling, stage, writes)
+        else:
+            fills, loop = [], instantiate(self._launch, self._tiling, stage, writes)
         written = [name for name in loop.slots if name not in stage.reads]
         stored = [name for name in written if stores and name in self._writes]
         direct = set() if stage.per_row else set(stored) - self._carried
@@ -248,7 +252,7 @@ class Schedule:
             for name in written
         ]
         block += [[_AHEAD, k, *self._ahead[id(stage)][k]] for k in range(writes.prefetches)]
-        block.append([_CALL, loop, *map(self._slot, loop.slots)])
+        block += [[_CALL, each, *map(self._slot, each.slots)] for each in (*fills, loop)]
         return block + [self._store(name, name in writes.stacked) for name in stored]
 
     def _slot(self, name: str) -> int:

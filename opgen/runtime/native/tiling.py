@@ -46,6 +46,14 @@ class Tiling(NamedTuple):
     """The tiles along one row."""
     resident: bool
     """Whether values can be carried from one pass over a row to the next."""
+    general: bool = False
+    """Whether to use the loops of `general.py`. They take no `Writes` but those that are kept."""
+
+    def and_plainer(self) -> list[Tiling]:
+        """Itself, then ways to run the same tiles with loops that are ever less specialised."""
+        with_tails = self._replace(whole_blocks=False)
+        plain = with_tails._replace(long_lines=False)
+        return [self, with_tails, plain, plain._replace(general=True)]
 
 
 def tile(launch: Launch) -> Tiling:
