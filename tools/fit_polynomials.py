@@ -67,14 +67,7 @@ FITS = [
         "exp(t) = 1 + t + t^2 P(t)",
         mp.expm1,
         f32=(5, -0.347, 0.347),
-        f64=(11, -0.347, 0.347),
-    ),
-    Fit(
-        "exp_twice",
-        "exp(2t) = 1 + t P(t)",
-        lambda t: mp.expm1(2 * t) / t,
-        lambda t: t / mp.exp(2 * t),
-        {"f32": (5, -0.1735, 0.1735), "f64": (11, -0.1735, 0.1735)},
+        f64=(10, -0.347, 0.347),
     ),
     series_tail(
         "log",
@@ -90,7 +83,13 @@ FITS = [
         lambda t: t**2 / 2,
         {"f32": (3, 0, 0.0295), "f64": (7, 0, 0.0295)},
     ),
-    odd_tail("tanh", mp.tanh, f32=(4, 0.575), f64=(11, 0.575)),
+    Fit(
+        "coth",
+        "x coth(x) = 1 + x^2 P(x^2)",
+        lambda t: (mp.sqrt(t) * mp.coth(mp.sqrt(t)) - 1) / t,
+        lambda t: t,
+        {"f32": (2, 0, 0.0301), "f64": (5, 0, 0.0301)},
+    ),
     odd_tail("sinh", mp.sinh, f32=(2, 0.347), f64=(5, 0.347)),
     Fit(
         "cosh",
@@ -133,7 +132,7 @@ FITS = [
         "exp(t) = 1 + t + t^2 P(t), on the wider range that erfc needs",
         lambda t: (mp.expm1(t) - t) / t**2,
         lambda t: t**2 / mp.exp(t),
-        {"f32": (5, -0.36, 0.41), "f64": (11, -0.36, 0.41)},
+        {"f32": (5, -0.36, 0.41), "f64": (10, -0.36, 0.41)},
     ),
     odd_tail("sin", mp.sin, f32=(3, 0.786), f64=(6, 0.786)),
     Fit(

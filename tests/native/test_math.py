@@ -81,17 +81,18 @@ EXACT = {
 }
 SCALAR = ["fmod", "mod", "lgamma", "gamma", "polygamma"]
 BINARY = {"pow", "atan2", "hypot", "copysign", "maximum", "minimum", "fmod", "mod", "polygamma"}
-NAMES = list(dict.fromkeys([*APPROXIMATE, *EXACT, *SCALAR, "fma"]))
+CALLS = {"fma": "og_fma(x[i], y[i], -1)", "decay": "og_exp(-og_abs(x[i]))"}
+NAMES = list(dict.fromkeys([*APPROXIMATE, *EXACT, *SCALAR, *CALLS]))
 
 
 def loops(names, headers=HEADERS):
     """C source with one loop per line, from line 2, for each name and type."""
     lines = [f'#include "{headers / "math.h"}"']
     for name, (dtype, real) in itertools.product(names, C_TYPES.items()):
-        arguments = {"fma": "x[i], y[i], -1"}.get(name, "x[i], y[i]" if name in BINARY else "x[i]")
+        call = CALLS.get(name, f"og_{name}(x[i], y[i])" if name in BINARY else f"og_{name}(x[i])")
         lines.append(
             f"void {name}_{dtype}(const {real} *x, const {real} *y, {real} *restrict out, long n) "
-            f"{{ for (long i = 0; i < n; i++) out[i] = og_{name}({arguments}); }}"
+            f"{{ for (long i = 0; i < n; i++) out[i] = {call}; }}"
         )
     return "\n".join(lines) + "\n"
 
@@ -255,6 +256,12 @@ def test_exact_functions_match_numpy(call, name, dtype):
 
 
 @pytest.mark.parametrize("dtype", C_TYPES)
+def test_exp_has_the_same_bits_where_its_sign_is_known(call, dtype):
+    x = np.concatenate([*samples("exp", dtype, 20_000), edge_values(dtype)])
+    np.testing.assert_array_equal(call("decay", x), call("exp", -abs(x)))
+
+
+@pytest.mark.parametrize("dtype", C_TYPES)
 def test_representable_results_are_exact(call, dtype):
     def row(values):
         return np.array(list(values), dtype)
@@ -357,4 +364,7 @@ def test_masked_exponentials_never_underflow(call, dtype):
     masked = np.append(-np.geomspace(800, 1e38, 4095), -np.inf).astype(dtype)
     assert not underflows("exp", masked)
     assert not underflows("expm1", masked)
+    assert not underflows("decay", masked)
+    far = np.geomspace(10.2 if dtype == "float32" else 27.3, 1e18, 4096).astype(dtype)
+    assert not underflows("erfc", np.concatenate([far, -far]))
     assert underflows("exp", np.full(64, np.log(np.finfo(dtype).tiny) - 9, dtype))

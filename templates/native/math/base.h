@@ -49,6 +49,19 @@ OG_INLINE real OG(flip_sign)(real x, real y) {
     return OG(from_bits)(OG(bits)(x) ^ (OG(bits)(y) & OG_SIGN_BIT));
 }
 
+/* Unlike a select, this stays where it is written: the compiler does not move it past the
+ * arithmetic that it shields. */
+OG_INLINE real OG(zero_if)(int condition, real x) {
+    return OG(from_bits)(OG(bits)(x) & -(word) !condition);
+}
+
+/* Whether the compiler can prove that x is not above 0, as it can for -|t|. */
+OG_INLINE int OG(known_not_positive)(real x) {
+    extern const real OG(never_defined);
+    real negated = -x, probe = OG(zero_if)(!(negated < 0), OG(never_defined));
+    return __builtin_constant_p(probe);
+}
+
 /* Limits the magnitude of x if it has the limit's sign, NaN included. An integer minimum is one
  * instruction; GCC makes two of a float one, and may then run the code after it unclamped. */
 OG_INLINE real OG(clamp_positive)(real x, real limit) {

@@ -11,9 +11,9 @@ OG_INLINE real OG(erf)(real x) {
 
 /* For a >= 0, erfcx(a) = u/2 exp(t + P(t)), with u = 2.5 / (a + 2), t = u - 13/16 and a small P.
  * The u at hand is rounded and leaves residual = 2.5 - u (a + 2); this adds the effect of that to
- * the exponent's small part. */
-OG_INLINE real OG(erfc_correct)(real small, real u, real residual) {
-    return OG(mad)(residual, OG(mad)(u, 0.4f, 0.4f), small);
+ * the exponent's small part. Both come multiplied by `unit`. */
+OG_INLINE real OG(erfc_correct)(real small, real u, real residual, real unit) {
+    return OG(mad)(residual, OG(mad)(u, 0.4f / unit / unit, 0.4f / unit), small);
 }
 
 /* u exp(r) */
@@ -22,18 +22,20 @@ OG_INLINE real OG(times_exp)(real u, real r) {
 }
 
 OG_INLINE real OG(erfc)(real x) {
-    real a = OG(abs)(x);
+    /* u is scaled down and the power of two up, so that their product can round to a subnormal.
+     * At the limit that power has a field of 0, whatever u is, and nothing underflows. */
+    const int room = OG_FRACTION_BITS + 2;
+    const real unit = (real)1 / ((word)1 << room), limit = OG_BY_TYPE(10.196f, 27.2957);
+    real whole = OG(abs)(x), a = OG(clamp_positive)(whole, limit);
     /* Going through 2.5 - 2u drops the bits of u that would make that, or t, inexact. */
-    real complement = OG(mad)(2.5f / (a + 2), -2, 2.5f), u = OG(mad)(complement, -0.5f, 1.25f);
-    real t = u - 0.8125f;
-    real small = OG(erfc_correct)(OG_POLY(erfc, t), u, OG(fused)(-u, a, complement));
+    real complement = OG(mad)(2.5f * unit / (whole + 2), -2, 2.5f * unit);
+    real u = OG(mad)(complement, -0.5f, 1.25f * unit), t = OG(mad)(u, 1 / unit, -0.8125f);
+    real small = OG(erfc_correct)(OG_POLY(erfc, t), u, OG(fused)(-u, a, complement), unit);
     /* One exponential serves for exp(-a^2) too, and a^2 is not rounded before it is reduced. */
-    OG(exponent) e = OG(nearest_exponent)(OG(mad)(-a, a, t), OG_LOG2_E);
+    OG(exponent) e = OG(offset_exponent)(OG(mad)(-a, a, t), OG_LOG2_E, OG_EXPONENT_BIAS + room - 1);
     real r = (OG(fused)(-a, a, e.n * -OG_LN2_HI) + t) + OG(mad)(e.n, -OG_LN2_LO, small);
-    real raised = OG(times_exp)(u, r) * OG(scale)(0x1p63f, e.field);
-    raised = OG(from_bits)(OG(bits)(raised) & -(word) !(a > OG_BY_TYPE(10.06f, 27.25)));
     real reflection = OG(from_bits)((OG(bits)(x) & OG_SIGN_BIT) >> 1); /* 2 if x is negative */
-    return OG(mad)(raised, OG(copysign)(0x1p-64f, x), reflection);
+    return OG(mad)(OG(times_exp)(u, r), OG(flip_sign)(OG(from_bits)(e.field), x), reflection);
 }
 
 OG_INLINE real OG(erfcx)(real x) {
@@ -42,7 +44,7 @@ OG_INLINE real OG(erfcx)(real x) {
     real u = 2.5f / divisor.hi;
     real residual = OG(mad)(-u, divisor.lo, OG(fused)(-u, divisor.hi, 2.5f));
     pair t = OG(exact_sum)(u, -0.8125f);
-    real small = OG(erfc_correct)(OG_POLY(erfcx, t.hi), u, residual) + t.lo;
+    real small = OG(erfc_correct)(OG_POLY(erfcx, t.hi), u, residual, 1) + t.lo;
     OG(exponent) e = OG(nearest_exponent)(t.hi, OG_LOG2_E);
     real r = OG(mad)(e.n, -OG_LN2_HI, t.hi) + OG(mad)(e.n, -OG_LN2_LO, small);
     real positive = OG(times_exp)(u, r) * OG(scale)(0.5f, e.field);

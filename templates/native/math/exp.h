@@ -15,10 +15,19 @@ typedef struct {
     word field;
 } OG(exponent);
 
-/* The integer nearest to x * factor. */
+/* The integer n nearest to x * factor. The field holds n + offset, which costs nothing. */
+OG_INLINE OG(exponent) OG(offset_exponent)(real x, real factor, int offset) {
+    real shifted = OG(mad)(x, factor, OG_ROUNDER + offset);
+    return (OG(exponent)){shifted - (OG_ROUNDER + offset), OG(bits)(shifted) << OG_FRACTION_BITS};
+}
+
 OG_INLINE OG(exponent) OG(nearest_exponent)(real x, real factor) {
-    real shifted = OG(mad)(x, factor, OG_ROUNDER);
-    return (OG(exponent)){shifted - OG_ROUNDER, OG(bits)(shifted) << OG_FRACTION_BITS};
+    return OG(offset_exponent)(x, factor, 0);
+}
+
+/* The same, with a field that is the bits of 2^n. */
+OG_INLINE OG(exponent) OG(nearest_power)(real x, real factor) {
+    return OG(offset_exponent)(x, factor, OG_EXPONENT_BIAS);
 }
 
 /* factor * 2^n, which must be a normal number. */
@@ -31,31 +40,46 @@ OG_INLINE real OG(exp_remainder)(real x, real n) {
     return OG(mad)(n, -OG_LN2_LO, OG(mad)(n, -OG_LN2_HI, x));
 }
 
-/* p * 2^n for p near 1, where x is the argument of the exponential and decides what is out of
- * range; there p and n may be anything. Most of the scaling is an integer addition, and one
- * multiplication then overflows or rounds to a subnormal. Below the range it multiplies zero,
- * because subnormal intermediates cost over 100 cycles on many processors. */
-OG_INLINE real OG(exp_finish)(real p, word field, real x, real lowest, real highest) {
+/* p * 2^n for p near 1 and the bits of 2^n, where x is the argument of the exponential and decides
+ * what is out of range; there p and n may be anything. Most of the scaling is an integer addition,
+ * and one multiplication then overflows or rounds to a subnormal. Below the range it multiplies
+ * zero, because subnormal intermediates cost over 100 cycles on many processors. */
+OG_INLINE real OG(exp_finish)(real p, word power, real x, real lowest, real highest) {
     const word up = OG(bits)(OG_BY_TYPE(0x1p122f, 0x1p1015)), down = OG(bits)(0x1p-64f);
-    word last = up ^ ((up ^ down) & (word)((sword)OG(bits)(x) >> (OG_WIDTH - 1)));
-    real partial = OG(scale)(p, field + OG(bits)(1) - last);
-    word kept = OG(bits)(x <= highest ? partial : x) & -(word) !(x < lowest);
-    return OG(from_bits)(kept) * OG(from_bits)(last);
+    word last = down ^ ((up ^ down) & -(word)(x > 0));
+    real partial = OG(scale)(p, power - last);
+    return OG(zero_if)(x < lowest, x <= highest ? partial : x) * OG(from_bits)(last);
 }
 
-OG_INLINE real OG(exp_near_zero)(real r) {
-    return OG(mad)(OG(mad)(OG_POLY(exp, r), r, 1), r, 1);
+/* unit * exp(r), for a power of two `unit` that the compiler folds into the coefficients. */
+OG_INLINE real OG(exp_near_zero)(real r, real unit) {
+    int count = OG_COUNT(OG(exp_terms));
+    real sum = unit * OG(exp_terms)[--count];
+#pragma GCC unroll 16
+    while (count--) sum = OG(mad)(sum, r, unit * OG(exp_terms)[count]);
+    return OG(mad)(OG(mad)(sum, r, unit), r, unit);
+}
+
+/* For x <= 0 or NaN: the same bits as exp in fewer steps, because one factor spans that range. */
+OG_INLINE real OG(decay)(real x) {
+    const int room = OG_FRACTION_BITS + 2;
+    int vanishes = x < OG_EXP_LOWEST;
+    x = OG(zero_if)(vanishes, x);
+    OG(exponent) e = OG(offset_exponent)(x, OG_LOG2_E, OG_EXPONENT_BIAS + room);
+    real p = OG(exp_near_zero)(OG(exp_remainder)(x, e.n), (real)1 / ((word)1 << room));
+    return p * OG(zero_if)(vanishes, OG(from_bits)(e.field));
 }
 
 OG_INLINE real OG(exp)(real x) {
-    OG(exponent) e = OG(nearest_exponent)(x, OG_LOG2_E);
-    real p = OG(exp_near_zero)(OG(exp_remainder)(x, e.n));
+    if (OG(known_not_positive)(x)) return OG(decay)(x);
+    OG(exponent) e = OG(nearest_power)(x, OG_LOG2_E);
+    real p = OG(exp_near_zero)(OG(exp_remainder)(x, e.n), 1);
     return OG(exp_finish)(p, e.field, x, OG_EXP_LOWEST, OG_EXP_HIGHEST);
 }
 
 OG_INLINE real OG(exp2)(real x) {
-    OG(exponent) e = OG(nearest_exponent)(x, 1);
-    real p = OG(exp_near_zero)((x - e.n) * OG_LN2);
+    OG(exponent) e = OG(nearest_power)(x, 1);
+    real p = OG(exp_near_zero)((x - e.n) * OG_LN2, 1);
     return OG(exp_finish)(p, e.field, x, OG_BY_TYPE(-150, -1075), OG_EXPONENT_BIAS + 1);
 }
 

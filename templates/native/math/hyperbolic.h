@@ -1,14 +1,19 @@
 /* The hyperbolic functions and their inverses. Part of typed.h. */
 
+/* For |x| = n log(2)/2 + r and c = r coth(r), tanh|x| = (below c + above r) / (above c + below r),
+ * where below and above are 2^n - 1 and 2^n + 1. Only its distance from a guess is computed that
+ * way, which keeps the rounding errors small at both ends. */
 OG_INLINE real OG(tanh)(real x) {
-    real a = OG(abs)(x), square = x * x;
-    real near = OG(mad)(square * OG_POLY(tanh, square), a, a);
-    /* 1 - 2 / (exp(2a) + 1). The error of a one-part log(2) grows slower than it fades. */
-    real clamped = OG(clamp_positive)(a, OG_BY_TYPE(10, 20));
-    OG(exponent) e = OG(nearest_exponent)(clamped, 2 * OG_LOG2_E);
-    real r = OG(fused)(e.n, -OG_LN2 / 2, clamped), power = OG(scale)(1, e.field);
-    real far = 1 - 2 / OG(mad)(OG(mad)(OG_POLY(exp_twice, r), r, 1), power, 1);
-    return OG(copysign)(a > 0.575f ? far : near, x);
+    real a = OG(abs)(x), guess = a > 1 ? 1 : a;
+    /* n stops while 2^n + 1 is exact. r then leaves its range, but only the last bit is left. */
+    OG(exponent) e = OG(nearest_power)(OG(clamp_positive)(a, OG_BY_TYPE(8, 18)), 2 * OG_LOG2_E);
+    /* The error of a one-part log(2) grows slower than it fades. */
+    real r = OG(fused)(e.n, -OG_LN2 / 2, OG(clamp_positive)(a, OG_BY_TYPE(9.5f, 19.5)));
+    real excess = r * r * OG_POLY(coth, r * r); /* c - 1 */
+    real below = OG(from_bits)(e.field) - 1, above = OG(from_bits)(e.field) + 1;
+    real by_c = OG(fused)(-guess, above, below), by_r = OG(mad)(-guess, below, above);
+    real numerator = OG(mad)(by_c, excess, OG(fused)(by_r, r, by_c));
+    return OG(copysign)(guess + numerator / OG(mad)(above, excess, OG(mad)(below, r, above)), x);
 }
 
 /* (exp(a) + sign exp(-a)) / 2 for a = |x|, by the addition formulas on a = n log(2) + r. */

@@ -7,7 +7,7 @@ OG_INLINE real OG(pow)(real x, real y) {
     /* |x| = 1 gives 1 whatever y is, so keep an infinite or huge y out of the product. */
     real exponent = a == 1 ? 0 : y;
     pair z = OG(exact_product)(log.hi, exponent);
-    OG(exponent) e = OG(nearest_exponent)(z.hi, OG_LOG2_E);
+    OG(exponent) e = OG(nearest_power)(z.hi, OG_LOG2_E);
     real low = OG(mad)(e.n, -OG_LN2_LO, OG(mad)(log.lo, exponent, z.lo));
     real high = OG(mad)(e.n, -OG_LN2_HI, z.hi), r = high + low;
     /* Only the last addition rounds by much, so a result that is representable comes out exact. */
