@@ -1,6 +1,22 @@
-/* What the native time loop calls at each step: a kernel, a product or a copy, on some rows. */
+/* What all of a scan's native code shares: the launcher's threads, and the calls made at a step. */
 #include "tile.h"
 
+typedef ptrdiff_t word;
+
+typedef struct {
+    void (*run_tasks)(void (*run)(void *context, word task), void *context, word tasks, word threads);
+    word threads;
+} team;
+
+/* Waking a thread, and moving data to its core, costs about as much as this many multiplications. */
+#define OG_WORK_PER_THREAD 2e6
+
+static inline word useful_threads(team crew, double work) {
+    const double shares = work / OG_WORK_PER_THREAD;
+    return shares < 1 ? 1 : shares < crew.threads ? (word)shares : crew.threads;
+}
+
+/* A kernel, a product or a copy, on some rows. */
 #define OG_STEP_CALL(name) \
     void name(const og_tile *tiles, const double *scalars, ptrdiff_t lines, ptrdiff_t width)
 #define OG_ROW_OF(type, tile, line) ((type *)((tile).data + (line) * (tile).stride))

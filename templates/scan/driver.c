@@ -1,92 +1,194 @@
-/* The native time loop. At each step it makes a list of calls: kernels, products and copies.
+/* The native time loop: one pass of a cell over its sequences, forward or backward.
  *
- * Sequences never meet, so each thread takes some rows through all steps, and none ever waits.
- * A row's result does not depend on which rows go with it. `T` and call.h come first. */
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
+ * A pass packs its matrices, and then takes time a stretch of steps at a time. In a stretch,
+ * sequences never meet, so each thread takes some rows through all its steps. Products that need no
+ * state take the stretch's rows together. No result depends on the number of threads.
+ * `T`, call.h and products.h come first. passes.py writes the tables. */
 
-typedef int64_t word;
-#define LINE(tile, line) OG_ROW_OF(T, tile, line)
-#define STACK_BYTES (16 << 20) /* Kernels keep rows on the stack. */
+/* What follows the object's head in a NumPy array. NumPy's ABI fixes these fields. */
+typedef struct {
+    char *data;
+    int ndim;
+    const ptrdiff_t *shape, *strides;
+} array;
+
+/* An array of one row, or of one axis, gives that row to every sequence. */
+static matrix as_matrix(const array *a) {
+    if (a->ndim < 2) return (matrix){a->data, 0, ITEM};
+    return (matrix){a->data, a->shape[0] > 1 ? a->strides[0] : 0, a->strides[1]};
+}
+
+/* The rows that a buffer has. */
+enum { EACH_SEQUENCE, EACH_STEP, EACH_STEP_OF_STRETCH };
+typedef struct {
+    word buffer, offset, span;
+} use;
 
 typedef OG_STEP_CALL(step_call);
-typedef void og_work(const word *plan, word first, word last);
+/* A call with no function ends a list. */
 typedef struct {
-    og_work *work;
-    const word *plan, *edges;
-    word count;
-    atomic_long claimed, finished, users;
-} job;
+    step_call *function;
+    word width, scalar, count;
+    use uses[];
+} call;
 
-static void take_shares(job *shared) {
-    for (word i; (i = shared->claimed++) < shared->count; shared->finished++)
-        shared->work(shared->plan, shared->edges[i], shared->edges[i + 1]);
+/* One of the arrays that make up a packed matrix. */
+typedef struct {
+    word buffer, is_transposed;
+    window at;
+    use packed;
+} part;
+
+/* The gradient of a matrix: the transpose of `left`, times `right`. */
+typedef struct {
+    use left, right;
+    word buffer;
+} outer;
+
+typedef struct {
+    const call *before, *steps, *after;
+    const part *parts;
+    const outer *outers;
+    const double *scalars;
+    word part_count, outer_count, packed_entries, step_work, lifted_work;
+} pass;
+
+/* Step t has the rows from offsets[t] * scale up to offsets[t + 1] * scale. */
+typedef struct {
+    team crew;
+    const pass *pass;
+    const word *offsets;
+    word steps, scale, reverse, stretch_rows, array_head, count;
+    const char *arrays[]; /* Python objects, whose heads take `array_head` bytes. */
+} request;
+
+typedef struct {
+    const request *asked;
+    const matrix *buffers;
+    const call *lifted;
+    word start, end, tasks;
+} stretch;
+
+static word first_row(const request *asked, word time) { return asked->offsets[time] * asked->scale; }
+
+static word rows_between(const request *asked, word start, word end) {
+    return first_row(asked, end) - first_row(asked, start);
 }
 
-static void *help(void *argument) {
-    job *shared = argument;
-    take_shares(shared);
-    if (--shared->users == 0) free(shared);
-    return NULL;
+static matrix rows_of(const stretch *s, use u, word time, word row) {
+    row += u.span == EACH_SEQUENCE ? 0 : rows_between(s->asked, u.span == EACH_STEP ? 0 : s->start, time);
+    const matrix buffer = s->buffers[u.buffer];
+    return (matrix){buffer.data + row * buffer.down + u.offset, buffer.down, ITEM};
 }
 
-/* Runs `work` on each range between `edges`. Threads last for one call, so a fork loses none.
- * The caller takes over what they have not started: on a busy machine, they may start late. */
-void og_share(og_work *work, const word *plan, const word *edges, word count) {
-    job *shared = count > 1 ? malloc(sizeof *shared) : NULL;
-    if (!shared) {
-        work(plan, edges[0], edges[count]);
-        return;
-    }
-    *shared = (job){work, plan, edges, count, 0, 0, count};
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    for (word i = 1; i < count; i++) {
-        pthread_t thread;
-        if (pthread_create(&thread, &attributes, help, shared)) shared->users--;
-    }
-    pthread_attr_destroy(&attributes);
-    take_shares(shared);
-    while (shared->finished < count) sched_yield();
-    if (--shared->users == 0) free(shared);
-}
-
-/* plan: steps, reverse, the addresses of (offsets, calls, scalars), then for each buffer its
- * address and its bytes per row. A call: function, width, first scalar, number of tiles, then for
- * each tile its buffer, its byte offset, and whether the buffer holds all steps. 0 ends the calls. */
-void og_steps(const word *plan, word first, word last) {
-    const word steps = plan[0], *offsets = (word *)plan[2], *buffers = plan + 5;
-    const double *scalars = (double *)plan[4];
-    for (word n = 0; n < steps; n++) {
-        const word time = plan[1] ? steps - 1 - n : n, batch = offsets[time + 1] - offsets[time];
-        const word lines = (batch < last ? batch : last) - first;
-        if (lines <= 0) continue;
-        for (const word *call = (word *)plan[3]; call[0]; call += 4 + 3 * call[3]) {
-            og_tile tiles[call[3]];
-            for (word k = 0; k < call[3]; k++) {
-                const word *use = call + 4 + 3 * k, *buffer = buffers + 2 * use[0];
-                const word row = first + (use[2] ? offsets[time] : 0);
-                tiles[k] = (og_tile){(char *)buffer[0] + row * buffer[1] + use[1], buffer[1]};
-            }
-            ((step_call *)call[0])(tiles, scalars + call[2], lines, call[1]);
+static void make_calls(const stretch *s, const call *next, word time, word first, word lines) {
+    for (; next->function; next = (const call *)(next->uses + next->count)) {
+        og_tile tiles[next->count];
+        for (word k = 0; k < next->count; k++) {
+            const matrix rows = rows_of(s, next->uses[k], time, first);
+            tiles[k] = (og_tile){rows.data, rows.down};
         }
+        next->function(tiles, s->asked->pass->scalars + next->scalar, lines, next->width);
+    }
+}
+
+/* Where a task's sequences start, so that all tasks have about the same number of steps. */
+static word first_sequence(const stretch *s, word task) {
+    const word due = rows_between(s->asked, s->start, s->end) * task / s->tasks;
+    word low = 0, high = task ? rows_between(s->asked, s->start, s->start + 1) : 0;
+    while (low < high && task < s->tasks) {
+        word middle = (low + high) / 2, rows = 0;
+        for (word t = s->start; t < s->end; t++) rows += smaller(middle, rows_between(s->asked, t, t + 1));
+        if (rows < due) low = middle + 1;
+        else high = middle;
+    }
+    return high;
+}
+
+static void take_sequences(void *context, word task) {
+    const stretch *s = context;
+    const word first = first_sequence(s, task), last = first_sequence(s, task + 1);
+    for (word n = s->start; n < s->end; n++) {
+        const word time = s->asked->reverse ? s->end - 1 - (n - s->start) : n;
+        const word lines = smaller(rows_between(s->asked, time, time + 1), last) - first;
+        if (lines > 0) make_calls(s, s->asked->pass->steps, time, first, lines);
+    }
+}
+
+#ifndef LIFTED_ROWS
+#define LIFTED_ROWS 48
+#endif
+
+static void take_rows(void *context, word task) {
+    const stretch *s = context;
+    const word first = task * LIFTED_ROWS, rows = rows_between(s->asked, s->start, s->end);
+    make_calls(s, s->lifted, s->start, first, smaller(LIFTED_ROWS, rows - first));
+}
+
+static void run_lifted(stretch s, const call *calls, word rows) {
+    const team crew = s.asked->crew;
+    const word threads = useful_threads(crew, (double)rows * s.asked->pass->lifted_work);
+    s.lifted = calls;
+    if (calls->function) crew.run_tasks(take_rows, &s, pieces(rows, LIFTED_ROWS), threads);
+}
+
+static const array *array_of(const request *asked, word buffer) {
+    return (const array *)(asked->arrays[buffer] + asked->array_head);
+}
+
+static void run_stretch(stretch s, int adds) {
+    const request *asked = s.asked;
+    const pass *p = asked->pass;
+    const word rows = rows_between(asked, s.start, s.end);
+    if (!rows) return;
+    run_lifted(s, p->before, rows);
+    s.tasks = useful_threads(asked->crew, (double)rows * p->step_work);
+    s.tasks = smaller(s.tasks, rows_between(asked, s.start, s.start + 1));
+    asked->crew.run_tasks(take_sequences, &s, s.tasks, s.tasks);
+    run_lifted(s, p->after, rows);
+    for (const outer *o = p->outers; o < p->outers + p->outer_count; o++) {
+        const array *sum = array_of(asked, o->buffer);
+        const matrix left = transposed(rows_of(&s, o->left, s.start, 0));
+        const og_tile result = {sum->data, sum->shape[1] * ITEM};
+        multiply(asked->crew, (product){left, rows_of(&s, o->right, s.start, 0), result,
+                                        sum->shape[0], rows, sum->shape[1], adds});
+    }
+}
+
+static void pack_part(void *context, word task) {
+    const stretch *s = context;
+    const part *own = s->asked->pass->parts + task;
+    const matrix source = s->buffers[own->buffer];
+    pack(own->is_transposed ? transposed(source) : source, own->at, rows_of(s, own->packed, 0, 0).data);
+}
+
+/* Copying an entry takes about as long as this many multiplications. */
+#define PACKING_WORK 40
+
+void og_pass(const request *asked) {
+    matrix buffers[asked->count];
+    for (word i = 0; i < asked->count; i++) buffers[i] = as_matrix(array_of(asked, i));
+    stretch s = {asked, buffers};
+    const word threads = useful_threads(asked->crew, (double)asked->pass->packed_entries * PACKING_WORK);
+    asked->crew.run_tasks(pack_part, &s, asked->pass->part_count, threads);
+    for (word done = 0, count, rows = 0; done < asked->steps; done += count) {
+        count = 0;
+        do {
+            count++;
+            s.start = asked->reverse ? asked->steps - done - count : done;
+            s.end = s.start + count;
+        } while (done + count < asked->steps &&
+                 rows_between(asked, s.start - asked->reverse, s.end + !asked->reverse) <= asked->stretch_rows);
+        run_stretch(s, rows > 0);
+        rows += rows_between(asked, s.start, s.end);
     }
 }
 
 OG_STEP_CALL(og_clear) {
-    for (word line = 0; line < lines; line++) memset(LINE(tiles[0], line), 0, width * sizeof(T));
+    for (word line = 0; line < lines; line++) memset(LINE(tiles[0], line), 0, width * ITEM);
 }
 
-OG_STEP_CALL(og_copy) {
-    for (word line = 0; line < lines; line++)
-        memcpy(LINE(tiles[1], line), LINE(tiles[0], line), width * sizeof(T));
-}
+OG_STEP_CALL(og_copy) { copy_rows(tiles[0], tiles[1], lines, width); }
 
 OG_STEP_CALL(og_add) {
     for (word line = 0; line < lines; line++) {
@@ -96,119 +198,20 @@ OG_STEP_CALL(og_add) {
     }
 }
 
-/* BLAS packs a matrix anew for every product, which at one time step's size costs as much as the
- * arithmetic. Here it is packed once for all steps, into panels of a few vectors' width. */
-#if defined(__AVX512F__)
-#define VECTOR_BYTES 64
-#elif defined(__AVX__)
-#define VECTOR_BYTES 32
-#else
-#define VECTOR_BYTES 16
-#endif
-/* A block's sums, and one row of a panel, must fit in the registers. */
-#if defined(__AVX512F__) || defined(__aarch64__)
-#define VECTORS 4
-#else
-#define VECTORS 2
-#endif
-#define BLOCK_ROWS 6
-#define LANES (VECTOR_BYTES / (word)sizeof(T))
-#define PANEL (VECTORS * LANES)
-#define CACHE_LINE 64
-#define PANELS(packed) ((T *)(((uintptr_t)(packed) + CACHE_LINE - 1) & -(uintptr_t)CACHE_LINE))
-typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T))));
-
-word og_packed_size(word depth, word width) {
-    return depth * ((width + PANEL - 1) / PANEL * PANEL) + CACHE_LINE;
-}
-
-/* Entry (k, j) of the matrix is `down` * k + `across` * j bytes from `matrix`. */
-void og_pack(const char *matrix, word depth, word width, word down, word across, T *packed) {
-    T *to = PANELS(packed);
-    for (word start = 0; start < width; start += PANEL, to += depth * PANEL) {
-        const word columns = width - start < PANEL ? width - start : PANEL;
-        if (columns < PANEL) memset(to, 0, depth * PANEL * sizeof(T));
-        if (across == sizeof(T)) {
-            for (word k = 0; k < depth; k++)
-                memcpy(to + k * PANEL, matrix + k * down + start * across, columns * sizeof(T));
-            continue;
-        }
-        for (word top = 0; top < depth; top += 16)
-            for (word j = 0; j < columns; j++)
-                for (word k = top; k < top + 16 && k < depth; k++)
-                    memcpy(to + k * PANEL + j, matrix + k * down + (start + j) * across, sizeof(T));
-    }
-}
-
-static inline __attribute__((always_inline)) void block(
-    const int rows, og_tile left, word pace, const vector *panel, word depth, og_tile result,
-    word columns, int adds, const char *coming
-) {
-    vector sums[BLOCK_ROWS][VECTORS] = {0};
-    for (word k = 0; k < depth; k++, panel += VECTORS, left.data += pace) {
-        __builtin_prefetch(coming + k * CACHE_LINE, 0, 2);
-#pragma GCC unroll 8
-        for (int row = 0; row < rows; row++)
-#pragma GCC unroll 4
-            for (int v = 0; v < VECTORS; v++) sums[row][v] += *LINE(left, row) * panel[v];
-    }
-#pragma GCC unroll 8
-    for (int row = 0; row < rows; row++) {
-        vector edge[VECTORS], *to = columns == PANEL ? (vector *)LINE(result, row) : edge;
-        if (to == edge && adds) memcpy(memset(edge, 0, sizeof edge), LINE(result, row), columns * sizeof(T));
-#pragma GCC unroll 4
-        for (int v = 0; v < VECTORS; v++) to[v] = adds ? to[v] + sums[row][v] : sums[row][v];
-        if (to == edge) memcpy(LINE(result, row), edge, columns * sizeof(T));
-    }
-}
-
-/* Neighbours in a row of `left` are `pace` bytes apart. */
-static void multiply(
-    og_tile left, word pace, const void *packed, og_tile result, word lines, word depth, word width,
-    int adds
-) {
-    const T *panel = PANELS(packed);
-    for (word start = 0; start < width; start += PANEL, panel += depth * PANEL) {
-        const word columns = width - start < PANEL ? width - start : PANEL;
-        for (word line = 0, turn = 0; line < lines; turn++) {
-            const og_tile from = {(char *)LINE(left, line), left.stride};
-            const og_tile to = {(char *)(LINE(result, line) + start), result.stride};
-            /* The blocks take turns to fetch the next panel. */
-            const char *coming = (char *)(panel + depth * PANEL) + turn % VECTORS * depth * CACHE_LINE;
-            /* Two blocks of four are faster than one of six and one of two. */
-            const word rest = lines - line;
-            const word rows = rest > 8 ? BLOCK_ROWS : rest > BLOCK_ROWS ? 4 : rest;
-#define BLOCK(n) case n: block(n, from, pace, (vector *)panel, depth, to, columns, adds, coming); break;
-            switch (rows) { BLOCK(1) BLOCK(2) BLOCK(3) BLOCK(4) BLOCK(5) BLOCK(6) }
-            line += rows;
-        }
-    }
-}
-
 /* tiles: the left operand, the packed matrix, the result. scalars: the depth, and whether to add. */
 OG_STEP_CALL(og_product) {
-    multiply(tiles[0], sizeof(T), tiles[1].data, tiles[2], lines, scalars[0], width, scalars[1]);
+    const matrix left = {tiles[0].data, tiles[0].stride, ITEM};
+    times_packed(left, tiles[1].data, tiles[2], lines, scalars[0], width, scalars[1]);
 }
 
-#define SLAB_DEPTH 128
-#define SLAB_WIDTH 512
-#define SLAB_ROWS 96
+typedef struct {
+    team crew;
+    const array *left, *right, *result;
+} operands;
 
-/* Some rows of a whole product, in slabs that stay in the cache. plan: the depth, the width, then
- * the address and the two strides of the left operand, of the right one, and of the result. */
-void og_whole_product(const word *plan, word first, word last) {
-    const word depth = plan[0], width = plan[1], *a = plan + 2, *b = plan + 5, *c = plan + 8;
-    T packed[SLAB_DEPTH * SLAB_WIDTH + CACHE_LINE];
-    for (word j = 0; j < width; j += SLAB_WIDTH)
-        for (word k = 0; k < depth; k += SLAB_DEPTH) {
-            const word columns = width - j < SLAB_WIDTH ? width - j : SLAB_WIDTH;
-            const word terms = depth - k < SLAB_DEPTH ? depth - k : SLAB_DEPTH;
-            og_pack((char *)b[0] + k * b[1] + j * b[2], terms, columns, b[1], b[2], packed);
-            for (word i = first; i < last; i += SLAB_ROWS) {
-                const og_tile left = {(char *)a[0] + i * a[1] + k * a[2], a[1]};
-                const og_tile result = {(char *)c[0] + i * c[1] + j * c[2], c[1]};
-                const word lines = last - i < SLAB_ROWS ? last - i : SLAB_ROWS;
-                multiply(left, a[2], packed, result, lines, terms, columns, k > 0);
-            }
-        }
+/* `result = left @ right`, for arrays that are aligned and not empty. */
+void og_matmul(const operands *of) {
+    const word *shape = of->result->shape, depth = of->left->shape[1];
+    const og_tile rows = {of->result->data, shape[1] * ITEM};
+    multiply(of->crew, (product){as_matrix(of->left), as_matrix(of->right), rows, shape[0], depth, shape[1]});
 }

@@ -83,22 +83,20 @@ def test_zoneout_draws_afresh_at_each_step(ops, gru_arguments):
     assert (still[1:] & still[:-1]).mean() == pytest.approx(0.25**2, abs=0.015)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "native"])
-def test_products_are_lifted_merged_and_deferred(backend, ops, gru_arguments, monkeypatch):
+def test_products_are_lifted_merged_and_deferred(ops, gru_arguments, monkeypatch):
     shapes, matmul = [], Machine.matmul
     monkeypatch.setattr(
         Machine, "matmul", lambda m, a, b: shapes.append((*a.shape, b.shape[1])) or matmul(m, a, b)
     )
-    with opgen.config(backend=backend):
+    with opgen.config(backend="numpy"):
         everything(ops.n_step_gru, gru_arguments(batches=(3, 2, 2), layers=1))
     in_loop = [(3, 4, 12), (2, 4, 12), (2, 4, 12), (4, 12, 2), (4, 12, 2), (4, 12, 3)]
     outside = [(7, 5, 12), (7, 12, 5), (12, 7, 5), (12, 7, 4)]
-    expected = outside + in_loop * (backend == "numpy")
-    assert sorted(map(sorted, shapes)) == sorted(map(sorted, expected))
+    assert sorted(map(sorted, shapes)) == sorted(map(sorted, outside + in_loop))
 
 
 def test_the_number_of_threads_changes_no_bit(ops, gru_arguments):
-    given = gru_arguments(batches=[23] * 9 + [11] * 9, hidden=70, dtype=np.float32)
+    given = gru_arguments(batches=[23] * 50 + [11] * 9, hidden=70, dtype=np.float32)
     found = []
     for threads in (1, 3):
         with opgen.config(backend="native", threads=threads):

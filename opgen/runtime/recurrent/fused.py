@@ -25,7 +25,6 @@ from opgen.runtime.recurrent.timeline import Looped, Timeline
 # A task holds INTERVAL rows of each state: on a thread's stack, or in a CUDA thread's own memory.
 _WIDEST_NATIVE_ROW, _WIDEST_CUDA_ROW = 1024, 64
 _BLOCK = 128
-_WORK_PER_ENTRY = 100
 
 
 def can_run(plan: Plan, machine: Machine) -> bool:
@@ -204,8 +203,8 @@ class _Kernel:
         self._extents, self._width = scan.extents, scan.width
         self._scalars = np.array([*writer.printer.scalars, 0.0]).view(np.int64).tolist()
         if machine.is_native:
-            library = native.kernels(writer.function("words[2]") + _C_ENTRY, machine.dtype)
-            self._function = native.function_address(library, "run_tasks")
+            source = writer.function("words[2]") + template("scan/tasks.h")
+            self._function = native.kernels(source, machine.dtype).og_scan
         else:
             name, self.code = _cuda_source(writer.function(str(scan.width)), machine)
             self._raw = _cupy_of(machine).RawKernel(self.code, name, options=OPTIONS)
@@ -220,21 +219,13 @@ class _Kernel:
         words += self._scalars
         if machine.is_native:
             assert machine.target is not None
-            work = tasks * steps * self._width * _WORK_PER_ENTRY
-            threads = native.useful_threads(machine.target.threads, tasks, work)
-            edges = [tasks * part // threads for part in range(threads + 1)]
-            native.share(machine.dtype, self._function, words, edges)
+            native.run(self._function, machine.target, words)
         else:
             # CuPy passes a NumPy array of one entry by value.
             argument = np.array([(words,)], [("words", np.int64, (len(words),))])
             self._raw((-(-tasks // _BLOCK),), (_BLOCK,), (argument,))
 
 
-_C_ENTRY = """
-void run_tasks(const struct og_scan *scan, long long first, long long last) {
-    for (long long task = first; task < last; task++) run_task(scan->words, scan->scalars, task);
-}
-"""
 _CUDA_ENTRY = """(const og_scan scan) {
     const long long task = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (task < scan.words[0]) run_task(scan.words, scan.scalars, task);

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opgen.runtime.arguments import DType
-from opgen.runtime.engines import Run
-from opgen.runtime.planner import Launch, Layout, Operand, Shape, dense_strides
+from opgen.runtime.planner import Shape
 from opgen.runtime.recurrent import native
 from opgen.runtime.steps import Target
 
-_POOLED_BYTES = 1 << 15
 # After a product, BLAS's threads spin for tens of milliseconds on the cores that the time loop
 # needs. Up to this many multiplications, that costs more than the product does.
 _SMALL_PRODUCT = 1 << 29
@@ -41,23 +37,15 @@ class Machine(NamedTuple):
         return self.xp.zeros(shape, self.dtype)
 
     def empty(self, shape: Shape) -> Any:
-        if self.is_native and math.prod(shape) * self.dtype.itemsize >= _POOLED_BYTES:
-            assert self.target is not None
-            return _allocator(self.target.engine, shape, self.dtype)((), None)[0]
-        return self.xp.empty(shape, self.dtype)
+        """On the native back end it comes from the pool, whose pages are mapped already."""
+        maker = getattr(self.target and self.target.engine, "launcher", self.xp)
+        return maker.empty(shape, self.dtype)
 
     def matmul(self, a: Any, b: Any) -> Any:
         if self.target is None or not self.is_native or not a.ndim == b.ndim == 2:
             return a @ b
         result = self.empty((a.shape[0], b.shape[1]))
         if self.around_loop and 0 < len(a) * b.size <= _SMALL_PRODUCT and a.flags.aligned:
-            native.multiply(a, b, result, self.target.threads)
+            native.multiply(a, b, result, self.target)
             return result
         return np.matmul(a, b, out=result)
-
-
-@functools.lru_cache(maxsize=1024)
-def _allocator(engine: Any, shape: Shape, dtype: DType) -> Run:
-    """A launch of no iterations. Its output comes from the pool, whose pages are mapped already."""
-    write = Operand("array", Layout(dtype, shape, dense_strides(shape, dtype.itemsize)), (0,))
-    return engine.prepare(Launch((), frozenset(), {}, dtype, (0,), (), (), (write,), ()))

@@ -13,10 +13,10 @@ from opgen.runtime.arguments import DType
 from opgen.runtime.cuda.headers import template
 from opgen.runtime.native import cache
 from opgen.runtime.native.toolchain import Toolchain
+from opgen.runtime.steps import Target
 
-# Starting a thread costs about as much as this many multiplications.
-_WORK_PER_THREAD = 10_000_000
-_WORD = ctypes.c_int64
+ARRAY_HEAD = object.__basicsize__
+"""The bytes from an array's `id` to its fields, the first of which is its data's address."""
 _word_at = ctypes.c_size_t.from_address
 
 
@@ -46,13 +46,9 @@ def kernels(source: str, dtype: DType) -> ctypes.CDLL:
 
 @functools.cache
 def driver(dtype: DType) -> ctypes.CDLL:
-    source = f"#define T {c_type(dtype)}\n{template('scan/call.h')}{template('scan/driver.c')}"
+    files = (template(f"scan/{name}") for name in ("call.h", "products.h", "driver.c"))
     # Like BLAS, and unlike a kernel, a product may fuse its multiplications and additions.
-    library = _library(source, ("-pthread", "-ffp-contract=fast"))
-    library.og_share.argtypes, library.og_share.restype = [_WORD] * 4, None
-    library.og_pack.argtypes, library.og_pack.restype = [_WORD] * 6, None
-    library.og_packed_size.argtypes, library.og_packed_size.restype = [_WORD] * 2, _WORD
-    return library
+    return _library(f"#define T {c_type(dtype)}\n{''.join(files)}", ("-ffp-contract=fast",))
 
 
 @functools.cache
@@ -62,26 +58,16 @@ def function_address(library: ctypes.CDLL, name: str) -> int:
 
 def address(values: Any) -> int:
     """What NumPy's `PyArray_DATA` reads. `values.ctypes.data` takes five times as long."""
-    return _word_at(id(values) + object.__basicsize__).value
+    return _word_at(id(values) + ARRAY_HEAD).value
 
 
-def useful_threads(threads: int, rows: int, work: int) -> int:
-    return max(1, min(threads, rows, work // _WORK_PER_THREAD))
+def run(function: Any, target: Target, words: Sequence[int]) -> None:
+    """Call `function` with a structure that holds the `team` of call.h, and then `words`."""
+    engine: Any = target.engine
+    request = array.array("q", [engine.launcher.run_tasks, target.threads, *words])
+    function(ctypes.c_void_p(request.buffer_info()[0]))
 
 
-def share(dtype: DType, function: int, plan: Sequence[int], edges: Sequence[int]) -> None:
-    """Call `function(plan, first, last)` for each range between `edges`, each on its own thread."""
-    words = array.array("q", [*edges, *plan])
-    start = words.buffer_info()[0]
-    driver(dtype).og_share(function, start + len(edges) * words.itemsize, start, len(edges) - 1)
-
-
-def multiply(a: Any, b: Any, result: Any, threads: int) -> None:
+def multiply(a: Any, b: Any, result: Any, target: Target) -> None:
     """`result = a @ b`, for matrices that are aligned and not empty."""
-    words = list(b.shape)
-    for matrix in (a, b, result):
-        words += [address(matrix), *matrix.strides]
-    count = useful_threads(threads, len(a), len(a) * b.size)
-    edges = [len(a) * part // count for part in range(count + 1)]
-    function = function_address(driver(result.dtype), "og_whole_product")
-    share(result.dtype, function, words, edges)
+    run(driver(result.dtype).og_matmul, target, [id(m) + ARRAY_HEAD for m in (a, b, result)])

@@ -1,126 +1,48 @@
-"""Writes the list of calls that the native time loop makes at each step. See `scan/driver.c`."""
+"""Decides the calls that the native time loop makes, and where each value and gradient lies."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection
+from typing import Any
 
-import numpy as np
-
-from opgen.runtime.record import Program
-from opgen.runtime.recurrent import native
 from opgen.runtime.recurrent.interpreter import Call, Split
+from opgen.runtime.recurrent.matrices import Matrices
+from opgen.runtime.recurrent.passes import SCRATCH, SUMS, Key, Pass, Span, Stage, Tile
 from opgen.runtime.recurrent.plans import Plan
 from opgen.runtime.recurrent.record import Product
-from opgen.runtime.recurrent.rows import RowPrinter, Slot, arrays_read, stored_type
+from opgen.runtime.recurrent.rows import arrays_read, stored_type
 from opgen.runtime.recurrent.shapes import variant_of
-
-Role = Literal["value", "gradient", "state", "emitted", "matrix", "transposed"]
-Key = tuple[Role, str]
-
-
-class Tile(NamedTuple):
-    """Some columns of a buffer."""
-
-    buffer: Key
-    width: int
-    timed: bool
-    """Whether the buffer has rows for all steps. If not, each step uses the same ones."""
-    column: int = 0
-    type: str = "T"
-
-
-class Calls:
-    """One pass over time: its calls, and the buffers that they use."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._dtype = plan, plan.problem.compute
-        self._printer = RowPrinter(plan.constants)
-        self._functions: list[str] = []
-        self._calls: list[tuple[str, int, int, list[Tile]]] = []
-        self.buffers: dict[Key, Tile] = {}
-        self.work = 0
-        """Roughly, the multiplications for one row at one step."""
-
-    def add(self, function: str, tiles: list[Tile], width: int, *scalars: float) -> None:
-        self._calls.append((function, width, len(self._printer.scalars) if scalars else 0, tiles))
-        self._printer.scalars += scalars
-        self.work += width * int(scalars[0] if scalars else 1)
-
-    def add_region(
-        self,
-        step: Call,
-        program: Program,
-        reads: Mapping[str, Tile],
-        writes: Mapping[str, tuple[Tile, bool]],
-    ) -> None:
-        """`writes` also say whether to add to their tile."""
-        frame = self._plan.shapes.frames[step.outputs[0]]
-        width, tiles = frame.shape[-1], [*reads.values(), *(tile for tile, _ in writes.values())]
-        slots = [Slot(f"p{index}", tile.width == width) for index, tile in enumerate(tiles)]
-        targets = {
-            name: slot._replace(adds=adds)
-            for (name, (_, adds)), slot in zip(writes.items(), slots[len(reads) :], strict=True)
-        }
-        lines = self._printer.statements(
-            program, frame, dict(zip(reads, slots, strict=False)), targets
-        )
-        pointers = [
-            f"{tile.type} *const p{index} = OG_ROW_OF({tile.type}, tiles[{index}], line);"
-            for index, tile in enumerate(tiles)
-        ]
-        name = f"region{len(self._functions)}"
-        head = [f"OG_STEP_CALL({name}) {{", "for (ptrdiff_t line = 0; line < lines; line++) {"]
-        self._functions.append("\n".join([*head, *pointers, *lines, "}}"]))
-        self.add(name, tiles, width)
-        self.work += 200 * width
-
-    def finish(self) -> None:
-        source = "\n".join([self._printer.definitions, *self._functions])
-        driver, own = native.driver(self._dtype), native.kernels(source, self._dtype)
-        self.order = list(dict.fromkeys(t.buffer for *_, tiles in self._calls for t in tiles))
-        """The buffers, as the calls number them."""
-        words = []
-        for function, width, scalar, tiles in self._calls:
-            library = driver if function.startswith("og_") else own
-            words += [native.function_address(library, function), width, scalar, len(tiles)]
-            for tile in tiles:
-                offset = tile.column * self._dtype.itemsize
-                words += [self.order.index(tile.buffer), offset, tile.timed]
-        self._arrays = np.array([*words, 0], np.int64), np.array([*self._printer.scalars, 0.0])
-        self.addresses = [native.address(array) for array in self._arrays]
-
-    def buffer(self, key: Key, width: int, timed: bool) -> Tile:
-        """One that the pass allocates."""
-        return self.buffers.setdefault(key, Tile(key, width, timed))
 
 
 class StepCalls:
     """The forward pass, and if any value is `active`, the backward pass."""
 
-    def __init__(self, plan: Plan, active: Collection[str]) -> None:
-        self._plan, self._active = plan, active
+    def __init__(self, plan: Plan, matrices: Matrices, active: Collection[str]) -> None:
+        self._plan, self._matrices, self._active = plan, matrices, active
         self.values: dict[str, Tile] = {}
         self.gradients: dict[str, Tile] = {}
         self._whole = {
             part: s.inputs[0] for s in plan.loop if isinstance(s, Split) for part in s.outputs
         }
-        self.weighted = [s for s in plan.loop if isinstance(s, Product) and s.inputs[1] in active]
-        """The products whose matrix gets a gradient, which is formed after the loop."""
+        products = [*matrices.lifted, *(step for step in plan.loop if isinstance(step, Product))]
+        self.weighted = [step for step in products if step.inputs[1] in active]
+        """The products whose matrix gets a gradient."""
+        self._lifted = {step.outputs[0] for step in matrices.lifted}
+        self.external = [n for n in matrices.rows if n in active and n not in self._lifted]
+        """The values from outside the loop that get a gradient at each step."""
         kept = {*plan.emit, *(step.inputs[0] for step in self.weighted)}
         for step in plan.loop:
             if isinstance(step, Call) and step.outputs[0] in active:
                 names = self._names(step)
                 kept.update(names[n] for n in self._gradient_reads(step) if n in names)
         self._kept = kept | {self._whole[name] for name in kept if name in self._whole}
-        products = [step for step in plan.loop if isinstance(step, Product)]
-        self.matrices = list(dict.fromkeys(step.inputs[1] for step in products))
-        read = {n for step in plan.loop if not isinstance(step, Product) for n in step.inputs}
-        read |= {*plan.carry.values(), *plan.emit, *(step.inputs[0] for step in products)}
-        self.rows = [name for name in plan.external if name in read]
-        """The external values that are read row by row."""
         self.forward = self._forward()
         self.backward = self._backward() if active else None
+
+    def is_by_columns(self, step: Product) -> bool:
+        """Whether to form the transpose of its matrix's gradient, whose parts are then dense."""
+        parts = self._matrices.parts[step.inputs[1]]
+        return len(parts) > 1 or parts[0].is_transposed
 
     def _width(self, name: str) -> int:
         return (1, *self._plan.shapes[name])[-1]
@@ -153,32 +75,38 @@ class StepCalls:
     def _split(self, step: Split, tiles: dict[str, Tile]) -> None:
         whole = tiles[step.inputs[0]]
         for name, start, end in zip(step.outputs, step.edges, step.edges[1:], strict=False):
-            tiles[name] = whole._replace(width=end - start, column=start)
+            tiles[name] = whole._replace(width=end - start, column=whole.column + start)
 
-    def _forward(self) -> Calls:
-        plan, calls, values = self._plan, Calls(self._plan), self.values
+    def _forward(self) -> Pass:
+        plan, calls, values = self._plan, Pass(self._plan, transposes=False), self.values
 
         def new(name: str, width: int) -> Tile:
-            values[name] = calls.buffer(("value", name), width, name in self._kept)
+            if name in self._kept or name in self._lifted:
+                span = Span.STEPS if name in self._kept else Span.STRETCH
+                values[name] = calls.buffer(("value", name), width, span)
+            else:
+                values[name] = calls.columns(SCRATCH, width)
             return values[name]
 
-        for name in plan.external:
+        def multiply(step: Product, stage: Stage) -> None:
+            (result,), (left, matrix) = step
+            parts, to = self._matrices.parts[matrix], new(result, self._width(result))
+            calls.add_product(values[left], matrix, parts, to, False, stage)
+
+        for name in (*self._matrices.rows, *(step.inputs[0] for step in self._matrices.lifted)):
             kind = stored_type(plan.shapes.forms[name].dtype)
-            values[name] = Tile(("value", name), self._width(name), name in plan.timed, type=kind)
-        states = {name: Tile(("state", name), self._width(name), False) for name in plan.carry}
+            span = Span.STEPS if name in plan.timed else Span.SEQUENCES
+            values[name] = Tile(("value", name), self._width(name), span, type=kind)
+        for product in self._matrices.lifted:
+            multiply(product, "before")
+        states = {n: Tile(("state", n), self._width(n), Span.SEQUENCES) for n in plan.carry}
         for name, state in states.items():
             calls.add("og_copy", [state, new(name, state.width)], state.width)
         for step in plan.loop:
             if isinstance(step, Split):
                 self._split(step, values)
             elif isinstance(step, Product):
-                left, width = values[step.inputs[0]], self._width(step.outputs[0])
-                tiles = [
-                    left,
-                    Tile(("matrix", step.inputs[1]), 0, False),
-                    new(step.outputs[0], width),
-                ]
-                calls.add("og_product", tiles, width, left.width, 0)
+                multiply(step, "steps")
             elif isinstance(step, Call):
                 program, names = self._programs(step).value, self._names(step)
                 frame = plan.shapes.frames[step.outputs[0]]
@@ -198,19 +126,29 @@ class StepCalls:
         for name in plan.emit:
             tile = values[name]
             if name in plan.external or name in self._whole:
-                tile = calls.buffer(("emitted", name), tile.width, True)
+                tile = calls.buffer(("emitted", name), tile.width, Span.STEPS)
                 calls.add("og_copy", [values[name], tile], tile.width)
             self.emitted.append(tile.buffer)
         calls.finish()
         return calls
 
-    def _backward(self) -> Calls:
-        plan, calls, gradients, active = self._plan, Calls(self._plan), self.gradients, self._active
-        timed = plan.timed | {step.outputs[0] for step in self.weighted}
-        self.external = [name for name in self.rows if name in active]
-        for name in (*self.external, *plan.carry, *(n for step in plan.loop for n in step.outputs)):
+    def _place_gradient(self, name: str, calls: Pass) -> Tile:
+        key: Key = ("gradient", name)
+        if name in self.external:
+            if name in self._plan.timed:
+                return calls.buffer(key, self._width(name), Span.STEPS)
+            return calls.columns(SUMS, self._width(name))
+        if name in self._lifted or any(name in step.outputs for step in self.weighted):
+            return calls.buffer(key, self._width(name), Span.STRETCH)
+        return calls.columns(SCRATCH, self._width(name))
+
+    def _backward(self) -> Pass:
+        plan, gradients, active = self._plan, self.gradients, self._active
+        calls, parts = Pass(plan, transposes=True), self._matrices.parts
+        outside = [name for name in self._matrices.rows if name in active]
+        for name in (*outside, *plan.carry, *(n for step in plan.loop for n in step.outputs)):
             if name in active and name not in self._whole:
-                gradients[name] = calls.buffer(("gradient", name), self._width(name), name in timed)
+                gradients[name] = self._place_gradient(name, calls)
         for step in plan.loop:
             if isinstance(step, Split) and step.inputs[0] in active:
                 self._split(step, gradients)
@@ -227,8 +165,8 @@ class StepCalls:
                 calls.add("og_clear", [gradients[name]], gradients[name].width)
             return gradients[name]
 
-        seeds = [(Tile(("state", s), 0, False), name) for s, name in plan.carry.items()]
-        seeds += [(Tile(("emitted", str(i)), 0, True), name) for i, name in enumerate(plan.emit)]
+        seeds = [(Tile(("state", s), 0, Span.SEQUENCES), name) for s, name in plan.carry.items()]
+        seeds += [(Tile(("seed", name), 0, Span.STEPS), name) for name in plan.emit]
         for seed, name in seeds:
             if name in active:
                 tile, adds = target(name)
@@ -238,9 +176,8 @@ class StepCalls:
             if isinstance(step, Split):
                 written.add(step.inputs[0])
             elif isinstance(step, Product) and step.inputs[0] in active:
-                tile, adds = target(step.inputs[0])
-                tiles = [cotangents[0], Tile(("transposed", step.inputs[1]), 0, False), tile]
-                calls.add("og_product", tiles, tile.width, cotangents[0].width, adds)
+                left, matrix = step.inputs
+                calls.add_product(cotangents[0], matrix, parts[matrix], *target(left), "steps")
             elif isinstance(step, Call) and (outputs := self._gradient_writes(step)):
                 program, names = self._programs(step).vjp, self._names(step)
                 given = dict(zip(program.seeds, cotangents, strict=True))
@@ -248,10 +185,18 @@ class StepCalls:
                     n: given.get(n) or self.values[names[n]] for n in self._gradient_reads(step)
                 }
                 calls.add_region(step, program, reads, {o: target(n) for o, n in outputs.items()})
-        for name in self.external:
+        for name in outside:
             complete(name)
         for name in plan.carry:
             tile = complete(name)
-            calls.add("og_copy", [tile, Tile(("state", name), 0, False)], tile.width)
+            calls.add("og_copy", [tile, Tile(("state", name), 0, Span.SEQUENCES)], tile.width)
+        for (result,), (left, matrix) in self._matrices.lifted:
+            if left in active:
+                tile = calls.buffer(("left", result), self._width(left), Span.STEPS)
+                calls.add_product(gradients[result], matrix, parts[matrix], tile, False, "after")
+        for product in self.weighted:
+            pair = [self.values[product.inputs[0]], gradients[product.outputs[0]]]
+            first, second = pair[::-1] if self.is_by_columns(product) else pair
+            calls.add_outer(first, second, ("right", product.outputs[0]))
         calls.finish()
         return calls

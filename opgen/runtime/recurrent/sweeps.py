@@ -23,8 +23,11 @@ def sweep(
     values, active = plan.constants | inputs, plan.active(needed)
     has_steps = timeline is not None and timeline.length
     loop = (machine.loop or loop_for(plan, machine)) if has_steps else run_loop
-    machine = machine._replace(around_loop=loop is native_loop.run_loop)
-    trace = run([*plan.once, *plan.ahead], values, active, machine)
+    if loop is not native_loop.run_loop:
+        before = [*plan.once, *plan.ahead]
+    elif before := native_loop.matrices_of(plan).before:
+        machine = machine._replace(around_loop=True)
+    trace = run(before, values, active, machine)
     if timeline is None:
         results, backward = [values[name] for name in plan.outputs], None
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,12 +14,12 @@ class Timeline(NamedTuple):
     length: int
     batches: Sequence[int] | None = None
     """The rows of each step, which follow one another. None if time is an array's first axis."""
-    offsets: Sequence[int] = ()
+    offsets: array.array[int] = array.array("q")
     reverse: bool = False
 
     @classmethod
     def packed(cls, batches: Sequence[int]) -> Timeline:
-        return cls(len(batches), batches, [0, *itertools.accumulate(batches)])
+        return cls(len(batches), batches, array.array("q", [0, *itertools.accumulate(batches)]))
 
     @property
     def order(self) -> range:

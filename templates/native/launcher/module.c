@@ -28,13 +28,15 @@ typedef struct {
     PyObject *dtypes;
 } Launch;
 
-static PyObject *allocate(const og_operand *o, PyObject *dtype) {
-    bool pooled = o->size * o->item_size >= POOLED_BYTES;
+static PyObject *allocate(PyObject *dtype, word ndim, const word *shape, const word *strides) {
+    double bytes = PyDataType_ELSIZE((PyArray_Descr *)dtype);
+    for (word d = 0; d < ndim; d++) bytes *= shape[d];
+    bool pooled = bytes >= POOLED_BYTES;
     PyObject *previous = pooled ? PyDataMem_SetHandler(pool_capsule) : NULL;
     if (pooled && !previous) return NULL;
     PyObject *array = PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype),
-                                           (int)o->ndim, (const npy_intp *)o->shape,
-                                           (const npy_intp *)o->own_strides, NULL, 0, NULL);
+                                           (int)ndim, (const npy_intp *)shape,
+                                           (const npy_intp *)strides, NULL, 0, NULL);
     if (pooled) {
         PyObject *type, *value, *traceback;
         PyErr_Fetch(&type, &value, &traceback);
@@ -43,6 +45,16 @@ static PyObject *allocate(const og_operand *o, PyObject *dtype) {
         PyErr_Restore(type, value, traceback);
     }
     return array;
+}
+
+static PyObject *empty(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2 || !PyTuple_Check(args[0]) || Py_SIZE(args[0]) > NPY_MAXDIMS ||
+        !PyArray_DescrCheck(args[1]))
+        return PyErr_Format(PyExc_TypeError, "empty takes a tuple and a dtype");
+    word shape[NPY_MAXDIMS];
+    for (word d = 0; d < Py_SIZE(args[0]); d++)
+        shape[d] = PyNumber_AsSsize_t(PyTuple_GET_ITEM(args[0], d), PyExc_ValueError);
+    return PyErr_Occurred() ? NULL : allocate(args[1], Py_SIZE(args[0]), shape, NULL);
 }
 
 static bool is_as_planned(PyObject *object, const og_operand *o, PyObject *dtype, bool written) {
@@ -88,7 +100,8 @@ static PyObject *Launch_run(Launch *self, PyObject *const *args, Py_ssize_t coun
             continue;
         }
         if (written) {
-            array = array == Py_None ? allocate(o, dtype) : Py_NewRef(array);
+            array = array == Py_None ? allocate(dtype, o->ndim, o->shape, o->own_strides)
+                                     : Py_NewRef(array);
             if (!array) goto failed;
             PyTuple_SET_ITEM(results, i - p->n_reads, array);
         }
@@ -190,6 +203,8 @@ static PyMethodDef functions[] = {
      "out_key(arrays, out): the same for `out`, or None if it may overlap."},
     {"set_fallback_key", set_fallback_key, METH_O, "The key function for other kinds of array."},
     {"address_of", address_of, METH_VARARGS, "The address of a function in a library."},
+    {"empty", (PyCFunction)(void (*)(void))empty, METH_FASTCALL,
+     "empty(shape, dtype): an array from the pool."},
     {"set_pool_limit", set_pool_limit, METH_O, "Bound the bytes of freed outputs that are kept."},
     {"pooled_bytes", pooled_bytes, METH_NOARGS, "The bytes of freed outputs that are kept."},
     {NULL}};
@@ -202,5 +217,7 @@ PyMODINIT_FUNC PyInit_opgen_launcher(void) {
     pool_capsule = PyCapsule_New(&pool_handler, "mem_handler", NULL);
     PyObject *module = pool_capsule ? PyModule_Create(&definition) : NULL;
     if (module && PyModule_AddType(module, &Launch_type) < 0) Py_CLEAR(module);
+    /* Scans share their work through this address. */
+    if (module && PyModule_AddIntConstant(module, "run_tasks", (long)run_tasks) < 0) Py_CLEAR(module);
     return module;
 }

@@ -9,6 +9,7 @@
 #include <time.h>
 
 #define MAX_THREADS 256
+#define STACK_BYTES (16 << 20) /* The kernels of scans keep rows on the stack. */
 #define SPIN_NANOSECONDS 100000 /* Bridges the Python between two calls, and no more. */
 
 typedef void og_task(void *context, word task);
@@ -91,10 +92,14 @@ static void start_workers(int threads) {
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     for (pthread_t thread; pool.started < threads - 1; pool.started++) {
-        if (pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.started + 1))) break;
+        if (pthread_create(&thread, &attributes, work, (void *)(intptr_t)(pool.started + 1))) break;
         pthread_detach(thread);
     }
+    pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 

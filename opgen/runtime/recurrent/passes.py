@@ -1,0 +1,175 @@
+"""The tables that describe one pass of the native time loop. `scan/driver.c` reads them."""
+
+from __future__ import annotations
+
+import array
+import enum
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from opgen.runtime.record import Program
+from opgen.runtime.recurrent import native
+from opgen.runtime.recurrent.interpreter import Call
+from opgen.runtime.recurrent.matrices import Part
+from opgen.runtime.recurrent.plans import Plan
+from opgen.runtime.recurrent.rows import RowPrinter, Slot
+
+Role = Literal["value", "matrix", "state", "seed", "emitted", "gradient", "left", "right", "shared"]
+Key = tuple[Role, str]
+"""`left` and `right` are the gradients of a product's operands, under the name of its result."""
+Stage = Literal["before", "steps", "after"]
+
+PACKED: Key = ("shared", "packed")
+SCRATCH: Key = ("shared", "scratch")
+SUMS: Key = ("shared", "sums")
+
+_ENTRIES_PER_LINE = 16
+_WIDEST_PANEL = 64
+_WORK_PER_ENTRY = 200
+
+
+class Span(enum.IntEnum):
+    """The rows that a buffer has."""
+
+    SEQUENCES = 0
+    """One for each sequence, which every step uses."""
+    STEPS = 1
+    STRETCH = 2
+    """Those of the steps that the driver has in hand."""
+
+
+class Tile(NamedTuple):
+    """Some columns of a buffer."""
+
+    buffer: Key
+    width: int
+    span: Span
+    column: int = 0
+    type: str = "T"
+
+
+class _Call(NamedTuple):
+    function: str
+    width: int
+    scalar: int
+    tiles: Sequence[Tile]
+
+
+class Pass:
+    """Collects calls, and then `finish` makes the tables."""
+
+    def __init__(self, plan: Plan, *, transposes: bool) -> None:
+        self._plan, self._dtype, self._transposes = plan, plan.problem.compute, transposes
+        self._printer = RowPrinter(plan.constants)
+        self._functions: list[str] = []
+        self._calls: dict[Stage, list[_Call]] = {"before": [], "steps": [], "after": []}
+        self._work = dict.fromkeys(self._calls, 0)
+        self._matrices: dict[str, tuple[Tile, Sequence[Part]]] = {}
+        self._outers: list[tuple[Tile, Tile, Key]] = []
+        self.buffers: dict[Key, Tile] = {}
+        """Those that the pass fills. Each tile has all the columns."""
+        self.matrix_gradients: dict[Key, tuple[int, int]] = {}
+
+    def buffer(self, key: Key, width: int, span: Span) -> Tile:
+        return self.buffers.setdefault(key, Tile(key, width, span))
+
+    def columns(self, key: Key, width: int) -> Tile:
+        """New columns of a buffer that several values share."""
+        whole = self.buffers.get(key, Tile(key, 0, Span.SEQUENCES))
+        self.buffers[key] = whole._replace(width=whole.width + width + -width % _ENTRIES_PER_LINE)
+        return whole._replace(width=width, column=whole.width)
+
+    def add(
+        self, function: str, tiles: list[Tile], width: int, *scalars: float, stage: Stage = "steps"
+    ) -> None:
+        first = len(self._printer.scalars) if scalars else 0
+        self._calls[stage].append(_Call(function, width, first, tiles))
+        self._printer.scalars += scalars
+        self._work[stage] += width * int(scalars[0] if scalars else 1)
+
+    def add_product(
+        self, left: Tile, matrix: str, parts: Sequence[Part], to: Tile, adds: bool, stage: Stage
+    ) -> None:
+        if matrix not in self._matrices:
+            size = left.width * (to.width + -to.width % _WIDEST_PANEL) + _ENTRIES_PER_LINE
+            self._matrices[matrix] = self.columns(PACKED, size), parts
+        tiles = [left, self._matrices[matrix][0], to]
+        self.add("og_product", tiles, to.width, left.width, adds, stage=stage)
+
+    def add_outer(self, left: Tile, right: Tile, key: Key) -> None:
+        """The buffer `key` gets `left.T @ right`, over all steps."""
+        self._outers.append((left, right, key))
+        self.matrix_gradients[key] = (left.width, right.width)
+
+    def add_region(
+        self,
+        step: Call,
+        program: Program,
+        reads: Mapping[str, Tile],
+        writes: Mapping[str, tuple[Tile, bool]],
+    ) -> None:
+        """`writes` also say whether to add to their tile."""
+        frame = self._plan.shapes.frames[step.outputs[0]]
+        width, tiles = frame.shape[-1], [*reads.values(), *(tile for tile, _ in writes.values())]
+        slots = [Slot(f"p{index}", tile.width == width) for index, tile in enumerate(tiles)]
+        targets = {
+            name: slot._replace(adds=adds)
+            for (name, (_, adds)), slot in zip(writes.items(), slots[len(reads) :], strict=True)
+        }
+        lines = self._printer.statements(
+            program, frame, dict(zip(reads, slots, strict=False)), targets
+        )
+        pointers = [
+            f"{tile.type} *const p{index} = OG_ROW_OF({tile.type}, tiles[{index}], line);"
+            for index, tile in enumerate(tiles)
+        ]
+        name = f"region{len(self._functions)}"
+        head = [f"OG_STEP_CALL({name}) {{", "for (ptrdiff_t line = 0; line < lines; line++) {"]
+        self._functions.append("\n".join([*head, *pointers, *lines, "}}"]))
+        self.add(name, tiles, width)
+        self._work["steps"] += _WORK_PER_ENTRY * width
+
+    @property
+    def source(self) -> str:
+        return "\n".join([self._printer.definitions, *self._functions])
+
+    def finish(self) -> None:
+        self.order: list[Key] = []
+        """The buffers, as the tables number them."""
+        parts = [self._part(m, part) for m, (_, own) in self._matrices.items() for part in own]
+        outers = [[*self._use(a), *self._use(b), self._number(key)] for a, b, key in self._outers]
+        calls = ([*map(self._call, listed), [0]] for listed in self._calls.values())
+        self._tables: list[array.array[Any]] = [*map(_table, (*calls, parts, outers))]
+        self._tables.append(array.array("d", [*self._printer.scalars, 0]))
+        work = self._work["steps"], self._work["before"] + self._work["after"]
+        packed = sum(tile.width for tile, _ in self._matrices.values())
+        counts = [len(parts), len(outers), packed, *work]
+        self._head = _table([[table.buffer_info()[0] for table in self._tables], counts])
+        self.address = self._head.buffer_info()[0]
+
+    def _number(self, key: Key) -> int:
+        if key not in self.order:
+            self.order.append(key)
+        return self.order.index(key)
+
+    def _use(self, tile: Tile) -> list[int]:
+        return [self._number(tile.buffer), tile.column * self._dtype.itemsize, tile.span]
+
+    def _call(self, call: _Call) -> list[int]:
+        is_own = not call.function.startswith("og_")
+        library = native.kernels(self.source, self._dtype) if is_own else native.driver(self._dtype)
+        head = [native.function_address(library, call.function), call.width, call.scalar]
+        return [*head, len(call.tiles), *(word for tile in call.tiles for word in self._use(tile))]
+
+    def _part(self, matrix: str, part: Part) -> list[int]:
+        depth, width = self._plan.shapes[matrix]
+        window = [0, depth, part.start, part.end, depth, width]
+        if self._transposes:
+            window = [part.start, part.end, 0, depth, width, depth]
+        source = [self._number(("matrix", part.name)), part.is_transposed != self._transposes]
+        return [*source, *window, *self._use(self._matrices[matrix][0])]
+
+
+def _table(rows: Iterable[Sequence[int]]) -> array.array[int]:
+    return array.array("q", itertools.chain.from_iterable(rows))

@@ -1,0 +1,195 @@
+/* Matrix products. Each entry is summed in one fixed order, whatever the rows and threads beside it.
+ *
+ * BLAS packs a matrix anew for every product, which at one time step's size costs as much as the
+ * arithmetic. Here it is packed once for all steps, into panels of a few vectors' width. */
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+/* A block's sums, and one row of a panel, must fit in the registers. */
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define VECTORS 4
+#else
+#define VECTORS 2
+#endif
+#define BLOCK_ROWS 6
+#define ITEM ((word)sizeof(T))
+#define PANEL (VECTORS * VECTOR_BYTES / ITEM)
+_Static_assert(64 % PANEL == 0, "passes.py leaves room for panels of 64 columns");
+#define CACHE_LINE 64
+/* So many rows of a panel stay in the first-level cache while all blocks use them. */
+#ifndef SLAB_DEPTH
+#define SLAB_DEPTH 128
+#endif
+#define PANELS(packed) ((T *)(((uintptr_t)(packed) + CACHE_LINE - 1) & -(uintptr_t)CACHE_LINE))
+
+#define LINE(tile, line) OG_ROW_OF(T, tile, line)
+
+static inline word smaller(word a, word b) { return a < b ? a : b; }
+static inline word larger(word a, word b) { return a > b ? a : b; }
+static inline word pieces(word length, word piece) { return (length + piece - 1) / piece; }
+
+typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T))));
+typedef T four __attribute__((vector_size(4 * sizeof(T)), aligned(1)));
+
+/* Entry (i, j) is `down` * i + `across` * j bytes from `data`. */
+typedef struct {
+    char *data;
+    word down, across;
+} matrix;
+
+static inline matrix transposed(matrix m) { return (matrix){m.data, m.across, m.down}; }
+
+static inline matrix corner(matrix m, word row, word column) {
+    return (matrix){m.data + row * m.down + column * m.across, m.down, m.across};
+}
+
+static inline void transpose_four(matrix from, T *to) {
+#define COLUMN(j) *(const four *)corner(from, 0, j).data
+    const four a = COLUMN(0), b = COLUMN(1), c = COLUMN(2), d = COLUMN(3);
+    const four ab = {a[0], b[0], a[1], b[1]}, ba = {a[2], b[2], a[3], b[3]};
+    const four cd = {c[0], d[0], c[1], d[1]}, dc = {c[2], d[2], c[3], d[3]};
+    *(four *)to = (four){ab[0], ab[1], cd[0], cd[1]};
+    *(four *)(to + PANEL) = (four){ab[2], ab[3], cd[2], cd[3]};
+    *(four *)(to + 2 * PANEL) = (four){ba[0], ba[1], dc[0], dc[1]};
+    *(four *)(to + 3 * PANEL) = (four){ba[2], ba[3], dc[2], dc[3]};
+}
+
+/* Copies columns into one panel. `from` need not be aligned. */
+static void fill_panel(matrix from, word depth, word columns, T *to) {
+    if (from.across == ITEM && columns == PANEL)
+        for (word k = 0; k < depth; k++) memcpy(to + k * PANEL, from.data + k * from.down, PANEL * ITEM);
+    else if (from.across == ITEM)
+        for (word k = 0; k < depth; k++) memcpy(to + k * PANEL, from.data + k * from.down, columns * ITEM);
+    else
+        for (word top = 0; top < depth; top += 16)
+            for (word left = 0; left < columns; left += 4) {
+                const word bottom = smaller(top + 16, depth), right = smaller(left + 4, columns);
+                word k = top;
+                for (; from.down == ITEM && right == left + 4 && k + 4 <= bottom; k += 4)
+                    transpose_four(corner(from, k, left), to + k * PANEL + left);
+                for (; k < bottom; k++)
+                    for (word j = left; j < right; j++) memcpy(to + k * PANEL + j, corner(from, k, j).data, ITEM);
+            }
+}
+
+/* Where a part lies in a packed matrix of `depth` rows and `width` columns. */
+typedef struct {
+    word top, bottom, left, right, depth, width;
+} window;
+
+static void pack(matrix from, window at, void *packed) {
+    const word rows = at.bottom - at.top;
+    for (word j = at.left, columns; j < at.right; j += columns) {
+        T *to = PANELS(packed) + (j / PANEL * at.depth + at.top) * PANEL + j % PANEL;
+        columns = smaller(PANEL - j % PANEL, at.right - j);
+        fill_panel(corner(from, 0, j - at.left), rows, columns, to);
+        /* The sums beyond the last column are dropped, but subnormal leftovers would slow them. */
+        const word spare = j + columns == at.width ? PANEL - j % PANEL - columns : 0;
+        for (word k = 0; spare && k < rows; k++) memset(to + k * PANEL + columns, 0, spare * ITEM);
+    }
+}
+
+/* A few rows times a slab of one panel. Meanwhile it fetches a cache line for each of its terms,
+ * along the column of `coming`. */
+static inline __attribute__((always_inline)) void block(
+    const int rows, matrix left, const vector *panel, word depth, og_tile result, int adds,
+    matrix coming
+) {
+    vector sums[BLOCK_ROWS][VECTORS] = {0};
+    for (word k = 0; k < depth; k++, panel += VECTORS, left.data += left.across) {
+        if (rows > 2) __builtin_prefetch(coming.data + k * coming.down, 0, 2);
+#pragma GCC unroll 8
+        for (int row = 0; row < rows; row++)
+#pragma GCC unroll 4
+            for (int v = 0; v < VECTORS; v++) sums[row][v] += *(T *)corner(left, row, 0).data * panel[v];
+    }
+#pragma GCC unroll 8
+    for (int row = 0; row < rows; row++) {
+        vector *to = OG_ROW_OF(vector, result, row);
+#pragma GCC unroll 4
+        for (int v = 0; v < VECTORS; v++) to[v] = adds ? to[v] + sums[row][v] : sums[row][v];
+    }
+}
+
+static void copy_rows(og_tile from, og_tile to, word lines, word width) {
+    for (word line = 0; line < lines; line++) memcpy(LINE(to, line), LINE(from, line), width * ITEM);
+}
+
+/* Two blocks of four are faster than one of six and one of two. */
+static inline word block_rows(word rest) {
+    return rest > 8 || rest == 6 ? 6 : rest >= 4 ? 4 : rest >= 2 ? 2 : 1;
+}
+
+static void times_slab(
+    matrix left, const T *slab, og_tile result, word lines, word depth, word columns, int adds
+) {
+    vector edge[BLOCK_ROWS][VECTORS];
+    for (word line = 0, turn = 0, rows; line < lines; line += rows, turn++) {
+        rows = block_rows(lines - line);
+        const matrix from = corner(left, line, 0);
+        const og_tile own = {(char *)LINE(result, line), result.stride};
+        const og_tile to = columns < PANEL ? (og_tile){(char *)edge, sizeof *edge} : own;
+        /* The first blocks share the fetching of the next slab. */
+        matrix coming = {(char *)(slab + depth * PANEL) + turn * depth * CACHE_LINE, CACHE_LINE};
+        if (turn * CACHE_LINE >= PANEL * ITEM) coming = (matrix){from.data, 0};
+        if (left.across != ITEM) coming = (matrix){from.data + 2 * CACHE_LINE, left.across};
+        if (columns < PANEL && adds) copy_rows(own, (og_tile){memset(edge, 0, sizeof edge), to.stride}, rows, columns);
+#define BLOCK(n) case n: block(n, from, (const vector *)slab, depth, to, adds, coming); break;
+        switch (rows) { BLOCK(1) BLOCK(2) BLOCK(4) BLOCK(6) }
+        if (columns < PANEL) copy_rows(to, own, rows, columns);
+    }
+}
+
+static void times_packed(
+    matrix left, const void *packed, og_tile result, word lines, word depth, word width, int adds
+) {
+    const T *slab = PANELS(packed);
+    for (word j = 0; j < width; j += PANEL, result.data += PANEL * ITEM)
+        for (word k = 0, terms; k < depth; k += terms, slab += terms * PANEL) {
+            terms = smaller(SLAB_DEPTH, depth - k);
+            times_slab(corner(left, 0, k), slab, result, lines, terms, smaller(PANEL, width - j), adds || k);
+        }
+}
+
+/* A product of matrices that are not packed. Each task makes one tile of the result. */
+typedef struct {
+    matrix left, right;
+    og_tile result;
+    word height, depth, width, adds, tile_height;
+} product;
+
+#ifndef TILE_WIDTH
+#define TILE_WIDTH (1024 / ITEM)
+#endif
+#ifndef TALLEST_TILE
+#define TALLEST_TILE 384
+#endif
+
+static void make_tile(void *context, word task) {
+    const product *p = context;
+    const word across = pieces(p->width, TILE_WIDTH);
+    const word i = task / across * p->tile_height, j = task % across * TILE_WIDTH;
+    const word lines = smaller(p->tile_height, p->height - i), width = smaller(TILE_WIDTH, p->width - j);
+    const og_tile result = {(char *)(LINE(p->result, i) + j), p->result.stride};
+    T packed[SLAB_DEPTH * TILE_WIDTH + CACHE_LINE];
+    for (word k = 0; k < p->depth; k += SLAB_DEPTH) {
+        const word terms = smaller(SLAB_DEPTH, p->depth - k);
+        pack(corner(p->right, k, j), (window){0, terms, 0, width, terms, width}, packed);
+        times_packed(corner(p->left, i, k), packed, result, lines, terms, width, p->adds || k);
+    }
+}
+
+static void multiply(team crew, product p) {
+    const word threads = useful_threads(crew, (double)p.height * p.depth * p.width);
+    const word across = pieces(p.width, TILE_WIDTH);
+    const word down = larger(pieces(threads, across), pieces(p.height, TALLEST_TILE));
+    p.tile_height = pieces(p.height, down * BLOCK_ROWS) * BLOCK_ROWS;
+    crew.run_tasks(make_tile, &p, pieces(p.height, p.tile_height) * across, threads);
+}

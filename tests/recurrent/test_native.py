@@ -1,0 +1,147 @@
+"""The native time loops against the NumPy back end, and under threads, fork and many calls."""
+
+import gc
+import os
+import tracemalloc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import opgen
+from opgen import ops as shipped
+from opgen.runtime.recurrent import native_loop
+from opgen.testing.scans_cases import flattened
+
+
+def everything(op, arguments, backend="native", threads=3):
+    with opgen.config(backend=backend, threads=threads):
+        results, pullback = op.vjp(**arguments)
+        return list(flattened([results, pullback(*results)]))
+
+
+def assert_close(actual, expected, tolerance=0.0):
+    for a, e in zip(actual, expected, strict=True):
+        assert (a.shape, a.dtype) == (e.shape, e.dtype)
+        np.testing.assert_allclose(a, e, rtol=0, atol=tolerance * np.abs(e).max(initial=0))
+
+
+def assert_back_ends_agree(op, arguments, tolerance=1e-12):
+    assert_close(everything(op, arguments), everything(op, arguments, "numpy"), tolerance)
+
+
+def each_array(change, value):
+    if isinstance(value, dict):
+        return {name: each_array(change, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [each_array(change, item) for item in value]
+    return change(value) if isinstance(value, np.ndarray) else value
+
+
+def unaligned(array):
+    moved = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
+    moved[...] = array
+    return moved
+
+
+LAYOUTS = {
+    "columns first": np.asfortranarray,
+    "backwards": lambda a: np.flip(np.flip(a).copy()),
+    "gaps": lambda a: np.repeat(a, 3, -1)[..., ::3],
+    "wide rows": lambda a: np.concatenate([a, a], -1)[..., : a.shape[-1]],
+    "one row repeated": lambda a: np.broadcast_to(a[:1], a.shape),
+    "one column repeated": lambda a: np.broadcast_to(a[..., :1] / 4, a.shape),
+    "unaligned": unaligned,
+    "other byte order": lambda a: a.astype(a.dtype.newbyteorder()),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout(layout, gru_arguments):
+    given = each_array(LAYOUTS[layout], gru_arguments(batches=(7, 7, 2), inputs=9, hidden=37))
+    assert_back_ends_agree(shipped.n_step_gru, given)
+
+
+@pytest.mark.parametrize(
+    ("batches", "inputs", "hidden"),
+    [
+        ((1,), 1, 1),
+        ((0, 0), 3, 4),
+        ((3, 0, 0), 3, 4),
+        ((2, 1), 0, 4),
+        ((2, 1), 3, 0),
+        ((13, 11, 9, 8, 7, 5, 3), 131, 65),
+        ((70,) * 3, 300, 129),
+    ],
+)
+def test_edge_shapes(batches, inputs, hidden, gru_arguments):
+    with np.errstate(all="ignore"):
+        given = gru_arguments(batches, inputs, hidden)
+    assert_back_ends_agree(shipped.n_step_gru, given)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 2e-3), (np.float32, 1e-5)])
+def test_dtypes(dtype, tolerance, gru_arguments):
+    given = gru_arguments(batches=(9, 5, 1), inputs=131, hidden=70, dtype=dtype)
+    assert_back_ends_agree(shipped.n_step_gru, given, tolerance)
+
+
+@pytest.mark.parametrize("rows", [1, 7, 12])
+def test_stretches_of_any_length_in_both_directions(rows, gru_arguments, monkeypatch):
+    monkeypatch.setattr(native_loop, "_STRETCH_ROWS", rows)
+    given = gru_arguments(batches=(5, 5, 4, 2, 2, 1, 1, 0), inputs=4) | {"n_layers": 1}
+    assert_back_ends_agree(shipped.n_step_bigru, given)
+    with opgen.config(backend="native"):
+        alone = list(flattened(shipped.n_step_bigru(**given)))
+    assert_close(alone, everything(shipped.n_step_bigru, given)[: len(alone)])
+
+
+@pytest.fixture
+def threaded(ops, gru_arguments):
+    """Calls of both native loops that are large enough to use several threads."""
+    h, k, v = np.random.default_rng(0).normal(size=(3, 8, 40, 256))
+    calls = [
+        (shipped.n_step_gru, gru_arguments(batches=[12] * 20 + [5] * 5, hidden=64)),
+        (ops.min_gru, {"h": h[:, 0], "k": k, "v": v}),
+    ]
+    return lambda: [array for op, given in calls for array in everything(op, given)]
+
+
+def test_sixteen_threads_call_one_scan(threaded):
+    expected = threaded()
+    with ThreadPoolExecutor(16) as pool:
+        for found in pool.map(lambda _: threaded(), range(32)):
+            assert_close(found, expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_runs_a_scan(threaded):
+    expected = threaded()
+    if (child := os.fork()) == 0:
+        try:
+            assert_close(threaded(), expected)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_many_calls_keep_no_memory_and_no_argument(gru_arguments):
+    def call():
+        everything(shipped.n_step_gru, gru_arguments() | {"dropout_ratio": 0.5})
+
+    given = gru_arguments(batches=(4, 3))
+    everything(shipped.n_step_gru, given)
+    watched = [weakref.ref(a) for a in flattened([given[n] for n in ("hx", "ws", "bs", "xs")])]
+    del given
+    assert not any(reference() is not None for reference in watched)
+    call()
+    tracemalloc.start()
+    try:
+        for _ in range(100):
+            call()
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 100 * 64
+    finally:
+        tracemalloc.stop()
