@@ -21,10 +21,9 @@ test: lint
 test-full:
 	OPGEN_TEST_FULL=1 $(MAKE) test
 
-# PyTorch and JAX are timed too, if they are installed: .venv/bin/pip install -e ".[bench]"
+# Rewrites the tables of docs/performance.md. It needs the peers: .venv/bin/pip install -e ".[bench]"
 bench: $(INSTALLED)
-	$(BIN)/opgen bench elu gelu gelu_tanh mish softplus gaussian dropout zoneout \
-		softmax layer_normalization rms_norm softmax_cross_entropy
+	$(BIN)/python -m benchmarks.table $(SECTIONS)
 
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -1,23 +1,25 @@
-"""The peers' own versions of the shipped ops. Nothing else in opgen knows an op by name.
+"""The peers' own versions of some ops. Nothing else in opgen knows an op by name.
 
-Each takes the framework's module, then the op's inputs and params by name. For an op that is not
-listed, a peer composes the written formula from its operators.
+Each takes the framework's module, then the op's inputs in order, then its params by name. For an op
+that is not listed, a peer composes the written formula from its operators.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 BuiltIns = dict[str, Callable[..., Any]]
 
 # `F` is torch.nn.functional.
 TORCH: BuiltIns = {
     "elu": lambda F, x, alpha: F.elu(x, alpha),
-    "gelu": lambda F, input, approximate: F.gelu(input, approximate=approximate),
+    "gelu": lambda F, x, approximate: F.gelu(x, approximate=approximate),
     "gelu_tanh": lambda F, x: F.gelu(x, approximate="tanh"),
-    "mish": lambda F, input: F.mish(input),
-    "silu": lambda F, input: F.silu(input),
+    "mish": lambda F, x: F.mish(x),
+    "silu": lambda F, x: F.silu(x),
+    "swiglu": lambda F, gate, up: F.silu(gate) * up,
+    "geglu": lambda F, gate, up: F.gelu(gate) * up,
     "softplus": lambda F, x, beta: F.softplus(x, beta),
     "sigmoid": lambda F, x: x.sigmoid(),
     "tanh": lambda F, x: x.tanh(),
@@ -38,10 +40,12 @@ TORCH: BuiltIns = {
 # `nn` is jax.nn.
 JAX: BuiltIns = {
     "elu": lambda nn, x, alpha: nn.elu(x, alpha),
-    "gelu": lambda nn, input, approximate: nn.gelu(input, approximate == "tanh"),
+    "gelu": lambda nn, x, approximate: nn.gelu(x, approximate == "tanh"),
     "gelu_tanh": lambda nn, x: nn.gelu(x, approximate=True),
-    "mish": lambda nn, input: nn.mish(input),
-    "silu": lambda nn, input: nn.silu(input),
+    "mish": lambda nn, x: nn.mish(x),
+    "silu": lambda nn, x: nn.silu(x),
+    "swiglu": lambda nn, gate, up: nn.silu(gate) * up,
+    "geglu": lambda nn, gate, up: nn.gelu(gate, approximate=False) * up,
     "softplus": lambda nn, x, beta: nn.softplus(beta * x) / beta,
     "sigmoid": lambda nn, x: nn.sigmoid(x),
     "tanh": lambda nn, x: nn.tanh(x),
@@ -55,4 +59,20 @@ JAX: BuiltIns = {
     "softmax_cross_entropy": lambda nn, x, t, **_: (
         nn.logsumexp(x, 1) - x[x.__array_namespace__().arange(len(t)), t]
     ).mean(),
+}
+
+
+class Layers(NamedTuple):
+    """A scan in layers. Each gate has a square matrix and a bias on the input, and on the state."""
+
+    cell: str
+    gates: int
+    zoneout: float = 0.0
+
+
+LAYERS = {
+    "n_step_gru": Layers("gru", 3),
+    "n_step_lstm": Layers("lstm", 4),
+    # From examples/cells.yaml.
+    "n_step_zoneout_gru": Layers("gru", 3, zoneout=0.1),
 }

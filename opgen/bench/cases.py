@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from opgen.bench.job import Block, Formula, Job, Unsupported
-from opgen.bench.operators import Operators
-from opgen.bench.tracing import trace, trace_outputs
+from opgen.bench.formulas import compose
+from opgen.bench.job import Block, Case, Formula, Job, Unsupported
+from opgen.bench.tracing import trace
+from opgen.derive import partial
+from opgen.graph.custom import grad
 from opgen.graph.node import apply
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.walk import topological
 from opgen.lower.units import values_only
 from opgen.runtime import special
 from opgen.runtime.arguments import named_dtype
@@ -28,14 +34,6 @@ _BLOCK = 2**18
 _PARAM_GUESSES = (1.5, 0.5, 2, 1, 0, -1, 0.01, 10, 1000)
 _MAX_GUESSES = 1000
 _REDRAWS = 200
-
-
-class Case(NamedTuple):
-    size: int
-    row: int | None
-    dtype: str
-    layout: str
-    order: int
 
 
 def sizes_for(
@@ -56,14 +54,17 @@ def job_for(declaration: Declaration, op: Op, source: str, shipped: bool, case: 
     entries = _entries(declaration, block, rng)
     formula: Formula | str
     try:
-        formula = trace_outputs(declaration, call)
+        formula = trace(
+            declaration, call, declaration.variants[0].outputs, shaped_like=call.outputs
+        )
     except Unsupported as reason:
         formula = str(reason)
     outputs = [(block.frame.places[name], call.frame.places[name]) for name in call.outputs]
-    return Job(
+    job = Job(
         name=declaration.name,
         source=source,
         shipped=shipped,
+        case=case,
         formula=formula,
         inputs={
             name: Block(
@@ -78,9 +79,31 @@ def job_for(declaration: Declaration, op: Op, source: str, shipped: bool, case: 
             for few, place in outputs
         ),
         random=bool(call.variant.draws),
-        strided=case.layout == "strided",
-        order=case.order,
     )
+    if case.device == "cuda":
+        job = job._replace(gradients=_gradients(declaration, call))
+    return job
+
+
+def _gradients(declaration: Declaration, call: Call) -> Formula | str:
+    """The written derivatives of an elementwise formula, as someone would work them out by hand."""
+    variant = declaration.variants[0]
+    ops = {node.op for node in topological(variant.outputs)} - {"array", "param", "number"}
+    shapes = {call.frame.places[name].shape for name in call.differentiable}
+    if call.variant.draws or not ops <= PRIMITIVES.keys() or shapes != {call.frame.shape}:
+        return "only elementwise formulas with no draws and no broadcasting are fused"
+    seeds = [grad(index) for index in range(len(variant.outputs))]
+    gradients = [
+        functools.reduce(
+            operator.add,
+            (
+                g * partial(y, variant.leaves[name])
+                for g, y in zip(seeds, variant.outputs, strict=True)
+            ),
+        )
+        for name in call.differentiable
+    ]
+    return trace(declaration, call, gradients, seeds=seeds)
 
 
 def _shapes(declaration: Declaration, case: Case) -> dict[str, Shape]:
@@ -161,16 +184,16 @@ def _entries(declaration: Declaration, call: Call, rng: np.random.Generator) -> 
         return np.asarray(rng.standard_normal(shape) * scale)
 
     conditions = [*variant.domain, *(abs(output) < apply("inf") for output in variant.outputs)]
-    checks = []
+    checks, draws = [], {"normal": rng.random, "uniform": rng.random}
     for condition in values_only(conditions):
         with contextlib.suppress(Unsupported):
-            checks.append(_NUMPY.compose(trace(declaration, call, [condition])))
+            checks.append(compose(trace(declaration, call, [condition]), np, _SPECIAL | draws))
     entries = {name: drawn(name, 0) for name in places}
     for attempt in range(1, _REDRAWS):
         bad = np.zeros(call.frame.shape, bool)
         with np.errstate(all="ignore"):
             for check in checks:
-                bad |= np.logical_not(check(entries, lambda _, shape: rng.random(shape))[0])
+                bad |= np.logical_not(check(*entries.values())[0])
         if not bad.any():
             return entries
         for name, place in places.items():
@@ -181,10 +204,9 @@ def _entries(declaration: Declaration, call: Call, rng: np.random.Generator) -> 
     raise Unsupported("no inputs were found that are in its domain and give finite outputs")
 
 
-_SPECIAL: Mapping[str, Any] = {
+_SPECIAL: dict[str, Any] = {
     **{n: getattr(special, n) for n in ("erf", "erfc", "erfcx", "gamma", "lgamma", "polygamma")},
-    "cast": np.asarray,
+    "to_float": lambda x: np.asarray(x, np.float64),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "log1pexp": lambda x: np.logaddexp(x, 0),
 }
-_NUMPY = Operators(np, np.float64, _SPECIAL)

@@ -9,29 +9,44 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from opgen.bench.contenders import CONTENDERS
 from opgen.bench.job import Unsupported
+from opgen.runtime.native.cache import cache_directory
 
 _THREAD_VARIABLES = ("OPGEN_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
+def _environment(name: str, threads: int, device: str) -> dict[str, str]:
+    # PyTorch would keep its kernels in a temporary folder, and compile them again after a reboot.
+    environment = {"TORCHINDUCTOR_CACHE_DIR": str(cache_directory() / "inductor")} | os.environ
+    environment |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
+    # No pool of compilers may idle beside the timing, and JAX must leave others room on a GPU.
+    environment |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    environment["JAX_PLATFORMS"] = device
+    if CONTENDERS[name].package == "opgen":
+        environment["OPGEN_BACKEND"] = name
+    return environment
+
+
 class Process:
-    def __init__(self, name: str, threads: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        threads: int,
+        device: str = "cpu",
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         self.version = ""
-        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
-        environment |= {"JAX_PLATFORMS": "cpu"}
-        if CONTENDERS[name].package == "opgen":
-            environment["OPGEN_BACKEND"] = name
         # In a group of its own, a stopped process is ended by the system if this one is killed.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "opgen.bench.worker", name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=environment,
+            env=_environment(name, threads, device) | dict(environment or {}),
             process_group=0,
         )
         self.pid = self._process.pid
@@ -69,7 +84,10 @@ class Process:
 
 @contextlib.contextmanager
 def started(
-    names: Sequence[str], threads: int
+    names: Sequence[str],
+    threads: int,
+    device: str = "cpu",
+    environment: Mapping[str, str] | None = None,
 ) -> Iterator[tuple[dict[str, Process], dict[str, str]]]:
     """The contenders that run, and for each of the others the reason."""
     running, skipped = {}, {}
@@ -78,7 +96,7 @@ def started(
             if importlib.util.find_spec(CONTENDERS[name].package) is None:
                 skipped[name] = f"{CONTENDERS[name].package} is not installed"
                 continue
-            running[name] = Process(name, threads)
+            running[name] = Process(name, threads, device, environment)
             stack.callback(running[name].close)
             running[name].send("version")
         for name, process in list(running.items()):

@@ -1,4 +1,4 @@
-"""A benchmark's results, as a table and as JSON."""
+"""A benchmark's results: as JSON's types, and from those as text."""
 
 from __future__ import annotations
 
@@ -7,16 +7,14 @@ import platform
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from opgen.bench.cases import Case
+from opgen.bench.costs import FirstCalls, Peaks
+from opgen.bench.job import Case, Job
 from opgen.bench.rounds import Race, Timing
 
-
-class Row(NamedTuple):
-    op: str
-    case: Case
-    race: Race
+Row = dict[str, Any]
+_UNITS = ((1e6, "µs"), (1e3, "ms"), (1, "s"))
 
 
 def processor() -> str:
@@ -27,30 +25,57 @@ def processor() -> str:
     return platform.processor() or platform.machine()
 
 
-def as_json(rows: Sequence[Row]) -> list[dict[str, Any]]:
-    return [
-        {
-            "op": op,
-            **case._asdict(),
-            "timings": {
-                name: {"median": timing.median, "spread": timing.spread, **vars(timing)}
-                for name, timing in race.timings.items()
-            },
-            "skipped": race.skipped,
-            "fastest_peer": race.fastest_peer,
-            "speedup_over_peer": race.speedup_over(race.fastest_peer),
-            "speedup_over_numpy": race.speedup_over("numpy"),
-        }
-        for op, case, race in rows
-    ]
+def race_row(job: Job, race: Race) -> Row:
+    return {
+        "op": job.name,
+        **job.case._asdict(),
+        "moved_bytes": job.moved_bytes,
+        "timings": {name: _timing(timing) for name, timing in race.timings.items()},
+        "skipped": race.skipped,
+        "fastest_peer": race.fastest_peer,
+        "speedup_over_peer": race.speedup_over(race.fastest_peer),
+        "speedup_over_numpy": race.speedup_over("numpy"),
+    }
 
 
-def table(rows: Sequence[Row], contenders: Sequence[str]) -> list[str]:
-    cells = [["op", "elements", *contenders, "vs peer", "vs numpy"]]
-    for op, case, race in rows:
-        times = [_time(race.timings.get(name)) for name in contenders]
-        ratios = [race.speedup_over(name) for name in (race.fastest_peer, "numpy")]
-        cells.append([op, size_label(case), *times, *(f"{r:.2f}x" if r else "-" for r in ratios)])
+def first_call_row(job: Job, calls: FirstCalls) -> Row:
+    timings = {
+        f"{cache} {part}": _timing(Timing("opgen", rounds=[getattr(call, part) for call in times]))
+        for cache, times in calls._asdict().items()
+        for part in ("value", "gradients")
+    }
+    return {"op": job.name, **job.case._asdict(), "timings": timings, "skipped": {}}
+
+
+def memory_row(job: Job, peaks: Peaks) -> Row:
+    sizes = {
+        "results": peaks.results,
+        "peak with no pool": peaks.unpooled.peak,
+        "pool limit": peaks.pool_limit,
+        "peak": peaks.pooled.peak,
+        "kept": peaks.pooled.kept,
+    }
+    return {"op": job.name, **job.case._asdict(), "bytes": sizes, "timings": {}, "skipped": {}}
+
+
+def _timing(timing: Timing) -> dict[str, Any]:
+    return {"median": timing.median, "spread": timing.spread, **vars(timing)}
+
+
+def case_of(row: Row) -> Case:
+    return Case(*(row[name] for name in Case._fields))
+
+
+def table(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
+    """`columns` are the contenders of a race. Other rows name their own."""
+    ratios = {"vs peer": "speedup_over_peer", "vs numpy": "speedup_over_numpy"} if columns else {}
+    columns, sizes = columns or list(rows[0]["timings"]), list(rows[0].get("bytes", ()))
+    cells = [["op", "elements", *columns, *sizes, *ratios]]
+    for row in rows:
+        cells.append([row["op"], case_of(row).label])
+        cells[-1] += [time_text(row["timings"].get(name)) for name in columns]
+        cells[-1] += [f"{row['bytes'][name] / 2**20:.1f} MiB" for name in sizes]
+        cells[-1] += [f"{row[key]:.2f}x" if row[key] else "-" for key in ratios.values()]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
         "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])])
@@ -60,37 +85,33 @@ def table(rows: Sequence[Row], contenders: Sequence[str]) -> list[str]:
 
 def notes(rows: Sequence[Row], skipped: Mapping[str, str]) -> list[str]:
     lines = []
-    ratios = [ratio for row in rows if (ratio := row.race.speedup_over(row.race.fastest_peer))]
+    ratios = [ratio for row in rows if (ratio := row.get("speedup_over_peer"))]
     if len(ratios) > 1:
         lines.append(
-            f"Native is {statistics.geometric_mean(ratios):.2f}x as fast as the fastest peer in "
+            f"opgen is {statistics.geometric_mean(ratios):.2f}x as fast as the fastest peer in "
             f"geometric mean, and {min(ratios):.2f}x at worst."
         )
-    if any(t.form == "formula" for row in rows for t in row.race.timings.values()):
+    if any(timing["form"] == "formula" for row in rows for timing in row["timings"].values()):
         lines.append("* The written formula, composed from the peer's operators.")
     lines += [f"skipped {name}: {reason}" for name, reason in skipped.items()]
-    for op, case, race in rows:
-        lines += [f"skipped {name} for {op}: {reason}" for name, reason in race.skipped.items()]
+    for row in rows:
+        op, timings = row["op"], row["timings"]
+        lines += [f"skipped {name} for {op}: {reason}" for name, reason in row["skipped"].items()]
         lines += [
-            f"MISMATCH: {name} and {next(iter(race.timings))} disagree on {op}, {size_label(case)}"
-            for name, timing in race.timings.items()
-            if not timing.agrees
+            f"MISMATCH: {name} and {next(iter(timings))} disagree on {op}, {case_of(row).label}"
+            for name, timing in timings.items()
+            if not timing["agrees"]
         ]
     return list(dict.fromkeys(lines))
 
 
-def size_label(case: Case) -> str:
-    power = case.size.bit_length() - 1
-    size = f"2^{power}" if case.size == 2**power and power >= 10 else str(case.size)
-    return f"{size} in rows of {case.row}" if case.row else size
-
-
-def _time(timing: Timing | None) -> str:
+def time_text(timing: Mapping[str, Any] | None, formula_mark: str = "*") -> str:
     if timing is None:
         return "-"
-    scale, unit = next((s, u) for s, u in _UNITS if timing.median * s < 999.5 or u == "s")
-    spread = f" ±{timing.spread:.0%}" if len(timing.rounds) > 1 else ""
-    return f"{'*' * (timing.form == 'formula')}{timing.median * scale:.3g} {unit}{spread}"
+    spread = f" ±{timing['spread']:.0%}" if len(timing["rounds"]) > 1 else ""
+    return formula_mark * (timing["form"] == "formula") + seconds_text(timing["median"]) + spread
 
 
-_UNITS = ((1e6, "µs"), (1e3, "ms"), (1, "s"))
+def seconds_text(seconds: float) -> str:
+    scale, unit = next((s, u) for s, u in _UNITS if seconds * s < 999.5 or u == "s")
+    return f"{seconds * scale:.3g} {unit}"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opgen.bench.contenders import CONTENDERS
+from opgen.bench.contenders import CONTENDERS, OWN
 from opgen.bench.job import Job, Unsupported
 from opgen.bench.processes import Process
 from opgen.bench.worker import SLOW_SECONDS
@@ -22,7 +22,7 @@ _STANDARD_ERRORS = 7
 @dataclass
 class Timing:
     form: str
-    """opgen, built-in or formula."""
+    """opgen, built-in, formula or yardstick."""
     agrees: bool = True
     rounds: list[float] = field(default_factory=list)
     """Seconds per call."""
@@ -39,22 +39,24 @@ class Timing:
 
 @dataclass
 class Race:
+    own: str
+    """The back end that is measured."""
     timings: dict[str, Timing] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
     @property
     def fastest_peer(self) -> str | None:
-        peers = [name for name in self.timings if CONTENDERS[name].package != "opgen"]
+        peers = [name for name in self.timings if CONTENDERS[name].is_peer]
         return min(peers, key=lambda name: self.timings[name].median, default=None)
 
     def speedup_over(self, name: str | None) -> float | None:
-        if name not in self.timings or "native" not in self.timings:
+        if name not in self.timings or self.own not in self.timings:
             return None
-        return self.timings[name].median / self.timings["native"].median
+        return self.timings[name].median / self.timings[self.own].median
 
 
 def race(job: Job, processes: Mapping[str, Process], rounds: int) -> Race:
-    result, reference = Race(), None
+    result, reference = Race(OWN[job.case.device]), None
     for process in processes.values():
         process.send("prepare", job)
     for name, process in processes.items():
@@ -64,7 +66,8 @@ def race(job: Job, processes: Mapping[str, Process], rounds: int) -> Race:
             result.skipped[name] = str(reason)
             continue
         reference = reference or ready.samples
-        result.timings[name] = Timing(ready.form, agree(job, reference, ready.samples))
+        agrees = ready.samples is None or agree(job, reference, ready.samples)
+        result.timings[name] = Timing(ready.form, agrees)
     for number in range(rounds):
         for name, timing in list(result.timings.items()):
             # The NumPy back end is only a yardstick, and would take most of the run.
@@ -80,7 +83,7 @@ def race(job: Job, processes: Mapping[str, Process], rounds: int) -> Race:
     return result
 
 
-def agree(job: Job, reference: Sequence[Any], samples: Sequence[Any]) -> bool:
+def agree(job: Job, reference: Any, samples: Sequence[Any]) -> bool:
     if [array.shape for array in reference] != [array.shape for array in samples]:
         return False
     tolerance = _TOLERANCE[job.cotangents[0].entries.dtype.itemsize]

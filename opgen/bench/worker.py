@@ -9,8 +9,9 @@ import sys
 import time
 from typing import Any, NamedTuple
 
-from opgen.bench.contenders import CONTENDERS, Prepared
-from opgen.bench.job import Job, Unsupported
+from opgen.bench import probes
+from opgen.bench.contenders import CONTENDERS
+from opgen.bench.job import Job, Prepared, Unsupported
 
 _WARM_UP_SECONDS = 0.02
 _ROUND_SECONDS = 0.04
@@ -19,10 +20,13 @@ SLOW_SECONDS = 0.1
 
 class Ready(NamedTuple):
     form: str
-    samples: list[Any]
+    samples: list[Any] | None
 
 
-class Timer:
+class Worker:
+    first_call = staticmethod(probes.first_call)
+    memory = staticmethod(probes.memory)
+
     def __init__(self, name: str) -> None:
         self._contender = CONTENDERS[name]
         self._prepared: Prepared | None = None
@@ -31,19 +35,22 @@ class Timer:
     def version(self) -> str:
         return str(importlib.import_module(self._contender.package).__version__)
 
+    def device_name(self) -> str:
+        runtime = importlib.import_module("cupy").cuda.runtime
+        return runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+
     def prepare(self, job: Job) -> Ready:
         self.release()
         prepared = self._prepared = self._contender.prepare(job)
-        return Ready(prepared.form, prepared.samples())
+        return Ready(prepared.form, prepared.samples(job))
 
     def time(self) -> float:
         """Seconds per call in one round. A short call first wakes threads and refills caches."""
         if self._seconds < _WARM_UP_SECONDS:
-            started, calls = time.perf_counter(), 0
-            while (elapsed := time.perf_counter() - started) < _WARM_UP_SECONDS or not calls:
-                self._run(1)
-                calls += 1
-            self._seconds = elapsed / calls
+            started, calls = time.perf_counter(), 1
+            while time.perf_counter() - started < _WARM_UP_SECONDS or calls == 1:
+                self._seconds = self._run(calls)
+                calls *= 2
             if self._seconds > SLOW_SECONDS:
                 return self._seconds  # `prepare` was its warm-up.
         return self._run(max(1, round(_ROUND_SECONDS / self._seconds)))
@@ -56,18 +63,19 @@ class Timer:
         step, started = self._prepared.step, time.perf_counter()
         for _ in range(calls):
             step()
+        self._prepared.wait()
         return (time.perf_counter() - started) / calls
 
 
 def main() -> None:
-    timer = Timer(sys.argv[1])
+    worker = Worker(sys.argv[1])
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a framework prints must not mix with the replies.
     requests = os.fdopen(0, "rb")
     while requests.peek(1):
         method, args = pickle.load(requests)
         try:
-            reply = getattr(timer, method)(*args)
+            reply = getattr(worker, method)(*args)
         except Unsupported as reason:
             reply = reason
         except Exception as error:

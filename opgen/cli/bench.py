@@ -6,15 +6,23 @@ import enum
 import json
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from opgen.cli.progress import progress_display
 from opgen.project import ProjectError
 
+if TYPE_CHECKING:
+    from opgen.bench.job import Case
+    from opgen.bench.measures import Measure
+    from opgen.bench.plan import Subject
+    from opgen.bench.results import Row
+
 _MAX_ELEMENTS = 2**32
+_WORK = ("value", "forward and backward", "second derivative")
 
 
 class DType(enum.StrEnum):
@@ -28,6 +36,24 @@ class Layout(enum.StrEnum):
     contiguous = enum.auto()
     strided = enum.auto()
     broadcast = enum.auto()
+
+
+class Device(enum.StrEnum):
+    cpu = enum.auto()
+    cuda = enum.auto()
+
+
+class Quantity(enum.StrEnum):
+    speed = enum.auto()
+    first_call = "first-call"
+    memory = enum.auto()
+
+
+_DEFAULT_SIZES = {
+    (Device.cuda, Quantity.speed): [2**26],
+    (Device.cpu, Quantity.first_call): [2**10],
+    (Device.cpu, Quantity.memory): [2**24],
+}
 
 
 def bench(
@@ -46,90 +72,130 @@ def bench(
         Layout, typer.Option(help="Every second entry, or one row for all inputs but the first.")
     ] = Layout.contiguous,
     order: Annotated[
-        int, typer.Option(min=1, max=2, help="With 2, time the Hessian-vector product.")
+        int,
+        typer.Option(min=0, max=2, help="0: the value alone. 2: the Hessian-vector product."),
     ] = 1,
     threads: Annotated[
         int | None, typer.Option(min=1, help="For every contender. Default: all cores.")
     ] = None,
     peers: Annotated[
-        str, typer.Option(help="Any of numpy, torch, torch.compile and jax; or none.")
-    ] = "numpy,torch,jax",
+        str | None,
+        typer.Option(
+            help="Any of numpy, torch, torch.compile, jax, cupy.fuse, copy and np.exp; or none. "
+            "Default: the first four, or on a GPU copy, torch, torch.compile and cupy.fuse."
+        ),
+    ] = None,
     rounds: Annotated[int, typer.Option(min=1, help="Timed rounds for each contender.")] = 5,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    out: Annotated[bool, typer.Option("--out", help="Give opgen arrays to write into.")] = False,
+    scans: Annotated[
+        str, typer.Option(help="A scan's batch x hidden. Default: 1x64,32x128,64x512.")
+    ] = "",
+    steps: Annotated[int, typer.Option(min=1, help="A scan's length in time.")] = 100,
+    device: Device = Device.cpu,
+    measure: Annotated[
+        Quantity, typer.Option(help="The last two are opgen's alone, in new processes.")
+    ] = Quantity.speed,
 ) -> None:
     """Time each op's forward and backward pass, beside the installed peers."""
-    from opgen.bench import cases, processes, results
-    from opgen.bench.job import Unsupported
-    from opgen.bench.rounds import race
+    from opgen.bench import measures, results
+    from opgen.bench.job import Case, Unsupported
+    from opgen.bench.plan import Sizes, Subject
     from opgen.cli.project import find_ops
     from opgen.runtime.arguments import named_dtype
     from opgen.runtime.config import Settings, thread_count
 
     if sys.platform == "win32":
         raise ProjectError("opgen bench stops idle processes with signals, which Windows lacks")
-    contenders, counts = _contenders(peers), (_counts(sizes, "--sizes"), _counts(rows, "--rows"))
+    if device != Device.cpu and measure != Quantity.speed:
+        raise typer.BadParameter(f"{measure} is measured on the CPU only", param_hint="--measure")
+    contenders = _contenders(peers, device)
+    elements = _counts(sizes, "--sizes") or _DEFAULT_SIZES.get((device, measure), [])
+    wanted = Sizes(elements, _counts(rows, "--rows"), _shapes(scans), steps)
     try:
         threads = thread_count(Settings(threads=threads))
         named_dtype(dtype)
     except (TypeError, ValueError) as error:
         raise ProjectError(str(error)) from None
-    planned, unfit = [], {}
-    for found in find_ops(names, specs):
-        if not found.declaration.has_steps:
-            op = found.load()
-            sized = cases.sizes_for(op, *counts, layout)
-            planned += [(found, op, cases.Case(*size, dtype, layout, order)) for size in sized]
-        else:
-            unfit[found.declaration.name] = (
-                "its signature does not tell the sizes of its matrices or sequences"
-            )
+    like = Case(0, None, dtype.value, layout.value, order, out=out, device=device.value)
+    subjects = [Subject(f.declaration, f.source, f.shipped) for f in find_ops(names, specs)]
+    planned = [(subject, case) for subject in subjects for case in subject.cases(wanted, like)]
 
-    done = []
-    with (
-        processes.started(contenders, threads) as (running, skipped),
-        progress_display("timed") as progress,
-    ):
-        for number, (found, op, case) in enumerate(planned, start=1):
-            name = found.declaration.name
-            try:
-                job = cases.job_for(found.declaration, op, found.source, found.shipped, case)
-            except Unsupported as reason:
-                unfit[name] = str(reason)
-                continue
-            done.append(results.Row(name, case, race(job, running, rounds)))
-            progress(f"{name}, {results.size_label(case)}", number, len(planned))
+    starting = {
+        Quantity.speed: lambda: measures.speed(contenders, threads, rounds, device),
+        Quantity.first_call: lambda: measures.first_call(threads, rounds),
+        Quantity.memory: lambda: measures.memory(threads),
+    }
+    try:
+        with starting[measure]() as started:
+            done, unfit = _run(planned, started)
+    except Unsupported as reason:
+        raise ProjectError(f"Nothing can be timed on {device}: {reason}") from None
 
+    skipped = {**started.skipped, **unfit}
     if as_json:
-        versions = {name: process.version for name, process in running.items()}
-        setting = {"processor": results.processor(), "threads": threads, "versions": versions}
-        report = {**setting, "skipped": skipped | unfit, "cases": results.as_json(done)}
-        typer.echo(json.dumps(report, indent=2))
+        setting = {"processor": started.hardware, "threads": threads, "versions": started.versions}
+        typer.echo(json.dumps({**setting, "skipped": skipped, "cases": done}, indent=2))
     else:
-        work = "forward and backward" if order == 1 else "second derivative"
-        title = f"{dtype} {work}, {layout}, on {threads} thread(s) of {results.processor()}"
-        lines = [title, *results.table(done, list(running))] if done else []
-        typer.echo("\n".join([*lines, *results.notes(done, skipped | unfit)]))
-    timings = [timing for row in done for timing in row.race.timings.values()]
-    if not timings:
+        where = f"{threads} thread(s) of " * (device == Device.cpu) + started.hardware
+        title = f"{dtype} {_WORK[order]}{' with out=' * out}, {layout}, on {where}"
+        lines = [title, *results.table(done, list(started.versions))] if done else []
+        typer.echo("\n".join([*lines, *results.notes(done, skipped)]))
+    if not any(row["timings"] or "bytes" in row for row in done):
         raise ProjectError("Nothing could be timed.")
-    if not all(timing.agrees for timing in timings):
+    if not all(timing["agrees"] for row in done for timing in row["timings"].values()):
         raise typer.Exit(1)
 
 
-def _contenders(peers: str) -> list[str]:
-    from opgen.bench.contenders import CONTENDERS
+def _run(
+    planned: Sequence[tuple[Subject, Case]], measure: Measure
+) -> tuple[list[Row], dict[str, str]]:
+    """The results, and why some ops have none."""
+    from opgen.bench.job import Unsupported
 
-    names = [name for name in re.split(r"[,\s]+", peers) if name not in ("", "none")]
+    done, unfit = [], {}
+    with progress_display("timed") as progress:
+        for number, (subject, case) in enumerate(planned, start=1):
+            try:
+                done.append(measure.run(subject.job(case)))
+            except Unsupported as reason:
+                unfit[subject.name] = str(reason)
+                continue
+            progress(f"{subject.name}, {case.label}", number, len(planned))
+    return done, unfit
+
+
+def _contenders(peers: str | None, device: str) -> Sequence[str]:
+    from opgen.bench.contenders import CONTENDERS, DEFAULT_PEERS
+
+    if peers is None:
+        return DEFAULT_PEERS[device]
+    known = [name for name, contender in CONTENDERS.items() if device in contender.devices]
+    names = [name for name in _words(peers) if name != "none"]
     for name in names:
-        if name not in CONTENDERS:
-            message = f"`{name}` is not one of {', '.join(CONTENDERS)}"
+        if name not in known:
+            message = f"`{name}` is not one of {', '.join(known)}"
             raise typer.BadParameter(message, param_hint="--peers")
-    return list(dict.fromkeys(["native", *names]))
+    return names
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^,\s]+", text)
+
+
+def _shapes(text: str) -> list[tuple[int, int]]:
+    shapes = []
+    for word in _words(text):
+        if not (parts := re.fullmatch(r"([1-9][0-9]{0,5})x([1-9][0-9]{0,5})", word)):
+            message = f"`{word}` is not a batch and a hidden size, such as 32x128"
+            raise typer.BadParameter(message, param_hint="--scans")
+        shapes.append((int(parts[1]), int(parts[2])))
+    return shapes
 
 
 def _counts(text: str, option: str) -> list[int]:
     counts = []
-    for word in filter(None, re.split(r"[,\s]+", text)):
+    for word in _words(text):
         parts = re.fullmatch(r"([0-9]{1,10})(?:(?:\^|\*\*)([0-9]{1,2}))?", word)
         counts.append(int(parts[1]) ** int(parts[2] or 1) if parts else 0)
         if not 1 <= counts[-1] <= _MAX_ELEMENTS:

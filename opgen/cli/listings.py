@@ -8,7 +8,7 @@ import numpy as np
 
 import opgen
 from opgen.bench import cases
-from opgen.bench.job import Unsupported
+from opgen.bench.job import Case, Unsupported
 from opgen.project import ProjectError
 from opgen.runtime.cuda import passes
 from opgen.runtime.cuda.source import kernel_source
@@ -35,7 +35,7 @@ def kernels(declaration: Declaration, op: Op, language: str) -> str:
         )
     size, row = cases.sizes_for(op, [2**16], [1024], "contiguous")[0]
     try:
-        call = cases.bind(declaration, op, cases.Case(size, row, "float32", "contiguous", 1))
+        call = cases.bind(declaration, op, Case(size, row))
     except Unsupported as reason:
         raise ProjectError(f"{declaration.name}: {reason}") from None
     places = call.frame.places

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 import opgen
-from opgen.bench import built_ins, cases, processes, rounds
+from opgen.bench import built_ins, costs, processes, rounds
 from opgen.bench.contenders import CONTENDERS
-from opgen.bench.job import Unsupported
+from opgen.bench.formulas import compose
+from opgen.bench.job import Case, Unsupported, leaves
+from opgen.bench.plan import Sizes, Subject
 from opgen.cli.project import find_ops
 
 QUICK = ("--sizes", "2^8", "--rounds", "2")
@@ -29,6 +31,17 @@ scaled:
   inputs: {x: "float[batch, k]", w: "float[k]", t: "int[batch]"}
   stabilize: false
   outputs: {y: "pick(x * w, t, k) / sum(exp(x), k) / size(x, k)"}
+stepped:
+  inputs: [x]
+  stabilize: false
+  outputs: {y: "where(x >= 0, 1, 0)"}
+  backward: {x: grad(y) / (1 + x**2)}
+leaky_cell:
+  inputs: [x, h, rate]
+  stabilize: false
+  outputs: {fired: stepped(h + x), h_next: tanh(rate) * h + x - fired}
+leaky:
+  scan: {cell: leaky_cell, over: x, axis: 1, carry: {h: h_next}, emit: fired}
 nowhere:
   inputs: [x]
   stabilize: false
@@ -43,16 +56,15 @@ def own(tmp_path_factory):
     return {found.declaration.name: found for found in find_ops([], [path])}
 
 
-def job_of(found, layout="contiguous", order=1):
-    op = found.load()
-    ((size, row),) = cases.sizes_for(op, [4096], [16], layout)
-    case = cases.Case(size, row, "float32", layout, order)
-    return cases.job_for(found.declaration, op, found.source, found.shipped, case)
+def job_of(found, **options):
+    subject = Subject(found.declaration, found.source, found.shipped)
+    (case,) = subject.cases(Sizes([4096], [16], [(3, 8)], steps=5), Case(0, **options))
+    return subject.job(case)
 
 
 def results_of(contender, job):
     with opgen.config(backend="numpy"):
-        return CONTENDERS[contender].prepare(job).samples()
+        return CONTENDERS[contender].prepare(job).samples(job)
 
 
 def test_the_table_has_each_contender_and_the_ratio(first_build):
@@ -66,13 +78,26 @@ def test_json_names_a_missing_peer_as_skipped(first_build):
     no_peers = "import sys; sys.modules.update(torch=None, jax=None)"
     printed = first_build.opgen("bench", "cube", *QUICK, "--json", prelude=no_peers)
     report = json.loads(printed[printed.index("{") :])
-    assert report["skipped"] == {"torch": "torch is not installed", "jax": "jax is not installed"}
+    assert report["skipped"] == {
+        "torch": "torch is not installed",
+        "torch.compile": "torch is not installed",
+        "jax": "jax is not installed",
+    }
     (case,) = report["cases"]
     assert (case["size"], case["fastest_peer"]) == (256, None)
     assert [len(timing["rounds"]) for timing in case["timings"].values()] == [2, 2]
 
 
-@pytest.mark.parametrize("option", [("--sizes", "2^x"), ("--rows", "0"), ("--peers", "theano")])
+@pytest.mark.parametrize(
+    "option",
+    [
+        ("--sizes", "2^x"),
+        ("--rows", "0"),
+        ("--peers", "theano"),
+        ("--peers", "cupy.fuse"),
+        ("--scans", "0x4"),
+    ],
+)
 def test_bad_options(empty, option):
     assert option[1] in empty.opgen("bench", "elu", *option, status=2)
 
@@ -96,6 +121,57 @@ def test_results_that_differ_are_noticed(own):
     assert not rounds.agree(random, results, [result * 2 for result in results])
 
 
+def test_out_gives_the_same_results_in_the_same_arrays(own):
+    job, fresh = job_of(own["ratio"], out=True), job_of(own["ratio"])
+    assert rounds.agree(job, results_of("numpy", fresh), results_of("numpy", job))
+    with opgen.config(backend="numpy"):
+        step = CONTENDERS["numpy"].prepare(job).step
+        assert all(a is b for a, b in zip(leaves(step()), leaves(step()), strict=True))
+
+
+def test_a_copy_moves_the_bytes_of_both_passes(own):
+    arrays = [job_of(own["elu"], order=order).moved_bytes / (4 * 4096) for order in range(3)]
+    assert arrays == [2, 5, 4]
+
+
+def test_yardsticks_are_not_peers(own):
+    with processes.started(["numpy", "copy", "np.exp"], threads=2) as (running, _):
+        race = rounds.race(job_of(own["elu"]), running, 1)
+    assert list(race.timings) == ["numpy", "copy", "np.exp"] and race.fastest_peer is None
+
+
+@pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs /proc")
+def test_peak_memory_counts_the_results(first_build):
+    printed = first_build.opgen("bench", "cube", "--sizes", "2^23", "--measure", "memory", "--json")
+    sizes = json.loads(printed[printed.index("{") :])["cases"][0]["bytes"]
+    assert sizes["results"] == 2 * 4 * 2**23
+    assert 0.95 < sizes["peak with no pool"] / sizes["results"] < 1.25
+
+
+def test_the_first_calls_start_with_an_empty_cache_and_a_full_one(own, monkeypatch):
+    seen = []
+
+    def ask_once(method, job, threads, environment):
+        folder = Path(environment["OPGEN_CACHE_DIR"])
+        seen.append(folder.exists())
+        folder.mkdir(exist_ok=True)
+        return seen[-1]
+
+    monkeypatch.setattr(costs, "_ask_once", ask_once)
+    assert costs.first_calls(job_of(own["elu"]), 1, rounds=2) == ([False] * 2, [True] * 2)
+
+
+def test_the_fused_peer_computes_the_same_gradients(own):
+    """With NumPy in CuPy's place, as there may be no GPU."""
+    job = job_of(own["ratio"], device="cuda")
+    inputs, seeds = job.stored_inputs(), job.seeds()
+    results = [
+        *compose(job.formula, np, {})(*inputs),
+        *compose(job.gradients, np, {})(*inputs, *seeds),
+    ]
+    assert rounds.agree(job, results_of("numpy", job_of(own["ratio"])), results)
+
+
 @pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs /proc")
 def test_an_idle_contender_is_stopped(own):
     with processes.started(["numpy"], threads=1) as (running, _):
@@ -111,12 +187,16 @@ def test_peers_compute_the_same_ops(own, empty, peer, table, monkeypatch):
     if importlib.util.find_spec(peer) is None:
         pytest.skip(f"{peer} is not installed")
     monkeypatch.chdir(empty.path)
-    jobs = [job_of(found) for found in find_ops([*table, "gaussian", "zoneout"])]
-    jobs += [job_of(own[name]) for name in ("elu", "ratio", "scaled")]
-    jobs += [job_of(own["scaled"], "strided"), job_of(own["ratio"], "broadcast", order=2)]
+    jobs = [
+        job_of(found)
+        for found in find_ops([*table, "gaussian", "zoneout", "n_step_gru", "n_step_lstm"])
+    ]
+    jobs += [job_of(own[name]) for name in ("elu", "ratio", "scaled", "stepped", "leaky")]
+    jobs += [job_of(own["scaled"], layout="strided"), job_of(own["ratio"], order=0)]
+    jobs += [job_of(own["ratio"], layout="broadcast", order=2)]
     # In a process of its own, as the benchmark changes a framework's settings.
     with processes.started([peer], threads=1) as (running, _):
         for job in jobs:
             ready = running[peer].ask("prepare", job)
-            assert (ready.form == "built-in") == (job.shipped and job.name in table)
+            assert job.layered or (ready.form == "built-in") == (job.shipped and job.name in table)
             assert rounds.agree(job, results_of("numpy", job), ready.samples), job.name

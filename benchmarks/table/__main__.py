@@ -1,0 +1,77 @@
+"""Runs some sections of the benchmark, or all, and merges their results into the stored ones."""
+
+from __future__ import annotations
+
+import argparse
+import datetime
+import os
+import shlex
+import subprocess
+import sys
+import time
+
+from benchmarks.table import page, store
+from benchmarks.table.sections import NEED_A_GPU, SECTIONS
+
+# These would hold BLAS below the processor's abilities.
+_DROPPED_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+
+def run(command: str, *options: str) -> store.Report:
+    settings, _, arguments = command.partition("opgen ")
+    environment = {k: v for k, v in os.environ.items() if k not in _DROPPED_VARIABLES}
+    environment |= dict(setting.split("=") for setting in settings.split())
+    started = time.monotonic()
+    finished = subprocess.run(
+        [sys.executable, "-m", "opgen", *shlex.split(arguments), *options, "--json"],
+        cwd=store.ROOT,
+        env=environment,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    # Status 1 is a mismatch, which the page reports.
+    if finished.returncode not in (0, 1) or not finished.stdout:
+        raise subprocess.CalledProcessError(finished.returncode, command)
+    when = {"date": str(datetime.date.today()), "seconds": round(time.monotonic() - started)}
+    return {"command": command, **when, **store.parse(finished.stdout)}
+
+
+def warm(command: str) -> None:
+    """Fill the caches of opgen and torch.compile. It needs no idle machine."""
+    if "--measure" not in command:
+        compiles = "torch.compile" in command or "--device" in command
+        run(command, "--rounds", "1", "--peers", "torch.compile" if compiles else "none")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.table", description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--warm", action="store_true", help="only compile; store nothing")
+    only.add_argument("--page", action="store_true", help="only write the page again")
+    options = parser.parse_args()
+    if unknown := [name for name in options.sections if name not in SECTIONS]:
+        parser.error(f"`{unknown[0]}` is not one of {', '.join(SECTIONS)}")
+    names = options.sections or [name for name in SECTIONS if name not in NEED_A_GPU]
+
+    failed = []
+    for name in () if options.page else names:
+        print(f"== {name}", file=sys.stderr, flush=True)
+        try:
+            reports = [(warm if options.warm else run)(command) for command in SECTIONS[name]]
+        except subprocess.CalledProcessError:
+            failed.append(name)
+            continue
+        if not options.warm:
+            store.save(store.load() | {name: reports})
+    if failed:
+        print(f"These failed, and keep their old results: {', '.join(failed)}", file=sys.stderr)
+    if options.warm:
+        return bool(failed)
+    reports = store.load()
+    page.write(reports)
+    print(page.summary(reports), *page.faults(reports), sep="\n")
+    return bool(failed or page.faults(reports))
+
+
+sys.exit(main())

@@ -1,0 +1,48 @@
+"""Draws every case's speed over its fastest peer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from opgen.bench.job import Case
+from opgen.bench.results import Row
+
+_STYLES = (("#0072b2", "o"), ("#e69f00", "s"), ("#009e73", "^"), ("#555555", "D"))
+_TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
+
+
+def draw(sections: Mapping[str, Sequence[Row]], path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    groups: dict[str, list[tuple[float, int]]] = {}
+    names = [n for n, rows in sections.items() if any(r.get("speedup_over_peer") for r in rows)]
+    for line, name in enumerate(names):
+        for row in sections[name]:
+            if ratio := row["speedup_over_peer"]:
+                label = "scans" if row["steps"] else f"{Case(row['size']).label} elements"
+                groups.setdefault(label, []).append((ratio, line))
+
+    # Text stays text and ids are fixed, so that the file is small and the same on each run.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "opgen"}):
+        figure = Figure(figsize=(8, 1.4 + 0.42 * len(names)), layout="constrained")
+        axes = figure.add_subplot(xscale="log", xlabel="The fastest peer's time over opgen's")
+        for number, label in enumerate(sorted(groups)):
+            ratios, lines = zip(*groups[label], strict=True)
+            offset = 0 if label == "scans" else 0.22 * (number % 3 - 1)
+            color, marker = _STYLES[number % len(_STYLES)]
+            heights = [line + offset for line in lines]
+            axes.scatter(ratios, heights, 22, color, marker=marker, alpha=0.8, label=label)
+        for line in range(1, len(names), 2):
+            axes.axhspan(line - 0.5, line + 0.5, color="#f2f2f2", zorder=0)
+        axes.axvline(1, color="black", linewidth=1)
+        axes.axvline(2, color="black", linewidth=1, linestyle=":")
+        low, high = axes.get_xlim()
+        ticks = [tick for tick in _TICKS if low <= tick <= high]
+        axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
+        axes.set_yticks(range(len(names)), names)
+        axes.set_ylim(len(names) - 0.5, -0.5)
+        axes.minorticks_off()
+        figure.legend(loc="outside upper center", ncols=len(groups) or 1, frameon=False)
+        figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -1,0 +1,147 @@
+"""Fills the marked regions of docs/performance.md from the stored results."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from benchmarks.table import chart, targets
+from benchmarks.table.store import ROOT, Reports
+from opgen.bench.contenders import CONTENDERS
+from opgen.bench.results import Row, case_of, notes, time_text
+
+PAGE = ROOT / "docs" / "performance.md"
+_REGION = re.compile(r"(<!-- results: ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
+_TITLES = {
+    **{"native": "opgen", "cupy": "opgen", "torch": "PyTorch", "jax": "`jax.jit`"},
+    **{name: f"`{name}`" for name in ("torch.compile", "cupy.fuse", "np.exp")},
+}
+_PACKAGES = {"torch": "PyTorch", "jax": "JAX", "copy": "NumPy", "cupy": "CuPy"}
+
+
+def write(reports: Reports) -> None:
+    PAGE.write_text(filled(PAGE.read_text("utf-8"), reports), "utf-8")
+    chart.draw({name: rows_of(reports, name) for name in reports}, PAGE.with_suffix(".svg"))
+
+
+def filled(text: str, reports: Reports) -> str:
+    whole = {"summary": summary, "setting": _setting, "losses": _losses}
+
+    def region(match: re.Match[str]) -> str:
+        name = match[2]
+        body = whole[name](reports) if name in whole else _section(reports, name)
+        return f"{match[1]}{body}\n{match[3]}"
+
+    return _REGION.sub(region, text)
+
+
+def rows_of(reports: Reports, section: str) -> list[Row]:
+    return [row for report in reports.get(section, ()) for row in report["cases"]]
+
+
+def faults(reports: Reports, sections: Iterable[str] | None = None) -> list[str]:
+    """Each contender that did not run, or that gave other results."""
+    found = []
+    for report in (report for name in sections or reports for report in reports[name]):
+        lines = notes(report["cases"], report["skipped"])
+        found += [line for line in lines if line.startswith(("skipped", "MISMATCH"))]
+    return found
+
+
+def summary(reports: Reports) -> str:
+    lines = []
+    for target in targets.TARGETS:
+        measured, status = "", "not measured"
+        if target.section in reports and faults(reports, [target.section]):
+            status = "**incomplete**"
+        if rows := [row for row in rows_of(reports, target.section) if _can_be_judged(row)]:
+            measured, met = target.judge(rows)
+            status = "**missed**" if not met else "met" if status == "not measured" else status
+        lines.append([target.work, target.goal, measured, status])
+    return _table(["work", "target", "measured", ""], lines, text_columns=4)
+
+
+def _can_be_judged(row: Row) -> bool:
+    if "speedup_over_peer" not in row:
+        return True
+    return bool(row["speedup_over_peer"]) or not (row["skipped"] or len(row["timings"]) < 2)
+
+
+def _setting(reports: Reports) -> str:
+    every = [report for section in reports.values() for report in section]
+    if not every:
+        return "Nothing has been measured."
+    machines = {f"{r['threads']} threads of {r['processor']}": None for r in every}
+    versions = {
+        f"{_PACKAGES[name]} {version}": None
+        for report in every
+        for name, version in report["versions"].items()
+        if name in _PACKAGES
+    }
+    dates = sorted({report["date"] for report in every})
+    minutes = sum(report["seconds"] for report in every) / 60
+    return (
+        f"Measured on {' and '.join(dates)}, in {minutes:.0f} minutes, on {' and '.join(machines)},"
+        f"\nwith {', '.join(versions)}."
+    )
+
+
+def _losses(reports: Reports) -> str:
+    lines = [
+        [
+            name,
+            f"`{row['op']}`",
+            case_of(row).label,
+            _TITLES[row["fastest_peer"]],
+            _ratio(row["speedup_over_peer"]),
+        ]
+        for name in reports
+        for row in rows_of(reports, name)
+        if (row.get("speedup_over_peer") or 1) < 1
+    ]
+    if not lines:
+        return "No peer wins in any case on this page."
+    return _table(["section", "op", "elements", "winner", "ratio"], lines, text_columns=4)
+
+
+def _section(reports: Reports, name: str) -> str:
+    if not (rows := rows_of(reports, name)):
+        return "Not measured."
+    timed = dict.fromkeys(column for row in rows for column in row["timings"])
+    columns: dict[str, Callable[[Row], str]] = {}
+    if len({row["dtype"] for row in rows}) > 1:
+        columns["dtype"] = lambda row: row["dtype"]
+    for column in sorted(timed, key=lambda c: [*CONTENDERS, *timed].index(c)):
+        columns[_TITLES.get(column, column)] = lambda r, c=column: time_text(
+            r["timings"].get(c), "†"
+        )
+    for column in rows[0].get("bytes", ()):
+        columns[f"{column}, MiB"] = lambda row, c=column: f"{row['bytes'][c] / 2**20:.1f}"
+    if "copy" in timed:
+        columns["time over a copy's"] = lambda row: f"{targets.time_over_copy(row):.2f}"
+        columns["copy, GB/s"] = lambda r: (
+            f"{r['moved_bytes'] / targets.median(r, 'copy') / 1e9:.0f}"
+        )
+    if "np.exp" in timed:
+        columns["difference, µs"] = lambda row: f"{1e6 * targets.beyond_exp(row):.2f}"
+    if any(row.get("speedup_over_peer") for row in rows):
+        columns["ratio"] = lambda row: _ratio(row["speedup_over_peer"])
+
+    lines = []
+    for previous, row in zip([{}, *rows], rows, strict=False):
+        op = "" if previous.get("op") == row["op"] else f"`{row['op']}`"
+        lines.append([op, case_of(row).label, *(cell(row) for cell in columns.values())])
+    commands = "\n".join(["```sh", *(report["command"] for report in reports[name]), "```"])
+    table = _table(["op", "elements", *columns], lines, text_columns=2)
+    return "\n\n".join([commands, table, *(f"- {line}" for line in faults(reports, [name]))])
+
+
+def _ratio(ratio: float | None) -> str:
+    if ratio is None:
+        return "-"
+    return f"**{ratio:.2f}**" if ratio < 1 else f"{ratio:.2f}"
+
+
+def _table(titles: Sequence[str], lines: Sequence[Sequence[str]], text_columns: int) -> str:
+    rule = ["---"] * text_columns + ["---:"] * (len(titles) - text_columns)
+    return "\n".join(f"| {' | '.join(line)} |" for line in (titles, rule, *lines))

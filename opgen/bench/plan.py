@@ -1,0 +1,44 @@
+"""Lists the cases to run for an op, and makes each one's job."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from opgen.bench import cases, scan_cases
+from opgen.bench.job import Case, Job
+from opgen.runtime.derived import run_module
+from opgen.spec.declaration import Declaration
+
+
+class Sizes(NamedTuple):
+    """What is left empty has its default."""
+
+    elements: Sequence[int] = ()
+    rows: Sequence[int] = ()
+    scans: Sequence[tuple[int, int]] = ()
+    """(batch, hidden)"""
+    steps: int = 0
+
+
+class Subject:
+    """An op under test."""
+
+    def __init__(self, declaration: Declaration, source: str, shipped: bool) -> None:
+        self.name = declaration.name
+        self._declaration, self._source, self._shipped = declaration, source, shipped
+        self._op = run_module(self.name, source)
+
+    def cases(self, sizes: Sizes, like: Case) -> Iterator[Case]:
+        if self._declaration.has_steps:
+            for batch, hidden in sizes.scans or scan_cases.SHAPES:
+                steps = sizes.steps or scan_cases.STEPS
+                yield like._replace(size=batch * hidden, row=hidden, steps=steps)
+        else:
+            for size, row in cases.sizes_for(self._op, sizes.elements, sizes.rows, like.layout):
+                yield like._replace(size=size, row=row)
+
+    def job(self, case: Case) -> Job:
+        if self._declaration.has_steps:
+            return scan_cases.job_for(self._declaration, self._source, case)
+        return cases.job_for(self._declaration, self._op, self._source, self._shipped, case)

@@ -1,0 +1,78 @@
+"""Runs a job with opgen, on the back end that the worker's environment names."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opgen.bench.job import Job, Prepared, Unsupported, mapped
+
+
+def load(job: Job) -> Any:
+    module: dict[str, Any] = {"__name__": job.name}
+    exec(job.source, module)
+    return module[module["__all__"][0]]
+
+
+def prepare(job: Job, op: Any = None) -> Prepared:
+    op, xp = op or load(job), np
+    stored, seeds = job.stored_inputs(), job.seeds()
+    if job.case.device == "cuda":
+        import cupy
+
+        xp, stored, seeds = cupy, mapped(cupy.asarray, stored), mapped(cupy.asarray, seeds)
+    inputs = dict(zip(job.inputs, job.viewed(stored), strict=True))
+    if job.layered:
+        # As lists of arrays, which cost more to check than stacked ones.
+        inputs |= {name: [list(layer) for layer in inputs[name]] for name in ("ws", "bs")}
+        inputs["xs"], seeds[-1:] = list(inputs["xs"]), map(list, seeds[-1:])
+    step = _step(job, op, inputs, seeds, xp)
+    if xp is np:
+        return Prepared(step, "opgen")
+    return Prepared(step, "opgen", cupy.asnumpy, cupy.cuda.runtime.deviceSynchronize)
+
+
+def _step(job: Job, op: Any, inputs: dict[str, Any], seeds: list[Any], xp: Any) -> Any:
+    names = [given.name for given in op.record.signature.inputs]
+    count = len(job.cotangents)
+    if job.case.order == 2:
+        if job.case.out or job.layered:
+            raise Unsupported("`hvp` is timed with fresh outputs, and not for scans in layers")
+        tangents = dict(zip(job.differentiable, seeds[count:], strict=True))
+        entries = [*map(inputs.get, names)], tuple(seeds[:count]), [*map(tangents.get, names)]
+        hvp = functools.partial(op.hvp, *entries, **_not_default(op.hvp, job.params))
+        return lambda: ((), hvp())
+
+    method = op.vjp if job.case.order else op
+    arguments = _not_default(method, inputs | job.params)
+    gradients = None
+    if job.case.out:
+        if job.layered:
+            raise Unsupported("scans in layers are timed with fresh outputs")
+        outputs = [xp.empty(block.shape, block.entries.dtype) for block in job.cotangents]
+        arguments["out"] = outputs[0] if count == 1 else tuple(outputs)
+        gradients = tuple(
+            xp.empty(inputs[name].shape, inputs[name].dtype) if name in job.differentiable else None
+            for name in names
+        )
+    bound = inspect.signature(method).bind(**arguments)
+    forward = functools.partial(method, *bound.args, **bound.kwargs)
+
+    def both_passes() -> Any:
+        outputs, pullback = forward()
+        return outputs, pullback(*seeds, out=gradients) if gradients else pullback(*seeds)
+
+    return both_passes if job.case.order else forward
+
+
+def _not_default(method: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(method).parameters
+    return {
+        name: value
+        for name, value in arguments.items()
+        if not (np.isscalar(value) or value is None) or value != parameters[name].default
+    }
