@@ -7,6 +7,8 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
+from opgen.autodiff import orders
+from opgen.autodiff.orders import Path
 from opgen.autodiff.tape import (
     Primitive,
     Step,
@@ -21,10 +23,9 @@ from opgen.autodiff.tape import (
 from opgen.runtime import layouts
 from opgen.runtime.call import Call
 from opgen.runtime.op import Op
-from opgen.runtime.pullback import Backward, Pullback
+from opgen.runtime.pullback import Pullback
 
 Values = tuple[Any, ...]
-Path = tuple[str, ...]
 
 
 def apply_op(op: Op, inputs: Values, params: Values, options: dict[str, Any]) -> Any:
@@ -84,13 +85,12 @@ class FirstOrder:
     def __init__(self, call: Call, needed: Sequence[bool], plain_cotangents: bool) -> None:
         self.call, self.needed = call, needed
         wrt = [name for name, wanted in zip(call.names, needed, strict=False) if wanted]
-        self.backward = backward = Backward(call, wrt)
+        self.backward = backward = call.backward(wrt)
         known = (*call.names, *backward.forward)
         self.kept = list(backward.saved_indices)
         """Positions among the call's arrays, followed by the results of `backward.forward`."""
         if not plain_cotangents:
-            # The derivative of a pullback reads the inputs behind the caches.
-            behind = {n for c in backward.saved for n in call.variant.value.outputs.get(c, ())}
+            behind = orders.behind_caches(call, backward.saved)
             self.kept += [i for i, n in enumerate(known) if n in behind and i not in self.kept]
         self._names = [known[index] for index in self.kept]
         self._count = len(backward.saved_indices)
@@ -168,29 +168,11 @@ def _gradients(
     count = len(call.names)
     own, seeds = arrays[:count], arrays[count:]
     of_inputs = [call.names.index(name) for name in call.differentiable]
-    of_seeds = list(range(count, len(arrays)))
-    # (program, its seeds, what its outputs are the gradients of). The module's own programs are
-    # closed under one derivative, so the second order needs no compiler.
-    if path == ("vjp",) and call.variant.jvp is not None:
-        runs = [(("hvp",), seeds + cotangents, of_inputs), (("jvp",), cotangents, of_seeds)]
-    elif path == ("jvp",):
-        runs = [(("hvp",), cotangents + seeds, of_inputs), (("vjp",), cotangents, of_seeds)]
-    else:
-        runs = [((*path, "vjp"), seeds + cotangents, of_inputs + of_seeds)]  # type: ignore[list-item]
-
+    asked = [position for position, wanted in enumerate(needed) if wanted]
     gradients: list[Any] = [None] * len(arrays)
-    for next_path, next_seeds, positions in runs:
-        if not any(needed[position] for position in positions):
-            continue
-        program = call.program(next_path)
-        nonzero = {n for n, s in zip(program.seeds, next_seeds, strict=True) if s is not None}
-        wanted = {
-            name: position
-            for (name, reads), position in zip(program.outputs.items(), positions, strict=True)
-            if needed[position] and not nonzero.isdisjoint(reads)
-        }
-        if wanted:
-            found = _derivative(*own, *next_seeds, call=call, path=next_path, wanted=tuple(wanted))
+    for term in orders.reverse(call, path, seeds, cotangents, of_inputs, range(count, len(arrays))):
+        if wanted := orders.live_outputs(call, term, asked):
+            found = _derivative(*own, *term[1], call=call, path=term[0], wanted=tuple(wanted))
             for position, gradient in zip(wanted.values(), found, strict=True):
                 gradients[position] = gradient
     return gradients

@@ -6,7 +6,6 @@ import functools
 import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import itemgetter
 from types import MethodType
 from typing import Any
 
@@ -18,7 +17,7 @@ from opgen.autodiff.tape import Primitive, Step, Tape, Tracer, concrete, is_trac
 from opgen.runtime import layouts
 from opgen.runtime.call import Call
 from opgen.runtime.config import current as _settings
-from opgen.runtime.library import remember
+from opgen.runtime.library import picker, remember
 
 _ndarray, _asarray = np.ndarray, np.asarray
 _SCALARS = {kind: kind for kind in (*NUMBERS, np.float32, np.float64, np.int64, np.bool_)}
@@ -74,11 +73,11 @@ class _Shortcut:
 
     def __init__(self, plan: FirstOrder, parents: Sequence[Any], result: Any) -> None:
         self.reads_constant = any(i < len(parents) and parents[i] is None for i in plan.kept)
-        self.select = _picker(plan.kept)
+        self.select = picker(plan.kept)
         """From the operands, then the result, to the arrays to keep."""
         backward = plan.backward
         read, no_outs = len(backward.saved), backward.no_outs
-        spread = _picker([-1 if slot is None else slot for slot in backward.slots])
+        spread = picker([-1 if slot is None else slot for slot in backward.slots])
         complete, shape, dtype = backward.complete, result.shape, result.dtype
         runners: dict[Any, Any] = {}
 
@@ -94,12 +93,6 @@ class _Shortcut:
             return gradients if complete else spread(gradients + (None,))
 
         self.pull = pull
-
-
-def _picker(indices: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
-    if len(indices) > 1:
-        return itemgetter(*indices)
-    return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
 @functools.cache

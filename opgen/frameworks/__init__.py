@@ -1,8 +1,9 @@
 """Hands a call over to the framework whose arrays it got. Each adapter is imported on first use.
 
-`tasks` describes one run of one of an op's programs, and `rules` differentiates such a run into
-others. `adapter` is what the frameworks have in common. `operators` runs a program on a
-framework's own operators, and `unrolled` does the same for scans and ops with products.
+An adapter (`torch`, `jax`, `autograd`, `dask`) holds only what is particular to its framework.
+`adapter` is what they do alike with a call. `tasks` describes one run of one of an op's programs,
+and `rules` differentiates such a run into others. `operators` runs a program on a framework's own
+operators, and `lent` on GPU memory that it owns. `stepped` serves scans and ops with products.
 
 Dynamo traces this file, so it uses import statements, and remembers nothing.
 """
@@ -10,7 +11,7 @@ Dynamo traces this file, so it uses import statements, and remembers nothing.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,14 @@ def leaves(values: Iterable[Any]) -> list[Any]:
     for value in values:
         found += leaves(value) if isinstance(value, (list, tuple)) else [value]
     return found
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """Nested lists and tuples, with `function` applied to each entry that is not None."""
+    if isinstance(value, list | tuple):
+        kind = list if isinstance(value, list) else tuple
+        return kind(mapped(function, item) for item in value)
+    return None if value is None else function(value)
 
 
 def _load(op: str, name: str) -> Any:

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.frameworks import framework_of, rules
+from opgen.frameworks import framework_of, leaves, mapped, rules
+from opgen.frameworks.operators import Operators, Sample, sampled
 from opgen.frameworks.tasks import DRAWS, Form, Task
 from opgen.runtime import reference
 from opgen.runtime.arguments import (
+    FLOAT32,
     DType,
     checked_params,
     is_device_array,
@@ -45,6 +47,8 @@ class Adapter:
     """Whether NumPy arrays are constants to this framework, as they are in its own functions."""
     writable: tuple[type, ...] = ()
     """The arrays that can hold running statistics."""
+    mover = ""
+    """How a user moves an array to another device."""
 
     def form(self, array: Any, /) -> Form:
         return Form(array.shape, array.dtype)
@@ -53,37 +57,69 @@ class Adapter:
         """A NumPy array as one of the framework's."""
         return array
 
-    def check(self, op: str, name: str, array: Any, like: Any) -> None:
+    def device(self, array: Any, /) -> Any:
+        """None if the array goes along with any other."""
+
+    def operators(self, like: Any, /) -> Operators:
+        raise NotImplementedError
+
+    def generator(self, op: str, rng: Any, like: Any) -> Sample | None:
+        """The framework's own, or None if `rng` stands for one of opgen's streams."""
+        return None
+
+    def check(self, op: str, name: str, array: Any) -> None:
         """Refuse an array of this framework that the op cannot take."""
 
     def run(self, task: Task, arrays: Sequence[Any], /) -> Sequence[Any]:
         """Run a task so that the framework can differentiate it."""
         raise NotImplementedError
 
-    def drawn(self, stream: Stream, kind: str, place: Place, like: Any) -> Any:
-        values = reference.drawn(stream, place)
-        return self.constant(values != 0 if kind == "bool" else values, like)
-
     def draw(self, bound: Bound, rng: Any) -> dict[str, Any]:
         """The arrays to add for the draws that the caller did not give."""
-        return {
-            name: self.drawn(stream, kind, bound.call.frame.places[name], bound.like)
-            for name, kind, stream in fresh_streams(bound, rng)
-        }
+        sample, drawn = self.generator(bound.call.op, rng, bound.like), {}
+        for name, kind, stream in fresh_streams(bound, rng if sample is None else 0):
+            place = bound.call.frame.places[name]
+            if sample is None:
+                values = reference.drawn(stream, place)
+                drawn[name] = self.constant(values != 0 if kind == "bool" else values, bound.like)
+            else:
+                form = Form(place.shape, place.dtype)
+                drawn[name] = sampled(self.operators(bound.like), sample, stream, kind, form)
+        return drawn
 
-    def stepped(self, op: Any, inputs: Values, params: Values, **options: Any) -> Any:
+    def stepped(self, op: Any, inputs: Values, params: Values, *options: Any) -> Any:
         """The value of a scan, or of an op with products."""
-        raise TypeError(
-            f"{op.record.name}: scans and ops with products take no {self.name} arrays; "
-            "call the op on NumPy blocks, each with whole sequences"
-        )
+        from opgen.frameworks.stepped import Stepped
+
+        return Stepped(self, op, inputs, params).value(*options)
+
+    def widened(self, op: Any, inputs: Values) -> Values:
+        """For mixed precision: an op that insists on one dtype gets the widest."""
+
+        def is_float(x: Any) -> bool:
+            return framework_of(x) == self.name and kind_of(self.form(x).dtype) == "float"
+
+        dtypes = {self.form(x).dtype for x in leaves(inputs) if is_float(x)}
+        scan = getattr(op.record, "scan", None)
+        if len(dtypes) < 2 or (op.record.signature.broadcast and not (scan and scan.layers)):
+            return inputs
+        widest = promoted([FLOAT32, *dtypes])
+        return mapped(lambda x: self.operators(x).cast(x, widest) if is_float(x) else x, inputs)
 
     def array(
         self, op: str, name: str, value: Any, kinds: Sequence[str], weak: DType, like: Any
     ) -> Any:
         owner = framework_of(value)
         if owner == self.name:
-            self.check(op, name, value, like)
+            self.check(op, name, value)
+            if (device := self.device(value)) is not None and self.device(like) not in (
+                None,
+                device,
+            ):
+                raise TypeError(
+                    f"{op}: {name} is on {device}, but another array is on {self.device(like)}; "
+                    f"move them to one device, with `{self.mover}`"
+                )
         else:
             if hasattr(type(value), "__opgen_op__"):
                 owner = "`opgen.grad`"
@@ -102,11 +138,12 @@ class Adapter:
         return value
 
     def context(self, op: str, values: Sequence[Any]) -> tuple[DType, Any]:
-        """The dtype that Python numbers take, and the first array of this framework."""
+        """The dtype that Python numbers take, and an array of this framework on its device."""
         own = [value for value in values if framework_of(value) == self.name]
         dtypes = [self.form(array).dtype for array in own]
         dtypes += [value.dtype for value in values if type(value) is np.ndarray]
-        return promoted([dtype for dtype in dtypes if kind_of(dtype) == "float"]), own[0]
+        like = next((array for array in own if self.device(array) is not None), own[0])
+        return promoted([dtype for dtype in dtypes if kind_of(dtype) == "float"]), like
 
     def bind(
         self,
@@ -185,8 +222,7 @@ class Adapter:
     ) -> Any:
         self.refuse_out(op, out)
         if not isinstance(op, Op):
-            options = {"keepdims": keepdims, "rng": rng, "draws": draws, "returned": returned}
-            return self.stepped(op, inputs, params, **options)
+            return self.stepped(op, inputs, params, keepdims, rng, draws, returned)
         return self.outputs(self.bind(op, inputs, params, keepdims, rng, draws), returned)
 
     def vjp(
@@ -242,7 +278,9 @@ class Adapter:
         self, bound: Bound, step: str, seeds: list[Any], labels: Values, asked: Values
     ) -> dict[str, Any]:
         task, call, named, like = bound
-        found = rules.derivative(self.run, task, call, named, (step,), seeds, labels, asked)
+        found: dict[str, Any] = {}
+        for following in rules.following(task, call, named, [((step,), seeds, labels)], asked):
+            found.update(zip(following.labels, self.run(*following[:2]), strict=True))
         places = call.frame.places
         return {n: found[n] if n in found else self.zeros(places[n], like) for n in asked}
 
@@ -266,6 +304,11 @@ class Adapter:
         if shape != place.shape:
             raise ValueError(f"{op}: {label} must have shape {place.shape}, but has shape {shape}")
         return array
+
+
+def names_draws(draws: Values, returned: Sequence[bool]) -> bool:
+    """Whether the caller gives a draw, or asks for one."""
+    return any(returned) or any(draw is not None for draw in draws)
 
 
 def fresh_streams(bound: Bound, rng: Any) -> list[tuple[str, str, Stream]]:

@@ -11,8 +11,9 @@ import numpy as np
 from autograd.extend import defjvp_argnums, defvjp_argnums, primitive
 from autograd.tracer import getval
 
-from opgen.frameworks import operators, rules, unrolled
+from opgen.frameworks import rules
 from opgen.frameworks.adapter import Adapter, Values
+from opgen.frameworks.operators import Operators
 from opgen.frameworks.tasks import Form, Task, execute
 from opgen.runtime.arguments import DType
 
@@ -23,7 +24,7 @@ def _form(array: Any) -> Form:
 
 
 def _execute(task: Task, *arrays: Any) -> Values:
-    return tuple(execute(task, [np.asarray(array) for array in arrays]))
+    return tuple(execute(task, tuple(map(np.asarray, arrays))))
 
 
 _program = primitive(_execute)
@@ -65,8 +66,8 @@ defvjp_argnums(_program, _vjp)
 defjvp_argnums(_program, _jvp)
 
 
-class _Operators(operators.Operators):
-    """Only what `unrolled` asks for."""
+class _Operators(Operators):
+    """Only what `stepped` asks for."""
 
     xp = autograd.numpy
     form = staticmethod(_form)
@@ -91,13 +92,15 @@ class _Autograd(Adapter):
             target[...] = value
         return before
 
-    def check(self, op: str, name: str, array: Any, like: Any) -> None:
+    def check(self, op: str, name: str, array: Any) -> None:
         if isinstance(getval(array), np.ma.MaskedArray):
             raise TypeError(f"{op}: {name} is a masked array; fill it first, with `.filled()`")
 
-    def stepped(self, op: Any, inputs: Values, params: Values, **options: Any) -> Any:
-        stepped = unrolled.Stepped(self, op, _unboxed(inputs), params, _Operators())
-        return stepped.value(lambda: None, **options)
+    def operators(self, like: Any) -> Operators:
+        return _Operators()
+
+    def stepped(self, op: Any, inputs: Values, params: Values, *options: Any) -> Any:
+        return super().stepped(op, _unboxed(inputs), params, *options)
 
 
 def _unboxed(value: Any) -> Any:

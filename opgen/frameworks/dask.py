@@ -11,8 +11,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from opgen.frameworks.adapter import Adapter, Bound, fresh_streams
-from opgen.frameworks.tasks import Task, execute, joins_of
+from opgen.frameworks.adapter import Adapter, Bound, Values, fresh_streams
+from opgen.frameworks.tasks import Task, execute, joins_of, reads_of
 from opgen.runtime import philox
 from opgen.runtime.arguments import FLOAT32, promoted
 from opgen.runtime.call import Call
@@ -27,7 +27,7 @@ Chunks = tuple[Shape, ...]
 class _Dask(Adapter):
     name = "dask"
 
-    def check(self, op: str, name: str, array: Any, like: Any) -> None:
+    def check(self, op: str, name: str, array: Any) -> None:
         if type(array._meta) is not np.ndarray:
             raise TypeError(
                 f"{op}: the blocks of {name} are {type(array._meta).__name__}, not plain NumPy "
@@ -37,6 +37,12 @@ class _Dask(Adapter):
             raise ValueError(
                 f"{op}: the shape of {name} is unknown; call `.compute_chunk_sizes()` first"
             )
+
+    def stepped(self, op: Any, inputs: Values, params: Values, *options: Any) -> Any:
+        raise TypeError(
+            f"{op.record.name}: scans and ops with products take no dask arrays; "
+            "use `map_blocks` to call the op on NumPy blocks, each with whole sequences"
+        )
 
     def zeros(self, place: Place, like: Any) -> Any:
         return da.zeros(place.shape, dtype=place.dtype)
@@ -57,8 +63,7 @@ class _Dask(Adapter):
         call = task.call(arrays)
         program = call.program(task.path)
         chunks = _chunks(call, program, dict(zip(task.given, arrays, strict=True)))
-        reads = {name for output in task.wanted for name in program.outputs[output]}
-        reads.update(*(call.variant.value.outputs[n] for n in reads.intersection(program.caches)))
+        reads = reads_of(task, call)
         operands, joins = [], []
         for name, array in zip(task.given, arrays, strict=True):
             place = call.place(program, name)

@@ -15,19 +15,19 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.lax import optimization_barrier
 
-from opgen.frameworks import operators, rules, unrolled
-from opgen.frameworks.adapter import Adapter, Bound, Values, fresh_streams
+from opgen.frameworks import rules
+from opgen.frameworks.adapter import Adapter, Bound, Values
+from opgen.frameworks.operators import Operators, Sample, evaluate
 from opgen.frameworks.tasks import Form, Task
 from opgen.runtime.arguments import DType, kind_of, promoted
-from opgen.runtime.frame import Place
 from opgen.runtime.planner import Shape
-from opgen.runtime.streams import Stream
 
 _canonical = jax.dtypes.canonicalize_dtype
 
 
-class _Operators(operators.Operators):
+class _Operators(Operators):
     xp = jnp
+    scan = staticmethod(jax.lax.scan)
 
     def form(self, array: Any) -> Form:
         return Form(array.shape, array.dtype)
@@ -52,7 +52,7 @@ class _Operators(operators.Operators):
 
 
 _OPERATORS = _Operators()
-_evaluate = jax.jit(functools.partial(operators.evaluate, _OPERATORS), static_argnums=0)
+_evaluate = jax.jit(functools.partial(evaluate, _OPERATORS), static_argnums=0)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -140,18 +140,19 @@ batching.primitive_batchers[_tangent] = _tangent_batch
 
 class _Jax(Adapter):
     name = "jax"
+    mover = "jax.device_put"
     run = staticmethod(_run)
 
     def constant(self, array: Any, like: Any) -> Any:
         return jnp.asarray(array)
 
-    def check(self, op: str, name: str, array: Any, like: Any) -> None:
-        placed = [x for x in (array, like) if not isinstance(x, jax.core.Tracer) and x.committed]
-        if len(placed) == 2 and array.devices() != like.devices():
-            raise TypeError(
-                f"{op}: {name} is on {array.devices()}, but another array is on {like.devices()}; "
-                "move them to one device, with `jax.device_put`"
-            )
+    def device(self, array: Any) -> Any:
+        # Under `jit` there is no value, and JAX checks the devices of the whole function.
+        plain = array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array
+        return plain.devices() if getattr(plain, "committed", False) else None
+
+    def operators(self, like: Any) -> Operators:
+        return _OPERATORS
 
     def bind(self, op: Any, inputs: Values, *rest: Any, **options: Any) -> Bound:
         # `jit` turns a Python number into an array that is still weak.
@@ -161,35 +162,17 @@ class _Jax(Adapter):
             inputs = tuple(x.astype(promoted(strong)) if id(x) in weak else x for x in inputs)
         return super().bind(op, inputs, *rest, **options)
 
-    def draw(self, bound: Bound, rng: Any) -> dict[str, Any]:
-        if (sampler := _sampler(bound.call.op, rng)) is None:
-            return super().draw(bound, rng)
-        places = bound.call.frame.places
-        return {n: sampler(stream, kind, places[n]) for n, kind, stream in fresh_streams(bound, 0)}
-
-    def stepped(self, op: Any, inputs: Values, params: Values, **options: Any) -> Any:
-        sampler = functools.partial(_sampler, op.record.name, options["rng"])
-        return unrolled.Stepped(self, op, inputs, params, _OPERATORS).value(sampler, **options)
-
-
-def _sampler(op: str, key: Any) -> unrolled.Sampler | None:
-    """None for a seed, whose draws are constants."""
-    if isinstance(key, int | np.integer):
-        return None
-    if not isinstance(key, jax.Array):
-        raise TypeError(
-            f"{op}: with JAX arrays a random op needs a key, such as `rng=jax.random.key(0)`, "
-            "because `jit` would freeze any other stream"
+    def generator(self, op: str, rng: Any, like: Any) -> Sample | None:
+        if isinstance(rng, int | np.integer):
+            return None
+        if not isinstance(rng, jax.Array):
+            raise TypeError(
+                f"{op}: with JAX arrays a random op needs a key, such as `rng=jax.random.key(0)`, "
+                "because `jit` would freeze any other stream"
+            )
+        return lambda distribution, stream, shape, dtype: getattr(jax.random, distribution)(
+            jax.random.fold_in(rng, stream), shape, _canonical(dtype)
         )
-
-    def sampler(stream: Stream, kind: str, place: Place) -> Any:
-        def sample(distribution: str, dtype: DType) -> Any:
-            own = jax.random.fold_in(key, stream.stream)
-            return getattr(jax.random, distribution)(own, place.shape, _canonical(dtype))
-
-        return operators.sampled(_OPERATORS, sample, stream, kind, place.dtype)
-
-    return sampler
 
 
 adapter = _Jax()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from opgen.frameworks.special import COMPOSED
+from opgen.frameworks.special import COMPOSED, FALLBACKS
 from opgen.frameworks.tasks import Form, Task
 from opgen.runtime import running, special
 from opgen.runtime.arguments import FLOAT32, DType, kind_of, promoted
@@ -24,6 +24,10 @@ class Operators:
     """An array library. `xp` has NumPy's `moveaxis`, `stack` and so on."""
 
     xp: Any
+    lacks: Collection[str] = ()
+    """Those of `special.FALLBACKS` that `apply` does not have."""
+    scan: Callable[..., Any] | None = None
+    """A loop in the library's graph, with the signature of `jax.lax.scan`."""
 
     def form(self, array: Any, /) -> Form:
         raise NotImplementedError
@@ -115,11 +119,11 @@ def _apply(name: str, *operands: Any) -> Any:
         if isinstance(operands[-1], Term):
             raise TypeError(f"on this device, the order of `{name}` must be a param, not an array")
         operands = (*operands[:-1], int(operands[-1]))
-    if name in COMPOSED:
+    if composed := (FALLBACKS if name in library.lacks else COMPOSED).get(name):
         # They lose a few digits, which float64 can spare.
         dtypes = [x.dtype for x in operands if isinstance(x, Term) and x.dtype.kind not in "iu"]
         wide = [x.astype(np.float64) if isinstance(x, Term) else x for x in operands]
-        return COMPOSED[name](_Namespace(), *wide).astype(promoted(dtypes))
+        return composed(_Namespace(), *wide).astype(promoted(dtypes))
     if name == "polygamma":
         return Term(library, library.apply(name, operands[0].array, operands[1]))
     first = int(name == "where")
@@ -238,17 +242,18 @@ def _placed(library: Operators, aligned: Any, place: Place) -> Any:
     return library.cast(own.reshape(place.shape), place.dtype)
 
 
-def sampled(
-    library: Operators, sample: Callable[[str, DType], Any], stream: Stream, kind: str, dtype: DType
-) -> Any:
-    """A draw from a library's generator. `sample` gives "normal" or "uniform" values."""
-    distribution, real = DISTRIBUTIONS[stream.kind], np.finfo(promoted([FLOAT32, dtype]))
-    base: Any = Term(
-        library, sample("normal" if distribution == "normal" else "uniform", real.dtype)
-    )
+Sample = Callable[[str, int, Shape, DType], Any]
+"""A library's generator: from "normal" or "uniform", a stream number, a shape and a dtype."""
+
+
+def sampled(library: Operators, sample: Sample, stream: Stream, kind: str, form: Form) -> Any:
+    """A draw with the distribution of `stream`, from a library's own generator."""
+    distribution, real = DISTRIBUTIONS[stream.kind], np.finfo(promoted([FLOAT32, form.dtype]))
+    source = "normal" if distribution == "normal" else "uniform"
+    base: Any = Term(library, sample(source, stream.stream, form.shape, real.dtype))
     if distribution == "bernoulli":
         base = (base < stream.p).astype(real.dtype)
     elif distribution == "gumbel":
         base = -_apply("log", -_apply("log", _apply("maximum", base, real.eps / 2)))
     values = stream.shift + stream.scale * base
-    return (values != 0 if kind == "bool" else values.astype(dtype)).array
+    return (values != 0 if kind == "bool" else values.astype(form.dtype)).array

@@ -5,13 +5,43 @@ Complex derivatives are not conjugated. None stands for zeros throughout.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from opgen.frameworks.tasks import KEY, Names, Task
+from opgen.autodiff import orders
+from opgen.frameworks.tasks import DRAWS, KEY, Names, Task
 from opgen.runtime.call import Call
+from opgen.runtime.library import picker
 
 Run = Callable[[Task, Sequence[Any]], Sequence[Any]]
+
+
+class Following(NamedTuple):
+    task: Task
+    arrays: tuple[Any, ...]
+    labels: Names
+    """What each result is a derivative of."""
+
+
+def following(
+    task: Task,
+    call: Call,
+    named: Mapping[str, Any],
+    terms: Sequence[orders.Term],
+    asked: Collection[str],
+) -> list[Following]:
+    """A task for each of `terms` that is not zero. `named` may hold saved results too."""
+    found = []
+    for term in terms:
+        if wanted := orders.live_outputs(call, term, asked):
+            program = call.program(term[0])
+            arrays = {name: named[name] for name in (*call.names, KEY) if name in named}
+            arrays |= {n: x for n, x in zip(program.seeds, term[1], strict=True) if x is not None}
+            arrays |= {name: named[name] for name in program.caches if name in named}
+            own = task._replace(given=tuple(arrays), path=term[0], wanted=tuple(wanted))
+            found.append(Following(own, tuple(arrays.values()), tuple(wanted.values())))
+    return found
 
 
 def gradients(
@@ -21,90 +51,97 @@ def gradients(
     arrays: Sequence[Any],
     needed: Sequence[bool],
     cotangents: Sequence[Any],
-    caches: Mapping[str, Any] | None = None,
 ) -> list[Any]:
-    """A gradient for each of `arrays`. `caches` are saved results of the op's value."""
-    named, path = dict(zip(task.given, arrays, strict=True)), task.path
-    asked = [name for name, wanted in zip(task.given, needed, strict=True) if wanted]
-    _refuse_draws(call, asked)
-    program, inputs = call.program(path), call.differentiable
-    seeds = [named.get(name) for name in program.seeds]
-    of_results = dict(zip(task.wanted, cotangents, strict=True))
-    pulled = [of_results.get(name) for name in _outputs(call, path)]
-    # The module's own programs are closed under one derivative, so the second needs no compiler.
-    runs: list[tuple[Names, list[Any], Names]]
-    if path == ("vjp",) and call.variant.jvp is not None:
-        runs = [(("hvp",), seeds + pulled, inputs), (("jvp",), pulled, program.seeds)]
-    elif path == ("jvp",):
-        runs = [(("hvp",), pulled + seeds, inputs), (("vjp",), pulled, program.seeds)]
-    else:
-        runs = [((*path, "vjp"), seeds + pulled, inputs + program.seeds)]
-    found: dict[str, Any] = {}
-    for next_path, next_seeds, labels in runs:
-        found |= derivative(run, task, call, named, next_path, next_seeds, labels, asked, caches)
-    return [found.get(name) for name in task.given]
+    """A gradient for each of `arrays`."""
+    recorded = recording(task, call, None)
+    return recorded.gradients(run, tuple(arrays), tuple(needed), tuple(cotangents))
 
 
 def tangents(
     run: Run, task: Task, call: Call, arrays: Sequence[Any], moves: Sequence[Any]
 ) -> list[Any]:
     """A tangent for each result, from one for each of `arrays`."""
-    named, path = dict(zip(task.given, arrays, strict=True)), task.path
+    named = dict(zip(task.given, arrays, strict=True))
     moved = {name: move for name, move in zip(task.given, moves, strict=True) if move is not None}
-    _refuse_draws(call, list(moved))
-    program = call.program(path)
-    seeds = [named.get(name) for name in program.seeds]
-    of_inputs = [moved.get(name) for name in call.differentiable]
-    of_seeds = [moved.get(name) for name in program.seeds]
-    runs: list[tuple[Names, list[Any]]]
-    # `hvp` is the transpose of what is needed here. Only a declared `backward` can tell them apart.
-    if path == ("vjp",) and "backward" not in task.op.record.spec:
-        runs = [(("hvp",), seeds + of_inputs), (("vjp",), of_seeds)]
-    else:
-        runs = [((*path, "jvp"), seeds + of_inputs + of_seeds)]
+    _refuse_draws(call, moved)
+    names = call.program(task.path).seeds
+    seeds, of_seeds = list(map(named.get, names)), list(map(moved.get, names))
+    of_inputs = list(map(moved.get, call.differentiable))
+    terms = orders.forward(call, task.path, seeds, of_inputs, of_seeds, _outputs(call, task.path))
     found: dict[str, Any] = {}
-    labels = _outputs(call, path)
-    for next_path, next_seeds in runs:
-        terms = derivative(run, task, call, named, next_path, next_seeds, labels, task.wanted)
-        for name, term in terms.items():
+    for own, given, labels in following(task, call, named, terms, task.wanted):
+        for name, term in zip(labels, run(own, given), strict=True):
             found[name] = found[name] + term if name in found else term
-    return [found.get(name) for name in task.wanted]
+    return list(map(found.get, task.wanted))
 
 
-def derivative(
-    run: Run,
-    task: Task,
-    call: Call,
-    named: Mapping[str, Any],
-    path: Names,
-    seeds: Sequence[Any],
-    labels: Names,
-    asked: Sequence[str],
-    caches: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
-    """Run the program at `path`, whose outputs the caller knows as `labels`. Zeros are left out."""
-    if not any(label in asked for label in labels) or all(seed is None for seed in seeds):
-        return {}
-    program = call.program(path)
-    nonzero = {n: seed for n, seed in zip(program.seeds, seeds, strict=True) if seed is not None}
-    wanted = {
-        name: label
-        for (name, reads), label in zip(program.outputs.items(), labels, strict=True)
-        if label in asked and not nonzero.keys().isdisjoint(reads)
-    }
-    if not wanted:
-        return {}
-    arrays = {name: named[name] for name in (*call.names, KEY) if name in named}
-    arrays |= {**nonzero, **(caches or {})}
-    following = task._replace(given=tuple(arrays), path=path, wanted=tuple(wanted))
-    return dict(zip(wanted.values(), run(following, tuple(arrays.values())), strict=True))
+class Recording:
+    """A task as reverse mode runs it: what it computes, what it keeps, and how it pulls back."""
+
+    def __init__(self, task: Task, call: Call, needed: Sequence[bool] | None) -> None:
+        """With `needed`, it keeps only what those gradients read, at any order."""
+        self.count = len(task.wanted)
+        """The number of results that were asked for. Row statistics follow them."""
+        kept: Sequence[int] = range(len(task.given))
+        if needed is not None and not task.path:
+            asked = _asked(task, call, needed)
+            backward = call.backward([name for name in call.differentiable if name in asked])
+            task = task._replace(wanted=tuple(dict.fromkeys((*task.wanted, *backward.forward))))
+            names = {*backward.saved, *orders.behind_caches(call, backward.saved), KEY}
+            kept = [i for i, name in enumerate((*task.given, *task.wanted)) if name in names]
+        self.task, self.call, self.select = task, call, picker(kept)
+        """`select` goes from the task's arrays, then its results, to those to keep."""
+        self.dropped = [index for index in range(len(task.given)) if index not in kept]
+        """The other arrays, of which the gradients need only the shapes."""
+        own = () if task.path == DRAWS else _outputs(call, task.path)
+        self.constants = [index for index, name in enumerate(task.wanted) if name not in own]
+        """The results with no derivative: draws, and row statistics."""
+        self._names = picker([*kept, *self.dropped])((*task.given, *task.wanted))
+        self._pullbacks: dict[Any, list[Any]] = {}
+
+    def gradients(
+        self, run: Run, kept: tuple[Any, ...], needed: tuple[bool, ...], cotangents: tuple[Any, ...]
+    ) -> list[Any]:
+        """A gradient for each of the task's arrays. `kept` ends with one like each of `dropped`."""
+        key = (needed, tuple([cotangent is None for cotangent in cotangents]))
+        if (pullbacks := self._pullbacks.get(key)) is None:
+            pullbacks = self._pullbacks[key] = self._planned(*key)
+        known, found = kept + cotangents, [None] * len(needed)
+        for task, select, positions in pullbacks:
+            for position, gradient in zip(positions, run(task, select(known))):  # noqa: B905 (slow)
+                found[position] = gradient
+        return found
+
+    def _planned(self, needed: Sequence[bool], absent: Sequence[bool]) -> list[Any]:
+        """Positions stand in for the arrays, so the plan serves every later call."""
+        task, call = self.task, self.call
+        named = {name: index for index, name in enumerate(self._names)}
+        pulled = {n: len(named) + i for i, n in enumerate(task.wanted) if not absent[i]}
+        names = call.program(task.path).seeds
+        seeds, cotangents = map(named.get, names), map(pulled.get, _outputs(call, task.path))
+        terms = orders.reverse(call, task.path, [*seeds], [*cotangents], call.differentiable, names)
+        return [
+            (own, picker(positions), list(map(task.given.index, labels)))
+            for own, positions, labels in following(
+                task, call, named, terms, _asked(task, call, needed)
+            )
+        ]
+
+
+recording = functools.lru_cache(maxsize=1024)(Recording)
+
+
+def _asked(task: Task, call: Call, needed: Sequence[bool]) -> list[str]:
+    asked = [name for name, wanted in zip(task.given, needed, strict=True) if wanted]
+    _refuse_draws(call, asked)
+    return asked
 
 
 def _outputs(call: Call, path: Names) -> Names:
     return tuple(call.program(path).outputs) if path else call.outputs
 
 
-def _refuse_draws(call: Call, moving: Sequence[str]) -> None:
+def _refuse_draws(call: Call, moving: Collection[str]) -> None:
     for draw in call.library.record.signature.draws:
         if draw.name in moving:
             raise TypeError(

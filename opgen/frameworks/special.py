@@ -34,6 +34,19 @@ def erfcinv(xp: Any, x: Any) -> Any:
     return xp.where(abs(x - 1) < 0.5, xp.erfinv(1 - x), -math.sqrt(0.5) * xp.ndtri(0.5 * x))
 
 
+def cbrt(xp: Any, x: Any) -> Any:
+    rough = xp.copysign(abs(x) ** (1 / 3), x)
+    # One Newton step, because a third is rounded.
+    polished = rough + (x / (rough * rough) - rough) / 3
+    return xp.where(abs(polished) < math.inf, polished, rough)
+
+
+def gamma(xp: Any, x: Any) -> Any:
+    sign = xp.where((x > 0) | (xp.mod(xp.floor(x), 2) == 0), 1.0, -1.0)
+    pole = xp.where(x == 0, 1 / x, math.nan)
+    return xp.where((x <= 0) & (x == xp.floor(x)), pole, sign * xp.exp(xp.lgamma(x)))
+
+
 def polygamma_of_orders(xp: Any, x: Any, n: Any) -> Any:
     factorial = xp.rint(xp.exp(xp.lgamma(n + 1)))
     higher = (2 * xp.mod(n, 2) - 1) * factorial * xp.zeta(x, n + 1)
@@ -72,6 +85,8 @@ def _borrowed(name: str) -> Callable[..., Any]:
     return function
 
 
+FALLBACKS: dict[str, Callable[..., Any]] = {"cbrt": cbrt, "gamma": gamma}
+"""For the libraries that lack these too."""
 COMPOSED: dict[str, Callable[..., Any]] = {
     "erfcx_derivative": erfcx_derivative,
     "erfcinv": erfcinv,

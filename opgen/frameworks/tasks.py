@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opgen.runtime import layouts
-from opgen.runtime.arguments import DType
+from opgen.runtime.arguments import DType, named_dtype
 from opgen.runtime.call import Call
-from opgen.runtime.config import Settings
+from opgen.runtime.config import Settings, thread_count
 from opgen.runtime.frame import Frame, Place
-from opgen.runtime.library import remember
+from opgen.runtime.library import picker, remember
 from opgen.runtime.op import Op
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Axes
@@ -55,6 +56,9 @@ class Task(NamedTuple):
         symbolic = any(type(n) is not int for form in forms if form for n in form[0])
         return (_call.__wrapped__ if symbolic else _call)(*key)
 
+    def result_forms(self, forms: Sequence[Form]) -> list[Form]:
+        return [Form(place.shape, place.dtype) for place in self.places(self.call(forms))]
+
     def places(self, call: Call) -> list[Place]:
         """Those of its results."""
         program = call.program(() if self.path == DRAWS else self.path)
@@ -66,6 +70,29 @@ class Task(NamedTuple):
             place.retyped(np.dtype(bool)) if name in bools else place
             for name, place in zip(self.wanted, places, strict=True)
         ]
+
+
+def encoded(task: tuple[Any, ...]) -> str:
+    """All of a task but its op, for a framework's graph to hold."""
+    return json.dumps(task[1:], default=lambda dtype: {"dtype": np.dtype(dtype).name})
+
+
+@functools.lru_cache(maxsize=1024)
+def decoded(kind: Callable[..., Any], op: Any, text: str) -> Any:
+    def frozen(value: Any) -> Any:
+        if isinstance(value, dict):
+            return named_dtype(value["dtype"]).type
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    params, keepdims, settings, *rest = frozen(json.loads(text))
+    return kind(op, params, keepdims, Settings(*settings), *rest)
+
+
+def within(settings: Settings, threads: int | None) -> Settings:
+    """A framework's own limit on threads holds, unless the caller has set one."""
+    if threads is None or settings.threads:
+        return settings
+    return settings._replace(threads=min(threads, thread_count(settings)))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -113,45 +140,75 @@ class _Batched(Frame):
         return self._moved(self._sample.resolve(axes))
 
 
-_runners: dict[Any, Any] = {}
+Runner = Callable[[tuple[Any, ...]], Sequence[Any]]
+_runners: dict[Any, Runner] = {}
 
 
-def execute(task: Task, arrays: Sequence[Any], xp: Any = np) -> Sequence[Any]:
+def execute(
+    task: Task, arrays: tuple[Any, ...], xp: Any = np, threads: int | None = None
+) -> Sequence[Any]:
     """Run a task on NumPy or CuPy arrays."""
-    key = (task, layouts.key(arrays))
-    if (runner := _runners.get(key)) is not None:
-        return runner(arrays)
+    device = None if xp is np else xp.cuda.runtime.getDevice()
+    key = (task, layouts.key(arrays), threads, device)
+    if (runner := _runners.get(key)) is None:
+        task = task._replace(settings=within(task.settings, threads))
+        runner = remember(_runners, key, _runner(task, arrays, xp))
+    return runner(arrays)
+
+
+def _runner(task: Task, arrays: tuple[Any, ...], xp: Any) -> Runner:
     if task.batch and KEY in task.given:
-        return _one_by_one(task, arrays, xp)
-    call, named = task.call(arrays, xp), dict(zip(task.given, arrays, strict=True))
-    if KEY in named:
-        draws = [draw.name for draw in task.op.record.signature.draws]
-        streams = call.streams(int(named[KEY]) % 2**64, [named.get(name) for name in draws])
-        named.update(zip(draws, streams, strict=True))
+        return functools.partial(_one_by_one, task, xp=xp)
+    call = task.call(arrays, xp)
+    if KEY not in task.given:
+        return _program_runner(task, call, arrays)
+    draws = tuple(draw.name for draw in task.op.record.signature.draws)
+    given = [name if name in task.given else None for name in draws]
+    fresh = picker([index for index, name in enumerate(given) if name is None])
+    names, position = task.given + fresh(draws), task.given.index(KEY)
+
+    def drawn(arrays: tuple[Any, ...], key: int) -> tuple[Any, ...]:
+        return arrays + fresh(call.streams(key % 2**64, given))
+
+    run = _program_runner(task._replace(given=names), call, drawn(arrays, 0))
+    return lambda arrays: run(drawn(arrays, int(arrays[position])))
+
+
+def _program_runner(task: Task, call: Call, arrays: tuple[Any, ...]) -> Runner:
     if task.path == DRAWS:
-        return [call.materialized(name, named[name]) for name in task.wanted]
+        own = [(name, task.given.index(name)) for name in task.wanted]
+        return lambda arrays: [call.materialized(name, arrays[index]) for name, index in own]
+    program, xp, outs = call.program(task.path), call.xp, (None,) * len(task.wanted)
+    reads = reads_of(task, call)
+    positions = [index for index, name in enumerate(task.given) if name in reads]
+    absent = {n: call.place(program, n) for n in program.seeds if n in reads - {*task.given}}
+    zeros = {n: xp.broadcast_to(xp.zeros((), p.dtype), p.shape) for n, p in absent.items()}
+    named = {task.given[index]: arrays[index] for index in positions} | zeros
+    run, select = call.runner(program, named, task.wanted, outs), picker(positions)
+    rest = (*zeros.values(), *outs)
+    if task.path or not call.picks:
+        return lambda arrays: run(select(arrays) + rest)
+
+    def checked(arrays: tuple[Any, ...]) -> Sequence[Any]:
+        call.check_indices(list(map(dict(zip(task.given, arrays, strict=True)).get, call.names)))
+        return run(select(arrays) + rest)
+
+    return checked
+
+
+def reads_of(task: Task, call: Call) -> set[str]:
+    """The arrays whose entries a task needs. A cache that it is not given is computed again."""
     program = call.program(task.path)
-    for name in program.seeds:
-        if name not in named:
-            place = call.place(program, name)
-            named[name] = xp.broadcast_to(xp.zeros((), place.dtype), place.shape)
     reads = {name for output in task.wanted for name in program.outputs[output]}
-    if call.picks and not task.path:
-        call.check_indices([named.get(name) for name in call.names])
-    elif xp is np and reads.issubset(task.given):
-        positions = [index for index, name in enumerate(task.given) if name in reads]
-        read, no_outs = {task.given[i]: arrays[i] for i in positions}, (None,) * len(task.wanted)
-        run = call.runner(program, read, task.wanted, no_outs)
-        runner = remember(_runners, key, lambda a: run((*[a[i] for i in positions], *no_outs)))
-        return runner(arrays)
-    return call.run(program, named, task.wanted)
+    absent = reads.intersection(program.caches).difference(task.given)
+    return reads.union(*(call.variant.value.outputs[name] for name in absent))
 
 
 def _one_by_one(task: Task, arrays: Sequence[Any], xp: Any) -> Sequence[Any]:
     """Each sample has its own key, and counts its draws from 0."""
     results = [xp.empty(place.shape, place.dtype) for place in task.places(task.call(arrays))]
     for index in np.ndindex(arrays[0].shape[: task.batch]):
-        samples = execute(task._replace(batch=0), [a[(*index, ...)] for a in arrays], xp)
+        samples = execute(task._replace(batch=0), tuple(a[(*index, ...)] for a in arrays), xp)
         for result, sample in zip(results, samples, strict=True):
             result[index] = sample
     return results

@@ -110,14 +110,14 @@ def test_others_refuse_running_statistics(unusual, framework):
 def library(request):
     framework = pytest.importorskip(request.param)
     if request.param == "torch":
-        from opgen.frameworks.torch.tensors import Operators
+        from opgen.frameworks.torch import adapter
 
-        yield Operators(framework.device("cpu"))
+        yield adapter.operators(framework.ones(()))
     else:
-        from opgen.frameworks.jax import _OPERATORS
+        from opgen.frameworks.jax import adapter
 
         with framework.enable_x64():
-            yield _OPERATORS
+            yield adapter.operators(None)
 
 
 @pytest.mark.parametrize(

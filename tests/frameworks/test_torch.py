@@ -17,7 +17,7 @@ from torch.testing import assert_close  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
-from opgen.frameworks.torch import tensors  # noqa: E402
+from opgen.frameworks import torch as adapter  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 
@@ -120,14 +120,14 @@ def test_own_operators_match_the_kernels(sample, monkeypatch):
         options |= dict(zip(names, map(torch.tensor, drawn[-len(names) :]), strict=True))
     function = sample._replace(options=options).function(torch.tensor)
     expected = with_gradients(function, *leaves(sample))
-    monkeypatch.setattr(tensors, "compute", tensors.on_operators)
+    monkeypatch.setattr(adapter, "_compute", adapter._on_operators)
     assert_close(with_gradients(function, *leaves(sample)), expected, rtol=1e-11, atol=1e-13)
 
 
 def test_no_copy_is_made():
     x = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
     for tensor in (x, x.bfloat16()):
-        assert tensors.to_numpy(tensor).ctypes.data == tensor.data_ptr()
+        assert adapter._to_numpy(tensor).ctypes.data == tensor.data_ptr()
     assert ops.mish(x).stride() == x.stride()
 
 
