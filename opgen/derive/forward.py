@@ -8,9 +8,9 @@ from opgen.derive.frame import TRANSPOSED, accumulate, is_running, reduce
 from opgen.derive.partials import Partials, add, sources_of
 from opgen.derive.reductions import entry_slope
 from opgen.derive.reverse import Cotangent, loop_of_rule, pull_back
-from opgen.graph.custom import grad, rules_of
+from opgen.graph.custom import grad, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
-from opgen.graph.walk import dependents, topological
+from opgen.graph.walk import topological
 
 
 class NotLinear(Exception):
@@ -56,8 +56,7 @@ def push_forward(
 
 
 def _require_linear(rule: Node) -> None:
-    order = topological([rule], stop=lambda node: node.op == "custom")
-    seeded = dependents([n for n in order if n.op != "custom"], lambda node: node.op == "grad")
+    seeded = seeded_parts(rule)
     if rule not in seeded and rule is not ZERO:
         raise NotLinear
     for node in seeded:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.derive.frame import TRANSPOSED, accumulate, is_running, reduce
-from opgen.derive.partials import Partials, add, sources_of
+from opgen.derive.partials import Partials, Slope, add, sources_of
 from opgen.derive.reductions import entry_slope
 from opgen.graph.axes import ALL_AXES, Axes, common, union
-from opgen.graph.custom import grad, rules_of
+from opgen.graph.custom import grad, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
-from opgen.graph.walk import dependents, rewritten, topological
+from opgen.graph.walk import dependents, rebuild, topological
 
 
 class Cotangent(NamedTuple):
@@ -93,10 +93,25 @@ class _Sweep:
             for result in results
         }
         for argument, rule in rules_of(custom):
-            term = rewritten(
-                [rule],
-                lambda node: ZERO if node.op == "grad" else node,
-                given,
-                stop=lambda node: node.op == "custom",
-            )[rule]
+            term = _applied(rule, given)
             self.push(argument, Cotangent(term, loop_of_rule(custom, argument, results)))
+
+
+def _applied(rule: Node, cotangents: Mapping[Node, Node]) -> Node:
+    """A declared gradient, in which a cotangent of 0 wins as it does in a derived one."""
+    seeded, new = seeded_parts(rule), dict[Node, Node]()
+    for node in topological([rule], stop=lambda node: node not in seeded):
+        if node not in seeded:
+            new[node] = node
+            continue
+        args, has = [new[arg] for arg in node.args], [arg in seeded for arg in node.args]
+        if node.op == "grad":
+            new[node] = cotangents.get(node, ZERO)
+        elif node.op == "mul" and not all(has):
+            seed, factor = args if has[0] else args[::-1]
+            new[node] = Slope(factor).times(seed)
+        elif node.op == "div" and not has[1] and args[1].op != "number":
+            new[node] = Slope(1 / args[1]).times(args[0])
+        else:
+            new[node] = rebuild(node, args)
+    return new[rule]

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from opgen.graph.axes import NO_AXES
 from opgen.graph.node import Node, Varies, as_float, make
-from opgen.graph.walk import substitute
+from opgen.graph.walk import dependents, substitute, topological
 
 
 def grad(output_index: int) -> Node:
@@ -36,3 +36,9 @@ def result(value: Node, custom: Node, index: int) -> Node:
 
 def rules_of(custom: Node) -> list[tuple[Node, Node]]:
     return list(zip(custom.args[::2], custom.args[1::2], strict=True))
+
+
+def seeded_parts(rule: Node) -> set[Node]:
+    """The nodes of a rule that depend on its cotangents, and not on those of an op it calls."""
+    order = topological([rule], stop=lambda node: node.op == "custom")
+    return dependents([n for n in order if n.op != "custom"], lambda node: node.op == "grad")

@@ -162,3 +162,15 @@ def test_complex_inputs_need_a_holomorphic_formula(formula):
     assert_allclose(gw, (1j * s).real)
     with pytest.raises(TypeError, match="holomorphic.*abs"):
         formula("abs(x)")(z)
+
+
+@pytest.mark.parametrize("rule", ["grad(y) * sqrt(x)", "grad(y) / sqrt(x)", "-(log(x) * grad(y))"])
+def test_a_zero_cotangent_wins_in_a_declared_gradient(make_op, backend, rule):
+    op = make_op(f"inputs: [x]\nstabilize: false\noutputs: {{y: x}}\nbackward:\n  x: {rule}")
+    _, pullback = op.vjp(np.array([-1, nan, 0, inf, -1]))
+    assert_array_equal(pullback(np.array([0.0, 0, 0, 0, 1]))[0], [0, 0, 0, 0, nan])
+
+
+def test_a_declared_gradient_in_an_untaken_branch_adds_nothing(formula, backend):
+    op = formula("where(x > 0, spike(log(x)), x)", stabilize=False)
+    assert gradients(op, [-1, 1]) == [[1, 1]]
