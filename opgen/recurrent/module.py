@@ -5,67 +5,46 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from opgen.backends import interface, module
-from opgen.backends.literals import Code, block_string, literal
 from opgen.backends.module import Setting
-from opgen.backends.records import Definitions
-from opgen.names import Namer
 from opgen.recurrent.steps import Cut
 from opgen.runtime.recurrent import record
 from opgen.spec.declaration import Declaration, Scan
-
-_ORDINARY_IMPORT = "from opgen.runtime import record as rt\n"
-_TYPES_IMPORT = "from opgen.runtime.types import"
-_IMPORTS = (
-    "from opgen.runtime.recurrent import record as rt\n"
-    "from opgen.runtime.recurrent.op import SteppedOp, SteppedPullback\n"
-)
-_SPEC: Any = Code("_SPEC")
 
 
 def print_stepped_module(
     declaration: Declaration, cut: Cut, settings: Sequence[Sequence[Setting]]
 ) -> str:
     """`settings` are the lowered programs of each of the regions."""
-    name, variable = declaration.name, module.variable_of(declaration.name)
-    own = [n for r in cut.regions for n in (*r.order, *(output.name for output in r.outputs))]
-    taken = [*module._GLOBALS, "SteppedOp", "SteppedPullback", variable, *declaration.order, *own]
-    definitions = Definitions(Namer(taken))
+    definitions = module.definitions_for(declaration, *cut.regions)
     regions = tuple(
         record.Record(
             region.name,
             _unchecked_signature(region),
-            module._variants(definitions, region.outputs[0].name, lowered),
-            _SPEC,
+            module.variant_records(definitions, region.outputs[0].name, lowered),
+            module.SPEC,
         )
         for region, lowered in zip(cut.regions, settings, strict=True)
     )
     whole = record.Stepped(
-        name,
+        declaration.name,
         interface.signature(declaration),
         cut.variants,
         regions,
-        _SPEC,
+        module.SPEC,
         {given.name: given.count for given in declaration.inputs if given.count},
         _scan(declaration, declaration.scan) if declaration.scan else None,
     )
     drops_axes = any(given.dropped for steps in cut.variants for given in steps.outputs)
-    op = module.template("scan_op.py.jinja").render(
-        variable=variable,
-        class_name="_" + "".join(word.capitalize() for word in variable.split("_")) + "Steps",
-        docstring=block_string(module._indented(_docstring(declaration) + "\n") + "    "),
-        methods=[
-            (module._head(m.name, ["self", *m.parameters], m.returns, 4), m.call)
-            for m in _methods(declaration, drops_axes and declaration.scan is None)
-        ],
-        spec=block_string("\n" + declaration.source.rstrip("\n") + "\n"),
-        record=literal(whole),
+    return module.print_op(
+        declaration,
+        definitions,
+        whole,
+        base="SteppedOp",
+        docstring=_docstring(declaration),
+        methods=_methods(declaration, drops_axes and declaration.scan is None),
     )
-    text = module._module(name, definitions, op, exported=variable)
-    text = text.replace(_ORDINARY_IMPORT, "", 1)
-    return text.replace(_TYPES_IMPORT, _IMPORTS + _TYPES_IMPORT, 1)
 
 
 def _unchecked_signature(region: Declaration) -> record.Signature:
