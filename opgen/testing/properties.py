@@ -101,7 +101,7 @@ def shapes(trial: Trial) -> None:
     for case in trial.cases("shapes"):
         _everything(trial, trial.caller, case)
     for case in trial.cases("empty"):
-        if _has_empty_extreme(case):
+        if has_empty_extreme(case):
             _refuses(trial, case, ValueError, "the max or min of an empty row")
         else:
             _everything(trial, trial.caller, case)
@@ -180,7 +180,7 @@ def _point(case: Case) -> str:
     return f"  point:    {describe({**case.problems[0].values, **case.setting.params})}"
 
 
-def _has_empty_extreme(case: Case) -> bool:
+def has_empty_extreme(case: Case) -> bool:
     frame = case.problems[0].frame
     extremes = (node for node in case.setting.reductions if node.op in ("max", "min"))
     return any(frame.shape[axis] == 0 for node in extremes for axis in frame.resolve(node.attr))

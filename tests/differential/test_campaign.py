@@ -1,0 +1,103 @@
+"""Random specs agree with the oracle, and stop agreeing when a fault is planted in any stage."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from opgen.backends import c_family, statements
+from opgen.derive import frame, partials, reductions
+from opgen.graph.node import TRUE, apply
+from opgen.graph.primitives import PRIMITIVES
+from opgen.runtime.engines import BackendUnavailable
+from opgen.testing.backends import is_full, load_backend
+from tools.differential.campaign import report, run
+
+ROOT = Path(__file__).parents[2]
+
+
+def available(*backends):
+    try:
+        for backend in backends:
+            load_backend("cuda-host" if backend == "cuda" else backend)
+    except BackendUnavailable as error:
+        pytest.skip(str(error))
+    return backends
+
+
+def test_random_specs_agree_with_the_oracle(tmp_path):
+    count, log = 400 if is_full() else 50, tmp_path / "log"
+    command = [sys.executable, "-m", "tools.differential", "0", str(count), "--log", str(log)]
+    command += ["--backends", *available("numpy", "native", "cuda")]
+    # In a process of its own, so that its kernels alone are compiled unoptimised.
+    environment = os.environ | {"OPGEN_CFLAGS": "-O0 -Dalways_inline=unused"}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    judged = done.stdout.splitlines()[-1].partition(": ")[2]
+    counts = {name: int(number) for name, number in map(str.split, judged.split(", "))}
+    assert counts.keys() == {"numpy", "native", "cuda", "value", "vjp", "jvp", "hvp"}
+    assert min(counts.values()) >= 0.8 * count
+
+
+def wrong_slope(patch):
+    row = dataclasses.replace(PRIMITIVES["tanh"], partials=lambda x: [1 - apply("tanh", x)])
+    patch.setitem(PRIMITIVES, "tanh", row)
+
+
+def lost_parentheses(patch):
+    patch.setitem(statements._BINDING, "sub", statements._BINDING["mul"])
+
+
+def ungated_seeds(patch):
+    def times(slope, seed, steep=False):
+        return seed * slope.masked()
+
+    patch.setattr(partials.Slope, "times", times)
+
+
+def halved_maximum_slope(patch):
+    patch.setattr(reductions, "as_float", lambda tied: 2 * apply("to_float", tied))
+
+
+def broadcast_entries_counted_again(patch):
+    patch.setattr(frame, "first", lambda *_: TRUE)
+
+
+def short_literals_in_c(patch):
+    exact = c_family._CPrinter.literal
+
+    def literal(printer, value, kind):
+        return exact(printer, value if kind == "bool" else float(f"{value:.7g}"), kind)
+
+    patch.setattr(c_family._CPrinter, "literal", literal)
+
+
+@pytest.mark.parametrize(
+    ("plant", "backend", "seed"),
+    [
+        (wrong_slope, "numpy", 3),
+        (lost_parentheses, "numpy", 3),
+        (ungated_seeds, "numpy", 6),
+        (halved_maximum_slope, "numpy", 77),
+        (broadcast_entries_counted_again, "numpy", 58),
+        (short_literals_in_c, "native", 11),
+        (short_literals_in_c, "cuda", 11),
+    ],
+)
+def test_a_planted_fault_is_found(monkeypatch, plant, backend, seed):
+    assert run([seed], available(backend))[0].judged
+    plant(monkeypatch)
+    (outcome,) = run([seed], [backend])
+    assert outcome.status == "failed"
+    assert outcome.message.startswith(backend)
+
+
+def test_a_find_is_shrunk(monkeypatch):
+    wrong_slope(monkeypatch)
+    (outcome,) = run([3], ["numpy"])
+    text = report(outcome)
+    assert "q: 0.9 * tanh(x)\n" in text
+    assert "shape=(1, 1)" in text

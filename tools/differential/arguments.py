@@ -1,0 +1,270 @@
+"""Draws the arguments of a call: shapes, dtypes, layouts, params and a point for the oracle."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from opgen.spec.declaration import Declaration
+from opgen.testing.calls import contiguous, gapped, shifted, transposed
+from opgen.testing.cases import Case, Geometry, array_case
+from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of, dtype_named
+from opgen.testing.frames import Array, BadAxes, Frame, dropped_axes
+from opgen.testing.settings import Setting
+from opgen.testing.truth import Problem
+from tools.differential.formulas import INDEX
+
+# Around the widths of a vector, a warp, a block, a tile, a thread's task and a resident row.
+_SHORT = (1, 2, 2, 3, 3, 4, 5, 7, 8, 15, 16, 17, 31, 32, 33, 63, 64, 65)
+_LONG = (127, 128, 129, 255, 256, 257, 1023, 1024, 1025, 2049, 4095, 4096, 4097, 8191, 8193)
+_HUGE = (16385, 32767, 32769, 65536, 65537, 70001, 140003)
+# Usually, and where one axis is huge. Larger arrays would cost more than compiling does.
+_FEW_ELEMENTS, _MOST_ELEMENTS = 10_000, 300_000
+_ROUND = (-1, 0, 0.5, 1, 2, 2)
+_FLOATS = ("float32", "float32", "float64", "float64", "float16", "bfloat16")
+_INTS = ("int64", "int32", "int8")
+# Absolute errors below this are not judged, which spares the oracle thousands of bits.
+_FLOOR = 2.0**-110
+_ATTEMPTS = 4
+
+
+def backwards(xp: Any, array: Any) -> Any:
+    return np.flip(np.flip(array).copy()) if array.ndim else array
+
+
+def padded(xp: Any, array: Any) -> Any:
+    """Each line is contiguous, with a gap after it."""
+    if not array.ndim:
+        return array
+    view = np.zeros((*array.shape[:-1], array.shape[-1] + 3), array.dtype)[..., :-3]
+    view[...] = array
+    return view
+
+
+def zero_strides(xp: Any, array: Any) -> Any:
+    """A stride of 0 along each axis on which the array is constant."""
+    least = array
+    for axis in range(array.ndim if array.size else 0):
+        first = least.take([0], axis)
+        least = first if (least == first).all() else least
+    return np.broadcast_to(least, array.shape)
+
+
+LAYOUTS = {
+    layout.__name__: layout
+    for layout in (contiguous, gapped, transposed, shifted, backwards, padded, zero_strides)
+}
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """All but the numbers in the arrays, which follow from `seed`."""
+
+    seed: int
+    shape: tuple[int, ...]
+    squeezed: Mapping[str, tuple[int, ...]]
+    params: Mapping[str, Any]
+    dtypes: Mapping[str, str]
+    layouts: Mapping[str, str]
+    """By the name of an array, or for all of "seeds" or "out". Others are contiguous."""
+    wrt: tuple[str, ...] | None
+    keepdims: bool
+    threads: int
+
+    def simpler(self) -> Iterator[Arguments]:
+        plain = {n: "float64" if "float" in dtype else "int64" for n, dtype in self.dtypes.items()}
+        changes: list[dict[str, Any]] = [{"layouts": {}}, {"dtypes": plain}, {"squeezed": {}}]
+        changes += [{"wrt": None}, {"keepdims": False}, {"threads": 1}]
+        for axis, length in enumerate(self.shape):
+            shorter = (n for n in (1, 2, 3, 65, 4097) if n < length)
+            changes += [
+                {"shape": (*self.shape[:axis], n, *self.shape[axis + 1 :])} for n in shorter
+            ]
+        return (new for change in changes if (new := replace(self, **change)) != self)
+
+
+def setting_of(declaration: Declaration, params: Mapping[str, Any]) -> Setting:
+    params = {param.name: params[param.name] for param in declaration.params}
+    when = {"train": True, **params}
+    chosen = (
+        v for v in declaration.variants if all(when.get(n, x) == x for n, x in v.when.items())
+    )
+    return Setting(declaration, next(chosen), params)
+
+
+def random_arguments(declaration: Declaration, rng: Random) -> Arguments:
+    params = {"a": rng.uniform(-2, 2), "j": rng.randint(-1, 3), "flag": rng.random() < 0.5}
+    setting, rank = _ranked(declaration, params, rng)
+    shape = _shape(setting, rank, rng)
+    shared = rng.choice(_FLOATS) if rng.random() < 0.75 else None
+    kinds = {x.name: setting.arrays[x.name].kind for x in declaration.inputs}
+    dtypes = {n: shared or rng.choice(_FLOATS) for n, kind in kinds.items() if kind == "float"}
+    dtypes |= {n: rng.choice(_INTS[: 2 + (n != INDEX)]) for n in kinds if kinds[n] == "int"}
+    strided = [*setting.arrays, "seeds", "out"] if rng.random() < 0.6 else []
+    layouts = {name: rng.choice(list(LAYOUTS)) for name in strided if rng.random() < 0.6}
+    wrt = tuple(name for name in setting.moving if rng.random() < 0.5)
+    dropped = map(dropped_axes, setting.variant.outputs)
+    return Arguments(
+        rng.getrandbits(32),
+        shape,
+        _squeezed(setting, shape, rng),
+        params | dict(setting.params),
+        dtypes,
+        layouts,
+        wrt or None,
+        keepdims=any(map(declaration.removes_axes, dropped)) and rng.random() < 0.3,
+        threads=rng.choice([1, 2, 3]),
+    )
+
+
+def _ranked(declaration: Declaration, params: dict[str, Any], rng: Random) -> tuple[Setting, int]:
+    """A setting, and a rank at which all its axes exist and none is reduced twice."""
+    while True:
+        axis = rng.choice([-1, -1, 0, 1, -2, (0, 1), (0, 2), (-1, 1), None])
+        setting = setting_of(declaration, params | {"axis": axis})
+        free = setting.has_free_rank
+        rank = rng.choice([0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4]) if free else setting.least_rank
+        if rank < max(setting.least_rank, INDEX in setting.arrays):
+            continue
+        try:
+            frame = setting.frame((1,) * rank)
+            sets = [node.attr for node in setting.nodes if isinstance(node.attr, frozenset)]
+            if all(len(frame.ordered(axes)) == len(frame.resolve(axes)) for axes in sets):
+                return setting, rank
+        except BadAxes:
+            continue
+
+
+def _shape(setting: Setting, rank: int, rng: Random) -> tuple[int, ...]:
+    shape = [rng.choice(_SHORT[: rng.choice([6, len(_SHORT)])]) for _ in range(rank)]
+    if not rank:
+        return ()
+    chance, special = rng.random(), rng.randrange(rank)
+    if chance < 0.3:
+        shape[special] = rng.choice(_HUGE if chance < 0.02 else _LONG)
+    elif chance < 0.34 and not (INDEX in setting.arrays and special == rank - 1):
+        shape[special] = 0
+    for axis in setting.exact_axes(setting.frame(tuple(shape))):
+        shape[axis] = min(shape[axis], rng.choice([3, 4]))
+    while math.prod(shape) > (_MOST_ELEMENTS if chance < 0.03 else _FEW_ELEMENTS):
+        axis = max((a for a in range(rank) if a != special), key=shape.__getitem__)
+        shape[axis] = (shape[axis] + 1) // 2
+    return tuple(shape)
+
+
+def _squeezed(setting: Setting, shape: tuple[int, ...], rng: Random) -> dict[str, tuple[int, ...]]:
+    """Axes that inputs are broadcast along. Some input has each axis in full."""
+    frame, inputs = setting.frame(shape), [x.name for x in setting.declaration.inputs]
+    held = {name: set(setting.axes_of(name, frame)) for name in inputs}
+    squeezed: dict[str, tuple[int, ...]] = {}
+    if INDEX in held and setting.named_axes(INDEX) is None:
+        squeezed[INDEX] = (frame.rank - 1,)
+        held[INDEX].remove(frame.rank - 1)
+    for name in inputs:
+        free = setting.named_axes(name) is None and not (name == "x" and INDEX in held)
+        for axis in sorted(held[name]) if free and rng.random() < 0.5 else ():
+            if rng.random() < 0.5 and sum(axis in axes for axes in held.values()) > 1:
+                held[name].remove(axis)
+                squeezed[name] = (*squeezed.get(name, ()), axis)
+    return squeezed
+
+
+def promoted(dtypes: list[DType]) -> DType:
+    if len(set(dtypes)) == 1:
+        return dtypes[0]
+    return FLOAT64 if FLOAT64 in dtypes else FLOAT32
+
+
+class Types:
+    """The dtype of each array of a call."""
+
+    def __init__(self, setting: Setting, arguments: Arguments) -> None:
+        inputs = [x.name for x in setting.declaration.inputs]
+        self.arrays = {n: dtype_named(arguments.dtypes.get(n, "bool")) for n in inputs}
+        common = promoted([self.arrays[name] for name in setting.moving])
+        for draw in setting.draws:
+            self.arrays[draw.name] = common if draw.kind == "float" else np.dtype(bool)
+        self.outputs = [
+            self.arrays.get(y.dtype) or dtype_named(y.dtype) if y.dtype else common
+            for y in setting.declaration.outputs
+        ]
+        self.compute = promoted([FLOAT32, common, *self.outputs])
+
+
+def case_of(setting: Setting, arguments: Arguments, types: Types) -> Case | None:
+    """Arrays at which the formula is defined, and rounding cannot change its branches."""
+    rng, bits = np.random.default_rng(arguments.seed), bits_of(types.compute)
+    geometry = Geometry(arguments.shape, arguments.squeezed, arguments.keepdims)
+    frame = _frame(setting, arguments.shape, rng)
+    for _ in range(_ATTEMPTS):
+        values, ties = dict(setting.numbers), rng.random() < 0.15
+        for name in setting.arrays:
+            shape = geometry.shape_of(setting, name, frame)
+            array = _entries(name, types.arrays[name], shape, frame, rng, ties)
+            if arguments.layouts.get(name) == "zero_strides" and array.size and frame.rank:
+                array = np.broadcast_to(array.take([0], rng.integers(frame.rank)), shape)
+            values[name] = array
+        seed = int(rng.integers(2**32))
+        problem = Problem(setting.variant, frame, values, setting.moving, _FLOOR, seed)
+        if problem.is_usable(bits) and (0 in frame.shape or not problem.trace(bits).singular):
+            return array_case(setting, problem, geometry, bits)
+    return None
+
+
+def _frame(setting: Setting, shape: tuple[int, ...], rng: np.random.Generator) -> Frame:
+    """The oracle sees at most eight distinct entries, which repeat at random to fill `shape`."""
+    exact = setting.exact_axes(setting.frame(shape))
+    picked = [len(shape) - 1] if INDEX in setting.arrays else []
+    seen, repeats, room = list(shape), {}, 8
+    for axis in sorted(range(len(shape)), key=lambda a: (a not in (*exact, *picked), -shape[a])):
+        # An extent of 1 would mean that the array is broadcast.
+        distinct = 3 if room == 8 else 2
+        if axis not in exact and shape[axis] > distinct:
+            seen[axis], repeats[axis] = distinct, _repeating(shape[axis], distinct, rng)
+        room //= max(seen[axis], 1)
+    return replace(setting.frame(tuple(seen)), repeats=repeats)
+
+
+def _repeating(length: int, distinct: int, rng: np.random.Generator) -> Array:
+    """Of three entries, the first stands alone: at an end or anywhere."""
+    others = np.arange(distinct - 2, distinct)
+    entries = rng.permutation(np.r_[others, rng.choice(others, length - distinct)])
+    if distinct == 2:
+        return entries
+    return np.insert(entries, rng.choice([0, length - 1, rng.integers(length)]), 0)
+
+
+def _entries(
+    name: str,
+    dtype: DType,
+    shape: tuple[int, ...],
+    frame: Frame,
+    rng: np.random.Generator,
+    ties: bool,
+) -> Array:
+    if name == INDEX:
+        entries = frame.repeats.get(frame.rank - 1, np.arange(frame.shape[-1]))
+        return np.asarray(rng.choice(np.flatnonzero(np.bincount(entries)[entries] == 1), shape))
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype.kind == "i":
+        # A product of the larger ones overflows int8.
+        return np.asarray(rng.integers(-2, 4, shape) * rng.choice([1, 1, 1, 7]))
+    drawn = rng.choice(_ROUND, shape) if ties else 1.5 * rng.standard_normal(shape)
+    return np.asarray(drawn).astype(dtype).astype(float)
+
+
+def wild_arrays(case: Case, arguments: Arguments) -> dict[str, Array]:
+    """The case's arrays, with about half of the distinct floats made NaN, infinite or 0."""
+    rng, arrays = np.random.default_rng(arguments.seed), dict(case.arrays)
+    for name in case.setting.moving:
+        distinct, places = np.unique(arrays[name], return_inverse=True)
+        wild = rng.choice([np.nan, np.inf, -np.inf, 0], distinct.shape)
+        distinct = np.where(rng.random(distinct.shape) < 0.5, wild, distinct)
+        arrays[name] = np.asarray(distinct[places]).reshape(arrays[name].shape)
+    return arrays

@@ -1,0 +1,203 @@
+"""One spec with one set of arguments: compiles it, calls it, and judges what comes back."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import opgen
+from opgen.backends import interface, module
+from opgen.compiler import load_op, run_module
+from opgen.graph.node import Node
+from opgen.lower.programs import Lowering
+from opgen.runtime.op import Op
+from opgen.spec import load_text
+from opgen.spec.declaration import Declaration
+from opgen.stabilize import Choice, Context, Stabilizer
+from opgen.testing.calls import packed, unpacked
+from opgen.testing.dtypes import DType
+from opgen.testing.frames import Array
+from opgen.testing.judge import Judge, Result, describe
+from opgen.testing.oracle import Quantity
+from opgen.testing.properties import has_empty_extreme
+from opgen.testing.settings import Setting
+from tools.differential.arguments import (
+    LAYOUTS,
+    Arguments,
+    Types,
+    case_of,
+    random_arguments,
+    setting_of,
+    wild_arrays,
+)
+from tools.differential.formulas import random_spec
+from tools.differential.terms import Spec
+
+_Found = tuple[Quantity, str, Any, Array, DType]
+# One op in this many is built just as `opgen build` would, which takes twice as long.
+_BUILT_WHOLE = 8
+
+
+class NoPoint(Exception):
+    """No point was found at which the formula is defined and its branches are certain."""
+
+
+class WrongAmongNaNs(AssertionError):
+    pass
+
+
+class _NoSearch(Stabilizer):
+    """Leaves each unit as written, so that the rest of `stabilize: true` is quick to test."""
+
+    def stabilize(self, unit: Node, context: Context) -> Choice:
+        return Choice(unit)
+
+
+@functools.lru_cache(maxsize=1)
+def _declared(text: str) -> Declaration:
+    return load_text(text)[-1]
+
+
+def _op_for(setting: Setting) -> Op:
+    """With one variant, lowered once for both widths, and no typeset formula."""
+    declaration, variant = setting.declaration, setting.variant
+    lowered = Lowering(declaration, variant, 64, _NoSearch()).variant()
+    with mock.patch.object(interface, "latex_lines", lambda _: []):
+        source = module.print_module(declaration, [module.Setting(variant.when, lowered)])
+    return run_module(declaration.name, source)
+
+
+@dataclass(frozen=True)
+class Design:
+    spec: Spec
+    arguments: Arguments
+    search: bool
+    """Whether the stabiliser searches, which takes seconds."""
+
+    @staticmethod
+    def of(seed: int, *, search: bool = False) -> Design:
+        rng = Random(seed)
+        spec = random_spec(rng, stabilize=search or rng.random() < 0.5, small=search)
+        return Design(spec, random_arguments(_declared(str(spec)), rng), search)
+
+    def smaller(self) -> Iterator[Design]:
+        yield from (replace(self, arguments=new) for new in self.arguments.simpler())
+        yield from (replace(self, spec=new) for new in self.spec.smaller())
+
+    def __str__(self) -> str:
+        return f"{self.spec}\n{self.arguments}"
+
+
+class Experiment:
+    def __init__(self, design: Design) -> None:
+        self._arguments = design.arguments
+        self.declaration = _declared(str(design.spec))
+        setting = setting_of(self.declaration, design.arguments.params)
+        self._types = Types(setting, design.arguments)
+        if (case := case_of(setting, design.arguments, self._types)) is None:
+            raise NoPoint
+        self.case, self._wild = case, wild_arrays(case, design.arguments)
+        if design.search or design.arguments.seed % _BUILT_WHOLE == 0:
+            self._op = load_op(self.declaration, Stabilizer() if design.search else _NoSearch())
+        else:
+            self._op = _op_for(setting)
+
+    def check(self, backend: str) -> set[Quantity]:
+        """Raises AssertionError if a result is wrong. Returns those that could have been."""
+        if has_empty_extreme(self.case):
+            try:
+                self.results(backend)
+            except ValueError:
+                return set()
+            raise AssertionError(f"{backend}: the max or min of an empty row raised no ValueError")
+        judge, judged = Judge(self._types.compute, True, backend), set()
+        for quantity, label, array, places, dtype in self.results(backend):
+            if array.dtype != dtype:
+                raise AssertionError(f"{backend}: {label} is {array.dtype}, not {dtype}")
+            if judge.check(self.case, quantity, Result(label, np.asarray(array), places)):
+                judged.add(quantity)
+        self._check_wild(backend)
+        return judged
+
+    def _check_wild(self, backend: str) -> None:
+        """Among NaNs and infinities, seeds of 0 give 0, and values are NaN where NumPy's are."""
+        found = zip(self.results(backend, wild=True), self._wild_on_numpy, strict=True)
+        for (quantity, label, array, *_), (_, _, reference, *_) in found:
+            actual, expected = np.asarray(array, float), np.asarray(reference, float)
+            wrong = np.isnan(actual) != np.isnan(expected) if quantity == "value" else actual != 0
+            if wrong.any():
+                index = tuple(map(int, np.argwhere(wrong)[0]))
+                raise WrongAmongNaNs(
+                    f"{backend}: with seeds of 0, {label} is {actual[index]} at index {index}, not "
+                    f"{expected[index] if quantity == 'value' else 0}\n"
+                    f"  point: {describe({n: a.ravel()[:8] for n, a in self._wild.items()})}"
+                )
+
+    @functools.cached_property
+    def _wild_on_numpy(self) -> list[_Found]:
+        return self.results("numpy", wild=True)
+
+    def results(self, backend: str, *, wild: bool = False) -> list[_Found]:
+        case, types, op = self.case, self._types, self._op
+        inputs = [x.name for x in self.declaration.inputs]
+        point, scale = (self._wild, 0) if wild else (case.arrays, 1)
+        arrays = {name: self._laid(name, a, types.arrays[name]) for name, a in point.items()}
+        before = {name: array.tobytes() for name, array in arrays.items()}
+        primals = tuple(arrays[name] for name in inputs)
+        rest = {name: a for name, a in arrays.items() if name not in inputs}
+        rest |= {**case.setting.params} | ({"keepdims": True} if case.keepdims else {})
+        given = {
+            n: self._laid("seeds", t, types.arrays[n], scale) for n, t in case.tangents.items()
+        }
+        tangents = tuple(map(given.get, inputs))
+        pairs = zip(case.cotangents, types.outputs, strict=True)
+        cotangents = tuple(self._laid("seeds", *pair, scale) for pair in pairs)
+        moving = case.setting.moving
+        wrt = tuple(name for name in self._arguments.wrt or () if name in moving) or None
+        config = opgen.config(backend=backend, threads=self._arguments.threads)
+        with config, warnings.catch_warnings():
+            warnings.simplefilter("error")
+            values = op(*primals, **rest, out=self._out())
+            saved, pullback = op.vjp(*primals, **rest, wrt=wrt)
+            found = [
+                *self._by_output("value", values),
+                *self._by_output("value", saved),
+                *self._by_input("vjp", pullback(packed(cotangents)), wrt or moving),
+                *self._by_output("jvp", op.jvp(primals, tangents, **rest)[1]),
+                *self._by_input("hvp", op.hvp(primals, cotangents, tangents, **rest), moving),
+            ]
+        if changed := [name for name, a in arrays.items() if a.tobytes() != before[name]]:
+            raise AssertionError(f"{backend}: the call changed {changed}")
+        return found
+
+    def _laid(self, name: str, array: Array, dtype: DType, scale: int = 1) -> Array:
+        array = np.asarray(array if scale == 1 else scale * array).astype(dtype)
+        return LAYOUTS[self._arguments.layouts.get(name, "contiguous")](np, array)
+
+    def _out(self) -> Any:
+        if self._arguments.layouts.get("out", "zero_strides") == "zero_strides":
+            return None
+        pairs = zip(self.case.by_output, self._types.outputs, strict=True)
+        return packed([self._laid("out", np.full(at.shape, np.nan), dtype) for at, dtype in pairs])
+
+    def _by_output(self, quantity: Quantity, arrays: Any) -> Iterator[_Found]:
+        columns = (unpacked(arrays), self.case.by_output, self._types.outputs)
+        for output, *row in zip(self.declaration.outputs, *columns, strict=True):
+            yield quantity, f"the {quantity} of {output.name}", *row
+
+    def _by_input(
+        self, quantity: Quantity, arrays: Any, wanted: tuple[str, ...]
+    ) -> Iterator[_Found]:
+        for given, array in zip(self.declaration.inputs, arrays, strict=True):
+            name, label = given.name, f"the {quantity} by {given.name}"
+            if (array is None) == (name in wanted):
+                raise AssertionError(f"{label} {'is missing' if array is None else 'is not None'}")
+            if array is not None:
+                yield quantity, label, array, self.case.by_input[name], self._types.arrays[name]
