@@ -40,7 +40,7 @@ static const float og_zero = 0;
  * A chain of math functions is bound by latency. With a byte operation in the loop, the vectoriser
  * works on four vectors of floats at once, and interleaves their chains. Each block also asks for
  * its share of the memory that later passes will need. */
-#define OG_EACH_BLOCK(prefetches, ...)                                                         \
+#define OG_EACH_BLOCK(prefetches, after, ...)                                                  \
     ptrdiff_t start = 0;                                                                       \
     for (; start + OG_BLOCK <= width; start += OG_BLOCK) {                                     \
         for (int k = 0; k < prefetches; k++)                                                   \
@@ -52,6 +52,7 @@ static const float og_zero = 0;
             __VA_ARGS__                                                                        \
             pace[j]++;                                                                         \
         }                                                                                      \
+        after                                                                                  \
     }
 #define OG_BEFORE_BLOCKS                \
     unsigned char pace[OG_BLOCK] = {0}; \
@@ -59,6 +60,25 @@ static const float og_zero = 0;
     const T *zeros = known;             \
     __asm__("" : "+r"(zeros));
 #define OG_AFTER_BLOCKS __asm__ volatile("" : : "m"(pace));
+
+/* Writes a block past the caches, which saves reading it first. Other processors than x86 do that
+ * by themselves. The launcher has the fence. */
+static inline __attribute__((always_inline)) void og_stream(void *to, const void *block, int bytes) {
+#ifdef __x86_64__
+    typedef float part __attribute__((vector_size(16)));
+    if (__builtin_expect((uintptr_t)to % sizeof(part) == 0, 1)) {
+        _Pragma("GCC unroll 32") for (int k = 0; k < bytes / (int)sizeof(part); k++)
+#ifdef __clang__
+            __builtin_nontemporal_store(((const part *)block)[k], (part *)to + k);
+#else
+            __builtin_ia32_movntps((float *)((part *)to + k), ((const part *)block)[k]);
+#endif
+        return;
+    }
+#endif
+    __builtin_memcpy(to, block, bytes);
+}
+#define OG_STREAM(line, block) og_stream(line + start, block, sizeof block);
 
 /* A tile's first line, cleared, for every line to add to. */
 #define OG_STACK(name, tile)               \

@@ -29,6 +29,8 @@ class Writes(NamedTuple):
     folded: Collection[str] = ()
     """Added, block upon block of each line, into the tile called `lanes_of(name)`."""
     prefetches: int = 0
+    streamed: Collection[str] = ()
+    """Those of `kept` that go to memory, past the caches."""
 
 
 def lanes_of(name: str) -> str:
@@ -76,7 +78,7 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
         return f"{local}[i]"
 
     arguments = [read(f"r{index}", name) for index, name in enumerate(stage.reads)]
-    results, stores, in_blocks, after_blocks, in_tail = [], [], [], [], []
+    results, stores, in_blocks, streams, after_blocks, in_tail = [], [], [], [], [], []
     for index, name in enumerate(stage.writes):
         (stored, kind), value = types_of(name), f"w{index}"
         results.append(f"{kind} {value};")
@@ -85,7 +87,11 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
             value = f"og_where({value}, (T)1, (T)0)"
         if name in writes.kept:
             per_line.append(f"{stored} *const t{index} = OG_LINE({stored}, {tile_of(name)}, line);")
-            stores.append(f"t{index}[i] = {value};")
+            (in_tail if name in writes.streamed else stores).append(f"t{index}[i] = {value};")
+        if name in writes.streamed:
+            per_call.append(f"_Alignas(64) {stored} block{index}[OG_BLOCK];")
+            in_blocks.append(f"block{index}[j] = {value};")
+            streams.append(f"OG_STREAM(t{index}, block{index})")
         if name in writes.stacked:
             per_call.append(f"OG_STACK(t{index}, {tile_of(name)})")
             stores.append(f"t{index}[i] += {value};")
@@ -98,7 +104,8 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
     loops, ending = [f"OG_EACH_FROM(0, {element})"], ""
     if goes_by_blocks(tiling, stage):
         per_call, ending = [*per_call, "OG_BEFORE_BLOCKS"], "OG_AFTER_BLOCKS"
-        loops = [f"OG_EACH_BLOCK({writes.prefetches}, {element} {' '.join(in_blocks)})"]
+        block = f"{' '.join(streams)}, {element} {' '.join(in_blocks)}"
+        loops = [f"OG_EACH_BLOCK({writes.prefetches}, {block})"]
         loops += after_blocks
         if not tiling.whole_blocks:
             loops.append(f"OG_EACH_FROM(start, {element} {' '.join(in_tail)})")

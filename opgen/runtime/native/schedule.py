@@ -20,8 +20,9 @@ from opgen.runtime.record import Reduce, Stage
 
 _LOAD, _SCRATCH, _AIM, _CALL, _STORE, _REDUCE, _AHEAD = range(7)
 
-_BEYOND_CACHE = 2**21  # Elements. Below this, prefetching costs more than it saves.
+_NEAR = 4096  # Bytes ahead that a single pass asks for.
 _MOST_AHEAD = 4
+_STREAMED_BYTES = 2**25
 
 Instruction = list[int | Loop]
 
@@ -157,21 +158,40 @@ class Schedule:
         launch, tiling = self._launch, self._tiling
         stages = [stage for work in passes for stage in work.stages]
         found: dict[int, list[tuple[int, int]]] = {id(stage): [] for stage in stages}
-        rereads = len(passes) > 1 and stages and tiling.resident and not tiling.rows_across
-        if not rereads or launch.size < _BEYOND_CACHE:
+        if not tiling.beyond_cache or not stages or tiling.rows_across or tiling.flat:
             return found
+        rereads = len(passes) > 1 and tiling.resident
         size = launch.compute.itemsize
         for index, operand in enumerate((*launch.reads, *launch.writes)):
-            strides = tiling.strides[index]
-            row_stride = strides[len(tiling.kept) - 1]
-            if operand.drawn or strides[-1] != size or row_stride != tiling.reduced[-1] * size:
+            row_stride = tiling.strides[index][len(tiling.kept) - 1]
+            packed = row_stride == tiling.reduced[-1] * size or tiling.kept[-1] == 1
+            if operand.drawn or tiling.strides[index][-1] != size or not packed:
                 continue
             if operand.name in self._reads:
                 stage = max(reversed(stages), key=_calls_math)
-                found[id(stage)].append((index, tiling.tile_kept * row_stride))
-            elif self._writer[operand.name] is not stages[0]:
-                found[id(stages[0])].append((index, 0))
+                found[id(stage)].append(
+                    (index, tiling.tile_kept * row_stride if rereads else _NEAR)
+                )
+            elif rereads and not self._is_streamed(operand.name):
+                if self._writer[operand.name] is not stages[0]:
+                    found[id(stages[0])].append((index, 0))
         return {key: ahead[:_MOST_AHEAD] for key, ahead in found.items()}
+
+    def _is_streamed(self, name: str) -> bool:
+        """Whether an output is too large for any cache, and is written in place and not read."""
+        launch, tiling = self._launch, self._tiling
+        if name not in self._writes or not tiling.beyond_cache or tiling.flat:
+            return False
+        operand = launch.writes[self._writes[name] - len(self._reads)]
+        read = any(
+            name in s.reads if isinstance(s, Stage) else name == s.term for s in launch.stages
+        )
+        return (
+            not (read or operand.summed or tiling.rows_across)
+            and launch.size * launch.compute.itemsize >= _STREAMED_BYTES
+            and operand.layout.dtype.name == self._tile_type(name)
+            and self._has_whole_lines(operand, tiling.strides[self._writes[name]])
+        )
 
     def _live_writes(self, stage: Stage) -> set[str]:
         return set(stage.writes) & self._launch.live
@@ -226,7 +246,8 @@ class Schedule:
             and self._launch.writes[self._writes[name] - len(self._reads)].summed
             and tiling.strides[self._writes[name]][len(tiling.kept) - 1] == 0
         }
-        return Writes(live - stacked - (folded - still_read), stacked, folded, prefetches)
+        kept = live - stacked - (folded - still_read)
+        return Writes(kept, stacked, folded, prefetches, set(filter(self._is_streamed, kept)))
 
     def _recomputed(self, names: Sequence[str]) -> list[tuple[Stage, Writes, bool]]:
         """Earlier stages, to run again where a row is too long to carry their values."""

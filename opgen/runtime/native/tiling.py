@@ -20,6 +20,7 @@ _RESIDENT = 65536  # A tile's whole rows stay in the second-level cache up to th
 _SHORT = 16  # A shorter line does not fill a vector.
 _RUN = 32  # The most terms added one after another in the compute type, before float64 takes over.
 _TASK = 16384
+_BEYOND_CACHE = 2**21  # Elements. Below this, prefetching costs more than it saves.
 _MAX_SEGMENTS = 32
 _MAX_GROUPS = 64
 
@@ -46,14 +47,17 @@ class Tiling(NamedTuple):
     """The tiles along one row."""
     resident: bool
     """Whether values can be carried from one pass over a row to the next."""
+    beyond_cache: bool
+    """Whether the arrays are so large that loops should prefetch, and write past the caches."""
     general: bool = False
     """Whether to use the loops of `general.py`. They take no `Writes` but those that are kept."""
 
     def and_plainer(self) -> list[Tiling]:
         """Itself, then ways to run the same tiles with loops that are ever less specialised."""
-        with_tails = self._replace(whole_blocks=False)
-        plain = with_tails._replace(long_lines=False)
-        return [self, with_tails, plain, plain._replace(general=True)]
+        in_cache = self._replace(beyond_cache=False)
+        any_width = in_cache._replace(whole_blocks=False)
+        plain = any_width._replace(long_lines=False)
+        return [self, in_cache, any_width, plain, plain._replace(general=True)]
 
 
 def tile(launch: Launch) -> Tiling:
@@ -118,6 +122,7 @@ def tile(launch: Launch) -> Tiling:
         max(1, tasks),
         chunks,
         segments == 1 and chunks * tile_kept * tile_reduced <= 4 * _RESIDENT,
+        launch.size >= _BEYOND_CACHE,
     )
 
 

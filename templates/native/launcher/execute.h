@@ -126,9 +126,10 @@ static inline void store(og_cursor *c, word index, word operand, bool stacked) {
         move(c, to, w, window_of_tile(tile, &c->plan->slots[index]), c->lines);
 }
 
+/* A total for each row, followed by as many for `settle`. */
 static inline double *totals_of(const og_cursor *c, word result) {
     return (double *)(c->scratch + c->plan->totals) +
-           c->plan->slots[result].reduction * c->plan->tile_kept;
+           2 * c->plan->slots[result].reduction * c->plan->tile_kept;
 }
 
 /* A `folded` tile has one block of partial sums for each line. */
@@ -156,19 +157,38 @@ static void run_block(og_cursor *c, const og_block *block, bool stores) {
     }
 }
 
+/* Float64 terms have no wider type to be summed in. So now and then the totals are moved aside,
+ * all but the rounding error of doing so, and the last time they are brought back. */
+static void settle(const og_cursor *c, const og_block *block, bool first, bool last) {
+    FOR_EACH_INSTRUCTION(at, block) {
+        if (at[0] != OG_REDUCE || at[3] != OG_SUM) continue;
+        if (c->plan->slots[at[2]].item_size != sizeof(double)) continue;
+        double *totals = totals_of(c, at[1]), *aside = totals + c->plan->tile_kept;
+        for (word row = 0; row < c->rows; row++) {
+            double a = first ? 0 : aside[row], b = totals[row], sum = a + b, part = sum - a;
+            double lost = (a - (sum - part)) + (b - part);
+            aside[row] = sum;
+            totals[row] = last ? sum : lost == lost ? lost : 0;
+        }
+    }
+}
+
 static void run_chunks(og_cursor *c, const og_block *block, word segment) {
     const og_plan *p = c->plan;
     word first = 0, end = p->chunks;
     if (p->segments > 1) first = end * segment / p->segments, end = end * (segment + 1) / p->segments;
     c->per_row = false;
+    word period = p->rows_across ? 1 + 128 / p->tile_reduced : 32, due = first + period;
     for (c->chunk = first; c->chunk < end; c->chunk++) {
         memcpy(c->offsets, c->row_offsets, p->n_operands * sizeof(word));
         word along = locate(p, c->chunk, p->reduced, p->n_reduced, p->n_kept, p->tile_reduced,
                             p->reduced_tiles, c->offsets);
         c->lines = p->rows_across ? along : c->rows;
         c->width = p->rows_across ? c->rows : along;
+        if (c->chunk == due) settle(c, block, due == first + period, false), due += period;
         run_block(c, block, true);
     }
+    if (due > first + period) settle(c, block, false, true);
 }
 
 static inline double *partials_of(const og_cursor *c, word tile, word segment, word result) {
@@ -177,11 +197,25 @@ static inline double *partials_of(const og_cursor *c, word tile, word segment, w
     return c->job->partials + index * p->tile_kept;
 }
 
+/* The launcher is compiled without the vectoriser. */
+typedef double og_doubles __attribute__((vector_size(32), aligned(8)));
+typedef float og_floats __attribute__((vector_size(16), aligned(4)));
+
+static inline void fill_totals(double *totals, double x, word count) {
+    word i = 0;
+    for (; i + 4 <= count; i += 4) *(og_doubles *)(totals + i) = (og_doubles){x, x, x, x};
+    for (; i < count; i++) totals[i] = x;
+}
+
 static inline void round_totals(char *to, word item_size, const double *totals, word count) {
-    if (item_size == sizeof(double))
+    if (item_size == sizeof(double)) {
         memcpy(to, totals, count * sizeof(double));
-    else
-        for (word i = 0; i < count; i++) ((float *)to)[i] = (float)totals[i];
+        return;
+    }
+    word i = 0;
+    for (; i + 4 <= count; i += 4)
+        ((og_floats *)to)[i / 4] = __builtin_convertvector(*(og_doubles *)(totals + i), og_floats);
+    for (; i < count; i++) ((float *)to)[i] = (float)totals[i];
 }
 
 /* One segment of one tile's rows. When rows are shared between tasks, each pass is a job of its
@@ -197,11 +231,8 @@ static void run_unit(og_cursor *c, word tile, word segment) {
         bool now = only == ALL_PASSES || pass == only;
         c->per_row = true, c->lines = 1, c->width = c->rows;
         run_block(c, block - 1, now && segment == 0);
-        FOR_EACH_INSTRUCTION(at, block) {
-            if (at[0] != OG_REDUCE) continue;
-            double *totals = totals_of(c, at[1]);
-            for (word row = 0; row < c->rows; row++) totals[row] = identities[at[3]];
-        }
+        FOR_EACH_INSTRUCTION(at, block)
+            if (at[0] == OG_REDUCE) fill_totals(totals_of(c, at[1]), identities[at[3]], c->rows);
         if (now && block->first != block->end) run_chunks(c, block, segment);
         FOR_EACH_INSTRUCTION(at, block) {
             if (at[0] != OG_REDUCE) continue;
@@ -242,6 +273,9 @@ static void run_task(void *context, word task) {
     word first = task * share + smaller(task, rest), end = first + share + (task < rest);
     for (word unit = first; unit < end; unit++)
         run_unit(&cursor, unit / p->segments, unit % p->segments);
+#ifdef __x86_64__
+    __asm__ volatile("sfence" ::: "memory"); /* For OG_STREAM. */
+#endif
 }
 
 #define SUMS_PER_TASK 4096

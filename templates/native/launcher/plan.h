@@ -110,7 +110,7 @@ static bool decode_plan(og_plan *p, word *words) {
         b->end = at;
     }
     p->staging = take_scratch(p, tile * sizeof(double));
-    p->totals = take_scratch(p, p->n_reductions * p->tile_kept * sizeof(double));
+    p->totals = take_scratch(p, 2 * p->n_reductions * p->tile_kept * sizeof(double));
     return true;
 }
 
