@@ -35,25 +35,28 @@ typedef double og_int;
 #define OG_FLAG(value) ((value) != og_zero)
 static const float og_zero = 0;
 
-/* The whole blocks of a long line; `start` is left at the rest. Faster, and slower to compile.
+/* A line of at least one block. The last block steps back to end with the line, so it may repeat
+ * some elements: sums take their terms through OG_ONCE.
  *
  * A chain of math functions is bound by latency. With a byte operation in the loop, the vectoriser
  * works on four vectors of floats at once, and interleaves their chains. Each block also asks for
- * its share of the memory that later passes will need. */
-#define OG_EACH_BLOCK(prefetches, after, ...)                                                  \
-    ptrdiff_t start = 0;                                                                       \
-    for (; start + OG_BLOCK <= width; start += OG_BLOCK) {                                     \
-        for (int k = 0; k < prefetches; k++)                                                   \
-            for (int byte = 0; byte < OG_BLOCK * (int)sizeof(T); byte += 64)                   \
+ * its share of the memory that will be needed next. */
+#define OG_EACH_BLOCK(prefetches, after, ...)                                                   \
+    for (ptrdiff_t done = 0; done < width; done += OG_BLOCK) {                                  \
+        const ptrdiff_t start = done < width - OG_BLOCK ? done : width - OG_BLOCK;              \
+        const int repeated = (int)(done - start);                                               \
+        for (int k = 0; k < prefetches; k++)                                                    \
+            for (int byte = 0; byte < OG_BLOCK * (int)sizeof(T); byte += 64)                    \
                 __builtin_prefetch(ahead[k] + (line * width + start) * sizeof(T) + byte, 0, 2); \
-        OG_INDEPENDENT for (int j = 0; j < OG_BLOCK; j++) {                                    \
-            const ptrdiff_t i = start + j;                                                     \
-            const T og_zero = zeros[j];                                                        \
-            __VA_ARGS__                                                                        \
-            pace[j]++;                                                                         \
-        }                                                                                      \
-        after                                                                                  \
+        OG_INDEPENDENT for (int j = 0; j < OG_BLOCK; j++) {                                     \
+            const ptrdiff_t i = start + j;                                                      \
+            const T og_zero = zeros[j];                                                         \
+            __VA_ARGS__                                                                         \
+            pace[j]++;                                                                          \
+        }                                                                                       \
+        after                                                                                   \
     }
+#define OG_ONCE(term) og_where(j >= repeated, term, 0)
 #define OG_BEFORE_BLOCKS                \
     unsigned char pace[OG_BLOCK] = {0}; \
     static const T known[OG_BLOCK];     \

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import opgen
+from opgen.runtime.native import tiling
 
-EXTENTS = [0, 1, 2, 3, 15, 16, 17, 33, 64, 130, 700, 2049, 4097, 70001]
+EXTENTS = [0, 1, 2, 3, 15, 16, 17, 33, 64, 65, 130, 700, 2049, 4097, 70001]
 FORMULAS = [
     "x * w + sin(w)",
     "w * exp(x) / sum(exp(x), axis)",
@@ -105,3 +106,39 @@ def test_draws_do_not_depend_on_layout_threads_or_back_end(make_op):
             y, u = op(array, rng=3, return_u=True)
         assert_array_equal(y, expected)
         assert_array_equal(u, expected)
+
+
+@pytest.mark.parametrize("shape", [(8200, 1024), (8400, 1003), (1, 2**23 + 70)])
+@pytest.mark.parametrize("text", FORMULAS[:2])
+def test_outputs_that_go_past_the_caches_have_the_same_bits(formula, monkeypatch, text, shape):
+    x = np.random.default_rng(0).random(shape, np.float32)
+    room = np.zeros(x.size + 3, np.float32)
+
+    def results(op):
+        with opgen.config(backend="native"):
+            y, pullback = op.vjp(x, x[0], wrt="x")
+            unaligned = op(x, x[0], out=room[1:-2].reshape(shape)).copy()
+            return y, pullback(x)[0], unaligned
+
+    op = formula(text, "x, w")
+    streamed = results(op)
+    monkeypatch.setattr(tiling, "_BEYOND_CACHE", np.inf)
+    for ours, plain in zip(streamed, results(type(op)(op.record)), strict=True):
+        assert np.array_equal(ours, plain)
+    assert room[0] == room[-2] == 0
+
+
+@pytest.mark.parametrize("shape", [(40_000, 3, 17), (200_000, 16, 1)])
+def test_a_float64_sum_of_many_short_lines_keeps_its_digits(formula, shape):
+    x = np.full(shape, 0.1)[:, :, :16]
+    axis = None if shape[-1] > 1 else 0
+    with opgen.config(backend="native"):
+        total = formula("sum(x, axis)")(x, axis=axis)
+    assert_allclose(total, x.size // total.size / 10, rtol=8 * np.finfo(float).eps)
+
+
+def test_a_long_float64_sum_keeps_infinities(formula):
+    x = np.ones((5000, 3, 17))
+    x[0, 0, 0] = np.inf
+    with opgen.config(backend="native"):
+        assert formula("sum(x, axis)")(x[:, :, :16], axis=None) == np.inf

@@ -44,13 +44,13 @@ class Recorder:
         return lambda *_: tuple(np.zeros(layout.shape, layout.dtype) for layout in layouts)
 
 
-def scalar_loops(op, rows, folder, monkeypatch, machine):
+def scalar_loops(op, width, folder, monkeypatch, machine):
     """The sources of the loops, forward and backward, whose machine code has no vector store."""
     recorder = Recorder()
     engines.register("recorder", recorder)
-    x = np.ones((rows, 128), np.float32)
+    x = np.ones((256, width), np.float32)
     with opgen.config(backend="recorder"):
-        op.vjp(x, x[0], np.zeros(rows, int), x > 0)[1](1.0)
+        op.vjp(x, x[0], np.zeros(256, int), x > 0)[1](1.0)
     parts = ['#include "kernel.h"']
     for index, loop in enumerate(recorder.loops):
         parts += [f"#define OG_LOOP loop{index}", f"#define OG_SCALAR_BODY body{index}"]
@@ -66,12 +66,12 @@ def scalar_loops(op, rows, folder, monkeypatch, machine):
     return [recorder.loops[int(i)].source for i, code in functions if not store.search(code)]
 
 
-@pytest.mark.parametrize(("machine", "rows"), [("haswell", 4), ("skylake-avx512", 256)])
-def test_every_loop_is_vectorised(make_op, tmp_path, monkeypatch, machine, rows):
+@pytest.mark.parametrize(("machine", "width"), [("haswell", 48), ("skylake-avx512", 128)])
+def test_every_loop_is_vectorised(make_op, tmp_path, monkeypatch, machine, width):
     spec = SPEC + f"doc: for {machine}"
-    assert scalar_loops(make_op(spec), rows, tmp_path, monkeypatch, machine) == []
+    assert scalar_loops(make_op(spec), width, tmp_path, monkeypatch, machine) == []
 
 
 def test_a_call_to_libm_is_noticed(make_op, tmp_path, monkeypatch):
     op = make_op(SPEC.replace("erf(x)", "fmod(x, 3)"))
-    assert any("og_fmod" in s for s in scalar_loops(op, 4, tmp_path, monkeypatch, "haswell"))
+    assert any("og_fmod" in s for s in scalar_loops(op, 48, tmp_path, monkeypatch, "haswell"))

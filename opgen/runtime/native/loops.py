@@ -78,38 +78,36 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
         return f"{local}[i]"
 
     arguments = [read(f"r{index}", name) for index, name in enumerate(stage.reads)]
-    results, stores, in_blocks, streams, after_blocks, in_tail = [], [], [], [], [], []
+    results, stores, streams, after_blocks = [], [], [], []
     for index, name in enumerate(stage.writes):
         (stored, kind), value = types_of(name), f"w{index}"
         results.append(f"{kind} {value};")
         arguments.append(f"&{value}")
         if kind == "bool":
             value = f"og_where({value}, (T)1, (T)0)"
+        term = value if tiling.whole_blocks else f"OG_ONCE({value})"
         if name in writes.kept:
             per_line.append(f"{stored} *const t{index} = OG_LINE({stored}, {tile_of(name)}, line);")
-            (in_tail if name in writes.streamed else stores).append(f"t{index}[i] = {value};")
         if name in writes.streamed:
             per_call.append(f"_Alignas(64) {stored} block{index}[OG_BLOCK];")
-            in_blocks.append(f"block{index}[j] = {value};")
+            stores.append(f"block{index}[j] = {value};")
             streams.append(f"OG_STREAM(t{index}, block{index})")
+        elif name in writes.kept:
+            stores.append(f"t{index}[i] = {value};")
         if name in writes.stacked:
             per_call.append(f"OG_STACK(t{index}, {tile_of(name)})")
-            stores.append(f"t{index}[i] += {value};")
+            stores.append(f"t{index}[i] += {term};")
         if name in writes.folded:
             per_line.append(f"T lanes{index}[OG_BLOCK] = {{0}};")
-            in_blocks.append(f"lanes{index}[j] += {value};")
+            stores.append(f"lanes{index}[j] += {term};")
             after_blocks.append(f"OG_SPILL(f{index}, lanes{index}, {tile_of(lanes_of(name))})")
-            in_tail.append(f"f{index}[i - start] += {value};")
     element = " ".join([*results, f"OG_SCALAR_BODY({', '.join(arguments)});", *stores])
     loops, ending = [f"OG_EACH_FROM(0, {element})"], ""
     if goes_by_blocks(tiling, stage):
         per_call, ending = [*per_call, "OG_BEFORE_BLOCKS"], "OG_AFTER_BLOCKS"
-        block = f"{' '.join(streams)}, {element} {' '.join(in_blocks)}"
-        loops = [f"OG_EACH_BLOCK({writes.prefetches}, {block})"]
+        loops = [f"OG_EACH_BLOCK({writes.prefetches}, {' '.join(streams)}, {element})"]
         loops += after_blocks
-        if not tiling.whole_blocks:
-            loops.append(f"OG_EACH_FROM(start, {element} {' '.join(in_tail)})")
-        elif tiling.tile_reduced == BLOCK and not tiling.rows_across:
+        if tiling.whole_blocks and tiling.tile_reduced == BLOCK and not tiling.rows_across:
             # On the shortest lines, starting a loop costs as much as running it.
             per_call.insert(0, "width = OG_BLOCK;")
     head = [f"#define T {types_of('')[0]}", stage.source, "OG_LOOP_HEAD {", *per_call]

@@ -23,6 +23,7 @@ _LOAD, _SCRATCH, _AIM, _CALL, _STORE, _REDUCE, _AHEAD = range(7)
 _NEAR = 4096  # Bytes ahead that a single pass asks for.
 _MOST_AHEAD = 4
 _STREAMED_BYTES = 2**25
+_STREAMED_LINE = 512  # A line's ragged end is written twice, which is slow past the caches.
 
 Instruction = list[int | Loop]
 
@@ -168,13 +169,14 @@ class Schedule:
             if operand.drawn or tiling.strides[index][-1] != size or not packed:
                 continue
             if operand.name in self._reads:
-                stage = max(reversed(stages), key=_calls_math)
-                found[id(stage)].append(
-                    (index, tiling.tile_kept * row_stride if rereads else _NEAR)
-                )
-            elif rereads and not self._is_streamed(operand.name):
-                if self._writer[operand.name] is not stages[0]:
-                    found[id(stages[0])].append((index, 0))
+                distance = tiling.tile_kept * row_stride if rereads else _NEAR
+                found[id(max(reversed(stages), key=_calls_math))].append((index, distance))
+            elif (
+                rereads
+                and self._writer[operand.name] is not stages[0]
+                and not self._is_streamed(operand.name)
+            ):
+                found[id(stages[0])].append((index, 0))
         return {key: ahead[:_MOST_AHEAD] for key, ahead in found.items()}
 
     def _is_streamed(self, name: str) -> bool:
@@ -188,6 +190,7 @@ class Schedule:
         )
         return (
             not (read or operand.summed or tiling.rows_across)
+            and (tiling.whole_blocks or tiling.tile_reduced >= _STREAMED_LINE)
             and launch.size * launch.compute.itemsize >= _STREAMED_BYTES
             and operand.layout.dtype.name == self._tile_type(name)
             and self._has_whole_lines(operand, tiling.strides[self._writes[name]])

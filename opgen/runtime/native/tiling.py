@@ -35,9 +35,9 @@ class Tiling(NamedTuple):
     flat: bool
     """Whether a tile's lines are so short that they are packed into one."""
     long_lines: bool
-    """Whether there is enough work, in long enough lines, for the loops that go by blocks."""
+    """Whether every line has at least one block."""
     whole_blocks: bool
-    """Whether no line has elements left over after its blocks."""
+    """Whether every line is a whole number of blocks."""
     tile_kept: int
     tile_reduced: int
     segments: int
@@ -86,15 +86,17 @@ def tile(launch: Launch) -> Tiling:
     flat = not has_rows and reduced[-1] < 2 * _SHORT
     if rows_across:
         widest = max(size // max(length, 1), min(512, max(64, _RESIDENT // max(length, 1))))
-        tile_kept = max(1, min(kept[-1], widest // _SHORT * _SHORT))
+        tile_kept = _cut(kept[-1], widest // _SHORT * _SHORT)
         tile_reduced = max(1, min(reduced[-1], size // tile_kept))
     else:
         # A square tile uses whole cache lines of an operand that lies the other way round.
         longest = 2 * BLOCK if any(crossing) else _RUN * BLOCK if reduces else size
-        tile_reduced = max(1, min(reduced[-1], longest))
+        tile_reduced = _cut(reduced[-1], longest)
         most_lines = _RUN if any(write.summed for write in launch.writes) and not flat else size
         together = size // tile_reduced if any(crossing) else size // max(reduced[-1], 1)
         tile_kept = max(1, min(kept[-1], together, most_lines))
+        if flat:
+            tile_kept = _cut(kept[-1], tile_kept, tile_reduced)
 
     tiles = math.prod(kept[:-1]) * -(-kept[-1] // tile_kept)
     chunks = math.prod(reduced[:-1]) * -(-reduced[-1] // tile_reduced)
@@ -107,15 +109,16 @@ def tile(launch: Launch) -> Tiling:
         segments = 1
     segments = max(1, min(segments, chunks))
     tasks = min(tiles * segments, launch.size // _TASK, _most_groups(launch))
-    width = tile_kept * tile_reduced if flat else tile_kept if rows_across else tile_reduced
+    extent, width = (kept[-1], tile_kept) if flat or rows_across else (reduced[-1], tile_reduced)
+    narrowest = (extent % width or width) * (tile_reduced if flat else 1)
     return Tiling(
         kept,
         reduced,
         strides,
         rows_across,
         flat,
-        width >= BLOCK and launch.size >= _TASK,
-        not flat and width % BLOCK == (kept if rows_across else reduced)[-1] % BLOCK == 0,
+        narrowest >= BLOCK,
+        not flat and width % BLOCK == extent % BLOCK == 0,
         tile_kept,
         tile_reduced,
         segments,
@@ -124,6 +127,13 @@ def tile(launch: Launch) -> Tiling:
         segments == 1 and chunks * tile_kept * tile_reduced <= 4 * _RESIDENT,
         launch.size >= _BEYOND_CACHE,
     )
+
+
+def _cut(extent: int, longest: int, unit: int = 1) -> int:
+    """A tile's length, such that the last tile along `extent` has a block too where that can be."""
+    longest = max(1, min(extent, longest))
+    lengths = range(longest, longest // 2, -_SHORT)
+    return next((n for n in lengths if (extent % n or n) * unit >= BLOCK), longest)
 
 
 def _runs_across(kept: int, reduced: int, kept_is_innermost: bool) -> bool:
