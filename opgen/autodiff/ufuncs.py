@@ -77,7 +77,7 @@ class _Shortcut:
         """From the operands, then the result, to the arrays to keep."""
         backward = plan.backward
         read, no_outs = len(backward.saved), backward.no_outs
-        spread = picker([-1 if slot is None else slot for slot in backward.slots])
+        spread = backward.spread
         complete, shape, dtype = backward.complete, result.shape, result.dtype
         runners: dict[Any, Any] = {}
 

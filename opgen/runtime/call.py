@@ -74,7 +74,9 @@ class Call:
         self.has_preliminaries = bool(self.picks or self.variant.update)
         """Whether there are indices to check or inputs to update before a program runs."""
         self.plain: tuple[Runner, Values] | None = None
-        """The runner of the op's value and its absent `outs`, if a call needs nothing more."""
+        """What `whole` gave for the op's outputs."""
+        self.plain_vjps: dict[Any, tuple[Runner, Values, Backward]] = {}
+        """The same for the forward pass of each `Backward`, by `wrt`."""
         self.shortcuts: dict[Any, Any] = {}
         """What the tape and the adapters have prepared for exactly this call's arrays."""
         self._runners: dict[Any, Runner] = {}
@@ -133,9 +135,21 @@ class Call:
             named, outs = dict(zip(self.names, arrays, strict=True)), (None,) * len(wanted)
             known = self.runner(self.variant.value, named, wanted, outs), outs
             self._forwards[wanted] = known
-            if wanted == self.outputs and not self._distributions and not self.has_preliminaries:
-                self.plain = known
         return known[0](arrays + known[1])
+
+    def whole(self, wanted: tuple[str, ...]) -> tuple[Runner, Values] | None:
+        """After `forward` has run: one function that does all of a later call, given the inputs and
+        the absent `outs` that come with it. None if a call must draw, or update its inputs."""
+        if self._distributions or self.variant.update:
+            return None
+        (runner, no_outs), checks = self._forwards[wanted], self._range_checks
+
+        def checked(arrays: Values) -> Values:
+            for check in checks:
+                check(arrays)
+            return runner(arrays)
+
+        return checked if checks else runner, no_outs
 
     def _forward_into(self, arrays: Values, wanted: tuple[str, ...], out: Any) -> Values:
         given = out if type(out) is tuple else (out,)

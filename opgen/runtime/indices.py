@@ -32,14 +32,14 @@ def require_one_per_row(frame: Frame, pick: Pick) -> None:
 def range_check(
     frame: Frame, pick: Pick, params: Mapping[str, Any], names: Sequence[str]
 ) -> Callable[[Sequence[Any]], None]:
-    """A function that takes the arrays called `names`, and raises if an index is out of range."""
+    """A function of arrays, first those called `names`, that raises on an index out of range."""
     length = frame.count(Count(pick.axes, pick.over))
     source = names.index(pick.source) if pick.source else None
 
     def check(arrays: Sequence[Any]) -> None:
         if source is not None and _all_below(arrays[source], length):
             return
-        named = dict(zip(names, arrays, strict=True))
+        named = dict(zip(names, arrays, strict=False))
         found = reference.evaluate(pick.program, frame, params, named, ("index", "bad"))
         index, bad = np.broadcast_arrays(found["index"], found["bad"])
         if bad.any():

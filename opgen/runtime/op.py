@@ -141,7 +141,7 @@ class Op:
             if out is None and (plain := call.plain):
                 results = plain[0](inputs + plain[1])
                 return results[0] if self._single else results
-            if not call.has_preliminaries:
+            if out is not None and not call.has_preliminaries:
                 results = call.forward(inputs, call.outputs, out)
                 return results[0] if self._single else results
         for value in inputs:
@@ -157,7 +157,10 @@ class Op:
             adapter = self._adapter(error, inputs)
         if adapter:
             return adapter.value(self, inputs, params, out, keepdims, rng, draws, returned)
-        return self.packed(call, call.forward(arrays, call.outputs, out), arrays, returned)
+        results = call.forward(arrays, call.outputs, out)
+        if out is None:
+            call.plain = call.whole(call.outputs)
+        return self.packed(call, results, arrays, returned)
 
     def _adapter(self, error: TypeError, inputs: Values) -> Any:
         """Looking only once `bind` has refused the inputs costs NumPy arrays nothing."""
@@ -184,6 +187,16 @@ class Op:
         draws: Values = (),
         returned: Sequence[bool] = (),
     ) -> tuple[Any, Pullback]:
+        if out is None and not draws:
+            try:
+                call = self._calls[_settings(), params, keepdims, layouts.key(inputs)]
+                runner, no_outs, backward = call.plain_vjps[wrt]
+            except (KeyError, TypeError, ValueError):
+                pass
+            else:
+                results = runner(inputs + no_outs)
+                pullback = Pullback(backward, backward.select(inputs + results))
+                return results[0] if self._single else results[: len(call.outputs)], pullback
         adapter = None
         try:
             call, arrays = self.bind(inputs, params, keepdims, rng, draws, out, wrt)
@@ -191,7 +204,12 @@ class Op:
             adapter = self._adapter(error, inputs)
         if adapter:
             return adapter.vjp(self, inputs, params, out, wrt, keepdims, rng, draws, returned)
+        wrt = wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)
         results, pullback = self.forward_and_pullback(call, arrays, wrt, out)
+        if out is None and not draws:
+            backward = call.backward(wrt)
+            if whole := call.whole(backward.forward):
+                call.plain_vjps[wrt] = (*whole, backward)
         return self.packed(call, results, arrays, returned), pullback
 
     def forward_and_pullback(

@@ -31,6 +31,8 @@ class Backward:
             self.wanted.index(gradient_of[name]) if name in wrt else None for name in self.inputs
         ]
         self.complete = self.slots == list(range(len(self.inputs)))
+        self.spread = picker([-1 if slot is None else slot for slot in self.slots])
+        """From the gradients wanted, then None, to an entry for each input."""
         reads = {name for output in self.wanted for name in self.program.outputs[output]}
         # An output that was rounded to a narrower type is computed again from what it read.
         rounded = {
@@ -51,8 +53,8 @@ class Backward:
         self.no_outs = (None,) * len(self.wanted)
         first = call.frame.places[call.outputs[0]]
         is_loss = len(call.outputs) == 1 and first.shape == () and call.xp is np
-        self.loss_dtype = first.dtype if is_loss else None
-        """The dtype of the only output, if that is a NumPy scalar."""
+        self.loss_types = (first.dtype.type, float, int) if is_loss else ()
+        """If the only output is a NumPy scalar: its type, then others for its cotangent."""
         self.runners: dict[Any, Runner] = {}
         """By the layouts of the saved arrays and the cotangents."""
         self._writers: dict[Any, Runner] = {}
@@ -97,11 +99,6 @@ class Backward:
         return dict(zip((*self.saved, *program.seeds), saved + seeds, strict=True))
 
 
-def _as_loss_cotangent(value: Any, dtype: Any) -> tuple[Any]:
-    """`pullback(1.0)` is common enough to deserve the path that arrays take."""
-    return (np.asarray(value, dtype) if type(value) in (float, int, dtype.type) else value,)
-
-
 class Pullback:
     """From the outputs' cotangents to one gradient per input, None where there is none.
 
@@ -116,8 +113,10 @@ class Pullback:
 
     def __call__(self, *cotangents: Any, out: Any = None) -> tuple[Any, ...]:
         backward = self._backward
-        if backward.loss_dtype is not None and len(cotangents) == 1:
-            cotangents = _as_loss_cotangent(cotangents[0], backward.loss_dtype)
+        numbers = backward.loss_types
+        if numbers and len(cotangents) == 1 and type(cotangents[0]) in numbers:
+            # `pullback(1.0)` is common enough to deserve the path that arrays take.
+            cotangents = (np.asarray(cotangents[0], numbers[0]),)
         arrays = self._saved + cotangents
         if out is not None:
             gradients = backward.run_into(self._saved, cotangents, out)
@@ -127,7 +126,7 @@ class Pullback:
             gradients = backward.checked_run(self._saved, cotangents)
         if backward.complete:
             return gradients
-        return tuple([None if slot is None else gradients[slot] for slot in backward.slots])
+        return backward.spread((*gradients, None))
 
     @property
     def saved(self) -> tuple[str, ...]:
