@@ -30,7 +30,7 @@ def report(
 ) -> None:
     """Write one self-contained page with each op's formula, curves and errors."""
     if find_spec("matplotlib") is None:
-        typer.echo('opgen report needs matplotlib: pip install "opgen[report]"', err=True)
+        typer.echo("opgen report needs matplotlib: pip install matplotlib", err=True)
         raise typer.Exit(2)
     if not output.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {output.parent}", param_hint="--output")

@@ -75,6 +75,6 @@ def _load(op: str, name: str) -> Any:
     except ImportError as error:
         raise ImportError(
             f"{op}: {name} arrays need opgen's `{name}` extra ({error}); "
-            f"run `pip install 'opgen[{name}]'`"
+            f"run `pip install '.[{name}]'` in opgen's folder"
         ) from error
     return adapter

@@ -44,7 +44,7 @@ def _numpy_dtype(dtype: Any) -> DType:
         return named_dtype(str(dtype).removeprefix("torch."))
     except TypeError as error:
         if dtype is torch.bfloat16:
-            raise ImportError(f"{error}; run `pip install 'opgen[torch]'`") from None
+            raise ImportError(f"{error}; run `pip install ml_dtypes`") from None
         raise TypeError(f"ops take no {dtype} tensors; convert them with `.float()`") from None
 
 

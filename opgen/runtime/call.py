@@ -9,8 +9,9 @@ import numpy as np
 
 from opgen.runtime import indices, layouts, reference
 from opgen.runtime.arguments import is_array
-from opgen.runtime.config import Settings
-from opgen.runtime.dispatch import target_for
+from opgen.runtime.config import Settings, chosen_backend
+from opgen.runtime.dispatch import target_for, warn_of_numpy
+from opgen.runtime.engines import BackendUnavailable, CompileError
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.pullback import Backward
@@ -65,7 +66,8 @@ class Call:
         self._distributions = [self._distribution(d, given.get(d.name)) for d in signature.draws]
         for pick in self.variant.picks:
             indices.require_one_per_row(self.frame, pick)
-        self._target = target_for(self.op, settings, xp, self.frame.compute)
+        self._target = target_for(self.op, settings, xp, self.frame.compute, fully=False)
+        self._may_use_numpy = xp is np and chosen_backend(settings) is None
         on_device = self._target is not None and self._target.engine.on_device
         self.picks = () if on_device else self.variant.picks
         self._range_checks = [
@@ -120,7 +122,7 @@ class Call:
         if not isinstance(draw, Stream):
             return draw
         kind = next(d.kind for d in self.library.record.signature.draws if d.name == name)
-        (values,) = self.run(_copier(name), {name: draw}, ("_copy",))
+        (values,) = self.run(copier(name), {name: draw}, ("_copy",))
         return values != 0 if kind == "bool" else values
 
     def check_indices(self, arrays: Sequence[Any]) -> None:
@@ -207,12 +209,7 @@ class Call:
         )
         runner = self.runner(program, arrays, wanted, direct, unrounded)
         results = runner((*arrays.values(), *direct))
-        if outs is None:
-            return results
-        for out, result in zip(outs, results, strict=True):
-            if out is not None and out is not result:
-                out[...] = result
-        return tuple(r if out is None else out for out, r in zip(outs, results, strict=True))
+        return results if outs is None else _filled(outs, results)
 
     def writer(
         self, program: Program, arrays: Mapping[str, Any], wanted: tuple[str, ...], outs: Values
@@ -267,21 +264,25 @@ class Call:
         places = {name: self.place(program, name) for name in wanted}
         if unrounded:
             places = {name: place.retyped(frame.compute) for name, place in places.items()}
+
+        def on_numpy(given: Values) -> Values:
+            named = dict(zip(names, given, strict=False))
+            return reference.run(program, frame, params, named, places)
+
         if self._target is None:
-
-            def runner(given: tuple[Any, ...]) -> tuple[Any, ...]:
-                named = dict(zip(names, given, strict=False))
-                return reference.run(program, frame, params, named, places)
-
-        else:
-            device = self.xp.cuda.runtime.getDevice() if self.xp is not np else None
-            plan_key = (key, frame.key, self._target, device)
-            plan = self.library.plans.get(plan_key)
-            if plan is None:
+            return remember(self._runners, key, on_numpy)
+        device = self.xp.cuda.runtime.getDevice() if self.xp is not np else None
+        plan_key = (key, frame.key, self._target, device)
+        if (plan := self.library.plans.get(plan_key)) is None:
+            try:
                 plan = Plan(program, frame, self._target, arrays, places, outs)
-                remember(self.library.plans, plan_key, plan)
-            runner = plan.runner(params)
-        return remember(self._runners, key, runner)
+            except (BackendUnavailable, CompileError) as error:
+                if not self._may_use_numpy:
+                    raise
+                warn_of_numpy(error, self.op)
+                return remember(self._runners, key, lambda a: _filled(a[len(names) :], on_numpy(a)))
+            remember(self.library.plans, plan_key, plan)
+        return remember(self._runners, key, plan.runner(params))
 
     def _after_caches(
         self,
@@ -307,10 +308,18 @@ class Call:
         return runner
 
 
+def _filled(outs: Values, results: Values) -> Values:
+    """Each result, in its `out` if it has one."""
+    for out, result in zip(outs, results, strict=True):
+        if out is not None and out is not result:
+            out[...] = result
+    return tuple(r if out is None else out for out, r in zip(outs, results, strict=True))
+
+
 _copiers: dict[str, Program] = {}
 
 
-def _copier(name: str) -> Program:
+def copier(name: str) -> Program:
     if name not in _copiers:
         stage = Stage("OG_BODY(const T x, T *y) { *y = x; }", (name,), {"_copy": (name,)})
         steps = (Kernel((stage,), ("_copy",)),)

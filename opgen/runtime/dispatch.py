@@ -12,12 +12,13 @@ from opgen.runtime.arguments import DType
 from opgen.runtime.config import Settings, chosen_backend, thread_count
 from opgen.runtime.steps import Target
 
-_native_is_missing = False
+_reasons_given: set[str] = set()
 
 
-def target_for(op: str, settings: Settings, xp: Any, compute: DType) -> Target | None:
-    """None stands for the NumPy back end."""
-    global _native_is_missing
+def target_for(
+    op: str, settings: Settings, xp: Any, compute: DType, *, fully: bool = True
+) -> Target | None:
+    """None stands for the NumPy back end. `fully` is that of `engines.load`."""
     if xp is not np:
         return Target(engines.load("cupy"), xp, 1)
     name = chosen_backend(settings)
@@ -26,13 +27,18 @@ def target_for(op: str, settings: Settings, xp: Any, compute: DType) -> Target |
         raise TypeError(f"{op}: the cupy back end takes CuPy arrays; use `cupy.asarray` first")
     if name == "numpy" or (compute.kind == "c" and name in (None, "native")):
         return None
-    if name is None and _native_is_missing:
-        return None
     try:
-        return Target(engines.load(name or "native"), xp, thread_count(settings))
+        return Target(engines.load(name or "native", fully=fully), xp, thread_count(settings))
     except engines.BackendUnavailable as error:
         if name is not None:
             raise
-        _native_is_missing = True
-        warnings.warn(f"opgen is using its slower NumPy back end: {error}", stacklevel=2)
+        warn_of_numpy(error)
         return None
+
+
+def warn_of_numpy(error: Exception, op: str = "") -> None:
+    """Once for each reason why the default back end could not be used."""
+    if (reason := str(error)) not in _reasons_given:
+        _reasons_given.add(reason)
+        scope = f" for a kernel of {op}, and for any other with this cause" if op else ""
+        warnings.warn(f"opgen is using its slower NumPy back end{scope}: {reason}", stacklevel=3)

@@ -29,6 +29,10 @@ class BackendUnavailable(RuntimeError):
     """A back end cannot run on this machine. The message says why."""
 
 
+class CompileError(RuntimeError):
+    """The C compiler failed. The message has its command and its output."""
+
+
 _MODULES = {"native": "opgen.runtime.native.engine", "cupy": "opgen.runtime.cuda.engine"}
 _engines: dict[str, Engine] = {}
 
@@ -42,7 +46,10 @@ def backend_names() -> list[str]:
     return sorted({"numpy", *_MODULES, *_engines})
 
 
-def load(name: str) -> Engine:
+def load(name: str, *, fully: bool = True) -> Engine:
+    """Unless `fully`, an engine may put off compiling its own parts until its first launch."""
     if name not in _engines:
-        _engines[name] = importlib.import_module(_MODULES[name]).load()
+        _engines.setdefault(name, importlib.import_module(_MODULES[name]).load())
+    if check := getattr(_engines[name], "check", None):
+        check(fully=fully)
     return _engines[name]

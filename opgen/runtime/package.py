@@ -7,6 +7,9 @@ import sys
 import types
 from typing import Any
 
+folders: list[str] = []
+"""Of the generated packages that have been imported. A wheel's has compiled kernels too."""
+
 
 class _LazyPackage(types.ModuleType):
     __all__: list[str]
@@ -33,5 +36,6 @@ class _LazyPackage(types.ModuleType):
 
 def load_lazily(package: str, /, **exports: str) -> None:
     """Each name in `__all__` is an op in a module of that name, unless `exports` gives a module."""
+    folders.extend(getattr(sys.modules[package], "__path__", ()))
     vars(sys.modules[package])["_exports"] = exports
     sys.modules[package].__class__ = _LazyPackage

@@ -103,6 +103,7 @@ def _cupy() -> Any:
         cupy._core.core.assemble_cupy_compiler_options(OPTIONS)
     except (ImportError, OSError, RuntimeError, AttributeError) as error:
         raise BackendUnavailable(
-            f"CuPy's NVRTC cannot be loaded ({error}); `pip install 'opgen[nvrtc]'` adds it"
+            f"CuPy's NVRTC cannot be loaded ({error}); "
+            "`pip install '.[nvrtc]'` in opgen's folder adds it"
         ) from error
     return cupy

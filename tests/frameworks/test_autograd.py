@@ -66,7 +66,7 @@ def test_no_framework_is_imported_for_numpy():
 def test_a_missing_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "opgen.frameworks.autograd", raising=False)
     monkeypatch.setitem(sys.modules, "autograd.extend", None)
-    with pytest.raises(ImportError, match=r"pip install 'opgen\[autograd\]'"):
+    with pytest.raises(ImportError, match=r"pip install '\.\[autograd\]'"):
         autograd.grad(ops.sin)(1.0)
 
 

@@ -95,4 +95,4 @@ def test_the_report_says_that_it_needs_matplotlib(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     result = run(report, "-o", "page.html")
     assert result.exit_code == 2
-    assert 'pip install "opgen[report]"' in result.output
+    assert "pip install matplotlib" in result.output

@@ -1,18 +1,18 @@
-"""The system's C compiler, and everything that its output depends on."""
+"""The C compiler, and everything that its output depends on."""
 
 from __future__ import annotations
 
 import functools
+import importlib.util
 import os
 import platform
-import shlex
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import opgen.templates
-from opgen.runtime.engines import BackendUnavailable
+from opgen.runtime.config import whole_number_from_environment
+from opgen.runtime.engines import BackendUnavailable, CompileError
 from opgen.runtime.native.cache import digest
 
 HEADERS = Path(opgen.templates.__file__).parent / "native"
@@ -29,71 +29,105 @@ _GCC_FLAGS = (
     "-fno-thread-jumps",
     "-fno-tree-loop-distribute-patterns",
 )
-_MACHINE_FLAGS = {
+# Kernels need neither Zig's runtime library, which takes 7 s to build, nor its debugging data.
+_ZIG_FLAGS = ("-rtlib=none", "-s")
+_THIS_MACHINE = {
     "x86_64": ("-march=native", "-mprefer-vector-width=512"),
     "aarch64": ("-mcpu=native",),
 }
-
-
-class CompileError(RuntimeError):
-    """The C compiler failed. The message has its command and its output."""
+_DEFAULT_SECONDS = 300
 
 
 class Toolchain:
-    def __init__(self) -> None:
+    def __init__(self, machine_flags: Sequence[str] | None = None) -> None:
+        """With no `machine_flags`, it compiles for this machine and heeds OPGEN_CFLAGS."""
         if os.name != "posix":
             raise BackendUnavailable(
                 "the native back end needs Linux, macOS or another POSIX system"
             )
-        self._command = [
-            *_compiler(),
-            *_FLAGS,
-            *_MACHINE_FLAGS.get(platform.machine(), ()),
-            *shlex.split(os.environ.get("OPGEN_CFLAGS", "")),
-        ]
-        program = Path(self._command[0]).resolve().stat()
-        sources = [path.read_text("utf-8") for path in sorted(HEADERS.rglob("*.[ch]"))]
-        identity = [
-            *self._command,
-            *_GCC_FLAGS,
-            str(program.st_size),
-            str(program.st_mtime_ns),
-            sys.platform,
-        ]
-        self.key = digest([*identity, _processor(), *sources])
+        self._compiler = _compiler()
+        if machine_flags is None:
+            machine_flags = [*_THIS_MACHINE.get(platform.machine(), ()), *_words("OPGEN_CFLAGS")]
+        self._flags = [*_FLAGS, *machine_flags]
+        program = os.stat(self._compiler[0])
+        identity = [*self._compiler, str(program.st_size), str(program.st_mtime_ns), sys.platform]
+        self.key = digest([*identity, *self._flags, *_GCC_FLAGS, _processor(), fingerprint()])
         """Differs between machines, compilers and versions that may share a cache folder."""
 
     def compile(self, source: Path, library: Path, options: Sequence[str] = ()) -> None:
-        import subprocess
+        """The compiler may leave other files beside `library`."""
+        from opgen.runtime.native.commands import run
 
+        flags, environment = [*self._flags, *_own_flags(*self._compiler)], {}
+        if any(Path(word).name in ("zig", "ziglang", "python-zig") for word in self._compiler):
+            flags = [*(flag.replace("x86-64", "x86_64") for flag in flags), *_ZIG_FLAGS]
+            # Zig would keep a copy of every object in the user's home, for ever.
+            names = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
+            environment = dict.fromkeys(names, f"{library}.zig")
         # Not -I, which would put our math.h in the place of the system's.
-        command = [*self._command, "-iquote", str(HEADERS), str(source), "-o", str(library)]
-        try:
-            command += [*_own_flags(command[0]), *options, "-lm"]
-            result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        except OSError as error:
-            raise CompileError(f"cannot run {command[0]}: {error}") from None
-        if result.returncode != 0 or not library.exists():
-            raise CompileError(f"`{shlex.join(command)}` failed:\n{result.stderr[-4000:]}")
+        files = ["-iquote", str(HEADERS), str(source), "-o", str(library)]
+        run([*self._compiler, *flags, *files, *options, "-lm"], _seconds(), environment)
+        if not library.exists():
+            raise CompileError(f"{self._compiler[0]} reported no error, but wrote no library")
 
 
 @functools.cache
-def _own_flags(compiler: str) -> tuple[str, ...]:
-    import subprocess
+def fingerprint() -> str:
+    """What a source means: the text of every header, and the flags that bear on results."""
+    parts = list(_FLAGS)
+    for folder, _, names in sorted(os.walk(HEADERS)):
+        for name in sorted(name for name in names if name.endswith((".h", ".c"))):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                parts += [name, file.read().decode()]
+    return digest(parts)
 
-    version = subprocess.run([compiler, "--version"], capture_output=True).stdout
-    return _GCC_FLAGS if b"Free Software Foundation" in version else ()
+
+def _seconds() -> int:
+    return whole_number_from_environment("OPGEN_COMPILE_SECONDS", default=_DEFAULT_SECONDS, least=1)
+
+
+@functools.cache
+def _own_flags(*compiler: str) -> tuple[str, ...]:
+    from opgen.runtime.native.commands import run
+
+    version = run([*compiler, "--version"], _seconds(), {})
+    return _GCC_FLAGS if "Free Software Foundation" in version else ()
+
+
+def _words(variable: str) -> list[str]:
+    if not (text := os.environ.get(variable)):
+        return []
+    import shlex
+
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise ValueError(f"{variable} cannot be split into words ({error}): {text}") from None
 
 
 def _compiler() -> list[str]:
-    if named := shlex.split(os.environ.get("CC", "")):
-        if (path := shutil.which(named[0])) is None:
+    if named := _words("CC"):
+        if (path := _program(named[0])) is None:
             raise BackendUnavailable(f"the C compiler in CC, {named[0]}, was not found")
         return [path, *named[1:]]
     for name in ("cc", "gcc", "clang"):
-        if path := shutil.which(name):
+        if path := _program(name):
             return [path]
-    raise BackendUnavailable("no C compiler was found; install gcc or clang, or set CC")
+    zig = importlib.util.find_spec("ziglang")
+    if zig and zig.origin and (path := _program(os.path.join(os.path.dirname(zig.origin), "zig"))):
+        return [path, "cc"]
+    raise BackendUnavailable(
+        "no C compiler was found; install gcc or clang, run `pip install ziglang`, or set CC"
+    )
+
+
+def _program(name: str) -> str | None:
+    """Like `shutil.which`, whose import would take a fifth of a first call."""
+    for folder in [""] if os.sep in name else os.get_exec_path():
+        path = os.path.abspath(os.path.join(folder, name))
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    return None
 
 
 @functools.cache

@@ -6,13 +6,12 @@ import array
 import ctypes
 import functools
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+from opgen.runtime import engines
 from opgen.runtime.arguments import DType
 from opgen.runtime.cuda.headers import template
-from opgen.runtime.native import cache
-from opgen.runtime.native.toolchain import Toolchain
+from opgen.runtime.native.pieces import Piece
 from opgen.runtime.steps import Target
 
 ARRAY_HEAD = object.__basicsize__
@@ -20,35 +19,41 @@ ARRAY_HEAD = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
 
 
-@functools.cache
-def _toolchain() -> Toolchain:
-    return Toolchain()
-
-
-@functools.cache
-def _library(source: str, options: tuple[str, ...] = ()) -> ctypes.CDLL:
-    def produce(path: Path) -> None:
-        path.with_suffix(".c").write_text(source, encoding="utf-8")
-        _toolchain().compile(path.with_suffix(".c"), path, options)
-
-    return ctypes.CDLL(str(cache.cached_file([_toolchain().key, *options, source], ".so", produce)))
+def _loaded(*pieces: Piece) -> ctypes.CDLL:
+    """The first of `pieces`. Those that need compiling are compiled side by side."""
+    engine: Any = engines.load("native")
+    engine.store.load(pieces)
+    return engine.store.loaded[pieces[0]]
 
 
 def c_type(dtype: DType) -> str:
     return "double" if dtype.itemsize == 8 else "float"
 
 
+def _kernels(source: str, dtype: DType) -> Piece:
+    headers = template("scan/call.h") + template("scan/rows.h")
+    return Piece(f'#include "kernel.h"\n{headers}#define T {c_type(dtype)}\n{source}', "library")
+
+
+def _driver(dtype: DType) -> Piece:
+    files = (template(f"scan/{name}") for name in ("call.h", "products.h", "driver.c"))
+    # Like BLAS, and unlike a kernel, a product may fuse its multiplications and additions.
+    return Piece(f"#define T {c_type(dtype)}\n{''.join(files)}", "library", ("-ffp-contract=fast",))
+
+
 def kernels(source: str, dtype: DType) -> ctypes.CDLL:
     """`source` may use the math library, the macros of rows.h, and `T`."""
-    headers = template("scan/call.h") + template("scan/rows.h")
-    return _library(f'#include "kernel.h"\n{headers}#define T {c_type(dtype)}\n{source}')
+    return _loaded(_kernels(source, dtype))
 
 
 @functools.cache
 def driver(dtype: DType) -> ctypes.CDLL:
-    files = (template(f"scan/{name}") for name in ("call.h", "products.h", "driver.c"))
-    # Like BLAS, and unlike a kernel, a product may fuse its multiplications and additions.
-    return _library(f"#define T {c_type(dtype)}\n{''.join(files)}", ("-ffp-contract=fast",))
+    return _loaded(_driver(dtype))
+
+
+def compile_together(sources: Sequence[str], dtype: DType) -> None:
+    """Have the compiler work on the driver and on all of these at once, where it has work to do."""
+    _loaded(_driver(dtype), *(_kernels(source, dtype) for source in sources))
 
 
 @functools.cache

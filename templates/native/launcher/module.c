@@ -4,7 +4,6 @@
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <Python.h>
-#include <dlfcn.h>
 #include <numpy/ndarrayobject.h>
 
 #include "plan.h"
@@ -165,17 +164,6 @@ static PyTypeObject Launch_type = {
     .tp_methods = Launch_methods,
 };
 
-static PyObject *address_of(PyObject *module, PyObject *args) {
-    PyObject *path;
-    const char *symbol;
-    if (!PyArg_ParseTuple(args, "O&s", PyUnicode_FSConverter, &path, &symbol)) return NULL;
-    void *library = dlopen(PyBytes_AS_STRING(path), RTLD_NOW | RTLD_LOCAL);
-    Py_DECREF(path);
-    void *address = library ? dlsym(library, symbol) : NULL;
-    if (!address) return PyErr_Format(PyExc_OSError, "cannot load a kernel: %s", dlerror());
-    return PyLong_FromSsize_t((Py_ssize_t)address);
-}
-
 static PyObject *set_pool_limit(PyObject *module, PyObject *bytes) {
     size_t limit = PyLong_AsSize_t(bytes);
     if (PyErr_Occurred()) return NULL;
@@ -202,7 +190,6 @@ static PyMethodDef functions[] = {
     {"out_key", (PyCFunction)(void (*)(void))out_key, METH_FASTCALL,
      "out_key(arrays, out): the same for `out`, or None if it may overlap."},
     {"set_fallback_key", set_fallback_key, METH_O, "The key function for other kinds of array."},
-    {"address_of", address_of, METH_VARARGS, "The address of a function in a library."},
     {"empty", (PyCFunction)(void (*)(void))empty, METH_FASTCALL,
      "empty(shape, dtype): an array from the pool."},
     {"set_pool_limit", set_pool_limit, METH_O, "Bound the bytes of freed outputs that are kept."},
