@@ -78,9 +78,13 @@ def run_loop(
     plan: Plan, values: Values, timeline: Timeline, active: frozenset[str], machine: Machine
 ) -> Looped:
     """`values` need hold only what the steps in `matrices_of(plan).before` give."""
+    return prepared(plan, active, machine).run(values, timeline, machine)
+
+
+def prepared(plan: Plan, active: frozenset[str], machine: Machine) -> _Loop:
     if (loop := plan.prepared.get((_Loop, active))) is None:
         loop = plan.prepared[_Loop, active] = _Loop(plan, active)
-    return loop.run(values, timeline, machine)
+    return loop
 
 
 class _Loop:

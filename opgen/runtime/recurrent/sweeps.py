@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opgen.runtime.engines import BackendUnavailable
 from opgen.runtime.recurrent import fused, native_loop
 from opgen.runtime.recurrent.interpreter import Totals, Values, pull_back, run
 from opgen.runtime.recurrent.loop import run_loop
@@ -22,7 +24,7 @@ def sweep(
     """The op's outputs, or a scan's last states and then what it emitted."""
     values, active = plan.constants | inputs, plan.active(needed)
     has_steps = timeline is not None and timeline.length
-    loop = (machine.loop or loop_for(plan, machine)) if has_steps else run_loop
+    loop = (machine.loop or loop_for(plan, active, machine)) if has_steps else run_loop
     if loop is not native_loop.run_loop:
         before = [*plan.once, *plan.ahead]
     elif before := native_loop.matrices_of(plan).before:
@@ -55,10 +57,15 @@ def sweep(
     return results, pull
 
 
-def loop_for(plan: Plan, machine: Machine) -> Any:
+def loop_for(plan: Plan, active: frozenset[str], machine: Machine) -> Any:
     """The fastest time loop that can run this plan here."""
-    key = ("loop", machine.target)
+    key = ("loop", active, machine.target)
     if key not in plan.prepared:
-        able = [kind.run_loop for kind in (fused, native_loop) if kind.can_run(plan, machine)]
-        plan.prepared[key] = able[0] if able else run_loop
+        loop = run_loop
+        if kind := next((k for k in (fused, native_loop) if k.can_run(plan, machine)), None):
+            # With no compiler, only the loops that a wheel holds can be had.
+            with contextlib.suppress(BackendUnavailable):
+                kind.prepared(plan, active, machine)
+                loop = kind.run_loop
+        plan.prepared[key] = loop
     return plan.prepared[key]
