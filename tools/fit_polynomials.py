@@ -6,6 +6,7 @@ that are exact in the target type.
 
 from __future__ import annotations
 
+import functools
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ GRID_POINTS = 240
 
 Real = Any  # an mpmath number
 mp.mp.dps = 100
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,51 @@ def erfc_exponent(t: Real) -> Real:
     u = t + mp.mpf(13) / 16
     x = 2.5 / u - 2
     return mp.log(2 * mp.erfc(x) / u) + x * x - t
+
+
+def erfinv_at(w: Real) -> tuple[Real, Real]:
+    """The x with -log(1 - x^2) = w, and erfinv(x)."""
+    x = mp.sqrt(-mp.expm1(-w))
+    if w < 5:
+        return x, mp.erfinv(x)
+    log_rest = -w - mp.log1p(x)
+    return x, mp.findroot(lambda y: mp.log(mp.erfc(y)) - log_rest, mp.sqrt(w))
+
+
+def erfinv_near(t: Real) -> Real:
+    x, y = erfinv_at(t + 2)
+    return (y / x - mp.sqrt(mp.pi) / 2) / (t + 2)
+
+
+def erfinv_root(t: Real) -> Real:
+    return 1 / (t + mp.mpf(3) / 16) - 1
+
+
+def below_eight(
+    name: str, meaning: str, target: Callable[[Real], Real], terms: int, offset: int, lowest: float
+) -> Fit:
+    """Fit a function of x up to 8, for relative error, in t = (x - 2) / (x + offset)."""
+
+    @functools.cache
+    def at(t: Real) -> Real:
+        return target((2 + offset * t) / (1 - t))
+
+    shape = (terms, (lowest - 2) / (lowest + offset), 6 / (8 + offset))
+    meaning = f"{meaning}, with t = (x - 2) / (x + {offset})"
+    return Fit(name, meaning, at, lambda t: 1 / at(t), {"f64": shape})
+
+
+def above_eight(
+    name: str, meaning: str, target: Callable[[Real], Real], terms: int, power: int
+) -> Fit:
+    """Fit the tail of an asymptotic series in t = 1/x^2, which counts as x^-power in the result."""
+    return Fit(
+        f"{name}_far",
+        meaning,
+        lambda t: target(1 / mp.sqrt(t)),
+        lambda t: mp.sqrt(t) ** power,
+        {"f64": (terms, 0, 1 / 64)},
+    )
 
 
 FITS = [
@@ -134,6 +181,65 @@ FITS = [
         lambda t: t**2 / mp.exp(t),
         {"f32": (5, -0.36, 0.41), "f64": (10, -0.36, 0.41)},
     ),
+    Fit(
+        "erfinv",
+        "erfinv(x) = x (sqrt(pi)/2 + w P(w - 2)), with w = -log(1 - x^2)",
+        erfinv_near,
+        lambda t: (t + 2) / (0.886 + (t + 2) / 4),
+        {"f32": (9, -2, 3), "f64": (21, -2, 3)},
+    ),
+    Fit(
+        "erfinv_far",
+        "erfinv(x) = sqrt(w) + P(1 / (sqrt(w) + 1) - 3/16)",
+        lambda t: erfinv_at(erfinv_root(t) ** 2)[1] - erfinv_root(t),
+        lambda t: 1 / erfinv_root(t),
+        {"f32": (10, -0.0985, 0.1216), "f64": (36, -0.1522, 0.1216)},
+    ),
+    below_eight(
+        "lgamma",
+        "lgamma(x) = (x - 1) (x - 2) P(t)",
+        lambda x: mp.loggamma(x) / ((x - 1) * (x - 2)),
+        terms=32,
+        offset=2,
+        lowest=0.5,
+    ),
+    above_eight(
+        "lgamma",
+        "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi)/2 + P(1/x^2) / x",
+        lambda x: x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2),
+        terms=5,
+        power=2,
+    ),
+    below_eight(
+        "digamma",
+        "digamma(x) = (x - root) P(t) / x",
+        lambda x: x * mp.digamma(x) / (x - DIGAMMA_ROOT),
+        terms=28,
+        offset=4,
+        lowest=0,
+    ),
+    above_eight(
+        "digamma",
+        "digamma(x) = log(x) - 1/(2x) + P(1/x^2) / x^2",
+        lambda x: x**2 * (mp.digamma(x) - mp.log(x) + 1 / (2 * x)),
+        terms=6,
+        power=2,
+    ),
+    below_eight(
+        "trigamma",
+        "trigamma(x) = P(t) / x^2",
+        lambda x: x**2 * mp.psi(1, x),
+        terms=31,
+        offset=4,
+        lowest=0,
+    ),
+    above_eight(
+        "trigamma",
+        "trigamma(x) = 1/x + 1/(2x^2) + P(1/x^2) / x^3",
+        lambda x: x**3 * (mp.psi(1, x) - 1 / x - 1 / (2 * x**2)),
+        terms=6,
+        power=2,
+    ),
     odd_tail("sin", mp.sin, f32=(3, 0.786), f64=(6, 0.786)),
     Fit(
         "cos",
@@ -141,13 +247,6 @@ FITS = [
         lambda t: (mp.cos(mp.sqrt(t)) - 1 + t / 2) / t**2,
         lambda t: t**2,
         {"f32": (3, 0, 0.618), "f64": (6, 0, 0.618)},
-    ),
-    Fit(
-        "sinpi",
-        "sin(pi x) = x P(x^2), good enough for a float result",
-        lambda t: mp.sinpi(mp.sqrt(t)) / mp.sqrt(t),
-        lambda t: mp.sqrt(t) / mp.sinpi(mp.sqrt(t)),
-        {"f64": (5, 0, 0.57**2)},
     ),
     odd_tail("atan", mp.atan, f32=(8, 1), f64=(20, 1)),
     odd_tail("asin", mp.asin, f32=(5, 0.5), f64=(12, 0.5)),
@@ -230,7 +329,7 @@ def polynomial_source(fit: Fit, suffix: str) -> str:
 
 
 def reduction_source() -> str:
-    """The digits of 1/pi that trig.h reduces its arguments with."""
+    """The digits of 1/pi that far_angle.h reduces its arguments with."""
     with mp.workprec(1500):
         chunks = [int(mp.ldexp(1 / (2 * mp.pi), 50 * (i + 1))) % 2**50 for i in range(24)]
         windows = []

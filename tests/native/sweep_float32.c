@@ -5,13 +5,13 @@
 
 #include "../../templates/native/math.h"
 
-#define JOIN(name, suffix) og_##name##_##suffix
-#define CALL(name, suffix) JOIN(name, suffix)
+#define JOIN(name, x) og_##name(x)
+#define CALL(name, x) JOIN(name, x)
 
 /* In ULP. NaN, an infinity or a sign that should not be there counts as infinite. */
 OG_INLINE float error_at(float x) {
-    float y = CALL(FUNCTION, f32)(x);
-    double truth = CALL(FUNCTION, f64)(x);
+    float y = CALL(FUNCTION, x);
+    double truth = CALL(FUNCTION, (double)x);
     double binade = og_from_bits_f64(og_bits_f64(truth) & og_bits_f64(OG_INF));
     float error = (float)(og_abs(y - truth) / (og_maximum(binade, 0x1p-126) * 0x1p-23));
     int same = og_bits_f32(y) == og_bits_f32((float)truth), both_nan = (y != y) & (truth != truth);

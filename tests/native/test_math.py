@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import functools
+import importlib.util
 import itertools
 import os
 import platform
@@ -10,6 +11,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import mpmath as mp
@@ -23,9 +25,26 @@ HEADERS = Path(opgen.templates.__file__).parent / "native"
 CC = shlex.split(os.environ.get("CC", "cc"))
 FLAGS = ["-std=c11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 X86 = platform.machine() == "x86_64"
-BUILDS = {"native": ["-march=native"], "no_fma": ["-march=x86-64"]} if X86 else {"native": []}
+ZIG = [sys.executable, "-m", "ziglang", "cc"]
+AARCH64 = ["aarch64-linux-gnu-gcc"]
+EMULATOR = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+FULL = os.environ.get("OPGEN_TEST_FULL") == "1"
+BUILDS = {"native": CC}
+if X86:
+    BUILDS = {"native": [*CC, "-march=native"], "no_fma": [*CC, "-march=x86-64"]}
+if X86 and FULL:
+    BUILDS |= {"clang": [*ZIG, "-march=native"], "aarch64": AARCH64}
 C_TYPES = {"float32": "float", "float64": "double"}
 BOUND = 2
+FAILED = -77.5
+# In float32 and in float64.
+WIDER_BOUNDS = {
+    "erfinv": (4, 4),
+    "erfcinv": (4, 4),
+    "lgamma": (1, 4),
+    "digamma": (1, 8),
+    "trigamma": (1, 8),
+}
 
 pytestmark = pytest.mark.skipif(not shutil.which(CC[0]), reason="needs a C compiler")
 
@@ -34,6 +53,17 @@ def exact_erfcx(x):
     if x > 1e9:
         return (1 - 1 / (2 * x * x)) / (x * mp.sqrt(mp.pi))
     return mp.exp(x * x) * mp.erfc(x)
+
+
+def known_erfcinv(x):
+    """SciPy's gives -0 at 1, and infinity at the smallest subnormal number."""
+    return special.erfcinv(np.where(x == 5e-324, 1e-323, x)) + 0
+
+
+def exact_erfcinv(x):
+    if x > 1e-3:
+        return mp.erfinv(1 - x)
+    return mp.findroot(lambda y: mp.log(mp.erfc(y) / x), float(known_erfcinv(float(x))))
 
 
 # Name: the float64 function, the exact one, and a range that deserves dense sampling.
@@ -54,6 +84,15 @@ APPROXIMATE = {
     "erf": (special.erf, mp.erf, (-6, 6)),
     "erfc": (special.erfc, lambda x: mp.erfc(max(min(x, 99), -99)), (-6, 28)),
     "erfcx": (special.erfcx, lambda x: exact_erfcx(max(x, -99)), (-27, 27)),
+    "erfinv": (lambda x: np.copysign(special.erfinv(x), x), mp.erfinv, (-1, 1)),
+    "erfcinv": (known_erfcinv, exact_erfcinv, (0, 2)),
+    "lgamma": (
+        lambda x: np.where(x < 1e-300, -np.log(x), special.gammaln(x)),
+        mp.loggamma,
+        (0, 12),
+    ),
+    "digamma": (special.digamma, mp.digamma, (0, 12)),
+    "trigamma": (lambda x: special.zeta(2, x), lambda x: mp.psi(1, x), (0, 12)),
     "sin": (np.sin, mp.sin, (-100, 100)),
     "cos": (np.cos, mp.cos, (-100, 100)),
     "tan": (np.tan, mp.tan, (-100, 100)),
@@ -79,36 +118,54 @@ EXACT = {
     "fmod": np.fmod,
     "mod": np.mod,
 }
-SCALAR = ["fmod", "mod", "lgamma", "gamma", "polygamma"]
+SCALAR = ["gamma"]
+POSITIVE_ONLY = ["lgamma", "digamma", "trigamma"]
+ON_TRIAL = ["sin", "cos", "tan", "fmod", "mod", "polygamma", *POSITIVE_ONLY]
 BINARY = {"pow", "atan2", "hypot", "copysign", "maximum", "minimum", "fmod", "mod", "polygamma"}
-CALLS = {"fma": "og_fma(x[i], y[i], -1)", "decay": "og_exp(-og_abs(x[i]))"}
-NAMES = list(dict.fromkeys([*APPROXIMATE, *EXACT, *SCALAR, *CALLS]))
+CALLS = {
+    "fma": "og_fma(x[i], y[i], -1)",
+    "decay": "og_exp(-og_abs(x[i]))",
+    "digamma": "og_polygamma(x[i], 0)",
+    "trigamma": "og_polygamma(x[i], 1)",
+}
+NAMES = list(dict.fromkeys([*APPROXIMATE, *EXACT, *SCALAR, *ON_TRIAL, *CALLS]))
 
 
 def loops(names, headers=HEADERS):
-    """C source with one loop per line, from line 2, for each name and type."""
+    """C source with one loop per line, from line 2, for each name and type.
+
+    `tried_NAME` runs NAME on trial, and gives FAILED where the trial fails.
+    """
     lines = [f'#include "{headers / "math.h"}"']
     for name, (dtype, real) in itertools.product(names, C_TYPES.items()):
-        call = CALLS.get(name, f"og_{name}(x[i], y[i])" if name in BINARY else f"og_{name}(x[i])")
+        base = name.removeprefix("tried_")
+        call = CALLS.get(base, f"og_{base}(x[i], y[i])" if base in BINARY else f"og_{base}(x[i])")
+        step = f"out[i] = {call};"
+        if base != name:
+            step = f"int failed = 0; og_trial og_on_trial = &failed; {real} value = {call}; "
+            step += f"out[i] = failed ? {FAILED} : value;"
         lines.append(
             f"void {name}_{dtype}(const {real} *x, const {real} *y, {real} *restrict out, long n) "
-            f"{{ for (long i = 0; i < n; i++) out[i] = {call}; }}"
+            f"{{ for (long i = 0; i < n; i++) {{ {step} }} }}"
         )
     return "\n".join(lines) + "\n"
 
 
-def run_compiler(source, *options):
-    command = [*CC, *FLAGS, "-x", "c", "-", *map(str, options)]
-    done = subprocess.run(command, input=source, capture_output=True, text=True)
+def run_compiler(compiler, source, folder, *options):
+    (folder / "loops.c").write_text(source)
+    command = [*compiler, *FLAGS, folder / "loops.c", *options]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stderr
 
 
-def load(source, folder, flags):
+def load(source, folder, compiler):
     """Compile `loops`, and return a function that runs one of them on arrays."""
-    strict = ["-Wall", "-Wpedantic", "-Werror"]
-    run_compiler(source, *flags, *strict, "-shared", "-fPIC", "-o", folder / "math.so", "-lm")
-    library = ctypes.CDLL(str(folder / "math.so"))
+    path, strict = folder / "math.so", ["-Wall", "-Wpedantic", "-Werror"]
+    run_compiler(compiler, source, folder, *strict, "-shared", "-fPIC", "-o", path, "-lm")
+    if compiler == AARCH64:
+        return emulated(path)
+    library = ctypes.CDLL(str(path))
 
     def call(name, *arrays):
         x, y, out = arrays[0], arrays[-1], np.empty_like(arrays[0])
@@ -119,9 +176,28 @@ def load(source, folder, flags):
     return call
 
 
+def emulated(library):
+    runner = library.with_name("run_loop")
+    subprocess.run([*AARCH64, Path(__file__).with_name("run_loop.c"), "-o", runner], check=True)
+
+    def call(name, *arrays):
+        x, y = arrays[0], arrays[-1]
+        command = [*EMULATOR, runner, library, f"{name}_{x.dtype}", str(len(x)), str(x.itemsize)]
+        return np.frombuffer(
+            subprocess.check_output(command, input=x.tobytes() + y.tobytes()), x.dtype
+        )
+
+    return call
+
+
 @pytest.fixture(scope="module", params=BUILDS)
 def call(request, tmp_path_factory):
-    return load(loops(NAMES), tmp_path_factory.mktemp(request.param), BUILDS[request.param])
+    if request.param == "clang" and not importlib.util.find_spec("ziglang"):
+        pytest.skip("needs ziglang")
+    if request.param == "aarch64" and not all(map(shutil.which, [AARCH64[0], EMULATOR[0]])):
+        pytest.skip(f"needs {AARCH64[0]} and {EMULATOR[0]}")
+    source = loops([*NAMES, *(f"tried_{name}" for name in ON_TRIAL)])
+    return load(source, tmp_path_factory.mktemp(request.param), BUILDS[request.param])
 
 
 @pytest.fixture(autouse=True)
@@ -142,6 +218,8 @@ def edge_values(dtype):
 
 def edge_arguments(name, dtype):
     values = edge_values(dtype)
+    if name in POSITIVE_ONLY:
+        return [values[values > 0]]
     return [axis.ravel() for axis in np.meshgrid(values, values)] if name in BINARY else [values]
 
 
@@ -177,7 +255,10 @@ def samples(name, dtype, count):
         return np.concatenate([part.astype(dtype) for part in parts])
 
     if name in ("sin", "cos", "tan"):
-        return [np.concatenate([column(), near_multiples_of_half_pi(dtype)])]
+        spread = (2 ** rng.uniform(0, 42, count)).astype(dtype)
+        return [np.concatenate([column(), spread, near_multiples_of_half_pi(dtype)])]
+    if name in POSITIVE_ONLY:
+        return [abs(column())]
     if name != "pow":
         return [column() for _ in range(1 + (name in BINARY))]
     # Aim the results at every magnitude: a large one magnifies the error of the logarithm.
@@ -215,8 +296,9 @@ def truth(name, dtype):
     return arguments, *([known] if dtype == "float32" else exact_values(exact, arguments, known))
 
 
-def check_bound(call, name, arguments, *expected, bound=BOUND):
+def check_bound(call, name, arguments, *expected, bound=None):
     actual = call(name, *arguments)
+    bound = bound or WIDER_BOUNDS.get(name, (BOUND, BOUND))[actual.dtype == np.float64]
     errors = ulp_errors(actual, *expected)
     at = errors.argmax()
     point = ", ".join(repr(float(column[at])) for column in arguments)
@@ -259,6 +341,33 @@ def test_exact_functions_match_numpy(call, name, dtype):
 def test_exp_has_the_same_bits_where_its_sign_is_known(call, dtype):
     x = np.concatenate([*samples("exp", dtype, 20_000), edge_values(dtype)])
     np.testing.assert_array_equal(call("decay", x), call("exp", -abs(x)))
+
+
+@pytest.mark.parametrize("dtype", C_TYPES)
+@pytest.mark.parametrize("name", ["fmod", "mod"])
+def test_remainders_are_exact(call, name, dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    y = (rng.normal(size=50_000) * 2.0 ** rng.integers(info.minexp - 9, 60, 50_000)).astype(dtype)
+    # Next to a multiple, the rounded quotient is often 1 too large.
+    x = y * np.rint(2 ** rng.uniform(-2, info.nmant + 4, len(y))).astype(dtype)
+    for near in (x, np.nextafter(x, 0), np.nextafter(-x, np.inf), rng.permutation(x)):
+        np.testing.assert_array_equal(call(name, near, y), EXACT[name](near, y))
+
+
+@pytest.mark.parametrize("dtype", C_TYPES)
+@pytest.mark.parametrize("name", ON_TRIAL)
+def test_a_trial_fails_or_gives_the_same_bits(call, name, dtype, request):
+    x = np.concatenate([*samples("sin", dtype, 500), edge_values(dtype)])
+    y = np.resize([0, 1, 2, 0.3], len(x)).astype(dtype) if name == "polygamma" else x[::-1].copy()
+    tried = call(f"tried_{name}", x, y)
+    passed = tried != FAILED
+    np.testing.assert_array_equal(tried[passed], call(name, x, y)[passed])
+    usual = (x > 1e-30) & (x < 1e6)
+    if name == "polygamma":
+        usual &= (y == 0) | (y == 1)
+    elif name in BINARY:
+        usual &= (y > 0.1) & (y < 1e6) & (request.node.callspec.params["call"] != "no_fma")
+    assert passed[usual].all()
 
 
 @pytest.mark.parametrize("dtype", C_TYPES)
@@ -315,7 +424,7 @@ def test_gamma_functions(call, dtype):
     ("header", "right", "wrong", "name", "dtype"),
     [
         ("exp.h", "1.42860682e-6f", "1.42e-6f", "exp", "float32"),
-        ("trig.h", "digits[4]", "0", "sin", "float64"),
+        ("far_angle.h", "digits[4]", "0", "sin", "float64"),
         ("log.h", "x < OG_SMALLEST_NORMAL", "x < 0", "log", "float64"),
     ],
 )
@@ -323,7 +432,7 @@ def test_planted_fault_breaks_the_bound(tmp_path, header, right, wrong, name, dt
     headers = shutil.copytree(HEADERS, tmp_path / "native")
     path = headers / "math" / header
     path.write_text(path.read_text().replace(right, wrong))
-    faulty = load(loops([name], headers), tmp_path, [])
+    faulty = load(loops([name], headers), tmp_path, CC)
     with pytest.raises(AssertionError, match="ULP"):
         check_bound(faulty, name, *truth(name, dtype))
 
@@ -336,9 +445,11 @@ def test_loops_vectorise(tmp_path, processor, argument):
     options = ["-fopt-info-vec", "--param", "vect-epilogues-nomask=0"]
     if "clang" in version:
         options = ["-Rpass=loop-vectorize"]
-    source = loops(name for name in NAMES if name not in SCALAR).replace("(x[i]", f"({argument}")
+    names = [name for name in NAMES if name not in [*SCALAR, *ON_TRIAL]]
+    names += ["sin", "cos", "tan", *(f"tried_{name}" for name in ON_TRIAL)]
+    source = loops(names).replace("(x[i]", f"({argument}")
     target = [f"-march={processor}", "-mprefer-vector-width=512"]
-    log = run_compiler(source, *target, *options, "-c", "-o", tmp_path / "loops.o")
+    log = run_compiler(CC, source, tmp_path, *target, *options, "-c", "-o", tmp_path / "loops.o")
     done = {int(line) for line in re.findall(r":(\d+):\d+: .*(?:loop vect|vectorized loop)", log)}
     lines = enumerate(source.splitlines()[1:], start=2)
     assert [text.split("(")[0] for number, text in lines if number not in done] == []
@@ -347,12 +458,14 @@ def test_loops_vectorise(tmp_path, processor, argument):
 def test_nested_macros_expand_once_and_keep_the_type(tmp_path):
     nested = "og_pow(og_tanh(" * 30 + "x" + "), 2)" * 30
     check = f'void f(float x) {{ _Static_assert(sizeof({nested}) == sizeof(x), "widened"); }}'
-    run_compiler(loops([]) + check, "-c", "-o", tmp_path / "nested.o")
+    run_compiler(CC, loops([]) + check, tmp_path, "-c", "-o", tmp_path / "nested.o")
 
 
 @pytest.mark.parametrize("dtype", C_TYPES)
-def test_masked_exponentials_never_underflow(call, dtype):
+def test_masked_exponentials_never_underflow(call, dtype, request):
     """Subnormal intermediates would make a masked softmax slow."""
+    if request.node.callspec.params["call"] == "aarch64":
+        pytest.skip("the flags are the emulator's")
     libm = ctypes.CDLL(ctypes.util.find_library("m"))
     underflow = 0x10 if X86 else 0x08
 

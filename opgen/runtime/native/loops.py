@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from opgen.runtime.native.tiling import BLOCK, Tiling
+from opgen.runtime.native.trials import with_trial
 from opgen.runtime.planner import Launch
 from opgen.runtime.record import Stage
 
@@ -65,7 +66,7 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
     def read(local: str, name: str) -> str:
         stored, kind = types_of(name)
         if name not in reads:
-            return "0"
+            return "1"  # Unlike 0, it fails no trial.
         fixed = f"OG_FLAG({local})" if kind == "bool" else local
         if name in launch.scalars:
             per_call.append(f"const {stored} {local} = scalars[{launch.scalars.index(name)}];")
@@ -112,4 +113,4 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
             per_call.insert(0, "width = OG_BLOCK;")
     head = [f"#define T {types_of('')[0]}", stage.source, "OG_LOOP_HEAD {", *per_call]
     lines = [*head, "OG_EACH_LINE {", *per_line, *loops, f"}} {ending} }}", "#undef T"]
-    return Loop("\n".join(lines), tuple(slots))
+    return Loop(with_trial("\n".join(lines)), tuple(slots))

@@ -1,4 +1,4 @@
-/* erf, erfc and erfcx. Part of typed.h. */
+/* erf, erfc, erfcx and the inverses. Part of typed.h. */
 
 OG_INLINE real OG(erf)(real x) {
     real a = OG(abs)(x);
@@ -58,4 +58,20 @@ OG_INLINE real OG(erfcx)(real x) {
     pair head = OG(ordered_sum)(power, -0.5f * positive);
     real negative = 2 * (head.hi + OG(mad)(power, q, head.lo));
     return x < 0 ? negative : positive;
+}
+
+/* The y >= 0 with erf(y) = a and erfc(y) = rest. Only the smaller of the two need be exact. */
+OG_INLINE real OG(inverse_erf)(real a, real rest) {
+    real w = -OG(log)(OG(mad)(rest, a, rest)), root = OG(sqrt)(w);
+    real near = a * OG(mad)(w, OG_POLY(erfinv, w - 2), OG_BY_TYPE(0.886226925f, 0.886226925452758));
+    real far = root + OG_POLY(erfinv_far, 1 / (root + 1) - 0.1875f);
+    return w < 5 ? near : far;
+}
+
+OG_INLINE real OG(erfinv)(real x) {
+    return OG(copysign)(OG(inverse_erf)(OG(abs)(x), 1 - OG(abs)(x)), x);
+}
+
+OG_INLINE real OG(erfcinv)(real x) {
+    return OG(copysign)(OG(inverse_erf)(OG(abs)(1 - x), x < 1 ? x : 2 - x), 1 - x);
 }

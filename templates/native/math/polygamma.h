@@ -119,7 +119,7 @@ OG_SCALAR double og_digamma(double x) {
     return mirrored - (t < 0 ? -whole : whole);
 }
 
-OG_SCALAR double og_polygamma_f64(double x, double n) {
+OG_SCALAR double og_special_polygamma(double x, double n) {
     if (!(n >= 0 && n < OG_INF) || n != OG_LIBM(rint)(n) || !(x > -OG_INF)) return OG_NAN;
     double sign = OG_LIBM(rint)(n / 2) == n / 2 ? -1 : 1;
     if (x == 0) return sign > 0 ? OG_INF : -1 / x;
@@ -138,7 +138,5 @@ OG_SCALAR double og_polygamma_f64(double x, double n) {
     double sum = x > 0 ? og_hurwitz_sum(x, n + 1, 0, unit) : og_hurwitz_reflected(x, n + 1, unit);
     return sign * factorial * sum;
 }
-
-OG_INLINE float og_polygamma_f32(float x, float order) { return (float)og_polygamma_f64(x, order); }
 
 #endif

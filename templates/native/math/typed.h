@@ -1,5 +1,5 @@
 /* Defines every inline function for one float type. math.h includes this twice, with OG_WIDTH
- * set to 32 and to 64, so the files below have no include guards. In them:
+ * set to 64 and to 32, so the files below have no include guards. In them:
  *
  *   real, word, sword   the float type, and the unsigned and signed integers of its size
  *   pair                an unevaluated sum of two reals, for twice the precision
@@ -40,6 +40,8 @@
 #include "hyperbolic.h"
 #include "inverse_trig.h"
 #include "power.h"
+#include "remainder.h"
+#include "trig.h"
 
 #undef OG_BY_TYPE
 #undef OG_WIDTH
