@@ -11,6 +11,7 @@ from opgen.stabilize import Choice, Context, Stabilizer
 
 _FROM_FRAME = frozenset(["reduce", "count", "position", "first", "size", "pick"])
 _TRANSPARENT = frozenset(["result", "hold", "stop_gradient"])
+_MAX_NEIGHBOURS = 8
 
 
 def values_only(roots: Sequence[Node]) -> list[Node]:
@@ -40,26 +41,24 @@ class Units:
         nodes = topological(roots)
         outside = dependents(nodes, lambda node: node.op in _FROM_FRAME or node in seeds)
         used = conditions_of_use(roots, lambda n: n not in outside, lambda n: n not in outside)
-        choices = {
-            unit: self._choose(unit, condition, order)
-            for unit, condition in used.items()
-            if unit not in outside
-            and unit.kind == "float"
-            and unit.args
-            and unit.varies != Varies.NEVER
-        }
+        choices: dict[Node, Choice] = {}
+        for unit, condition in used.items():
+            is_unit = unit not in outside and unit.kind == "float" and unit.varies != Varies.NEVER
+            if is_unit and unit.args:
+                beside = tuple(choice.node for choice in choices.values())[-_MAX_NEIGHBOURS:]
+                choices[unit] = self._choose(unit, condition, order, beside)
         # A condition keeps its written operands, even one that is a unit somewhere else.
         kept = {node: node for node in used if node not in outside}
         stable = substitute(roots, kept | {unit: choice.node for unit, choice in choices.items()})
         return stable, list(choices.values())
 
-    def _choose(self, unit: Node, condition: Node, order: int) -> Choice:
+    def _choose(self, unit: Node, condition: Node, order: int, beside: tuple[Node, ...]) -> Choice:
         for known in (TRUE, condition):
             if (unit, known) in self._chosen:
                 return self._chosen[unit, known]
         domain = self._domain if condition is TRUE else (*self._domain, condition)
         choice = self._stabilizer.stabilize(
-            unit, Context(self._bits, domain, self._defaults, order)
+            unit, Context(self._bits, domain, self._defaults, order, beside)
         )
         self._chosen[unit, condition] = choice
         return choice

@@ -18,6 +18,8 @@ class Context:
     """The default of each param that has one."""
     order: int = 0
     """0 for a value, 1 for a first derivative, 2 for a second."""
+    beside: tuple[Node, ...] = ()
+    """The forms already chosen for the same program, whose parts the unit can share."""
 
 
 @dataclass(frozen=True)

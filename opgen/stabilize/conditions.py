@@ -26,6 +26,8 @@ _SIGNED = (
     2**12, 2**30, 2**60,
 )  # fmt: skip
 _RATIOS = (2**-60, 2**-20, 2**-8, 1 / 16, 1 / 4, 1 / 2, 1, 2, 4, 16, 2**8, 2**20, 2**60)
+EXPONENTIAL_RANGE = {32: (-103.25, 88.71875), 64: (-744.375, 709.78125)}
+"""Just inside the arguments at which exp is the least number above 0, and at which it overflows."""
 _MAX_FEATURES = 48
 _SCALINGS = ("neg", "abs", "widen", "narrow")
 
@@ -48,6 +50,8 @@ class Ladder(NamedTuple):
                 return equal(abs(subject), INF)
             case "undefined":
                 return apply("ne", subject, subject)
+            case "vanishes" | "overflows":
+                return subject < threshold if self.test == "vanishes" else subject > threshold
             case "given":
                 return subject if threshold else ~subject
             case "size lt" | "size gt":
@@ -66,7 +70,7 @@ class Ladder(NamedTuple):
 
     @property
     def is_pointwise(self) -> bool:
-        return self.test in ("zero", "infinite")
+        return self.test in ("zero", "infinite", "vanishes", "overflows")
 
 
 class Conditions:
@@ -112,6 +116,8 @@ class Conditions:
         return [ladder for key in chosen for ladder in self._ladders(key)]
 
     def _ladders(self, subjects: tuple[Node, ...]) -> list[Ladder]:
+        if subjects not in self._known and [subject.op for subject in subjects] == ["exp"]:
+            self._known[subjects] = self._exponential_ladders(subjects[0].args[0])
         if subjects not in self._known:
             values = [self._bench.model.value(subject) for subject in subjects]
             with np.errstate(all="ignore"):
@@ -122,6 +128,17 @@ class Conditions:
                 if holds.any()
             ]
         return self._known[subjects]
+
+    def _exponential_ladders(self, power: Node) -> list[Ladder]:
+        """A test of the result would keep two regimes from sharing one call."""
+        low, high = EXPONENTIAL_RANGE[self._bench.bits]
+        value = self._bench.model.value(power)
+        tests = [("vanishes", low, value < low), ("overflows", high, value > high)]
+        return [
+            Ladder(test, (power,), (edge,), np.atleast_2d(holds).astype(np.float32))
+            for test, edge, holds in tests
+            if holds.any()
+        ]
 
     def _tests(
         self, subject: Node, value: Floats, other: Floats | None = None

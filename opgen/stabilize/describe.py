@@ -105,6 +105,8 @@ def fault(bench: Bench, position: int) -> str:
 
 def note(bench: Bench, form: Node) -> str:
     gains = bench.losses(bench.unit) - bench.losses(form)
+    if gains.max() <= 0:
+        return "rearranged, to save work"
     worst = np.flatnonzero(gains >= 0.7 * gains.max())
     faults = dict.fromkeys(
         fault(bench, int(position)) for position in worst[:: len(worst) // 4 + 1]

@@ -131,6 +131,8 @@ IDENTITIES = (
     _same("open", "acos", PI / 2 - asin(A), abs(A) < HALF),
     _same("open", "cos", 1 - 2 * sin(A / 2) ** 2, cos(A) > HALF),
     _same("open", "cos", 2 * cos(A / 2) ** 2 - 1, cos(A) < -HALF),
+    _same("open", "sin", 1 - 2 * sin(A / 2 - PI / 4) ** 2, sin(A) > HALF),
+    _same("open", "sin", 2 * sin(A / 2 + PI / 4) ** 2 - 1, sin(A) < -HALF),
     _same("open", "cosh", 1 + 2 * sinh(A / 2) ** 2, abs(A) < 1),
     _square("cos", 1 - sin(A) ** 2),
     _square("sin", 1 - cos(A) ** 2),

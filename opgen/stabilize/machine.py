@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable
 from fractions import Fraction
 
@@ -12,6 +13,8 @@ from opgen.graph.walk import rebuild, topological
 LEAVES = ("array", "param")
 _MAX_UNROLLED_POWER = 8
 _WIDE_COST_FACTOR = 4
+WORTH_SHARING = 5
+"""The cost from which an operation is dearer than choosing between two operands."""
 
 
 def leaves_of(*roots: Node) -> list[Node]:
@@ -31,6 +34,7 @@ class Expander:
 
     def __init__(self) -> None:
         self._known: dict[Node, Node] = {}
+        self._ranks: dict[Node, int] = {}
 
     def __call__(self, root: Node) -> Node:
         known = self._known
@@ -44,6 +48,8 @@ class Expander:
     def _expand(self, node: Node) -> Node:
         if node.varies == Varies.NEVER or node.op in LEAVES:
             return node
+        if node.op in ("add", "mul"):
+            return apply(node.op, *sorted(node.args, key=self._rank))
         expansion = PRIMITIVES[node.op].expansion
         if expansion is not None:
             return self(expansion(*node.args))
@@ -51,10 +57,19 @@ class Expander:
             base, exponent = node.args
             if is_whole(exponent) and 0 < abs(exponent.attr) <= _MAX_UNROLLED_POWER:
                 product = _unrolled(base, abs(exponent.attr.numerator))
-                return product if exponent.attr > 0 else ONE / product
-            if exponent.op == "number" and exponent.attr == Fraction(1, 2):
-                return apply("sqrt", base)
+                return self(product if exponent.attr > 0 else ONE / product)
+            if exponent.op == "number" and abs(exponent.attr) == Fraction(1, 2):
+                return apply("sqrt", base) if exponent.attr > 0 else ONE / apply("sqrt", base)
         return node
+
+    def _rank(self, root: Node) -> int:
+        """An order that depends on content alone, so that a*b and b*a become one node."""
+        ranks = self._ranks
+        for node in topological([root], ranks.__contains__) if root not in ranks else ():
+            if node not in ranks:
+                text = f"{node.op}{node.attr}{[ranks[arg] for arg in node.args]}"
+                ranks[node] = node.varies << 32 | zlib.crc32(text.encode())
+        return ranks[root]
 
 
 def _unrolled(base: Node, count: int) -> Node:

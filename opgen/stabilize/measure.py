@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import topological
 from opgen.stabilize.library import Floats, Mask
-from opgen.stabilize.machine import Expander, cost_of
+from opgen.stabilize.machine import Expander, own_cost
 from opgen.stabilize.model import FORMATS, NOISE_SCALE, Model
 from opgen.stabilize.sampling import Problem, Sample, sample
 from opgen.stabilize.truth import Oracle
@@ -28,6 +28,8 @@ _MAX_SLIP = 64
 # For a larger error, a proposed form is not worth the price of a condition number.
 _HOPELESS_ULPS = 2.0**14
 _SOFT_WEIGHT = 1 / 12
+# Not 0, since a caller may want only one of the gradients.
+_SHARED_PRICE = 1 / 8
 
 
 def ulps(values: Floats, exact: Floats, bits: int) -> Floats:
@@ -72,9 +74,19 @@ class Reference:
 class Bench:
     """Measures forms of one unit in one compute type."""
 
-    def __init__(self, reference: Reference, bits: int, equivalents: Sequence[Node] = ()) -> None:
-        """`equivalents` stand in for the unit where mpmath cannot settle it."""
+    def __init__(
+        self,
+        reference: Reference,
+        bits: int,
+        equivalents: Sequence[Node] = (),
+        beside: Iterable[Node] = (),
+    ) -> None:
+        """`equivalents` stand in for the unit where mpmath cannot settle it.
+
+        `beside` is what the same kernel computes anyway.
+        """
         self.equivalents = equivalents
+        self.shared = frozenset(topological(map(reference.expand, beside)))
         order = reference.problem.order
         self.reference, self.bits, self.order = reference, bits, order
         self.unit, self.expand = reference.unit, reference.expand
@@ -208,8 +220,15 @@ class Bench:
         # The form is already known to fail about this often, so look again only if it does worse.
         if losses.sum() < 1.5 + self.losses(form).sum() * len(losses) / len(self.indices) / 2:
             return None
-        joined = self.reference.sample.joined(points, fresh.indices[losses > 0])
-        return Bench(Reference(problem, joined, self.reference), self.bits, self.equivalents)
+        return self.joined(points, fresh.indices[losses > 0])
+
+    def joined(self, points: Sample, indices: np.ndarray) -> Bench:
+        joined = self.reference.sample.joined(points, indices)
+        reference = Reference(self.reference.problem, joined, self.reference)
+        return Bench(reference, self.bits, self.equivalents, self.shared)
+
+    def price(self, node: Node) -> float:
+        return own_cost(node) * (_SHARED_PRICE if node in self.shared else 1)
 
     def cost(self, form: Node) -> float:
-        return cost_of([self.expand(form)])
+        return sum(map(self.price, topological([self.expand(form)])))

@@ -21,6 +21,9 @@ from opgen.stabilize.library import Floats, Mask
 from opgen.stabilize.machine import LEAVES, Expander, is_power_of_two
 
 Points = Mapping[Node, Floats]
+# An exponential magnifies the rounding of its argument, which may cancel again, as it does in
+# exp(u) / (1 + exp(u)). That part is kept under the argument, with its sign, the rest under None.
+_Error = dict[Node | None, Floats]
 
 # Noise is an absolute error, in units of NOISE_SCALE * eps: it overflows later than the value does.
 NOISE_SCALE = 1024.0
@@ -29,6 +32,8 @@ _LIBRARY_ROUNDING = 0.9 / NOISE_SCALE
 _FLOAT64_SHARE = 2.0**-29
 _CONVERSIONS = ("to_float", "widen", "narrow")
 _STEPS = ("sign", "floor", "ceil", "trunc", "round")
+_EXACT = ("neg", "abs", "copysign", "widen")
+_SIGNED = ("add", "sub", "mul", "div", "neg", "exp", "expm1", "log", "log1p", "sqrt")
 _OPERANDS = (array("a"), array("b"), array("c"))
 
 
@@ -61,6 +66,7 @@ class Model:
         self._count = len(next(iter(points.values())))
         self._values: dict[Node, Any] = {}
         self._noises: dict[Node, Floats | None] = {}
+        self._errors: dict[Node, _Error] = {}
 
     def value(self, root: Node) -> Any:
         """Float64 or bool, as the kernel would store it."""
@@ -78,7 +84,9 @@ class Model:
         root = self.expand(root)
         with np.errstate(all="ignore"):
             for node in self._unknown(root, self._noises):
-                self._noises[node] = self._propagate(node)
+                self._errors[node] = error = self._propagate(node)
+                parts = [np.abs(part) for part in error.values()]
+                self._noises[node] = functools.reduce(_in_quadrature, parts) if parts else None
         noise = self._noises[root]
         return np.zeros(self._count) if noise is None else noise
 
@@ -143,44 +151,54 @@ class Model:
             return library.PORTABLE[node.op](*args)
         return library.call(node.op, *(arg.astype(np.float64) for arg in args)).astype(dtype)
 
-    def _operand_noise(self, arg: Node, single: bool) -> Floats | None:
+    def _operand_error(self, arg: Node, single: bool) -> _Error:
         if arg.varies != Varies.NEVER or arg.kind == "bool":
-            return self._noises[arg]
+            return self._errors[arg]
         # A constant's error is known exactly.
         share = _relative_rounding(arg, single) / FORMATS[self.bits].eps / NOISE_SCALE
-        return np.abs(self._values[arg]) * share if share else None
+        return {None: np.abs(self._values[arg]) * share} if share else {}
 
-    def _propagate(self, node: Node) -> Floats | None:
+    def _propagate(self, node: Node) -> _Error:
         if node.varies == Varies.NEVER or node.kind in ("bool", "int"):
-            return None
+            return {}
         if node.op in (*LEAVES, *_STEPS, "to_float"):
-            return None
+            return {}
         op, single = node.op, self._is_single(node)
         args = [self._operand(arg, False) for arg in node.args]
-        noises = [self._operand_noise(arg, single) for arg in node.args]
-        if op in ("neg", "abs", "copysign", "widen"):
-            return noises[0]
+        errors = [self._operand_error(arg, single) for arg in node.args]
         if op in ("where", "maximum", "minimum"):
-            if noises[-2] is None and noises[-1] is None:
-                return None
             first = args[0] if op == "where" else self._values[node] == args[0]
-            a, b = (0.0 if noise is None else noise for noise in noises[-2:])
-            either = op != "where" and args[0] == args[1]
-            return np.where(either, np.maximum(a, b), np.where(first, a, b))
-        value = self._operand(node, False)
-        size = np.abs(value)
-        total = None
-        if not (op in ("mul", "div") and _scales_exactly(node)):
+            tied = op != "where" and args[0] == args[1]
+            return _chosen(first, tied, *errors[-2:])
+        if op in ("exp", "expm1") and (noise := self._noises[node.args[0]]) is not None:
+            negated = node.args[0].op == "neg"
+            errors = [{-node.args[0]: -noise} if negated else {node.args[0]: noise}]
+        value, total = self._operand(node, False), _Error()
+        if op not in _EXACT and not (op in ("mul", "div") and _scales_exactly(node)):
             portable = op in library.PORTABLE or op == "narrow"
             share = _ROUNDING if portable else _LIBRARY_ROUNDING
-            total = size * (share if single or self.bits == 64 else share * _FLOAT64_SHARE)
-        for index, noise in enumerate(noises):
-            if noise is not None:
-                term = _carried(
-                    op, index, noise, args, value, 1 / FORMATS[self.bits].eps / NOISE_SCALE
-                )
-                total = term if total is None else _in_quadrature(total, term)
+            total[None] = np.abs(value) * (
+                share if single or self.bits == 64 else share * _FLOAT64_SHARE
+            )
+        ceiling = 1 / FORMATS[self.bits].eps / NOISE_SCALE
+        for index, error in enumerate(errors[:1] if op == "copysign" else errors):
+            for source, part in error.items():
+                key = source if op in _SIGNED else None
+                term = _carried(op, index, part, args, value, ceiling)
+                if key is None:
+                    term = np.abs(term)
+                if key in total:
+                    term = _in_quadrature(total[key], term) if key is None else total[key] + term
+                total[key] = term
         return total
+
+
+def _chosen(first: Mask, tied: Mask | bool, a: _Error, b: _Error) -> _Error:
+    chosen = _Error()
+    for key in a | b:
+        x, y = a.get(key, 0.0), b.get(key, 0.0)
+        chosen[key] = np.where(np.where(tied, np.abs(x) >= np.abs(y), first), x, y)
+    return chosen
 
 
 def _scales_exactly(node: Node) -> bool:
@@ -199,24 +217,31 @@ def _relative_rounding(constant: Node, single: bool) -> float:
 def _carried(
     op: str, index: int, noise: Floats, args: list[Floats], value: Floats, ceiling: float
 ) -> Floats:
-    """What one operand's noise adds to the result. `ceiling` is the noise of an error of 1."""
+    """What one operand's noise adds to the result. `ceiling` is the noise of an error of 1.
+
+    The sign is right for the operations in `_SIGNED`.
+    """
     match op:
-        case "add" | "sub" | "narrow" | "mod" | "fmod" | "hypot":
+        case "neg" | "sub":
+            return noise if op == "sub" and index == 0 else -noise
+        case "add" | "abs" | "copysign" | "widen" | "narrow" | "mod" | "fmod" | "hypot":
             return noise
         case "mul":
-            return noise * np.abs(args[1 - index])
+            return noise * args[1 - index]
         case "div":
-            return noise / np.abs(args[1]) * (np.abs(value) if index else 1)
+            return noise / args[1] * (-value if index else 1)
         case "exp":
             return noise * value
         case "expm1":
             return noise * (value + 1)
         case "log":
-            return noise / np.abs(args[0])
+            return noise / args[0]
+        case "log1p":
+            return noise / (1 + args[0])
         case "sqrt":
             return noise / (2 * value)
         case "sin" | "cos":
-            return np.minimum(noise * np.sqrt((1 - value) * (1 + value)), ceiling)
+            return np.minimum(np.abs(noise) * np.sqrt((1 - value) * (1 + value)), ceiling)
         case "pow" if index == 0:
             return noise / np.abs(args[0]) * np.abs(value * args[1])
         case "pow":

@@ -261,6 +261,16 @@ def squares(expr: Expr, witness: Witness) -> Iterator[Expr]:
     yield expanded(with_powers(expr, change))
 
 
+def completed_squares(expr: Expr, witness: Witness) -> Iterator[Expr]:
+    """1 + 2*sin(a)*cos(a) as (sin(a) + cos(a))**2, which is accurate at its double roots."""
+    parts = surface(expr)
+    constant = total(piece for piece in expr.terms if not piece[0])
+    for sine in [part for part in parts if part.op == "sin"] if constant.terms else ():
+        if (cosine := algebra.atom("cos", sine.args)) in parts:
+            one = term(1, {sine: 2}) + term(1, {cosine: 2})
+            yield combined(expr - constant + algebra.distributed(constant, one))
+
+
 def take_branch(expr: Expr, witness: Witness) -> Iterator[Expr]:
     """Move a choice to the outside, so that each side can be simplified as a whole."""
     parts = algebra.atoms_of(expr, lambda part: part.op in ("group", "growth", "log"))
@@ -303,6 +313,7 @@ MOVES: tuple[Move, ...] = (
     combine,
     split_logs,
     squares,
+    completed_squares,
     near_edges,
     open_functions,
 )

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 
-from opgen.graph.node import Node, Varies
-from opgen.graph.walk import topological
+from opgen.graph.node import FALSE, Node, Varies, equal, where
+from opgen.graph.walk import substitute, topological
 from opgen.stabilize import algebra
 from opgen.stabilize.algebra import ONE, Expr, TooLarge, call, constant, exp
 from opgen.stabilize.machine import is_tip
@@ -49,8 +49,20 @@ COMPOSITES: dict[str, Callable[..., Expr]] = {
 }
 
 
+def unguarded(root: Node) -> Node:
+    """Without a derivative's guards against 0 * inf: measurement shows where they are needed."""
+    order = topological([root])
+    plain = {node: FALSE for node in order if is_tip(node)}
+    for node in order:
+        if node.op == "gate" and node.args[0].op == "log":
+            (guarded,) = node.args[0].args
+            base = guarded.args[2] if guarded.op == "where" else guarded
+            if guarded is where(equal(base, 0), 1, base):
+                plain[guarded] = substitute([base], plain)[0]
+    return substitute([root], plain)[0]
+
+
 def normal_form(root: Node, bound: Mapping[Node, Expr] | None = None, opened: bool = True) -> Expr:
-    """Guards against 0 * inf are dropped: measurement shows where they are still needed."""
     known = dict(bound or {})
     for node in topological([root], lambda node: node in known or is_decision(node)):
         if node in known:
@@ -59,8 +71,6 @@ def normal_form(root: Node, bound: Mapping[Node, Expr] | None = None, opened: bo
             form = constant(node.attr)
         elif is_decision(node) or not (node.args or node.op == "euler"):
             form = algebra.leaf(node)
-        elif node.op == "where" and is_tip(node.args[0]):
-            form = known[node.args[2]]
         else:
             args = [known[arg] for arg in node.args]
             build = _ARITHMETIC.get(node.op)

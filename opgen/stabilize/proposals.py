@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 
 import mpmath
 import numpy as np
 
+from opgen.graph import node as graph
 from opgen.graph.node import INF, Node, Varies, apply, number
 from opgen.graph.walk import substitute, topological
-from opgen.stabilize import contraction, moves, polynomials, ranges, work
+from opgen.stabilize import algebra, contraction, moves, polynomials, ranges, series, work
 from opgen.stabilize.algebra import Expr, TooLarge, atoms_of, substituted
 from opgen.stabilize.balls import Program
 from opgen.stabilize.cancellation import Repair
@@ -22,8 +23,10 @@ from opgen.stabilize.library import Floats
 from opgen.stabilize.machine import LEAVES, leaves_of
 from opgen.stabilize.measure import Bench
 from opgen.stabilize.model import FORMATS
-from opgen.stabilize.normal import normal_form
+from opgen.stabilize.normal import normal_form, unguarded
 from opgen.stabilize.regimes import Candidate
+from opgen.stabilize.remainders import VARIABLE
+from opgen.stabilize.separation import Separation, separations
 from opgen.stabilize.truth import as_mpf, is_decision
 from opgen.stabilize.witness import Witness
 
@@ -32,10 +35,18 @@ _SINGULAR_BITS, _SINGULAR_REACH = 200, 60
 _MAX_PRECISION = 2000
 _MAX_EMITTED_SIZE = 900
 _MAX_REPAIR_STEPS = 12_000
+_NESTED_STEPS = 8_000
+_NEAR_A_ROOT = 16
+_MAX_SHIFTS = 2
+_MAX_REPEATS = 4
+
+Solver = Callable[[Node], Node]
+"""Stabilises a function of one input."""
 
 
 class Proposer:
     def __init__(self, unit: Node, bits: int, allowance: float) -> None:
+        self._unit = unit = unguarded(unit)
         self.written = normal_form(unit)
         self.allowance, self._single = allowance, len(leaves_of(unit)) == 1
         sums = [node for node in topological([unit], is_decision) if node.op in ("add", "sub")]
@@ -50,21 +61,58 @@ class Proposer:
     def at(
         self, bench: Bench, position: int, starts: Sequence[Expr], thorough: bool = False
     ) -> list[Candidate]:
-        index, oracle = int(bench.indices[position]), bench.reference.oracle
-        truth = oracle.truth(index)
         found: list[Candidate] = []
         singular = bool(bench.is_limit[position])
-        reach = _SINGULAR_REACH if singular else FORMATS[bench.bits].max_exponent - 3
-        given = oracle.beside(index, _SINGULAR_BITS if singular else 90, singular)
-        precision = 1000 if singular else 400 + (truth.outcome.precision if truth else 800)
-        with mpmath.workprec(min(precision, _MAX_PRECISION)):
-            witness = Witness(as_mpf(given), self._digits, reach)
+        with _witness_at(bench, position) as witness:
+            if (singular or thorough) and not self._single:
+                near = [gap for gap in self._gaps if witness.cancellation(gap) > _NEAR_A_ROOT]
+                starts = [*self._about(near[:1]), *starts]
             for start in dict.fromkeys(starts):
                 with contextlib.suppress(TooLarge, OverflowError):
                     found.extend(self._repaired(start, witness, thorough, singular))
                 if work.steps > self.allowance:
                     break
         return list(dict.fromkeys(found))
+
+    def restyled(self, bench: Bench, position: int) -> list[Candidate]:
+        """The unit with nothing repaired, but with like terms and factors collected."""
+        with _witness_at(bench, position) as witness, contextlib.suppress(TooLarge, OverflowError):
+            return list(self._styled(self.written, witness))
+        return []
+
+    def _about(self, gaps: Sequence[Expr]) -> Iterator[Expr]:
+        """The unit with each difference, such as 1 - c, as a variable in place of an input."""
+        for gap in gaps:
+            for part in sorted(series.variables_of(gap), key=lambda part: -part.varies):
+                solution = polynomials.solved_for(gap, part, algebra.held(gap))
+                if solution is not None and part not in series.variables_of(solution):
+                    with contextlib.suppress(TooLarge):
+                        yield normal_form(self._unit, {part.attr: solution})
+                    break
+
+    def separations(self) -> list[Separation]:
+        forms = [self.written, *self._about(self._gaps[:_MAX_SHIFTS])]
+        return [] if self._single else separations(forms)
+
+    def assembled(self, bench: Bench, position: int, found: Separation, solve: Solver) -> Candidate:
+        """With each function of one argument stabilised by itself."""
+        with _witness_at(bench, position) as witness:
+
+            def node(expr: Expr) -> Node:
+                return emitted(series.released(expr), witness, Style()).node
+
+            argument = node(found.argument)
+            at = Witness({VARIABLE: witness.value(found.argument)}, self._digits)
+            functions = [emitted(function, at, Style()).node for function in found.parts.values()]
+            factors = [list(_one_by_one(factor, node)) for factor in found.parts]
+        result = graph.ZERO
+        for function, steps in zip(functions, factors, strict=True):
+            with work.apart(_NESTED_STEPS):
+                part = substitute([solve(function)], {VARIABLE: argument})[0]
+            for op, factor in steps:
+                part = apply(op, part, factor)
+            result += part
+        return Candidate(result)
 
     def _repaired(
         self, start: Expr, witness: Witness, thorough: bool, singular: bool
@@ -76,11 +124,12 @@ class Proposer:
         if repaired is start and not thorough:
             with contextlib.suppress(TooLarge):
                 yield from self._styled(_rational(start, witness), witness)
+        shifts = [p for p in atoms_of(start) if p.op == "held" and p.args[0] in self._gaps]
         for use_hypot in (True, False):
-            scaled = ranges.rescaled(repaired, witness, use_hypot)
+            scaled = ranges.rescaled(repaired, witness, use_hypot, shifts)
             if witness.error(scaled) > 4:
                 scaled = Repair(witness, self._gaps, steps // 2, algebraic=True)(scaled)
-                scaled = ranges.rescaled(scaled, witness, use_hypot)
+                scaled = ranges.rescaled(scaled, witness, use_hypot, shifts)
             if scaled is not repaired:
                 yield from self._styled(scaled, witness)
             if not any(part.op == "hypot" for part in atoms_of(scaled)) or not singular:
@@ -88,11 +137,13 @@ class Proposer:
         if singular or self._single:
             limit = ranges.asymptote(scaled, witness)
             if limit is not scaled:
-                yield Candidate(emitted(limit, witness, Style(nested=True)).node, approximate=True)
+                form = emitted(series.released(limit), witness, Style(nested=True))
+                yield Candidate(form.node, approximate=True)
 
     def _styled(self, expr: Expr, witness: Witness) -> Iterator[Candidate]:
         if expr.size > _MAX_EMITTED_SIZE:
             return
+        expr = series.released(expr)
         closed = contraction.with_hypots(contraction.with_logistics(expr))
         shared = contraction.with_shared_exponentials(expr, witness)
         fits = any(part.op == "fit" for part in atoms_of(expr))
@@ -125,6 +176,29 @@ class Proposer:
         if not found and 2**-10 < abs(near) < 2**10:
             found += curve.across(near, failing)
         return found
+
+
+@contextlib.contextmanager
+def _witness_at(bench: Bench, position: int) -> Iterator[Witness]:
+    index, oracle = int(bench.indices[position]), bench.reference.oracle
+    truth, singular = oracle.truth(index), bool(bench.is_limit[position])
+    reach = _SINGULAR_REACH if singular else FORMATS[bench.bits].max_exponent - 3
+    given = oracle.beside(index, _SINGULAR_BITS if singular else 90, singular)
+    precision = 1000 if singular else 400 + (truth.outcome.precision if truth else 800)
+    with mpmath.workprec(min(precision, _MAX_PRECISION)):
+        yield Witness(as_mpf(given), FORMATS[bench.bits].digits, reach)
+
+
+def _one_by_one(product: Expr, node: Callable[[Expr], Node]) -> Iterator[tuple[str, Node]]:
+    """The steps that apply a product to a value. Its powers could overflow by themselves."""
+    ((powers, _),) = product.terms
+    steady = {part: k for part, k in powers if part.varies != Varies.PER_ELEMENT}
+    yield "mul", node(algebra.term(1, steady))
+    for part, k in powers:
+        if part not in steady:
+            count = abs(k) if type(k) is int and abs(k) <= _MAX_REPEATS else 1
+            factor = node(algebra.term(1, {part: Fraction(abs(k), count)}))
+            yield from [("mul" if k > 0 else "div", factor)] * count
 
 
 def _rational(expr: Expr, witness: Witness) -> Expr:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 from opgen.graph.node import INF, PI
@@ -17,8 +18,8 @@ from opgen.stabilize.witness import Witness, expm1_argument, exponent
 _MAX_NESTING = 8
 
 
-def rescaled(expr: Expr, witness: Witness, use_hypot: bool = True) -> Expr:
-    """With all that is out of range moved into powers of leaves and exponentials, which merge."""
+def rescaled(expr: Expr, witness: Witness, use_hypot: bool, variables: Collection[Atom]) -> Expr:
+    """With what is out of range moved into powers of variables and exponentials, which merge."""
 
     def visit(form: Expr, depth: int) -> Expr:
         return mapped(form, lambda part: rescale(part, depth)) if depth < _MAX_NESTING else form
@@ -41,7 +42,7 @@ def rescaled(expr: Expr, witness: Witness, use_hypot: bool = True) -> Expr:
 
     @functools.cache
     def rescale(part: Atom, depth: int) -> Expr | None:
-        if not part.args or part.op == "gt":
+        if not part.args or part.op == "gt" or part in variables:
             return None
         if part.op == "where":
             args, index = list(part.args), witness.branch(part)
@@ -58,9 +59,8 @@ def rescaled(expr: Expr, witness: Witness, use_hypot: bool = True) -> Expr:
                 return length**2
             if len(argument.terms) == 1 and part.op == "group":
                 return call("abs", argument)
-            new = pulled(argument)
             # As a plain factor, a held difference cancels with the same one in a denominator.
-            return new
+            return pulled(argument)
         size = witness.value(argument)
         if part.op == "log" and not witness.in_range(size):
             new = rescale(algebra.atom("group", (argument,)), depth) or argument

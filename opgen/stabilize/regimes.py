@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from opgen.graph.node import NAN, ZERO, Node, Varies, apply, equal, where
+from opgen.graph.node import NAN, Node, Varies, apply, equal, where
 from opgen.graph.walk import substitute, topological
 from opgen.stabilize import work
-from opgen.stabilize.conditions import Conditions, Ladder
+from opgen.stabilize.conditions import EXPONENTIAL_RANGE, Conditions, Ladder
 from opgen.stabilize.library import Floats, Mask
-from opgen.stabilize.machine import leaves_of, own_cost
+from opgen.stabilize.machine import WORTH_SHARING, leaves_of, own_cost
 from opgen.stabilize.measure import Bench
 
 # The loss that one more vector instruction must remove, per 300 points.
@@ -26,7 +26,8 @@ _SHORTLIST = 4
 _BASES = 3
 # Losses are rounded to this, so that their float32 sums are exact in any order.
 _QUANTUM = 1 / 32
-_WORTH_SHARING = 5
+_CHEAP_PATCH = 8
+_NATURAL_EDGES = (0, *EXPONENTIAL_RANGE[32], *EXPONENTIAL_RANGE[64])
 
 
 class Candidate(NamedTuple):
@@ -76,12 +77,21 @@ class Planner:
         chosen += sorted(
             bases, key=lambda plan: self.loss(plan).sum() / 400 + self._price * self.cost(plan)
         )[: 1 + thorough]
+        # So may one that fails only at limits.
+        regular = ~self.bench.is_limit
+        chosen += sorted(
+            bases, key=lambda plan: self.loss(plan)[regular].sum() + self._price * self.cost(plan)
+        )[:1]
         plans = dict.fromkeys([*chosen, previous])
         best = previous
         for plan in sorted(plans, key=self.score):
             # Patches only add cost, and at best remove all the loss.
             if plan is previous or self._price * (self.cost(plan) + 2) < self.score(best):
-                best = min(best, self._grown(plan, candidates, self.score(best)), key=self.score)
+                # One dear patch would otherwise win over two cheap ones that do the same.
+                cheap = [c for c in candidates if self._extra_cost(plan, c) <= _CHEAP_PATCH]
+                grown = self._grown(plan, cheap, self.score(best))
+                grown = self._grown(grown, candidates, self.score(best))
+                best = min(best, self._tidied(grown, bases), key=self.score)
         return best
 
     def score(self, plan: Plan) -> float:
@@ -133,7 +143,9 @@ class Planner:
         for conditions, candidate in plan.patches:
             condition = functools.reduce(Node.__and__, conditions)
             plain = where(condition, candidate.node, result)
-            merged = _merged(*map(self.bench.expand, (condition, candidate.node, result)))
+            merged = _merged(
+                self.bench, *map(self.bench.expand, (condition, candidate.node, result))
+            )
             result = min(plain, merged, key=self.bench.cost)
         return result
 
@@ -141,8 +153,8 @@ class Planner:
         if form not in self._parts:
             self._parts[form] = frozenset(topological([self.bench.expand(form)]))
             for node in self._parts[form].difference(self._prices):
-                self._prices[node] = own_cost(node)
-                if self._prices[node] > _WORTH_SHARING:
+                self._prices[node] = self.bench.price(node)
+                if self._prices[node] > WORTH_SHARING:
                     self._costly.add(node)
         return self._parts[form]
 
@@ -154,7 +166,7 @@ class Planner:
 
     def _grown(self, plan: Plan, candidates: Sequence[Candidate], rival: float) -> Plan:
         while len(plan.patches) < _MAX_PATCHES and self._price * self.cost(plan) <= rival:
-            loss, cost, best = self.loss(plan), self.cost(plan), plan
+            loss, best = self.loss(plan), plan
             promises = []
             for candidate in candidates:
                 gain = _quantised(loss - self.bench.losses(candidate.node)) * self._holds(
@@ -162,10 +174,8 @@ class Planner:
                 )
                 hope = float(np.maximum(gain, 0).sum())
                 if hope > 2 * self._price:
-                    trial = Plan(plan.base, (*plan.patches, Patch(candidate.guard, candidate)))
-                    promises.append(
-                        (hope - self._price * (self.cost(trial) - cost + 2), candidate, gain)
-                    )
+                    price = self._price * (self._extra_cost(plan, candidate) + 2)
+                    promises.append((hope - price, candidate, gain))
             promises.sort(key=lambda promise: -promise[0])
             now = lowest = self.score(plan)
             for promise, candidate, gain in promises[:_SHORTLIST]:
@@ -180,13 +190,38 @@ class Planner:
             if best is plan:
                 break
             plan = best
-        return self._pruned(plan)
-
-    def _pruned(self, plan: Plan) -> Plan:
-        for patch in plan.patches:
-            shorter = Plan(plan.base, tuple(other for other in plan.patches if other is not patch))
-            plan = min(shorter, plan, key=self.score)
         return plan
+
+    def _extra_cost(self, plan: Plan, candidate: Candidate) -> float:
+        trial = Plan(plan.base, (*plan.patches, Patch(candidate.guard, candidate)))
+        return self.cost(trial) - self.cost(plan)
+
+    def _tidied(self, plan: Plan, bases: Sequence[Plan]) -> Plan:
+        """Later patches leave earlier forms less to do, which a cheaper one may do, or none."""
+        while True:
+            better = min([plan, *self._neighbours(plan, bases)], key=self.score)
+            if better is plan:
+                return plan
+            plan = better
+
+    def _neighbours(self, plan: Plan, bases: Sequence[Plan]) -> Iterator[Plan]:
+        loss, patches = self.loss(plan), plan.patches
+        left = np.ones(len(loss), bool)
+
+        def substitutes(region: Mask) -> list[Node]:
+            limit = loss[region].sum() + 1
+            return [base.base for base in bases if self.loss(base)[region].sum() <= limit]
+
+        for index, (conditions, candidate) in reversed(list(enumerate(patches))):
+            before, after, holds = patches[:index], patches[index + 1 :], self._holds(conditions)
+            yield Plan(plan.base, before + after)
+            if not candidate.guard and not candidate.approximate:
+                yield Plan(candidate.node, after)
+                yield Plan(candidate.node, before + after)
+                for form in substitutes(left & holds):
+                    yield Plan(plan.base, (*before, Patch(conditions, Candidate(form)), *after))
+            left &= ~holds
+        yield from (Plan(form, patches) for form in substitutes(left))
 
     def _patch(self, plan: Plan, candidate: Candidate, gain: np.ndarray) -> Patch | None:
         forms = [candidate.node, plan.base, *(patch.candidate.node for patch in plan.patches)]
@@ -224,6 +259,8 @@ class Planner:
             gain = gain * self.bench.model.value(condition)
         if not conditions or (pointwise and len(conditions) == len(candidate.guard)):
             return None
+        if len(self._leaves) > 1 and not self._is_credible(candidate, conditions, gain):
+            return None
         # A NaN in an input that the patch does not read must still come through.
         read = leaves_of(candidate.node, *(c for c in conditions if c.op not in ("ne", "not")))
         conditions += [
@@ -233,11 +270,25 @@ class Planner:
         ]
         return Patch(tuple(conditions), candidate)
 
+    def _is_credible(self, candidate: Candidate, conditions: list[Node], gain: np.ndarray) -> bool:
+        """Among sparse points, some test will always single out the few that a form suits."""
+        fitted = [c for c in conditions if c not in candidate.guard]
+        if candidate.approximate and candidate.node is not NAN:
+            wrong = self.bench.errors(candidate.node, proposed=True) > 2**12
+            finite = np.isfinite(list(self.bench.points.values())).all(axis=0)
+            wrong &= self._holds(conditions) & self.bench.inside & finite
+            return not (any(map(_is_threshold, fitted)) or wrong[self.bench.weight == 1].any())
+        ordered = [c for c in fitted if c.op in ("lt", "gt")]
+        return candidate.node is NAN or (gain > 0).sum() > len(ordered)
+
 
 def _is_threshold(condition: Node) -> bool:
     if condition.op == "ne":
         return bool(condition.args[0].args) and condition.args[0].op not in ("sqrt", "log", "log1p")
-    return condition.op in ("lt", "gt") and condition.args[1] is not ZERO
+    if condition.op not in ("lt", "gt"):
+        return False
+    edge = condition.args[1]
+    return edge.op != "number" or edge.attr not in _NATURAL_EDGES
 
 
 def _quantised(values: Floats) -> np.ndarray:
@@ -263,15 +314,15 @@ def _best_test(ladders: Sequence[Ladder], gain: np.ndarray) -> tuple[float, Node
     return best[0], winner and winner[0].condition(winner[1])
 
 
-def _merged(condition: Node, taken: Node, other: Node) -> Node:
+def _merged(bench: Bench, condition: Node, taken: Node, other: Node) -> Node:
     """where(c, f(a), f(b)) as f(where(c, a, b)), at any depth, since both sides are computed."""
     while True:
         left, right = topological([taken]), topological([other])
-        fixed = set(topological([condition])) | (set(left) & set(right))
+        fixed = set(topological([condition])) | (set(left) & set(right)) | bench.shared
         pairs = (
             (a, b)
             for a in left
-            if a not in fixed and a.varies == Varies.PER_ELEMENT and own_cost(a) >= _WORTH_SHARING
+            if a not in fixed and a.varies == Varies.PER_ELEMENT and own_cost(a) >= WORTH_SHARING
             for b in right
             if b not in fixed and (b.op, b.kind, own_cost(b)) == (a.op, a.kind, own_cost(a))
             if a.op != "polygamma" or a.args[1] is b.args[1]

@@ -17,7 +17,7 @@ from opgen.stabilize.balls import SLOW
 from opgen.stabilize.landmarks import bounds, probes, real_domain, solve
 from opgen.stabilize.library import PORTABLE, Floats, Mask
 from opgen.stabilize.machine import LEAVES, Expander, leaves_of
-from opgen.stabilize.model import Model
+from opgen.stabilize.model import FORMATS, Model
 
 Row = list[float]
 
@@ -26,6 +26,7 @@ _MAX_PROBES = 40
 # Operations in mpmath per sample. A large formula gets fewer points.
 _WORK = 70_000
 _MIN_POINTS = 50
+_EXTREMES_SEED = 1000
 
 
 class Problem(NamedTuple):
@@ -78,6 +79,11 @@ def sample(
     return _Sampler(problem, density, seed, problem.unit if also is None else also).draw(bits)
 
 
+def extremes(problem: Problem, bits: int) -> Sample:
+    """Points at which any number of the inputs lie anywhere in the range of the type."""
+    return _Sampler(problem, 1, _EXTREMES_SEED, problem.unit).draw_extremes(bits)
+
+
 class _Sampler:
     def __init__(self, problem: Problem, density: float, seed: int, also: Node) -> None:
         unit, domain, defaults = problem.unit, conjuncts(problem.domain), dict(problem.defaults)
@@ -127,7 +133,18 @@ class _Sampler:
         rows, weights = np.array(list(self.rows)), np.array(list(self.rows.values()))
         share = max(self.max_points, _MIN_POINTS) / len(rows)
         kept = np.array([self.uniform() < share for _ in rows]) | np.isnan(rows).any(axis=1)
-        rows, weights = rows[kept], weights[kept]
+        return self.as_sample(rows[kept], weights[kept])
+
+    def draw_extremes(self, bits: int) -> Sample:
+        reach, count = FORMATS[bits].max_exponent - 3, 60 * min(len(self.arrays), 4)
+        self.bases = self.keep(iter(self.ordinary, None), 30) or [self.ordinary()]
+        if self.arrays:
+            self.keep(self.stretched(3, reach), count)
+            self.keep(self.independent(reach, 0.6), count)
+        rows = np.array(list(self.rows) or self.bases)
+        return self.as_sample(rows, np.full(len(rows), 1 / 4))
+
+    def as_sample(self, rows: Floats, weights: Floats) -> Sample:
         with np.errstate(over="ignore"):
             single = ((rows.astype(np.float32) == rows) | np.isnan(rows)).all(axis=1)
         inside = self.holds(self.domain, rows) | np.isnan(rows).any(axis=1)
@@ -243,14 +260,14 @@ class _Sampler:
                 row[index] = math.copysign(value, row[index]) if self.uniform() < 0.7 else value
             yield row
 
-    def independent(self, reach: int) -> Iterator[Row]:
-        """Each input with an exponent of its own."""
+    def independent(self, reach: int, share: float = 0.85) -> Iterator[Row]:
+        """That share of the inputs, each with an exponent of its own."""
         while True:
             row = self.base()
             for index in self.arrays:
                 _, _, least, most = self.bounds[index]
                 low, high = _exponent(max(least, 2.0**-reach)), _exponent(min(most, 2.0**reach))
-                if low < high and self.uniform() < 0.85:
+                if low < high and self.uniform() < share:
                     row[index] = math.copysign(self.scaled(self.between(low, high) - 1), row[index])
             yield row
 

@@ -3,36 +3,54 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 
 import numpy as np
 
 from opgen.graph.node import NAN, Node
 from opgen.graph.walk import topological
-from opgen.stabilize import work
+from opgen.stabilize import thrift, work
 from opgen.stabilize.algebra import Expr, TooLarge
 from opgen.stabilize.library import Floats
+from opgen.stabilize.machine import WORTH_SHARING, cost_of
 from opgen.stabilize.measure import Bench, rough_log2
 from opgen.stabilize.model import FORMATS
-from opgen.stabilize.proposals import Proposer, limits, widened
+from opgen.stabilize.proposals import Proposer, Solver, limits, widened
 from opgen.stabilize.regimes import Candidate, Plan, Planner
+from opgen.stabilize.regressions import Regressions
+from opgen.stabilize.truth import is_decision
 
 # Witnesses before each choice of regimes, and audits at fresh points, by order of derivative.
 _ROUNDS = ((8, 4, 3), (8, 4, 3), (4, 2))
-_AUDITS = (3, 3, 0)
+_AUDITS = (3, 3, 1)
 _STEPS = (200_000, 140_000, 30_000)
 _NEGLIGIBLE_LOSS = 0.25
 _MAX_FRUITLESS = 5
+_WORTH_WIDENING = 4
+_ORDINARY_REMOTENESS = 40
+_DEFENCES = (2, 2, 1)
+_COMFORTABLE = 0.8
+_WORTH_REWRITING = 0.9
 _BARGAINS = 2
+_SEPARATIONS = 2
 _RESCUE_STEPS = 30_000
 
 
-def search(bench: Bench) -> tuple[Node, Bench]:
+def search(bench: Bench, solve: Solver) -> tuple[Node, Bench]:
     """The cheapest accurate form that is found, and all the points that it was judged at."""
-    if bench.losses(bench.unit).sum() <= _NEGLIGIBLE_LOSS:
+    accurate = bench.losses(bench.unit).sum() <= _NEGLIGIBLE_LOSS
+    if accurate and not _may_be_wasteful(bench):
         return bench.unit, bench
     work.restart()
     state = _Search(bench)
-    return state.run(), state.bench
+    form = state.simplified() if accurate else state.repaired(solve)
+    return thrift.economised(form, state.bench, state.is_as_good), state.bench
+
+
+def _may_be_wasteful(bench: Bench) -> bool:
+    nodes = topological([bench.expand(bench.unit)], is_decision)
+    dear = [node for node in nodes if bench.price(node) >= WORTH_SHARING]
+    return any(node.op in ("div", "pow") for node in dear) and bench.order < 2
 
 
 class _Search:
@@ -41,7 +59,7 @@ class _Search:
         self.plan = Plan(bench.unit)
         self.tried = np.zeros(0, bool)
         self.fruitless = 0
-        self.dearest = 5 * bench.cost(bench.unit) + 400
+        self.dearest = 5 * cost_of([bench.expand(bench.unit)]) + 400
         # More inputs mean more derivatives to share the time of a build.
         self.allowance = _STEPS[bench.order] / max(1, len(bench.points) / 3) ** (
             1 + bench.order / 2
@@ -66,12 +84,62 @@ class _Search:
         self.kinds = self._kinds()
         self._add(limits(bench))
 
-    def run(self) -> Node:
+    @functools.cached_property
+    def _regressions(self) -> Regressions:
+        return Regressions(self.bench)
+
+    def is_as_good(self, new: Node, old: Node) -> bool:
+        bench = self.bench
+        if (bench.losses(new) > bench.losses(old) + _NEGLIGIBLE_LOSS / 4).any():
+            return False
+        errors = [
+            np.minimum(bench.errors(form, proposed=True), bench.target) for form in (new, old)
+        ]
+        # A form that only just passes at these points would fail between them.
+        if ((errors[0] > _COMFORTABLE * bench.target) & (errors[0] > errors[1])).any():
+            return False
+        return not self._regressions.departures(new, old).any()
+
+    def simplified(self) -> Node:
+        """For a unit that is accurate as written: a cheaper equal form, if there is one."""
+        bench, position = self.bench, self._plainest()
+        if self.proposer is None or position is None:
+            return bench.unit
+        budget = _WORTH_REWRITING * bench.cost(bench.unit) - 2
+        forms = [c.node for c in self.proposer.restyled(bench, position) if not c.guard]
+        forms = sorted((form for form in forms if bench.cost(form) < budget), key=bench.cost)
+        return next((form for form in forms if self.is_as_good(form, bench.unit)), bench.unit)
+
+    def _plainest(self) -> int | None:
+        bench = self.bench
+        plain = np.isfinite(bench.exact) & bench.known & bench.inside & ~bench.is_limit
+        return int(np.argmin(np.where(plain, self.remoteness, np.inf))) if plain.any() else None
+
+    def _separate(self, solve: Solver) -> None:
+        """Try the unit as a function of one argument, unless a plain repair is all it needs."""
+        bench, proposer = self.bench, self.proposer
+        found = proposer.separations() if proposer else []
+        position = self._plainest()
+        if proposer is None or not found or position is None:
+            return
+        self._improve(1, always=True)
+        for separation in found[:_SEPARATIONS]:
+            if self.planner.loss(self.plan).sum() <= _NEGLIGIBLE_LOSS and not self.plan.patches:
+                return
+            with contextlib.suppress(TooLarge, OverflowError):
+                candidate = proposer.assembled(bench, position, separation, solve)
+                left = self._add([candidate])
+                self._replan()
+                if left[~bench.is_limit].sum() <= 1:
+                    return
+
+    def repaired(self, solve: Solver) -> Node:
+        self._separate(solve)
         for turn, witnesses in enumerate(_ROUNDS[self.bench.order]):
             self._improve(witnesses, always=turn == 0)
             if turn == 0 and self.bench.unsettled.any():
                 bench = self.bench
-                self._use(Bench(bench.reference, bench.bits, self._best_exact(4)))
+                self._use(Bench(bench.reference, bench.bits, self._best_exact(4), bench.shared))
                 self._replan()
         if work.steps < self.allowance:
             self._economise()
@@ -88,7 +156,20 @@ class _Search:
             self._improve(3, always=True)
             if work.steps > self.allowance:
                 break
+        self._defend_written()
         return self.planner.node(self.plan)
+
+    def _defend_written(self) -> None:
+        """Plan again with the extreme points at which the rewrite is worse than the unit."""
+        for _ in range(_DEFENCES[self.bench.order]):
+            before = self.plan
+            lost = self._regressions.losses(self.planner.node(before), self.bench.unit)
+            if not lost.any():
+                break
+            self._use(self.bench.joined(self._regressions.sample, np.flatnonzero(lost)[:16]))
+            self._improve(1, always=True)
+            if self.plan == before:
+                break
 
     def _replan(self) -> None:
         thorough = self.bench.order < 2 and work.steps < self.allowance
@@ -135,11 +216,12 @@ class _Search:
             self._replan()
 
     def _widen(self) -> None:
-        """The last resort, so it is not spent on digits that the conditioning excuses."""
+        """The last resort, so it is spent only on large errors at inputs of ordinary size."""
         bench, loss = self.bench, self.planner.loss(self.plan)
         if bench.bits == 64 or loss.sum() <= 1:
             return
-        if loss[bench.errors(self.planner.node(self.plan)) > bench.target].sum() > 1:
+        far_off = bench.errors(self.planner.node(self.plan)) > _WORTH_WIDENING * bench.target
+        if loss[far_off & (self.remoteness < _ORDINARY_REMOTENESS)].sum() > 1:
             best = self._best_exact(2)
             self._add([Candidate(widened(form)) for form in [self.bench.unit, *best]])
             self._replan()

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 
 from opgen.graph.node import Node, Varies, array, param
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import substitute, topological
+from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize import describe, lock
 from opgen.stabilize.choice import Choice, Context
 from opgen.stabilize.lock import Entry, parsed
-from opgen.stabilize.machine import LEAVES, leaves_of
+from opgen.stabilize.machine import LEAVES, WORTH_SHARING, Expander, leaves_of, own_cost
 from opgen.stabilize.measure import Bench, Reference
 from opgen.stabilize.sampling import Problem, conjuncts, sample
 from opgen.stabilize.search import search
@@ -40,12 +41,13 @@ class Stabilizer:
             return Choice(unit)
         leaves = leaves_of(unit)
         problem = canonical(unit, context)
-        key = _key(problem, context.bits)
+        beside = _shareable(context.beside, leaves)
+        key = _key(problem, context.bits, beside)
         entry = self._used.get(key) or self._locked.get(key)
         form = entry and (lock.decoded(entry.form, leaves) if entry.form else unit)
         if entry is None or form is None or form.kind != unit.kind:
             with _ONE_AT_A_TIME:
-                entry = _solved(problem, context.bits)
+                entry = _solved(problem, context.bits, beside)
             form = lock.decoded(entry.form, leaves) if entry.form else unit
             assert form is not None
         self._used[key] = entry
@@ -61,7 +63,7 @@ class Stabilizer:
 
 def is_trivial(unit: Node) -> bool:
     """Whether at most one operation on any path rounds, so that nothing can go wrong."""
-    if unit.kind != "float":
+    if unit.kind != "float" or unit.varies == Varies.NEVER:
         return True
     depth: dict[Node, int] = {}
     for node in topological(
@@ -77,10 +79,7 @@ def is_trivial(unit: Node) -> bool:
 def canonical(unit: Node, context: Context) -> Problem:
     """With the leaves renamed `$0`, `$1`, ..."""
     leaves = leaves_of(unit)
-    new = {
-        leaf: (array if leaf.op == "array" else param)(f"${index}", leaf.kind)
-        for index, leaf in enumerate(leaves)
-    }
+    new = _numbered(leaves)
     relevant = [
         condition
         for condition in conjuncts(context.domain)
@@ -98,9 +97,26 @@ def canonical(unit: Node, context: Context) -> Problem:
     )
 
 
-def _key(problem: Problem, bits: int) -> str:
+def _numbered(leaves: Sequence[Node]) -> dict[Node, Node]:
+    return {
+        leaf: (array if leaf.op == "array" else param)(f"${index}", leaf.kind)
+        for index, leaf in enumerate(leaves)
+    }
+
+
+def _shareable(forms: Sequence[Node], leaves: Sequence[Node]) -> tuple[Node, ...]:
+    """The largest parts of `forms` that read only these leaves and are worth sharing, renamed."""
+    order = topological(map(Expander(), forms))
+    foreign = dependents(order, lambda node: node.op in LEAVES and node not in leaves)
+    dear = dependents(order, lambda node: own_cost(node) >= WORTH_SHARING) - foreign
+    inner = {arg for node in dear for arg in node.args}
+    return tuple(substitute([n for n in order if n in dear and n not in inner], _numbered(leaves)))
+
+
+def _key(problem: Problem, bits: int, beside: Sequence[Node]) -> str:
     kinds = [(leaf.op, leaf.kind) for leaf in leaves_of(problem.unit)]
     graphs = [lock.encoded(root) for root in (problem.unit, *problem.domain)]
+    graphs += [f"beside {lock.encoded(*beside)}"] if beside else []
     return f"{lock.digest(repr((graphs, kinds, problem.defaults, problem.order)), 20)}-{bits}"
 
 
@@ -110,7 +126,7 @@ def reference(problem: Problem) -> Reference:
 
 
 @functools.lru_cache(maxsize=4096)
-def _solved(problem: Problem, bits: int) -> Entry:
+def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
     count = len(topological([problem.unit]))
     if count > _MAX_NODES:
         return Entry("", "", f"not measured, and left as written: it has {count} operations")
@@ -118,7 +134,11 @@ def _solved(problem: Problem, bits: int) -> Entry:
     numbers = ~np.isnan(list(points.points.values())).any(axis=0)
     if not (points.inside & numbers).any():
         return Entry("", "", "not measured, and left as written: no point of its domain was found")
-    form, bench = search(Bench(reference(problem), bits))
+
+    def solve(function: Node) -> Node:
+        return Stabilizer().stabilize(function, Context(bits, order=problem.order)).node
+
+    form, bench = search(Bench(reference(problem), bits, beside=beside), solve)
     warning = describe.warning(bench, form)
     if form is problem.unit:
         return Entry("", "", warning)

@@ -58,7 +58,10 @@ class Oracle:
         self._columns = {node: model.value(node).tolist() for node in self._program.inputs}
         self._movable = [n for n in self._program.inputs if n.op in LEAVES and n.kind == "float"]
         self._tips = [node for node in self._program.inputs if is_tip(node)]
-        self._has_logs = any(node.op in ("log", "pow") for node in topological([unit]))
+        ops = {node.op for node in topological([unit])}
+        self._has_logs = not ops.isdisjoint(("log", "pow"))
+        # Two values of something that oscillates are easily mistaken for a trend.
+        self._trend = 1.3 if ops.isdisjoint(("sin", "cos", "tan", "mod", "fmod")) else 2.0**12
         self._bounds = [_bound(condition) for condition in domain]
         self._truths: dict[bytes, Truth | None] = parent._truths if parent else {}
         self._conditions: dict[bytes, float] = parent._conditions if parent else {}
@@ -179,9 +182,9 @@ class Oracle:
             return b
         if a * b < 0 and abs(b) > 1e-15:
             return None
-        if abs(b) > 1.3 * abs(a) and abs(b) > 4:
+        if abs(b) > self._trend * abs(a) and abs(b) > 4:
             return math.copysign(math.inf, b)
-        return 0.0 if abs(b) < abs(a) / 1.3 and abs(b) < 1 / 4 else None
+        return 0.0 if abs(b) < abs(a) / self._trend and abs(b) < 1 / 4 else None
 
     def _condition(self, index: int) -> float:
         truth = self.truth(index)

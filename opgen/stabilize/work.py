@@ -5,9 +5,10 @@ What a cache saves must not depend on earlier searches, or their order would cha
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 Args = ParamSpec("Args")
@@ -20,10 +21,22 @@ _forgetful: list[Callable[[], None]] = []
 
 
 def restart() -> None:
-    global steps
-    steps = 0
+    global steps, limit
+    steps, limit = 0, math.inf
     for forget in _forgetful:
         forget()
+
+
+@contextlib.contextmanager
+def apart(rate: int) -> Iterator[None]:
+    """For a search inside another, which pays `rate` steps whether or not it was remembered."""
+    global steps
+    before = steps
+    try:
+        yield
+    finally:
+        restart()
+        steps = before + rate
 
 
 def cached_per_search(function: Callable[Args, Result]) -> Callable[Args, Result]:

@@ -1,0 +1,37 @@
+"""Finds extreme points at which a new form has lost what an older one had.
+
+Comparing two forms needs no exact values, so this affords many more points than the search does.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opgen.graph.node import Node
+from opgen.stabilize.library import Mask
+from opgen.stabilize.measure import Bench
+from opgen.stabilize.model import FORMATS, NOISE_SCALE, Model
+from opgen.stabilize.sampling import extremes
+
+_MARGIN = 16
+
+
+class Regressions:
+    def __init__(self, bench: Bench) -> None:
+        self.sample = extremes(bench.reference.problem, bench.bits)
+        self._format = FORMATS[bench.bits]
+        self._model = Model(self.sample.points, bench.bits, bench.expand)
+        self._usable = self.sample.inside & (self.sample.single | (bench.bits == 64))
+
+    def departures(self, new: Node, old: Node) -> Mask:
+        """Where the two differ by far more than the older one's rounding explains."""
+        model, number = self._model, self._format
+        a, b = model.value(new), model.value(old)
+        with np.errstate(all="ignore"):
+            spread = (np.nan_to_num(model.noise(old)) * NOISE_SCALE + abs(b)) * number.eps
+            close = np.isfinite(a) & (abs(a - b) <= _MARGIN * spread + number.tiny)
+        return self._usable & ~(close & np.isfinite(b)) & (a != b) & ~np.isnan(b)
+
+    def losses(self, new: Node, written: Node) -> Mask:
+        """The departures at which the written form can be believed."""
+        return self.departures(new, written) & self._model.is_sound(written)
