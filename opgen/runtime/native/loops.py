@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
+from opgen.runtime.native.outlining import outlined
 from opgen.runtime.native.tiling import BLOCK, Tiling
 from opgen.runtime.native.trials import with_trial
 from opgen.runtime.planner import Launch
@@ -113,4 +114,4 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
             per_call.insert(0, "width = OG_BLOCK;")
     head = [f"#define T {types_of('')[0]}", stage.source, "OG_LOOP_HEAD {", *per_call]
     lines = [*head, "OG_EACH_LINE {", *per_line, *loops, f"}} {ending} }}", "#undef T"]
-    return Loop(with_trial("\n".join(lines)), tuple(slots))
+    return Loop(outlined(with_trial("\n".join(lines))), tuple(slots))

@@ -1,0 +1,27 @@
+"""A body with very many math calls is compiled in another way, to the same effect."""
+
+import numpy as np
+import pytest
+
+import opgen
+from opgen.runtime.native import outlining
+
+STEPS = 24
+LETS = "".join(f"  a{i + 1}: sin(a{i}) + hypot(a{i}, 1) / exp(a{i})\n" for i in range(STEPS))
+SPEC = f"inputs: [a0]\nstabilize: false\nlet:\n{LETS}outputs: {{y: a{STEPS}}}"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_outlined_calls_give_the_bits_of_inlined_ones(make_op, formula, dtype):
+    x = np.linspace(0.1, 3, 101, dtype=dtype)
+    step = formula("sin(x) + hypot(x, 1) / exp(x)", stabilize=False)
+    with opgen.config(backend="native"):
+        actual, expected = make_op(SPEC)(x), x
+        for _ in range(STEPS):
+            expected = step(expected)
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_only_long_bodies_are_outlined():
+    assert outlining.outlined("og_sin(x);" * 64) == "og_sin(x);" * 64
+    assert "og_sin(" not in outlining.outlined("og_sin(x);" * 3 * STEPS)
