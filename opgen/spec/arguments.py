@@ -30,7 +30,6 @@ DTYPES = ("float16", "bfloat16", "float32", "float64")
 _KINDS = ("float", "int", "bool")
 _FORM = re.compile(r"(\w+)\s*(?:\[([^\[\]]*)\])?")
 _RUN = re.compile(r"\(([^()]*)\)")
-_MAX_AXES = 64
 
 ParamType = Literal["float", "int", "bool", "axis", "choice", "dtype", "shape"]
 
@@ -102,8 +101,8 @@ def _form(text: str, scalar: Scalar, axis_params: list[str]) -> InputForm:
     for run in joined:
         if len(run) < 2 or not all(axis.isidentifier() or axis == ELLIPSIS for axis in run):
             raise scalar.problem("parentheses join two or more named axes")
-    if len(axes) > _MAX_AXES:
-        raise scalar.problem(f"too many axes: the limit is {_MAX_AXES}")
+    if len(axes) > limits.AXES:
+        raise scalar.problem(f"too many axes: the limit is {limits.AXES}")
     for axis in axes:
         if axis.startswith(":"):
             if axis[1:] not in axis_params or axes.index(axis) or axes[-1] != ELLIPSIS:
@@ -141,6 +140,8 @@ def read_param(name: str, fields: dict[str, Value]) -> Param:
     kind, default = _param_type(fields), fields.get("default")
     param = Param(name, kind, required=default is None)
     if "choices" in fields:
+        if len(items_of(fields["choices"])) > limits.VARIANTS:
+            raise fields["choices"].problem(f"too many choices: the limit is {limits.VARIANTS}")
         choices = tuple(_choice(item) for item in items_of(fields["choices"]))
         if not choices or len(set(choices)) < len(choices):
             raise fields["choices"].problem("`choices` must list different values, at least one")

@@ -15,6 +15,7 @@ from opgen.spec.declaration import Position
 from opgen.spec.problems import PastALimit, Problem, Problems, did_you_mean, listed
 
 _FAST_PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_MOST_READ_AGAIN = 50_000  # Values.
 _TOO_DEEP = f"YAML is nested too deeply: the limit is {limits.YAML_DEPTH}"
 _NULLS = frozenset(["", "~", "null", "Null", "NULL", "None"])
 # A soft hyphen outside a word stays, as text from a PDF can have one for a minus.
@@ -120,11 +121,12 @@ def parse(text: str, name: str, problems: Problems) -> list[Value]:
         row, column = text.count("\n", 0, bad.start()), text.rfind("\n", 0, bad.start())
         position = source.position(row, bad.start() - column - 1)
         raise Problem(position, f"the control character U+{ord(bad[0]):04X} is not allowed")
+    composer = _Composer(source, problems)
     try:
-        return _Composer(source, problems).compose(text)
-    except PastALimit:
-        raise
+        return composer.compose(text)
     except Problem as problem:
+        if isinstance(problem, PastALimit) or composer.values > _MOST_READ_AGAIN:
+            raise
         return _parse_by_entries(text, _Composer(source, problems), problem)
 
 
@@ -233,8 +235,7 @@ class _Composer:
         if getattr(event, "tag", None):
             raise place.problem("YAML tags are not allowed", "For negation, write `not`.")
         before, deepest, self.deepest = self.values, self.deepest, depth
-        # Long text counts for more, or aliases could repeat it almost for free.
-        self._count(place, 1 + len(getattr(event, "value", "")) // 50, depth)
+        self._count(place, _weight(getattr(event, "value", "")), depth)
         if isinstance(event, yaml.ScalarEvent):
             value = Scalar(self.source, place.row, place.column, event.value, event.style or "")
         else:
@@ -287,6 +288,27 @@ class _Composer:
             else:
                 own[key.text], entries[key.text] = key, (key, value)
         return list(entries.values())
+
+
+def _weight(text: str) -> int:
+    """Long text counts for more than one value, or it could be repeated almost for free."""
+    return 1 + len(text) // 50
+
+
+def scalars_in(*values: Value) -> Iterator[Scalar]:
+    pending = list(values)
+    while pending:
+        match pending.pop():
+            case Scalar() as scalar:
+                yield scalar
+            case Sequence(items=items):
+                pending += items
+            case Mapping(entries=entries):
+                pending += [item for entry in entries for item in entry]
+
+
+def weight_of(value: Value) -> int:
+    return sum(_weight(scalar.text) for scalar in scalars_in(value))
 
 
 def scalar_of(value: Value, what: str) -> Scalar:

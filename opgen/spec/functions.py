@@ -26,7 +26,7 @@ from opgen.graph.node import (
 from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
 from opgen.graph.walk import topological
 from opgen.spec import limits
-from opgen.spec.problems import Problem, did_you_mean, listed
+from opgen.spec.problems import PastALimit, Problem, did_you_mean, listed
 from opgen.spec.products import product, reshaped
 from opgen.spec.scope import Scope, arithmetic, compare
 from opgen.spec.syntax import Expr
@@ -38,8 +38,6 @@ KEEPDIMS = ("keepdims", "keepdim")
 _SYNONYMS = {"dim": "axis", "axis": "dim", "a_min": "min", "a_max": "max"}
 _AXIS_WORDS = ("axis", "axes", "dim", "dims")
 _N_ARY = frozenset(["Max", "Min", "And", "Or"])
-# Each derivative is several times its formula's size, so nested ones need a bound.
-_DIFF_ORDER, _DIFF_TERMS = 8, 2_000
 
 
 def bind(call: Expr, names: Sequence[str], required: int) -> dict[str, Expr]:
@@ -213,8 +211,8 @@ def _diff(scope: Scope, call: Expr) -> Node:
         node = scope.node(arg)
         leaf = node.args[0] if node.op == "stop_gradient" else node
         if arg.form == "whole" and variables and before.form != "whole":
-            if not 1 <= node.attr <= _DIFF_ORDER:
-                raise arg.problem(f"the order of `diff` must be from 1 to {_DIFF_ORDER}")
+            if not 1 <= node.attr <= limits.DIFF_ORDER:
+                raise arg.problem(f"the order of `diff` must be from 1 to {limits.DIFF_ORDER}")
             variables += variables[-1:] * (int(node.attr) - 1)
         elif leaf.op in ("array", "param") and leaf.kind == "float":
             variables.append((node, arg))
@@ -222,8 +220,9 @@ def _diff(scope: Scope, call: Expr) -> Node:
             raise arg.problem("`diff` differentiates by a float input, param or draw")
     result = as_float(scope.node(call.args[0]))
     for variable, arg in variables:
-        if len(topological([result])) > _DIFF_TERMS:
-            raise call.problem(f"`diff` takes a formula of at most {_DIFF_TERMS:,} terms")
+        if len(topological([result])) > limits.DIFF_TERMS:
+            message = f"`diff` takes a formula of at most {limits.DIFF_TERMS:,} terms"
+            raise PastALimit(call.position, message)
         try:
             result = derivative(result, variable)
         except NotElementwise as error:
@@ -231,6 +230,10 @@ def _diff(scope: Scope, call: Expr) -> Node:
             through = "an op with `backward`" if op in ("hold", "custom", "result") else f"`{op}`"
             message = f"`diff` is elementwise, but this variable goes through {through}"
             raise arg.problem(message) from None
+        scope.differentiated += len(topological([result]))
+        if scope.differentiated > limits.DIFFERENTIATED_TERMS:
+            limit = f"the limit is {limits.DIFFERENTIATED_TERMS:,} terms"
+            raise PastALimit(call.position, f"the results of `diff` are too large in all: {limit}")
     return result
 
 

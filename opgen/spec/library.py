@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from opgen.spec import document
 from opgen.spec.declaration import Position
-from opgen.spec.document import Mapping, Scalar, Sequence, Unreadable, Value
+from opgen.spec.document import Mapping, Scalar, Unreadable, Value
 from opgen.spec.names import identifier, python_name
 from opgen.spec.problems import Problem, Problems
 from opgen.spec.written import KEYS, WrittenOp, read_op
@@ -38,17 +38,9 @@ class Library:
         """Each op's key and about how many terms it has, far sooner than parsing could tell."""
         for key, body in self._entries.values():
             entries = body.entries if isinstance(body, Mapping) else []
-            pending = [value for section, value in entries if section.text not in _PROSE]
-            size = 0
-            while pending:
-                match pending.pop():
-                    case Scalar(text=text):
-                        size += len(_ROUGH_TOKEN.findall(text))
-                    case Sequence(items=items):
-                        pending += items
-                    case Mapping(entries=entries):
-                        pending += [item for entry in entries for item in entry]
-            yield key, size
+            values = (value for section, value in entries if section.text not in _PROSE)
+            texts = (scalar.text for scalar in document.scalars_in(*values))
+            yield key, sum(len(_ROUGH_TOKEN.findall(text)) for text in texts)
 
     def add_text(self, text: str, filename: str) -> None:
         if not text.strip("\ufeff \t\r\n"):

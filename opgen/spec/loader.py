@@ -9,14 +9,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from opgen.graph.walk import topological
 from opgen.spec import document, limits
 from opgen.spec.calls import Callee
 from opgen.spec.declaration import TRAIN, Declaration, Position
 from opgen.spec.functions import REDUCTIONS
 from opgen.spec.library import Library, shipped
-from opgen.spec.problems import Problem, Problems
+from opgen.spec.problems import PastALimit, Problem, Problems
 from opgen.spec.references import check_references
 from opgen.spec.scans import declare_scan
+from opgen.spec.sizes import check_size, terms_of
 from opgen.spec.syntax import Expr
 from opgen.spec.variants import declare, selectors
 from opgen.spec.vocabulary import BUILT_IN
@@ -63,6 +65,14 @@ class _Plan:
     """Of one variant, with every call written out."""
     depth: int = 0
 
+    @property
+    def variants(self) -> int:
+        return math.prod(len(values) for values in self.settings.values())
+
+    @functools.cached_property
+    def weight(self) -> int:
+        return document.weight_of(self.op.body)
+
 
 class _Load:
     def __init__(self) -> None:
@@ -77,33 +87,38 @@ class _Load:
         return shipped(self.problems)
 
     def declarations(self) -> list[Declaration]:
-        try:
+        ops: list[WrittenOp] = []
+        done: dict[WrittenOp, Callee] = {}
+        with self.problems.collect():
             total = 0
             for key, size in self.library.rough_sizes():
                 total += size
-                _check_size(key, size, total)
+                check_size(key, size, total)
             ops = [op for op in map(self.library.get, self.library) if op]
             for op in ops:
                 self._plan(op, self.library, [])
-        except Problem as past_a_limit:
-            self.problems.add(past_a_limit)
-            self.problems.raise_any()
-        done: dict[WrittenOp, Callee] = {}
-        for op, plan in self.plans.items():
-            callees = {call: done.get(callee) for call, callee in plan.calls.items()}
-            if op.sound and (declaration := self._declare(plan, callees)):
-                done[op] = Callee(op, declaration)
+            for op, plan in self.plans.items():
+                callees = {call: done.get(callee) for call, callee in plan.calls.items()}
+                if op.sound and (declaration := self._declare(plan, callees)):
+                    done[op] = Callee(op, declaration)
         self.problems.raise_any()
         return [done[op].declaration for op in ops]
 
     def _declare(self, plan: _Plan, callees: dict[Expr, Callee | None]) -> Declaration | None:
-        op, source = plan.op, self._source(plan)
-        if op.cell is None:
-            return declare(op, plan.settings, callees, source, self.problems)
-        cell = callees.get(op.cell)
-        if cell is None:
-            return None
-        return declare_scan(op, cell.written, cell.declaration, source, self.problems)
+        op = plan.op
+        # After an error no declaration is returned, so none needs its source.
+        source = "" if self.problems.count else "\n".join(p.op.yaml for p in self._needed(plan))
+        if op.cell is not None:
+            if (cell := callees.get(op.cell)) is None:
+                return None
+            return declare_scan(op, cell.written, cell.declaration, source, self.problems)
+        # What `diff` makes of a formula is known only once it is made, and callers copy it.
+        if plan.calls:
+            self._resize(plan, self._terms(plan))
+        declaration = declare(op, plan.settings, callees, source, self.problems)
+        for variant in declaration.variants if declaration else ():
+            self._resize(plan, len(topological(variant.outputs)))
+        return declaration
 
     def _plan(self, op: WrittenOp, library: Library, callers: list[WrittenOp]) -> None:
         if op in self.plans:
@@ -129,18 +144,26 @@ class _Load:
         reads_train = bool(op.inference) or any(TRAIN in callee.settings for callee in callees)
         plan.settings = selectors(op, reads_train)
         plan.depth = 1 + max((callee.depth for callee in callees), default=0)
-        plan.size = sum(1 + len(part.args) for part in op.parts())
-        plan.size += len(op.names.roles) + sum(callee.size for callee in callees)
-        count = math.prod(len(values) for values in plan.settings.values())
-        self.total_size += plan.size * count
         if plan.depth > limits.CALL_DEPTH:
             raise _calls_too_deep(op)
-        if count > limits.VARIANTS:
+        if plan.variants > limits.VARIANTS:
             message = (
                 f"the choices and optional arguments of `{op.name}` have too many combinations"
             )
-            raise op.key.problem(f"{message}: the limit is {limits.VARIANTS}")
-        _check_size(op.key, plan.size * count, self.total_size)
+            raise PastALimit(op.key.position, f"{message}: the limit is {limits.VARIANTS}")
+        # A module carries the text of the ops that it calls.
+        self.total_size += sum(other.weight for other in self._needed(plan)[1:])
+        self._resize(plan, self._terms(plan))
+
+    def _terms(self, plan: _Plan) -> int:
+        known = (item for item in plan.calls.items() if item[1] in self.plans)
+        return terms_of(plan.op, {call: self.plans[callee].size for call, callee in known})
+
+    def _resize(self, plan: _Plan, size: int) -> None:
+        if size > plan.size:
+            self.total_size += (size - plan.size) * plan.variants
+            plan.size = size
+            check_size(plan.op.key, size * plan.variants, self.total_size)
 
     def _find(self, caller: WrittenOp, library: Library, call: Expr) -> WrittenOp | None:
         """The op that a call means, or None for a built-in or unknown function."""
@@ -159,30 +182,21 @@ class _Load:
         yield from self.library
         yield from self.shipped
 
-    def _source(self, plan: _Plan) -> str:
-        """Shipped callees are left out: their names could mean other ops in the caller's files."""
+    def _needed(self, plan: _Plan) -> list[_Plan]:
+        """An op and its callees, but for shipped ones, whose names could mean other ops here."""
         needed, seen = [plan], {plan}
         for caller in needed:
             for callee in caller.calls.values():
-                other = self.plans[callee]
-                if other.library is plan.library and other.op.sound and other not in seen:
+                other = self.plans.get(callee)
+                if other and other.library is plan.library and other not in seen:
                     seen.add(other)
                     needed.append(other)
-        return "\n".join(other.op.yaml for other in needed)
-
-
-def _check_size(key: document.Scalar, size: int, total: int) -> None:
-    if size > limits.OP_TERMS:
-        message = f"`{key.text}` is too large once its calls and variants are written out"
-        raise key.problem(f"{message}: the limit is {limits.OP_TERMS:,} terms")
-    if total > limits.LOAD_TERMS:
-        message = "the ops are too large in all, once their calls and variants are written out"
-        raise key.problem(f"{message}: the limit is {limits.LOAD_TERMS:,} terms")
+        return needed
 
 
 def _calls_too_deep(op: WrittenOp) -> Problem:
     message = f"the calls under `{op.name}` are nested too deeply: the limit is {limits.CALL_DEPTH}"
-    return op.key.problem(message)
+    return PastALimit(op.key.position, message)
 
 
 def _only_wraps_built_in(op: WrittenOp) -> bool:

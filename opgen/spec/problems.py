@@ -59,11 +59,13 @@ class Problems:
 
     @contextlib.contextmanager
     def collect(self) -> Iterator[None]:
-        """Record a problem that the block raises, and carry on after the block."""
+        """Record a problem that the block raises, and if it is safe to, carry on after it."""
         try:
             yield
         except Problem as problem:
             self.add(problem)
+            if isinstance(problem, PastALimit):
+                raise SpecError(self._report()) from None
         except AlreadyReported:
             self.count += 1
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, union
 from opgen.graph.node import EULER, FALSE, TRUE, Node, apply, is_whole, number, where
-from opgen.spec import frame
+from opgen.spec import frame, limits
 from opgen.spec.constants import NAMED, Constants
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.problems import AlreadyReported, Problem, listed
@@ -26,8 +26,6 @@ from opgen.spec.values import (
 )
 from opgen.spec.written import WrittenOp
 
-_MAX_RANK = 64
-
 
 class Scope:
     """The meaning of each name, and through them of any formula.
@@ -43,6 +41,8 @@ class Scope:
         self.training = True
         self.member: int | None = None
         """Inside `total`, which array of the variadic input its name stands for."""
+        self.differentiated = 0
+        """The terms that `diff` has made."""
         self.kept: list[tuple[Node, Expr]] = []
         """The result of each call that says `keepdims=True`, and that argument."""
         self.call_domains: list[tuple[list[Node], list[Node]]] = []
@@ -130,7 +130,7 @@ class Scope:
         self._require_numbered_axes(blame)
         declared = self.op.frame
         fixed = bool(declared) and ELLIPSIS not in declared
-        rank = len(declared) if fixed else _MAX_RANK
+        rank = len(declared) if fixed else limits.AXES
         if not -rank <= axis < rank:
             advice = f"The axes are {listed(declared)}." if fixed else ""
             raise blame.problem(f"the axis {axis} is out of range", advice)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from opgen.spec import limits, prefixes
+from opgen.spec.declaration import Position
 from opgen.spec.document import Scalar
 from opgen.spec.names import Names
 from opgen.spec.problems import Problem
@@ -61,8 +62,12 @@ class Expr:
     """Whether a name was written with a module's prefix or as a method, so that it means the
     built-in."""
 
+    @property
+    def position(self) -> Position:
+        return self.scalar.position_of(self.offset)
+
     def problem(self, message: str, suggestion: str = "") -> Problem:
-        return Problem(self.scalar.position_of(self.offset), message, suggestion)
+        return Problem(self.position, message, suggestion)
 
     def parts(self) -> Iterator[Expr]:
         pending = [self]

@@ -22,7 +22,7 @@ from opgen.spec.declaration import TRAIN, Declaration, Draw, Example, Param, Var
 from opgen.spec.draws import lower_draw
 from opgen.spec.examples import read_example
 from opgen.spec.functions import KEEPDIMS, needless_keepdims
-from opgen.spec.problems import AlreadyReported, Problem, Problems
+from opgen.spec.problems import AlreadyReported, PastALimit, Problem, Problems
 from opgen.spec.products import has_steps
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
@@ -165,7 +165,10 @@ class _Lowering:
             return param
         formula, scope = self.op.ranges[param.name], Scope(self.op, self._call)
         with self.problems.collect():
-            for other in self.op.params:
+            read = {
+                self.op.names.resolve(p.value) for p in formula.expr.parts() if p.form == "name"
+            }
+            for other in (other for other in self.op.params if other.name in read):
                 scope.meanings[other.name] = _param_leaf(other)
                 if other.type not in ("float", "int"):
                     message = f"a range may use only float and int params, not `{other.name}`"
@@ -306,6 +309,8 @@ class _Lowering:
             else:
                 raise formula.expr.problem(f"`{key}` needs {len(names)} values")
             self.lets_lowered.add(key)
+        except PastALimit:
+            raise
         except (Problem, AlreadyReported) as failure:
             scope.meanings.update(dict.fromkeys(names, failure))
             self.let_failures[key] = failure

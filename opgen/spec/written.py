@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from opgen.graph.node import Node
-from opgen.spec import arguments, frame
+from opgen.spec import arguments, frame, limits
 from opgen.spec.arguments import DTYPES
 from opgen.spec.axis_sets import Rule, RuleReader
 from opgen.spec.calling import checked_variadic, read_extra_rows
@@ -25,7 +25,7 @@ from opgen.spec.document import (
     scalar_of,
 )
 from opgen.spec.names import Names
-from opgen.spec.problems import AlreadyReported, Problem, Problems, did_you_mean, listed
+from opgen.spec.problems import AlreadyReported, PastALimit, Problem, Problems, did_you_mean, listed
 from opgen.spec.syntax import Expr, parse_formula
 from opgen.spec.tokens import normal_form, without_comments
 
@@ -150,7 +150,7 @@ def _leaves_frame(part: Expr) -> bool:
 class _Reader:
     def __init__(self, op: WrittenOp, problems: Problems) -> None:
         self.op, self.problems = op, problems
-        self.bad_formulas = 0
+        self.bad_formulas = self.arguments = 0
         self.lost_a_name = False
         self.keys: dict[str, Scalar] = {}
         self.open_choices: set[str] = set()
@@ -192,7 +192,7 @@ class _Reader:
         self._axis_rules()
         if op.variadic:
             op.variadic = checked_variadic(op, op.variadic, self.keys[op.variadic.name])
-        op.params = [self._with_tested_choices(param) for param in op.params]
+        self._add_tested_choices()
         if any(declared.count for declared in op.inputs) or any(map(_leaves_frame, op.parts())):
             op.frame = ()
 
@@ -224,6 +224,10 @@ class _Reader:
             self.lost_a_name = True
             raise
         self.keys[name] = key
+        self.arguments += role != "let"
+        if self.arguments > limits.ARGUMENTS:
+            message = f"`{self.op.name}` has too many arguments and outputs"
+            raise PastALimit(key.position, f"{message}: the limit is {limits.ARGUMENTS:,}")
         return name
 
     def _params(self, section: Value) -> None:
@@ -256,9 +260,10 @@ class _Reader:
                     op.inputs.append(declared)
         self.lost_a_name |= self.problems.count > before  # That of an axis, perhaps.
         forms = [form for declared in op.inputs for form in declared.forms]
-        op.frame = frame.merge(
-            [f.axes or () for f in forms if frame.has_named_axes(f, axis_params)]
-        )
+        named = [f.axes or () for f in forms if frame.has_named_axes(f, axis_params)]
+        if len(set().union(*named)) > limits.AXES:
+            raise section.problem(f"the inputs name too many axes: the limit is {limits.AXES}")
+        op.frame = frame.merge(named)
 
     def _variadic(self, key: Scalar, declared: Input, count: int) -> None:
         if self.op.variadic or declared.count or len(declared.forms) > 1:
@@ -395,14 +400,13 @@ class _Reader:
         op.order, count = arguments.read_order(value, keys, optional, states, op.names)
         op.options["keyword_only"] = count
 
-    def _with_tested_choices(self, param: Param) -> Param:
+    def _add_tested_choices(self) -> None:
         """With no `choices`, a param may also be any text that a formula compares it with."""
-        if param.name not in self.open_choices:
-            return param
-        choices = dict.fromkeys(param.choices)
-        for test in self.op.parts():
-            named = (arg.value for arg in test.args if arg.form == "name")
-            if test.form == "compare" and param.name in map(self.op.names.resolve, named):
+        op = self.op
+        found = {p.name: dict.fromkeys(p.choices) for p in op.params if p.name in self.open_choices}
+        for test in (part for part in op.parts() if part.form == "compare") if found else ():
+            names = (op.names.resolve(arg.value) for arg in test.args if arg.form == "name")
+            for name in found.keys() & set(names):
                 literals = (part.value for part in test.parts() if part.form == "literal")
-                choices |= dict.fromkeys(text for text in literals if isinstance(text, str))
-        return replace(param, choices=tuple(choices))
+                found[name] |= dict.fromkeys(text for text in literals if isinstance(text, str))
+        op.params = [replace(p, choices=tuple(found.get(p.name, p.choices))) for p in op.params]

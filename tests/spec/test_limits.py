@@ -24,6 +24,14 @@ def aliases(levels):
     return "a0: &a0 x\n" + "".join(lines)
 
 
+def numbered(template, count):
+    return "".join(template.format(i) for i in range(count))
+
+
+def with_lets(template, count, first=""):
+    return op("f", "a0", "  let:\n" + first + numbered(f"    a{{0}}: {template}\n", count))
+
+
 PAST_A_LIMIT = {
     "file": (lambda: "#" * (limits.FILE_BYTES + 1), "file is too large"),
     "yaml depth": (lambda: "f: " + "[" * 100_000, "YAML is nested too deeply"),
@@ -45,6 +53,48 @@ PAST_A_LIMIT = {
         "too large in all",
     ),
     "call depth": (lambda: calls("{0}(x)", 200), "nested too deeply"),
+    "arguments": (
+        lambda: op("f", "x", "  params:\n" + numbered("    p{}: 1\n", 2000)),
+        "too many arguments",
+    ),
+    "axes": (
+        lambda: op("f", "x0").replace("[x]", numbered("\n    x{0}: float[a{0}]", 100)),
+        "too many axes",
+    ),
+    "choices": (
+        lambda: op("f", "x", f"  params: {{p: {{choices: [{numbered('c{}, ', 300)}]}}}}\n"),
+        "too many choices",
+    ),
+    "lists": (
+        lambda: op("f", "w0[0]").replace("[x]", numbered("\n    w{}: list(256)", 900)),
+        "too large once its calls",
+    ),
+    "total": (
+        lambda: op("f", f"total({'x + ' * 900}x)").replace("[x]", "{x: {variadic: 256}}"),
+        "too large once its calls",
+    ),
+    "unstack": (
+        lambda: with_lets("stack(unstack(x + {0}, k), k)", 200).replace(
+            "[x]", "{x: 'float[b, k]'}\n  lengths: {k: 256}"
+        ),
+        "too large once its calls",
+    ),
+    "membership": (
+        lambda: with_lets("x + {0} in t", 200, f"    t: ({numbered('{}, ', 1000)})\n"),
+        "too large once its calls",
+    ),
+    "derivatives": (
+        lambda: with_lets("diff(tan(exp(x * {0}) * x) / sin(x), x, 4)", 500),
+        "results of `diff` are too large",
+    ),
+    "copied derivatives": (
+        lambda: op("g", "diff(tan(exp(x) * x) / sin(x), x, 5)") + with_lets("g(x + {0})", 1000),
+        "too large once its calls",
+    ),
+    "copied text": (
+        lambda: op("h", "x", f"  doc: {'a' * 900_000}\n") + numbered(op("f{}", "h(x)"), 100),
+        "too large in all",
+    ),
     "variants": (
         lambda: op("f", "x", "  params:\n" + "".join(f"    p{i}: true\n" for i in range(9))),
         "too many combinations",

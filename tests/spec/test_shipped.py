@@ -83,8 +83,9 @@ def test_the_reference_lists_exactly_the_functions():
 
 def test_the_reference_lists_every_key_and_limit():
     assert set(re.findall(r"(?m)^\| `(\w+)`", section("Keys"))) == set(written.KEYS)
+    page = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
     for name, value in vars(limits).items():
-        assert not name.isupper() or f" {value:,} " in section("Limits"), name
+        assert not name.isupper() or f" {value:,} " in page, name
 
 
 @pytest.mark.parametrize("text", re.findall(r"(?s)```yaml\n(.*?)```", REFERENCE))
