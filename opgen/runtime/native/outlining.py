@@ -8,8 +8,8 @@ _MOST_INLINED = 64
 """Calls in one body. Inlined, each costs the C compiler up to 0.15 s and 2 MB."""
 _LONGEST_PLAIN = 20_000  # Characters.
 _OF_ONE = (
-    "acos|acosh|asin|asinh|atan|atanh|cbrt|cos|cosh|erf|erfc|erfcx|exp|exp2|expm1|gamma|lgamma"
-    "|log|log10|log1p|log2|sin|sinh|tan|tanh"
+    "acos|acosh|asin|asinh|atan|atanh|cbrt|cos|cosh|erf|erfc|erfcinv|erfcx|erfinv|exp|exp2|expm1"
+    "|gamma|lgamma|log|log10|log1p|log2|sin|sinh|tan|tanh"
 )
 _OF_TWO = "atan2|fmod|hypot|mod|pow"
 _CALL = re.compile(rf"\bog_(?:({_OF_ONE})|({_OF_TWO}))\(")
