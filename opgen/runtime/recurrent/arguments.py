@@ -44,7 +44,7 @@ class Leaves:
             self.labels.append(label)
             self.kinds.append(kinds)
             return len(self.arrays) - 1
-        listed = isinstance(value, list | tuple)
+        listed = isinstance(value, (list, tuple))
         if not listed and not getattr(value, "ndim", 0):
             what = "a 0-d array" if hasattr(value, "ndim") else type(value).__name__
             raise TypeError(f"{self.op}: {label} must be a list or a stacked array, not {what}")
@@ -55,8 +55,8 @@ class Leaves:
             raise ValueError(f"{self.op}: {label} must have {counts[0]} entries, but has {count}")
         kind = (list if isinstance(value, list) else tuple) if listed else np.ndarray
         if len(counts) > 1:
-            items = [self.add(f"{label}[{i}]", value[i], counts[1:], kinds) for i in range(count)]
-            return Nest(kind, items)
+            inner, labels = counts[1:], enumerate(_numbered(label, count))
+            return Nest(kind, tuple([self.add(own, value[i], inner, kinds) for i, own in labels]))
         start = len(self.arrays)
         self.arrays += value if listed else [value[i, ...] for i in range(count)]
         self.labels += _numbered(label, count)

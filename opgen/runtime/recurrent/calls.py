@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from opgen.runtime import layouts
 from opgen.runtime.arguments import (
     FLOAT32,
     DType,
@@ -17,7 +19,7 @@ from opgen.runtime.arguments import (
     require_kind,
     to_array,
 )
-from opgen.runtime.config import current
+from opgen.runtime.config import Settings, current
 from opgen.runtime.dispatch import target_for
 from opgen.runtime.library import remember
 from opgen.runtime.op import Op
@@ -36,6 +38,9 @@ from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
 Pull = Callable[[Sequence[Any]], list[Any]]
 """From a cotangent per result to a gradient per array. None stands for zeros."""
 
+# Few, since each has entries for all time steps.
+_REMEMBERED_FITS = 32
+
 
 class Shared:
     """What all calls of one op have in common."""
@@ -44,10 +49,17 @@ class Shared:
         self.record = op
         self.regions = [Op(region) for region in op.regions]
         self.plans: dict[Any, Plan] = {}
+        self.fits: dict[Any, dict[str, Any]] = {}
+        """For each layout of the arguments, the attributes that `Call._fit` gives a call."""
 
 
 class Call:
     """Making one only takes the arguments apart. `bind` then checks their plain arrays."""
+
+    _FITTED: tuple[str, ...] = (
+        *("dtype", "dtypes", "forms", "differentiable", "steps"),
+        *("machine", "timeline", "results", "_plan"),
+    )
 
     def __init__(self, shared: Shared, inputs: Sequence[Any], params: Sequence[Any]) -> None:
         self.shared, self.record, self.op = shared, shared.record, shared.record.name
@@ -70,7 +82,32 @@ class Call:
         self, arrays: Sequence[Any], keepdims: bool, rng: Any, draws: Sequence[Any]
     ) -> list[Any]:
         """Check everything, and draw. Gives the arrays as `evaluate` takes them."""
-        op, settings = self.record, current.get()
+        settings, fits = current.get(), self.shared.fits
+        key = (
+            settings,
+            bool(keepdims),
+            layouts.key(arrays),
+            *self.structures,
+            *self.params.values(),
+        )
+        if (fit := fits.get(key)) is not None:
+            vars(self).update(fit)
+            checked = list(arrays)
+        else:
+            checked = self._fit(arrays, keepdims, settings)
+            if self.machine.xp is np and all(map(operator.is_, checked, arrays)):
+                if len(fits) >= _REMEMBERED_FITS:
+                    fits.clear()
+                fits[key] = {name: getattr(self, name) for name in self._FITTED}
+        self._rng = rng
+        self._streams: tuple[int, int] | None = None
+        names = [draw.name for draw in self.record.signature.draws]
+        self._draw_all(dict(zip(names, draws, strict=True)))
+        return checked
+
+    def _fit(self, arrays: Sequence[Any], keepdims: bool, settings: Settings) -> list[Any]:
+        """Work out all that depends on the arrays' layouts, and on none of their entries."""
+        op = self.record
         layered = op.scan is not None and op.scan.layers
         xp, self.dtype, arrays = self.leaves.checked(arrays, one_dtype=layered)
         self.forms = [(array.shape, array.dtype) for array in arrays]
@@ -94,13 +131,10 @@ class Call:
         ]
         compute = promoted([FLOAT32, self.dtype, *self.dtypes])
         self.machine = Machine(xp, compute, target_for(self.op, settings, xp, compute))
-        self._rng = rng
-        self._streams: tuple[int, int] | None = None
-        given_draws = dict(zip((draw.name for draw in op.signature.draws), draws, strict=True))
-        self._prepare(keepdims, given_draws)
+        self._prepare(keepdims)
         return arrays
 
-    def _prepare(self, keepdims: bool, draws: Values) -> None:
+    def _prepare(self, keepdims: bool) -> None:
         scan, labels = self.record.scan, self.leaves.labels
         forms = dict(zip(labels, self.forms, strict=True))
         self.timeline = None
@@ -121,8 +155,10 @@ class Call:
         self._plan = plan = self._planned(forms, lambda name: name, keepdims=keepdims)
         for _, shape in plan.emitted:
             self._with_time(shape)
-        for name in plan.draws:
-            shape = self._with_time(plan.shapes[name])
+
+    def _draw_all(self, draws: Values) -> None:
+        for name in self._plan.draws:
+            shape = self._with_time(self._plan.shapes[name])
             self.draws[name] = self._draw(name, name, shape, draws[name])
 
     def result_shapes(self) -> list[Shape]:

@@ -35,6 +35,8 @@ class Sweep(NamedTuple):
 class LayeredCall(Call):
     """Its arrays are the states, the weights, and then `xs`: whole if it is stacked."""
 
+    _FITTED = (*Call._FITTED, "_undrawn")
+
     @property
     def _scan(self) -> record.Scan:
         assert self.record.scan is not None
@@ -52,7 +54,7 @@ class LayeredCall(Call):
             return () if getattr(value, "ndim", 0) else (None,)
         return (self.params["n_layers"] * self._directions, *super()._counts(given, value))
 
-    def _prepare(self, keepdims: bool, draws: Values) -> None:
+    def _prepare(self, keepdims: bool) -> None:
         scan, count = self._scan, self.params["n_layers"] * self._directions
         self.timeline = timeline = self._timeline()
         assert timeline.batches is not None
@@ -67,30 +69,40 @@ class LayeredCall(Call):
                     f"but has shape {shape}"
                 )
             forms[state] = (shape[1:], dtype)
-        for name, given in draws.items():
-            if given is not None and (not isinstance(given, list | tuple) or len(given) != count):
-                raise ValueError(f"{self.op}: {name} must be a list of {count} arrays")
-        self.sweeps: list[Sweep] = []
+        self._undrawn: list[Sweep] = []
         row: Shape = self.forms[-1][0][1 if isinstance(self.structures[-1], Nest) else 2 :]
         for number in range(count):
             if number and number % self._directions == 0:
-                row = self._row_of(self.sweeps[-self._directions :])
+                row = self._row_of(self._undrawn[-self._directions :])
             weights = self._weights(number)
             own = {scan.over[0]: ((batch, *row), self.dtype)} | forms
             own |= {name: self.forms[position] for name, position in weights.items()}
             plan = self._planned(own, functools.partial(self._label, number), ragged=ragged)
+            self._undrawn.append(Sweep(plan, weights, {}, None))
+        self._plan = plan
+        states = len(scan.carry)
+        self.results = [*range(states), Nest(tuple, range(states, states + timeline.length))]
+        self.dtypes = [self.dtype] * (states + timeline.length)
+
+    def _draw_all(self, draws: Values) -> None:
+        self.sweeps = list(self._undrawn)
+        if not draws and not self.params["dropout_ratio"]:
+            return
+        count, timeline = len(self.sweeps), self.timeline
+        assert timeline is not None
+        for name, given in draws.items():
+            if given is not None and (not isinstance(given, list | tuple) or len(given) != count):
+                raise ValueError(f"{self.op}: {name} must be a list of {count} arrays")
+        for number, (plan, weights, *_) in enumerate(self._undrawn):
             random = {}
             for name in plan.draws:
                 shape, given = plan.shapes[name], draws[name] and draws[name][number]
                 rows = (timeline.offsets[-1], *shape[1:])
                 shape = rows if name in plan.in_rows else (timeline.length, *shape)
                 random[name] = self._draw(name, f"{name}[{number}]", shape, given, number)
-            mask = self._mask(number, (timeline.offsets[-1], *row))
-            self.sweeps.append(Sweep(plan, weights, random, mask))
-        self.draws = {name: [each.draws[name] for each in self.sweeps] for name in plan.draws}
-        states = len(scan.carry)
-        self.results = [*range(states), Nest(tuple, range(states, states + timeline.length))]
-        self.dtypes = [self.dtype] * (states + timeline.length)
+            mask = self._mask(number, (timeline.offsets[-1], *plan.shapes[self._scan.over[0]][1:]))
+            self.sweeps[number] = Sweep(plan, weights, random, mask)
+        self.draws = {name: [s.draws[name] for s in self.sweeps] for name in self._plan.draws}
 
     def result_shapes(self) -> list[Shape]:
         assert self.timeline is not None and self.timeline.batches is not None
@@ -172,11 +184,15 @@ class LayeredCall(Call):
         (over,), states, count = scan.over, list(scan.carry), len(self.forms)
         first = positions(self.structures[-1]).start
         listed, forms = isinstance(self.structures[-1], Nest), self.forms
-        if listed:
+        if listed and machine.is_native:
+            below = _concatenated(
+                arrays[first:], (timeline.offsets[-1], *forms[-1][0][1:]), machine
+            )
+        elif listed:
             below = machine.cast(joined(arrays[first:]))
         else:
             below = machine.cast(arrays[-1]).reshape(timeline.offsets[-1], *forms[-1][0][2:])
-        given = [as_computed(array, machine) for array in arrays[:first]]
+        given = [a if a.dtype is machine.dtype else as_computed(a, machine) for a in arrays[:first]]
         below_is_needed = max(needed, default=-1) >= first
         last, pulls = [], []
         for start in range(0, len(self.sweeps), directions):
@@ -239,8 +255,13 @@ def _unpacked(array: Any, timeline: Timeline) -> list[Any]:
 
 
 def _packed(parts: Sequence[Any], timeline: Timeline, row: Shape, machine: Machine) -> Any:
-    if all(part is None for part in parts):
-        return None
-    pairs = zip(parts, timeline.batches or (), strict=True)
-    filled = [machine.zeros((batch, *row)) if part is None else part for part, batch in pairs]
-    return machine.xp.concatenate(filled, out=machine.empty((timeline.offsets[-1], *row)))
+    if type(None) in set(map(type, parts)):
+        if all(part is None for part in parts):
+            return None
+        pairs = zip(parts, timeline.batches or (), strict=True)
+        parts = [machine.zeros((batch, *row)) if part is None else part for part, batch in pairs]
+    return _concatenated(parts, (timeline.offsets[-1], *row), machine)
+
+
+def _concatenated(parts: Sequence[Any], shape: Shape, machine: Machine) -> Any:
+    return machine.xp.concatenate(parts, out=machine.empty(shape))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from opgen.frameworks import adapter_for, leaves
+from opgen.runtime import layouts
 from opgen.runtime import op as ordinary
 from opgen.runtime.arguments import array_module, require_kind, to_array
 from opgen.runtime.recurrent import record
@@ -18,6 +20,7 @@ from opgen.runtime.recurrent.machine import Machine
 from opgen.runtime.seeds import checked_wrt, named_tangents, one_each, one_per_input
 
 Values = tuple[Any, ...]
+_shape_of = operator.attrgetter("shape")
 
 
 class SteppedOp:
@@ -78,9 +81,8 @@ class SteppedOp:
         if out is not None:
             # `out` may be one of the arrays that the pullback reads.
             arrays = [array.copy() for array in arrays]
-        results, pullback = forward(
-            call, arrays, [p for n in names for p in call.differentiable[n]]
-        )
+        needed = frozenset[int]().union(*map(call.differentiable.__getitem__, names))
+        results, pullback = forward(call, arrays, needed)
         return _packed(call, results, out, returned), pullback
 
     def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
@@ -135,7 +137,9 @@ class SteppedPullback:
         self._op, self._machine, self._signature = call.op, call.machine, call.record.signature
         self._inputs, self._outputs, self._forms = call.structures, call.results, call.forms
         self._pull, self._needed = pull if needed else None, needed
-        self._shapes = [result.shape for result in results]
+        self._shapes = list(map(_shape_of, results))
+        self._is_uniform = _is_uniform(call)
+        self._usual = layouts.key(results) if self._is_uniform else None
         self._may_alias = not isinstance(call, LayeredCall)
 
     def __call__(self, *cotangents: Any, out: Any = None) -> Values:
@@ -153,6 +157,8 @@ class SteppedPullback:
         seeds: list[Any] = [None] * len(self._shapes)
         for name, structure, value in zip(names, self._outputs, given, strict=True):
             aligned(self._op, f"the cotangent of {name}", structure, value, seeds)
+        if layouts.key(seeds) == self._usual:
+            return seeds
         dtype, plain = self._machine.dtype, self._machine.xp.ndarray
         for index, (seed, shape) in enumerate(zip(seeds, self._shapes, strict=True)):
             if type(seed) is not plain or seed.shape != shape or seed.dtype is not dtype:
@@ -171,6 +177,9 @@ class SteppedPullback:
             return gradients
         with np.errstate(all="ignore"):
             found = self._pull(seeds)
+            is_whole = len(self._needed) == len(found) and set(map(type, found)) == {np.ndarray}
+            if self._is_uniform and is_whole:
+                return found
             for position in self._needed:
                 gradient, (shape, dtype) = found[position], self._forms[position]
                 if gradient is None:
@@ -187,15 +196,16 @@ def forward(
     """The results of a bound call on plain arrays, as a flat list."""
     with np.errstate(all="ignore"):
         results, pull = call.evaluate(arrays, frozenset(needed), call.machine)
-        results = [
-            result
-            if type(result) is np.ndarray and result.dtype is dtype
-            else _as_array(result, dtype)
-            for result, dtype in zip(results, call.dtypes, strict=True)
-        ]
+        if not _is_uniform(call):
+            results = list(map(_as_array, results, call.dtypes))
     if not isinstance(call, LayeredCall):
         results = _apart(results, arrays, call.machine)
     return results, SteppedPullback(call, pull, results, needed)
+
+
+def _is_uniform(call: Call) -> bool:
+    """Whether its results and gradients are arrays of the one type that it computes in."""
+    return isinstance(call, LayeredCall) and call.dtype is call.machine.dtype
 
 
 def _as_array(value: Any, dtype: Any) -> Any:
