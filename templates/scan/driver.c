@@ -66,7 +66,7 @@ typedef struct {
     const request *asked;
     const matrix *buffers;
     const call *lifted;
-    word start, end, tasks;
+    word start, end, tasks, lifts;
 } stretch;
 
 static word first_row(const request *asked, word time) { return asked->offsets[time] * asked->scale; }
@@ -75,19 +75,28 @@ static word rows_between(const request *asked, word start, word end) {
     return first_row(asked, end) - first_row(asked, start);
 }
 
-static matrix rows_of(const stretch *s, use u, word time, word row) {
-    row += u.span == EACH_SEQUENCE ? 0 : rows_between(s->asked, u.span == EACH_STEP ? 0 : s->start, time);
-    const matrix buffer = s->buffers[u.buffer];
-    return (matrix){buffer.data + row * buffer.down + u.offset, buffer.down, ITEM};
+/* For each span, the row of a sequence at a step. */
+typedef struct {
+    word in[3];
+} position;
+
+static position position_of(const stretch *s, word time, word sequence) {
+    const word row = first_row(s->asked, time) + sequence;
+    return (position){{sequence, row, row - first_row(s->asked, s->start)}};
 }
 
+static og_tile tile_at(const stretch *s, const use *u, const position *at) {
+    const matrix *buffer = s->buffers + u->buffer;
+    return (og_tile){buffer->data + at->in[u->span] * buffer->down + u->offset, buffer->down};
+}
+
+static matrix in_rows(og_tile tile) { return (matrix){tile.data, tile.stride, ITEM}; }
+
 static void make_calls(const stretch *s, const call *next, word time, word first, word lines) {
+    const position at = position_of(s, time, first);
     for (; next->function; next = (const call *)(next->uses + next->count)) {
         og_tile tiles[next->count];
-        for (word k = 0; k < next->count; k++) {
-            const matrix rows = rows_of(s, next->uses[k], time, first);
-            tiles[k] = (og_tile){rows.data, rows.down};
-        }
+        for (word k = 0; k < next->count; k++) tiles[k] = tile_at(s, next->uses + k, &at);
         next->function(tiles, s->asked->pass->scalars + next->scalar, lines, next->width);
     }
 }
@@ -111,13 +120,14 @@ static void take_sequences(void *context, word task) {
     for (word n = s->start; n < s->end; n++) {
         const word time = s->asked->reverse ? s->end - 1 - (n - s->start) : n;
         const word lines = smaller(rows_between(s->asked, time, time + 1), last) - first;
-        if (lines > 0) make_calls(s, s->asked->pass->steps, time, first, lines);
+        if (lines <= 0) continue;
+        if (!s->lifts) make_calls(s, s->asked->pass->before, time, first, lines);
+        make_calls(s, s->asked->pass->steps, time, first, lines);
+        if (!s->lifts) make_calls(s, s->asked->pass->after, time, first, lines);
     }
 }
 
-#ifndef LIFTED_ROWS
-#define LIFTED_ROWS 48
-#endif
+#define LIFTED_ROWS (8 * BLOCK_ROWS)
 
 static void take_rows(void *context, word task) {
     const stretch *s = context;
@@ -136,30 +146,40 @@ static const array *array_of(const request *asked, word buffer) {
     return (const array *)(asked->arrays[buffer] + asked->array_head);
 }
 
+/* With this many rows a step, a thread makes its own products, and keeps the results in its cache. */
+#ifndef FULL_ROWS
+#define FULL_ROWS (2 * BLOCK_ROWS)
+#endif
+
 static void run_stretch(stretch s, int adds) {
     const request *asked = s.asked;
     const pass *p = asked->pass;
     const word rows = rows_between(asked, s.start, s.end);
     if (!rows) return;
-    run_lifted(s, p->before, rows);
     s.tasks = useful_threads(asked->crew, (double)rows * p->step_work);
     s.tasks = smaller(s.tasks, rows_between(asked, s.start, s.start + 1));
+    s.lifts = rows < (s.end - s.start) * s.tasks * FULL_ROWS;
+    if (s.lifts) run_lifted(s, p->before, rows);
     asked->crew.run_tasks(take_sequences, &s, s.tasks, s.tasks);
-    run_lifted(s, p->after, rows);
-    for (const outer *o = p->outers; o < p->outers + p->outer_count; o++) {
+    if (s.lifts) run_lifted(s, p->after, rows);
+    const position at = position_of(&s, s.start, 0);
+    product all[p->outer_count + 1];
+    for (word i = 0; i < p->outer_count; i++) {
+        const outer *o = p->outers + i;
         const array *sum = array_of(asked, o->buffer);
-        const matrix left = transposed(rows_of(&s, o->left, s.start, 0));
+        const matrix left = in_rows(tile_at(&s, &o->left, &at)), right = in_rows(tile_at(&s, &o->right, &at));
         const og_tile result = {sum->data, sum->shape[1] * ITEM};
-        multiply(asked->crew, (product){left, rows_of(&s, o->right, s.start, 0), result,
-                                        sum->shape[0], rows, sum->shape[1], adds});
+        all[i] = (product){transposed(left), right, result, sum->shape[0], rows, sum->shape[1], adds};
     }
+    multiply(asked->crew, all, p->outer_count);
 }
 
 static void pack_part(void *context, word task) {
     const stretch *s = context;
     const part *own = s->asked->pass->parts + task;
     const matrix source = s->buffers[own->buffer];
-    pack(own->is_transposed ? transposed(source) : source, own->at, rows_of(s, own->packed, 0, 0).data);
+    char *packed = s->buffers[own->packed.buffer].data + own->packed.offset;
+    pack(own->is_transposed ? transposed(source) : source, own->at, packed);
 }
 
 /* Copying an entry takes about as long as this many multiplications. */
@@ -200,8 +220,10 @@ OG_STEP_CALL(og_add) {
 
 /* tiles: the left operand, the packed matrix, the result. scalars: the depth, and whether to add. */
 OG_STEP_CALL(og_product) {
-    const matrix left = {tiles[0].data, tiles[0].stride, ITEM};
-    times_packed(left, tiles[1].data, tiles[2], lines, scalars[0], width, scalars[1]);
+#ifdef PL
+    for (word line = 0; line < lines && lines > 1; line++) og_fetch_row(tiles[0], line, scalars[0] * ITEM);
+#endif
+    times_packed(in_rows(tiles[0]), tiles[1].data, tiles[2], lines, scalars[0], width, scalars[1]);
 }
 
 typedef struct {
@@ -213,5 +235,6 @@ typedef struct {
 void og_matmul(const operands *of) {
     const word *shape = of->result->shape, depth = of->left->shape[1];
     const og_tile rows = {of->result->data, shape[1] * ITEM};
-    multiply(of->crew, (product){as_matrix(of->left), as_matrix(of->right), rows, shape[0], depth, shape[1]});
+    product only = {as_matrix(of->left), as_matrix(of->right), rows, shape[0], depth, shape[1]};
+    multiply(of->crew, &only, 1);
 }

@@ -24,9 +24,7 @@
 _Static_assert(64 % PANEL == 0, "passes.py leaves room for panels of 64 columns");
 #define CACHE_LINE 64
 /* So many rows of a panel stay in the first-level cache while all blocks use them. */
-#ifndef SLAB_DEPTH
 #define SLAB_DEPTH 128
-#endif
 #define PANELS(packed) ((T *)(((uintptr_t)(packed) + CACHE_LINE - 1) & -(uintptr_t)CACHE_LINE))
 
 #define LINE(tile, line) OG_ROW_OF(T, tile, line)
@@ -165,15 +163,17 @@ typedef struct {
     word height, depth, width, adds, tile_height;
 } product;
 
-#ifndef TILE_WIDTH
 #define TILE_WIDTH (1024 / ITEM)
-#endif
-#ifndef TALLEST_TILE
 #define TALLEST_TILE 384
+#ifndef SPLIT
+#define SPLIT 1
 #endif
+
+static word tiles_of(const product *p) { return pieces(p->height, p->tile_height) * pieces(p->width, TILE_WIDTH); }
 
 static void make_tile(void *context, word task) {
     const product *p = context;
+    for (; task >= tiles_of(p); p++) task -= tiles_of(p);
     const word across = pieces(p->width, TILE_WIDTH);
     const word i = task / across * p->tile_height, j = task % across * TILE_WIDTH;
     const word lines = smaller(p->tile_height, p->height - i), width = smaller(TILE_WIDTH, p->width - j);
@@ -186,10 +186,18 @@ static void make_tile(void *context, word task) {
     }
 }
 
-static void multiply(team crew, product p) {
-    const word threads = useful_threads(crew, (double)p.height * p.depth * p.width);
-    const word across = pieces(p.width, TILE_WIDTH);
-    const word down = larger(pieces(threads, across), pieces(p.height, TALLEST_TILE));
-    p.tile_height = pieces(p.height, down * BLOCK_ROWS) * BLOCK_ROWS;
-    crew.run_tasks(make_tile, &p, pieces(p.height, p.tile_height) * across, threads);
+static double work_of(const product *p) { return (double)p->height * p->depth * p->width; }
+
+static void multiply(team crew, product *all, word count) {
+    double work = 0;
+    for (product *p = all; p < all + count; p++) work += work_of(p);
+    word threads = useful_threads(crew, work), tasks = 0;
+    for (product *p = all; p < all + count; p++) {
+        /* Products of unequal sizes need more tiles than threads to end together. */
+        const word shares = work_of(p) * count == work && threads % count == 0 ? SPLIT * threads / count : 2 * threads;
+        const word down = larger(pieces(shares, pieces(p->width, TILE_WIDTH)), pieces(p->height, TALLEST_TILE));
+        p->tile_height = pieces(p->height, (threads > 1 ? down : pieces(p->height, TALLEST_TILE)) * BLOCK_ROWS) * BLOCK_ROWS;
+        tasks += tiles_of(p);
+    }
+    crew.run_tasks(make_tile, all, tasks, threads);
 }

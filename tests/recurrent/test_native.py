@@ -11,7 +11,7 @@ import pytest
 
 import opgen
 from opgen import ops as shipped
-from opgen.runtime.recurrent import native_loop
+from opgen.runtime.recurrent import passes
 from opgen.testing.scans_cases import flattened
 
 
@@ -89,7 +89,7 @@ def test_dtypes(dtype, tolerance, gru_arguments):
 
 @pytest.mark.parametrize("rows", [1, 7, 12])
 def test_stretches_of_any_length_in_both_directions(rows, gru_arguments, monkeypatch):
-    monkeypatch.setattr(native_loop, "_STRETCH_ROWS", rows)
+    monkeypatch.setattr(passes, "_STRETCH_ROWS", rows)
     given = gru_arguments(batches=(5, 5, 4, 2, 2, 1, 1, 0), inputs=4) | {"n_layers": 1}
     assert_back_ends_agree(shipped.n_step_bigru, given)
     with opgen.config(backend="native"):

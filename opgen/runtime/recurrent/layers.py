@@ -233,7 +233,7 @@ class LayeredCall(Call):
                     for name, position in weights.items():
                         gradients[position] = found.get(name)
                     for index, state in enumerate(states):
-                        if found.get(state) is not None:
+                        if index in needed and found.get(state) is not None:
                             gradients[index][number] = found[state]
                     if (part := found.get(over)) is not None:
                         part = part if mask is None else part * mask

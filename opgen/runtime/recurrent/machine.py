@@ -38,8 +38,9 @@ class Machine(NamedTuple):
 
     def empty(self, shape: Shape) -> Any:
         """On the native back end it comes from the pool, whose pages are mapped already."""
-        maker = getattr(self.target and self.target.engine, "launcher", self.xp)
-        return maker.empty(shape, self.dtype)
+        if self.target is None or self.target.engine.on_device:
+            return self.xp.empty(shape, self.dtype)
+        return native.launcher(self.target).empty(shape, self.dtype)
 
     def matmul(self, a: Any, b: Any) -> Any:
         if self.target is None or not self.is_native or not a.ndim == b.ndim == 2:

@@ -66,10 +66,14 @@ def address(values: Any) -> int:
     return _word_at(id(values) + ARRAY_HEAD).value
 
 
+def launcher(target: Target) -> Any:
+    engine: Any = target.engine
+    return engine.launcher
+
+
 def run(function: Any, target: Target, words: Sequence[int]) -> None:
     """Call `function` with a structure that holds the `team` of call.h, and then `words`."""
-    engine: Any = target.engine
-    request = array.array("q", [engine.launcher.run_tasks, target.threads, *words])
+    request = array.array("q", [launcher(target).run_tasks, target.threads, *words])
     function(ctypes.c_void_p(request.buffer_info()[0]))
 
 

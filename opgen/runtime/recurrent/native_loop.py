@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import array
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opgen.runtime.arguments import DType
 from opgen.runtime.planner import Shape
-from opgen.runtime.recurrent import native
 from opgen.runtime.recurrent.interpreter import Call, Split, Totals, Values, sum_to
 from opgen.runtime.recurrent.machine import Machine
 from opgen.runtime.recurrent.matrices import Matrices
-from opgen.runtime.recurrent.passes import PACKED, SUMS, Key, Pass, Span
+from opgen.runtime.recurrent.passes import SUMS, Key
 from opgen.runtime.recurrent.plans import Plan
 from opgen.runtime.recurrent.record import Product
 from opgen.runtime.recurrent.rows import stored, works_by_rows
@@ -22,8 +20,6 @@ from opgen.runtime.recurrent.shapes import variant_of
 from opgen.runtime.recurrent.step_calls import StepCalls
 from opgen.runtime.recurrent.timeline import Looped, Timeline
 
-# Enough rows for a product to run at full speed, and few enough to stay in the cache.
-_STRETCH_ROWS = 1024
 # A kernel's rows lie on the stack. Wider ones have nothing to gain from a loop in C.
 _WIDEST_ROW = 8192
 # Each thread reads all the weights. Beyond this size, that pays only with several rows each.
@@ -93,15 +89,31 @@ class _Loop:
     def __init__(self, plan: Plan, active: frozenset[str]) -> None:
         self._plan, self._active, self._matrices = plan, active, matrices_of(plan)
         self._calls = calls = StepCalls(plan, self._matrices, active)
-        self._batch = math.prod(plan.shapes[next(iter(plan.carry))][:-1])
-        later = calls.backward.order if calls.backward else []
-        given = [k for k in {*calls.forward.order, *later} if k not in calls.forward.buffers]
+        later = calls.backward.given if calls.backward else []
+        given = [key for key in {*calls.forward.given, *later} if key not in calls.forward.buffers]
         self._rows = [key for key in given if key[0] == "value"]
         self._sources = [key for key in given if key[0] == "matrix"]
         self._kept = [key for key in later if key[0] in ("value", "matrix")]
-        self._shapes = {name: plan.shapes[name] for name in (*plan.carry, *plan.emit)}
-        self._sums = [(n, calls.gradients[n], plan.shapes[n]) for n in calls.external]
-        self._sums = [entry for entry in self._sums if entry[0] not in plan.timed]
+        lifted = self._matrices.lifted
+        self._shapes = {
+            name: plan.shapes[name]
+            for name in (*plan.carry, *plan.emit, *calls.external, *(s.inputs[0] for s in lifted))
+        }
+        timed: list[tuple[Key, str]] = [(("gradient", name), name) for name in calls.external]
+        timed += [(("left", step.outputs[0]), step.inputs[0]) for step in lifted]
+        self._timed = [(key, name) for key, name in timed if name in active & plan.timed]
+        """The buffers that hold a gradient at every step, and whose it is."""
+        self._sums = [
+            (name, slice(tile.column, tile.column + tile.width), self._shapes[name])
+            for name, tile in calls.gradients.items()
+            if tile.buffer == SUMS
+        ]
+        self._parts = [
+            (("right", step.outputs[0]), calls.is_by_columns(step), part)
+            for step in calls.weighted
+            for part in self._matrices.parts[step.inputs[1]]
+            if part.name in active
+        ]
 
     def run(self, values: Values, timeline: Timeline, machine: Machine) -> Looped:
         plan, calls, dtype, shapes = self._plan, self._calls, machine.dtype, self._shapes
@@ -110,13 +122,15 @@ class _Loop:
             arrays[key] = values[key[1]]
         for name in plan.carry:
             arrays["state", name] = _as_rows(values[name], dtype).copy()
-        self._make_pass(calls.forward, arrays, timeline, machine, timeline.reverse)
+        assert machine.target is not None
+        calls.forward.run(arrays, timeline, machine.target)
         states = [arrays["state", name].reshape(shapes[name]) for name in plan.carry]
         pairs = zip(calls.emitted, plan.emit, strict=True)
         emitted = [_with_time(arrays[key], shapes[name], timeline) for key, name in pairs]
         if calls.backward is None:
             return Looped(states, emitted, None)
-        kept = {key: arrays[key] for key in self._kept}
+        # Views, since the caller is free to give its own arrays another shape.
+        kept = {key: arrays[key].view() for key in self._kept}
         return Looped(states, emitted, functools.partial(self._backward, kept, timeline, machine))
 
     def _backward(
@@ -129,57 +143,31 @@ class _Loop:
         totals: Totals,
     ) -> None:
         plan, calls, arrays, shapes = self._plan, self._calls, dict(kept), self._shapes
-        assert calls.backward is not None
+        assert calls.backward is not None and machine.target is not None
         for name, seed in zip(plan.carry, of_states, strict=True):
             whole = machine.zeros(shapes[name]) if seed is None else seed.copy()
             arrays["state", name] = _as_rows(whole, machine.dtype)
         for name, seed in zip(plan.emit, of_emitted, strict=True):
             whole = machine.zeros(shapes[name][-1:]) if seed is None else seed
             arrays["seed", name] = _as_rows(whole, machine.dtype)
-        self._make_pass(calls.backward, arrays, timeline, machine, not timeline.reverse)
-        for name in plan.carry:
-            totals.add(name, arrays["state", name].reshape(shapes[name]))
-        timed = [(("gradient", name), name) for name in calls.external]
-        timed += [(("left", step.outputs[0]), step.inputs[0]) for step in self._matrices.lifted]
-        for key, name in timed:
-            if key in arrays:
-                totals.add(name, _with_time(arrays[key], plan.shapes[name], timeline))
+        calls.backward.run(arrays, timeline, machine.target)
+        found = [(name, arrays["state", name].reshape(shapes[name])) for name in plan.carry]
+        found += [(n, _with_time(arrays[key], shapes[n], timeline)) for key, n in self._timed]
+        for key, by_columns, (name, is_transposed, start, end) in self._parts:
+            part = (arrays[key] if by_columns else arrays[key].T)[start:end]
+            found.append((name, part if is_transposed else part.T))
         if self._sums:
-            self._add_sums(arrays[SUMS], totals)
-        for step in calls.weighted:
-            self._add_parts(step, arrays["right", step.outputs[0]], totals)
+            found += self._summed(arrays[SUMS])
+        totals.add_all(found)
 
-    def _add_sums(self, sums: Any, totals: Totals) -> None:
-        """The gradients of values that are the same at every step."""
-        total = sums[0] if self._batch == 1 else sum_to(sums, sums.shape[1:])
-        for name, (_, width, _, start, _), shape in self._sums:
-            own = total if math.prod(shape) == width else sums
-            totals.add(name, own[..., start : start + width].reshape(shape))
-
-    def _add_parts(self, step: Product, gradient: Any, totals: Totals) -> None:
-        columns = gradient if self._calls.is_by_columns(step) else gradient.T
-        for name, is_transposed, start, end in self._matrices.parts[step.inputs[1]]:
-            if name in self._active:
-                totals.add(name, columns[start:end] if is_transposed else columns[start:end].T)
-
-    def _make_pass(
-        self, each: Pass, arrays: dict[Key, Any], timeline: Timeline, machine: Machine, back: bool
-    ) -> None:
-        """Adds the buffers that the pass fills to `arrays`."""
-        batch, empty = self._batch, machine.empty
-        offsets = timeline.offsets or array.array("q", range(timeline.length + 1))
-        scale = batch // offsets[1]
-        stretch = max(batch, min(offsets[-1] * scale, _STRETCH_ROWS))
-        heights = {Span.SEQUENCES: batch, Span.STEPS: offsets[-1] * scale, Span.STRETCH: stretch}
-        for key, (_, width, span, _, _) in each.buffers.items():
-            allocate = machine.zeros if key == SUMS else empty
-            arrays[key] = allocate((width,) if key == PACKED else (heights[span], width))
-        for key, shape in each.matrix_gradients.items():
-            arrays[key] = empty(shape)
-        words = [each.address, offsets.buffer_info()[0], timeline.length, scale, back, stretch]
-        words += [native.ARRAY_HEAD, len(each.order), *[id(arrays[key]) for key in each.order]]
-        assert machine.target is not None
-        native.run(native.driver(machine.dtype).og_pass, machine.target, words)
+    def _summed(self, sums: Any) -> Iterator[tuple[str, Any]]:
+        """The gradients of values that are the same at every step. Each sequence has its row."""
+        total = sums[0] if len(sums) == 1 else sum_to(sums, sums.shape[1:])
+        for name, columns, shape in self._sums:
+            part = total[columns]
+            if part.shape != shape:
+                part = (part if part.size == math.prod(shape) else sums[:, columns]).reshape(shape)
+            yield name, part
 
 
 def _as_rows(values: Any, dtype: DType) -> Any:

@@ -1,19 +1,23 @@
-"""The tables that describe one pass of the native time loop. `scan/driver.c` reads them."""
+"""One pass of the native time loop: the tables that `scan/driver.c` reads, and its buffers."""
 
 from __future__ import annotations
 
 import array
 import enum
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from opgen.runtime.planner import Shape
 from opgen.runtime.record import Program
 from opgen.runtime.recurrent import native
 from opgen.runtime.recurrent.interpreter import Call
 from opgen.runtime.recurrent.matrices import Part
 from opgen.runtime.recurrent.plans import Plan
 from opgen.runtime.recurrent.rows import RowPrinter, Slot
+from opgen.runtime.recurrent.timeline import Timeline
+from opgen.runtime.steps import Target
 
 Role = Literal["value", "matrix", "state", "seed", "emitted", "gradient", "left", "right", "shared"]
 Key = tuple[Role, str]
@@ -24,6 +28,8 @@ PACKED: Key = ("shared", "packed")
 SCRATCH: Key = ("shared", "scratch")
 SUMS: Key = ("shared", "sums")
 
+# Enough rows for a product to run at full speed, and few enough to stay in the cache.
+_STRETCH_ROWS = 1024
 _ENTRIES_PER_LINE = 16
 _WIDEST_PANEL = 64
 _WORK_PER_ENTRY = 200
@@ -59,8 +65,9 @@ class _Call(NamedTuple):
 class Pass:
     """Collects calls, and then `finish` makes the tables."""
 
-    def __init__(self, plan: Plan, *, transposes: bool) -> None:
-        self._plan, self._dtype, self._transposes = plan, plan.problem.compute, transposes
+    def __init__(self, plan: Plan, *, is_backward: bool) -> None:
+        self._plan, self._dtype, self._is_backward = plan, plan.problem.compute, is_backward
+        self.batch = math.prod(plan.shapes[next(iter(plan.carry))][:-1])
         self._printer = RowPrinter(plan.constants)
         self._functions: list[str] = []
         self._calls: dict[Stage, list[_Call]] = {"before": [], "steps": [], "after": []}
@@ -69,7 +76,7 @@ class Pass:
         self._outers: list[tuple[Tile, Tile, Key]] = []
         self.buffers: dict[Key, Tile] = {}
         """Those that the pass fills. Each tile has all the columns."""
-        self.matrix_gradients: dict[Key, tuple[int, int]] = {}
+        self._matrix_gradients: dict[Key, tuple[int, int]] = {}
 
     def buffer(self, key: Key, width: int, span: Span) -> Tile:
         return self.buffers.setdefault(key, Tile(key, width, span))
@@ -100,7 +107,7 @@ class Pass:
     def add_outer(self, left: Tile, right: Tile, key: Key) -> None:
         """The buffer `key` gets `left.T @ right`, over all steps."""
         self._outers.append((left, right, key))
-        self.matrix_gradients[key] = (left.width, right.width)
+        self._matrix_gradients[key] = (left.width, right.width)
 
     def add_region(
         self,
@@ -124,9 +131,14 @@ class Pass:
             f"{tile.type} *const p{index} = OG_ROW_OF({tile.type}, tiles[{index}], line);"
             for index, tile in enumerate(tiles)
         ]
+        fetches = [
+            f"if (line + 1 < lines) og_fetch_row(tiles[{index}], line + 1, width * sizeof(T));"
+            for index, (tile, slot) in enumerate(zip(tiles, slots, strict=True))
+            if tile.span != Span.SEQUENCES and slot.wide
+        ]
         name = f"region{len(self._functions)}"
         head = [f"OG_STEP_CALL({name}) {{", "for (ptrdiff_t line = 0; line < lines; line++) {"]
-        self._functions.append("\n".join([*head, *pointers, *lines, "}}"]))
+        self._functions.append("\n".join([*head, *pointers, *fetches, *lines, "}}"]))
         self.add(name, tiles, width)
         self._work["steps"] += _WORK_PER_ENTRY * width
 
@@ -135,8 +147,10 @@ class Pass:
         return "\n".join([self._printer.definitions, *self._functions])
 
     def finish(self) -> None:
-        self.order: list[Key] = []
-        """The buffers, as the tables number them."""
+        self._made = [*self.buffers, *self._matrix_gradients]
+        self.given: list[Key] = []
+        """The buffers that the pass does not allocate. The tables number them after the others."""
+        self._sized: tuple[tuple[int, int], list[Shape]] = ((0, 0), [])
         parts = [self._part(m, part) for m, (_, own) in self._matrices.items() for part in own]
         outers = [[*self._use(a), *self._use(b), self._number(key)] for a, b, key in self._outers]
         calls = ([*map(self._call, listed), [0]] for listed in self._calls.values())
@@ -146,12 +160,39 @@ class Pass:
         packed = sum(tile.width for tile, _ in self._matrices.values())
         counts = [len(parts), len(outers), packed, *work]
         self._head = _table([[table.buffer_info()[0] for table in self._tables], counts])
-        self.address = self._head.buffer_info()[0]
+        self._entry = native.driver(self._dtype).og_pass
+
+    def run(self, arrays: dict[Key, Any], timeline: Timeline, target: Target) -> None:
+        """`arrays` has the given buffers, and gets the others."""
+        offsets = timeline.offsets or array.array("q", range(timeline.length + 1))
+        scale = self.batch // offsets[1]
+        rows = offsets[-1] * scale
+        stretch = max(self.batch, min(rows, _STRETCH_ROWS))
+        sizes, shapes = self._sized
+        if sizes != (rows, stretch):
+            shapes = self._shapes(rows, stretch)
+            self._sized = (rows, stretch), shapes
+        made = list(map(native.launcher(target).empty, shapes, itertools.repeat(self._dtype)))
+        given = list(map(arrays.__getitem__, self.given))
+        arrays.update(zip(self._made, made, strict=True))
+        if SUMS in self.buffers:
+            arrays[SUMS].fill(0)
+        words = [self._head.buffer_info()[0], offsets.buffer_info()[0], timeline.length, scale]
+        words += [timeline.reverse != self._is_backward, stretch, native.ARRAY_HEAD]
+        native.run(self._entry, target, [*words, len(made + given), *map(id, made + given)])
+
+    def _shapes(self, rows: int, stretch: int) -> list[Shape]:
+        heights = {Span.SEQUENCES: self.batch, Span.STEPS: rows, Span.STRETCH: stretch}
+        shapes: list[Shape] = [
+            (tile.width,) if key == PACKED else (heights[tile.span], tile.width)
+            for key, tile in self.buffers.items()
+        ]
+        return [*shapes, *self._matrix_gradients.values()]
 
     def _number(self, key: Key) -> int:
-        if key not in self.order:
-            self.order.append(key)
-        return self.order.index(key)
+        if key not in (*self._made, *self.given):
+            self.given.append(key)
+        return [*self._made, *self.given].index(key)
 
     def _use(self, tile: Tile) -> list[int]:
         return [self._number(tile.buffer), tile.column * self._dtype.itemsize, tile.span]
@@ -165,9 +206,9 @@ class Pass:
     def _part(self, matrix: str, part: Part) -> list[int]:
         depth, width = self._plan.shapes[matrix]
         window = [0, depth, part.start, part.end, depth, width]
-        if self._transposes:
+        if self._is_backward:
             window = [part.start, part.end, 0, depth, width, depth]
-        source = [self._number(("matrix", part.name)), part.is_transposed != self._transposes]
+        source = [self._number(("matrix", part.name)), part.is_transposed != self._is_backward]
         return [*source, *window, *self._use(self._matrices[matrix][0])]
 
 

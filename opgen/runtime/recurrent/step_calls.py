@@ -78,7 +78,7 @@ class StepCalls:
             tiles[name] = whole._replace(width=end - start, column=whole.column + start)
 
     def _forward(self) -> Pass:
-        plan, calls, values = self._plan, Pass(self._plan, transposes=False), self.values
+        plan, calls, values = self._plan, Pass(self._plan, is_backward=False), self.values
 
         def new(name: str, width: int) -> Tile:
             if name in self._kept or name in self._lifted:
@@ -144,7 +144,7 @@ class StepCalls:
 
     def _backward(self) -> Pass:
         plan, gradients, active = self._plan, self.gradients, self._active
-        calls, parts = Pass(plan, transposes=True), self._matrices.parts
+        calls, parts = Pass(plan, is_backward=True), self._matrices.parts
         outside = [name for name in self._matrices.rows if name in active]
         for name in (*outside, *plan.carry, *(n for step in plan.loop for n in step.outputs)):
             if name in active and name not in self._whole:

@@ -15,7 +15,7 @@ from opgen.runtime.recurrent.plans import Plan
 from opgen.runtime.recurrent.timeline import Timeline
 
 Pull = Callable[[Sequence[Any]], Values]
-"""From a cotangent per result to the gradient of each needed input. None stands for zeros."""
+"""From a cotangent per result to the gradients by name. None or no entry stands for zeros."""
 
 
 def sweep(
@@ -52,7 +52,7 @@ def sweep(
             for name, cotangent in zip(plan.outputs, cotangents, strict=True):
                 totals.add(name, cotangent)
         pull_back(trace, totals, active)
-        return {name: totals.take(name) for name in needed}
+        return totals.take_all()
 
     return results, pull
 
