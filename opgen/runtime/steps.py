@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -129,12 +130,18 @@ class Plan:
         self._add(store, None)
         self._layouts[store] = self._new_layout(store, range(len(loop)))
 
+        along: Callable[..., Any] = functools.partial(running.along, xp, frame.op, how, axes)
+        if not self._target.engine.on_device and len(axes) == 1:
+            from opgen.runtime.recurrent.running import prepared
+
+            along = prepared(how, len(reads) > 1, loop, axes[0], frame.compute, self._target)
+
+        def spread(place: Place, array: Any) -> Any:
+            aligned = place.align(array).astype(frame.compute, copy=False)
+            return aligned if aligned.shape == loop else xp.broadcast_to(aligned, loop)
+
         def run(scalars: Any, *arrays: Any) -> tuple[Any, ...]:
-            operands = (
-                xp.broadcast_to(place.align(array).astype(frame.compute, copy=False), loop)
-                for place, array in zip(places, arrays, strict=True)
-            )
-            return (xp.ascontiguousarray(running.along(xp, frame.op, how, axes, *operands)),)
+            return (xp.ascontiguousarray(along(*map(spread, places, arrays))),)
 
         return _Step(run, (), tuple(map(self._index.__getitem__, reads)), (self._index[store],))
 

@@ -147,9 +147,7 @@ static const array *array_of(const request *asked, word buffer) {
 }
 
 /* With this many rows a step, a thread makes its own products, and keeps the results in its cache. */
-#ifndef FULL_ROWS
 #define FULL_ROWS (2 * BLOCK_ROWS)
-#endif
 
 static void run_stretch(stretch s, int adds) {
     const request *asked = s.asked;
@@ -220,9 +218,6 @@ OG_STEP_CALL(og_add) {
 
 /* tiles: the left operand, the packed matrix, the result. scalars: the depth, and whether to add. */
 OG_STEP_CALL(og_product) {
-#ifdef PL
-    for (word line = 0; line < lines && lines > 1; line++) og_fetch_row(tiles[0], line, scalars[0] * ITEM);
-#endif
     times_packed(in_rows(tiles[0]), tiles[1].data, tiles[2], lines, scalars[0], width, scalars[1]);
 }
 

@@ -165,9 +165,6 @@ typedef struct {
 
 #define TILE_WIDTH (1024 / ITEM)
 #define TALLEST_TILE 384
-#ifndef SPLIT
-#define SPLIT 1
-#endif
 
 static word tiles_of(const product *p) { return pieces(p->height, p->tile_height) * pieces(p->width, TILE_WIDTH); }
 
@@ -194,9 +191,10 @@ static void multiply(team crew, product *all, word count) {
     word threads = useful_threads(crew, work), tasks = 0;
     for (product *p = all; p < all + count; p++) {
         /* Products of unequal sizes need more tiles than threads to end together. */
-        const word shares = work_of(p) * count == work && threads % count == 0 ? SPLIT * threads / count : 2 * threads;
+        const int is_even = threads == 1 || (work_of(p) * count == work && threads % count == 0);
+        const word shares = is_even ? pieces(threads, count) : 2 * threads;
         const word down = larger(pieces(shares, pieces(p->width, TILE_WIDTH)), pieces(p->height, TALLEST_TILE));
-        p->tile_height = pieces(p->height, (threads > 1 ? down : pieces(p->height, TALLEST_TILE)) * BLOCK_ROWS) * BLOCK_ROWS;
+        p->tile_height = pieces(p->height, down * BLOCK_ROWS) * BLOCK_ROWS;
         tasks += tiles_of(p);
     }
     crew.run_tasks(make_tile, all, tasks, threads);

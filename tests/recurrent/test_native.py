@@ -18,7 +18,7 @@ from opgen.testing.scans_cases import flattened
 def everything(op, arguments, backend="native", threads=3):
     with opgen.config(backend=backend, threads=threads):
         results, pullback = op.vjp(**arguments)
-        return list(flattened([results, pullback(*results)]))
+        return list(flattened([results, pullback(results)]))
 
 
 def assert_close(actual, expected, tolerance=0.0):
@@ -145,3 +145,30 @@ def test_many_calls_keep_no_memory_and_no_argument(gru_arguments):
         assert tracemalloc.get_traced_memory()[0] < 100 * 64
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["cumsum", "logcumsumexp"])
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((3, 70), 1), ((70, 1025), 0), ((2, 9, 5), 1), ((0, 3), 1), ((3, 0), 1)]
+)
+def test_running_sums(name, shape, dim):
+    x = 3 * np.random.default_rng(0).normal(size=shape[::-1]).T
+    assert_back_ends_agree(getattr(shipped, name), {"x": x, "dim": dim}, 1e-13)
+
+
+def test_running_sums_do_not_drift():
+    count = 100_000
+    with opgen.config(backend="native"):
+        assert abs(shipped.cumsum(np.full(count, 0.1), 0)[-1] - count / 10) <= np.spacing(1e4)
+        assert shipped.cumsum(np.full(count, 0.1, np.float32), 0)[-1] == count / 10
+        rising = shipped.logcumsumexp(np.arange(count) / 2**20, 0)[-1]
+    exact = np.log(np.expm1(count / 2**20) / np.expm1(2.0**-20))
+    assert rising == pytest.approx(exact, rel=3e-16, abs=0)
+
+
+def test_running_sums_beyond_the_finite():
+    x = np.array([[-0.0, -0.0, np.inf, 1, -np.inf], [1e308, 0.1, 1e308, -1, np.nan]])
+    with opgen.config(backend="native"), np.errstate(all="ignore"):
+        found, expected = shipped.cumsum(x, 1), np.cumsum(x, 1)
+    np.testing.assert_array_equal(found, expected)
+    assert np.signbit(found[0, :2]).all()
