@@ -40,19 +40,12 @@ Values = tuple[Any, ...]
 _settings = current.get
 
 
-class Op:
-    """A generated op: call it, or use `vjp`, `jvp` and `hvp`.
+class NamedOp:
+    """How a generated op or scan prints, pickles and appears in errors."""
 
-    An input whose type has a method `__opgen_op__(self, op, inputs, params, options)` takes over
-    the plain call, as `__array_ufunc__` does in NumPy. A framework's arrays go to its adapter.
-    """
-
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Any) -> None:
         self.record = record
         self.__name__ = record.name
-        self._library = Library(record)
-        self._calls: dict[Any, Call] = {}
-        self._single = len(record.signature.outputs) == 1
         # So that Python's own errors about arguments name the op.
         for name in ("__call__", "vjp", "jvp", "hvp"):
             if (method := vars(type(self)).get(name)) is not None:
@@ -66,6 +59,22 @@ class Op:
         if module == "opgen.compiler":
             return _recompiled, (self.record.spec, self.record.name)
         return _imported, (module,)
+
+
+class Op(NamedOp):
+    """A generated op: call it, or use `vjp`, `jvp` and `hvp`.
+
+    An input whose type has a method `__opgen_op__(self, op, inputs, params, options)` takes over
+    the plain call, as `__array_ufunc__` does in NumPy. A framework's arrays go to its adapter.
+    """
+
+    record: Record
+
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        self._library = Library(record)
+        self._calls: dict[Any, Call] = {}
+        self._single = len(record.signature.outputs) == 1
 
     def bind(
         self,

@@ -10,35 +10,28 @@ import numpy as np
 
 from opgen.frameworks import adapter_for, leaves
 from opgen.runtime import layouts
-from opgen.runtime import op as ordinary
 from opgen.runtime.arguments import array_module, require_kind, to_array
-from opgen.runtime.recurrent import record
+from opgen.runtime.op import NamedOp
 from opgen.runtime.recurrent.arguments import Nest, aligned, nested
 from opgen.runtime.recurrent.calls import Call, Shared
 from opgen.runtime.recurrent.layers import LayeredCall
 from opgen.runtime.recurrent.machine import Machine
+from opgen.runtime.recurrent.record import Stepped
 from opgen.runtime.seeds import checked_wrt, named_tangents, one_each, one_per_input
 
 Values = tuple[Any, ...]
 _shape_of = operator.attrgetter("shape")
 
 
-class SteppedOp:
+class SteppedOp(NamedOp):
     """Call it, or use `vjp`, `jvp` and `hvp`, as with an `Op`. Gradients are nested like inputs."""
 
-    def __init__(self, op: record.Stepped) -> None:
-        self.record = op
-        self.__name__ = op.name
+    record: Stepped
+
+    def __init__(self, op: Stepped) -> None:
+        super().__init__(op)
         self._shared = Shared(op)
         self._call_type = LayeredCall if op.scan and op.scan.layers else Call
-        for name in ("__call__", "vjp", "jvp", "hvp"):
-            if (method := vars(type(self)).get(name)) is not None:
-                method.__qualname__ = f"{op.name}.{name}".removesuffix(".__call__")
-
-    def __repr__(self) -> str:
-        return f"<op {self.record.name}>"
-
-    __reduce__ = ordinary.Op.__reduce__
 
     def call(self, inputs: Values, params: Values) -> Call:
         return self._call_type(self._shared, inputs, params)
