@@ -94,14 +94,14 @@ def sample(request):
     return sample_of(request.param)
 
 
-@pytest.fixture(params=catalogue(SteppedOp) if FULL else ["gru_cell"])
+@pytest.fixture(params=catalogue(SteppedOp) if FULL else ["gru_cell", "n_step_birnn"])
 def stepped(request, normal):
     """A function to a flat tuple, and random inputs shaped like those of the spec's example."""
     op = getattr(opgen.ops, request.param)
     options = dict(declaration_of(op.record).examples[0].arguments)
     names = [given.name for given in op.record.signature.inputs if given.name in options]
     if op.record.scan and op.record.scan.layers:
-        options[names[-1]] = [options[names[-1]][0]] * 2
+        options[names[-1]] = [options[names[-1]][0]] * 3
     values = [normal(*np.shape(options.pop(name))) for name in names]
     return lambda *xs: tuple(leaves([op(**dict(zip(names, xs, strict=True)), **options)])), values
 

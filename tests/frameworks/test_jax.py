@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -34,7 +38,7 @@ def test_check_grads(sample):
 def test_check_grads_with_products(stepped):
     function, values = stepped
     assert_trees_close(jax.jit(function)(*values), function(*values))
-    check_grads(jax.jit(function), values, order=1, eps=1e-6)
+    check_grads(jax.jit(function), values, order=2, eps=1e-6)
 
 
 def test_transforms_compose(normal):
@@ -127,6 +131,47 @@ def test_scans(scan):
     expected = scan.function(*scan.values)
     y, pull = jax.vjp(jax.jit(lambda *xs: scan.function(*xs)), *scan.values)
     assert_trees_close((y, pull(y)), (expected, scan.gradients(expected)))
+
+
+def test_a_scan_is_not_unrolled(scans):
+    def program(length):
+        total = jax.grad(lambda x: scans.leaky(x[:, 0], x, 0.5)[1].sum())
+        return str(jax.make_jaxpr(total)(jnp.ones((2, length, 2))))
+
+    assert "scan[" in program(3) and program(3).count("\n") == program(9).count("\n")
+
+
+def test_sequences_of_several_lengths_in_both_directions(normal):
+    hx, ws, bs = normal(2, 3, 2), normal(2, 2, 2, 2), normal(2, 2, 2)
+    xs = [normal(batch, 2) for batch in (3, 3, 2, 2, 2, 1)]
+    expected, pullback = ops.n_step_birnn.vjp(1, 0, hx, ws, bs, xs)
+    y, pull = jax.vjp(jax.jit(lambda *arrays: ops.n_step_birnn(1, 0, *arrays)), hx, ws, bs, xs)
+    assert_trees_close((y, pull(y)), (expected, pullback(expected)))
+
+
+def test_scans_under_transforms(scans, normal):
+    h, x, rate = normal(4, 2), normal(2, 3, 2), normal(2)
+    mapped = jax.vmap(lambda h: scans.leaky(h, x, rate)[0])(jnp.asarray(h))
+    assert_trees_close(mapped, np.stack([scans.leaky(row, x, rate)[0] for row in h]))
+    found = jax.jit(jax.hessian(lambda rate: scans.leaky(h[0], x, rate)[0].sum()))(rate)
+    expected = scans.leaky.hvp((h[0], x, rate), (np.ones((2, 2)), None), (None, None, h[1]))[2]
+    assert_trees_close(found @ h[1], expected)
+
+
+def test_two_devices():
+    script = (
+        "import jax, pytest; from opgen.ops import add, gru_cell, linear_interpolate as mix\n"
+        "free = jax.numpy.ones((1, 1))\n"
+        "a, b = (jax.device_put(free, device) for device in jax.devices())\n"
+        "assert add(free, b).devices() == jax.grad(lambda x: add(x, b).sum())(b).devices()\n"
+        "assert add(free, b).devices() == b.devices()\n"
+        "for call in (lambda: add(a, b), lambda: mix(free, a, b), lambda: add.vjp(a, a)[1](b),\n"
+        "        lambda: jax.grad(lambda x: add(x, b).sum())(a),\n"
+        "        lambda: gru_cell(free, a, [b] * 6, [free] * 6)):\n"
+        "    pytest.raises(TypeError, call).match('one device, with `jax.device_put`')\n"
+    )
+    two = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | two)
 
 
 def test_a_scan_takes_a_key(scans, normal):

@@ -1,7 +1,12 @@
 import asyncio
+import copy
+import gc
+import importlib
+import inspect
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -10,6 +15,7 @@ import opgen
 from opgen import ops
 
 torch = pytest.importorskip("torch")
+from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
 from torch.autograd import forward_ad, gradcheck, gradgradcheck  # noqa: E402
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap  # noqa: E402
 from torch.nn import functional  # noqa: E402
@@ -17,6 +23,7 @@ from torch.testing import assert_close  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
+from opgen.frameworks import tasks  # noqa: E402
 from opgen.frameworks import torch as adapter  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
@@ -77,16 +84,35 @@ def test_gradcheck_with_products(stepped):
     function, values = stepped
     xs = [torch.tensor(x, requires_grad=True) for x in values]
     assert gradcheck(function, xs, check_forward_ad=True, fast_mode=True)
-    assert gradgradcheck(function, xs, fast_mode=True)
+    assert gradgradcheck(function, xs, check_fwd_over_rev=True, fast_mode=True)
+
+
+def opcheck(function, xs):
+    """Checks the operator's calls in a forward and a backward pass, and gives its name."""
+    with Recorder() as recorder:
+        with_gradients(function, *xs)
+    for index, (operator, (given, task)) in enumerate(recorder.calls[:2]):
+        given = [x.detach().requires_grad_(x.requires_grad and not index) for x in given]
+        assert set(torch.library.opcheck(operator, (given, task)).values()) == {"SUCCESS"}
+    return recorder.calls[0][0].name()
 
 
 def test_opcheck(sample):
-    with Recorder() as recorder:
-        with_gradients(sample.function(torch.tensor), *leaves(sample))
-    operator, (given, task) = recorder.calls[0]
-    assert operator.name() == f"opgen_ops::{sample.op.record.name}"
-    given = [x.detach().requires_grad_(x.requires_grad) for x in given]
-    assert set(torch.library.opcheck(operator, (given, task)).values()) == {"SUCCESS"}
+    name = opcheck(sample.function(torch.tensor), leaves(sample))
+    assert name == f"opgen_ops::{sample.op.record.name}"
+
+
+def test_opcheck_with_products(stepped):
+    function, values = stepped
+    assert opcheck(function, [torch.tensor(x, requires_grad=True) for x in values])
+
+
+def test_each_package_has_its_own_names(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_ops").mkdir()
+    (tmp_path / "own_ops" / "sin.py").write_text(inspect.getsource(inspect.getmodule(ops.sin)))
+    own = importlib.import_module("own_ops.sin").sin
+    assert (adapter.register(own), adapter.register(ops.sin)) == ("own_ops::sin", "opgen_ops::sin")
 
 
 @pytest.mark.parametrize("records", [False, True])
@@ -122,6 +148,18 @@ def test_own_operators_match_the_kernels(sample, monkeypatch):
     expected = with_gradients(function, *leaves(sample))
     monkeypatch.setattr(adapter, "_compute", adapter._on_operators)
     assert_close(with_gradients(function, *leaves(sample)), expected, rtol=1e-11, atol=1e-13)
+
+
+def test_own_operators_never_read_a_value(sample):
+    """Meta tensors have none. A read would wait for a GPU, and end a graph's capture."""
+    task_of = sample.function(torch.tensor)
+    with Recorder() as recorder:
+        with_gradients(task_of, *leaves(sample))
+    for _, (given, text) in recorder.calls:
+        task = tasks.decoded(tasks.Task, sample.op, text)
+        if tasks.KEY not in task.given:
+            found = adapter._on_operators(task, [x.detach().to("meta") for x in given])
+            assert [x.shape for x in found] == [x.shape for x in adapter._compute(task, given)]
 
 
 def test_no_copy_is_made():
@@ -317,6 +355,65 @@ def test_the_very_first_call_is_compiled():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_an_op_is_first_imported_while_compiling():
+    script = (
+        "import torch; from opgen import ops\n"
+        "f = torch.compile(lambda x: ops.sin(x), fullgraph=True, backend='aot_eager')\n"
+        "torch.testing.assert_close(f(torch.ones(2)), torch.ones(2).sin())\n"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [
+        (ops.lstm, [(3, 2), (2, 8)]),
+        (ops.identity, [(2,), (3,), (1,)]),
+        (ops.tree_lstm, [(2, 1), (2, 4)]),
+    ],
+    ids=["extra rows", "separately", "a new count"],
+)
+def test_compile_with_lists_of_arrays_and_extra_rows(op, shapes):
+    xs = [leaf(*shape) for shape in shapes]
+    assert_close(with_gradients(compiled(lambda *xs: op(*xs)), *xs), with_gradients(op, *xs))
+
+
+def test_a_module_that_holds_an_op_is_copied_and_traced():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.activation = ops.mish
+
+        def forward(self, x):
+            return self.activation(x)
+
+    x, model = torch.randn(3), copy.deepcopy(Model())
+    for run in (
+        torch.jit.trace(model, torch.ones(3)),
+        compiled(model),
+        torch.inference_mode()(model),
+    ):
+        assert_close(run(x), functional.mish(x))
+
+
+def test_kernels_run_on_pytorch_s_threads():
+    script = (
+        "import os, torch; from opgen.ops import mish\n"
+        "x = torch.linspace(-9, 9, 2**20)\n"
+        "for threads in (1, 2):\n"
+        "    torch.set_num_threads(threads)\n"
+        "    expected, before = torch.nn.functional.mish(x), os.listdir('/proc/self/task')\n"
+        "    torch.testing.assert_close(mish(x), expected)\n"
+        "    assert set(os.listdir('/proc/self/task')) <= set(before)\n"
+        "if not (child := os.fork()):\n"
+        "    os._exit(bool(abs(mish(x).numpy() - expected.numpy()).max() > 1e-5))\n"
+        "assert os.waitpid(child, 0)[1] == 0\n"
+    )
+    if sys.platform != "linux":
+        pytest.skip("it counts threads in /proc")
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_an_exported_graph_keeps_its_gradient():
     class Model(torch.nn.Module):
         def forward(self, x):
@@ -377,6 +474,83 @@ def test_scans(scan):
 
     per_sample = vmap(grad(total), (0, *[None] * (len(xs) - 1)))(torch.stack([xs[0]] * 2), *xs[1:])
     assert_close(per_sample[1], expected[1][0])
+
+
+def test_opcheck_on_scans(scan):
+    assert opcheck(scan.function, [torch.tensor(x, requires_grad=True) for x in scan.values])
+
+
+def test_scans_under_transforms(scan):
+    first, *rest = map(torch.tensor, scan.values)
+
+    def total(x):
+        return sum(y.sin().sum() for y in scan.function(x, *rest))
+
+    expected = torch.autograd.functional.hessian(total, first)
+    assert_close(hessian(total)(first), expected)
+    assert_close(jacfwd(jacfwd(total))(first), expected)
+    assert_close(torch.autograd.functional.hessian(total, first, vectorize=True), expected)
+    assert_close(compiled(grad(total))(first), grad(total)(first))
+
+
+def test_a_compiled_scan_is_one_operator_for_any_length_and_batch(scans):
+    counter = CompileCounterWithBackend("aot_eager")
+    fast = compiled(lambda *xs: scans.leaky(*xs), counter)
+    for batch, length in [(2, 3), (4, 5), (6, 40), (3, 7)]:
+        xs = leaf(batch, 2), leaf(batch, length, 2), leaf(2)
+        assert_close(with_gradients(fast, *xs), with_gradients(scans.leaky, *xs))
+    assert counter.frame_count == 2
+    with Recorder() as recorder:
+        with_gradients(scans.leaky, *xs)
+    assert len(recorder.calls) == 2
+
+
+def test_a_compiled_scan_follows_train(scans):
+    arrays = leaf(2, 2, 2), leaf(2, 2, 2, 2), leaf(3, 2, 2)
+    fast = compiled(lambda *xs: scans.layered(2, 0.5, *xs, rng=1)[0])
+    for train in (True, False, True):
+        with opgen.config(train=train):
+            found, expected = fast(*arrays), scans.layered(2, 0.5, *arrays, rng=1)[0]
+        assert_close(found, expected)
+        assert_close(*(torch.autograd.grad(y.sum(), arrays) for y in (found, expected)))
+
+
+def test_scans_in_half_precision(scan):
+    xs = [torch.tensor(x).bfloat16().requires_grad_() for x in scan.values]
+    wide = [x.detach().float().requires_grad_() for x in xs]
+    options = {"atol": 0.05, "rtol": 0.05, "check_dtype": False}
+    found, expected = with_gradients(scan.function, *xs), with_gradients(scan.function, *wide)
+    assert {x.dtype for part in found for x in part} == {torch.bfloat16}
+    assert_close(found, expected, **options)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(scan.function(xs[0], *wide[1:]), expected[0])
+        assert_close(vmap(lambda x: scan.function(x, *wide[1:])[0])(xs[0][None])[0], expected[0][0])
+
+
+def test_a_scan_s_pullback_is_freed_like_a_saved_tensor(scans, monkeypatch):
+    pullbacks, forward = [], adapter.ScanTask.forward
+
+    def watched(*arguments):
+        results, pullback = forward(*arguments)
+        pullbacks.append(weakref.ref(pullback))
+        return results, pullback
+
+    monkeypatch.setattr(adapter.ScanTask, "forward", watched)
+    xs = leaf(2), leaf(2, 3, 2), leaf(2)
+    kept, _ = scans.leaky(*xs)
+    assert pullbacks[0]() is not None
+    kept.sum().backward()
+    checkpointed, _ = checkpoint(scans.leaky, *xs, use_reentrant=False)
+    gc.collect()
+    assert [pullback() for pullback in pullbacks] == [None, None]
+    assert_close(torch.autograd.grad(checkpointed.sum(), xs), [x.grad for x in xs])
+
+
+def test_a_scan_on_another_device(scan):
+    xs = [torch.tensor(x, device="meta", requires_grad=True) for x in scan.values]
+    results, gradients = with_gradients(scan.function, *xs)
+    assert [y.shape for y in results] == [y.shape for y in scan.function(*scan.values)]
+    assert [g.shape for g in gradients] == [x.shape for x in xs]
 
 
 def test_a_scan_follows_manual_seed(scans):
