@@ -45,6 +45,14 @@ def adapter_for(op: str, values: Iterable[Any]) -> Any:
     return None
 
 
+def is_being_compiled(values: Iterable[Any]) -> bool:
+    """Whether Dynamo is tracing a call on these."""
+    torch = sys.modules.get("torch")
+    if torch is None or not any(framework_of(value) == "torch" for value in values):
+        return False
+    return torch.compiler.is_dynamo_compiling()
+
+
 def leaves(values: Iterable[Any]) -> list[Any]:
     """The entries of nested lists and tuples."""
     found = []

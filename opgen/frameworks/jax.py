@@ -26,7 +26,7 @@ _canonical = jax.dtypes.canonicalize_dtype
 
 
 class _Operators(Operators):
-    xp = jnp
+    xp, special, renamed = jnp, jax.scipy.special, {"lgamma": "gammaln"}
     scan = staticmethod(jax.lax.scan)
 
     def form(self, array: Any) -> Form:
@@ -40,10 +40,7 @@ class _Operators(Operators):
         return optimization_barrier(jnp.asarray(np.asarray(value).astype(_canonical(dtype))))
 
     def apply(self, name: str, *arrays: Any) -> Any:
-        if name in ("polygamma", "zeta"):
-            arrays = arrays[::-1]
-        name = "gammaln" if name == "lgamma" else name
-        result = (getattr(jnp, name, None) or getattr(jax.scipy.special, name))(*arrays)
+        result = super().apply(name, *arrays)
         # XLA rewrites (a/b)/c, exp(a)*exp(b) and the like, which undoes the stabiliser's work.
         return result if result.dtype == bool or name == "where" else optimization_barrier(result)
 

@@ -24,10 +24,18 @@ class Operators:
     """An array library. `xp` has NumPy's `moveaxis`, `stack` and so on."""
 
     xp: Any
+    special: Any
+    """Its module of special functions, which take their arguments in SciPy's order."""
+    renamed: Mapping[str, str] = {}
     lacks: Collection[str] = ()
     """Those of `special.FALLBACKS` that `apply` does not have."""
     scan: Callable[..., Any] | None = None
     """A loop in the library's graph, with the signature of `jax.lax.scan`."""
+
+    def function(self, name: str) -> Callable[..., Any]:
+        """By its name in NumPy or `opgen.runtime.special`."""
+        name = self.renamed.get(name, name)
+        return getattr(self.xp, name, None) or getattr(self.special, name)
 
     def form(self, array: Any, /) -> Form:
         raise NotImplementedError
@@ -46,8 +54,8 @@ class Operators:
         return self.xp.arange(count)
 
     def apply(self, name: str, *arrays: Any) -> Any:
-        """An elementwise function, named as in NumPy or `opgen.runtime.special`."""
-        raise NotImplementedError
+        """An elementwise function."""
+        return self.function(name)(*(arrays[::-1] if name in ("polygamma", "zeta") else arrays))
 
     def reduce(self, how: str, array: Any, axes: Shape) -> Any:
         """The sum, prod, max or min along some axes, which it keeps."""

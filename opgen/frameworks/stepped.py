@@ -56,7 +56,7 @@ class _Array:
     @property
     def T(self) -> _Array:
         axes = tuple(range(self.ndim))
-        return self._like(self._library.xp.moveaxis(self.array, axes, axes[::-1]))
+        return self._like(self._library.function("moveaxis")(self.array, axes, axes[::-1]))
 
     def astype(self, dtype: DType, copy: bool = False) -> _Array:
         return self._like(self._library.cast(self.array, dtype))
@@ -65,8 +65,9 @@ class _Array:
         return self._like(self.array.reshape(shape[0] if isinstance(shape[0], tuple) else shape))
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> _Array:
-        owner = self._library if function is np.broadcast_to else self._library.xp
-        return self._like(getattr(owner, function.__name__)(*_plain(args), **options))
+        library, name = self._library, function.__name__
+        own = library.broadcast_to if function is np.broadcast_to else library.function(name)
+        return self._like(own(*_plain(args), **options))
 
     def __opgen_op__(self, op: Any, inputs: Values, params: Values, options: Any) -> Any:
         results = op._value(_plain(inputs), params, None, options["keepdims"])

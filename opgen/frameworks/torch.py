@@ -29,6 +29,7 @@ from opgen.runtime.library import remember
 from opgen.runtime.op import Op
 from opgen.runtime.planner import Shape
 from opgen.runtime.streams import next_call
+from opgen.runtime.variadic import VariadicOp
 
 __all__ = ["adapter", "register"]
 
@@ -71,9 +72,10 @@ def _from_numpy(array: Any) -> Any:
 
 
 class _Operators(Operators):
-    xp, lacks = torch, ("cbrt", "gamma")
+    xp, special, lacks = torch, torch.special, ("cbrt", "gamma")
     form = staticmethod(_form)
-    _renamed = {"equal": "eq", "mod": "remainder", "power": "pow", "rint": "round"}
+    renamed = {"equal": "eq", "mod": "remainder", "power": "pow", "rint": "round"}
+    renamed |= {"concatenate": "cat", "moveaxis": "movedim"}  # `vmap` has no rule for the aliases.
 
     def __init__(self, device: Any) -> None:
         self._device = device
@@ -99,8 +101,7 @@ class _Operators(Operators):
         if name == "polygamma" and arrays[1] == 1:
             # PyTorch's trigamma has only 9 digits.
             return torch.special.zeta(2, arrays[0])
-        function = getattr(torch, self._renamed.get(name, name), None) or vars(torch.special)[name]
-        return function(*arrays[:: -1 if name in ("polygamma", "zeta") else 1])
+        return super().apply(name, *arrays)
 
     def reduce(self, how: str, array: Any, axes: Shape) -> Any:
         if how == "prod":
@@ -147,12 +148,17 @@ _operators: dict[Any, Any] = {}
 _lock = threading.Lock()
 
 
+@torch.compiler.assume_constant_result  # Dynamo runs it, as it could not trace a registration.
 def register(op: Any) -> str:
     """Define `torch.ops.PACKAGE.OP(tensors, task)`, once, and give its qualified name."""
+    return _operator(op).name()
+
+
+def _operator(op: Any) -> Any:
     with _lock:
         if op not in _operators:
             _operators[op] = _define(op, *names.unused(op, _ops))
-    return _operators[op].name()
+        return _operators[op]
 
 
 def _define(op: Any, space: str, name: str) -> Any:
@@ -180,9 +186,8 @@ def _define(op: Any, space: str, name: str) -> Any:
 
 
 def _dispatched(task: Any, given: Sequence[Any]) -> Values:
-    register(task.op)
     with _C._AutoDispatchBelowAutograd():
-        return tuple(_operators[task.op](list(given), encoded(task)))
+        return tuple(_operator(task.op)(list(given), encoded(task)))
 
 
 def _is_plain(given: Sequence[Any]) -> bool:
@@ -198,6 +203,8 @@ def _needed(given: Sequence[Any]) -> tuple[bool, ...]:
 
 
 def _run(task: Any, given: Sequence[Any]) -> Values:
+    if _C._get_tracing_state():  # `torch.jit.trace` can save an operator, but not a function.
+        return tuple(_operator(task.op)(list(given), encoded(task)))
     if type(task) is not Task:
         return _run_scan(task, given)
     plain, needed = _is_plain(given), _needed(given)
@@ -357,7 +364,7 @@ class _Torch(Adapter):
     def value(self, op: Any, inputs: Values, params: Values, out: Any, *options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             self.refuse_out(op, out)
-            return _in_graph(_registered(op), live.train, inputs, params, options)
+            return _in_graph(register(op), live.train, inputs, params, options)
         if _C._is_any_autocast_enabled():
             inputs = self.widened(op, inputs)
         keepdims, rng, draws, returned = options
@@ -394,7 +401,7 @@ class _Torch(Adapter):
                 return stepped.value(*options)
         task = ScanTask.of(op, stepped.call, keepdims)
         key = [_key(op.record.name, rng)] if task.draws else []
-        return stepped.packed(_run_scan(task, stepped.arrays + key))
+        return stepped.packed(_run(task, stepped.arrays + key))
 
     def device(self, array: Any) -> Any:
         return array.device
@@ -456,17 +463,13 @@ def _key(op: str, rng: Any) -> Any:
     return torch.full((), key - 2**64 * (key >= 2**63), dtype=torch.int64, device="cpu")
 
 
-@torch.compiler.assume_constant_result
-def _registered(op: Any) -> str:
-    """Dynamo runs this instead of tracing it, as it could not trace a registration."""
-    return register(op)
-
-
 @torch.compiler.allow_in_graph
 def _in_graph(name: str, train: bool, *arguments: Any) -> Any:
     """What is read in here is frozen into the graph, so `train` is an argument."""
     # Dynamo makes symbols of numbers that have changed.
     numbers: dict[type, Any] = {torch.SymFloat: float, torch.SymInt: int}
     inputs, params, options = mapped(lambda x: numbers.get(type(x), lambda x: x)(x), arguments)
+    op = _ops[name]._for(inputs) if isinstance(_ops[name], VariadicOp) else _ops[name]
+    keywords = dict(zip(("keepdims", "rng", "draws", "returned"), options, strict=True))
     with config(train=train):
-        return adapter.value(_ops[name], inputs, params, None, *options)
+        return op._value(inputs, params, None, **keywords)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -167,7 +167,7 @@ def _replaced(values: Sequence[Any], index: int, value: Any) -> Values:
 def _library(array: Any) -> Any:
     """NumPy stands in for those that take over its functions: CuPy, Dask and `opgen.grad`."""
     owner = type(array).__module__.partition(".")[0]
-    return importlib.import_module(_LIBRARIES.get(owner, "numpy"))
+    return sys.modules[_LIBRARIES.get(owner, "numpy")]
 
 
 def _zeros_like(array: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from opgen.frameworks import is_being_compiled
 from opgen.runtime.op import Op, Values
 from opgen.runtime.record import Record
 from opgen.runtime.seeds import one_each
@@ -15,14 +16,12 @@ MOST_ARRAYS = 256
 class VariadicOp(Op):
     def __init__(self, record: Record) -> None:
         super().__init__(record)
-        self._by_count: dict[int, Any] = {len(record.signature.inputs): self}
+        self._count = len(record.signature.inputs)
 
     def _for(self, inputs: Any) -> Any:
         """What serves a call with this many inputs."""
-        try:
-            return self._by_count[len(inputs)]
-        except (KeyError, TypeError):
-            pass
+        if isinstance(inputs, tuple | list) and len(inputs) == self._count:
+            return self
         name, signature = self.record.name, self.record.signature
         assert signature.variadic is not None
         if not isinstance(inputs, tuple | list):
@@ -37,7 +36,22 @@ class VariadicOp(Op):
                 f"{name}: {signature.variadic.name} must be 1 to {MOST_ARRAYS} arrays{besides}, "
                 f"but the call has {len(inputs)} in all"
             )
-        return self._by_count.setdefault(len(inputs), self._library.resized(count))
+        return _Resized(self, count)
+
+
+class _Resized:
+    """The op for another count, which is compiled on first use."""
+
+    def __init__(self, op: Op, count: int) -> None:
+        self._op, self._count = op, count
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._op._library.resized(self._count), name)
+
+    def _value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Any:
+        # Dynamo cannot trace the compiler, so the adapter comes back here out of its sight.
+        op = self._op if is_being_compiled(inputs) else self._op._library.resized(self._count)
+        return op._value(inputs, params, out, **options)
 
 
 class _Separately:

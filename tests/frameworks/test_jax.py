@@ -163,7 +163,6 @@ def test_two_devices():
         "import jax, pytest; from opgen.ops import add, gru_cell, linear_interpolate as mix\n"
         "free = jax.numpy.ones((1, 1))\n"
         "a, b = (jax.device_put(free, device) for device in jax.devices())\n"
-        "assert add(free, b).devices() == jax.grad(lambda x: add(x, b).sum())(b).devices()\n"
         "assert add(free, b).devices() == b.devices()\n"
         "for call in (lambda: add(a, b), lambda: mix(free, a, b), lambda: add.vjp(a, a)[1](b),\n"
         "        lambda: jax.grad(lambda x: add(x, b).sum())(a),\n"

@@ -518,13 +518,15 @@ def test_a_compiled_scan_follows_train(scans):
 def test_scans_in_half_precision(scan):
     xs = [torch.tensor(x).bfloat16().requires_grad_() for x in scan.values]
     wide = [x.detach().float().requires_grad_() for x in xs]
-    options = {"atol": 0.05, "rtol": 0.05, "check_dtype": False}
-    found, expected = with_gradients(scan.function, *xs), with_gradients(scan.function, *wide)
-    assert {x.dtype for part in found for x in part} == {torch.bfloat16}
-    assert_close(found, expected, **options)
+    found, expected = scan.function(*xs), scan.function(*wide)
+    assert_close(found, tuple(y.bfloat16() for y in expected))
+    gradients = torch.autograd.grad(expected, wide, [y.float() for y in found])
+    # Its draws are rounded to bfloat16 too.
+    near = {"rtol": 2**-6, "atol": 2**-8, "check_dtype": False}
+    assert_close(torch.autograd.grad(found, xs, found), gradients, **near)
     with torch.autocast("cpu", torch.bfloat16):
-        assert_close(scan.function(xs[0], *wide[1:]), expected[0])
-        assert_close(vmap(lambda x: scan.function(x, *wide[1:])[0])(xs[0][None])[0], expected[0][0])
+        assert_close(scan.function(xs[0], *wide[1:]), expected)
+        assert_close(vmap(lambda x: scan.function(x, *wide[1:])[0])(xs[0][None])[0], expected[0])
 
 
 def test_a_scan_s_pullback_is_freed_like_a_saved_tensor(scans, monkeypatch):
