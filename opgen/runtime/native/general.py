@@ -11,6 +11,7 @@ from collections.abc import Mapping
 
 from opgen.runtime.native.loops import Loop, Writes, is_double
 from opgen.runtime.native.tiling import Tiling
+from opgen.runtime.native.trials import with_trial
 from opgen.runtime.planner import Launch
 from opgen.runtime.record import Stage
 
@@ -62,7 +63,8 @@ def body_loop(stage: Stage, kinds: Mapping[str, str], compute: str) -> str:
         value = f"og_where(w{index}, (T)1, (T)0)" if is_bool else f"w{index}"
         stores.append(f"p{index}[i] = {value};")
     element = " ".join([*results, f"OG_SCALAR_BODY({', '.join(arguments)});", *stores])
-    return f"#define T {compute}\n{stage.source}\n{_loop(' '.join(pointers), element)}\n#undef T"
+    loop = _loop(" ".join(pointers), element)
+    return with_trial(f"#define T {compute}\n{stage.source}\n{loop}\n#undef T")
 
 
 def every_fill(scalars: int) -> list[str]:

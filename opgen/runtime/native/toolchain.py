@@ -54,8 +54,8 @@ class Toolchain:
         self.key = digest([*identity, *self._flags, *_GCC_FLAGS, _processor(), fingerprint()])
         """Differs between machines, compilers and versions that may share a cache folder."""
 
-    def compile(self, source: Path, library: Path, options: Sequence[str] = ()) -> None:
-        """The compiler may leave other files beside `library`."""
+    def compile(self, source: Path, library: Path, options: Sequence[str] = ()) -> str:
+        """Returns what the compiler printed. It may leave other files beside `library`."""
         from opgen.runtime.native.commands import run
 
         flags, environment = [*self._flags, *_own_flags(*self._compiler)], {}
@@ -66,9 +66,10 @@ class Toolchain:
             environment = dict.fromkeys(names, f"{library}.zig")
         # Not -I, which would put our math.h in the place of the system's.
         files = ["-iquote", str(HEADERS), str(source), "-o", str(library)]
-        run([*self._compiler, *flags, *files, *options, "-lm"], _seconds(), environment)
+        printed = run([*self._compiler, *flags, *files, *options, "-lm"], _seconds(), environment)
         if not library.exists():
             raise CompileError(f"{self._compiler[0]} reported no error, but wrote no library")
+        return printed
 
 
 @functools.cache
