@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from opgen.runtime import indices, layouts, reference
-from opgen.runtime.arguments import is_array
-from opgen.runtime.config import Settings, chosen_backend
-from opgen.runtime.dispatch import target_for, warn_of_numpy
-from opgen.runtime.engines import BackendUnavailable, CompileError
-from opgen.runtime.frame import Frame, Place
+from opgen.runtime import indices, layouts
+from opgen.runtime.config import Settings
+from opgen.runtime.executor import Executor
+from opgen.runtime.frame import Frame
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.pullback import Backward
 from opgen.runtime.record import Count, Draw, Kernel, Position, Program, Stage
 from opgen.runtime.seeds import are_same, checked_outs, checked_wrt
-from opgen.runtime.steps import Plan, Runner
+from opgen.runtime.steps import Runner
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
 
 Values = tuple[Any, ...]
@@ -66,10 +64,10 @@ class Call:
         self._distributions = [self._distribution(d, given.get(d.name)) for d in signature.draws]
         for pick in self.variant.picks:
             indices.require_one_per_row(self.frame, pick)
-        self._target = target_for(self.op, settings, xp, self.frame.compute, fully=False)
-        self._may_use_numpy = xp is np and chosen_backend(settings) is None
-        on_device = self._target is not None and self._target.engine.on_device
-        self.picks = () if on_device else self.variant.picks
+        executor = Executor(library, settings, xp, self.frame, params, self.variant.value)
+        self.place, self.run = executor.place, executor.run
+        self.runner, self.writer = executor.runner, executor.writer
+        self.picks = () if executor.on_device else self.variant.picks
         self._range_checks = [
             indices.range_check(self.frame, pick, params, self.names) for pick in self.picks
         ]
@@ -81,7 +79,6 @@ class Call:
         """The same for the forward pass of each `Backward`, by `wrt`."""
         self.shortcuts: dict[Any, Any] = {}
         """What the tape and the adapters have prepared for exactly this call's arrays."""
-        self._runners: dict[Any, Runner] = {}
         self._forwards: dict[Any, tuple[Runner, Values]] = {}
         self._backwards: dict[Any, Backward] = {}
         self._seeded: dict[Any, tuple[Runner, Callable[[Values], Values], Values]] = {}
@@ -100,9 +97,6 @@ class Call:
     def program(self, path: tuple[str, ...]) -> Program:
         """A derivative such as ("vjp",) or ("hvp", "vjp"); () is the op's value."""
         return self.library.program(self._when, self.variant, path)
-
-    def place(self, program: Program, name: str) -> Place:
-        return self.frame.place(program.like.get(name, name))
 
     def streams(self, rng: Any, given: Sequence[Any]) -> Values:
         """For each draw: the array given, a new stream, or None if this call does not read it."""
@@ -190,130 +184,6 @@ class Call:
         if are_same(seeds, present(given)):
             remember(self._seeded, key, (runner, present, outs))
         return runner(arrays + seeds + outs)
-
-    def run(
-        self,
-        program: Program,
-        arrays: Mapping[str, Any],
-        wanted: tuple[str, ...],
-        outs: Values | None = None,
-        *,
-        unrounded: bool = False,
-    ) -> Values:
-        """Run a program on arrays of the right shapes.
-
-        With `unrounded`, the outputs have the compute type.
-        """
-        direct = (
-            tuple(self._direct(program, arrays, wanted, outs)) if outs else (None,) * len(wanted)
-        )
-        runner = self.runner(program, arrays, wanted, direct, unrounded)
-        results = runner((*arrays.values(), *direct))
-        return results if outs is None else _filled(outs, results)
-
-    def writer(
-        self, program: Program, arrays: Mapping[str, Any], wanted: tuple[str, ...], outs: Values
-    ) -> Runner | None:
-        """The runner for these `outs`, unless one of them must be filled by a copy."""
-        if not are_same(self._direct(program, arrays, wanted, outs), outs):
-            return None
-        return self.runner(program, arrays, wanted, outs)
-
-    def _direct(
-        self, program: Program, read: Mapping[str, Any], wanted: Sequence[str], outs: Sequence[Any]
-    ) -> list[Any]:
-        """The `outs` that a kernel may write while it reads. Others get a copy afterwards."""
-        if self._target is None:
-            return [None] * len(wanted)
-        direct = []
-        others = [array for array in read.values() if is_array(array)]
-        for name, out in zip(wanted, outs, strict=True):
-            safe = out is not None and not any(self.xp.may_share_memory(out, a) for a in others)
-            if safe and not out.flags.c_contiguous:
-                # A sum is written densely.
-                safe = self.place(program, name).aligned == self.frame.shape
-            direct.append(out if safe else None)
-            if out is not None:
-                others.append(out)
-        return direct
-
-    def runner(
-        self,
-        program: Program,
-        arrays: Mapping[str, Any],
-        wanted: tuple[str, ...],
-        outs: tuple[Any, ...],
-        unrounded: bool = False,
-    ) -> Runner:
-        """A function for arrays and outs laid out like these. It computes absent caches first."""
-        key = (
-            id(program),
-            tuple(arrays),
-            wanted,
-            unrounded,
-            layouts.key((*arrays.values(), *outs)),
-        )
-        runner = self._runners.get(key)
-        if runner is not None:
-            return runner
-        reads = {name for output in wanted for name in program.outputs[output]}
-        if missing := tuple(n for n in program.caches if n in reads and n not in arrays):
-            runner = self._after_caches(missing, program, arrays, wanted, unrounded)
-            return remember(self._runners, key, runner)
-        frame, params, names = self.frame, self.params, tuple(arrays)
-        places = {name: self.place(program, name) for name in wanted}
-        if unrounded:
-            places = {name: place.retyped(frame.compute) for name, place in places.items()}
-
-        def on_numpy(given: Values) -> Values:
-            named = dict(zip(names, given, strict=False))
-            return reference.run(program, frame, params, named, places)
-
-        if self._target is None:
-            return remember(self._runners, key, on_numpy)
-        device = self.xp.cuda.runtime.getDevice() if self.xp is not np else None
-        plan_key = (key, frame.key, self._target, device)
-        if (plan := self.library.plans.get(plan_key)) is None:
-            try:
-                plan = Plan(program, frame, self._target, arrays, places, outs)
-            except (BackendUnavailable, CompileError) as error:
-                if not self._may_use_numpy:
-                    raise
-                warn_of_numpy(error, self.op)
-                return remember(self._runners, key, lambda a: _filled(a[len(names) :], on_numpy(a)))
-            remember(self.library.plans, plan_key, plan)
-        return remember(self._runners, key, plan.runner(params))
-
-    def _after_caches(
-        self,
-        caches: tuple[str, ...],
-        program: Program,
-        arrays: Mapping[str, Any],
-        wanted: tuple[str, ...],
-        unrounded: bool,
-    ) -> Runner:
-        count, names, absent = len(arrays), (*arrays, *caches), (None,) * len(caches)
-        first = self.runner(self.variant.value, arrays, caches, absent, unrounded=True)
-        second: Runner | None = None
-
-        def runner(given: Values) -> Values:
-            nonlocal second
-            known, outs = given[:count], given[count:]
-            known += first(known + absent)
-            if second is None:
-                named = dict(zip(names, known, strict=True))
-                second = self.runner(program, named, wanted, outs, unrounded)
-            return second(known + outs)
-
-        return runner
-
-
-def _filled(outs: Values, results: Values) -> Values:
-    """Each result, in its `out` if it has one."""
-    for out, result in zip(outs, results, strict=True):
-        if out is not None and out is not result:
-            out[...] = result
-    return tuple(r if out is None else out for out, r in zip(outs, results, strict=True))
 
 
 _copiers: dict[str, Program] = {}

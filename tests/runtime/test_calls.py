@@ -4,6 +4,7 @@ import asyncio
 import gc
 import pickle
 import threading
+import tracemalloc
 import weakref
 
 import ml_dtypes
@@ -196,3 +197,19 @@ def test_settings_belong_to_one_thread_or_task():
 def test_ops_pickle(formula):
     assert pickle.loads(pickle.dumps(elu)) is elu
     assert pickle.loads(pickle.dumps(formula("3 * x")))(2.0) == 6
+
+
+@pytest.mark.parametrize("text", ["exp(x) / sum(exp(x), axis)", "exp(3 * x)"])
+def test_a_half_gradient_needs_no_array_for_the_unrounded_output(formula, text):
+    x, g = np.random.default_rng(0).normal(size=(2, 500, 300)).astype(np.float16)
+    with opgen.config(backend="native"):
+        _, pullback = formula(text).vjp(x)
+        (wide,) = formula(text).vjp(x.astype(np.float32))[1](g.astype(np.float32))
+        pullback(g)
+    tracemalloc.start()
+    (gradient,) = pullback(g)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.1 * gradient.nbytes
+    with np.errstate(over="ignore"):
+        assert_array_equal(gradient, wide.astype(np.float16))

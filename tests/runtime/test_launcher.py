@@ -1,5 +1,7 @@
 """The native launcher against the NumPy back end, over layouts, dtypes and thread counts."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -142,3 +144,15 @@ def test_a_long_float64_sum_keeps_infinities(formula):
     x[0, 0, 0] = np.inf
     with opgen.config(backend="native"):
         assert formula("sum(x, axis)")(x[:, :, :16], axis=None) == np.inf
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(3, 300), (4, 4), (5, 7), (1001, 10), (10, 1001), (131, 259)])
+def test_arrays_that_lie_across_each_other(formula, dtype, shape):
+    x, w = np.random.default_rng(0).integers(-9, 9, (2, *shape)).astype(dtype)
+    with opgen.config(backend="native"):
+        for a, b, out in itertools.product("CF", repeat=3):
+            y = formula("x - w", "x, w")(x.copy(a), w.copy(b), out=np.empty_like(x, order=out))
+            assert_array_equal(y, x - w)
+            y = formula("x - max(w, axis)", "x, w")(x.copy(a), w.copy(b), out=y)
+            assert_array_equal(y, x - w.max(1, keepdims=True))

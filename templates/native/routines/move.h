@@ -7,17 +7,59 @@
 #include "../tile.h"
 #include "storage.h"
 
+#define OG_INLINED static inline __attribute__((always_inline))
+
 #define OG_COPY_LINE(to_stride, from_stride) \
     for (word i = 0; i < width; i++) memcpy(target + i * (to_stride), source + i * (from_stride), size)
 
+/* From lines whose items are adjacent to ones whose items are a line apart, 4 by 4. The last square
+ * each way steps back to fit. The inner loop runs along whichever side is the array. */
+#define OG_DEFINE_TRANSPOSE(bytes, Item)                                                          \
+    OG_INLINED void og_square_##bytes(og_window to, og_window from, word line, word i) {          \
+        typedef Item four __attribute__((vector_size(4 * bytes), aligned(1)));                    \
+        const char *source = from.data + line * from.line_stride + i * bytes;                     \
+        char *target = to.data + line * bytes + i * to.stride;                                    \
+        const word next = from.line_stride;                                                       \
+        four a = *(const four *)source, b = *(const four *)(source + next);                       \
+        four c = *(const four *)(source + 2 * next), d = *(const four *)(source + 3 * next);      \
+        four e = OG_SHUFFLE(a, b, 0, 4, 1, 5), f = OG_SHUFFLE(a, b, 2, 6, 3, 7);                  \
+        four g = OG_SHUFFLE(c, d, 0, 4, 1, 5), h = OG_SHUFFLE(c, d, 2, 6, 3, 7);                  \
+        *(four *)target = OG_SHUFFLE(e, g, 0, 1, 4, 5);                                           \
+        *(four *)(target + to.stride) = OG_SHUFFLE(e, g, 2, 3, 6, 7);                             \
+        *(four *)(target + 2 * to.stride) = OG_SHUFFLE(f, h, 0, 1, 4, 5);                         \
+        *(four *)(target + 3 * to.stride) = OG_SHUFFLE(f, h, 2, 3, 6, 7);                         \
+    }                                                                                             \
+    OG_INLINED void og_transpose_##bytes(og_window to, og_window from, word lines, word width) {  \
+        if (from.line_stride > to.stride)                                                         \
+            OG_BY_FOURS(line, lines) OG_BY_FOURS(i, width) og_square_##bytes(to, from, line, i);  \
+        else                                                                                      \
+            OG_BY_FOURS(i, width) OG_BY_FOURS(line, lines) og_square_##bytes(to, from, line, i);  \
+    }
+#define OG_BY_FOURS(at, count) \
+    for (word at = 0, done = 0; done < count; done += 4, at = done < count - 4 ? done : count - 4)
+#ifdef __clang__
+#define OG_SHUFFLE __builtin_shufflevector
+#else
+#define OG_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (four){__VA_ARGS__})
+#endif
+
+static inline og_window og_crossed(og_window w) { return (og_window){w.data, w.stride, w.line_stride}; }
+
 /* The constant strides are those of a broadcast and of one half of interleaved pairs. */
-#define OG_DEFINE_COPY(bytes)                                                                   \
+#define OG_DEFINE_COPY(bytes, Item)                                                             \
+    OG_DEFINE_TRANSPOSE(bytes, Item)                                                            \
     __attribute__((unused, noinline)) static void og_copy_##bytes(og_window to, og_window from, \
                                                                   word lines, word width) {     \
         enum { size = bytes };                                                                  \
-        if (width < 8 && lines > width) {                                                       \
-            og_copy_##bytes((og_window){to.data, to.stride, to.line_stride},                    \
-                            (og_window){from.data, from.stride, from.line_stride}, width, lines); \
+        bool squares = lines >= 4 && width >= 4 && to.stride != from.stride;                    \
+        bool along = squares && to.line_stride == size && from.stride == size;                  \
+        bool across = squares && from.line_stride == size && to.stride == size;                 \
+        if (across || (!along && width < 8 && lines > width)) {                                 \
+            word count = lines;                                                                 \
+            to = og_crossed(to), from = og_crossed(from), lines = width, width = count;         \
+        }                                                                                       \
+        if (along || across) {                                                                  \
+            og_transpose_##bytes(to, from, lines, width);                                       \
             return;                                                                             \
         }                                                                                       \
         for (word line = 0; line < lines; line++) {                                             \
@@ -33,12 +75,10 @@
                 _Pragma("GCC unroll 4") OG_COPY_LINE(to.stride, from.stride);                   \
         }                                                                                       \
     }
-OG_DEFINE_COPY(1)
-OG_DEFINE_COPY(2)
-OG_DEFINE_COPY(4)
-OG_DEFINE_COPY(8)
-
-#define OG_INLINED static inline __attribute__((always_inline))
+OG_DEFINE_COPY(1, int8_t)
+OG_DEFINE_COPY(2, int16_t)
+OG_DEFINE_COPY(4, int32_t)
+OG_DEFINE_COPY(8, int64_t)
 
 OG_INLINED void og_copy(og_window to, og_window from, word size, word lines, word width) {
     (size == 1 ? og_copy_1 : size == 2 ? og_copy_2 : size == 4 ? og_copy_4 : og_copy_8)(

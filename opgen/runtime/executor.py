@@ -1,0 +1,185 @@
+"""Runs an op's programs in one frame and on one back end, on arrays of any layout."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime import layouts, reference
+from opgen.runtime.arguments import is_array
+from opgen.runtime.config import Settings, chosen_backend
+from opgen.runtime.dispatch import target_for, warn_of_numpy
+from opgen.runtime.engines import BackendUnavailable, CompileError
+from opgen.runtime.frame import Frame, Place
+from opgen.runtime.fusing import computing_caches
+from opgen.runtime.library import Library, remember
+from opgen.runtime.record import Program
+from opgen.runtime.seeds import are_same
+from opgen.runtime.steps import Plan, Runner
+
+Values = tuple[Any, ...]
+
+
+class Executor:
+    def __init__(
+        self,
+        library: Library,
+        settings: Settings,
+        xp: Any,
+        frame: Frame,
+        params: Mapping[str, Any],
+        value: Program,
+    ) -> None:
+        self._plans, self._xp, self._frame = library.plans, xp, frame
+        self._params, self._value = params, value
+        signature = library.record.signature
+        self._shared = {*params, *(i.name for i in signature.inputs)}
+        self._shared |= {draw.name for draw in signature.draws}
+        self._target = target_for(frame.op, settings, xp, frame.compute, fully=False)
+        self._may_use_numpy = xp is np and chosen_backend(settings) is None
+        self._runners: dict[Any, Runner] = {}
+        self.on_device = self._target is not None and self._target.engine.on_device
+
+    def place(self, program: Program, name: str) -> Place:
+        return self._frame.place(program.like.get(name, name))
+
+    def run(
+        self,
+        program: Program,
+        arrays: Mapping[str, Any],
+        wanted: tuple[str, ...],
+        outs: Values | None = None,
+        *,
+        unrounded: bool = False,
+    ) -> Values:
+        """Run a program on arrays of the right shapes.
+
+        With `unrounded`, the outputs have the compute type.
+        """
+        direct = self._direct(program, arrays, wanted, outs) if outs else (None,) * len(wanted)
+        runner = self.runner(program, arrays, wanted, direct, unrounded)
+        results = runner((*arrays.values(), *direct))
+        return results if outs is None else _filled(outs, results)
+
+    def writer(
+        self, program: Program, arrays: Mapping[str, Any], wanted: tuple[str, ...], outs: Values
+    ) -> Runner | None:
+        """The runner for these `outs`, unless one of them must be filled by a copy."""
+        if not are_same(self._direct(program, arrays, wanted, outs), outs):
+            return None
+        return self.runner(program, arrays, wanted, outs)
+
+    def _direct(
+        self, program: Program, read: Mapping[str, Any], wanted: Sequence[str], outs: Sequence[Any]
+    ) -> Values:
+        """The `outs` that a kernel may write while it reads. Others get a copy afterwards."""
+        if self._target is None:
+            return (None,) * len(wanted)
+        direct = []
+        others = [array for array in read.values() if is_array(array)]
+        for name, out in zip(wanted, outs, strict=True):
+            safe = out is not None and not any(self._xp.may_share_memory(out, a) for a in others)
+            if safe and not out.flags.c_contiguous:
+                # A sum is written densely.
+                safe = self.place(program, name).aligned == self._frame.shape
+            direct.append(out if safe else None)
+            if out is not None:
+                others.append(out)
+        return tuple(direct)
+
+    def runner(
+        self,
+        program: Program,
+        arrays: Mapping[str, Any],
+        wanted: tuple[str, ...],
+        outs: Values,
+        unrounded: bool = False,
+    ) -> Runner:
+        """A function for arrays and outs laid out like these. It computes absent caches too."""
+        laid_out = layouts.key((*arrays.values(), *outs))
+        key = (id(program), tuple(arrays), wanted, unrounded, laid_out)
+        if (runner := self._runners.get(key)) is not None:
+            return runner
+        frame, params, names = self._frame, self._params, tuple(arrays)
+        places = {name: self.place(program, name) for name in wanted}
+        if unrounded:
+            places = {name: place.retyped(frame.compute) for name, place in places.items()}
+        reads = {name for output in wanted for name in program.outputs[output]}
+        missing = tuple(name for name in program.caches if name in reads and name not in arrays)
+
+        def on_numpy(given: Values) -> Values:
+            named = dict(zip(names, given, strict=False))
+            return _filled(
+                given[len(names) :], reference.run(program, frame, params, named, places)
+            )
+
+        try:
+            plan = self._plan(key, program, missing, arrays, places, outs)
+        except (BackendUnavailable, CompileError) as error:
+            plan = None
+            if not missing:
+                if not self._may_use_numpy:
+                    raise
+                warn_of_numpy(error, frame.op)
+        if plan is not None:
+            runner = plan.runner(params)
+        elif missing:
+            runner = self._after_caches(missing, program, arrays, wanted, unrounded)
+        return remember(self._runners, key, runner or on_numpy)
+
+    def _plan(
+        self,
+        key: Any,
+        program: Program,
+        missing: tuple[str, ...],
+        arrays: Mapping[str, Any],
+        places: Mapping[str, Place],
+        outs: Values,
+    ) -> Plan | None:
+        """None on the NumPy back end, and if the `missing` caches need steps of their own."""
+        if self._target is None:
+            return None
+        device = self._xp.cuda.runtime.getDevice() if self._xp is not np else None
+        key = (key, self._frame.key, self._target, device)
+        if (plan := self._plans.get(key)) is not None:
+            return plan
+        steps: Program | None = program
+        if missing:
+            steps = computing_caches(program, self._value, missing, self._frame, self._shared)
+        if steps is None:
+            return None
+        plan = Plan(steps, self._frame, self._target, arrays, places, outs)
+        return remember(self._plans, key, plan)
+
+    def _after_caches(
+        self,
+        caches: tuple[str, ...],
+        program: Program,
+        arrays: Mapping[str, Any],
+        wanted: tuple[str, ...],
+        unrounded: bool,
+    ) -> Runner:
+        count, names, absent = len(arrays), (*arrays, *caches), (None,) * len(caches)
+        first = self.runner(self._value, arrays, caches, absent, unrounded=True)
+        second: Runner | None = None
+
+        def runner(given: Values) -> Values:
+            nonlocal second
+            known, outs = given[:count], given[count:]
+            known += first(known + absent)
+            if second is None:
+                named = dict(zip(names, known, strict=True))
+                second = self.runner(program, named, wanted, outs, unrounded)
+            return second(known + outs)
+
+        return runner
+
+
+def _filled(outs: Values, results: Values) -> Values:
+    """Each result, in its `out` if it has one."""
+    for out, result in zip(outs, results, strict=True):
+        if out is not None and out is not result:
+            out[...] = result
+    return tuple(r if out is None else out for out, r in zip(outs, results, strict=True))
