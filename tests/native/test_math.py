@@ -362,7 +362,7 @@ def test_a_trial_fails_or_gives_the_same_bits(call, name, dtype, request):
     tried = call(f"tried_{name}", x, y)
     passed = tried != FAILED
     np.testing.assert_array_equal(tried[passed], call(name, x, y)[passed])
-    usual = (x > 1e-30) & (x < 1e6)
+    usual = (x > 1e-30) & (x <= 2**18)
     if name == "polygamma":
         usual &= (y == 0) | (y == 1)
     elif name in BINARY:

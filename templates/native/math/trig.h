@@ -10,7 +10,7 @@ typedef struct {
 
 /* Reduces a >= 0. Up to a limit, three parts of pi/2 do; r.lo is only computed if `precise`. */
 OG_INLINE OG(angle) OG(reduce_angle)(real a, int precise, og_trial trial) {
-    const real limit = OG_BY_TYPE(0x1p20f, 0x1p40);
+    const real limit = OG_BY_TYPE(0x1p18f, 0x1p40);
     const real half_pi_last = OG_BY_TYPE(-1.71512451e-15f, -1.4973849048591698e-33);
     real shifted = OG(mad)(a, OG_BY_TYPE(0.636619772f, 0.6366197723675814), OG_ROUNDER);
     real n = shifted - OG_ROUNDER, head = OG(fused)(n, -OG_HALF_PI, a);
