@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: build lint test test-full bench
+.PHONY: build lint test test-full test-sanitized bench
 
 build: $(INSTALLED)
 	$(BIN)/opgen build
@@ -20,6 +20,13 @@ test: lint
 # Every dtype, layout and back end for every op.
 test-full:
 	OPGEN_TEST_FULL=1 $(MAKE) test
+
+# Needs GCC. With no pool, every output is a block of its own for the sanitizer to guard.
+test-sanitized: $(INSTALLED)
+	LD_PRELOAD=$$(gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 OPGEN_POOL_MB=0 CC=gcc \
+	OPGEN_CFLAGS="-O1 -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	$(BIN)/pytest --capture=sys -k "not leak and not fork" \
+		tests/runtime/test_launcher.py tests/runtime/test_calls.py tests/runtime/test_repeated_calls.py
 
 # Rewrites the tables of docs/performance.md. It needs the peers: .venv/bin/pip install -e ".[bench]"
 bench: $(INSTALLED)

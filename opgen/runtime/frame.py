@@ -13,8 +13,7 @@ from opgen.runtime.arguments import FLOAT32, DType, kind_of, named_dtype, promot
 from opgen.runtime.axis_sets import AxisSets, axis_numbers
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Axes, Count, First, Position, Record, Result, Span, Variant
-from opgen.runtime.splitting import ELLIPSIS as _ELLIPSIS
-from opgen.runtime.splitting import Names, Splitting
+from opgen.runtime.splitting import ELLIPSIS, Names, Splitting
 
 
 class Place(NamedTuple):
@@ -26,7 +25,7 @@ class Place(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return tuple(self.aligned[axis] for axis in self.axes)
+        return self.split_shape
 
     @property
     def split_shape(self) -> Shape:
@@ -76,7 +75,7 @@ class Frame:
     def __init__(
         self, record: Record, arrays: Mapping[str, Any], params: Mapping[str, Any]
     ) -> None:
-        self._record, self._op = record, record.name
+        self._record, self.op = record, record.name
         self._axis_params = {
             p.name: params[p.name] for p in record.signature.params if p.type == "axis"
         }
@@ -96,10 +95,6 @@ class Frame:
             self._require_alike(arrays)
 
     @property
-    def op(self) -> str:
-        return self._op
-
-    @property
     def key(self) -> Any:
         return (self.shape, *self.places.values(), *self._axis_params.values())
 
@@ -110,7 +105,7 @@ class Frame:
         for how, axes in variant.nonempty:
             if self.count(Count(axes)) == 0:
                 raise ValueError(
-                    f"{self._op}: the {how} of an empty row is undefined "
+                    f"{self.op}: the {how} of an empty row is undefined "
                     f"(shape {self.shape}, axes {self.resolve(axes)})"
                 )
         results = variant.results or [Result()] * len(outputs)
@@ -131,10 +126,10 @@ class Frame:
             return
         if given.shape != place.shape:
             raise ValueError(
-                f"{self._op}: {name} must have shape {place.shape}, but has shape {given.shape}"
+                f"{self.op}: {name} must have shape {place.shape}, but has shape {given.shape}"
             )
         if kind == "float" and given.dtype != self.dtype and not self._record.signature.broadcast:
-            raise TypeError(f"{self._op}: {name} must be {self.dtype}, but is {given.dtype}")
+            raise TypeError(f"{self.op}: {name} must be {self.dtype}, but is {given.dtype}")
         self.places[name] = place.retyped(given.dtype)
 
     def place(self, like: str | Axes) -> Place:
@@ -160,7 +155,7 @@ class Frame:
         loop, axes = self.without(constant.over), self.resolve(constant.axes)
         if isinstance(constant, Position):
             if len(axes) != 1:
-                raise ValueError(f"{self._op}: pick needs exactly one axis, but got {axes}")
+                raise ValueError(f"{self.op}: pick needs exactly one axis, but got {axes}")
             shape = tuple(loop[axis] if axis in axes else 1 for axis in self._all)
             return xp.arange(loop[axes[0]]).astype(self.compute).reshape(shape)
         own = self._span_shape(constant.span)
@@ -176,7 +171,7 @@ class Frame:
         if isinstance(axis, str) and axis not in self._axis_params:
             return self._named[axis]
         label, value = (axis, self._axis_params[axis]) if isinstance(axis, str) else ("axis", axis)
-        return axis_numbers(self._op, label, value, rank)
+        return axis_numbers(self.op, label, value, rank)
 
     def _joins(self, axes: Shape, runs: Sequence[Names]) -> Shape:
         """`Place.joining`'s counts, for an array with these axes that has each run as one axis."""
@@ -191,7 +186,7 @@ class Frame:
         if len(set(numbers)) < len(numbers):
             given = [self._axis_params.get(a, a) if isinstance(a, str) else a for a in axes]
             shown = given[0] if len(given) == 1 else tuple(given)
-            raise ValueError(f"{self._op}: axis {shown} repeats an axis")
+            raise ValueError(f"{self.op}: axis {shown} repeats an axis")
 
     def _span_shape(self, span: Span) -> Shape:
         shape = [1] * len(self.shape)
@@ -203,7 +198,7 @@ class Frame:
     def _dtype_named(self, name: str | None) -> DType:
         if any(p.name == name and p.type == "dtype" for p in self._record.signature.params):
             if self.dtype.kind == "c":
-                raise TypeError(f"{self._op}: {name} is real, but the inputs are complex")
+                raise TypeError(f"{self.op}: {name} is real, but the inputs are complex")
             return np.dtype(self._params[str(name)])
         if name in self.places:
             dtype = self.places[name].dtype
@@ -243,7 +238,7 @@ class Frame:
             joins = self._joins(axes, splitting.runs.get(name, ()))
             self.places[name] = Place(tuple(aligned), axes, arrays[name].dtype).joining(joins)
         self.shape = tuple(extents)
-        sets = AxisSets(self._op, signature.axis_sets, self.shape, shapes, self._params)
+        sets = AxisSets(self.op, signature.axis_sets, self.shape, shapes, self._params)
         self._axis_params |= sets.named
         self._kept = sets.kept
         for name, param in along.items():
@@ -254,25 +249,25 @@ class Frame:
 
     def _width(self, names: Sequence[str]) -> int:
         """How many axes these stand for, `...` aside."""
-        return sum(self._widths.get(name, 1) for name in names if name != _ELLIPSIS)
+        return sum(self._widths.get(name, 1) for name in names if name != ELLIPSIS)
 
     def _name_axes(self, declared: Mapping[str, Names | None], shapes: Mapping[str, Shape]) -> int:
         """Number the named axes, and return the frame's rank."""
-        names = self._record.signature.frame or (_ELLIPSIS,)
+        names = self._record.signature.frame or (ELLIPSIS,)
         named, spare = self._width(names), 0
         for name, axes in declared.items():
             shape = shapes[name]
             extra = len(shape) - (named if axes is None else self._width(axes))
             shown = names if axes is None else axes
-            if (extra > 0 and _ELLIPSIS not in shown) or (extra < 0 and axes is not None):
+            if (extra > 0 and ELLIPSIS not in shown) or (extra < 0 and axes is not None):
                 raise ValueError(
-                    f"{self._op}: {name} must have the axes [{', '.join(shown)}], "
+                    f"{self.op}: {name} must have the axes [{', '.join(shown)}], "
                     f"but has shape {shape}"
                 )
             spare = max(spare, extra)
         rank = 0
         for name in names:
-            width = spare if name == _ELLIPSIS else self._width([name])
+            width = spare if name == ELLIPSIS else self._width([name])
             self._named[name] = tuple(range(rank, rank + width))
             rank += len(self._named[name])
         return rank
@@ -285,14 +280,14 @@ class Frame:
         for name in names:
             numbers = self._named[name]
             spare = ndim - self._width(names)
-            axes += numbers[len(numbers) - spare :] if name == _ELLIPSIS else numbers
-        return tuple(axes), {a for name in names if name != _ELLIPSIS for a in self._named[name]}
+            axes += numbers[len(numbers) - spare :] if name == ELLIPSIS else numbers
+        return tuple(axes), {a for name in names if name != ELLIPSIS for a in self._named[name]}
 
     def _mismatch(self, axis: int, name: str, other: str, arrays: Mapping[str, Any]) -> ValueError:
-        label = next((n for n, axes in self._named.items() if axis in axes), _ELLIPSIS)
-        problem = "do not broadcast" if label == _ELLIPSIS else f"disagree on the length of {label}"
+        label = next((n for n, axes in self._named.items() if axis in axes), ELLIPSIS)
+        problem = "do not broadcast" if label == ELLIPSIS else f"disagree on the length of {label}"
         return ValueError(
-            f"{self._op}: {other} of shape {arrays[other].shape} and "
+            f"{self.op}: {other} of shape {arrays[other].shape} and "
             f"{name} of shape {arrays[name].shape} {problem}"
         )
 
@@ -303,7 +298,7 @@ class Frame:
             if param in self._record.signature.axis_sets:
                 reason = f"to match the axes {axes} of shape {self.shape}"
             raise ValueError(
-                f"{self._op}: {name} must have shape {expected} {reason}, but has shape {shape}"
+                f"{self.op}: {name} must have shape {expected} {reason}, but has shape {shape}"
             )
 
     def _require_alike(self, arrays: Mapping[str, Any]) -> None:
@@ -311,10 +306,10 @@ class Frame:
         for name, array in others:
             if array.shape != first.shape:
                 raise ValueError(
-                    f"{self._op}: {name} must have the shape of {first_name}, {first.shape}, "
+                    f"{self.op}: {name} must have the shape of {first_name}, {first.shape}, "
                     f"but has shape {array.shape}"
                 )
         for name, array in arrays.items():
             if kind_of(array.dtype) == "float" and array.dtype != self.dtype:
                 found = ", ".join(f"{n} is {a.dtype}" for n, a in arrays.items())
-                raise TypeError(f"{self._op}: {name} must have the dtype of the others: {found}")
+                raise TypeError(f"{self.op}: {name} must have the dtype of the others: {found}")

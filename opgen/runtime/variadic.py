@@ -8,7 +8,7 @@ from typing import Any
 from opgen.frameworks import is_being_compiled
 from opgen.runtime.op import Op, Values
 from opgen.runtime.record import Record
-from opgen.runtime.seeds import one_each
+from opgen.runtime.seeds import checked_wrt, one_each
 
 MOST_ARRAYS = 256
 
@@ -73,12 +73,7 @@ class _Separately:
     def _vjp(
         self, inputs: Values, params: Values, out: Any, wrt: Any, **options: Any
     ) -> tuple[Values, Any]:
-        wanted = self._names if wrt is None else [wrt] if isinstance(wrt, str) else wrt
-        if unknown := [name for name in wanted if name not in self._names]:
-            raise ValueError(
-                f"{self._op.record.name}: wrt names {unknown[0]!r}, "
-                f"but the inputs are {', '.join(self._names)}"
-            )
+        wanted = checked_wrt(self._op.record.name, wrt, self._names)
         pairs = [
             self._op._vjp((x,), params, o, None if name in wanted else (), **options)
             for name, x, o in zip(self._names, _apart(inputs, out), self._outs(out), strict=True)
