@@ -212,7 +212,9 @@ OG_STEP_CALL(og_add) {
     for (word line = 0; line < lines; line++) {
         const T *restrict from = LINE(tiles[0], line);
         T *restrict to = LINE(tiles[1], line);
-        for (word i = 0; i < width; i++) to[i] += from[i];
+        word i = 0;
+        for (; i + LANES <= width; i += LANES) *(vector *)(to + i) += *(const vector *)(from + i);
+        for (; i < width; i++) to[i] += from[i];
     }
 }
 

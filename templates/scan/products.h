@@ -20,7 +20,8 @@
 #endif
 #define BLOCK_ROWS 6
 #define ITEM ((word)sizeof(T))
-#define PANEL (VECTORS * VECTOR_BYTES / ITEM)
+#define LANES (VECTOR_BYTES / ITEM)
+#define PANEL (VECTORS * LANES)
 _Static_assert(64 % PANEL == 0, "passes.py leaves room for panels of 64 columns");
 #define CACHE_LINE 64
 /* So many rows of a panel stay in the first-level cache while all blocks use them. */

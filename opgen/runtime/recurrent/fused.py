@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -153,8 +153,13 @@ class _Scan:
             len(self.extents),
             self.width > 1,
         )
-        self.forward = _Kernel(self, Writer.forward, plan, machine)
-        self.backward = _Kernel(self, Writer.backward, plan, machine) if active else None
+        writers = [Writer(self.cell, plan.constants) for _ in range(2 if active else 1)]
+        for writer, write in zip(writers, (Writer.forward, Writer.backward), strict=False):
+            write(writer)
+        if machine.is_native:
+            native.compile_together([*map(_c_source, writers)], machine.dtype, with_driver=False)
+        self.forward = _Kernel(self, writers[0], machine)
+        self.backward = _Kernel(self, writers[1], machine) if active else None
 
     def over_time(self, steps: int, shape: Shape) -> Any:
         """An array with time first, that lies in memory as the caller will see it."""
@@ -194,17 +199,12 @@ class _Scan:
 
 
 class _Kernel:
-    def __init__(
-        self, scan: _Scan, write: Callable[[Writer], None], plan: Plan, machine: Machine
-    ) -> None:
-        writer = Writer(scan.cell, plan.constants)
-        write(writer)
+    def __init__(self, scan: _Scan, writer: Writer, machine: Machine) -> None:
         self._machine, self._keys = machine, list(writer.arrays)
         self._extents, self._width = scan.extents, scan.width
         self._scalars = np.array([*writer.printer.scalars, 0.0]).view(np.int64).tolist()
         if machine.is_native:
-            source = writer.function("words[2]") + template("scan/tasks.h")
-            self._function = native.kernels(source, machine.dtype).og_scan
+            self._function = native.kernels(_c_source(writer), machine.dtype).og_scan
         else:
             name, self.code = _cuda_source(writer.function(str(scan.width)), machine)
             self._raw = _cupy_of(machine).RawKernel(self.code, name, options=OPTIONS)
@@ -230,6 +230,10 @@ _CUDA_ENTRY = """(const og_scan scan) {
     const long long task = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (task < scan.words[0]) run_task(scan.words, scan.scalars, task);
 }"""
+
+
+def _c_source(writer: Writer) -> str:
+    return writer.function("words[2]") + template("scan/tasks.h")
 
 
 def _cuda_source(function: str, machine: Machine) -> tuple[str, str]:

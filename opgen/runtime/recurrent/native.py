@@ -11,7 +11,7 @@ from typing import Any
 from opgen.runtime import engines
 from opgen.runtime.arguments import DType
 from opgen.runtime.cuda.headers import template
-from opgen.runtime.native.pieces import Piece
+from opgen.runtime.native.pieces import LAUNCHER, Piece
 from opgen.runtime.steps import Target
 
 ARRAY_HEAD = object.__basicsize__
@@ -22,7 +22,7 @@ _word_at = ctypes.c_size_t.from_address
 def _loaded(*pieces: Piece) -> ctypes.CDLL:
     """The first of `pieces`. Those that need compiling are compiled side by side."""
     engine: Any = engines.load("native")
-    engine.store.load(pieces)
+    engine.store.load([LAUNCHER, *pieces])
     return engine.store.loaded[pieces[0]]
 
 
@@ -38,7 +38,9 @@ def _kernels(source: str, dtype: DType) -> Piece:
 def _driver(dtype: DType) -> Piece:
     files = (template(f"scan/{name}") for name in ("call.h", "products.h", "driver.c"))
     # Like BLAS, and unlike a kernel, a product may fuse its multiplications and additions.
-    return Piece(f"#define T {c_type(dtype)}\n{''.join(files)}", "library", ("-ffp-contract=fast",))
+    # Its vectors are written out, so -O3 would only take longer.
+    options = ("-ffp-contract=fast", "-O2")
+    return Piece(f"#define T {c_type(dtype)}\n{''.join(files)}", "library", options)
 
 
 def kernels(source: str, dtype: DType) -> ctypes.CDLL:
@@ -51,9 +53,9 @@ def driver(dtype: DType) -> ctypes.CDLL:
     return _loaded(_driver(dtype))
 
 
-def compile_together(sources: Sequence[str], dtype: DType) -> None:
-    """Have the compiler work on the driver and on all of these at once, where it has work to do."""
-    _loaded(_driver(dtype), *(_kernels(source, dtype) for source in sources))
+def compile_together(sources: Sequence[str], dtype: DType, *, with_driver: bool) -> None:
+    """Have the compiler work on all of these at once, where it has work to do."""
+    _loaded(*(_kernels(source, dtype) for source in sources), *[_driver(dtype)] * with_driver)
 
 
 @functools.cache

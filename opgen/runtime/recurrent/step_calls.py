@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from opgen.runtime.recurrent import native
 from opgen.runtime.recurrent.interpreter import Call, Split
 from opgen.runtime.recurrent.matrices import Matrices
 from opgen.runtime.recurrent.passes import SCRATCH, SUMS, Key, Pass, Span, Stage, Tile
@@ -38,6 +39,11 @@ class StepCalls:
         self._kept = kept | {self._whole[name] for name in kept if name in self._whole}
         self.forward = self._forward()
         self.backward = self._backward() if active else None
+        passes = [each for each in (self.forward, self.backward) if each is not None]
+        sources = [each.source for each in passes]
+        native.compile_together(sources, plan.problem.compute, with_driver=True)
+        for each in passes:
+            each.finish()
 
     def is_by_columns(self, step: Product) -> bool:
         """Whether to form the transpose of its matrix's gradient, whose parts are then dense."""
@@ -129,7 +135,6 @@ class StepCalls:
                 tile = calls.buffer(("emitted", name), tile.width, Span.STEPS)
                 calls.add("og_copy", [values[name], tile], tile.width)
             self.emitted.append(tile.buffer)
-        calls.finish()
         return calls
 
     def _place_gradient(self, name: str, calls: Pass) -> Tile:
@@ -198,5 +203,4 @@ class StepCalls:
             pair = [self.values[product.inputs[0]], gradients[product.outputs[0]]]
             first, second = pair[::-1] if self.is_by_columns(product) else pair
             calls.add_outer(first, second, ("right", product.outputs[0]))
-        calls.finish()
         return calls
