@@ -73,7 +73,7 @@ class ScanTask(NamedTuple):
         self, arrays: Sequence[Any], needed: Sequence[int], threads: int
     ) -> tuple[list[Any], Pullback]:
         call, checked = self._bound(arrays, threads)
-        moving = set(needed).intersection(p for own in call.differentiable.values() for p in own)
+        moving = call.moving.intersection(needed)
         results, pullback = forward(call, checked, sorted(moving))
         count, forms, machine = len(results), call.forms, call.machine
 

@@ -32,11 +32,8 @@ from opgen.runtime.recurrent.machine import Machine
 from opgen.runtime.recurrent.plans import Plan, Problem
 from opgen.runtime.recurrent.shapes import Form
 from opgen.runtime.recurrent.sweeps import sweep
-from opgen.runtime.recurrent.timeline import Timeline
+from opgen.runtime.recurrent.timeline import Pull, Timeline
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
-
-Pull = Callable[[Sequence[Any]], list[Any]]
-"""From a cotangent per result to a gradient per array. None stands for zeros."""
 
 # Few, since each has entries for all time steps.
 _REMEMBERED_FITS = 32
@@ -57,7 +54,7 @@ class Call:
     """Making one only takes the arguments apart. `bind` then checks their plain arrays."""
 
     _FITTED: tuple[str, ...] = (
-        *("dtype", "dtypes", "forms", "differentiable", "steps"),
+        *("dtype", "dtypes", "forms", "differentiable", "moving", "steps"),
         *("machine", "timeline", "results", "_plan"),
     )
 
@@ -121,6 +118,8 @@ class Call:
             if when[name] == "float":
                 dtypes[given.name] = arrays[own[0]].dtype
                 self.differentiable |= {} if given.const else {given.name: own}
+        self.moving = frozenset(p for own in self.differentiable.values() for p in own)
+        """The positions of the arrays that have a gradient."""
         for param in op.signature.params:
             value = self.params[param.name]
             when[param.name] = value is not None if param.optional else value
@@ -264,16 +263,15 @@ class Call:
             if values[state].shape != plan.shapes[state]:
                 values[state] = np.broadcast_to(values[state], plan.shapes[state])
         names = frozenset(labels[position] for position in needed)
-        results, pull = sweep(plan, values, self.timeline, names, machine)
+        results, pull = sweep(plan, [values[n] for n in plan.inputs], self.timeline, names, machine)
         emitted, forms = range(len(plan.carry), len(results)) if scan else (), self.forms
 
         def pull_arrays(cotangents: Sequence[Any]) -> list[Any]:
             found = pull(
                 [_moved(c, axis, 0) if i in emitted else c for i, c in enumerate(cotangents)]
             )
-            gradients = [
-                _moved(found.get(n), 0, axis) if n in over else found.get(n) for n in labels
-            ]
+            named = zip(labels, found, strict=False)
+            gradients = [_moved(g, 0, axis) if name in over else g for name, g in named]
             pairs = zip(gradients, forms, strict=True)
             return [None if g is None else sum_to(g, shape) for g, (shape, _) in pairs]
 

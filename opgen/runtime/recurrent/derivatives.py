@@ -23,14 +23,10 @@ def traced_call(call: Call, out: Any, keepdims: bool, rng: Any, draws: Sequence[
         raise TypeError(f"{call.op}: `out=` is an in-place write, which cannot be differentiated")
     given = call.leaves.arrays
     arrays = call.bind(list(map(concrete, given)), keepdims, rng, draws)
-    for position in _differentiable(call):
+    for position in sorted(call.moving):
         if isinstance(given[position], Tracer):
             arrays[position] = given[position]
     return list(_stepped(*arrays, call=call))
-
-
-def _differentiable(call: Call) -> list[int]:
-    return [position for own in call.differentiable.values() for position in own]
 
 
 @Primitive
@@ -91,7 +87,7 @@ def jvp(call: Call, arrays: Sequence[Any], tangents: Sequence[Any]) -> list[Any]
                 f"{call.op}: a `backward` in it is not linear in `grad`, "
                 "so it has no forward-mode derivative"
             )
-    moving = _differentiable(call)
+    moving = sorted(call.moving)
     moved = [arrays[position] for position in moving]
     results, pullback = vjp(_function(call, arrays, moving), *moved)
     _, transposed = vjp(pullback, _filled(call, [None] * len(results), results))
@@ -101,7 +97,7 @@ def jvp(call: Call, arrays: Sequence[Any], tangents: Sequence[Any]) -> list[Any]
 def hvp(
     call: Call, arrays: Sequence[Any], seeds: Sequence[Any], tangents: Sequence[Any]
 ) -> list[Any]:
-    moving = _differentiable(call)
+    moving = sorted(call.moving)
     moved = [arrays[position] for position in moving]
 
     def gradients(*at: Any) -> tuple[Any, ...]:

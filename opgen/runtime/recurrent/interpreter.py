@@ -7,7 +7,7 @@ Going forward it only calls ops and NumPy functions, and never writes to an arra
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,14 +76,6 @@ class Totals:
             self._outers.setdefault(name, []).append(term)
         elif term is not None:
             self._sums[name] = self._sums[name] + term if name in self._sums else term
-
-    def add_all(self, arrays: Iterable[tuple[str, Any]]) -> None:
-        sums = self._sums
-        for name, array in arrays:
-            sums[name] = sums[name] + array if name in sums else array
-
-    def take_all(self) -> Values:
-        return {name: self.take(name) for name in list(self._outers)} | self._sums
 
     def take(self, name: str) -> Any:
         """None stands for zeros."""

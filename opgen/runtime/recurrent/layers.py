@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opgen.runtime.config import current
+from opgen.runtime.library import remember
 from opgen.runtime.planner import Shape
 from opgen.runtime.recurrent import record
 from opgen.runtime.recurrent.arguments import Counts, Nest, positions
-from opgen.runtime.recurrent.calls import Call, Pull, as_computed
+from opgen.runtime.recurrent.calls import Call, Shared, as_computed
 from opgen.runtime.recurrent.draws import drawn
 from opgen.runtime.recurrent.interpreter import Values, joined
 from opgen.runtime.recurrent.machine import Machine
 from opgen.runtime.recurrent.plans import Plan
 from opgen.runtime.recurrent.sweeps import sweep
-from opgen.runtime.recurrent.timeline import Timeline
+from opgen.runtime.recurrent.timeline import Pull, Timeline
 
 
 class Sweep(NamedTuple):
@@ -35,16 +37,12 @@ class Sweep(NamedTuple):
 class LayeredCall(Call):
     """Its arrays are the states, the weights, and then `xs`: whole if it is stacked."""
 
-    _FITTED = (*Call._FITTED, "_undrawn")
+    _FITTED = (*Call._FITTED, "_undrawn", "_names", "_first", "_is_listed")
 
-    @property
-    def _scan(self) -> record.Scan:
-        assert self.record.scan is not None
-        return self.record.scan
-
-    @property
-    def _directions(self) -> int:
-        return 1 + self._scan.bidirectional
+    def __init__(self, shared: Shared, inputs: Sequence[Any], params: Sequence[Any]) -> None:
+        assert shared.record.scan is not None
+        self._scan, self._directions = shared.record.scan, 1 + shared.record.scan.bidirectional
+        super().__init__(shared, inputs, params)
 
     def _counts(self, given: record.Input, value: Any) -> Counts:
         name = given.name[:-1]
@@ -70,7 +68,11 @@ class LayeredCall(Call):
                 )
             forms[state] = (shape[1:], dtype)
         self._undrawn: list[Sweep] = []
-        row: Shape = self.forms[-1][0][1 if isinstance(self.structures[-1], Nest) else 2 :]
+        self._names: dict[frozenset[int], list[frozenset[str]]] = {}
+        self._first = positions(self.structures[-1]).start
+        """The position of the first array of `xs`."""
+        self._is_listed = isinstance(self.structures[-1], Nest)
+        row: Shape = self.forms[-1][0][1 if self._is_listed else 2 :]
         for number in range(count):
             if number and number % self._directions == 0:
                 row = self._row_of(self._undrawn[-self._directions :])
@@ -179,63 +181,54 @@ class LayeredCall(Call):
     def evaluate(
         self, arrays: Sequence[Any], needed: frozenset[int], machine: Machine
     ) -> tuple[list[Any], Pull]:
-        scan, timeline, directions = self._scan, self.timeline, self._directions
+        timeline, forms, directions = self.timeline, self.forms, self._directions
         assert timeline is not None
-        (over,), states, count = scan.over, list(scan.carry), len(self.forms)
-        first = positions(self.structures[-1]).start
-        listed, forms = isinstance(self.structures[-1], Nest), self.forms
+        states, first, listed = len(self._scan.carry), self._first, self._is_listed
         if listed and machine.is_native:
-            below = _concatenated(
-                arrays[first:], (timeline.offsets[-1], *forms[-1][0][1:]), machine
-            )
+            below = _joined(arrays[first:], (timeline.offsets[-1], *forms[-1][0][1:]), machine)
         elif listed:
             below = machine.cast(joined(arrays[first:]))
         else:
             below = machine.cast(arrays[-1]).reshape(timeline.offsets[-1], *forms[-1][0][2:])
-        given = [a if a.dtype is machine.dtype else as_computed(a, machine) for a in arrays[:first]]
-        below_is_needed = max(needed, default=-1) >= first
-        last, pulls = [], []
-        for start in range(0, len(self.sweeps), directions):
-            emitted, wanted = [], False
-            for number in range(start, start + directions):
-                plan, weights, draws, mask = self.sweeps[number]
-                values = {name: given[position] for name, position in weights.items()}
-                values |= {name: as_computed(draw, machine) for name, draw in draws.items()}
-                values |= {state: given[index][number] for index, state in enumerate(states)}
-                values[over] = below if mask is None else below * mask
-                names = [name for name, position in weights.items() if position in needed]
-                names += [state for index, state in enumerate(states) if index in needed]
-                names += [over] * below_is_needed
-                own = timeline._replace(reverse=number > start)
-                results, pull = sweep(plan, values, own, frozenset(names), machine)
-                last.append(results[:-1])
-                emitted.append(results[-1])
-                pulls.append((pull, weights, mask, results[-1].shape[-1]))
-                wanted |= bool(names)
-            below, below_is_needed = joined(emitted, -1), wanted
-        results = [np.stack(parts) for parts in zip(*last, strict=True)]
-        row, dtype = below.shape[1:], self.dtype
+        if self.dtype is not machine.dtype:
+            arrays = [as_computed(array, machine) for array in arrays[:first]]
+        timelines = (timeline, timeline._replace(reverse=True)) if directions > 1 else (timeline,)
+        last, pulls, emitted = [], [], []
+        pairs = zip(self.sweeps, self._needed_names(needed), strict=True)
+        for number, ((plan, weights, draws, mask), names) in enumerate(pairs):
+            inputs = [below if mask is None else below * mask]
+            inputs += [state[number] for state in arrays[:states]]
+            inputs += map(arrays.__getitem__, weights.values())
+            inputs += map(as_computed, draws.values(), itertools.repeat(machine))
+            (*ends, ys), pull = sweep(plan, inputs, timelines[number % directions], names, machine)
+            last.append(ends)
+            emitted.append(ys)
+            pulls.append((pull, weights.values(), mask, ys.shape[-1]))
+            if len(emitted) == directions:
+                below, emitted = joined(emitted, -1), []
+        stack = np.array if machine.is_native else np.stack
+        results, row = list(map(stack, zip(*last, strict=True))), below.shape[1:]
 
         def pull_arrays(cotangents: Sequence[Any]) -> list[Any]:
-            gradients: list[Any] = [None] * count
-            for index in needed.intersection(range(len(states))):
+            gradients: list[Any] = [None] * len(forms)
+            moving = needed.intersection(range(states))
+            for index in moving:
                 gradients[index] = machine.zeros(forms[index][0])
-            above = _packed(cotangents[len(states) :], timeline, row, machine)
-            for start in range(0, len(pulls), directions)[::-1]:
+            above = _packed(cotangents[states:], timeline, row, machine)
+            for start in range(len(pulls) - directions, -1, -directions):
                 column, total = 0, None
                 for number in range(start, start + directions):
-                    pull, weights, mask, width = pulls[number]
-                    seeds = [c if c is None else c[number] for c in cotangents[: len(states)]]
-                    found = pull(
-                        [*seeds, None if above is None else above[..., column:][..., :width]]
-                    )
+                    pull, places, mask, width = pulls[number]
+                    seeds = [c if c is None else c[number] for c in cotangents[:states]]
+                    seeds.append(None if above is None else above[..., column : column + width])
+                    part, *found = pull(seeds)
                     column += width
-                    for name, position in weights.items():
-                        gradients[position] = found.get(name)
-                    for index, state in enumerate(states):
-                        if index in needed and found.get(state) is not None:
-                            gradients[index][number] = found[state]
-                    if (part := found.get(over)) is not None:
+                    for index in moving:
+                        if found[index] is not None:
+                            gradients[index][number] = found[index]
+                    for position, gradient in zip(places, found[states:], strict=False):
+                        gradients[position] = gradient
+                    if part is not None:
                         part = part if mask is None else part * mask
                         total = part if total is None else total + part
                 above = total
@@ -244,7 +237,21 @@ class LayeredCall(Call):
                 gradients[first:] = whole
             return gradients
 
-        return results + _unpacked(below.astype(dtype, copy=False), timeline), pull_arrays
+        return results + _unpacked(below.astype(self.dtype, copy=False), timeline), pull_arrays
+
+    def _needed_names(self, needed: frozenset[int]) -> list[frozenset[str]]:
+        """For each sweep, the cell's inputs that need a gradient."""
+        if (found := self._names.get(needed)) is None:
+            found, scan = [], self._scan
+            for number, each in enumerate(self._undrawn):
+                names = [name for name, position in each.weights.items() if position in needed]
+                names += [state for index, state in enumerate(scan.carry) if index in needed]
+                below = found[: number - number % self._directions]
+                if any(below) or max(needed, default=-1) >= self._first:
+                    names += scan.over
+                found.append(frozenset(names))
+            remember(self._names, needed, found)
+        return found
 
 
 def _unpacked(array: Any, timeline: Timeline) -> list[Any]:
@@ -260,8 +267,8 @@ def _packed(parts: Sequence[Any], timeline: Timeline, row: Shape, machine: Machi
             return None
         pairs = zip(parts, timeline.batches or (), strict=True)
         parts = [machine.zeros((batch, *row)) if part is None else part for part, batch in pairs]
-    return _concatenated(parts, (timeline.offsets[-1], *row), machine)
+    return _joined(parts, (timeline.offsets[-1], *row), machine)
 
 
-def _concatenated(parts: Sequence[Any], shape: Shape, machine: Machine) -> Any:
+def _joined(parts: Sequence[Any], shape: Shape, machine: Machine) -> Any:
     return machine.xp.concatenate(parts, out=machine.empty(shape))

@@ -46,10 +46,13 @@ class SteppedOp(NamedOp):
         draws: Values = (),
         returned: Sequence[bool] = (),
     ) -> Any:
-        if adapter := adapter_for(self.__name__, leaves(inputs)):
+        # Dynamo can trace nothing below the adapter.
+        call = self.call(inputs, params) if type(inputs[0]) is np.ndarray else None
+        is_plain = call is not None and set(map(type, call.leaves.arrays)) == {np.ndarray}
+        if not is_plain and (adapter := adapter_for(self.__name__, leaves(inputs))):
             return adapter.value(self, inputs, params, out, keepdims, rng, draws, returned)
-        call = self.call(inputs, params)
-        if any(hasattr(kind, "__opgen_op__") for kind in set(map(type, call.leaves.arrays))):
+        call = call or self.call(inputs, params)
+        if not is_plain and any(hasattr(type(x), "__opgen_op__") for x in call.leaves.arrays):
             from opgen.runtime.recurrent import derivatives
 
             results = derivatives.traced_call(call, out, keepdims, rng, draws)
@@ -70,11 +73,13 @@ class SteppedOp(NamedOp):
     ) -> tuple[Any, SteppedPullback]:
         call = self.call(inputs, params)
         arrays = call.bind(call.leaves.arrays, keepdims, rng, draws)
-        names = checked_wrt(call.op, wrt, call.differentiable)
+        needed = call.moving
+        if wrt is not None:
+            names = checked_wrt(call.op, wrt, call.differentiable)
+            needed = frozenset(position for n in names for position in call.differentiable[n])
         if out is not None:
             # `out` may be one of the arrays that the pullback reads.
             arrays = [array.copy() for array in arrays]
-        needed = frozenset[int]().union(*map(call.differentiable.__getitem__, names))
         results, pullback = forward(call, arrays, needed)
         return _packed(call, results, out, returned), pullback
 

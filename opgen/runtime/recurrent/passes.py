@@ -147,7 +147,7 @@ class Pass:
         return "\n".join([self._printer.definitions, *self._functions])
 
     def finish(self) -> None:
-        self._made = [*self.buffers, *self._matrix_gradients]
+        self.made = [*self.buffers, *self._matrix_gradients]
         self.given: list[Key] = []
         """The buffers that the pass does not allocate. The tables number them after the others."""
         self._sized: tuple[tuple[int, int], list[Shape]] = ((0, 0), [])
@@ -162,8 +162,8 @@ class Pass:
         self._head = _table([[table.buffer_info()[0] for table in self._tables], counts])
         self._entry = native.driver(self._dtype).og_pass
 
-    def run(self, arrays: dict[Key, Any], timeline: Timeline, target: Target) -> None:
-        """`arrays` has the given buffers, and gets the others."""
+    def run(self, given: Sequence[Any], timeline: Timeline, target: Target) -> list[Any]:
+        """From the `given` buffers to those `made`."""
         offsets = timeline.offsets or array.array("q", range(timeline.length + 1))
         scale = self.batch // offsets[1]
         rows = offsets[-1] * scale
@@ -173,13 +173,13 @@ class Pass:
             shapes = self._shapes(rows, stretch)
             self._sized = (rows, stretch), shapes
         made = list(map(native.launcher(target).empty, shapes, itertools.repeat(self._dtype)))
-        given = list(map(arrays.__getitem__, self.given))
-        arrays.update(zip(self._made, made, strict=True))
         if SUMS in self.buffers:
-            arrays[SUMS].fill(0)
+            made[self.made.index(SUMS)].fill(0)
         words = [self._head.buffer_info()[0], offsets.buffer_info()[0], timeline.length, scale]
         words += [timeline.reverse != self._is_backward, stretch, native.ARRAY_HEAD]
-        native.run(self._entry, target, [*words, len(made + given), *map(id, made + given)])
+        words += [len(made) + len(given), *map(id, made), *map(id, given)]
+        native.run(self._entry, target, words)
+        return made
 
     def _shapes(self, rows: int, stretch: int) -> list[Shape]:
         heights = {Span.SEQUENCES: self.batch, Span.STEPS: rows, Span.STRETCH: stretch}
@@ -190,9 +190,9 @@ class Pass:
         return [*shapes, *self._matrix_gradients.values()]
 
     def _number(self, key: Key) -> int:
-        if key not in (*self._made, *self.given):
+        if key not in (*self.made, *self.given):
             self.given.append(key)
-        return [*self._made, *self.given].index(key)
+        return [*self.made, *self.given].index(key)
 
     def _use(self, tile: Tile) -> list[int]:
         return [self._number(tile.buffer), tile.column * self._dtype.itemsize, tile.span]

@@ -40,6 +40,8 @@ class Plan:
         self._weights = [n for n in problem.inputs if n not in (*scan.over, *scan.carry)]
         self.shapes = self._settled_shapes()
         self.draws = [name for name in steps.draws if name in self.shapes.forms]
+        self.inputs = [*problem.inputs, *self.draws]
+        """The arrays that a sweep takes, in order."""
         self.constants = dict(self.shapes.scalars)
         self.in_rows = set(self.draws if scan.layers else ())
         """The draws that have a row for each running sequence."""

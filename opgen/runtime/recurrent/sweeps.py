@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from opgen.runtime.engines import BackendUnavailable
 from opgen.runtime.recurrent import fused, native_loop
-from opgen.runtime.recurrent.interpreter import Totals, Values, pull_back, run
+from opgen.runtime.recurrent.interpreter import Totals, pull_back, run
 from opgen.runtime.recurrent.loop import run_loop
 from opgen.runtime.recurrent.machine import Machine
 from opgen.runtime.recurrent.plans import Plan
-from opgen.runtime.recurrent.timeline import Timeline
-
-Pull = Callable[[Sequence[Any]], Values]
-"""From a cotangent per result to the gradients by name. None or no entry stands for zeros."""
+from opgen.runtime.recurrent.timeline import Pull, Timeline
 
 
 def sweep(
-    plan: Plan, inputs: Values, timeline: Timeline | None, needed: frozenset[str], machine: Machine
+    plan: Plan,
+    inputs: Sequence[Any],
+    timeline: Timeline | None,
+    needed: frozenset[str],
+    machine: Machine,
 ) -> tuple[list[Any], Pull]:
-    """The op's outputs, or a scan's last states and then what it emitted."""
-    values, active = plan.constants | inputs, plan.active(needed)
+    """From `plan.inputs` to the op's outputs, or a scan's last states and then what it emitted."""
+    active = plan.active(needed)
     has_steps = timeline is not None and timeline.length
     loop = (machine.loop or loop_for(plan, active, machine)) if has_steps else run_loop
-    if loop is not native_loop.run_loop:
+    if loop is native_loop.run_loop and timeline is not None:
+        native = native_loop.prepared(plan, active, machine)
+        if native.is_whole_sweep:
+            return native.sweep(inputs, timeline, machine)
+        before, machine = native.before, machine._replace(around_loop=True)
+    else:
         before = [*plan.once, *plan.ahead]
-    elif before := native_loop.matrices_of(plan).before:
-        machine = machine._replace(around_loop=True)
+    values = plan.constants | dict(zip(plan.inputs, inputs, strict=True))
     trace = run(before, values, active, machine)
     if timeline is None:
         results, backward = [values[name] for name in plan.outputs], None
@@ -42,7 +47,7 @@ def sweep(
             )
         shapes = {name: array.shape for name, array in by_name.items()}
 
-    def pull(cotangents: Sequence[Any]) -> Values:
+    def pull(cotangents: Sequence[Any]) -> Sequence[Any]:
         totals, count = Totals(machine), len(plan.carry)
         if backward is not None:
             for (name, _), seed in zip(plan.emitted, cotangents[count:], strict=True):
@@ -52,7 +57,7 @@ def sweep(
             for name, cotangent in zip(plan.outputs, cotangents, strict=True):
                 totals.add(name, cotangent)
         pull_back(trace, totals, active)
-        return totals.take_all()
+        return [totals.take(name) if name in needed else None for name in plan.inputs]
 
     return results, pull
 

@@ -26,6 +26,8 @@ class Timeline(NamedTuple):
         return range(self.length)[:: -1 if self.reverse else 1]
 
 
+Pull = Callable[[Sequence[Any]], Sequence[Any]]
+"""From a cotangent per result to a gradient per input. None stands for zeros."""
 Backward = Callable[[Sequence[Any], Sequence[Any], Totals], None]
 """Takes the cotangents of the last states and of what was emitted, None for zeros. Adds to the
 totals the gradients of the initial states and of the loop's external values."""
