@@ -39,7 +39,8 @@ _REDRAWS = 200
 def sizes_for(
     op: Op, sizes: Sequence[int], rows: Sequence[int], layout: str
 ) -> list[tuple[int, int | None]]:
-    if not (op.record.signature.frame or op.record.variants[0].reduces or layout == "broadcast"):
+    has_axes = any(any(given.forms.values()) for given in op.record.signature.inputs)
+    if not (has_axes or op.record.variants[0].reduces or layout == "broadcast"):
         return [(size, None) for size in sizes or ELEMENTWISE_SIZES]
     pairs = [(size, min(row, size)) for size in sizes or ROW_SIZES for row in rows or ROWS]
     return list(dict.fromkeys((size // row * row, row) for size, row in pairs))

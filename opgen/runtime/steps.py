@@ -73,7 +73,9 @@ class Plan:
             if any(name in needed for name in kernel.stores):
                 live_steps.append((kernel, [name for name in kernel.stores if name in needed]))
                 needed.update(kernel.running.reads if kernel.running else prune(kernel, needed)[1])
-        self._steps = [self._prepare(kernel, stores) for kernel, stores in reversed(live_steps)]
+        self._steps: list[_Step] = []
+        for kernel, stores in reversed(live_steps):
+            self._steps.append(self._prepare(kernel, stores))
 
     def runner(self, params: Mapping[str, Any]) -> Runner:
         values = self._scalar_values(params)
@@ -111,12 +113,21 @@ class Plan:
         self._index[name] = len(self._index)
         self._extras.append(array)
 
+    def _add_constant(self, name: str, constant: Position | First, array: Any) -> None:
+        """On a device each call makes its own, as the next may be on another stream or device."""
+        frame, (engine, xp, _) = self._frame, self._target
+        self._add(name, None if engine.on_device else array)
+        if engine.on_device:
+            self._steps.append(
+                _Step(lambda scalars: (frame.constant(constant, xp),), (), (), (self._index[name],))
+            )
+
     def _place(self, name: str) -> Place:
         if name not in self._places:
             constant = self._program.from_frame.get(name)
             if isinstance(constant, Position | First):
                 array = self._frame.constant(constant, self._target.xp)
-                self._add(name, array)
+                self._add_constant(name, constant, array)
                 self._layouts[name] = Layout(array.dtype, array.shape, array.strides)
                 self._places[name] = Place(array.shape, tuple(range(array.ndim)), array.dtype)
             else:

@@ -26,6 +26,11 @@ class Compiled(NamedTuple):
     log: str
     """The assembler's account of registers and spills."""
 
+    def of_kernel(self, name: str) -> Compiled:
+        ptx = self.ptx.partition(f".entry {name}(")[2].partition("\n}\n")[0]
+        log = self.log.partition(f"Function properties for {name}")[2].partition("Compiling")[0]
+        return Compiled(ptx, log)
+
 
 def check(launches: Sequence[Launch]) -> None:
     """Compile to PTX, as one unit, the kernels that have not been compiled before."""
@@ -37,7 +42,7 @@ def check(launches: Sequence[Launch]) -> None:
     quick = ("-Ofc=max",) if version >= (12, 9) else ()
 
     def produce(path: Path) -> None:
-        path.write_bytes(_compile(text, "ptx", *quick))
+        path.write_bytes(_compile(text, "-arch=compute_90", *quick))
 
     cached_file(["nvrtc", f"{_cupy().__version__} {version}", *OPTIONS, text], ".ptx", produce)
     _checked.update(kernel.name for kernel in new)
@@ -46,8 +51,8 @@ def check(launches: Sequence[Launch]) -> None:
 def inspect(launches: Sequence[Launch]) -> Compiled:
     """Compile all the way to machine code, with CuPy's own options."""
     text, log = _unit(_kernels(launches)), io.StringIO()
-    _compile(text, "cubin", "--ptxas-options=-v", log=log)
-    return Compiled(_compile(text, "ptx").decode(), log.getvalue())
+    ptx = _compile(text, "-arch=sm_90", "--ptxas-options=-v", log=log)
+    return Compiled(ptx.decode(), log.getvalue())
 
 
 def elementwise_text(kernel: Any, rank: int) -> str:
@@ -85,12 +90,12 @@ def _unit(kernels: list[Any]) -> str:
     return "\n".join(texts)
 
 
-def _compile(text: str, method: str, *extra: str, log: io.StringIO | None = None) -> bytes:
+def _compile(text: str, *extra: str, log: io.StringIO | None = None) -> bytes:
+    """Gives PTX. For a real architecture, NVRTC also assembles it."""
     cupy = _cupy()
-    target = "-arch=sm_90" if method == "cubin" else "-arch=compute_90"
     options = cupy._core.core.assemble_cupy_compiler_options(OPTIONS)
-    program = cupy.cuda.compiler._NVRTCProgram(text, "kernels.cu", method=method)
-    return program.compile((*options, *_ADDED_OPTIONS, target, *extra), log)[0]
+    program = cupy.cuda.compiler._NVRTCProgram(text, "kernels.cu", method="ptx")
+    return program.compile((*options, *_ADDED_OPTIONS, *extra), log)[0]
 
 
 @functools.cache

@@ -42,9 +42,15 @@ template <> struct og_storage<og_float16> {
 
 template <> struct og_storage<og_bfloat16> {
     template <typename V> OG_INLINE og_bfloat16 from(V x) {
+#if __CUDA_ARCH__ >= 800
+        unsigned short rounded;
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded) : "f"(og_rounded_to_odd(x)));
+        return {rounded};
+#else
         const unsigned bits = __float_as_uint(og_rounded_to_odd(x));
         const unsigned nearest_even = bits + 0x7fffu + (bits >> 16 & 1u);
         return {(unsigned short)(x != x ? 0x7fc0u : nearest_even >> 16)};
+#endif
     }
 };
 
@@ -57,9 +63,9 @@ template <typename S, int N> struct og_place {
     char *first;
     og_int step;
 
-    /* Zero if N entries can move as one pack. It is no bool, so that a kernel tests all at once. */
-    __device__ __forceinline__ og_int misfit() const {
-        return (step - (og_int)sizeof(S)) | ((og_int)first & (og_int)(alignof(og_pack<S, N>) - 1));
+    /* Zero if N neighbours can move as one pack. It is no bool, so a kernel tests all at once. */
+    __device__ __forceinline__ int misfit() const {
+        return (int)(og_int)first & (int)(alignof(og_pack<S, N>) - 1);
     }
 
     __device__ __forceinline__ og_pack<S, N> &whole() const { return *(og_pack<S, N> *)first; }
@@ -68,7 +74,8 @@ template <typename S, int N> struct og_place {
     __device__ __forceinline__ og_pack<S, N> gather(int count) const {
         og_pack<S, N> pack;
 #pragma unroll
-        for (int j = 0; j < N; j++) pack.at[j] = *(S *)(first + (j < count ? j * step : 0));
+        for (int j = 0; j < N; j++)
+            pack.at[j] = j && j >= count ? pack.at[0] : *(S *)(first + j * step);
         return pack;
     }
 
@@ -79,7 +86,7 @@ template <typename S, int N> struct og_place {
     }
 };
 
-/* The pack that this thread takes of arrays that are all contiguous. */
+/* The pack that this thread takes of arrays that have one dimension. */
 template <int N> struct og_flat_span {
     og_int start;
     int count;

@@ -42,6 +42,31 @@ def test_strides_and_broadcasting(engine, host, case, x, b):
     np.testing.assert_array_equal(made.run(engine)[0], expected)
 
 
+@pytest.mark.parametrize(
+    "x, b, kind",
+    [
+        (values(1027), values(), "flat"),
+        (values(7, 48), values(48), "rows"),
+        (values(7, 50)[:, 1:49], values(7, 1), "rows"),
+        (values(3, 5, 16), values(5, 1), "rows"),
+        (values(48, 7).T, values(7, 1), "strided"),
+        (values(2, 40_000), values(2, 1), "rows"),
+    ],
+)
+def test_contiguous_arrays_beside_broadcast_ones(engine, host, case, x, b, kind):
+    made = case(AXPY, {"x": x, "b": b}, {"y": x.shape}, scalars={"a": 2.0})
+    assert kinds_of_kernel(host, made.launch) == [kind]
+    np.testing.assert_array_equal(made.run(engine)[0], 2 * x + b)
+
+
+def test_more_blocks_than_a_grid_holds_are_an_error(host, case):
+    x = values(5)
+    launch = case(["y = x"], {"x": x}, {"y": (5,)}).launch
+    assert kinds_of_kernel(host, launch._replace(kept=(2**41 - 1024,))) == ["flat"]
+    with pytest.raises(ValueError, match="more than one CUDA grid holds"):
+        kinds_of_kernel(host, launch._replace(kept=(2**41,)))
+
+
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0)])
 def test_no_dimensions_and_no_entries(engine, case, shape):
     x = values(*shape)

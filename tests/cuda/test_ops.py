@@ -1,13 +1,12 @@
 """Whole ops through the public call: on the emulator, through NVRTC, and on a GPU."""
 
-import re
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 import opgen
 from opgen.runtime import engines
+from opgen.testing import cuda_audit
 from opgen.testing.cuda import host_backend
 
 SPEC = """
@@ -95,11 +94,6 @@ def assert_as_on_numpy(found, ops, call, dtype):
         np.testing.assert_allclose(array, reference, 0, eps * abs(reference).max(initial=0))
 
 
-def asks_for_float64(launch):
-    arrays = [operand.layout.dtype for operand in launch.reads + launch.writes]
-    return "double" in str(launch.stages) or np.float64 in arrays
-
-
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("call", CALLS)
 def test_on_the_host_and_through_nvrtc(host, request, ops, call, dtype):
@@ -113,14 +107,7 @@ def test_on_the_host_and_through_nvrtc(host, request, ops, call, dtype):
     if dtype is np.float64 or call in ("columns", "no rows"):
         nvrtc.check(recorder.launches)
         return
-    ptx, log = nvrtc.inspect(recorder.launches)
-    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
-    assert ".f64" not in ptx or any(map(asks_for_float64, recorder.launches))
-    assert not re.search(r"\b(atom|red)\.", ptx)
-    for kernel in ptx.split(".entry ")[1:]:
-        if kernel.startswith("og_flat") or call == "rows":
-            assert re.search(r"ld\.global\.v4\.[fub]32", kernel)
-            assert re.search(r"st\.global\.v4\.[fub]32", kernel)
+    assert cuda_audit.faults(recorder.launches) == []
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -131,6 +118,24 @@ def test_on_a_gpu(gpu, ops, call, dtype):
     with cupy.cuda.Stream(non_blocking=True):
         found = [array.get() for array in value_and_gradients(ops, call, dtype, cupy.asarray)]
     assert_as_on_numpy(found, ops, call, dtype)
+
+
+def test_no_call_reads_what_an_earlier_one_made(host, ops):
+    """The earlier call may have been on another device, or be unfinished on another stream."""
+    calls = []
+
+    class Watcher(Recorder):
+        def prepare(self, launch):
+            run = self.engine.prepare(launch)
+            return lambda scalars, *arrays: calls[-1].extend(arrays) or run(scalars, *arrays)
+
+    engines.register("watcher", Watcher(host))
+    for _ in range(2):
+        calls.append([])
+        with opgen.config(backend="watcher"):
+            value_and_gradients(ops, "indexed", np.float32, np.array)
+    first, second = ({id(array) for array in each if array is not None} for each in calls)
+    assert first and not first & second
 
 
 @pytest.mark.parametrize("call", ["broadcast", "random", "rows", "summed"])

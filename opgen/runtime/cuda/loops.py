@@ -24,6 +24,15 @@ class Access(NamedTuple):
     per_row: bool = False
     drawn: bool = False
 
+    @property
+    def step(self) -> int:
+        """The stride along the last dimension, of which a thread takes several entries."""
+        return self.strides[-1] if self.strides else self.dtype.itemsize
+
+    @property
+    def is_packed(self) -> bool:
+        return not self.drawn and self.step == self.dtype.itemsize
+
 
 class Pass(NamedTuple):
     """Like a `Launch`, but no write is summed: every entry written is written once."""

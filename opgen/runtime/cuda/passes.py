@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.runtime.cuda.loops import Access, Pass, Stages, in_phases, needed_for, reductions
-from opgen.runtime.cuda.tiling import useful_splits
+from opgen.runtime.cuda.tiling import is_quicker_by_rows, useful_splits
 from opgen.runtime.planner import Launch, Shape, dense_strides, merge_dimensions, row_results
 from opgen.runtime.record import Reduce, Stage
 
@@ -70,8 +70,11 @@ class _Scheduler:
     def _without_rows(self) -> None:
         stages, reads = _per_element(self.launch.stages), _varying(self.reads)
         if not self.sums:
-            loop = _pruned(stages, self.shape, (), reads, self.direct)
-            self.passes.append(_rearranged(loop, ())._replace(by_rows=False))
+            loop = _rearranged(_pruned(stages, self.shape, (), reads, self.direct), ())
+            if is_quicker_by_rows(loop):
+                self._add_rows(loop._replace(kept=loop.kept[:-1], reduced=loop.kept[-1:]))
+            else:
+                self.passes.append(loop._replace(by_rows=False))
         for number, ((_, along), writes) in enumerate(self.sums.items(), start=1):
             # Every pass visits every entry, so the last can do the plain writes too.
             plain = self.direct if number == len(self.sums) else []

@@ -1,4 +1,8 @@
-"""Writes the kernel for a pass. Shapes and strides stay run-time values, so kernels are few."""
+"""Writes the kernel for a pass.
+
+Shapes and strides stay run-time values, so kernels are few. A kernel knows only whether the entries
+that a thread takes of each array are neighbours, are one and the same, or lie apart.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +40,7 @@ def kernel_source(launch: Launch, loop: Pass) -> Source:
     values = Values(launch, loop)
     if loop.by_rows:
         return _rows(loop, values)
-    if tiling.is_contiguous(loop) and launch.compute.kind != "c":
+    if len(loop.kept) <= 1 and tiling.moves_in_packs(loop) and launch.compute.kind != "c":
         return _flat(loop, values)
     return _strided(loop, values)
 
@@ -75,7 +79,7 @@ def _flat(loop: Pass, values: Values) -> Source:
 
     def place(k: int) -> tuple[str, str]:
         access = loop.accesses[k]
-        step = f"draw{k}_step0" if access.drawn else str(access.dtype.itemsize)
+        step = f"draw{k}_step0" if access.drawn else str(access.step)
         return f"span.start * {step}", step
 
     lines = [
@@ -129,8 +133,9 @@ def _sweep(loop: Pass, values: Values, sums: list[Reduce], writes: bool) -> list
     rank, width = tiling.ranks(loop)[1], tiling.pack_width(loop)
 
     def place(k: int) -> tuple[str, str]:
-        strides = f"plan.strides[{k}].reduced"
-        return f"row{k} + og_dot(span.index, {strides})", f"{strides}[{rank - 1}]"
+        access, strides = loop.accesses[k], f"plan.strides[{k}].reduced"
+        step = str(access.step) if access.is_packed else f"{strides}[{rank - 1}]"
+        return f"row{k} + og_dot(span.index, {strides})", step
 
     return [
         *(f"og_{s.how}<{values.type_of(s.result)}> {values[s.result]}_lane;" for s in sums),
@@ -164,9 +169,13 @@ def _one_pack(
     reads = [
         (k, read) for k, read in enumerate(loop.reads) if read.name in live and not read.per_row
     ]
-    loads = [(k, read) for k, read in reads if not read.drawn]
+    loads = [(k, read) for k, read in reads if not read.drawn and read.step]
 
-    lines = []
+    lines = [
+        values.load(read, f"*(const {c_type(read.dtype)} *)(array{k} + {place(k)[0]})")
+        for k, read in reads
+        if not read.drawn and not read.step
+    ]
     for k, access in loads + stores:
         shape, (offset, step) = f"<{c_type(access.dtype)}, {width}>", place(k)
         lines.append(f"const og_place{shape} place{k} = {{array{k} + {offset}, {step}}};")
@@ -186,14 +195,17 @@ def _one_pack(
 
 def _moves(accesses: list[tuple[int, Access]], width: int, whole: str, singly: str) -> list[str]:
     """One branch for all the arrays, so that their loads are in flight together."""
-    if not accesses:
-        return []
-    misfits = " | ".join(f"place{k}.misfit()" for k, _ in accesses)
+    packed = [k for k, access in accesses if access.is_packed]
+    lines = [singly.format(k=k, n="span.count") for k, _ in accesses if k not in packed]
+    if not packed:
+        return lines
+    misfits = " | ".join(f"place{k}.misfit()" for k in packed)
     return [
+        *lines,
         f"if (((span.count - {width}) | {misfits}) == 0) {{",
-        *_indented([whole.format(k=k) for k, _ in accesses]),
+        *_indented([whole.format(k=k) for k in packed]),
         "} else {",
-        *_indented([singly.format(k=k, n="span.count") for k, _ in accesses]),
+        *_indented([singly.format(k=k, n="span.count") for k in packed]),
         "}",
     ]
 

@@ -14,6 +14,8 @@ WARP = 32
 MAX_BLOCK = 256
 _PACK_BYTES = 16
 _SECTOR_BYTES = 32
+_MOST_BLOCKS = 2**31 - 1
+_FEWEST_PACKS_IN_A_ROW = 4
 _LONGEST_ROW_FOR_A_WARP = 1024
 _BLOCKS_TO_FILL_A_DEVICE = 1024
 # Splitting costs two launches a phase, so it pays only when each thread has much to do.
@@ -38,10 +40,17 @@ def pack_width(loop: Pass) -> int:
     return _PACK_BYTES // min(sizes, default=4)
 
 
-def is_contiguous(loop: Pass) -> bool:
-    return len(loop.kept) <= 1 and all(
-        access.drawn or access.strides in ((), (access.dtype.itemsize,)) for access in loop.accesses
+def moves_in_packs(loop: Pass) -> bool:
+    """Whether, along the last dimension, each array is contiguous or is read at one place."""
+    return all(read.drawn or read.is_packed or not read.step for read in loop.reads) and all(
+        write.is_packed for write in loop.writes
     )
+
+
+def is_quicker_by_rows(loop: Pass) -> bool:
+    """For an elementwise pass: whether its last dimension makes rows of whole, aligned packs."""
+    packs, rest = divmod(loop.kept[-1] if len(loop.kept) > 1 else 0, pack_width(loop))
+    return packs >= _FEWEST_PACKS_IN_A_ROW and not rest and moves_in_packs(loop)
 
 
 def ranks(loop: Pass) -> tuple[int, int]:
@@ -113,6 +122,9 @@ def _packs(loop: Pass) -> int:
 
 def _blocks(threads: int) -> tuple[int, int]:
     block = min(max(_power_of_two_above(threads), WARP), MAX_BLOCK)
+    # CuPy would cut the count to 32 bits, and leave most of the work undone.
+    if threads > _MOST_BLOCKS * block:
+        raise ValueError(f"the arrays need {threads} threads, more than one CUDA grid holds")
     return _divide_up(threads, block), block
 
 
