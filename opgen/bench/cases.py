@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -121,25 +122,44 @@ def _shapes(declaration: Declaration, case: Case) -> dict[str, Shape]:
         extents[named[0]] = (case.size,)
     else:
         extents |= {frame[0]: (case.size // row,), named[-1]: (row,)}
+    for name, length in declaration.lengths.items():
+        if length.op == "number" and name != named[-1]:
+            extents |= {name: (int(length.attr),), named[-1]: (row // int(length.attr),)}
     shapes: dict[str, Shape] = {}
     for given in declaration.inputs:
         if (leaf := declaration.variants[0].leaves.get(given.name)) is not None:
-            axes = next(form.axes for form in given.forms if form.kind == leaf.kind)
-            if axes is None and shapes and case.layout == "broadcast" and declaration.broadcast:
+            form = next(form for form in given.forms if form.kind == leaf.kind)
+            if (
+                form.axes is None
+                and shapes
+                and case.layout == "broadcast"
+                and declaration.broadcast
+            ):
                 shapes[given.name] = (row,)
             else:
-                names = frame if axes is None else axes
-                shapes[given.name] = sum((extents.get(name, (row,)) for name in names), ())
+                names = frame if form.axes is None else form.axes
+                lengths = [extents.get(name, (row,)) for name in names]
+                shapes[given.name] = _joined(names, lengths, form.joined)
     return shapes
 
 
-def _param_settings(declaration: Declaration) -> Iterator[dict[str, Any]]:
+def _joined(names: Sequence[str], lengths: list[Shape], runs: Sequence[Sequence[str]]) -> Shape:
+    for run in runs:
+        first, after = names.index(run[0]), names.index(run[-1]) + 1
+        whole = math.prod(itertools.chain(*lengths[first:after]))
+        lengths[first:after] = [(whole,), *[()] * (len(run) - 1)]
+    return sum(lengths, ())
+
+
+def _param_settings(declaration: Declaration, case: Case) -> Iterator[dict[str, Any]]:
     """Defaults, except that axes are the last one. A param with none gets each guess in turn."""
     options = {}
     for param in declaration.params:
         values: Sequence[Any] = [param.default]
         if param.type == "axis" and (param.required or param.default is None):
-            values = [-1]
+            values = [-1] if param.required else [-1, None]
+        elif param.required and param.type in ("dtype", "shape"):
+            values = [named_dtype(case.dtype) if param.type == "dtype" else (case.row or 1,)]
         elif param.required and param.type in ("choice", "bool"):
             values = [declaration.variants[0].when[param.name]]
         elif param.required:
@@ -156,12 +176,12 @@ def bind(declaration: Declaration, op: Op, case: Case) -> Call:
     blank = {n: np.broadcast_to(np.zeros((), dtypes[leaves[n].kind]), shapes[n]) for n in shapes}
     inputs = tuple(blank.get(given.name) for given in declaration.inputs)
     fault = ""
-    for params in _param_settings(declaration):
+    for params in _param_settings(declaration, case):
         try:
             return op.bind(inputs, tuple(params.values()), draws=(None,) * len(declaration.draws))[
                 0
             ]
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             fault = str(error)
     raise Unsupported(f"no arguments that it accepts were found: {fault}")
 

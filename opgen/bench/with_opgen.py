@@ -48,7 +48,10 @@ def _step(job: Job, op: Any, inputs: dict[str, Any], seeds: list[Any], xp: Any) 
         return lambda: ((), hvp())
 
     method = op.vjp if job.case.order else op
-    arguments = _not_default(method, inputs | job.params)
+    variadic = op.record.signature.variadic
+    arguments = _not_default(method, job.params) | inputs
+    if variadic:
+        arguments[variadic.name] = tuple(map(arguments.pop, variadic.members))
     gradients = None
     if job.case.out:
         if job.layered:
@@ -59,7 +62,8 @@ def _step(job: Job, op: Any, inputs: dict[str, Any], seeds: list[Any], xp: Any) 
             xp.empty(inputs[name].shape, inputs[name].dtype) if name in job.differentiable else None
             for name in names
         )
-    bound = inspect.signature(method).bind(**arguments)
+    bound = inspect.signature(method).bind_partial()
+    bound.arguments.update(arguments)
     forward = functools.partial(method, *bound.args, **bound.kwargs)
 
     def both_passes() -> Any:
@@ -69,10 +73,8 @@ def _step(job: Job, op: Any, inputs: dict[str, Any], seeds: list[Any], xp: Any) 
     return both_passes if job.case.order else forward
 
 
-def _not_default(method: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+def _not_default(method: Callable[..., Any], params: dict[str, Any]) -> dict[str, Any]:
+    """Users leave defaults out."""
     parameters = inspect.signature(method).parameters
-    return {
-        name: value
-        for name, value in arguments.items()
-        if not (np.isscalar(value) or value is None) or value != parameters[name].default
-    }
+    defaults = {name: parameters[name].default for name in params}
+    return {n: v for n, v in params.items() if type(v) is not type(defaults[n]) or v != defaults[n]}

@@ -141,8 +141,7 @@ class Executor:
         """None on the NumPy back end, and if the `missing` caches need steps of their own."""
         if self._target is None:
             return None
-        device = self._xp.cuda.runtime.getDevice() if self._xp is not np else None
-        key = (key, self._frame.key, self._target, device)
+        key = (key, self._frame.key, self._target)
         if (plan := self._plans.get(key)) is not None:
             return plan
         steps: Program | None = program
