@@ -5,7 +5,8 @@
 
 #ifdef __CUDACC__
 #define OG_LIBM(name) name
-#define OG_SCALAR static __device__ inline
+/* Inlined for each entry of a pack, these take NVRTC seconds. */
+#define OG_SCALAR static __device__ __noinline__
 #else
 #define OG_LIBM(name) __builtin_##name
 /* These never vectorise, so inlining them at each call would only slow the compiler. */
