@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from opgen.spec.library import Library
 
 _LIBRARIES = ("jinja2", "mpmath", "numpy", "pyyaml", "sympy")
-_EMITS_NOTHING = ("autodiff", "bench", "cli", "frameworks")
+_EMITS_NOTHING = ("autodiff", "bench", "cli", "frameworks", "wheel")
 
 
 class Built(NamedTuple):

@@ -93,7 +93,7 @@ def find_project(
     output = output or own_output
     is_own = output.resolve() == own_output.resolve()
     package = (is_own and settings["package"]) or _import_name(output)
-    _check_package(package, output)
+    check_package(package, output)
     if tests is None:
         inside = output.resolve().is_relative_to(root.resolve())
         vacant = inside and not table and stamps.owners(own_tests) <= {package}
@@ -163,11 +163,11 @@ def _import_name(output: Path) -> str:
     return ".".join(names)
 
 
-def _check_package(package: str, output: Path) -> None:
+def check_package(package: str, where: object) -> None:
     if not _is_import_name(package):
         raise ProjectError(
-            f"{output}: Python could not import a package named `{package}`; "
+            f"{where}: Python could not import a package named `{package}`; "
             "use letters, digits and underscores"
         )
     if package in _TAKEN_PACKAGES:
-        raise ProjectError(f"{output}: `{package}` is another package's name; choose a new one")
+        raise ProjectError(f"{where}: `{package}` is another package's name; choose a new one")

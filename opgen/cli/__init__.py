@@ -12,7 +12,7 @@ import opgen
 from opgen.errors import SpecError
 from opgen.project import ProjectError
 
-COMMANDS = ("init", "build", "show", "check", "report", "bench")
+COMMANDS = ("init", "build", "show", "check", "report", "bench", "wheel")
 
 
 def _print_version(wanted: bool) -> None:

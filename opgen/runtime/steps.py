@@ -20,6 +20,7 @@ from opgen.runtime.planner import (
     Operand,
     Shape,
     dense_strides,
+    live_kernels,
     merge_dimensions,
     prune,
     row_results,
@@ -68,13 +69,8 @@ class Plan:
             for name, array in [*arrays.items(), *zip(places, outs, strict=True)]
             if is_array(array)
         }
-        needed, live_steps = set(places), []
-        for kernel in reversed(program.steps):
-            if any(name in needed for name in kernel.stores):
-                live_steps.append((kernel, [name for name in kernel.stores if name in needed]))
-                needed.update(kernel.running.reads if kernel.running else prune(kernel, needed)[1])
         self._steps: list[_Step] = []
-        for kernel, stores in reversed(live_steps):
+        for kernel, stores in live_kernels(program, places):
             self._steps.append(self._prepare(kernel, stores))
 
     def runner(self, params: Mapping[str, Any]) -> Runner:

@@ -29,12 +29,7 @@ class Batch(NamedTuple):
     error: CompileError | BackendUnavailable | None = None
 
 
-def compile_all(
-    pieces: Sequence[Piece],
-    toolchain: Toolchain,
-    folder: Path,
-    progress: Callable[[Batch], None] = lambda batch: None,
-) -> list[Batch]:
+def compile_all(pieces: Sequence[Piece], toolchain: Toolchain, folder: Path) -> list[Batch]:
     """Every batch is tried, whatever becomes of the others."""
     cores = thread_count(Settings())
     alone = [[piece] for piece in pieces if piece.kind != "loop"]
@@ -46,8 +41,7 @@ def compile_all(
     def work() -> None:
         try:
             while batch := _next(waiting):
-                done.append(batch := _compiled(batch, toolchain))
-                progress(batch)
+                done.append(_compiled(batch, toolchain))
         except BaseException as fault:
             waiting.clear()
             faults.append(fault)

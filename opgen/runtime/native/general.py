@@ -28,8 +28,8 @@ def loops(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) -> list[
         kind = _TYPES[is_double(launch, name)]
         slot = f"{kind} {index} spare"
         if name not in needed:
-            slot = f"{kind} zeros spare"
-            fills[slot] = Loop(_fill(kind, "0"), (slot,))
+            slot = f"{kind} ones spare"
+            fills[slot] = Loop(_fill(kind, "1"), (slot,))
         elif name in launch.scalars:
             fills[slot] = Loop(_fill(kind, _scalar(launch.scalars.index(name))), (slot,))
         elif name in row_values:
@@ -45,7 +45,7 @@ def loops(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) -> list[
 def with_spares(launch: Launch) -> Launch:
     """`launch`, knowing which of the tiles that `loops` adds hold doubles."""
     most = max((len(s.reads) for s in launch.stages if isinstance(s, Stage)), default=0)
-    spares = {f"double {name} spare": "wide" for name in ("zeros", "unwanted", *range(most))}
+    spares = {f"double {name} spare": "wide" for name in ("ones", "unwanted", *range(most))}
     return launch._replace(kinds={**launch.kinds, **spares})
 
 
@@ -73,7 +73,7 @@ def every_fill(scalars: int) -> list[str]:
         _fill(kind, value)
         for kind in _TYPES
         for value in (
-            *("0", _row_value(kind, True), _row_value(kind, False)),
+            *("1", _row_value(kind, True), _row_value(kind, False)),
             *map(_scalar, range(scalars)),
         )
     ]

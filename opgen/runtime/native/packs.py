@@ -1,7 +1,7 @@
 """The compiled kernels that `opgen wheel` puts into a package.
 
-    native-kernels/index.txt     the fingerprint, opgen's version, then a line for each library
-    native-kernels/avx2/*.so     the libraries, in a folder for each instruction set
+    native-kernels/avx2/             a folder for each instruction set
+    native-kernels/avx2/index.txt    the fingerprint, opgen's version, then a line for each library
 
 A piece is named after its source, and the fingerprint covers what sources include. So a pack gives
 exactly the code that this runtime would compile, or nothing.
@@ -31,6 +31,8 @@ class InstructionSet(NamedTuple):
     flags: tuple[str, ...]
     features: tuple[str, ...] = ()
     """NumPy's names for what the processor and the system must support."""
+    is_common: bool = True
+    """If not, a wheel holds only the general loops for it."""
 
 
 _AVX2 = ("-march=x86-64", "-mavx2", "-mfma", "-mf16c")
@@ -39,7 +41,7 @@ _INSTRUCTION_SETS = {
     "x86_64": {
         "avx512": InstructionSet((*_AVX2, *_AVX512), ("AVX512_SKX", "AVX2", "FMA3", "F16C")),
         "avx2": InstructionSet(_AVX2, ("AVX2", "FMA3", "F16C")),
-        "baseline": InstructionSet(("-march=x86-64",)),
+        "baseline": InstructionSet(("-march=x86-64",), is_common=False),
     },
     "aarch64": {"baseline": InstructionSet(("-mcpu=generic",))},
 }
@@ -69,19 +71,21 @@ def write_index(folder: Path, libraries: Mapping[str, Sequence[str]]) -> None:
 
 @functools.cache
 def _read(folder: Path) -> Pack | None:
-    try:
-        made_for, version, *lines = (folder / _INDEX).read_text(errors="replace").splitlines()
-    except (OSError, ValueError):
+    if not folder.is_dir():
         return None
     where = f"the kernels packed in {folder.parent}"
-    if made_for != fingerprint():
-        return Pack({}, f"{where} are for another build of opgen ({version}), so pack them again")
-    chosen = next((name for name in _allowed() if (folder / name).is_dir()), None)
+    chosen = next((folder / name for name in _allowed() if (folder / name).is_dir()), None)
     if chosen is None:
         return Pack({}, f"{where} do not suit this processor, or {_VARIABLE} rules them out")
+    try:
+        made_for, version, *lines = (chosen / _INDEX).read_text().splitlines()
+    except (OSError, ValueError) as error:
+        return Pack({}, f"{where} are damaged ({error})")
+    if made_for != fingerprint():
+        return Pack({}, f"{where} are for another build of opgen, of version {version}")
     libraries: dict[str, Path] = {}
     for library, *names in filter(None, map(str.split, lines)):
-        libraries |= dict.fromkeys(names, folder / chosen / library)
+        libraries |= dict.fromkeys(names, chosen / library)
     return Pack(libraries)
 
 

@@ -54,10 +54,10 @@ class Tiling(NamedTuple):
 
     def and_plainer(self) -> list[Tiling]:
         """Itself, then ways to run the same tiles with loops that are ever less specialised."""
-        in_cache = self._replace(beyond_cache=False)
-        any_width = in_cache._replace(whole_blocks=False)
-        plain = any_width._replace(long_lines=False)
-        return [self, in_cache, any_width, plain, plain._replace(general=True)]
+        any_width = self._replace(whole_blocks=False)
+        in_cache = any_width._replace(beyond_cache=False)
+        plain = in_cache._replace(long_lines=False)
+        return [self, any_width, in_cache, plain, plain._replace(general=True)]
 
 
 def tile(launch: Launch) -> Tiling:

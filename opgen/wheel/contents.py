@@ -1,0 +1,122 @@
+"""Lists the C that a wheel holds for its ops, from their records alone."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime.arguments import DType
+from opgen.runtime.call import copier
+from opgen.runtime.native import general
+from opgen.runtime.native.engine import pieces_of
+from opgen.runtime.native.pieces import Piece
+from opgen.runtime.native.routines import every_routine
+from opgen.runtime.native.schedule import Schedule
+from opgen.runtime.native.tiling import tile
+from opgen.runtime.planner import (
+    Launch,
+    Layout,
+    Operand,
+    live_kernels,
+    prune,
+    row_results,
+    written_by,
+)
+from opgen.runtime.record import Count, Kernel, Program, Record, Stage, Variant
+
+_C_TYPES: dict[DType, str] = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
+
+# Rows, their length, and whether they lie across memory: one of each kind that has its own loops.
+# No length is a whole number of blocks, since the loops for the others serve those too.
+_Shape = tuple[int, int, bool]
+_SHAPES: tuple[_Shape, ...] = (
+    *((rows, 1000, False) for rows in (2**8, 2**12, 2**14)),
+    *((8, 40, False), (1, 2**24 + 1000, False), (40, 8, True), (1000, 250, True)),
+)
+
+
+def records_of(op: Any) -> Sequence[Record]:
+    """A scan, or an op with products, has a record for each of its regions."""
+    return getattr(op.record, "regions", [op.record])
+
+
+def general_pieces(records: Sequence[Record]) -> list[Piece]:
+    """Enough for any call of the programs that the records hold."""
+    programs = [(copier("draw"), compute) for compute in _C_TYPES]
+    for _, variant, compute in _variants(records):
+        derivatives = (variant.vjp, variant.jvp, variant.hvp)
+        own = (variant.value, *derivatives, variant.update, *(p.program for p in variant.picks))
+        programs += [(program, compute) for program in own if program is not None]
+    sources, scalars = [routine.source for routine in every_routine()], 0
+    for program, compute in programs:
+        for kernel in program.steps:
+            stages = [stage for stage in kernel.stages if isinstance(stage, Stage)]
+            sources += [general.body_loop(s, program.kinds, _C_TYPES[compute]) for s in stages]
+            scalars = max(scalars, len(_given(kernel.stages, [n for s in stages for n in s.reads])))
+    return [Piece(source) for source in (*sources, *general.every_fill(scalars))]
+
+
+def common_pieces(records: Sequence[Record]) -> list[Piece]:
+    """The specialised loops for values, for all gradients and for the first alone."""
+    pieces = []
+    for record, variant, compute in _variants(records):
+        outputs, gradients = [o.name for o in record.signature.outputs], list(variant.vjp.outputs)
+        requests = [(variant.value, outputs), (variant.value, [*outputs, *variant.vjp.caches])]
+        requests += [(variant.vjp, gradients), (variant.vjp, gradients[:1])]
+        for program, wanted in requests:
+            for kernel, stores in live_kernels(program, wanted):
+                for launch in _launches(program, kernel, stores, compute):
+                    pieces += pieces_of(Schedule(launch, tile(launch)))
+    return pieces
+
+
+def _variants(records: Sequence[Record]) -> Iterator[tuple[Record, Variant, DType]]:
+    for record, compute in itertools.product(records, _C_TYPES):
+        bits = 8 * compute.itemsize
+        for variant in record.variants:
+            if any(when.get("_bits", bits) == bits for when in variant.when):
+                yield record, variant, compute
+
+
+def _given(stages: Sequence[Any], names: Sequence[str]) -> list[str]:
+    written = {name for stage in stages for name in written_by(stage)}
+    return [name for name in dict.fromkeys(names) if name not in written]
+
+
+def _launches(
+    program: Program, kernel: Kernel, stores: Sequence[str], compute: DType
+) -> Iterator[Launch]:
+    """On dense arrays: all of one shape, and with all but the first result summed over the rows."""
+    if kernel.running:
+        return
+    stages, live = prune(kernel, stores)
+    arrays = {name for names in program.outputs.values() for name in names}
+    arrays.update(name for other in program.steps for name in other.stores)
+    arrays.update(name for name, value in program.from_frame.items() if type(value) is not Count)
+    given, per_row = _given(stages, live), {*kernel.row_inputs, *row_results(stages)}
+    scalars = tuple(name for name in given if name not in arrays)
+    summable = [name for name in stores if name not in per_row][1:]
+    for shape, summed in itertools.product(_SHAPES, ((), summable)):
+        reads, writes = (
+            tuple(_operand(name, shape, compute, per_row, summed) for name in names)
+            for names in ([name for name in given if name in arrays], stores)
+        )
+        loop = (shape[:1], shape[1:2])
+        yield Launch(
+            tuple(stages), frozenset(live), program.kinds, compute, *loop, reads, writes, scalars
+        )
+
+
+def _operand(
+    name: str, shape: _Shape, dtype: DType, per_row: Collection[str], summed: Collection[str]
+) -> Operand:
+    (rows, length, is_across), size = shape, dtype.itemsize
+    if name in per_row:
+        return Operand(name, Layout(dtype, (rows,), (size,)), (size, 0), per_row=True)
+    if name in summed:
+        return Operand(name, Layout(dtype, (length,), (size,)), (0, size), summed=True)
+    strides = (size, rows * size) if is_across else (length * size, size)
+    return Operand(name, Layout(dtype, (rows, length), strides), strides)

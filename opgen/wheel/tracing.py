@@ -1,0 +1,91 @@
+"""Finds the C that calls use by making them: a scan's time loop depends on its arguments."""
+
+from __future__ import annotations
+
+import contextlib
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from unittest import SkipTest
+
+import numpy as np
+
+import opgen
+from opgen.project import ProjectError
+from opgen.runtime import engines
+from opgen.runtime.native.engine import NativeEngine, pieces_of
+from opgen.runtime.native.pieces import Piece
+from opgen.runtime.native.schedule import Schedule
+from opgen.runtime.native.tiling import tile
+from opgen.runtime.planner import Launch
+
+
+class _Tracer(NativeEngine):
+    """Notes the general loops of each launch too, which serve the same call at other shapes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.general: list[Piece] = []
+
+    def prepare(self, launch: Launch) -> engines.Run:
+        self.general += pieces_of(Schedule(launch, tile(launch).and_plainer()[-1]))
+        return super().prepare(launch)
+
+
+def pieces_used(ops: Sequence[Any], scripts: Sequence[Path], root: Path) -> list[Piece]:
+    """By typical calls of the scans among `ops`, and by `scripts`, which import from `root`.
+
+    It takes the place of this process's native engine.
+    """
+    engines.register("native", tracer := _Tracer())
+    with opgen.config(backend="native"):
+        for op in ops:
+            if getattr(op.record, "scan", None):
+                _call_scan(op)
+        for script in scripts:
+            _run(script, root)
+    return [*tracer.store.loaded, *tracer.general]
+
+
+def _call_scan(op: Any) -> None:
+    from opgen.spec import load_text
+    from opgen.spec.declaration import TRAIN
+    from opgen.testing.scans_cases import Case
+
+    declaration = next(each for each in load_text(op.record.spec) if each.name == op.record.name)
+    for index in range(len(declaration.variants)):
+        # If no arguments are found, the scan still runs, a step at a time.
+        with contextlib.suppress(SkipTest):
+            case = Case(declaration, op.record, index)
+            with opgen.config(train=case.variant.when.get(TRAIN, True)):
+                for dtype in (np.float32, np.float64):
+                    inputs = {
+                        n: _cast(value, dtype) for n, value in next(case.candidates()).items()
+                    }
+                    op(**inputs, **case.params)
+                    op.vjp(**inputs, **case.params)
+
+
+def _cast(value: Any, dtype: Any) -> Any:
+    from opgen.testing.scans_cases import mapped
+
+    return mapped(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, value)
+
+
+def _run(script: Path, root: Path) -> None:
+    path, arguments = sys.path[:], sys.argv
+    sys.path[:0], sys.argv = [str(root), str(script.parent.absolute())], [str(script)]
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except SystemExit as end:
+        if end.code:
+            raise ProjectError(f"{script} exited with {end.code!r}") from None
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        line = next((f":{f.lineno}" for f in reversed(frames) if f.filename == str(script)), "")
+        raise ProjectError(f"{script}{line}: {type(error).__name__}: {error}") from None
+    finally:
+        sys.path[:], sys.argv = path, arguments
