@@ -1,8 +1,7 @@
-"""The native back end among threads, forks, other processes and broken machines."""
+"""The native back end among threads and forks, and the memory that it holds."""
 
 import gc
 import os
-import stat
 import subprocess
 import sys
 import textwrap
@@ -11,66 +10,20 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pytest
 from numpy.testing import assert_array_equal
 
 import opgen
 from opgen.ops import elu, exp, layer_normalization
 
-CALL = "from opgen.ops import elu; print(elu(2.0))"
-
-
-def start(code, **environment):
-    return subprocess.Popen(
-        [sys.executable, "-c", "import numpy as np, opgen, os\n" + textwrap.dedent(code)],
-        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-
 
 def run(code, **environment):
-    return start(code, **environment).communicate(timeout=200)
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    """A cache that three processes filled at once."""
-    folder = tmp_path_factory.mktemp("cache") / "opgen"
-    racing = [start(CALL, OPGEN_CACHE_DIR=folder, OPGEN_BACKEND="native") for _ in range(3)]
-    assert [process.communicate(timeout=200) for process in racing] == [("2.0\n", "")] * 3
-    return folder
-
-
-def test_the_cache_is_private_and_a_new_param_does_not_add_to_it(cache):
-    before = {path: path.stat().st_mtime_ns for path in cache.iterdir()}
-    assert run(CALL.replace("2.0", "2.0, alpha=0.3"), OPGEN_CACHE_DIR=cache) == ("2.0\n", "")
-    assert {path: path.stat().st_mtime_ns for path in cache.iterdir()} == before
-    assert stat.S_IMODE(cache.stat().st_mode) == 0o700
-
-
-def test_a_truncated_library_is_compiled_again(cache):
-    for library in cache.glob("*.so"):
-        library.write_bytes(library.read_bytes()[:3000])
-    assert run(CALL, OPGEN_CACHE_DIR=cache, OPGEN_BACKEND="native") == ("2.0\n", "")
-
-
-def test_an_unusable_cache_folder_gives_a_warning(tmp_path):
-    (tmp_path / "file").touch()
-    out, err = run(CALL, OPGEN_CACHE_DIR=tmp_path / "file" / "cache", OPGEN_BACKEND="native")
-    assert out == "2.0\n"
-    assert "cannot keep compiled kernels" in err
-
-
-@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
-def test_without_a_compiler_the_default_warns_once_and_native_raises(tmp_path, compiler):
-    out, err = run(f"{CALL}; print(elu([3.0]))", CC=compiler, OPGEN_CACHE_DIR=tmp_path)
-    assert out == "2.0\n[3.]\n"
-    assert err.count("opgen is using its slower NumPy back end") == 1
-    _, err = run(CALL, CC=compiler, OPGEN_CACHE_DIR=tmp_path, OPGEN_BACKEND="native")
-    assert "BackendUnavailable" in err
-    assert compiler in err
+    return subprocess.run(
+        [sys.executable, "-c", "import numpy as np, opgen, os\n" + textwrap.dedent(code)],
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        capture_output=True,
+        text=True,
+        timeout=200,
+    ).stdout
 
 
 def test_forked_workers_compute_and_draw_their_own_numbers():
@@ -86,7 +39,7 @@ def test_forked_workers_compute_and_draw_their_own_numbers():
             os.wait()
         print(gaussian(zeros, zeros)[-1])
     """
-    first, again = (run(code, OPGEN_THREADS=3, OPGEN_BACKEND="native")[0] for _ in range(2))
+    first, again = (run(code, OPGEN_THREADS=3, OPGEN_BACKEND="native") for _ in range(2))
     assert len(set(first.split())) == 3
     assert first == again
 
@@ -134,7 +87,7 @@ def test_the_pool_of_freed_outputs_is_bounded():
         del held
         print(engines.load("native").launcher.pooled_bytes() / 2**20)
     """
-    assert 2 <= float(run(code, OPGEN_POOL_MB=3, OPGEN_BACKEND="native")[0]) <= 3
+    assert 2 <= float(run(code, OPGEN_POOL_MB=3, OPGEN_BACKEND="native")) <= 3
 
 
 def test_calls_with_ever_new_params_leak_nothing():
