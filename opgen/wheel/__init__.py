@@ -41,7 +41,7 @@ def build_wheel(
         (staged / "py.typed").touch()
         try:
             traced = tracing.pieces_used(ops, scripts, root)
-            records = [record for op in ops for record in contents.records_of(op)]
+            records = contents.records_of(ops)
             general = [LAUNCHER, *contents.general_pieces(records), *traced]
             special = contents.common_pieces(records)
             for done, (name, (flags, _, is_common)) in enumerate(sets.items(), start=1):

@@ -38,24 +38,27 @@ _SHAPES: tuple[_Shape, ...] = (
 )
 
 
-def records_of(op: Any) -> Sequence[Record]:
+def records_of(ops: Sequence[Any]) -> list[Record]:
     """A scan, or an op with products, has a record for each of its regions."""
-    return getattr(op.record, "regions", [op.record])
+    return [record for op in ops for record in getattr(op.record, "regions", [op.record])]
+
+
+def kernels_of(records: Sequence[Record]) -> Iterator[tuple[Program, Kernel, DType]]:
+    """All that a call can run without deriving anything."""
+    for _, variant, compute in _variants(records):
+        own = [variant.value, variant.vjp, variant.jvp, variant.hvp, variant.update]
+        for program in (*own, *(pick.program for pick in variant.picks), copier("draw")):
+            if program is not None:
+                yield from ((program, kernel, compute) for kernel in program.steps)
 
 
 def general_pieces(records: Sequence[Record]) -> list[Piece]:
-    """Enough for any call of the programs that the records hold."""
-    programs = [(copier("draw"), compute) for compute in _C_TYPES]
-    for _, variant, compute in _variants(records):
-        derivatives = (variant.vjp, variant.jvp, variant.hvp)
-        own = (variant.value, *derivatives, variant.update, *(p.program for p in variant.picks))
-        programs += [(program, compute) for program in own if program is not None]
+    """Enough for any launch of those kernels."""
     sources, scalars = [routine.source for routine in every_routine()], 0
-    for program, compute in programs:
-        for kernel in program.steps:
-            stages = [stage for stage in kernel.stages if isinstance(stage, Stage)]
-            sources += [general.body_loop(s, program.kinds, _C_TYPES[compute]) for s in stages]
-            scalars = max(scalars, len(_given(kernel.stages, [n for s in stages for n in s.reads])))
+    for program, kernel, compute in kernels_of(records):
+        stages = [stage for stage in kernel.stages if isinstance(stage, Stage)]
+        sources += [general.body_loop(s, program.kinds, _C_TYPES[compute]) for s in stages]
+        scalars = max(scalars, len(_given(kernel.stages, [n for s in stages for n in s.reads])))
     return [Piece(source) for source in (*sources, *general.every_fill(scalars))]
 
 

@@ -21,6 +21,9 @@ from opgen.runtime.native.pieces import Piece
 from opgen.runtime.native.schedule import Schedule
 from opgen.runtime.native.tiling import tile
 from opgen.runtime.planner import Launch
+from opgen.runtime.recurrent import running
+from opgen.runtime.steps import Target
+from opgen.wheel.contents import kernels_of, records_of
 
 
 class _Tracer(NativeEngine):
@@ -36,11 +39,15 @@ class _Tracer(NativeEngine):
 
 
 def pieces_used(ops: Sequence[Any], scripts: Sequence[Path], root: Path) -> list[Piece]:
-    """By typical calls of the scans among `ops`, and by `scripts`, which import from `root`.
+    """By the running sums of `ops`, by typical calls of their scans, and by `scripts`.
 
-    It takes the place of this process's native engine.
+    The scripts import from `root`. This takes the place of the process's native engine.
     """
     engines.register("native", tracer := _Tracer())
+    for _, kernel, compute in kernels_of(records_of(ops)):
+        if kernel.running:
+            how, reads = kernel.running
+            running.prepared(how, len(reads) > 1, (1,), 0, compute, Target(tracer, np, 1))
     with opgen.config(backend="native"):
         for op in ops:
             if getattr(op.record, "scan", None):

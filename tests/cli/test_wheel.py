@@ -29,7 +29,7 @@ shake:
   random: {u: uniform}
   stabilize: false
   outputs:
-    y: w * x + by * u * sum(x, axis)
+    y: w * x + by * u * sum(x, axis) + cumsum(x, -1)
 
 decay_cell:
   inputs: [h, x]
@@ -164,7 +164,7 @@ def test_another_build_of_opgen_never_runs_the_packed_code(installed, tmp_path):
     with open(headers / "launcher" / "plan.h", "a") as header:
         header.write("/* A later release. */\n")
     code = (
-        f"import pathlib, opgen.runtime.native.toolchain as t; t.HEADERS = pathlib.Path('{headers}')\n"
+        f"import opgen.runtime.native.toolchain as toolchain; toolchain.HEADERS = '{headers}'\n"
         "import shaken; print(shaken.decay_cell(1.0, 2.0))"
     )
     without = installed.python(code)

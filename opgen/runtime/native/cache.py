@@ -91,11 +91,12 @@ def workspace() -> Iterator[Path]:
     import tempfile
 
     # A `TemporaryDirectory` would be removed when a child that was forked meanwhile exits.
-    folder = tempfile.mkdtemp(prefix="opgen-")
+    folder, owner = Path(tempfile.mkdtemp(prefix="opgen-")), os.getpid()
     try:
-        yield Path(folder)
+        yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _chosen_folder() -> str:
@@ -133,12 +134,10 @@ def _is_private(status: os.stat_result) -> bool:
 @functools.cache
 def _temporary_folder() -> Path:
     import atexit
-    import shutil
-    import tempfile
 
-    folder, owner = Path(tempfile.mkdtemp(prefix="opgen-")), os.getpid()
-    atexit.register(lambda: shutil.rmtree(folder, True) if os.getpid() == owner else None)
-    return folder
+    until_exit = contextlib.ExitStack()
+    atexit.register(until_exit.close)
+    return until_exit.enter_context(workspace())
 
 
 def _warn(error: OSError) -> None:

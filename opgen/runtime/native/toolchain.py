@@ -58,12 +58,13 @@ class Toolchain:
         """Returns what the compiler printed. It may leave other files beside `library`."""
         from opgen.runtime.native.commands import run
 
-        flags, environment = [*self._flags, *_own_flags(*self._compiler)], {}
         if any(Path(word).name in ("zig", "ziglang", "python-zig") for word in self._compiler):
-            flags = [*(flag.replace("x86-64", "x86_64") for flag in flags), *_ZIG_FLAGS]
+            flags = [*(flag.replace("x86-64", "x86_64") for flag in self._flags), *_ZIG_FLAGS]
             # Zig would keep a copy of every object in the user's home, for ever.
             names = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
             environment = dict.fromkeys(names, f"{library}.zig")
+        else:
+            flags, environment = [*self._flags, *_own_flags(*self._compiler)], {}
         # Not -I, which would put our math.h in the place of the system's.
         files = ["-iquote", str(HEADERS), str(source), "-o", str(library)]
         printed = run([*self._compiler, *flags, *files, *options, "-lm"], _seconds(), environment)
