@@ -62,6 +62,8 @@ class Library:
         if key.text == "opgen":
             if isinstance(body, Unreadable):
                 return
+            if _is_declaration(body):
+                raise key.problem("`opgen` gives the format's version, and cannot name an op")
             if not isinstance(body, Scalar) or body.text not in (FORMAT_VERSION, "1.0"):
                 advice = "If the spec was written for a newer opgen, upgrade."
                 raise body.problem(

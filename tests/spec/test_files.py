@@ -67,6 +67,7 @@ def test_an_ordinary_variation_is_the_same_op(text):
     ("text", "expected"),
     [
         ("opgen: 2\n" + CLEAN, "1:8: this opgen reads only format"),
+        (CLEAN.replace("f:", "opgen:"), "cannot name an op"),
         ("\n", "1:1: the spec is empty"),
         (CLEAN.replace("  params", "\tparams"), "3:1: this line is indented with a tab"),
         ("- a\n", "1:1: a spec must map op names"),

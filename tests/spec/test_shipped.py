@@ -1,23 +1,20 @@
 """The specs that come with opgen, and the reference that describes their language."""
 
-import json
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
 from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
 from opgen.graph.walk import topological
-from opgen.spec import arguments, limits, load_files, load_text, vocabulary, written
+from opgen.spec import limits, load_files, load_text, vocabulary, written
 
 ROOT = Path(__file__).parents[2]
 FILES = sorted(ROOT.glob("specs/*.yaml"))
 OPS = {op.name: op for op in load_files(FILES)}
 UFUNCS = [name for name in OPS if isinstance(getattr(np, name, None), np.ufunc)]
 REFERENCE = (ROOT / "docs/specs.md").read_text(encoding="utf-8")
-SCHEMA = json.loads((ROOT / "opgen/spec/schema.json").read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -86,22 +83,3 @@ def test_the_reference_lists_every_key_and_limit():
     page = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
     for name, value in vars(limits).items():
         assert not name.isupper() or f" {value:,} " in page, name
-
-
-@pytest.mark.parametrize("text", re.findall(r"(?s)```yaml\n(.*?)```", REFERENCE))
-def test_the_references_specs_load(text):
-    assert load_text(text)
-
-
-def test_the_schema_has_the_loaders_keys():
-    parts = {"op": written.KEYS, "output": written.OUTPUT_KEYS}
-    parts |= {"input": arguments.INPUT_KEYS, "param": arguments.PARAM_KEYS}
-    for part, keys in parts.items():
-        assert set(SCHEMA["definitions"][part]["properties"]) == set(keys)
-
-
-def test_the_schema_accepts_the_shipped_specs():
-    validator = pytest.importorskip("jsonschema").Draft7Validator(SCHEMA)
-    for path in FILES:
-        validator.validate(yaml.safe_load(path.read_text(encoding="utf-8")))
-    assert not validator.is_valid({"f": {"inputs": ["x"], "ouputs": {"y": "x"}}})

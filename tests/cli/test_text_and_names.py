@@ -1,0 +1,62 @@
+"""A spec's text stays text, and its names collide with nothing, in all that is generated."""
+
+import ast
+import json
+
+import numpy as np
+import pytest
+
+import opgen
+from opgen.cli import listings
+from opgen.compiler import compile_op, run_module
+from opgen.spec import load_text
+from opgen.stabilize import Stabilizer
+from opgen.testing.cuda import host_backend
+
+TEXT = (
+    'a """ b \'\'\' */ {{ 1 }} {% x %} \\N \\x \r \0 \x1b \u202e <b>& #define T\n"""; MARK = 1 # \\'
+)
+# Of Python, C, C++, CUDA, CuPy's kernels, and the generated code itself.
+NAMES = [
+    *("np", "float", "int", "dtype", "need", "found", "self", "cotangents", "rt", "tuple"),
+    *("class", "lambda", "print", "T", "i", "j", "n", "line", "width", "tiles", "t0", "r0", "w0"),
+    *("double", "const", "restrict", "template", "new", "NULL", "NAN", "errno", "linux", "I"),
+    *("threadIdx", "warpSize", "raw", "size", "og_exp", "OG_BODY", "exp", "x", "x_", "é", "u00e9"),
+]
+
+
+@pytest.mark.parametrize("formula", ["x", "x @ x"])
+def test_text_stays_text(formula):
+    body = {"doc": TEXT, "see": [TEXT], "inputs": ["x"], "params": {"p": {"default": TEXT}}}
+    body["params"]["p"]["choices"] = [TEXT, "*/"]
+    body["outputs"] = {"y": f'2 * {formula} if p == \'*/\' else {formula}  # */ """ \\'}
+    (declaration,) = load_text(json.dumps({"f": body}))
+    source = compile_op(declaration, Stabilizer()).source
+    tree = ast.parse(source)
+    assert "MARK" not in {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    assert all(line.isprintable() for line in source.split("\n"))
+    op = run_module("f", source)
+    assert "{{ 1 }} {% x %} \\N \\x" in op.__doc__
+    assert load_text(op.record.spec)[0].doc == TEXT
+    with opgen.config(backend="numpy"):
+        assert [op(np.ones((1, 1)), p).item() for p in (TEXT, "*/")] == [1, 2]
+    for language in ("c", "cuda") if formula == "x" else ():
+        assert "MARK" not in listings.kernels(declaration, op, language)
+
+
+@pytest.mark.parametrize("role", ["inputs", "params", "let"])
+def test_names_collide_with_nothing(role):
+    body = {"inputs": ["first"], "stabilize": False}
+    body["outputs"] = {"y": " + ".join(f"{k} * first * {name}" for k, name in enumerate(NAMES, 1))}
+    body[role] = {
+        "inputs": ["first", *NAMES],
+        "params": dict.fromkeys(NAMES, 3),
+        "let": {name: f"first + {k}" for k, name in enumerate(NAMES)},
+    }[role]
+    op = opgen.compile(json.dumps({"f": body})).f
+    first, weights = np.full(3, 2.0), np.arange(1, len(NAMES) + 1)
+    others = [np.full(3, 3.0)] * len(NAMES) if role == "inputs" else []
+    expected = 2 * weights @ (weights + 1) if role == "let" else 6 * weights.sum()
+    for backend in ("numpy", "native", host_backend()):
+        with opgen.config(backend=backend):
+            np.testing.assert_array_equal(op(first, *others), np.full(3, expected))
