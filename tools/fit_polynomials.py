@@ -63,6 +63,12 @@ def erfc_exponent(t: Real) -> Real:
     return mp.log(2 * mp.erfc(x) / u) + x * x - t
 
 
+def erfcx_slope(t: Real) -> Real:
+    u = t + 0.25
+    x = 4 / u - 4
+    return (2 * x * mp.exp(x * x) * mp.erfc(x) - 2 / mp.sqrt(mp.pi)) / u**2
+
+
 def erfinv_at(w: Real) -> tuple[Real, Real]:
     """The x with -log(1 - x^2) = w, and erfinv(x)."""
     x = mp.sqrt(-mp.expm1(-w))
@@ -173,6 +179,13 @@ FITS = [
         erfc_exponent,
         lambda t: 1,
         {"f32": (12, -0.8125, 0.4375), "f64": (28, -0.8125, 0.4375)},
+    ),
+    Fit(
+        "erfcx_slope",
+        "The derivative of erfcx(x) is u^2 P(u - 1/4), with u = 4 / (x + 4)",
+        erfcx_slope,
+        lambda t: 1 / erfcx_slope(t),
+        {"f64": (25, -0.25, 0.75)},
     ),
     Fit(
         "exp_wide",

@@ -99,6 +99,8 @@ OG_INLINE int og_spared(og_trial trial, int unusual) {
 #include "math/special.h"
 #define og_special_erfinv OG_PICK(og_erfinv)
 #define og_special_erfcinv OG_PICK(og_erfcinv)
+#define og_special_erfcx_derivative(x, order) \
+    ((order) == 1 ? og_erfcx_slope(x) : og_special_erfcx_derivative(x, order))
 #define OG_SPECIAL(name, x, ...) \
     __extension__({ __auto_type og_first = (x); \
                     (__typeof__(og_first))og_special_##name(og_first, ##__VA_ARGS__); })

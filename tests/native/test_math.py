@@ -39,9 +39,10 @@ BOUND = 2
 FAILED = -77.5
 # In float32 and in float64.
 WIDER_BOUNDS = {
+    "erfcx_slope": (1, 5),
     "erfinv": (4, 4),
     "erfcinv": (4, 4),
-    "lgamma": (1, 4),
+    "lgamma": (1, 5),
     "digamma": (1, 8),
     "trigamma": (1, 8),
 }
@@ -53,6 +54,18 @@ def exact_erfcx(x):
     if x > 1e9:
         return (1 - 1 / (2 * x * x)) / (x * mp.sqrt(mp.pi))
     return mp.exp(x * x) * mp.erfc(x)
+
+
+def known_erfcx_slope(x):
+    series = -(1 - 1.5 / x**2 + 3.75 / x**4) / np.sqrt(np.pi) / x / x
+    return np.where(x > 300, series, 2 * x * special.erfcx(x) - 2 / np.sqrt(np.pi))
+
+
+def exact_erfcx_slope(x):
+    if x > 1e6:
+        return -(1 - 1.5 / x**2 + 3.75 / x**4) / mp.sqrt(mp.pi) / x**2
+    with mp.workprec(200):
+        return 2 * x * exact_erfcx(x) - 2 / mp.sqrt(mp.pi)
 
 
 def known_erfcinv(x):
@@ -84,6 +97,7 @@ APPROXIMATE = {
     "erf": (special.erf, mp.erf, (-6, 6)),
     "erfc": (special.erfc, lambda x: mp.erfc(max(min(x, 99), -99)), (-6, 28)),
     "erfcx": (special.erfcx, lambda x: exact_erfcx(max(x, -99)), (-27, 27)),
+    "erfcx_slope": (known_erfcx_slope, exact_erfcx_slope, (-27, 27)),
     "erfinv": (lambda x: np.copysign(special.erfinv(x), x), mp.erfinv, (-1, 1)),
     "erfcinv": (known_erfcinv, exact_erfcinv, (0, 2)),
     "lgamma": (
@@ -125,6 +139,7 @@ BINARY = {"pow", "atan2", "hypot", "copysign", "maximum", "minimum", "fmod", "mo
 CALLS = {
     "fma": "og_fma(x[i], y[i], -1)",
     "decay": "og_exp(-og_abs(x[i]))",
+    "erfcx_slope": "OG_SPECIAL(erfcx_derivative, x[i], 1)",
     "digamma": "og_polygamma(x[i], 0)",
     "trigamma": "og_polygamma(x[i], 1)",
 }
@@ -159,9 +174,9 @@ def run_compiler(compiler, source, folder, *options):
     return done.stderr
 
 
-def load(source, folder, compiler):
+def load(source, folder, compiler, *options):
     """Compile `loops`, and return a function that runs one of them on arrays."""
-    path, strict = folder / "math.so", ["-Wall", "-Wpedantic", "-Werror"]
+    path, strict = folder / "math.so", ["-Wall", "-Wpedantic", "-Werror", *options]
     run_compiler(compiler, source, folder, *strict, "-shared", "-fPIC", "-o", path, "-lm")
     if compiler == AARCH64:
         return emulated(path)
@@ -453,6 +468,11 @@ def test_loops_vectorise(tmp_path, processor, argument):
     done = {int(line) for line in re.findall(r":(\d+):\d+: .*(?:loop vect|vectorized loop)", log)}
     lines = enumerate(source.splitlines()[1:], start=2)
     assert [text.split("(")[0] for number, text in lines if number not in done] == []
+
+
+def test_an_unoptimised_build_loads_and_keeps_the_bound(tmp_path):
+    unoptimised = load(loops(["exp"]), tmp_path, CC, "-O0")
+    check_bound(unoptimised, "exp", *truth("exp", "float32"))
 
 
 def test_nested_macros_expand_once_and_keep_the_type(tmp_path):

@@ -55,11 +55,12 @@ OG_INLINE real OG(zero_if)(int condition, real x) {
     return OG(from_bits)(OG(bits)(x) & -(word) !condition);
 }
 
-/* Whether the compiler can prove that x is not above 0, as it can for -|t|. */
+/* Whether the compiler can prove that x is not above 0, as it can for -|t|. The probe is never
+ * evaluated, and is constant only if its comparison is known to be false. */
 OG_INLINE int OG(known_not_positive)(real x) {
-    extern const real OG(never_defined);
-    real negated = -x, probe = OG(zero_if)(!(negated < 0), OG(never_defined));
-    return __builtin_constant_p(probe);
+    extern const int og_never_defined;
+    real negated = -x;
+    return __builtin_constant_p((negated < 0) & og_never_defined);
 }
 
 /* Limits the magnitude of x if it has the limit's sign, NaN included. An integer minimum is one

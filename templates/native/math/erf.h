@@ -60,6 +60,18 @@ OG_INLINE real OG(erfcx)(real x) {
     return x < 0 ? negative : positive;
 }
 
+#if OG_WIDTH == 64
+/* The derivative of erfcx, 2x erfcx(x) - 2/sqrt(pi). For larger x that form would cancel. */
+OG_INLINE double og_erfcx_slope(double x) {
+    pair divisor = OG(exact_sum)(OG(clamp_positive)(OG(abs)(x), 0x1p600), 4);
+    double u = 4 / divisor.hi, factor = OG_POLY(erfcx_slope, u - 0.25);
+    /* The rounding of u, times a rough value of the result's sensitivity to u. */
+    double residual = OG(mad)(-u, divisor.lo, OG(fused)(-u, divisor.hi, 4));
+    double positive = OG(mad)(factor, u, factor * u * residual * OG(mad)(u, 1.1, 0.45)) * u;
+    return x > 0.4 ? positive : OG(mad)(2 * x, OG(erfcx)(x), -1.1283791670955126);
+}
+#endif
+
 /* The y >= 0 with erf(y) = a and erfc(y) = rest. Only the smaller of the two need be exact. */
 OG_INLINE real OG(inverse_erf)(real a, real rest) {
     real w = -OG(log)(OG(mad)(rest, a, rest)), root = OG(sqrt)(w);

@@ -62,7 +62,7 @@ OG_INLINE real OG(exp_near_zero)(real r, real unit) {
 
 /* For x <= 0 or NaN: the same bits as exp in fewer steps, because one factor spans that range. */
 OG_INLINE real OG(decay)(real x) {
-    const int room = OG_FRACTION_BITS + 2;
+    const int room = OG_BY_TYPE(26, 54); /* Even, so that ties round as they do in exp. */
     int vanishes = x < OG_EXP_LOWEST;
     x = OG(zero_if)(vanishes, x);
     OG(exponent) e = OG(offset_exponent)(x, OG_LOG2_E, OG_EXPONENT_BIAS + room);

@@ -22,13 +22,12 @@ OG_INLINE double og_lgamma_f64(double x, og_trial trial) {
     double log_fraction = og_mad_f64(s.f * OG_POLY_F64(log, s.f), s.f, s.f);
 
     /* lgamma(1 + p) has its roots as factors. Below 1/2, lgamma(x) = lgamma(1 + x) - log(x). */
-    double p = x < 0.5 ? x : x - 1, inverse = 1 / (x < 8 ? p + 3 : x);
-    double near = og_mad_f64(og_fused_f64(p, p, -p), OG_POLY_F64(lgamma, (p - 1) * inverse),
+    double p = x < 0.5 ? x : x - 1, t = (x < 8 ? p - 1 : 1) / (x < 8 ? p + 3 : x);
+    double near = og_mad_f64(og_fused_f64(p, p, -p), OG_POLY_F64(lgamma, t),
                              og_zero_if_f64(x >= 0.5, og_mad_f64(s.k, -ln2, -log_fraction)));
 
     double log_less_one = og_fused_f64(s.k, ln2, -1) + log_fraction;
-    double series = OG_POLY_F64(lgamma_far, inverse * inverse);
-    series = og_mad_f64(inverse, series, half_log_two_pi_less_half);
+    double series = og_mad_f64(t, OG_POLY_F64(lgamma_far, t * t), half_log_two_pi_less_half);
     return x < 8 ? near : og_mad_f64(x - 0.5, log_less_one, series);
 }
 
