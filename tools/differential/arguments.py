@@ -31,6 +31,7 @@ _INTS = ("int64", "int32", "int8")
 # Absolute errors below this are not judged, which spares the oracle thousands of bits.
 _FLOOR = 2.0**-110
 _ATTEMPTS = 4
+_WILD = (np.nan, np.inf, -np.inf, 0)
 
 
 def backwards(xp: Any, array: Any) -> Any:
@@ -51,7 +52,8 @@ def zero_strides(xp: Any, array: Any) -> Any:
     least = array
     for axis in range(array.ndim if array.size else 0):
         first = least.take([0], axis)
-        least = first if (least == first).all() else least
+        same = np.array_equal(*np.broadcast_arrays(least, first), equal_nan=True)
+        least = first if same else least
     return np.broadcast_to(least, array.shape)
 
 
@@ -260,11 +262,16 @@ def _entries(
 
 
 def wild_arrays(case: Case, arguments: Arguments) -> dict[str, Array]:
-    """The case's arrays, with about half of the distinct floats made NaN, infinite or 0."""
+    """The case's arrays, with some of the distinct floats made NaN, infinite or 0.
+
+    Entries stay equal or unequal, so the layouts and kernels are the same.
+    """
     rng, arrays = np.random.default_rng(arguments.seed), dict(case.arrays)
     for name in case.setting.moving:
         distinct, places = np.unique(arrays[name], return_inverse=True)
-        wild = rng.choice([np.nan, np.inf, -np.inf, 0], distinct.shape)
-        distinct = np.where(rng.random(distinct.shape) < 0.5, wild, distinct)
+        chosen = rng.permutation(_WILD), rng.permutation(len(distinct))
+        for wild, place in zip(*chosen, strict=False):
+            if rng.random() < 0.6 and wild not in distinct:
+                distinct[place] = wild
         arrays[name] = np.asarray(distinct[places]).reshape(arrays[name].shape)
     return arrays

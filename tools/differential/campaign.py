@@ -48,7 +48,6 @@ def run(
             # The real call reports whatever goes wrong here.
             with contextlib.suppress(Exception):
                 experiments[outcome.seed].results(DRY_RUN)
-                experiments[outcome.seed].results(DRY_RUN, wild=True)
     for backend in backends:
         name = load_backend("cuda-host" if backend == "cuda" else backend)
         if name != "numpy":

@@ -128,9 +128,10 @@ class Experiment:
 
     def _check_wild(self, backend: str) -> None:
         """Among NaNs and infinities, seeds of 0 give 0, and values are NaN where NumPy's are."""
-        found = zip(self.results(backend, wild=True), self._wild_on_numpy, strict=True)
-        for (quantity, label, array, *_), (_, _, reference, *_) in found:
-            actual, expected = np.asarray(array, float), np.asarray(reference, float)
+        references = self._wild_on_numpy
+        found = references if backend == "numpy" else self.results(backend, wild=True)
+        for (quantity, label, array, *_), reference in zip(found, references, strict=True):
+            actual, expected = np.asarray(array, float), np.asarray(reference[2], float)
             wrong = np.isnan(actual) != np.isnan(expected) if quantity == "value" else actual != 0
             if wrong.any():
                 index = tuple(map(int, np.argwhere(wrong)[0]))

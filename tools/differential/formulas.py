@@ -157,7 +157,7 @@ class _Writer:
         return Spec("g", inner.inputs, outputs, inner.params, backward=inner.backward(0.25))
 
     def backward(self, chance: float) -> dict[str, Term]:
-        if self.reduces or self.rng.random() >= chance:
+        if self.rng.random() >= chance:
             return {}
         return {"x": Term("grad(y) * {}", (self.real(1),))}
 
