@@ -23,7 +23,7 @@ from opgen.graph.node import (
     position,
     where,
 )
-from opgen.graph.walk import rebuild, topological
+from opgen.graph.walk import rebuild, reduced_axes, topological
 from opgen.spec.declaration import ELLIPSIS, Declaration, Variant
 
 # A formula's own shape: the broadcast of some arrays, each reduced along some axes.
@@ -82,7 +82,8 @@ def first(axes: Axes, over: Axes, span: Span) -> Node:
 
 
 def on_axis(index: Node, axes: Axes, over: Axes) -> Node:
-    return (index >= 0) & (index < count(axes, over))
+    below = index < count(axes, over)
+    return below if index.op == "number" and index.attr >= 0 else (index >= 0) & below
 
 
 def _pick(term: Node, index: Node, axes: Axes, over: Axes) -> Node:
@@ -102,6 +103,10 @@ def _pick(term: Node, index: Node, axes: Axes, over: Axes) -> Node:
     for node in reversed(outer):
         picked, term = rebuild(node, [picked if arg is term else arg for arg in node.args]), node
     return picked
+
+
+def _reduced(span: Span, axes: Axes) -> Span:
+    return frozenset((name, union(own, axes)) for name, own in span)
 
 
 class Framer:
@@ -134,10 +139,7 @@ class Framer:
 
     def output_shape(self, output: Node) -> OutputShape:
         self.convert(output)
-        reduced = NO_AXES
-        for node in topological([output], stop=lambda node: node.op in ("custom", "size")):
-            if node.op in REDUCTIONS:
-                reduced = union(reduced, node.attr)
+        reduced = reduced_axes(output)
         dropped, span = common(output.collapsed, reduced), self._spans[output]
         if covers(dropped, reduced) or self._fills(span, reduced - dropped, dropped):
             return OutputShape(dropped, NO_AXES, frozenset())
@@ -154,7 +156,11 @@ class Framer:
             return frozenset()
         span: Span = frozenset().union(*(self._spans[arg] for arg in node.args))
         if node.op in REDUCTIONS:
-            return frozenset((name, union(axes, node.attr)) for name, axes in span)
+            return _reduced(span, node.attr)
+        if node.op == "result":
+            given = frozenset().union(*(self._spans[arg] for arg in node.args[1].args[::2]))
+            if not given <= span:
+                return span | _reduced(given, reduced_axes(node))
         return span
 
     def _convert_node(self, node: Node, args: Sequence[Node]) -> Node:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opgen.derive.frame import TRANSPOSED, accumulate, is_running, reduce
 from opgen.derive.partials import Partials, Slope, add, sources_of
 from opgen.derive.reductions import entry_slope
-from opgen.graph.axes import ALL_AXES, Axes, common, union
+from opgen.graph.axes import Axes, common, union
 from opgen.graph.custom import grad, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
 from opgen.graph.walk import dependents, rebuild, topological
@@ -86,15 +86,10 @@ class _Sweep:
             self._apply_rules(node, self._results[node])
 
     def _apply_rules(self, custom: Node, results: list[Node]) -> None:
-        given = {
-            grad(result.attr): self.total(
-                result, None if result.collapsed == ALL_AXES else result.collapsed
-            ).term
-            for result in results
-        }
+        given = {grad(node.attr): self.total(node, node.collapsed).term for node in results}
         for argument, rule in rules_of(custom):
-            term = _applied(rule, given)
-            self.push(argument, Cotangent(term, loop_of_rule(custom, argument, results)))
+            if (term := _applied(rule, given)) is not ZERO:
+                self.push(argument, Cotangent(term, loop_of_rule(custom, argument, results)))
 
 
 def _applied(rule: Node, cotangents: Mapping[Node, Node]) -> Node:

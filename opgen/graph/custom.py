@@ -3,6 +3,7 @@
 `result(value, custom)` is an output's value. `custom(x1, rule1, x2, rule2, ...)` pairs each input
 with its declared gradient, a formula over `grad(j)`, the cotangent of output j. Inside `value`,
 those inputs are wrapped in `hold`, which blocks the derived gradient that the rule replaces.
+Whatever else the rules read is paired with 0, since the cotangents must vary wherever it does.
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opgen.graph.axes import NO_AXES
-from opgen.graph.node import Node, Varies, as_float, make
-from opgen.graph.walk import dependents, substitute, topological
+from opgen.graph.node import ZERO, Node, Varies, as_float, make
+from opgen.graph.walk import dependents, result, substitute, topological
 
 
 def grad(output_index: int) -> Node:
@@ -24,14 +25,21 @@ def with_backward(outputs: Sequence[Node], rules: Sequence[tuple[Node, Node]]) -
     The inputs must still be leaves: inline a call by substituting its arguments afterwards.
     """
     held = substitute(outputs, {leaf: make("hold", (leaf,)) for leaf, _ in rules})
-    custom = make("custom", tuple(node for leaf, rule in rules for node in (leaf, as_float(rule))))
+    pairs = [*rules, *((read, ZERO) for read in _read_by(rules))]
+    custom = make("custom", tuple(as_float(node) for pair in pairs for node in pair))
     return [result(as_float(value), custom, index) for index, value in enumerate(held)]
 
 
-def result(value: Node, custom: Node, index: int) -> Node:
-    return make(
-        "result", (value, custom), index, varies=Varies.PER_ELEMENT, collapsed=value.collapsed
-    )
+def _read_by(rules: Sequence[tuple[Node, Node]]) -> list[Node]:
+    """The other arrays, and the results of other ops, that the rules are computed from."""
+    known = {leaf for leaf, _ in rules}.union(*(seeded_parts(rule) for _, rule in rules))
+    order = topological((rule for _, rule in rules), lambda node: node.op in ("custom", "size"))
+    return [n for n in order if n.op in ("array", "position", "result") and n not in known]
+
+
+def fence(value: Node) -> Node:
+    """A `result` with no rules. Differentiation stops and starts again at it."""
+    return result(value, make("custom"), 0)
 
 
 def rules_of(custom: Node) -> list[tuple[Node, Node]]:

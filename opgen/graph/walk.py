@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, covers, union
 from opgen.graph.node import (
     FALSE,
     REDUCTIONS,
     RUNNING,
     TRUE,
     Node,
+    Varies,
     apply,
     make,
     reduction,
@@ -39,6 +42,24 @@ def topological(roots: Iterable[Node], stop: Callable[[Node], bool] | None = Non
     return order
 
 
+def reduced_axes(root: Node) -> Axes:
+    """The axes of the reductions that go into a value."""
+    axes = NO_AXES
+    for node in topological([root], stop=lambda node: node.op in ("custom", "size")):
+        if node.op in (*REDUCTIONS, "reduce"):
+            axes = union(axes, node.attr if node.op in REDUCTIONS else node.attr.axes)
+    return axes
+
+
+def result(value: Node, custom: Node, index: int) -> Node:
+    """See `opgen.graph.custom`. It varies as the arguments of `custom` do, unless reduced."""
+    fixed = functools.reduce(common, (given.collapsed for given in custom.args[::2]), ALL_AXES)
+    if not covers(fixed, value.collapsed):
+        fixed = union(fixed, reduced_axes(value))
+    collapsed = common(value.collapsed, fixed)
+    return make("result", (value, custom), index, varies=Varies.PER_ELEMENT, collapsed=collapsed)
+
+
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
     """The same operation on other arguments."""
     args = tuple(args)
@@ -55,7 +76,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     if node.op == "reduce":
         return make(node.op, args, node.attr, varies=node.varies, collapsed=node.collapsed)
     if node.op == "result":
-        return make(node.op, args, node.attr, varies=node.varies, collapsed=args[0].collapsed)
+        return result(args[0], args[1], node.attr)
     if node.op in ("custom", "hold"):
         return make(node.op, args, node.attr)
     return apply(node.op, *args)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opgen.graph import custom
-from opgen.graph.node import REDUCTIONS, Node, Varies, array, make
+from opgen.graph.node import REDUCTIONS, Node, Varies, array
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rebuild, substitute, topological
 from opgen.stabilize import Choice, Context, Stabilizer
@@ -81,10 +81,7 @@ def _listed(texts: Sequence[str]) -> str:
 
 
 def fenced(outputs: Sequence[Node]) -> tuple[Node, ...]:
-    """`outputs`, in which the derivative of each compound piece stays one factor, and so a piece.
-
-    Differentiation stops and starts again at a `result`, even one that declares no gradient.
-    """
+    """`outputs`, in which the derivative of each compound piece stays one factor: a piece."""
     order = topological(outputs)
     reduced = set(topological(arg for n in order if n.op in REDUCTIONS for arg in n.args))
     fences = set()
@@ -99,5 +96,5 @@ def fenced(outputs: Sequence[Node]) -> tuple[Node, ...]:
     for node in order:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
         if node in fences:
-            new[node] = custom.result(new[node], make("custom"), 0)
+            new[node] = custom.fence(new[node])
     return tuple(new[output] for output in outputs)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from opgen.graph import axes as axis_sets
-from opgen.graph.axes import NO_AXES, Axes, Axis
-from opgen.graph.node import REDUCTIONS, Node
-from opgen.graph.walk import topological
+from opgen.graph.axes import Axes, Axis
+from opgen.graph.node import Node
+from opgen.graph.walk import reduced_axes
 from opgen.spec.declaration import ELLIPSIS
 
 Array = np.ndarray[Any, Any]
@@ -25,11 +25,7 @@ class BadAxes(ValueError):
     """An axis is outside the frame, or is named twice."""
 
 
-@functools.lru_cache(maxsize=512)
-def _reduced_axes(output: Node) -> Axes:
-    nodes = topological([output], stop=lambda node: node.op in ("custom", "size"))
-    found = (node.attr for node in nodes if node.op in REDUCTIONS)
-    return functools.reduce(axis_sets.union, found, NO_AXES)
+_reduced_axes = functools.lru_cache(maxsize=512)(reduced_axes)
 
 
 def dropped_axes(output: Node) -> Axes:
