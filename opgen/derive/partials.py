@@ -57,6 +57,20 @@ def steep_seed(node: Node) -> Node | None:
     return seed if steep_product(seed, node.args[1]) is node else None
 
 
+def _weighted(weight: Node, slope: Node) -> Node:
+    """With a weight of 0 a product is constant, however steep its other factor."""
+    return where(equal(weight, 0) & _is_infinite(slope), 0, _product(weight, slope))
+
+
+def weight_and_slope(node: Node) -> tuple[Node, Node] | None:
+    """The factors, if `node` is a steep slope times a weight that wins where it is 0."""
+    tests = node.args[0].args if node.op == "where" and node.args[0].op == "and" else ()
+    if [test.op for test in tests] != ["eq", "eq"] or tests[1].args[0].op != "abs":
+        return None
+    weight, (size,) = tests[0].args[0], tests[1].args[0].args
+    return next(((weight, s) for s in (size, -size) if _weighted(weight, s) is node), None)
+
+
 def is_source(node: Node) -> bool:
     """Whether an elementwise region starts at this node."""
     return node.op in _SOURCES
@@ -100,9 +114,7 @@ def _chain(node: Node, inner: Sequence[Slope | None]) -> Slope | None:
     if node.op == "mul" and not all(inner):
         weight, slope = next((w, s) for w, s in zip(outer, inner, strict=True) if s)
         if slope.steep and weight.varies != Varies.NEVER:
-            # With a weight of 0 the product is constant, however steep the other factor.
-            flat = equal(weight, 0) & _is_infinite(slope.value)
-            return slope._replace(value=where(flat, 0, _product(weight, slope.value)))
+            return slope._replace(value=_weighted(weight, slope.value))
     terms = [
         _term(node, index, outer[index], slope)
         for index, slope in enumerate(inner)

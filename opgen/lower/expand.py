@@ -14,6 +14,7 @@ from opgen.graph.walk import rewritten
 
 _COMMUTATIVE = frozenset(["add", "mul", "and", "or", "eq", "ne"])
 _LARGEST_UNROLLED_POWER = 8
+_MINUS_ONE = -ONE
 
 
 class Expander:
@@ -43,6 +44,8 @@ class Expander:
         row = PRIMITIVES.get(node.op)
         if node.op == "pow" and node.args[1].op == "number":
             return _power(node.args[0], node.args[1].attr)
+        if node.op == "mul" and _MINUS_ONE in node.args:
+            return -node.args[node.args[0] is _MINUS_ONE]
         if row is None or row.expansion is None:
             return None
         if self._holomorphic and node.op != "gate":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from opgen.derive.frame import Loop, mean, reduce
-from opgen.derive.partials import steep_product, steep_seed
+from opgen.derive.partials import steep_product, steep_seed, weight_and_slope
 from opgen.graph.axes import covers
 from opgen.graph.node import ONE, ZERO, Node, Varies, apply
 from opgen.graph.walk import dependents, rebuild, topological
@@ -86,6 +86,9 @@ def _sum(seed: Node, term: Node, loop: Loop, depth: int) -> Node:
             return apply(term.op, inner(seed, a), inner(seed, b))
         case "sub", (a, b) if seed is ONE and b is mean(a, loop.axes, loop.over):
             return ZERO
+        case "where", _ if (factors := weight_and_slope(term)) and not fixed(factors[0]):
+            # As part of the seed, a weight of 0 still wins.
+            return inner(apply("gate", seed, factors[0]), factors[1])
         case "neg", (a,):
             return -inner(seed, a)
         case "mul", (a, b) if fixed(a) != fixed(b):

@@ -13,8 +13,10 @@ from opgen.graph.axes import NO_AXES, Axes, common
 from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, array
 from opgen.graph.walk import conditions_of_use, substitute, topological
 from opgen.lower.caches import reuse_outputs, row_statistics
+from opgen.lower.curves import fenced
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
+from opgen.lower.share import share_exponentials
 from opgen.lower.units import Units, values_only
 from opgen.names import Namer
 from opgen.spec.declaration import Declaration, Variant
@@ -63,6 +65,10 @@ class Lowering:
         self._units = Units(stabilizer, declaration, variant, bits)
         self._expander = Expander(holomorphic=bits == COMPLEX)
         self._function = function_of(declaration, variant, self._framer, shift=self._rewrites)
+        if self._rewrites:
+            outputs = self._function.outputs
+            outputs = _with_terms(outputs, fenced([output.term for output in outputs]))
+            self._function = self._function._replace(outputs=outputs)
         self._value = self._lower(self._function, order=0)
         self._rows = tuple(
             dict.fromkeys(
@@ -132,6 +138,7 @@ class Lowering:
             statistics.append(Value(name, node, node.collapsed, Like("", node.collapsed)))
             leaves[node] = array(name, collapsed=node.collapsed)
         terms = substitute(terms, leaves)
+        terms = share_exponentials(terms) if self._rewrites else terms
         caches = [Argument(array(c.name, collapsed=c.over), c.like) for c in statistics + outputs]
         return (
             value._replace(outputs=(*value.outputs, *statistics)),

@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from opgen.graph.node import TRUE, Node, Varies
-from opgen.graph.walk import conditions_of_use, dependents, rewrite, substitute, topological
+from opgen.graph.walk import (
+    conditions_of_use,
+    dependents,
+    rebuild,
+    rewrite,
+    substitute,
+    topological,
+)
+from opgen.lower.curves import FROM_FRAME, curves_of, stand_ins
 from opgen.spec.declaration import Declaration, Variant
 from opgen.stabilize import Choice, Context, Stabilizer
 
-_FROM_FRAME = frozenset(["reduce", "count", "position", "first", "size", "pick"])
 _TRANSPARENT = frozenset(["result", "hold", "stop_gradient"])
 _MAX_NEIGHBOURS = 8
 
@@ -39,7 +46,7 @@ class Units:
         self, roots: Sequence[Node], seeds: Collection[Node], order: int
     ) -> tuple[list[Node], list[Choice]]:
         nodes = topological(roots)
-        outside = dependents(nodes, lambda node: node.op in _FROM_FRAME or node in seeds)
+        outside = dependents(nodes, lambda node: node.op in FROM_FRAME or node in seeds)
         used = conditions_of_use(roots, lambda n: n not in outside, lambda n: n not in outside)
         choices: dict[Node, Choice] = {}
         for unit, condition in used.items():
@@ -50,7 +57,22 @@ class Units:
         # A condition keeps its written operands, even one that is a unit somewhere else.
         kept = {node: node for node in used if node not in outside}
         stable = substitute(roots, kept | {unit: choice.node for unit, choice in choices.items()})
-        return stable, list(choices.values())
+        stable, more = self._stabilize_curves(stable, seeds, order)
+        return stable, [*choices.values(), *more]
+
+    def _stabilize_curves(
+        self, roots: Sequence[Node], seeds: Collection[Node], order: int
+    ) -> tuple[list[Node], list[Choice]]:
+        curves, choices, new = curves_of(roots, seeds), [], dict[Node, Node]()
+        for node in topological(roots):
+            if node not in curves:
+                new[node] = rebuild(node, [new[arg] for arg in node.args])
+                continue
+            leaves = stand_ins(node, curves[node])
+            choices.append(self._choose(substitute([node], leaves)[0], TRUE, order, ()))
+            back = {leaf: new[part] for part, leaf in leaves.items()}
+            new[node] = substitute([choices[-1].node], back)[0]
+        return [new[root] for root in roots], choices
 
     def _choose(self, unit: Node, condition: Node, order: int, beside: tuple[Node, ...]) -> Choice:
         for known in (TRUE, condition):
@@ -83,4 +105,4 @@ def _domain(declaration: Declaration, variant: Variant) -> tuple[Node, ...]:
 
 
 def _is_elementwise(node: Node) -> bool:
-    return node.op not in _FROM_FRAME and not (node.attr is not None and node.args)
+    return node.op not in FROM_FRAME and not (node.attr is not None and node.args)

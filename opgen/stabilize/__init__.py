@@ -2,6 +2,6 @@
 
 from opgen.stabilize.choice import Choice, Context
 from opgen.stabilize.lock import merge_locks
-from opgen.stabilize.stabilizer import Stabilizer
+from opgen.stabilize.stabilizer import Stabilizer, is_trivial
 
-__all__ = ["Choice", "Context", "Stabilizer", "merge_locks"]
+__all__ = ["Choice", "Context", "Stabilizer", "is_trivial", "merge_locks"]

@@ -1,5 +1,7 @@
 """Derivatives of elementwise formulas, and what they mean at kinks and in untaken branches."""
 
+import inspect
+
 import mpmath
 import numpy as np
 import pytest
@@ -174,3 +176,48 @@ def test_a_zero_cotangent_wins_in_a_declared_gradient(make_op, backend, rule):
 def test_a_declared_gradient_in_an_untaken_branch_adds_nothing(formula, backend):
     op = formula("where(x > 0, spike(log(x)), x)", stabilize=False)
     assert gradients(op, [-1, 1]) == [[1, 1]]
+
+
+def test_a_logistic_function_and_its_slope_share_one_exponential(formula, backend):
+    op = formula("w / (1 + exp(-x)) + z * sigmoid(x)", "x, w, z")
+    x = np.float64([-800, -30, 0, 30, 800])
+    s = np.float64([float(1 / (1 + mpmath.exp(-value))) for value in x])
+    assert_allclose(gradients(op, x, np.ones(5), np.ones(5)), [2 * s * s[::-1], s, s], rtol=1e-15)
+    for variant in op.record.variants:
+        assert inspect.getsource(variant.vjp.function).count("np.exp(") == 1
+
+
+@pytest.mark.parametrize(("value", "of_w"), [("2", 0), ("w", 1)])
+def test_a_declared_gradient_varies_where_the_value_does_not(make_op, backend, value, of_w):
+    op = make_op(
+        f"""
+        inputs: {{x: "float[b, k]", w: "float[k]"}}
+        outputs: {{y: {value}}}
+        backward: {{x: grad(y) * x}}
+        """
+    )
+    x, w, seed = np.float64([[1, 2], [3, 4]]), np.ones(2), np.float64([[1, 10], [100, 1000]])
+    gx, gw = op.vjp(x, w)[1](seed)
+    assert_array_equal(gx, seed * x)
+    assert_array_equal(gw, of_w * seed.sum(0))
+    assert_array_equal(op.jvp((x, w), (seed, None))[1], seed * x)
+
+
+def test_a_declared_gradient_may_read_a_larger_input(make_op, backend):
+    op = make_op(
+        """
+        inputs: {x: "float[k]", w: "float[b, k]"}
+        outputs: {y: x}
+        backward: {x: grad(y) * w}
+        """
+    )
+    w, seed = np.float64([[1, 2], [3, 4]]), np.float64([[1, 10], [100, 1000]])
+    assert_array_equal(op.vjp(np.ones(2), w)[1](seed)[0], (seed * w).sum(0))
+
+
+def test_a_declared_gradient_gets_the_whole_cotangent_of_a_total(backend):
+    ops = opgen.compile(
+        "total: {inputs: [x], outputs: {y: sum(x)}, backward: {x: grad(y) * x}}\n"
+        "f: {inputs: [x, w], outputs: {y: w * total(x)}}"
+    )
+    assert gradients(ops.f, [1, 2], [10, 100]) == [[110, 220], [3, 3]]

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from opgen.ops import lstm
+
 inf, nan = np.inf, np.nan
 
 NUMPY = {
@@ -195,3 +197,30 @@ def test_an_index_must_not_vary_along_its_axis(make_op, backend):
     assert_array_equal(op(x, np.array([[1], [1]])), [0, 1])
     with pytest.raises(ValueError, match=r"f: t of shape \(2,\) varies along the axis"):
         op(x, np.array([1, 1]))
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "slopes"),
+    [
+        ("log(1 + exp(sum(x, axis)))", [200, math.exp(-40), 0], [1, math.exp(-40), 0]),
+        ("1 / (1 + exp(-(max(x, axis=axis) + sum(x, axis)) / 1.5))", [1, math.exp(-40), 0], None),
+        ("1 - exp(-exp(sum(x, axis)))", [1, math.exp(-40), 0], [0, math.exp(-40), 0]),
+    ],
+)
+def test_a_function_of_a_reduction_is_stabilised(formula, backend, text, values, slopes):
+    y, pullback = formula(text).vjp(np.float32([[100, 100], [-20, -20], [-100, -100]]))
+    assert_allclose(y, values, rtol=1e-5)
+    expected = slopes or [0, math.exp(-40), 0]
+    assert_allclose(pullback(np.ones_like(y))[0], np.c_[expected, expected], rtol=1e-5)
+
+
+def test_a_tie_is_found_among_rewritten_terms(formula, backend):
+    op = formula("max(log(1 + exp(x - mean(x, axis))), axis=axis)")
+    y, pullback = op.vjp(np.float32([300, 300, 0, -200]))
+    assert y == 200
+    assert_allclose(pullback(np.float32(1))[0], [0.25, 0.25, -0.25, -0.25])
+
+
+def test_the_gradient_of_a_closed_gate_is_not_nan(backend):
+    (_, h), pullback = lstm.vjp(np.float32([[1]]), np.float32([[0, 0, 0, -200]]))
+    assert_array_equal(pullback((np.ones_like(h), np.ones_like(h)))[1], [[0.5, 0, 0.25, 0]])

@@ -1,0 +1,78 @@
+"""Finds the curves of a graph: its functions of one value that a reduction went into.
+
+The stabiliser's units stop at reductions. A curve such as `log(1 + exp(u))` can still overflow or
+cancel whatever `u` is, so it is stabilised as if `u` were an input. What cancels between two such
+values is left alone: each already carries the rounding of a sum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from opgen.graph import custom
+from opgen.graph.node import Node, Varies, array, param
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.walk import dependents, rebuild, substitute, topological
+from opgen.stabilize import is_trivial
+
+FROM_FRAME = frozenset(["reduce", "count", "position", "first", "size", "pick"])
+# The least `Primitive.cost` of a function that is not algebraic.
+_TRANSCENDENTAL = 10
+
+
+def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node, Node]:
+    """The largest curves, each with the value that it is a function of."""
+    order = topological(roots)
+    reduced = dependents(order, lambda node: node.op in FROM_FRAME)
+    seeded = dependents(order, seeds.__contains__)
+    variables: dict[Node, Node] = {}
+    risky: set[Node] = set()
+    for node in (node for node in order if node.varies == Varies.PER_ELEMENT):
+        found = {variables[arg] for arg in node.args if arg in variables}
+        if node.op in PRIMITIVES and node in reduced and node not in seeded and len(found) == 1:
+            variables[node] = found.pop()
+            if _may_fail(node) or not risky.isdisjoint(node.args):
+                risky.add(node)
+        else:
+            variables[node] = node
+    curves, reached = {}, set(roots)
+    for node in (node for node in reversed(order) if node in reached):
+        if node in risky and node.kind == "float" and not _is_one_step(node, variables[node]):
+            curves[node] = variables[node]
+            reached.add(variables[node])
+        else:
+            reached.update(node.args)
+    return curves
+
+
+def _may_fail(node: Node) -> bool:
+    """Other algebra, such as a norm's, stays as written, so that it can be moved out of loops."""
+    if node.op == "pow" and node.args[1].op == "number":
+        return False
+    if node.op == "sub":
+        return any(arg.op == "sqrt" for arg in node.args)
+    return PRIMITIVES[node.op].cost >= _TRANSCENDENTAL
+
+
+def _is_one_step(curve: Node, variable: Node) -> bool:
+    return is_trivial(substitute([curve], stand_ins(curve, variable))[0])
+
+
+def stand_ins(curve: Node, variable: Node) -> dict[Node, Node]:
+    """Leaves that make a curve into a unit: for its variable, and for the lengths of axes."""
+    counts = (n for n in topological([curve], lambda n: n is variable) if n.op == "count")
+    leaves = {count: param(f"size {index}", "int") for index, count in enumerate(counts)}
+    # No input can have these names, so none lends them its domain.
+    return leaves | {variable: array("u'", variable.kind)}
+
+
+def fenced(roots: Sequence[Node]) -> list[Node]:
+    """`roots`, in which the derivative of each curve is a factor by itself, and so a curve too."""
+    variables = curves_of(roots).values()
+    fences = {node for node in variables if node.op in PRIMITIVES and node.kind == "float"}
+    new: dict[Node, Node] = {}
+    for node in topological(roots):
+        new[node] = rebuild(node, [new[arg] for arg in node.args])
+        if node in fences:
+            new[node] = custom.fence(new[node])
+    return [new[root] for root in roots]

@@ -1,0 +1,53 @@
+"""Lets a logistic function use the exponential that its slope computes anyway."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from opgen.graph.node import ONE, Node, apply, where
+from opgen.graph.walk import rebuild, topological
+
+
+def share_exponentials(roots: Sequence[Node]) -> list[Node]:
+    """Write a / (1 + exp(z)) with exp(-|z|), where that is there and exp(z) can then go."""
+    order = topological(roots)
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in order:
+        for arg in node.args:
+            users[arg].append(node)
+    # A tie with a maximum that the forward pass kept needs the very same bits.
+    kept = set(topological(filter(_is_tie, order)))
+    exponents = {}
+    for growth in (node for node in order if node.op == "exp" and len(users[node]) == 1):
+        (exponent,), (total,) = growth.args, users[growth]
+        if (
+            total in (1 + growth, growth + 1)
+            and all(user.op == "div" and user.args[0] is not total for user in users[total])
+            and not (growth in kept or growth in roots or total in roots)
+            and _decay(exponent) is not growth
+            and users.get(_decay(exponent))
+        ):
+            exponents[total] = exponent
+    new: dict[Node, Node] = {}
+    for node in order:
+        args = [new[arg] for arg in node.args]
+        if node.op == "div" and node.args[1] in exponents:
+            new[node] = args[0] * _logistic(new[exponents[node.args[1]]])
+        else:
+            new[node] = rebuild(node, args)
+    return [new[root] for root in roots]
+
+
+def _is_tie(node: Node) -> bool:
+    return node.op == "eq" and all(arg.op != "number" for arg in node.args)
+
+
+def _decay(z: Node) -> Node:
+    return apply("exp", -abs(z))
+
+
+def _logistic(z: Node) -> Node:
+    """1 / (1 + exp(z))."""
+    upper = ONE / (1 + _decay(z))
+    return where(z.args[0] < 0 if z.op == "neg" else z > 0, _decay(z) * upper, upper)
