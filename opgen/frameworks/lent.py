@@ -13,9 +13,10 @@ from opgen.runtime.planner import Shape
 
 
 class View(NamedTuple):
-    """An array in the memory of `owner`. Its offset and strides count entries."""
+    """An array in a block of memory. Its offset and strides count entries."""
 
-    owner: Any
+    block: Any
+    """It has the methods `data_ptr` and `nbytes`."""
     offset: int
     form: Form
     strides: Shape
@@ -30,40 +31,35 @@ def has_cupy() -> bool:
 
 
 def execute_on(
-    task: Task,
-    views: Sequence[View],
-    device: int,
-    stream: int,
-    allocate: Callable[[int], Any],
-    address: Callable[[Any], int],
+    task: Task, views: Sequence[View], device: int, stream: Any, allocate: Callable[[int], Any]
 ) -> list[View]:
     """The framework allocates the results, since only its allocator knows about its graphs."""
     import cupy
 
-    def pointer(owner: Any, offset: int, size: int) -> Any:
-        memory = cupy.cuda.UnownedMemory(address(owner), size, owner, device)
+    def pointer(block: Any, offset: int) -> Any:
+        memory = cupy.cuda.UnownedMemory(block.data_ptr(), block.nbytes(), block, device)
         return cupy.cuda.MemoryPointer(memory, offset)
 
     def array(view: View) -> Any:
         size = view.form.dtype.itemsize
         strides = tuple(size * step for step in view.strides)
-        return cupy.ndarray(*view.form, pointer(view.owner, size * view.offset, 0), strides)
+        return cupy.ndarray(*view.form, pointer(view.block, size * view.offset), strides)
 
     def allocator(size: int) -> Any:
         block = allocate(size)
-        blocks[address(block)] = block
-        return pointer(block, 0, size)
+        blocks[block.data_ptr()] = block
+        return pointer(block, 0)
 
     def viewed(result: Any) -> View:
         data, size, form = result.data, result.itemsize, Form(result.shape, result.dtype)
-        owner = blocks[data.mem.ptr] if result.size else allocate(0)
+        block = blocks[data.mem.ptr] if result.size else allocate(0)
         strides = tuple(step // size for step in result.strides)
-        return View(owner, (data.ptr - data.mem.ptr) // size, form, strides)
+        return View(block, (data.ptr - data.mem.ptr) // size, form, strides)
 
     blocks: dict[int, Any] = {}
     with (
         cupy.cuda.Device(device),
-        cupy.cuda.ExternalStream(stream, device),
+        cupy.cuda.Stream.from_external(stream),
         cupy.cuda.using_allocator(allocator),
     ):
         arrays = tuple(map(array, views))

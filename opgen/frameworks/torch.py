@@ -133,12 +133,13 @@ def _on_operators(task: Task, given: Sequence[Any]) -> Values:
 
 def _on_cupy(task: Task, given: Sequence[Any]) -> Values:
     device, resolved = given[0].device, [x.resolve_conj().resolve_neg() for x in given]
-    views = [lent.View(x, 0, _form(x), x.stride()) for x in resolved]
-    allocate = functools.partial(torch.empty, dtype=torch.uint8, device=device)
-    stream = torch.cuda.current_stream(device).cuda_stream
-    found = lent.execute_on(task, views, device.index, stream, allocate, torch.Tensor.data_ptr)
+    views = [
+        lent.View(x.untyped_storage(), x.storage_offset(), _form(x), x.stride()) for x in resolved
+    ]
+    allocate = functools.partial(torch.UntypedStorage, device=device)
+    found = lent.execute_on(task, views, device.index, torch.cuda.current_stream(device), allocate)
     return tuple(
-        allocate(0, dtype=_torch_dtype(dtype)).set_(block.untyped_storage(), offset, shape, strides)
+        given[0].new_empty(0, dtype=_torch_dtype(dtype)).set_(block, offset, shape, strides)
         for block, offset, (shape, dtype), strides in found
     )
 
