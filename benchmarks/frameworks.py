@@ -28,6 +28,10 @@ tanh_exp:
   inputs: [x]
   outputs:
     y: x * tanh(exp(x))
+swiglu:
+  inputs: [gate, up]
+  outputs:
+    y: gate * sigmoid(gate) * up
 """
 ROUNDS = 5
 ROUND_SECONDS = 0.03
@@ -40,8 +44,6 @@ def median_times(functions):
     times = [[] for _ in functions]
     for _ in range(ROUNDS):
         for function, own in zip(functions, times, strict=True):
-            # The other runtime's threads spin for a while after their last task.
-            time.sleep(0.02)
             function()
             end = time.perf_counter() + ROUND_SECONDS
             while (start := time.perf_counter()) < end:
@@ -58,6 +60,7 @@ def on_tensors(powers):
         "snake": lambda x: x + torch.sin(1.5 * x) ** 2 / 1.5,
         "serf": lambda x: x * torch.erf(torch.nn.functional.softplus(x)),
         "tanh_exp": lambda x: x * torch.tanh(torch.exp(x)),
+        "swiglu": lambda gate, up: torch.nn.functional.silu(gate) * up,
     }
     print("| op | elements | pass | opgen, µs | eager / opgen | torch.compile / opgen |")
     print("| --- | --- | --- | --- | --- | --- |")
@@ -65,11 +68,11 @@ def on_tensors(powers):
         for power in powers:
             torch.compiler.reset()
             contenders = [getattr(ops, name), eager, torch.compile(eager, dynamic=False)]
-            x, g = torch.randn(2**power), torch.randn(2**power)
-            leaf = x.clone().requires_grad_()
+            g, *xs = (torch.randn(2**power) for _ in range(1 + eager.__code__.co_argcount))
+            leaves = [x.clone().requires_grad_() for x in xs]
             passes = {
-                "forward": lambda f, x=x: f(x),
-                "both": lambda f, leaf=leaf, g=g: torch.autograd.grad(f(leaf), leaf, g),
+                "forward": lambda f, xs=xs: f(*xs),
+                "both": lambda f, xs=leaves, g=g: torch.autograd.grad(f(*xs), xs, g),
             }
             for label, run in passes.items():
                 for contender in contenders[1:]:

@@ -347,6 +347,8 @@ class _Scan(torch.autograd.Function):
         holder, *given = ctx.saved_tensors
         task = ctx.task.transposed(ctx.needs_input_grad[1:], cotangents)
         seeds = [cotangents[index] for index in task.seeded]
+        if not seeds:
+            return (None,) * (1 + len(given))
         is_last = not torch.is_grad_enabled() and _has_own_loop(given) and _is_plain(seeds)
         if is_last and hasattr(holder, "pullback"):
             found = tuple(map(_from_numpy, holder.pullback(task, list(map(_to_numpy, seeds)))))

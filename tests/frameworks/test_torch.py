@@ -152,9 +152,8 @@ def test_own_operators_match_the_kernels(sample, monkeypatch):
 
 def test_own_operators_never_read_a_value(sample):
     """Meta tensors have none. A read would wait for a GPU, and end a graph's capture."""
-    task_of = sample.function(torch.tensor)
     with Recorder() as recorder:
-        with_gradients(task_of, *leaves(sample))
+        with_gradients(sample.function(torch.tensor), *leaves(sample))
     for _, (given, text) in recorder.calls:
         task = tasks.decoded(tasks.Task, sample.op, text)
         if tasks.KEY not in task.given:
