@@ -59,7 +59,8 @@ def general_pieces(records: Sequence[Record]) -> list[Piece]:
         stages = [stage for stage in kernel.stages if isinstance(stage, Stage)]
         sources += [general.body_loop(s, program.kinds, _C_TYPES[compute]) for s in stages]
         scalars = max(scalars, len(_given(kernel.stages, [n for s in stages for n in s.reads])))
-    return [Piece(source) for source in (*sources, *general.every_fill(scalars))]
+    # A derivative's kernel may be joined to the value's, and take the scalars of both.
+    return [Piece(source) for source in (*sources, *general.every_fill(2 * scalars))]
 
 
 def common_pieces(records: Sequence[Record]) -> list[Piece]:

@@ -19,6 +19,7 @@ from opgen.runtime.native.toolchain import Toolchain
 
 # In characters of a plain loop's source, which the compiler's time roughly follows.
 _LEAST_WORK = 1000
+_ROUTINE = 3000
 _WORTH_A_PROCESS = 3000
 _MOST_PER_PROCESS = 200_000
 
@@ -76,6 +77,8 @@ def _started(work: Callable[[], None], count: int) -> list[threading.Thread]:
 
 
 def _work(piece: Piece) -> int:
+    if "OG_LOOP_HEAD" not in piece.source:
+        return _ROUTINE
     return max(_LEAST_WORK, len(piece.source) * (3 if "OG_EACH_BLOCK" in piece.source else 1))
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
 import re
 import time
@@ -18,8 +17,14 @@ from pathlib import Path
 
 from opgen.runtime.config import whole_number_from_environment
 
+try:
+    # `hashlib` gives this same function, but loads OpenSSL: a quarter of a first call.
+    from _blake2 import blake2b
+except ImportError:
+    from hashlib import blake2b
+
 _DEFAULT_LIMIT_MB = 1024
-_OWN_FILE = r"([0-9a-f]{32}\..+?)(\.sha256)?(\.\w+\.part)?"
+_OWN_FILE = r"([0-9a-f]{32}\..+?)(\.sum)?(\.\w+\.part)?"
 _BLOCK = 4096
 _ABANDONED_SECONDS = 3600
 
@@ -28,7 +33,11 @@ _checksums: dict[tuple[int, ...], str] = {}
 
 
 def digest(parts: Sequence[str]) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
+    return _hash("\0".join(parts).encode())
+
+
+def _hash(content: bytes) -> str:
+    return blake2b(content, digest_size=16).hexdigest()
 
 
 def cache_directory() -> Path:
@@ -44,7 +53,7 @@ def find(name: str) -> Path | None:
     """The entry, if it is there and whole. Loading a truncated library would crash the process."""
     with contextlib.suppress(OSError):
         path = _private_folder() / name
-        if Path(f"{path}.sha256").read_bytes() == _checksum(path).encode():
+        if Path(f"{path}.sum").read_bytes() == _checksum(path).encode():
             return path
     return None
 
@@ -53,7 +62,7 @@ def keep(produced: Path, names: Sequence[str]) -> Path | None:
     """Copy a file into the cache under all of `names`, and give its path. None if that failed."""
     limit = whole_number_from_environment("OPGEN_CACHE_MB", default=_DEFAULT_LIMIT_MB, least=1)
     content = produced.read_bytes()
-    checksum = hashlib.sha256(content).hexdigest().encode()
+    checksum = _hash(content).encode()
     try:
         folder = _private_folder()
         _make_room(folder, len(content) + len(names) * _BLOCK, limit << 20)
@@ -63,7 +72,7 @@ def keep(produced: Path, names: Sequence[str]) -> Path | None:
                 with _written(folder / name, content, same_as=staged):
                     pass
         for name in names:
-            with _written(folder / f"{name}.sha256", checksum):
+            with _written(folder / f"{name}.sum", checksum):
                 pass
     except FileNotFoundError:
         return None  # Somebody is clearing the cache, which is allowed.
@@ -157,7 +166,7 @@ def _checksum(path: Path) -> str:
         raise PermissionError(f"others can write to {path}")
     key = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
     if key not in _checksums or status.st_nlink == 1:
-        _checksums[key] = hashlib.sha256(path.read_bytes()).hexdigest()
+        _checksums[key] = _hash(path.read_bytes())
     return _checksums[key]
 
 
@@ -210,5 +219,5 @@ def _trim(folder: Path, limit: int) -> None:
     total = 0.0
     for _, entry, share in sorted(entries, reverse=True):
         if (total := total + share) > limit:
-            (folder / f"{entry}.sha256").unlink(missing_ok=True)
+            (folder / f"{entry}.sum").unlink(missing_ok=True)
             (folder / entry).unlink(missing_ok=True)

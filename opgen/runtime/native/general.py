@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from opgen.runtime.native.loops import Loop, Writes, is_double
+from opgen.runtime.native.outlining import outlined
 from opgen.runtime.native.tiling import Tiling
 from opgen.runtime.native.trials import with_trial
 from opgen.runtime.planner import Launch
@@ -64,7 +65,7 @@ def body_loop(stage: Stage, kinds: Mapping[str, str], compute: str) -> str:
         stores.append(f"p{index}[i] = {value};")
     element = " ".join([*results, f"OG_SCALAR_BODY({', '.join(arguments)});", *stores])
     loop = _loop(" ".join(pointers), element)
-    return with_trial(f"#define T {compute}\n{stage.source}\n{loop}\n#undef T")
+    return outlined(with_trial(f"#define T {compute}\n{stage.source}\n{loop}\n#undef T"))
 
 
 def every_fill(scalars: int) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
 from opgen.runtime.native import general, routines
 from opgen.runtime.native.loops import (
@@ -28,13 +27,13 @@ _STREAMED_LINE = 512  # A line's ragged end is written twice, which is slow past
 Instruction = list[int | Loop]
 
 
-@dataclass
 class _Pass:
     """Work done once per row, then once per tile along the row."""
 
-    row_stages: list[Stage] = field(default_factory=list)
-    stages: list[Stage] = field(default_factory=list)
-    reductions: list[Reduce] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.row_stages: list[Stage] = []
+        self.stages: list[Stage] = []
+        self.reductions: list[Reduce] = []
 
 
 def _calls_math(stage: Stage) -> bool:
