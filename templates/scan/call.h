@@ -20,8 +20,3 @@ static inline word useful_threads(team crew, double work) {
 #define OG_STEP_CALL(name) \
     void name(const og_tile *tiles, const double *scalars, ptrdiff_t lines, ptrdiff_t width)
 #define OG_ROW_OF(type, tile, line) ((type *)((tile).data + (line) * (tile).stride))
-
-/* A kernel's tiles are many short runs of memory, which the processor does not foresee. */
-static inline void og_fetch_row(og_tile tile, word line, word bytes) {
-    for (word at = 0; at < bytes && at < 1024; at += 64) __builtin_prefetch(OG_ROW_OF(char, tile, line) + at);
-}

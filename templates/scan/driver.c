@@ -66,7 +66,7 @@ typedef struct {
     const request *asked;
     const matrix *buffers;
     const call *lifted;
-    word start, end, tasks, lifts;
+    word start, end, tasks;
 } stretch;
 
 static word first_row(const request *asked, word time) { return asked->offsets[time] * asked->scale; }
@@ -120,10 +120,7 @@ static void take_sequences(void *context, word task) {
     for (word n = s->start; n < s->end; n++) {
         const word time = s->asked->reverse ? s->end - 1 - (n - s->start) : n;
         const word lines = smaller(rows_between(s->asked, time, time + 1), last) - first;
-        if (lines <= 0) continue;
-        if (!s->lifts) make_calls(s, s->asked->pass->before, time, first, lines);
-        make_calls(s, s->asked->pass->steps, time, first, lines);
-        if (!s->lifts) make_calls(s, s->asked->pass->after, time, first, lines);
+        if (lines > 0) make_calls(s, s->asked->pass->steps, time, first, lines);
     }
 }
 
@@ -146,9 +143,6 @@ static const array *array_of(const request *asked, word buffer) {
     return (const array *)(asked->arrays[buffer] + asked->array_head);
 }
 
-/* With this many rows a step, a thread makes its own products, and keeps the results in its cache. */
-#define FULL_ROWS (2 * BLOCK_ROWS)
-
 static void run_stretch(stretch s, int adds) {
     const request *asked = s.asked;
     const pass *p = asked->pass;
@@ -156,10 +150,9 @@ static void run_stretch(stretch s, int adds) {
     if (!rows) return;
     s.tasks = useful_threads(asked->crew, (double)rows * p->step_work);
     s.tasks = smaller(s.tasks, rows_between(asked, s.start, s.start + 1));
-    s.lifts = rows < (s.end - s.start) * s.tasks * FULL_ROWS;
-    if (s.lifts) run_lifted(s, p->before, rows);
+    run_lifted(s, p->before, rows);
     asked->crew.run_tasks(take_sequences, &s, s.tasks, s.tasks);
-    if (s.lifts) run_lifted(s, p->after, rows);
+    run_lifted(s, p->after, rows);
     const position at = position_of(&s, s.start, 0);
     product all[p->outer_count + 1];
     for (word i = 0; i < p->outer_count; i++) {

@@ -131,14 +131,9 @@ class Pass:
             f"{tile.type} *const p{index} = OG_ROW_OF({tile.type}, tiles[{index}], line);"
             for index, tile in enumerate(tiles)
         ]
-        fetches = [
-            f"if (line + 1 < lines) og_fetch_row(tiles[{index}], line + 1, width * sizeof(T));"
-            for index, (tile, slot) in enumerate(zip(tiles, slots, strict=True))
-            if tile.span != Span.SEQUENCES and slot.wide
-        ]
         name = f"region{len(self._functions)}"
         head = [f"OG_STEP_CALL({name}) {{", "for (ptrdiff_t line = 0; line < lines; line++) {"]
-        self._functions.append("\n".join([*head, *pointers, *fetches, *lines, "}}"]))
+        self._functions.append("\n".join([*head, *pointers, *lines, "}}"]))
         self.add(name, tiles, width)
         self._work["steps"] += _WORK_PER_ENTRY * width
 
