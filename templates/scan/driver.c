@@ -51,6 +51,7 @@ typedef struct {
     const outer *outers;
     const double *scalars;
     word part_count, outer_count, packed_entries, step_work, lifted_work;
+    word is_backward, array_head, buffer_count;
 } pass;
 
 /* Step t has the rows from offsets[t] * scale up to offsets[t + 1] * scale. */
@@ -58,7 +59,7 @@ typedef struct {
     team crew;
     const pass *pass;
     const word *offsets;
-    word steps, scale, reverse, stretch_rows, array_head, count;
+    word steps, scale, reverse, stretch_rows;
     const char *arrays[]; /* Python objects, whose heads take `array_head` bytes. */
 } request;
 
@@ -66,7 +67,7 @@ typedef struct {
     const request *asked;
     const matrix *buffers;
     const call *lifted;
-    word start, end, tasks;
+    word reverse, start, end, tasks;
 } stretch;
 
 static word first_row(const request *asked, word time) { return asked->offsets[time] * asked->scale; }
@@ -118,7 +119,7 @@ static void take_sequences(void *context, word task) {
     const stretch *s = context;
     const word first = first_sequence(s, task), last = first_sequence(s, task + 1);
     for (word n = s->start; n < s->end; n++) {
-        const word time = s->asked->reverse ? s->end - 1 - (n - s->start) : n;
+        const word time = s->reverse ? s->end - 1 - (n - s->start) : n;
         const word lines = smaller(rows_between(s->asked, time, time + 1), last) - first;
         if (lines > 0) make_calls(s, s->asked->pass->steps, time, first, lines);
     }
@@ -140,7 +141,7 @@ static void run_lifted(stretch s, const call *calls, word rows) {
 }
 
 static const array *array_of(const request *asked, word buffer) {
-    return (const array *)(asked->arrays[buffer] + asked->array_head);
+    return (const array *)(asked->arrays[buffer] + asked->pass->array_head);
 }
 
 static void run_stretch(stretch s, int adds) {
@@ -177,19 +178,19 @@ static void pack_part(void *context, word task) {
 #define PACKING_WORK 40
 
 void og_pass(const request *asked) {
-    matrix buffers[asked->count];
-    for (word i = 0; i < asked->count; i++) buffers[i] = as_matrix(array_of(asked, i));
-    stretch s = {asked, buffers};
+    matrix buffers[asked->pass->buffer_count];
+    for (word i = 0; i < asked->pass->buffer_count; i++) buffers[i] = as_matrix(array_of(asked, i));
+    stretch s = {asked, buffers, .reverse = asked->reverse != asked->pass->is_backward};
     const word threads = useful_threads(asked->crew, (double)asked->pass->packed_entries * PACKING_WORK);
     asked->crew.run_tasks(pack_part, &s, asked->pass->part_count, threads);
     for (word done = 0, count, rows = 0; done < asked->steps; done += count) {
         count = 0;
         do {
             count++;
-            s.start = asked->reverse ? asked->steps - done - count : done;
+            s.start = s.reverse ? asked->steps - done - count : done;
             s.end = s.start + count;
         } while (done + count < asked->steps &&
-                 rows_between(asked, s.start - asked->reverse, s.end + !asked->reverse) <= asked->stretch_rows);
+                 rows_between(asked, s.start - s.reverse, s.end + !s.reverse) <= asked->stretch_rows);
         run_stretch(s, rows > 0);
         rows += rows_between(asked, s.start, s.end);
     }

@@ -95,19 +95,20 @@ static void pack(matrix from, window at, void *packed) {
     }
 }
 
-/* A few rows times a slab of one panel. Meanwhile it fetches a cache line for each of its terms,
- * along the column of `coming`. */
+/* A few rows times a slab of one panel; or with `apart`, each row times a panel that many vectors
+ * further on. Meanwhile it fetches a cache line for each of its terms, down `coming`. */
 static inline __attribute__((always_inline)) void block(
-    const int rows, matrix left, const vector *panel, word depth, og_tile result, int adds,
-    matrix coming
+    const int rows, matrix left, const vector *panel, word apart, word depth, og_tile result,
+    int adds, matrix coming
 ) {
     vector sums[BLOCK_ROWS][VECTORS] = {0};
     for (word k = 0; k < depth; k++, panel += VECTORS, left.data += left.across) {
-        if (rows > 2) __builtin_prefetch(coming.data + k * coming.down, 0, 2);
+        if (rows > 3) __builtin_prefetch(coming.data + k * coming.down, 0, 2);
 #pragma GCC unroll 8
         for (int row = 0; row < rows; row++)
 #pragma GCC unroll 4
-            for (int v = 0; v < VECTORS; v++) sums[row][v] += *(T *)corner(left, row, 0).data * panel[v];
+            for (int v = 0; v < VECTORS; v++)
+                sums[row][v] += *(T *)corner(left, row, 0).data * panel[row * apart + v];
     }
 #pragma GCC unroll 8
     for (int row = 0; row < rows; row++) {
@@ -140,20 +141,40 @@ static void times_slab(
         if (turn * CACHE_LINE >= PANEL * ITEM) coming = (matrix){from.data, 0};
         if (left.across != ITEM) coming = (matrix){from.data + 2 * CACHE_LINE, left.across};
         if (columns < PANEL && adds) copy_rows(own, (og_tile){memset(edge, 0, sizeof edge), to.stride}, rows, columns);
-#define BLOCK(n) case n: block(n, from, (const vector *)slab, depth, to, adds, coming); break;
+#define BLOCK(n) case n: block(n, from, (const vector *)slab, 0, depth, to, adds, coming); break;
         switch (rows) { BLOCK(1) BLOCK(2) BLOCK(4) BLOCK(6) }
         if (columns < PANEL) copy_rows(to, own, rows, columns);
     }
 }
 
+/* One row has too few sums in a panel to hide their latency, so it takes several panels at once.
+ * Returns the number of columns that it has made. */
+static word row_times_panels(matrix left, const T *panels, T *result, word depth, word width, int adds) {
+    word j = 0;
+    for (word rest, count; (rest = (width - j) / PANEL) > 1; j += count * PANEL) {
+        count = rest == 2 || rest == 4 ? 2 : 3;
+        for (word k = 0; k < depth; k += SLAB_DEPTH) {
+            const matrix from = {corner(left, 0, k).data, 0, left.across};
+            const vector *slab = (const vector *)(panels + j * depth + k * PANEL);
+            const og_tile to = {(char *)(result + j), PANEL * ITEM};
+            const word terms = smaller(SLAB_DEPTH, depth - k);
+            if (count == 2) block(2, from, slab, depth * VECTORS, terms, to, adds || k, from);
+            else block(3, from, slab, depth * VECTORS, terms, to, adds || k, from);
+        }
+    }
+    return j;
+}
+
 static void times_packed(
     matrix left, const void *packed, og_tile result, word lines, word depth, word width, int adds
 ) {
-    const T *slab = PANELS(packed);
-    for (word j = 0; j < width; j += PANEL, result.data += PANEL * ITEM)
-        for (word k = 0, terms; k < depth; k += terms, slab += terms * PANEL) {
-            terms = smaller(SLAB_DEPTH, depth - k);
-            times_slab(corner(left, 0, k), slab, result, lines, terms, smaller(PANEL, width - j), adds || k);
+    const T *panels = PANELS(packed);
+    word j = lines == 1 ? row_times_panels(left, panels, LINE(result, 0), depth, width, adds) : 0;
+    for (; j < width; j += PANEL)
+        for (word k = 0; k < depth; k += SLAB_DEPTH) {
+            const og_tile to = {result.data + j * ITEM, result.stride};
+            const word terms = smaller(SLAB_DEPTH, depth - k), columns = smaller(PANEL, width - j);
+            times_slab(corner(left, 0, k), panels + j * depth + k * PANEL, to, lines, terms, columns, adds || k);
         }
 }
 

@@ -72,7 +72,7 @@ def test_any_layout(layout, gru_arguments):
         ((2, 1), 0, 4),
         ((2, 1), 3, 0),
         ((13, 11, 9, 8, 7, 5, 3), 131, 65),
-        ((70,) * 3, 300, 129),
+        ((70, 70, 1), 300, 129),
     ],
 )
 def test_edge_shapes(batches, inputs, hidden, gru_arguments):
@@ -90,11 +90,12 @@ def test_dtypes(dtype, tolerance, gru_arguments):
 @pytest.mark.parametrize("rows", [1, 7, 12])
 def test_stretches_of_any_length_in_both_directions(rows, gru_arguments, monkeypatch):
     monkeypatch.setattr(passes, "_STRETCH_ROWS", rows)
+    op = type(shipped.n_step_bigru)(shipped.n_step_bigru.record)  # It has no pass sized yet.
     given = gru_arguments(batches=(5, 5, 4, 2, 2, 1, 1, 0), inputs=4) | {"n_layers": 1}
-    assert_back_ends_agree(shipped.n_step_bigru, given)
+    assert_back_ends_agree(op, given)
     with opgen.config(backend="native"):
-        alone = list(flattened(shipped.n_step_bigru(**given)))
-    assert_close(alone, everything(shipped.n_step_bigru, given)[: len(alone)])
+        alone = list(flattened(op(**given)))
+    assert_close(alone, everything(op, given)[: len(alone)])
 
 
 @pytest.fixture

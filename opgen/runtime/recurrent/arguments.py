@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,24 +45,29 @@ class Leaves:
             self.labels.append(label)
             self.kinds.append(kinds)
             return len(self.arrays) - 1
-        listed = isinstance(value, (list, tuple))
-        if not listed and not getattr(value, "ndim", 0):
-            what = "a 0-d array" if hasattr(value, "ndim") else type(value).__name__
-            raise TypeError(f"{self.op}: {label} must be a list or a stacked array, not {what}")
+        kind = type(value)
+        if (kind is not list and kind is not tuple) or len(value) != counts[0]:
+            kind = self._kind_of(label, value, counts[0])
         count = len(value)
-        if counts[0] is None and not count:
-            raise ValueError(f"{self.op}: {label} is empty, but needs at least one time step")
-        if counts[0] not in (None, count):
-            raise ValueError(f"{self.op}: {label} must have {counts[0]} entries, but has {count}")
-        kind = (list if isinstance(value, list) else tuple) if listed else np.ndarray
         if len(counts) > 1:
             inner, labels = counts[1:], enumerate(_numbered(label, count))
             return Nest(kind, tuple([self.add(own, value[i], inner, kinds) for i, own in labels]))
         start = len(self.arrays)
-        self.arrays += value if listed else [value[i, ...] for i in range(count)]
+        self.arrays += [value[i, ...] for i in range(count)] if kind is np.ndarray else value
         self.labels += _numbered(label, count)
         self.kinds += [kinds] * count
         return Nest(kind, range(start, start + count))
+
+    def _kind_of(self, label: str, value: Any, count: int | None) -> type:
+        listed = isinstance(value, list | tuple)
+        if not listed and not getattr(value, "ndim", 0):
+            what = "a 0-d array" if hasattr(value, "ndim") else type(value).__name__
+            raise TypeError(f"{self.op}: {label} must be a list or a stacked array, not {what}")
+        if count is None and not len(value):
+            raise ValueError(f"{self.op}: {label} is empty, but needs at least one time step")
+        if count not in (None, len(value)):
+            raise ValueError(f"{self.op}: {label} must have {count} entries, but has {len(value)}")
+        return (list if isinstance(value, list) else tuple) if listed else np.ndarray
 
     def checked(self, arrays: Sequence[Any], *, one_dtype: bool) -> tuple[Any, DType, list[Any]]:
         """The array module, the dtype of the results, and `arrays` as arrays of that module."""
@@ -128,13 +134,12 @@ def nested(structure: Any, arrays: Sequence[Any]) -> Any:
     """`arrays` in the form of an argument. None if they are all None."""
     if not isinstance(structure, Nest):
         return None if structure is None else arrays[structure]
-    if isinstance(structure.items, range):
-        items = arrays[structure.items.start : structure.items.stop]
+    kind, items = structure
+    if type(items) is range:
+        found = arrays[items.start : items.stop]
     else:
-        items = [nested(item, arrays) for item in structure.items]
-    if items[0] is None:
-        return None
-    return np.stack(items) if structure.kind is np.ndarray else structure.kind(items)
+        found = list(map(nested, items, itertools.repeat(arrays)))
+    return None if found[0] is None else np.stack(found) if kind is np.ndarray else kind(found)
 
 
 def aligned(op: str, what: str, structure: Any, value: Any, found: list[Any]) -> None:

@@ -145,7 +145,7 @@ class Pass:
         self.made = [*self.buffers, *self._matrix_gradients]
         self.given: list[Key] = []
         """The buffers that the pass does not allocate. The tables number them after the others."""
-        self._sized: tuple[tuple[int, int], list[Shape]] = ((0, 0), [])
+        self._sized: tuple[int, int, list[Shape]] = (0, 0, [])
         parts = [self._part(m, part) for m, (_, own) in self._matrices.items() for part in own]
         outers = [[*self._use(a), *self._use(b), self._number(key)] for a, b, key in self._outers]
         calls = ([*map(self._call, listed), [0]] for listed in self._calls.values())
@@ -153,7 +153,8 @@ class Pass:
         self._tables.append(array.array("d", [*self._printer.scalars, 0]))
         work = self._work["steps"], self._work["before"] + self._work["after"]
         packed = sum(tile.width for tile, _ in self._matrices.values())
-        counts = [len(parts), len(outers), packed, *work]
+        counts = [len(parts), len(outers), packed, *work, self._is_backward, native.ARRAY_HEAD]
+        counts.append(len(self.made) + len(self.given))
         self._head = _table([[table.buffer_info()[0] for table in self._tables], counts])
         self._entry = native.driver(self._dtype).og_pass
 
@@ -161,28 +162,26 @@ class Pass:
         """From the `given` buffers to those `made`."""
         offsets = timeline.offsets or array.array("q", range(timeline.length + 1))
         scale = self.batch // offsets[1]
-        rows = offsets[-1] * scale
-        stretch = max(self.batch, min(rows, _STRETCH_ROWS))
-        sizes, shapes = self._sized
-        if sizes != (rows, stretch):
-            shapes = self._shapes(rows, stretch)
-            self._sized = (rows, stretch), shapes
+        rows, stretch, shapes = self._sized
+        if rows != offsets[-1] * scale:
+            rows, stretch, shapes = self._sized = self._sizes(offsets[-1] * scale)
         made = list(map(native.launcher(target).empty, shapes, itertools.repeat(self._dtype)))
         if SUMS in self.buffers:
             made[self.made.index(SUMS)].fill(0)
-        words = [self._head.buffer_info()[0], offsets.buffer_info()[0], timeline.length, scale]
-        words += [timeline.reverse != self._is_backward, stretch, native.ARRAY_HEAD]
-        words += [len(made) + len(given), *map(id, made), *map(id, given)]
-        native.run(self._entry, target, words)
+        time = [offsets.buffer_info()[0], timeline.length, scale, timeline.reverse, stretch]
+        arrays = [*map(id, made), *map(id, given)]
+        native.run(self._entry, target, [self._head.buffer_info()[0], *time, *arrays])
         return made
 
-    def _shapes(self, rows: int, stretch: int) -> list[Shape]:
+    def _sizes(self, rows: int) -> tuple[int, int, list[Shape]]:
+        """The rows of all steps and of a stretch, and the shapes of what is made."""
+        stretch = max(self.batch, min(rows, _STRETCH_ROWS))
         heights = {Span.SEQUENCES: self.batch, Span.STEPS: rows, Span.STRETCH: stretch}
         shapes: list[Shape] = [
             (tile.width,) if key == PACKED else (heights[tile.span], tile.width)
             for key, tile in self.buffers.items()
         ]
-        return [*shapes, *self._matrix_gradients.values()]
+        return rows, stretch, [*shapes, *self._matrix_gradients.values()]
 
     def _number(self, key: Key) -> int:
         if key not in (*self.made, *self.given):
