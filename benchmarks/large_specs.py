@@ -1,4 +1,4 @@
-"""CPU time and peak memory of large specs: a build, the import, and the first native call.
+"""CPU time and peak memory of large specs: builds, the import, and the first native call.
 
     python benchmarks/large_specs.py [--ops 250,1000] [--lets 500,2000]
 
@@ -7,6 +7,7 @@ Each step runs in a process of its own, with an empty kernel cache. Its children
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -59,8 +60,11 @@ def measure(label: str, spec: str, check: str) -> None:
         folder = Path(name)
         (folder / "specs").mkdir()
         (folder / "specs/ops.yaml").write_text(spec)
-        steps = [("-m", "opgen", "build"), ("-c", "from generated import f0"), ("-c", CALL + check)]
-        print(f"| {label} | {' | '.join(cost(folder, *step) for step in steps)} |", flush=True)
+        costs = [cost(folder, "-m", "opgen", "build")]
+        shutil.rmtree(folder / "generated/__pycache__")
+        costs.append(cost(folder, "-m", "opgen", "build"))
+        costs += [cost(folder, "-c", code) for code in ("from generated import f0", CALL + check)]
+        print(f"| {label} | {' | '.join(costs)} |", flush=True)
 
 
 def main() -> None:
@@ -68,8 +72,10 @@ def main() -> None:
     parser.add_argument("--ops", default="250,1000")
     parser.add_argument("--lets", default="500,2000")
     options = parser.parse_args()
-    print("| spec | build | import | first native call, with its gradient |")
-    print("| --- | --- | --- | --- |")
+    print(
+        "| spec | first build | build in a fresh clone | import | first native call and gradient |"
+    )
+    print("| --- | --- | --- | --- | --- |")
     for count in map(int, filter(None, options.ops.split(","))):
         measure(f"{count:,} ops", many_ops(count), CHECK_OPS)
     for count in map(int, filter(None, options.lets.split(","))):

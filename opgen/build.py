@@ -8,11 +8,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from opgen import output
-from opgen.ledger import Ledger
+from opgen.ledger import Built, Ledger
 from opgen.project import Project
 
 Progress = Callable[[str, int, int], None]
@@ -26,12 +27,20 @@ class Outcome(NamedTuple):
     changes: output.Changes
 
 
-def build(project: Project, *, check: bool = False, progress: Progress | None = None) -> Outcome:
-    """With `check`, the changes are only found, not made."""
+def build(
+    project: Project,
+    *,
+    check: bool = False,
+    progress: Progress | None = None,
+    warn: Callable[[str], None] = warnings.warn,
+) -> Outcome:
+    """With `check`, the changes are only found, not made.
+
+    `warn` is told of each file that was edited by hand, before it is replaced.
+    """
     ledger = Ledger(project)
     if (built := ledger.recall_all()) is not None and output.has_only(project, built):
-        warnings = [warning for op in built.values() for warning in op.warnings]
-        return Outcome(sorted(built), [], warnings, output.Changes())
+        return Outcome(sorted(built), [], _warnings(built), output.Changes())
 
     # Importing the compiler takes longer than all of the above.
     from opgen import emit, workers
@@ -56,7 +65,10 @@ def build(project: Project, *, check: bool = False, progress: Progress | None = 
     if check:
         changes = output.compare(project, files)
     else:
-        changes = output.publish(project, files)
+        changes = output.publish(project, files, warn)
         ledger.save(declarations, built, files)
-    warnings = [warning for name in names for warning in built[name].warnings]
-    return Outcome(names, [op.name for op in stale], warnings, changes)
+    return Outcome(names, [op.name for op in stale], _warnings(built), changes)
+
+
+def _warnings(built: Mapping[str, Built]) -> list[str]:
+    return [warning for name in sorted(built) for warning in built[name].warnings]

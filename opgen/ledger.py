@@ -44,7 +44,7 @@ class Ledger:
         self._settings = repr(
             (_compiler_digest(), project.package, project.import_root, project.exports)
         )
-        self._specs = _digest([*project.spec_files(), *specs_under(folder_of("opgen.specs"))])
+        self._specs = _specs_digest(project)
         lock = stamps.read(project.output / stamps.LOCK)
         self.lock = lock.text if lock else ""
         expected = (self._settings, stamps.checksum(self.lock))
@@ -84,7 +84,8 @@ class Ledger:
         }
         state = {
             "settings": self._settings,
-            "specs": self._specs,
+            # If a spec was saved during the build, either version may be the one that was read.
+            "specs": self._specs if self._specs == _specs_digest(self._project) else None,
             "lock": stamps.checksum(files[self._project.output / stamps.LOCK]),
             "init": stamps.checksum(files[self._project.output / "__init__.py"]),
             "ops": ops,
@@ -113,6 +114,10 @@ def folder_of(package: str) -> Path:
 def _digest(files: Iterable[Path]) -> str:
     parts = (hashlib.sha256(file.read_bytes()).digest() for file in files)
     return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def _specs_digest(project: Project) -> str:
+    return _digest([*project.spec_files(), *specs_under(folder_of("opgen.specs"))])
 
 
 def _compiler_digest() -> str:

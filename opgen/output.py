@@ -8,7 +8,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -60,7 +60,7 @@ def compare(project: Project, files: Mapping[Path, str]) -> Changes:
     return changes
 
 
-def publish(project: Project, files: Mapping[Path, str]) -> Changes:
+def publish(project: Project, files: Mapping[Path, str], warn: Callable[[str], None]) -> Changes:
     """Write `files` in their order, and remove the generated files that are not among them.
 
     Everything that needs disk space comes first, and only renames follow. If a step fails, the
@@ -73,7 +73,10 @@ def publish(project: Project, files: Mapping[Path, str]) -> Changes:
             for folder in sorted(_folders(project), key=Path.resolve):
                 stack.enter_context(_exclusive(folder))
             changes = compare(project, files)
-            _swap(_stage(changes), changes.remove)
+            staged = _stage(changes)
+            for path, backup in changes.backups.items():
+                warn(f"{path} was edited by hand; replacing it, and keeping the edit in {backup}")
+            _swap(staged, changes.remove)
     except OSError as error:
         place = error.filename or project.output
         raise ProjectError(f"{place}: {error.strerror}. Nothing was changed.") from None
@@ -151,14 +154,17 @@ def _stage(changes: Changes) -> list[Path]:
 
 
 def _swap(replace: list[Path], remove: list[Path]) -> None:
-    done = []
+    # Where the file system ignores case, a renamed op's old file is the same as its new one.
+    written = {str(path).casefold() for path in replace}
+    twins = [path for path in remove if str(path).casefold() in written]
+    done, removed = [], set(remove)
     with _signals_deferred():
         try:
-            for path in replace:
-                os.replace(_staged(path, "new"), path)
-                done.append(path)
-            for path in remove:
-                path.unlink()
+            for path in dict.fromkeys([*twins, *replace, *remove]):
+                if path in removed:
+                    path.unlink()
+                else:
+                    os.replace(_staged(path, "new"), path)
                 done.append(path)
         except OSError:
             for path in reversed(done):

@@ -31,9 +31,9 @@ def build(
     """Write an importable package of ops, and its tests."""
     project = find_project(specs or (), output, tests)
     with progress_display("compiled") as progress:
-        outcome = opgen.build.build(project, check=check, progress=progress)
+        outcome = opgen.build.build(project, check=check, progress=progress, warn=_warn)
     for warning in outcome.warnings:
-        typer.echo(f"warning: {warning}", err=True)
+        _warn(warning)
     count = f"{len(outcome.ops)} op{'' if len(outcome.ops) == 1 else 's'}"
     if not outcome.changes:
         typer.echo(f"{project.output} is up to date: {count}.")
@@ -41,14 +41,16 @@ def build(
         _report_stale(project, outcome)
         raise typer.Exit(1)
     else:
-        for path, backup in outcome.changes.backups.items():
-            typer.echo(f"warning: {path} was edited by hand; that version is in {backup}", err=True)
         for path in outcome.changes.remove:
             typer.echo(f"removed {path}")
         typer.echo(
             f"Built {count} ({len(outcome.compiled)} compiled) in {project.output}, "
             f"with tests in {project.tests}."
         )
+
+
+def _warn(message: str) -> None:
+    typer.echo(f"warning: {message}", err=True)
 
 
 def _report_stale(project: Project, outcome: opgen.build.Outcome) -> None:

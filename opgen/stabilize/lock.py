@@ -6,6 +6,7 @@ earlier steps, a leaf (`$0`) or a number.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import re
@@ -70,7 +71,8 @@ def decoded(text: str, leaves: Sequence[Node]) -> Node | None:
     return node
 
 
-def parsed(text: str) -> dict[str, Entry]:
+@functools.lru_cache(maxsize=4)  # Each op of a build reads the same lock.
+def parsed(text: str) -> Mapping[str, Entry]:
     """Damaged lines are skipped, and so is a whole lock of another version."""
     header, *lines = text.splitlines() or [""]
     entries = {}

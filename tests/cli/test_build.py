@@ -78,6 +78,21 @@ def test_check_names_each_stale_file(project):
     assert project.files() == before
 
 
+def test_a_spec_saved_during_a_build_is_not_taken_for_built(project):
+    project.edit("specs/ops.yaml", "x**3", "x**4")
+    save_late = (
+        "import opgen.spec, pathlib\n"
+        "load, spec = opgen.spec.load_files, pathlib.Path('specs/ops.yaml')\n"
+        "def late(paths):\n"
+        "    spec.write_text(spec.read_text().replace('x**4', 'x**5'))\n"
+        "    return load(paths)\n"
+        "opgen.spec.load_files = late"
+    )
+    project.opgen("build", prelude=save_late)
+    project.edit("specs/ops.yaml", "x**5", "x**4")
+    assert compiled(project.opgen("build")) == ["cube"]
+
+
 def test_a_damaged_ledger_only_costs_time(project):
     before = project.files()
     project.write("generated/__pycache__/opgen-ledger.json", '{"settings": ')
