@@ -33,7 +33,7 @@ def equations(declaration: Declaration) -> list[tuple[str, Any]]:
         if len(names) <= _MAX_EQUATIONS and (expression := symbolic(node, known)) is not None:
             found.append((name, expression))
         if node.args:
-            known.setdefault(node, _symbol(name, node))
+            known.setdefault(node, _symbol(name))
     return found
 
 
@@ -62,13 +62,13 @@ def symbolic(root: Node, named: Mapping[Node, Any]) -> Any:
     return values[root]
 
 
-def _symbol(name: str, node: Node) -> Any:
+def _symbol(name: str) -> Any:
     return sympy.Symbol(name.removesuffix("_"))
 
 
 def _display(node: Node, values: Mapping[Node, Any]) -> Any:
     if node.op in ("array", "param"):
-        return _symbol(node.attr[0], node)
+        return _symbol(node.attr[0])
     if node.op == "position":
         return sympy.Function(node.op)(*(sympy.Symbol(str(axis)) for axis in node.attr[0]))
     if node.op in (*REDUCTIONS, *RUNNING, "size"):

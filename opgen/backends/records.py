@@ -221,10 +221,11 @@ class _ProgramPrinter:
                 make: Any = record.Count if node.op == "count" else record.First
                 self._from_frame[name] = make(axes, over, span)
             return name
-        stem = node.attr.how if node.op == "reduce" else "s" if node.varies == 1 else "v"
+        is_scalar = node.varies == Varies.PER_CALL
+        stem = node.attr.how if node.op == "reduce" else "s" if is_scalar else "v"
         let = self._lets.get(node)
         name = self._namer.fresh(let) if let else self._namer.numbered(stem)
-        if node.varies == Varies.PER_CALL:
+        if is_scalar:
             self._scalars[name] = node
         return name
 

@@ -10,11 +10,9 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import sympy
-
 from opgen.graph.node import INF, ONE, TRUE, ZERO, Node, Varies, apply, equal, number, where
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.symbolic import from_sympy
+from opgen.graph.symbolic import partials_of
 from opgen.graph.walk import topological
 
 _SOURCES = frozenset(["array", "reduce", "result", "grad"])
@@ -110,7 +108,7 @@ class Partials:
 def _chain(node: Node, inner: Sequence[Slope | None]) -> Slope | None:
     if node.op == "where":
         return _select(node.args[0], inner[1], inner[2])
-    outer = _primitive_partials(node)
+    outer = partials_of(node)
     if node.op == "mul" and not all(inner):
         weight, slope = next((w, s) for w, s in zip(outer, inner, strict=True) if s)
         if slope.steep and weight.varies != Varies.NEVER:
@@ -189,19 +187,3 @@ def _is_steep(node: Node) -> bool:
     if node.op == "pow" and node.args[1].op == "number":
         return 0 < node.args[1].attr < 1
     return PRIMITIVES[node.op].steep
-
-
-def _primitive_partials(node: Node) -> Sequence[Node]:
-    declared = PRIMITIVES[node.op].partials
-    if declared is not None:
-        return declared(*node.args)
-    symbols, derivatives = _symbolic_partials(node.op)
-    operands = dict(zip(symbols, node.args, strict=True))
-    return [from_sympy(derivative, operands) for derivative in derivatives]
-
-
-@functools.cache
-def _symbolic_partials(op: str) -> tuple[list[sympy.Symbol], list[sympy.Expr]]:
-    row = PRIMITIVES[op]
-    symbols = [sympy.Symbol(f"x{index}", real=True) for index in range(row.arity)]
-    return symbols, [sympy.diff(row.symbolic(*symbols), symbol) for symbol in symbols]

@@ -8,11 +8,11 @@ Whatever else the rules read is paired with 0, since the cotangents must vary wh
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from opgen.graph.axes import NO_AXES
 from opgen.graph.node import ZERO, Node, Varies, as_float, make
-from opgen.graph.walk import dependents, result, substitute, topological
+from opgen.graph.walk import dependents, rebuild, result, substitute, topological
 
 
 def grad(output_index: int) -> Node:
@@ -37,9 +37,14 @@ def _read_by(rules: Sequence[tuple[Node, Node]]) -> list[Node]:
     return [n for n in order if n.op in ("array", "position", "result") and n not in known]
 
 
-def fence(value: Node) -> Node:
-    """A `result` with no rules. Differentiation stops and starts again at it."""
-    return result(value, make("custom"), 0)
+def with_fences(roots: Sequence[Node], fences: Collection[Node]) -> list[Node]:
+    """Wrap each of `fences` in a `result` with no rules, where differentiation starts afresh."""
+    new: dict[Node, Node] = {}
+    for node in topological(roots):
+        new[node] = rebuild(node, [new[arg] for arg in node.args])
+        if node in fences:
+            new[node] = result(new[node], make("custom"), 0)
+    return [new[root] for root in roots]
 
 
 def rules_of(custom: Node) -> list[tuple[Node, Node]]:

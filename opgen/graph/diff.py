@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import sympy
-
 from opgen.graph.node import ONE, ZERO, Node, apply, where
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.symbolic import from_sympy
+from opgen.graph.symbolic import partials_of
 from opgen.graph.walk import topological
 
 
@@ -36,7 +32,7 @@ def derivative(root: Node, variable: Node) -> Node:
             slopes[node] = where(node.args[0], inner[1], inner[2])
             continue
         total = ZERO
-        for arg, slope, outer in zip(node.args, inner, _partials(node), strict=True):
+        for arg, slope, outer in zip(node.args, inner, partials_of(node), strict=True):
             if slope is ZERO or outer is ZERO:
                 continue
             if chooses or (node.op == "gate" and arg is node.args[1]):
@@ -45,11 +41,3 @@ def derivative(root: Node, variable: Node) -> Node:
                 total += apply("gate", slope, outer) if arg in masked else outer * slope
         slopes[node] = total
     return slopes.get(root, ZERO)
-
-
-def _partials(node: Node) -> Sequence[Node]:
-    row = PRIMITIVES[node.op]
-    if row.partials is not None:
-        return row.partials(*node.args)
-    operands = {sympy.Symbol(f"x{i}", real=True): arg for i, arg in enumerate(node.args)}
-    return [from_sympy(row.symbolic(*operands).diff(symbol), operands) for symbol in operands]

@@ -6,7 +6,7 @@ SymPy reorders sums and folds `x/x`, and its trees do not share, so hand it boun
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -85,3 +85,20 @@ def from_sympy(expression: Any, nodes: Mapping[Any, Node]) -> Node:
         return convert(base) ** convert(exponent)
 
     return convert(expression)
+
+
+def partials_of(node: Node) -> Sequence[Node]:
+    """The derivative of a primitive by each of its operands."""
+    declared = PRIMITIVES[node.op].partials
+    if declared is not None:
+        return declared(*node.args)
+    symbols, derivatives = _symbolic_partials(node.op)
+    operands = dict(zip(symbols, node.args, strict=True))
+    return [from_sympy(derivative, operands) for derivative in derivatives]
+
+
+@functools.cache
+def _symbolic_partials(op: str) -> tuple[list[sympy.Symbol], list[sympy.Expr]]:
+    row = PRIMITIVES[op]
+    symbols = [sympy.Symbol(f"x{index}", real=True) for index in range(row.arity)]
+    return symbols, [sympy.diff(row.symbolic(*symbols), symbol) for symbol in symbols]

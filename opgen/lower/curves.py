@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from opgen.graph import custom
 from opgen.graph.node import Node, Varies, array, param
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import dependents, rebuild, substitute, topological
+from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize import is_trivial
 
 FROM_FRAME = frozenset(["reduce", "count", "position", "first", "size", "pick"])
@@ -50,7 +50,7 @@ def _may_fail(node: Node) -> bool:
     if node.op == "pow" and node.args[1].op == "number":
         return False
     if node.op == "sub":
-        return any(arg.op == "sqrt" for arg in node.args)
+        return any(arg.op == "sqrt" and arg.args[0].op in ("add", "sub") for arg in node.args)
     return PRIMITIVES[node.op].cost >= _TRANSCENDENTAL
 
 
@@ -70,9 +70,4 @@ def fenced(roots: Sequence[Node]) -> list[Node]:
     """`roots`, in which the derivative of each curve is a factor by itself, and so a curve too."""
     variables = curves_of(roots).values()
     fences = {node for node in variables if node.op in PRIMITIVES and node.kind == "float"}
-    new: dict[Node, Node] = {}
-    for node in topological(roots):
-        new[node] = rebuild(node, [new[arg] for arg in node.args])
-        if node in fences:
-            new[node] = custom.fence(new[node])
-    return [new[root] for root in roots]
+    return custom.with_fences(roots, fences)

@@ -92,9 +92,4 @@ def fenced(outputs: Sequence[Node]) -> tuple[Node, ...]:
         shifted = any(node.op in _EXPONENTIALS and node in reduced for node in curved)
         if len(curved) > 1 and not shifted:
             fences |= {piece, *(s for s in sources if s.op in PRIMITIVES and s.kind == "float")}
-    new: dict[Node, Node] = {}
-    for node in order:
-        new[node] = rebuild(node, [new[arg] for arg in node.args])
-        if node in fences:
-            new[node] = custom.fence(new[node])
-    return tuple(new[output] for output in outputs)
+    return tuple(custom.with_fences(outputs, fences))

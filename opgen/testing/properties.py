@@ -141,8 +141,8 @@ def _reverse(
 def _forward(trial: Trial, caller: Caller, case: Case) -> list[Result]:
     try:
         outputs, changes = caller.jvp(case)
-    except TypeError:
-        if not any(node.op == "custom" for node in case.setting.nodes):
+    except TypeError as error:
+        if "not linear" not in str(error) or not any(n.op == "custom" for n in case.setting.nodes):
             raise
         trial.judged += 1  # Refusing is right, where a declared gradient is not linear.
         return []

@@ -65,9 +65,6 @@ def compute(entry: Entry, values: Sequence[Real]) -> Real:
         return from_fraction(data) if isinstance(data, Fraction) else mpmath.mpf(data)
     if op == "linear":
         return mpmath.fdot(data[0], [values[arg] for arg in args]) / data[1]
-    if op == "exp" and 16 < mpmath.mag(values[args[0]]) < 1100:
-        # mpmath raises e to a whole number by squaring, which is very slow for a huge one.
-        return mpmath.exp(mpmath.fsub(values[args[0]], 0.5, exact=True)) * mpmath.exp(0.5)
     return evaluate_primitive(op, *[values[arg] for arg in args])
 
 

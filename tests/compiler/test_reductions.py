@@ -224,3 +224,8 @@ def test_a_tie_is_found_among_rewritten_terms(formula, backend):
 def test_the_gradient_of_a_closed_gate_is_not_nan(backend):
     (_, h), pullback = lstm.vjp(np.float32([[1]]), np.float32([[0, 0, 0, -200]]))
     assert_array_equal(pullback((np.ones_like(h), np.ones_like(h)))[1], [[0.5, 0, 0.25, 0]])
+
+
+def test_a_root_of_a_sum_does_not_cancel(formula, backend):
+    op = formula("sqrt(1 + sum(x**2, axis)) - 1")
+    assert_allclose(op(np.float32([3e-5, 4e-5])), 1.25e-9, rtol=1e-6)
