@@ -186,8 +186,8 @@ _piecewise("cbrt", 60, symbolic=lambda x: sympy.real_root(x, 3), exact=reals.cbr
 _piecewise("hypot", 20, arity=2, symbolic=lambda a, b: sympy.sqrt(a**2 + b**2), exact=reals.hypot,
            partials=lambda a, b: [_over_hypot(a, a, b), _over_hypot(b, a, b)])
 
-_function("sin", 40)
-_function("cos", 40)
+_function("sin", 16)
+_function("cos", 16)
 _function("tan", 50)
 _function("asin", 60, "arcsin", numpy="np.arcsin", steep=True,
           partials=lambda x: [1 / apply("sqrt", (1 - x) * (1 + x))])
@@ -200,7 +200,7 @@ _piecewise("atan2", 45, "arctan2", arity=2, numpy="np.arctan2",
 
 _function("sinh", 28, exact=reals.sinh)
 _function("cosh", 22, exact=reals.cosh)
-_function("tanh", 24, partials=lambda x: [4 * apply("sigmoid_slope", 2 * x)])
+_function("tanh", 16, partials=lambda x: [4 * apply("sigmoid_slope", 2 * x)])
 _function("asinh", 45, "arcsinh", numpy="np.arcsinh")
 _function("acosh", 45, "arccosh", numpy="np.arccosh", steep=True,
           partials=lambda x: [1 / (apply("sqrt", x - 1) * apply("sqrt", x + 1))])
@@ -222,7 +222,7 @@ _piecewise("logaddexp", 45, arity=2, exact=reals.logaddexp,
            partials=lambda a, b: [apply("sigmoid", _gap(a, b)), apply("sigmoid", -_gap(a, b))])
 
 _function("erf", 30, numpy="special.erf", exact=reals.erf)
-_function("erfc", 40, numpy="special.erfc", exact=reals.erfc)
+_function("erfc", 34, numpy="special.erfc", exact=reals.erfc)
 _function("erfcx", 35, numpy="special.erfcx", exact=reals.erfcx,
           symbolic=lambda x: sympy.exp(x**2) * sympy.erfc(x),
           partials=lambda x: [apply("erfcx_derivative", x, 1)])
@@ -250,9 +250,9 @@ _piecewise("trunc", 1, "fix", symbolic=sympy.Function("trunc"), exact=reals.trun
 _piecewise("round", 1, "rint", symbolic=sympy.Function("round"), exact=mpmath.nint,
            numpy="np.rint", partials=_flat)
 # The quotient is recovered from the remainder, because a / b can round up to a whole number.
-_piecewise("mod", 100, "Mod", "remainder", arity=2, symbolic=sympy.Mod, exact=reals.mod,
+_piecewise("mod", 14, "Mod", "remainder", arity=2, symbolic=sympy.Mod, exact=reals.mod,
            partials=lambda a, b: [ONE, -apply("round", (a - apply("mod", a, b)) / b)])
-_piecewise("fmod", 100, arity=2, symbolic=sympy.Function("fmod"), exact=reals.fmod,
+_piecewise("fmod", 14, arity=2, symbolic=sympy.Function("fmod"), exact=reals.fmod,
            partials=lambda a, b: [ONE, -apply("round", (a - apply("fmod", a, b)) / b)])
 # fmt: on
 PRIMITIVES |= {name: Primitive(name, **columns) for name, columns in special.ROWS.items()}

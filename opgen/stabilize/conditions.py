@@ -50,8 +50,8 @@ class Ladder(NamedTuple):
                 return equal(abs(subject), INF)
             case "undefined":
                 return apply("ne", subject, subject)
-            case "vanishes" | "overflows":
-                return subject < threshold if self.test == "vanishes" else subject > threshold
+            case "far below" | "far above":
+                return subject < threshold if self.test == "far below" else subject > threshold
             case "given":
                 return subject if threshold else ~subject
             case "size lt" | "size gt":
@@ -70,7 +70,7 @@ class Ladder(NamedTuple):
 
     @property
     def is_pointwise(self) -> bool:
-        return self.test in ("zero", "infinite", "vanishes", "overflows")
+        return self.test in ("zero", "infinite", "far below", "far above")
 
 
 class Conditions:
@@ -132,13 +132,18 @@ class Conditions:
     def _exponential_ladders(self, power: Node) -> list[Ladder]:
         """A test of the result would keep two regimes from sharing one call."""
         low, high = EXPONENTIAL_RANGE[self._bench.bits]
-        value = self._bench.model.value(power)
-        tests = [("vanishes", low, value < low), ("overflows", high, value > high)]
-        return [
-            Ladder(test, (power,), (edge,), np.atleast_2d(holds).astype(np.float32))
-            for test, edge, holds in tests
-            if holds.any()
-        ]
+        tests = [("far below", power, low), ("far above", power, high)]
+        if power.op == "neg" and power.args[0].op == "abs":
+            signed = power.args[0].args[0]
+            tests += [("far below", signed, low), ("far above", signed, -low)]
+        ladders = []
+        for test, subject, edge in tests:
+            value = self._bench.model.value(subject)
+            holds = value < edge if test == "far below" else value > edge
+            ladders.append(
+                Ladder(test, (subject,), (edge,), np.atleast_2d(holds).astype(np.float32))
+            )
+        return [ladder for ladder in ladders if ladder.holds.any()]
 
     def _tests(
         self, subject: Node, value: Floats, other: Floats | None = None

@@ -87,7 +87,8 @@ class Curve:
 
     def across(self, near: float, failing: Floats) -> Iterator[Candidate]:
         """A fit over the stretch of failing points that `near` is in."""
-        stretch = failing[(failing / near > 1 / 4) & (failing / near < 4)]
+        low, high = sorted([near / 4, near * 4])
+        stretch = failing[(failing > low) & (failing < high)]
         for _ in range(3):
             low, high = float(stretch.min(initial=near)), float(stretch.max(initial=near))
             wanted = max((high - low) * 0.65, abs(near) / 8)

@@ -15,11 +15,10 @@ from opgen.graph.node import Node, Varies, apply, number, where
 from opgen.graph.walk import substitute
 from opgen.stabilize import algebra
 from opgen.stabilize.algebra import Atom, Expr, Monomial, Rational, Term, TooLarge, total
+from opgen.stabilize.machine import MAX_UNROLLED_POWER
 from opgen.stabilize.polynomials import divided, shared_powers
 from opgen.stabilize.remainders import VARIABLE, polynomial
 from opgen.stabilize.witness import Witness, expm1_argument, exponent, ratio
-
-_MAX_UNROLLED = 8
 
 
 class Style(NamedTuple):
@@ -204,12 +203,14 @@ class _Emitter:
 
     def _power(self, part: Atom, k: Rational) -> _Factor:
         node, size = self.atom(part), exponent(self.witness.atom_value(part))
-        if k.denominator == 2 and abs(k) < _MAX_UNROLLED:
+        if k.denominator == 2 and abs(k) < MAX_UNROLLED_POWER:
             return _Factor(apply("sqrt", node), k.numerator, size // 2)
+        if k.denominator == 4 and abs(k) < 1 and self.style.nested:
+            return _Factor(apply("sqrt", apply("sqrt", node)), k.numerator, size // 4)
         if k.denominator == 3 and abs(k) < 3 and self.style.nested:
             # Unlike pow, cbrt has no rounded exponent to magnify; but it is real below 0.
             return _Factor(where(node < 0, graph.NAN, apply("cbrt", node)), k.numerator, size // 3)
-        if k.denominator == 1 and abs(k) <= _MAX_UNROLLED:
+        if k.denominator == 1 and abs(k) <= MAX_UNROLLED_POWER:
             return _Factor(node, k.numerator, size)
         return _Factor(node ** Fraction(k), 1, int(size * k))
 

@@ -11,7 +11,7 @@ from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rebuild, topological
 
 LEAVES = ("array", "param")
-_MAX_UNROLLED_POWER = 8
+MAX_UNROLLED_POWER = 8
 _WIDE_COST_FACTOR = 4
 WORTH_SHARING = 5
 """The cost from which an operation is dearer than choosing between two operands."""
@@ -55,7 +55,7 @@ class Expander:
             return self(expansion(*node.args))
         if node.op == "pow":
             base, exponent = node.args
-            if is_whole(exponent) and 0 < abs(exponent.attr) <= _MAX_UNROLLED_POWER:
+            if is_whole(exponent) and 0 < abs(exponent.attr) <= MAX_UNROLLED_POWER:
                 product = _unrolled(base, abs(exponent.attr.numerator))
                 return self(product if exponent.attr > 0 else ONE / product)
             if exponent.op == "number" and abs(exponent.attr) == Fraction(1, 2):

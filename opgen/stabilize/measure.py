@@ -127,6 +127,7 @@ class Bench:
         self._consult_oracle()
         self._conditions = np.full(len(self.indices), np.nan)
         self._losses: dict[Node, Floats] = {}
+        self._excuse_rounded_poles()
         self._written = self.raw_errors(self.unit)
 
     def _consult_oracle(self) -> None:
@@ -160,6 +161,17 @@ class Bench:
             self.known &= ~(self.is_limit & np.isnan(self.exact))
         if self.order == 2:
             self.known &= ~np.isnan(self.exact) | np.isnan(list(self.points.values())).any(axis=0)
+
+    def _excuse_rounded_poles(self) -> None:
+        """1/(x + 0.1) is infinite at the float nearest to -0.1, whose last bit decides it all."""
+        model, suspect = self.model, np.zeros(len(self.indices), bool)
+        for node in topological([self.unit]):
+            if node.op in ("add", "sub") and node.varies != Varies.NEVER:
+                with np.errstate(over="ignore"):
+                    noise = model.noise(node) * (NOISE_SCALE * FORMATS[self.bits].eps)
+                suspect |= abs(model.value(node)) < noise
+        suspect &= self.known & np.isfinite(self.exact) & ~np.isfinite(model.value(self.unit))
+        self.known &= ~(suspect & (self.conditions(suspect) * FORMATS[self.bits].eps > 1 / 8))
 
     def raw_errors(self, form: Node) -> Floats:
         """The ULP error at each point: the larger of the one seen and the one that is likely."""

@@ -24,6 +24,7 @@ from opgen.stabilize.machine import LEAVES, leaves_of
 from opgen.stabilize.measure import Bench
 from opgen.stabilize.model import FORMATS
 from opgen.stabilize.normal import normal_form, unguarded
+from opgen.stabilize.pieces import Solver
 from opgen.stabilize.regimes import Candidate
 from opgen.stabilize.remainders import VARIABLE
 from opgen.stabilize.separation import Separation, separations
@@ -35,13 +36,9 @@ _SINGULAR_BITS, _SINGULAR_REACH = 200, 60
 _MAX_PRECISION = 2000
 _MAX_EMITTED_SIZE = 900
 _MAX_REPAIR_STEPS = 12_000
-_NESTED_STEPS = 8_000
 _NEAR_A_ROOT = 16
 _MAX_SHIFTS = 2
 _MAX_REPEATS = 4
-
-Solver = Callable[[Node], Node]
-"""Stabilises a function of one input."""
 
 
 class Proposer:
@@ -83,12 +80,9 @@ class Proposer:
     def _about(self, gaps: Sequence[Expr]) -> Iterator[Expr]:
         """The unit with each difference, such as 1 - c, as a variable in place of an input."""
         for gap in gaps:
-            for part in sorted(series.variables_of(gap), key=lambda part: -part.varies):
-                solution = polynomials.solved_for(gap, part, algebra.held(gap))
-                if solution is not None and part not in series.variables_of(solution):
-                    with contextlib.suppress(TooLarge):
-                        yield normal_form(self._unit, {part.attr: solution})
-                    break
+            for part, solution in series.shift_to(gap).items():
+                with contextlib.suppress(TooLarge):
+                    yield normal_form(self._unit, {part.attr: solution})
 
     def separations(self) -> list[Separation]:
         forms = [self.written, *self._about(self._gaps[:_MAX_SHIFTS])]
@@ -107,8 +101,7 @@ class Proposer:
             factors = [list(_one_by_one(factor, node)) for factor in found.parts]
         result = graph.ZERO
         for function, steps in zip(functions, factors, strict=True):
-            with work.apart(_NESTED_STEPS):
-                part = substitute([solve(function)], {VARIABLE: argument})[0]
+            part = substitute([solve(function)], {VARIABLE: argument})[0]
             for op, factor in steps:
                 part = apply(op, part, factor)
             result += part

@@ -27,7 +27,8 @@ _BASES = 3
 # Losses are rounded to this, so that their float32 sums are exact in any order.
 _QUANTUM = 1 / 32
 _CHEAP_PATCH = 8
-_NATURAL_EDGES = (0, *EXPONENTIAL_RANGE[32], *EXPONENTIAL_RANGE[64])
+_PLAINLY_WRONG = 2**12
+_NATURAL_EDGES = {0} | {abs(edge) for edges in EXPONENTIAL_RANGE.values() for edge in edges}
 
 
 class Candidate(NamedTuple):
@@ -272,14 +273,19 @@ class Planner:
 
     def _is_credible(self, candidate: Candidate, conditions: list[Node], gain: np.ndarray) -> bool:
         """Among sparse points, some test will always single out the few that a form suits."""
-        fitted = [c for c in conditions if c not in candidate.guard]
-        if candidate.approximate and candidate.node is not NAN:
-            wrong = self.bench.errors(candidate.node, proposed=True) > 2**12
-            finite = np.isfinite(list(self.bench.points.values())).all(axis=0)
-            wrong &= self._holds(conditions) & self.bench.inside & finite
-            return not (any(map(_is_threshold, fitted)) or wrong[self.bench.weight == 1].any())
+        bench, fitted = self.bench, [c for c in conditions if c not in candidate.guard]
+        finite = np.isfinite(list(bench.points.values())).all(axis=0)
+        if candidate.node is NAN:
+            return True
+        if candidate.approximate:
+            # It must not put a wrong number where there was a NaN, or a better one.
+            wrong = bench.errors(candidate.node, proposed=True) > _PLAINLY_WRONG
+            wrong &= self._holds(conditions) & bench.inside & (~finite | (bench.weight == 1))
+            wrong &= (gain < 0) | np.isnan(bench.model.value(bench.unit))
+            return not (any(map(_is_threshold, fitted)) or wrong.any())
         ordered = [c for c in fitted if c.op in ("lt", "gt")]
-        return candidate.node is NAN or (gain > 0).sum() > len(ordered)
+        evidence = (gain > 0) & (finite | (not any(map(_is_threshold, fitted))))
+        return evidence.sum() > len(ordered)
 
 
 def _is_threshold(condition: Node) -> bool:
@@ -288,7 +294,7 @@ def _is_threshold(condition: Node) -> bool:
     if condition.op not in ("lt", "gt"):
         return False
     edge = condition.args[1]
-    return edge.op != "number" or edge.attr not in _NATURAL_EDGES
+    return edge.op != "number" or abs(edge.attr) not in _NATURAL_EDGES
 
 
 def _quantised(values: Floats) -> np.ndarray:

@@ -9,30 +9,34 @@ import numpy as np
 
 from opgen.graph.node import NAN, Node
 from opgen.graph.walk import topological
-from opgen.stabilize import thrift, work
+from opgen.stabilize import work
 from opgen.stabilize.algebra import Expr, TooLarge
 from opgen.stabilize.library import Floats
 from opgen.stabilize.machine import WORTH_SHARING, cost_of
 from opgen.stabilize.measure import Bench, rough_log2
 from opgen.stabilize.model import FORMATS
-from opgen.stabilize.proposals import Proposer, Solver, limits, widened
+from opgen.stabilize.normal import unguarded
+from opgen.stabilize.pieces import Solver, piecewise
+from opgen.stabilize.proposals import Proposer, limits, widened
 from opgen.stabilize.regimes import Candidate, Plan, Planner
 from opgen.stabilize.regressions import Regressions
+from opgen.stabilize.thrift import Thrift
 from opgen.stabilize.truth import is_decision
 
-# Witnesses before each choice of regimes, and audits at fresh points, by order of derivative.
+# By order of derivative: witnesses before each choice of regimes, and tries of each other kind.
 _ROUNDS = ((8, 4, 3), (8, 4, 3), (4, 2))
 _AUDITS = (3, 3, 1)
+_SEPARATIONS = (2, 2, 1)
+_DEFENCES = (2, 2, 1)
 _STEPS = (200_000, 140_000, 30_000)
 _NEGLIGIBLE_LOSS = 0.25
 _MAX_FRUITLESS = 5
 _WORTH_WIDENING = 4
 _ORDINARY_REMOTENESS = 40
-_DEFENCES = (2, 2, 1)
 _COMFORTABLE = 0.8
 _WORTH_REWRITING = 0.9
+_DEAR = 1.5
 _BARGAINS = 2
-_SEPARATIONS = 2
 _RESCUE_STEPS = 30_000
 
 
@@ -44,7 +48,9 @@ def search(bench: Bench, solve: Solver) -> tuple[Node, Bench]:
     work.restart()
     state = _Search(bench)
     form = state.simplified() if accurate else state.repaired(solve)
-    return thrift.economised(form, state.bench, state.is_as_good), state.bench
+    thrift = Thrift(state.bench, state.is_as_good)
+    form = thrift.economised(form)
+    return form if accurate else thrift.sharpened(form), state.bench
 
 
 def _may_be_wasteful(bench: Bench) -> bool:
@@ -92,11 +98,10 @@ class _Search:
         bench = self.bench
         if (bench.losses(new) > bench.losses(old) + _NEGLIGIBLE_LOSS / 4).any():
             return False
-        errors = [
-            np.minimum(bench.errors(form, proposed=True), bench.target) for form in (new, old)
-        ]
         # A form that only just passes at these points would fail between them.
-        if ((errors[0] > _COMFORTABLE * bench.target) & (errors[0] > errors[1])).any():
+        errors, margin = bench.errors(new, proposed=True), _COMFORTABLE * bench.target
+        tight = (errors > margin) & (errors > bench.errors(old, proposed=True))
+        if (tight & (bench.raw_errors(new) > margin * bench.conditions(tight))).any():
             return False
         return not self._regressions.departures(new, old).any()
 
@@ -123,14 +128,14 @@ class _Search:
         if proposer is None or not found or position is None:
             return
         self._improve(1, always=True)
-        for separation in found[:_SEPARATIONS]:
+        for separation in found[: _SEPARATIONS[bench.order]]:
             if self.planner.loss(self.plan).sum() <= _NEGLIGIBLE_LOSS and not self.plan.patches:
                 return
             with contextlib.suppress(TooLarge, OverflowError):
                 candidate = proposer.assembled(bench, position, separation, solve)
                 left = self._add([candidate])
                 self._replan()
-                if left[~bench.is_limit].sum() <= 1:
+                if min(left[~bench.is_limit].sum(), self.planner.loss(self.plan).sum()) <= 1:
                     return
 
     def repaired(self, solve: Solver) -> Node:
@@ -141,10 +146,11 @@ class _Search:
                 bench = self.bench
                 self._use(Bench(bench.reference, bench.bits, self._best_exact(4), bench.shared))
                 self._replan()
-        if work.steps < self.allowance:
+        if self.bench.order < 2 and work.steps < self.allowance:
             self._economise()
         elif self.bench.order < 2:
             self._rescue()
+        self._split(solve)
         self._widen()
         # Thresholds were fitted to the points, so try new ones, on both sides of each.
         for audit in range(_AUDITS[self.bench.order]):
@@ -210,9 +216,18 @@ class _Search:
             if c.node in sources and not c.guard and bench.cost(c.node) < budget
             if np.mean(bench.losses(c.node) > 0) < 1 / 2
         ]
-        for form in sorted(cheap, key=bench.cost)[: _BARGAINS if bench.order < 2 else 0]:
+        for form in sorted(cheap, key=bench.cost)[:_BARGAINS]:
             self._pursue(bench.losses(form), 2, sources[form])
         if len(self.candidates) > count:
+            self._replan()
+
+    def _split(self, solve: Solver) -> None:
+        """Try the unit with only its functions of one input repaired, if the plan is poor."""
+        bench, plan = self.bench, self.plan
+        dear = bench.order < 2 and self.planner.cost(plan) > _DEAR * bench.cost(bench.unit)
+        if len(bench.points) > 1 and (dear or self.planner.loss(plan).sum() > 1):
+            units = dict.fromkeys([bench.unit, unguarded(bench.unit)])
+            self._add([Candidate(piecewise(unit, solve)) for unit in units])
             self._replan()
 
     def _widen(self) -> None:

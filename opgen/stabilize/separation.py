@@ -1,4 +1,4 @@
-"""Writes a unit of several inputs as plain factors times functions of one product or ratio.
+"""Writes a unit of several inputs as plain factors times functions of one input, product or ratio.
 
 `tanh(m*l)/(m*l)` has the derivative `l * g(m*l)`. The search does far better on `g` than on the
 whole: its points are dense, and it can fit polynomials.
@@ -13,11 +13,22 @@ from typing import NamedTuple
 
 from opgen.graph.node import Varies
 from opgen.stabilize import algebra
-from opgen.stabilize.algebra import ONE, Atom, Expr, TooLarge, atoms_of, single, term, total
+from opgen.stabilize.algebra import (
+    ONE,
+    Atom,
+    Expr,
+    Rational,
+    TooLarge,
+    atoms_of,
+    single,
+    term,
+    total,
+)
 from opgen.stabilize.remainders import T
 from opgen.stabilize.series import variables_of
 
 _MAX_PARTS = 3
+_MAX_TERMS = 24
 _MAX_ARGUMENTS = 4
 
 
@@ -60,7 +71,8 @@ def _arguments(form: Expr) -> Iterator[Expr]:
     ratios = [total(s.terms[1:]) / total(s.terms[:1]) for s in sums if len(s.terms) == 2]
     for candidate in products + ratios:
         powers = {p: k for p, k in algebra.as_term(candidate)[0] if p.varies != Varies.NEVER}
-        if len(powers) > 1 and all(p.op != "growth" for p in powers):
+        is_input = candidate in products and [p.op for p in powers] == ["leaf"]
+        if is_input or (len(powers) > 1 and all(p.op != "growth" for p in powers)):
             least = Fraction(min(map(abs, powers.values())))
             yield term(1, {part: k / least for part, k in powers.items()})
 
@@ -68,26 +80,26 @@ def _arguments(form: Expr) -> Iterator[Expr]:
 def _parts(expr: Expr) -> dict[Expr, Expr]:
     parts: dict[Expr, Expr] = {}
     for monomial, c in expr.terms:
-        factor, function = ONE, algebra.constant(c)
+        pairs = [(ONE, algebra.constant(c))]
         for part, k in monomial:
-            outer, inner = _factored(part)
-            factor *= term(1, {part: k}) if inner is ONE else outer**k
-            function *= term(1, {part: k}) if outer is ONE else inner**k
-        powers, scale = algebra.as_term(factor)
-        factor = term(1, powers)
-        if len(factor.terms) > 1:
-            factor = algebra.held(factor)
-        parts[factor] = parts.get(factor, algebra.ZERO) + function.scaled(scale)
-    return parts
+            pairs = [(a * p, b * q) for a, b in pairs for p, q in _factored(part, k)]
+            if len(pairs) > _MAX_TERMS:
+                raise TooLarge
+        for product, function in pairs:
+            powers, scale = algebra.as_term(product)
+            factor = term(1, powers)
+            factor = algebra.held(factor) if len(factor.terms) > 1 else factor
+            parts[factor] = parts.get(factor, algebra.ZERO) + function.scaled(scale)
+    return {factor: function for factor, function in parts.items() if function.terms}
 
 
-def _factored(part: Atom) -> tuple[Expr, Expr]:
-    """(what is free of T, what depends on T alone), whose product is the atom."""
+def _factored(part: Atom, k: Rational) -> list[tuple[Expr, Expr]]:
+    """The power as a sum of products: what is free of T, times what depends on T alone."""
     variables = [single(variable) for variable in variables_of(single(part))]
     if all(variable is T for variable in variables):
-        return ONE, single(part)
+        return [(ONE, term(1, {part: k}))]
     if T not in variables:
-        return single(part), ONE
-    if part.op == "group" and len(parts := _parts(part.args[0])) == 1:
-        return next(iter(parts.items()))
+        return [(term(1, {part: k}), ONE)]
+    if part.op == "group" and (len(parts := _parts(part.args[0])) == 1 or k == 1):
+        return [(factor**k, function**k) for factor, function in parts.items()]
     raise _Entangled

@@ -35,9 +35,9 @@ _MAX_SHARE = 1.5
 
 def expansions(expr: Expr, witness: Witness, gaps: Sequence[Expr]) -> Iterator[Expr]:
     """Equal forms of a sum that cancels. `gaps` are differences that may be small there."""
-    outside, polynomial = over_one_denominator(next(moves.tails(expr, witness)))
-    aligned = next(moves.like_exponentials(polynomial, witness))
     tail = next(moves.tails(expr, witness))
+    outside, polynomial = over_one_denominator(tail)
+    aligned = next(moves.like_exponentials(polynomial, witness))
     if aligned is not polynomial:
         tail = algebra.distributed(outside, aligned)
     for form in dict.fromkeys([_shifted(tail, witness, gaps), tail]):
@@ -73,13 +73,19 @@ def _shifted(expr: Expr, witness: Witness, gaps: Sequence[Expr]) -> Expr:
         own = variables_of(gap)
         if witness.cancellation(gap) < least or done.intersection(own):
             continue
-        for part in sorted(own, key=lambda part: -part.varies):
-            solution = solved_for(gap, part, algebra.held(gap))
-            if solution is not None and part not in variables_of(solution):
-                expr = substituted(expr, {part: solution}.get)
-                done.add(part)
-                break
+        if shift := shift_to(gap):
+            expr = substituted(expr, shift.get)
+            done.update(shift)
     return expr
+
+
+def shift_to(gap: Expr) -> dict[Atom, Expr]:
+    """One of the gap's variables in terms of the others and the held gap; empty if none can be."""
+    for part in sorted(variables_of(gap), key=lambda part: -part.varies):
+        solution = solved_for(gap, part, algebra.held(gap))
+        if solution is not None and part not in variables_of(solution):
+            return {part: solution}
+    return {}
 
 
 def released(expr: Expr) -> Expr:

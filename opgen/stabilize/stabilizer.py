@@ -11,17 +11,19 @@ import numpy as np
 from opgen.graph.node import Node, Varies, array, param
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import dependents, substitute, topological
-from opgen.stabilize import describe, lock
+from opgen.stabilize import describe, lock, work
 from opgen.stabilize.choice import Choice, Context
 from opgen.stabilize.lock import Entry, parsed
 from opgen.stabilize.machine import LEAVES, WORTH_SHARING, Expander, leaves_of, own_cost
 from opgen.stabilize.measure import Bench, Reference
+from opgen.stabilize.pieces import piecewise
 from opgen.stabilize.sampling import Problem, conjuncts, sample
 from opgen.stabilize.search import search
 
 # mpmath's precision and the count of steps belong to the whole process.
 _ONE_AT_A_TIME = threading.RLock()
 _MAX_NODES = 260
+_NESTED_STEPS = 3_000
 _DENSITY = (1.2, 1.1, 0.45)
 # These round nothing, so they neither make an error nor magnify one.
 _EXACT = frozenset(
@@ -62,7 +64,7 @@ class Stabilizer:
 
 
 def is_trivial(unit: Node) -> bool:
-    """Whether at most one operation on any path rounds, so that nothing can go wrong."""
+    """Whether at most one operation on any path rounds, and none is a power that roots can make."""
     if unit.kind != "float" or unit.varies == Varies.NEVER:
         return True
     depth: dict[Node, int] = {}
@@ -71,6 +73,12 @@ def is_trivial(unit: Node) -> bool:
     ):
         if node.kind != "float" or node.varies == Varies.NEVER or node.op in LEAVES:
             depth[node] = 0
+        elif (
+            node.op == "pow"
+            and node.args[1].op == "number"
+            and node.args[1].attr.denominator in (2, 4)
+        ):
+            return False
         else:
             depth[node] = max(depth[arg] for arg in node.args) + (node.op not in _EXACT)
     return depth[unit] <= 1
@@ -127,17 +135,26 @@ def reference(problem: Problem) -> Reference:
 
 @functools.lru_cache(maxsize=4096)
 def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
+
+    def solve(function: Node) -> Node:
+        if is_trivial(function):
+            return function
+        with work.apart(_NESTED_STEPS):
+            return Stabilizer().stabilize(function, Context(bits, order=problem.order)).node
+
     count = len(topological([problem.unit]))
     if count > _MAX_NODES:
-        return Entry("", "", f"not measured, and left as written: it has {count} operations")
+        form = piecewise(problem.unit, solve)
+        if form is problem.unit:
+            return Entry("", "", f"not measured, and left as written: it has {count} operations")
+        note = "rewritten in its functions of one input"
+        return Entry(
+            lock.encoded(form), note, f"not measured as a whole: it has {count} operations"
+        )
     points = reference(problem).sample
     numbers = ~np.isnan(list(points.points.values())).any(axis=0)
     if not (points.inside & numbers).any():
         return Entry("", "", "not measured, and left as written: no point of its domain was found")
-
-    def solve(function: Node) -> Node:
-        return Stabilizer().stabilize(function, Context(bits, order=problem.order)).node
-
     form, bench = search(Bench(reference(problem), bits, beside=beside), solve)
     warning = describe.warning(bench, form)
     if form is problem.unit:

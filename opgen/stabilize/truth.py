@@ -21,8 +21,9 @@ from opgen.stabilize.model import Model
 _ROUNDINGS = ("floor", "ceil", "trunc", "round", "to_float")
 _CONDITION_STEP_BITS = 51
 _APPROACH_BITS = (64, 128)
-# Each coordinate moves by a different amount, so that no approach runs along x == y.
 _NO_LIMIT = float("nan")
+_EXTREMES = (0.0, math.inf, -math.inf)
+# Each coordinate moves by a different amount, so that no approach runs along x == y.
 _PACES = (5, 3, 7, 11, 13, 17, 19, 23)
 
 
@@ -207,9 +208,6 @@ class Oracle:
                 return math.inf
             total += abs(to_float(libmp.mpf_shift(change, _CONDITION_STEP_BITS)))
         return max(total, 1.0)
-
-
-_EXTREMES = (0.0, math.inf, -math.inf)
 
 
 def _bound(condition: Node) -> tuple[Node, float, bool] | None:

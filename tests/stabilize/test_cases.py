@@ -115,9 +115,7 @@ QUICK_FIELDS = ("log_gompertz_cdf", "sodium_rate", "at_least_once", "langevin", 
 
 
 @each_case("fields.json")
-def test_formulas_from_other_fields(case, score, request):
-    if case["name"] == "dual_exponential":
-        request.applymarker(pytest.mark.xfail(reason="d/dt is wrong at a == b", strict=True))
+def test_formulas_from_other_fields(case, score):
     if not FULL and case["name"] not in QUICK_FIELDS:
         pytest.skip("set OPGEN_TEST_FULL=1")
     op = score.compiled(case)
