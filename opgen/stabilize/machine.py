@@ -67,7 +67,8 @@ class Expander:
         ranks = self._ranks
         for node in topological([root], ranks.__contains__) if root not in ranks else ():
             if node not in ranks:
-                text = f"{node.op}{node.attr}{[ranks[arg] for arg in node.args]}"
+                name = node.attr[0] if node.op in LEAVES else node.attr
+                text = f"{node.op}{name}{[ranks[arg] for arg in node.args]}"
                 ranks[node] = node.varies << 32 | zlib.crc32(text.encode())
         return ranks[root]
 

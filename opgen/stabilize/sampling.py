@@ -141,7 +141,11 @@ class _Sampler:
         if self.arrays:
             self.keep(self.stretched(3, reach), count)
             self.keep(self.independent(reach, 0.6), count)
-        rows = np.array(list(self.rows) or self.bases)
+        # A guard may give a value where there is no limit, as logaddexp's slope has at (-inf, -inf).
+        for pair in itertools.product((0.0, math.inf, -math.inf), repeat=2):
+            together = dict(zip(self.arrays, itertools.cycle(pair)))
+            self.add([[together.get(i, v) for i, v in enumerate(self.base())]], 1)
+        rows = np.array(list(self.rows))
         return self.as_sample(rows, np.full(len(rows), 1 / 4))
 
     def as_sample(self, rows: Floats, weights: Floats) -> Sample:

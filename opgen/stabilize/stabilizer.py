@@ -114,11 +114,12 @@ def _numbered(leaves: Sequence[Node]) -> dict[Node, Node]:
 
 def _shareable(forms: Sequence[Node], leaves: Sequence[Node]) -> tuple[Node, ...]:
     """The largest parts of `forms` that read only these leaves and are worth sharing, renamed."""
-    order = topological(map(Expander(), forms))
-    foreign = dependents(order, lambda node: node.op in LEAVES and node not in leaves)
+    new = _numbered(leaves)
+    order = topological(map(Expander(), substitute(forms, new)))
+    foreign = dependents(order, lambda node: node.op in LEAVES and node not in new.values())
     dear = dependents(order, lambda node: own_cost(node) >= WORTH_SHARING) - foreign
     inner = {arg for node in dear for arg in node.args}
-    return tuple(substitute([n for n in order if n in dear and n not in inner], _numbered(leaves)))
+    return tuple(sorted(dear - inner, key=lock.encoded))
 
 
 def _key(problem: Problem, bits: int, beside: Sequence[Node]) -> str:

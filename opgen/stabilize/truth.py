@@ -21,6 +21,7 @@ from opgen.stabilize.model import Model
 _ROUNDINGS = ("floor", "ceil", "trunc", "round", "to_float")
 _CONDITION_STEP_BITS = 51
 _APPROACH_BITS = (64, 128)
+_SIGN_BITS = range(65, 75)
 _NO_LIMIT = float("nan")
 _EXTREMES = (0.0, math.inf, -math.inf)
 # Each coordinate moves by a different amount, so that no approach runs along x == y.
@@ -61,8 +62,9 @@ class Oracle:
         self._tips = [node for node in self._program.inputs if is_tip(node)]
         ops = {node.op for node in topological([unit])}
         self._has_logs = not ops.isdisjoint(("log", "pow"))
+        self._oscillates = not ops.isdisjoint(("sin", "cos", "tan", "mod", "fmod"))
         # Two values of something that oscillates are easily mistaken for a trend.
-        self._trend = 1.3 if ops.isdisjoint(("sin", "cos", "tan", "mod", "fmod")) else 2.0**12
+        self._trend = 2.0**12 if self._oscillates else 1.3
         self._bounds = [_bound(condition) for condition in domain]
         self._truths: dict[bytes, Truth | None] = parent._truths if parent else {}
         self._conditions: dict[bytes, float] = parent._conditions if parent else {}
@@ -163,6 +165,10 @@ class Oracle:
 
     def _confirmed(self, limit: float, index: int, direction: tuple[bool, ...]) -> float | None:
         """A trend can turn late: exp(-log(x)**2 / 200) / x grows until x is 2**-144."""
+        for bits in _SIGN_BITS if self._oscillates and limit else ():
+            outcome = self._program.settle(self._near(index, bits, direction), 320)
+            if outcome is None or not to_float(outcome.value) * limit > 0:
+                return None
         given, deep = (self._near(index, bits, direction) for bits in (_APPROACH_BITS[1], 2**15))
         extreme = [leaf for leaf in self._movable if self._columns[leaf][index] in _EXTREMES]
         if not extreme or not self._has_logs:

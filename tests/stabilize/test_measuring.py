@@ -86,6 +86,14 @@ def test_limits():
     assert math.isnan(truth(apply("sqrt", x) ** 2, x=-1))
 
 
+def test_an_oscillation_has_no_limit():
+    for unit in (1 + apply("sin", x), x * apply("sin", x), x * apply("cos", 3 * x)):
+        for edge in (math.inf, -math.inf):
+            found = Oracle(unit, Model({x: np.array([edge])}, 64)).truth(0)
+            assert found is None or math.isnan(found.value)
+    assert truth(x + apply("sin", x), x=math.inf) == math.inf
+
+
 def errors(unit, at):
     every = np.ones(len(at), bool)
     points = Sample({x: np.array(at, np.float32).astype(float)}, every, every, every * 1.0)
@@ -95,6 +103,13 @@ def errors(unit, at):
 def test_cancellation_is_the_formulas_fault_but_a_root_is_not():
     assert errors(apply("exp", x) - 1, [1e-5])[0] > 1000
     assert errors(apply("exp", x) - 2, [0.69315])[0] < 4
+
+
+def test_the_rounding_of_an_exponent_counts_only_where_it_does_not_cancel():
+    growth, model = apply("exp", x / 3), Model({x: np.array([200.0])}, 32)
+    ratio = growth / (1 + growth)
+    relative = [model.noise(form) / model.value(form) for form in (growth, ratio)]
+    assert relative[0] > 10 * relative[1]
 
 
 @pytest.mark.parametrize(

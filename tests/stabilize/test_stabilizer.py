@@ -17,6 +17,7 @@ from opgen.stabilize import Context, Stabilizer, merge_locks, stabilizer
 from opgen.stabilize.machine import Expander
 from opgen.stabilize.measure import Bench, Reference
 from opgen.stabilize.model import Model
+from opgen.stabilize.regressions import Regressions
 from opgen.stabilize.sampling import Problem, sample
 
 x, y = array("x"), array("y")
@@ -77,6 +78,31 @@ def test_where_there_is_no_limit_the_result_is_ieees():
     np.testing.assert_equal(run(form, x=[0, 0, 0], y=[2, 0, np.nan]), [0, np.nan, np.nan])
 
 
+def test_a_removable_singularity_at_a_difference_gives_its_limit():
+    decay = exp(-x * (1 - y))
+    form = choose((1 - decay) / (1 - y * decay), domain=(x > 0, y >= 0, y <= 1)).node
+    np.testing.assert_allclose(run(form, x=[0.25, 1, 3], y=[1, 1, 1]), [0.2, 0.5, 0.75], rtol=1e-6)
+
+
+def test_a_second_derivative_is_right_where_its_powers_would_overflow():
+    form = choose(partial(partial(x / sqrt(1 + x**2), x), x), order=2).node
+    at = np.array([1e3, 1e7, 1e8, 1e9])
+    np.testing.assert_allclose(run(form, x=at), -3 * at / (1 + at**2) ** 2.5, rtol=1e-5)
+
+
+def test_an_infinite_factor_keeps_its_sign():
+    unit = partial(x / 2 * (1 + apply("erf", x / sqrt(2))) * y, x)
+    found = run(choose(unit, order=1).node, x=[9, -9, 9], y=[-np.inf, np.inf, np.inf])
+    np.testing.assert_equal(found, [-np.inf, -np.inf, np.inf])
+
+
+def test_the_comparison_at_extreme_points_sees_a_lost_range():
+    problem = Problem(x / y / y)
+    regressions = Regressions(Bench(Reference(problem, sample(problem)), 32))
+    assert regressions.losses(x / (y * y), problem.unit).any()
+    assert not regressions.losses(-(-x / y / y), problem.unit).any()
+
+
 def test_a_written_guard_is_honoured():
     form = choose(where(equal(x, 0), 7, (exp(x) - 1) / x)).node
     np.testing.assert_allclose(run(form, x=[0, 1e-20]), [7, 1], rtol=1e-6)
@@ -119,6 +145,15 @@ def test_a_huge_unit_is_left_with_a_warning():
     choice = choose(unit)
     assert choice.node is unit
     assert "6002 operations" in choice.warning
+
+
+def test_a_huge_unit_still_has_its_functions_of_one_input_repaired():
+    unit = y
+    for _ in range(200):
+        unit = (unit + y) / 2
+    choice = choose(unit + SOFTPLUS)
+    assert run(choice.node, x=[200], y=[1]) == 201
+    assert "not measured as a whole" in choice.warning
 
 
 def locked():
@@ -168,7 +203,7 @@ f = (apply("exp", x * y) - 1) / y
 jobs = [(u, bits) for u in (f, partial(f, y), x - apply("tanh", x)) for bits in (32, 64)]
 stabilizer = Stabilizer()
 for unit, bits in jobs[:: int(sys.argv[1])]:
-    stabilizer.stabilize(unit, Context(bits))
+    stabilizer.stabilize(unit, Context(bits, beside=(apply("exp", y * x), x / y)))
 print(stabilizer.lock_text())
 """
 

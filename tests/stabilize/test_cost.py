@@ -1,0 +1,68 @@
+"""Accuracy comes at the least cost that the search can find."""
+
+import numpy as np
+import pytest
+
+from opgen.derive import partial
+from opgen.graph.node import apply, array, number
+from opgen.graph.walk import topological
+from opgen.stabilize import Context, Stabilizer
+from opgen.stabilize.machine import Expander
+from opgen.stabilize.model import Model
+
+x, y = array("x"), array("y")
+
+
+def chosen(unit, **context):
+    return Stabilizer().stabilize(unit, Context(32, **context)).node
+
+
+def operations(*forms):
+    return [node.op for node in topological(map(Expander(), forms))]
+
+
+def test_a_double_root_needs_no_float64():
+    unit = partial(x + apply("sin", y * x) ** 2 / y, x)
+    form = chosen(unit, order=1)
+    assert "widen" not in operations(form)
+    angle = np.float32(-np.pi / 4 + 1e-4).astype(float)
+    found = Model({x: np.array([angle]), y: np.ones(1)}, 32).value(form)
+    np.testing.assert_allclose(found, 1 + np.sin(2 * angle), rtol=2e-3)
+
+
+def test_a_pole_at_a_rounded_constant_needs_no_float64():
+    choice = Stabilizer().stabilize(x / apply("sqrt", y + number(1) / 10**5), Context(32))
+    assert "widen" not in operations(choice.node)
+    assert not choice.warning
+
+
+def test_partials_share_one_exponential():
+    unit = x * apply("sigmoid", y * x)
+    by_y = chosen(partial(unit, y), order=1)
+    by_x = chosen(partial(unit, x), order=1, beside=(by_y,))
+    assert operations(by_x, by_y).count("exp") == 1
+
+
+@pytest.mark.parametrize(
+    ("unit", "needless"),
+    [
+        (x ** (number(3) / 2), "pow"),
+        (number(10) ** (x / 20), "pow"),
+        (30 * apply("tanh", x / 30), "div"),
+    ],
+)
+def test_an_accurate_form_sheds_dear_operations(unit, needless):
+    form, at = chosen(unit), {x: np.array([0.0, 0.3, 7.0])}
+    assert needless not in operations(form)
+    np.testing.assert_allclose(Model(at, 32).value(form), Model(at, 64).value(unit), rtol=4e-7)
+
+
+def test_saving_work_keeps_a_guard_between_infinities():
+    form = chosen(partial(apply("logaddexp", x, y), x), order=1)
+    assert Model({x: np.array([-np.inf]), y: np.array([-np.inf])}, 32).value(form) == 0.5
+
+
+def test_divisions_stay_apart_where_a_product_would_overflow():
+    form = chosen(x / y / y)
+    found = Model({x: np.array([2.0**100]), y: np.array([2.0**90])}, 32).value(form)
+    assert found == 2.0**-80
