@@ -141,7 +141,7 @@ class _Sampler:
         if self.arrays:
             self.keep(self.stretched(3, reach), count)
             self.keep(self.independent(reach, 0.6), count)
-        # A guard may give a value where there is no limit, as logaddexp's slope has at (-inf, -inf).
+        # A guard may give a value where there is no limit, as logaddexp's does at (-inf, -inf).
         for pair in itertools.product((0.0, math.inf, -math.inf), repeat=2):
             together = dict(zip(self.arrays, itertools.cycle(pair)))
             self.add([[together.get(i, v) for i, v in enumerate(self.base())]], 1)
