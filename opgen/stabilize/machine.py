@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable
 from fractions import Fraction
 
-from opgen.graph.node import ONE, Node, Varies, apply, is_whole
+from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, is_whole
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rebuild, topological
 
@@ -23,10 +23,8 @@ def leaves_of(*roots: Node) -> list[Node]:
 
 def is_tip(condition: Node) -> bool:
     """Whether this is the guard that a derivative puts round 0 * inf at the tip of a cone."""
-    return condition.op == "and" and any(
-        part.op == "eq" and part.args[1].op == "inf" and part.args[0].op == "abs"
-        for part in condition.args
-    )
+    tests = [part.args for part in condition.args if condition.op == "and" and part.op == "eq"]
+    return any(b is ZERO for _, b in tests) and any(a.op == "abs" and b is INF for a, b in tests)
 
 
 class Expander:

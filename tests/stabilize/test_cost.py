@@ -57,9 +57,11 @@ def test_an_accurate_form_sheds_dear_operations(unit, needless):
     np.testing.assert_allclose(Model(at, 32).value(form), Model(at, 64).value(unit), rtol=4e-7)
 
 
-def test_saving_work_keeps_a_guard_between_infinities():
-    form = chosen(partial(apply("logaddexp", x, y), x), order=1)
-    assert Model({x: np.array([-np.inf]), y: np.array([-np.inf])}, 32).value(form) == 0.5
+@pytest.mark.parametrize("bits", [32, 64])
+def test_saving_work_keeps_a_guard_between_infinities(bits):
+    unit = partial(apply("logaddexp", x, y), x)
+    form = Stabilizer().stabilize(unit, Context(bits, order=1)).node
+    assert Model({x: np.array([-np.inf]), y: np.array([-np.inf])}, bits).value(form) == 0.5
 
 
 def test_divisions_stay_apart_where_a_product_would_overflow():
