@@ -63,6 +63,15 @@ def test_any_layout(layout, gru_arguments):
     assert_back_ends_agree(shipped.n_step_gru, given)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_of_a_single_kernel_twice(layout, ops):
+    random = np.random.default_rng(0)
+    shapes = {"h": (2, 3, 5), "x": (2, 40, 3), "into": (2, 40, 5), "read": (2, 40, 5), "a": (3, 5)}
+    for change in (np.copy, LAYOUTS[layout], LAYOUTS[layout]):
+        given = {name: change(random.normal(size=shape)) for name, shape in shapes.items()}
+        assert_back_ends_agree(ops.mamba, given)
+
+
 @pytest.mark.parametrize(
     ("batches", "inputs", "hidden"),
     [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -32,7 +33,7 @@ from opgen.runtime.recurrent.machine import Machine
 from opgen.runtime.recurrent.plans import Plan, Problem
 from opgen.runtime.recurrent.shapes import Form
 from opgen.runtime.recurrent.sweeps import sweep
-from opgen.runtime.recurrent.timeline import Pull, Timeline
+from opgen.runtime.recurrent.timeline import Pull, Timeline, moved
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
 
 # Few, since each has entries for all time steps.
@@ -55,7 +56,7 @@ class Call:
 
     _FITTED: tuple[str, ...] = (
         *("dtype", "dtypes", "forms", "differentiable", "moving", "steps"),
-        *("machine", "timeline", "results", "_plan"),
+        *("machine", "timeline", "results", "_plan", "_converts"),
     )
 
     def __init__(self, shared: Shared, inputs: Sequence[Any], params: Sequence[Any]) -> None:
@@ -89,10 +90,11 @@ class Call:
         )
         if (fit := fits.get(key)) is not None:
             vars(self).update(fit)
-            checked = list(arrays)
+            checked = self._checked(arrays)[2] if self._converts else list(arrays)
         else:
             checked = self._fit(arrays, keepdims, settings)
-            if self.machine.xp is np and all(map(operator.is_, checked, arrays)):
+            # The key does not tell the shape of anything else.
+            if set(map(type, arrays)) <= {np.ndarray, float, int}:
                 if len(fits) >= _REMEMBERED_FITS:
                     fits.clear()
                 fits[key] = {name: getattr(self, name) for name in self._FITTED}
@@ -102,11 +104,15 @@ class Call:
         self._draw_all(dict(zip(names, draws, strict=True)))
         return checked
 
+    def _checked(self, arrays: Sequence[Any]) -> tuple[Any, DType, list[Any]]:
+        scan = self.record.scan
+        return self.leaves.checked(arrays, one_dtype=scan is not None and scan.layers)
+
     def _fit(self, arrays: Sequence[Any], keepdims: bool, settings: Settings) -> list[Any]:
         """Work out all that depends on the arrays' layouts, and on none of their entries."""
         op = self.record
-        layered = op.scan is not None and op.scan.layers
-        xp, self.dtype, arrays = self.leaves.checked(arrays, one_dtype=layered)
+        xp, self.dtype, checked = self._checked(arrays)
+        self._converts, arrays = not all(map(operator.is_, checked, arrays)), checked
         self.forms = [(array.shape, array.dtype) for array in arrays]
         when: dict[str, Any] = {"train": settings.train}
         self.differentiable: dict[str, range] = {}
@@ -131,7 +137,7 @@ class Call:
         compute = promoted([FLOAT32, self.dtype, *self.dtypes])
         self.machine = Machine(xp, compute, target_for(self.op, settings, xp, compute))
         self._prepare(keepdims)
-        return arrays
+        return checked
 
     def _prepare(self, keepdims: bool) -> None:
         scan, labels = self.record.scan, self.leaves.labels
@@ -254,37 +260,34 @@ class Call:
     ) -> tuple[list[Any], Pull]:
         """The results, and the pullback to the arrays at the `needed` positions."""
         scan, plan, labels = self.record.scan, self._plan, self.leaves.labels
-        values = dict(zip(labels, arrays, strict=True)) | self.draws
-        values = {name: as_computed(array, machine) for name, array in values.items()}
+        given = map(as_computed, [*arrays, *self.draws.values()], itertools.repeat(machine))
+        values = dict(zip(plan.inputs, given, strict=True))
         axis, over = (scan.axis, (*scan.over, *self.draws)) if scan else (0, ())
         for name in over:
-            values[name] = np.moveaxis(values[name], axis, 0)
+            values[name] = moved(values[name], axis, 0)
         for state in plan.carry:
             if values[state].shape != plan.shapes[state]:
-                values[state] = np.broadcast_to(values[state], plan.shapes[state])
-        names = frozenset(labels[position] for position in needed)
-        results, pull = sweep(plan, [values[n] for n in plan.inputs], self.timeline, names, machine)
+                whole = np.broadcast_to(values[state], plan.shapes[state])
+                values[state] = whole.copy() if machine.is_native else whole
+        names = frozenset(map(labels.__getitem__, needed))
+        results, pull = sweep(plan, list(values.values()), self.timeline, names, machine)
         emitted, forms = range(len(plan.carry), len(results)) if scan else (), self.forms
 
         def pull_arrays(cotangents: Sequence[Any]) -> list[Any]:
             found = pull(
-                [_moved(c, axis, 0) if i in emitted else c for i, c in enumerate(cotangents)]
+                [moved(c, axis, 0) if i in emitted else c for i, c in enumerate(cotangents)]
             )
             named = zip(labels, found, strict=False)
-            gradients = [_moved(g, 0, axis) if name in over else g for name, g in named]
+            gradients = [moved(g, 0, axis) if name in over else g for name, g in named]
             pairs = zip(gradients, forms, strict=True)
             return [None if g is None else sum_to(g, shape) for g, (shape, _) in pairs]
 
         return [
-            _moved(r, 0, axis) if i in emitted else r for i, r in enumerate(results)
+            moved(r, 0, axis) if i in emitted else r for i, r in enumerate(results)
         ], pull_arrays
 
 
 def as_computed(array: Any, machine: Machine) -> Any:
-    return array if array.dtype.kind in "biu" else machine.cast(array)
-
-
-def _moved(array: Any, source: int, destination: int) -> Any:
     return (
-        array if array is None or source == destination else np.moveaxis(array, source, destination)
+        array if array.dtype is machine.dtype or array.dtype.kind in "biu" else machine.cast(array)
     )

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from opgen.runtime import layouts
 from opgen.runtime.cuda.headers import headers_for, template
 from opgen.runtime.cuda.source import OPTIONS
+from opgen.runtime.library import remember
 from opgen.runtime.planner import Shape
 from opgen.runtime.recurrent import native
 from opgen.runtime.recurrent.fused_source import Cell, Key, Writer
@@ -20,11 +23,13 @@ from opgen.runtime.recurrent.machine import Machine
 from opgen.runtime.recurrent.plans import Plan
 from opgen.runtime.recurrent.rows import axes_used, stored, stored_type, works_by_rows
 from opgen.runtime.recurrent.shapes import variant_of
-from opgen.runtime.recurrent.timeline import Looped, Timeline
+from opgen.runtime.recurrent.timeline import Looped, Timeline, moved
 
 # A task holds INTERVAL rows of each state: on a thread's stack, or in a CUDA thread's own memory.
 _WIDEST_NATIVE_ROW, _WIDEST_CUDA_ROW = 1024, 64
 _BLOCK = 128
+_is_aligned = operator.attrgetter("flags.aligned")
+_device_address = operator.attrgetter("data.ptr")
 
 
 def can_run(plan: Plan, machine: Machine) -> bool:
@@ -71,46 +76,31 @@ def run_loop(
     plan: Plan, values: Values, timeline: Timeline, active: frozenset[str], machine: Machine
 ) -> Looped:
     scan, steps = prepared(plan, active, machine), timeline.length
-    own, cell = scan.own, scan.cell
-    arrays = {
-        ("input", own[name]): scan.view(stored(values[name], machine.dtype), name)
-        for name in (*plan.external, *plan.carry)
-    }
-    states = [machine.empty(plan.shapes[name]) for name in plan.carry]
-    emitted = [scan.over_time(steps, plan.shapes[name]) for name in plan.emit]
-    results = {("last", own[n]): scan.view(a, n) for n, a in zip(plan.carry, states, strict=True)}
-    results |= {
-        ("emitted", own[n]): scan.view(a, n) for n, a in zip(plan.emit, emitted, strict=True)
-    }
+    shapes = scan.shapes
+    arrays = {("input", name): values[name] for name in (*plan.external, *plan.carry)}
     for name in plan.carry if active else ():
-        checkpoints = machine.empty((-(-steps // INTERVAL), *plan.shapes[name]))
-        arrays["checkpoint", own[name]] = scan.view(checkpoints, name)
-    scan.forward.run(steps, arrays | results)
+        arrays["checkpoint", name] = machine.empty((-(-steps // INTERVAL), *shapes[name]))
+    states = {("last", name): machine.empty(shapes[name]) for name in plan.carry}
+    emitted = {("emitted", name): scan.over_time(steps, shapes[name]) for name in plan.emit}
+    scan.forward.run(steps, arrays | states | emitted)
+    keys = [*states, *emitted]
 
     def backward(of_states: Sequence[Any], of_emitted: Sequence[Any], totals: Totals) -> None:
-        seeds, gradients = {}, {}
-        for role, names, given in (
-            ("last", plan.carry, of_states),
-            ("emitted", plan.emit, of_emitted),
-        ):
-            for name, seed in zip(names, given, strict=True):
-                whole = machine.zeros(plan.shapes[name]) if seed is None else seed
-                seeds[role, own[name]] = scan.view(stored(whole, machine.dtype), name)
-        for name in (name for name in own if own[name] in cell.gradients):
-            # Each task writes its own part, and what was broadcast among tasks is summed after.
-            shape = scan.unshared(name)
-            gradients[name] = (
-                scan.over_time(steps, shape) if name in plan.timed else machine.empty(shape)
+        given = dict(arrays)
+        for key, seed in zip(keys, [*of_states, *of_emitted], strict=True):
+            given[key] = machine.zeros(shapes[key[1]]) if seed is None else seed
+        for name, (shape, _) in scan.gradients.items():
+            timed = name in plan.timed
+            given["gradient", name] = (
+                scan.over_time(steps, shape) if timed else machine.empty(shape)
             )
-        written = {("gradient", own[name]): scan.split(array) for name, array in gradients.items()}
         assert scan.backward is not None
-        scan.backward.run(steps, arrays | seeds | written)
-        for name, gradient in gradients.items():
-            time = (steps,) if name in plan.timed else ()
-            summed = sum_to(gradient, (*time, *cell.frame.places[own[name]].aligned))
-            totals.add(name, scan.in_own_axes(summed, name))
+        scan.backward.run(steps, given)
+        for name, (_, is_finished) in scan.gradients.items():
+            gradient = given["gradient", name]
+            totals.add(name, gradient if is_finished else scan.finished(gradient, name))
 
-    return Looped(states, emitted, backward if active else None)
+    return Looped([*states.values()], [*emitted.values()], backward if active else None)
 
 
 def prepared(plan: Plan, active: frozenset[str], machine: Machine) -> _Scan:
@@ -153,6 +143,11 @@ class _Scan:
             len(self.extents),
             self.width > 1,
         )
+        self.shapes = {name: plan.shapes[name] for name in own}
+        # Each task writes its own part, and what was broadcast among tasks is summed after.
+        self.gradients = {
+            n: self._unshared(n) for n in step.inputs if own[n] in self.cell.gradients
+        }
         writers = [Writer(self.cell, plan.constants) for _ in range(2 if active else 1)]
         for writer, write in zip(writers, (Writer.forward, Writer.backward), strict=False):
             write(writer)
@@ -161,20 +156,30 @@ class _Scan:
         self.forward = _Kernel(self, writers[0], machine)
         self.backward = _Kernel(self, writers[1], machine) if active else None
 
+    def named(self, role: str, own: str) -> str:
+        """The loop's name for an array of the kernel."""
+        plan = self._plan
+        names = plan.emit if role == "emitted" else plan.loop[0].inputs
+        return next(name for name in names if self.own[name] == own)
+
     def over_time(self, steps: int, shape: Shape) -> Any:
         """An array with time first, that lies in memory as the caller will see it."""
         axis = self._plan.scan.axis % (len(shape) + 1)
         axis = 0 if axis == len(shape) else axis
-        return np.moveaxis(self._machine.empty((*shape[:axis], steps, *shape[axis:])), axis, 0)
+        return moved(self._machine.empty((*shape[:axis], steps, *shape[axis:])), axis, 0)
 
-    def unshared(self, name: str) -> Shape:
-        """The frame's shape, with one entry for each row if the value does not vary along it."""
-        frame = self.cell.frame
-        is_wide = frame.places[self.own[name]].aligned[-1] == frame.shape[-1]
-        return frame.shape if is_wide else (*frame.shape[:-1], self.extents[-1])
+    def _unshared(self, name: str) -> tuple[Shape, bool]:
+        """The shape in which tasks write a gradient, and whether that is all it needs."""
+        frame, place = self.cell.frame, self.cell.frame.places[self.own[name]]
+        is_wide = place.aligned[-1] == frame.shape[-1]
+        shape = frame.shape if is_wide else (*frame.shape[:-1], self.extents[-1])
+        return shape, shape == self.shapes[name] and place.axes == tuple(range(len(shape)))
 
-    def view(self, array: Any, name: str) -> Any:
+    def view(self, array: Any, role: str, name: str) -> Any:
         """`array`, perhaps with time in front, as the kernel indexes it."""
+        if role == "gradient":
+            return self._split(array)
+        array = stored(array, self._machine.dtype)
         place, lead = (
             self.cell.frame.places[self.own[name]],
             array.ndim - len(self._plan.shapes[name]),
@@ -182,16 +187,18 @@ class _Scan:
         if list(place.axes) != sorted(place.axes):
             order = (*range(lead), *(lead + np.argsort(place.axes)).tolist())
             array = stored(array.transpose(order), array.dtype)
-        return self.split(array.reshape(*array.shape[:lead], *place.aligned))
+        return self._split(array.reshape(*array.shape[:lead], *place.aligned))
 
-    def in_own_axes(self, array: Any, name: str) -> Any:
+    def finished(self, array: Any, name: str) -> Any:
+        """A gradient as tasks wrote it, summed, and in its value's own axes."""
         place = self.cell.frame.places[self.own[name]]
         lead = array.shape[: array.ndim - len(place.aligned)]
+        array = sum_to(array, (*lead, *place.aligned))
         absent = [axis for axis in range(len(place.aligned)) if axis not in place.axes]
         order = (*range(len(lead)), *(len(lead) + axis for axis in (*place.axes, *absent)))
         return array.transpose(order).reshape((*lead, *self._plan.shapes[name]))
 
-    def split(self, array: Any) -> Any:
+    def _split(self, array: Any) -> Any:
         """From the frame's axes to (time, *extents, row), where any length may be 1."""
         parts = min(self.extents[-1], array.shape[-1])
         time = () if array.ndim > len(self.extents) else (1,)
@@ -200,8 +207,10 @@ class _Scan:
 
 class _Kernel:
     def __init__(self, scan: _Scan, writer: Writer, machine: Machine) -> None:
-        self._machine, self._keys = machine, list(writer.arrays)
-        self._extents, self._width = scan.extents, scan.width
+        self._scan, self._machine = scan, machine
+        self._keys = [(role, scan.named(role, name)) for role, name in writer.arrays]
+        self._words: dict[Any, list[int]] = {}
+        """For each layout of the arrays that needs no copy, the argument but for the addresses."""
         self._scalars = np.array([*writer.printer.scalars, 0.0]).view(np.int64).tolist()
         if machine.is_native:
             self._function = native.kernels(_c_source(writer), machine.dtype).og_scan
@@ -210,12 +219,22 @@ class _Kernel:
             self._raw = _cupy_of(machine).RawKernel(self.code, name, options=OPTIONS)
 
     def run(self, steps: int, arrays: dict[Key, Any]) -> None:
-        machine, tasks = self._machine, math.prod(self._extents)
-        words = [tasks, steps, self._width, *self._extents]
-        for array in map(arrays.__getitem__, self._keys):
-            words.append(native.address(array) if machine.xp is np else array.data.ptr)
-            pairs = zip(array.shape[:-1], array.strides, strict=False)
-            words += [stride if length > 1 else 0 for length, stride in pairs]
+        machine, extents = self._machine, self._scan.extents
+        given = list(map(arrays.__getitem__, self._keys))
+        address = native.address if machine.xp is np else _device_address
+        key, tasks = (steps, layouts.key(given)), math.prod(extents)
+        words = self._words.get(key) if machine.xp is np and all(map(_is_aligned, given)) else None
+        if words is None:
+            views = [self._scan.view(a, *names) for a, names in zip(given, self._keys, strict=True)]
+            words = [tasks, steps, self._scan.width, *extents]
+            for view in views:
+                pairs = zip(view.shape[:-1], view.strides, strict=False)
+                words += [0, *(stride if length > 1 else 0 for length, stride in pairs)]
+            if list(map(address, views)) == list(map(address, given)):
+                remember(self._words, key, words)
+            given = views
+        words = [*words]
+        words[3 + len(extents) :: 2 + len(extents)] = map(address, given)
         words += self._scalars
         if machine.is_native:
             assert machine.target is not None

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import array
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from opgen.runtime.recurrent.interpreter import Totals
 
@@ -24,6 +27,22 @@ class Timeline(NamedTuple):
     @property
     def order(self) -> range:
         return range(self.length)[:: -1 if self.reverse else 1]
+
+
+def moved(values: Any, source: int, destination: int) -> Any:
+    """`np.moveaxis`, whose checks take as long as several steps. None stays None."""
+    if values is None or source == destination:
+        return values
+    if type(values) is np.ndarray:
+        return values.transpose(_order(values.ndim, source, destination))
+    return np.moveaxis(values, source, destination)
+
+
+@functools.cache
+def _order(rank: int, source: int, destination: int) -> tuple[int, ...]:
+    axes = list(range(rank))
+    axes.insert(destination % rank, axes.pop(source))
+    return tuple(axes)
 
 
 Pull = Callable[[Sequence[Any]], Sequence[Any]]
