@@ -18,7 +18,11 @@
 #else
 #define VECTORS 2
 #endif
+#ifdef __aarch64__
+#define BLOCK_ROWS 5
+#else
 #define BLOCK_ROWS 6
+#endif
 #define ITEM ((word)sizeof(T))
 #define LANES (VECTOR_BYTES / ITEM)
 #define PANEL (VECTORS * LANES)
@@ -124,7 +128,7 @@ static void copy_rows(og_tile from, og_tile to, word lines, word width) {
 
 /* Two blocks of four are faster than one of six and one of two. */
 static inline word block_rows(word rest) {
-    return rest > 8 || rest == 6 ? 6 : rest >= 4 ? 4 : rest >= 2 ? 2 : 1;
+    return rest > BLOCK_ROWS + 2 || rest == BLOCK_ROWS ? BLOCK_ROWS : rest >= 4 ? 4 : rest >= 2 ? 2 : 1;
 }
 
 static void times_slab(
@@ -142,7 +146,7 @@ static void times_slab(
         if (left.across != ITEM) coming = (matrix){from.data + 2 * CACHE_LINE, left.across};
         if (columns < PANEL && adds) copy_rows(own, (og_tile){memset(edge, 0, sizeof edge), to.stride}, rows, columns);
 #define BLOCK(n) case n: block(n, from, (const vector *)slab, 0, depth, to, adds, coming); break;
-        switch (rows) { BLOCK(1) BLOCK(2) BLOCK(4) BLOCK(6) }
+        switch (rows) { BLOCK(1) BLOCK(2) BLOCK(4) BLOCK(BLOCK_ROWS) }
         if (columns < PANEL) copy_rows(to, own, rows, columns);
     }
 }

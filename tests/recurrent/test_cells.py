@@ -57,7 +57,7 @@ def test_fused_cuda_kernels_compile_with_nvrtc(checks, ops):
     scans = [s for plan in plans for s in plan.prepared.values() if isinstance(s, fused._Scan)]
     kernels = [k for s in scans for k in (s.forward, s.backward) if hasattr(k, "code")]
     try:
-        assert b".entry og_scan_" in cuda_nvrtc._compile("".join({k.code for k in kernels}), "ptx")
+        assert b".entry og_scan_" in cuda_nvrtc._compile("".join({k.code for k in kernels}))
     except engines.BackendUnavailable as error:
         raise SkipTest(str(error)) from None
 

@@ -2,6 +2,9 @@
 
 import gc
 import os
+import re
+import shutil
+import subprocess
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +14,9 @@ import pytest
 
 import opgen
 from opgen import ops as shipped
-from opgen.runtime.recurrent import passes
+from opgen.runtime.engines import CompileError
+from opgen.runtime.native import toolchain
+from opgen.runtime.recurrent import native, passes
 from opgen.testing.scans_cases import flattened
 
 
@@ -29,6 +34,11 @@ def assert_close(actual, expected, tolerance=0.0):
 
 def assert_back_ends_agree(op, arguments, tolerance=1e-12):
     assert_close(everything(op, arguments), everything(op, arguments, "numpy"), tolerance)
+
+
+def fresh(op):
+    """The same op, with nothing prepared."""
+    return type(op)(op.record)
 
 
 def each_array(change, value):
@@ -99,12 +109,26 @@ def test_dtypes(dtype, tolerance, gru_arguments):
 @pytest.mark.parametrize("rows", [1, 7, 12])
 def test_stretches_of_any_length_in_both_directions(rows, gru_arguments, monkeypatch):
     monkeypatch.setattr(passes, "_STRETCH_ROWS", rows)
-    op = type(shipped.n_step_bigru)(shipped.n_step_bigru.record)  # It has no pass sized yet.
+    op = fresh(shipped.n_step_bigru)
     given = gru_arguments(batches=(5, 5, 4, 2, 2, 1, 1, 0), inputs=4) | {"n_layers": 1}
     assert_back_ends_agree(op, given)
     with opgen.config(backend="native"):
         alone = list(flattened(op(**given)))
     assert_close(alone, everything(op, given)[: len(alone)])
+
+
+def test_a_time_loop_that_does_not_compile(gru_arguments, monkeypatch):
+    def fail(*sources, **options):
+        raise CompileError("the compiler is out of memory")
+
+    monkeypatch.setattr(native, "compile_together", fail)
+    monkeypatch.delenv("OPGEN_BACKEND", raising=False)
+    given = gru_arguments()
+    with pytest.raises(CompileError, match="out of memory"):
+        everything(fresh(shipped.n_step_gru), given)
+    with pytest.warns(UserWarning, match="n_step_gru.*out of memory"):
+        found = everything(fresh(shipped.n_step_gru), given, None)
+    assert_close(found, everything(shipped.n_step_gru, given, "numpy"), 1e-12)
 
 
 @pytest.fixture
@@ -182,3 +206,27 @@ def test_running_sums_beyond_the_finite():
         found, expected = shipped.cumsum(x, 1), np.cumsum(x, 1)
     np.testing.assert_array_equal(found, expected)
     assert np.signbit(found[0, :2]).all()
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flags", "division", "fused_product"),
+    [
+        ("x86_64-linux-gnu-gcc", ["-march=haswell"], r"vdivps.*ymm", r"vfmadd\d+ps.*ymm"),
+        ("aarch64-linux-gnu-gcc", [], r"fdiv\sv\d+\.4s", r"fmla\sv\d+\.4s"),
+    ],
+)
+def test_the_c_is_vectorised_for_other_machines(
+    compiler, flags, division, fused_product, ops, gru_arguments, monkeypatch
+):
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    pieces, load, k = set(), native._loaded, np.ones((2, 3, 4), np.float32)
+    monkeypatch.setattr(native, "_loaded", lambda *own: pieces.update(own) or load(*own))
+    everything(fresh(shipped.n_step_gru), gru_arguments(dtype=np.float32))
+    everything(fresh(ops.min_gru), {"h": k[:, 0], "k": k, "v": k})
+    assert len(pieces) == 5
+    for piece in pieces:
+        command = [compiler, *toolchain._FLAGS, *toolchain._GCC_FLAGS, *flags, *piece.options]
+        command += ["-iquote", toolchain.HEADERS, "-S", "-o-", "-xc", "-"]
+        text = subprocess.run(command, input=piece.text, capture_output=True, text=True).stdout
+        assert re.search(fused_product if "og_pass" in piece.text else division, text)

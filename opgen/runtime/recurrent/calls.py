@@ -135,7 +135,8 @@ class Call:
             for output in op.signature.outputs
         ]
         compute = promoted([FLOAT32, self.dtype, *self.dtypes])
-        self.machine = Machine(xp, compute, target_for(self.op, settings, xp, compute))
+        # The launcher can wait, to be compiled beside the time loop.
+        self.machine = Machine(xp, compute, target_for(self.op, settings, xp, compute, fully=False))
         self._prepare(keepdims)
         return checked
 

@@ -38,7 +38,7 @@ class Machine(NamedTuple):
 
     def empty(self, shape: Shape) -> Any:
         """On the native back end it comes from the pool, whose pages are mapped already."""
-        if self.target is None or self.target.engine.on_device:
+        if self.target is None or not self.is_native or not native.is_loaded(self.target):
             return self.xp.empty(shape, self.dtype)
         return native.launcher(self.target).empty(shape, self.dtype)
 

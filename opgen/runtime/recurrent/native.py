@@ -68,6 +68,12 @@ def address(values: Any) -> int:
     return _word_at(id(values) + ARRAY_HEAD).value
 
 
+def is_loaded(target: Target) -> bool:
+    """Whether `launcher` can be had without compiling, which may fail."""
+    engine: Any = target.engine
+    return LAUNCHER in engine.store.loaded
+
+
 def launcher(target: Target) -> Any:
     engine: Any = target.engine
     return engine.launcher

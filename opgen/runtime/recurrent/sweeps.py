@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from opgen.runtime.engines import BackendUnavailable
+from opgen.runtime.config import chosen_backend, current
+from opgen.runtime.dispatch import warn_of_numpy
+from opgen.runtime.engines import BackendUnavailable, CompileError
 from opgen.runtime.recurrent import fused, native_loop
 from opgen.runtime.recurrent.interpreter import Totals, pull_back, run
 from opgen.runtime.recurrent.loop import run_loop
@@ -68,9 +69,14 @@ def loop_for(plan: Plan, active: frozenset[str], machine: Machine) -> Any:
     if key not in plan.prepared:
         loop = run_loop
         if kind := next((k for k in (fused, native_loop) if k.can_run(plan, machine)), None):
-            # With no compiler, only the loops that a wheel holds can be had.
-            with contextlib.suppress(BackendUnavailable):
+            try:
                 kind.prepared(plan, active, machine)
                 loop = kind.run_loop
+            except BackendUnavailable:
+                pass  # With no compiler, only the loops that a wheel holds can be had.
+            except CompileError as error:
+                if chosen_backend(current.get()):
+                    raise
+                warn_of_numpy(error, plan.problem.op.name)
         plan.prepared[key] = loop
     return plan.prepared[key]
