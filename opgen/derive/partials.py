@@ -127,6 +127,8 @@ def _term(node: Node, index: int, outer: Node, inner: Slope) -> Slope:
         a, b = node.args[::-1] if index else node.args
         live &= a >= b if node.op == "maximum" else a <= b
         outer = where(equal(a, b), number(1) / 2, 1)
+    if node.op == "abs" and inner.steep:
+        live &= ~equal(node.args[0], 0)
     if node.op == "gate":
         factors = (outer, inner.value) if index else (inner.value, outer)
         return Slope(apply("gate", *factors), live, inner.steep)

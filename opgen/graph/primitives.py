@@ -194,7 +194,7 @@ _function("asin", 60, "arcsin", numpy="np.arcsin", steep=True,
 _function("acos", 60, "arccos", numpy="np.arccos", steep=True,
           partials=lambda x: [-1 / apply("sqrt", (1 - x) * (1 + x))])
 _function("atan", 30, "arctan", numpy="np.arctan")
-_piecewise("atan2", 45, "arctan2", arity=2, numpy="np.arctan2",
+_piecewise("atan2", 45, "arctan2", arity=2, numpy="np.arctan2", steep=True,
            partials=lambda y, x: [x / apply("hypot", y, x) / apply("hypot", y, x),
                                   -(y / apply("hypot", y, x) / apply("hypot", y, x))])
 

@@ -51,6 +51,8 @@ def test_each_primitive_has_the_slope_of_its_exact_function(name):
         ("log(maximum(x, 1))", [-inf, 1, 2], [0, 0.5, 0.5]),
         ("where(x > 20, x, exp(x))", [1000, 0], [1, 1]),
         ("abs(x)", [-2, 0, 2], [-1, 0, 1]),
+        ("abs(atan2(x, x))", [0], [0]),
+        ("abs(cbrt(x))", [0, -1], [0, -1 / 3]),
         ("floor(x) + sign(x) + (x > 0)", [-1, 0, 2.5], [0, 0, 0]),
         ("x * stop_gradient(x)", [3], [3]),
         ("-2 * (x % 3)", [-4], [-2]),
