@@ -64,6 +64,7 @@ def main() -> int:
             continue
         if not options.warm:
             store.save(store.load() | {name: reports})
+            page.write(store.load())
     if failed:
         print(f"These failed, and keep their old results: {', '.join(failed)}", file=sys.stderr)
     if options.warm:
@@ -74,4 +75,5 @@ def main() -> int:
     return bool(failed or page.faults(reports))
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

@@ -40,7 +40,7 @@ def rows_of(reports: Reports, section: str) -> list[Row]:
 
 
 def faults(reports: Reports, sections: Iterable[str] | None = None) -> list[str]:
-    """Each contender that did not run, or that gave other results."""
+    """Each contender that did not run, or that gave other results. None may pass for a win."""
     found = []
     for report in (report for name in sections or reports for report in reports[name]):
         lines = notes(report["cases"], report["skipped"])
@@ -51,20 +51,15 @@ def faults(reports: Reports, sections: Iterable[str] | None = None) -> list[str]
 def summary(reports: Reports) -> str:
     lines = []
     for target in targets.TARGETS:
-        measured, status = "", "not measured"
-        if target.section in reports and faults(reports, [target.section]):
-            status = "**incomplete**"
-        if rows := [row for row in rows_of(reports, target.section) if _can_be_judged(row)]:
-            measured, met = target.judge(rows)
-            status = "**missed**" if not met else "met" if status == "not measured" else status
+        if target.section not in reports:
+            measured, status = "", "not measured"
+        elif faults(reports, [target.section]):
+            measured, status = "See the notes under its table", "**incomplete**"
+        else:
+            measured, met = target.judge(rows_of(reports, target.section))
+            status = "met" if met else "**missed**"
         lines.append([target.work, target.goal, measured, status])
-    return _table(["work", "target", "measured", ""], lines, text_columns=4)
-
-
-def _can_be_judged(row: Row) -> bool:
-    if "speedup_over_peer" not in row:
-        return True
-    return bool(row["speedup_over_peer"]) or not (row["skipped"] or len(row["timings"]) < 2)
+    return _table(["work", "target", "measured", "status"], lines, text_columns=4)
 
 
 def _setting(reports: Reports) -> str:

@@ -8,7 +8,8 @@ _UNSHIPPED = "--specs benchmarks/formulas.yaml"
 _CELLS = "--specs examples/cells.yaml"
 _SIZES = "--sizes 2^10,2^18,2^24"
 _PEERS = "--peers torch,torch.compile,jax"
-_VARIED = f"gelu swiglu softmax layer_normalization {_SIZES} --rows 256 {_PEERS}"
+_SMALLER = f"--sizes 2^10,2^18,2^22 --rows 256 {_PEERS}"
+_VARIED = f"gelu swiglu softmax layer_normalization {_SMALLER}"
 # glibc then keeps freed memory in one heap, as tcmalloc and jemalloc do.
 _KEEP_FREED_MEMORY = "MALLOC_ARENA_MAX=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000"
 
@@ -20,20 +21,12 @@ SECTIONS = {
     "float64": [f"opgen bench {_VARIED} --dtype float64"],
     "float16": [f"opgen bench {_VARIED} --dtype float16"],
     "broadcast": [
-        f"opgen bench swiglu zoneout log_cosh {_UNSHIPPED} {_SIZES} --rows 256 {_PEERS}"
-        " --layout broadcast"
+        f"opgen bench swiglu zoneout log_cosh {_UNSHIPPED} {_SMALLER} --layout broadcast"
     ],
     "strided": [f"opgen bench {_VARIED} --layout strided"],
     "double-backward": [f"opgen bench {_VARIED} --order 2"],
     "gru": ["opgen bench n_step_gru --peers torch,jax"],
     "lstm": ["opgen bench n_step_lstm --peers torch,jax"],
-    "scans": [
-        f"opgen bench n_step_zoneout_gru {_CELLS} --scans 1x64,32x128 --peers torch,jax",
-        f"opgen bench min_gru selective_scan lif {_CELLS} --scans 8x256 --steps 1000"
-        " --peers torch,jax",
-        "opgen bench n_step_gru --scans 8x64 --peers jax",
-        "opgen bench n_step_gru --scans 8x64 --steps 10000 --peers jax",
-    ],
     "call": ["opgen bench elu gelu swiglu softmax --sizes 8 --order 0 --peers np.exp --rounds 15"],
     "first-call": [
         "opgen bench elu gelu gaussian layer_normalization softmax_cross_entropy n_step_gru"
@@ -41,13 +34,24 @@ SECTIONS = {
     ],
     "memory": [f"opgen bench gelu swiglu gaussian {_ROWS} --rows 1024 --measure memory"],
     "allocator": [
-        f"{_KEEP_FREED_MEMORY} opgen bench elu gelu swiglu softmax layer_normalization"
+        f"{_KEEP_FREED_MEMORY} opgen bench gelu swiglu softmax layer_normalization"
         f" --sizes 2^18,2^24 --rows 1024 {_PEERS}"
     ],
+    "scans": [
+        f"opgen bench n_step_zoneout_gru {_CELLS} --scans 1x64,32x128 --peers torch,jax",
+        f"opgen bench min_gru selective_scan lif {_CELLS} --scans 8x256 --steps 1000"
+        " --peers torch,jax",
+        "opgen bench n_step_gru --scans 8x64 --peers jax",
+        "opgen bench n_step_gru --scans 8x64 --steps 10000 --peers jax",
+    ],
     "cuda": [
-        f"opgen bench elu gelu gelu_tanh mish softplus swiglu {_ROWS} --rows 1024 --device cuda"
-        f" --dtype {dtype}"
+        f"opgen bench {ops} --device cuda --dtype {dtype}"
         for dtype in ("float32", "bfloat16")
+        for ops in (
+            "elu gelu gelu_tanh mish softplus swiglu",
+            # `cupy.fuse` has neither draws nor a way to the gradients of a row op.
+            f"gaussian zoneout {_ROWS} --rows 1024 --peers copy,torch,torch.compile",
+        )
     ],
 }
 NEED_A_GPU = ("cuda",)

@@ -32,9 +32,10 @@ def first_calls(job: Job, threads: int, rounds: int) -> FirstCalls:
     with tempfile.TemporaryDirectory() as folder:
         # An installed package has its bytecode, so a first run writes some.
         bytecode = {"PYTHONPYCACHEPREFIX": f"{folder}/bytecode", "PYTHONDONTWRITEBYTECODE": ""}
-        for number in range(rounds + 1):
+        _ask_once("first_call", job, threads, bytecode)
+        for number in range(rounds):
             environment = bytecode | {"OPGEN_CACHE_DIR": f"{folder}/{number}"}
-            for times in found if number else [[]]:
+            for times in found:
                 times.append(_ask_once("first_call", job, threads, environment))
     return found
 

@@ -116,7 +116,9 @@ class Job(NamedTuple):
 
     def seeds(self) -> list[Any]:
         """The cotangents, and for a second derivative the tangents after them."""
-        tangents = [self.inputs[name] for name in self.differentiable if self.case.order == 2]
+        moving = [self.inputs[name] for name in self.differentiable if self.case.order == 2]
+        # Along the inputs themselves, a normalisation's derivative would be all rounding error.
+        tangents = [Block(np.flip(block.entries), block.shape) for block in moving]
         return [block.filled() for block in (*self.cotangents, *tangents) if self.case.order]
 
 

@@ -26,10 +26,9 @@ def speed(
     threads: int,
     rounds: int,
     device: str = "cpu",
-    environment: Mapping[str, str] | None = None,
 ) -> Iterator[Measure]:
     names = list(dict.fromkeys([OWN[device], *peers]))
-    with processes.started(names, threads, device, environment) as (running, skipped):
+    with processes.started(names, threads, device) as (running, skipped):
         hardware = results.processor()
         if device == "cuda":
             if OWN[device] in skipped:

@@ -84,10 +84,7 @@ class Process:
 
 @contextlib.contextmanager
 def started(
-    names: Sequence[str],
-    threads: int,
-    device: str = "cpu",
-    environment: Mapping[str, str] | None = None,
+    names: Sequence[str], threads: int, device: str = "cpu"
 ) -> Iterator[tuple[dict[str, Process], dict[str, str]]]:
     """The contenders that run, and for each of the others the reason."""
     running, skipped = {}, {}
@@ -96,7 +93,7 @@ def started(
             if importlib.util.find_spec(CONTENDERS[name].package) is None:
                 skipped[name] = f"{CONTENDERS[name].package} is not installed"
                 continue
-            running[name] = Process(name, threads, device, environment)
+            running[name] = Process(name, threads, device)
             stack.callback(running[name].close)
             running[name].send("version")
         for name, process in list(running.items()):

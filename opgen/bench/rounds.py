@@ -17,6 +17,7 @@ from opgen.bench.worker import SLOW_SECONDS
 # Of a result's largest entry, by the dtype's width. These catch a wrong op, not a rounding error.
 _TOLERANCE = {2: 5e-2, 4: 1e-3, 8: 1e-7}
 _STANDARD_ERRORS = 7
+_OUTRUN = 1.25
 
 
 @dataclass
@@ -49,6 +50,15 @@ class Race:
         peers = [name for name in self.timings if CONTENDERS[name].is_peer]
         return min(peers, key=lambda name: self.timings[name].median, default=None)
 
+    def is_settled(self, name: str) -> bool:
+        """Whether a contender is so slow that more rounds would only take time."""
+        rounds = self.timings[name].rounds
+        if min(rounds, default=0) < SLOW_SECONDS:
+            return False
+        if not CONTENDERS[name].is_peer or len(rounds) < 2:
+            return name == "numpy"
+        return min(rounds) > _OUTRUN * self.timings[self.fastest_peer or name].median
+
     def speedup_over(self, name: str | None) -> float | None:
         if name not in self.timings or self.own not in self.timings:
             return None
@@ -68,10 +78,9 @@ def race(job: Job, processes: Mapping[str, Process], rounds: int) -> Race:
         reference = reference or ready.samples
         agrees = ready.samples is None or agree(job, reference, ready.samples)
         result.timings[name] = Timing(ready.form, agrees)
-    for number in range(rounds):
+    for _ in range(rounds):
         for name, timing in list(result.timings.items()):
-            # The NumPy back end is only a yardstick, and would take most of the run.
-            if name == "numpy" and number and timing.median > SLOW_SECONDS:
+            if result.is_settled(name):
                 continue
             try:
                 timing.rounds.append(processes[name].ask("time"))

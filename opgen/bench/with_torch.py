@@ -63,40 +63,27 @@ def _with_autograd(job: Job, forward: Any, inputs: list[Any], seeds: list[Any]) 
     moving = [x for name, x in zip(job.inputs, inputs, strict=True) if name in job.differentiable]
     wrt = [x.requires_grad_() for x in leaves(moving)]
     cotangents, tangents = seeds[: len(job.cotangents)], seeds[len(job.cotangents) :]
-    grad = torch.autograd.grad
 
-    def partly_constant(ys: Sequence[Any], seeds: Sequence[Any], **options: Any) -> Sequence[Any]:
-        pairs = [(y, seed) for y, seed in zip(ys, seeds, strict=True) if y.requires_grad]
-        if not pairs:
-            return [torch.zeros_like(x) for x in wrt]
-        ys, seeds = zip(*pairs, strict=True)
-        return grad(ys, wrt, seeds, materialize_grads=True, **options)
+    def grad(ys: Sequence[Any], seeds: Sequence[Any], **options: Any) -> Sequence[Any]:
+        if not all(y.requires_grad for y in ys):
+            seeds = [seed for y, seed in zip(ys, seeds, strict=True) if y.requires_grad]
+            if not (ys := [y for y in ys if y.requires_grad]):
+                return [torch.zeros_like(x) for x in wrt]
+        return torch.autograd.grad(ys, wrt, seeds, materialize_grads=True, **options)
 
-    def plain() -> Any:
+    def first_order() -> Any:
         outputs = forward(*inputs)
-        return outputs, grad(outputs, wrt, cotangents)
+        return outputs, grad(outputs, cotangents)
 
-    def general() -> Any:
-        outputs = forward(*inputs)
-        if job.case.order == 1:
-            return outputs, partly_constant(outputs, cotangents)
-        gradients = partly_constant(outputs, cotangents, create_graph=True)
-        return (), partly_constant(gradients, tangents)
+    def second_order() -> Any:
+        return (), grad(grad(forward(*inputs), cotangents, create_graph=True), tangents)
 
     def in_layers() -> Any:
-        outputs, gradients = plain()
+        outputs, gradients = first_order()
         taken = iter(gradients)
         return outputs, mapped(lambda _: next(taken), moving)
 
-    if job.case.order == 2:
-        return general
-    if job.layered:
-        return in_layers
-    try:
-        plain()
-    except RuntimeError:  # An output is constant, or an input is not used.
-        return general
-    return plain
+    return second_order if job.case.order == 2 else in_layers if job.layered else first_order
 
 
 def _hessian_product(job: Job, forward: Any) -> Any:

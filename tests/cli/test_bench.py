@@ -134,6 +134,13 @@ def test_a_copy_moves_the_bytes_of_both_passes(own):
     assert arrays == [2, 5, 4]
 
 
+def test_only_slow_contenders_that_cannot_matter_lose_rounds():
+    times = {"native": [9, 9], "numpy": [9], "torch": [3, 3], "jax": [2, 2], "copy": [9, 9]}
+    times["torch.compile"] = [2.2, 9]
+    race = rounds.Race("native", {n: rounds.Timing("", rounds=t) for n, t in times.items()})
+    assert list(filter(race.is_settled, times)) == ["numpy", "torch"]
+
+
 def test_yardsticks_are_not_peers(own):
     with processes.started(["numpy", "copy", "np.exp"], threads=2) as (running, _):
         race = rounds.race(job_of(own["elu"]), running, 1)
@@ -148,14 +155,12 @@ def test_peak_memory_counts_the_results(first_build):
     assert 0.95 < sizes["peak with no pool"] / sizes["results"] < 1.25
 
 
-def test_the_first_calls_start_with_an_empty_cache_and_a_full_one(own, monkeypatch):
-    seen = []
-
+def test_the_first_calls_start_with_an_empty_cache_and_a_full_one(own, monkeypatch, tmp_path):
     def ask_once(method, job, threads, environment):
-        folder = Path(environment["OPGEN_CACHE_DIR"])
-        seen.append(folder.exists())
+        folder = Path(environment.get("OPGEN_CACHE_DIR", tmp_path))
+        existed = folder.exists()
         folder.mkdir(exist_ok=True)
-        return seen[-1]
+        return existed
 
     monkeypatch.setattr(costs, "_ask_once", ask_once)
     assert costs.first_calls(job_of(own["elu"]), 1, rounds=2) == ([False] * 2, [True] * 2)
