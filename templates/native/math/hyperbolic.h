@@ -4,16 +4,18 @@
  * where below and above are 2^n - 1 and 2^n + 1. Only its distance from a guess is computed that
  * way, which keeps the rounding errors small at both ends. */
 OG_INLINE real OG(tanh)(real x) {
-    real a = OG(abs)(x), guess = a > 1 ? 1 : a;
+    real a = OG(clamp_positive)(OG(abs)(x), OG_BY_TYPE(9.5f, 19.5));
     /* n stops while 2^n + 1 is exact. r then leaves its range, but only the last bit is left. */
     OG(exponent) e = OG(nearest_power)(OG(clamp_positive)(a, OG_BY_TYPE(8, 18)), 2 * OG_LOG2_E);
     /* The error of a one-part log(2) grows slower than it fades. */
-    real r = OG(fused)(e.n, -OG_LN2 / 2, OG(clamp_positive)(a, OG_BY_TYPE(9.5f, 19.5)));
-    real excess = r * r * OG_POLY(coth, r * r); /* c - 1 */
+    real r = OG(fused)(e.n, -OG_LN2 / 2, a);
     real below = OG(from_bits)(e.field) - 1, above = OG(from_bits)(e.field) + 1;
-    real by_c = OG(fused)(-guess, above, below), by_r = OG(mad)(-guess, below, above);
-    real numerator = OG(mad)(by_c, excess, OG(fused)(by_r, r, by_c));
-    return OG(copysign)(guess + numerator / OG(mad)(above, excess, OG(mad)(below, r, above)), x);
+    real guess = OG(abs)(x) > 1 ? 1 : OG(abs)(x), by_c = OG(fused)(-guess, above, below);
+    real numerator = OG(fused)(OG(mad)(-guess, below, above), r, by_c);
+    real denominator = OG(mad)(below, r, above);
+    real excess = r * r * OG_POLY(coth, r * r); /* c - 1 */
+    real rest = OG(mad)(by_c, excess, numerator) / OG(mad)(above, excess, denominator);
+    return OG(copysign)(guess + rest, x);
 }
 
 /* (exp(a) + sign exp(-a)) / 2 for a = |x|, by the addition formulas on a = n log(2) + r. */
