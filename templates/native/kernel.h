@@ -88,9 +88,12 @@ static inline __attribute__((always_inline)) void og_stream(void *to, const void
     T *const name = OG_LINE(T, tile, 0); \
     __builtin_memset(name, 0, width * sizeof(T));
 
-/* Moves one line's partial sums to their place in a tile. */
-#define OG_SPILL(name, lanes, tile)                          \
-    T *const name = OG_LINE(T, tile, 0) + line * OG_BLOCK; \
-    for (int j = 0; j < OG_BLOCK; j++) name[j] = lanes[j];
+/* Adds one line's partial sums down to OG_FOLDED bytes of them, at their place in a tile. */
+#define OG_SPILL(name, lanes, tile)                                                      \
+    T *const name = (T *)((tile).data + line * OG_FOLDED);                               \
+    if (sizeof(T) == 8)                                                                  \
+        for (int j = 0; j < OG_BLOCK / 2; j++) lanes[j] += lanes[j + OG_BLOCK / 2];      \
+    _Pragma("GCC unroll 1") for (int j = 0, n = OG_FOLDED / sizeof(T); j < n; j++)       \
+        name[j] = (lanes[j] + lanes[j + n]) + (lanes[j + 2 * n] + lanes[j + 3 * n]);
 
 #endif

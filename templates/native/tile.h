@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #define OG_BLOCK 64 /* Elements that a loop over long lines takes at a time. */
+#define OG_FOLDED 64 /* Bytes of partial sums that such a loop leaves for each line. */
 
 typedef ptrdiff_t word;
 

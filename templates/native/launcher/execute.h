@@ -132,12 +132,12 @@ static inline double *totals_of(const og_cursor *c, word result) {
            2 * c->plan->slots[result].reduction * c->plan->tile_kept;
 }
 
-/* A `folded` tile has one block of partial sums for each line. */
+/* A `folded` tile has OG_FOLDED bytes of partial sums for each line. */
 static inline void reduce(og_cursor *c, word result, word term, bool folded, og_reducer *reducer) {
     og_tile tile = c->tiles[term];
-    word across = c->plan->rows_across;
-    if (folded) tile.stride = OG_BLOCK * c->plan->slots[term].item_size;
-    reducer(totals_of(c, result), !across, across, tile, c->lines, folded ? OG_BLOCK : c->width);
+    word across = c->plan->rows_across, width = c->width;
+    if (folded) tile.stride = OG_FOLDED, width = OG_FOLDED / c->plan->slots[term].item_size;
+    reducer(totals_of(c, result), !across, across, tile, c->lines, width);
 }
 
 static void run_block(og_cursor *c, const og_block *block, bool stores) {

@@ -70,8 +70,9 @@ static inline __attribute__((always_inline)) void
 TYPED(reduce)(word how, double *restrict totals, word line_step, word step, og_tile tile, word lines,
               word width) {
     if (step == 0) {
-        if (width == OG_BLOCK && how != OG_PROD)
-            TYPED(reduce_lines)(how, totals, line_step, tile, lines, OG_BLOCK);
+        const word common = how == OG_SUM ? OG_FOLDED / sizeof(T) : OG_BLOCK;
+        if (width == common && how != OG_PROD)
+            TYPED(reduce_lines)(how, totals, line_step, tile, lines, common);
         else
             TYPED(reduce_lines)(how, totals, line_step, tile, lines, width);
         return;
