@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,19 +28,6 @@ _LINES = {
 }
 
 
-def signature(op: Declaration) -> str:
-    defaults = {given.name: "=None" for given in op.inputs if given.optional}
-    defaults |= {param.name: f"={param.default!r}" for param in op.params if not param.required}
-    arguments = [name + defaults.get(name, "") for name in op.order]
-    if op.keyword_only:
-        arguments.insert(-op.keyword_only, "*")
-    if op.variadic:
-        first, *others = op.variadic.members
-        arguments = [f"*{op.variadic.name}" if a == first else a for a in arguments]
-        arguments = [argument for argument in arguments if argument not in others]
-    return f"{op.name}({', '.join(arguments)})"
-
-
 def _text(value: Any) -> str:
     if isinstance(value, Mapping):
         pairs = (f"{key} from {source}" for key, source in value.items())
@@ -55,9 +43,9 @@ def _row(op: Declaration, written: Mapping[str, Any]) -> str:
     )
     links = " ".join(f"[↗]({see})" if "://" in see else see for see in op.see)
     cells = [
-        f"`{signature(op)}`",
+        f"`{op.call_text}`",
         "<br>".join(f"`{formula}`" for formula in formulas),
-        " ".join([*op.doc.replace("*", r"\*").split(), links]),
+        " ".join([*re.sub(r"[*<\\]|\](?=\()", r"\\\g<0>", op.doc).split(), links]),
     ]
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 

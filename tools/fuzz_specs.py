@@ -18,7 +18,7 @@ import atheris
 
 with atheris.instrument_imports(include=["opgen.spec"]):
     from opgen.errors import SpecError
-    from opgen.spec import library, load_files, load_text, loader, vocabulary, written
+    from opgen.spec import library, load_files, load_text, loader, reader, vocabulary
     from opgen.spec.problems import Problems
 
 ROOT = Path(__file__).parent.parent
@@ -49,7 +49,7 @@ def mutate(data: bytes, max_size: int, seed: int) -> bytes:
         case 4:
             pieces, words = re.split(r"(\w+(?=\())", text), list(vocabulary.BUILT_IN)
         case 5:
-            pieces, words = re.split(r"(\w+(?=:))", text), written.KEYS
+            pieces, words = re.split(r"(\w+(?=:))", text), reader.KEYS
         case 6:
             pieces, words = PIECE.findall(text), PIECE.findall(other)
         case _:

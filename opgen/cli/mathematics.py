@@ -75,10 +75,7 @@ def _one_line(text: str) -> str:
 
 
 def _signature(declaration: Declaration) -> str:
-    defaults = {given.name: "=None" for given in declaration.inputs if given.optional}
-    defaults |= {p.name: f"={p.default!r}" for p in declaration.params if not p.required}
-    arguments = ", ".join(name + defaults.get(name, "") for name in declaration.order)
-    return f"{declaration.name}({arguments}) -> {', '.join(o.name for o in declaration.outputs)}"
+    return f"{declaration.call_text} -> {', '.join(o.name for o in declaration.outputs)}"
 
 
 def _gradients(declaration: Declaration) -> list[str]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
-from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from opgen.cli.check import Specs
 
 
 class Language(enum.StrEnum):
@@ -17,9 +18,7 @@ class Language(enum.StrEnum):
 
 def show(
     name: Annotated[str, typer.Argument(metavar="OP")],
-    specs: Annotated[
-        list[Path] | None, typer.Option(help="A spec file or folder. Default: the project's.")
-    ] = None,
+    specs: Specs = None,
     source: Annotated[
         Language | None, typer.Option(help="Print this back end's source instead.")
     ] = None,

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from opgen.spec.declaration import Variadic
 from opgen.spec.document import Scalar, Value, entries_of, scalar_of
-
-if TYPE_CHECKING:
-    from opgen.spec.written import WrittenOp
+from opgen.spec.written import WrittenOp
 
 
 def checked_variadic(op: WrittenOp, variadic: Variadic, key: Scalar) -> Variadic:

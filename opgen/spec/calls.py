@@ -20,13 +20,12 @@ from opgen.graph.node import (
     running,
     size,
 )
-from opgen.graph.node import param as param_node
 from opgen.graph.walk import rebuild, topological
 from opgen.spec import frame
 from opgen.spec.declaration import ELLIPSIS, TRAIN, Declaration, Draw, Input, InputForm, Param
 from opgen.spec.draws import over_params
-from opgen.spec.functions import bind
-from opgen.spec.positions import one_axis, position_along
+from opgen.spec.functions import bind, one_axis
+from opgen.spec.positions import position_along
 from opgen.spec.problems import listed
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
@@ -165,7 +164,7 @@ class _Call:
         """A range is checked now if its arguments are constants, and else joins the domain."""
         conditions = []
         absent = {
-            param_node(param.name, "int" if param.type == "int" else "float")
+            param.leaf
             for param in self.op.params
             if param.optional and param.name not in self.arguments
         }

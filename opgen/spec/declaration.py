@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from opgen.graph.node import Node
+from opgen.graph.node import Node, param
 
 ELLIPSIS = "..."
 TRAIN = "train"
@@ -64,6 +64,10 @@ class Param:
     range: Node | None = None
     """A condition over params."""
     range_text: str = ""
+
+    @property
+    def leaf(self) -> Node:
+        return param(self.name, "int" if self.type == "int" else "float")
 
 
 @dataclass(frozen=True)
@@ -183,6 +187,20 @@ class Declaration:
         """The runs of named axes that some input, and so every output, has as one axis."""
         forms = (form for declared in self.inputs for form in declared.forms)
         return tuple(dict.fromkeys(run for form in forms for run in form.joined))
+
+    @property
+    def call_text(self) -> str:
+        """Such as `elu(x, alpha=1.0)`, without the arguments that all ops of a kind have."""
+        defaults = {given.name: "=None" for given in self.inputs if given.optional}
+        defaults |= {p.name: f"={p.default!r}" for p in self.params if not p.required}
+        arguments = [name + defaults.get(name, "") for name in self.order]
+        if self.keyword_only:
+            arguments.insert(-self.keyword_only, "*")
+        if self.variadic:
+            first, *others = self.variadic.members
+            starred = f"*{self.variadic.name}"
+            arguments = [starred if a == first else a for a in arguments if a not in others]
+        return f"{self.name}({', '.join(arguments)})"
 
     def removes_axes(self, dropped: Iterable[int | str | None]) -> bool:
         """Whether a result that does not vary along `dropped` has an axis fewer for it."""

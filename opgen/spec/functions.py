@@ -26,6 +26,7 @@ from opgen.graph.node import (
 from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
 from opgen.graph.walk import topological
 from opgen.spec import limits
+from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.problems import PastALimit, Problem, did_you_mean, listed
 from opgen.spec.products import product, reshaped
 from opgen.spec.scope import Scope, arithmetic, compare
@@ -133,13 +134,22 @@ def _extreme(scope: Scope, call: Expr) -> Node:
     )
 
 
+def one_axis(axes: Axes, call: Expr) -> Axes:
+    if len(axes) != 1 or axes & {None, ELLIPSIS}:
+        raise call.problem(f"`{call.value}` takes exactly one axis")
+    return axes
+
+
+def index_of(scope: Scope, expr: Expr) -> Node:
+    index = scope.node(expr)
+    if index.kind != "int" and not is_whole(index):
+        raise expr.problem("the index must be an int", "Declare it, as in `t: int[b]`.")
+    return index
+
+
 def _pick(scope: Scope, call: Expr) -> Node:
     bound = bind(call, ("x", "index", "axis"), 3)
-    index, axes = scope.node(bound["index"]), scope.axes(bound["axis"])
-    if index.kind != "int" and not is_whole(index):
-        raise bound["index"].problem("the index must be an int", "Declare it, as in `t: int[b]`.")
-    if len(axes) != 1 or axes & {None, "..."}:
-        raise bound["axis"].problem("`pick` takes exactly one axis")
+    index, axes = index_of(scope, bound["index"]), one_axis(scope.axes(bound["axis"]), call)
     return reduction("pick", scope.node(bound["x"]), axes, index)
 
 

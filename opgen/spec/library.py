@@ -6,12 +6,13 @@ import importlib.resources
 import re
 from collections.abc import Iterator
 
-from opgen.spec import document
+from opgen.spec import document, yaml_text
 from opgen.spec.declaration import Position
 from opgen.spec.document import Mapping, Scalar, Unreadable, Value
 from opgen.spec.names import identifier, python_name
 from opgen.spec.problems import Problem, Problems
-from opgen.spec.written import KEYS, WrittenOp, read_op
+from opgen.spec.reader import KEYS, read_op
+from opgen.spec.written import WrittenOp
 
 FORMAT_VERSION = "1"
 _PROSE = ("doc", "see", "examples")
@@ -45,7 +46,7 @@ class Library:
     def add_text(self, text: str, filename: str) -> None:
         if not text.strip("\ufeff \t\r\n"):
             raise Problem(Position(filename, 1, 1), "the spec is empty")
-        for root in document.parse(text, filename, self._problems):
+        for root in yaml_text.parse(text, filename, self._problems):
             if root.is_null:
                 continue
             if not isinstance(root, Mapping):

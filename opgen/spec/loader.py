@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opgen.graph.walk import topological
-from opgen.spec import document, limits
+from opgen.spec import document, limits, yaml_text
 from opgen.spec.calls import Callee
 from opgen.spec.declaration import TRAIN, Declaration, Position
 from opgen.spec.functions import REDUCTIONS
@@ -49,8 +49,8 @@ def _read(path: str) -> str:
     except OSError as error:
         raise Problem(Position(path, 1, 1), f"cannot read the file: {error.strerror}") from None
     if len(data) > limits.FILE_BYTES:
-        raise document.too_large(path)
-    return document.decode(data, path)
+        raise yaml_text.too_large(path)
+    return yaml_text.decode(data, path)
 
 
 @dataclass(eq=False)
@@ -71,7 +71,7 @@ class _Plan:
 
     @functools.cached_property
     def weight(self) -> int:
-        return document.weight_of(self.op.body)
+        return sum(document.weight_of(each.text) for each in document.scalars_in(self.op.body))
 
 
 class _Load:

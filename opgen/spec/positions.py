@@ -14,18 +14,11 @@ from opgen.graph.node import (
     running,
     where,
 )
-from opgen.spec.declaration import ELLIPSIS
-from opgen.spec.functions import Function, bind
+from opgen.spec.functions import Function, bind, index_of, one_axis
 from opgen.spec.limits import LIST_LENGTH
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
 from opgen.spec.values import Meaning, as_node
-
-
-def one_axis(axes: Axes, call: Expr) -> Axes:
-    if len(axes) != 1 or axes & {None, ELLIPSIS}:
-        raise call.problem(f"`{call.value}` takes exactly one axis")
-    return axes
 
 
 def position_along(scope: Scope, axes: Axes, call: Expr) -> Node:
@@ -47,9 +40,7 @@ def _position(scope: Scope, call: Expr) -> Node:
 
 def _one_hot(scope: Scope, call: Expr) -> Node:
     bound = bind(call, ("index", "axis"), 2)
-    index, axes = scope.node(bound["index"]), scope.axes(bound["axis"])
-    if index.kind != "int" and not is_whole(index):
-        raise bound["index"].problem("the index must be an int", "Declare it, as in `t: int[b]`.")
+    index, axes = index_of(scope, bound["index"]), scope.axes(bound["axis"])
     places = position_along(scope, axes, call)
     # Through `pick`, an index that is not on the axis is refused, or on a device gives NaN.
     picked = reduction("pick", places, axes, index)

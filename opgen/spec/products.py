@@ -8,7 +8,6 @@ from opgen.graph import products
 from opgen.graph.node import Node, Varies, is_whole
 from opgen.graph.walk import topological
 from opgen.spec.declaration import Variant
-from opgen.spec.document import Value, entries_of
 from opgen.spec.syntax import Expr
 from opgen.spec.written import WrittenOp
 
@@ -51,23 +50,11 @@ def has_steps(op: WrittenOp, variants: Sequence[Variant]) -> bool:
         advice = "Declare the estimator as an op of its own, and call that here."
         blame = next(iter(op.backward.values())).expr
         raise blame.problem(f"an op with {what} cannot have `backward`", advice)
-    refuse_frame_features(op, f"an op with {what}", op.key)
+    along_axis = (f"`{node.op}`" for node in nodes if node.op in ("position", "cumsum"))
+    if feature := op.own_call_feature or next(along_axis, ""):
+        raise op.key.problem(f"`{op.name}` cannot use {feature} beside {what}")
     axes = {axis for declared in op.inputs for form in declared.forms for axis in form.axes or ()}
     if op.frame or axes.intersection(op.axis_params):
         advice = "Leave the axes out: such an op's arrays line up from the back, as in NumPy."
         raise op.key.problem(f"`{op.name}` cannot align inputs by name beside {what}", advice)
     return True
-
-
-def refuse_frame_features(op: WrittenOp, what: str, blame: Value) -> None:
-    """These keys and types describe whole arrays in one frame, which steps do not have."""
-    keys = {key.text for key, _ in entries_of(op.body, "an op")}
-    used = {
-        **{f"`{key}`": key in keys for key in ("updates", "axes", "lengths")},
-        "`extra_rows`": any(output.extra_rows for output in op.outputs),
-        "joined axes": any(form.joined for declared in op.inputs for form in declared.forms),
-        "any number of inputs": op.variadic is not None,
-        "a `dtype` or `shape` param": any(param.type in ("dtype", "shape") for param in op.params),
-    }
-    if found := [feature for feature, is_used in used.items() if is_used]:
-        raise blame.problem(f"{what} cannot have {found[0]}")

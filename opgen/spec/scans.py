@@ -11,7 +11,6 @@ from opgen.spec.declaration import Declaration, Input, InputForm, Output, Param,
 from opgen.spec.document import Scalar, Value, entries_of, fields_of, items_of, scalar_of
 from opgen.spec.examples import read_example
 from opgen.spec.problems import Problems, did_you_mean, listed
-from opgen.spec.products import refuse_frame_features
 from opgen.spec.written import Formula, WrittenOp
 
 SCAN_KEYS = ("cell", "over", "carry", "emit", "axis", "layers", "bidirectional")
@@ -72,7 +71,6 @@ class _Reader:
         fields = self._fields
         if self._cell.scan is not None:
             raise fields["cell"].problem(f"`{self._cell.name}` is a scan, so it cannot be a cell")
-        refuse_frame_features(self._written, "a cell", fields["cell"])
         for key in ("over", "carry"):
             if key not in fields or not items_of(fields[key]):
                 raise self._section.problem(f"`scan` needs `{key}`")

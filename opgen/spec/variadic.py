@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from opgen.graph.node import Node, as_float, number
-from opgen.spec import document
+from opgen.spec import yaml_text
+from opgen.spec.constants import read_number
 from opgen.spec.document import Mapping, Scalar, Sequence, Value
 from opgen.spec.functions import Function, bind
 from opgen.spec.problems import Problems
@@ -51,7 +52,7 @@ FUNCTIONS: dict[str, Function] = {"total": _total, "index": _index, "len": _len}
 
 def resized(source: str, count: int) -> str:
     """An op's `Declaration.source`, for `count` arrays in its variadic input."""
-    (root,) = document.parse(source, "<spec>", Problems())
+    (root,) = yaml_text.parse(source, "<spec>", Problems())
     assert isinstance(root, Mapping)
     (name, body), *callees = root.entries
     assert isinstance(body, Mapping)
@@ -61,7 +62,7 @@ def resized(source: str, count: int) -> str:
         if key.text != "examples"
     ]
     ops = [(name, replace(body, entries=entries)), *callees]
-    return "\n".join(document.dump(*op) for op in ops)
+    return "\n".join(yaml_text.dump(*op) for op in ops)
 
 
 def _with_count(value: Value, count: int) -> Value:
@@ -71,7 +72,8 @@ def _with_count(value: Value, count: int) -> Value:
         return value
     entries: list[tuple[Scalar, Value]] = []
     for key, item in value.entries:
-        is_count = key.text == "variadic" and isinstance(item, Scalar) and item.text.isdigit()
+        is_number = isinstance(item, Scalar) and read_number(item) is not None
+        is_count = key.text == "variadic" and is_number
         entries.append(
             (key, replace(key, text=str(count)) if is_count else _with_count(item, count))
         )

@@ -12,7 +12,6 @@ from typing import Any, cast
 from opgen.graph import custom
 from opgen.graph.axes import common, covers
 from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_float, is_whole
-from opgen.graph.node import param as param_node
 from opgen.graph.walk import substitute, topological
 from opgen.spec import frame
 from opgen.spec.axis_sets import complements
@@ -81,8 +80,6 @@ def declare(
         return None
     with problems.collect():
         stepped = has_steps(op, variants)
-        if stepped:
-            _require_no_frame_features(op, variants)
     if problems.count > before:
         return None
     return Declaration(
@@ -106,14 +103,6 @@ def declare(
     )
 
 
-def _require_no_frame_features(op: WrittenOp, variants: list[Variant]) -> None:
-    nodes = topological(output for variant in variants for output in variant.outputs)
-    along_axis = (f"`{node.op}`" for node in nodes if node.op in ("position", "cumsum"))
-    if feature := op.own_call_feature or next(along_axis, ""):
-        message = f"`{op.name}` cannot use {feature} beside `@`, `.T`, `reshape` or `list(n)`"
-        raise op.key.problem(message)
-
-
 def _require_axes_kept(output: Node, scope: Scope) -> None:
     """An output that loses an axis would do so in spite of `keepdims=True`."""
     if scope.kept and output.collapsed:
@@ -131,16 +120,12 @@ def _with_draws(variant: Variant, draws: tuple[Draw, ...]) -> Variant:
     return replace(variant, leaves={**variant.leaves, **leaves})
 
 
-def _param_leaf(param: Param) -> Node:
-    return param_node(param.name, "int" if param.type == "int" else "float")
-
-
 def _broken_range(params: tuple[Param, ...], given: Mapping[str, Any]) -> Param | None:
     numeric = [param for param in params if param.type in ("float", "int")]
-    values = {_param_leaf(param): given.get(param.name, param.default) for param in numeric}
+    values = {param.leaf: given.get(param.name, param.default) for param in numeric}
     known = {leaf: from_python(value) for leaf, value in values.items() if value is not None}
     for param in numeric:
-        if param.range is not None and _param_leaf(param) in known:
+        if param.range is not None and param.leaf in known:
             (condition,) = substitute([param.range], known)
             if condition.varies == Varies.NEVER and not Constants().value(condition):
                 return param
@@ -169,7 +154,7 @@ class _Lowering:
                 self.op.names.resolve(p.value) for p in formula.expr.parts() if p.form == "name"
             }
             for other in (other for other in self.op.params if other.name in read):
-                scope.meanings[other.name] = _param_leaf(other)
+                scope.meanings[other.name] = other.leaf
                 if other.type not in ("float", "int"):
                     message = f"a range may use only float and int params, not `{other.name}`"
                     scope.meanings[other.name] = formula.expr.problem(message)
@@ -284,7 +269,7 @@ class _Lowering:
             elif param.type in ("choice", "bool"):
                 scope.meanings[name] = meaning_of(when[name], name)
             elif when.get(name, True):
-                scope.meanings[name] = leaves[name] = _param_leaf(param)
+                scope.meanings[name] = leaves[name] = param.leaf
             else:
                 scope.meanings[name] = Missing(name)
         return leaves

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from opgen.spec import arguments, limits, scans, written
+from opgen.spec import arguments, limits, reader, scans
 
 jsonschema = pytest.importorskip("jsonschema")
 
@@ -21,7 +21,7 @@ SCAN = {"cell": "gru_cell", "over": "x", "carry": {"h": "h_next"}}
 
 def test_it_has_the_loaders_keys_and_limits():
     jsonschema.Draft7Validator.check_schema(SCHEMA)
-    keys = {"op": written.KEYS, "output": written.OUTPUT_KEYS}
+    keys = {"op": reader.KEYS, "output": reader.OUTPUT_KEYS}
     keys |= {"input": arguments.INPUT_KEYS, "param": arguments.PARAM_KEYS}
     for part in keys:
         assert set(PARTS[part]["properties"]) == set(keys[part])

@@ -8,7 +8,7 @@ import pytest
 
 from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
 from opgen.graph.walk import topological
-from opgen.spec import limits, load_files, load_text, vocabulary, written
+from opgen.spec import limits, load_files, load_text, reader, vocabulary
 
 ROOT = Path(__file__).parents[2]
 FILES = sorted(ROOT.glob("specs/*.yaml"))
@@ -79,7 +79,7 @@ def test_the_reference_lists_exactly_the_functions():
 
 
 def test_the_reference_lists_every_key_and_limit():
-    assert set(re.findall(r"(?m)^\| `(\w+)`", section("Keys"))) == set(written.KEYS)
+    assert set(re.findall(r"(?m)^\| `(\w+)`", section("Keys"))) == set(reader.KEYS)
     page = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
     for name, value in vars(limits).items():
         assert not name.isupper() or f" {value:,} " in page, name

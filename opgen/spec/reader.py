@@ -1,0 +1,321 @@
+"""Reads one op: checks its keys, declares its names and parses its formulas."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import cast
+
+from opgen.spec import arguments, frame, limits
+from opgen.spec.arguments import DTYPES
+from opgen.spec.axis_sets import RuleReader
+from opgen.spec.calling import checked_variadic, read_extra_rows
+from opgen.spec.constants import read_flag, read_number
+from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Output, Param, Variadic
+from opgen.spec.document import (
+    Mapping,
+    Scalar,
+    Unreadable,
+    Value,
+    entries_of,
+    fields_of,
+    items_of,
+    scalar_of,
+)
+from opgen.spec.problems import AlreadyReported, PastALimit, Problem, Problems, did_you_mean, listed
+from opgen.spec.syntax import Expr, parse_formula
+from opgen.spec.tokens import normal_form, without_comments
+from opgen.spec.written import Formula, WrittenOp
+
+KEYS = (
+    *("inputs", "params", "signature", "let", "outputs", "backward", "domain", "random"),
+    *("inference", "broadcast", "stabilize", "doc", "see", "examples", "scan"),
+    *("axes", "lengths", "updates"),
+)
+_BESIDE_SCAN = ("scan", "doc", "see", "examples")
+OUTPUT_KEYS = ("formula", "dtype", "extra_rows")
+
+
+def read_op(name: str, key: Scalar, body: Value, problems: Problems) -> WrittenOp:
+    op = WrittenOp(name, key, body)
+    before = problems.count
+    reader = _Reader(op, problems)
+    with problems.collect():
+        reader.read()
+    op.sound = problems.count - before == reader.bad_formulas
+    return op
+
+
+def _is_train_flag(key: Scalar, value: Value | None) -> bool:
+    is_flag = isinstance(value, Scalar) and not value.style
+    return key.text == TRAIN and is_flag and cast(Scalar, value).text.lower() in ("true", "false")
+
+
+def _leaves_frame(part: Expr) -> bool:
+    if part.form == "chain":
+        return "matmul" in part.value
+    return part.form in ("unary", "call") and part.value in ("transpose", "reshape", "matmul")
+
+
+class _Reader:
+    def __init__(self, op: WrittenOp, problems: Problems) -> None:
+        self.op, self.problems = op, problems
+        self.bad_formulas = self.arguments = 0
+        self.lost_a_name = False
+        self.keys: dict[str, Scalar] = {}
+        self.open_choices: set[str] = set()
+        self.set_formulas: dict[str, Formula] = {}
+
+    def read(self) -> None:
+        op, problems = self.op, self.problems
+        if isinstance(op.body, Unreadable):
+            raise AlreadyReported
+        if not isinstance(op.body, Mapping):
+            raise op.key.problem(f"the op `{op.name}` needs `inputs` and `outputs`, indented below")
+        before = problems.count
+        fields = fields_of(op.body, f"the op `{op.name}`", KEYS, problems)
+        misspelt = problems.count > before
+        if "scan" in fields:
+            self._scan(op.body, fields)
+            return
+        sections = {
+            **{"params": self._params, "axes": self._axis_sets, "inputs": self._inputs},
+            **{"lengths": self._lengths, "random": self._random},
+            **{"let": self._lets, "outputs": self._outputs, "inference": self._inference},
+            **{"backward": self._backward, "updates": self._updates, "domain": self._domain},
+        }
+        unread = set(sections) & set(fields)
+        for section, read in sections.items():
+            with problems.collect():
+                if section in fields:
+                    read(fields[section])
+                    unread.remove(section)
+        op.has_all_names = bool(op.inputs) and not (misspelt or unread or self.lost_a_name)
+        with problems.collect():
+            self._options(fields)
+        if misspelt or problems.count - before > self.bad_formulas:
+            return
+        for section, found in (("inputs", op.inputs), ("outputs", op.outputs)):
+            if not found:
+                problems.add(op.key.problem(f"the op `{op.name}` has no `{section}`"))
+        self._signature(fields.get("signature"))
+        self._axis_rules()
+        if op.variadic:
+            op.variadic = checked_variadic(op, op.variadic, self.keys[op.variadic.name])
+        self._add_tested_choices()
+        if any(declared.count for declared in op.inputs) or any(map(_leaves_frame, op.parts())):
+            op.frame = ()
+
+    def _scan(self, body: Mapping, fields: dict[str, Value]) -> None:
+        """The rest of `scan` is read once the cell is declared."""
+        self.op.scan = fields["scan"]
+        for key, _ in body.entries:
+            if key.text in KEYS and key.text not in _BESIDE_SCAN:
+                raise key.problem(f"a scan has no `{key.text}`", "Declare it in the cell.")
+        self._options(fields)
+        cells = [v for key, v in entries_of(fields["scan"], "`scan`") if key.text == "cell"]
+        if not cells:
+            raise fields["scan"].problem("`scan` needs `cell`")
+        name = scalar_of(cells[0], "the cell's name")
+        self.op.cell = Expr("call", name, 0, normal_form(name.text))
+
+    def _formula(self, value: Value) -> Formula:
+        with self.problems.collect():
+            scalar = scalar_of(value, "a formula")
+            tree = parse_formula(scalar, self.op.names)
+            return Formula(" ".join(without_comments(scalar.text).split()), tree)
+        self.bad_formulas += 1
+        return Formula("", None)
+
+    def _declare(self, key: Scalar, role: str, as_written: bool = False) -> str:
+        try:
+            name = self.op.names.declare(key, role, as_written)
+        except Problem:
+            self.lost_a_name = True
+            raise
+        self.keys[name] = key
+        self.arguments += role != "let"
+        if self.arguments > limits.ARGUMENTS:
+            message = f"`{self.op.name}` has too many arguments and outputs"
+            raise PastALimit(key.position, f"{message}: the limit is {limits.ARGUMENTS:,}")
+        return name
+
+    def _params(self, section: Value) -> None:
+        for key, value in arguments.named_items(section):
+            with self.problems.collect():
+                name = self._declare(key, "param", as_written=_is_train_flag(key, value))
+                fields = arguments.param_fields(name, value, self.problems)
+                param = arguments.read_param(name, fields)
+                self.op.params.append(param)
+                if param.type == "choice" and "choices" not in fields:
+                    self.open_choices.add(name)
+                if param.type in ("float", "int") and param.default is not None:
+                    exact = read_number(scalar_of(fields["default"], "a default"))
+                    assert exact is not None
+                    self.op.exact_defaults[name] = exact
+                if "range" in fields:
+                    condition = scalar_of(fields["range"], f"a range, such as `0 <= {name} <= 1`,")
+                    self.op.ranges[name] = self._formula(condition)
+
+    def _inputs(self, section: Value) -> None:
+        op, axis_params = self.op, self.op.axis_params
+        before = self.problems.count
+        for key, value in arguments.named_items(section):
+            with self.problems.collect():
+                name = self._declare(key, "input")
+                declared = arguments.read_input(name, value, axis_params, self.problems)
+                if count := arguments.variadic_count(value):
+                    self._variadic(key, declared, count)
+                else:
+                    op.inputs.append(declared)
+        self.lost_a_name |= self.problems.count > before  # That of an axis, perhaps.
+        forms = [form for declared in op.inputs for form in declared.forms]
+        named = [f.axes or () for f in forms if frame.has_named_axes(f, axis_params)]
+        if len(set().union(*named)) > limits.AXES:
+            raise section.problem(f"the inputs name too many axes: the limit is {limits.AXES}")
+        op.frame = frame.merge(named)
+
+    def _variadic(self, key: Scalar, declared: Input, count: int) -> None:
+        if self.op.variadic or declared.count or len(declared.forms) > 1:
+            raise key.problem("an op can have one variadic input, with one kind of array")
+        keys = (replace(key, text=f"{declared.name}_{index}") for index in range(count))
+        members = tuple(self._declare(member, "input") for member in keys)
+        self.op.inputs += [replace(declared, name=member) for member in members]
+        self.op.variadic = Variadic(declared.name, members)
+
+    def _axis_sets(self, section: Value) -> None:
+        """Inputs need their names, and their rules need the inputs."""
+        for key, value in entries_of(section, "`axes`"):
+            with self.problems.collect():
+                name = self._declare(key, "axis set")
+                self.op.axis_sets[name], self.set_formulas[name] = (), self._formula(value)
+
+    def _axis_rules(self) -> None:
+        op = self.op
+        reader = RuleReader(op.inputs, op.params, op.names)
+        for index, (name, formula) in enumerate(self.set_formulas.items()):
+            if not op.numbers_axes:
+                raise self.keys[name].problem("`axes` cannot be used beside joined axes or `:axis`")
+            op.axis_sets[name] = reader.rule(formula.expr, list(op.axis_sets)[:index])
+
+    def _lengths(self, section: Value) -> None:
+        named = [axis for axis in self.op.frame if axis != ELLIPSIS and axis[0] != ":"]
+        for key, value in entries_of(section, "`lengths`"):
+            if normal_form(key.text) not in named:
+                advice = did_you_mean(key.text, named, "Name it in an input, as in `float[b, k]`.")
+                raise key.problem(f"`{key.text}` is not a named axis", advice)
+            self.op.lengths[normal_form(key.text)] = self._formula(value)
+
+    def _updates(self, section: Value) -> None:
+        known = [
+            declared.name
+            for declared in self.op.inputs
+            if declared.const and all(form.kind == "float" for form in declared.forms)
+        ]
+        self.op.updates = self._overrides(section, known, "a float input with `const: true`")
+
+    def _random(self, section: Value) -> None:
+        for key, value in entries_of(section, "`random`"):
+            with self.problems.collect():
+                self.op.random[self._declare(key, "draw")] = self._formula(value)
+
+    def _lets(self, section: Value) -> None:
+        for key, value in entries_of(section, "`let`"):
+            with self.problems.collect():
+                formula = self._formula(value)
+                targets = [replace(key, text=text.strip()) for text in key.text.split(",")]
+                names = [self._declare(target, "let") for target in targets]
+                self.op.lets[", ".join(names)] = formula
+
+    def _outputs(self, section: Value) -> None:
+        for key, value in entries_of(section, "`outputs`"):
+            with self.problems.collect():
+                name, fields = self._declare(key, "output"), {"formula": value}
+                if isinstance(value, Mapping):
+                    fields = fields_of(value, f"the output `{name}`", OUTPUT_KEYS, self.problems)
+                if "formula" not in fields:
+                    raise key.problem(f"the output `{name}` has no `formula`")
+                self.op.results[name] = self._formula(fields["formula"])
+                dtype = self._dtype(fields["dtype"]) if "dtype" in fields else None
+                rows = (
+                    read_extra_rows(self.op, fields["extra_rows"])
+                    if "extra_rows" in fields
+                    else None
+                )
+                self.op.outputs.append(Output(name, dtype, rows))
+
+    def _dtype(self, value: Value) -> str:
+        text = scalar_of(value, "`dtype`").text
+        always_float = [
+            declared.name
+            for declared in self.op.inputs
+            if not declared.optional and all(form.kind == "float" for form in declared.forms)
+        ]
+        always_float += [param.name for param in self.op.params if param.type == "dtype"]
+        name = self.op.names.resolve(text)
+        if name is not None and name in always_float:
+            return name
+        if text not in DTYPES:
+            message = f"`dtype` must be a required float input or one of {listed(DTYPES)}"
+            raise value.problem(message, did_you_mean(text, [*DTYPES, *always_float]))
+        return text
+
+    def _overrides(self, section: Value, known: list[str], what: str) -> dict[str, Formula]:
+        formulas = {}
+        for key, value in entries_of(section, "this section"):
+            name = self.op.names.resolve(key.text)
+            if name is None or name not in known or name in formulas:
+                message = f"`{key.text}` is not {what}, or is given twice"
+                self.problems.add(key.problem(message, f"The keys here may be {listed(known)}."))
+            else:
+                formulas[name] = self._formula(value)
+        return formulas
+
+    def _inference(self, section: Value) -> None:
+        self.op.inference = self._overrides(section, list(self.op.results), "an output")
+
+    def _backward(self, section: Value) -> None:
+        known = [
+            declared.name
+            for declared in self.op.inputs
+            if not declared.const and any(form.kind == "float" for form in declared.forms)
+        ]
+        self.op.backward = self._overrides(section, known, "an input that gets a gradient")
+
+    def _domain(self, section: Value) -> None:
+        self.op.domain = [self._formula(item) for item in items_of(section)]
+
+    def _options(self, fields: dict[str, Value]) -> None:
+        options = self.op.options
+        for key in ("broadcast", "stabilize"):
+            with self.problems.collect():
+                if key in fields:
+                    options[key] = read_flag(fields[key], f"`{key}`")
+        if "doc" in fields and not fields["doc"].is_null:
+            options["doc"] = scalar_of(fields["doc"], "`doc` (quote it if it has a colon)").text
+            options["doc"] = options["doc"].strip()
+        if "see" in fields:
+            references = [scalar_of(item, "a reference") for item in items_of(fields["see"])]
+            options["see"] = tuple(reference.text.strip() for reference in references)
+        if "examples" in fields:
+            self.op.examples = items_of(fields["examples"])
+
+    def _signature(self, value: Value | None) -> None:
+        op = self.op
+        declared: list[Input | Param] = [*op.inputs, *op.params]
+        optional = {declared.name for declared in op.inputs if declared.optional}
+        optional |= {param.name for param in op.params if not param.required}
+        keys = {argument.name: self.keys[argument.name] for argument in declared}
+        states = set(op.updates) if value else set()
+        op.order, count = arguments.read_order(value, keys, optional, states, op.names)
+        op.options["keyword_only"] = count
+
+    def _add_tested_choices(self) -> None:
+        """With no `choices`, a param may also be any text that a formula compares it with."""
+        op = self.op
+        found = {p.name: dict.fromkeys(p.choices) for p in op.params if p.name in self.open_choices}
+        for test in (part for part in op.parts() if part.form == "compare") if found else ():
+            names = (op.names.resolve(arg.value) for arg in test.args if arg.form == "name")
+            for name in found.keys() & set(names):
+                literals = (part.value for part in test.parts() if part.form == "literal")
+                found[name] |= dict.fromkeys(text for text in literals if isinstance(text, str))
+        op.params = [replace(p, choices=tuple(found.get(p.name, p.choices))) for p in op.params]
