@@ -18,6 +18,11 @@ static matrix as_matrix(const array *a) {
     return (matrix){a->data, a->shape[0] > 1 ? a->strides[0] : 0, a->strides[1]};
 }
 
+static product product_into(const array *result, matrix left, matrix right, word depth, int adds) {
+    const word height = result->shape[0], width = result->shape[1];
+    return (product){left, right, {result->data, width * ITEM}, height, depth, width, adds};
+}
+
 /* The rows that a buffer has. */
 enum { EACH_SEQUENCE, EACH_STEP, EACH_STEP_OF_STRETCH };
 typedef struct {
@@ -70,7 +75,9 @@ typedef struct {
     word reverse, start, end, tasks;
 } stretch;
 
-static word first_row(const request *asked, word time) { return asked->offsets[time] * asked->scale; }
+static word first_row(const request *asked, word time) {
+    return asked->offsets[time] * asked->scale;
+}
 
 static word rows_between(const request *asked, word start, word end) {
     return first_row(asked, end) - first_row(asked, start);
@@ -108,7 +115,8 @@ static word first_sequence(const stretch *s, word task) {
     word low = 0, high = task ? rows_between(s->asked, s->start, s->start + 1) : 0;
     while (low < high && task < s->tasks) {
         word middle = (low + high) / 2, rows = 0;
-        for (word t = s->start; t < s->end; t++) rows += smaller(middle, rows_between(s->asked, t, t + 1));
+        for (word t = s->start; t < s->end; t++)
+            rows += smaller(middle, rows_between(s->asked, t, t + 1));
         if (rows < due) low = middle + 1;
         else high = middle;
     }
@@ -158,10 +166,9 @@ static void run_stretch(stretch s, int adds) {
     product all[p->outer_count + 1];
     for (word i = 0; i < p->outer_count; i++) {
         const outer *o = p->outers + i;
-        const array *sum = array_of(asked, o->buffer);
-        const matrix left = in_rows(tile_at(&s, &o->left, &at)), right = in_rows(tile_at(&s, &o->right, &at));
-        const og_tile result = {sum->data, sum->shape[1] * ITEM};
-        all[i] = (product){transposed(left), right, result, sum->shape[0], rows, sum->shape[1], adds};
+        const matrix left = in_rows(tile_at(&s, &o->left, &at));
+        const matrix right = in_rows(tile_at(&s, &o->right, &at));
+        all[i] = product_into(array_of(asked, o->buffer), transposed(left), right, rows, adds);
     }
     multiply(asked->crew, all, p->outer_count);
 }
@@ -177,20 +184,26 @@ static void pack_part(void *context, word task) {
 /* Copying an entry takes about as long as this many multiplications. */
 #define PACKING_WORK 40
 
+/* As many steps as fit, after the `done` that this pass has taken. */
+static stretch next_stretch(stretch s, word done) {
+    const request *asked = s.asked;
+    s.start = s.reverse ? asked->steps - done - 1 : done;
+    s.end = s.start + 1;
+    while (done + s.end - s.start < asked->steps &&
+           rows_between(asked, s.start - s.reverse, s.end + !s.reverse) <= asked->stretch_rows)
+        s.start -= s.reverse, s.end += !s.reverse;
+    return s;
+}
+
 void og_pass(const request *asked) {
-    matrix buffers[asked->pass->buffer_count];
-    for (word i = 0; i < asked->pass->buffer_count; i++) buffers[i] = as_matrix(array_of(asked, i));
-    stretch s = {asked, buffers, .reverse = asked->reverse != asked->pass->is_backward};
-    const word threads = useful_threads(asked->crew, (double)asked->pass->packed_entries * PACKING_WORK);
-    asked->crew.run_tasks(pack_part, &s, asked->pass->part_count, threads);
-    for (word done = 0, count, rows = 0; done < asked->steps; done += count) {
-        count = 0;
-        do {
-            count++;
-            s.start = s.reverse ? asked->steps - done - count : done;
-            s.end = s.start + count;
-        } while (done + count < asked->steps &&
-                 rows_between(asked, s.start - s.reverse, s.end + !s.reverse) <= asked->stretch_rows);
+    const pass *p = asked->pass;
+    matrix buffers[p->buffer_count];
+    for (word i = 0; i < p->buffer_count; i++) buffers[i] = as_matrix(array_of(asked, i));
+    stretch s = {asked, buffers, .reverse = asked->reverse != p->is_backward};
+    const word threads = useful_threads(asked->crew, (double)p->packed_entries * PACKING_WORK);
+    asked->crew.run_tasks(pack_part, &s, p->part_count, threads);
+    for (word done = 0, rows = 0; done < asked->steps; done += s.end - s.start) {
+        s = next_stretch(s, done);
         run_stretch(s, rows > 0);
         rows += rows_between(asked, s.start, s.end);
     }
@@ -224,8 +237,7 @@ typedef struct {
 
 /* `result = left @ right`, for arrays that are aligned and not empty. */
 void og_matmul(const operands *of) {
-    const word *shape = of->result->shape, depth = of->left->shape[1];
-    const og_tile rows = {of->result->data, shape[1] * ITEM};
-    product only = {as_matrix(of->left), as_matrix(of->right), rows, shape[0], depth, shape[1]};
+    const word depth = of->left->shape[1];
+    product only = product_into(of->result, as_matrix(of->left), as_matrix(of->right), depth, 0);
     multiply(of->crew, &only, 1);
 }

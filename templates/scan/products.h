@@ -67,9 +67,11 @@ static inline void transpose_four(matrix from, T *to) {
 /* Copies columns into one panel. `from` need not be aligned. */
 static void fill_panel(matrix from, word depth, word columns, T *to) {
     if (from.across == ITEM && columns == PANEL)
-        for (word k = 0; k < depth; k++) memcpy(to + k * PANEL, from.data + k * from.down, PANEL * ITEM);
+        for (word k = 0; k < depth; k++)
+            memcpy(to + k * PANEL, from.data + k * from.down, PANEL * ITEM);
     else if (from.across == ITEM)
-        for (word k = 0; k < depth; k++) memcpy(to + k * PANEL, from.data + k * from.down, columns * ITEM);
+        for (word k = 0; k < depth; k++)
+            memcpy(to + k * PANEL, from.data + k * from.down, columns * ITEM);
     else
         for (word top = 0; top < depth; top += 16)
             for (word left = 0; left < columns; left += 4) {
@@ -78,7 +80,8 @@ static void fill_panel(matrix from, word depth, word columns, T *to) {
                 for (; from.down == ITEM && right == left + 4 && k + 4 <= bottom; k += 4)
                     transpose_four(corner(from, k, left), to + k * PANEL + left);
                 for (; k < bottom; k++)
-                    for (word j = left; j < right; j++) memcpy(to + k * PANEL + j, corner(from, k, j).data, ITEM);
+                    for (word j = left; j < right; j++)
+                        memcpy(to + k * PANEL + j, corner(from, k, j).data, ITEM);
             }
 }
 
@@ -140,11 +143,12 @@ static void times_slab(
         const matrix from = corner(left, line, 0);
         const og_tile own = {(char *)LINE(result, line), result.stride};
         const og_tile to = columns < PANEL ? (og_tile){(char *)edge, sizeof *edge} : own;
-        /* The first blocks share the fetching of the next slab. */
+        /* The first blocks share the fetching of the next slab. A transposed `left` needs it more. */
         matrix coming = {(char *)(slab + depth * PANEL) + turn * depth * CACHE_LINE, CACHE_LINE};
         if (turn * CACHE_LINE >= PANEL * ITEM) coming = (matrix){from.data, 0};
         if (left.across != ITEM) coming = (matrix){from.data + 2 * CACHE_LINE, left.across};
-        if (columns < PANEL && adds) copy_rows(own, (og_tile){memset(edge, 0, sizeof edge), to.stride}, rows, columns);
+        if (columns < PANEL && adds)
+            copy_rows(own, (og_tile){memset(edge, 0, sizeof edge), to.stride}, rows, columns);
 #define BLOCK(n) case n: block(n, from, (const vector *)slab, 0, depth, to, adds, coming); break;
         switch (rows) { BLOCK(1) BLOCK(2) BLOCK(4) BLOCK(BLOCK_ROWS) }
         if (columns < PANEL) copy_rows(to, own, rows, columns);
@@ -153,7 +157,9 @@ static void times_slab(
 
 /* One row has too few sums in a panel to hide their latency, so it takes several panels at once.
  * Returns the number of columns that it has made. */
-static word row_times_panels(matrix left, const T *panels, T *result, word depth, word width, int adds) {
+static word row_times_panels(
+    matrix left, const T *panels, T *result, word depth, word width, int adds
+) {
     word j = 0;
     for (word rest, count; (rest = (width - j) / PANEL) > 1; j += count * PANEL) {
         count = rest == 2 || rest == 4 ? 2 : 3;
@@ -178,7 +184,8 @@ static void times_packed(
         for (word k = 0; k < depth; k += SLAB_DEPTH) {
             const og_tile to = {result.data + j * ITEM, result.stride};
             const word terms = smaller(SLAB_DEPTH, depth - k), columns = smaller(PANEL, width - j);
-            times_slab(corner(left, 0, k), panels + j * depth + k * PANEL, to, lines, terms, columns, adds || k);
+            const T *slab = panels + j * depth + k * PANEL;
+            times_slab(corner(left, 0, k), slab, to, lines, terms, columns, adds || k);
         }
 }
 
@@ -192,14 +199,17 @@ typedef struct {
 #define TILE_WIDTH (1024 / ITEM)
 #define TALLEST_TILE 384
 
-static word tiles_of(const product *p) { return pieces(p->height, p->tile_height) * pieces(p->width, TILE_WIDTH); }
+static word tiles_of(const product *p) {
+    return pieces(p->height, p->tile_height) * pieces(p->width, TILE_WIDTH);
+}
 
 static void make_tile(void *context, word task) {
     const product *p = context;
     for (; task >= tiles_of(p); p++) task -= tiles_of(p);
     const word across = pieces(p->width, TILE_WIDTH);
     const word i = task / across * p->tile_height, j = task % across * TILE_WIDTH;
-    const word lines = smaller(p->tile_height, p->height - i), width = smaller(TILE_WIDTH, p->width - j);
+    const word lines = smaller(p->tile_height, p->height - i);
+    const word width = smaller(TILE_WIDTH, p->width - j);
     const og_tile result = {(char *)(LINE(p->result, i) + j), p->result.stride};
     T packed[SLAB_DEPTH * TILE_WIDTH + CACHE_LINE];
     for (word k = 0; k < p->depth; k += SLAB_DEPTH) {
@@ -219,7 +229,8 @@ static void multiply(team crew, product *all, word count) {
         /* Products of unequal sizes need more tiles than threads to end together. */
         const int is_even = threads == 1 || (work_of(p) * count == work && threads % count == 0);
         const word shares = is_even ? pieces(threads, count) : 2 * threads;
-        const word down = larger(pieces(shares, pieces(p->width, TILE_WIDTH)), pieces(p->height, TALLEST_TILE));
+        const word across = pieces(p->width, TILE_WIDTH);
+        const word down = larger(pieces(shares, across), pieces(p->height, TALLEST_TILE));
         p->tile_height = pieces(p->height, down * BLOCK_ROWS) * BLOCK_ROWS;
         tasks += tiles_of(p);
     }

@@ -69,7 +69,8 @@ OG_INLINE void run_strip(const request r, word at, word lanes, double *sums, dou
     at += r.reverse ? (r.length - 1) * r.inner : 0;
     for (word i = 0; i < lanes; i++) sums[i] = r.results[at + i] = r.terms[at + i], errors[i] = -0.0;
     word done = 1;
-    for (; done + BLOCK <= r.length; done += BLOCK) advance(&r, at + done * pace, pace, BLOCK, lanes, sums, errors);
+    for (; done + BLOCK <= r.length; done += BLOCK)
+        advance(&r, at + done * pace, pace, BLOCK, lanes, sums, errors);
     for (; done < r.length; done++) advance(&r, at + done * pace, pace, 1, lanes, sums, errors);
 }
 

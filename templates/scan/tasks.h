@@ -18,7 +18,8 @@ static void take_share(void *context, word share) {
 void og_scan(const team *crew) {
     const struct og_scan *scan = (const struct og_scan *)(crew + 1);
     const word tasks = scan->words[0];
-    const word threads = useful_threads(*crew, (double)tasks * scan->words[1] * scan->words[2] * WORK_PER_ENTRY);
+    const double entries = (double)tasks * scan->words[1] * scan->words[2];
+    const word threads = useful_threads(*crew, entries * WORK_PER_ENTRY);
     job all = {scan, tasks, tasks < threads * SHARES_PER_THREAD ? tasks : threads * SHARES_PER_THREAD};
     crew->run_tasks(take_share, &all, all.shares, threads);
 }
