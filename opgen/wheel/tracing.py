@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import runpy
 import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from unittest import SkipTest
 
 import numpy as np
 
@@ -24,6 +22,7 @@ from opgen.runtime.planner import Launch
 from opgen.runtime.recurrent import running
 from opgen.runtime.steps import Target
 from opgen.wheel.contents import kernels_of, records_of
+from opgen.wheel.scans import call_typically
 
 
 class _Tracer(NativeEngine):
@@ -51,35 +50,10 @@ def pieces_used(ops: Sequence[Any], scripts: Sequence[Path], root: Path) -> list
     with opgen.config(backend="native"):
         for op in ops:
             if getattr(op.record, "scan", None):
-                _call_scan(op)
+                call_typically(op)
         for script in scripts:
             _run(script, root)
     return [*tracer.store.loaded, *tracer.general]
-
-
-def _call_scan(op: Any) -> None:
-    from opgen.spec import load_text
-    from opgen.spec.declaration import TRAIN
-    from opgen.testing.scans_cases import Case
-
-    declaration = next(each for each in load_text(op.record.spec) if each.name == op.record.name)
-    for index in range(len(declaration.variants)):
-        # If no arguments are found, the scan still runs, a step at a time.
-        with contextlib.suppress(SkipTest):
-            case = Case(declaration, op.record, index)
-            with opgen.config(train=case.variant.when.get(TRAIN, True)):
-                for dtype in (np.float32, np.float64):
-                    inputs = {
-                        n: _cast(value, dtype) for n, value in next(case.candidates()).items()
-                    }
-                    op(**inputs, **case.params)
-                    op.vjp(**inputs, **case.params)
-
-
-def _cast(value: Any, dtype: Any) -> Any:
-    from opgen.testing.scans_cases import mapped
-
-    return mapped(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, value)
 
 
 def _run(script: Path, root: Path) -> None:

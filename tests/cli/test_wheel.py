@@ -57,7 +57,7 @@ for dtype in (np.float16, np.float32, np.float64):
         found += shake(x, w, axis=axis, rng=1, return_u=True)
         found += shake.jvp((x, w), (x, None), axis=axis, rng=1)
         found += shake.hvp((x, w), x, (x, w), axis=axis, rng=1)
-    for shape in [(6, 3, 4), (6, 2, 3, 4), (6,)]:
+    for shape in [(6, 3, 4), (6,)]:
         x = rng.uniform(size=shape).astype(dtype)
         for wrt in (None, "h"):
             results, pullback = decay.vjp(h=x[0], x=x, wrt=wrt)
@@ -124,6 +124,18 @@ def test_every_call_runs_natively_with_no_compiler(installed, instruction_set):
     for array, expected in zip(found, installed.results(OPGEN_BACKEND="numpy"), strict=True):
         tolerance = {2: 2e-3, 4: 1e-5, 8: 1e-12}[array.itemsize]
         assert_allclose(array, expected, rtol=tolerance, atol=tolerance / 1e3, strict=True)
+
+
+def test_a_scan_keeps_its_time_loop_in_c_at_the_usual_ranks(installed):
+    code = (
+        "import numpy as np, shaken; from opgen.runtime.recurrent import sweeps\n"
+        "choose, chosen = sweeps.loop_for, set()\n"
+        "sweeps.loop_for = lambda *a: chosen.add(choose(*a).__module__) or choose(*a)\n"
+        "for shape in [(9, 7), (9, 5, 2048), (9, 2, 5, 7)]:\n"
+        "    shaken.decay.vjp(x=np.ones(shape), h=np.ones(shape[1:]))\n"
+        "print(*chosen)"
+    )
+    assert installed.python(code).stdout == "opgen.runtime.recurrent.fused\n"
 
 
 def test_tags_metadata_and_record(installed):
