@@ -22,7 +22,6 @@ from opgen.runtime.planner import Launch
 from opgen.runtime.recurrent import running
 from opgen.runtime.steps import Target
 from opgen.wheel.contents import kernels_of, records_of
-from opgen.wheel.scans import call_typically
 
 
 class _Tracer(NativeEngine):
@@ -50,6 +49,9 @@ def pieces_used(ops: Sequence[Any], scripts: Sequence[Path], root: Path) -> list
     with opgen.config(backend="native"):
         for op in ops:
             if getattr(op.record, "scan", None):
+                # It imports the compiler, which other packages need not wait for.
+                from opgen.wheel.scans import call_typically
+
                 call_typically(op)
         for script in scripts:
             _run(script, root)
