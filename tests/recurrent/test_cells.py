@@ -1,5 +1,6 @@
 """The checks of generated tests, on the examples and on cells of every form."""
 
+from types import SimpleNamespace
 from unittest import SkipTest
 
 import numpy as np
@@ -60,6 +61,14 @@ def test_fused_cuda_kernels_compile_with_nvrtc(checks, ops):
         assert b".entry og_scan_" in cuda_nvrtc._compile("".join({k.code for k in kernels}))
     except engines.BackendUnavailable as error:
         raise SkipTest(str(error)) from None
+
+
+def test_a_fused_kernel_refuses_another_device():
+    cupy = SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(getDevice=lambda: 0)))
+    here, there = (SimpleNamespace(data=SimpleNamespace(device_id=n)) for n in (0, 1))
+    fused._require_current_device([here, here], cupy)
+    with pytest.raises(ValueError, match="on CUDA device 1, but device 0 is the current one"):
+        fused._require_current_device([here, there], cupy)
 
 
 @pytest.mark.parametrize("name", ["noisy", "n_step_zoneout_gru"])

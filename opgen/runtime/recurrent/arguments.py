@@ -75,7 +75,8 @@ class Leaves:
         if types == {np.ndarray} and first.dtype.char in "fd" and first.dtype.isnative:
             distinct = {array.dtype for array in arrays}
             if len(distinct) == 1 and all("float" in kinds for kinds in set(self.kinds)):
-                return np, first.dtype, list(arrays)
+                # An unpickled array has a dtype of its own, which is slower to compare.
+                return np, np.dtype(first.dtype.char), list(arrays)
         xp = self._module(arrays)
         typed = {
             label: dtype.newbyteorder("=")

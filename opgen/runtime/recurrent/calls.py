@@ -290,5 +290,5 @@ class Call:
 
 def as_computed(array: Any, machine: Machine) -> Any:
     return (
-        array if array.dtype is machine.dtype or array.dtype.kind in "biu" else machine.cast(array)
+        array if array.dtype == machine.dtype or array.dtype.kind in "biu" else machine.cast(array)
     )

@@ -240,6 +240,8 @@ class _Kernel:
             assert machine.target is not None
             native.run(self._function, machine.target, words)
         else:
+            if machine.xp is not np:
+                _require_current_device(given, machine.xp)
             # CuPy passes a NumPy array of one entry by value.
             argument = np.array([(words,)], [("words", np.int64, (len(words),))])
             self._raw((-(-tasks // _BLOCK),), (_BLOCK,), (argument,))
@@ -249,6 +251,16 @@ _CUDA_ENTRY = """(const og_scan scan) {
     const long long task = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (task < scan.words[0]) run_task(scan.words, scan.scalars, task);
 }"""
+
+
+def _require_current_device(arrays: Sequence[Any], cupy: Any) -> None:
+    """A kernel that read another device's memory would ruin the process's CUDA context."""
+    current = cupy.cuda.runtime.getDevice()
+    if others := {array.data.device_id for array in arrays} - {current}:
+        raise ValueError(
+            f"a scan's arrays are on CUDA device {min(others)}, but device {current} is the "
+            f"current one; call it inside `with cupy.cuda.Device({min(others)})`"
+        )
 
 
 def _c_source(writer: Writer) -> str:

@@ -190,7 +190,7 @@ class LayeredCall(Call):
             below = machine.cast(joined(arrays[first:]))
         else:
             below = machine.cast(arrays[-1]).reshape(timeline.offsets[-1], *forms[-1][0][2:])
-        if self.dtype is not machine.dtype:
+        if self.dtype != machine.dtype:
             arrays = [as_computed(array, machine) for array in arrays[:first]]
         timelines = (timeline, timeline._replace(reverse=True)) if directions > 1 else (timeline,)
         last, pulls, emitted = [], [], []

@@ -178,4 +178,4 @@ class NativeSweep:
 def _as_rows(values: Any, dtype: DType) -> Any:
     if values.ndim > 2 or not values.ndim:
         values = values.reshape(-1, values.shape[-1] if values.ndim else 1)
-    return values if values.dtype is dtype and values.flags.carray else stored(values, dtype)
+    return values if values.dtype == dtype and values.flags.carray else stored(values, dtype)

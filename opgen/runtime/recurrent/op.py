@@ -159,7 +159,7 @@ class SteppedPullback:
             return seeds
         dtype, plain = self._machine.dtype, self._machine.xp.ndarray
         for index, (seed, shape) in enumerate(zip(seeds, self._shapes, strict=True)):
-            if type(seed) is not plain or seed.shape != shape or seed.dtype is not dtype:
+            if type(seed) is not plain or seed.shape != shape or seed.dtype != dtype:
                 last = len(names) - 1
                 listed = index >= last and isinstance(self._outputs[-1], Nest)
                 name = f"{names[-1]}[{index - last}]" if listed else names[index]
@@ -182,7 +182,7 @@ class SteppedPullback:
                 gradient, (shape, dtype) = found[position], self._forms[position]
                 if gradient is None:
                     gradient = self._machine.xp.zeros(shape, dtype)
-                elif type(gradient) is not np.ndarray or gradient.dtype is not dtype:
+                elif type(gradient) is not np.ndarray or gradient.dtype != dtype:
                     gradient = _as_array(gradient, dtype)
                 gradients[position] = gradient
         return _apart(gradients, seeds, self._machine) if self._may_alias else gradients
@@ -203,7 +203,7 @@ def forward(
 
 def _is_uniform(call: Call) -> bool:
     """Whether its results and gradients are arrays of the one type that it computes in."""
-    return isinstance(call, LayeredCall) and call.dtype is call.machine.dtype
+    return isinstance(call, LayeredCall) and call.dtype == call.machine.dtype
 
 
 def _as_array(value: Any, dtype: Any) -> Any:
