@@ -17,7 +17,9 @@ SECTIONS = {
     "elementwise": [f"opgen bench {_ELEMENTWISE} {_PEERS}"],
     "rows": [f"opgen bench {_ROWS} {_SIZES} {_PEERS}"],
     "unshipped": [f"opgen bench {_UNSHIPPED} {_SIZES} --rows 256 {_PEERS}"],
-    "out": ["opgen bench elu gelu_tanh softmax --sizes 2^24 --rows 1024 --out --peers copy"],
+    "out": [
+        "opgen bench elu gelu_tanh softmax --sizes 2^24 --rows 1024 --out --peers copy --rounds 15"
+    ],
     "float64": [f"opgen bench {_VARIED} --dtype float64"],
     "float16": [f"opgen bench {_VARIED} --dtype float16"],
     "broadcast": [
