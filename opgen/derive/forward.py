@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from opgen.derive.frame import TRANSPOSED, accumulate, is_running, reduce
 from opgen.derive.partials import Partials, add, sources_of
 from opgen.derive.reductions import entry_slope
-from opgen.derive.reverse import Cotangent, loop_of_rule, pull_back
-from opgen.graph.custom import grad, rules_of, seeded_parts
+from opgen.derive.reverse import Cotangent, pull_back
+from opgen.graph.custom import grad, loop_of_rule, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
 from opgen.graph.walk import topological
 
@@ -38,7 +38,7 @@ def push_forward(
         for argument, rule in rules_of(custom):
             if (tangent := tangent_of(argument)) is not ZERO:
                 _require_linear(rule)
-                pairs.append((rule, Cotangent(tangent, loop_of_rule(custom, argument, [result]))))
+                pairs.append((rule, Cotangent(tangent, loop_of_rule(argument, rule, [result]))))
         ((term, over),) = pull_back(pairs, [grad(result.attr)], later_orders)
         return reduce("sum", term, result.collapsed, over) if term is not ZERO else term
 

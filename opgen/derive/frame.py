@@ -7,14 +7,18 @@ operand may be broadcast along the reduced axes, a `first` mask counts each entr
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, covers, union
+from opgen.graph.custom import fixed_in_cotangents, loop_of_rule, rules_of, unseeded
 from opgen.graph.node import (
     NAN,
     REDUCTIONS,
     RUNNING,
+    TRUE,
+    ZERO,
     Node,
     Varies,
     as_float,
@@ -128,6 +132,13 @@ class Framer:
         self._shapers = set(self._arrays) - self._draws - fitted
         self._spans: dict[Node, Span] = {}
         self._converted: dict[Node, Node] = {}
+        self._results: dict[Node, list[Node]] = {}
+
+    def note_results(self, roots: Sequence[Node]) -> None:
+        """Call this before converting roots that will be differentiated."""
+        for node in topological(roots):
+            if node.op == "result":
+                self._results.setdefault(node.args[1], []).append(node)
 
     def convert(self, root: Node) -> Node:
         for node in topological([root], stop=self._converted.__contains__):
@@ -166,6 +177,9 @@ class Framer:
     def _convert_node(self, node: Node, args: Sequence[Node]) -> Node:
         if node.op == "size":
             return count(node.attr, span=self._spans[node.args[0]])
+        if node in self._results:
+            rules = (self._counted_once(*pair, self._results[node]) for pair in rules_of(node))
+            return rebuild(node, [*itertools.chain(*zip(args[::2], rules, strict=True))])
         if node.op in RUNNING:
             span, over = self._spans[node], node.collapsed
             term = args[0]
@@ -185,6 +199,16 @@ class Framer:
         if node.op in ("sum", "prod") and not self._fills(span, axes - over, over):
             term = where(first(axes, over, span), term, 0 if node.op == "sum" else 1)
         return reduce(node.op, term, axes, over)
+
+    def _counted_once(self, argument: Node, rule: Node, results: Sequence[Node]) -> Node:
+        """A declared gradient, along whose cotangents' rows the frame may repeat its entries."""
+        axes, over = fixed_in_cotangents(rule, results), loop_of_rule(argument, rule, results)
+        if rule is ZERO or covers(over, axes):
+            return self._converted[rule]
+        self.convert(shape := unseeded(rule))
+        span = self._spans[argument] | self._spans[shape]
+        once = TRUE if self._fills(span, axes - over, over) else first(axes, over, span)
+        return where(once, self._converted[rule], 0)
 
     def _fills(self, span: Span, axes: Axes, over: Axes) -> bool:
         """Whether `span` is certain to be as long as the frame along `axes`."""

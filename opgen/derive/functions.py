@@ -53,6 +53,7 @@ def function_of(
     declaration: Declaration, variant: Variant, framer: Framer, *, shift: bool
 ) -> Function:
     terms = shift_exponentials(variant.outputs) if shift else variant.outputs
+    framer.note_results([*variant.outputs, *terms])
     outputs = []
     for output, written, term in zip(declaration.outputs, variant.outputs, terms, strict=True):
         dropped, narrowed, span = framer.output_shape(written)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from opgen.derive.frame import TRANSPOSED, accumulate, is_running, reduce
 from opgen.derive.partials import Partials, Slope, add, sources_of
 from opgen.derive.reductions import entry_slope
-from opgen.graph.axes import Axes, common, union
-from opgen.graph.custom import grad, rules_of, seeded_parts
+from opgen.graph.axes import Axes, union
+from opgen.graph.custom import grad, loop_of_rule, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
 from opgen.graph.walk import dependents, rebuild, topological
 
@@ -32,12 +32,6 @@ def pull_back(
     for node in reversed(order):
         sweep.visit(node)
     return [sweep.total(leaf) for leaf in leaves]
-
-
-def loop_of_rule(custom: Node, argument: Node, results: Sequence[Node]) -> Axes:
-    """The axes that a declared gradient for `argument` does not vary along."""
-    shapes = [result.collapsed for result in results if result.args[1] is custom]
-    return functools.reduce(common, shapes, argument.collapsed)
 
 
 class _Sweep:
@@ -89,7 +83,7 @@ class _Sweep:
         given = {grad(node.attr): self.total(node, node.collapsed).term for node in results}
         for argument, rule in rules_of(custom):
             if (term := _applied(rule, given)) is not ZERO:
-                self.push(argument, Cotangent(term, loop_of_rule(custom, argument, results)))
+                self.push(argument, Cotangent(term, loop_of_rule(argument, rule, results)))
 
 
 def _applied(rule: Node, cotangents: Mapping[Node, Node]) -> Node:

@@ -8,11 +8,12 @@ Whatever else the rules read is paired with 0, since the cotangents must vary wh
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 
-from opgen.graph.axes import NO_AXES
-from opgen.graph.node import ZERO, Node, Varies, as_float, make
-from opgen.graph.walk import dependents, rebuild, result, substitute, topological
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common
+from opgen.graph.node import ONE, ZERO, Node, Varies, as_float, make
+from opgen.graph.walk import dependents, rebuild, result, rewritten, substitute, topological
 
 
 def grad(output_index: int) -> Node:
@@ -55,3 +56,23 @@ def seeded_parts(rule: Node) -> set[Node]:
     """The nodes of a rule that depend on its cotangents, and not on those of an op it calls."""
     order = topological([rule], stop=lambda node: node.op == "custom")
     return dependents([n for n in order if n.op != "custom"], lambda node: node.op == "grad")
+
+
+def unseeded(rule: Node) -> Node:
+    """The rule with each cotangent 1, which has the shape of all else that it reads."""
+    seeded = seeded_parts(rule)
+    ones = {node: ONE for node in seeded if node.op == "grad"}
+    return rewritten([rule], replacements=ones, stop=lambda node: node not in seeded)[rule]
+
+
+def fixed_in_cotangents(rule: Node, results: Sequence[Node]) -> Axes:
+    """The axes along which none of the cotangents that a rule reads can vary."""
+    seeded = seeded_parts(rule)
+    shapes = (node.collapsed for node in results if grad(node.attr) in seeded)
+    return functools.reduce(common, shapes, ALL_AXES)
+
+
+def loop_of_rule(argument: Node, rule: Node, results: Sequence[Node]) -> Axes:
+    """The axes that a declared gradient for `argument` does not vary along."""
+    fixed = common(argument.collapsed, unseeded(rule).collapsed)
+    return common(fixed, fixed_in_cotangents(rule, results))

@@ -223,3 +223,19 @@ def test_a_declared_gradient_gets_the_whole_cotangent_of_a_total(backend):
         "f: {inputs: [x, w], outputs: {y: w * total(x)}}"
     )
     assert gradients(ops.f, [1, 2], [10, 100]) == [[110, 220], [3, 3]]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "rule"),
+    [
+        ("[x, w]", "grad(y) * sum(x, -1)"),
+        ("[x, w]", "grad(y) * x"),
+        ('{x: "float[b, k]", w: "float[b]"}', "grad(y) * sum(x, -1)"),
+        ('{x: "float[b, k]", w: "float[b]"}', "grad(y) * x"),
+    ],
+)
+def test_a_declared_gradient_counts_each_entry_of_a_row_once(make_op, backend, inputs, rule):
+    op = make_op(f"inputs: {inputs}\noutputs:\n  y: sum(x * w, -1)\nbackward:\n  w: {rule}")
+    x, w = np.float64([[1, 2, 3], [4, 5, 6]]), np.ones((2, 1) if inputs == "[x, w]" else 2)
+    assert op.vjp(x, w)[1](np.float64([1, 10]))[1].ravel().tolist() == [6, 150]
+    assert op.jvp((x, w), (None, w))[1].tolist() == [6, 15]

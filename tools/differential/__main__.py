@@ -22,13 +22,13 @@ def main() -> int:
     parser.add_argument("count", type=int, help="how many seeds")
     parser.add_argument("--backends", nargs="+", default=["numpy", "native", "cuda"])
     parser.add_argument("--search", action="store_true", help="small formulas, fully stabilised")
-    parser.add_argument("--log", type=Path, help="append outcomes here, and skip the seeds in it")
+    parser.add_argument("--log", type=Path, help="to resume from; its failures are retried")
     parser.add_argument("--seconds", type=float, default=30, help="CPU time for a step of a seed")
     parser.add_argument("--no-shrink", action="store_true", help="print failures as they are")
     options = parser.parse_args()
     faulthandler.enable()
     seeds, known = range(options.first, options.first + options.count), _read(options.log)
-    waiting = [seed for seed in seeds if seed not in known]
+    waiting = [seed for seed in seeds if seed not in known or known[seed].status == "failed"]
     for start in range(0, len(waiting), _BATCH):
         batch = waiting[start : start + _BATCH]
         # These lines stand if a kernel takes the process down.
