@@ -27,7 +27,10 @@ def reuse_outputs(outputs: Sequence[Value], backward: list[Node]) -> tuple[list[
     chosen: list[Value] = []
     known, best = statistics, backward
     for output in outputs:
-        if output.over or any(node.op == "first" for node in topological([output.term])):
+        # An output fills the frame, so it cannot stand for a term that lacks some of its axes.
+        if output.over or output.term.collapsed:
+            continue
+        if any(node.op == "first" for node in topological([output.term])):
             continue
         forms = known | _recoverable(output.term, array(output.name))
         trial = substitute(backward, forms)

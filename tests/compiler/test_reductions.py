@@ -229,3 +229,17 @@ def test_the_gradient_of_a_closed_gate_is_not_nan(backend):
 def test_a_root_of_a_sum_does_not_cancel(formula, backend):
     op = formula("sqrt(1 + sum(x**2, axis)) - 1")
     assert_allclose(op(np.float32([3e-5, 4e-5])), 1.25e-9, rtol=1e-6)
+
+
+def test_an_output_is_not_reused_for_a_term_with_fewer_axes(make_op, backend):
+    op = make_op(
+        """
+        inputs: {x: "float[b, k]", w: "float[b]"}
+        stabilize: false
+        outputs: {y: cbrt(w), z: "sum(w * exp(cbrt(w)), b)**2"}
+        """
+    )
+    (y, z), pullback = op.vjp(np.ones((2, 3)), np.float64([1, 8]))
+    e, total = np.e, np.e + 8 * np.e**2
+    expected = 3 * 2 * total * np.array([e * 4 / 3, e**2 * 5 / 3])
+    assert_allclose(pullback((0 * y, np.ones_like(z)))[1], expected)
