@@ -10,7 +10,7 @@ from opgen.derive.frame import TRANSPOSED, accumulate, is_running, reduce
 from opgen.derive.partials import Partials, Slope, add, sources_of
 from opgen.derive.reductions import entry_slope
 from opgen.graph.axes import Axes, union
-from opgen.graph.custom import grad, loop_of_rule, rules_of, seeded_parts
+from opgen.graph.custom import by_call, grad, loop_of_rule, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
 from opgen.graph.walk import dependents, rebuild, topological
 
@@ -77,7 +77,8 @@ class _Sweep:
             self.push(node.args[0], self.total(node), steep=steep)
             self._results.setdefault(node.args[1], []).append(node)
         elif node.op == "custom" and node in self._results:
-            self._apply_rules(node, self._results[node])
+            for results in by_call(self._results[node]):
+                self._apply_rules(node, results)
 
     def _apply_rules(self, custom: Node, results: list[Node]) -> None:
         given = {grad(node.attr): self.total(node, node.collapsed).term for node in results}

@@ -52,6 +52,16 @@ def rules_of(custom: Node) -> list[tuple[Node, Node]]:
     return list(zip(custom.args[::2], custom.args[1::2], strict=True))
 
 
+def by_call(results: Sequence[Node]) -> list[list[Node]]:
+    """Group the results of one `custom`, which all calls with the same rules share."""
+    calls: list[dict[int, Node]] = []
+    for node in results:
+        if all(node.attr in call for call in calls):
+            calls.append({})
+        next(call for call in calls if node.attr not in call)[node.attr] = node
+    return [list(call.values()) for call in calls]
+
+
 def seeded_parts(rule: Node) -> set[Node]:
     """The nodes of a rule that depend on its cotangents, and not on those of an op it calls."""
     order = topological([rule], stop=lambda node: node.op == "custom")

@@ -13,7 +13,6 @@ import mpmath
 import numpy as np
 from mpmath import mpf
 
-from opgen.graph.node import Node
 from opgen.testing.tape import BARRIERS, Real, Slot, compute
 from opgen.testing.unroll import Call, Unroller
 
@@ -53,9 +52,9 @@ class Oracle:
         self, unroller: Unroller, inputs: Sequence[Element], outputs: Sequence[Element]
     ) -> None:
         self.tape, self.inputs, self.outputs = unroller.tape, inputs, outputs
-        self.rules: dict[tuple[object, Node], Rule] = {}
+        self.rules: dict[tuple[object, int], Rule] = {}
         self._unroller = unroller
-        self._calls = list(unroller.calls.values())[::-1]
+        self._calls = unroller.calls[::-1]
         self._step = mpf(0)
         self._bases: dict[int, Values] = {}
         self._paths: dict[frozenset[Slot], list[Slot]] = {}
@@ -289,9 +288,9 @@ class Oracle:
             for slots in call.results.values()
             for slot, copies in zip(slots.flat, frame.counts(slots.shape).flat, strict=True)
         }
-        if (use, call.custom) not in self.rules:
-            self.rules[use, call.custom] = self._write_rule(call, cotangents)
-        rule = self.rules[use, call.custom]
+        if (use, call.number) not in self.rules:
+            self.rules[use, call.number] = self._write_rule(call, cotangents)
+        rule = self.rules[use, call.number]
         given = {leaf: cotangents[result] for result, leaf in rule.cotangents}
         known = values + [mpmath.nan] * (len(entries) - len(values))
         formula = set(self.live)

@@ -31,6 +31,7 @@ _LOGICAL: dict[str, Callable[..., Any]] = {
 class Call(NamedTuple):
     """One use of an op that declares its `backward`."""
 
+    number: int
     custom: Node
     results: dict[int, Array]
     """The slots of each output in use. Each adds a slot of zero, whose slope is the cotangent."""
@@ -48,7 +49,7 @@ class Unroller:
         self, tape: Tape, frame: Frame, values: Mapping[str, Any], moving: Sequence[str] = ()
     ) -> None:
         self.tape, self.frame = tape, frame
-        self.calls: dict[Node, Call] = {}
+        self.calls: list[Call] = []
         self._values, self._moving = values, moving
         self._arrays: dict[Node, Array] = {}
 
@@ -144,7 +145,11 @@ class Unroller:
         kept = tuple(1 if axis in reduced else extent for axis, extent in enumerate(shape))
         value = np.broadcast_to(value, np.broadcast_shapes(value.shape, kept))
         slots = self._map(lambda a: tape.write("result", (a, tape.write("input", data=0))), [value])
-        self.calls.setdefault(custom, Call(custom, {})).results[node.attr] = slots
+        # Calls whose rules are the same share a `custom`.
+        free = [c for c in self.calls if c.custom is custom and node.attr not in c.results]
+        if not free:
+            self.calls.append(Call(len(self.calls), custom, {}))
+        (free[0] if free else self.calls[-1]).results[node.attr] = slots
         return slots
 
     def _reduce(self, node: Node, operand: Array) -> Array:

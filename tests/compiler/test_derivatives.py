@@ -239,3 +239,13 @@ def test_a_declared_gradient_counts_each_entry_of_a_row_once(make_op, backend, i
     x, w = np.float64([[1, 2, 3], [4, 5, 6]]), np.ones((2, 1) if inputs == "[x, w]" else 2)
     assert op.vjp(x, w)[1](np.float64([1, 10]))[1].ravel().tolist() == [6, 150]
     assert op.jvp((x, w), (None, w))[1].tolist() == [6, 15]
+
+
+@pytest.mark.parametrize(("rule", "expected"), [("grad(y)", 3.5), ("minimum(grad(y), 1)", 1.5)])
+def test_two_calls_with_the_same_declared_gradient_each_count(backend, rule, expected):
+    ops = opgen.compile(
+        "snap: {inputs: [x], params: {step: 1}, outputs: {y: round(x / step) * step},"
+        f' backward: {{x: "{rule}"}}, stabilize: false}}\n'
+        'f: {inputs: [x], outputs: {y: "3 * snap(x, 1) + snap(x, 4) / 2"}, stabilize: false}'
+    )
+    assert gradients(ops.f, [2.7]) == [[expected]]
