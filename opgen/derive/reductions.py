@@ -27,19 +27,23 @@ def _product_of_others(node: Node, later_orders: int) -> Node:
     """
     _, axes, over = node.attr
     (term,) = node.args
-    is_zero = equal(term, 0)
-    nonzero = where(is_zero, 1, term)
+    apart = equal(term, 0)
+    if later_orders:
+        # Dividing out the smallest entry would make its second derivative cancel.
+        least = equal(abs(term), reduce("min", abs(term), axes, over))
+        apart |= least & equal(reduce("sum", as_float(least), axes, over), 1)
+    divisor = where(apart, 1, term)
 
-    def sum_of_other_zeros(power: int) -> Node:
-        own = where(is_zero, term**power if power else 1, 0)
+    def sum_of_others_apart(power: int) -> Node:
+        own = where(apart, term**power if power else 1, 0)
         return reduce("sum", own, axes, over) - own
 
-    sums = [sum_of_other_zeros(power) for power in range(later_orders + 1)]
+    sums = [sum_of_others_apart(power) for power in range(later_orders + 1)]
     products = [ONE]
     for k in range(1, later_orders + 1):
         terms = ((-1) ** (i - 1) * products[k - i] * sums[i] for i in range(1, k + 1))
         products.append(sum(terms, ZERO) / k)
-    rest, result = reduce("prod", nonzero, axes, over) / nonzero, ZERO
+    rest, result = reduce("prod", divisor, axes, over) / divisor, ZERO
     for k, product in enumerate(products):
         result = where(equal(sums[0], k), rest * product, result)
     return result

@@ -243,3 +243,9 @@ def test_an_output_is_not_reused_for_a_term_with_fewer_axes(make_op, backend):
     e, total = np.e, np.e + 8 * np.e**2
     expected = 3 * 2 * total * np.array([e * 4 / 3, e**2 * 5 / 3])
     assert_allclose(pullback((0 * y, np.ones_like(z)))[1], expected)
+
+
+def test_the_second_derivative_of_a_product_does_not_cancel_at_a_small_entry(formula, backend):
+    x, t = np.float32([1e-7, 3, 5]), np.float32([1, 2, 4])
+    (found,) = formula("prod(x, axis)").hvp((x,), np.float32(1), (t,))
+    assert_allclose(found, [2 * 5 + 4 * 3, 5 + 4e-7, 3 + 2e-7], rtol=1e-6)
