@@ -103,10 +103,9 @@ def _call(
         xp, settings = np, settings._replace(backend="numpy")
     named = dict(zip((param.name for param in op.record.signature.params), params, strict=True))
     samples = [form and Form(form[0][batch:], form[1]) for form in forms]
-    call = Call(op._library, settings, xp, samples, named, keepdims)
-    if batch:
-        call.frame = _Batched(call.frame, next(form[0][:batch] for form in forms if form))
-    return call
+    leading = next(form[0][:batch] for form in forms if form)
+    reframe = functools.partial(_Batched, batch=leading) if batch else None
+    return Call(op._library, settings, xp, samples, named, keepdims, reframe)
 
 
 def joins_of(place: Place) -> Shape:

@@ -38,7 +38,9 @@ class Call:
         arrays: Sequence[Any],
         params: Mapping[str, Any],
         keepdims: bool,
+        reframe: Callable[[Frame], Frame] | None = None,
     ) -> None:
+        """`reframe` gives the frame to run in, from the one in which the arrays were checked."""
         self.library, self.xp, self.params = library, xp, params
         self.op = library.record.name
         signature = library.record.signature
@@ -64,6 +66,8 @@ class Call:
         self._distributions = [self._distribution(d, given.get(d.name)) for d in signature.draws]
         for pick in self.variant.picks:
             indices.require_one_per_row(self.frame, pick)
+        if reframe is not None:
+            self.frame = reframe(self.frame)
         executor = Executor(library, settings, xp, self.frame, params, self.variant.value)
         self.place, self.run = executor.place, executor.run
         self.runner, self.writer = executor.runner, executor.writer
