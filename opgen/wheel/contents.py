@@ -70,9 +70,10 @@ def common_pieces(records: Sequence[Record]) -> list[Piece]:
         outputs, gradients = [o.name for o in record.signature.outputs], list(variant.vjp.outputs)
         requests = [(variant.value, outputs), (variant.value, [*outputs, *variant.vjp.caches])]
         requests += [(variant.vjp, gradients), (variant.vjp, gradients[:1])]
+        weights = [given.name for given in record.signature.inputs[1:]]
         for program, wanted in requests:
             for kernel, stores in live_kernels(program, wanted):
-                for launch in _launches(program, kernel, stores, compute):
+                for launch in _launches(program, kernel, stores, compute, weights):
                     pieces += pieces_of(Schedule(launch, tile(launch)))
     return pieces
 
@@ -91,9 +92,9 @@ def _given(stages: Sequence[Any], names: Sequence[str]) -> list[str]:
 
 
 def _launches(
-    program: Program, kernel: Kernel, stores: Sequence[str], compute: DType
+    program: Program, kernel: Kernel, stores: Sequence[str], compute: DType, weights: Sequence[str]
 ) -> Iterator[Launch]:
-    """On dense arrays: all of one shape, and with all but the first result summed over the rows."""
+    """On dense arrays: all of one shape, and with `weights` and their gradients as one row each."""
     if kernel.running:
         return
     stages, live = prune(kernel, stores)
@@ -102,11 +103,12 @@ def _launches(
     arrays.update(name for name, value in program.from_frame.items() if type(value) is not Count)
     given, per_row = _given(stages, live), {*kernel.row_inputs, *row_results(stages)}
     scalars = tuple(name for name in given if name not in arrays)
-    summable = [name for name in stores if name not in per_row][1:]
-    for shape, summed in itertools.product(_SHAPES, ((), summable)):
-        reads, writes = (
-            tuple(_operand(name, shape, compute, per_row, summed) for name in names)
-            for names in ([name for name in given if name in arrays], stores)
+    one_row = {name for name in (*given, *stores) if program.like.get(name, name) in weights}
+    for shape, shared in itertools.product(_SHAPES, (set(), one_row - per_row)):
+        reads = tuple(_operand(n, shape, compute, per_row, shared) for n in given if n in arrays)
+        writes = tuple(
+            _operand(name, shape, compute, per_row, shared)._replace(summed=name in shared)
+            for name in stores
         )
         loop = (shape[:1], shape[1:2])
         yield Launch(
@@ -115,12 +117,12 @@ def _launches(
 
 
 def _operand(
-    name: str, shape: _Shape, dtype: DType, per_row: Collection[str], summed: Collection[str]
+    name: str, shape: _Shape, dtype: DType, per_row: Collection[str], shared: Collection[str]
 ) -> Operand:
     (rows, length, is_across), size = shape, dtype.itemsize
     if name in per_row:
         return Operand(name, Layout(dtype, (rows,), (size,)), (size, 0), per_row=True)
-    if name in summed:
-        return Operand(name, Layout(dtype, (length,), (size,)), (0, size), summed=True)
+    if name in shared:
+        return Operand(name, Layout(dtype, (length,), (size,)), (0, size))
     strides = (size, rows * size) if is_across else (length * size, size)
     return Operand(name, Layout(dtype, (rows, length), strides), strides)

@@ -12,6 +12,7 @@ import venv
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from packaging.metadata import Metadata
@@ -19,8 +20,13 @@ from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
 import opgen
+from opgen import ops
 from opgen.runtime.native import packs
-from opgen.testing.backends import is_full
+from opgen.runtime.native.engine import pieces_of
+from opgen.runtime.native.schedule import Schedule
+from opgen.runtime.native.tiling import tile
+from opgen.testing import backends
+from opgen.wheel import contents
 
 SPEC = """\
 shake:
@@ -66,7 +72,7 @@ with open(sys.argv[1], "wb") as file:
     pickle.dump([array for array in found if array is not None], file)
 """
 # The others differ in compiler flags and in having more loops, which take a minute to compile.
-SETS = list(packs.instruction_sets()) if is_full() else ["baseline"]
+SETS = list(packs.instruction_sets()) if backends.is_full() else ["baseline"]
 
 
 class Installed:
@@ -136,6 +142,22 @@ def test_a_scan_keeps_its_time_loop_in_c_at_the_usual_ranks(installed):
         "print(*chosen)"
     )
     assert installed.python(code).stdout == "opgen.runtime.recurrent.fused\n"
+
+
+@pytest.mark.parametrize("name", ["elu", "softmax", "layer_normalization"])
+@pytest.mark.parametrize("shape", [(3, 7), (64, 1024), (3000, 777), (2**14, 1024)])
+def test_common_calls_find_specialised_loops(name, shape):
+    op, x, recorder = getattr(ops, name), np.zeros(shape, np.float32), backends.recorder()
+    arguments = (x, x[0], x[1]) if name == "layer_normalization" else (x,)
+    recorder.launches.clear()
+    with opgen.config(backend=backends.DRY_RUN):
+        op(*arguments)
+        op.vjp(*arguments)[1](x)
+    packed = {*contents.general_pieces([op.record]), *contents.common_pieces([op.record])}
+    assert len(recorder.launches) >= 2
+    for launch in recorder.launches.values():
+        exact, any_width, *_ = tile(launch).and_plainer()
+        assert any(packed.issuperset(pieces_of(Schedule(launch, t))) for t in (exact, any_width))
 
 
 def test_tags_metadata_and_record(installed):
