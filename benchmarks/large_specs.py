@@ -1,6 +1,6 @@
 """CPU time and peak memory of large specs: builds, the import, and the first native call.
 
-    python benchmarks/large_specs.py [--ops 250,1000] [--lets 500,2000]
+    python benchmarks/large_specs.py [--ops 250,1000] [--formulas 10] [--lets 500,2000]
 
 Each step runs in a process of its own, with an empty kernel cache. Its children count too.
 """
@@ -31,9 +31,10 @@ np.testing.assert_allclose([y, gradient], [x, slope], rtol=1e-11)
 CHECK_OPS = "np.testing.assert_allclose([y, gradient], [x * np.exp(x), (1 + x) * np.exp(x)])"
 
 
-def many_ops(count: int) -> str:
+def many_ops(count: int, formulas: int) -> str:
     return "".join(
-        f"f{i}: {{inputs: [x], outputs: {{y: x * exp({i + 1} * x)}}}}\n" for i in range(count)
+        f"f{i}: {{inputs: [x], outputs: {{y: x * exp({i % formulas + 1} * x)}}}}\n"
+        for i in range(count)
     )
 
 
@@ -71,13 +72,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ops", default="250,1000")
     parser.add_argument("--lets", default="500,2000")
+    parser.add_argument("--formulas", type=int, default=10, help="How many of the ops differ.")
     options = parser.parse_args()
     print(
         "| spec | first build | build in a fresh clone | import | first native call and gradient |"
     )
     print("| --- | --- | --- | --- | --- |")
     for count in map(int, filter(None, options.ops.split(","))):
-        measure(f"{count:,} ops", many_ops(count), CHECK_OPS)
+        measure(f"{count:,} ops", many_ops(count, options.formulas), CHECK_OPS)
     for count in map(int, filter(None, options.lets.split(","))):
         measure(f"{count:,} `let`s", many_lets(count), CHECK_LETS.format(count=count))
 

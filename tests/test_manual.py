@@ -92,6 +92,12 @@ def test_every_command_and_flag_is_described(name):
     assert [spellings for spellings in options if words.isdisjoint(spellings)] == []
 
 
+def test_every_environment_variable_is_described():
+    sources = "".join(path.read_text("utf-8") for path in (ROOT / "opgen").rglob("*.py"))
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    assert set(re.findall(r'"(OPGEN_[A-Z_]+)"', sources)) <= set(re.findall(r"\w+", manual))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text("utf-8"))
