@@ -8,7 +8,14 @@ from pathlib import Path
 from opgen.bench.job import Case
 from opgen.bench.results import Row
 
-_STYLES = (("#0072b2", "o"), ("#e69f00", "s"), ("#009e73", "^"), ("#555555", "D"))
+# Colour, marker, and height within the section's line.
+_STYLES = {
+    "2^10": ("#0072b2", "o", -0.22),
+    "2^18": ("#e69f00", "s", 0),
+    "2^22": ("#cc79a7", "v", 0.22),
+    "2^24": ("#009e73", "^", 0.22),
+}
+_OTHER = ("#555555", "D", 0)
 _TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
 
 
@@ -21,17 +28,16 @@ def draw(sections: Mapping[str, Sequence[Row]], path: Path) -> None:
     for line, name in enumerate(names):
         for row in sections[name]:
             if ratio := row["speedup_over_peer"]:
-                label = "scans" if row["steps"] else f"{Case(row['size']).label} elements"
+                label = "scans" if row["steps"] else Case(row["size"]).label
                 groups.setdefault(label, []).append((ratio, line))
 
     # Text stays text and ids are fixed, so that the file is small and the same on each run.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "opgen"}):
         figure = Figure(figsize=(8, 1.4 + 0.42 * len(names)), layout="constrained")
         axes = figure.add_subplot(xscale="log", xlabel="The fastest peer's time over opgen's")
-        for number, label in enumerate(sorted(groups)):
+        for label in sorted(groups):
             ratios, lines = zip(*groups[label], strict=True)
-            offset = 0 if label == "scans" else 0.22 * (number % 3 - 1)
-            color, marker = _STYLES[number % len(_STYLES)]
+            color, marker, offset = _STYLES.get(label, _OTHER)
             heights = [line + offset for line in lines]
             axes.scatter(ratios, heights, 22, color, marker=marker, alpha=0.8, label=label)
         for line in range(1, len(names), 2):

@@ -122,9 +122,10 @@ def _shapes(declaration: Declaration, case: Case) -> dict[str, Shape]:
         extents[named[0]] = (case.size,)
     else:
         extents |= {frame[0]: (case.size // row,), named[-1]: (row,)}
-    for name, length in declaration.lengths.items():
-        if length.op == "number" and name != named[-1]:
-            extents |= {name: (int(length.attr),), named[-1]: (row // int(length.attr),)}
+    fixed = {name: int(n.attr) for name, n in declaration.lengths.items() if n.op == "number"}
+    if fixed and (free := [name for name in named if name not in fixed]):
+        extents |= {name: (length,) for name, length in fixed.items()}
+        extents[free[-1]] = (max(row // math.prod(fixed.values()), 1),)
     shapes: dict[str, Shape] = {}
     for given in declaration.inputs:
         if (leaf := declaration.variants[0].leaves.get(given.name)) is not None:
