@@ -21,12 +21,13 @@ from packaging.utils import parse_wheel_filename
 
 import opgen
 from opgen import ops
+from opgen.project import ProjectError
 from opgen.runtime.native import packs
 from opgen.runtime.native.engine import pieces_of
 from opgen.runtime.native.schedule import Schedule
 from opgen.runtime.native.tiling import tile
 from opgen.testing import backends
-from opgen.wheel import contents
+from opgen.wheel import Distribution, contents
 
 SPEC = """\
 shake:
@@ -219,10 +220,6 @@ def test_libraries_that_cannot_be_loaded_are_passed_over(installed, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--name", "my ops"], "`my ops` cannot name a wheel"),
-        (["--version", "one"], "`one` is not a version"),
-        (["--requires", "a\nName: b"], "--requires takes a requirement"),
-        (["--package", "opgen.mine"], "`opgen` is another package's name"),
         (["generated", "--instruction-set", "sse9"], "not `sse9`"),
         (["generated", "--trace", "specs/bad.py"], "specs/bad.py:2: ZeroDivisionError"),
         (["specs"], "there is no generated package here"),
@@ -234,3 +231,19 @@ def test_errors(project, arguments, message):
     (project / "generated/cube.py").unlink()
     assert message in project.opgen("wheel", *arguments, status=2)
     assert not list(project.path.glob("dist/*"))
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"name": "my ops"}, "`my ops` cannot name a wheel"),
+        ({"name": "NumPy"}, "would replace what it depends on"),
+        ({"version": "one"}, "`one` is not a version"),
+        ({"requires": ["a\nName: b"]}, "--requires takes a requirement"),
+        ({"package": "opgen.mine"}, "`opgen` is another package's name"),
+    ],
+)
+def test_bad_names(changed, message):
+    given = {"package": "mine", "name": None, "version": "1", "requires": []} | changed
+    with pytest.raises(ProjectError, match=message):
+        Distribution.checked(**given)
