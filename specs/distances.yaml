@@ -56,7 +56,7 @@ huber_loss:
   examples: [{x: [[0.5, 3]], t: [[0, 0]], delta: 1, loss: [2.625]}]
 
 contrastive:
-  doc: Pull pairs labelled 1 together, and push those labelled 0 margin apart. Others give NaN.
+  doc: Pull together the pairs labelled 1, and push those labelled 0 at least margin apart.
   see: https://doi.org/10.1109/CVPR.2006.100
   inputs: {x0: "float[batch, k]", x1: "float[batch, k]", y: "int[batch]"}
   params:
@@ -65,7 +65,7 @@ contrastive:
   domain: 0 <= y <= 1
   let:
     squared: sum((x0 - x1)**2, k)
-    each: where(y != 0, squared, maximum(margin - sqrt(squared), 0)**2) / where(0 <= y <= 1, 2, nan)
+    each: where(y != 0, squared, maximum(margin - sqrt(squared), 0)**2) / 2
   outputs:
     loss: each if reduce == "no" else sum(each) / maximum(size(x0, batch), 1)
   examples: [{x0: [[3, 4], [0.3, 0.4]], x1: [[0, 0], [0, 0]], y: [1, 0], loss: 6.3125}]

@@ -42,7 +42,7 @@ softmax_cross_entropy:
     - {x: [[1, 2, 3]], t: [[0.5, 0, 0.5]], loss: 1.40760596}
 
 sigmoid_cross_entropy:
-  doc: Cross-entropy between the sigmoid of x and labels t of 0 or 1. -1 is ignored; others give NaN.
+  doc: Cross-entropy between the sigmoid of x and int labels t of 0 or 1. A label of -1 is ignored.
   see: https://en.wikipedia.org/wiki/Cross-entropy
   inputs: {x: float, t: int}
   broadcast: false
@@ -51,7 +51,7 @@ sigmoid_cross_entropy:
     reduce: {default: mean, choices: [mean, "no"]}
   domain: -1 <= t <= 1
   let:
-    each: where(t == -1, 0, log(1 + exp(x)) - t * x) * where(-1 <= t <= 1, 1, nan)
+    each: where(t == -1, 0, log(1 + exp(x)) - t * x)
     count: sum(t != -1) if normalize else size(x, 0)
   outputs:
     loss: each if reduce == "no" else sum(each) / maximum(count, 1)

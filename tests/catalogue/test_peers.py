@@ -186,14 +186,6 @@ def test_the_conventions_at_zero():
     assert not np.any(ops.contrastive.vjp(A, A, PAIRS)[1](np.float64(1))[0])
 
 
-def test_a_label_out_of_range_gives_nan():
-    labels = np.array([0, 1, 2, -2])
-    for op, arrays in [(ops.contrastive, (A, B)), (ops.sigmoid_cross_entropy, (A[:, 0],))]:
-        loss = op(*arrays, labels, reduce="no")
-        np.testing.assert_array_equal(np.isnan(loss), [False, False, True, True])
-        assert np.isnan(op(*arrays, labels))
-
-
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
