@@ -20,6 +20,7 @@ from opgen.spec.document import (
     Value,
     entries_of,
     items_of,
+    scalars_in,
     weight_of,
 )
 from opgen.spec.problems import PastALimit, Problem, Problems
@@ -241,18 +242,22 @@ def dump(key: Scalar, value: Value) -> str:
     return yaml.emit(events, allow_unicode=True, width=limits.FILE_BYTES)
 
 
+def _stays_in_flow(value: Sequence | Mapping) -> bool:
+    """There the emitter would quote a blank value. A blank param is required, unlike any other."""
+    return value.flow and all(scalar.text or scalar.style for scalar in scalars_in(value))
+
+
 def _events(value: Value) -> Iterator[yaml.Event]:
     if isinstance(value, Scalar):
-        text = value.text if value.style or value.text else "null"
         style = {"": None, ">": "|"}.get(value.style, value.style)
-        yield yaml.ScalarEvent(None, None, (not value.style, True), text, style=style)
+        yield yaml.ScalarEvent(None, None, (not value.style, True), value.text, style=style)
     elif isinstance(value, Sequence):
-        yield yaml.SequenceStartEvent(None, None, True, flow_style=value.flow)
+        yield yaml.SequenceStartEvent(None, None, True, flow_style=_stays_in_flow(value))
         for item in value.items:
             yield from _events(item)
         yield yaml.SequenceEndEvent()
     elif isinstance(value, Mapping):
-        yield yaml.MappingStartEvent(None, None, True, flow_style=value.flow)
+        yield yaml.MappingStartEvent(None, None, True, flow_style=_stays_in_flow(value))
         for entry in value.entries:
             for item in entry:
                 yield from _events(item)

@@ -91,6 +91,15 @@ def test_a_bad_file_names_the_cause(text, expected, error_of):
     assert expected in error_of(text)
 
 
+@pytest.mark.parametrize(
+    "params", ["{α: }", "{α}", "\n    α:", "[{α: }]", "{α: {default: , type: axis}, b: null}"]
+)
+def test_a_blank_value_survives_in_the_source_that_a_module_carries(params):
+    (op,) = load_text(CLEAN.replace("{α: 1e-5}", params).replace("α*x", "x"))
+    assert op.params[0].required == ("default" not in params)
+    assert essence(load_text(op.source)[0]) == essence(op)
+
+
 def test_unreadable_files(tmp_path):
     (tmp_path / "old.yaml").write_bytes("f:\n  doc: café\n".encode("latin-1"))
     with pytest.raises(
