@@ -81,7 +81,7 @@ def short_literals_in_c(patch):
         (wrong_slope, "numpy", 3),
         (lost_parentheses, "numpy", 3),
         (ungated_seeds, "numpy", 6),
-        (halved_maximum_slope, "numpy", 77),
+        (halved_maximum_slope, "numpy", 69),
         (broadcast_entries_counted_again, "numpy", 58),
         (short_literals_in_c, "native", 11),
         (short_literals_in_c, "cuda", 11),

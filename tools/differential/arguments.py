@@ -16,6 +16,7 @@ from opgen.testing.cases import Case, Geometry, array_case
 from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of, dtype_named
 from opgen.testing.frames import Array, BadAxes, Frame, dropped_axes
 from opgen.testing.settings import Setting
+from opgen.testing.tape import Tape
 from opgen.testing.truth import Problem
 from tools.differential.formulas import INDEX
 
@@ -213,9 +214,16 @@ def case_of(setting: Setting, arguments: Arguments, types: Types) -> Case | None
             values[name] = array
         seed = int(rng.integers(2**32))
         problem = Problem(setting.variant, frame, values, setting.moving, _FLOOR, seed)
+        if INDEX in values and _has_bad_index(problem.trace(bits).oracle.tape):
+            continue
         if problem.is_usable(bits) and (0 in frame.shape or not problem.trace(bits).singular):
             return array_case(setting, problem, geometry, bits)
     return None
+
+
+def _has_bad_index(tape: Tape) -> bool:
+    """The oracle picks NaN, which a branch may hide, where the call rightly raises."""
+    return any(entry.op == "constant" and math.isnan(entry.data) for entry in tape.entries)
 
 
 def _frame(setting: Setting, shape: tuple[int, ...], rng: np.random.Generator) -> Frame:
