@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from opgen.derive.frame import Loop, mean, reduce
 from opgen.derive.partials import steep_product, steep_seed, weight_and_slope
 from opgen.graph.axes import covers
-from opgen.graph.node import ONE, ZERO, Node, Varies, apply
+from opgen.graph.node import ONE, ZERO, Node, Varies, apply, equal, where
 from opgen.graph.walk import dependents, rebuild, topological
 
 _MAX_DEPTH = 32
@@ -76,7 +76,11 @@ def _sum(seed: Node, term: Node, loop: Loop, depth: int) -> Node:
         case _ if depth and seed is not ONE and fixed(term):
             return scaled(inner(ONE, seed), term)
         case "gate", (a, b) if fixed(a):
-            return ZERO if (total := inner(seed, b)) is ZERO else apply("gate", a, total)
+            if (total := inner(seed, b)) is ZERO:
+                return total
+            product = apply("gate", a, total)
+            # The total holds the seed, whose 0 must still win against `a`.
+            return product if seed is ONE else where(equal(total, 0), 0, product)
         case "gate", (_, b) if (row := steep_seed(term)) is not None and fixed(row):
             return ZERO if (total := inner(seed, b)) is ZERO else steep_product(row, total)
         case "gate", (a, b) if seed is ONE:
@@ -100,4 +104,4 @@ def _sum(seed: Node, term: Node, loop: Loop, depth: int) -> Node:
 
 def _over(total: Node, divisor: Node) -> Node:
     """total / divisor, where a total of 0 wins as a cotangent of 0 does."""
-    return apply("where", apply("eq", total, 0), 0, total / divisor)
+    return where(equal(total, 0), 0, total / divisor)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import opgen
 from opgen.ops import lstm
 
 inf, nan = np.inf, np.nan
@@ -249,3 +250,14 @@ def test_the_second_derivative_of_a_product_does_not_cancel_at_a_small_entry(for
     x, t = np.float32([1e-7, 3, 5]), np.float32([1, 2, 4])
     (found,) = formula("prod(x, axis)").hvp((x,), np.float32(1), (t,))
     assert_allclose(found, [2 * 5 + 4 * 3, 5 + 4e-7, 3 + 2e-7], rtol=1e-6)
+
+
+def test_a_zero_cotangent_wins_against_a_weight_taken_out_of_a_sum(formula, backend):
+    op = formula("min(x, axis=axis) * exp(x) / (1 + sum(exp(x), axis))")
+    assert_array_equal(op.vjp(np.float64([-inf, 1]))[1](np.zeros(2))[0], [0, 0])
+
+
+@pytest.mark.xfail(strict=True, reason="reductions loop over the frame, which is empty here")
+def test_an_input_broadcast_along_an_empty_axis_keeps_its_entry(formula):
+    with opgen.config(backend="numpy"):
+        assert formula("sum(w) + sum(x)", "x, w")(np.ones(0), np.float64(2)) == 2
