@@ -10,6 +10,7 @@ from opgen.derive.frame import Framer, first
 from opgen.derive.reverse import Cotangent, pull_back
 from opgen.derive.shift import shift_exponentials
 from opgen.graph.axes import Axes
+from opgen.graph.custom import rules_of
 from opgen.graph.node import Node, array, where
 from opgen.graph.walk import rewritten
 from opgen.names import Namer
@@ -144,7 +145,7 @@ def _extended(
     released = rewritten(
         (output.term for output in outputs),
         lambda node: node.args[0] if node.op == "hold" else node,
-        stop=lambda node: node.op == "result",
+        stop=lambda node: node.op == "result" and bool(rules_of(node.args[1])),
     )
     values = tuple(output._replace(term=released[output.term]) for output in outputs)
     return Function(function.inputs, (*function.seeds, *seeds), values, frozenset(namer.taken))

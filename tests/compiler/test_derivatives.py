@@ -249,3 +249,15 @@ def test_two_calls_with_the_same_declared_gradient_each_count(backend, rule, exp
         'f: {inputs: [x], outputs: {y: "3 * snap(x, 1) + snap(x, 4) / 2"}, stabilize: false}'
     )
     assert gradients(ops.f, [2.7]) == [[expected]]
+
+
+def test_a_slope_through_a_reduction_moves_with_an_input_that_has_a_rule(make_op, backend):
+    op = make_op(
+        """
+        inputs: [x, w]
+        outputs: {y: "log(1 + exp(x * sum(w)))"}
+        backward: {x: grad(y)}
+        """
+    )
+    x, w, s = np.float64([2]), np.float64([0.5]), 1 / (1 + np.exp(-1))
+    assert_allclose(op.hvp((x, w), np.ones(1), (None, np.ones(1)))[0], s + s * (1 - s))
