@@ -58,6 +58,11 @@ def library_of(path: Sequence[str]) -> str:
     return next(name for name, modules in _LIBRARIES.items() if set(modules) & set(path))
 
 
+def is_refused(library: str, name: str) -> bool:
+    """Other namesakes only get a warning, because specs written for 0.1.0 may hold them."""
+    return library == METHOD or name in ("var", "remainder", "gelu")
+
+
 def difference(library: str, name: str, arguments: int) -> str:
     """Advice, if that library's function is not the one that has its name here."""
     for row in _NAMESAKES:

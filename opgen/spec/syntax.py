@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -229,7 +230,10 @@ class _Parser:
         library = prefixes.library_of(path) if path else prefixes.METHOD
         if advice := prefixes.difference(library, name.text, len(arguments) + len(node.keywords)):
             spelt = ".".join([*(path or [""]), name.text])
-            raise expr.problem(f"`{spelt}` may differ from opgen's `{name.text}`", advice)
+            problem = expr.problem(f"`{spelt}` may differ from opgen's `{name.text}`", advice)
+            if prefixes.is_refused(library, name.text):
+                raise problem
+            warnings.warn(str(problem), SyntaxWarning, stacklevel=1)
         if name.text == "detach" and not path:
             expr.value = "stop_gradient"
         return arguments
