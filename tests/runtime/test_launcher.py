@@ -156,3 +156,12 @@ def test_arrays_that_lie_across_each_other(formula, dtype, shape):
             assert_array_equal(y, x - w)
             y = formula("x - max(w, axis)", "x, w")(x.copy(a), w.copy(b), out=y)
             assert_array_equal(y, x - w.max(1, keepdims=True))
+
+
+@pytest.mark.parametrize("text", ["x + w", "x - max(x, (0, 2)) + w"])
+@pytest.mark.parametrize("shape", [(32_769, 1, 2), (32_769, 3, 7)])
+def test_the_float64_gradient_of_a_short_row_keeps_its_digits(formula, text, shape):
+    x = np.full(shape, 0.1)
+    with opgen.config(backend="native"):
+        _, gradient = formula(text, "x, w").vjp(x, x[0, 0])[1](x)
+    assert_allclose(gradient, 3276.9 * shape[1], rtol=16 * np.finfo(float).eps)

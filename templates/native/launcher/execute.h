@@ -12,6 +12,8 @@ typedef struct {
 } og_job;
 
 #define ALL_PASSES (-1)
+#define RUN 32        /* Additions to a float64 total before it is settled. */
+#define FEW_SUMS 1024 /* More would take too long to settle. */
 
 /* What a slot's scratch memory holds, so that a broadcast operand is gathered only once. */
 typedef struct {
@@ -29,6 +31,8 @@ typedef struct {
     word rows, chunk, lines, width;
     bool per_row;
     const char *ahead[4];
+    word additions; /* Of float64 tiles to `sums`. */
+    double *aside;
 } og_cursor;
 
 /* Adds to `offsets` the place of a tile along some dimensions, and returns its extent. */
@@ -113,17 +117,31 @@ static inline void aim(og_cursor *c, word index, word operand) {
                           : scratch_tile(c, &c->plan->slots[index]);
 }
 
+/* Float64 terms have no wider type to be summed in. So now and then the totals are moved aside,
+ * all but the rounding error of doing so, and the last time they are brought back. */
+static void settle(double *totals, double *aside, word count, bool first, bool last) {
+    for (word i = 0; i < count; i++) {
+        double a = first ? 0 : aside[i], b = totals[i], sum = a + b, part = sum - a;
+        double lost = (a - (sum - part)) + (b - part);
+        aside[i] = sum;
+        totals[i] = last ? sum : lost == lost ? lost : 0;
+    }
+}
+
 /* A `stacked` tile has all its lines added into the first already. */
 static inline void store(og_cursor *c, word index, word operand, bool stacked) {
     const og_operand *to = &c->plan->operands[operand];
     word offset, shift = __builtin_ctzl(to->item_size);
     og_window w = window_of(c, operand, &offset);
     og_tile tile = c->tiles[index];
-    if (to->summed)
-        ((og_reducer *)to->add_tile)(c->sums + to->sums + (offset >> shift), w.line_stride >> shift,
-                                     w.stride >> shift, tile, stacked ? 1 : c->lines, c->width);
-    else if (tile.data != w.data)
-        move(c, to, w, window_of_tile(tile, &c->plan->slots[index]), c->lines);
+    if (!to->summed) {
+        if (tile.data != w.data) move(c, to, w, window_of_tile(tile, &c->plan->slots[index]), c->lines);
+        return;
+    }
+    ((og_reducer *)to->add_tile)(c->sums + to->sums + (offset >> shift), w.line_stride >> shift,
+                                 w.stride >> shift, tile, stacked ? 1 : c->lines, c->width);
+    if (to->item_size == sizeof(double) && c->plan->n_sums <= FEW_SUMS && ++c->additions % RUN == 0)
+        settle(c->sums, c->aside, c->plan->n_sums, c->additions == RUN, false);
 }
 
 /* A total for each row, followed by as many for `settle`. */
@@ -157,19 +175,12 @@ static void run_block(og_cursor *c, const og_block *block, bool stores) {
     }
 }
 
-/* Float64 terms have no wider type to be summed in. So now and then the totals are moved aside,
- * all but the rounding error of doing so, and the last time they are brought back. */
-static void settle(const og_cursor *c, const og_block *block, bool first, bool last) {
+static void settle_reductions(const og_cursor *c, const og_block *block, bool first, bool last) {
     FOR_EACH_INSTRUCTION(at, block) {
         if (at[0] != OG_REDUCE || at[3] != OG_SUM) continue;
         if (c->plan->slots[at[2]].item_size != sizeof(double)) continue;
-        double *totals = totals_of(c, at[1]), *aside = totals + c->plan->tile_kept;
-        for (word row = 0; row < c->rows; row++) {
-            double a = first ? 0 : aside[row], b = totals[row], sum = a + b, part = sum - a;
-            double lost = (a - (sum - part)) + (b - part);
-            aside[row] = sum;
-            totals[row] = last ? sum : lost == lost ? lost : 0;
-        }
+        double *totals = totals_of(c, at[1]);
+        settle(totals, totals + c->plan->tile_kept, c->rows, first, last);
     }
 }
 
@@ -178,17 +189,18 @@ static void run_chunks(og_cursor *c, const og_block *block, word segment) {
     word first = 0, end = p->chunks;
     if (p->segments > 1) first = end * segment / p->segments, end = end * (segment + 1) / p->segments;
     c->per_row = false;
-    word period = p->rows_across ? 1 + 128 / p->tile_reduced : 32, due = first + period;
+    word period = p->rows_across ? 1 + 128 / p->tile_reduced : RUN, due = first + period;
     for (c->chunk = first; c->chunk < end; c->chunk++) {
         memcpy(c->offsets, c->row_offsets, p->n_operands * sizeof(word));
         word along = locate(p, c->chunk, p->reduced, p->n_reduced, p->n_kept, p->tile_reduced,
                             p->reduced_tiles, c->offsets);
         c->lines = p->rows_across ? along : c->rows;
         c->width = p->rows_across ? c->rows : along;
-        if (c->chunk == due) settle(c, block, due == first + period, false), due += period;
+        if (c->chunk == due)
+            settle_reductions(c, block, due == first + period, false), due += period;
         run_block(c, block, true);
     }
-    if (due > first + period) settle(c, block, false, true);
+    if (due > first + period) settle_reductions(c, block, false, true);
 }
 
 static inline double *partials_of(const og_cursor *c, word tile, word segment, word result) {
@@ -265,6 +277,8 @@ static void run_task(void *context, word task) {
         return;
     }
     memset(gathered, 0, sizeof gathered);
+    double aside[FEW_SUMS];
+    cursor.aside = aside;
     if (p->n_sums) {
         cursor.sums = job->sums + task * p->n_sums;
         if (job->pass <= 0) memset(cursor.sums, 0, p->n_sums * sizeof(double));
@@ -273,6 +287,7 @@ static void run_task(void *context, word task) {
     word first = task * share + smaller(task, rest), end = first + share + (task < rest);
     for (word unit = first; unit < end; unit++)
         run_unit(&cursor, unit / p->segments, unit % p->segments);
+    if (cursor.additions >= RUN) settle(cursor.sums, aside, p->n_sums, false, true);
 #ifdef __x86_64__
     __asm__ volatile("sfence" ::: "memory"); /* For OG_STREAM. */
 #endif

@@ -66,6 +66,21 @@ TYPED(reduce_lines)(word how, double *totals, word step, og_tile tile, word line
                                             : TYPED(line_extreme)((const T *)line, width, flip));
 }
 
+/* Sums a tall tile's columns by halves. Float64 terms have no wider type to be added up in. */
+__attribute__((unused, noinline)) static void
+TYPED(add_columns)(double *restrict totals, const T *x, word next, word lines, word width) {
+    double part[OG_BLOCK];
+    for (word i = 0; i < width; i++) part[i] = 0;
+    if (lines > 32) {
+        TYPED(add_columns)(part, x, next, lines / 2, width);
+        TYPED(add_columns)(part, x + lines / 2 * next, next, lines - lines / 2, width);
+    } else {
+        for (; lines--; x += next)
+            for (word i = 0; i < width; i++) part[i] += x[i];
+    }
+    for (word i = 0; i < width; i++) totals[i] += part[i];
+}
+
 static inline __attribute__((always_inline)) void
 TYPED(reduce)(word how, double *restrict totals, word line_step, word step, og_tile tile, word lines,
               word width) {
@@ -79,7 +94,12 @@ TYPED(reduce)(word how, double *restrict totals, word line_step, word step, og_t
     }
     const word next = tile.stride / (word)sizeof(T);
     const T *restrict x = (const T *)tile.data;
-    for (; how == OG_SUM && step == 1 && line_step == 0 && lines >= 4; lines -= 4, x += 4 * next)
+    const int columns = how == OG_SUM && step == 1 && line_step == 0;
+    if (columns && sizeof(T) == 8 && lines > 64 && width <= OG_BLOCK) {
+        TYPED(add_columns)(totals, x, next, lines, width);
+        return;
+    }
+    for (; columns && lines >= 4; lines -= 4, x += 4 * next)
         for (word i = 0; i < width; i++)
             totals[i] += (x[i] + x[next + i]) + (x[2 * next + i] + x[3 * next + i]);
     for (; lines > 0; lines--, x += next, totals += line_step)
