@@ -14,6 +14,7 @@ from opgen.stabilize.model import FORMATS, NOISE_SCALE, Model
 from opgen.stabilize.sampling import extremes
 
 _MARGIN = 16
+_EVERYDAY = 256
 
 
 class Regressions:
@@ -21,10 +22,13 @@ class Regressions:
         self.sample = extremes(bench.reference.problem, bench.bits)
         self._format = FORMATS[bench.bits]
         self._model = Model(self.sample.points, bench.bits, bench.expand)
-        self._usable = self.sample.inside & (self.sample.single | (bench.bits == 64))
+        self._usable = self.sample.single | (bench.bits == 64)
 
     def departures(self, new: Node, old: Node) -> Mask:
-        """Where the two differ by far more than the older one's rounding explains."""
+        """Where the two differ by far more than the older one's rounding explains.
+
+        Points outside the domain count too, since nothing checks it at run time.
+        """
         model, number = self._model, self._format
         a, b = model.value(new), model.value(old)
         with np.errstate(all="ignore"):
@@ -35,3 +39,10 @@ class Regressions:
     def losses(self, new: Node, written: Node) -> Mask:
         """The departures at which the written form can be believed."""
         return self.departures(new, written) & self._model.is_sound(written)
+
+    def has_new_nans(self, new: Node, written: Node) -> bool:
+        """Whether a number has become NaN where every input is of an everyday size, or 0."""
+        sizes = abs(np.array(list(self.sample.points.values())))
+        everyday = ((sizes == 0) | ((sizes > 1 / _EVERYDAY) & (sizes < _EVERYDAY))).all(axis=0)
+        lost = np.isnan(self._model.value(new)) & np.isfinite(self._model.value(written))
+        return bool((self._usable & everyday & lost).any())

@@ -142,9 +142,13 @@ class _Sampler:
             self.keep(self.stretched(3, reach), count)
             self.keep(self.independent(reach, 0.6), count)
         # A guard may give a value where there is no limit, as logaddexp's does at (-inf, -inf).
-        for pair in itertools.product((0.0, math.inf, -math.inf), repeat=2):
+        # Those in a power's derivatives hold at small whole numbers.
+        for pair in itertools.product((0.0, math.inf, -math.inf, 1.0, -1.0, 2.0), repeat=2):
             together = dict(zip(self.arrays, itertools.cycle(pair)))
-            self.add([[together.get(i, v) for i, v in enumerate(self.base())]], 1)
+            row = [together.get(i, v) for i, v in enumerate(self.base())]
+            # That pow(-inf, 1.5) is inf is a convention of C, which no other form need keep.
+            if -math.inf not in row or self.holds(self.reality, [row])[0]:
+                self.add([row], 1)
         rows = np.array(list(self.rows))
         return self.as_sample(rows, np.full(len(rows), 1 / 4))
 

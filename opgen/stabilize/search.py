@@ -7,7 +7,7 @@ import functools
 
 import numpy as np
 
-from opgen.graph.node import NAN, Node
+from opgen.graph.node import NAN, Node, apply, where
 from opgen.graph.walk import topological
 from opgen.stabilize import work
 from opgen.stabilize.algebra import Expr, TooLarge
@@ -163,7 +163,10 @@ class _Search:
             if work.steps > self.allowance:
                 break
         self._defend_written()
-        return self.planner.node(self.plan)
+        form, unit = self.planner.node(self.plan), self.bench.unit
+        if self._regressions.has_new_nans(form, unit):
+            return where(apply("ne", form, form), unit, form)
+        return form
 
     def _defend_written(self) -> None:
         """Plan again with the extreme points at which the rewrite is worse than the unit."""

@@ -41,13 +41,13 @@ static const float og_zero = 0;
  * A chain of math functions is bound by latency. With a byte operation in the loop, the vectoriser
  * works on four vectors of floats at once, and interleaves their chains. Each block also asks for
  * its share of the memory that will be needed next. */
-#define OG_EACH_BLOCK(prefetches, after, ...)                                                   \
+#define OG_EACH_BLOCK(prefetches, size, after, ...)                                             \
     for (ptrdiff_t done = 0; done < width; done += OG_BLOCK) {                                  \
         const ptrdiff_t start = done < width - OG_BLOCK ? done : width - OG_BLOCK;              \
         const int repeated = (int)(done - start);                                               \
         for (int k = 0; k < prefetches; k++)                                                    \
-            for (int byte = 0; byte < OG_BLOCK * (int)sizeof(T); byte += 64)                    \
-                __builtin_prefetch(ahead[k] + (line * width + start) * sizeof(T) + byte, 0, 2); \
+            for (int byte = 0; byte < OG_BLOCK * size; byte += 64)                              \
+                __builtin_prefetch(ahead[k] + (line * width + start) * size + byte, 0, 2);      \
         OG_INDEPENDENT for (int j = 0; j < OG_BLOCK; j++) {                                     \
             const ptrdiff_t i = start + j;                                                      \
             const T og_zero = zeros[j];                                                         \

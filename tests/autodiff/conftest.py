@@ -6,7 +6,7 @@ import pytest
 
 import opgen
 from opgen.autodiff.tape import Tracer
-from opgen.runtime import call, reference
+from opgen.runtime import executor, reference
 
 
 @pytest.fixture(autouse=True)
@@ -87,7 +87,7 @@ cupy.__getattr__ = lambda name: on_device(getattr(np, name))
 def device(monkeypatch):
     """A stand-in for CuPy, whose ops run their NumPy functions. Gives its array type."""
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setattr(call, "target_for", lambda *args: None)
+    monkeypatch.setattr(executor, "target_for", lambda *args, **options: None)
     run = reference.run
 
     def run_where_the_arrays_are(program, frame, params, arrays, places):

@@ -72,6 +72,6 @@ def test_every_loop_is_vectorised(make_op, tmp_path, monkeypatch, machine, width
     assert scalar_loops(make_op(spec), width, tmp_path, monkeypatch, machine) == []
 
 
-def test_a_call_to_libm_is_noticed(make_op, tmp_path, monkeypatch):
-    op = make_op(SPEC.replace("erf(x)", "fmod(x, 3)"))
-    assert any("og_fmod" in s for s in scalar_loops(op, 48, tmp_path, monkeypatch, "haswell"))
+def test_a_scalar_function_is_noticed(make_op, tmp_path, monkeypatch):
+    op = make_op(SPEC.replace("erf(x)", "gamma(x)"))
+    assert any("og_gamma" in s for s in scalar_loops(op, 48, tmp_path, monkeypatch, "haswell"))

@@ -68,3 +68,11 @@ def test_divisions_stay_apart_where_a_product_would_overflow():
     form = chosen(x / y / y)
     found = Model({x: np.array([2.0**100]), y: np.array([2.0**90])}, 32).value(form)
     assert found == 2.0**-80
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_a_rewrite_keeps_the_numbers_just_outside_the_domain(bits):
+    unit = partial(partial(x**y, x), x)
+    form = Stabilizer().stabilize(unit, Context(bits, domain=(x > 0,), order=2)).node
+    at = {x: np.array([0.0, 0, 0, -1, -3]), y: np.array([1.0, 2, 3, 1, 2])}
+    np.testing.assert_allclose(Model(at, bits).value(form), [0, 2, 0, 0, 2], rtol=1e-6)

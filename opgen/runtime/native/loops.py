@@ -30,7 +30,8 @@ class Writes(NamedTuple):
     """Added, line upon line, into a tile's first line."""
     folded: Collection[str] = ()
     """Added, block upon block of each line, into the tile called `lanes_of(name)`."""
-    prefetches: int = 0
+    prefetches: tuple[int, int] = (0, 0)
+    """How many arrays it asks for, and the size of their items."""
     streamed: Collection[str] = ()
     """Those of `kept` that go to memory, past the caches."""
 
@@ -107,7 +108,8 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
     loops, ending = [f"OG_EACH_FROM(0, {element})"], ""
     if goes_by_blocks(tiling, stage):
         per_call, ending = [*per_call, "OG_BEFORE_BLOCKS"], "OG_AFTER_BLOCKS"
-        loops = [f"OG_EACH_BLOCK({writes.prefetches}, {' '.join(streams)}, {element})"]
+        count, size = writes.prefetches
+        loops = [f"OG_EACH_BLOCK({count}, {size}, {' '.join(streams)}, {element})"]
         loops += after_blocks
         if tiling.whole_blocks and tiling.tile_reduced == BLOCK and not tiling.rows_across:
             # On the shortest lines, starting a loop costs as much as running it.

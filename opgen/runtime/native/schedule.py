@@ -20,7 +20,7 @@ from opgen.runtime.record import Reduce, Stage
 _LOAD, _SCRATCH, _AIM, _CALL, _STORE, _REDUCE, _AHEAD = range(7)
 
 _NEAR = 4096  # Bytes ahead that a single pass asks for.
-_MOST_AHEAD = 4
+_MOST_AHEAD = 6
 _STREAMED_BYTES = 2**25
 _STREAMED_LINE = 512  # A line's ragged end is written twice, which is slow past the caches.
 
@@ -161,15 +161,20 @@ class Schedule:
         if not tiling.beyond_cache or not stages or tiling.rows_across or tiling.flat:
             return found
         rereads = len(passes) > 1 and tiling.resident
-        size = launch.compute.itemsize
+        size = self._item_size
         for index, operand in enumerate((*launch.reads, *launch.writes)):
             row_stride = tiling.strides[index][len(tiling.kept) - 1]
             packed = row_stride == tiling.reduced[-1] * size or tiling.kept[-1] == 1
             if operand.drawn or tiling.strides[index][-1] != size or not packed:
                 continue
+            # A routine moves a narrower array's whole tile before the loops start, or after.
+            is_moved = size < launch.compute.itemsize
+            busiest = found[id(max(reversed(stages), key=_calls_math))]
             if operand.name in self._reads:
-                distance = tiling.tile_kept * row_stride if rereads else _NEAR
-                found[id(max(reversed(stages), key=_calls_math))].append((index, distance))
+                near = tiling.tile_kept * tiling.tile_reduced * size if is_moved else _NEAR
+                busiest.append((index, tiling.tile_kept * row_stride if rereads else near))
+            elif is_moved:
+                busiest.append((index, 0))
             elif (
                 rereads
                 and self._writer[operand.name] is not stages[0]
@@ -177,6 +182,12 @@ class Schedule:
             ):
                 found[id(stages[0])].append((index, 0))
         return {key: ahead[:_MOST_AHEAD] for key, ahead in found.items()}
+
+    @property
+    def _item_size(self) -> int:
+        """That of the arrays that are prefetched: a half type's if the launch writes one."""
+        launch = self._launch
+        return min(launch.compute.itemsize, *(o.layout.dtype.itemsize for o in launch.writes))
 
     def _is_streamed(self, name: str) -> bool:
         """Whether an output is too large for any cache, and is written in place and not read."""
@@ -235,7 +246,8 @@ class Schedule:
     def _writes_of(self, stage: Stage, work: _Pass) -> Writes:
         """Along long lines, a loop starts the sums itself instead of writing out their terms."""
         live, tiling = self._live_writes(stage), self._tiling
-        prefetches = len(self._ahead[id(stage)])
+        count = len(self._ahead[id(stage)])
+        prefetches = (count, self._item_size if count else 0)
         if tiling.rows_across or tiling.flat or not goes_by_blocks(tiling, stage):
             return Writes(live, prefetches=prefetches)
         folded = live & {term for how, term, _ in work.reductions if how == "sum"}
@@ -274,7 +286,7 @@ class Schedule:
             else [_SCRATCH, self._slot(name)]
             for name in written
         ]
-        block += [[_AHEAD, k, *self._ahead[id(stage)][k]] for k in range(writes.prefetches)]
+        block += [[_AHEAD, k, *self._ahead[id(stage)][k]] for k in range(writes.prefetches[0])]
         block += [[_CALL, each, *map(self._slot, each.slots)] for each in (*fills, loop)]
         return block + [self._store(name, name in writes.stacked) for name in stored]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import contextlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -47,7 +48,11 @@ class SteppedOp(NamedOp):
         returned: Sequence[bool] = (),
     ) -> Any:
         # Dynamo can trace nothing below the adapter.
-        call = self.call(inputs, params) if type(inputs[0]) is np.ndarray else None
+        call = None
+        if type(inputs[0]) is np.ndarray:
+            # A later input may be a framework's own kind of list. If not, the error comes again.
+            with contextlib.suppress(TypeError):
+                call = self.call(inputs, params)
         is_plain = call is not None and set(map(type, call.leaves.arrays)) == {np.ndarray}
         if not is_plain and (adapter := adapter_for(self.__name__, leaves(inputs))):
             return adapter.value(self, inputs, params, out, keepdims, rng, draws, returned)

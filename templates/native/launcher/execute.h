@@ -30,7 +30,7 @@ typedef struct {
     word *row_offsets, *offsets; /* Per operand, of the tile's rows and of the current chunk. */
     word rows, chunk, lines, width;
     bool per_row;
-    const char *ahead[4];
+    const char *ahead[6];
     word additions; /* Of float64 tiles to `sums`. */
     double *aside;
 } og_cursor;
