@@ -8,7 +8,7 @@ from typing import Any
 
 import mpmath
 
-from opgen.graph.node import Node
+from opgen.graph.node import COMPARISONS, Node
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.reals import saturated
 from opgen.graph.walk import topological
@@ -18,6 +18,8 @@ _UNBOUNDED_WORK = frozenset(
     ["exp", "exp2", "expm1", "sinh", "cosh", "tanh", "sin", "cos", "tan", "erf", "erfc", "gamma"]
     + ["sigmoid", "sigmoid_slope"]
 )
+# At a jump, the last of many bits would decide: floor(log(8)/log(2)) could be 2.
+_ON_ROUNDED_OPERANDS = frozenset(["floor", "ceil", "trunc", "round", "mod", "fmod", *COMPARISONS])
 
 
 def from_fraction(value: Fraction) -> Any:
@@ -45,6 +47,9 @@ def constant_value(node: Node) -> Any:
         for part in topological([node]):
             if part.op == "number":
                 values[part] = from_fraction(part.attr)
-            else:
-                values[part] = evaluate_primitive(part.op, *(values[arg] for arg in part.args))
+                continue
+            args = [values[arg] for arg in part.args]
+            if part.op in _ON_ROUNDED_OPERANDS:
+                args = [arg if isinstance(arg, bool) else mpmath.mpf(arg, prec=53) for arg in args]
+            values[part] = evaluate_primitive(part.op, *args)
     return values[node]

@@ -261,3 +261,12 @@ def test_a_slope_through_a_reduction_moves_with_an_input_that_has_a_rule(make_op
     )
     x, w, s = np.float64([2]), np.float64([0.5]), 1 / (1 + np.exp(-1))
     assert_allclose(op.hvp((x, w), np.ones(1), (None, np.ones(1)))[0], s + s * (1 - s))
+
+
+@pytest.mark.parametrize(
+    ("constant", "expected"),
+    [("1 % (1/3)", 1 % (1 / 3)), ("floor(log(27)/log(3))", 3), ("ceil(sqrt(2)*sqrt(2))", 2)],
+)
+def test_a_constant_at_a_jump_is_taken_from_rounded_operands(formula, constant, expected):
+    with opgen.config(backend="numpy"):
+        assert formula(f"x + {constant}", stabilize=False)(0.0) == expected
