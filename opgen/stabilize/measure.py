@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from opgen.graph.node import Node, Varies
+from opgen.graph.node import Node, Varies, apply
 from opgen.graph.walk import topological
 from opgen.stabilize.library import Floats, Mask
 from opgen.stabilize.machine import Expander, own_cost
 from opgen.stabilize.model import FORMATS, NOISE_SCALE, Model
-from opgen.stabilize.sampling import Problem, Sample, sample
+from opgen.stabilize.sampling import Problem, Sample, conjuncts, sample
 from opgen.stabilize.truth import Oracle
 
 TARGETS = (4.0, 8.0, 256.0)
@@ -20,6 +20,7 @@ WRONG = 2.0**60
 """The error of a NaN or an infinity in the wrong place."""
 
 _AUDIT_DENSITY = 1
+_CLOSED = {"lt": "le", "gt": "ge"}
 # Float64 arithmetic stands in for mpmath wherever its own error is below this many ULP.
 _TRUSTED_NOISE = {32: 2.0**22, 64: 2.5}
 # Digits that the conditioning excuses are still worth a little, from this many ULP on.
@@ -125,6 +126,7 @@ class Bench:
         self.unsettled = ~np.ones(len(self.indices), bool)
         self._stand_ins: dict[int, Oracle] = {}
         self._consult_oracle()
+        self.inside = self.inside | self._limits_at_the_edge()
         self._conditions = np.full(len(self.indices), np.nan)
         self._losses: dict[Node, Floats] = {}
         self._excuse_rounded_poles()
@@ -161,6 +163,16 @@ class Bench:
             self.known &= ~(self.is_limit & np.isnan(self.exact))
         if self.order == 2:
             self.known &= ~np.isnan(self.exact) | np.isnan(list(self.points.values())).any(axis=0)
+
+    def _limits_at_the_edge(self) -> Mask:
+        """x*log(x) at 0 is its limit from inside, even if the domain is x > 0."""
+        found = self.known & self.is_limit & np.isfinite(self.exact)
+        for condition in conjuncts(self.reference.problem.domain):
+            # A param's range is checked, so its edge is never reached.
+            if condition.op in _CLOSED and condition.varies == Varies.PER_ELEMENT:
+                condition = apply(_CLOSED[condition.op], *condition.args)
+            found &= self.reference.model.value(condition)[self.indices]
+        return found
 
     def _excuse_rounded_poles(self) -> None:
         """1/(x + 0.1) is infinite at the float nearest to -0.1, whose last bit decides it all."""

@@ -76,3 +76,12 @@ def test_a_rewrite_keeps_the_numbers_just_outside_the_domain(bits):
     form = Stabilizer().stabilize(unit, Context(bits, domain=(x > 0,), order=2)).node
     at = {x: np.array([0.0, 0, 0, -1, -3]), y: np.array([1.0, 2, 3, 1, 2])}
     np.testing.assert_allclose(Model(at, bits).value(form), [0, 2, 0, 0, 2], rtol=1e-6)
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+@pytest.mark.parametrize(
+    ("unit", "limit"), [(x * apply("log", x), 0), (x / (apply("exp", x) - 1), 1)]
+)
+def test_a_limit_at_the_edge_of_an_open_domain(bits, unit, limit):
+    form = Stabilizer().stabilize(unit, Context(bits, domain=(x > 0,))).node
+    assert Model({x: np.zeros(1)}, bits).value(form) == limit

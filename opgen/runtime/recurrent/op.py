@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 import contextlib
+import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
