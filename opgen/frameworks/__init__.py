@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 
 _ARRAY_TYPES = (
-    ("torch", "torch", "Tensor"),
     ("jax", "jax", "Array"),
     ("autograd", "autograd.tracer", "Box"),
     ("dask", "dask.array", "Array"),
@@ -26,6 +25,9 @@ _PLAIN = (np.ndarray, float, int, type(None))
 
 
 def framework_of(value: Any) -> str | None:
+    # Dynamo would walk `sys.modules`, and fail if an import changed it meanwhile.
+    if hasattr(type(value), "__torch_dispatch__"):
+        return "torch"
     for name, module, kind in _ARRAY_TYPES:
         if module in sys.modules and isinstance(value, getattr(sys.modules[module], kind, ())):
             return name
@@ -47,9 +49,10 @@ def adapter_for(op: str, values: Iterable[Any]) -> Any:
 
 def is_being_compiled(values: Iterable[Any]) -> bool:
     """Whether Dynamo is tracing a call on these."""
-    torch = sys.modules.get("torch")
-    if torch is None or not any(framework_of(value) == "torch" for value in values):
+    if not any(hasattr(type(value), "__torch_dispatch__") for value in values):
         return False
+    import torch
+
     return torch.compiler.is_dynamo_compiling()
 
 
