@@ -296,7 +296,7 @@ class RunningError:
 @functools.lru_cache(maxsize=4096)
 def _stencil(op: str, point: tuple[Real, ...]) -> tuple[list[Real], Callable[..., Real]]:
     # The step is relative for a large operand of a power law, and absolute for anything else.
-    scaled = op in ("div", "pow", "sqrt", "cbrt", "hypot", "atan2") or op.startswith(("log", "a"))
+    scaled = op in ("gate", "div", "pow", "sqrt", "cbrt", "hypot") or op.startswith(("log", "a"))
     sizes = [mpmath.mag(x) if x and mpmath.isfinite(x) else 0 for x in point]
     steps = [mpmath.ldexp(1, (n if scaled else min(n, 0)) - _STENCIL_STEP_BITS) for n in sizes]
 

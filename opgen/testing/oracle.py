@@ -83,6 +83,8 @@ class Oracle:
             return unknown
         while True:
             coarse, fine = self._at(quantity, bits), self._at(quantity, bits + 32)
+            if quantity == "hvp" and self._has_singular_rule():
+                coarse = fine = [mpmath.nan] * len(fine)
             agree = [_agree(a, b, floor) for a, b in zip(coarse, fine, strict=True)]
             # A zero may only mean that the difference was lost in rounding.
             vanishes = any(abs(b) <= floor for b in fine)
@@ -115,6 +117,10 @@ class Oracle:
                     break
             totals = [a + b / _NUDGE for a, b in zip(totals, changes, strict=True)]
         return totals
+
+    def _has_singular_rule(self) -> bool:
+        gradients = [gradient for rule in self.rules.values() for _, gradient, _ in rule.gradients]
+        return any(map(self.tape.is_singular, self.tape.ancestors(gradients)))
 
     def _is_out_of_reach(self, quantity: Quantity) -> bool:
         """Whether a term may be lost beside a number so huge that no precision would keep it."""

@@ -121,6 +121,10 @@ class Tape:
             return self._stair(op, *args)
         if op in ("mod", "fmod"):
             return self._remainder(op, *args)
+        is_computed = any(self.entries[arg].args for arg in args)
+        if op == "atan2" and is_computed and not any(self.values[arg] for arg in args):
+            # It depends on the signs of the zeros, which the reals do not have.
+            return self.constant(math.nan)
         return self.write(op, args)
 
     def extreme(self, op: str, slots: Sequence[Slot], counts: Sequence[int]) -> Slot:

@@ -42,6 +42,17 @@ def test_random_specs_agree_with_the_oracle(tmp_path):
     assert min(counts.values()) >= 0.8 * count
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [2702, 7002, 9388],
+    ids=["a huge factor in a diff", "atan2 of computed zeros", "a kink in a declared gradient"],
+)
+def test_the_judge_accepts_right_results_at_awkward_points(seed):
+    (outcome,) = run([seed], ["numpy"])
+    assert outcome.status == "passed", outcome.message
+    assert outcome.judged
+
+
 def wrong_slope(patch):
     row = dataclasses.replace(PRIMITIVES["tanh"], partials=lambda x: [1 - apply("tanh", x)])
     patch.setitem(PRIMITIVES, "tanh", row)
