@@ -103,6 +103,8 @@ def tile(launch: Launch) -> Tiling:
     per_tile = tile_kept * length
     if not reduces:
         segments = per_tile // _TASK
+    elif any(isinstance(s, Reduce) and s.how == "prod" for s in launch.stages):
+        segments = 1  # One part could underflow and another overflow.
     elif per_tile > _RESIDENT or (tiles == 1 and per_tile >= _RESIDENT):
         segments = min(per_tile // _TASK, _MAX_SEGMENTS // max(tiles, 1))
     else:

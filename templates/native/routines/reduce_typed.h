@@ -46,12 +46,19 @@ static inline double TYPED(line_extreme)(const T *line, word width, unsigned BIT
     return value;
 }
 
-static inline double TYPED(line_product)(const T *line, word width) {
-    double lanes[8] = {1, 1, 1, 1, 1, 1, 1, 1}, total = 1;
+/* `start` times a line. One lane may overflow and another underflow where the running product does
+ * neither, so then the line is multiplied out in order. */
+static inline double TYPED(line_product)(double start, const T *line, word width) {
+    double lanes[8] = {1, 1, 1, 1, 1, 1, 1, 1}, total = start;
     word i = 0;
     for (; i + 8 <= width; i += 8)
         for (int lane = 0; lane < 8; lane++) lanes[lane] *= line[i + lane];
-    for (int lane = 0; lane < 8; lane++) total *= lanes[lane];
+    int in_range = 1;
+    for (int lane = 0; lane < 8; lane++) {
+        total *= lanes[lane];
+        in_range &= __builtin_isnormal(lanes[lane]) && __builtin_isnormal(total);
+    }
+    if (!in_range) total = start, i = 0;
     for (; i < width; i++) total *= line[i];
     return total;
 }
@@ -59,11 +66,23 @@ static inline double TYPED(line_product)(const T *line, word width) {
 static inline __attribute__((always_inline)) void
 TYPED(reduce_lines)(word how, double *totals, word step, og_tile tile, word lines, word width) {
     const unsigned BITS flip = how == OG_MIN ? 1ull << (8 * sizeof(T) - 1) : 0;
-    for (const char *line = tile.data; lines--; line += tile.stride, totals += step)
-        *totals = combined(how, *totals,
-                           how == OG_SUM    ? TYPED(line_sum)((const T *)line, width)
-                           : how == OG_PROD ? TYPED(line_product)((const T *)line, width)
-                                            : TYPED(line_extreme)((const T *)line, width, flip));
+    for (const char *at = tile.data; lines--; at += tile.stride, totals += step) {
+        const T *line = (const T *)at;
+        *totals = how == OG_PROD  ? TYPED(line_product)(*totals, line, width)
+                  : how == OG_SUM ? *totals + TYPED(line_sum)(line, width)
+                                  : combined(how, *totals, TYPED(line_extreme)(line, width, flip));
+    }
+}
+
+/* Sums a whole tall tile by halves. */
+__attribute__((unused, noinline)) static double TYPED(tile_sum)(og_tile tile, word lines, word width) {
+    double total = 0;
+    if (lines <= 32) {
+        TYPED(reduce_lines)(OG_SUM, &total, 0, tile, lines, width);
+        return total;
+    }
+    og_tile rest = {tile.data + lines / 2 * tile.stride, tile.stride};
+    return TYPED(tile_sum)(tile, lines / 2, width) + TYPED(tile_sum)(rest, lines - lines / 2, width);
 }
 
 /* Sums a tall tile's columns by halves. Float64 terms have no wider type to be added up in. */
@@ -86,7 +105,9 @@ TYPED(reduce)(word how, double *restrict totals, word line_step, word step, og_t
               word width) {
     if (step == 0) {
         const word common = how == OG_SUM ? OG_FOLDED / sizeof(T) : OG_BLOCK;
-        if (width == common && how != OG_PROD)
+        if (how == OG_SUM && sizeof(T) == 8 && line_step == 0 && lines > 32)
+            *totals += TYPED(tile_sum)(tile, lines, width);
+        else if (width == common && how != OG_PROD)
             TYPED(reduce_lines)(how, totals, line_step, tile, lines, common);
         else
             TYPED(reduce_lines)(how, totals, line_step, tile, lines, width);
