@@ -11,6 +11,7 @@ from opgen.backends.module import Setting, print_fragment, print_module
 from opgen.graph.node import REDUCTIONS, RUNNING, Node
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import dependents, topological
+from opgen.lower.fixed_inputs import with_fixed_inputs
 from opgen.lower.programs import COMPLEX, Lowering
 from opgen.lower.units import values_only
 from opgen.recurrent.module import print_stepped_module
@@ -109,25 +110,25 @@ def declaration_of(op: record.Record) -> Declaration:
 
 def program_source(op: record.Record, when: Mapping[str, Any], path: Sequence[str]) -> str:
     """A derivative that the op's module does not hold, from the spec that it carries."""
-    declaration = declaration_of(op)
-    stabilizer = PieceStabilizer(Stabilizer()) if "#" in op.name else Stabilizer()
-    lowering = Lowering(declaration, _variant(declaration, when), when["_bits"], stabilizer)
-    return print_fragment(op.name.partition("#")[0], lowering.derivative(path))
+    return print_fragment(op.name.partition("#")[0], _lowering(op, when).derivative(path))
 
 
-def complex_variant_source(op: record.Record, when: Mapping[str, Any]) -> str:
+def variant_source(op: record.Record, when: Mapping[str, Any]) -> str:
+    """A variant that the op's module lacks: for complex numbers, or from `with_fixed_inputs`."""
+    return print_fragment(op.name.partition("#")[0], _lowering(op, when).variant())
+
+
+def _lowering(op: record.Record, when: Mapping[str, Any]) -> Lowering:
     declaration = declaration_of(op)
-    variant = _variant(declaration, when)
-    if (fault := _not_holomorphic(variant)) is not None:
+    variant = next(v for v in declaration.variants if v.when.items() <= when.items())
+    if when["_bits"] == COMPLEX and (fault := _not_holomorphic(variant)) is not None:
         raise TypeError(
             f"{op.name}: complex inputs need a holomorphic formula, but this one uses `{fault}`"
         )
-    lowering = Lowering(declaration, variant, COMPLEX, Stabilizer())
-    return print_fragment(op.name, lowering.variant())
-
-
-def _variant(declaration: Declaration, when: Mapping[str, Any]) -> Variant:
-    return next(v for v in declaration.variants if v.when.items() <= when.items())
+    if "_fixed" in when:
+        variant = with_fixed_inputs(variant, *map(dict, when["_fixed"]))
+    stabilizer = PieceStabilizer(Stabilizer()) if "#" in op.name else Stabilizer()
+    return Lowering(declaration, variant, when["_bits"], stabilizer)
 
 
 def _not_holomorphic(variant: Variant) -> str | None:

@@ -98,6 +98,7 @@ def variant_record(
         reduces=tuple(map(ordered, variant.reduces)),
         nonempty=tuple((how, ordered(axes)) for how, axes in variant.nonempty),
         picks=picks,
+        whole_rows=variant.whole_rows,
         update=variant.update
         and definitions.program(f"{op}_update{suffix}", variant.update, "The inputs' next values."),
         **programs,

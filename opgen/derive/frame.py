@@ -27,7 +27,7 @@ from opgen.graph.node import (
     position,
     where,
 )
-from opgen.graph.walk import rebuild, reduced_axes, topological
+from opgen.graph.walk import rebuild, reduced_axes, result, topological
 from opgen.spec.declaration import ELLIPSIS, Declaration, Variant
 
 # A formula's own shape: the broadcast of some arrays, each reduced along some axes.
@@ -133,6 +133,8 @@ class Framer:
         self._spans: dict[Node, Span] = {}
         self._converted: dict[Node, Node] = {}
         self._results: dict[Node, list[Node]] = {}
+        self.needs_whole_rows = False
+        """Whether a declared gradient may vary along a reduced axis where its result does not."""
 
     def note_results(self, roots: Sequence[Node]) -> None:
         """Call this before converting roots that will be differentiated."""
@@ -171,6 +173,7 @@ class Framer:
         if node.op == "result":
             given = frozenset().union(*(self._spans[arg] for arg in node.args[1].args[::2]))
             if not given <= span:
+                self.needs_whole_rows |= not covers(node.collapsed, reduced_axes(node))
                 return span | _reduced(given, reduced_axes(node))
         return span
 
@@ -180,6 +183,9 @@ class Framer:
         if node in self._results:
             rules = (self._counted_once(*pair, self._results[node]) for pair in rules_of(node))
             return rebuild(node, [*itertools.chain(*zip(args[::2], rules, strict=True))])
+        if node.op == "result" and rebuild(node, args).collapsed != node.collapsed:
+            # A reduction of what does not vary along its axes has become its operand.
+            return result(args[0], args[1], node.attr, make("axes", attr=reduced_axes(node)))
         if node.op in RUNNING:
             span, over = self._spans[node], node.collapsed
             term = args[0]

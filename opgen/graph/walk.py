@@ -51,13 +51,17 @@ def reduced_axes(root: Node) -> Axes:
     return axes
 
 
-def result(value: Node, custom: Node, index: int) -> Node:
-    """See `opgen.graph.custom`. It varies as the arguments of `custom` do, unless reduced."""
+def result(value: Node, custom: Node, index: int, written: Node | None = None) -> Node:
+    """See `opgen.graph.custom`. It varies as the arguments of `custom` do, unless reduced.
+
+    `written` holds the axes that the value reduces, once it no longer shows them all.
+    """
     fixed = functools.reduce(common, (given.collapsed for given in custom.args[::2]), ALL_AXES)
     if not covers(fixed, value.collapsed):
-        fixed = union(fixed, reduced_axes(value))
+        fixed = union(fixed, reduced_axes(value) if written is None else written.attr)
+    args = (value, custom) if written is None else (value, custom, written)
     collapsed = common(value.collapsed, fixed)
-    return make("result", (value, custom), index, varies=Varies.PER_ELEMENT, collapsed=collapsed)
+    return make("result", args, index, varies=Varies.PER_ELEMENT, collapsed=collapsed)
 
 
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
@@ -76,7 +80,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     if node.op == "reduce":
         return make(node.op, args, node.attr, varies=node.varies, collapsed=node.collapsed)
     if node.op == "result":
-        return result(args[0], args[1], node.attr)
+        return result(args[0], args[1], node.attr, *args[2:])
     if node.op in ("custom", "hold"):
         return make(node.op, args, node.attr)
     return apply(node.op, *args)

@@ -53,6 +53,7 @@ class LoweredVariant(NamedTuple):
     nonempty: tuple[tuple[str, Axes], ...]
     picks: tuple[IndexCheck, ...]
     update: Lowered | None = None
+    whole_rows: bool = False
 
 
 class Lowering:
@@ -90,14 +91,16 @@ class Lowering:
             jvp = None
         outputs = self._variant.outputs
         reductions = [n for n in topological(outputs) if n.op in (*REDUCTIONS, *RUNNING, "size")]
+        extremes = [node for node in reductions if node.op in ("max", "min")]
         return LoweredVariant(
             {"value": value, "vjp": vjp, "jvp": jvp, "hvp": self.derivative(["hvp"])},
             tuple(map(self._framer.output_shape, outputs)),
             tuple(d.name for d in self._declaration.draws if d.name in self._variant.leaves),
             tuple(dict.fromkeys(node.attr for node in reductions)),
-            tuple(dict.fromkeys((n.op, n.attr) for n in reductions if n.op in ("max", "min"))),
+            tuple(dict.fromkeys((n.op, n.attr - n.args[0].collapsed) for n in extremes)),
             self._index_checks(),
             self._update(),
+            self._framer.needs_whole_rows,
         )
 
     def _update(self) -> Lowered | None:

@@ -57,6 +57,10 @@ class Call:
             self.frame.compute = np.promote_types(self.frame.compute, np.float64)
             self._when = library.setting(inputs, params, settings.train, self.frame.compute)
             self.variant = library.variant(self._when)
+        if (fixed := self.frame.fixed_inputs(self.variant)) is not None:
+            self._when["_fixed"], usual = fixed, self.variant
+            special = library.variant(self._when)
+            self.variant = special._replace(results=usual.results, reduces=usual.reduces)
         self.frame.place_outputs(self.variant, keepdims)
         self.differentiable = tuple(
             item.name

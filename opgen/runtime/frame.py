@@ -98,6 +98,30 @@ class Frame:
     def key(self) -> Any:
         return (self.shape, *self.places.values(), *self._axis_params.values())
 
+    def fixed_inputs(self, variant: Variant) -> tuple[Any, ...] | None:
+        """If `variant` cannot broadcast these inputs along its reduced axes: the frame's axes
+        under each name and number, and the axes along which each such input is fixed."""
+        if not variant.whole_rows and 0 not in self.shape:
+            return None
+        reduced = {axis for axes in variant.reduces for axis in self.resolve(axes)}
+        reduced = {axis for axis in reduced if variant.whole_rows or self.shape[axis] == 0}
+        fixed = []
+        for given in self._record.signature.inputs:
+            if (place := self.places.get(given.name)) is None:
+                continue
+            # The graph already shows which named axes an input lacks.
+            names = given.forms[str(kind_of(place.dtype))]
+            free = self._all if names is None else self.resolve(tuple({ELLIPSIS} & set(names)))
+            if axes := [a for a in free if a in reduced and place.aligned[a] != self.shape[a]]:
+                fixed.append((given.name, tuple(axes)))
+        if not fixed:
+            return None
+        rank = len(self.shape)
+        used = {axis for axes in variant.reduces for axis in axes}
+        params = (name for name in self._axis_params if name in used)
+        every = (None, *range(-rank, rank), *self._named, *params)
+        return tuple((axis, self._numbers(axis)) for axis in every), tuple(fixed)
+
     def place_outputs(self, variant: Variant, keepdims: bool) -> None:
         outputs = self._record.signature.outputs
         for axes in variant.reduces:

@@ -51,8 +51,8 @@ class Library:
         return when
 
     def variant(self, when: Mapping[str, Any]) -> Variant:
-        if when["_bits"] == 0:
-            return self._derive("complex_variant_source", when)
+        if when["_bits"] == 0 or "_fixed" in when:
+            return self._derive("variant_source", when)
         for variant in self.record.variants:
             if any(served.items() <= when.items() for served in variant.when):
                 return variant

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-INTERFACE = 1
+INTERFACE = 2
 
 Axes = tuple[int | str | None, ...]
 Span = tuple[tuple[str, Axes], ...]
@@ -221,6 +221,8 @@ class Variant(NamedTuple):
     picks: tuple[Pick, ...] = ()
     update: Program | None = None
     """Each output is the next value of the input that it is `like`."""
+    whole_rows: bool = False
+    """Whether its programs hold only if no input is broadcast along a reduced axis."""
 
 
 class Record(NamedTuple):

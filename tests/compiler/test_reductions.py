@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-import opgen
 from opgen.ops import lstm
 
 inf, nan = np.inf, np.nan
@@ -257,7 +256,46 @@ def test_a_zero_cotangent_wins_against_a_weight_taken_out_of_a_sum(formula, back
     assert_array_equal(op.vjp(np.float64([-inf, 1]))[1](np.zeros(2))[0], [0, 0])
 
 
-@pytest.mark.xfail(strict=True, reason="reductions loop over the frame, which is empty here")
-def test_an_input_broadcast_along_an_empty_axis_keeps_its_entry(formula):
-    with opgen.config(backend="numpy"):
-        assert formula("sum(w) + sum(x)", "x, w")(np.ones(0), np.float64(2)) == 2
+@pytest.mark.parametrize("how", ["sum", "mean", "max", "prod"])
+def test_an_input_broadcast_along_an_empty_axis_keeps_its_entry(formula, backend, how):
+    op = formula(f"{how}(w, axis)**2 + sum(x * w, axis)", "x, w")
+    x, w = np.ones((2, 0)), np.float64([[2], [3]])
+    y, pullback = op.vjp(x, w)
+    assert_array_equal(y, [4, 9])
+    gx, gw = pullback(np.ones(2))
+    assert gx.shape == (2, 0)
+    assert_array_equal(gw, [[4], [6]])
+    assert_array_equal(op.hvp((x, w), np.ones(2), (x, np.ones_like(w)))[1], [[2], [2]])
+
+
+def test_a_declared_gradient_of_an_output_that_reduces_a_constant(make_op, backend):
+    op = make_op("{inputs: [x], outputs: {y: 'mean(0.5, 0)'}, backward: {x: grad(y) * x}}")
+    y, pullback = op.vjp(np.float64([[1, 2], [3, 4]]))
+    assert_array_equal(y, [0.5, 0.5])
+    assert_array_equal(pullback(np.float64([1, 10]))[0], [[1, 20], [3, 40]])
+
+
+def test_a_declared_gradient_varies_along_a_reduced_axis_that_its_output_lacks(make_op, backend):
+    op = make_op("{inputs: [x, v], outputs: {y: 'x / sum(x, -1)'}, backward: {x: grad(y) * v}}")
+    y, pullback = op.vjp(np.float64([[2], [5]]), np.float64([1, 2, 4]))
+    assert_array_equal(y, [[1], [1]])
+    assert_array_equal(pullback(np.float64([[1], [10]]))[0], [[7], [70]])
+
+
+def test_a_product_stays_in_range_where_its_running_value_does(formula, backend):
+    op = formula("prod(x, axis)")
+    assert op(np.tile([2.0**40, 2.0**-40], 1000)) == 1
+    assert op(np.r_[-inf, np.full(3000, 2.0**-40)]) == -inf
+    assert op(np.r_[-inf, np.full(300_000, 0.5)]) == -inf
+
+
+def test_a_scalar_gradient_summed_over_many_short_rows(make_op, backend):
+    op = make_op(
+        """
+        inputs: {x: "float[..., k]", w: "float[]", v: "float[...]"}
+        outputs: {y: x * w + v}
+        """
+    )
+    x = np.full((40000, 2), 0.1)
+    gw = op.vjp(x, np.float64(1), np.ones(40000))[1](np.ones_like(x))[1]
+    assert_allclose(gw, math.fsum(x.flat), rtol=2e-15)

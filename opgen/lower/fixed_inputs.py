@@ -1,0 +1,55 @@
+"""Restates a variant for a call in which some inputs are broadcast along reduced axes.
+
+Programs loop over the frame, and mask the repeats of a broadcast entry. That fails if the axis is
+empty, and if a declared gradient varies where its cotangent is masked. Once the graph shows that
+those inputs are fixed along the axis, their loops leave it out.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+
+from opgen.graph.axes import NO_AXES, Axes, Axis
+from opgen.graph.node import REDUCTIONS, RUNNING, Node, array, position, reduction, running, size
+from opgen.graph.walk import rebuild, topological
+from opgen.spec.declaration import Variant
+
+Numbers = tuple[int, ...]
+
+
+def with_fixed_inputs(
+    variant: Variant, numbers: Mapping[Axis, Numbers], fixed: Mapping[str, Numbers]
+) -> Variant:
+    """`numbers` gives the frame's axes for each way to name them, and `fixed` for each input."""
+
+    def numbered(axes: Axes) -> Axes:
+        return NO_AXES.union(*(numbers[axis] for axis in axes))
+
+    groups = (variant.leaves, variant.lets, variant.updates)
+    roots = [*variant.outputs, *variant.domain, *(n for group in groups for n in group.values())]
+    new: dict[Node, Node] = {}
+    for node in topological(roots):
+        args = [new[arg] for arg in node.args]
+        if node.op == "array":
+            name, kind, collapsed = node.attr
+            new[node] = array(name, kind, numbered(collapsed).union(fixed.get(name, ())))
+        elif node.op == "position":
+            new[node] = position(*map(numbered, node.attr))
+        elif node.op in REDUCTIONS:
+            new[node] = reduction(node.op, args[0], numbered(node.attr), *args[1:])
+        elif node.op in RUNNING:
+            new[node] = running(node.op, numbered(node.attr), *args)
+        elif node.op == "size":
+            new[node] = size(args[0], numbered(node.attr))
+        else:
+            new[node] = rebuild(node, args)
+    leaves, lets, updates = ({name: new[n] for name, n in group.items()} for group in groups)
+    return dataclasses.replace(
+        variant,
+        leaves=leaves,
+        outputs=tuple(new[node] for node in variant.outputs),
+        lets=lets,
+        domain=tuple(new[node] for node in variant.domain),
+        updates=updates,
+    )
