@@ -22,9 +22,11 @@ _FLAGS = (
     *("-std=gnu11", "-O3", "-fPIC", "-shared", "-pipe", "-fno-strict-aliasing"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
-# Splitting loops would undo OG_EACH_BLOCK, and the others turn some selects into branches.
+# Splitting loops would undo OG_EACH_BLOCK, jamming two blocks together turns loads into gathers,
+# and the others turn some selects into branches.
 _GCC_FLAGS = (
     "-fno-tree-loop-distribution",
+    "-fno-loop-unroll-and-jam",
     "-fno-tree-pre",
     "-fno-thread-jumps",
     "-fno-tree-loop-distribute-patterns",
