@@ -29,7 +29,11 @@
 _Static_assert(64 % PANEL == 0, "passes.py leaves room for panels of 64 columns");
 #define CACHE_LINE 64
 /* So many rows of a panel stay in the first-level cache while all blocks use them. */
+#if defined(__AVX512F__) && !defined(__AVX512VBMI2__)
+#define SLAB_DEPTH 64 /* Before Ice Lake, 128 would fill it. */
+#else
 #define SLAB_DEPTH 128
+#endif
 #define PANELS(packed) ((T *)(((uintptr_t)(packed) + CACHE_LINE - 1) & -(uintptr_t)CACHE_LINE))
 
 #define LINE(tile, line) OG_ROW_OF(T, tile, line)
@@ -212,10 +216,18 @@ static void make_tile(void *context, word task) {
     const word width = smaller(TILE_WIDTH, p->width - j);
     const og_tile result = {(char *)(LINE(p->result, i) + j), p->result.stride};
     T packed[SLAB_DEPTH * TILE_WIDTH + CACHE_LINE];
+    T columns[SLAB_DEPTH][TALLEST_TILE + CACHE_LINE / ITEM];
     for (word k = 0; k < p->depth; k += SLAB_DEPTH) {
         const word terms = smaller(SLAB_DEPTH, p->depth - k);
+        matrix left = corner(p->left, i, k);
+        /* Columns that lie a large power of two apart would evict each other from the caches. */
+        if (left.down == ITEM && left.across % 1024 == 0 && width > PANEL) {
+            const og_tile to = {(char *)columns, sizeof *columns};
+            copy_rows((og_tile){left.data, left.across}, to, terms, lines);
+            left = (matrix){to.data, ITEM, to.stride};
+        }
         pack(corner(p->right, k, j), (window){0, terms, 0, width, terms, width}, packed);
-        times_packed(corner(p->left, i, k), packed, result, lines, terms, width, p->adds || k);
+        times_packed(left, packed, result, lines, terms, width, p->adds || k);
     }
 }
 
