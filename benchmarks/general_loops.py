@@ -16,8 +16,8 @@ INPUTS = {"elu": 1, "gelu": 1, "mish": 1, "swiglu": 2, "softmax": 1, "layer_norm
 
 
 class GeneralEngine(NativeEngine):
-    def prepare(self, launch):
-        return self.run_of(launch, Schedule(launch, tile(launch).and_plainer()[-1]))
+    def schedule(self, launch):
+        return Schedule(launch, tile(launch).and_plainer()[-1])
 
 
 def seconds(backend, op, arrays):

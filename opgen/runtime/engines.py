@@ -25,6 +25,12 @@ class Engine(Protocol):
         """Compile many launches together, so that preparing each later is quick."""
 
 
+def prepared_together(engine: Engine, launches: Sequence[Launch]) -> list[Run]:
+    """An engine with a method `prepare_all` can compile them side by side."""
+    together = getattr(engine, "prepare_all", None)
+    return together(launches) if together else [engine.prepare(launch) for launch in launches]
+
+
 class BackendUnavailable(RuntimeError):
     """A back end cannot run on this machine. The message says why."""
 

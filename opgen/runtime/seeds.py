@@ -22,6 +22,8 @@ def one_per_output(call: Call, given: Any, what: str) -> Sequence[Any]:
 
 def one_per_input(op: str, inputs: Sequence[Input], given: Any, what: str) -> tuple[Any, ...]:
     """Optional inputs at the end may be left out."""
+    if type(given) in (tuple, list) and len(given) == len(inputs):
+        return tuple(given)
     if isinstance(given, tuple | list) and all(i.optional for i in inputs[len(given) :]):
         given = (*given, *[None] * (len(inputs) - len(given)))
     return tuple(one_each(op, given, [item.name for item in inputs], what))

@@ -11,7 +11,7 @@ import numpy as np
 
 from opgen.runtime import running
 from opgen.runtime.arguments import is_array
-from opgen.runtime.engines import Engine, Run
+from opgen.runtime.engines import Engine, prepared_together
 from opgen.runtime.frame import Frame, JoinedPlace, Place
 from opgen.runtime.library import picker
 from opgen.runtime.planner import (
@@ -39,7 +39,8 @@ class Target(NamedTuple):
 
 
 class _Step(NamedTuple):
-    run: Run
+    run: Any
+    """A `Run`, or the `Launch` that it is about to be prepared from."""
     scalars: tuple[str, ...]
     operands: tuple[int, ...]
     """Where its reads and writes are, among the plan's arrays."""
@@ -72,6 +73,10 @@ class Plan:
         self._steps: list[_Step] = []
         for kernel, stores in live_kernels(program, places):
             self._steps.append(self._prepare(kernel, stores))
+        launches = {n: step.run for n, step in enumerate(self._steps) if type(step.run) is Launch}
+        runs = prepared_together(target.engine, list(launches.values()))
+        for number, run in zip(launches, runs, strict=True):
+            self._steps[number] = self._steps[number]._replace(run=run)
 
     def runner(self, params: Mapping[str, Any]) -> Runner:
         values = self._scalar_values(params)
@@ -83,6 +88,8 @@ class Plan:
         if len(steps) == 1 and list(self._steps[0].writes) == self._results:
             ((run, scalars, operands, _),) = steps
             if not extras and self._steps[0].operands == tuple(range(len(self._index))):
+                if getattr(self._target.engine, "takes_one_tuple", False):
+                    return functools.partial(run, scalars)
                 return lambda arrays: run(scalars, *arrays)
             return lambda arrays: run(scalars, *operands(arrays + extras))
 
@@ -204,7 +211,7 @@ class Plan:
             self._target.threads,
         )
         indices = tuple(self._index[name] for name in (*reads, *stores))
-        return _Step(self._target.engine.prepare(launch), scalars, indices, indices[len(reads) :])
+        return _Step(launch, scalars, indices, indices[len(reads) :])
 
     def _memory_order(self, reads: Sequence[str], loop: Shape) -> list[int]:
         """The frame's axes, outermost first, as they lie in the first array that spans the loop."""

@@ -31,9 +31,9 @@ class _Tracer(NativeEngine):
         super().__init__()
         self.general: list[Piece] = []
 
-    def prepare(self, launch: Launch) -> engines.Run:
+    def schedule(self, launch: Launch) -> Schedule:
         self.general += pieces_of(Schedule(launch, tile(launch).and_plainer()[-1]))
-        return super().prepare(launch)
+        return super().schedule(launch)
 
 
 def pieces_used(ops: Sequence[Any], scripts: Sequence[Path], root: Path) -> list[Piece]:

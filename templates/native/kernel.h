@@ -41,13 +41,14 @@ static const float og_zero = 0;
  * A chain of math functions is bound by latency. With a byte operation in the loop, the vectoriser
  * works on four vectors of floats at once, and interleaves their chains. Each block also asks for
  * its share of the memory that will be needed next. */
-#define OG_EACH_BLOCK(prefetches, size, after, ...)                                             \
+#define OG_EACH_BLOCK(prefetches, size, before, after, ...)                                     \
     for (ptrdiff_t done = 0; done < width; done += OG_BLOCK) {                                  \
         const ptrdiff_t start = done < width - OG_BLOCK ? done : width - OG_BLOCK;              \
         const int repeated = (int)(done - start);                                               \
         for (int k = 0; k < prefetches; k++)                                                    \
             for (int byte = 0; byte < OG_BLOCK * size; byte += 64)                              \
                 __builtin_prefetch(ahead[k] + (line * width + start) * size + byte, 0, 2);      \
+        before                                                                                  \
         OG_INDEPENDENT for (int j = 0; j < OG_BLOCK; j++) {                                     \
             const ptrdiff_t i = start + j;                                                      \
             const T og_zero = zeros[j];                                                         \
@@ -83,10 +84,10 @@ static inline __attribute__((always_inline)) void og_stream(void *to, const void
 }
 #define OG_STREAM(line, block) og_stream(line + start, block, sizeof block);
 
-/* A tile's first line, cleared, for every line to add to. */
-#define OG_STACK(name, tile)               \
+/* A tile's first line, for every line to add to. With a stride of 0 it holds earlier tiles' sums. */
+#define OG_STACK(name, tile)             \
     T *const name = OG_LINE(T, tile, 0); \
-    __builtin_memset(name, 0, width * sizeof(T));
+    if ((tile).stride) __builtin_memset(name, 0, width * sizeof(T));
 
 /* Adds one line's partial sums down to OG_FOLDED bytes of them, at their place in a tile. */
 #define OG_SPILL(name, lanes, tile)                                                      \

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import opgen
+from opgen.runtime.arguments import named_dtype
 from opgen.runtime.native import tiling
 
 EXTENTS = [0, 1, 2, 3, 15, 16, 17, 33, 64, 65, 130, 700, 2049, 4097, 70001]
@@ -165,3 +166,42 @@ def test_the_float64_gradient_of_a_short_row_keeps_its_digits(formula, text, sha
     with opgen.config(backend="native"):
         _, gradient = formula(text, "x, w").vjp(x, x[0, 0])[1](x)
     assert_allclose(gradient, 3276.9 * shape[1], rtol=16 * np.finfo(float).eps)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("shape", [(3, 64), (40, 100), (2, 5000), (1, 70_001)])
+@pytest.mark.parametrize("text", ["x * exp(w)", "exp(x) / sum(exp(x), axis) * w"])
+def test_loops_that_convert_half_types_round_once(formula, text, shape, dtype):
+    dtype, rng = named_dtype(dtype), np.random.default_rng(0)
+    op = formula(text, "x, w")
+    x, w, g = (rng.standard_normal(shape).astype(dtype) for _ in range(3))
+    misaligned = np.ndarray(shape, dtype, np.zeros(x.nbytes + 1, np.uint8), offset=1)
+    misaligned[...] = x
+    y, pullback = op.vjp(misaligned, w)
+    wide, wide_pullback = op.vjp(np.float32(x), np.float32(w))
+    for found, expected in zip(
+        (y, *pullback(g)), (wide, *wide_pullback(np.float32(g))), strict=True
+    ):
+        assert found.tobytes() == expected.astype(dtype).tobytes()
+
+
+@pytest.mark.parametrize("shape", [(70, 1000), (33, 9000), (5, 20_000), (3, 45, 300)])
+@pytest.mark.parametrize("text", ["x * w", "(x - mean(x, axis)) * w", "sin(x) * w"])
+def test_a_gradient_summed_over_several_tiles_counts_each_row_once(formula, text, shape):
+    rng = np.random.default_rng(0)
+    x, g = np.float32(rng.standard_normal((2, *shape)))
+    x[-1, ..., 0] = 2**20 if "sin" in text else 1  # It makes the loop run twice.
+    op, w = formula(text, "x, w"), np.ones(shape[-1], np.float32)
+    y, pullback = op.vjp(x, w)
+    expected = (np.float64(y) * g).reshape(-1, shape[-1]).sum(0)
+    assert_allclose(pullback(g)[1], expected, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("how", ["sum", "max", "min"])
+@pytest.mark.parametrize("length", [16, 64])
+def test_short_rows_reduce_together_as_they_do_alone(formula, how, length):
+    x = np.random.default_rng(0).standard_normal((50, length)).astype(np.float32)
+    x[1], x[2, 3], x[3, 5], x[4, 7], x[5, 0] = -abs(x[1]), np.nan, -np.nan, np.inf, -np.inf
+    op = formula(f"{how}(x, axis)")
+    assert_array_equal(op(x), [op(row) for row in x])
+    assert_allclose(op(x), getattr(np, how)(x, -1), atol=1e-5)

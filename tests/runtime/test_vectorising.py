@@ -44,13 +44,12 @@ class Recorder:
         return lambda *_: tuple(np.zeros(layout.shape, layout.dtype) for layout in layouts)
 
 
-def scalar_loops(op, width, folder, monkeypatch, machine):
-    """The sources of the loops, forward and backward, whose machine code has no vector store."""
+def machine_code(call, folder, monkeypatch, machine):
+    """The source and the assembly of each loop that `call` runs."""
     recorder = Recorder()
     engines.register("recorder", recorder)
-    x = np.ones((256, width), np.float32)
     with opgen.config(backend="recorder"):
-        op.vjp(x, x[0], np.zeros(256, int), x > 0)[1](1.0)
+        call()
     parts = ['#include "kernel.h"']
     for index, loop in enumerate(recorder.loops):
         parts += [f"#define OG_LOOP loop{index}", f"#define OG_SCALAR_BODY body{index}"]
@@ -61,9 +60,17 @@ def scalar_loops(op, width, folder, monkeypatch, machine):
     functions = re.findall(
         r"^loop(\d+):(.*?)\.cfi_endproc", (folder / "loops.s").read_text(), re.S | re.M
     )
-    assert len(functions) == len(recorder.loops) > 5
+    assert len(functions) == len(recorder.loops) > 0
+    return [(recorder.loops[int(index)].source, code) for index, code in functions]
+
+
+def scalar_loops(op, width, *where):
+    """The sources of the loops, forward and backward, whose machine code has no vector store."""
+    x = np.ones((256, width), np.float32)
+    loops = machine_code(lambda: op.vjp(x, x[0], np.zeros(256, int), x > 0)[1](1.0), *where)
+    assert len(loops) > 5
     store = re.compile(r"vmov\w+\s+%[yz]mm\d+, [^%\n]*\(%r(?!sp|bp)")
-    return [recorder.loops[int(i)].source for i, code in functions if not store.search(code)]
+    return [source for source, code in loops if not store.search(code)]
 
 
 @pytest.mark.parametrize(("machine", "width"), [("haswell", 48), ("skylake-avx512", 128)])
@@ -75,3 +82,9 @@ def test_every_loop_is_vectorised(make_op, tmp_path, monkeypatch, machine, width
 def test_a_scalar_function_is_noticed(make_op, tmp_path, monkeypatch):
     op = make_op(SPEC.replace("erf(x)", "gamma(x)"))
     assert any("og_gamma" in s for s in scalar_loops(op, 48, tmp_path, monkeypatch, "haswell"))
+
+
+def test_a_plain_sum_gathers_nothing(formula, tmp_path, monkeypatch):
+    op, x = formula("sum(x**2, axis)"), np.ones((256, 1024), np.float32)
+    loops = machine_code(lambda: op(x), tmp_path, monkeypatch, "skylake-avx512")
+    assert not any("gather" in code for _, code in loops)

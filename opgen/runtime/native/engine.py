@@ -20,6 +20,8 @@ _DEFAULT_POOL_MB = 512
 
 class NativeEngine:
     on_device = False
+    takes_one_tuple = True
+    """Its functions also take their arrays as one tuple, which spares a call a Python frame."""
 
     def __init__(self) -> None:
         self.store = Store()
@@ -45,7 +47,12 @@ class NativeEngine:
         return self._launcher
 
     def prepare(self, launch: Launch) -> Run:
-        return self.run_of(launch, self._schedule(launch))
+        return self.run_of(launch, self.schedule(launch))
+
+    def prepare_all(self, launches: Sequence[Launch]) -> list[Run]:
+        schedules = list(map(self.schedule, launches))
+        self.store.load([LAUNCHER, *(piece for each in schedules for piece in pieces_of(each))])
+        return list(map(self.run_of, launches, schedules))
 
     def run_of(self, launch: Launch, schedule: Schedule) -> Run:
         self.store.load([LAUNCHER, *pieces_of(schedule)])
@@ -54,9 +61,9 @@ class NativeEngine:
         return self.launcher.Launch(words, dtypes).run
 
     def precompile(self, launches: Sequence[Launch]) -> None:
-        self.store.load([p for launch in launches for p in pieces_of(self._schedule(launch))])
+        self.store.load([p for launch in launches for p in pieces_of(self.schedule(launch))])
 
-    def _schedule(self, launch: Launch) -> Schedule:
+    def schedule(self, launch: Launch) -> Schedule:
         """The most specialised one that a wheel holds, or else the best, to be compiled."""
         tiling = tile(launch)
         for plainer in tiling.and_plainer() if packs.imported() else ():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from opgen.runtime.native.outlining import outlined
@@ -49,13 +49,18 @@ def goes_by_blocks(tiling: Tiling, stage: Stage) -> bool:
     return tiling.long_lines and not stage.per_row and len(stage.source) < _LONGEST_BLOCKED
 
 
-def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) -> Loop:
+def instantiate(
+    launch: Launch, tiling: Tiling, stage: Stage, writes: Writes, halves: Mapping[str, str]
+) -> Loop:
+    """`halves` gives the type of each tile that is not of floats, and is converted by blocks."""
     wanted = {*writes.kept, *writes.stacked, *writes.folded}
     reads = {read for name in wanted for read in stage.writes[name]}
     row_values = frozenset() if stage.per_row else launch.row_values
     slots: list[str] = []
     per_call: list[str] = []
     per_line: list[str] = []
+    before: list[str] = []
+    after: list[str] = []
 
     def tile_of(name: str) -> str:
         slots.append(name)
@@ -73,6 +78,11 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
         if name in launch.scalars:
             per_call.append(f"const {stored} {local} = scalars[{launch.scalars.index(name)}];")
             return fixed
+        if name in halves:
+            per_call.append(f"_Alignas(64) float {local}[OG_BLOCK];")
+            per_line.append(f"const char *const h{local} = OG_LINE(char, {tile_of(name)}, line);")
+            before.append(f"OG_WIDEN({halves[name]}, {local}, h{local})")
+            return f"{local}[j]"
         line = f"OG_LINE({stored}, {tile_of(name)}, {'0' if name in row_values else 'line'})"
         if name in row_values and not tiling.rows_across:
             per_line.append(f"const {stored} {local} = {line}[line];")
@@ -81,7 +91,7 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
         return f"{local}[i]"
 
     arguments = [read(f"r{index}", name) for index, name in enumerate(stage.reads)]
-    results, stores, streams, after_blocks = [], [], [], []
+    results, stores, after_blocks = [], [], []
     for index, name in enumerate(stage.writes):
         (stored, kind), value = types_of(name), f"w{index}"
         results.append(f"{kind} {value};")
@@ -90,11 +100,13 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
             value = f"og_where({value}, (T)1, (T)0)"
         term = value if tiling.whole_blocks else f"OG_ONCE({value})"
         if name in writes.kept:
-            per_line.append(f"{stored} *const t{index} = OG_LINE({stored}, {tile_of(name)}, line);")
-        if name in writes.streamed:
+            item = "char" if name in halves else stored
+            per_line.append(f"{item} *const t{index} = OG_LINE({item}, {tile_of(name)}, line);")
+        if name in writes.streamed or (name in writes.kept and name in halves):
             per_call.append(f"_Alignas(64) {stored} block{index}[OG_BLOCK];")
             stores.append(f"block{index}[j] = {value};")
-            streams.append(f"OG_STREAM(t{index}, block{index})")
+            write = f"OG_NARROW({halves[name]}, " if name in halves else "OG_STREAM("
+            after.append(f"{write}t{index}, block{index})")
         elif name in writes.kept:
             stores.append(f"t{index}[i] = {value};")
         if name in writes.stacked:
@@ -109,11 +121,15 @@ def instantiate(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) ->
     if goes_by_blocks(tiling, stage):
         per_call, ending = [*per_call, "OG_BEFORE_BLOCKS"], "OG_AFTER_BLOCKS"
         count, size = writes.prefetches
-        loops = [f"OG_EACH_BLOCK({count}, {size}, {' '.join(streams)}, {element})"]
+        loops = [
+            f"OG_EACH_BLOCK({count}, {size}, {' '.join(before)}, {' '.join(after)}, {element})"
+        ]
         loops += after_blocks
         if tiling.whole_blocks and tiling.tile_reduced == BLOCK and not tiling.rows_across:
             # On the shortest lines, starting a loop costs as much as running it.
             per_call.insert(0, "width = OG_BLOCK;")
     head = [f"#define T {types_of('')[0]}", stage.source, "OG_LOOP_HEAD {", *per_call]
+    if not halves.keys().isdisjoint(slots):
+        head.insert(0, '#include "routines/convert.h"')
     lines = [*head, "OG_EACH_LINE {", *per_line, *loops, f"}} {ending} }}", "#undef T"]
     return Loop(outlined(with_trial("\n".join(lines))), tuple(slots))

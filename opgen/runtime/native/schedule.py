@@ -14,10 +14,12 @@ from opgen.runtime.native.loops import (
     lanes_of,
 )
 from opgen.runtime.native.tiling import Tiling
+from opgen.runtime.native.trials import may_run_twice
 from opgen.runtime.planner import Launch, Operand, Shape
 from opgen.runtime.record import Reduce, Stage
 
-_LOAD, _SCRATCH, _AIM, _CALL, _STORE, _REDUCE, _AHEAD = range(7)
+_LOAD, _SCRATCH, _AIM, _CALL, _STORE, _REDUCE, _AHEAD, _POINT, _HOLD = range(9)
+_PLAIN, _STACKED, _HELD = range(3)
 
 _NEAR = 4096  # Bytes ahead that a single pass asks for.
 _MOST_AHEAD = 6
@@ -60,6 +62,8 @@ class Schedule:
         if tiling.resident:
             for work in passes:
                 self._carried.update(self._from_earlier(work))
+        self._halves = self._converted_by_loops()
+        self._held: set[str] = set()
         self._ahead = self._prefetches(passes)
         loaded = [name for name in self._reads if name in self._rows]
         finished: list[Reduce] = []
@@ -99,7 +103,7 @@ class Schedule:
             words += operand
         for name in self._slots:
             words += [8 if is_double(launch, name) else 4, name in self._rows]
-            words.append(name in self._carried)
+            words.append(name in self._carried or name in self._held)
         for block in self._blocks:
             words.append(len(block))
             for instruction in block:
@@ -119,6 +123,8 @@ class Schedule:
         elif operand.summed:
             routine = routines.mover("float64", stored)
             adders = [routines.reducer("sum", tile), routines.reducer("sum", "float64")]
+        elif operand.name in self._halves:
+            pass
         elif stored != tile or not self._has_whole_lines(operand, strides):
             ends = (stored, tile) if operand.name in self._reads else (tile, stored)
             routine = routines.mover(*ends)
@@ -135,6 +141,28 @@ class Schedule:
             return across == size or tiling.tile_kept == 1
         packed = not tiling.flat or tiling.tile_kept == 1 or across == tiling.tile_reduced * size
         return packed and (strides[-1] == size or tiling.tile_reduced == 1)
+
+    def _converted_by_loops(self) -> dict[str, str]:
+        """The arrays of a half type that need no tile of floats, with their types."""
+        launch, tiling, found = self._launch, self._tiling, {}
+        if not tiling.converts or tiling.flat or tiling.rows_across:
+            return {}
+        stages = [stage for stage in launch.stages if isinstance(stage, Stage)]
+        terms = {stage.term for stage in launch.stages if isinstance(stage, Reduce)}
+        for operand, strides in zip((*launch.reads, *launch.writes), tiling.strides, strict=True):
+            name, dtype = operand.name, operand.layout.dtype
+            if dtype.itemsize != 2 or dtype.kind in "iu" or is_double(launch, name):
+                continue
+            users = [stage for stage in stages if name in stage.reads or name in stage.writes]
+            is_repeated = tiling.tile_kept > 1 and strides[len(tiling.kept) - 1] == 0
+            if (
+                not (operand.drawn or operand.summed or is_repeated or name in terms | self._rows)
+                and strides[-1] == 2
+                and (name in self._reads or len(users) == 1)
+                and all(goes_by_blocks(tiling, stage) for stage in users)
+            ):
+                found[name] = dtype.name
+        return found
 
     def _passes(self) -> list[_Pass]:
         """A stage joins the current pass unless it needs one of that pass's results."""
@@ -168,7 +196,7 @@ class Schedule:
             if operand.drawn or tiling.strides[index][-1] != size or not packed:
                 continue
             # A routine moves a narrower array's whole tile before the loops start, or after.
-            is_moved = size < launch.compute.itemsize
+            is_moved = size < launch.compute.itemsize and operand.name not in self._halves
             busiest = found[id(max(reversed(stages), key=_calls_math))]
             if operand.name in self._reads:
                 near = tiling.tile_kept * tiling.tile_reduced * size if is_moved else _NEAR
@@ -253,13 +281,18 @@ class Schedule:
         folded = live & {term for how, term, _ in work.reductions if how == "sum"}
         still_read = {reduction.term for reduction in work.reductions if reduction.how != "sum"}
         still_read |= self._carried.union(self._writes, *(s.reads for s in work.stages))
-        stacked = {
-            name
+        kept_strides = {
+            name: tiling.strides[self._writes[name]][: len(tiling.kept)]
             for name in live.intersection(self._writes)
-            if tiling.tile_kept > 1
-            and self._launch.writes[self._writes[name] - len(self._reads)].summed
-            and tiling.strides[self._writes[name]][len(tiling.kept) - 1] == 0
+            if self._launch.writes[self._writes[name] - len(self._reads)].summed
         }
+        stacked = {
+            name for name, own in kept_strides.items() if tiling.tile_kept > 1 and not own[-1]
+        }
+        if tiling.resident and not may_run_twice(stage.source):
+            held = {name for name, own in kept_strides.items() if not any(own)}
+            self._held |= held
+            stacked |= held
         kept = live - stacked - (folded - still_read)
         return Writes(kept, stacked, folded, prefetches, set(filter(self._is_streamed, kept)))
 
@@ -276,25 +309,29 @@ class Schedule:
         if self._tiling.general:
             *fills, loop = general.loops(self._launch, self._tiling, stage, writes)
         else:
-            fills, loop = [], instantiate(self._launch, self._tiling, stage, writes)
+            fills, loop = [], instantiate(self._launch, self._tiling, stage, writes, self._halves)
         written = [name for name in loop.slots if name not in stage.reads]
         stored = [name for name in written if stores and name in self._writes]
         direct = set() if stage.per_row else set(stored) - self._carried
         block: list[Instruction] = [
-            [_AIM, self._slot(name), self._writes[name]]
+            [_HOLD, self._slot(name)]
+            if name in self._held
+            else [_POINT if name in self._halves else _AIM, self._slot(name), self._writes[name]]
             if name in direct
             else [_SCRATCH, self._slot(name)]
             for name in written
         ]
         block += [[_AHEAD, k, *self._ahead[id(stage)][k]] for k in range(writes.prefetches[0])]
         block += [[_CALL, each, *map(self._slot, each.slots)] for each in (*fills, loop)]
-        return block + [self._store(name, name in writes.stacked) for name in stored]
+        moved = (name for name in stored if name not in self._halves)
+        return block + [self._store(name, name in writes.stacked) for name in moved]
 
     def _slot(self, name: str) -> int:
         return self._slots.setdefault(name, len(self._slots))
 
     def _load(self, name: str) -> Instruction:
-        return [_LOAD, self._slot(name), self._reads[name]]
+        return [_POINT if name in self._halves else _LOAD, self._slot(name), self._reads[name]]
 
     def _store(self, name: str, stacked: bool = False) -> Instruction:
-        return [_STORE, self._slot(name), self._writes[name], stacked]
+        form = _HELD if name in self._held else _STACKED if stacked else _PLAIN
+        return [_STORE, self._slot(name), self._writes[name], form]

@@ -15,7 +15,7 @@ from opgen.runtime.record import Reduce
 BLOCK = 64  # OG_BLOCK in tile.h.
 
 _ELEMENTWISE_TILE = 4096
-_ROW_TILE = 8192
+_ROW_TILE = 16384
 _RESIDENT = 65536  # A tile's whole rows stay in the second-level cache up to this many elements.
 _SHORT = 16  # A shorter line does not fill a vector.
 _RUN = 32  # The most terms added one after another in the compute type, before float64 takes over.
@@ -49,12 +49,14 @@ class Tiling(NamedTuple):
     """Whether values can be carried from one pass over a row to the next."""
     beyond_cache: bool
     """Whether the arrays are so large that loops should prefetch, and write past the caches."""
+    converts: bool = True
+    """Whether loops may read and write half types themselves."""
     general: bool = False
     """Whether to use the loops of `general.py`. They take no `Writes` but those that are kept."""
 
     def and_plainer(self) -> list[Tiling]:
         """Itself, then ways to run the same tiles with loops that are ever less specialised."""
-        any_width = self._replace(whole_blocks=False)
+        any_width = self._replace(whole_blocks=False, converts=False)
         in_cache = any_width._replace(beyond_cache=False)
         plain = in_cache._replace(long_lines=False)
         return [self, any_width, in_cache, plain, plain._replace(general=True)]

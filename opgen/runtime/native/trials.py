@@ -8,12 +8,16 @@ _HAS_SHORT_METHOD = re.compile(r"\bog_(sin|cos|tan|fmod|mod|lgamma|polygamma)\("
 _LONGEST_TRIED = 8000  # Characters. A second copy of a longer loop takes too long to compile.
 
 
+def may_run_twice(source: str) -> bool:
+    return bool(_HAS_SHORT_METHOD.search(source))
+
+
 def with_trial(loop: str) -> str:
     """The C of a loop that runs on trial, and runs its tile again if the trial fails.
 
     That is safe because a loop overwrites no input, and starts its sums from zero.
     """
-    if len(loop) > _LONGEST_TRIED or not _HAS_SHORT_METHOD.search(loop):
+    if len(loop) > _LONGEST_TRIED or not may_run_twice(loop):
         return loop
     body, _, rest = loop.partition("OG_LOOP_HEAD {")
     work, _, after = rest.rpartition("}")

@@ -12,13 +12,8 @@ typedef struct {
 } og_job;
 
 #define ALL_PASSES (-1)
-#define RUN 32        /* Additions to a float64 total before it is settled. */
+#define RUN 32        /* Additions to a total before it is stored or settled. */
 #define FEW_SUMS 1024 /* More would take too long to settle. */
-
-/* What a slot's scratch memory holds, so that a broadcast operand is gathered only once. */
-typedef struct {
-    word offset, lines, width;
-} og_gathered;
 
 typedef struct {
     const og_job *job;
@@ -30,6 +25,7 @@ typedef struct {
     word *row_offsets, *offsets; /* Per operand, of the tile's rows and of the current chunk. */
     word rows, chunk, lines, width;
     bool per_row;
+    bool opens, closes; /* Whether held sums start with this tile, and end with it. */
     const char *ahead[6];
     word additions; /* Of float64 tiles to `sums`. */
     double *aside;
@@ -117,6 +113,13 @@ static inline void aim(og_cursor *c, word index, word operand) {
                           : scratch_tile(c, &c->plan->slots[index]);
 }
 
+/* For a loop that converts the items itself. */
+static inline void point(og_cursor *c, word index, word operand) {
+    word offset;
+    og_window w = window_of(c, operand, &offset);
+    c->tiles[index] = (og_tile){w.data, w.line_stride};
+}
+
 /* Float64 terms have no wider type to be summed in. So now and then the totals are moved aside,
  * all but the rounding error of doing so, and the last time they are brought back. */
 static void settle(double *totals, double *aside, word count, bool first, bool last) {
@@ -128,8 +131,8 @@ static void settle(double *totals, double *aside, word count, bool first, bool l
     }
 }
 
-/* A `stacked` tile has all its lines added into the first already. */
-static inline void store(og_cursor *c, word index, word operand, bool stacked) {
+static inline void store(og_cursor *c, word index, word operand, word form) {
+    if (form == OG_HELD && !c->closes) return;
     const og_operand *to = &c->plan->operands[operand];
     word offset, shift = __builtin_ctzl(to->item_size);
     og_window w = window_of(c, operand, &offset);
@@ -139,7 +142,7 @@ static inline void store(og_cursor *c, word index, word operand, bool stacked) {
         return;
     }
     ((og_reducer *)to->add_tile)(c->sums + to->sums + (offset >> shift), w.line_stride >> shift,
-                                 w.stride >> shift, tile, stacked ? 1 : c->lines, c->width);
+                                 w.stride >> shift, tile, form == OG_PLAIN ? c->lines : 1, c->width);
     if (to->item_size == sizeof(double) && c->plan->n_sums <= FEW_SUMS && ++c->additions % RUN == 0)
         settle(c->sums, c->aside, c->plan->n_sums, c->additions == RUN, false);
 }
@@ -162,7 +165,12 @@ static void run_block(og_cursor *c, const og_block *block, bool stores) {
     FOR_EACH_INSTRUCTION(at, block) {
         switch (at[0]) {
         case OG_LOAD: load(c, at[1], at[2]); break;
-        case OG_SCRATCH: c->tiles[at[1]] = scratch_tile(c, &c->plan->slots[at[1]]); break;
+        case OG_SCRATCH:
+        case OG_HOLD:
+            c->tiles[at[1]] = scratch_tile(c, &c->plan->slots[at[1]]);
+            if (at[0] == OG_HOLD && !c->opens) c->tiles[at[1]].stride = 0;
+            break;
+        case OG_POINT: point(c, at[1], at[2]); break;
         case OG_AIM: aim(c, at[1], at[2]); break;
         case OG_STORE: if (stores) store(c, at[1], at[2], at[3]); break;
         case OG_REDUCE: reduce(c, at[1], at[2], at[4], (og_reducer *)at[5]); break;
@@ -267,26 +275,31 @@ static void run_unit(og_cursor *c, word tile, word segment) {
 static void run_task(void *context, word task) {
     og_job *job = context;
     const og_plan *p = job->plan;
-    og_tile tiles[p->n_slots + 1], arguments[p->widest_call + 1];
-    og_gathered gathered[p->n_slots + 1];
-    word row_offsets[p->n_operands], offsets[p->n_operands];
-    og_cursor cursor = {job,   p,         thread_scratch(p->scratch_size), NULL,
-                        tiles, arguments, gathered, row_offsets, offsets};
+    og_cursor cursor = {job, p, thread_scratch(p->scratch_size)};
     if (!cursor.scratch) {
         job->out_of_memory = true;
         return;
     }
-    memset(gathered, 0, sizeof gathered);
+    cursor.tiles = (og_tile *)(cursor.scratch + p->notes);
+    cursor.arguments = cursor.tiles + p->n_slots;
+    cursor.gathered = (og_gathered *)(cursor.arguments + p->widest_call);
+    cursor.row_offsets = (word *)(cursor.gathered + p->n_slots);
+    cursor.offsets = cursor.row_offsets + p->n_operands;
+    memset(cursor.gathered, 0, p->n_slots * sizeof(og_gathered));
     double aside[FEW_SUMS];
     cursor.aside = aside;
     if (p->n_sums) {
         cursor.sums = job->sums + task * p->n_sums;
         if (job->pass <= 0) memset(cursor.sums, 0, p->n_sums * sizeof(double));
     }
-    word units = p->tiles * p->segments, share = units / p->tasks, rest = units % p->tasks;
-    word first = task * share + smaller(task, rest), end = first + share + (task < rest);
-    for (word unit = first; unit < end; unit++)
-        run_unit(&cursor, unit / p->segments, unit % p->segments);
+    word first = task * p->share + smaller(task, p->rest), end = first + p->share + (task < p->rest);
+    for (word unit = first, held = 0; unit < end; unit++) {
+        cursor.opens = held == 0, held += p->tile_kept;
+        cursor.closes = held + p->tile_kept > RUN || unit + 1 == end;
+        if (cursor.closes) held = 0;
+        word tile = p->segments > 1 ? unit / p->segments : unit;
+        run_unit(&cursor, tile, unit - tile * p->segments);
+    }
     if (cursor.additions >= RUN) settle(cursor.sums, aside, p->n_sums, false, true);
 #ifdef __x86_64__
     __asm__ volatile("sfence" ::: "memory"); /* For OG_STREAM. */

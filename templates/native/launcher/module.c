@@ -79,12 +79,15 @@ static bool read_stream(PyObject *stream, og_draw *draw) {
 
 static PyObject *Launch_run(Launch *self, PyObject *const *args, Py_ssize_t count) {
     const og_plan *p = &self->plan;
+    double scalars[p->n_scalars + 1];
+    char *data[p->n_operands + 1];
+    og_draw draws[p->n_reads + 1];
+    PyObject *const *arrays = args + 1;
+    if (count == 2 && PyTuple_CheckExact(args[1]))
+        arrays = PySequence_Fast_ITEMS(args[1]), count = 1 + PyTuple_GET_SIZE(args[1]);
     if (count != 1 + p->n_operands || !PyTuple_Check(args[0]) ||
         PyTuple_GET_SIZE(args[0]) != p->n_scalars)
         return PyErr_Format(PyExc_TypeError, "a launch takes its scalars, then its arrays");
-    double scalars[p->n_scalars + 1];
-    char *data[p->n_operands];
-    og_draw draws[p->n_reads + 1];
     for (word i = 0; i < p->n_scalars; i++)
         scalars[i] = PyFloat_AsDouble(PyTuple_GET_ITEM(args[0], i));
     PyObject *results = PyErr_Occurred() ? NULL : PyTuple_New(p->n_operands - p->n_reads);
@@ -92,7 +95,7 @@ static PyObject *Launch_run(Launch *self, PyObject *const *args, Py_ssize_t coun
 
     for (word i = 0; i < p->n_operands; i++) {
         const og_operand *o = &p->operands[i];
-        PyObject *array = args[1 + i], *dtype = PyTuple_GET_ITEM(self->dtypes, i);
+        PyObject *array = arrays[i], *dtype = PyTuple_GET_ITEM(self->dtypes, i);
         bool written = i >= p->n_reads;
         if (o->drawn) {
             if (!read_stream(array, &draws[i])) goto failed;
@@ -153,7 +156,8 @@ static void Launch_dealloc(Launch *self) {
 }
 
 static PyMethodDef Launch_methods[] = {
-    {"run", (PyCFunction)(void (*)(void))Launch_run, METH_FASTCALL, "run(scalars, *reads, *writes)"},
+    {"run", (PyCFunction)(void (*)(void))Launch_run, METH_FASTCALL,
+     "run(scalars, *reads, *writes). The arrays may also come as one tuple."},
     {NULL}};
 
 static PyTypeObject Launch_type = {

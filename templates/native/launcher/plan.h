@@ -10,7 +10,9 @@
 
 #include "../tile.h"
 
-enum { OG_LOAD, OG_SCRATCH, OG_AIM, OG_CALL, OG_STORE, OG_REDUCE, OG_AHEAD };
+enum { OG_LOAD, OG_SCRATCH, OG_AIM, OG_CALL, OG_STORE, OG_REDUCE, OG_AHEAD, OG_POINT, OG_HOLD };
+/* A stacked tile has its lines added into the first. A held one goes on adding over several tiles. */
+enum { OG_PLAIN, OG_STACKED, OG_HELD };
 
 typedef struct {
     word item_size, native; /* Whether its items are of its slot's type. */
@@ -29,6 +31,11 @@ typedef struct {
     word reduction;         /* Its index among the reductions' results. */
 } og_slot;
 
+/* What a slot's scratch memory holds, so that a broadcast operand is gathered only once. */
+typedef struct {
+    word offset, lines, width;
+} og_gathered;
+
 /* Each instruction is its length, its code and its arguments. */
 typedef struct {
     const word *first, *end;
@@ -43,7 +50,8 @@ typedef struct {
     og_block *blocks;
     word kept_tiles, reduced_tiles; /* Along the last dimension of each list. */
     word tiles, chunks, elements, n_reductions, n_sums, widest_call;
-    word staging, totals, scratch_size; /* In bytes. */
+    word share, rest; /* A task has `share` units, and the first `rest` have one more. */
+    word staging, totals, notes, scratch_size; /* In bytes. `notes` holds a cursor's arrays. */
     word *words;
 } og_plan;
 
@@ -111,6 +119,9 @@ static bool decode_plan(og_plan *p, word *words) {
     }
     p->staging = take_scratch(p, tile * sizeof(double));
     p->totals = take_scratch(p, 2 * p->n_reductions * p->tile_kept * sizeof(double));
+    p->notes = take_scratch(p, (p->n_slots + p->widest_call) * sizeof(og_tile) +
+                                   p->n_slots * sizeof(og_gathered) + 2 * p->n_operands * sizeof(word));
+    p->share = p->tiles * p->segments / p->tasks, p->rest = p->tiles * p->segments % p->tasks;
     return true;
 }
 

@@ -5,9 +5,7 @@
 #include <stdbool.h>
 
 #include "../tile.h"
-#include "storage.h"
-
-#define OG_INLINED static inline __attribute__((always_inline))
+#include "convert.h"
 
 #define OG_COPY_LINE(to_stride, from_stride) \
     for (word i = 0; i < width; i++) memcpy(target + i * (to_stride), source + i * (from_stride), size)
@@ -108,50 +106,10 @@ OG_INLINED void og_move(og_window to, word to_size, og_window from, word from_si
     }
 }
 
-/* GCC does not vectorise to x86's half conversions. These give the number of items done. */
-#ifdef __F16C__
-#ifdef __AVX512F__
-enum { OG_HALVES = 16 };
-#else
-enum { OG_HALVES = 8 };
-#endif
-typedef float og_wide_vector __attribute__((vector_size(4 * OG_HALVES), aligned(1)));
-typedef short og_half_vector __attribute__((vector_size(2 * OG_HALVES), aligned(1)));
-
-OG_INLINED word og_widen_halves(char *to, const char *from, word count) {
-    for (word v = 0; v < count / OG_HALVES; v++)
-        __asm__("vcvtph2ps %1, %0"
-                : "=v"(((og_wide_vector *)to)[v])
-                : "v"(((const og_half_vector *)from)[v]));
-    return count / OG_HALVES * OG_HALVES;
-}
-
-OG_INLINED word og_narrow_to_halves(char *to, const char *from, word count) {
-    for (word v = 0; v < count / OG_HALVES; v++)
-        __asm__("vcvtps2ph $0, %1, %0"
-                : "=v"(((og_half_vector *)to)[v])
-                : "v"(((const og_wide_vector *)from)[v]));
-    return count / OG_HALVES * OG_HALVES;
-}
-#else
-#define og_widen_halves(...) 0
-#define og_narrow_to_halves(...) 0
-#endif
-
 #define OG_MOVER(From, To)                                                                     \
     __attribute__((noinline)) static void OG_SCALAR_BODY(char *restrict to,                    \
                                                          const char *restrict from, word count) { \
-        word done = OG_##From == OG_float16 && OG_##To == OG_float32                           \
-                        ? og_widen_halves(to, from, count)                                     \
-                    : OG_##From == OG_float32 && OG_##To == OG_float16                         \
-                        ? og_narrow_to_halves(to, from, count)                                 \
-                        : 0;                                                                   \
-        for (word i = done; i < count; i++) {                                                  \
-            og_##From##_item x;                                                                \
-            memcpy(&x, from + i * sizeof x, sizeof x);                                         \
-            og_##To##_item y = OG_CONVERTED(From, To, x);                                      \
-            memcpy(to + i * sizeof y, &y, sizeof y);                                           \
-        }                                                                                      \
+        OG_CONVERT(From, To, to, from, count)                                                  \
     }                                                                                          \
     void OG_LOOP(og_window to, og_window from, word lines, word width, char *staging) {        \
         if (OG_##From == OG_##To)                                                              \

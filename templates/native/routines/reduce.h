@@ -11,6 +11,8 @@ static inline double combined(word how, double total, double x) {
     return how == OG_SUM ? total + x : how == OG_PROD ? total * x : extreme;
 }
 
+#include "reduce_sixteen.h"
+
 #define T float
 #define BITS int
 #define TYPED(name) name##_f32

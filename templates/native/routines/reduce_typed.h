@@ -105,6 +105,12 @@ TYPED(reduce)(word how, double *restrict totals, word line_step, word step, og_t
               word width) {
     if (step == 0) {
         const word common = how == OG_SUM ? OG_FOLDED / sizeof(T) : OG_BLOCK;
+        if (how != OG_PROD && line_step == 1) {
+            word done = 0;
+            if (width == OG_BLOCK) done = TYPED(reduce_sixteen)(how, totals, tile, lines, OG_BLOCK);
+            else if (width == common) done = TYPED(reduce_sixteen)(how, totals, tile, lines, common);
+            totals += done, lines -= done, tile.data += done * tile.stride;
+        }
         if (how == OG_SUM && sizeof(T) == 8 && line_step == 0 && lines > 32)
             *totals += TYPED(tile_sum)(tile, lines, width);
         else if (width == common && how != OG_PROD)

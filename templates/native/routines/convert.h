@@ -1,0 +1,57 @@
+/* OG_CONVERT turns adjacent items of one storage type into another. They need not be aligned. */
+#ifndef OG_CONVERT_H
+#define OG_CONVERT_H
+
+#include "../tile.h"
+#include "storage.h"
+
+#define OG_INLINED static inline __attribute__((always_inline))
+
+/* GCC does not vectorise to x86's half conversions. These give the number of items done. */
+#ifdef __F16C__
+#ifdef __AVX512F__
+enum { OG_HALVES = 16 };
+#else
+enum { OG_HALVES = 8 };
+#endif
+typedef float og_wide_vector __attribute__((vector_size(4 * OG_HALVES), aligned(1)));
+typedef short og_half_vector __attribute__((vector_size(2 * OG_HALVES), aligned(1)));
+
+OG_INLINED word og_widen_halves(char *to, const char *from, word count) {
+    for (word v = 0; v < count / OG_HALVES; v++)
+        __asm__("vcvtph2ps %1, %0"
+                : "=v"(((og_wide_vector *)to)[v])
+                : "v"(((const og_half_vector *)from)[v]));
+    return count / OG_HALVES * OG_HALVES;
+}
+
+OG_INLINED word og_narrow_to_halves(char *to, const char *from, word count) {
+    for (word v = 0; v < count / OG_HALVES; v++)
+        __asm__("vcvtps2ph $0, %1, %0"
+                : "=v"(((og_half_vector *)to)[v])
+                : "v"(((const og_wide_vector *)from)[v]));
+    return count / OG_HALVES * OG_HALVES;
+}
+#else
+#define og_widen_halves(...) 0
+#define og_narrow_to_halves(...) 0
+#endif
+
+#define OG_CONVERT(From, To, to, from, count)                                              \
+    for (word k = OG_##From == OG_float16 && OG_##To == OG_float32                         \
+                      ? og_widen_halves((char *)(to), (const char *)(from), count)         \
+                  : OG_##From == OG_float32 && OG_##To == OG_float16                       \
+                      ? og_narrow_to_halves((char *)(to), (const char *)(from), count)     \
+                      : 0;                                                                 \
+         k < count; k++) {                                                                 \
+        og_##From##_item x;                                                                \
+        memcpy(&x, (const char *)(from) + k * sizeof x, sizeof x);                         \
+        og_##To##_item y = OG_CONVERTED(From, To, x);                                      \
+        memcpy((char *)(to) + k * sizeof y, &y, sizeof y);                                 \
+    }
+
+/* For a loop's block, and a line of a half type. */
+#define OG_WIDEN(From, block, line) OG_CONVERT(From, float32, block, line + 2 * start, OG_BLOCK)
+#define OG_NARROW(To, line, block) OG_CONVERT(float32, To, line + 2 * start, block, OG_BLOCK)
+
+#endif
