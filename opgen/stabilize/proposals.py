@@ -11,7 +11,7 @@ import mpmath
 import numpy as np
 
 from opgen.graph import node as graph
-from opgen.graph.node import INF, Node, Varies, apply, number
+from opgen.graph.node import INF, Node, Varies, apply, equal, number, where
 from opgen.graph.walk import substitute, topological
 from opgen.stabilize import algebra, contraction, moves, polynomials, ranges, series, work
 from opgen.stabilize.algebra import Expr, TooLarge, atoms_of, substituted
@@ -223,6 +223,13 @@ def limits(bench: Bench) -> list[Candidate]:
 
 def _constant(value: float) -> Node:
     return number(Fraction(value)) if math.isfinite(value) else INF if value > 0 else -INF
+
+
+def with_huge_for_infinite(form: Node, leaf: Node, bits: int) -> Iterator[Node]:
+    """With a number near the largest, and then with one whose products stay in range."""
+    for exponent in (FORMATS[bits].max_exponent - 8, FORMATS[bits].max_exponent // 3):
+        huge = apply("copysign", number(2**exponent), leaf)
+        yield substitute([form], {leaf: where(equal(abs(leaf), INF), huge, leaf)})[0]
 
 
 def widened(form: Node) -> Node:

@@ -22,7 +22,8 @@ class Regressions:
         self.sample = extremes(bench.reference.problem, bench.bits)
         self._format = FORMATS[bench.bits]
         self._model = Model(self.sample.points, bench.bits, bench.expand)
-        self._usable = self.sample.single | (bench.bits == 64)
+        usable, is_saturated = self.sample.single | (bench.bits == 64), self.sample.weight == 1
+        self._usable, self._saturated = usable & ~is_saturated, usable & is_saturated
 
     def departures(self, new: Node, old: Node) -> Mask:
         """Where the two differ by far more than the older one's rounding explains.
@@ -39,6 +40,11 @@ class Regressions:
     def losses(self, new: Node, written: Node) -> Mask:
         """The departures at which the written form can be believed."""
         return self.departures(new, written) & self._model.is_sound(written)
+
+    def doubts(self, new: Node, written: Node) -> Mask:
+        """Where one input is saturated, and a NaN keeps the two from being compared."""
+        either = np.isnan(self._model.value(new)) | np.isnan(self._model.value(written))
+        return self._saturated & self.sample.inside & either
 
     def has_new_nans(self, new: Node, written: Node) -> bool:
         """Whether a number has become NaN where every input is of an everyday size, or 0."""

@@ -23,6 +23,7 @@ Row = list[float]
 
 _OFFSET_BITS = (2, 4, 7, 11, 16, 21, 30, 45)
 _MAX_PROBES = 40
+_MAX_PAIRS = 12
 # Operations in mpmath per sample. A large formula gets fewer points.
 _WORK = 70_000
 _MIN_POINTS = 50
@@ -149,8 +150,20 @@ class _Sampler:
             # That pow(-inf, 1.5) is inf is a convention of C, which no other form need keep.
             if -math.inf not in row or self.holds(self.reality, [row])[0]:
                 self.add([row], 1)
+        count = len(self.rows)
+        self.add(self.saturated(bits), 1)
         rows = np.array(list(self.rows))
-        return self.as_sample(rows, np.full(len(rows), 1 / 4))
+        return self.as_sample(rows, np.where(np.arange(len(rows)) < count, 1 / 4, 1))
+
+    def saturated(self, bits: int) -> list[Row]:
+        """One input so large that its exponential leaves the range, as a confident logit is, and
+        another at 0 or 1, as its label is."""
+        far, rows = 1.25 * FORMATS[bits].max_exponent, []
+        for i, j in itertools.islice(itertools.permutations(self.arrays, 2), _MAX_PAIRS):
+            for pair in itertools.product((far, -far, math.inf, -math.inf), (0.0, 1.0)):
+                rows.append(self.base())
+                rows[-1][i], rows[-1][j] = pair
+        return [row for row in rows if -math.inf not in row or self.holds(self.reality, [row])[0]]
 
     def as_sample(self, rows: Floats, weights: Floats) -> Sample:
         with np.errstate(over="ignore"):

@@ -17,7 +17,7 @@ from opgen.stabilize.measure import Bench, rough_log2
 from opgen.stabilize.model import FORMATS
 from opgen.stabilize.normal import unguarded
 from opgen.stabilize.pieces import Solver, piecewise
-from opgen.stabilize.proposals import Proposer, limits, widened
+from opgen.stabilize.proposals import Proposer, limits, widened, with_huge_for_infinite
 from opgen.stabilize.regimes import Candidate, Plan, Planner
 from opgen.stabilize.regressions import Regressions
 from opgen.stabilize.thrift import Thrift
@@ -31,6 +31,7 @@ _DEFENCES = (2, 2, 1)
 _STEPS = (200_000, 140_000, 30_000)
 _NEGLIGIBLE_LOSS = 0.25
 _MAX_FRUITLESS = 5
+_MAX_SATURATED = 32
 _WORTH_WIDENING = 4
 _ORDINARY_REMOTENESS = 40
 _COMFORTABLE = 0.8
@@ -163,19 +164,54 @@ class _Search:
             if work.steps > self.allowance:
                 break
         self._defend_written()
-        form, unit = self.planner.node(self.plan), self.bench.unit
+        form, unit = self._finite_at_infinity(self.planner.node(self.plan)), self.bench.unit
         if self._regressions.has_new_nans(form, unit):
             return where(apply("ne", form, form), unit, form)
         return form
 
+    def _finite_at_infinity(self, form: Node) -> Node:
+        """Take an infinite input as a huge one, where that turns a NaN into the limit."""
+        if self.bench.order == 2:
+            return form
+        bench = self._with_saturated(form)[0]
+        planner = Planner(bench)
+        for leaf, column in bench.points.items():
+            lost = np.isinf(column) & np.isnan(bench.model.value(form)) & (bench.losses(form) > 0)
+            for new in with_huge_for_infinite(form, leaf, bench.bits) if lost.any() else ():
+                # A NaN at least shows that something is wrong.
+                misleads = lost & (bench.losses(new) > 0) & ~np.isnan(bench.model.value(new))
+                better = planner.score(Plan(new)) < planner.score(Plan(form))
+                worse = bench.losses(new) > bench.losses(form) + _NEGLIGIBLE_LOSS
+                changed = self._regressions.departures(new, form) & self._regressions.sample.inside
+                if better and not (misleads.any() or worse.any() or changed.any()):
+                    form = new
+                    break
+        return form
+
+    def _with_saturated(self, form: Node) -> tuple[Bench, np.ndarray]:
+        """The bench with the saturated points that only an exact value can judge, and those."""
+        regressions = self._regressions
+        points = np.flatnonzero(regressions.doubts(form, self.bench.unit))[:_MAX_SATURATED]
+        return self.bench.joined(regressions.sample, points) if len(points) else self.bench, points
+
+    def _wrong_when_saturated(self, form: Node) -> np.ndarray:
+        """A NaN at an infinite input is left to `_finite_at_infinity`, whose remedy is cheaper."""
+        if self.bench.order == 2:
+            return np.zeros(0, int)
+        bench, points = self._with_saturated(form)
+        infinite = np.isinf(list(bench.points.values())).any(axis=0)
+        wrong = (bench.losses(form) > 1) & ~(infinite & np.isnan(bench.model.value(form)))
+        return points[wrong[len(self.bench.indices) :]]
+
     def _defend_written(self) -> None:
-        """Plan again with the extreme points at which the rewrite is worse than the unit."""
+        """Plan again with the extreme points at which the rewrite is wrong, or the worse."""
         for _ in range(_DEFENCES[self.bench.order]):
-            before = self.plan
-            lost = self._regressions.losses(self.planner.node(before), self.bench.unit)
-            if not lost.any():
+            before, form = self.plan, self.planner.node(self.plan)
+            lost = self._regressions.losses(form, self.bench.unit)
+            points = np.concatenate([np.flatnonzero(lost)[:16], self._wrong_when_saturated(form)])
+            if not len(points):
                 break
-            self._use(self.bench.joined(self._regressions.sample, np.flatnonzero(lost)[:16]))
+            self._use(self.bench.joined(self._regressions.sample, points))
             self._improve(1, always=True)
             if self.plan == before:
                 break

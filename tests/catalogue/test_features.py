@@ -313,3 +313,11 @@ def test_the_generated_checks_catch_lost_extra_rows(monkeypatch):
     monkeypatch.setattr(extra_rows, "_extended", lambda a, i, rest: extended(a, i, 0 * rest))
     with pytest.raises(AssertionError, match="extra rows of c_prev"):
         Checks(ops.lstm).extra_rows("numpy-float32")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_gradient_of_focal_loss_at_confident_logits(dtype):
+    logits = np.array([200, -200, 1e4, 1e4, np.inf, np.inf, -np.inf, -np.inf], dtype)
+    labels = np.array([1, 0, 1, 0, 1, 0, 1, 0], dtype)
+    gradient = ops.focal_loss.vjp(logits, labels)[1](np.ones_like(logits))[0]
+    assert_allclose(gradient, [0, 0, 0, 0.75, 0, 0.75, -0.25, 0], rtol=1e-6, atol=1e-30)
