@@ -1,6 +1,7 @@
 """Hands a call over to the framework whose arrays it got. Each adapter is imported on first use.
 
 An adapter (`torch`, `jax`, `autograd`, `dask`) holds only what is particular to its framework.
+PyTorch's has two helpers, `torch_tensors` and `torch_functions`.
 `adapter` is what they do alike with a call. `tasks` describes one run of one of an op's programs,
 and `rules` differentiates such a run into others. `operators` runs a program on a framework's own
 operators, and `lent` on GPU memory that it owns. `stepped` serves scans and ops with products.

@@ -12,7 +12,7 @@ from opgen import ops
 from opgen.frameworks import lent, tasks
 
 torch = pytest.importorskip("torch")
-from opgen.frameworks import torch as adapter  # noqa: E402
+from opgen.frameworks import torch_tensors  # noqa: E402
 
 
 class HostArray:
@@ -56,7 +56,7 @@ def launches(monkeypatch):
     monkeypatch.setattr(lent, "array_module", lambda *_: np)
     monkeypatch.setattr(lent, "execute", execute)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: "the current stream")
-    monkeypatch.setattr(adapter, "_compute", adapter._on_cupy)
+    monkeypatch.setattr(torch_tensors, "_runner_for", lambda _: torch_tensors._on_cupy)
     return seen
 
 

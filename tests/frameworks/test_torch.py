@@ -23,7 +23,7 @@ from torch.testing import assert_close  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
-from opgen.frameworks import tasks  # noqa: E402
+from opgen.frameworks import tasks, torch_tensors  # noqa: E402
 from opgen.frameworks import torch as adapter  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
@@ -146,7 +146,7 @@ def test_own_operators_match_the_kernels(sample, monkeypatch):
         options |= dict(zip(names, map(torch.tensor, drawn[-len(names) :]), strict=True))
     function = sample._replace(options=options).function(torch.tensor)
     expected = with_gradients(function, *leaves(sample))
-    monkeypatch.setattr(adapter, "_compute", adapter._on_operators)
+    monkeypatch.setattr(torch_tensors, "_runner_for", lambda _: torch_tensors._on_operators)
     assert_close(with_gradients(function, *leaves(sample)), expected, rtol=1e-11, atol=1e-13)
 
 
@@ -157,14 +157,14 @@ def test_own_operators_never_read_a_value(sample):
     for _, (given, text) in recorder.calls:
         task = tasks.decoded(tasks.Task, sample.op, text)
         if tasks.KEY not in task.given:
-            found = adapter._on_operators(task, [x.detach().to("meta") for x in given])
-            assert [x.shape for x in found] == [x.shape for x in adapter._compute(task, given)]
+            found = torch_tensors._on_operators(task, [x.detach().to("meta") for x in given])
+            assert [x.shape for x in found] == [x.shape for x in torch_tensors.compute(task, given)]
 
 
 def test_no_copy_is_made():
     x = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
     for tensor in (x, x.bfloat16()):
-        assert adapter._to_numpy(tensor).ctypes.data == tensor.data_ptr()
+        assert torch_tensors.to_numpy(tensor).ctypes.data == tensor.data_ptr()
     assert ops.mish(x).stride() == x.stride()
 
 

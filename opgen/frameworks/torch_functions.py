@@ -1,0 +1,249 @@
+"""Makes each task an `autograd.Function`, around an operator of `torch.library`.
+
+`register_autograd` would not do: it has no forward mode, and `torch.func.grad` refuses it.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import _C
+from torch.autograd import forward_ad
+
+from opgen.frameworks import adapter_for, names, rules
+from opgen.frameworks.adapter import Values
+from opgen.frameworks.scans import ScanTask, following_symbols
+from opgen.frameworks.tasks import Task, decoded, encoded
+from opgen.frameworks.torch_tensors import (
+    compute,
+    form_of,
+    from_numpy,
+    shared_threads,
+    to_numpy,
+    torch_dtype,
+    zeros,
+)
+from opgen.runtime.op import Op
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_is_transformed = _C._are_functorch_transforms_active
+_is_legacy_batched = _C._functorch.is_legacy_batchedtensor
+registered: dict[str, Any] = {}
+_operators: dict[Any, Any] = {}
+_lock = threading.Lock()
+
+
+@torch.compiler.assume_constant_result  # Dynamo runs it, as it could not trace a registration.
+def register(op: Any) -> str:
+    """Define `torch.ops.PACKAGE.OP(tensors, task)`, once, and give its qualified name."""
+    return _operator(op).name()
+
+
+def _operator(op: Any) -> Any:
+    with _lock:
+        if op not in _operators:
+            _operators[op] = _define(op, *names.unused(op, registered))
+        return _operators[op]
+
+
+def _define(op: Any, space: str, name: str) -> Any:
+    task_of = functools.partial(decoded, Task if isinstance(op, Op) else ScanTask, op)
+
+    def dense(function: Any) -> Any:
+        # A compiled graph relies on the strides that `fake` promises.
+        return lambda given, text: [
+            result.contiguous() for result in function(task_of(text), given)
+        ]
+
+    def fake(given: Sequence[Any], text: str) -> list[Any]:
+        task, forms = task_of(text), list(map(form_of, given))
+        if type(task) is Task or task.wanted:
+            results = task.result_forms(forms)
+        else:
+            results = following_symbols(task.result_forms, forms, lambda n: n.node.hint)
+        return [given[0].new_empty(shape, dtype=torch_dtype(dtype)) for shape, dtype in results]
+
+    qualified, tags = f"{space}::{name}", (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout)
+    torch.library.define(qualified, "(Tensor[] tensors, str task) -> Tensor[]", tags=tags)
+    torch.library.impl(qualified, "default", dense(compute))
+    torch.library.impl(qualified, "Autograd", dense(run))
+    torch.library.register_fake(qualified, fake)
+    registered[qualified] = op
+    return getattr(getattr(torch.ops, space), name).default
+
+
+def _dispatched(task: Any, given: Sequence[Any]) -> Values:
+    with _C._AutoDispatchBelowAutograd():
+        return tuple(_operator(task.op)(list(given), encoded(task)))
+
+
+def is_plain(given: Sequence[Any]) -> bool:
+    """Whether nothing traces or transforms this call, so that it may skip the dispatcher."""
+    for x in given:
+        if type(x) not in _PLAIN or x.is_meta or not _C._has_storage(x):
+            return False
+    return not (_C._len_torch_dispatch_stack() or _is_transformed() or _C._get_tracing_state())
+
+
+def needed_of(given: Sequence[Any]) -> tuple[bool, ...]:
+    return tuple([torch.is_grad_enabled() and x.requires_grad for x in given])
+
+
+def run(task: Any, given: Sequence[Any]) -> Values:
+    if _C._get_tracing_state():  # `torch.jit.trace` can save an operator, but not a function.
+        return tuple(_operator(task.op)(list(given), encoded(task)))
+    if type(task) is not Task:
+        return _run_scan(task, given)
+    plain, needed = is_plain(given), needed_of(given)
+    if plain and True not in needed and forward_ad._current_level < 0:
+        return compute(task, given)
+    if not plain and any(map(_is_legacy_batched, given)):
+        return _unbatched(task, given)
+    # Inside a transform, `requires_grad` does not tell what an outer one needs.
+    call, known = task.call(list(map(form_of, given))), None if _is_transformed() else needed
+    recording = rules.recording(task, call, known)
+    return (record if plain else _Transformable.apply)(recording, *given)[: recording.count]
+
+
+def _unbatched(task: Task, given: Sequence[Any]) -> Values:
+    """`is_grads_batched` and `vectorize` use an older `vmap`, which ignores a function's rule."""
+    size = next(len(torch._remove_batch_dim(x, 1, 1, 0)) for x in given if _is_legacy_batched(x))
+    leading = [torch._remove_batch_dim(x, 1, size, 0) for x in given]
+    if any(map(_is_legacy_batched, leading)):
+        raise NotImplementedError(f"{task.op.record.name}: nest `torch.func.vmap`, not `vectorize`")
+    results = run(task._replace(batch=task.batch + 1), leading)
+    return tuple(torch._add_batch_dim(result, 0, 1) for result in results)
+
+
+def _conjugated(values: Sequence[Any]) -> Values:
+    return tuple(x.conj_physical() if x is not None and x.is_complex() else x for x in values)
+
+
+def _save(ctx: Any, recording: rules.Recording, given: Values, results: Values) -> None:
+    ctx.recording = recording
+    ctx.dropped = [(given[i].shape, given[i].dtype, given[i].device) for i in recording.dropped]
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*recording.select(given + results))
+    if forward_ad._current_level >= 0:
+        ctx.save_for_forward(*given)
+    if recording.constants:
+        ctx.mark_non_differentiable(*[results[index] for index in recording.constants])
+
+
+class _Rules(torch.autograd.Function):
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> Values:
+        recording, kept, needed = ctx.recording, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        for shape, dtype, device in ctx.dropped:
+            kept += (torch.ones((), dtype=dtype, device=device).expand(shape),)
+        if recording.call.frame.compute.kind != "c":
+            return None, *recording.gradients(run, kept, needed, cotangents)
+        # PyTorch's gradient is the conjugate of the transpose.
+        return None, *_conjugated(recording.gradients(run, kept, needed, _conjugated(cotangents)))
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *moves: Any) -> Values:
+        task, call, constants = ctx.recording.task, ctx.recording.call, ctx.recording.constants
+        if len(constants) == len(task.wanted):
+            return (None,) * len(constants)
+        # PyTorch turns forward mode off in here, which would make an outer tangent zero.
+        with forward_ad._set_fwd_grad_enabled(True):
+            given = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
+            found = rules.tangents(run, task, call, given, moves)
+        return tuple(
+            zeros(place, given[0]) if tangent is None and i not in constants else tangent
+            for i, (tangent, place) in enumerate(zip(found, task.places(call), strict=True))
+        )
+
+
+class _Eager(_Rules):
+    @staticmethod
+    def forward(ctx: Any, recording: rules.Recording, *given: Any) -> Values:
+        results = compute(recording.task, given)
+        _save(ctx, recording, given, results)
+        return results
+
+
+# The Python part of `apply` serves only `torch.func`, and costs as much as a small kernel.
+record = super(torch.autograd.Function, _Eager).apply  # type: ignore[misc]
+
+
+class _Transformable(_Rules):
+    @staticmethod
+    def forward(recording: rules.Recording, *given: Any) -> Values:
+        return _dispatched(recording.task, given)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        _save(ctx, inputs[0], inputs[1:], tuple(output))
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, recording: rules.Recording, *given: Any) -> tuple[Any, Any]:
+        leading = [
+            x.expand(info.batch_size, *x.shape) if axis is None else x.movedim(axis, 0)
+            for x, axis in zip(given, axes[1:], strict=True)
+        ]
+        results = run(recording.task._replace(batch=recording.task.batch + 1), leading)
+        return results, (0,) * len(results)
+
+
+def has_own_loop(given: Sequence[Any]) -> bool:
+    """A scan's own loop runs on the CPU, and has only a first derivative, in reverse mode."""
+    batched = _is_transformed() or any(map(_is_legacy_batched, given))
+    return given[0].is_cpu and not batched and forward_ad._current_level < 0
+
+
+def _run_scan(task: ScanTask, given: Sequence[Any]) -> Values:
+    records = True in needed_of(given)
+    if has_own_loop(given) and not records:
+        return (compute if is_plain(given) else _dispatched)(task, given)
+    if has_own_loop(given) and not task.wanted:
+        return _Scan.apply(task, *given)
+    arrays, cotangents = task.split(given)
+    with torch.set_grad_enabled(records or bool(task.wanted)), _C._DisableAutocast():
+        # One tensor may be passed twice, and each place gets only its own gradient.
+        apart = [x.view_as(x) for x in arrays]
+        moving = [apart[position].requires_grad_() for position in task.wanted]
+        results = task.stepwise(adapter_for(task.op.record.name, given), apart)
+        if not moving:
+            return tuple(results)
+        seeded = [results[index].requires_grad_() for index in task.seeded]
+    found = torch.autograd.grad(seeded, moving, cotangents, None, records, allow_unused=True)
+    return tuple(
+        torch.zeros_like(x) if g is None else g for g, x in zip(found, moving, strict=True)
+    )
+
+
+class _Scan(torch.autograd.Function):
+    """The pullback rides on a saved tensor, so whatever frees or offloads those drops it too."""
+
+    @staticmethod
+    def forward(ctx: Any, task: ScanTask, *given: Any) -> Values:
+        ctx.task, holder = task, given[0].new_empty(0)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(holder, *given)
+        if not is_plain(given):
+            return _dispatched(task, given)
+        needed = task.transposed(ctx.needs_input_grad[1:], ()).wanted
+        results, holder.pullback = task.forward(
+            [*map(to_numpy, given)], needed, shared_threads(task)
+        )
+        return tuple(map(from_numpy, results))
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> Values:
+        holder, *given = ctx.saved_tensors
+        task = ctx.task.transposed(ctx.needs_input_grad[1:], cotangents)
+        seeds = [cotangents[index] for index in task.seeded]
+        if not seeds:
+            return (None,) * (1 + len(given))
+        is_last = not torch.is_grad_enabled() and has_own_loop(given) and is_plain(seeds)
+        if is_last and hasattr(holder, "pullback"):
+            found = tuple(map(from_numpy, holder.pullback(task, list(map(to_numpy, seeds)))))
+        else:
+            found = _run_scan(task, given + seeds)
+        return None, *map(dict(zip(task.wanted, found, strict=True)).get, range(len(given)))

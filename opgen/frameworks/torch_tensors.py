@@ -1,0 +1,135 @@
+"""Runs a task on real tensors: on opgen's kernels, or on PyTorch's own operators."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import _C
+
+from opgen.frameworks import lent, openmp
+from opgen.frameworks.adapter import Values
+from opgen.frameworks.operators import Operators, evaluate
+from opgen.frameworks.tasks import Form, Task, execute
+from opgen.runtime.arguments import DType, named_dtype
+from opgen.runtime.frame import Place
+from opgen.runtime.planner import Shape
+
+
+@functools.cache
+def _numpy_dtype(dtype: Any) -> DType:
+    try:
+        return named_dtype(str(dtype).removeprefix("torch."))
+    except TypeError as error:
+        if dtype is torch.bfloat16:
+            raise ImportError(f"{error}; run `pip install ml_dtypes`") from None
+        raise TypeError(f"ops take no {dtype} tensors; convert them with `.float()`") from None
+
+
+def torch_dtype(dtype: DType) -> Any:
+    return getattr(torch, dtype.name)
+
+
+def form_of(tensor: Any) -> Form:
+    return Form(tuple(tensor.shape), _numpy_dtype(tensor.dtype))
+
+
+def to_numpy(tensor: Any) -> Any:
+    if tensor.dtype is torch.bfloat16:
+        bits = tensor.detach().resolve_neg().view(torch.int16)
+        return bits.numpy().view(_numpy_dtype(tensor.dtype))
+    # `force` copies only a tensor that is lazily negated or conjugated.
+    return tensor.numpy(force=True)
+
+
+def from_numpy(array: Any) -> Any:
+    if array.dtype.kind == "V":
+        return from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(np.asarray(array))
+
+
+def zeros(place: Place, like: Any) -> Any:
+    return like.new_zeros(place.shape, dtype=torch_dtype(place.dtype))
+
+
+class TorchOperators(Operators):
+    xp, special, lacks = torch, torch.special, ("cbrt", "gamma")
+    form = staticmethod(form_of)
+    renamed = {"equal": "eq", "mod": "remainder", "power": "pow", "rint": "round"}
+    renamed |= {"concatenate": "cat", "moveaxis": "movedim"}  # `vmap` has no rule for the aliases.
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def _dtype(self, dtype: DType) -> Any:
+        lacking = self._device.type == "mps" and dtype == np.float64
+        return torch.float32 if lacking else torch_dtype(dtype)
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        return array.to(self._dtype(dtype))
+
+    def number(self, value: Any, dtype: DType) -> Any:
+        # A fill, unlike a copy from the host, does not wait for the device.
+        rounded = np.asarray(value).astype(dtype).item()
+        return torch.full((), rounded, dtype=self._dtype(dtype), device=self._device)
+
+    def arange(self, count: int) -> Any:
+        return torch.arange(count, device=self._device)
+
+    def apply(self, name: str, *arrays: Any) -> Any:
+        if name == "sign":
+            return torch.where(arrays[0].isnan(), arrays[0], arrays[0].sign())
+        if name == "polygamma" and arrays[1] == 1:
+            # PyTorch's trigamma has only 9 digits.
+            return torch.special.zeta(2, arrays[0])
+        return super().apply(name, *arrays)
+
+    def reduce(self, how: str, array: Any, axes: Shape) -> Any:
+        if how == "prod":
+            return functools.reduce(lambda x, axis: x.prod(axis, keepdim=True), axes, array)
+        return getattr(array, how if how == "sum" else f"a{how}")(axes, keepdim=True)
+
+
+def shared_threads(task: Any) -> int:
+    openmp.share_threads(_C.__file__, task.settings)
+    return torch.get_num_threads()
+
+
+def compute(task: Any, given: Sequence[Any]) -> Values:
+    return _runner_for(given[0])(task, given)
+
+
+def _runner_for(tensor: Any) -> Any:
+    if tensor.is_cpu:
+        return _on_host
+    on_cupy = tensor.is_cuda and torch.version.hip is None and lent.has_cupy()
+    return _on_cupy if on_cupy else _on_operators
+
+
+def _on_host(task: Any, given: Sequence[Any]) -> Values:
+    arrays, threads = tuple(map(to_numpy, given)), shared_threads(task)
+    if type(task) is Task:
+        return tuple(map(from_numpy, execute(task, arrays, np, threads)))
+    return tuple(map(from_numpy, task.execute(arrays, threads)))
+
+
+def _on_operators(task: Task, given: Sequence[Any]) -> Values:
+    results = evaluate(TorchOperators(given[0].device), task, given)
+    # A result may be a view of an input, or of another result.
+    return tuple(result.clone(memory_format=torch.contiguous_format) for result in results)
+
+
+def _on_cupy(task: Task, given: Sequence[Any]) -> Values:
+    device, resolved = given[0].device, [x.resolve_conj().resolve_neg() for x in given]
+    views = [
+        lent.View(x.untyped_storage(), x.storage_offset(), form_of(x), x.stride()) for x in resolved
+    ]
+    allocate = functools.partial(torch.UntypedStorage, device=device)
+    found = lent.execute_on(task, views, device.index, torch.cuda.current_stream(device), allocate)
+    return tuple(
+        given[0].new_empty(0, dtype=torch_dtype(dtype)).set_(block, offset, shape, strides)
+        for block, offset, (shape, dtype), strides in found
+    )
