@@ -101,9 +101,8 @@ class Frame:
     def fixed_inputs(self, variant: Variant) -> tuple[Any, ...] | None:
         """If `variant` cannot broadcast these inputs along its reduced axes: the frame's axes
         under each name and number, and the axes along which each such input is fixed."""
-        # A tracer's extents are not ints, and its frames are never run.
-        is_traced = any(type(extent) is not int for extent in self.shape)
-        if is_traced or not (variant.whole_rows or 0 in self.shape):
+        # A tracer warns if its extents are compared.
+        if not variant.whole_rows and 0 not in [n for n in self.shape if type(n) is int]:
             return None
         reduced = {axis for axes in variant.reduces for axis in self.resolve(axes)}
         reduced = {axis for axis in reduced if variant.whole_rows or self.shape[axis] == 0}
