@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
+# Tests start hundreds of interpreters, and with no bytecode each would compile opgen again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: build lint test test-full test-sanitized bench
 
 build: $(INSTALLED)

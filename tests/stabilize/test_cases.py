@@ -84,21 +84,23 @@ def steps_apart(a, b):
     return abs(ordinals[0] - ordinals[1])
 
 
-def mean_bits_lost(op, case, score, backend, count=100):
+def mean_bits_lost(op, case, score, backends, count=100):
     points = hamming_points(case, score, count)
     function = score.in_mpmath(case["formula"], case["inputs"])
     with mpmath.workprec(3400):
         exact = [float(function(*map(mpmath.mpf, point))) for point in points]
-    with opgen.config(backend=backend):
-        values = op(*np.array(points).T)
-    return np.mean([math.log2(1 + steps_apart(*pair)) for pair in zip(values, exact, strict=True)])
+    lost = {}
+    for backend in backends:
+        with opgen.config(backend=backend):
+            pairs = zip(op(*np.array(points).T), exact, strict=True)
+        lost[backend] = np.mean([math.log2(1 + steps_apart(*pair)) for pair in pairs])
+    return lost
 
 
 @each_case("hamming.json")
 def test_hamming_loses_under_two_bits(case, score, backends):
     op = score.compiled(case)
-    for backend in backends:
-        bits = mean_bits_lost(op, case, score, backend)
+    for backend, bits in mean_bits_lost(op, case, score, backends).items():
         print(f"{case['name']} {backend}: {bits:.2f} bits")
         assert bits < 2
 
@@ -108,7 +110,7 @@ def test_hamming_score_catches_the_written_form(score):
     written = opgen.compile(
         f"f: {{inputs: [x], stabilize: false, outputs: {{y: {case['formula']}}}}}"
     )
-    assert mean_bits_lost(written.f, case, score, "numpy") > 20
+    assert mean_bits_lost(written.f, case, score, ["numpy"])["numpy"] > 20
 
 
 QUICK_FIELDS = ("log_gompertz_cdf", "sodium_rate", "at_least_once", "langevin", "angle_over_sine")
