@@ -89,6 +89,11 @@ static inline __attribute__((always_inline)) void og_stream(void *to, const void
     T *const name = OG_LINE(T, tile, 0); \
     if ((tile).stride) __builtin_memset(name, 0, width * sizeof(T));
 
+/* For `= {0}`, GCC may call memset on every line, and save the vector registers around the call. */
+#define OG_PARTIAL_SUMS(lanes) \
+    T lanes[OG_BLOCK];         \
+    for (int j = 0; j < OG_BLOCK; j++) lanes[j] = 0;
+
 /* Adds one line's partial sums down to OG_FOLDED bytes of them, at their place in a tile. */
 #define OG_SPILL(name, lanes, tile)                                                      \
     T *const name = (T *)((tile).data + line * OG_FOLDED);                               \

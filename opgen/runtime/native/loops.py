@@ -113,7 +113,7 @@ def instantiate(
             per_call.append(f"OG_STACK(t{index}, {tile_of(name)})")
             stores.append(f"t{index}[i] += {term};")
         if name in writes.folded:
-            per_line.append(f"T lanes{index}[OG_BLOCK] = {{0}};")
+            per_line.append(f"OG_PARTIAL_SUMS(lanes{index})")
             stores.append(f"lanes{index}[j] += {term};")
             after_blocks.append(f"OG_SPILL(f{index}, lanes{index}, {tile_of(lanes_of(name))})")
     element = " ".join([*results, f"OG_SCALAR_BODY({', '.join(arguments)});", *stores])

@@ -7,11 +7,20 @@
 #include "../tile.h"
 
 static inline double combined(word how, double total, double x) {
-    double extreme = (how == OG_MAX ? x > total : x < total) | (x != x) ? x : total;
+    double extreme = ((how == OG_MAX ? x > total : x < total) | (x != x)) ? x : total;
     return how == OG_SUM ? total + x : how == OG_PROD ? total * x : extreme;
 }
 
-#include "reduce_sixteen.h"
+/* In bytes. GCC would keep a wider vector in memory. */
+#if defined(__AVX512F__)
+#define OG_REGISTER 64
+#elif defined(__AVX2__)
+#define OG_REGISTER 32
+#else
+#define OG_REGISTER 16
+#endif
+
+#include "reduce_together.h"
 
 #define T float
 #define BITS int

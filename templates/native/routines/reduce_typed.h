@@ -4,24 +4,37 @@
  * The order of additions is fixed by the tile's shape, whatever the machine's vector width. */
 
 #define LANES (64 / (word)sizeof(T))
-typedef T TYPED(vector) __attribute__((vector_size(64), aligned(sizeof(T))));
+#define PARTS (64 / OG_REGISTER) /* Registers to a run of 64 bytes. */
+#define EACH_PART _Pragma("GCC unroll 4") for (int p = 0; p < PARTS; p++)
+typedef T TYPED(part) __attribute__((vector_size(OG_REGISTER), aligned(sizeof(T))));
 typedef T TYPED(half) __attribute__((vector_size(32), aligned(sizeof(T))));
 typedef T TYPED(quarter) __attribute__((vector_size(16), aligned(sizeof(T))));
 
 static inline double TYPED(line_sum)(const T *line, word width) {
-    const TYPED(vector) *vectors = (const TYPED(vector) *)line;
-    TYPED(vector) a = {0}, b = {0}, c = {0}, d = {0};
+    const TYPED(part) *run = (const TYPED(part) *)line;
+    TYPED(part) a[PARTS], b[PARTS], c[PARTS], d[PARTS];
+    EACH_PART a[p] = b[p] = c[p] = d[p] = (TYPED(part)){0};
     word count = width / LANES, v = 0;
-    for (; v + 4 <= count; v += 4) {
-        a += vectors[v];
-        b += vectors[v + 1];
-        c += vectors[v + 2];
-        d += vectors[v + 3];
+    for (; v + 4 <= count; v += 4, run += 4 * PARTS) EACH_PART {
+        a[p] += run[p];
+        b[p] += run[PARTS + p];
+        c[p] += run[2 * PARTS + p];
+        d[p] += run[3 * PARTS + p];
     }
-    for (; v < count; v++) a += vectors[v];
-    union { TYPED(vector) whole; TYPED(half) parts[2]; } halves = {(a + b) + (c + d)};
-    union { TYPED(half) whole; TYPED(quarter) parts[2]; } quarters = {halves.parts[0] + halves.parts[1]};
+    for (; v < count; v++, run += PARTS) EACH_PART a[p] += run[p];
+    EACH_PART a[p] = (a[p] + b[p]) + (c[p] + d[p]);
+#if PARTS == 4
+    TYPED(quarter) q = (a[0] + a[2]) + (a[1] + a[3]);
+#else
+#if PARTS == 1
+    union { TYPED(part) whole; TYPED(half) parts[2]; } halves = {a[0]};
+    TYPED(half) half = halves.parts[0] + halves.parts[1];
+#else
+    TYPED(half) half = a[0] + a[1];
+#endif
+    union { TYPED(half) whole; TYPED(quarter) parts[2]; } quarters = {half};
     TYPED(quarter) q = quarters.parts[0] + quarters.parts[1];
+#endif
     double total = sizeof(T) == 4 ? (q[0] + q[2 % (LANES / 4)]) + (q[1] + q[3 % (LANES / 4)]) : q[0] + q[1];
     for (word i = count * LANES; i < width; i++) total += line[i];
     return total;
@@ -107,8 +120,8 @@ TYPED(reduce)(word how, double *restrict totals, word line_step, word step, og_t
         const word common = how == OG_SUM ? OG_FOLDED / sizeof(T) : OG_BLOCK;
         if (how != OG_PROD && line_step == 1) {
             word done = 0;
-            if (width == OG_BLOCK) done = TYPED(reduce_sixteen)(how, totals, tile, lines, OG_BLOCK);
-            else if (width == common) done = TYPED(reduce_sixteen)(how, totals, tile, lines, common);
+            if (width == OG_BLOCK) done = TYPED(reduce_together)(how, totals, tile, lines, OG_BLOCK);
+            else if (width == common) done = TYPED(reduce_together)(how, totals, tile, lines, common);
             totals += done, lines -= done, tile.data += done * tile.stride;
         }
         if (how == OG_SUM && sizeof(T) == 8 && line_step == 0 && lines > 32)
@@ -134,6 +147,8 @@ TYPED(reduce)(word how, double *restrict totals, word line_step, word step, og_t
 }
 
 #undef LANES
+#undef PARTS
+#undef EACH_PART
 #undef BITS
 #undef TYPED
 #undef T
