@@ -48,10 +48,12 @@ def _step(job: Job, op: Any, inputs: dict[str, Any], seeds: list[Any], xp: Any) 
         return lambda: ((), hvp())
 
     method = op.vjp if job.case.order else op
-    variadic = op.record.signature.variadic
+    call = inspect.signature(method)
     arguments = _not_default(method, job.params) | inputs
-    if variadic:
-        arguments[variadic.name] = tuple(map(arguments.pop, variadic.members))
+    if op.record.signature.variadic:
+        # The first parameter takes every input, also those beside the variadic one.
+        starred = next(iter(call.parameters))
+        arguments[starred] = tuple(map(arguments.pop, names))
     gradients = None
     if job.case.out:
         if job.layered:
@@ -62,7 +64,7 @@ def _step(job: Job, op: Any, inputs: dict[str, Any], seeds: list[Any], xp: Any) 
             xp.empty(inputs[name].shape, inputs[name].dtype) if name in job.differentiable else None
             for name in names
         )
-    bound = inspect.signature(method).bind_partial()
+    bound = call.bind_partial()
     bound.arguments.update(arguments)
     forward = functools.partial(method, *bound.args, **bound.kwargs)
 

@@ -42,6 +42,10 @@ leaky_cell:
   outputs: {fired: stepped(h + x), h_next: tanh(rate) * h + x - fired}
 leaky:
   scan: {cell: leaky_cell, over: x, axis: 1, carry: {h: h_next}, emit: fired}
+weighed:
+  inputs: {first: float, xs: {variadic: 2}, last: float}
+  stabilize: false
+  outputs: {y: first - last * total(xs)}
 nowhere:
   inputs: [x]
   stabilize: false
@@ -127,6 +131,14 @@ def test_out_gives_the_same_results_in_the_same_arrays(own):
     with opgen.config(backend="numpy"):
         step = CONTENDERS["numpy"].prepare(job).step
         assert all(a is b for a, b in zip(leaves(step()), leaves(step()), strict=True))
+
+
+def test_inputs_beside_a_variadic_one_keep_their_places(own):
+    job = job_of(own["weighed"])
+    first, a, b, last = job.stored_inputs()
+    (seed,) = job.seeds()
+    expected = [first - last * (a + b), seed, -seed * last, -seed * last, -seed * (a + b)]
+    np.testing.assert_allclose(results_of("numpy", job), expected, atol=1e-5)
 
 
 def test_a_copy_moves_the_bytes_of_both_passes(own):
