@@ -134,7 +134,10 @@ class _Sampler:
         rows, weights = np.array(list(self.rows)), np.array(list(self.rows.values()))
         share = max(self.max_points, _MIN_POINTS) / len(rows)
         kept = np.array([self.uniform() < share for _ in rows]) | np.isnan(rows).any(axis=1)
-        return self.as_sample(rows[kept], weights[kept])
+        rows, weights = rows[kept], weights[kept]
+        if ties := self.remote_ties(min(1, share) * 80 * self.density):
+            rows, weights = np.concatenate([rows, ties]), np.append(weights, np.ones(len(ties)))
+        return self.as_sample(rows, weights)
 
     def draw_extremes(self, bits: int) -> Sample:
         reach, count = FORMATS[bits].max_exponent - 3, 60 * min(len(self.arrays), 4)
@@ -312,6 +315,22 @@ class _Sampler:
                 whole = self.pick([2, 3])
                 rows.append([whole if i == index else -v for i, v in enumerate(self.base())])
         return rows
+
+    def remote_ties(self, count: float) -> list[Row]:
+        """Two subtracted inputs close together, and a third of another size."""
+        differences = [set(leaves_of(node)) for node in self.nodes if node.op == "sub"]
+        pairs = [
+            pair
+            for pair in itertools.combinations(self.arrays, 2)
+            if {self.leaves[index] for index in pair} in differences
+        ]
+        if not pairs or len(self.arrays) < 3:
+            return []
+        rows = list(itertools.islice(self.stretched(3, 26), math.ceil(count)))
+        for row in rows:
+            a, b = pairs[int(self.uniform() * len(pairs))]
+            row[a] = self.offset(row[b], int(self.pick(_OFFSET_BITS[:6])))
+        return list(itertools.compress(rows, self.holds(self.domain + self.reality, rows)))
 
     def infinite(self) -> list[Row]:
         extremes = [math.inf, -math.inf] * (

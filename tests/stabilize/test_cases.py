@@ -127,3 +127,17 @@ def test_formulas_from_other_fields(case, score):
         for part, (error, where, _) in worst.items():
             # This is the error from which a build warns.
             assert error <= 8 * score.TARGETS[part], where
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_close_inputs_beside_a_small_one_keep_their_gradients(score, dtype):
+    (case,) = [c for c in score.cases("fields.json") if c["name"] == "dual_exponential"]
+    op, function = score.compiled(case), score.in_mpmath(case["formula"], case["inputs"])
+    points = [
+        (t, 3, 3 + gap) for t in (2**-8, 2**-16, 2**-30) for gap in (2**-5, 2**-11, -(2**-18))
+    ]
+    with opgen.config(backend="numpy"):
+        value, pullback = op.vjp(*np.array(points, dtype).T)
+        found = np.array([value, *pullback(np.ones_like(value))]).T
+    exact = [[float(truth) for truth, _ in score.exact(function, point)] for point in points]
+    np.testing.assert_allclose(found, exact, rtol=8 * np.finfo(dtype).eps)
