@@ -318,13 +318,15 @@ class _Sampler:
 
     def remote_ties(self, count: float) -> list[Row]:
         """Two subtracted inputs close together, and a third of another size."""
+        if len(self.arrays) < 3:
+            return []
         differences = [set(leaves_of(node)) for node in self.nodes if node.op == "sub"]
         pairs = [
             pair
             for pair in itertools.combinations(self.arrays, 2)
             if {self.leaves[index] for index in pair} in differences
         ]
-        if not pairs or len(self.arrays) < 3:
+        if not pairs:
             return []
         rows = list(itertools.islice(self.stretched(3, 26), math.ceil(count)))
         for row in rows:
