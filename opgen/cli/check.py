@@ -36,7 +36,8 @@ def check(
 ) -> None:
     """Measure each op's error against the exact value, as written and as generated.
 
-    Exits 1 if an elementwise op is off by over 4 ULP in a value, or 8 in a first derivative.
+    Exits 1 if an elementwise op is off by over 4 ULP in a value, or 8 in a first derivative, or
+    if any op is worse than written at a structured point, such as a mask or a row of zeros.
     """
     from rich.console import Console
 
@@ -49,9 +50,12 @@ def check(
         console.print()
         console.print(_table(accuracy))
         verdicts[accuracy.declaration.name] = accuracy.passes
-    limits = f"{LIMITS[0]} ULP in a value, {LIMITS[1]} in a first derivative"
+    limits = f"{LIMITS[0]} ULP in a value, {LIMITS[1]} in a first derivative, no worse than written"
     if failed := [name for name, passes in verdicts.items() if not passes]:
         console.print(f"\nNot shown to be within the limits ({limits}): {', '.join(failed)}")
+        raise typer.Exit(1)
+    if not verdicts:
+        console.print("\nNo op was measured.")
         raise typer.Exit(1)
     console.print(f"\nEvery elementwise op is within the limits ({limits}).")
 
@@ -73,7 +77,11 @@ def measured(
     from opgen.testing.accuracy import measure
 
     for declaration, op in load_ops(list(names or ()), specs):
-        yield measure(declaration, op, backend, points, seed), op
+        if declaration.has_steps:
+            reason = "it has products or is a scan. Its generated tests check it."
+            typer.echo(f"{declaration.name} is not measured: {reason}", err=True)
+        else:
+            yield measure(declaration, op, backend, points, seed), op
 
 
 def _table(accuracy: Accuracy) -> Any:
@@ -98,6 +106,7 @@ def _table(accuracy: Accuracy) -> Any:
         label = f"{row.dtype} {row.result}"
         places = {"written": row.written_at, "generated": row.generated_at}
         lines = [f"{form}: {place}" for form, place in places.items() if place]
-        where = row.written_at if row.written_at == row.generated_at else "\n".join(lines)
+        alone = row.written_at == row.generated_at or not row.written
+        where = row.generated_at if alone else "\n".join(lines)
         table.add_row(label, row.written, generated, where)
     return table

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from opgen.derive.frame import Loop, mean, reduce
 from opgen.derive.partials import steep_product, steep_seed, weight_and_slope
 from opgen.graph.axes import covers
-from opgen.graph.node import ONE, ZERO, Node, Varies, apply, equal, where
+from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, equal, where
 from opgen.graph.walk import dependents, rebuild, topological
 
 _MAX_DEPTH = 32
@@ -70,7 +70,10 @@ def _sum(seed: Node, term: Node, loop: Loop, depth: int) -> Node:
     def scaled(total: Node, factor: Node) -> Node:
         if total is ZERO:
             return total
-        return total * factor if factor.varies == Varies.NEVER else apply("gate", total, factor)
+        if factor.varies == Varies.NEVER:
+            return total * factor
+        # The total may overflow where each scaled term is 0.
+        return where(equal(total, 0) | equal(factor, 0), 0, total * factor)
 
     match (term.op if depth else None), term.args:
         case _ if depth and seed is not ONE and fixed(term):
@@ -104,4 +107,4 @@ def _sum(seed: Node, term: Node, loop: Loop, depth: int) -> Node:
 
 def _over(total: Node, divisor: Node) -> Node:
     """total / divisor, where a total of 0 wins as a cotangent of 0 does."""
-    return where(equal(total, 0), 0, total / divisor)
+    return where(equal(total, 0) | equal(abs(divisor), INF), 0, total / divisor)

@@ -12,6 +12,7 @@ from opgen.derive.shift import shift_exponentials
 from opgen.graph.axes import NO_AXES, Axes, common
 from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, array
 from opgen.graph.walk import conditions_of_use, substitute, topological
+from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import reuse_outputs, row_statistics
 from opgen.lower.curves import fenced
 from opgen.lower.expand import Expander
@@ -119,7 +120,7 @@ class Lowering:
         choices: list[Choice] = []
         if self._rewrites:
             terms, choices = self._units.stabilize(terms, seeds, min(order, 2))
-            terms = multiply_by_reciprocals(hoist_row_work(terms, seeds))
+            terms = multiply_by_reciprocals(hoist_row_work(with_finite_angles(terms), seeds))
         terms = self._expander.expand(terms)
         lets = values_only([self._framer.convert(let) for let in self._variant.lets.values()])
         return Lowered(

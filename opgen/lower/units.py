@@ -35,6 +35,13 @@ class Units:
         self._stabilizer = stabilizer
         self._bits = bits
         self._domain = _domain(declaration, variant)
+        self._ranges = values_only(
+            [
+                p.range
+                for p in declaration.params
+                if p.range is not None and p.name in variant.leaves
+            ]
+        )
         self._defaults = {
             variant.leaves[param.name]: float(param.default)
             for param in declaration.params
@@ -78,9 +85,9 @@ class Units:
         for known in (TRUE, condition):
             if (unit, known) in self._chosen:
                 return self._chosen[unit, known]
-        domain = self._domain if condition is TRUE else (*self._domain, condition)
+        certain = (*self._ranges, condition)
         choice = self._stabilizer.stabilize(
-            unit, Context(self._bits, domain, self._defaults, order, beside)
+            unit, Context(self._bits, self._domain, self._defaults, order, beside, certain)
         )
         self._chosen[unit, condition] = choice
         return choice
@@ -88,11 +95,6 @@ class Units:
 
 def _domain(declaration: Declaration, variant: Variant) -> tuple[Node, ...]:
     conditions = list(variant.domain)
-    conditions += [
-        param.range
-        for param in declaration.params
-        if param.range is not None and param.name in variant.leaves
-    ]
     for draw in declaration.draws:
         if draw.distribution == "uniform" and draw.name in variant.leaves:
             share = (variant.leaves[draw.name] - draw.shift) / draw.scale

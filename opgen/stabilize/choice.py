@@ -13,13 +13,15 @@ class Context:
     bits: int
     """The compute type: 32 or 64."""
     domain: tuple[Node, ...] = ()
-    """Conditions that hold wherever the unit is used. They may mention leaves that it lacks."""
+    """Where the unit should be accurate. The conditions may mention leaves that it lacks."""
     defaults: Mapping[Node, float] = field(default_factory=dict)
     """The default of each param that has one."""
     order: int = 0
     """0 for a value, 1 for a first derivative, 2 for a second."""
     beside: tuple[Node, ...] = ()
     """The forms already chosen for the same program, whose parts the unit can share."""
+    certain: tuple[Node, ...] = ()
+    """Further conditions, outside which the unit's value is never seen."""
 
 
 @dataclass(frozen=True)

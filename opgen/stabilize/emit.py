@@ -74,7 +74,10 @@ class _Emitter:
 
     def _is_plain_power(self, monomial: Monomial) -> bool:
         """Whether pow is better here than expm1, which would magnify the rounding of a log."""
-        size = self.witness.size(algebra.exponent_of(monomial))
+        exponent = algebra.exponent_of(monomial)
+        # Work that is done once per call costs nothing, so it may as well suit a base near 1 too.
+        decays = exponent.varies == Varies.PER_CALL and self.witness.value(exponent) < 0
+        size = 0 if decays else self.witness.size(exponent)
         return size > 1 and any(_base_of_power(part) for part, _ in monomial)
 
     def _nested(self, expr: Expr) -> Node | None:

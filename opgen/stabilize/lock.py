@@ -19,7 +19,7 @@ from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import topological
 from opgen.stabilize.machine import LEAVES
 
-HEADER = "# opgen lock, version 1. Delete it, or any line, to search again."
+HEADER = "# opgen lock, version 2. Delete it, or any line, to search again."
 _NUMBER = re.compile(r"-?\d{1,4000}(/[1-9]\d{0,4000})?")
 
 

@@ -18,6 +18,8 @@ TARGETS = (4.0, 8.0, 256.0)
 """The ULP allowed in a value, a first derivative and a second."""
 WRONG = 2.0**60
 """The error of a NaN or an infinity in the wrong place."""
+WRONG_LOSS = 8
+"""What a point of weight 1 counts against a form that is wrong there."""
 
 _AUDIT_DENSITY = 1
 _CLOSED = {"lt": "le", "gt": "ge"}
@@ -29,6 +31,8 @@ _MAX_SLIP = 64
 # For a larger error, a proposed form is not worth the price of a condition number.
 _HOPELESS_ULPS = 2.0**14
 _SOFT_WEIGHT = 1 / 12
+# The loss for being worse than written, which neither a saving nor a repair elsewhere makes up for.
+_FORBIDDEN = 512
 # Not 0, since a caller may want only one of the gradients.
 _SHARED_PRICE = 1 / 8
 
@@ -97,10 +101,13 @@ class Bench:
         self.points = {leaf: column[self.indices] for leaf, column in sample.points.items()}
         self.model = Model(self.points, bits, self.expand) if bits == 32 else wide
         self.inside = sample.inside[self.indices]
-        self.weight = sample.weight[self.indices]
+        self.weight, self.ceiling = sample.weight[self.indices], sample.ceiling[self.indices]
         self.exact = wide.value(self.unit)[self.indices]
+        self._has_nan = np.isnan(list(self.points.values())).any(axis=0)
         self.known = np.ones(len(self.indices), bool)
         self.is_limit = ~self.known
+        for condition in reference.problem.certain:
+            self.known &= self.model.value(condition) | self._has_nan
         for decision in reference.oracle.decisions:
             here, there = self.model.value(decision), wide.value(decision)[self.indices]
             self.known &= (here == there) | (there != there)
@@ -139,7 +146,7 @@ class Bench:
             own = np.where(noise == 0, 0, noise / np.abs(self.exact) * NOISE_SCALE)
         trusted = wide.is_sound(self.unit)[self.indices] & (own <= _TRUSTED_NOISE[self.bits])
         if self.bits == 64:
-            self._slack = np.where(trusted, 1 + 2 * own, 0)
+            self._slack = np.where(trusted, 1 + 2 * np.minimum(own, WRONG), 0)
         others = [Oracle(form, wide, self.reference.problem.domain) for form in self.equivalents]
         for position in np.flatnonzero(~trusted & self.known):
             index = int(self.indices[position])
@@ -162,7 +169,7 @@ class Bench:
         if self.order > 0:
             self.known &= ~(self.is_limit & np.isnan(self.exact))
         if self.order == 2:
-            self.known &= ~np.isnan(self.exact) | np.isnan(list(self.points.values())).any(axis=0)
+            self.known &= ~np.isnan(self.exact) | self._has_nan
 
     def _limits_at_the_edge(self) -> Mask:
         """x*log(x) at 0 is its limit from inside, even if the domain is x > 0."""
@@ -185,15 +192,20 @@ class Bench:
         suspect &= self.known & np.isfinite(self.exact) & ~np.isfinite(model.value(self.unit))
         self.known &= ~(suspect & (self.conditions(suspect) * FORMATS[self.bits].eps > 1 / 8))
 
-    def raw_errors(self, form: Node) -> Floats:
-        """The ULP error at each point: the larger of the one seen and the one that is likely."""
+    def seen_errors(self, form: Node) -> Floats:
         seen = ulps(self.model.value(form), self.exact, self.bits) - self._slack
+        return np.where(self.known, np.maximum(seen, 0), 0)
+
+    def likely_errors(self, form: Node, model: Model | None = None) -> Floats:
         with np.errstate(all="ignore"):
             size = np.abs(self.exact)
-            likely = self.model.noise(form) / size * (NOISE_SCALE * 1.25)
+            likely = (model or self.model).noise(form) / size * (NOISE_SCALE * 1.25)
             usable = np.isfinite(likely) & (size > 16 * FORMATS[self.bits].tiny) & ~self.is_limit
-            likely = np.where(usable, np.minimum(likely, WRONG), 0)
-        return np.where(self.known, np.maximum(seen, likely), 0)
+        return np.where(usable & self.known, np.minimum(likely, WRONG), 0)
+
+    def raw_errors(self, form: Node) -> Floats:
+        """The ULP error at each point: the larger of the one seen and the one that is likely."""
+        return np.maximum(self.seen_errors(form), self.likely_errors(form))
 
     def conditions(self, wanted: Mask) -> Floats:
         """Condition numbers where `wanted`, and wherever else they are known; 1 elsewhere."""
@@ -216,7 +228,7 @@ class Bench:
         return np.where(excusable, raw / allowance, raw)
 
     def losses(self, form: Node) -> Floats:
-        """How much each point counts against a form: 0 if it is accurate, 8 if it is wrong."""
+        """How much each point counts against a form, from 0 to about `WRONG_LOSS`."""
         if form not in self._losses:
             excess = rough_log2(np.maximum(self.errors(form, proposed=True) / self.target, 1))
             hard = np.minimum(excess, 4) + np.clip(excess - 4, 0, 16) / 4
@@ -224,10 +236,11 @@ class Bench:
             loss = (hard + (_SOFT_WEIGHT * soft if self.order < 2 else 0)) * self.weight
             # A NaN at least shows that something is wrong.
             hidden = np.isnan(self.model.value(self.unit)) & np.isfinite(self.model.value(form))
-            loss = np.where(hidden & (hard >= 8), 1.5 * loss, loss)
+            loss = np.where(hidden & (hard >= WRONG_LOSS), 1.5 * loss, loss)
             if form is not self.unit:
                 # Outside the domain, a form only has to keep what the written one gets right.
                 loss = np.where(self.inside | (self._written <= self.target), loss, 0)
+                loss = loss + _FORBIDDEN * (self.seen_errors(form) > self.ceiling)
             else:
                 loss = np.where(self.inside, loss, 0)
             self._losses[form] = loss
@@ -237,7 +250,7 @@ class Bench:
         """This bench with the fresh points at which `form` fails; None if there are none."""
         problem = self.reference.problem
         points = sample(problem, _AUDIT_DENSITY, seed, also=form, bits=self.bits)
-        fresh = Bench(Reference(problem, points, self.reference), self.bits, self.equivalents)
+        fresh = self.at(points)
         # Only a direct call finds the condition numbers that excuse large errors.
         fresh.errors(form)
         losses = fresh.losses(form)
@@ -246,10 +259,13 @@ class Bench:
             return None
         return self.joined(points, fresh.indices[losses > 0])
 
-    def joined(self, points: Sample, indices: np.ndarray) -> Bench:
-        joined = self.reference.sample.joined(points, indices)
-        reference = Reference(self.reference.problem, joined, self.reference)
+    def at(self, points: Sample) -> Bench:
+        """The same unit at other points."""
+        reference = Reference(self.reference.problem, points, self.reference)
         return Bench(reference, self.bits, self.equivalents, self.shared)
+
+    def joined(self, points: Sample, indices: np.ndarray) -> Bench:
+        return self.at(self.reference.sample.joined(points, indices))
 
     def price(self, node: Node) -> float:
         return own_cost(node) * (_SHARED_PRICE if node in self.shared else 1)

@@ -60,8 +60,11 @@ def slope_graph(op: str, arity: int, index: int) -> Node:
 class Model:
     """Remembers every node that it has run, so that similar graphs cost their difference."""
 
-    def __init__(self, points: Points, bits: int, expand: Expander | None = None) -> None:
-        self.points, self.bits = points, bits
+    def __init__(
+        self, points: Points, bits: int, expand: Expander | None = None, *, literal: bool = False
+    ) -> None:
+        """With `literal`, arithmetic that is exact at these very points adds no noise."""
+        self.points, self.bits, self._literal = points, bits, literal
         self.expand = expand or Expander()
         self._count = len(next(iter(points.values())))
         self._values: dict[Node, Any] = {}
@@ -180,6 +183,8 @@ class Model:
             total[None] = np.abs(value) * (
                 share if single or self.bits == 64 else share * _FLOAT64_SHARE
             )
+            if self._literal and op in ("add", "sub", "mul", "div"):
+                total[None] = np.where(_is_exact(op, *args, value), 0, total[None])
         ceiling = 1 / FORMATS[self.bits].eps / NOISE_SCALE
         for index, error in enumerate(errors[:1] if op == "copysign" else errors):
             for source, part in error.items():
@@ -199,6 +204,15 @@ def _chosen(first: Mask, tied: Mask | bool, a: _Error, b: _Error) -> _Error:
         x, y = a.get(key, 0.0), b.get(key, 0.0)
         chosen[key] = np.where(np.where(tied, np.abs(x) >= np.abs(y), first), x, y)
     return chosen
+
+
+def _is_exact(op: str, *numbers: Floats) -> Mask:
+    """Given the operands and the rounded result. Float64 holds a product of two short numbers."""
+    a, b, whole = numbers if op in ("add", "mul") else numbers[::-1]
+    if op in ("add", "sub"):
+        return (whole - a == b) & (whole - b == a)
+    short = [np.frexp(factor)[0] * 2**26 % 1 == 0 for factor in (a, b)]
+    return (a * b == whole) & ((short[0] & short[1]) | (abs(a) == 1) | (abs(b) == 1))
 
 
 def _scales_exactly(node: Node) -> bool:

@@ -20,6 +20,7 @@ from opgen.stabilize.measure import Bench
 _PRICE = 0.07
 # What a fitted threshold counts for, in instructions, with one input and with several.
 _RISK = (2, 14)
+_CONVICTED = 3
 _MAX_PATCHES = 8
 _MAX_CONJUNCTS = 3
 _SHORTLIST = 4
@@ -62,9 +63,11 @@ class Planner:
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
         self._conditions = Conditions(bench)
-        self._price = _PRICE * min(len(bench.indices) / 300, 1.3)
+        self._price = _PRICE * min(np.count_nonzero(bench.weight >= 1 / 4) / 300, 1.3)
         self._leaves = [leaf for leaf in leaves_of(bench.unit) if leaf.kind == "float"]
         self._risk = _RISK[len(self._leaves) > 1]
+        # A threshold that fences in a form which is worse than written must not be a near thing.
+        self._risk *= _CONVICTED if np.isfinite(bench.ceiling).any() else 1
         self._patches: dict[tuple[Plan, Candidate], Patch | None] = {}
         self._bills: dict[Plan, _Bill] = {}
         self._prices: dict[Node, float] = {}
@@ -96,11 +99,17 @@ class Planner:
         return best
 
     def score(self, plan: Plan) -> float:
-        # A threshold that was fitted to the points may be wrong between them.
+        loss = float(_quantised(self.loss(plan)).sum())
+        return loss + self._price * self.cost(plan) + self.risk(plan)
+
+    def risk(self, plan: Plan) -> float:
+        """A threshold that was fitted to the points may be wrong between them."""
         fitted = [c for p in plan.patches for c in p.conditions if c not in p.candidate.guard]
-        risk = self._risk * sum(map(_is_threshold, fitted))
-        cost = self.cost(plan) + risk
-        return float(_quantised(self.loss(plan)).sum()) + self._price * cost
+        return self._price * self._risk * sum(map(_is_threshold, fitted))
+
+    def price_of(self, cost: float) -> float:
+        """The loss that this much more work must remove."""
+        return self._price * cost
 
     def loss(self, plan: Plan) -> Floats:
         loss = self.bench.losses(plan.base)
@@ -275,7 +284,7 @@ class Planner:
         """Among sparse points, some test will always single out the few that a form suits."""
         bench, fitted = self.bench, [c for c in conditions if c not in candidate.guard]
         finite = np.isfinite(list(bench.points.values())).all(axis=0)
-        if candidate.node is NAN:
+        if candidate.node is NAN or candidate.node is bench.unit:
             return True
         if candidate.approximate:
             # It must not put a wrong number where there was a NaN, or a better one.

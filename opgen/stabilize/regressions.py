@@ -11,10 +11,10 @@ from opgen.graph.node import Node
 from opgen.stabilize.library import Mask
 from opgen.stabilize.measure import Bench
 from opgen.stabilize.model import FORMATS, NOISE_SCALE, Model
+from opgen.stabilize.products import Products
 from opgen.stabilize.sampling import extremes
 
 _MARGIN = 16
-_EVERYDAY = 256
 
 
 class Regressions:
@@ -24,6 +24,9 @@ class Regressions:
         self._model = Model(self.sample.points, bench.bits, bench.expand)
         usable, is_saturated = self.sample.single | (bench.bits == 64), self.sample.weight == 1
         self._usable, self._saturated = usable & ~is_saturated, usable & is_saturated
+        finite = np.isfinite(list(self.sample.points.values())).all(axis=0)
+        self._finite = self._usable & self.sample.inside & finite
+        self.products = Products(self._model, self._finite)
 
     def departures(self, new: Node, old: Node) -> Mask:
         """Where the two differ by far more than the older one's rounding explains.
@@ -37,18 +40,13 @@ class Regressions:
             close = np.isfinite(a) & (abs(a - b) <= _MARGIN * spread + number.tiny)
         return self._usable & ~(close & np.isfinite(b)) & (a != b) & ~np.isnan(b)
 
-    def losses(self, new: Node, written: Node) -> Mask:
-        """The departures at which the written form can be believed."""
-        return self.departures(new, written) & self._model.is_sound(written)
-
     def doubts(self, new: Node, written: Node) -> Mask:
         """Where one input is saturated, and a NaN keeps the two from being compared."""
         either = np.isnan(self._model.value(new)) | np.isnan(self._model.value(written))
         return self._saturated & self.sample.inside & either
 
-    def has_new_nans(self, new: Node, written: Node) -> bool:
-        """Whether a number has become NaN where every input is of an everyday size, or 0."""
-        sizes = abs(np.array(list(self.sample.points.values())))
-        everyday = ((sizes == 0) | ((sizes > 1 / _EVERYDAY) & (sizes < _EVERYDAY))).all(axis=0)
-        lost = np.isnan(self._model.value(new)) & np.isfinite(self._model.value(written))
-        return bool((self._usable & everyday & lost).any())
+    def unsound(self, new: Node, written: Node) -> Mask:
+        """Where the inputs are finite and the result may be, but a step of either form leaves the
+        range or loses every digit."""
+        sound = self._model.is_sound(new) & self._model.is_sound(written)
+        return self._finite & ~sound & ~self.products.is_out_of_range(written)

@@ -37,6 +37,8 @@ class Problem(NamedTuple):
     domain: tuple[Node, ...] = ()
     defaults: tuple[tuple[Node, float], ...] = ()
     order: int = 0
+    certain: tuple[Node, ...] = ()
+    """The conditions of `domain` that a caller cannot break."""
 
 
 @dataclass(frozen=True)
@@ -48,17 +50,24 @@ class Sample:
     """Whether float32 can hold the point."""
     weight: Floats
     """Less for points that few users reach, such as several extreme inputs at once."""
+    ceiling: Floats
+    """The error, in ULP, beyond which a form is worse than the written one; inf if not known."""
 
     def __len__(self) -> int:
         return len(self.inside)
 
-    def joined(self, other: Sample, indices: np.ndarray) -> Sample:
-        def join(own: np.ndarray, more: np.ndarray) -> np.ndarray:
-            return np.concatenate([own, more[indices]])
+    def subset(self, indices: np.ndarray) -> Sample:
+        points = {leaf: column[indices] for leaf, column in self.points.items()}
+        return Sample(points, *(column[indices] for column in self._columns))
 
-        points = {leaf: join(column, other.points[leaf]) for leaf, column in self.points.items()}
-        flags = join(self.inside, other.inside), join(self.single, other.single)
-        return Sample(points, *flags, join(self.weight, other.weight))
+    def joined(self, other: Sample, indices: np.ndarray) -> Sample:
+        more = other.subset(indices)
+        points = {leaf: np.append(own, more.points[leaf]) for leaf, own in self.points.items()}
+        return Sample(points, *map(np.append, self._columns, more._columns))
+
+    @property
+    def _columns(self) -> tuple[np.ndarray, ...]:
+        return self.inside, self.single, self.weight, self.ceiling
 
 
 def conjuncts(conditions: Sequence[Node]) -> list[Node]:
@@ -89,7 +98,7 @@ class _Sampler:
     def __init__(self, problem: Problem, density: float, seed: int, also: Node) -> None:
         unit, domain, defaults = problem.unit, conjuncts(problem.domain), dict(problem.defaults)
         self.leaves = leaves_of(unit, *domain)
-        self.domain, self.defaults, self.density = domain, defaults, density
+        self.unit, self.domain, self.defaults, self.density = unit, domain, defaults, density
         # Only `random()` is used: Python keeps its sequence the same across versions.
         self.uniform = random.Random(seed).random
         self.expand = Expander()
@@ -145,6 +154,8 @@ class _Sampler:
         if self.arrays:
             self.keep(self.stretched(3, reach), count)
             self.keep(self.independent(reach, 0.6), count)
+        if len(self.arrays) > 1:
+            self.keep(self.opposed(reach, bits), 4 * count)
         # A guard may give a value where there is no limit, as logaddexp's does at (-inf, -inf).
         # Those in a power's derivatives hold at small whole numbers.
         for pair in itertools.product((0.0, math.inf, -math.inf, 1.0, -1.0, 2.0), repeat=2):
@@ -173,7 +184,7 @@ class _Sampler:
             single = ((rows.astype(np.float32) == rows) | np.isnan(rows)).all(axis=1)
         inside = self.holds(self.domain, rows) | np.isnan(rows).any(axis=1)
         points = dict(zip(self.leaves, np.ascontiguousarray(rows.T), strict=True))
-        return Sample(points, inside, single, weights)
+        return Sample(points, inside, single, weights, np.full(len(rows), np.inf))
 
     def search_domain(self, count: float) -> None:
         """Find ordinary points of a domain that random ones miss, starting from its edges."""
@@ -293,6 +304,20 @@ class _Sampler:
                 low, high = _exponent(max(least, 2.0**-reach)), _exponent(min(most, 2.0**reach))
                 if low < high and self.uniform() < share:
                     row[index] = math.copysign(self.scaled(self.between(low, high) - 1), row[index])
+            yield row
+
+    def opposed(self, reach: int, bits: int) -> Iterator[Row]:
+        """A huge input that makes up for a tiny one, or for an exponential that underflows."""
+        starts = self.landmarks() + self.bases
+        faint = ~(abs(self.model(starts).value(self.unit)) >= FORMATS[bits].tiny)
+        starts += list(itertools.compress(starts, faint)) * 8
+        while True:
+            row, exponent = list(starts[int(self.uniform() * len(starts))]), reach - 6
+            exponent -= int(exponent * self.uniform() ** 3)
+            huge, tiny = int(self.pick(self.arrays)), int(self.pick(self.arrays))
+            size, row[huge] = abs(row[huge]), math.copysign(self.scaled(exponent), row[huge])
+            if tiny != huge and size < 2**10:
+                row[tiny] = _short(row[tiny] * (size / abs(row[huge])))
             yield row
 
     def special(self) -> list[Row]:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+from dataclasses import replace
 
 import numpy as np
 
-from opgen.graph.node import NAN, Node, apply, where
-from opgen.graph.walk import topological
+from opgen.graph.node import INF, NAN, Node, equal, where
+from opgen.graph.walk import rewritten, topological
 from opgen.stabilize import work
 from opgen.stabilize.algebra import Expr, TooLarge
+from opgen.stabilize.audit import Audit
 from opgen.stabilize.library import Floats
 from opgen.stabilize.machine import WORTH_SHARING, cost_of
-from opgen.stabilize.measure import Bench, rough_log2
+from opgen.stabilize.measure import WRONG_LOSS, Bench, rough_log2
 from opgen.stabilize.model import FORMATS
 from opgen.stabilize.normal import unguarded
 from opgen.stabilize.pieces import Solver, piecewise
@@ -27,7 +30,11 @@ from opgen.stabilize.truth import is_decision
 _ROUNDS = ((8, 4, 3), (8, 4, 3), (4, 2))
 _AUDITS = (3, 3, 1)
 _SEPARATIONS = (2, 2, 1)
-_DEFENCES = (2, 2, 1)
+_MENDS = (2, 2, 0)
+_DEFENCES = 8
+_MAX_WORSE = 24
+_RANGE_COST, _RANGE_SHARE, _RANGE_GROWTH = 10, 0.5, 25
+_MAX_DOUBTS, _MAX_WRONG = 150, 12
 _STEPS = (200_000, 140_000, 30_000)
 _NEGLIGIBLE_LOSS = 0.25
 _MAX_FRUITLESS = 5
@@ -58,6 +65,26 @@ def _may_be_wasteful(bench: Bench) -> bool:
     nodes = topological([bench.expand(bench.unit)], is_decision)
     dear = [node for node in nodes if bench.price(node) >= WORTH_SHARING]
     return any(node.op in ("div", "pow") for node in dear) and bench.order < 2
+
+
+def _guarded(form: Node, unit: Node) -> list[Node]:
+    """Each of the two where the other has plainly failed, which needs no fitted threshold."""
+    return [
+        where(works, first, second)
+        for first, second in [(form, unit), (unit, form)]
+        for works in (equal(first, first), abs(first) < INF)
+    ]
+
+
+def _with_powers(form: Node) -> Node:
+    """With x**p for exp(p*log(x)), which is cheaper but magnifies the rounding of the log."""
+
+    def power(node: Node) -> Node:
+        factors = node.args[0].args if node.op == "exp" and node.args[0].op == "mul" else ()
+        pairs = itertools.permutations(factors) if factors else ()
+        return next((log.args[0] ** p for log, p in pairs if log.op == "log"), node)
+
+    return rewritten([form], power, stop=is_decision)[form]
 
 
 class _Search:
@@ -95,6 +122,10 @@ class _Search:
     def _regressions(self) -> Regressions:
         return Regressions(self.bench)
 
+    @functools.cached_property
+    def _audit(self) -> Audit:
+        return Audit(self.bench, self._regressions.sample)
+
     def is_as_good(self, new: Node, old: Node) -> bool:
         bench = self.bench
         if (bench.losses(new) > bench.losses(old) + _NEGLIGIBLE_LOSS / 4).any():
@@ -104,7 +135,7 @@ class _Search:
         tight = (errors > margin) & (errors > bench.errors(old, proposed=True))
         if (tight & (bench.raw_errors(new) > margin * bench.conditions(tight))).any():
             return False
-        return not self._regressions.departures(new, old).any()
+        return not (self._regressions.departures(new, old).any() or len(self._audit.worse(new)))
 
     def simplified(self) -> Node:
         """For a unit that is accurate as written: a cheaper equal form, if there is one."""
@@ -163,11 +194,31 @@ class _Search:
             self._improve(3, always=True)
             if work.steps > self.allowance:
                 break
-        self._defend_written()
-        form, unit = self._finite_at_infinity(self.planner.node(self.plan)), self.bench.unit
-        if self._regressions.has_new_nans(form, unit):
-            return where(apply("ne", form, form), unit, form)
-        return form
+        unmended = self.planner.node(self.plan)
+        self._mend_saturated()
+        self._mend_range()
+        return self._never_worse([unmended, _with_powers(unmended)])
+
+    def _never_worse(self, fallbacks: list[Node]) -> Node:
+        """Plan again with the points at which the rewrite is the worse, until there are none."""
+        unit = self.bench.unit
+        for turn in range(_DEFENCES):
+            form = self._finite_at_infinity(self.planner.node(self.plan))
+            if not len(worse := self._audit.worse(form)):
+                if turn == 0:
+                    return form
+                break
+            fallbacks += _guarded(form, unit)
+            some = np.arange(len(worse))[:: len(worse) // _MAX_WORSE + 1]
+            self._use(self.bench.joined(worse, some))
+            self.fruitless = min(self.fruitless, _MAX_FRUITLESS - 2)
+            self._improve(2, always=True)
+        else:
+            form = unit
+        scores = {each: self.planner.score(Plan(each)) for each in fallbacks}
+        rival = self.planner.score(Plan(form)) + self.planner.risk(self.plan)
+        better = sorted((each for each in scores if scores[each] < rival), key=scores.__getitem__)
+        return next((each for each in better if not len(self._audit.worse(each))), form)
 
     def _finite_at_infinity(self, form: Node) -> Node:
         """Take an infinite input as a huge one, where that turns a NaN into the limit."""
@@ -196,25 +247,55 @@ class _Search:
 
     def _wrong_when_saturated(self, form: Node) -> np.ndarray:
         """A NaN at an infinite input is left to `_finite_at_infinity`, whose remedy is cheaper."""
-        if self.bench.order == 2:
-            return np.zeros(0, int)
         bench, points = self._with_saturated(form)
         infinite = np.isinf(list(bench.points.values())).any(axis=0)
         wrong = (bench.losses(form) > 1) & ~(infinite & np.isnan(bench.model.value(form)))
         return points[wrong[len(self.bench.indices) :]]
 
-    def _defend_written(self) -> None:
-        """Plan again with the extreme points at which the rewrite is wrong, or the worse."""
-        for _ in range(_DEFENCES[self.bench.order]):
-            before, form = self.plan, self.planner.node(self.plan)
-            lost = self._regressions.losses(form, self.bench.unit)
-            points = np.concatenate([np.flatnonzero(lost)[:16], self._wrong_when_saturated(form)])
+    def _mend_saturated(self) -> None:
+        for _ in range(_MENDS[self.bench.order]):
+            before = self.plan
+            points = self._wrong_when_saturated(self.planner.node(self.plan))
             if not len(points):
                 break
             self._use(self.bench.joined(self._regressions.sample, points))
             self._improve(1, always=True)
             if self.plan == before:
                 break
+
+    def _mend_range(self) -> None:
+        """Try products in other orders, with points at which several inputs are extreme."""
+        for _ in range(_MENDS[self.bench.order] if len(self.bench.points) > 1 else 0):
+            before, count = self.plan, len(self.candidates)
+            parts = [before.base, *(patch.candidate.node for patch in before.patches)]
+            forms = [form for form in parts if Candidate(form) in self.candidates]
+            if is_wrong := self._join_wrong_extremes():
+                self._pursue(self.planner.loss(self.plan), 1)
+            forms += [unguarded(self.bench.unit), *self._best_exact(4)]
+            rearranged = self._regressions.products.rearranged
+            self._add([Candidate(rearranged(form, self.bench.shared)) for form in forms])
+            if is_wrong or len(self.candidates) > count:
+                self._replan()
+            if self.plan == before:
+                break
+
+    def _join_wrong_extremes(self) -> bool:
+        """They are worth a share of the form's cost, and more if they are common."""
+        regressions, form = self._regressions, self.planner.node(self.plan)
+        doubts = np.flatnonzero(regressions.unsound(form, self.bench.unit))
+        suspects = regressions.sample.subset(doubts[:: len(doubts) // _MAX_DOUBTS + 1])
+        if not len(suspects):
+            return False
+        # Beside a huge input, the approach to a limit starts too far out to be believed.
+        judge = self.bench.at(suspects)
+        if not len(wrong := np.flatnonzero((judge.losses(form) > 0) & ~judge.is_limit)):
+            return False
+        share = len(wrong) / len(suspects) * len(doubts) / len(regressions.sample)
+        worth = _RANGE_COST + self.planner.cost(self.plan) * (_RANGE_SHARE + _RANGE_GROWTH * share)
+        some = wrong[:: len(wrong) // _MAX_WRONG + 1]
+        weights = np.full(len(suspects), self.planner.price_of(worth) / WRONG_LOSS / len(some))
+        self._use(self.bench.joined(replace(suspects, weight=weights), some))
+        return True
 
     def _replan(self) -> None:
         thorough = self.bench.order < 2 and work.steps < self.allowance

@@ -88,21 +88,23 @@ def canonical(unit: Node, context: Context) -> Problem:
     """With the leaves renamed `$0`, `$1`, ..."""
     leaves = leaves_of(unit)
     new = _numbered(leaves)
-    relevant = [
-        condition
-        for condition in conjuncts(context.domain)
-        if all(
-            node in new or node.op in PRIMITIVES or node.op == "number"
-            for node in topological([condition])
-        )
-    ]
-    renamed, *domain = substitute([unit, *relevant], new)
+
+    def relevant(conditions: Sequence[Node]) -> tuple[Node, ...]:
+        own = [
+            condition
+            for condition in conjuncts(conditions)
+            if all(
+                node in new or node.op in PRIMITIVES or node.op == "number"
+                for node in topological([condition])
+            )
+        ]
+        return tuple(sorted(substitute(own, new), key=lock.encoded))
+
     defaults = tuple(
         (new[leaf], float(context.defaults[leaf])) for leaf in leaves if leaf in context.defaults
     )
-    return Problem(
-        renamed, tuple(sorted(domain, key=lock.encoded)), defaults, min(context.order, 2)
-    )
+    domain, certain = relevant(context.domain + context.certain), relevant(context.certain)
+    return Problem(substitute([unit], new)[0], domain, defaults, min(context.order, 2), certain)
 
 
 def _numbered(leaves: Sequence[Node]) -> dict[Node, Node]:
@@ -125,6 +127,7 @@ def _shareable(forms: Sequence[Node], leaves: Sequence[Node]) -> tuple[Node, ...
 def _key(problem: Problem, bits: int, beside: Sequence[Node]) -> str:
     kinds = [(leaf.op, leaf.kind) for leaf in leaves_of(problem.unit)]
     graphs = [lock.encoded(root) for root in (problem.unit, *problem.domain)]
+    graphs += [f"certain {lock.encoded(root)}" for root in problem.certain]
     graphs += [f"beside {lock.encoded(*beside)}"] if beside else []
     return f"{lock.digest(repr((graphs, kinds, problem.defaults, problem.order)), 20)}-{bits}"
 

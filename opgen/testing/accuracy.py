@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.compiler import load_op
 from opgen.spec.declaration import Declaration
 from opgen.testing.calls import Caller
 from opgen.testing.cases import Case, Geometry, array_case, find_problem
 from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of, distance, float_info, ulp
 from opgen.testing.frames import Array
 from opgen.testing.judge import Result
+from opgen.testing.never_worse import Comparison, compare, written_op
 from opgen.testing.oracle import ORDER, Quantity
-from opgen.testing.plan import frame_shape, scalar_problems, usable_cases
+from opgen.testing.plan import Plan, frame_shape, scalar_problems, usable_cases
 from opgen.testing.points import Generator, between, moderate, seeded
-from opgen.testing.settings import Setting, distinct_variants, settings_of
+from opgen.testing.settings import Setting
 from opgen.testing.truth import Problem, Truth
 
 LIMITS = (4, 8, math.inf)
@@ -53,6 +53,8 @@ class Accuracy:
     declaration: Declaration
     is_elementwise: bool
     measurements: list[Measurement]
+    comparisons: dict[DType, Comparison]
+    """With the formula as written, at structured points."""
 
     def exceeds(self, measurement: Measurement) -> bool:
         """Only elementwise ops have limits: a sum's error also grows with its length."""
@@ -64,16 +66,17 @@ class Accuracy:
     def passes(self) -> bool:
         """An op that could not be measured at all does not pass."""
         measured = any(measurement.samples for measurement in self.measurements)
-        return measured and not any(map(self.exceeds, self.measurements))
+        worse = any(comparison.regression for comparison in self.comparisons.values())
+        return measured and not worse and not any(map(self.exceeds, self.measurements))
 
 
 def measure(declaration: Declaration, op: Any, backend: str, points: int, seed: int) -> Accuracy:
     """Compare `op`, and the same declaration compiled as written, with the exact values."""
-    written = load_op(replace(declaration, stabilize=False)) if declaration.stabilize else op
-    groups = distinct_variants(declaration)
-    settings = [each for group in groups for each in settings_of(declaration, group[0])]
+    plan = Plan(declaration, full=True)
+    written = written_op(plan) if declaration.stabilize else op
+    settings = list(itertools.chain(*plan.settings))
     orders = range(3 if any(setting.moving for setting in settings) else 1)
-    measurements = []
+    measurements, comparisons = [], {}
     for dtype in (FLOAT32, FLOAT64):
         by_order = [Measurement(dtype, order) for order in orders]
         callers = [Caller(each, backend, dtype, declaration.name) for each in (written, op)]
@@ -84,7 +87,10 @@ def measure(declaration: Declaration, op: Any, backend: str, points: int, seed: 
             for case, quantity in find(setting, dtype, rng, count):
                 by_order[ORDER[quantity]].samples += _samples(case, quantity, callers)
         measurements += by_order
-    return Accuracy(declaration, all(each.is_elementwise for each in settings), measurements)
+        if declaration.stabilize:
+            comparisons[dtype] = compare(plan, callers[1], points // 8 + 1)
+    is_elementwise = all(each.is_elementwise for each in settings)
+    return Accuracy(declaration, is_elementwise, measurements, comparisons)
 
 
 def _elementwise(
@@ -224,4 +230,16 @@ def table_of(accuracy: Accuracy) -> list[Row]:
         name = ("value", "1st derivative", "2nd derivative")[measurement.order]
         a, b, c, d = cells
         rows.append(Row(measurement.dtype.name, name, a, b, c, d, accuracy.exceeds(measurement)))
-    return rows
+    return rows + [_comparison_row(*pair) for pair in accuracy.comparisons.items()]
+
+
+def _comparison_row(dtype: DType, comparison: Comparison) -> Row:
+    points, found = comparison
+    verdict, place = "no worse", f"{points} points"
+    if found is not None:
+        verdict = "worse"
+        place = (
+            f"{format_point(found.point)}: {found.label} is {found.generated:.9g} "
+            f"for {found.exact:.9g}, and {found.written:.9g} as written"
+        )
+    return Row(dtype.name, "structured", "", "", verdict, place, found is not None)

@@ -164,9 +164,9 @@ def is_decided(tape: Tape, bits: int) -> bool:
 class RunningError:
     """Bounds for each quantity of an oracle. Its `vjp` must be settled if it has declared rules."""
 
-    def __init__(self, oracle: Oracle, bits: int) -> None:
+    def __init__(self, oracle: Oracle, bits: int, *, uncertain: bool = True) -> None:
         self._oracle, self._tape = oracle, oracle.tape
-        self._rounding = Rounding(oracle.tape, bits, uncertain=True)
+        self._rounding = Rounding(oracle.tape, bits, uncertain=uncertain)
         self._rounding.cover(oracle.live)
         self._partials: dict[tuple[int, ...], Bound] = {}
 

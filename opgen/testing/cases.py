@@ -23,7 +23,7 @@ from opgen.testing.truth import Problem
 _TILED_LENGTH = 67
 DISTINCT_ENTRIES = 6
 _ROUND = (-1, 0, 0.5, 2, 2)
-_TYPES = {"float": np.float64, "int": np.int64, "bool": np.bool_}
+TYPES = {"float": np.float64, "int": np.int64, "bool": np.bool_}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +57,23 @@ def problem_at(
     return Problem(setting.variant, frame, values, setting.moving, floor, seed)
 
 
-def pointwise_cases(
-    setting: Setting, problems: Sequence[Problem], bits: int, *, tiled: bool = True
-) -> list[Case]:
-    """Scalar problems laid along an axis that every input has; failing that, one to a call."""
-    rank = setting.least_rank + (tiled and setting.has_free_rank)
+def tiling(setting: Setting, length: int) -> Frame | None:
+    """A frame whose one long axis is one that every array has, if there is such an axis."""
+    rank = setting.least_rank + setting.has_free_rank
     frame = setting.frame((1,) * rank)
-    axes = {name: setting.axes_of(name, frame) for name in setting.arrays}
-    shared = [axis for axis in range(rank) if all(axis in own for own in axes.values())]
-    if not (shared and tiled):
-        return [_stacked(setting, [problem], bits, frame, [0]) for problem in problems]
+    owned = [setting.axes_of(name, frame) for name in setting.arrays]
+    shared = [axis for axis in range(rank) if all(axis in own for own in owned)]
+    if not shared:
+        return None
+    return setting.frame(tuple(length if axis == shared[-1] else 1 for axis in range(rank)))
+
+
+def pointwise_cases(setting: Setting, problems: Sequence[Problem], bits: int) -> list[Case]:
+    """Scalar problems laid along an axis that every input has; failing that, one to a call."""
     length = max(_TILED_LENGTH, len(problems))
-    frame = setting.frame(tuple(length if axis == shared[-1] else 1 for axis in range(rank)))
+    if (frame := tiling(setting, length)) is None:
+        frame = setting.frame((1,) * (setting.least_rank + setting.has_free_rank))
+        return [_stacked(setting, [problem], bits, frame, [0]) for problem in problems]
     which = np.arange(length) % max(len(problems), 1)
     return [_stacked(setting, problems, bits, frame, which)] if problems else []
 
@@ -181,7 +186,7 @@ def _attempts(
 
     def gathered(points: Sequence[Point]) -> dict[str, Array]:
         return {
-            name: np.array([p[name] for p in points], _TYPES[leaf.kind]).reshape(frame.shape)
+            name: np.array([p[name] for p in points], TYPES[leaf.kind]).reshape(frame.shape)
             for name, leaf in setting.arrays.items()
         }
 

@@ -11,7 +11,7 @@ from unittest import SkipTest
 from opgen.runtime import engines
 from opgen.runtime.planner import Launch
 from opgen.spec import load_text
-from opgen.testing import cuda, draws, examples, properties, updates
+from opgen.testing import cuda, draws, examples, never_worse, properties, updates
 from opgen.testing.backends import DRY_RUN, is_full, recorder, resolve, targets
 from opgen.testing.dtypes import DType
 from opgen.testing.plan import Plan
@@ -26,6 +26,7 @@ _BODIES: list[Check] = [
     properties.forward_mode,
     properties.finite_differences,
     properties.kinks,
+    never_worse.never_worse,
     examples.examples,
     draws.draws,
     updates.updates,
@@ -68,6 +69,10 @@ class Checks:
     def kinks(self, target: str) -> None:
         """On and around each kink, tie, edge of the domain and removable singularity."""
         self._run(properties.kinks, target)
+
+    def never_worse(self, target: str) -> None:
+        """At round numbers, equal inputs, masks and zero rows, against the formula as written."""
+        self._run(never_worse.never_worse, target)
 
     def examples(self, target: str) -> None:
         self._run(examples.examples, target)

@@ -74,7 +74,7 @@ class Plan:
         if not settings[0].is_elementwise:
             yield from self._plain(settings, dtype)
             if self.full or settings is self.settings[0]:
-                yield from self._arrays(
+                yield from self.array_cases(
                     settings[-1], dtype, [Geometry(frame_shape(settings[-1], 5))]
                 )
             return
@@ -89,7 +89,7 @@ class Plan:
         setting = settings[0]
         if not setting.is_elementwise:
             ties = [Geometry(frame_shape(setting, length), ties=True) for length in (5, _ROW)]
-            yield from self._arrays(setting, dtype, ties if self.full else ties[:1])
+            yield from self.array_cases(setting, dtype, ties if self.full else ties[:1])
             return
         for setting in settings if self.full else settings[:1]:
             problems = self._around_roots(setting, _shared(dtype))
@@ -98,20 +98,20 @@ class Plan:
             yield from usable_cases(setting, problems, dtype)
 
     def _plain(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
-        return self._arrays(settings[0], dtype, [Geometry(frame_shape(settings[0], _ROW))])
+        return self.array_cases(settings[0], dtype, [Geometry(frame_shape(settings[0], _ROW))])
 
     def _random(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         drawing = [group for group in self.settings if group and group[0].reads_draws]
         chosen = drawing if self.full or len(drawing) <= 2 else drawing[:1]
         for setting in settings if any(settings is group for group in chosen) else ():
             length = _MANY_DRAWS // max(math.prod(frame_shape(setting, 1)) // 2, 1)
-            yield from self._arrays(setting, dtype, [Geometry(frame_shape(setting, length))])
+            yield from self.array_cases(setting, dtype, [Geometry(frame_shape(setting, length))])
 
     def _block(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         """An array of at least two axes, where the op allows, to lay out in various ways."""
         if self._gets_matrix(settings):
             shape = frame_shape(settings[0], _ROW if self.full else 3, rank=2)
-            yield from self._arrays(settings[0], dtype, [Geometry(shape)])
+            yield from self.array_cases(settings[0], dtype, [Geometry(shape)])
 
     def _shapes(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         setting = settings[0]
@@ -122,7 +122,7 @@ class Plan:
         geometries += [Geometry(shape, squeezed) for squeezed in _broadcasts(setting, shape)]
         if self.full and setting.is_elementwise:
             geometries.append(Geometry(frame_shape(setting, ROW_LENGTHS[-1])))
-        yield from self._arrays(setting, dtype, geometries)
+        yield from self.array_cases(setting, dtype, geometries)
 
     def _empty(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         setting = settings[0]
@@ -132,7 +132,7 @@ class Plan:
         for axis in axes if self._gets_matrix(settings) else ():
             empty = (*shape[:axis], 0, *shape[axis + 1 :])
             squeezes = [None, *_broadcasts(setting, shape)[:1]]
-            yield from self._arrays(setting, dtype, [Geometry(empty, each) for each in squeezes])
+            yield from self.array_cases(setting, dtype, [Geometry(empty, each) for each in squeezes])
 
     def _axes(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         setting = settings[0]
@@ -144,20 +144,20 @@ class Plan:
         shape = tuple(3 if axis == 1 else 2 for axis in range(rank))
         dropped = map(dropped_axes, setting.variant.outputs)
         keepdims = any(map(self.declaration.removes_axes, dropped))
-        yield from self._arrays(setting, dtype, [Geometry(shape, keepdims=keepdims)])
+        yield from self.array_cases(setting, dtype, [Geometry(shape, keepdims=keepdims)])
         for i, other in enumerate(_other_axes(setting, full=self.full)):
             wider = shape + (2,) * (other.least_rank - rank)
             geometries = [Geometry(wider, keepdims=keepdims and i % 2 == 1)]
             if self.full and i < 3:
                 length, across = ((4097, 3), (300, 19), (129, 5))[i]
                 geometries.append(Geometry(frame_shape(other, length, rank=rank, across=across)))
-            yield from self._arrays(other, dtype, geometries)
+            yield from self.array_cases(other, dtype, geometries)
         if self.full and settings is self.settings[0]:
             # The half types differ from float32 only in how they are loaded and stored.
             lengths = ROW_LENGTHS if dtype.itemsize > 2 else ROW_LENGTHS[:13:4]
             rows = [Geometry(frame_shape(setting, n, across=2 if n < 5000 else 1)) for n in lengths]
             rows.append(Geometry(frame_shape(setting, 33, across=700)))
-            yield from self._arrays(setting, dtype, rows)
+            yield from self.array_cases(setting, dtype, rows)
 
     def _gets_matrix(self, settings: list[Setting]) -> bool:
         """By default, of many formulas only the first that reduces and the first that does not."""
@@ -200,7 +200,7 @@ class Plan:
             )
         return self._cache["roots", setting, dtype]
 
-    def _arrays(
+    def array_cases(
         self, setting: Setting, dtype: DType, geometries: Iterable[Geometry]
     ) -> Iterator[Case]:
         bits = bits_of(dtype)

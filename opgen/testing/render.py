@@ -36,6 +36,7 @@ def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
         "forward_mode": smooth,
         "finite_differences": any(has_true_gradient(setting.variant) for setting in smooth),
         "kinks": smooth,
+        "never_worse": declaration.stabilize,
         "examples": declaration.examples,
         "draws": any(setting.draws for setting in settings),
         "updates": any(variant.updates for variant in declaration.variants),

@@ -28,6 +28,7 @@ class Truth(Protocol):
     """Flat arrays, over the elements of all outputs (value, jvp) or of all inputs (vjp, hvp)."""
 
     floor: float
+    oracle: Oracle
 
     def exact(self, quantity: Quantity) -> tuple[Array, Array]:
         """The nearest float64 and the remainder. NaN where nothing can be said."""
@@ -66,10 +67,13 @@ class Problem:
 
     def is_usable(self, bits: int) -> bool:
         """Whether the point is in the domain, and rounding cannot change its branches."""
+        return self.trace(bits).in_domain and self.is_decided(bits)
+
+    def is_decided(self, bits: int) -> bool:
         trace = self.trace(bits)
-        if trace.in_domain and trace.has_rules and not trace.singular:
+        if trace.has_rules and not trace.singular:
             trace.exact("vjp")  # Writes the rules on the tape, with their own branches.
-        return trace.in_domain and is_decided(trace.oracle.tape, bits)
+        return is_decided(trace.oracle.tape, bits)
 
     def truths(self, bits: int) -> Iterator[Truth]:
         """Every answer that is right, the usual one first."""
@@ -179,6 +183,7 @@ class Limit:
         self.floor = problem.floor
         self._near = [near[side] for side in sides]
         self._nearer = problem.nearby(_NEARER, sides[0]) if sides else near[1]
+        self.oracle = self._nearer.oracle
         self._exact: dict[Quantity, tuple[Array, Array]] = {}
 
     def exact(self, quantity: Quantity) -> tuple[Array, Array]:

@@ -15,6 +15,7 @@ from opgen.graph.node import apply, array, equal, param, where
 from opgen.graph.walk import topological
 from opgen.stabilize import Context, Stabilizer, merge_locks, stabilizer
 from opgen.stabilize.machine import Expander
+from opgen.stabilize.audit import Audit
 from opgen.stabilize.measure import Bench, Reference
 from opgen.stabilize.model import Model
 from opgen.stabilize.regressions import Regressions
@@ -98,9 +99,10 @@ def test_an_infinite_factor_keeps_its_sign():
 
 def test_the_comparison_at_extreme_points_sees_a_lost_range():
     problem = Problem(x / y / y)
-    regressions = Regressions(Bench(Reference(problem, sample(problem)), 32))
-    assert regressions.losses(x / (y * y), problem.unit).any()
-    assert not regressions.losses(-(-x / y / y), problem.unit).any()
+    bench = Bench(Reference(problem, sample(problem)), 32)
+    audit = Audit(bench, Regressions(bench).sample)
+    assert len(audit.worse(x / (y * y)))
+    assert not len(audit.worse(-(-x / y / y)))
 
 
 def test_a_written_guard_is_honoured():

@@ -7,6 +7,7 @@ import pytest
 
 from opgen.compiler import load_op
 from opgen.testing import Checks
+from opgen.testing.accuracy import measure, table_of
 
 EVERY_BACKEND = pytest.mark.parametrize(
     "target", ["numpy-float32", "native-float32", "cuda-float32"]
@@ -143,3 +144,28 @@ def test_a_wrong_example_is_caught(declare):
     op = load_op(declare(spec("2 * x", "x", "examples: [{x: [1, 2], y: [2, 4.00001]}]")))
     with pytest.raises(AssertionError, match="differs from the spec's example"):
         checks(op).examples("numpy-float64")
+
+
+@EVERY_BACKEND
+@pytest.mark.parametrize(
+    ("claimed", "actual"),
+    [
+        ("m*x + (1 - m)*v", "m*(x - v) + v"),
+        ("sum(m*x + (1 - m)*v, -1)", "sum(m*(x - v) + v, -1)"),
+        ("where(m == 0, v, m*x + v)", "m*x + v"),
+    ],
+    ids=["blend", "row", "infinity"],
+)
+def test_a_rewrite_that_is_worse_at_structured_points_is_caught(impostor, claimed, actual, target):
+    claimed, actual = (spec(f'"{formula}"', "m, x, v") for formula in (claimed, actual))
+    checks(impostor(claimed, claimed)).never_worse(target)
+    with pytest.raises(AssertionError, match="is worse than the formula as written"):
+        checks(impostor(claimed, actual)).never_worse(target)
+
+
+def test_the_accuracy_table_fails_a_rewrite_that_is_worse_than_written(declare):
+    blend = declare("f: {inputs: [m, x, v], outputs: {y: m*x + (1 - m)*v}}")
+    faulty = load_op(declare(spec("m*(x - v) + v", "m, x, v")))
+    accuracy = measure(blend, faulty, "numpy", points=24, seed=0)
+    assert not accuracy.passes
+    assert [row.result for row in table_of(accuracy) if row.exceeds] == ["structured"] * 2

@@ -1,0 +1,132 @@
+"""Holds a form to the rule that it is never further from the exact value than the written one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from opgen.graph.node import Node
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.structured import ROUND, WHOLE, combinations, structured_values
+from opgen.graph.walk import topological
+from opgen.stabilize.library import Floats
+from opgen.stabilize.measure import Bench, ulps
+from opgen.stabilize.model import FORMATS, Model
+from opgen.stabilize.sampling import Problem, Sample, conjuncts
+
+# Every combination of four arrays, unless the unit is large.
+_MOST_COMBINATIONS, _WORK = 15**4, 5_000_000
+_SOME_COMBINATIONS = 4096
+_MOST_JUDGED = 500
+# The special functions, whose exact values take long far from 1.
+_SLOW_COST = 400
+# A param is tried at larger values only if its default is one.
+_LEAST_MASK = 1e4
+
+
+class Audit:
+    """Compares the two forms at many points, and finds exact values only where they differ."""
+
+    def __init__(self, bench: Bench, extremes: Sample) -> None:
+        self._bench = bench
+        problem, own = bench.reference.problem, bench.reference.sample
+        points = _structured(problem, list(own.points), bench.bits)
+        drawn = [draw(problem, list(own.points), bench.bits) for draw in (_partly_round, _far_apart)]
+        for more in (*drawn, own, extremes):
+            points = points.joined(more, np.flatnonzero(more.single | (bench.bits == 64)))
+        self._sample = points
+        model = Model(points.points, bench.bits, bench.expand)
+        self._written = model.value(bench.unit)
+        self._reachable = ~np.isnan(self._written)
+        for condition in problem.certain:
+            self._reachable &= model.value(condition)
+
+    def worse(self, form: Node) -> Sample:
+        """The points at which `form` breaks the rule, each with the error that it may have."""
+        bench = self._bench
+        values = Model(self._sample.points, bench.bits, bench.expand).value(form)
+        differ = self._reachable & (ulps(values, self._written, bench.bits) > bench.target)
+        indices = self._likeliest(np.flatnonzero(differ), form)
+        suspects = self._sample.subset(indices)
+        if not len(suspects):
+            return suspects
+        judge = bench.at(suspects)
+        # Roundings that happen to cancel are luck, which no other form need match.
+        literal = Model(suspects.points, bench.bits, bench.expand, literal=True)
+        luck = judge.likely_errors(bench.unit, literal)
+        ceiling = bench.target + 2 * (judge.seen_errors(bench.unit) + luck)
+        worse = np.flatnonzero(judge.seen_errors(form) > ceiling)
+        return replace(suspects, ceiling=ceiling).subset(worse)
+
+    def _likeliest(self, indices: np.ndarray, form: Node) -> np.ndarray:
+        """Exact values are dear. Most differences are repairs, of a written form that overflows."""
+        if len(indices) <= _MOST_JUDGED:
+            return indices
+        bench = self._bench
+        model = Model(self._sample.subset(indices).points, bench.bits, bench.expand)
+        doubt = 2 * model.is_sound(bench.unit) + 2 * ~np.isfinite(model.value(form))
+        doubt += ~model.is_sound(form)
+        scattered = np.arange(len(indices)) * 0.6180339887 % 1
+        return np.sort(indices[np.argsort(scattered - doubt, kind="stable")[:_MOST_JUDGED]])
+
+
+def _structured(problem: Problem, leaves: list[Node], bits: int) -> Sample:
+    """All combinations of the arrays at the params' defaults, then some with other params."""
+    number, defaults = FORMATS[bits], dict(problem.defaults)
+    floats = structured_values(number.dtype, number.largest)
+    usual = [[defaults[leaf]] if leaf in defaults else _values(leaf, floats) for leaf in leaves]
+    most = min(_MOST_COMBINATIONS, _WORK // len(topological([problem.unit])))
+    rows = combinations(usual, most)
+    if defaults:
+        rows = np.concatenate([rows, _varied(problem, leaves, floats)])
+    return _sample(problem, leaves, rows)
+
+
+def _partly_round(problem: Problem, leaves: list[Node], bits: int) -> Sample:
+    """Round numbers, their neighbours and numbers of every everyday size: what lies between the
+    structured points, where a fitted threshold could hide a fault."""
+    near = [value + side * 2.0**-k for value in (0, 1) for side in (1, -1) for k in (3, 9, 20)]
+    spread = [(-1.37) ** k for k in range(-20, 21)] + [(-7.3) ** k for k in range(-11, 12)]
+    floats = np.array([*ROUND[:2] * 6, *ROUND * 2, *near, *spread], FORMATS[bits].dtype)
+    return _sample(problem, leaves, np.unique(_varied(problem, leaves, floats.tolist()), axis=0))
+
+
+def _far_apart(problem: Problem, leaves: list[Node], bits: int) -> Sample:
+    """Each array anywhere in its domain, where the order of a product decides if it is lost."""
+    number, defaults = FORMATS[bits], dict(problem.defaults)
+    steps = np.arange(-31, 32)
+    sizes = np.ldexp(1 + steps % 7 / 7, steps * number.max_exponent // 32).astype(number.dtype)
+    floats = [0.0, 1.0, number.largest, *sizes.tolist(), *(-sizes[::2]).tolist()]
+    choices = [[defaults[leaf]] if leaf in defaults else _values(leaf, floats) for leaf in leaves]
+    rows = (PRIMITIVES.get(node.op) for node in topological([problem.unit]))
+    is_slow = any(row and row.cost >= _SLOW_COST for row in rows)
+    points = _sample(problem, leaves, combinations(choices, 1 if is_slow else _SOME_COMBINATIONS))
+    return points.subset(np.flatnonzero(points.inside))
+
+
+def _values(leaf: Node, floats: Sequence[float]) -> Sequence[float]:
+    return {"bool": (0, 1), "int": WHOLE}.get(leaf.kind, floats)
+
+
+def _varied(problem: Problem, leaves: list[Node], floats: Sequence[float]) -> Floats:
+    """Each point has about one param that is not at its default."""
+    defaults, choices = dict(problem.defaults), []
+    for leaf in leaves:
+        own = list(_values(leaf, floats))
+        if leaf in defaults and abs(defaults[leaf]) < _LEAST_MASK:
+            own = [value for value in own if abs(value) <= _LEAST_MASK]
+        choices.append(
+            [defaults[leaf]] * len(own) * len(defaults) + own if leaf in defaults else own
+        )
+    return combinations(choices, _SOME_COMBINATIONS)
+
+
+def _sample(problem: Problem, leaves: list[Node], rows: Floats) -> Sample:
+    points = dict(zip(leaves, np.ascontiguousarray(rows.T), strict=True))
+    model, inside = Model(points, 64), np.ones(len(rows), bool)
+    for condition in conjuncts(problem.domain):
+        inside &= model.value(condition)
+    ones = np.ones(len(rows))
+    return Sample(points, inside, ones == 1, ones / 16, ones * np.inf)

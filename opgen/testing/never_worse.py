@@ -1,0 +1,183 @@
+"""The rule that no result is further from the exact value than the formula as written gives."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.compiler import load_op
+from opgen.testing.bounds import RunningError
+from opgen.testing.calls import Caller
+from opgen.testing.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    DType,
+    bits_of,
+    compute_type,
+    distance,
+    float_info,
+    ulp,
+)
+from opgen.testing.frames import Array
+from opgen.testing.judge import RUNNING_ERRORS, ULPS, Result, describe
+from opgen.testing.oracle import ORDER, Quantity
+from opgen.testing.plan import Plan
+from opgen.testing.structured import Batch, structured_batches
+from opgen.testing.trial import Trial
+from opgen.testing.truth import Truth
+
+_MOST_JUDGED = 8
+# Twice the factor that the stabiliser allows itself.
+_WRITTEN_ERRORS = 4
+
+
+class Regression(NamedTuple):
+    label: str
+    point: dict[str, Any]
+    exact: float
+    written: float
+    generated: float
+
+
+class Comparison(NamedTuple):
+    points: int
+    regression: Regression | None
+
+
+class _Suspect(NamedTuple):
+    trust: float
+    """Near 0 if the written result is the same in another precision, and so is likely right."""
+    batch: Batch
+    quantity: Quantity
+    label: str
+    place: int
+    written: Any
+    generated: Any
+
+
+def never_worse(trial: Trial) -> None:
+    points, found = compare(trial.plan, trial.caller, 0 if trial.is_dry else _MOST_JUDGED)
+    trial.judged += points
+    if found is not None:
+        raise AssertionError(
+            f"{trial.where}: {found.label} is worse than the formula as written\n"
+            f"  point:      {describe(found.point)}\n"
+            f"  exact:      {found.exact!r}\n"
+            f"  as written: {found.written!r}\n"
+            f"  actual:     {found.generated!r}"
+        )
+
+
+def compare(plan: Plan, caller: Caller, most: int) -> Comparison:
+    """Where the two forms differ, the oracle judges the `most` likeliest faults of each order."""
+    suspects: dict[Quantity, list[_Suspect]] = {"value": [], "vjp": []}
+    points = 0
+    for batch, quantity, written, other in _as_written(plan, caller.dtype):
+        generated = _results(caller, batch, quantity)
+        points += batch.count if quantity == "value" else 0
+        for forms in zip(written, other, generated, strict=True):
+            suspects[quantity] += _suspects(batch, quantity, forms, caller.dtype, most)
+    for found in suspects.values():
+        for suspect in sorted(found, key=lambda each: each.trust)[:most]:
+            if _judged(suspect, caller.dtype) and (
+                regression := _judged(_on_same_backend(suspect, plan, caller), caller.dtype)
+            ):
+                return Comparison(points, regression)
+    return Comparison(points, None)
+
+
+def _on_same_backend(suspect: _Suspect, plan: Plan, caller: Caller) -> _Suspect:
+    """Back ends sum in orders of their own. This compiles kernels, so it is left until last."""
+    results = _results(replace(caller, op=written_op(plan)), suspect.batch, suspect.quantity)
+    _, array, places = next(result for result in results if result.label == suspect.label)
+    return suspect._replace(written=array[places == suspect.place][0].astype(suspect.written.dtype))
+
+
+@functools.lru_cache(maxsize=1)
+def written_op(plan: Plan) -> Any:
+    return load_op(replace(plan.declaration, stabilize=False))
+
+
+@functools.lru_cache(maxsize=4)
+def _as_written(plan: Plan, dtype: DType) -> list[tuple[Batch, Quantity, Any, Any]]:
+    """The results on the NumPy back end, in `dtype` and in another precision."""
+    own = Caller(written_op(plan), "numpy", dtype, plan.declaration.name)
+    other = replace(own, dtype=FLOAT32 if dtype == FLOAT64 else FLOAT64)
+    quantities: list[Quantity] = ["value", "vjp"]
+    return [
+        (batch, quantity, _results(own, batch, quantity), _results(other, batch, quantity))
+        for batch in structured_batches(plan, dtype)
+        for quantity in quantities[: 2 if batch.case.setting.moving else 1]
+    ]
+
+
+def _results(caller: Caller, batch: Batch, quantity: Quantity) -> list[Result]:
+    return caller.value(batch.case) if quantity == "value" else caller.vjp(batch.case)[1]
+
+
+def _suspects(
+    batch: Batch, quantity: Quantity, forms: Sequence[Result], dtype: DType, most: int
+) -> Iterator[_Suspect]:
+    label, stored, places = forms[0]
+    narrowest = min(stored.dtype, compute_type(dtype), key=lambda each: float_info(each).max)
+    written, other, generated = (form.array.astype(np.float64).ravel() for form in forms)
+    gap = distance(generated, written, np.zeros(()), narrowest)
+    differ = np.flatnonzero((gap > _allowance(written, quantity, narrowest)) & ~np.isnan(written))
+    with np.errstate(all="ignore"):
+        trust = np.nan_to_num(abs(written - other)[differ] / gap[differ], nan=np.inf)
+    # The faults of one kind lie side by side.
+    trust = np.maximum(trust, (1 + np.arange(len(differ)) * 0.6180339887 % 1) / 64)
+    for i in np.argsort(trust)[:most]:
+        at = differ[i]
+        pair = narrowest.type(written[at]), narrowest.type(generated[at])
+        yield _Suspect(trust[i], batch, quantity, label, int(places.flat[at]), *pair)
+
+
+def _allowance(values: Array, quantity: Quantity, dtype: DType) -> Array:
+    """A few units of rounding; one in a half type, which is rounded only when it is stored."""
+    units = ULPS[ORDER[quantity]] if dtype.itemsize > 2 else 1
+    return units * (ulp(values, dtype) + float_info(compute_type(dtype)).tiny)
+
+
+def _judged(suspect: _Suspect, dtype: DType) -> Regression | None:
+    case, problem_of, count = suspect.batch
+    width = len(case.by_output if suspect.quantity == "value" else case.by_input)
+    number, entry = divmod(suspect.place, width) if count > 1 else (0, suspect.place)
+    problem, bits = problem_of(number), bits_of(dtype)
+    truths = list(problem.truths(bits)) if problem.is_decided(bits) else []
+    truths = [truth for truth in truths if not math.isnan(truth.exact(suspect.quantity)[0][entry])]
+    if not truths or not all(_is_worse(suspect, truth, entry, dtype) for truth in truths):
+        return None
+    point = {
+        name: np.asarray(array.flat[number] if count > 1 else array).tolist()
+        for name, array in case.arrays.items()
+    }
+    numbers = truths[0].exact(suspect.quantity)[0][entry], suspect.written, suspect.generated
+    return Regression(suspect.label, point | case.setting.numbers, *map(float, numbers))
+
+
+def _is_worse(suspect: _Suspect, truth: Truth, entry: int, dtype: DType) -> bool:
+    quantity, stored, case = suspect.quantity, suspect.written.dtype, suspect.batch.case
+    info = float_info(compute_type(dtype))
+    high, low = (part[entry] for part in truth.exact(quantity))
+    forms = np.array([suspect.written, suspect.generated]).astype(np.float64)
+    old, new = distance(forms, high, low, stored).tolist()
+    allowed = float(_allowance(high, quantity, stored)) + _WRITTEN_ERRORS * old
+    if new <= allowed:
+        return False
+    reduces = not case.setting.is_elementwise
+    if not np.isfinite(forms[1]):
+        # A gradient's sums are scaled once they are complete, which needs a little headroom.
+        sizes = np.concatenate([abs(array.ravel() * 1.0) for array in case.arrays.values()])
+        return not (reduces and quantity == "vjp" and (sizes[sizes < np.inf] > info.max / 2).any())
+    # Roundings that happen to cancel are luck, which no other form need match.
+    luck = RunningError(truth.oracle, bits_of(dtype), uncertain=False).bound(quantity)[entry]
+    if math.isinf(luck):
+        luck = float(truth.conditioning(quantity)[entry]) * info.eps
+        luck += reduces * math.sqrt(info.eps) * max(1, np.nanmax(abs(truth.exact(quantity)[0])))
+    return new > allowed + RUNNING_ERRORS * luck
