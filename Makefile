@@ -18,7 +18,7 @@ lint: $(INSTALLED)
 
 test: lint
 	$(BIN)/opgen build --check
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --strict-skips
 
 # Every dtype, layout and back end for every op.
 test-full:

@@ -43,7 +43,7 @@ def build(
         return Outcome(sorted(built), [], _warnings(built), output.Changes())
 
     # Importing the compiler takes longer than all of the above.
-    from opgen import emit, workers
+    from opgen import emit, origins, workers
     from opgen.spec import load_files
     from opgen.stabilize import merge_locks
 
@@ -52,21 +52,25 @@ def build(
     emit.check_names(declarations)
     output.refuse_foreign(project, project.files(names))
 
-    built = {op.name: found for op in declarations if (found := ledger.recall(op))}
+    files_read = origins.of_each(project, declarations)
+    built = {
+        op.name: found for op in declarations if (found := ledger.recall(op, files_read[op.name]))
+    }
     stale = [op for op in declarations if op.name not in built]
-    compile_one = functools.partial(emit.op_files, project, ledger.lock)
+    compile_one = functools.partial(emit.op_files, project, ledger.lock, files_read)
     for done, (op, result) in enumerate(workers.run_each(compile_one, stale), start=1):
         built[op.name] = result
         if progress:
             progress(op.name, done, len(stale))
 
-    lock = merge_locks(built[name].lock for name in names)
-    files = emit.package_files(project, built, lock)
+    others = origins.built_elsewhere(project, names)
+    lock = merge_locks([*[ledger.lock] * bool(others), *(built[name].lock for name in names)])
+    files = emit.package_files(project, built, lock, others)
     if check:
         changes = output.compare(project, files)
     else:
         changes = output.publish(project, files, warn)
-        ledger.save(declarations, built, files)
+        ledger.save(declarations, files_read, built, files, others)
     return Outcome(names, [op.name for op in stale], _warnings(built), changes)
 
 

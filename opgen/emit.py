@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from opgen import stamps
@@ -11,6 +11,7 @@ from opgen.backends.module import template, variable_of
 from opgen.compiler import compile_op
 from opgen.errors import SpecError
 from opgen.ledger import Built
+from opgen.origins import Origins
 from opgen.project import Project, ProjectError
 from opgen.runtime.record import INTERFACE
 from opgen.spec import error_at
@@ -35,11 +36,15 @@ def check_names(declarations: Iterable[Declaration]) -> None:
         raise SpecError("\n".join(map(str, errors)))
 
 
-def op_files(project: Project, lock: str, declaration: Declaration) -> Built:
+def op_files(
+    project: Project, lock: str, origins: Mapping[str, Origins], declaration: Declaration
+) -> Built:
     # A stabiliser of its own keeps an op's bytes independent of what was compiled before it.
     stabilizer = Stabilizer(lock)
     source, warnings = compile_op(declaration, stabilizer)
-    tests = render_tests(declaration, project.package, project.import_root, warnings)
+    tests = render_tests(
+        declaration, project.package, project.import_root, warnings, origins[declaration.name]
+    )
     module_path, tests_path = project.files_of(declaration.name)
     return Built(
         module=stamps.stamp(module_path, source),
@@ -49,15 +54,22 @@ def op_files(project: Project, lock: str, declaration: Declaration) -> Built:
     )
 
 
-def package_files(project: Project, built: Mapping[str, Built], lock: str) -> dict[Path, str]:
-    """`__init__.py` comes last, so that it never lists an op whose module is not there yet."""
-    names = sorted(built)
+def package_files(
+    project: Project, built: Mapping[str, Built], lock: str, others: Sequence[str]
+) -> dict[Path, str]:
+    """The files of the ops in `others` stay as they are.
+
+    `__init__.py` comes last, so that it never lists an op whose module is not there yet.
+    """
+    names = sorted([*built, *others])
     exports = {name: module for module, _, name in (e.rpartition(".") for e in project.exports)}
-    if clashes := sorted(exports.keys() & built.keys()):
+    if clashes := sorted(exports.keys() & set(names)):
         raise ProjectError(f"`{clashes[0]}` is both an op and one of [tool.opgen] exports")
     init = template("package.py.jinja").render(
         interface=INTERFACE, ops=[(name, variable_of(name)) for name in names], exports=exports
     )
-    texts = [text for name in names for text in (built[name].module, built[name].tests)]
+    paths = [path for name in others for path in project.files_of(name)]
+    kept = {path: found.text for path in paths if (found := stamps.read(path))}
+    texts = [text for name in sorted(built) for text in (built[name].module, built[name].tests)]
     texts += [lock, stamps.stamp(project.output / "__init__.py", init)]
-    return dict(zip(project.files(names), texts, strict=True))
+    return kept | dict(zip(project.files(sorted(built)), texts, strict=True))

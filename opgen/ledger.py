@@ -11,6 +11,7 @@ import functools
 import hashlib
 import importlib.metadata
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,6 +22,7 @@ from opgen import stamps
 from opgen.project import Project, specs_under
 
 if TYPE_CHECKING:
+    from opgen.origins import Origins
     from opgen.spec.declaration import Declaration
     from opgen.spec.library import Library
 
@@ -62,30 +64,37 @@ class Ledger:
         built = {name: found for name in self._last["ops"] if (found := self._read(name))}
         return built if len(built) == len(self._last["ops"]) else None
 
-    def recall(self, declaration: Declaration) -> Built | None:
+    def recall(self, declaration: Declaration, origins: Origins | None = None) -> Built | None:
+        """With `origins`, only if its spec files have not moved."""
         entry = self._last["ops"].get(declaration.name)
-        return self._read(declaration.name) if entry and entry["key"] == _key(declaration) else None
+        if entry and entry["key"] == _key(declaration) and origins in (None, entry["origins"]):
+            return self._read(declaration.name)
+        return None
 
     def save(
         self,
         declarations: Sequence[Declaration],
+        origins: Mapping[str, Origins],
         built: Mapping[str, Built],
         files: Mapping[Path, str],
+        others: Sequence[str],
     ) -> None:
-        ops = {
-            declaration.name: {
+        """`others` are the ops that the build left as they were."""
+        ops = {name: entry for name, entry in self._last["ops"].items() if name in others}
+        for declaration in declarations:
+            op = built[declaration.name]
+            ops[declaration.name] = {
                 "key": _key(declaration),
+                "origins": origins[declaration.name],
                 "checksum": stamps.checksum(op.module + op.tests),
                 "lock": op.lock,
                 "warnings": op.warnings,
             }
-            for declaration in declarations
-            for op in [built[declaration.name]]
-        }
+        # If a spec was saved during the build, either version may be the one that was read.
+        is_settled = not others and self._specs == _specs_digest(self._project)
         state = {
             "settings": self._settings,
-            # If a spec was saved during the build, either version may be the one that was read.
-            "specs": self._specs if self._specs == _specs_digest(self._project) else None,
+            "specs": self._specs if is_settled else None,
             "lock": stamps.checksum(files[self._project.output / stamps.LOCK]),
             "init": stamps.checksum(files[self._project.output / "__init__.py"]),
             "ops": ops,
@@ -117,7 +126,9 @@ def _digest(files: Iterable[Path]) -> str:
 
 
 def _specs_digest(project: Project) -> str:
-    return _digest([*project.spec_files(), *specs_under(folder_of("opgen.specs"))])
+    files = project.spec_files()
+    places = [os.path.relpath(file.resolve(), project.tests.resolve()) for file in files]
+    return _digest([*files, *specs_under(folder_of("opgen.specs"))]) + stamps.checksum(repr(places))
 
 
 def _compiler_digest() -> str:

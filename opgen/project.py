@@ -41,6 +41,8 @@ class Project:
     """Whether any generated test in `tests` is this package's, even under an earlier name."""
     exports: tuple[str, ...] = ()
     """Hand-written functions, as `module.name`, that the package offers beside its ops."""
+    usual_specs: tuple[Path, ...] = ()
+    """What `specs` are when a build names none."""
 
     @property
     def import_root(self) -> str | None:
@@ -111,6 +113,7 @@ def find_project(
         package=package,
         owns_tests=bool(table) and is_own and tests.resolve() == own_tests.resolve(),
         exports=tuple(exports) if is_own else (),
+        usual_specs=tuple(root / name for name in named) if is_own or not specs else (),
     )
 
 

@@ -6,7 +6,7 @@ elu:
   inputs: [x]
   params: {alpha: 1.0}
   outputs:
-    y: where(x >= 0, x, alpha * (exp(x) - 1))
+    y: where(x > 0, x, alpha * (exp(x) - 1))
   examples: [{x: [[-1, 0], [2, -3]], y: [[-0.63212055, 0], [2, -0.95021296]]}]
 
 sigmoid:

@@ -1,7 +1,7 @@
 opgen: 1
 
 batch_normalization:
-  doc: Standardise over the batch, then scale and shift. Updates the running statistics if given.
+  doc: Standardise over the batch, then scale and shift. Training updates the running statistics, and evaluation uses them.
   see: https://arxiv.org/abs/1502.03167
   inputs:
     x: float
@@ -17,12 +17,17 @@ batch_normalization:
   axes:
     feature: aligned(gamma, 1) if axis is None else others(axis)
     batch: others(feature)
+  domain: running_var >= 0
   let:
     m: mean(x, batch)
     v: var(x, batch)
     n: size(x, batch)
+    known_mean: m if running_mean is None else running_mean
+    known_var: v if running_var is None else running_var
   outputs:
     y: gamma * (x - m) / sqrt(v + eps) + beta
+  inference:
+    y: gamma * (x - known_mean) / sqrt(known_var + eps) + beta
   updates:
     running_mean: decay * running_mean + (1 - decay) * m
     running_var: decay * running_var + (1 - decay) * v * n / maximum(n - 1, 1)
@@ -81,6 +86,8 @@ batch_renormalization:
     next_var: decay * running_var + (1 - decay) * v * n / maximum(n - 1, 1)
   outputs:
     y: gamma * ((x - m) / s * r + d) + beta
+  inference:
+    y: gamma * (x - running_mean) / running_s + beta
   updates:
     running_mean: next_mean if update_statistics else running_mean
     running_var: next_var if update_statistics else running_var

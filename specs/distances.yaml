@@ -62,10 +62,9 @@ contrastive:
   params:
     margin: {default: 1.0, range: margin > 0}
     reduce: {default: mean, choices: [mean, "no"]}
-  domain: 0 <= y <= 1
   let:
     squared: sum((x0 - x1)**2, k)
-    each: where(y != 0, squared, maximum(margin - sqrt(squared), 0)**2) / 2
+    each: require(0 <= y <= 1, where(y != 0, squared, maximum(margin - sqrt(squared), 0)**2) / 2)
   outputs:
     loss: each if reduce == "no" else sum(each) / maximum(size(x0, batch), 1)
   examples: [{x0: [[3, 4], [0.3, 0.4]], x1: [[0, 0], [0, 0]], y: [1, 0], loss: 6.3125}]
@@ -92,8 +91,10 @@ cosine_similarity:
     dim: {type: axis, default: 1}
     eps: {default: 1e-8, range: eps >= 0}
   let:
-    length1: maximum(sqrt(sum(x1**2, dim)), eps)
-    length2: maximum(sqrt(sum(x2**2, dim)), eps)
+    # A vector of one entry is repeated to the other's length.
+    n: size(x1 * x2, dim)
+    length1: maximum(sqrt(sum(x1**2, dim) * (n / maximum(size(x1, dim), 1))), eps)
+    length2: maximum(sqrt(sum(x2**2, dim) * (n / maximum(size(x2, dim), 1))), eps)
   outputs:
     y: sum(x1 * x2, dim) / (length1 * length2)
   examples: [{x1: [[3, 4], [0, 0]], x2: [[1, 0], [1, 0]], y: [0.6, 0]}]

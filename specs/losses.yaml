@@ -12,6 +12,7 @@ softmax_cross_entropy:
       type: float[classes]
       optional: true
       const: true
+  broadcast: []
   params:
     normalize: true
     ignore_label: {type: int, default: -1}
@@ -49,9 +50,8 @@ sigmoid_cross_entropy:
   params:
     normalize: true
     reduce: {default: mean, choices: [mean, "no"]}
-  domain: -1 <= t <= 1
   let:
-    each: where(t == -1, 0, log(1 + exp(x)) - t * x)
+    each: require(-1 <= t <= 1, where(t == -1, 0, log(1 + exp(x)) - t * x))
     count: sum(t != -1) if normalize else size(x, 0)
   outputs:
     loss: each if reduce == "no" else sum(each) / maximum(count, 1)
@@ -65,6 +65,7 @@ binary_cross_entropy_with_logits:
     target: float
     weight: {type: float, optional: true, const: true}
     pos_weight: {type: float, optional: true, const: true}
+  broadcast: [weight, pos_weight]
   params:
     reduction: {default: mean, choices: [mean, sum, none]}
   signature: [input, target, weight, reduction, pos_weight]
@@ -86,11 +87,11 @@ focal_loss:
     alpha: {default: 0.25, range: alpha <= 1}
     gamma: {default: 2.0, range: gamma >= 0}
     reduction: {default: none, choices: [none, mean, sum]}
-  domain: 0 <= targets <= 1
   let:
     wrong: targets * sigmoid(-inputs) + (1 - targets) * sigmoid(inputs)
     weight: where(alpha < 0, 1, alpha * targets + (1 - alpha) * (1 - targets))
-    each: weight * wrong**gamma * binary_cross_entropy_with_logits(inputs, targets, reduction="none")
+    plain: binary_cross_entropy_with_logits(inputs, targets, reduction="none")
+    each: require(0 <= targets <= 1, weight * wrong**gamma * plain)
   outputs:
     loss: Piecewise((sum(each), reduction == "sum"), (mean(each), reduction == "mean"), (each, True))
   examples: [{inputs: [0, 0], targets: [0, 1], loss: [0.129965096, 0.0433216988]}]

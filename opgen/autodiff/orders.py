@@ -42,7 +42,7 @@ def forward(
 ) -> list[Term]:
     """The tangents of the program at `path`, from those of its inputs and seeds. The terms add."""
     # `hvp` is the transpose of what is needed here. Only a declared `backward` can tell them apart.
-    if path == ("vjp",) and "backward" not in call.library.record.spec:
+    if path == ("vjp",) and call.variant.is_true_gradient:
         return [(("hvp",), [*seeds, *of_inputs], labels), (("vjp",), of_seeds, labels)]
     return [((*path, "jvp"), [*seeds, *of_inputs, *of_seeds], labels)]
 

@@ -114,12 +114,12 @@ class FirstOrder:
             named = dict(zip(self._names, kept, strict=True))
             arrays = tuple(map(named.get, self.call.names))
             return _gradients(self.call, (), self.needed, arrays, *cotangents)
-        return Pullback(backward, saved)(*map(current, cotangents)) + self._draws
+        return Pullback(backward, saved, guarded=False)(*map(current, cotangents)) + self._draws
 
 
 @Primitive
 def _value(*arrays: Any, op: Op, call: Call) -> Values:
-    return op.forward_and_pullback(call, arrays, ())[0]
+    return call.forward(arrays, call.outputs)
 
 
 @_value.define_vjp

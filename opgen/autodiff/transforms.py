@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from opgen.autodiff.operands import NUMBERS, as_array, module_of
-from opgen.autodiff.tape import Node, Tape, Tracer, backward, current, is_differentiable
+from opgen.autodiff.tape import Node, Tape, Tracer, backward, concrete, current, is_differentiable
 from opgen.autodiff.traced import Traced
 from opgen.autodiff.trees import map_tree
 from opgen.runtime.arguments import is_device_array
+from opgen.runtime.checksums import spoil
 
 Function = Callable[..., Any]
 
@@ -132,7 +133,7 @@ class _Run:
         return array
 
     def gradients(self, seeds: Sequence[tuple[Node | None, Any]]) -> tuple[Any, ...]:
-        self._tape.guard.check()
+        changed = self._tape.guard.check()
         found = backward([(node, seed) for node, seed in seeds if node is not None])
         taken = {id(_owner(seed)) for _, seed in seeds}
 
@@ -149,7 +150,13 @@ class _Run:
             taken.add(id(owner))
             return array
 
-        return tuple(map_tree(gradient, "", tree) for tree in self._inputs)
+        def checked(path: str, end: _End) -> Any:
+            array = gradient(path, end)
+            if changed is not None:
+                spoil([concrete(array)], changed)
+            return array
+
+        return tuple(map_tree(checked, "", tree) for tree in self._inputs)
 
 
 def _owner(array: Any) -> Any:

@@ -3,70 +3,76 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from opgen.runtime import checksums
 from opgen.runtime.arguments import is_device_array
+from opgen.runtime.config import current, thread_count
 
 COPY_BYTES = 1 << 16
-_SAMPLES = 256
-# A prime number of words, so that the rows of a matrix do not line up.
-_FOLD_BYTES = 8 * 1021
-
-
-class _Use(NamedTuple):
-    array: weakref.ref[Any]
-    memory: Any
-    sample: bytes
-    checksum: bytes
+"""Up to here, every use of an array gets a copy."""
+SHARED_COPY_BYTES, ALL_COPIES_BYTES = 1 << 22, 1 << 26
+"""Up to the first, the uses of a constant share a copy, until the copies come to the second."""
 
 
 class WriteGuard:
-    """Copies small arrays. Copies of large ones could fill the memory, so they get a checksum.
-
-    The checksum reads every entry, once however often the array is used. Each use also takes a
-    sample, which notices what cancels in a sum: a change of sign, or a refill that is undone.
-    """
+    """Copies of large arrays could fill the memory, so each use of one gets a checksum instead."""
 
     def __init__(self) -> None:
-        self._uses: list[_Use] = []
-        self._latest: dict[Any, _Use] = {}
+        self._hasher = checksums.hasher
+        self._watched: list[tuple[weakref.ref[Any], Any]] = []
+        self._copies: dict[Any, Any] = {}
+        self._copied = 0
 
     def keep(self, array: Any) -> Any:
         if type(array) is not np.ndarray and not is_device_array(array):
             return array
-        return array.copy("K") if array.nbytes <= COPY_BYTES else self._watch(array)
+        if array.nbytes <= COPY_BYTES:
+            return array.copy("K")
+        if array.nbytes > SHARED_COPY_BYTES or is_device_array(array) or _is_read_only(array):
+            return self._watch(array)
+        key = (array.shape, array.strides, array.dtype, self._checksum(array))
+        if key not in self._copies:
+            if self._copied + array.nbytes > ALL_COPIES_BYTES:
+                return self._watch(array)
+            self._copies[key] = array.copy("K")
+            self._copied += array.nbytes
+        return self._copies[key]
 
     def keep_input(self, array: Any) -> Any:
+        if (flags := getattr(array, "flags", None)) is None:
+            return array
         # A copy of a strided array is contiguous, and `order="A"` could tell the difference.
-        flags = getattr(array, "flags", None)
-        strided = flags is not None and not (flags.c_contiguous or flags.f_contiguous)
-        return self._watch(array) if strided and array.ndim > 1 else self.keep(array)
+        strided = array.ndim > 1 and not (flags.c_contiguous or flags.f_contiguous)
+        return self._watch(array) if strided or array.nbytes > COPY_BYTES else self.keep(array)
 
     def _watch(self, array: Any) -> Any:
-        # Reading an array on a GPU would wait for the GPU.
-        if type(array) is not np.ndarray or _is_read_only(array):
-            return array
-        memory = (array.ctypes.data, array.shape, array.strides)
-        known = self._latest.get(memory)
-        checksum = known.checksum if known and known.array() is not None else _checksum(array)
-        self._latest[memory] = use = _Use(weakref.ref(array), memory, _sample(array), checksum)
-        self._uses.append(use)
+        if is_device_array(array) or (type(array) is np.ndarray and not _is_read_only(array)):
+            self._watched.append((weakref.ref(array), self._checksum(array)))
         return array
 
-    def check(self) -> None:
-        checksums = {}
-        for reference, memory, sample, checksum in self._uses:
+    def _checksum(self, array: Any) -> Any:
+        return checksums.checksums((array,), thread_count(current.get()), self._hasher)[0]
+
+    def check(self) -> Any:
+        """As `checksums.Guard.check`. An array that nothing holds any more is read by nothing."""
+        changed, now = None, {}
+        for reference, before in self._watched:
             if (array := reference()) is None:
                 continue
-            if memory not in checksums:
-                checksums[memory] = _checksum(array)
-            if checksums[memory] != checksum or _sample(array) != sample:
+            if id(array) not in now:
+                now[id(array)] = self._checksum(array)
+            differs = now[id(array)] != before
+            if is_device_array(differs):
+                changed = differs if changed is None else changed | differs
+            elif differs:
                 raise RuntimeError(
                     f"an array of shape {array.shape} was written in place after its use, but the "
                     "gradient needs the values that it had then; use a copy of it"
                 )
+        return changed
 
 
 def _is_read_only(array: Any) -> bool:
@@ -74,19 +80,3 @@ def _is_read_only(array: Any) -> bool:
     while isinstance(array, np.ndarray) and not array.flags.writeable:
         array = array.base
     return array is None
-
-
-def _sample(array: Any) -> bytes:
-    if array.nbytes <= COPY_BYTES:
-        return array.tobytes()
-    # An odd step visits every column of a matrix whose width is a power of two.
-    return array.flat[:: array.size // _SAMPLES | 1].tobytes()
-
-
-def _checksum(array: Any) -> bytes:
-    """Its memory, cut into rows that are added up. That is as fast as reading it."""
-    distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-    memory = distinct.ravel("K").view(np.uint8)
-    whole = len(memory) - len(memory) % _FOLD_BYTES
-    rows = memory[:whole].reshape(-1, _FOLD_BYTES)
-    return np.add.reduce(rows, dtype=np.uint8).tobytes() + memory[whole:].tobytes()

@@ -14,7 +14,7 @@ from opgen.lower.expand import Expander
 from opgen.lower.units import values_only
 from opgen.names import Namer
 from opgen.runtime import record
-from opgen.spec.declaration import Declaration, Param
+from opgen.spec.declaration import TRAIN, Declaration, Param
 
 _PARAM_TYPES = {"float": "float", "int": "int", "bool": "bool", "axis": "Axis"}
 _PARAM_TYPES |= {"dtype": "DTypeLike", "shape": "Shape"}
@@ -63,6 +63,7 @@ def signature(declaration: Declaration) -> record.Signature:
         ),
         frame=declaration.frame,
         broadcast=declaration.broadcast,
+        unbroadcast=declaration.unbroadcast,
         axis_sets=declaration.axis_sets,
         lengths={axis: function(length) for axis, length in declaration.lengths.items()},
         variadic=record.Variadic(*astuple(declaration.variadic)) if declaration.variadic else None,
@@ -75,7 +76,7 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
         for i in declaration.inputs
     }
     params = {param.name: _parameter(param) for param in declaration.params}
-    inputs, values = _tuple(list(declared)), _tuple(list(params))
+    inputs, passed = _tuple(list(declared)), list(params)
     arguments = [(declared | params)[name] for name in declaration.order]
     positional = len(arguments) - declaration.keyword_only
     for index in range(1, positional):
@@ -96,15 +97,26 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
     returned = f", returned={_tuple(flags)}" if draws else ""
     flags = [f"{flag}: bool = False" for flag in flags]
 
+    in_mode = ""
+    if _has_modes(declaration):
+        alias = "None" if "training" in (*declared, *params, *draws) else "training"
+        names = [name for name in (TRAIN, alias) if name not in (*params, "None")]
+        keywords += [f"{name}: bool | None = None" for name in names]
+        if TRAIN not in params:
+            in_mode = f"_in_mode(train, {alias})."
+        elif names:
+            passed[passed.index(TRAIN)] = "train if training is None else training"
+    values = _tuple(passed)
+
     result = "Array" if len(declaration.outputs) == 1 else "tuple[Array, ...]"
     star = ["*"] if keywords else []
     arguments.insert(positional if declaration.keyword_only else len(arguments), "*")
-    of_inputs = of_primals = ""
+    of_inputs = of_primals = in_mode
     if variadic := declaration.variadic:
         only = len(variadic.members) == len(declared)
         inputs = variadic.name if only else Namer([*params, *draws]).fresh("inputs")
         arguments = [f"*{inputs}: ArrayLike", *in_order]
-        of_inputs, of_primals = f"_for({inputs}).", "_for(primals)."
+        of_inputs, of_primals = f"{in_mode}_for({inputs}).", f"{in_mode}_for(primals)."
         result = "Any" if variadic.separate else result
     return [
         Method(
@@ -139,6 +151,11 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
             f"{of_primals}_hvp(primals, cotangents, tangents, {values}{options})",
         ),
     ]
+
+
+def _has_modes(declaration: Declaration) -> bool:
+    scan = declaration.scan
+    return TRAIN in declaration.variants[0].when or bool(scan and scan.layers)
 
 
 def _tuple(names: list[str]) -> str:

@@ -99,6 +99,14 @@ def variant_record(
         nonempty=tuple((how, ordered(axes)) for how, axes in variant.nonempty),
         picks=picks,
         whole_rows=variant.whole_rows,
+        requirements=tuple(
+            record.Requirement(
+                text, definitions.program(f"{op}_broken", check, "Counts the refused entries.")
+            )
+            for text, check in variant.requirements
+        ),
+        counted=variant.counted,
+        is_true_gradient=variant.is_true_gradient,
         update=variant.update
         and definitions.program(f"{op}_update{suffix}", variant.update, "The inputs' next values."),
         **programs,

@@ -135,6 +135,7 @@ def _shapes(declaration: Declaration, case: Case) -> dict[str, Shape]:
                 and shapes
                 and case.layout == "broadcast"
                 and declaration.broadcast
+                and given.name not in declaration.unbroadcast
             ):
                 shapes[given.name] = (row,)
             else:

@@ -1,7 +1,7 @@
 """Hands a call over to the framework whose arrays it got. Each adapter is imported on first use.
 
 An adapter (`torch`, `jax`, `autograd`, `dask`) holds only what is particular to its framework.
-PyTorch's has two helpers, `torch_tensors` and `torch_functions`.
+PyTorch's has helpers, whose names start with `torch_`.
 `adapter` is what they do alike with a call. `tasks` describes one run of one of an op's programs,
 and `rules` differentiates such a run into others. `operators` runs a program on a framework's own
 operators, and `lent` on GPU memory that it owns. `stepped` serves scans and ops with products.
@@ -55,6 +55,13 @@ def is_being_compiled(values: Iterable[Any]) -> bool:
     import torch
 
     return torch.compiler.is_dynamo_compiling()
+
+
+def torch_module(op: Any, arguments: dict[str, Any]) -> Any:
+    _load(op.__name__, "torch")
+    from opgen.frameworks.torch_layer import OpModule
+
+    return OpModule(op, arguments)
 
 
 def leaves(values: Iterable[Any]) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opgen.autodiff.orders import behind_caches
 from opgen.frameworks import framework_of, leaves, mapped, rules
 from opgen.frameworks.operators import Operators, Sample, sampled
 from opgen.frameworks.tasks import DRAWS, Form, Task
@@ -22,6 +23,7 @@ from opgen.runtime.arguments import (
     to_array,
 )
 from opgen.runtime.call import Call
+from opgen.runtime.checksums import Guard
 from opgen.runtime.config import current
 from opgen.runtime.frame import Place
 from opgen.runtime.op import Op
@@ -66,6 +68,10 @@ class Adapter:
     def generator(self, op: str, rng: Any, like: Any) -> Sample | None:
         """The framework's own, or None if `rng` stands for one of opgen's streams."""
         return None
+
+    def carried(self, op: Any, params: Values, like: Any) -> tuple[Values, dict[str, Any]]:
+        """`params` with placeholders, and the arrays that hold the values which those stand for."""
+        return params, {}
 
     def check(self, op: str, name: str, array: Any) -> None:
         """Refuse an array of this framework that the op cannot take."""
@@ -163,7 +169,9 @@ class Adapter:
         for draw, value in zip(signature.draws, draws, strict=True):
             if value is not None:
                 named[draw.name] = self.array(name, draw.name, value, [draw.kind], *context)
+        params, carried = self.carried(op, params, context[1])
         checked = tuple(checked_params(op.record, params).values())
+        named |= carried
         task = Task(op, checked, bool(keepdims), current.get(), tuple(named))
         call = task.call([self.form(array) for array in named.values()])
         for draw in signature.draws:
@@ -243,8 +251,13 @@ class Adapter:
         if wrt is not None:
             names = checked_wrt(bound.call.op, wrt, bound.call.differentiable)
 
+        saved = bound.call.backward(names).saved
+        read = [n for n in bound.named if n in {*saved, *behind_caches(bound.call, saved)}]
+        guard = Guard(tuple(bound.named[name] for name in read), 1)
+
         def pullback(*cotangents: Any, out: Any = None) -> Values:
             self.refuse_out(op, out)
+            guard.check(bound.call.op, read)
             seeds = self._cotangents(bound, cotangents[0] if len(cotangents) == 1 else cotangents)
             return self._per_input(bound, "vjp", seeds, names)
 

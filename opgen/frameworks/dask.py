@@ -68,7 +68,7 @@ class _Dask(Adapter):
         for name, array in zip(task.given, arrays, strict=True):
             place = call.place(program, name)
             own = _own_chunks(place, chunks)
-            if name in reads or call.picks:
+            if name in reads or call.checks:
                 lazy, array = isinstance(array, da.Array), array.reshape(place.split_shape)
                 array = array.rechunk(own) if lazy else da.from_array(array, own)
             else:

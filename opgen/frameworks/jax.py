@@ -100,6 +100,13 @@ def _push(*operands: Any, push: Callable[..., Any], count: int, **_: Any) -> lis
     return push(operands[:count], operands[count:])
 
 
+def _tangent_types(*operands: Any, forms: Any, **_: Any) -> list[Any]:
+    """Under `shard_map` a type also says along which axes of the mesh it varies."""
+    return [
+        operands[-1].update(shape=shape, dtype=dtype, weak_type=False) for shape, dtype in forms
+    ]
+
+
 def _tangent_jvp(primals: Any, tangents: Any, **linear: Any) -> tuple[Any, Any]:
     moving = [index for index, move in enumerate(tangents) if type(move) is not ad.Zero]
 
@@ -128,7 +135,7 @@ def _tangent_batch(
 
 
 _tangent.def_impl(_push)
-_tangent.def_abstract_eval(lambda *_, forms, **__: [jax.core.ShapedArray(*form) for form in forms])
+_tangent.def_abstract_eval(_tangent_types)
 mlir.register_lowering(_tangent, mlir.lower_fun(_push, multiple_results=True))
 ad.primitive_jvps[_tangent] = _tangent_jvp
 ad.primitive_transposes[_tangent] = _tangent_transpose

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from opgen.runtime import engines
@@ -17,11 +18,13 @@ _FUNCTIONS = ("GOMP_parallel", "omp_get_max_threads", "omp_get_thread_num")
 
 
 @functools.cache
-def share_threads(library: str, settings: Settings) -> None:
-    """Use the runtime that a loaded library is linked to, if it has one."""
-    if chosen_backend(settings) not in (None, "native"):
-        return
-    with contextlib.suppress(OSError, AttributeError, engines.BackendUnavailable):
-        functions = [getattr(ctypes.CDLL(library), name) for name in _FUNCTIONS]
-        engine: Any = engines.load("native")
-        engine.launcher.share_threads(*(ctypes.cast(f, ctypes.c_void_p).value for f in functions))
+def switch(library: str, settings: Settings) -> Callable[[bool], object]:
+    """Turns on or off, for one thread, the runtime that a loaded library is linked to, if any."""
+    if chosen_backend(settings) in (None, "native"):
+        with contextlib.suppress(OSError, AttributeError, engines.BackendUnavailable):
+            functions = [getattr(ctypes.CDLL(library), name) for name in _FUNCTIONS]
+            engine: Any = engines.load("native")
+            addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
+            engine.launcher.share_threads(*addresses)
+            return engine.launcher.set_in_framework
+    return lambda _: None

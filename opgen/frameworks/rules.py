@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.autodiff import orders
-from opgen.frameworks.tasks import DRAWS, KEY, Names, Task
+from opgen.frameworks.tasks import DRAWS, Names, Task, beside_arrays
 from opgen.runtime.call import Call
 from opgen.runtime.library import picker
 
@@ -36,7 +36,8 @@ def following(
     for term in terms:
         if wanted := orders.live_outputs(call, term, asked):
             program = call.program(term[0])
-            arrays = {name: named[name] for name in (*call.names, KEY) if name in named}
+            names = (*call.names, *beside_arrays(task))
+            arrays = {name: named[name] for name in names if name in named}
             arrays |= {n: x for n, x in zip(program.seeds, term[1], strict=True) if x is not None}
             arrays |= {name: named[name] for name in program.caches if name in named}
             own = task._replace(given=tuple(arrays), path=term[0], wanted=tuple(wanted))
@@ -87,7 +88,8 @@ class Recording:
             asked = _asked(task, call, needed)
             backward = call.backward([name for name in call.differentiable if name in asked])
             task = task._replace(wanted=tuple(dict.fromkeys((*task.wanted, *backward.forward))))
-            names = {*backward.saved, *orders.behind_caches(call, backward.saved), KEY}
+            names = {*backward.saved, *orders.behind_caches(call, backward.saved)}
+            names |= {*beside_arrays(task)}
             kept = [i for i, name in enumerate((*task.given, *task.wanted)) if name in names]
         self.task, self.call, self.select = task, call, picker(kept)
         """`select` goes from the task's arrays, then its results, to those to keep."""

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opgen.frameworks import mapped
 from opgen.frameworks.stepped import Stepped, stand_in
-from opgen.frameworks.tasks import Form, within
+from opgen.frameworks.tasks import CARRIED, Form, with_values, within
+from opgen.runtime.arguments import Placeholder
 from opgen.runtime.config import Settings, config, current
 from opgen.runtime.recurrent.arguments import Nest
 from opgen.runtime.recurrent.calls import Call
@@ -17,12 +18,12 @@ from opgen.runtime.recurrent.op import forward
 if TYPE_CHECKING:
     from opgen.frameworks.adapter import Adapter
 
-Pullback = Callable[["ScanTask", Sequence[Any]], list[Any]]
-"""From a `transposed` task and its cotangents to its results."""
+Pullback = Callable[["ScanTask", Sequence[Any], int], list[Any]]
+"""From a `transposed` task, its cotangents and a number of threads to its results."""
 
 
 class ScanTask(NamedTuple):
-    """Its arrays are the call's, then a key if it draws, then the cotangents of `seeded`."""
+    """Its arrays are the call's, those `carried`, a key if it draws, and `seeded`'s cotangents."""
 
     op: Any
     params: tuple[Any, ...]
@@ -31,12 +32,13 @@ class ScanTask(NamedTuple):
     layout: tuple[Any, ...]
     """The op's inputs, with its position in place of each array."""
     draws: bool
+    carried: tuple[str, ...] = ()
     wanted: tuple[int, ...] = ()
     """The arrays whose gradients it gives. With none, it gives the op's results."""
     seeded: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, op: Any, call: Call, keepdims: bool) -> ScanTask:
+    def of(cls, op: Any, call: Call, keepdims: bool, carried: tuple[str, ...]) -> ScanTask:
         def layout(structure: Any) -> Any:
             return tuple(map(layout, structure.items)) if isinstance(structure, Nest) else structure
 
@@ -44,7 +46,7 @@ class ScanTask(NamedTuple):
         drops = scan and scan.layers and call.params["dropout_ratio"] and settings.train
         draws = bool(drops or call.record.signature.draws)
         params, inputs = tuple(call.params.values()), tuple(map(layout, call.structures))
-        return cls(op, params, bool(keepdims), settings, inputs, draws)
+        return cls(op, params, bool(keepdims), settings, inputs, draws, carried)
 
     def transposed(self, needed: Sequence[bool], cotangents: Sequence[Any]) -> ScanTask:
         return self._replace(
@@ -60,14 +62,14 @@ class ScanTask(NamedTuple):
     def result_forms(self, forms: Sequence[Form]) -> list[Form]:
         if self.wanted:
             return [forms[position] for position in self.wanted]
-        call, _ = self._bound(list(map(stand_in, forms)), None)
+        call, _ = self._bound(list(map(stand_in, forms)), None, real=False)
         return list(map(Form, call.result_shapes(), call.dtypes))
 
     def execute(self, arrays: Sequence[Any], threads: int) -> list[Any]:
         """On NumPy arrays. For gradients, the forward pass runs again."""
         own, cotangents = self.split(arrays)
         results, pullback = self.forward(own, self.wanted, threads)
-        return pullback(self, cotangents) if self.wanted else results
+        return pullback(self, cotangents, threads) if self.wanted else results
 
     def forward(
         self, arrays: Sequence[Any], needed: Sequence[int], threads: int
@@ -77,7 +79,7 @@ class ScanTask(NamedTuple):
         results, pullback = forward(call, checked, sorted(moving))
         count, forms, machine = len(results), call.forms, call.machine
 
-        def pull(task: ScanTask, cotangents: Sequence[Any]) -> list[Any]:
+        def pull(task: ScanTask, cotangents: Sequence[Any], threads: int) -> list[Any]:
             seeds = dict(zip(task.seeded, map(machine.cast, cotangents), strict=True))
             with self._settings(threads):
                 found = pullback.flat(list(map(seeds.get, range(count))))
@@ -89,14 +91,25 @@ class ScanTask(NamedTuple):
     def stepwise(self, adapter: Adapter, arrays: Sequence[Any]) -> list[Any]:
         """The op's results from a framework's arrays, with the same draws, differentiably."""
         with self._settings(None):
-            stepped = Stepped(
-                adapter, self.op, mapped(arrays.__getitem__, self.layout), self.params
-            )
+            inputs = mapped(arrays.__getitem__, self.layout)
+            stepped = Stepped(adapter, self.op, inputs, self._params(arrays))
             return stepped.results(self.keepdims, *self._random(arrays))
 
-    def _bound(self, arrays: Sequence[Any], threads: int | None) -> tuple[Call, list[Any]]:
+    def _params(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        end = len(arrays) - self.draws
+        carried = dict(zip(self.carried, arrays[end - len(self.carried) : end], strict=True))
+        return with_values(self.op, self.params, carried) if carried else self.params
+
+    def _placeholders(self) -> tuple[Any, ...]:
+        pairs = zip(self.op.record.signature.params, self.params, strict=True)
+        return tuple(Placeholder() if CARRIED + p.name in self.carried else x for p, x in pairs)
+
+    def _bound(
+        self, arrays: Sequence[Any], threads: int | None, *, real: bool = True
+    ) -> tuple[Call, list[Any]]:
         with self._settings(threads):
-            call = self.op.call(mapped(arrays.__getitem__, self.layout), self.params)
+            params = self._params(arrays) if real else self._placeholders()
+            call = self.op.call(mapped(arrays.__getitem__, self.layout), params)
             return call, call.bind(call.leaves.arrays, self.keepdims, *self._random(arrays))
 
     def _random(self, arrays: Sequence[Any]) -> tuple[int, tuple[None, ...]]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opgen.runtime import layouts
-from opgen.runtime.arguments import DType, named_dtype
+from opgen.runtime.arguments import DType, checked_params, named_dtype
 from opgen.runtime.call import Call
 from opgen.runtime.config import Settings, thread_count
 from opgen.runtime.frame import Frame, Place
@@ -22,6 +22,8 @@ from opgen.runtime.record import Axes
 Names = tuple[str, ...]
 KEY = "_key"
 """A 0-d int64 array, from which the kernels make the draws that are not given."""
+CARRIED = "_param_"
+"""Before a param's name: a 0-d array with its value, which a compiled graph must not freeze."""
 DRAWS = ("draws",)
 """The path of a task that gives the draws themselves."""
 
@@ -70,6 +72,32 @@ class Task(NamedTuple):
             place.retyped(np.dtype(bool)) if name in bools else place
             for name, place in zip(self.wanted, places, strict=True)
         ]
+
+
+def with_values(op: Any, params: Sequence[Any], carried: Mapping[str, Any]) -> tuple[Any, ...]:
+    """`params`, checked, with the values of those that are carried in real arrays."""
+    values = dict(zip((param.name for param in op.record.signature.params), params, strict=True))
+    for name, array in carried.items():
+        value, *others = set(array.reshape(-1).tolist())
+        if others:
+            raise ValueError(f"{op.record.name}: a param cannot differ between the samples")
+        values[name.removeprefix(CARRIED)] = value
+    return tuple(checked_params(op.record, list(values.values())).values())
+
+
+def settled(task: Task, arrays: Sequence[Any]) -> tuple[Task, Sequence[Any]]:
+    """The same task with no param carried."""
+    if not any(name.startswith(CARRIED) for name in task.given):
+        return task, arrays
+    named = dict(zip(task.given, arrays, strict=True))
+    carried = {name: named.pop(name) for name in task.given if name.startswith(CARRIED)}
+    params = with_values(task.op, task.params, carried)
+    return task._replace(params=params, given=tuple(named)), tuple(named.values())
+
+
+def beside_arrays(task: Task) -> Names:
+    """The names of its arrays that every task derived from it needs too."""
+    return tuple(name for name in task.given if name == KEY or name.startswith(CARRIED))
 
 
 def encoded(task: tuple[Any, ...]) -> str:
@@ -185,11 +213,11 @@ def _program_runner(task: Task, call: Call, arrays: tuple[Any, ...]) -> Runner:
     named = {task.given[index]: arrays[index] for index in positions} | zeros
     run, select = call.runner(program, named, task.wanted, outs), picker(positions)
     rest = (*zeros.values(), *outs)
-    if task.path or not call.picks:
+    if task.path or not call.checks:
         return lambda arrays: run(select(arrays) + rest)
 
     def checked(arrays: tuple[Any, ...]) -> Sequence[Any]:
-        call.check_indices(list(map(dict(zip(task.given, arrays, strict=True)).get, call.names)))
+        call.check_entries(tuple(map(dict(zip(task.given, arrays, strict=True)).get, call.names)))
         return run(select(arrays) + rest)
 
     return checked

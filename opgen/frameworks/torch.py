@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,15 +12,17 @@ import torch
 from torch import _C
 from torch.autograd import forward_ad
 
-from opgen.frameworks import live, mapped, rules
+from opgen.frameworks import leaves, live, mapped, rules
 from opgen.frameworks.adapter import Adapter, Bound, Values, names_draws
 from opgen.frameworks.operators import Operators, Sample
 from opgen.frameworks.scans import ScanTask
 from opgen.frameworks.stepped import Stepped
-from opgen.frameworks.tasks import KEY, Task
+from opgen.frameworks.tasks import CARRIED, KEY, Task
+from opgen.frameworks.torch_checkpoints import as_at_first
 from opgen.frameworks.torch_functions import (
     has_own_loop,
     is_plain,
+    name_of,
     needed_of,
     record,
     register,
@@ -34,15 +37,17 @@ from opgen.frameworks.torch_tensors import (
     torch_dtype,
     zeros,
 )
+from opgen.runtime.arguments import Placeholder
 from opgen.runtime.config import config, current
 from opgen.runtime.library import remember
 from opgen.runtime.op import Op
+from opgen.runtime.record import Param
 from opgen.runtime.streams import next_call
-from opgen.runtime.variadic import VariadicOp
 
 __all__ = ["adapter", "register"]
 
 _described = operator.attrgetter("shape", "dtype", "device", "requires_grad")
+_PARAM_DTYPES = {"float": torch.float64, "int": torch.int64}
 
 
 class _Torch(Adapter):
@@ -55,14 +60,40 @@ class _Torch(Adapter):
 
     def value(self, op: Any, inputs: Values, params: Values, out: Any, *options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            self.refuse_out(op, out)
-            return _in_graph(register(op), live.train, inputs, params, options)
+            return self.traced(op, live.train, inputs, params, out, *options)
+        if not _has_modes_or_draws(op):
+            return self._eager(op, inputs, params, out, *options)
+        keepdims, rng, *others = options
+        train, rng = as_at_first(current.get().train, rng)
+        if train == current.get().train:
+            return self._eager(op, inputs, params, out, keepdims, rng, *others)
+        with config(train=train):
+            return self._eager(op, inputs, params, out, keepdims, rng, *others)
+
+    def traced(
+        self,
+        op: Any,
+        train: bool,
+        inputs: Values,
+        params: Values,
+        out: Any,
+        keepdims: bool = False,
+        rng: Any = None,
+        draws: Values = (),
+        returned: Sequence[bool] = (),
+    ) -> Any:
+        """The call as Dynamo sees it."""
+        self.refuse_out(op, out)
+        return _in_graph(name_of(id(op)), train, inputs, params, (keepdims, rng, draws, returned))
+
+    def _eager(self, op: Any, inputs: Values, params: Values, out: Any, *options: Any) -> Any:
         if _C._is_any_autocast_enabled():
             inputs = self.widened(op, inputs)
         keepdims, rng, draws, returned = options
         given = [x for x in inputs if x is not None]
         known = key = None
         usual = out is None and not (draws and names_draws(draws, returned)) and isinstance(op, Op)
+        usual = usual and not any(map(torch.is_tensor, params))
         if usual and is_plain(given) and forward_ad._current_level < 0:
             # Checking the arguments again would take longer than a small kernel does.
             try:
@@ -87,13 +118,26 @@ class _Torch(Adapter):
 
     def stepped(self, op: Any, inputs: Values, params: Values, *options: Any) -> Any:
         keepdims, rng, draws, returned = options
-        stepped = Stepped(self, op, inputs, params)
-        if names_draws(draws, returned) or not has_own_loop(stepped.arrays):
+        arrays = [x for x in leaves(inputs) if torch.is_tensor(x)]
+        if names_draws(draws, returned) or not has_own_loop(arrays):
             with _C._DisableAutocast():
-                return stepped.value(*options)
-        task = ScanTask.of(op, stepped.call, keepdims)
+                return Stepped(self, op, inputs, _as_numbers(params)).value(*options)
+        params, carried = self.carried(op, params, arrays[0])
+        stepped = Stepped(self, op, inputs, params)
+        task = ScanTask.of(op, stepped.call, keepdims, tuple(carried))
         key = [_key(op.record.name, rng)] if task.draws else []
-        return stepped.packed(run(task, stepped.arrays + key))
+        return stepped.packed(run(task, [*stepped.arrays, *carried.values(), *key]))
+
+    def carried(self, op: Any, params: Values, like: Any) -> tuple[Values, dict[str, Any]]:
+        signature, plain, carried = op.record.signature, [], {}
+        # These ints shape arrays, and off the CPU a draw's parameters are constants of the graph.
+        kinds = ["float"] if signature.lengths or not isinstance(op, Op) else ["float", "int"]
+        kinds = kinds if like.is_cpu or not signature.draws else []
+        for param, value in zip(signature.params, params, strict=True):
+            if param.type in kinds and (tensor := _changing(param, value)) is not None:
+                carried[CARRIED + param.name], value = tensor, Placeholder()
+            plain.append(value)
+        return _as_numbers(plain), carried
 
     def device(self, array: Any) -> Any:
         return array.device
@@ -137,6 +181,29 @@ adapter = _Torch()
 _checked: dict[Any, tuple[Task, Any]] = {}
 
 
+@functools.cache
+def _has_modes_or_draws(op: Any) -> bool:
+    if not isinstance(op, Op) or op.record.signature.draws:
+        return True
+    return any("train" in when for variant in op.record.variants for when in variant.when)
+
+
+def _changing(param: Param, value: Any) -> Any:
+    """As a tensor, a param whose value a graph will know only when it runs. Otherwise None."""
+    if isinstance(value, torch.SymInt) or (type(value), param.type) == (torch.SymFloat, "float"):
+        # Of the ways to make a tensor of a symbol, a product is one that does not freeze it.
+        return torch.ones((), dtype=_PARAM_DTYPES[param.type], device="cpu") * value
+    if not torch.is_tensor(value) or value.ndim or value.requires_grad or is_plain([value]):
+        return None
+    return value
+
+
+def _as_numbers(params: Sequence[Any]) -> Values:
+    """A symbol that is made a number is frozen: the graph is compiled again when it changes."""
+    numbers: dict[type, Any] = {torch.SymFloat: float, torch.SymInt: int}
+    return mapped(lambda x: numbers[type(x)](x) if type(x) in numbers else x, tuple(params))
+
+
 def _named(rng: Any) -> dict[str, Any]:
     """Tracing refuses `generator=None` with symbolic shapes."""
     return {} if rng is None else {"generator": rng}
@@ -151,13 +218,9 @@ def _key(op: str, rng: Any) -> Any:
 
 
 @torch.compiler.allow_in_graph
-def _in_graph(name: str, train: bool, *arguments: Any) -> Any:
+def _in_graph(name: str, train: bool, inputs: Values, params: Values, options: Values) -> Any:
     """What is read in here is frozen into the graph, so `train` is an argument."""
-    # Dynamo makes symbols of numbers that have changed.
-    numbers: dict[type, Any] = {torch.SymFloat: float, torch.SymInt: int}
-    inputs, params, options = mapped(lambda x: numbers.get(type(x), lambda x: x)(x), arguments)
-    op = registered[name]
-    op = op._for(inputs) if isinstance(op, VariadicOp) else op
+    inputs, options = _as_numbers((inputs, options))
     keywords = dict(zip(("keepdims", "rng", "draws", "returned"), options, strict=True))
     with config(train=train):
-        return op._value(inputs, params, None, **keywords)
+        return registered[name]._for(inputs)._value(inputs, params, None, **keywords)

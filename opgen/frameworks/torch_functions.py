@@ -17,17 +17,17 @@ from torch.autograd import forward_ad
 from opgen.frameworks import adapter_for, names, rules
 from opgen.frameworks.adapter import Values
 from opgen.frameworks.scans import ScanTask, following_symbols
-from opgen.frameworks.tasks import Task, decoded, encoded
+from opgen.frameworks.tasks import Task, decoded, encoded, settled
 from opgen.frameworks.torch_tensors import (
     compute,
     form_of,
     from_numpy,
-    shared_threads,
+    on_shared_threads,
     to_numpy,
     torch_dtype,
     zeros,
 )
-from opgen.runtime.op import Op
+from opgen.runtime.op import NamedOp, Op
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _is_transformed = _C._are_functorch_transforms_active
@@ -38,6 +38,11 @@ _lock = threading.Lock()
 
 
 @torch.compiler.assume_constant_result  # Dynamo runs it, as it could not trace a registration.
+def name_of(identity: int) -> str:
+    """`register`, by the op's id: PyTorch 2.11 passes nothing but constants in here."""
+    return register(NamedOp.by_id[identity])
+
+
 def register(op: Any) -> str:
     """Define `torch.ops.PACKAGE.OP(tensors, task)`, once, and give its qualified name."""
     return _operator(op).name()
@@ -59,6 +64,9 @@ def _define(op: Any, space: str, name: str) -> Any:
             result.contiguous() for result in function(task_of(text), given)
         ]
 
+    def kernel(task: Any, given: Sequence[Any]) -> Values:
+        return compute(*settled(task, given)) if type(task) is Task else compute(task, given)
+
     def fake(given: Sequence[Any], text: str) -> list[Any]:
         task, forms = task_of(text), list(map(form_of, given))
         if type(task) is Task or task.wanted:
@@ -69,7 +77,7 @@ def _define(op: Any, space: str, name: str) -> Any:
 
     qualified, tags = f"{space}::{name}", (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout)
     torch.library.define(qualified, "(Tensor[] tensors, str task) -> Tensor[]", tags=tags)
-    torch.library.impl(qualified, "default", dense(compute))
+    torch.library.impl(qualified, "default", dense(kernel))
     torch.library.impl(qualified, "Autograd", dense(run))
     torch.library.register_fake(qualified, fake)
     registered[qualified] = op
@@ -98,7 +106,9 @@ def run(task: Any, given: Sequence[Any]) -> Values:
         return tuple(_operator(task.op)(list(given), encoded(task)))
     if type(task) is not Task:
         return _run_scan(task, given)
-    plain, needed = is_plain(given), needed_of(given)
+    if plain := is_plain(given):
+        task, given = settled(task, given)
+    needed = needed_of(given)
     if plain and True not in needed and forward_ad._current_level < 0:
         return compute(task, given)
     if not plain and any(map(_is_legacy_batched, given)):
@@ -229,8 +239,8 @@ class _Scan(torch.autograd.Function):
         if not is_plain(given):
             return _dispatched(task, given)
         needed = task.transposed(ctx.needs_input_grad[1:], ()).wanted
-        results, holder.pullback = task.forward(
-            [*map(to_numpy, given)], needed, shared_threads(task)
+        results, holder.pullback = on_shared_threads(
+            task, task.forward, [*map(to_numpy, given)], needed
         )
         return tuple(map(from_numpy, results))
 
@@ -243,7 +253,8 @@ class _Scan(torch.autograd.Function):
             return (None,) * (1 + len(given))
         is_last = not torch.is_grad_enabled() and has_own_loop(given) and is_plain(seeds)
         if is_last and hasattr(holder, "pullback"):
-            found = tuple(map(from_numpy, holder.pullback(task, list(map(to_numpy, seeds)))))
+            pulled = on_shared_threads(task, holder.pullback, task, list(map(to_numpy, seeds)))
+            found = tuple(map(from_numpy, pulled))
         else:
             found = _run_scan(task, given + seeds)
         return None, *map(dict(zip(task.wanted, found, strict=True)).get, range(len(given)))

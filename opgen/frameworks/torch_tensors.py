@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,9 +93,14 @@ class TorchOperators(Operators):
         return getattr(array, how if how == "sum" else f"a{how}")(axes, keepdim=True)
 
 
-def shared_threads(task: Any) -> int:
-    openmp.share_threads(_C.__file__, task.settings)
-    return torch.get_num_threads()
+def on_shared_threads(task: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function` with kernels on PyTorch's threads. Its last argument is how many."""
+    share = openmp.switch(_C.__file__, task.settings)
+    share(True)
+    try:
+        return function(*arguments, torch.get_num_threads())
+    finally:
+        share(False)
 
 
 def compute(task: Any, given: Sequence[Any]) -> Values:
@@ -110,10 +115,10 @@ def _runner_for(tensor: Any) -> Any:
 
 
 def _on_host(task: Any, given: Sequence[Any]) -> Values:
-    arrays, threads = tuple(map(to_numpy, given)), shared_threads(task)
+    arrays = tuple(map(to_numpy, given))
     if type(task) is Task:
-        return tuple(map(from_numpy, execute(task, arrays, np, threads)))
-    return tuple(map(from_numpy, task.execute(arrays, threads)))
+        return tuple(map(from_numpy, on_shared_threads(task, execute, task, arrays, np)))
+    return tuple(map(from_numpy, on_shared_threads(task, task.execute, arrays)))
 
 
 def _on_operators(task: Task, given: Sequence[Any]) -> Values:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opgen.derive import Function, NotLinear, Value, derivative, function_of
 from opgen.derive.frame import Framer, Loop, OutputShape, is_running, on_axis
 from opgen.derive.functions import Argument, Like
 from opgen.derive.shift import shift_exponentials
-from opgen.graph.axes import NO_AXES, Axes, common
-from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, array
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common
+from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, array, as_float, where
 from opgen.graph.walk import conditions_of_use, substitute, topological
 from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import reuse_outputs, row_statistics
@@ -25,6 +25,7 @@ from opgen.stabilize import Choice, Stabilizer
 
 COMPLEX = 0
 """In place of a width in bits: complex numbers, for which formulas stay as written."""
+_DECLARED = ("custom", "stop_gradient")
 
 
 class Lowered(NamedTuple):
@@ -55,6 +56,9 @@ class LoweredVariant(NamedTuple):
     picks: tuple[IndexCheck, ...]
     update: Lowered | None = None
     whole_rows: bool = False
+    requirements: tuple[tuple[str, Lowered], ...] = ()
+    counted: tuple[tuple[tuple[str, ...], Any], ...] = ()
+    is_true_gradient: bool = False
 
 
 class Lowering:
@@ -102,6 +106,9 @@ class Lowering:
             self._index_checks(),
             self._update(),
             self._framer.needs_whole_rows,
+            self._requirements(),
+            tuple((_arrays_in(operand), axis) for operand, axis in self._variant.counted),
+            not any(node.op in _DECLARED for node in topological(outputs)),
         )
 
     def _update(self) -> Lowered | None:
@@ -149,6 +156,19 @@ class Lowering:
             vjp._replace(outputs=_with_terms(vjp.outputs, terms), caches=tuple(caches)),
         )
 
+    def _requirements(self) -> tuple[tuple[str, Lowered], ...]:
+        required = values_only(self._variant.required)
+        uses = conditions_of_use(
+            values_only(self._variant.outputs), lambda _: False, lambda _: True
+        )
+        found = []
+        for node in (node for node in required if node in uses and node.op == "where"):
+            broken = self._framer.convert(where(uses[node] & ~node.args[0], 1, 0))
+            (term,) = self._expander.expand([as_float(broken)])
+            output = Value("broken", term, term.collapsed, Like("", ALL_AXES))
+            found.append((str(node.args[0]), Lowered((output,))))
+        return tuple(found)
+
     def _is_on_fixed_axis(self, index: Node, axes: Axes) -> bool:
         (axis,) = axes
         length = self._declaration.lengths.get(str(axis), ZERO)
@@ -174,6 +194,10 @@ class Lowering:
             source = plain.attr.name if plain.op == "array" else ""
             checks.append(IndexCheck(node.attr, over, Lowered(outputs), source))
         return tuple(checks)
+
+
+def _arrays_in(root: Node) -> tuple[str, ...]:
+    return tuple(sorted(node.attr.name for node in topological([root]) if node.op == "array"))
 
 
 def _terms(program: Lowered) -> list[Node]:

@@ -120,10 +120,14 @@ def require_kind(array: Any, kinds: Sequence[str], op: str, name: str) -> None:
         )
 
 
+class Placeholder(float):
+    """Stands for a number that is not known yet, to work out a call's shapes with."""
+
+
 def checked_params(record: Record, values: Sequence[Any]) -> dict[str, Any]:
     declared = record.signature.params
     params = {p.name: _param(record.name, p, v) for p, v in zip(declared, values, strict=True)}
-    for param in declared:
+    for param in () if Placeholder in map(type, values) else declared:
         if param.in_range is not None and not _is_in_range(param, params):
             raise ValueError(
                 f"{record.name}: {param.name} must satisfy {param.range}, "
@@ -142,8 +146,15 @@ def _is_in_range(param: Param, params: dict[str, Any]) -> bool:
         return None in params.values()
 
 
+def _holds_one_number(value: Any) -> bool:
+    is_constant_tensor = getattr(value, "requires_grad", None) is False
+    return (is_constant_tensor or isinstance(value, np.ndarray | np.generic)) and value.ndim == 0
+
+
 def _param(op: str, param: Param, value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+    if type(value) is Placeholder:
+        return 0.5 if param.type == "float" else 1
+    if _holds_one_number(value):
         value = value.item()
     if value is None and (param.optional or param.type == "axis"):
         return None

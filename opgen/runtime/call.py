@@ -13,7 +13,7 @@ from opgen.runtime.executor import Executor
 from opgen.runtime.frame import Frame
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.pullback import Backward
-from opgen.runtime.record import Count, Draw, Kernel, Position, Program, Stage
+from opgen.runtime.record import Count, Draw, Kernel, Position, Program, Requirement, Stage
 from opgen.runtime.seeds import are_same, checked_outs, checked_wrt
 from opgen.runtime.steps import Runner
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
@@ -42,7 +42,7 @@ class Call:
     ) -> None:
         """`reframe` gives the frame to run in, from the one in which the arrays were checked."""
         self.library, self.xp, self.params = library, xp, params
-        self.op = library.record.name
+        self.op, self.settings = library.record.name, settings
         signature = library.record.signature
         self.names = (*(i.name for i in signature.inputs), *(d.name for d in signature.draws))
         self.outputs = tuple(output.name for output in signature.outputs)
@@ -60,7 +60,10 @@ class Call:
         if (fixed := self.frame.fixed_inputs(self.variant)) is not None:
             self._when["_fixed"], usual = fixed, self.variant
             special = library.variant(self._when)
-            self.variant = special._replace(results=usual.results, reduces=usual.reduces)
+            kept = ("results", "reduces", "requirements", "counted")
+            self.variant = special._replace(**{field: getattr(usual, field) for field in kept})
+        if self._averages_nothing(self.variant.update):
+            self.variant = self.variant._replace(update=None)
         self.frame.place_outputs(self.variant, keepdims)
         self.differentiable = tuple(
             item.name
@@ -68,6 +71,8 @@ class Call:
             if item.name in inputs and not item.const and inputs[item.name].dtype.kind not in "biu"
         )
         self._distributions = [self._distribution(d, given.get(d.name)) for d in signature.draws]
+        for names, axis in self.variant.counted:
+            self.frame.require_same_count(names, axis)
         for pick in self.variant.picks:
             indices.require_one_per_row(self.frame, pick)
         if reframe is not None:
@@ -75,12 +80,14 @@ class Call:
         executor = Executor(library, settings, xp, self.frame, params, self.variant.value)
         self.place, self.run = executor.place, executor.run
         self.runner, self.writer = executor.runner, executor.writer
-        self.picks = () if executor.on_device else self.variant.picks
-        self._range_checks = [
-            indices.range_check(self.frame, pick, params, self.names) for pick in self.picks
-        ]
-        self.has_preliminaries = bool(self.picks or self.variant.update)
-        """Whether there are indices to check or inputs to update before a program runs."""
+        self.checks: list[Callable[[Values], None]] = []
+        """Each raises on bad entries in the call's arrays. A device gives NaN instead."""
+        if not executor.on_device:
+            picks, required = self.variant.picks, self.variant.requirements
+            self.checks += [indices.range_check(self.frame, p, params, self.names) for p in picks]
+            self.checks += map(self._requirement_check, required)
+        self.has_preliminaries = bool(self.checks or self.variant.update)
+        """Whether there are entries to check or inputs to update before a program runs."""
         self.plain: tuple[Runner, Values] | None = None
         """What `whole` gave for the op's outputs."""
         self.plain_vjps: dict[Any, tuple[Runner, Values, Backward]] = {}
@@ -90,6 +97,27 @@ class Call:
         self._forwards: dict[Any, tuple[Runner, Values]] = {}
         self._backwards: dict[Any, Backward] = {}
         self._seeded: dict[Any, tuple[Runner, Callable[[Values], Values], Values]] = {}
+
+    def _averages_nothing(self, program: Program | None) -> bool:
+        counts = (c for c in program.from_frame.values() if isinstance(c, Count)) if program else ()
+        # A tracer warns if its extents are compared.
+        return any(type(n) is int and n == 0 for n in map(self.frame.count, counts))
+
+    def _requirement_check(self, requirement: Requirement) -> Callable[[Values], None]:
+        reads = requirement.program.outputs["broken"]
+        select, runners = picker(list(map(self.names.index, reads))), dict[Any, Runner]()
+
+        def check(arrays: Values) -> None:
+            read = select(arrays)
+            if (runner := runners.get(key := layouts.key(read))) is None:
+                named = dict(zip(reads, read, strict=True))
+                runner = runners[key] = self.runner(
+                    requirement.program, named, ("broken",), (None,)
+                )
+            if runner((*read, None))[0].item():
+                raise ValueError(f"{self.op}: every entry must satisfy {requirement.text}")
+
+        return check
 
     def _distribution(self, draw: Draw, given: Any) -> tuple[Any, ...] | None:
         """The last fields of the draw's `Stream`, or None if this call does not read it."""
@@ -127,8 +155,8 @@ class Call:
         (values,) = self.run(copier(name), {name: draw}, ("_copy",))
         return values != 0 if kind == "bool" else values
 
-    def check_indices(self, arrays: Sequence[Any]) -> None:
-        for check in self._range_checks:
+    def check_entries(self, arrays: Values) -> None:
+        for check in self.checks:
             check(arrays)
 
     def forward(self, arrays: Values, wanted: tuple[str, ...], out: Any = None) -> Values:
@@ -146,7 +174,7 @@ class Call:
         the absent `outs` that come with it. None if a call must draw, or update its inputs."""
         if self._distributions or self.variant.update:
             return None
-        (runner, no_outs), checks = self._forwards[wanted], self._range_checks
+        (runner, no_outs), checks = self._forwards[wanted], self.checks
 
         def checked(arrays: Values) -> Values:
             for check in checks:

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from opgen.runtime import traces
 from opgen.runtime.engines import backend_names
 
 
@@ -46,7 +47,8 @@ def config(
         )
     )
     try:
-        yield
+        with contextlib.nullcontext() if train is None else traces.keyed_by(train):
+            yield
     finally:
         current.reset(token)
 

@@ -93,6 +93,7 @@ class Frame:
         self.compute = promoted([FLOAT32, self.dtype, *self._output_dtypes])
         if not record.signature.broadcast:
             self._require_alike(arrays)
+        self._require_unbroadcast(arrays)
 
     @property
     def key(self) -> Any:
@@ -143,6 +144,18 @@ class Frame:
             self.places[output.name] = Place(aligned, kept, dtype).joining(
                 self._joins(kept, self._runs)
             )
+
+    def require_same_count(self, names: Sequence[str], axis: int | str) -> None:
+        """Pasted code counts `axis` on the broadcast of these arrays."""
+        own = sorted({number for name in names for number in self.places[name].axes})
+        given = self._axis_params[axis] if isinstance(axis, str) else axis
+        for number in given if isinstance(given, tuple) else () if given is None else (given,):
+            if not -len(own) <= number < len(own) or own[number] != number % len(self.shape):
+                raise ValueError(
+                    f"{self.op}: its formula takes axis {number} of {', '.join(names)} as a "
+                    "library would, but other inputs have more axes, so it would be another axis "
+                    "here; name the axes in the spec, or count them from the back"
+                )
 
     def place_draw(self, name: str, given: Any, kind: str) -> None:
         place = Place(self.shape, self._all, self.dtype).joining(self._joins(self._all, self._runs))
@@ -325,6 +338,21 @@ class Frame:
             raise ValueError(
                 f"{self.op}: {name} must have shape {expected} {reason}, but has shape {shape}"
             )
+
+    def _require_unbroadcast(self, arrays: Mapping[str, Any]) -> None:
+        for given in self._record.signature.inputs:
+            if given.name not in self._record.signature.unbroadcast or given.name not in arrays:
+                continue
+            place = self.places[given.name]
+            names = given.forms[str(kind_of(place.dtype))]
+            if names is not None and ELLIPSIS not in names:
+                continue
+            axes = self._all if names is None else self.resolve((ELLIPSIS,))
+            if any(a not in place.axes or place.aligned[a] != self.shape[a] for a in axes):
+                shapes = ", ".join(f"{name} has {array.shape}" for name, array in arrays.items())
+                raise ValueError(
+                    f"{self.op}: {given.name} does not broadcast, and the shapes differ: {shapes}"
+                )
 
     def _require_alike(self, arrays: Mapping[str, Any]) -> None:
         (first_name, first), *others = arrays.items()

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
+from weakref import WeakValueDictionary
 
 from numpy import ndarray
 
-from opgen.frameworks import adapter_for
+from opgen.frameworks import adapter_for, torch_module
 from opgen.runtime import layouts
 from opgen.runtime.arguments import (
     array_module,
@@ -19,6 +20,7 @@ from opgen.runtime.arguments import (
 )
 from opgen.runtime.config import current
 from opgen.runtime.library import Library, remember
+from opgen.runtime.modes import InMode, chosen_mode
 from opgen.runtime.pullback import Pullback
 from opgen.runtime.record import Record
 from opgen.runtime.seeds import (
@@ -43,13 +45,32 @@ _settings = current.get
 class NamedOp:
     """How a generated op or scan prints, pickles and appears in errors."""
 
+    by_id: ClassVar[WeakValueDictionary[int, NamedOp]] = WeakValueDictionary()
+
     def __init__(self, record: Any) -> None:
+        NamedOp.by_id[id(self)] = self
         self.record = record
         self.__name__ = record.name
         # So that Python's own errors about arguments name the op.
         for name in ("__call__", "vjp", "jvp", "hvp"):
             if (method := vars(type(self)).get(name)) is not None:
                 method.__qualname__ = f"{record.name}.{name}".removesuffix(".__call__")
+
+    def module(self, **arguments: Any) -> Any:
+        """A `torch.nn.Module` that calls the op with these keywords, and follows `.eval()`.
+
+        It registers the parameters among them, and the other tensors as buffers.
+        """
+        return torch_module(self, arguments)
+
+    def _in_mode(self, train: Any, training: Any) -> Any:
+        if train is None and training is None:
+            return self
+        return InMode(self, bool(chosen_mode(self.__name__, train, training)))
+
+    def _for(self, inputs: Any) -> Any:
+        """What serves a call with these inputs."""
+        return self
 
     def __repr__(self) -> str:
         return f"<op {self.record.name}>"
@@ -102,7 +123,7 @@ class Op(NamedOp):
         if draws:
             arrays = arrays[: len(inputs)] + call.streams(rng, arrays[len(inputs) :])
         if call.has_preliminaries:
-            call.check_indices(arrays)
+            call.check_entries(arrays)
             if update and call.variant.update:
                 if out is not None:
                     checked_outs(call, out, call.outputs)
@@ -195,6 +216,7 @@ class Op(NamedOp):
         rng: Any = None,
         draws: Values = (),
         returned: Sequence[bool] = (),
+        guarded: bool = True,
     ) -> tuple[Any, Pullback]:
         if out is None and not draws:
             try:
@@ -204,7 +226,7 @@ class Op(NamedOp):
                 pass
             else:
                 results = runner(inputs + no_outs)
-                pullback = Pullback(backward, backward.select(inputs + results))
+                pullback = Pullback(backward, backward.select(inputs + results), guarded)
                 return results[0] if self._single else results[: len(call.outputs)], pullback
         adapter = None
         try:
@@ -214,20 +236,13 @@ class Op(NamedOp):
         if adapter:
             return adapter.vjp(self, inputs, params, out, wrt, keepdims, rng, draws, returned)
         wrt = wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)
-        results, pullback = self.forward_and_pullback(call, arrays, wrt, out)
-        if out is None and not draws:
-            backward = call.backward(wrt)
-            if whole := call.whole(backward.forward):
-                call.plain_vjps[wrt] = (*whole, backward)
-        return self.packed(call, results, arrays, returned), pullback
-
-    def forward_and_pullback(
-        self, call: Call, arrays: Values, wrt: Any = None, out: Any = None
-    ) -> tuple[Values, Pullback]:
         backward = call.backward(wrt)
         kept = arrays if out is None else _apart_from(call, arrays, out)
         results = call.forward(arrays, backward.forward, out)
-        return results[: len(call.outputs)], Pullback(backward, backward.select(kept + results))
+        pullback = Pullback(backward, backward.select(kept + results), guarded)
+        if out is None and not draws and (whole := call.whole(backward.forward)):
+            call.plain_vjps[wrt] = (*whole, backward)
+        return self.packed(call, results[: len(call.outputs)], arrays, returned), pullback
 
     def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
         inputs = self._entries(primals, "primal")

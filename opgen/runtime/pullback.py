@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opgen.runtime import layouts
+from opgen.runtime.checksums import Guard, spoil
+from opgen.runtime.config import thread_count
 from opgen.runtime.library import picker, remember
 from opgen.runtime.seeds import are_same, checked_outs, checked_seeds, one_per_output
 
@@ -50,6 +52,7 @@ class Backward:
         self.saved_indices = [known.index(name) for name in self.saved]
         self.select = picker(self.saved_indices)
         """From the call's arrays, then the results of `forward`, to those that are saved."""
+        self.threads = thread_count(call.settings)
         self.no_outs = (None,) * len(self.wanted)
         first = call.frame.places[call.outputs[0]]
         is_loss = len(call.outputs) == 1 and first.shape == () and call.xp is np
@@ -102,17 +105,21 @@ class Backward:
 class Pullback:
     """From the outputs' cotangents to one gradient per input, None where there is none.
 
-    It holds, without copying them, only the arrays that those gradients read.
+    It holds, without copying them, only the arrays that those gradients read, and refuses to run
+    if one has been written since.
     """
 
-    __slots__ = ("_backward", "_saved")
+    __slots__ = ("_backward", "_guard", "_saved")
 
-    def __init__(self, backward: Backward, saved: tuple[Any, ...]) -> None:
+    def __init__(self, backward: Backward, saved: tuple[Any, ...], guarded: bool = True) -> None:
+        """It need not be `guarded` if its arrays are opgen's own, or have another guard."""
         self._backward = backward
         self._saved = saved
+        self._guard = Guard(saved, backward.threads) if guarded else None
 
     def __call__(self, *cotangents: Any, out: Any = None) -> tuple[Any, ...]:
         backward = self._backward
+        changed = self._guard and self._guard.check(backward.call.op, backward.saved)
         numbers = backward.loss_types
         if numbers and len(cotangents) == 1 and type(cotangents[0]) in numbers:
             # `pullback(1.0)` is common enough to deserve the path that arrays take.
@@ -124,6 +131,8 @@ class Pullback:
             gradients = runner(arrays + backward.no_outs)
         else:
             gradients = backward.checked_run(self._saved, cotangents)
+        if changed is not None:
+            spoil(gradients, changed)
         if backward.complete:
             return gradients
         return backward.spread((*gradients, None))

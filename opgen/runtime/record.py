@@ -84,6 +84,8 @@ class Signature(NamedTuple):
     lengths: Mapping[str, Callable[..., Any]] = _NOTHING
     """For some named axes, a function from all the op's params to their length."""
     variadic: Variadic | None = None
+    unbroadcast: tuple[str, ...] = ()
+    """The inputs that must have the frame's length along each of their axes."""
 
 
 class Count(NamedTuple):
@@ -200,6 +202,12 @@ class Pick(NamedTuple):
     """An input such that, if all of it is in range, so is the index."""
 
 
+class Requirement(NamedTuple):
+    text: str
+    program: Program
+    """Gives `broken`, the number of places where the condition is needed and does not hold."""
+
+
 class Variant(NamedTuple):
     when: tuple[Mapping[str, Any], ...]
     """The settings that it serves: choices, kinds of optional inputs, `train`, and `_bits`, the
@@ -223,6 +231,11 @@ class Variant(NamedTuple):
     """Each output is the next value of the input that it is `like`."""
     whole_rows: bool = False
     """Whether its programs hold only if no input is broadcast along a reduced axis."""
+    requirements: tuple[Requirement, ...] = ()
+    counted: tuple[tuple[tuple[str, ...], int | str], ...] = ()
+    """Axes that pasted code counts on the broadcast of some inputs, and not on the frame."""
+    is_true_gradient: bool = False
+    """Whether `vjp` is known to be the derivative of `value`, with no part of it declared."""
 
 
 class Record(NamedTuple):

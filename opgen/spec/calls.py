@@ -79,6 +79,12 @@ class _Call:
         outputs = self._copy(list(variant.outputs))
         conditions = self._copy(list(variant.domain)) + self._ranges(bound)
         self.scope.call_domains.append((outputs, conditions))
+        self.scope.required += self._copy(list(variant.required))
+        self.scope.dropped.counted += [
+            (self._copy([operand])[0], axis)
+            for operand, axis in variant.counted
+            if type(axis) is int
+        ]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _param(self, param: Param, expr: Expr | None) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from opgen.graph.axes import Axis
 from opgen.graph.node import Node, param
 
 ELLIPSIS = "..."
@@ -123,6 +124,10 @@ class Variant:
     domain: tuple[Node, ...] = ()
     updates: Mapping[str, Node] = field(default_factory=dict)
     """The next value of each input that a call changes in place."""
+    required: tuple[Node, ...] = ()
+    """The results of `require`, each a `where` whose condition must hold wherever it is used."""
+    counted: tuple[tuple[Node, Axis], ...] = ()
+    """The operands whose own axes pasted code counts, each with the axis."""
 
 
 @dataclass(frozen=True)
@@ -168,6 +173,8 @@ class Declaration:
     formulas: Mapping[str, str] = field(default_factory=dict)
     """The text of each `let` and each output, in order."""
     broadcast: bool = True
+    unbroadcast: tuple[str, ...] = ()
+    """The inputs that a list under `broadcast` leaves out."""
     stabilize: bool = True
     has_steps: bool = False
     """Whether it is a scan or has products or lists. If so its arrays share no frame, and
@@ -181,6 +188,8 @@ class Declaration:
     variadic: Variadic | None = None
     keyword_only: int = 0
     """How many of the last arguments in `order` must be given by name."""
+    parts: tuple[str, ...] = ()
+    """The names of the ops in `source`."""
 
     @property
     def joined(self) -> tuple[tuple[str, ...], ...]:

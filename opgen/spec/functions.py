@@ -6,9 +6,10 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from opgen.graph import custom
-from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, ordered
+from opgen.graph.axes import ALL_AXES, Axes
 from opgen.graph.diff import NotElementwise, derivative
 from opgen.graph.node import (
     COMPARISONS,
@@ -19,6 +20,7 @@ from opgen.graph.node import (
     apply,
     as_float,
     is_whole,
+    number,
     reduction,
     size,
     where,
@@ -27,6 +29,8 @@ from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
 from opgen.graph.walk import topological
 from opgen.spec import limits
 from opgen.spec.declaration import ELLIPSIS
+from opgen.spec.dropped import KEEPDIMS
+from opgen.spec.prefixes import CORRECTIONS
 from opgen.spec.problems import PastALimit, Problem, did_you_mean, listed
 from opgen.spec.products import product, reshaped
 from opgen.spec.scope import Scope, arithmetic, compare
@@ -35,7 +39,6 @@ from opgen.spec.values import AxisSet, Meaning, Missing, as_node
 
 Function = Callable[[Scope, Expr], Meaning]
 
-KEEPDIMS = ("keepdims", "keepdim")
 _SYNONYMS = {"dim": "axis", "axis": "dim", "a_min": "min", "a_max": "max"}
 _AXIS_WORDS = ("axis", "axes", "dim", "dims")
 _N_ARY = frozenset(["Max", "Min", "And", "Or"])
@@ -83,23 +86,7 @@ def _reduced(scope: Scope, call: Expr) -> tuple[Node, Axes]:
     bound = bind(call, ("x", "axis"), 1)
     operand = scope.node(bound["x"])
     axes = scope.axes(bound["axis"]) if "axis" in bound else ALL_AXES
-    if call.qualified:
-        kept = NO_AXES.union(*(node.collapsed for node, _ in scope.kept))
-        _require_same_numbering(axes, operand.collapsed - kept, call)
     return operand, axes
-
-
-def _require_same_numbering(axes: Axes, reduced: Axes, call: Expr) -> None:
-    """Array libraries drop a reduced axis, which moves the axes beyond it."""
-    for axis, gone in itertools.product(ordered(axes), ordered(reduced)):
-        if (
-            isinstance(axis, int)
-            and isinstance(gone, int)
-            and (0 <= gone <= axis or axis <= gone < 0)
-        ):
-            message = f"the axis {axis} is ambiguous, as the axis {gone} is already reduced"
-            advice = "Here axes keep their numbers: give the inner reduction `keepdims=True`."
-            raise call.problem(message, advice)
 
 
 def _reduce(scope: Scope, call: Expr) -> Node:
@@ -154,13 +141,36 @@ def _pick(scope: Scope, call: Expr) -> Node:
 
 
 def _variance(scope: Scope, call: Expr) -> Node:
-    operand, axes = _reduced(scope, call)
-    return reduction("mean", (operand - reduction("mean", operand, axes)) ** 2, axes)
+    """Divides by n, less a correction under any of the libraries' names for it."""
+    corrections = [value for key, value in call.keywords.items() if key in CORRECTIONS]
+    if len(corrections) > 1:
+        raise corrections[1].problem("the correction is given twice")
+    others = {key: value for key, value in call.keywords.items() if key not in CORRECTIONS}
+    operand, axes = _reduced(scope, replace(call, keywords=others))
+    variance = reduction("mean", (operand - reduction("mean", operand, axes)) ** 2, axes)
+    if not corrections:
+        return variance
+    count, correction = size(operand, axes), as_float(scope.node(corrections[0]))
+    return variance * (as_float(count) / apply("maximum", count - correction, number(0)))
 
 
 def _where(scope: Scope, call: Expr) -> Meaning:
     bound = bind(call, ("condition", "x", "y"), 3)
     return scope.select(bound["condition"], bound["x"], bound["y"])
+
+
+def _require(scope: Scope, call: Expr) -> Node:
+    """A call raises where the condition fails. Devices, which cannot, give NaN."""
+    bound = bind(call, ("condition", "value"), 2)
+    condition, value = scope.condition(bound["condition"]), scope.node(bound["value"])
+    if condition is FALSE:
+        raise bound["condition"].problem("this condition never holds")
+    if condition is TRUE:
+        return value
+    result = where(condition, as_float(value), NAN)
+    scope.required.append(result)
+    scope.call_domains.append(([result], [condition]))
+    return result
 
 
 def _piecewise(scope: Scope, call: Expr) -> Node:
@@ -312,6 +322,7 @@ BUILT_IN: dict[str, Function] = {
     "std": lambda scope, call: apply("sqrt", _variance(scope, call)),
     **{"is_float": _has_kind, "is_int": _has_kind, "is_bool": _has_kind},
     "size": lambda scope, call: size(*_reduced(scope, call)),
+    "require": _require,
     "reshape": _reshape,
     "matmul": _matmul,
     "amax": lambda scope, call: reduction("max", *_reduced(scope, call)),

@@ -6,7 +6,7 @@ import functools
 import math
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opgen.graph.walk import topological
@@ -40,6 +40,15 @@ def load_text(text: str, filename: str = "<spec>") -> list[Declaration]:
     with load.problems.collect():
         load.library.add_text(text, filename)
     return load.declarations()
+
+
+def ops_in(path: str | os.PathLike[str]) -> Library:
+    """The ops of one file, as written. Only its YAML is checked."""
+    load = _Load()
+    with load.problems.collect():
+        load.library.add_text(_read(os.fspath(path)), os.fspath(path))
+    load.problems.raise_any()
+    return load.library
 
 
 def _read(path: str) -> str:
@@ -100,7 +109,8 @@ class _Load:
             for op, plan in self.plans.items():
                 callees = {call: done.get(callee) for call, callee in plan.calls.items()}
                 if op.sound and (declaration := self._declare(plan, callees)):
-                    done[op] = Callee(op, declaration)
+                    parts = tuple(needed.op.name for needed in self._needed(plan))
+                    done[op] = Callee(op, replace(declaration, parts=parts))
         self.problems.raise_any()
         return [done[op].declaration for op in ops]
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 METHOD = "method"
@@ -30,11 +31,27 @@ class _Namesake(NamedTuple):
     """The one number of arguments, if any, with which it computes the same."""
 
 
-_BY_N = "Write `{name}(x, axis)`, which divides by n."
+class Default(NamedTuple):
+    """An argument whose default in another library is not the one here."""
+
+    names: str
+    libraries: str
+    keywords: tuple[str, ...]
+    """Its name here, and then the libraries' names."""
+    place: int
+    value: Fraction | None
+
+
+CORRECTIONS = ("correction", "ddof", "unbiased")
+_DEFAULTS = (
+    Default("leaky_relu", "F jax", ("slope", "negative_slope"), 1, Fraction(1, 100)),
+    Default("softmax log_softmax", "scipy", ("axis",), 1, None),
+    Default("var std", "torch", CORRECTIONS, 2, Fraction(1)),
+)
+
 _WRITE_OUT = "Write its formula out."
 _NAMESAKES = (
-    _Namesake("var std", "torch", f"It divides by n - 1. {_BY_N}"),
-    _Namesake("var std", METHOD, f"PyTorch divides by n - 1, and NumPy by n. {_BY_N}"),
+    _Namesake("var std", METHOD, "PyTorch divides by n - 1, and NumPy by n. Give `correction`."),
     _Namesake("size", METHOD, "Give the axis, or write `size(x)` for all of them.", 2),
     _Namesake(
         "where polygamma", METHOD, "Its arguments are in another order: write `{name}(...)`."
@@ -45,9 +62,8 @@ _NAMESAKES = (
     _Namesake("round", "lax", "It rounds halves away from 0, and `round(x)` to even."),
     _Namesake("gelu", "jax", "It is the tanh form by default. Write `gelu(x)` or `gelu_tanh(x)`."),
     _Namesake("hard_sigmoid", "jax", "It has another slope. Write `relu6(x + 3) / 6`."),
-    _Namesake("leaky_relu", "F jax", "The default slopes differ: write `leaky_relu(x, 0.01)`.", 2),
     _Namesake("selu", "F", "Leave out `inplace`.", 1),
-    _Namesake("softmax log_softmax", "F scipy", "The default axes differ: give the axis.", 2),
+    _Namesake("softmax log_softmax", "F", "Its default axis depends on the rank: give one.", 2),
     _Namesake("gumbel_softmax", "F", "The defaults differ. Give `tau`, and nothing after it.", 2),
     _Namesake("normalize huber_loss rms_norm rrelu", "F jax torch", _WRITE_OUT),
     _Namesake("kl_div binary_cross_entropy_with_logits", "scipy torch", _WRITE_OUT),
@@ -58,15 +74,19 @@ def library_of(path: Sequence[str]) -> str:
     return next(name for name, modules in _LIBRARIES.items() if set(modules) & set(path))
 
 
-def is_refused(library: str, name: str) -> bool:
-    """Other namesakes only get a warning, because specs written for 0.1.0 may hold them."""
-    return library == METHOD or name in ("var", "remainder", "gelu")
+def _lists(row: _Namesake | Default, library: str, name: str) -> bool:
+    return name in row.names.split() and library in row.libraries.split()
 
 
-def difference(library: str, name: str, arguments: int) -> str:
+def default_of(library: str, name: str) -> Default | None:
+    return next((row for row in _DEFAULTS if _lists(row, library, name)), None)
+
+
+def difference(library: str, name: str, positional: int, keywords: Collection[str]) -> str:
     """Advice, if that library's function is not the one that has its name here."""
+    if set(keywords) & set(CORRECTIONS):
+        return ""
     for row in _NAMESAKES:
-        listed = name in row.names.split() and library in row.libraries.split()
-        if listed and arguments != row.agrees_with:
+        if _lists(row, library, name) and positional + len(keywords) != row.agrees_with:
             return row.advice.format(name=name)
     return ""

@@ -14,6 +14,7 @@ from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Output, Param, Variad
 from opgen.spec.document import (
     Mapping,
     Scalar,
+    Sequence,
     Unreadable,
     Value,
     entries_of,
@@ -284,11 +285,24 @@ class _Reader:
     def _domain(self, section: Value) -> None:
         self.op.domain = [self._formula(item) for item in items_of(section)]
 
+    def _other_inputs(self, section: Value) -> tuple[str, ...]:
+        others = {declared.name: declared for declared in self.op.inputs}
+        known = list(others)
+        for item in items_of(section):
+            written = scalar_of(item, "an input's name")
+            if (name := self.op.names.resolve(written.text)) not in known:
+                advice = did_you_mean(written.text, known)
+                raise written.problem(f"`{written.text}` is not an input", advice)
+            others.pop(name, None)
+        return tuple(others)
+
     def _options(self, fields: dict[str, Value]) -> None:
         options = self.op.options
         for key in ("broadcast", "stabilize"):
             with self.problems.collect():
-                if key in fields:
+                if key == "broadcast" and isinstance(fields.get(key), Sequence):
+                    options["unbroadcast"] = self._other_inputs(fields[key])
+                elif key in fields:
                     options[key] = read_flag(fields[key], f"`{key}`")
         if "doc" in fields and not fields["doc"].is_null:
             options["doc"] = scalar_of(fields["doc"], "`doc` (quote it if it has a colon)").text

@@ -9,6 +9,7 @@ from opgen.graph.node import EULER, FALSE, TRUE, Node, apply, is_whole, number, 
 from opgen.spec import frame, limits
 from opgen.spec.constants import NAMED, Constants
 from opgen.spec.declaration import ELLIPSIS
+from opgen.spec.dropped import DroppedAxes
 from opgen.spec.problems import AlreadyReported, Problem, listed
 from opgen.spec.products import product, transposed
 from opgen.spec.syntax import Expr
@@ -47,16 +48,32 @@ class Scope:
         """The result of each call that says `keepdims=True`, and that argument."""
         self.call_domains: list[tuple[list[Node], list[Node]]] = []
         """The outputs of each inlined call, and the conditions that come with it."""
+        self.required: list[Node] = []
+        self.dropped = DroppedAxes(op.frame)
+        self._numbered = NO_AXES
+        """The axes that the part being lowered has taken by number or through a param."""
 
     def node(self, expr: Expr) -> Node:
         if expr.form == "tuple" and len(expr.args) == 1:  # Papers group with square brackets.
-            return self.node(expr.args[0])
+            node = self.node(expr.args[0])
+            self.dropped.follow(expr, node, None, NO_AXES)
+            return node
         return as_node(self.meaning(expr), expr)
 
     def condition(self, expr: Expr) -> Node:
         return as_condition(self.meaning(expr), expr)
 
     def meaning(self, expr: Expr) -> Meaning:
+        outer, self._numbered = self._numbered, NO_AXES
+        try:
+            meaning = self._lower(expr)
+            name = self.op.names.resolve(expr.value) if expr.form == "name" else None
+            self.dropped.follow(expr, meaning, name, self._numbered)
+        finally:
+            self._numbered = outer
+        return meaning
+
+    def _lower(self, expr: Expr) -> Meaning:
         result: Meaning
         match expr.form:
             case "whole" | "decimal":
@@ -111,6 +128,7 @@ class Scope:
             case AxisSet(axes):
                 if not axes.issubset(self.op.frame):
                     self._require_numbered_axes(expr)
+                    self._numbered |= axes
                 return axes
             case Missing(""):
                 return ALL_AXES
@@ -134,6 +152,7 @@ class Scope:
         if not -rank <= axis < rank:
             advice = f"The axes are {listed(declared)}." if fixed else ""
             raise blame.problem(f"the axis {axis} is out of range", advice)
+        self._numbered |= {axis}
         return frozenset([frame.name_of(axis, declared) or axis])
 
     def _join(self, parts: list[Axes], expr: Expr) -> Axes:

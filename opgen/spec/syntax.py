@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -228,12 +227,11 @@ class _Parser:
             path = []  # As in `F.sum(0)`, where `F` is an input.
         arguments = node.args if path else [dotted.value, *node.args]
         library = prefixes.library_of(path) if path else prefixes.METHOD
-        if advice := prefixes.difference(library, name.text, len(arguments) + len(node.keywords)):
+        if advice := prefixes.difference(library, name.text, len(arguments), expr.keywords):
             spelt = ".".join([*(path or [""]), name.text])
-            problem = expr.problem(f"`{spelt}` may differ from opgen's `{name.text}`", advice)
-            if prefixes.is_refused(library, name.text):
-                raise problem
-            warnings.warn(str(problem), SyntaxWarning, stacklevel=1)
+            raise expr.problem(f"`{spelt}` may differ from opgen's `{name.text}`", advice)
+        if default := prefixes.default_of(library, name.text):
+            _supply(default, expr, len(arguments))
         if name.text == "detach" and not path:
             expr.value = "stop_gradient"
         return arguments
@@ -245,13 +243,6 @@ class _Parser:
     def _call(self, node: ast.Call, expr: Expr, depth: int) -> list[ast.expr]:
         """Returns the positional arguments."""
         expr.form, arguments = "call", node.args
-        if isinstance(node.func, ast.Attribute):
-            arguments = self._dotted_call(node, node.func, expr)
-        elif (function := self._convert(node.func, depth + 1)).form == "name":
-            expr.value, expr.offset = function.value, function.offset
-        else:
-            advice = "For a product, put `*` before the parenthesis."
-            raise function.problem("only a function's name can stand before `(`", advice)
         for keyword in node.keywords:
             if keyword.arg is None:
                 raise expr.problem("`**` cannot start an argument")
@@ -259,4 +250,22 @@ class _Parser:
             if name in expr.keywords:
                 raise expr.problem(f"the argument `{name}` is given twice")
             expr.keywords[name] = self._convert(keyword.value, depth + 1)
+        if isinstance(node.func, ast.Attribute):
+            arguments = self._dotted_call(node, node.func, expr)
+        elif (function := self._convert(node.func, depth + 1)).form == "name":
+            expr.value, expr.offset = function.value, function.offset
+        else:
+            advice = "For a product, put `*` before the parenthesis."
+            raise function.problem("only a function's name can stand before `(`", advice)
         return arguments
+
+
+def _supply(default: prefixes.Default, call: Expr, positional: int) -> None:
+    """Give a pasted call its library's default, and the argument the name that it has here."""
+    ours = default.keywords[0]
+    given = [key for key in default.keywords if key in call.keywords]
+    if len(given) == 1:
+        call.keywords[ours] = call.keywords.pop(given[0])
+    elif not given and positional <= default.place:
+        form: Form = "literal" if default.value is None else "decimal"
+        call.keywords[ours] = Expr(form, call.scalar, call.offset, default.value)

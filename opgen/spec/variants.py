@@ -19,8 +19,9 @@ from opgen.spec.calls import Callee, inline
 from opgen.spec.constants import Constants, from_python
 from opgen.spec.declaration import TRAIN, Declaration, Draw, Example, Param, Variant
 from opgen.spec.draws import lower_draw
+from opgen.spec.dropped import KEEPDIMS
 from opgen.spec.examples import read_example
-from opgen.spec.functions import KEEPDIMS, needless_keepdims
+from opgen.spec.functions import needless_keepdims
 from opgen.spec.problems import AlreadyReported, PastALimit, Problem, Problems
 from opgen.spec.products import has_steps
 from opgen.spec.scope import Scope
@@ -176,6 +177,7 @@ class _Lowering:
         for name, formula in (op.results | ({} if scope.training else op.inference)).items():
             with self.problems.collect():
                 scope.meanings[name] = output = scope.node(formula.expr)
+                scope.dropped.name(name, formula.expr)
                 _require_axes_kept(output, scope)
                 outputs.append(as_float(output))
         for name, formula in op.backward.items():
@@ -185,7 +187,7 @@ class _Lowering:
         for formula in op.domain:
             with self.problems.collect():
                 domain += self._conditions(scope, formula)
-        updates = self._updates(scope, leaves)
+        updates = self._updates(scope, leaves) if scope.training or not op.inference else {}
         others = [*(rule for _, rule in rules), *domain, *updates.values()]
         used = set(topological([*outputs, *others]))
         self.read |= {node.attr.name for node in used if node.op == "array"}
@@ -199,7 +201,16 @@ class _Lowering:
         }
         if rules:
             outputs = custom.with_backward(outputs, rules)
-        return Variant(when, leaves, tuple(outputs), lets, tuple(dict.fromkeys(domain)), updates)
+        return Variant(
+            when,
+            leaves,
+            tuple(outputs),
+            lets,
+            tuple(dict.fromkeys(domain)),
+            updates,
+            tuple(node for node in dict.fromkeys(scope.required) if node in used),
+            tuple(pair for pair in dict.fromkeys(scope.dropped.counted) if pair[0] in used),
+        )
 
     def _updates(self, scope: Scope, leaves: Mapping[str, Node]) -> dict[str, Node]:
         """An input that is absent, or whose next value is itself, is left alone."""
@@ -289,6 +300,7 @@ class _Lowering:
             meaning = scope.meaning(formula.expr)
             if len(names) == 1:
                 scope.meanings[key] = meaning
+                scope.dropped.name(key, formula.expr)
             elif isinstance(meaning, tuple) and len(meaning) == len(names):
                 scope.meanings.update(zip(names, meaning, strict=True))
             else:

@@ -33,7 +33,9 @@ class Audit:
         self._bench = bench
         problem, own = bench.reference.problem, bench.reference.sample
         points = _structured(problem, list(own.points), bench.bits)
-        drawn = [draw(problem, list(own.points), bench.bits) for draw in (_partly_round, _far_apart)]
+        drawn = [
+            draw(problem, list(own.points), bench.bits) for draw in (_partly_round, _far_apart)
+        ]
         for more in (*drawn, own, extremes):
             points = points.joined(more, np.flatnonzero(more.single | (bench.bits == 64)))
         self._sample = points

@@ -12,6 +12,7 @@ import numpy as np
 
 from opgen.graph.node import COMPARISONS, is_whole
 from opgen.graph.walk import topological
+from opgen.testing import equalities
 from opgen.testing.dtypes import DType, bits_of, float_info
 from opgen.testing.frames import Array, Frame, Shape
 from opgen.testing.oracle import Quantity
@@ -153,8 +154,11 @@ def find_problem(
         for name, array in (full | _indices(setting, filled, rng, attempt)).items():
             corner: Any = (*map(slice, geometry.shape_of(setting, name, frame)), ...)
             values[name] = array[corner]
-            if setting.arrays[name].kind == "float":
-                values[name] = values[name].astype(search.dtype).astype(float)
+        values |= (
+            {} if 0 in frame.shape else equalities.scaled(setting.variant.domain, frame, values)
+        )
+        for name in (name for name, leaf in setting.arrays.items() if leaf.kind == "float"):
+            values[name] = values[name].astype(search.dtype).astype(float)
         problem = problem_at(setting, frame, values, search.dtype, int(rng.integers(2**32)))
         if 0 in frame.shape and problem.trace(bits).in_domain:
             return problem

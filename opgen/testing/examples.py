@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from opgen.testing.calls import invoke, unpacked
-from opgen.testing.dtypes import distance, ulp
+from opgen.testing.dtypes import FLOAT32, distance, ulp
 from opgen.testing.judge import describe
 from opgen.testing.trial import Trial
 
@@ -13,19 +15,18 @@ _RELATIVE_ERROR, _ULPS = 1e-6, 4
 
 
 def examples(trial: Trial) -> None:
-    declaration, caller = trial.plan.declaration, trial.caller
+    declaration = trial.plan.declaration
     params = {param.name for param in declaration.params}
-    trial.reason = "the examples' arguments do not fit this dtype"
     for example in declaration.examples:
-        arguments = dict(example.arguments)
-        arrays = {name: np.array(value) for name, value in arguments.items() if name not in params}
-        arguments |= {name: caller.send(array) for name, array in arrays.items()}
+        given, caller = example.arguments, trial.caller
+        arrays = {name: np.array(value) for name, value in given.items() if name not in params}
         # Rounded to a half type, the arguments would be another example.
         if trial.dtype.itemsize == 2 and not all(
-            np.array_equal(caller.receive(arguments[name]).astype(float), array, equal_nan=True)
-            for name, array in arrays.items()
+            np.array_equal(caller.receive(caller.send(array)).astype(float), array, equal_nan=True)
+            for array in arrays.values()
         ):
-            continue
+            caller = replace(caller, dtype=FLOAT32)
+        arguments = {**given, **{name: caller.send(array) for name, array in arrays.items()}}
         with caller.configured():
             found = unpacked(invoke(caller.op, caller.op, arguments))
         for output, result in zip(declaration.outputs, map(caller.receive, found), strict=True):

@@ -79,7 +79,7 @@ def compare(plan: Plan, caller: Caller, most: int) -> Comparison:
     points = 0
     for batch, quantity, written, other in _as_written(plan, caller.dtype):
         generated = _results(caller, batch, quantity)
-        points += batch.count if quantity == "value" else 0
+        points += batch.points if quantity == "value" else 0
         for forms in zip(written, other, generated, strict=True):
             suspects[quantity] += _suspects(batch, quantity, forms, caller.dtype, most)
     for found in suspects.values():

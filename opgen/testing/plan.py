@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from opgen.graph.node import Node
+from opgen.graph.walk import topological
 from opgen.spec.declaration import Declaration, Variant
 from opgen.testing.cases import (
     Case,
@@ -132,7 +134,9 @@ class Plan:
         for axis in axes if self._gets_matrix(settings) else ():
             empty = (*shape[:axis], 0, *shape[axis + 1 :])
             squeezes = [None, *_broadcasts(setting, shape)[:1]]
-            yield from self.array_cases(setting, dtype, [Geometry(empty, each) for each in squeezes])
+            yield from self.array_cases(
+                setting, dtype, [Geometry(empty, each) for each in squeezes]
+            )
 
     def _axes(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         setting = settings[0]
@@ -250,6 +254,10 @@ def _picks(setting: Setting) -> list[Any]:
     return [node.attr for node in setting.reductions if node.op == "pick"]
 
 
+def _arrays_in(root: Node) -> list[Node]:
+    return [node for node in topological([root]) if node.op == "array"]
+
+
 def frame_shape(setting: Setting, length: int, *, rank: int = 1, across: int = 2) -> Shape:
     """A frame with `length` along the first reduced axis, or else along the last."""
     rank = rank if setting.is_elementwise else max(rank, 2)
@@ -265,7 +273,9 @@ def _broadcasts(setting: Setting, shape: Shape) -> list[dict[str, tuple[int, ...
     """Ways for the inputs that declare no axes to lack some of the frame's."""
     frame, inputs = setting.frame(shape), [x.name for x in setting.declaration.inputs]
     given = [name for name in inputs if name in setting.arrays]
-    free = [name for name in given if setting.named_axes(name) is None]
+    whole = {*setting.declaration.unbroadcast, *setting.variant.updates}
+    whole |= {a.attr.name for node, _ in setting.variant.counted for a in _arrays_in(node)}
+    free = [name for name in given if setting.named_axes(name) is None and name not in whole]
     if not (setting.declaration.broadcast and free and shape) or _picks(setting):
         return []
     everything = tuple(range(frame.rank))

@@ -57,7 +57,8 @@ def finite_differences(trial: Trial) -> None:
     precise = replace(trial.caller, dtype=FLOAT64)
     for case in _differentiable(trial.cases("plain")):
         if not has_true_gradient(case.setting.variant) or case.problems[0].trace(64).on_kink:
-            trial.reason = "the gradient there is not that of the values"
+            # Differences do not show the gradient there, so the oracle must.
+            _reverse(trial, trial.caller, case)
             continue
         steps = {n: _RELATIVE_STEP * t * case.arrays[n] for n, t in case.tangents.items()}
         totals, noise = {}, 0.0
@@ -76,8 +77,7 @@ def finite_differences(trial: Trial) -> None:
 
 
 def kinks(trial: Trial) -> None:
-    trial.reason = "no kink or singular point was found inside the domain"
-    for case in trial.cases("kinks"):
+    for case in trial.cases("kinks") or trial.cases("plain"):
         _everything(trial, trial.caller, case)
 
 

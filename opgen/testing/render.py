@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.spec.declaration import Declaration
@@ -54,12 +54,14 @@ def render_tests(
     declaration: Declaration,
     package: str,
     import_root: str | None,
-    warnings: Sequence[str] = (),
+    warnings: Sequence[str],
+    specs: Mapping[str, str],
 ) -> str:
     """The text of `test_<op>.py`.
 
     `package` is the name that the op is imported from. `import_root`, if given, is a folder to put
-    on `sys.path`, relative to that of the test. `warnings` are those of the op's build.
+    on `sys.path`, relative to that of the test. `warnings` are those of the op's build. `specs`
+    has the literal path of each spec file that it was built from.
     """
     bodies, layouts = checks_for(declaration)
     tests = [Test(name, "every_target") for name in bodies]
@@ -71,4 +73,5 @@ def render_tests(
         import_root=None if import_root is None else json.dumps(import_root, ensure_ascii=False),
         inexact=inexact_results(warnings),
         tests=tests,
+        specs=specs,
     )

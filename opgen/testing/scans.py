@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from unittest import SkipTest
 
@@ -22,6 +22,7 @@ from opgen.spec import load_text
 from opgen.spec.declaration import TRAIN, Declaration
 from opgen.testing import backends, cuda
 from opgen.testing.pages import render_template
+from opgen.testing.properties import has_true_gradient
 from opgen.testing.scans_cases import Case, flattened, mapped
 
 _SEED = 7
@@ -37,7 +38,9 @@ def targets() -> list[str]:
     return [t for t in backends.targets() if backends.is_full() or t != "cuda-float64"]
 
 
-def render_scan_tests(declaration: Declaration, package: str, import_root: str | None) -> str:
+def render_scan_tests(
+    declaration: Declaration, package: str, import_root: str | None, specs: Mapping[str, str]
+) -> str:
     return render_template(
         "test_scan.py.jinja",
         name=declaration.name,
@@ -45,6 +48,8 @@ def render_scan_tests(declaration: Declaration, package: str, import_root: str |
         import_root=None if import_root is None else json.dumps(import_root, ensure_ascii=False),
         examples=bool(declaration.examples),
         draws=bool(declaration.draws),
+        curvature=all(map(has_true_gradient, declaration.variants)),
+        specs=specs,
     )
 
 

@@ -6,7 +6,6 @@ import itertools
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
-from unittest import SkipTest
 
 import numpy as np
 
@@ -70,7 +69,7 @@ class Case:
         for _ in range(_TRIES):
             yield self._inputs(ranges)
             ranges = {name: _RANGES[self._random.integers(len(_RANGES))] for name in ranges}
-        raise SkipTest(f"found no arguments inside the domain of {self._op.name}")
+        raise AssertionError(f"found no arguments inside the domain of {self._op.name}")
 
     def _params(self) -> dict[str, Any]:
         when, options = self.variant.when, {}
@@ -88,7 +87,7 @@ class Case:
                 return checked_params(self._record, values)  # type: ignore[arg-type]
             except ValueError:
                 continue
-        raise SkipTest(f"found no params in range for {self._op.name}; give them defaults")
+        raise AssertionError(f"found no params in range for {self._op.name}; give them defaults")
 
     def _shapes(self) -> list[dict[str, Shape]]:
         """The shapes of the cell's inputs, in each layer."""
@@ -100,7 +99,7 @@ class Case:
             width = emitted[-1] * (1 + self._op.scan.bidirectional)
             upper = self._fitted(first | {self._over[0]: (*emitted[:-1], width)})
             return [first] if self._emitted(upper) is None else [first, upper]
-        raise SkipTest(f"found no shapes that fit {self._op.name}; give its cell an example")
+        raise AssertionError(f"found no shapes that fit {self._op.name}; give its cell an example")
 
     def _proposals(self, input_width: int) -> Iterator[dict[str, Shape]]:
         batch, cell = _BATCHES[0], self.cell

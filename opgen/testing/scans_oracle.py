@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-from unittest import SkipTest
 
 import mpmath
 import numpy as np
@@ -173,7 +172,7 @@ class Formula:
         if node.op in _ARITHMETIC:
             return _ARITHMETIC[node.op](*args)
         if node.op not in PRIMITIVES:
-            raise SkipTest(f"the plain loop cannot evaluate `{node.op}`")
+            raise AssertionError(f"the plain loop cannot evaluate `{node.op}`")
         kind = bool if node.kind == "bool" else np.float64
         function = functools.partial(_exact, node.op)
         return np.vectorize(function, [kind])(*args) if args else function()

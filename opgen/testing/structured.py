@@ -12,13 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.graph.structured import ROUND, WHOLE, combinations, structured_values
+from opgen.graph.walk import topological
 from opgen.testing.cases import TYPES, Case, Geometry, index_inputs, problem_at, tiling
 from opgen.testing.dtypes import DType, compute_type, float_info
 from opgen.testing.frames import Array, Frame, Shape
 from opgen.testing.plan import Plan, frame_shape
-from opgen.testing.points import Generator, seeded
+from opgen.testing.points import Generator, row_dependent, seeded
 from opgen.testing.settings import Setting
+from opgen.testing.tape import Tape
 from opgen.testing.truth import Problem
+from opgen.testing.unroll import Unroller
 
 _MOST_COMBINATIONS = 15**4
 _ARRAY_CASES, _ROW = 48, 5
@@ -29,7 +32,7 @@ class Batch(NamedTuple):
 
     case: Case
     problem: Callable[[int], Problem]
-    count: int
+    points: int
 
 
 def structured_batches(plan: Plan, dtype: DType) -> Iterator[Batch]:
@@ -44,13 +47,38 @@ def structured_batches(plan: Plan, dtype: DType) -> Iterator[Batch]:
 def _choices(setting: Setting, dtype: DType) -> dict[str, Any]:
     floats = structured_values(dtype, float_info(dtype).max)
     by_kind = {"float": floats, "int": WHOLE, "bool": (0, 1)}
-    return {name: by_kind[leaf.kind] for name, leaf in setting.arrays.items()}
+    return _accepted(setting, dtype, {n: by_kind[x.kind] for n, x in setting.arrays.items()})
+
+
+def _is_accepted(setting: Setting, frame: Frame, values: Mapping[str, Any]) -> bool:
+    """Whether the op's `require`s let these through."""
+    conditions = [node.args[0] for node in setting.variant.required]
+    found = Unroller(Tape(64), frame, values).unroll(*conditions) if conditions else []
+    return all(holds.all() for holds in found)
+
+
+def _accepted(setting: Setting, dtype: DType, choices: dict[str, Any]) -> dict[str, Any]:
+    """Without the values that a `require` on one input alone refuses."""
+    for required in setting.variant.required:
+        leaves = [node for node in topological(required.args[:1]) if node.op == "array"]
+        if len(leaves) == 1 and not row_dependent(required.args[:1]):
+            alone = replace(setting, variant=replace(setting.variant, required=(required,)))
+            name = leaves[0].attr.name
+            choices[name] = [
+                x
+                for x in choices[name]
+                if _is_accepted(alone, Frame(), _exact(setting, {name: x}, dtype))
+            ]
+    return choices
 
 
 def _combined(setting: Setting, dtype: DType) -> Iterator[Batch]:
     """Every combination in one call, and a call for each output's gradient."""
     choices, moving = _choices(setting, dtype), setting.moving
     rows = combinations(list(choices.values()), _MOST_COMBINATIONS)
+    if setting.variant.required:
+        points = (_exact(setting, dict(zip(choices, row, strict=True)), dtype) for row in rows)
+        rows = rows[[_is_accepted(setting, Frame(), point) for point in points]]
     columns = {
         name: column.astype(TYPES[setting.arrays[name].kind])
         for name, column in zip(choices, rows.T, strict=True)
@@ -105,12 +133,14 @@ def _patterned(plan: Plan, setting: Setting, dtype: DType) -> Iterator[Batch]:
         return Batch(replace(case, arrays=arrays), lambda number: problem, 1)
 
     for case in plan.array_cases(setting, dtype, [geometry]):
-        yield from (batch(case) for _ in range(_ARRAY_CASES * (4 if plan.full else 1)))
+        for each in (batch(case) for _ in range(_ARRAY_CASES * (4 if plan.full else 1))):
+            if _is_accepted(setting, each.problem(0).frame, each.problem(0).values):
+                yield each
 
 
 def _pattern(rng: Generator, choices: list[float], shape: Shape) -> Array:
     """Rows of zeros, of one value, of a value and its opposite, of round numbers with masks."""
-    if len(choices) < len(ROUND):
+    if len(choices) <= len(ROUND):
         return rng.choice(choices, shape)
     one, signs = rng.choice(choices), rng.choice([1, -1], shape)
     plain = rng.choice(ROUND[: int(rng.choice([2, len(ROUND)]))], shape)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable
 from typing import Any
-from unittest import SkipTest
 
 from opgen.testing.backends import DRY_RUN
 from opgen.testing.calls import Caller
@@ -28,8 +27,6 @@ class Trial:
         self.is_dry = backend == DRY_RUN
         self.judged = 0
         """How many results could have been found wrong."""
-        self.reason = "no usable point was found"
-        """Why nothing was judged, if nothing is."""
         self._inexact = inexact
 
     def cases(self, kind: str) -> list[Case]:
@@ -56,14 +53,18 @@ class Trial:
     def require_every_variant(self) -> None:
         for variant in self.plan.untested(self.dtype):
             setting = f" with {describe(variant.when)}" if variant.when else ""
-            raise SkipTest(
+            raise AssertionError(
                 f"{self.where}{setting}: found no point where the formula is defined. "
                 "A `domain` that gives a range for each input shows the tests where to look."
             )
 
     def finish(self) -> None:
         if not self.judged:
-            raise SkipTest(f"{self.where}: {self.reason}")
+            raise AssertionError(
+                f"{self.where}: nothing was checked, as no point was found where the "
+                "formula is defined. A `domain` that gives a range for each input shows the tests "
+                "where to look."
+            )
 
 
 def _first_chained_order(case: Case) -> float:

@@ -13,6 +13,7 @@ import mpmath
 import numpy as np
 
 from opgen.spec.declaration import Variant
+from opgen.testing import equalities
 from opgen.testing.bounds import RunningError, is_decided
 from opgen.testing.frames import Array, Frame
 from opgen.testing.oracle import Element, Oracle, Quantity
@@ -109,13 +110,13 @@ class Trace:
         self._conditioning: dict[Quantity, Array] = {}
         self._running: dict[int, RunningError] = {}
         self._bounds: dict[tuple[Quantity, int], Array] = {}
-        tape = Tape(bits)
+        tape, conditions = Tape(bits), equalities.split(variant.domain)[1]
         unroller = Unroller(tape, frame, problem.values, problem.moving)
         with mpmath.workprec(_TRACING_BITS if bits else _LIMIT_TRACING_BITS):
             inputs = unroller.unroll(*(variant.leaves[name] for name in problem.moving))
             outputs = unroller.unroll(*variant.outputs)
             self.on_kink = any(decision.margin == 0 for decision in tape.decisions)
-            domain = Unroller(Tape(bits), frame, problem.values).unroll(*variant.domain)
+            domain = Unroller(Tape(bits), frame, problem.values).unroll(*conditions)
         self.in_domain = all(holds.all() for holds in domain)
         for i, node in enumerate(variant.outputs):
             reduced = frame.reduced_by(node)

@@ -47,7 +47,9 @@ def kernels_of(records: Sequence[Record]) -> Iterator[tuple[Program, Kernel, DTy
     """All that a call can run without deriving anything."""
     for _, variant, compute in _variants(records):
         own = [variant.value, variant.vjp, variant.jvp, variant.hvp, variant.update]
-        for program in (*own, *(pick.program for pick in variant.picks), copier("draw")):
+        own += [pick.program for pick in variant.picks]
+        own += [requirement.program for requirement in variant.requirements]
+        for program in (*own, copier("draw")):
             if program is not None:
                 yield from ((program, kernel, compute) for kernel in program.steps)
 

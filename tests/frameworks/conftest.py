@@ -38,8 +38,8 @@ class Sample(NamedTuple):
 
     @property
     def has_true_gradient(self):
-        spec = self.op.record.spec
-        return "backward:" not in spec and "stop_gradient" not in spec
+        records = getattr(self.op.record, "regions", [self.op.record])
+        return all(variant.is_true_gradient for record in records for variant in record.variants)
 
     def function(self, convert=np.asarray):
         fixed = {n: convert(x) for n, x in self.arrays.items() if n not in self.moving}

@@ -14,8 +14,8 @@ from opgen.graph.exact import evaluate_primitive
 from opgen.graph.node import apply, array, equal, param, where
 from opgen.graph.walk import topological
 from opgen.stabilize import Context, Stabilizer, merge_locks, stabilizer
-from opgen.stabilize.machine import Expander
 from opgen.stabilize.audit import Audit
+from opgen.stabilize.machine import Expander
 from opgen.stabilize.measure import Bench, Reference
 from opgen.stabilize.model import Model
 from opgen.stabilize.regressions import Regressions

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from opgen.runtime import layouts
+from opgen.runtime import checksums, layouts
 from opgen.runtime.config import whole_number_from_environment
 from opgen.runtime.engines import Run
 from opgen.runtime.native import packs
@@ -43,6 +43,7 @@ class NativeEngine:
             )
             launcher.set_pool_limit(megabytes << 20)
             layouts.use_launcher(launcher)
+            checksums.hasher = launcher.checksums
             self._launcher = launcher
         return self._launcher
 

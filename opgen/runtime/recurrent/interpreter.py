@@ -155,7 +155,7 @@ def _call(
     params = tuple(values[param.name] for param in signature.params)
     wrt = [given.name for given, wanted in zip(signature.inputs, needed, strict=True) if wanted]
     if wrt:
-        results, pull = op._vjp(tuple(inputs), params, None, wrt, True)
+        results, pull = op._vjp(tuple(inputs), params, None, wrt, True, guarded=False)
     else:
         results, pull = op._value(tuple(inputs), params, None, True), None
     outputs = results if isinstance(results, tuple) else (results,)

@@ -12,6 +12,8 @@ import numpy as np
 from opgen.frameworks import adapter_for, leaves
 from opgen.runtime import layouts
 from opgen.runtime.arguments import array_module, require_kind, to_array
+from opgen.runtime.checksums import Guard, spoil
+from opgen.runtime.config import current, thread_count
 from opgen.runtime.op import NamedOp
 from opgen.runtime.recurrent.arguments import Nest, aligned, nested
 from opgen.runtime.recurrent.calls import Call, Shared
@@ -86,6 +88,7 @@ class SteppedOp(NamedOp):
             # `out` may be one of the arrays that the pullback reads.
             arrays = [array.copy() for array in arrays]
         results, pullback = forward(call, arrays, needed)
+        pullback.guard(call, arrays, results)
         return _packed(call, results, out, returned), pullback
 
     def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
@@ -144,9 +147,18 @@ class SteppedPullback:
         self._is_uniform = _is_uniform(call)
         self._usual = layouts.key(results) if self._is_uniform else None
         self._may_alias = not isinstance(call, LayeredCall)
+        self._guard: Guard | None = None
+
+    def guard(self, call: Call, arrays: Sequence[Any], results: Sequence[Any]) -> None:
+        """Refuse to run once the caller has written to an array that this may read."""
+        self._guarded = [*call.leaves.labels, *call.draws, *["an output"] * len(results)]
+        self._guard = Guard((*arrays, *call.draws.values(), *results), thread_count(current.get()))
 
     def __call__(self, *cotangents: Any, out: Any = None) -> Values:
+        changed = self._guard and self._guard.check(self._op, self._guarded)
         gradients = self.flat(self.seeds(cotangents[0] if len(cotangents) == 1 else cotangents))
+        if changed is not None:
+            spoil(gradients, changed)
         found = [nested(structure, gradients) for structure in self._inputs]
         names = [given.name for given in self._signature.inputs]
         return tuple(found if out is None else _written(self._op, out, found, names))

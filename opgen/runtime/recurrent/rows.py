@@ -57,7 +57,7 @@ def works_by_rows(variant: Variant, frame: Frame) -> bool:
     others = {axis for axes in reduced for axis in frame.resolve(axes)} - {len(frame.shape) - 1}
     if not all(isinstance(stage, Stage | Reduce) for k in kernels for stage in k.stages):
         return False
-    rows = bool(frame.shape) and all(frame.shape) and not variant.picks
+    rows = bool(frame.shape) and all(frame.shape) and not (variant.picks or variant.requirements)
     return rows and all(frame.shape[axis] == 1 for axis in others)
 
 

@@ -11,6 +11,7 @@
 #include "threads.h"
 
 #include "blocks.h"
+#include "checksums.h"
 #include "execute.h"
 #include "layouts.h"
 
@@ -187,7 +188,15 @@ static PyObject *share_threads(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *set_in_framework(PyObject *module, PyObject *flag) {
+    in_framework = flag == Py_True;
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"set_in_framework", set_in_framework, METH_O, "Whether this thread uses the shared threads."},
+    {"checksums", (PyCFunction)(void (*)(void))checksums, METH_FASTCALL,
+     "checksums(arrays, threads): one for each, or None unless all are dense NumPy arrays."},
     {"share_threads", share_threads, METH_VARARGS,
      "Takes the addresses of GOMP_parallel, omp_get_max_threads and omp_get_thread_num."},
     {"layout_key", layout_key, METH_O, "Bytes that stand for the layouts of a tuple of arrays."},

@@ -38,6 +38,10 @@ static struct {
     int (*team_size)(void), (*member)(void);
 } openmp;
 
+/* Whether this thread is in a call of that framework's. Other calls keep off its threads, which
+ * wait for each other, and which a forked child cannot do without once they have started. */
+static _Thread_local bool in_framework;
+
 static inline void relax(void) {
 #if defined(__x86_64__)
     __asm__ volatile("pause");
@@ -126,7 +130,7 @@ static void run_tasks(og_task *run, void *context, word tasks, word most_threads
         pool.shares[i].next = tasks * i / threads;
         pool.shares[i].end = tasks * (i + 1) / threads;
     }
-    if (openmp.parallel && openmp.team_size() >= threads) {
+    if (in_framework && openmp.parallel && openmp.team_size() >= threads) {
         /* The whole team, since libgomp ends and starts threads whenever its size changes. */
         openmp.parallel(work_in_team, NULL, 0, 0);
         atomic_flag_clear(&pool.busy);

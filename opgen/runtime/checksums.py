@@ -1,0 +1,115 @@
+"""Notices that an array was written between a forward pass and the gradient that reads it."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime.arguments import is_device_array
+
+Values = tuple[Any, ...]
+Hasher = Callable[[Values, int], Any]
+
+
+def _crc32(arrays: Values, threads: int) -> Values | None:
+    if not all(isinstance(array, np.ndarray) and array.flags.forc for array in arrays):
+        return None
+    return tuple(zlib.crc32(array.ravel("K").view(np.uint8).data) for array in arrays)
+
+
+hasher: Hasher = _crc32
+"""A checksum for each array, or None unless all are dense NumPy arrays. The native launcher puts
+a quicker one here when it is loaded."""
+
+
+def checksums(arrays: Values, threads: int, hasher: Hasher) -> Values:
+    return hasher(arrays, threads) or tuple(_checksum(array, threads, hasher) for array in arrays)
+
+
+def _checksum(array: Any, threads: int, hasher: Hasher) -> Any:
+    if isinstance(array, np.ndarray):
+        return hasher((_distinct(array).ravel("K"),), threads)[0]
+    if is_device_array(array):
+        return _on_device(array)
+    # PyTorch counts the writes to a tensor. Other frameworks' arrays cannot be written.
+    return None if getattr(array, "is_inference", lambda: True)() else array._version
+
+
+def _distinct(array: Any) -> Any:
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+class Guard:
+    __slots__ = ("_arrays", "_before", "_hasher", "_threads")
+
+    def __init__(self, arrays: Values, threads: int) -> None:
+        self._arrays, self._threads, self._hasher = arrays, threads, hasher
+        self._before = checksums(arrays, threads, hasher)
+
+    def check(self, op: str, names: Sequence[str]) -> Any:
+        """Raises if an array on the host has changed. Raising for one on a device would wait for
+        the device, so for those it gives a flag to pass to `spoil`."""
+        now = self._hasher(self._arrays, self._threads)
+        if now is not None and now == self._before:
+            return None
+        changed = None
+        now = now or checksums(self._arrays, self._threads, self._hasher)
+        for name, before, after in zip(names, self._before, now, strict=True):
+            if is_device_array(after):
+                changed = before != after if changed is None else changed | (before != after)
+            elif before != after:
+                raise RuntimeError(
+                    f"{op}: {name} was written in place after the forward pass, but the gradient "
+                    "needs the values that it had then; write to a copy of it"
+                )
+        return changed
+
+
+def spoil(gradients: Sequence[Any], changed: Any) -> None:
+    """Make the gradients NaN if the flag on their device is set."""
+    for gradient in filter(is_device_array, gradients):
+        with gradient.device:
+            for part in _words(gradient):
+                _kernels()[1](changed, part)
+
+
+def _on_device(array: Any) -> Any:
+    with array.device:
+        first, *others = map(_kernels()[0], _words(_distinct(array)))
+        return first + 3 * others[0] if others else first
+
+
+def _words(array: Any) -> list[Any]:
+    parts = [array.real, array.imag] if array.dtype.kind == "c" else [array]
+    return [part.view(f"u{part.itemsize}") for part in parts]
+
+
+_STIR = """
+__device__ unsigned long long stirred(unsigned long long word, unsigned long long place) {
+    word = (word + place * 0x9E3779B97F4A7C15ull) * 0xBF58476D1CE4E5B9ull;
+    return (word ^ word >> 31) * 0x94D049BB133111EBull;
+}
+"""
+
+
+@functools.cache
+def _kernels() -> tuple[Any, Any]:
+    cupy = sys.modules["cupy"]
+    checksum = cupy.ReductionKernel(
+        "T word",
+        "uint64 total",
+        "stirred(word, _j)",
+        "a + b",
+        "total = a",
+        "0",
+        "opgen_checksum",
+        preamble=_STIR,
+    )
+    # A word with every bit set is a NaN in every float type.
+    spoiler = cupy.ElementwiseKernel("bool changed", "T word", "if (changed) word = ~T(0)", "spoil")
+    return checksum, spoiler

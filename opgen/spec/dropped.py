@@ -1,0 +1,136 @@
+"""Array libraries drop the axes that they reduce, and formulas keep them.
+
+This follows both readings of pasted code, and refuses it where they could part.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+from opgen.graph.axes import NO_AXES, Axes, Axis, covers, ordered
+from opgen.graph.node import Node, Varies
+from opgen.spec.declaration import ELLIPSIS
+from opgen.spec.frame import Frame
+from opgen.spec.syntax import Expr
+from opgen.spec.values import Meaning
+
+KEEPDIMS = ("keepdims", "keepdim")
+
+
+class _Array(NamedTuple):
+    node: Node
+    dropped: Axes = NO_AXES
+    kept: Axes = NO_AXES
+    """Reduced under `keepdims=True`."""
+    origin: Expr | None = None
+    """The call that dropped an axis."""
+
+
+class DroppedAxes:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._arrays: dict[Expr, _Array] = {}
+        self._named: dict[str, _Array] = {}
+        self.counted: list[tuple[Node, Axis]] = []
+        """Each axis that pasted code counts on an operand. Formulas count along the frame, so
+        the call must check that the two agree."""
+
+    def name(self, name: str, formula: Expr) -> None:
+        if formula in self._arrays:
+            self._named[name] = self._arrays[formula]
+
+    def follow(self, expr: Expr, meaning: Meaning, name: str | None, numbered: Axes) -> None:
+        """Called for each part of a formula, after its operands. `name` is the one that it
+        reads, and `numbered` are the axes that it takes by number or through a param."""
+        parts = (*expr.args, *expr.keywords.values())
+        operands = [self._arrays[part] for part in parts if part in self._arrays]
+        for operand, axis in itertools.product(operands, ordered(numbered)):
+            self._require_same_numbering(operand, axis, expr)
+        if expr.qualified and operands:
+            from_back = {a for a in numbered if isinstance(a, int) and a < 0 and not self._frame}
+            self.counted += [(operands[0].node, axis) for axis in ordered(numbered - from_back)]
+        if not isinstance(meaning, Node) or meaning.varies != Varies.PER_ELEMENT:
+            return
+        if name in self._named:
+            self._arrays[expr] = self._named[name]
+            return
+        if _reads_rank(expr):
+            for operand in (operand for operand in operands if operand.dropped):
+                raise _refusal(operand, "which `@` and `.T` would notice", expr)
+        for operand, other in itertools.permutations(_distinct(operands), 2):
+            self._require_same_alignment(operand, other, expr)
+        self._arrays[expr] = _result(expr, meaning, operands)
+
+    def _require_same_alignment(self, operand: _Array, other: _Array, blame: Expr) -> None:
+        lacks_them_too = None in other.node.collapsed or covers(
+            other.node.collapsed - other.kept, operand.dropped
+        )
+        if not lacks_them_too and not self._are_outermost(operand.dropped, front=True):
+            raise _refusal(
+                operand,
+                "so it could line up with the other operand in two ways",
+                blame,
+                " If the other operand lacks that axis too, name the inputs' axes, as in"
+                " `x: float[b, k]` and `t: float[b]`.",
+            )
+
+    def _require_same_numbering(self, operand: _Array, axis: Axis, call: Expr) -> None:
+        if not operand.dropped:
+            return
+        if isinstance(axis, int):
+            front = axis >= 0
+            steps = [self._steps(gone, front) for gone in operand.dropped]
+            lies_before = all(s is not None and s > (axis if front else ~axis) for s in steps)
+            if lies_before or self._are_outermost(operand.dropped, not front):
+                return
+        gone = ordered(operand.dropped)[0]
+        message = f"the axis {axis} is ambiguous, as the axis {gone} is already reduced"
+        advice = "Here axes keep their numbers: give the inner reduction `keepdims=True`."
+        raise call.problem(message, advice)
+
+    def _are_outermost(self, axes: Axes, front: bool) -> bool:
+        side = self._frame if front else self._frame[::-1]
+        steps = {self._steps(axis, front) for axis in axes}
+        return axes == frozenset(side[: len(axes)]) or steps == set(range(len(axes)))
+
+    def _steps(self, axis: Axis, front: bool) -> int | None:
+        """How far an axis is from one end, if that is the same at every rank."""
+        if isinstance(axis, int):
+            return (axis if front else ~axis) if (axis >= 0) == front else None
+        side = self._frame if front else self._frame[::-1]
+        known = list(itertools.takewhile(lambda name: name != ELLIPSIS, side))
+        return known.index(axis) if axis in known else None
+
+
+def _distinct(operands: list[_Array]) -> list[_Array]:
+    """One operand of each shape, so that a long sum costs no more than its terms."""
+    return list({(a.node.collapsed, a.dropped, a.kept): a for a in operands}.values())
+
+
+def _reads_rank(expr: Expr) -> bool:
+    operators = expr.value if expr.form == "chain" else [expr.value]
+    return expr.form in ("chain", "unary", "call") and bool({"matmul", "transpose"} & {*operators})
+
+
+def _result(expr: Expr, node: Node, operands: list[_Array]) -> _Array:
+    if None in node.collapsed:
+        return _Array(node)
+    dropped = NO_AXES.union(*(operand.dropped for operand in operands))
+    kept = NO_AXES.union(*(operand.kept for operand in operands))
+    origin = next((operand.origin for operand in operands if operand.dropped), None)
+    if expr.form == "call" and operands:
+        reduced = node.collapsed - operands[0].node.collapsed
+        if any(key in expr.keywords for key in KEEPDIMS):
+            kept |= reduced
+        elif expr.qualified and reduced:
+            dropped, origin = dropped | reduced, expr
+    return _Array(node, dropped & node.collapsed, kept & node.collapsed, origin)
+
+
+def _refusal(operand: _Array, consequence: str, place: Expr, other_way: str = "") -> Exception:
+    call = operand.origin or place
+    return call.problem(
+        f"in its library this `{call.value}` drops the axis that it reduces, {consequence}",
+        f"To keep the axis, with length 1, give it `keepdims=True`.{other_way}",
+    )
