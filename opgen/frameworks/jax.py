@@ -54,11 +54,22 @@ _evaluate = jax.jit(functools.partial(evaluate, _OPERATORS), static_argnums=0)
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _program(task: Task, arrays: list[Any]) -> list[Any]:
-    return _evaluate(task, arrays)
+    return _varying(_evaluate(task, arrays), arrays)
 
 
 def _run(task: Task, arrays: Sequence[Any]) -> Sequence[Any]:
-    return _program(task, [jnp.asarray(array) for array in arrays])
+    own = [jnp.asarray(array) for array in arrays]
+    return _program(task, _varying(own, own))
+
+
+def _varying(arrays: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+    """Under `shard_map`, makes each vary along every axis of the mesh that one of `others` does."""
+
+    def axes_of(array: Any) -> frozenset[Any]:
+        return jax.typeof(array).manual_axis_type.varying
+
+    axes = frozenset().union(*map(axes_of, others))
+    return [jax.lax.pcast(x, tuple(axes - axes_of(x)), to="varying") if axes else x for x in arrays]
 
 
 def _filled(found: Sequence[Any], likes: Sequence[Any]) -> list[Any]:
@@ -77,11 +88,11 @@ def _program_jvp(task: Task, primals: Any, tangents: Any) -> tuple[Any, Any]:
 
     def push(at: Sequence[Any], given: Sequence[Any]) -> list[Any]:
         spread = list(map(dict(zip(moving, given, strict=True)).get, range(len(at))))
-        return _filled(rules.tangents(_run, task, call, at, spread), forms)
+        return _varying(_filled(rules.tangents(_run, task, call, at, spread), forms), at)
 
     def pull(at: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         found = rules.gradients(_run, task, call, at, needed, cotangents)
-        return _filled([found[index] for index in moving], [at[index] for index in moving])
+        return _varying(_filled([found[i] for i in moving], [at[i] for i in moving]), at)
 
     operands = [*arrays, *(moves[index] for index in moving)]
     linear = {"push": push, "pull": pull, "count": len(arrays), "forms": tuple(forms)}

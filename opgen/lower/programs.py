@@ -22,6 +22,7 @@ from opgen.lower.units import Units, values_only
 from opgen.names import Namer
 from opgen.spec.declaration import Declaration, Variant
 from opgen.stabilize import Choice, Stabilizer
+from opgen.stabilize.describe import formula
 
 COMPLEX = 0
 """In place of a width in bits: complex numbers, for which formulas stay as written."""
@@ -166,7 +167,7 @@ class Lowering:
             broken = self._framer.convert(where(uses[node] & ~node.args[0], 1, 0))
             (term,) = self._expander.expand([as_float(broken)])
             output = Value("broken", term, term.collapsed, Like("", ALL_AXES))
-            found.append((str(node.args[0]), Lowered((output,))))
+            found.append((formula(node.args[0]), Lowered((output,))))
         return tuple(found)
 
     def _is_on_fixed_axis(self, index: Node, axes: Axes) -> bool:

@@ -36,6 +36,7 @@ class Audit:
         drawn = [
             draw(problem, list(own.points), bench.bits) for draw in (_partly_round, _far_apart)
         ]
+        self.far_apart = drawn[-1]
         for more in (*drawn, own, extremes):
             points = points.joined(more, np.flatnonzero(more.single | (bench.bits == 64)))
         self._sample = points

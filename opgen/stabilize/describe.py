@@ -16,7 +16,7 @@ from opgen.stabilize.model import FORMATS
 _INFIX = {
     "add": (" + ", 1), "sub": (" - ", 1), "mul": ("*", 2), "div": ("/", 2), "gate": ("*", 2),
     "pow": ("**", 4), "lt": (" < ", 0), "le": (" <= ", 0), "gt": (" > ", 0), "ge": (" >= ", 0),
-    "eq": (" == ", 0), "ne": (" != ", 0),
+    "eq": (" == ", 0), "ne": (" != ", 0), "and": (" and ", -1), "or": (" or ", -2),
 }  # fmt: skip
 _MAX_TEXT = 70
 # A few ULP over the target is not worth a user's attention.
@@ -27,7 +27,7 @@ _REMEDIES = ("expm1", "log1p", "log1pexp", "logaddexp", "sigmoid", "hypot", "erf
 def formula(node: Node) -> str:
     """As a spec would spell it, cut short where it is long."""
     for depth in (6, 4, 3, 2, 1):
-        text = _spelt(node, depth, 0)
+        text = _spelt(node, depth, -2)
         if len(text) <= _MAX_TEXT:
             break
     return text

@@ -17,12 +17,13 @@ from opgen.stabilize.audit import Audit
 from opgen.stabilize.library import Floats
 from opgen.stabilize.machine import WORTH_SHARING, cost_of
 from opgen.stabilize.measure import WRONG_LOSS, Bench, rough_log2
-from opgen.stabilize.model import FORMATS
+from opgen.stabilize.model import FORMATS, Model
 from opgen.stabilize.normal import unguarded
 from opgen.stabilize.pieces import Solver, piecewise
 from opgen.stabilize.proposals import Proposer, limits, widened, with_huge_for_infinite
 from opgen.stabilize.regimes import Candidate, Plan, Planner
 from opgen.stabilize.regressions import Regressions
+from opgen.stabilize.sampling import Sample
 from opgen.stabilize.thrift import Thrift
 from opgen.stabilize.truth import is_decision
 
@@ -265,11 +266,12 @@ class _Search:
 
     def _mend_range(self) -> None:
         """Try products in other orders, with points at which several inputs are extreme."""
+        is_wrong = False
         for _ in range(_MENDS[self.bench.order] if len(self.bench.points) > 1 else 0):
             before, count = self.plan, len(self.candidates)
             parts = [before.base, *(patch.candidate.node for patch in before.patches)]
             forms = [form for form in parts if Candidate(form) in self.candidates]
-            if is_wrong := self._join_wrong_extremes():
+            if is_wrong := self._join_wrong_extremes() or (is_wrong and self._join_wrong_far()):
                 self._pursue(self.planner.loss(self.plan), 1)
             forms += [unguarded(self.bench.unit), *self._best_exact(4)]
             rearranged = self._regressions.products.rearranged
@@ -280,17 +282,26 @@ class _Search:
                 break
 
     def _join_wrong_extremes(self) -> bool:
-        """They are worth a share of the form's cost, and more if they are common."""
         regressions, form = self._regressions, self.planner.node(self.plan)
-        doubts = np.flatnonzero(regressions.unsound(form, self.bench.unit))
-        suspects = regressions.sample.subset(doubts[:: len(doubts) // _MAX_DOUBTS + 1])
+        return self._join_wrong(regressions.sample, regressions.unsound(form, self.bench.unit))
+
+    def _join_wrong_far(self) -> bool:
+        """A form that was mended for one fault of range may well have a rarer one."""
+        sample, bench = self._audit.far_apart, self.bench
+        model = Model(sample.points, bench.bits, bench.expand)
+        return self._join_wrong(sample, ~model.is_sound(self.planner.node(self.plan)))
+
+    def _join_wrong(self, sample: Sample, doubtful: np.ndarray) -> bool:
+        """They are worth a share of the form's cost, and more if they are common."""
+        form, doubts = self.planner.node(self.plan), np.flatnonzero(doubtful)
+        suspects = sample.subset(doubts[:: len(doubts) // _MAX_DOUBTS + 1])
         if not len(suspects):
             return False
         # Beside a huge input, the approach to a limit starts too far out to be believed.
         judge = self.bench.at(suspects)
         if not len(wrong := np.flatnonzero((judge.losses(form) > 0) & ~judge.is_limit)):
             return False
-        share = len(wrong) / len(suspects) * len(doubts) / len(regressions.sample)
+        share = len(wrong) / len(suspects) * len(doubts) / len(sample)
         worth = _RANGE_COST + self.planner.cost(self.plan) * (_RANGE_SHARE + _RANGE_GROWTH * share)
         some = wrong[:: len(wrong) // _MAX_WRONG + 1]
         weights = np.full(len(suspects), self.planner.price_of(worth) / WRONG_LOSS / len(some))

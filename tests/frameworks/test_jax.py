@@ -195,3 +195,46 @@ def test_bad_input():
         jax.grad(lambda alpha: ops.elu(x, alpha).sum())(1.0)
     with pytest.raises(TypeError, match="one framework"):
         ops.add(x, pytest.importorskip("dask.array").ones(3))
+
+
+def test_the_mode_reaches_a_function_that_is_already_traced():
+    run = jax.jit(lambda x: ops.dropout(x, rng=jax.random.key(0)).min())
+    for _ in range(2):
+        assert run(jnp.ones(99)) == 0
+        with opgen.config(train=False):
+            assert run(jnp.ones(99)) == 1
+
+
+LATE_IMPORT = """
+import opgen
+from opgen import ops
+with opgen.config(train=False):
+    import jax
+    run = jax.jit(lambda x: ops.dropout(x, rng=jax.random.key(0)).min())
+    assert run(jax.numpy.ones(99)) == 1
+assert run(jax.numpy.ones(99)) == 0
+"""
+
+SHARDED = """
+import jax, numpy as np
+jax.config.update("jax_num_cpu_devices", 2)
+from jax.sharding import Mesh, PartitionSpec as P
+from opgen import ops
+mesh = Mesh(np.array(jax.devices()), ("d",))
+x, w = jax.numpy.arange(12.0).reshape(4, 3), jax.numpy.arange(1.0, 4)
+def layer(x, w):
+    return ops.gelu(ops.rms_norm(x, w)) + ops.exp(w) + ops.multiply(x, w)
+sharded = jax.shard_map(layer, mesh=mesh, in_specs=(P("d"), P()), out_specs=P("d"))
+def gradient(f, argnums):
+    return jax.grad(lambda x, w: (f(x, w) ** 2).sum(), argnums)
+for argnums in (0, 1, (0, 1)):
+    found = [jax.jit(gradient(f, argnums))(x, w) for f in (sharded, layer)]
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4), *found)
+found = [jax.grad(lambda w: gradient(f, 1)(x, w).sum())(w) for f in (sharded, layer)]
+np.testing.assert_allclose(*found, rtol=1e-4)
+"""
+
+
+@pytest.mark.parametrize("script", [LATE_IMPORT, SHARDED], ids=["late import", "shard_map"])
+def test_in_a_new_process(script):
+    subprocess.run([sys.executable, "-c", script], check=True)

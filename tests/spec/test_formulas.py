@@ -175,7 +175,7 @@ def test_variance_and_size(declare, evaluate):
         ("x[0]", "pick(x, index, axis)"),
         ("exp(*x)", "not part of the formula language"),
         ("\\frac{x}{2}", "not LaTeX"),
-        ("torch.var(x)", "n - 1"),
+        ("x.var()", "n - 1"),
         ("y + 1", "used before it is defined"),
         ("f(x)", "calls itself"),
         ("grad(x)", "only be used under `backward`"),

@@ -51,9 +51,8 @@ def disagreements(declare, evaluate, monkeypatch):
             except Exception:  # Most of these calls mean nothing to the library.
                 continue
             try:
-                with warnings.catch_warnings(action="error", category=SyntaxWarning):
-                    op = declare(text, "[a, b, c]")
-            except (SpecError, SyntaxWarning):
+                op = declare(text, "[a, b, c]")
+            except SpecError:
                 continue
             nodes = topological(op.variants[0].outputs)
             if op.draws or op.has_steps or any(node.op == "cumsum" for node in nodes):
@@ -74,15 +73,5 @@ def test_every_shared_name(row, disagreements):
 
 
 def test_a_namesake_that_is_not_listed_is_found(disagreements, monkeypatch):
-    monkeypatch.setattr(prefixes, "difference", lambda *call: "")
+    monkeypatch.setattr(prefixes, "default_of", lambda *call: None)
     assert "scipy.special.softmax(a)" in disagreements(*LIBRARIES[1], ["softmax"])
-
-
-@pytest.mark.parametrize(
-    ("text", "advice"),
-    [("F.leaky_relu(x)", "default slopes differ"), ("scipy.special.softmax(x)", "give the axis")],
-)
-def test_a_namesake_that_the_release_took_still_builds(declare, text, advice):
-    with pytest.warns(SyntaxWarning, match=advice):
-        op = declare(text, "[x]")
-    assert op.variants[0].outputs == declare(text.rpartition(".")[2], "[x]").variants[0].outputs

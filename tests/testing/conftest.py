@@ -42,7 +42,6 @@ def run_all():
                 except SkipTest as skip:
                     if "cannot run here" in str(skip) or "ml_dtypes" in str(skip):
                         raise
-                    if name != "examples":
-                        pytest.fail(f"{name} was skipped: {skip}")
+                    pytest.fail(f"{name} was skipped: {skip}")
 
     return run

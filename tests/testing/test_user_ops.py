@@ -1,13 +1,14 @@
 """A correct build of an awkward spec passes every check, and none is skipped."""
 
 from dataclasses import replace
-from unittest import SkipTest
 
+import numpy as np
 import pytest
 
 from opgen.compiler import load_op
 from opgen.spec import load_text
 from opgen.testing import Checks
+from opgen.testing.plan import Plan
 
 SPECS = """
 narrow_domain: {inputs: [x], domain: abs(x - 1000) < 0.01, outputs: {y: log(x) * x}}
@@ -56,9 +57,31 @@ def test_passes(declaration, run_all):
         run_all(op, target, checks)
 
 
-def test_a_formula_that_is_nowhere_defined_skips_and_says_why(declare):
+def test_a_formula_that_is_nowhere_defined_fails_and_says_why(declare):
     _, checks = as_written(declare("f: {inputs: [x], outputs: {y: sqrt(-1 - x**2)}}"))
-    with pytest.raises(SkipTest, match="found no point where the formula is defined"):
+    with pytest.raises(AssertionError, match="found no point where the formula is defined"):
         checks.values("numpy-float32")
-    with pytest.raises(SkipTest, match="no usable point"):
+    with pytest.raises(AssertionError, match="nothing was checked"):
         checks.gradients("numpy-float32")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "inputs: [p]\n  domain: ['sum(p, -1) == 1', p > 0]\n  outputs: {y: '-sum(p * log(p), -1)'}",
+        "inputs: [p]\n  domain: sum(p**2, -1) == 1\n  outputs: {y: 'p * sum(p, -1)'}",
+        "inputs: {x: float, m: {type: float, const: true}}\n  outputs: {y: x - m}\n  updates: {m: 0.9 * m + 0.1 * x}",
+        "inputs: [x, t]\n  outputs: {y: 'require(x < t, x * t)'}",
+        "inputs: [x, w]\n  outputs: {y: 'x * np.sum(w, axis=0)'}",
+    ],
+)
+def test_ops_that_constrain_their_arguments(text, declare, run_all):
+    run_all(load_op(declare(f"f:\n  {text}")), "numpy-float32")
+
+
+def test_rows_are_drawn_on_the_simplex(declare):
+    spec = "f: {inputs: [p], domain: ['sum(p, -1) == 1', p > 0], outputs: {y: log(p)}}"
+    cases = Plan(declare(spec), full=False).cases("ordinary", np.dtype("float32"))
+    assert cases
+    for case in cases:
+        np.testing.assert_allclose(case.arrays["p"].sum(-1), 1, rtol=1e-6)

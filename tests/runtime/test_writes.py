@@ -1,0 +1,74 @@
+"""A gradient is that of the call, or an error names the array that was written since."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import opgen
+from opgen import ops
+from opgen.runtime import checksums, engines
+
+
+def swap(x):
+    x[[0, -1]] = x[[-1, 0]]
+
+
+def nudge(x):
+    x[len(x) // 2] = np.nextafter(x[len(x) // 2], 9)
+
+
+WRITES = [lambda x: x.fill(0), lambda x: np.negative(x, out=x), swap, nudge]
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("step", [1, 2, -1])
+@pytest.mark.parametrize("size", [4, 1000, 300_000])
+@pytest.mark.parametrize("native", [False, True])
+def test_a_written_input_is_named(write, step, size, native, monkeypatch):
+    hasher = engines.load("native").launcher.checksums if native else checksums._crc32
+    monkeypatch.setattr(checksums, "hasher", hasher)
+    x = np.linspace(1, 2, size, dtype=np.float32)[::step]
+    _, back = ops.square.vjp(x)
+    assert_array_equal(back(np.ones_like(x))[0], 2 * x)
+    write(x)
+    with pytest.raises(RuntimeError, match="square: x was written in place"):
+        back(np.ones_like(x))
+
+
+def test_a_written_output_is_named(backend):
+    y, back = ops.softmax.vjp(np.arange(3.0))
+    y *= 2
+    with pytest.raises(RuntimeError, match="softmax: y was written"):
+        back(np.ones(3))
+
+
+def test_an_array_that_no_gradient_reads_may_be_written():
+    x = np.ones(3)
+    y, back = ops.add.vjp(x, x)
+    x[:] = y[:] = 0
+    assert_array_equal(back(np.ones(3))[0], 1)
+
+
+def test_a_written_weight_of_a_product_is_named(make_op):
+    x, w = np.ones((2, 3)), np.ones((3, 3))
+    _, back = make_op("inputs: [x, w]\noutputs:\n  y: tanh(x @ w)").vjp(x, w)
+    w[1, 1] = 5
+    with pytest.raises(RuntimeError, match="w was written"):
+        back(x)
+
+
+def undone_write(m):
+    def function(w):
+        a = np.sum(w * m)
+        m[5] = 0
+        b = np.sum(w * m)
+        m[5] = 1
+        return a - b
+
+    return opgen.grad(function)(np.ones_like(m))
+
+
+def test_the_tape_sees_a_write_that_is_undone():
+    assert_array_equal(undone_write(np.ones(100_000)), np.arange(100_000) == 5)
+    with pytest.raises(RuntimeError, match="written in place"):
+        undone_write(np.ones(2_000_000))
