@@ -10,9 +10,10 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
-from opgen import output
+from opgen import output, stamps
 from opgen.ledger import Built, Ledger
 from opgen.project import Project
 
@@ -63,13 +64,21 @@ def build(
         if progress:
             progress(op.name, done, len(stale))
 
-    others = origins.built_elsewhere(project, names)
-    lock = merge_locks([*[ledger.lock] * bool(others), *(built[name].lock for name in names)])
-    files = emit.package_files(project, built, lock, others)
+    others: list[str] = []
+    files: dict[Path, str] = {}
+
+    def lay_out() -> dict[Path, str]:
+        nonlocal others, files
+        others = origins.built_elsewhere(project, names)
+        old = stamps.read(project.output / stamps.LOCK) if others else None
+        lock = merge_locks([old.text if old else "", *(built[name].lock for name in names)])
+        files = emit.package_files(project, built, lock, others)
+        return files
+
     if check:
-        changes = output.compare(project, files)
+        changes = output.compare(project, lay_out())
     else:
-        changes = output.publish(project, files, warn)
+        changes = output.publish(project, lay_out, warn)
         ledger.save(declarations, files_read, built, files, others)
     return Outcome(names, [op.name for op in stale], _warnings(built), changes)
 

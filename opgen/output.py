@@ -60,19 +60,24 @@ def compare(project: Project, files: Mapping[Path, str]) -> Changes:
     return changes
 
 
-def publish(project: Project, files: Mapping[Path, str], warn: Callable[[str], None]) -> Changes:
-    """Write `files` in their order, and remove the generated files that are not among them.
+def publish(
+    project: Project, lay_out: Callable[[], Mapping[Path, str]], warn: Callable[[str], None]
+) -> Changes:
+    """Write the files in their order, and remove the generated files that are not among them.
+
+    `lay_out` gives them. It is asked again once no other build is at work, as they include the
+    files that other builds have left.
 
     Everything that needs disk space comes first, and only renames follow. If a step fails, the
     folders are left as they were.
     """
-    if not compare(project, files) and not _was_interrupted(project):
+    if not compare(project, lay_out()) and not _was_interrupted(project):
         return Changes()  # Which works in a read-only folder too.
     try:
         with contextlib.ExitStack() as stack:
             for folder in sorted(_folders(project), key=Path.resolve):
                 stack.enter_context(_exclusive(folder))
-            changes = compare(project, files)
+            changes = compare(project, lay_out())
             staged = _stage(changes)
             for path, backup in changes.backups.items():
                 warn(f"{path} was edited by hand; replacing it, and keeping the edit in {backup}")

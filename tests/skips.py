@@ -11,7 +11,7 @@ ALLOWED = [
     # What a machine may lack.
     "CuPy finds no CUDA device",
     "needs ziglang",
-    "needs aarch64-linux-gnu-gcc",
+    "aarch64-linux-gnu-gcc",
     "this processor has no ",
 ]
 

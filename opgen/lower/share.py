@@ -6,12 +6,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from opgen.graph.node import ONE, Node, apply, where
-from opgen.graph.walk import rebuild, topological
+from opgen.graph.walk import rebuild, substitute, topological
+from opgen.stabilize.machine import squared_exponentials
 
 
 def share_exponentials(roots: Sequence[Node]) -> list[Node]:
+    """Also writes exp(a) as a square, where exp(a / 2) is there."""
+    roots = _logistics_of_decays(roots)
+    order = topological(roots)
+    halves, kept = squared_exponentials(order), set(topological(filter(_is_tie, order)))
+    return substitute(roots, {whole: h * h for whole, h in halves.items() if whole not in kept})
+
+
+def _logistics_of_decays(roots: Sequence[Node]) -> list[Node]:
     """Write a / (1 + exp(z)) with exp(-|z|), where that is there and exp(z) can then go."""
     order = topological(roots)
+    squares = squared_exponentials(order)
     users: dict[Node, list[Node]] = defaultdict(list)
     for node in order:
         for arg in node.args:
@@ -26,7 +36,7 @@ def share_exponentials(roots: Sequence[Node]) -> list[Node]:
             and all(user.op == "div" and user.args[0] is not total for user in users[total])
             and not (growth in kept or growth in roots or total in roots)
             and _decay(exponent) is not growth
-            and users.get(_decay(exponent))
+            and (users.get(_decay(exponent)) or _decay(exponent) in squares)
         ):
             exponents[total] = exponent
     new: dict[Node, Node] = {}

@@ -39,7 +39,7 @@ class Audit:
         self.far_apart = drawn[-1]
         for more in (*drawn, own, extremes):
             points = points.joined(more, np.flatnonzero(more.single | (bench.bits == 64)))
-        self._sample = points
+        self._sample = points = _filled_out(points) if bench.bits == 64 else points
         model = Model(points.points, bench.bits, bench.expand)
         self._written = model.value(bench.unit)
         self._reachable = ~np.isnan(self._written)
@@ -73,6 +73,21 @@ class Audit:
         doubt += ~model.is_sound(form)
         scattered = np.arange(len(indices)) * 0.6180339887 % 1
         return np.sort(indices[np.argsort(scattered - doubt, kind="stable")[:_MOST_JUDGED]])
+
+
+def _filled_out(sample: Sample) -> Sample:
+    """Points that were drawn for float32 get the digits that float64's have, unless they are round.
+
+    Otherwise 1 - p would be exact at all of them, which says nothing about other points.
+    """
+
+    def filled(column: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            digits = np.frexp(column)[0]
+            is_single = (digits * 2**24 % 1 == 0) & (digits * 2**12 % 1 != 0) & (column % 1 != 0)
+            return np.where(is_single, column * (1 - 2.0**-27 / 1.37), column)
+
+    return replace(sample, points={leaf: filled(each) for leaf, each in sample.points.items()})
 
 
 def _structured(problem: Problem, leaves: list[Node], bits: int) -> Sample:

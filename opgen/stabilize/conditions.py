@@ -162,6 +162,14 @@ class Conditions:
             ("size lt", self._sizes, size < sizes),
             ("size gt", self._sizes, size > sizes),
         ]
-        if (value < 0).any() and (value > 0).any():
+        # Just before a sum underflows to 0, its sign is that of whichever term is left.
+        fades = subject.op in ("add", "sub") and self._underflows(subject, size)
+        if (value < 0).any() and (value > 0).any() and not fades:
             tests += [("lt", self._signed, value < signed), ("gt", self._signed, value > signed)]
         return tests
+
+    def _underflows(self, subject: Node, size: Floats) -> bool:
+        model, tiny = self._bench.model, FORMATS[self._bench.bits].tiny
+        faint = np.logical_and.reduce([abs(model.value(term)) < tiny for term in subject.args])
+        factors = [node for node in topological([subject]) if node.op == "exp"]
+        return any((faint & (size < tiny) & (model.value(f) < tiny)).any() for f in factors)

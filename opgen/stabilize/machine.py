@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable
 from fractions import Fraction
 
-from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, is_whole
+from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, is_whole, number
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rebuild, topological
 
@@ -97,3 +97,13 @@ def own_cost(node: Node) -> float:
 
 def cost_of(expanded_roots: Iterable[Node]) -> float:
     return sum(map(own_cost, topological(expanded_roots)))
+
+
+def squared_exponentials(nodes: Iterable[Node]) -> dict[Node, Node]:
+    """For each exp(a / 2) among these, exp(a), which is then only a product away."""
+    found = {}
+    for half in (node for node in nodes if node.op == "exp" and len(node.args[0].args) == 2):
+        for whole in half.args[0].args:
+            if half.args[0] in (whole / 2, whole * Fraction(1, 2), number(Fraction(1, 2)) * whole):
+                found[apply("exp", whole)] = half
+    return found

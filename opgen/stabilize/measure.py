@@ -9,7 +9,7 @@ import numpy as np
 from opgen.graph.node import Node, Varies, apply
 from opgen.graph.walk import topological
 from opgen.stabilize.library import Floats, Mask
-from opgen.stabilize.machine import Expander, own_cost
+from opgen.stabilize.machine import Expander, own_cost, squared_exponentials
 from opgen.stabilize.model import FORMATS, NOISE_SCALE, Model
 from opgen.stabilize.sampling import Problem, Sample, conjuncts, sample
 from opgen.stabilize.truth import Oracle
@@ -92,6 +92,7 @@ class Bench:
         """
         self.equivalents = equivalents
         self.shared = frozenset(topological(map(reference.expand, beside)))
+        self.shared = self.shared.union(squared_exponentials(self.shared))
         order = reference.problem.order
         self.reference, self.bits, self.order = reference, bits, order
         self.unit, self.expand = reference.unit, reference.expand

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 from dataclasses import replace
 
 import numpy as np
 
 from opgen.graph.node import INF, NAN, Node, equal, where
-from opgen.graph.walk import rewritten, topological
+from opgen.graph.walk import topological
 from opgen.stabilize import work
 from opgen.stabilize.algebra import Expr, TooLarge
 from opgen.stabilize.audit import Audit
@@ -20,6 +19,7 @@ from opgen.stabilize.measure import WRONG_LOSS, Bench, rough_log2
 from opgen.stabilize.model import FORMATS, Model
 from opgen.stabilize.normal import unguarded
 from opgen.stabilize.pieces import Solver, piecewise
+from opgen.stabilize.powers import exact_bases, with_powers
 from opgen.stabilize.proposals import Proposer, limits, widened, with_huge_for_infinite
 from opgen.stabilize.regimes import Candidate, Plan, Planner
 from opgen.stabilize.regressions import Regressions
@@ -75,17 +75,6 @@ def _guarded(form: Node, unit: Node) -> list[Node]:
         for first, second in [(form, unit), (unit, form)]
         for works in (equal(first, first), abs(first) < INF)
     ]
-
-
-def _with_powers(form: Node) -> Node:
-    """With x**p for exp(p*log(x)), which is cheaper but magnifies the rounding of the log."""
-
-    def power(node: Node) -> Node:
-        factors = node.args[0].args if node.op == "exp" and node.args[0].op == "mul" else ()
-        pairs = itertools.permutations(factors) if factors else ()
-        return next((log.args[0] ** p for log, p in pairs if log.op == "log"), node)
-
-    return rewritten([form], power, stop=is_decision)[form]
 
 
 class _Search:
@@ -198,11 +187,11 @@ class _Search:
         unmended = self.planner.node(self.plan)
         self._mend_saturated()
         self._mend_range()
-        return self._never_worse([unmended, _with_powers(unmended)])
+        return self._never_worse([unmended, with_powers(unmended)])
 
     def _never_worse(self, fallbacks: list[Node]) -> Node:
         """Plan again with the points at which the rewrite is the worse, until there are none."""
-        unit = self.bench.unit
+        unit, scores = self.bench.unit, dict[Node, float]()
         for turn in range(_DEFENCES):
             form = self._finite_at_infinity(self.planner.node(self.plan))
             if not len(worse := self._audit.worse(form)):
@@ -210,13 +199,19 @@ class _Search:
                     return form
                 break
             fallbacks += _guarded(form, unit)
+            if turn == 0 and (exact := exact_bases(unit)):
+                # The bench expects the written form to err where it is exact, so it cannot tell.
+                usable = functools.reduce(Node.__and__, exact, equal(unit, unit))
+                spared = where(usable, unit, _guarded(form, unit)[0])
+                extra = self.planner.price_of(self.bench.cost(spared) - self.bench.cost(form))
+                scores[spared] = self.planner.score(Plan(form)) + extra
             some = np.arange(len(worse))[:: len(worse) // _MAX_WORSE + 1]
             self._use(self.bench.joined(worse, some))
             self.fruitless = min(self.fruitless, _MAX_FRUITLESS - 2)
             self._improve(2, always=True)
         else:
             form = unit
-        scores = {each: self.planner.score(Plan(each)) for each in fallbacks}
+        scores |= {each: self.planner.score(Plan(each)) for each in fallbacks}
         rival = self.planner.score(Plan(form)) + self.planner.risk(self.plan)
         better = sorted((each for each in scores if scores[each] < rival), key=scores.__getitem__)
         return next((each for each in better if not len(self._audit.worse(each))), form)

@@ -171,12 +171,12 @@ def test_a_pullback_survives_writes_to_its_input_and_result():
 
 def test_refilling_a_large_buffer_is_an_error():
     def function(x):
-        buffer = np.ones(100_000)
+        buffer = np.ones(1_000_000)
         total = np.sum(x * buffer)
         buffer += 1
         return total
 
-    with pytest.raises(RuntimeError, match=r"shape \(100000,\) was written in place"):
+    with pytest.raises(RuntimeError, match=r"shape \(1000000,\) was written in place"):
         grad(function)(1.0)
 
 
@@ -186,7 +186,7 @@ def test_refilling_a_large_buffer_is_an_error():
 )
 @pytest.mark.parametrize("write", ["one", "last", "swap", "negate"])
 def test_any_write_to_a_large_constant_is_an_error(view, write):
-    data = np.random.default_rng(0).random((201, 200))
+    data = np.random.default_rng(0).random((2001, 600))
     _, pullback = vjp(lambda x: np.sum(x * view(data)), 1.0)
     np.testing.assert_allclose(pullback(1.0), view(data).sum())
     if write == "swap":

@@ -70,7 +70,7 @@ def test_a_killed_build_leaves_a_working_package_and_the_next_one_finishes(edite
     assert edited.evaluate("ops.shifted(np.ones(1)), ops.third(np.ones(1))") == "[4.] [1.]"
 
 
-def test_racing_builds_leave_one_of_their_packages(empty):
+def test_racing_builds_leave_the_ops_of_both(empty):
     for name in "ab":
         ops = (f"{name}{n}: {{inputs: [x], outputs: {{y: -x}}}}\n" for n in range(3))
         empty.write(f"{name}.yaml", "".join(ops))
@@ -81,7 +81,7 @@ def test_racing_builds_leave_one_of_their_packages(empty):
         printed = racer.communicate()[0]
         assert racer.returncode == 0, printed
     names = empty.evaluate("*ops.__all__").split()
-    assert len(names) == 3
+    assert len(names) == 6
     assert set(empty.files("generated")) == {
         "__init__.py",
         "opgen.lock",

@@ -22,7 +22,7 @@ def test_elu(backend):
     y, pullback = elu.vjp(x)
     assert_allclose(y, [[-0.63212055, 0], [2, -0.95021296]], rtol=1e-7)
     assert pullback(np.ones_like(x))[0][0, 1] == 1
-    assert elu.hvp((0.0,), 1.0, (1.0,)) == (0,)
+    assert elu.hvp((0.0,), 1.0, (1.0,)) == (1,)
 
 
 @pytest.mark.parametrize(
@@ -126,6 +126,10 @@ def test_reshaping_a_saved_input_is_an_error_and_not_a_crash(backend):
     y, pullback = elu.vjp(data)
     pullback(y)
     data.resize((2,), refcheck=False)
+    with pytest.raises(RuntimeError, match="elu: x was written"):
+        pullback(y)
+    y, pullback = elu.vjp(data)
+    data.resize((1, 2), refcheck=False)
     with pytest.raises(ValueError, match="elu: x was reshaped"):
         pullback(y)
 

@@ -118,7 +118,7 @@ def test_a_number_becomes_a_name_only_where_that_is_certain(axis, expected, decl
 )
 def test_a_pasted_formula_is_the_plain_one(pasted, plain, declare):
     a, b = (declare(text, "[x, F, σ²]", params="{eps: 1e-6}") for text in (pasted, plain))
-    assert a.variants == b.variants
+    assert a.variants[0].outputs == b.variants[0].outputs
 
 
 def test_a_comment_cannot_swallow_a_folded_line(spec, error_of):

@@ -6,6 +6,7 @@ import pytest
 from opgen.derive import partial
 from opgen.graph.node import apply, array, number
 from opgen.graph.walk import topological
+from opgen.lower.share import share_exponentials
 from opgen.stabilize import Context, Stabilizer
 from opgen.stabilize.machine import Expander
 from opgen.stabilize.model import Model
@@ -40,14 +41,18 @@ def test_partials_share_one_exponential():
     unit = x * apply("sigmoid", y * x)
     by_y = chosen(partial(unit, y), order=1)
     by_x = chosen(partial(unit, x), order=1, beside=(by_y,))
-    assert operations(by_x, by_y).count("exp") == 1
+    assert operations(*share_exponentials([*map(Expander(), (by_x, by_y))])).count("exp") == 1
+
+
+def test_a_power_is_kept_where_an_exponential_would_be_worse():
+    form, at = chosen(number(10) ** (x / 20)), {x: np.array([289.04815674], np.float32) * 1.0}
+    np.testing.assert_allclose(Model(at, 32).value(form), 10 ** (289.04815674 / 20), rtol=4e-7)
 
 
 @pytest.mark.parametrize(
     ("unit", "needless"),
     [
         (x ** (number(3) / 2), "pow"),
-        (number(10) ** (x / 20), "pow"),
         (30 * apply("tanh", x / 30), "div"),
     ],
 )

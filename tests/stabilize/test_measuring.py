@@ -96,7 +96,9 @@ def test_an_oscillation_has_no_limit():
 
 def errors(unit, at):
     every = np.ones(len(at), bool)
-    points = Sample({x: np.array(at, np.float32).astype(float)}, every, every, every * 1.0)
+    points = Sample(
+        {x: np.array(at, np.float32).astype(float)}, every, every, every * 1.0, every * np.inf
+    )
     return Bench(Reference(Problem(unit), points), 32).errors(unit)
 
 

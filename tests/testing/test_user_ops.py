@@ -70,7 +70,8 @@ def test_a_formula_that_is_nowhere_defined_fails_and_says_why(declare):
     [
         "inputs: [p]\n  domain: ['sum(p, -1) == 1', p > 0]\n  outputs: {y: '-sum(p * log(p), -1)'}",
         "inputs: [p]\n  domain: sum(p**2, -1) == 1\n  outputs: {y: 'p * sum(p, -1)'}",
-        "inputs: {x: float, m: {type: float, const: true}}\n  outputs: {y: x - m}\n  updates: {m: 0.9 * m + 0.1 * x}",
+        "inputs: {x: float, m: {type: float, const: true}}\n"
+        "  outputs: {y: x - m}\n  updates: {m: 0.9 * m + 0.1 * x}",
         "inputs: [x, t]\n  outputs: {y: 'require(x < t, x * t)'}",
         "inputs: [x, w]\n  outputs: {y: 'x * np.sum(w, axis=0)'}",
     ],
