@@ -20,6 +20,7 @@ from opgen.stabilize.sampling import Problem, Sample, conjuncts
 _MOST_COMBINATIONS, _WORK = 15**4, 5_000_000
 _SOME_COMBINATIONS = 4096
 _MOST_JUDGED = 500
+_FAR_OFF = 8
 # The special functions, whose exact values take long far from 1.
 _SLOW_COST = 400
 # A param is tried at larger values only if its default is one.
@@ -62,6 +63,18 @@ class Audit:
         ceiling = bench.target + 2 * (judge.seen_errors(bench.unit) + luck)
         worse = np.flatnonzero(judge.seen_errors(form) > ceiling)
         return replace(suspects, ceiling=ceiling).subset(worse)
+
+    def loses_ground(self, new: Node, old: Node) -> bool:
+        """Whether `new` is far off at a finite point of the domain where `old` is right."""
+        bench, model = self._bench, Model(self._sample.points, self._bench.bits, self._bench.expand)
+        far = _FAR_OFF * bench.target
+        differ = self._sample.inside & (ulps(model.value(new), model.value(old), bench.bits) > far)
+        differ &= np.isfinite(list(self._sample.points.values())).all(axis=0)
+        suspects = self._sample.subset(self._likeliest(np.flatnonzero(differ), new))
+        if not len(suspects):
+            return False
+        judge = bench.at(suspects)
+        return bool(((judge.errors(new) > far) & (judge.errors(old) <= bench.target)).any())
 
     def _likeliest(self, indices: np.ndarray, form: Node) -> np.ndarray:
         """Exact values are dear. Most differences are repairs, of a written form that overflows."""

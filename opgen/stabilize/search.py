@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from opgen.stabilize import work
 from opgen.stabilize.algebra import Expr, TooLarge
 from opgen.stabilize.audit import Audit
 from opgen.stabilize.library import Floats
-from opgen.stabilize.machine import WORTH_SHARING, cost_of
+from opgen.stabilize.machine import WORTH_SHARING, cost_of, leaves_of
 from opgen.stabilize.measure import WRONG_LOSS, Bench, rough_log2
 from opgen.stabilize.model import FORMATS, Model
 from opgen.stabilize.normal import unguarded
@@ -23,7 +24,7 @@ from opgen.stabilize.powers import exact_bases, with_powers
 from opgen.stabilize.proposals import Proposer, limits, widened, with_huge_for_infinite
 from opgen.stabilize.regimes import Candidate, Plan, Planner
 from opgen.stabilize.regressions import Regressions
-from opgen.stabilize.sampling import Sample
+from opgen.stabilize.sampling import Sample, conjuncts
 from opgen.stabilize.thrift import Thrift
 from opgen.stabilize.truth import is_decision
 
@@ -75,6 +76,15 @@ def _guarded(form: Node, unit: Node) -> list[Node]:
         for first, second in [(form, unit), (unit, form)]
         for works in (equal(first, first), abs(first) < INF)
     ]
+
+
+def _fenced(form: Node, unit: Node, domain: tuple[Node, ...]) -> Node:
+    """The form where it works and the domain holds, and else the unit. It costs both together."""
+    known = set(leaves_of(unit))
+    inside = [part for part in conjuncts(domain) if known.issuperset(leaves_of(part))]
+    fenced = where(functools.reduce(Node.__and__, inside, equal(form, form)), form, unit)
+    usable = functools.reduce(Node.__and__, exact_bases(unit), equal(unit, unit))
+    return where(usable, unit, fenced) if exact_bases(unit) else fenced
 
 
 class _Search:
@@ -190,31 +200,46 @@ class _Search:
         return self._never_worse([unmended, with_powers(unmended)])
 
     def _never_worse(self, fallbacks: list[Node]) -> Node:
+        """A form that passes the audit, and keeps the accuracy of the plan if one can."""
+        audit, unit = self._audit, self.bench.unit
+        first = self._finite_at_infinity(self.planner.node(self.plan))
+        # The last mends were fitted to few points, and may have brought a NaN between them.
+        backed_up = _guarded(first, fallbacks[0])[0]
+        if first is not fallbacks[0] and audit.loses_ground(first, backed_up):
+            first = backed_up
+        if not len(audit.worse(first)):
+            return first
+        bench, plan, tried = self.bench, self.plan, self.tried.copy()
+        form = self._defended(list(fallbacks), lambda each: each)
+        if not audit.loses_ground(form, first):
+            return form
+        fence = functools.partial(_fenced, unit=unit, domain=bench.reference.problem.domain)
+        if not len(audit.worse(fence(first))):
+            return fence(first)
+        self.plan, self.tried = plan, tried
+        self._use(bench)
+        fenced = self._defended(list(fallbacks), fence)
+        return form if audit.loses_ground(fenced, form) else fenced
+
+    def _defended(self, fallbacks: list[Node], fence: Callable[[Node], Node]) -> Node:
         """Plan again with the points at which the rewrite is the worse, until there are none."""
-        unit, scores = self.bench.unit, dict[Node, float]()
-        for turn in range(_DEFENCES):
+        unit = self.bench.unit
+        for _ in range(_DEFENCES):
             form = self._finite_at_infinity(self.planner.node(self.plan))
-            if not len(worse := self._audit.worse(form)):
-                if turn == 0:
-                    return form
+            if not len(worse := self._audit.worse(fence(form))):
                 break
             fallbacks += _guarded(form, unit)
-            if turn == 0 and (exact := exact_bases(unit)):
-                # The bench expects the written form to err where it is exact, so it cannot tell.
-                usable = functools.reduce(Node.__and__, exact, equal(unit, unit))
-                spared = where(usable, unit, _guarded(form, unit)[0])
-                extra = self.planner.price_of(self.bench.cost(spared) - self.bench.cost(form))
-                scores[spared] = self.planner.score(Plan(form)) + extra
             some = np.arange(len(worse))[:: len(worse) // _MAX_WORSE + 1]
             self._use(self.bench.joined(worse, some))
             self.fruitless = min(self.fruitless, _MAX_FRUITLESS - 2)
             self._improve(2, always=True)
         else:
             form = unit
-        scores |= {each: self.planner.score(Plan(each)) for each in fallbacks}
+        scores = {each: self.planner.score(Plan(each)) for each in fallbacks}
         rival = self.planner.score(Plan(form)) + self.planner.risk(self.plan)
         better = sorted((each for each in scores if scores[each] < rival), key=scores.__getitem__)
-        return next((each for each in better if not len(self._audit.worse(each))), form)
+        passing = (each for each in better if not len(self._audit.worse(fence(each))))
+        return fence(next(passing, form))
 
     def _finite_at_infinity(self, form: Node) -> Node:
         """Take an infinite input as a huge one, where that turns a NaN into the limit."""
