@@ -1,9 +1,29 @@
+import contextlib
 import functools
+import importlib
 import textwrap
 
 import pytest
 
 import opgen
+from opgen.runtime.engines import BackendUnavailable
+from opgen.testing import cuda
+
+
+def pytest_configure():
+    """Dask imports CuPy, after which no GPU could be simulated."""
+    with contextlib.suppress(BackendUnavailable):
+        cuda.require_device()
+
+
+@pytest.fixture(scope="session")
+def cupy():
+    """On a GPU, real or simulated."""
+    try:
+        cuda.require_device()
+    except BackendUnavailable as reason:
+        pytest.skip(str(reason))
+    return importlib.import_module("cupy")
 
 
 @functools.cache

@@ -9,7 +9,8 @@ ALLOWED = [
     "OPGEN_TEST_FULL=1",
     "slow to compile; their generated tests run these kernels",
     # What a machine may lack.
-    "CuPy finds no CUDA device",
+    "needs the simulated GPU",
+    "needs two GPUs",
     "needs ziglang",
     "aarch64-linux-gnu-gcc",
     "this processor has no ",

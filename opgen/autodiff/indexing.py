@@ -59,8 +59,23 @@ def _scatter(*values: Any, indices: Sequence[Index], shape: tuple[int, ...]) -> 
         if all(isinstance(part, _BASIC) or getattr(part, "dtype", None) == "?" for part in index):
             total[index] += value
         else:
-            xp.add.at(total, index, value)
+            _add_at(xp, total, index, value)
     return total
+
+
+def _add_at(xp: Any, total: Any, index: Index, value: Any) -> None:
+    """CuPy's has neither complex numbers nor bfloat16."""
+    if xp is not np and total.dtype.kind == "c":
+        real, imaginary = total.real.copy(), total.imag.copy()
+        xp.add.at(real, index, value.real)
+        xp.add.at(imaginary, index, value.imag)
+        total.real, total.imag = real, imaginary
+    elif xp is not np and total.dtype.name == "bfloat16":
+        wide = total.astype(np.float32)
+        xp.add.at(wide, index, value.astype(np.float32))
+        total[...] = wide
+    else:
+        xp.add.at(total, index, value)
 
 
 @_scatter.define_vjp

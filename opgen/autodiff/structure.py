@@ -9,6 +9,7 @@ import numpy as np
 
 from opgen.autodiff.tape import Primitive, Step, concrete
 from opgen.autodiff.ufuncs import shipped
+from opgen.runtime.arguments import is_device_array
 
 Shape = tuple[int, ...]
 
@@ -120,6 +121,8 @@ def _(step: Step, *arrays: Any, axis: int) -> Any:
 
 @Primitive
 def cumsum(x: Any, *, axis: int) -> Any:
+    if is_device_array(x) and x.dtype.name == "bfloat16":  # CuPy has no such kernel.
+        return x.astype(np.float32).cumsum(axis).astype(x.dtype)
     return x.cumsum(axis)
 
 

@@ -15,6 +15,7 @@ from opgen.autodiff.traced import Traced
 from opgen.autodiff.trees import map_tree
 from opgen.runtime.arguments import is_device_array
 from opgen.runtime.checksums import spoil
+from opgen.runtime.devices import first_on_device, other_device
 
 Function = Callable[..., Any]
 
@@ -60,6 +61,9 @@ def value_and_grad(
 
     @functools.wraps(fun, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        if device := other_device(args):
+            with device:
+                return value_and_gradient(*args, **kwargs)
         tape = Tape(Traced, pullback_escapes=False)
         run = _Run(tape, _positions(numbers, len(args)), allow_int)
         result, aux = run.forward(functools.partial(fun, **kwargs), args, has_aux)
@@ -78,12 +82,20 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     with one gradient per primal. It can be called again, and can itself be differentiated.
     """
     _require_callable(fun)
+    if device := other_device(primals):
+        with device:
+            return vjp(fun, *primals, has_aux=has_aux)
     tape = Tape(Traced, pullback_escapes=True)
     run = _Run(tape, range(len(primals)), allow_int=False)
     result, aux = run.forward(fun, primals, has_aux)
     ends = map_tree(lambda path, leaf: _End(*tape.split(_array(path, leaf))), "the result", result)
 
+    anchor = first_on_device(primals)
+
     def pullback(cotangent: Any) -> tuple[Any, ...]:
+        if device := other_device(anchor):
+            with device:
+                return pullback(cotangent)
         seeds: list[tuple[Node | None, Any]] = []
         map_tree(lambda *leaves: seeds.append(_seed(*leaves)), "the cotangent", ends, cotangent)
         return run.gradients(seeds)

@@ -62,6 +62,10 @@ class Adapter:
     def device(self, array: Any, /) -> Any:
         """None if the array goes along with any other."""
 
+    def beside(self, array: Any, like: Any) -> Any:
+        """An array that goes along with any other, on the device of `like`."""
+        return array
+
     def operators(self, like: Any, /) -> Operators:
         raise NotImplementedError
 
@@ -126,6 +130,7 @@ class Adapter:
                     f"{op}: {name} is on {device}, but another array is on {self.device(like)}; "
                     f"move them to one device, with `{self.mover}`"
                 )
+            value = self.beside(value, like)
         else:
             if hasattr(type(value), "__opgen_op__"):
                 owner = "`opgen.grad`"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -25,9 +27,15 @@ class View(NamedTuple):
 @functools.cache
 def has_cupy() -> bool:
     try:
-        return engines.load("cupy") is not None
-    except (ImportError, engines.BackendUnavailable):
+        engines.load("cupy")
+    except engines.BackendUnavailable as error:
+        warnings.warn(
+            f"opgen is running CUDA tensors on many of PyTorch's own operators, which is far "
+            f"slower than on its kernels: {error}",
+            stacklevel=2,
+        )
         return False
+    return True
 
 
 def execute_on(
@@ -56,7 +64,8 @@ def execute_on(
         strides = tuple(step // size for step in result.strides)
         return View(block, (data.ptr - data.mem.ptr) // size, form, strides)
 
-    blocks: dict[int, Any] = {}
+    # A temporary goes back to the framework as soon as CuPy has done with it.
+    blocks = weakref.WeakValueDictionary[int, Any]()
     with (
         cupy.cuda.Device(device),
         cupy.cuda.Stream.from_external(stream),

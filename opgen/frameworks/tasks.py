@@ -175,8 +175,7 @@ def execute(
     task: Task, arrays: tuple[Any, ...], xp: Any = np, threads: int | None = None
 ) -> Sequence[Any]:
     """Run a task on NumPy or CuPy arrays."""
-    device = None if xp is np else xp.cuda.runtime.getDevice()
-    key = (task, layouts.key(arrays), threads, device)
+    key = (task, layouts.key(arrays), threads)
     if (runner := _runners.get(key)) is None:
         task = task._replace(settings=within(task.settings, threads))
         runner = remember(_runners, key, _runner(task, arrays, xp))
@@ -209,16 +208,22 @@ def _program_runner(task: Task, call: Call, arrays: tuple[Any, ...]) -> Runner:
     reads = reads_of(task, call)
     positions = [index for index, name in enumerate(task.given) if name in reads]
     absent = {n: call.place(program, n) for n in program.seeds if n in reads - {*task.given}}
-    zeros = {n: xp.broadcast_to(xp.zeros((), p.dtype), p.shape) for n, p in absent.items()}
-    named = {task.given[index]: arrays[index] for index in positions} | zeros
+
+    def zeros() -> tuple[Any, ...]:
+        """New at each run: the framework may have lent the memory for that run alone."""
+        return tuple(xp.broadcast_to(xp.zeros((), p.dtype), p.shape) for p in absent.values())
+
+    named = {task.given[index]: arrays[index] for index in positions}
+    named |= dict(zip(absent, zeros(), strict=True))
     run, select = call.runner(program, named, task.wanted, outs), picker(positions)
-    rest = (*zeros.values(), *outs)
+    if absent:
+        return lambda arrays: run(select(arrays) + zeros() + outs)
     if task.path or not call.checks:
-        return lambda arrays: run(select(arrays) + rest)
+        return lambda arrays: run(select(arrays) + outs)
 
     def checked(arrays: tuple[Any, ...]) -> Sequence[Any]:
         call.check_entries(tuple(map(dict(zip(task.given, arrays, strict=True)).get, call.names)))
-        return run(select(arrays) + rest)
+        return run(select(arrays) + outs)
 
     return checked
 

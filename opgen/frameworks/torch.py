@@ -106,7 +106,12 @@ class _Torch(Adapter):
             return super().value(op, inputs, params, out, *options)
         if known is None:
             task, call, named, _ = bound = self.bind(op, inputs, params, keepdims, rng, draws)
-            if call.variant.update is None and (KEY in named or not call.variant.draws):
+            is_moved = any(x.device != bound.like.device for x in given)
+            if (
+                not is_moved
+                and call.variant.update is None
+                and (KEY in named or not call.variant.draws)
+            ):
                 needed = needed_of(list(named.values()))
                 remember(_checked, key, (task, any(needed) and rules.recording(task, call, needed)))
             return self.outputs(bound)
@@ -140,7 +145,10 @@ class _Torch(Adapter):
         return _as_numbers(plain), carried
 
     def device(self, array: Any) -> Any:
-        return array.device
+        return None if array.ndim == 0 and array.is_cpu else array.device
+
+    def beside(self, array: Any, like: Any) -> Any:
+        return array if array.device == like.device else array.to(like.device, non_blocking=True)
 
     def operators(self, like: Any) -> Operators:
         return TorchOperators(like.device)

@@ -62,7 +62,8 @@ def to_array(value: Any, xp: Any, op: str, name: str, weak: DType | None = None)
         raise TypeError(f"{op}: {name} is a masked array; fill it first, with `.filled()`")
     if not isinstance(value, np.ndarray | np.generic) and not is_device_array(value):
         value = _from_python(value, op, name, weak)
-    array = xp.asarray(value)
+    # CuPy would copy an array from another device without a word.
+    array = value if type(value) is xp.ndarray else xp.asarray(value)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from opgen.runtime import layouts, reference
 from opgen.runtime.arguments import is_array
 from opgen.runtime.config import Settings, chosen_backend
+from opgen.runtime.devices import may_overlap
 from opgen.runtime.dispatch import target_for, warn_of_numpy
 from opgen.runtime.engines import BackendUnavailable, CompileError
 from opgen.runtime.frame import Frame, Place
@@ -32,7 +33,7 @@ class Executor:
         params: Mapping[str, Any],
         value: Program,
     ) -> None:
-        self._plans, self._xp, self._frame = library.plans, xp, frame
+        self._plans, self._frame = library.plans, frame
         self._params, self._value = params, value
         signature = library.record.signature
         self._shared = {*params, *(i.name for i in signature.inputs)}
@@ -80,7 +81,7 @@ class Executor:
         direct = []
         others = [array for array in read.values() if is_array(array)]
         for name, out in zip(wanted, outs, strict=True):
-            safe = out is not None and not any(self._xp.may_share_memory(out, a) for a in others)
+            safe = out is not None and not any(may_overlap(out, a) for a in others)
             if safe and not out.flags.c_contiguous:
                 # A sum is written densely.
                 safe = self.place(program, name).aligned == self._frame.shape

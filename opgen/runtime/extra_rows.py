@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime.arguments import array_module, is_device_array, require_kind, to_array
+from opgen.runtime.devices import on_device_of_inputs, other_device
 from opgen.runtime.op import Op, Values
 from opgen.runtime.record import Record
 from opgen.runtime.seeds import one_each
@@ -51,12 +53,14 @@ class ExtraRowsOp(Op):
         except TypeError:
             return None
 
+    @on_device_of_inputs
     def _value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Any:  # type: ignore[override]
         if (rows := self._rows(inputs)) is None:
             return super()._value(inputs, params, out, **options)
         head, rest = self._cut(inputs, rows)
         return self._finished(super()._value(head, params, None, **options), rest, out)
 
+    @on_device_of_inputs
     def _vjp(self, inputs: Values, params: Values, out: Any, wrt: Any, **options: Any) -> Any:  # type: ignore[override]
         if (rows := self._rows(inputs)) is None:
             return super()._vjp(inputs, params, out, wrt, **options)
@@ -69,11 +73,13 @@ class ExtraRowsOp(Op):
 
         def pullback(*cotangents: Any, out: Any = None) -> Values:
             given = cotangents[0] if len(cotangents) == 1 else cotangents
-            seeds, passed = self._cut_cotangents(given, rows, blank)
-            return self._stored(_extended(pull(seeds), self._input, passed), out, self._inputs)
+            with other_device(blank) or contextlib.nullcontext():
+                seeds, passed = self._cut_cotangents(given, rows, blank)
+                return self._stored(_extended(pull(seeds), self._input, passed), out, self._inputs)
 
         return self._finished(results, rest, out), pullback
 
+    @on_device_of_inputs
     def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
         inputs = self._entries(primals, "primal")
         if (rows := self._rows(inputs)) is None:
@@ -83,6 +89,7 @@ class ExtraRowsOp(Op):
         results, changes = super()._jvp(head, seeds, params, **options)
         return self._finished(results, rest), self._finished(changes, passed)
 
+    @on_device_of_inputs
     def _hvp(
         self, primals: Any, cotangents: Any, tangents: Any, params: Values, **options: Any
     ) -> Values:

@@ -6,6 +6,7 @@ their place.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -17,10 +18,17 @@ array_types: set[type] = {np.ndarray}
 def described(arrays: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(
         [
-            (kind, a.dtype, a.shape, a.strides) if (kind := type(a)) in array_types else kind
+            (kind, a.dtype, a.shape, a.strides, kind is np.ndarray or _devices(a))
+            if (kind := type(a)) in array_types
+            else kind
             for a in arrays
         ]
     )
+
+
+def _devices(array: Any) -> tuple[int, int]:
+    """A CuPy array's, and the current one. Nothing is planned until they are the same."""
+    return array.data.device_id, sys.modules["cupy"].cuda.runtime.getDevice()
 
 
 def _unknown(arrays: tuple[Any, ...], outs: tuple[Any, ...]) -> Hashable | None:

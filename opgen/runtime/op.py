@@ -19,6 +19,7 @@ from opgen.runtime.arguments import (
     to_array,
 )
 from opgen.runtime.config import current
+from opgen.runtime.devices import may_overlap, on_device_of_inputs, other_device
 from opgen.runtime.library import Library, remember
 from opgen.runtime.modes import InMode, chosen_mode
 from opgen.runtime.pullback import Pullback
@@ -180,6 +181,9 @@ class Op(NamedOp):
                 return value.__opgen_op__(
                     self, inputs, params, options | {"out": out, "returned": returned}
                 )
+        if device := other_device(inputs):
+            with device:
+                return Op._value(self, inputs, params, out, keepdims, rng, draws, returned)
         adapter = None
         try:
             call, arrays = self.bind(inputs, params, keepdims, rng, draws, out)
@@ -228,6 +232,9 @@ class Op(NamedOp):
                 results = runner(inputs + no_outs)
                 pullback = Pullback(backward, backward.select(inputs + results), guarded)
                 return results[0] if self._single else results[: len(call.outputs)], pullback
+        if device := other_device(inputs):
+            with device:
+                return Op._vjp(self, inputs, params, out, wrt, keepdims, rng, draws, returned)
         adapter = None
         try:
             call, arrays = self.bind(inputs, params, keepdims, rng, draws, out, wrt)
@@ -244,6 +251,7 @@ class Op(NamedOp):
             call.plain_vjps[wrt] = (*whole, backward)
         return self.packed(call, results[: len(call.outputs)], arrays, returned), pullback
 
+    @on_device_of_inputs
     def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
         inputs = self._entries(primals, "primal")
         if adapter := adapter_for(self.__name__, inputs):
@@ -254,6 +262,7 @@ class Op(NamedOp):
         results = call.forward(arrays, call.outputs)
         return (results[0], changes[0]) if self._single else (results, changes)
 
+    @on_device_of_inputs
     def _hvp(
         self, primals: Any, cotangents: Any, tangents: Any, params: Values, **options: Any
     ) -> Values:
@@ -287,9 +296,7 @@ def _apart_from(call: Call, arrays: Values, out: Any) -> Values:
         return arrays
     outs = [array for array in checked_outs(call, out, call.outputs) if array is not None]
     return tuple(
-        array.copy()
-        if is_array(array) and any(call.xp.may_share_memory(array, o) for o in outs)
-        else array
+        array.copy() if is_array(array) and any(may_overlap(array, o) for o in outs) else array
         for array in arrays
     )
 

@@ -10,6 +10,7 @@ import numpy as np
 from opgen.runtime import layouts
 from opgen.runtime.checksums import Guard, spoil
 from opgen.runtime.config import thread_count
+from opgen.runtime.devices import current_device
 from opgen.runtime.library import picker, remember
 from opgen.runtime.seeds import are_same, checked_outs, checked_seeds, one_per_output
 
@@ -52,6 +53,7 @@ class Backward:
         self.saved_indices = [known.index(name) for name in self.saved]
         self.select = picker(self.saved_indices)
         """From the call's arrays, then the results of `forward`, to those that are saved."""
+        self.device = current_device(call.xp)
         self.threads = thread_count(call.settings)
         self.no_outs = (None,) * len(self.wanted)
         first = call.frame.places[call.outputs[0]]
@@ -119,6 +121,9 @@ class Pullback:
 
     def __call__(self, *cotangents: Any, out: Any = None) -> tuple[Any, ...]:
         backward = self._backward
+        if backward.device and backward.device != current_device(backward.call.xp):
+            with backward.device:
+                return self(*cotangents, out=out)
         changed = self._guard and self._guard.check(backward.call.op, backward.saved)
         numbers = backward.loss_types
         if numbers and len(cotangents) == 1 and type(cotangents[0]) in numbers:

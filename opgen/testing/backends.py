@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +23,7 @@ def is_full() -> bool:
 
 
 def targets(*, layouts: bool = False, full: bool | None = None) -> list[str]:
-    """Each back end and dtype to test, as in "native-float32". `cuda` is a GPU if there is one.
+    """Each back end and dtype to test, as in "native-float32". `cuda` is a GPU, real or simulated.
 
     Every layout of an op's arrays is another kernel to compile, so unless OPGEN_TEST_FULL is set,
     the checks of `layouts` run on the NumPy back end alone.
@@ -50,14 +49,13 @@ def resolve(target: str) -> tuple[str, DType]:
 
 def load_backend(name: str) -> str:
     """The runtime's name for a back end. Raises `BackendUnavailable` if it cannot run here."""
-    if name == "cuda":
-        name = "cupy" if has_gpu() else "cuda-host"
+    if name in ("cuda", "cupy"):
+        cuda.require_device()
+        return "cupy"
     if name == "cuda-host":
         return cuda.host_backend()
     if name not in engines.backend_names():
         raise ValueError(f"the back end must be numpy, native or cuda, not {name!r}")
-    if name == "cupy" and not has_gpu():
-        raise engines.BackendUnavailable("cupy needs CuPy and a GPU")
     if name != "numpy":
         engines.load(name)
     return name
@@ -71,14 +69,6 @@ def default_backend() -> str:
         return load_backend("native")
     except engines.BackendUnavailable:
         return "numpy"
-
-
-@functools.cache
-def has_gpu() -> bool:
-    try:
-        return bool(importlib.import_module("cupy").cuda.runtime.getDeviceCount())
-    except (ImportError, RuntimeError, OSError):
-        return False
 
 
 class Recorder:

@@ -115,7 +115,7 @@ class Checks:
     def _run(self, check: Check, target: str) -> None:
         __tracebackhide__ = True
         backend, dtype = resolve(target)
-        if backend != "numpy" and (backend, dtype) not in self._compiled:
+        if backend == "native" and (backend, dtype) not in self._compiled:
             # The half types come only with the full matrix, whose kernels are many enough.
             together = [dtype] if self._full else dict.fromkeys([dtype, *self._dtypes()])
             engines.load(backend).precompile([x for t in together for x in self._recorded(t)])

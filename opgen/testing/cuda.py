@@ -1,23 +1,40 @@
-"""Two checks of CUDA kernels that need no GPU: run them on the host, and compile them for real."""
+"""Checks of CUDA kernels that need no GPU."""
 
 from __future__ import annotations
 
+import functools
+import importlib
 from collections.abc import Sequence
 
 from opgen.runtime import engines
 from opgen.runtime.planner import Launch
+from opgen.testing import simulator
+from opgen.testing.cuda_host import HostEngine
 
 _HOST = "cuda-host"
 
 
+@functools.cache
+def has_gpu() -> bool:
+    """A real one. This does not import CuPy itself, after which none could be simulated."""
+    try:
+        runtime = importlib.import_module("cupy_backends.cuda.api.runtime")
+        return not simulator.is_installed() and bool(runtime.getDeviceCount())
+    except (ImportError, RuntimeError, OSError):
+        return False
+
+
+def require_device() -> None:
+    """Give CuPy a GPU, simulated if there is no real one, or raise `BackendUnavailable`."""
+    if not has_gpu():
+        simulator.install()
+    engines.load("cupy")
+
+
 def host_backend() -> str:
-    """The name of a back end that runs the CuPy back end's kernels on NumPy arrays.
-
-    Raises `BackendUnavailable` if there is no C++ compiler.
-    """
+    """The name of a back end that runs NumPy arrays through CuPy. It calls `require_device`."""
     if _HOST not in engines.backend_names():
-        from opgen.testing.cuda_host import HostEngine
-
+        require_device()
         engines.register(_HOST, HostEngine())
     return _HOST
 

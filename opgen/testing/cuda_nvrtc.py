@@ -15,7 +15,7 @@ from opgen.runtime.native.cache import cached_file
 from opgen.runtime.planner import Launch
 
 # What CuPy adds on the way to NVRTC, in code that needs a device.
-_ADDED_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
+_ADDED_OPTIONS = ("--device-as-default-execution-space",)
 _ELEMENTWISE_HEADERS = "#include <cupy/complex.cuh>\n#include <cupy/carray.cuh>\n"
 _ARRAY, _INDEXER, _SCALAR = 1, 2, 3
 _checked: set[str] = set()

@@ -183,8 +183,6 @@ class ScanChecks:
             cases = (Case(self._declaration, self._op.record, index) for index in indices)
             self._trials[dtype] = [_Trial(self._op, case, dtype) for case in cases]
         for trial in self._trials[dtype]:
-            if backend == "cuda-host":
-                engines.load(backend).precompile(self._launches(trial))
             xp = __import__("cupy") if backend == "cupy" else np
             yield trial, xp, opgen.config(backend=backend, train=trial.train)
 

@@ -4,7 +4,6 @@
 struct og_float16 { unsigned short bits; };
 struct og_bfloat16 { unsigned short bits; };
 
-#ifdef __CUDACC__
 OG_INLINE float og_float16_to_float(unsigned short bits) {
     float x;
     asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
@@ -16,7 +15,6 @@ OG_INLINE unsigned short og_float_to_float16(float x) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
     return bits;
 }
-#endif
 
 template <typename S> OG_INLINE S og_get(S stored) { return stored; }
 OG_INLINE float og_get(og_float16 stored) { return og_float16_to_float(stored.bits); }

@@ -89,7 +89,8 @@ def test_value_and_two_derivatives(text):
 
 
 @pytest.mark.parametrize("text", CASES)
-def test_arrays_stay_on_their_device(text, device):
+def test_arrays_stay_on_their_device(text, cupy):
+    device = cupy.asarray
     rng = np.random.default_rng(0)
     point = [rng.normal(size=shape) for shape in [(3, 4), 4]]
 

@@ -179,7 +179,7 @@ def test_the_first_calls_start_with_an_empty_cache_and_a_full_one(own, monkeypat
 
 
 def test_the_fused_peer_computes_the_same_gradients(own):
-    """With NumPy in CuPy's place, as there may be no GPU."""
+    """With NumPy in CuPy's place."""
     job = job_of(own["ratio"], device="cuda")
     inputs, seeds = job.stored_inputs(), job.seeds()
     results = [

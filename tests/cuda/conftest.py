@@ -1,17 +1,13 @@
-"""Hand-made launches, and the two places that can run them: the host emulator and a GPU."""
+"""Hand-made launches, and the GPU that runs them, which is simulated unless there is a real one."""
 
-import contextlib
 import re
 
 import numpy as np
 import pytest
 
-from opgen.runtime import engines
-from opgen.runtime.engines import BackendUnavailable
 from opgen.runtime.planner import Launch, Layout, Operand, merge_dimensions, prune, row_results
 from opgen.runtime.record import Kernel, Reduce, Stage
-from opgen.runtime.streams import Stream
-from opgen.testing import cuda
+from opgen.testing import cuda, simulator
 from opgen.testing.cuda_host import HostEngine
 
 C_TYPES = {"wide": "double", "int": "og_int", "bool": "bool"}
@@ -95,72 +91,24 @@ class Case:
         return Operand(name, layout, (0,) * (len(shape) - array.ndim) + (*own,), per_row, drawn)
 
 
-class HostAndNvrtc(HostEngine):
-    """Whatever runs on the host must also compile for a GPU, where that can be checked."""
-
-    def prepare(self, launch):
-        with contextlib.suppress(BackendUnavailable):
-            cuda.compile_with_nvrtc([launch])
-        return super().prepare(launch)
-
-
-class Gpu:
-    """Runs NumPy arrays on the real engine, keeping their strides and alignment."""
-
-    def __init__(self):
-        self.engine = engines.load("cupy")
-        self.precompile = self.engine.precompile
-
-    def prepare(self, launch):
-        def run(scalars, *arrays):
-            moved = [a if a is None or isinstance(a, Stream) else self.move(a) for a in arrays]
-            return tuple(array.get() for array in self.engine.prepare(launch)(scalars, *moved))
-
-        return run
-
-    @staticmethod
-    def move(array):
-        import cupy
-
-        if not array.size:
-            return cupy.asarray(array)
-        low, high = np.lib.array_utils.byte_bounds(array)
-        memory = cupy.cuda.alloc(high - low + 16) + low % 16
-        memory.copy_from_host(low, high - low)
-        first = memory + (array.ctypes.data - low)
-        return cupy.ndarray(array.shape, array.dtype, first, array.strides)
-
-
-def or_skip(function, *arguments):
-    try:
-        return function(*arguments)
-    except BackendUnavailable as reason:
-        pytest.skip(str(reason))
-
-
 @pytest.fixture(scope="session")
 def case():
     return Case
 
 
 @pytest.fixture(scope="session")
-def host():
-    return or_skip(HostAndNvrtc)
+def engine(cupy):
+    return HostEngine()
 
 
 @pytest.fixture(scope="session")
-def gpu():
-    return or_skip(Gpu)
-
-
-@pytest.fixture(scope="session", params=["host", "gpu"])
-def engine(request):
-    return request.getfixturevalue(request.param)
+def driver(cupy):
+    if cuda.has_gpu():
+        pytest.skip("needs the simulated GPU")
+    return simulator.simulated_driver()
 
 
 @pytest.fixture(scope="session")
-def nvrtc():
-    from opgen.testing import cuda_nvrtc
-
-    or_skip(cuda.compile_with_nvrtc, [])
-    return cuda_nvrtc
+def two_devices(cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")

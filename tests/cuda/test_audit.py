@@ -33,7 +33,7 @@ def catalogue():
 
 
 @pytest.mark.parametrize(("name", "dtype"), CHOSEN)
-def test_shipped_ops(nvrtc, catalogue, name, dtype):
+def test_shipped_ops(cupy, catalogue, name, dtype):
     module = (folder_of("opgen.ops") / f"{name}.py").read_text("utf-8")
     subject = Subject(catalogue[name], module, shipped=True)
     (case,) = subject.cases(Sizes([2**15], [256], [(8, 64)], steps=2), Case(0, dtype=dtype))
@@ -53,7 +53,7 @@ def faults_of(case, step, **reads):
     return cuda_audit.faults([case([step], {"x": X} | reads, {"y": X.shape}).launch])
 
 
-def test_packs_that_are_not_aligned_are_found(nvrtc, case, monkeypatch):
+def test_packs_that_are_not_aligned_are_found(cupy, case, monkeypatch):
     assert faults_of(case, "y = x + x") == []
     original = headers.template
     monkeypatch.setattr(headers, "template", lambda p: original(p).replace(" : 16)", " : 4)"))
@@ -63,17 +63,17 @@ def test_packs_that_are_not_aligned_are_found(nvrtc, case, monkeypatch):
     ]
 
 
-def test_a_broadcast_input_that_costs_the_others_their_packs_is_found(nvrtc, case, monkeypatch):
+def test_a_broadcast_input_that_costs_the_others_their_packs_is_found(cupy, case, monkeypatch):
     assert faults_of(case, "y = x + b", b=X[:, :1]) == []
     monkeypatch.setattr(tiling, "moves_in_packs", lambda loop: False)
     assert "has 0 128-bit loads" in faults_of(case, "y = x + b", b=X[:, :1])[0]
 
 
-def test_a_literal_with_no_type_is_found(nvrtc, case):
+def test_a_literal_with_no_type_is_found(cupy, case):
     assert faults_of(case, "y = x * 0.1") == ["the kernel for y computes in float64"]
 
 
-def test_spills_are_found(nvrtc, case, monkeypatch):
+def test_spills_are_found(cupy, case, monkeypatch):
     reads = {f"x{number}": X for number in range(20)}
     step = f"y = {' * '.join(reads)}"
     assert faults_of(case, step, **reads) == []

@@ -2,8 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opgen.runtime.cuda.engine import CudaEngine
-from opgen.testing.cuda_host import Array
+from opgen.runtime import engines
 
 AXPY = ["y = a * x + b"]
 
@@ -12,17 +11,17 @@ def values(*shape, dtype="f4"):
     return np.random.default_rng(shape).normal(size=shape).astype(dtype)
 
 
-def kinds_of_kernel(host, launch):
-    return [kernel.name.split("_")[1] for kernel in CudaEngine(host.cupy).kernels([launch])]
+def kinds_of_kernel(launch):
+    return [kernel.name.split("_")[1] for kernel in engines.load("cupy").kernels([launch])]
 
 
-def test_contiguous_arrays_of_any_length_and_alignment(engine, host, case):
+def test_contiguous_arrays_of_any_length_and_alignment(engine, case):
     for size in (1, 3, 4, 5, 127, 1024, 1027):
         for x_offset, y_offset in ((0, 0), (1, 0), (0, 3)):
             x, b = values(size + x_offset)[x_offset:], values(size)
             y = np.empty(size + y_offset, "f4")[y_offset:]
             made = case(AXPY, {"x": x, "b": b}, {"y": y}, scalars={"a": 0.1})
-            assert kinds_of_kernel(host, made.launch) == ["flat"]
+            assert kinds_of_kernel(made.launch) == ["flat"]
             np.testing.assert_array_equal(made.run(engine)[0], np.float32(0.1) * x + b)
 
 
@@ -35,10 +34,10 @@ def test_contiguous_arrays_of_any_length_and_alignment(engine, host, case):
         (values(4, 5, 6).transpose(2, 0, 1), values(6, 8, 10)[::-1, ::2, ::-2]),
     ],
 )
-def test_strides_and_broadcasting(engine, host, case, x, b):
+def test_strides_and_broadcasting(engine, case, x, b):
     expected = 2 * x + b
     made = case(AXPY, {"x": x, "b": b}, {"y": expected.shape}, scalars={"a": 2.0})
-    assert kinds_of_kernel(host, made.launch) == ["strided"]
+    assert kinds_of_kernel(made.launch) == ["strided"]
     np.testing.assert_array_equal(made.run(engine)[0], expected)
 
 
@@ -53,18 +52,18 @@ def test_strides_and_broadcasting(engine, host, case, x, b):
         (values(2, 40_000), values(2, 1), "rows"),
     ],
 )
-def test_contiguous_arrays_beside_broadcast_ones(engine, host, case, x, b, kind):
+def test_contiguous_arrays_beside_broadcast_ones(engine, case, x, b, kind):
     made = case(AXPY, {"x": x, "b": b}, {"y": x.shape}, scalars={"a": 2.0})
-    assert kinds_of_kernel(host, made.launch) == [kind]
+    assert kinds_of_kernel(made.launch) == [kind]
     np.testing.assert_array_equal(made.run(engine)[0], 2 * x + b)
 
 
-def test_more_blocks_than_a_grid_holds_are_an_error(host, case):
+def test_more_blocks_than_a_grid_holds_are_an_error(engine, case):
     x = values(5)
     launch = case(["y = x"], {"x": x}, {"y": (5,)}).launch
-    assert kinds_of_kernel(host, launch._replace(kept=(2**41 - 1024,))) == ["flat"]
+    assert kinds_of_kernel(launch._replace(kept=(2**41 - 1024,))) == ["flat"]
     with pytest.raises(ValueError, match="more than one CUDA grid holds"):
-        kinds_of_kernel(host, launch._replace(kept=(2**41,)))
+        kinds_of_kernel(launch._replace(kept=(2**41,)))
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0)])
@@ -120,17 +119,7 @@ def test_a_scalar_too_large_for_float32_is_infinite(engine, case):
     assert np.isposinf(y).all()
 
 
-def test_outputs_are_made_on_the_device_of_the_inputs(host, case):
-    x = values(5)
-    made = case(AXPY, {"x": x, "b": x}, {"y": (5,)}, scalars={"a": 1.0})
-    run = CudaEngine(host.cupy).prepare(made.launch)
-    (y,) = run((1.0,), Array.of(x, device=1), Array.of(x, device=1), None)
-    assert (y.data.device_id, host.cupy.device) == (1, 0)
-    with pytest.raises(ValueError, match="x is on device 1 and b is on device 0"):
-        run((1.0,), Array.of(x, device=1), Array.of(x, device=0), None)
-
-
-def test_an_unsupported_dtype_is_named(host, case):
+def test_an_unsupported_dtype_is_named(engine, case):
     x = values(5, dtype=">f4")
     with pytest.raises(TypeError, match="no dtype >f4"):
-        case(["y = x"], {"x": x}, {"y": (5,)}).run(host)
+        case(["y = x"], {"x": x}, {"y": (5,)}).run(engine)

@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 
 from opgen.graph.primitives import PRIMITIVES
+from opgen.testing import cuda_nvrtc
 
 FUNCTIONS = {
     name: row
@@ -86,10 +87,10 @@ def test_complex_gradients_sum_and_give_real_inputs_the_real_part(engine, case):
     np.testing.assert_array_equal(gc, 2 * g.real)
 
 
-def test_a_function_with_no_complex_form_is_named(host, case):
+def test_a_function_with_no_complex_form_is_named(engine, case):
     z = np.ones(2, "c8")
     with pytest.raises(TypeError, match="no complex erf"):
-        all_at_once(case, ["erf"], z, z).run(host)
+        all_at_once(case, ["erf"], z, z).run(engine)
 
 
 def test_products_are_rounded_unless_the_body_asks_for_fma(engine, case):
@@ -100,14 +101,14 @@ def test_products_are_rounded_unless_the_body_asks_for_fma(engine, case):
 
 
 @pytest.mark.parametrize("step", [1, 2])
-def test_nvrtc_contracts_nothing(nvrtc, case, step):
+def test_nvrtc_contracts_nothing(cupy, case, step):
     x = np.ones(8, "f4")[::step]
-    ptx = nvrtc.inspect([case(["y = x * x - (T)1"], {"x": x}, {"y": x.shape}).launch]).ptx
+    ptx = cuda_nvrtc.inspect([case(["y = x * x - (T)1"], {"x": x}, {"y": x.shape}).launch]).ptx
     # Without `.rn` the assembler would be free to fuse the product.
     assert "mul.rn" in ptx and "fma." not in ptx
 
 
-def test_float64_appears_only_in_the_float32_functions_that_the_docs_name(nvrtc, case):
+def test_float64_appears_only_in_the_float32_functions_that_the_docs_name(cupy, case):
     x = np.ones(8, "f4")
     names = [name for name in FUNCTIONS if name not in ("sin", "cos", "tan", "polygamma")]
-    assert ".f64" not in nvrtc.inspect([all_at_once(case, names, x, x).launch]).ptx
+    assert ".f64" not in cuda_nvrtc.inspect([all_at_once(case, names, x, x).launch]).ptx

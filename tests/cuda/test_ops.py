@@ -1,4 +1,4 @@
-"""Whole ops through the public call: on the emulator, through NVRTC, and on a GPU."""
+"""Whole ops through the public call, and the audit of their kernels."""
 
 import ml_dtypes
 import numpy as np
@@ -55,7 +55,7 @@ CALLS = {
     "summed": ("norm", [(6, 70), (70,), (70,)], {}),
     "indexed": ("cross_entropy", [(6, 70), LABELS], {}),
 }
-DTYPES = [np.float32, np.float64, ml_dtypes.bfloat16]
+DTYPES = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
 
 
 class Recorder:
@@ -86,8 +86,8 @@ def value_and_gradients(ops, call, dtype, move=np.asarray):
 def assert_as_on_numpy(found, ops, call, dtype):
     with opgen.config(backend="numpy"):
         expected = value_and_gradients(ops, call, dtype)
-    # bfloat16 is computed in float32, so the two can differ only by its one rounding.
-    eps = float(ml_dtypes.finfo(dtype).eps) * (1 if dtype is ml_dtypes.bfloat16 else 16)
+    # A half type is computed in float32, so the two can differ only by its one rounding.
+    eps = float(ml_dtypes.finfo(dtype).eps) * (1 if np.dtype(dtype).itemsize == 2 else 16)
     for array, reference in zip(found, expected, strict=True):
         assert (array.dtype, array.shape) == (reference.dtype, reference.shape)
         array, reference = np.asarray(array, "f8"), np.asarray(reference, "f8")
@@ -96,31 +96,24 @@ def assert_as_on_numpy(found, ops, call, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("call", CALLS)
-def test_on_the_host_and_through_nvrtc(host, request, ops, call, dtype):
-    recorder = Recorder(host)
-    backend = f"recorder of {request.node.name}"
-    engines.register(backend, recorder)
-    with opgen.config(backend=backend):
-        assert_as_on_numpy(value_and_gradients(ops, call, dtype), ops, call, dtype)
-
-    nvrtc = request.getfixturevalue("nvrtc")
-    if dtype is np.float64 or call in ("columns", "no rows"):
-        nvrtc.check(recorder.launches)
-        return
-    assert cuda_audit.faults(recorder.launches) == []
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("call", CALLS)
-def test_on_a_gpu(gpu, ops, call, dtype):
-    import cupy
-
+def test_on_the_device(cupy, ops, call, dtype):
     with cupy.cuda.Stream(non_blocking=True):
         found = [array.get() for array in value_and_gradients(ops, call, dtype, cupy.asarray)]
     assert_as_on_numpy(found, ops, call, dtype)
 
 
-def test_no_call_reads_what_an_earlier_one_made(host, ops):
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("call", [call for call in CALLS if call not in ("columns", "no rows")])
+def test_the_audit_passes(engine, request, ops, call, dtype):
+    recorder = Recorder(engine)
+    backend = f"recorder of {request.node.name}"
+    engines.register(backend, recorder)
+    with opgen.config(backend=backend):
+        value_and_gradients(ops, call, dtype)
+    assert cuda_audit.faults(recorder.launches) == []
+
+
+def test_no_call_reads_what_an_earlier_one_made(engine, ops):
     """The earlier call may have been on another device, or be unfinished on another stream."""
     calls = []
 
@@ -129,7 +122,7 @@ def test_no_call_reads_what_an_earlier_one_made(host, ops):
             run = self.engine.prepare(launch)
             return lambda scalars, *arrays: calls[-1].extend(arrays) or run(scalars, *arrays)
 
-    engines.register("watcher", Watcher(host))
+    engines.register("watcher", Watcher(engine))
     for _ in range(2):
         calls.append([])
         with opgen.config(backend="watcher"):
@@ -139,7 +132,7 @@ def test_no_call_reads_what_an_earlier_one_made(host, ops):
 
 
 @pytest.mark.parametrize("call", ["broadcast", "random", "rows", "summed"])
-def test_complex_inputs(host, ops, call):
+def test_complex_inputs(engine, ops, call):
     def twisted(array):
         return array * (1 + 0.3j)
 
@@ -152,6 +145,6 @@ def test_complex_inputs(host, ops, call):
 
 
 @pytest.mark.parametrize("label", [70, -71, 2**31 - 1])
-def test_an_index_out_of_range_gives_nan(host, ops, label):
+def test_an_index_out_of_range_gives_nan(engine, ops, label):
     with opgen.config(backend=host_backend()):
         assert np.isnan(ops.cross_entropy(np.ones((2, 70), "f4"), np.array([1, label], "i4")))

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
+from opgen.runtime import engines
 from opgen.runtime.cuda import tiling
 from opgen.runtime.cuda.passes import schedule
-from opgen.testing.cuda_emulator import Emulator
-from opgen.testing.cuda_host import HostEngine
 
 SOFTMAX = [
     "m = max x",
@@ -143,21 +143,20 @@ def test_alignment_and_stride_change_no_bit(engine, case):
         np.testing.assert_array_equal(reduce_rows(engine, case, copy), reduce_rows(engine, case, x))
 
 
-def test_a_float32_sum_of_a_hundred_million_values(engine, host, case):
-    if engine is host:
-        engine = HostEngine(Emulator(["-O2"]))
+def test_a_float32_sum_of_a_hundred_million_values(engine, case):
     part = np.random.default_rng(0).uniform(0.05, 0.15, 10**6).astype("f4")
     x = np.broadcast_to(part, (100, 10**6))
     (total,) = case(["s = sum x"], {"x": x}, {"s": (1, 1)}, (0, 1)).run(engine)
     assert total.item() == pytest.approx(100 * part.sum(dtype="f8"), rel=1e-6)
 
 
-def test_offsets_beyond_32_bits(host, case, tmp_path):
-    # Only the pages that are touched take any space.
-    x = np.memmap(tmp_path / "sparse", "f4", "w+", shape=(3, 2**29 + 1))[::-1, :5]
-    (tmp_path / "sparse").unlink()
-    x[:] = values(3, 5)
-    np.testing.assert_array_equal(reduce_rows(host, case, x), reduce_rows(host, case, values(3, 5)))
+def test_offsets_beyond_32_bits(engine, cupy, case):
+    rows = values(3, 5)
+    x = cupy.empty((3, 2**29 + 1), "f4")[::-1, :5]
+    x[:] = cupy.asarray(rows)
+    made = case(["s = max x"], {"x": as_strided(rows, x.shape, x.strides)}, {"s": (3, 1)}, (1,))
+    (found,) = engines.load("cupy").prepare(made.launch)((), x, None)
+    np.testing.assert_array_equal(found.get()[:, 0], rows.max(1))
 
 
 def huge(*shape):

@@ -1,15 +1,10 @@
 """The checks of generated tests, on the examples and on cells of every form."""
 
-from types import SimpleNamespace
-from unittest import SkipTest
-
 import numpy as np
 import pytest
 
 import opgen
-from opgen.runtime import engines
 from opgen.runtime.recurrent import fused, interpreter, loop, native_loop, sweeps
-from opgen.testing import cuda_nvrtc
 from opgen.testing.scans import ScanChecks
 
 # Each op, with the time loop that it must get on the native back end.
@@ -48,27 +43,11 @@ def test_native(name, checks, monkeypatch):
 
 
 @pytest.mark.parametrize("name", FUSED)
-def test_fused_cuda_kernels(name, checks):
+def test_fused_cuda_kernels(name, checks, ops):
     checks(name).gradients("cuda-float32")
-
-
-def test_fused_cuda_kernels_compile_with_nvrtc(checks, ops):
-    checks("mamba").gradients("cuda-float32")
-    plans = ops.mamba._shared.plans.values()
+    plans = getattr(ops, name)._shared.plans.values()
     scans = [s for plan in plans for s in plan.prepared.values() if isinstance(s, fused._Scan)]
-    kernels = [k for s in scans for k in (s.forward, s.backward) if hasattr(k, "code")]
-    try:
-        assert b".entry og_scan_" in cuda_nvrtc._compile("".join({k.code for k in kernels}))
-    except engines.BackendUnavailable as error:
-        raise SkipTest(str(error)) from None
-
-
-def test_a_fused_kernel_refuses_another_device():
-    cupy = SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(getDevice=lambda: 0)))
-    here, there = (SimpleNamespace(data=SimpleNamespace(device_id=n)) for n in (0, 1))
-    fused._require_current_device([here, here], cupy)
-    with pytest.raises(ValueError, match="on CUDA device 1, but device 0 is the current one"):
-        fused._require_current_device([here, there], cupy)
+    assert any(hasattr(scan.forward, "code") for scan in scans)
 
 
 @pytest.mark.parametrize("name", ["noisy", "n_step_zoneout_gru"])

@@ -21,7 +21,7 @@ TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
 
 @pytest.fixture(scope="module")
 def backends():
-    """With a C++ compiler, the CUDA text runs too, on the host."""
+    """With CuPy, the CUDA kernels run too."""
     try:
         return "numpy", "native", host_backend()
     except BackendUnavailable as error:

@@ -9,33 +9,23 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime import philox
+from opgen.runtime.cuda.installation import usable_cupy
 from opgen.runtime.cuda.loops import Pass
 from opgen.runtime.cuda.passes import schedule
 from opgen.runtime.cuda.source import OPTIONS, Source, kernel_source, view_type
 from opgen.runtime.cuda.values import Parameter
-from opgen.runtime.engines import BackendUnavailable, Engine, Run
+from opgen.runtime.engines import Engine, Run
 from opgen.runtime.planner import Launch, Layout
 
 
 def load() -> Engine:
-    try:
-        import cupy
-    except ImportError as error:
-        raise BackendUnavailable(f"CuPy cannot be imported: {error}") from error
-    try:
-        devices = cupy.cuda.runtime.getDeviceCount()
-    except RuntimeError as error:
-        raise BackendUnavailable(f"CuPy finds no CUDA device: {error}") from error
-    if not devices:
-        raise BackendUnavailable("CuPy finds no CUDA device")
-    return CudaEngine(cupy)
+    return CudaEngine(usable_cupy())
 
 
 class CudaEngine:
     on_device = True
 
     def __init__(self, cupy: Any) -> None:
-        """`cupy` is the module, or in tests a stand-in that runs kernels on the host."""
         self._cupy = cupy
         self._kernels: dict[str, Any] = {}
 

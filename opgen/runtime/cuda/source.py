@@ -19,9 +19,11 @@ from opgen.runtime.cuda.values import Parameter, Values, c_type
 from opgen.runtime.planner import Launch, row_results
 from opgen.runtime.record import Reduce, Stage
 
+# The stable forms pass through subnormal numbers on the way to normal results.
+KEEP_SUBNORMALS = "--ftz=false"
 # Bodies recompute a value in several stages and compare the copies, and the stabiliser measured
 # them with every product rounded.
-OPTIONS = ("--fmad=false",)
+OPTIONS = ("--fmad=false", KEEP_SUBNORMALS)
 
 
 class Source(NamedTuple):

@@ -44,7 +44,7 @@ def can_run(plan: Plan, machine: Machine) -> bool:
     if not set(step.outputs).issuperset(results) or not set(plan.carry).issubset(step.inputs):
         return False
     places = frame.places
-    if not works_by_rows(variant, frame) or not (machine.is_native or _cupy_of(machine)):
+    if not works_by_rows(variant, frame) or (machine.xp is np and not machine.is_native):
         return False
     if axes_used(variant) and frame.shape[-1] > (
         _WIDEST_NATIVE_ROW if machine.is_native else _WIDEST_CUDA_ROW
@@ -64,12 +64,6 @@ def _own_names(plan: Plan) -> dict[str, str]:
     inputs = (given.name for given in step.op.record.signature.inputs)
     names = dict(zip(step.inputs, inputs, strict=True)) | {name: name for name in step.outputs}
     return names | {squeeze.outputs[0]: squeeze.inputs[0] for squeeze in squeezes}
-
-
-def _cupy_of(machine: Machine) -> Any:
-    """CuPy, or the stand-in for it that an engine for NumPy arrays has."""
-    assert machine.target is not None
-    return getattr(machine.target.engine, "cupy", None) if machine.xp is np else machine.xp
 
 
 def run_loop(
@@ -216,7 +210,7 @@ class _Kernel:
             self._function = native.kernels(_c_source(writer), machine.dtype).og_scan
         else:
             name, self.code = _cuda_source(writer.function(str(scan.width)), machine)
-            self._raw = _cupy_of(machine).RawKernel(self.code, name, options=OPTIONS)
+            self._raw = machine.xp.RawKernel(self.code, name, options=OPTIONS)
 
     def run(self, steps: int, arrays: dict[Key, Any]) -> None:
         machine, extents = self._machine, self._scan.extents
@@ -240,8 +234,6 @@ class _Kernel:
             assert machine.target is not None
             native.run(self._function, machine.target, words)
         else:
-            if machine.xp is not np:
-                _require_current_device(given, machine.xp)
             # CuPy passes a NumPy array of one entry by value.
             argument = np.array([(words,)], [("words", np.int64, (len(words),))])
             self._raw((-(-tasks // _BLOCK),), (_BLOCK,), (argument,))
@@ -251,16 +243,6 @@ _CUDA_ENTRY = """(const og_scan scan) {
     const long long task = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (task < scan.words[0]) run_task(scan.words, scan.scalars, task);
 }"""
-
-
-def _require_current_device(arrays: Sequence[Any], cupy: Any) -> None:
-    """A kernel that read another device's memory would ruin the process's CUDA context."""
-    current = cupy.cuda.runtime.getDevice()
-    if others := {array.data.device_id for array in arrays} - {current}:
-        raise ValueError(
-            f"a scan's arrays are on CUDA device {min(others)}, but device {current} is the "
-            f"current one; call it inside `with cupy.cuda.Device({min(others)})`"
-        )
 
 
 def _c_source(writer: Writer) -> str:

@@ -14,6 +14,7 @@ from opgen.runtime import layouts
 from opgen.runtime.arguments import array_module, require_kind, to_array
 from opgen.runtime.checksums import Guard, spoil
 from opgen.runtime.config import current, thread_count
+from opgen.runtime.devices import current_device, may_overlap, on_device_of_inputs
 from opgen.runtime.op import NamedOp
 from opgen.runtime.recurrent.arguments import Nest, aligned, nested
 from opgen.runtime.recurrent.calls import Call, Shared
@@ -39,6 +40,7 @@ class SteppedOp(NamedOp):
     def call(self, inputs: Values, params: Values) -> Call:
         return self._call_type(self._shared, inputs, params)
 
+    @on_device_of_inputs
     def _value(
         self,
         inputs: Values,
@@ -67,6 +69,7 @@ class SteppedOp(NamedOp):
             results, _ = forward(call, call.bind(call.leaves.arrays, keepdims, rng, draws), ())
         return _packed(call, results, out, returned)
 
+    @on_device_of_inputs
     def _vjp(
         self,
         inputs: Values,
@@ -91,6 +94,7 @@ class SteppedOp(NamedOp):
         pullback.guard(call, arrays, results)
         return _packed(call, results, out, returned), pullback
 
+    @on_device_of_inputs
     def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
         from opgen.runtime.recurrent import derivatives
 
@@ -98,6 +102,7 @@ class SteppedOp(NamedOp):
         changes = derivatives.jvp(call, arrays, moves)
         return _packed(call, forward(call, arrays, ())[0]), _packed(call, changes)
 
+    @on_device_of_inputs
     def _hvp(
         self, primals: Any, cotangents: Any, tangents: Any, params: Values, **options: Any
     ) -> Values:
@@ -148,6 +153,7 @@ class SteppedPullback:
         self._usual = layouts.key(results) if self._is_uniform else None
         self._may_alias = not isinstance(call, LayeredCall)
         self._guard: Guard | None = None
+        self._device = current_device(call.machine.xp)
 
     def guard(self, call: Call, arrays: Sequence[Any], results: Sequence[Any]) -> None:
         """Refuse to run once the caller has written to an array that this may read."""
@@ -155,6 +161,9 @@ class SteppedPullback:
         self._guard = Guard((*arrays, *call.draws.values(), *results), thread_count(current.get()))
 
     def __call__(self, *cotangents: Any, out: Any = None) -> Values:
+        if self._device and self._device != current_device(self._machine.xp):
+            with self._device:
+                return self(*cotangents, out=out)
         changed = self._guard and self._guard.check(self._op, self._guarded)
         gradients = self.flat(self.seeds(cotangents[0] if len(cotangents) == 1 else cotangents))
         if changed is not None:
@@ -202,7 +211,7 @@ class SteppedPullback:
                 elif type(gradient) is not np.ndarray or gradient.dtype != dtype:
                     gradient = _as_array(gradient, dtype)
                 gradients[position] = gradient
-        return _apart(gradients, seeds, self._machine) if self._may_alias else gradients
+        return _apart(gradients, seeds) if self._may_alias else gradients
 
 
 def forward(
@@ -214,7 +223,7 @@ def forward(
         if not _is_uniform(call):
             results = list(map(_as_array, results, call.dtypes))
     if not isinstance(call, LayeredCall):
-        results = _apart(results, arrays, call.machine)
+        results = _apart(results, arrays)
     return results, SteppedPullback(call, pull, results, needed)
 
 
@@ -229,13 +238,13 @@ def _as_array(value: Any, dtype: Any) -> Any:
     return value if value.dtype == dtype else value.astype(dtype)
 
 
-def _apart(results: Sequence[Any], given: Sequence[Any], machine: Machine) -> list[Any]:
+def _apart(results: Sequence[Any], given: Sequence[Any]) -> list[Any]:
     """`results`, with a copy of each that is a view of a `given` array or of another result."""
     seen = [array for array in given if array is not None]
     found = []
     for result in results:
         if result is not None:
-            if any(machine.xp.may_share_memory(result, other) for other in seen):
+            if any(may_overlap(result, other) for other in seen):
                 result = result.copy()
             seen.append(result)
         found.append(result)

@@ -1,0 +1,130 @@
+"""PyTorch's tensors on CuPy's kernels. With no GPU, CPU tensors are lent to the simulated one."""
+
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from opgen import ops
+from opgen.frameworks import torch_tensors
+from opgen.testing import cuda, simulator
+
+STREAM = 77
+
+
+class Stream:
+    def __cuda_stream__(self):
+        return 0, STREAM
+
+
+class Ledger:
+    """Counts the bytes of the storages that are lent."""
+
+    def __init__(self, machine):
+        self.machine, self.sizes, self.peak = machine, {}, 0
+
+    def lend(self, storage):
+        if storage.nbytes() and (address := storage.data_ptr()) not in self.sizes:
+            self.sizes[address] = storage.nbytes()
+            self.peak = max(self.peak, sum(self.sizes.values()))
+            self.machine.lend(address, storage.nbytes(), 0)
+            weakref.finalize(storage, self.release, address)
+        return storage
+
+    def release(self, address):
+        del self.sizes[address]
+        self.machine.release(address)
+
+
+@pytest.fixture
+def ledger(driver, monkeypatch):
+    ledger, execute_on = Ledger(driver.machine), torch_tensors.lent.execute_on
+
+    def lending(task, views, device, stream, allocate):
+        for view in views:
+            ledger.lend(view.block)
+        return execute_on(task, views, 0, stream, lambda size: ledger.lend(allocate(size)))
+
+    monkeypatch.setattr(torch_tensors.lent, "execute_on", lending)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream())
+    monkeypatch.setattr(torch_tensors, "_runner_for", lambda _: torch_tensors._on_cupy)
+    return ledger
+
+
+@pytest.fixture
+def device(cupy, request):
+    if cuda.has_gpu():
+        return "cuda" if torch.cuda.is_available() else pytest.skip("PyTorch has no CUDA")
+    request.getfixturevalue("ledger")
+    return "cpu"
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (ops.sin, torch.sin),
+        (lambda x: ops.softmax(x, 0), lambda x: x.softmax(0)),
+        (lambda x: ops.cumsum(x, 1), lambda x: x.cumsum(1)),
+    ],
+)
+def test_values_and_gradients(device, dtype, ours, theirs):
+    x = torch.linspace(-2, 2, 24, dtype=dtype, device=device).reshape(4, 6).requires_grad_()
+    found, expected = ours(x[1:, ::2].T), theirs(x[1:, ::2].T.double()).to(dtype)
+    assert_close(found, expected)
+    gradients = [torch.autograd.grad(y[0].sum(), x) for y in (found, expected)]
+    assert_close(*gradients, rtol=2 * torch.finfo(dtype).eps, atol=torch.finfo(dtype).eps)
+
+
+def test_kernels_run_on_pytorchs_stream_with_no_copy(ledger):
+    x = torch.ones(1000)
+    with simulator.simulated_driver().recording() as events:
+        ops.sin(x)
+    assert [event.stream for event in events] == [STREAM]
+    assert ledger.peak == 2 * x.nbytes
+
+
+@pytest.mark.parametrize(("op", "most"), [(ops.cumsum, 6), (ops.logcumsumexp, 10)])
+def test_temporaries_are_given_back_as_the_call_goes(ledger, op, most):
+    x = torch.ones(2, 2048)
+    op(x, 1)
+    assert ledger.peak <= most * x.nbytes
+
+
+def test_nothing_of_pytorchs_is_kept_between_calls(ledger):
+    x = torch.ones(3, 4, requires_grad=True)
+    ops.add_rms_norm(x, x, x[0])[0].sum().backward()  # One cotangent is absent.
+    del x
+    assert not ledger.sizes
+
+
+def test_a_number_on_the_cpu_goes_with_any_device():
+    x = torch.ones(3, device="cuda" if torch.cuda.is_available() else "meta")
+    for _ in range(2):
+        assert ops.multiply(torch.tensor(2.0), x).device == x.device
+    with pytest.raises(TypeError, match="move them to one device"):
+        ops.multiply(torch.ones(1), x)
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_compiled(device, mode):
+    def function(x, slope):
+        return ops.add_rms_norm(ops.leaky_relu(x, slope), x, x[0])[0].sin().sum()
+
+    torch.compiler.reset()
+    options = {"mode": mode} if device == "cuda" else {"backend": "aot_eager"}
+    compiled = torch.compile(function, fullgraph=True, **options)
+    for slope in (0.1, 0.1, 0.1, 0.2, 0.3):
+        x = torch.randn(3, 8, device=device, requires_grad=True)
+        assert_close(*(torch.autograd.grad(f(x, slope), x) for f in (compiled, function)))
+
+
+def test_jax_runs_on_its_default_device():
+    import jax
+
+    x = np.linspace(-200, 200, 41, dtype="f4")
+    gradient = jax.jit(jax.grad(lambda x: ops.softplus(x).sum()))(x)
+    assert gradient.devices() == {jax.devices()[0]}
+    np.testing.assert_allclose(gradient, ops.sigmoid(x), rtol=1e-5, atol=1e-37)
