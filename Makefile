@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # Tests start hundreds of interpreters, and with no bytecode each would compile opgen again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build lint test test-full test-sanitized bench
+.PHONY: build lint test test-full test-sanitized bench gpu
 
 build: $(INSTALLED)
 	$(BIN)/opgen build
@@ -34,6 +34,10 @@ test-sanitized: $(INSTALLED)
 # Rewrites the tables of docs/performance.md. It needs the peers: .venv/bin/pip install -e ".[bench]"
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.table $(SECTIONS)
+
+# The CUDA tests and benchmarks, on this machine's GPU. It installs nothing: see docs/cuda.md.
+gpu:
+	$(PYTHON) -m tools.gpu $(OPTIONS)
 
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -94,7 +94,9 @@ def _where(condition: Any, *branches: Any) -> Any:
     x, y = promoted(branches, weak=True)
     xp = module_of(condition, x, y)
     condition = as_array(concrete(condition), xp).astype(bool, copy=False)
-    return shipped("where")(condition, x, y) if is_differentiable(x) else xp.where(condition, x, y)
+    if is_differentiable(x):
+        return shipped("where")(condition, x, y)
+    return xp.where(condition, as_array(x, xp), as_array(y, xp))
 
 
 @rule(np.clip)

@@ -22,7 +22,7 @@ _SPECIAL = {
 
 def fused(formula: Formula | str) -> Any:
     function = compose(formula, cupy, _SPECIAL)
-    return cupy.fuse(lambda *arrays: tuple(function(*arrays)), kernel_name="formula")
+    return cupy.fuse(kernel_name="formula")(lambda *arrays: tuple(function(*arrays)))
 
 
 def prepare(job: Job) -> Prepared:

@@ -21,6 +21,7 @@ from opgen.runtime.recurrent.op import SteppedOp
 from opgen.spec import load_text
 from opgen.spec.declaration import TRAIN, Declaration
 from opgen.testing import backends, cuda
+from opgen.testing.backends import targets
 from opgen.testing.pages import render_template
 from opgen.testing.properties import has_true_gradient
 from opgen.testing.scans_cases import Case, flattened, mapped
@@ -33,9 +34,7 @@ _VALUE_TOLERANCE = {8: 1e-11, 4: 1e-4, 2: 2e-2}
 _SLOPE_TOLERANCE = {8: 1e-6, 4: 1e-4, 2: 2e-2}
 
 
-def targets() -> list[str]:
-    """The CUDA emulator is slow to compile, so it has float64 only if OPGEN_TEST_FULL is set."""
-    return [t for t in backends.targets() if backends.is_full() or t != "cuda-float64"]
+__all__ = ["ScanChecks", "render_scan_tests", "targets"]
 
 
 def render_scan_tests(

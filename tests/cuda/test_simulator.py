@@ -123,7 +123,7 @@ def test_nvrtc_rejects_what_only_a_host_compiler_accepts(cupy, case, step):
 
 def test_it_must_come_before_cupy_and_says_so(driver):
     script = "import cupy; from opgen.testing.cuda import host_backend; host_backend()"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-E", "-c", script], capture_output=True, text=True)
     assert "BackendUnavailable: CuPy was imported before" in done.stderr
 
 

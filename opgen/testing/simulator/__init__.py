@@ -3,7 +3,7 @@
 CuPy compiles each kernel with NVRTC as it always does, and an interpreter runs the PTX. It checks
 every access, and says nothing about speed or about work that overlaps in time.
 
-    ptx -> assembler -> machine (templates/cuda/simulator/) <- driver, blas <- CuPy
+    ptx -> assembler -> machine (templates/cuda/simulator/) <- driver, blas, sorting <- CuPy
 """
 
 from opgen.testing.simulator.assembler import Untranslatable

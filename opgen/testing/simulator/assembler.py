@@ -89,6 +89,8 @@ class _Scope(NamedTuple):
     number: int
     symbols: dict[str, int]
     callers: tuple[str, ...]
+    blocks: list[dict[str, object]]
+    """The registers that each open pair of braces declares, each with a key of its own."""
 
 
 def assemble(module: ptx.Module, name: str, addresses: Mapping[str, int]) -> Kernel:
@@ -143,11 +145,17 @@ class _Assembler:
 
     def _copy(self, name: str, arguments: dict[str, int], callers: tuple[str, ...]) -> None:
         self._scopes += 1
-        scope = _Scope(self._scopes, self._symbols | arguments, (*callers, name))
+        scope = _Scope(self._scopes, self._symbols | arguments, (*callers, name), [{}])
         for statement in self._module.functions[name].statements():
-            if isinstance(statement, ptx.Variable):
+            if isinstance(statement, ptx.Brace):
+                scope.blocks[:] = [*scope.blocks, {}] if statement.opens else scope.blocks[:-1]
+            elif isinstance(statement, ptx.Registers):
+                scope.blocks[-1] |= {register: object() for register in statement.names}
+            elif isinstance(statement, ptx.Variable):
                 scope.symbols[statement.name] = self._allocate(statement)
             elif isinstance(statement, ptx.Label):
+                if (scope.number, statement.name) in self._labels:
+                    raise Untranslatable(f"{self._name}: two labels are named {statement.name}")
                 self._labels[scope.number, statement.name] = len(self._rows)
             else:
                 try:
@@ -211,22 +219,11 @@ class _Assembler:
             value = scope.symbols[operand]
         elif operand in _SPECIAL:
             return self._registers[operand]
-        elif scope and _is_declared(operand, self._module.functions[scope.callers[-1]].body):
-            return self._registers.setdefault((scope.number, operand), len(self._registers))
+        elif scope and (keys := [block[operand] for block in scope.blocks if operand in block]):
+            return self._registers.setdefault(keys[-1], len(self._registers))
         else:
             raise KeyError(operand)
         return ~self._constants.setdefault(value, len(self._constants))
-
-
-def _is_declared(register: str, body: str) -> bool:
-    families, singles = _declared_in(body)
-    return register.rstrip("0123456789") in families or register in singles
-
-
-@functools.lru_cache(maxsize=16)
-def _declared_in(body: str) -> tuple[set[str], set[str]]:
-    names = " ".join(re.findall(r"\.reg\s*\.\w+([^;]*);", body))
-    return set(re.findall(r"([%\w]+)<", names)), set(re.findall(r"[%\w]+", names))
 
 
 def _listed(operand: str) -> list[str]:

@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from opgen.runtime.engines import BackendUnavailable
-from opgen.testing.simulator import blas
+from opgen.testing.simulator import blas, sorting
 from opgen.testing.simulator.driver import Driver
 
 _driver: Driver | None = None
@@ -85,6 +85,9 @@ def _import_cupy() -> None:
     finally:
         os.environ.clear()
         os.environ.update(before)
+    vars(importlib.import_module("cupy.cuda.thrust")).update(
+        sort=sorting.sort, argsort=sorting.argsort
+    )
     # With no pool, each array is a block of its own, whose bounds can be checked to the byte.
     cupy.cuda.set_allocator(None)
 

@@ -12,7 +12,7 @@ _HEAD = re.compile(r"\.(?:entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]
 _VARIABLE = re.compile(
     r"\.[usbf](\d+)\s+(?:\.\w+\s+(?:\d+\s+)?)*([\w$]+)\s*(?:\[(\d*)\])?(.*)", re.S
 )
-_STATEMENT = re.compile(r"\s*(?:[{}]|([\w$]+):|([^;]*);)")
+_STATEMENT = re.compile(r"\s*(?:([{}])|([\w$]+):|([^;]*);)")
 _OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|[^,\s][^,]*")
 
 
@@ -22,6 +22,14 @@ class Variable(NamedTuple):
     size: int
     """In bytes. 0 for the shared memory whose size a launch gives."""
     contents: bytes = b""
+
+
+class Brace(NamedTuple):
+    opens: bool
+
+
+class Registers(NamedTuple):
+    names: list[str]
 
 
 class Label(NamedTuple):
@@ -41,14 +49,17 @@ class Function(NamedTuple):
     body: str
     most_threads: int
 
-    def statements(self) -> Iterator[Variable | Label | Instruction]:
-        """Registers need no declaration here, and so neither do their scopes."""
-        for label, text in _STATEMENT.findall(self.body):
-            if label:
+    def statements(self) -> Iterator[Brace | Registers | Variable | Label | Instruction]:
+        for brace, label, text in _STATEMENT.findall(self.body):
+            if brace:
+                yield Brace(brace == "{")
+            elif text.startswith(".reg"):
+                yield Registers(list(_registers(text)))
+            elif label:
                 yield Label(label)
             elif text.startswith((".local", ".shared", ".param")):
                 yield _variable(text)
-            elif text and not text.startswith((".reg", ".pragma")):
+            elif text and not text.startswith(".pragma"):
                 guard, text = text[1:].split(None, 1) if text[0] == "@" else ("", text)
                 opcode, *rest = text.split(None, 1)
                 operands = [each.strip() for each in _OPERAND.findall("".join(rest))]
@@ -93,6 +104,12 @@ def _closing(text: str, start: int) -> int:
         if not (depth := depth + (1 if brace[0] == "{" else -1)):
             return brace.start()
     raise ValueError("a function of this PTX has no end")
+
+
+def _registers(text: str) -> Iterator[str]:
+    """`%r<3>` stands for `%r0`, `%r1` and `%r2`."""
+    for name, count in re.findall(r"([%\w]+)(?:<(\d+)>)?", re.sub(r"\.\w+", "", text)):
+        yield from (f"{name}{number}" for number in range(int(count))) if count else [name]
 
 
 def _variable(text: str) -> Variable:
