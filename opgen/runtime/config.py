@@ -47,7 +47,7 @@ def config(
         )
     )
     try:
-        with contextlib.nullcontext() if train is None else traces.keyed_by(train):
+        with contextlib.nullcontext() if train is None else traces.keyed_by(train, outer.train):
             yield
     finally:
         current.reset(token)

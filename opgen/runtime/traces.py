@@ -18,15 +18,15 @@ def _has_jax() -> bool:
     return hasattr(sys.modules.get("jax"), "make_user_context")
 
 
-def keyed_by(train: bool) -> contextlib.AbstractContextManager[None]:
-    return _mode_context()(train) if _has_jax() else _forgetting_traces()
-
-
 @contextlib.contextmanager
-def _forgetting_traces() -> Iterator[None]:
-    """JAX may be imported inside the block, and then traces under no key."""
+def keyed_by(train: bool, afterwards: bool) -> Iterator[None]:
+    """The value `afterwards` is given, since async tasks leave their blocks in any order."""
+    if had_jax := _has_jax():
+        _mode_context()(train).__enter__()
     try:
         yield
     finally:
         if _has_jax():
-            sys.modules["jax"].clear_caches()
+            _mode_context()(afterwards).__enter__()
+            if not had_jax:  # It was imported inside the block, and has traced under no key.
+                sys.modules["jax"].clear_caches()

@@ -39,14 +39,14 @@ mine, edited = project.output / "mine.py", project.output / "edited.py"
 reached = os.open("reached", os.O_WRONLY | os.O_CREAT)
 for moment in itertools.count():
     shutil.rmtree(root, ignore_errors=True)
-    output.publish(project, OLD, print)
+    output.publish(project, lambda: OLD, print)
     mine.write_text("mine")
     edited.write_text(OLD[edited] + "# an edit")
     before = contents()
     if os.fork() == 0:
         fail_at(moment)
         try:
-            output.publish(project, NEW, lambda message: None)
+            output.publish(project, lambda: NEW, lambda message: None)
         except (ProjectError, OSError):
             os._exit(2)
         os._exit(0)
@@ -60,7 +60,7 @@ for moment in itertools.count():
         assert {"mine", before[edited]} <= set(after.values()), moment
     else:
         assert after == {0: finished, 2: before}[status], moment
-    output.publish(project, NEW, lambda message: None)
+    output.publish(project, lambda: NEW, lambda message: None)
     assert finished.items() <= contents().items(), moment
     assert not list(root.rglob("*gone*")) + list(root.rglob(".opgen-staging")), moment
     if os.path.getsize("reached") <= moment:

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import subprocess
 import sys
@@ -198,6 +199,14 @@ def test_bad_input():
 
 
 def test_the_mode_reaches_a_function_that_is_already_traced():
+    async def visit():
+        with opgen.config(train=False):
+            await asyncio.sleep(0)
+
+    async def leave_out_of_order():
+        await asyncio.gather(visit(), visit())
+
+    asyncio.run(leave_out_of_order())
     run = jax.jit(lambda x: ops.dropout(x, rng=jax.random.key(0)).min())
     for _ in range(2):
         assert run(jnp.ones(99)) == 0

@@ -67,7 +67,7 @@ class MissesUnbroadcast:
         return self._op(**arguments)
 
     def vjp(self, x, w, **options):
-        y, pullback = self._op.vjp(*map(np.array, np.broadcast_arrays(x, w)), **options)
+        y, pullback = self._op.vjp(*(a.copy() for a in np.broadcast_arrays(x, w)), **options)
 
         def cropped(full, like):
             if not self._crop or full.shape == like.shape:
