@@ -110,6 +110,8 @@ def _structured(problem: Problem, leaves: list[Node], bits: int) -> Sample:
     usual = [[defaults[leaf]] if leaf in defaults else _values(leaf, floats) for leaf in leaves]
     most = min(_MOST_COMBINATIONS, _WORK // len(topological([problem.unit])))
     rows = combinations(usual, most)
+    lowest = rows == -number.largest
+    rows = np.concatenate([rows, np.where(lowest, number.largest, rows)[lowest.any(axis=1)]])
     if defaults:
         rows = np.concatenate([rows, _varied(problem, leaves, floats)])
     return _sample(problem, leaves, rows)

@@ -29,7 +29,7 @@ from opgen.testing.oracle import ORDER, Quantity
 from opgen.testing.plan import Plan
 from opgen.testing.structured import Batch, structured_batches
 from opgen.testing.trial import Trial
-from opgen.testing.truth import Truth
+from opgen.testing.truth import Problem, Truth
 
 _MOST_JUDGED = 8
 # Twice the factor that the stabiliser allows itself.
@@ -151,7 +151,7 @@ def _judged(suspect: _Suspect, dtype: DType) -> Regression | None:
     problem, bits = problem_of(number), bits_of(dtype)
     truths = list(problem.truths(bits)) if problem.is_decided(bits) else []
     truths = [truth for truth in truths if not math.isnan(truth.exact(suspect.quantity)[0][entry])]
-    if not truths or not all(_is_worse(suspect, truth, entry, dtype) for truth in truths):
+    if not truths or not all(_is_worse(suspect, problem, truth, entry, dtype) for truth in truths):
         return None
     point = {
         name: np.asarray(array.flat[number] if count > 1 else array).tolist()
@@ -161,7 +161,7 @@ def _judged(suspect: _Suspect, dtype: DType) -> Regression | None:
     return Regression(suspect.label, point | case.setting.numbers, *map(float, numbers))
 
 
-def _is_worse(suspect: _Suspect, truth: Truth, entry: int, dtype: DType) -> bool:
+def _is_worse(suspect: _Suspect, problem: Problem, truth: Truth, entry: int, dtype: DType) -> bool:
     quantity, stored, case = suspect.quantity, suspect.written.dtype, suspect.batch.case
     info = float_info(compute_type(dtype))
     high, low = (part[entry] for part in truth.exact(quantity))
@@ -177,6 +177,14 @@ def _is_worse(suspect: _Suspect, truth: Truth, entry: int, dtype: DType) -> bool
         return not (reduces and quantity == "vjp" and (sizes[sizes < np.inf] > info.max / 2).any())
     # Roundings that happen to cancel are luck, which no other form need match.
     luck = RunningError(truth.oracle, bits_of(dtype), uncertain=False).bound(quantity)[entry]
+    if math.isinf(luck) and not reduces:
+        # An infinite input spoils every bound, also of results that do not depend on it.
+        tame = {
+            n: min(max(x, -1), 1) if abs(x) > info.max else x for n, x in problem.values.items()
+        }
+        twin = replace(problem, values=tame).trace(bits_of(dtype))
+        if not twin.singular and twin.exact(quantity)[0][entry] == high:
+            luck = RunningError(twin.oracle, bits_of(dtype), uncertain=False).bound(quantity)[entry]
     if math.isinf(luck):
         luck = float(truth.conditioning(quantity)[entry]) * info.eps
         luck += reduces * math.sqrt(info.eps) * max(1, np.nanmax(abs(truth.exact(quantity)[0])))
