@@ -178,9 +178,9 @@ def _is_worse(suspect: _Suspect, problem: Problem, truth: Truth, entry: int, dty
     # Roundings that happen to cancel are luck, which no other form need match.
     luck = RunningError(truth.oracle, bits_of(dtype), uncertain=False).bound(quantity)[entry]
     if math.isinf(luck) and not reduces:
-        # An infinite input spoils every bound, also of results that do not depend on it.
+        # An input at the end of the range spoils the bounds even of results that ignore it.
         tame = {
-            n: min(max(x, -1), 1) if abs(x) > info.max else x for n, x in problem.values.items()
+            n: min(max(x, -1), 1) if abs(x) >= info.max else x for n, x in problem.values.items()
         }
         twin = replace(problem, values=tame).trace(bits_of(dtype))
         if not twin.singular and twin.exact(quantity)[0][entry] == high:
