@@ -49,7 +49,7 @@ class Guard:
 
     def __init__(self, arrays: Values, threads: int) -> None:
         self._arrays, self._threads, self._hasher = arrays, threads, hasher
-        self._before = checksums(arrays, threads, hasher)
+        self._before = hasher(arrays, threads) or checksums(arrays, threads, hasher)
 
     def check(self, op: str, names: Sequence[str]) -> Any:
         """Raises if an array on the host has changed. Raising for one on a device would wait for
