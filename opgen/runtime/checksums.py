@@ -17,14 +17,14 @@ Hasher = Callable[[Values, int], Any]
 
 
 def _crc32(arrays: Values, threads: int) -> Values | None:
-    if not all(isinstance(array, np.ndarray) and array.flags.forc for array in arrays):
+    if not all(isinstance(array, np.ndarray) for array in arrays):
         return None
-    return tuple(zlib.crc32(array.ravel("K").view(np.uint8).data) for array in arrays)
+    return tuple(zlib.crc32(_distinct(array).ravel("K").view(np.uint8).data) for array in arrays)
 
 
 hasher: Hasher = _crc32
-"""A checksum for each array, or None unless all are dense NumPy arrays. The native launcher puts
-a quicker one here when it is loaded."""
+"""A checksum for each array, or None unless all are NumPy arrays. The native launcher puts a
+quicker one here when it is loaded."""
 
 
 def checksums(arrays: Values, threads: int, hasher: Hasher) -> Values:
@@ -33,7 +33,7 @@ def checksums(arrays: Values, threads: int, hasher: Hasher) -> Values:
 
 def _checksum(array: Any, threads: int, hasher: Hasher) -> Any:
     if isinstance(array, np.ndarray):
-        return hasher((_distinct(array).ravel("K"),), threads)[0]
+        return hasher((array,), threads)[0]
     if is_device_array(array):
         return _on_device(array)
     # PyTorch counts the writes to a tensor. Other frameworks' arrays cannot be written.

@@ -72,3 +72,19 @@ def test_the_tape_sees_a_write_that_is_undone():
     assert_array_equal(undone_write(np.ones(100_000)), np.arange(100_000) == 5)
     with pytest.raises(RuntimeError, match="written in place"):
         undone_write(np.ones(2_000_000))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8", "c16"])
+def test_a_checksum_covers_the_entries_of_a_view_and_no_others(dtype):
+    rng, hasher = np.random.default_rng(0), engines.load("native").launcher.checksums
+    for _ in range(40):
+        base = np.ones(rng.choice([1, 2, 5, 70], rng.integers(4)), dtype)
+        parts = [slice(rng.integers(2), None, rng.choice([1, 1, 2, -1, -3])) for _ in base.shape]
+        inside = np.zeros(base.shape, bool)
+        inside[(*parts, ...)] = True
+        view = base[(*parts, ...)].transpose(rng.permutation(base.ndim))
+        view = np.broadcast_to(view, (3, *view.shape))
+        for place in [0, base.size - 1, *rng.integers(base.size, size=8)]:
+            before = hasher((view,), 2)
+            base.flat[place] += 1
+            assert (hasher((view,), 1) != before) == inside.flat[place]

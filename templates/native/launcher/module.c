@@ -196,7 +196,7 @@ static PyObject *set_in_framework(PyObject *module, PyObject *flag) {
 static PyMethodDef functions[] = {
     {"set_in_framework", set_in_framework, METH_O, "Whether this thread uses the shared threads."},
     {"checksums", (PyCFunction)(void (*)(void))checksums, METH_FASTCALL,
-     "checksums(arrays, threads): one for each, or None unless all are dense NumPy arrays."},
+     "checksums(arrays, threads): one for each, or None unless all are NumPy arrays or streams."},
     {"share_threads", share_threads, METH_VARARGS,
      "Takes the addresses of GOMP_parallel, omp_get_max_threads and omp_get_thread_num."},
     {"layout_key", layout_key, METH_O, "Bytes that stand for the layouts of a tuple of arrays."},
