@@ -12,7 +12,7 @@ from opgen.derive.frame import Span, is_running
 from opgen.derive.functions import Like, Value
 from opgen.graph.axes import ordered
 from opgen.graph.node import Node, Varies, array
-from opgen.graph.walk import substitute, topological
+from opgen.graph.walk import arrays_in, substitute, topological
 from opgen.lower.fusion import Body, Fused, fuse, is_argument, is_per_row
 from opgen.lower.programs import Lowered, LoweredVariant
 from opgen.names import Namer
@@ -212,7 +212,7 @@ class _ProgramPrinter:
         return rows
 
     def _arrays_read(self, term: Node) -> tuple[str, ...]:
-        return tuple(node.attr.name for node in topological([term]) if node.op == "array")
+        return tuple(node.attr.name for node in arrays_in(term))
 
     def _name_of(self, node: Node) -> str:
         if node not in self._names:

@@ -42,6 +42,10 @@ def topological(roots: Iterable[Node], stop: Callable[[Node], bool] | None = Non
     return order
 
 
+def arrays_in(root: Node) -> list[Node]:
+    return [node for node in topological([root]) if node.op == "array"]
+
+
 def reduced_axes(root: Node) -> Axes:
     """The axes of the reductions that go into a value."""
     axes = NO_AXES

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opgen.graph.node import INF, ZERO, Node, Varies, apply, equal, is_whole, where
-from opgen.graph.walk import rewritten, topological
+from opgen.graph.walk import arrays_in, rewritten, topological
 
 _POLYNOMIAL = ("add", "sub", "mul", "neg", "array")
 
@@ -19,7 +19,7 @@ def with_finite_angles(roots: Sequence[Node]) -> list[Node]:
     def bounded(node: Node) -> Node:
         if node.op not in ("sin", "cos", "tan") or not _can_overflow(angle := node.args[0]):
             return node
-        zero = sum((ZERO * leaf for leaf in topological([angle]) if leaf.op == "array"), ZERO)
+        zero = sum((ZERO * leaf for leaf in arrays_in(angle)), ZERO)
         return apply(node.op, where(equal(abs(angle), INF), zero, angle))
 
     new = rewritten(roots, bounded, stop=lambda node: node.kind == "bool")

@@ -11,7 +11,7 @@ from opgen.derive.functions import Argument, Like
 from opgen.derive.shift import shift_exponentials
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common
 from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, array, as_float, where
-from opgen.graph.walk import conditions_of_use, substitute, topological
+from opgen.graph.walk import arrays_in, conditions_of_use, substitute, topological
 from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import reuse_outputs, row_statistics
 from opgen.lower.curves import fenced
@@ -26,7 +26,6 @@ from opgen.stabilize.describe import formula
 
 COMPLEX = 0
 """In place of a width in bits: complex numbers, for which formulas stay as written."""
-_DECLARED = ("custom", "stop_gradient")
 
 
 class Lowered(NamedTuple):
@@ -108,8 +107,8 @@ class Lowering:
             self._update(),
             self._framer.needs_whole_rows,
             self._requirements(),
-            tuple((_arrays_in(operand), axis) for operand, axis in self._variant.counted),
-            not any(node.op in _DECLARED for node in topological(outputs)),
+            tuple((_array_names(operand), axis) for operand, axis in self._variant.counted),
+            self._variant.has_true_gradient,
         )
 
     def _update(self) -> Lowered | None:
@@ -197,8 +196,8 @@ class Lowering:
         return tuple(checks)
 
 
-def _arrays_in(root: Node) -> tuple[str, ...]:
-    return tuple(sorted(node.attr.name for node in topological([root]) if node.op == "array"))
+def _array_names(root: Node) -> tuple[str, ...]:
+    return tuple(sorted(node.attr.name for node in arrays_in(root)))
 
 
 def _terms(program: Lowered) -> list[Node]:

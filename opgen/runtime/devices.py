@@ -52,11 +52,12 @@ def may_overlap(a: Any, b: Any) -> bool:
     """CuPy's own test says no for two imports of one buffer."""
     if not (is_device_array(a) and is_device_array(b)):
         return not (is_device_array(a) or is_device_array(b)) and np.may_share_memory(a, b)
-    (a_start, a_end), (b_start, b_end) = _bounds(a), _bounds(b)
+    (a_start, a_end), (b_start, b_end) = byte_bounds(a), byte_bounds(b)
     return bool(a.size and b.size and a_start < b_end and b_start < a_end)
 
 
-def _bounds(array: Any) -> tuple[int, int]:
+def byte_bounds(array: Any) -> tuple[int, int]:
+    """The first address of a device array that has entries, and the one past its last."""
     reaches = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
     start = array.data.ptr + sum(reach for reach in reaches if reach < 0)
     return start, start + sum(map(abs, reaches)) + array.itemsize

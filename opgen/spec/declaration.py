@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from opgen.graph.axes import Axis
 from opgen.graph.node import Node, param
+from opgen.graph.walk import topological
 
 ELLIPSIS = "..."
 TRAIN = "train"
@@ -128,6 +129,11 @@ class Variant:
     """The results of `require`, each a `where` whose condition must hold wherever it is used."""
     counted: tuple[tuple[Node, Axis], ...] = ()
     """The operands whose own axes pasted code counts, each with the axis."""
+
+    @property
+    def has_true_gradient(self) -> bool:
+        """Whether the gradient is the outputs' own derivative, with no part declared or stopped."""
+        return not any(n.op in ("custom", "stop_gradient") for n in topological(self.outputs))
 
 
 @dataclass(frozen=True)

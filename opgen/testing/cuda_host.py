@@ -9,6 +9,7 @@ import numpy as np
 
 from opgen.runtime import engines
 from opgen.runtime.arguments import is_array
+from opgen.runtime.devices import byte_bounds
 from opgen.runtime.engines import Run
 from opgen.runtime.planner import Launch
 
@@ -48,9 +49,8 @@ def sent(array: Any) -> Any:
 
 def _received(result: Any, given: Any) -> Any:
     """By way of bytes, which needs no kernel of CuPy's for each dtype and rank."""
-    reaches = [(n - 1) * step for n, step in zip(result.shape, result.strides, strict=True)]
-    before = -sum(reach for reach in reaches if reach < 0) if result.size else 0
-    memory = np.empty(sum(map(abs, reaches)) + result.itemsize if result.size else 0, np.uint8)
+    start, end = byte_bounds(result) if result.size else (result.data.ptr,) * 2
+    before, memory = result.data.ptr - start, np.empty(end - start, np.uint8)
     (result.data - before).copy_to_host(memory.ctypes.data, memory.size)
     array = np.ndarray(
         result.shape, result.dtype, memory if result.size else None, before, result.strides

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opgen.graph.node import Node
-from opgen.graph.walk import topological
+from opgen.graph.walk import arrays_in
 from opgen.spec.declaration import Declaration, Variant
 from opgen.testing.cases import (
     Case,
@@ -254,10 +253,6 @@ def _picks(setting: Setting) -> list[Any]:
     return [node.attr for node in setting.reductions if node.op == "pick"]
 
 
-def _arrays_in(root: Node) -> list[Node]:
-    return [node for node in topological([root]) if node.op == "array"]
-
-
 def frame_shape(setting: Setting, length: int, *, rank: int = 1, across: int = 2) -> Shape:
     """A frame with `length` along the first reduced axis, or else along the last."""
     rank = rank if setting.is_elementwise else max(rank, 2)
@@ -274,7 +269,7 @@ def _broadcasts(setting: Setting, shape: Shape) -> list[dict[str, tuple[int, ...
     frame, inputs = setting.frame(shape), [x.name for x in setting.declaration.inputs]
     given = [name for name in inputs if name in setting.arrays]
     whole = {*setting.declaration.unbroadcast, *setting.variant.updates}
-    whole |= {a.attr.name for node, _ in setting.variant.counted for a in _arrays_in(node)}
+    whole |= {a.attr.name for node, _ in setting.variant.counted for a in arrays_in(node)}
     free = [name for name in given if setting.named_axes(name) is None and name not in whole]
     if not (setting.declaration.broadcast and free and shape) or _picks(setting):
         return []

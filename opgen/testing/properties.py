@@ -8,8 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from opgen.graph.walk import topological
-from opgen.spec.declaration import Variant
 from opgen.testing.calls import Caller, gapped, shifted, transposed
 from opgen.testing.cases import Case, index_inputs
 from opgen.testing.dtypes import FLOAT64, ulp
@@ -56,7 +54,7 @@ def forward_mode(trial: Trial) -> None:
 def finite_differences(trial: Trial) -> None:
     precise = replace(trial.caller, dtype=FLOAT64)
     for case in _differentiable(trial.cases("plain")):
-        if not has_true_gradient(case.setting.variant) or case.problems[0].trace(64).on_kink:
+        if not case.setting.variant.has_true_gradient or case.problems[0].trace(64).on_kink:
             # Differences do not show the gradient there, so the oracle must.
             _reverse(trial, trial.caller, case)
             continue
@@ -112,10 +110,6 @@ def axes(trial: Trial) -> None:
         _everything(trial, trial.caller, case)
     for case in trial.cases("plain"):
         _bad_index(trial, case)
-
-
-def has_true_gradient(variant: Variant) -> bool:
-    return not any(n.op in ("custom", "stop_gradient") for n in topological(variant.outputs))
 
 
 def _differentiable(cases: Iterable[Case]) -> list[Case]:

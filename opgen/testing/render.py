@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from opgen.spec.declaration import Declaration
 from opgen.testing.pages import render_template
-from opgen.testing.properties import has_true_gradient
 from opgen.testing.settings import Setting, distinct_variants
 from opgen.testing.trial import ORDER_NAMES
 
@@ -34,7 +33,7 @@ def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
         "gradients": smooth,
         "second_derivatives": smooth,
         "forward_mode": smooth,
-        "finite_differences": any(has_true_gradient(setting.variant) for setting in smooth),
+        "finite_differences": any(setting.variant.has_true_gradient for setting in smooth),
         "kinks": smooth,
         "never_worse": declaration.stabilize,
         "examples": declaration.examples,

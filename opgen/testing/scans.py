@@ -23,7 +23,6 @@ from opgen.spec.declaration import TRAIN, Declaration
 from opgen.testing import backends, cuda
 from opgen.testing.backends import targets
 from opgen.testing.pages import render_template
-from opgen.testing.properties import has_true_gradient
 from opgen.testing.scans_cases import Case, flattened, mapped
 
 _SEED = 7
@@ -47,7 +46,7 @@ def render_scan_tests(
         import_root=None if import_root is None else json.dumps(import_root, ensure_ascii=False),
         examples=bool(declaration.examples),
         draws=bool(declaration.draws),
-        curvature=all(map(has_true_gradient, declaration.variants)),
+        curvature=all(variant.has_true_gradient for variant in declaration.variants),
         specs=specs,
     )
 

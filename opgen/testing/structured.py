@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.graph.structured import ROUND, WHOLE, combinations, structured_values
-from opgen.graph.walk import topological
+from opgen.graph.walk import arrays_in
 from opgen.testing.cases import TYPES, Case, Geometry, index_inputs, problem_at, tiling
 from opgen.testing.dtypes import DType, compute_type, float_info
 from opgen.testing.frames import Array, Frame, Shape
@@ -60,7 +60,7 @@ def _is_accepted(setting: Setting, frame: Frame, values: Mapping[str, Any]) -> b
 def _accepted(setting: Setting, dtype: DType, choices: dict[str, Any]) -> dict[str, Any]:
     """Without the values that a `require` on one input alone refuses."""
     for required in setting.variant.required:
-        leaves = [node for node in topological(required.args[:1]) if node.op == "array"]
+        leaves = arrays_in(required.args[0])
         if len(leaves) == 1 and not row_dependent(required.args[:1]):
             alone = replace(setting, variant=replace(setting.variant, required=(required,)))
             name = leaves[0].attr.name
