@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 from opgen.backends.c_family import print_body
 from opgen.backends.literals import Code
 from opgen.backends.numpy_functions import PythonFunction, print_function
-from opgen.derive.frame import Span, is_running
-from opgen.derive.functions import Like, Value
+from opgen.derive.frame import Span
+from opgen.derive.functions import Like
 from opgen.graph.axes import ordered
-from opgen.graph.node import Node, Varies, array
-from opgen.graph.walk import arrays_in, substitute, topological
-from opgen.lower.fusion import Body, Fused, fuse, is_argument, is_per_row
+from opgen.graph.node import Node, Varies
+from opgen.graph.walk import arrays_in, topological
+from opgen.lower.fusion import Body, Fused, is_argument, is_per_row
 from opgen.lower.programs import Lowered, LoweredVariant
+from opgen.lower.steps import ArrayWork, steps_of
 from opgen.names import Namer
 from opgen.runtime import record
 
@@ -121,6 +122,11 @@ def _like(like: Like) -> str | record.Axes:
     return like.name or ordered(like.collapsed)
 
 
+def _array_step(work: ArrayWork) -> record.ArrayStep:
+    how, axes, over = work.loop
+    return record.ArrayStep(how, work.reads, (work.result,), ordered(axes), ordered(over))
+
+
 class _ProgramPrinter:
     def __init__(self, definitions: Definitions, name: str, lowered: Lowered) -> None:
         self._definitions, self._name, self._lowered = definitions, name, lowered
@@ -164,37 +170,13 @@ class _ProgramPrinter:
         code = self._definitions.function(f"_{self._name}_scalars", function, summary)
         return program._replace(scalars=code, scalar_arguments=function.arguments)
 
-    def _steps(self) -> tuple[record.Kernel, ...]:
-        """A running sum is a step of its own, between kernels that write and read whole arrays."""
-        lowered = self._lowered
-        steps: list[record.Kernel] = []
-        stored: dict[Node, Node] = {}
-
-        def add_kernels(outputs: Sequence[Value]) -> None:
-            terms = substitute([output.term for output in outputs], stored)
-            ready = [o._replace(term=term) for o, term in zip(outputs, terms, strict=True)]
-            steps.extend(map(self._kernel, fuse(ready, lowered.rows)))
-
-        for node in filter(is_running, self._order):
-            how, axes, over = node.attr
-            fresh = [a for a in node.args if a not in stored and not self._is_in_memory(a)]
-            terms = substitute(fresh, stored)
-            names = [self._namer.numbered("terms") for _ in fresh]
-            self._like |= dict.fromkeys(names, ordered(over))
-            pairs = zip(names, terms, strict=True)
-            add_kernels([Value(name, term, over, Like("", over)) for name, term in pairs])
-            written = dict(zip(fresh, names, strict=True))
-            reads = tuple(written.get(a) or stored.get(a, a).attr.name for a in node.args)
-            result = self._namer.numbered(how)
-            self._like[result], stored[node] = ordered(over), array(result, collapsed=over)
-            self._names[stored[node]] = result
-            step = record.Kernel((), (result,), ordered(axes), ordered(over))
-            steps.append(step._replace(running=record.Running(how, reads)))
-        add_kernels(lowered.outputs)
-        return tuple(steps)
-
-    def _is_in_memory(self, node: Node) -> bool:
-        return node.op == "array" and node.attr.name not in self._lowered.draws
+    def _steps(self) -> tuple[record.Kernel | record.ArrayStep, ...]:
+        steps, scratch = steps_of(self._lowered, self._namer)
+        self._like |= {value.name: _like(value.like) for value in scratch}
+        self._kinds |= {v.name: v.term.kind for v in scratch if v.term.kind != "float"}
+        return tuple(
+            self._kernel(step) if isinstance(step, Fused) else _array_step(step) for step in steps
+        )
 
     def _leaves(self, order: list[Node]) -> dict[Node, str]:
         """Arrays first, then scalars."""
@@ -215,6 +197,8 @@ class _ProgramPrinter:
         return tuple(node.attr.name for node in arrays_in(term))
 
     def _name_of(self, node: Node) -> str:
+        if node.op == "array":
+            return str(node.attr.name)
         if node not in self._names:
             self._names[node] = self._new_name(node)
         return self._names[node]

@@ -25,6 +25,8 @@ def computing_caches(
     if len(program.steps) != 1 or len(value.steps) != 1:
         return None
     (first,), (second,) = value.steps, program.steps
+    if not isinstance(first, Kernel) or not isinstance(second, Kernel):
+        return None
     if not _can_join(first, second, shared) or any(name in value.kinds for name in caches):
         return None
     loop, per_row = frame.without(first.over), row_results(first.stages)
@@ -56,7 +58,7 @@ def computing_caches(
 
 
 def _can_join(first: Kernel, second: Kernel, shared: Collection[str]) -> bool:
-    if first.running or second.running or (first.axes, first.over) != (second.axes, second.over):
+    if (first.axes, first.over) != (second.axes, second.over):
         return False
     both = _reads(first) & _reads(second) & set(shared)
     return all((name in first.row_inputs) == (name in second.row_inputs) for name in both)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.runtime.record import Kernel, Program, Reduce, Stage
+from opgen.runtime.record import ArrayStep, Kernel, Program, Reduce, Stage
 
 Shape = tuple[int, ...]
 
@@ -74,13 +74,15 @@ def row_results(stages: Sequence[Stage | Reduce]) -> set[str]:
     return names
 
 
-def live_kernels(program: Program, wanted: Collection[str]) -> list[tuple[Kernel, list[str]]]:
+def live_kernels(
+    program: Program, wanted: Collection[str]
+) -> list[tuple[Kernel | ArrayStep, list[str]]]:
     """The kernels that the `wanted` outputs need, in order, each with the stores needed of it."""
     needed, live = set(wanted), []
     for kernel in reversed(program.steps):
         if stores := [name for name in kernel.stores if name in needed]:
             live.append((kernel, stores))
-            needed.update(kernel.running.reads if kernel.running else prune(kernel, needed)[1])
+            needed.update(prune(kernel, needed)[1] if isinstance(kernel, Kernel) else kernel.reads)
     return live[::-1]
 
 

@@ -135,10 +135,14 @@ class Reduce(NamedTuple):
     result: str
 
 
-class Running(NamedTuple):
+class ArrayStep(NamedTuple):
+    """An operation on whole arrays, between kernels. See `opgen.runtime.array_steps`."""
+
     how: str
-    """cumsum, suffix_sum or cummax: see `opgen.runtime.running`."""
     reads: tuple[str, ...]
+    stores: tuple[str]
+    axes: Axes
+    over: Axes = ()
 
 
 class Kernel(NamedTuple):
@@ -151,8 +155,6 @@ class Kernel(NamedTuple):
     over: Axes = ()
     row_inputs: tuple[str, ...] = ()
     """The arrays read that do not vary along a row."""
-    running: Running | None = None
-    """In place of stages: array operations along the row, which give the one store."""
 
 
 class Program(NamedTuple):
@@ -166,7 +168,7 @@ class Program(NamedTuple):
     `_need` (the names of the outputs wanted). An array that those do not read may be None."""
     outputs: Mapping[str, tuple[str, ...]]
     """For each output, the arrays that it reads."""
-    steps: tuple[Kernel, ...] = ()
+    steps: tuple[Kernel | ArrayStep, ...] = ()
     seeds: tuple[str, ...] = ()
     """Its inputs beyond the op's own: cotangents and tangents."""
     like: Mapping[str, str | Axes] = _NOTHING

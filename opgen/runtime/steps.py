@@ -26,7 +26,7 @@ from opgen.runtime.planner import (
     row_results,
     written_by,
 )
-from opgen.runtime.record import Count, First, Kernel, Position, Program
+from opgen.runtime.record import ArrayStep, Count, First, Kernel, Position, Program
 
 Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 """From the arrays read, then an array or None for each output, to the outputs."""
@@ -137,7 +137,8 @@ class Plan:
                 self._places[name] = self._frame.place(self._program.like.get(name, name))
         return self._places[name]
 
-    def _prepare_running(self, kernel: Kernel, how: str, reads: tuple[str, ...]) -> _Step:
+    def _prepare_running(self, kernel: ArrayStep) -> _Step:
+        how, reads = kernel.how, kernel.reads
         frame, xp, (store,) = self._frame, self._target.xp, kernel.stores
         loop, axes = frame.without(kernel.over), frame.resolve(kernel.axes)
         places = list(map(self._place, reads))
@@ -159,9 +160,9 @@ class Plan:
 
         return _Step(run, (), tuple(map(self._index.__getitem__, reads)), (self._index[store],))
 
-    def _prepare(self, kernel: Kernel, stores: list[str]) -> _Step:
-        if kernel.running:
-            return self._prepare_running(kernel, *kernel.running)
+    def _prepare(self, kernel: Kernel | ArrayStep, stores: list[str]) -> _Step:
+        if isinstance(kernel, ArrayStep):
+            return self._prepare_running(kernel)
         frame, program = self._frame, self._program
         stages, live = prune(kernel, stores)
         written = {name for stage in stages for name in written_by(stage)}

@@ -25,7 +25,7 @@ from opgen.runtime.planner import (
     row_results,
     written_by,
 )
-from opgen.runtime.record import Count, Kernel, Program, Record, Stage, Variant
+from opgen.runtime.record import ArrayStep, Count, Kernel, Program, Record, Stage, Variant
 
 _C_TYPES: dict[DType, str] = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
@@ -43,7 +43,7 @@ def records_of(ops: Sequence[Any]) -> list[Record]:
     return [record for op in ops for record in getattr(op.record, "regions", [op.record])]
 
 
-def kernels_of(records: Sequence[Record]) -> Iterator[tuple[Program, Kernel, DType]]:
+def kernels_of(records: Sequence[Record]) -> Iterator[tuple[Program, Kernel | ArrayStep, DType]]:
     """All that a call can run without deriving anything."""
     for _, variant, compute in _variants(records):
         own = [variant.value, variant.vjp, variant.jvp, variant.hvp, variant.update]
@@ -58,6 +58,8 @@ def general_pieces(records: Sequence[Record]) -> list[Piece]:
     """Enough for any launch of those kernels."""
     sources, scalars = [routine.source for routine in every_routine()], 0
     for program, kernel, compute in kernels_of(records):
+        if not isinstance(kernel, Kernel):
+            continue
         stages = [stage for stage in kernel.stages if isinstance(stage, Stage)]
         sources += [general.body_loop(s, program.kinds, _C_TYPES[compute]) for s in stages]
         scalars = max(scalars, len(_given(kernel.stages, [n for s in stages for n in s.reads])))
@@ -94,10 +96,14 @@ def _given(stages: Sequence[Any], names: Sequence[str]) -> list[str]:
 
 
 def _launches(
-    program: Program, kernel: Kernel, stores: Sequence[str], compute: DType, weights: Sequence[str]
+    program: Program,
+    kernel: Kernel | ArrayStep,
+    stores: Sequence[str],
+    compute: DType,
+    weights: Sequence[str],
 ) -> Iterator[Launch]:
     """On dense arrays: all of one shape, and with `weights` and their gradients as one row each."""
-    if kernel.running:
+    if not isinstance(kernel, Kernel):
         return
     stages, live = prune(kernel, stores)
     arrays = {name for names in program.outputs.values() for name in names}

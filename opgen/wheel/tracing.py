@@ -19,6 +19,7 @@ from opgen.runtime.native.pieces import Piece
 from opgen.runtime.native.schedule import Schedule
 from opgen.runtime.native.tiling import tile
 from opgen.runtime.planner import Launch
+from opgen.runtime.record import ArrayStep
 from opgen.runtime.recurrent import running
 from opgen.runtime.steps import Target
 from opgen.wheel.contents import kernels_of, records_of
@@ -43,8 +44,8 @@ def pieces_used(ops: Sequence[Any], scripts: Sequence[Path], root: Path) -> list
     """
     engines.register("native", tracer := _Tracer())
     for _, kernel, compute in kernels_of(records_of(ops)):
-        if kernel.running:
-            how, reads = kernel.running
+        if isinstance(kernel, ArrayStep):
+            how, reads = kernel.how, kernel.reads
             running.prepared(how, len(reads) > 1, (1,), 0, compute, Target(tracer, np, 1))
     with opgen.config(backend="native"):
         for op in ops:

@@ -22,7 +22,6 @@ from opgen.runtime.record import (
     Position,
     Program,
     Reduce,
-    Stage,
     Variant,
 )
 
@@ -55,7 +54,7 @@ def works_by_rows(variant: Variant, frame: Frame) -> bool:
     kernels = (*variant.value.steps, *variant.vjp.steps)
     reduced = axes_used(variant)
     others = {axis for axes in reduced for axis in frame.resolve(axes)} - {len(frame.shape) - 1}
-    if not all(isinstance(stage, Stage | Reduce) for k in kernels for stage in k.stages):
+    if not all(isinstance(kernel, Kernel) for kernel in kernels):
         return False
     rows = bool(frame.shape) and all(frame.shape) and not (variant.picks or variant.requirements)
     return rows and all(frame.shape[axis] == 1 for axis in others)
@@ -99,6 +98,7 @@ class RowPrinter:
         needed, kernels = set(writes), []
         for kernel in reversed(program.steps):
             if needed.intersection(kernel.stores):
+                assert isinstance(kernel, Kernel)
                 kernels.append((kernel, needed.intersection(kernel.stores)))
                 needed.update(prune(kernel, needed)[1])
         places: dict[str, Slot | str] = {**reads}
