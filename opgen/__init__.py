@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from opgen import outdated
 from opgen.errors import SpecError
 from opgen.runtime.config import config
 from opgen.runtime.streams import seed
@@ -27,6 +29,8 @@ else:
 
 __version__ = "0.1.0"
 __all__ = ["SpecError", "compile", "config", "grad", "seed", "value_and_grad", "vjp"]
+
+sys.meta_path.append(outdated.Finder)
 
 
 def compile(spec: str) -> SimpleNamespace:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from opgen import stamps
 from opgen.errors import SpecError
-from opgen.project import Project, specs_under
+from opgen.project import Project, ProjectError, specs_under
+from opgen.runtime.record import INTERFACE
 from opgen.spec.declaration import Declaration
 from opgen.spec.loader import ops_in
 
@@ -43,7 +44,19 @@ def built_elsewhere(project: Project, names: Iterable[str]) -> list[str]:
         except SpecError:  # A file that is being edited may well hold it.
             return True
 
-    return list(filter(is_held, others))
+    kept = list(filter(is_held, others))
+    if outdated := [name for name in kept if _needs_another_interface(project, name)]:
+        raise ProjectError(
+            f"{project.output}: another version of opgen built {', '.join(outdated)}, and this "
+            "build was not given their specs. Run `opgen build` with all the package's spec files."
+        )
+    return kept
+
+
+def _needs_another_interface(project: Project, name: str) -> bool:
+    module = stamps.read(project.files_of(name)[0])
+    found = module and re.search(r"require_interface\((\d+),", module.text)
+    return bool(found and int(found[1]) != INTERFACE)
 
 
 def _recorded(project: Project, name: str) -> Path | None:

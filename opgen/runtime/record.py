@@ -1,6 +1,6 @@
 """The interface between a generated module and the runtime.
 
-Generated packages are stored by users, so these types only ever gain fields that have defaults.
+After a release, a change to these types needs a new `INTERFACE`, as users store generated packages.
 Axes are tuples of numbers, names (of named axes or `axis` params) and None, which means all.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-INTERFACE = 2
+INTERFACE = 3
 
 Axes = tuple[int | str | None, ...]
 Span = tuple[tuple[str, Axes], ...]
@@ -20,10 +20,12 @@ _NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
 
 def require_interface(needed: int, module: str) -> None:
-    if needed > INTERFACE:
+    """Every release's packages call this first, so it keeps its name, place and arguments."""
+    if needed != INTERFACE:
+        advice = "Upgrade opgen, or" if needed > INTERFACE else "To upgrade it,"
         raise ImportError(
             f"{module} was generated for opgen's runtime interface {needed}, but the installed "
-            f"opgen has interface {INTERFACE}. Upgrade opgen, or run `opgen build` again."
+            f"opgen has interface {INTERFACE}. {advice} run `opgen build`."
         )
 
 

@@ -1,2 +1,2 @@
-# The frozen tests run in a process of their own, from `test_frozen_package.py`.
-collect_ignore_glob = ["release_*"]
+# Its tests run in a process of their own, from `test_upgrade.py`.
+collect_ignore = ["old_project"]

@@ -1,4 +1,7 @@
-"""What a release offered stays: a function, op or command may only gain optional arguments."""
+"""What a release offered stays: a function, op or command may only gain optional arguments.
+
+`signatures.txt` and `commands.txt` list those of commit d4d63d1. `!` marks a required flag.
+"""
 
 import ast
 import importlib
@@ -9,7 +12,7 @@ from pathlib import Path
 import pytest
 import typer
 
-RELEASE = Path(__file__).parent / "release_0_1"
+RELEASE = Path(__file__).parent
 
 
 def signature_of(name):

@@ -1,39 +1,20 @@
-"""A package that an earlier release generated still runs, and its specs and lock still build."""
+"""Specs that use every feature of the first release still mean what they meant."""
 
-import importlib
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import opgen
-from opgen import stamps
-from opgen.runtime.record import INTERFACE
 
-RELEASE = Path(__file__).parent / "release_0_1"
 X = np.array([[-1.5, 0.25, 2.0, 0.5], [0.75, -0.5, 1.0, 3.0]])
 W = np.cos(np.arange(32.0)).reshape(2, 4, 4) / 2
 LABELS = np.array([1, 0])
 
 
-def python(*arguments, folder):
-    return subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
-
-
 @pytest.fixture(scope="module")
 def ops():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(RELEASE)
-        return importlib.import_module("frozen_ops")
-
-
-@pytest.fixture
-def copy(tmp_path):
-    skipped = shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(RELEASE, tmp_path / "project", ignore=skipped)
+    return opgen.compile((Path(__file__).parent / "specs.yaml").read_text())
 
 
 def dense(x, h):
@@ -129,37 +110,3 @@ def test_updates(ops, backend):
 def test_a_range_is_checked(ops):
     with pytest.raises(ValueError, match=r"leak.*alpha"):
         ops.leak(X, alpha=-1.0)
-
-
-def test_its_own_tests_pass(copy):
-    # Between them, these call every check that a generated test can.
-    files = [f"frozen_tests/test_{n}.py" for n in ("leak", "jitter", "center", "gate", "decay")]
-    chosen = "not (native or cuda or float32)"
-    result = python("-m", "pytest", "-q", "-k", chosen, *files, folder=copy)
-    assert result.returncode == 0, result.stdout
-
-
-def test_its_specs_and_lock_still_build(copy):
-    result = python("-m", "opgen", "build", folder=copy)
-    assert result.returncode == 0, result.stderr
-    assert "warning" not in result.stderr
-    code = (
-        "import frozen_ops as ops, opgen\n"
-        "with opgen.config(backend='numpy'): print(len(ops.__all__), ops.leak(-1e-20))"
-    )
-    assert python("-c", code, folder=copy).stdout.split() == ["15", "-5e-21"]
-
-
-def test_nobody_has_edited_it():
-    found = [*stamps.generated_in(RELEASE / "frozen_ops").values()]
-    found += stamps.generated_in(RELEASE / "frozen_tests").values()
-    assert stamps.checksum("".join(file.text for file in found)) == "886d5dce29d6bf54"
-
-
-@pytest.mark.parametrize("file", ["__init__.py", "leak.py", "decay.py"])
-def test_a_package_that_needs_a_newer_runtime_says_so(copy, file):
-    path = copy / "frozen_ops" / file
-    newer = path.read_text().replace("require_interface(1,", f"require_interface({INTERFACE + 1},")
-    path.write_text(newer)
-    result = python("-c", "from frozen_ops import leak, decay", folder=copy)
-    assert "ImportError" in result.stderr and "Upgrade opgen" in result.stderr
