@@ -50,7 +50,11 @@ def check(launches: Sequence[Launch]) -> None:
 
 def inspect(launches: Sequence[Launch]) -> Compiled:
     """Compile all the way to machine code, with CuPy's own options."""
-    text, log = _unit(_kernels(launches)), io.StringIO()
+    return assemble(_unit(_kernels(launches)))
+
+
+def assemble(text: str) -> Compiled:
+    log = io.StringIO()
     ptx = _compile(text, "-arch=sm_90", "--ptxas-options=-v", log=log)
     return Compiled(ptx.decode(), log.getvalue())
 

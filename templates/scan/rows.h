@@ -1,12 +1,10 @@
-/* Loops and reductions along one row, for the kernels of scans. It is both C and CUDA. */
+/* Loops and reductions along one row, for the kernels of scans. rows.cuh has them for a GPU. */
 
-#ifdef OG_INDEPENDENT
+/* How many entries of a row a thread holds, and the place of the first. */
+#define OG_HELD width
+#define OG_FIRST 0
 #define OG_ALONG(width) OG_INDEPENDENT for (long long i = 0; i < (width); i++)
 #define OG_SUM_LANES 16
-#else
-#define OG_ALONG(width) for (long long i = 0; i < (width); i++)
-#define OG_SUM_LANES 1
-#endif
 
 /* Independent partial sums let the compiler use vectors without reordering anything. */
 #define OG_ROW_sum(result, terms, width)                                             \

@@ -25,9 +25,12 @@ from opgen.runtime.recurrent.rows import axes_used, stored, stored_type, works_b
 from opgen.runtime.recurrent.shapes import variant_of
 from opgen.runtime.recurrent.timeline import Looped, Timeline, moved
 
-# A task holds INTERVAL rows of each state: on a thread's stack, or in a CUDA thread's own memory.
+# A native task holds INTERVAL rows of each state on its stack. A warp holds a row in registers.
 _WIDEST_NATIVE_ROW, _WIDEST_CUDA_ROW = 1024, 64
-_BLOCK = 128
+_BLOCK, _WARP = 128, 32
+# The driver reserves a kernel's local memory for every thread that the device can hold. States of
+# more bytes than this go to a scratch array, which is only as large as the call and as long-lived.
+_MOST_LOCAL_HISTORY = 640
 _is_aligned = operator.attrgetter("flags.aligned")
 _device_address = operator.attrgetter("data.ptr")
 
@@ -88,6 +91,8 @@ def run_loop(
             given["gradient", name] = (
                 scan.over_time(steps, shape) if timed else machine.empty(shape)
             )
+        for name in plan.carry if scan.cell.has_scratch else ():
+            given["scratch", name] = scan.scratch(steps)
         assert scan.backward is not None
         scan.backward.run(steps, given)
         for name, (_, is_finished) in scan.gradients.items():
@@ -123,6 +128,10 @@ class _Scan:
             widths = range(min(length, _WIDEST_NATIVE_ROW if machine.is_native else 1), 0, -1)
             self.width = next(width for width in widths if length % width == 0)
         self.extents = (*frame.shape[:-1], length // self.width)
+        self.lanes = min(1 << (self.width - 1).bit_length(), _WARP)
+        self.held = -(-self.width // self.lanes)
+        """On a GPU, each of `lanes` threads holds this many entries of a row."""
+        history = (INTERVAL + 1) * len(plan.carry) * self.held * machine.dtype.itemsize
         inputs = step.op.record.signature.inputs
         moving = [given.name for given in inputs if "float" in given.forms and not given.const]
         needed = {own[name] for name in step.inputs if name in active}
@@ -136,6 +145,7 @@ class _Scan:
             {own[name]: stored_type(plan.shapes.forms[name].dtype) for name in step.inputs},
             len(self.extents),
             self.width > 1,
+            not machine.is_native and history > _MOST_LOCAL_HISTORY,
         )
         self.shapes = {name: plan.shapes[name] for name in own}
         # Each task writes its own part, and what was broadcast among tasks is summed after.
@@ -162,6 +172,12 @@ class _Scan:
         axis = 0 if axis == len(shape) else axis
         return moved(self._machine.empty((*shape[:axis], steps, *shape[axis:])), axis, 0)
 
+    def scratch(self, steps: int) -> Any:
+        """Room for one state at each step between two checkpoints."""
+        *outer, parts = self.extents
+        row = parts * self.lanes * self.held
+        return self._machine.empty((min(steps, INTERVAL) + 1, *outer, row))
+
     def _unshared(self, name: str) -> tuple[Shape, bool]:
         """The shape in which tasks write a gradient, and whether that is all it needs."""
         frame, place = self.cell.frame, self.cell.frame.places[self.own[name]]
@@ -171,7 +187,7 @@ class _Scan:
 
     def view(self, array: Any, role: str, name: str) -> Any:
         """`array`, perhaps with time in front, as the kernel indexes it."""
-        if role == "gradient":
+        if role in ("gradient", "scratch"):
             return self._split(array)
         array = stored(array, self._machine.dtype)
         place, lead = (
@@ -209,7 +225,7 @@ class _Kernel:
         if machine.is_native:
             self._function = native.kernels(_c_source(writer), machine.dtype).og_scan
         else:
-            name, self.code = _cuda_source(writer.function(str(scan.width)), machine)
+            name, self.code = _cuda_source(writer, scan, machine)
             self._raw = machine.xp.RawKernel(self.code, name, options=OPTIONS)
 
     def run(self, steps: int, arrays: dict[Key, Any]) -> None:
@@ -236,11 +252,11 @@ class _Kernel:
         else:
             # CuPy passes a NumPy array of one entry by value.
             argument = np.array([(words,)], [("words", np.int64, (len(words),))])
-            self._raw((-(-tasks // _BLOCK),), (_BLOCK,), (argument,))
+            self._raw((-(-tasks * self._scan.lanes // _BLOCK),), (_BLOCK,), (argument,))
 
 
 _CUDA_ENTRY = """(const og_scan scan) {
-    const long long task = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+    const long long task = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / lanes;
     if (task < scan.words[0]) run_task(scan.words, scan.scalars, task);
 }"""
 
@@ -249,9 +265,13 @@ def _c_source(writer: Writer) -> str:
     return writer.function("words[2]") + template("scan/tasks.h")
 
 
-def _cuda_source(function: str, machine: Machine) -> tuple[str, str]:
+def _cuda_source(writer: Writer, scan: _Scan, machine: Machine) -> tuple[str, str]:
     """The kernel's name and text."""
-    text = f"{template('scan/rows.h')}\ntypedef {native.c_type(machine.dtype)} T;\n{function}"
+    text = (
+        f"{template('scan/rows.cuh')}\ntypedef {native.c_type(machine.dtype)} T;\n"
+        f"constexpr int lanes = {scan.lanes}, held = {scan.held};\n"
+        + writer.function(f"min(held, {scan.width} - OG_FIRST)")
+    )
     name = f"og_scan_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     scoped = f'namespace {name}_ {{\n{text}\nextern "C" __global__ void {name}{_CUDA_ENTRY}\n}}\n'
     return name, headers_for(scoped) + scoped

@@ -1,8 +1,9 @@
 """Writes a whole scan of one region as one kernel, with the time loop inside, in C or CUDA.
 
-A task takes one row of the frame through all steps, and holds its states in local arrays. The
-kernel's argument has the number of tasks and of steps, the width of a row, the extents that number
-the tasks, and then for each array its address and its strides along time and those extents.
+A task takes one row of the frame through all steps, and holds its states in local arrays. On a
+GPU several threads share a task. The kernel's argument has the number of tasks and of steps, the
+width of a row, the extents that number the tasks, and then for each array its address and its
+strides along time and those extents.
 """
 
 from __future__ import annotations
@@ -35,6 +36,8 @@ class Cell(NamedTuple):
     """The number of extents that number the tasks."""
     has_rows: bool
     """False if each task is a single entry."""
+    has_scratch: bool
+    """Whether backward puts the states that it recomputes in an array, and not in local memory."""
 
 
 class Writer:
@@ -63,12 +66,14 @@ class Writer:
             self._pointers.append(f"char *const a{number} = (char *)words[{base}]{offsets};")
             self._pointers.append(f"const long long pace{number} = words[{base + 1}];")
         moved = f" + ({time}) * pace{number}" if time else ""
-        return Slot(f"(({kind} *)(a{number}{moved}))", self._is_wide(name))
+        # In the scratch, each thread has places of its own even for what is one entry to a row.
+        own = " + OG_FIRST" if self._is_wide(name) or role == "scratch" else ""
+        return Slot(f"(({kind} *)(a{number}{moved}){own})", self._is_wide(name))
 
     def _local(self, name: str, kind: str = "T", count: int = 0) -> Slot:
         slot = Slot(f"v{len(self._locals)}", self._is_wide(name))
         rows = f"[{count}]" if count else ""
-        self._locals.append(f"{kind} {slot.pointer}{rows}[{'width' if slot.wide else 1}];")
+        self._locals.append(f"{kind} {slot.pointer}{rows}[{'OG_HELD' if slot.wide else 1}];")
         return slot
 
     def _set(self, target: Slot, value: object, operator: str = "=") -> None:
@@ -111,7 +116,8 @@ class Writer:
 
     def backward(self) -> None:
         cell, lines, program = self._cell, self._lines, self._cell.variant.vjp
-        history = {name: self._local(name, count=INTERVAL + 1) for name in cell.carry}
+        local = () if cell.has_scratch else cell.carry
+        history = {name: self._local(name, count=INTERVAL + 1) for name in local}
         moving = {name: self._local(name) for name in cell.carry}
         sums = {
             name: self._local(name, "double")._replace(adds=True)
@@ -120,6 +126,8 @@ class Writer:
         }
 
         def states(step: str) -> dict[str, Slot]:
+            if cell.has_scratch:
+                return {name: self._global("scratch", name, step) for name in cell.carry}
             return {n: s._replace(pointer=f"{s.pointer}[{step}]") for n, s in history.items()}
 
         for name, slot in moving.items():

@@ -109,7 +109,8 @@ class RowPrinter:
         for name, constant in program.from_frame.items():
             if isinstance(constant, First | Position) and name in needed:
                 varies = math.prod(frame.constant(constant, np).shape) > 1
-                places[name] = ("i" if varies else "0") + " == 0" * isinstance(constant, First)
+                place = "OG_FIRST + i" if varies else "0"
+                places[name] = place + " == 0" * isinstance(constant, First)
         lines: list[str] = []
         for kernel, stores in reversed(kernels):
             lines += self._kernel(program, frame, kernel, stores, places, writes, len(lines))
@@ -154,7 +155,7 @@ class RowPrinter:
             if name in read or summed or target is None:
                 places[name] = local = Slot(f"t{number}_{index}", wide)
                 kind = _TYPES[program.kinds.get(name, "float")]
-                lines.append(f"{kind} {local.pointer}[{length if wide else 1}];")
+                lines.append(f"{kind} {local.pointer}[{'OG_HELD' if wide else 1}];")
                 targets[name].append(local)
                 if target is not None and summed:
                     totals.append(f"OG_ROW_sum({_assigning(target)}, {local.pointer}, width)")
@@ -165,13 +166,13 @@ class RowPrinter:
         for stage in stages:
             if isinstance(stage, Reduce):
                 term, (result,) = places[stage.term], targets[stage.result]
-                if not has_row(kernel.axes):
+                if length == "1" or not has_row(kernel.axes):
                     lines.append(f"{loop(True)} {result} = {term};")
                     continue
                 assert isinstance(term, Slot)
                 terms = term.pointer if term.wide else f"{result.pointer}_terms"
                 if not term.wide:
-                    lines.append(f"T {terms}[{length}]; {loop(False)} {terms}[i] = {term};")
+                    lines.append(f"T {terms}[OG_HELD]; {loop(False)} {terms}[i] = {term};")
                 lines.append(f"OG_ROW_{stage.how}({result} =, {terms}, {length})")
                 continue
             wanted = [name for name in stage.writes if name in targets]
