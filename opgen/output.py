@@ -7,7 +7,6 @@ import itertools
 import os
 import shutil
 import signal
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 from opgen import stamps
 from opgen.project import Project, ProjectError
 
-_STAGING = ".opgen-staging"
+_STAGING, _TURN = ".opgen-staging", ".opgen-turn"
 
 
 @dataclass
@@ -93,7 +92,7 @@ def _folders(project: Project) -> tuple[Path, Path]:
 
 
 def _was_interrupted(project: Project) -> bool:
-    return any((folder / _STAGING).exists() for folder in _folders(project))
+    return any((f / name).exists() for f in _folders(project) for name in (_STAGING, _TURN))
 
 
 def _generated(project: Project) -> dict[Path, stamps.Stamped]:
@@ -117,27 +116,27 @@ def _backup_name(path: Path) -> Path:
 @contextlib.contextmanager
 def _exclusive(folder: Path) -> Iterator[None]:
     """The folder, with an empty staging folder in it and no other build at work there."""
+    from filelock import FileLock  # A build with nothing to write need not wait for the import.
+
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     with contextlib.ExitStack() as stack:
-        stack.callback(_remove_if_empty, created)
+        stack.callback(_attempt, *(path.rmdir for path in created))
         folder.mkdir(parents=True, exist_ok=True)
-        if sys.platform != "win32":
-            import fcntl
-
-            descriptor = os.open(folder, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            with contextlib.suppress(OSError):  # Some network file systems have no locks.
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        turn = FileLock(folder / _TURN)
+        turn.acquire()
+        # Removed while it is held, so that a build which waits for it makes a new one.
+        stack.callback(_attempt, (folder / _TURN).unlink, turn.release)
         shutil.rmtree(folder / _STAGING, ignore_errors=True)  # Left by a build that was killed.
         (folder / _STAGING).mkdir()
         stack.callback(shutil.rmtree, folder / _STAGING, ignore_errors=True)
         yield
 
 
-def _remove_if_empty(folders: Iterable[Path]) -> None:
-    for folder in folders:
+def _attempt(*actions: Callable[[], object]) -> None:
+    """For tidying up, whose failure must not pass for that of the build."""
+    for action in actions:
         with contextlib.suppress(OSError):
-            folder.rmdir()
+            action()
 
 
 def _staged(path: Path, role: str) -> Path:
@@ -180,9 +179,7 @@ def _swap(replace: list[Path], remove: list[Path]) -> None:
             raise
         # Python would trust the bytecode of a file of the same size, written in the same second.
         for path in done:
-            for bytecode in path.parent.glob(f"__pycache__/{path.stem}.*.pyc"):
-                with contextlib.suppress(OSError):
-                    bytecode.unlink()
+            _attempt(*(old.unlink for old in path.parent.glob(f"__pycache__/{path.stem}.*.pyc")))
 
 
 @contextlib.contextmanager

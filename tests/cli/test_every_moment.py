@@ -22,7 +22,7 @@ def files(version, *ops):
     return texts | {init: stamps.stamp(init, " ".join(ops))}
 
 def contents():
-    return {path: path.read_text() for path in root.glob("*/*") if path.is_file()}
+    return {path: path.read_text() for path in root.glob("*/[!.]*") if path.is_file()}
 
 def fail_at(moment):
     count = itertools.count()
@@ -62,7 +62,7 @@ for moment in itertools.count():
         assert after == {0: finished, 2: before}[status], moment
     output.publish(project, lambda: NEW, lambda message: None)
     assert finished.items() <= contents().items(), moment
-    assert not list(root.rglob("*gone*")) + list(root.rglob(".opgen-staging")), moment
+    assert not list(root.rglob("*gone*")) + list(root.rglob(".opgen-*")), moment
     if os.path.getsize("reached") <= moment:
         break
 print(moment)

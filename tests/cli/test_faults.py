@@ -88,3 +88,11 @@ def test_racing_builds_leave_the_ops_of_both(empty):
         *(f"{n}.py" for n in names),
     }
     assert set(empty.files("tests/generated")) == {f"test_{name}.py" for name in names}
+
+
+def test_a_first_build_that_fails_leaves_no_folder(empty):
+    empty.write("specs/ops.yaml", "f: {inputs: [x], outputs: {y: -x}}\n")
+    before = empty.files()
+    fault = AT_SECOND_RENAME.format(fault="raise OSError(5, 'Input/output error')")
+    assert "Nothing was changed" in empty.opgen("build", prelude=fault, status=2)
+    assert empty.files() == before
