@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import itertools
+import json
 import re
 from collections.abc import Iterator
 
@@ -38,20 +38,14 @@ _FORBIDDEN = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
 
 
 def decode(data: bytes, name: str) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8"
+    # YAML has JSON's rule. PyYAML's own reader knows neither UTF-32 nor UTF-16 with no mark.
+    encoding = json.detect_encoding(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        before = data[: error.start].decode(encoding, "replace").split("\n")
+        before = error.object[: error.start].decode(encoding, "replace").split("\n")
         position = Position(name, len(before), len(before[-1]) + 1, before[-1] + "\ufffd")
-        message = f"the file is not valid {encoding.upper()}"
+        message = f"the file is not valid {error.encoding.upper()}"
         raise Problem(position, message, "Save it as UTF-8.") from None
 
 
