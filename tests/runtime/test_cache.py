@@ -257,3 +257,23 @@ def test_ziglang_serves_when_there_is_no_other_compiler(folder, tmp_path):
     found = run(code, PATH="", CC="", HOME=home, XDG_CACHE_HOME="", OPGEN_BACKEND="native")
     assert found == ("2.0\n[-0.6323  3.    ]\n", "")
     assert not list(home.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the folders are Linux's")
+def test_the_environment_chooses_the_folder(tmp_path):
+    code = "from opgen.runtime.native import cache; print(cache.cache_directory())"
+    environment = {"OPGEN_CACHE_DIR": "", "XDG_CACHE_HOME": "", "HOME": tmp_path}
+    for name, chosen in [
+        ("HOME", "HOME/.cache/opgen"),
+        ("XDG_CACHE_HOME", "XDG_CACHE_HOME/opgen"),
+        ("OPGEN_CACHE_DIR", "OPGEN_CACHE_DIR"),
+    ]:
+        environment[name] = tmp_path / name
+        assert run(code, **environment) == (f"{tmp_path / chosen}\n", "")
+
+
+def test_a_user_with_no_home_is_told_what_to_set():
+    code = "import pwd; pwd.getpwuid = {}.__getitem__; del os.environ['HOME']\n"
+    code += "from opgen.runtime.native import cache; print(cache.cache_directory().is_dir())"
+    out, err = run(code, OPGEN_CACHE_DIR="", XDG_CACHE_HOME="", HOME="")
+    assert out == "True\n" and err.count("Set OPGEN_CACHE_DIR") == 1

@@ -33,10 +33,10 @@ _checksums: dict[tuple[int, ...], str] = {}
 
 
 def digest(parts: Sequence[str]) -> str:
-    return _hash("\0".join(parts).encode())
+    return digest_of_bytes("\0".join(parts).encode())
 
 
-def _hash(content: bytes) -> str:
+def digest_of_bytes(content: bytes) -> str:
     return blake2b(content, digest_size=16).hexdigest()
 
 
@@ -62,7 +62,7 @@ def keep(produced: Path, names: Sequence[str]) -> Path | None:
     """Copy a file into the cache under all of `names`, and give its path. None if that failed."""
     limit = whole_number_from_environment("OPGEN_CACHE_MB", default=_DEFAULT_LIMIT_MB, least=1)
     content = produced.read_bytes()
-    checksum = _hash(content).encode()
+    checksum = digest_of_bytes(content).encode()
     try:
         folder = _private_folder()
         _make_room(folder, len(content) + len(names) * _BLOCK, limit << 20)
@@ -109,8 +109,17 @@ def workspace() -> Iterator[Path]:
 
 
 def _chosen_folder() -> str:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return _absolute(os.environ.get("OPGEN_CACHE_DIR") or os.path.join(home, "opgen"))
+    return _absolute(os.environ.get("OPGEN_CACHE_DIR") or _usual_folder())
+
+
+def _usual_folder() -> str:
+    import platformdirs
+
+    try:
+        return platformdirs.user_cache_dir("opgen", appauthor=False)
+    except RuntimeError as error:  # The user has no home folder.
+        _warn(OSError(error), "~")
+        return str(_temporary_folder())
 
 
 @functools.cache
@@ -149,8 +158,8 @@ def _temporary_folder() -> Path:
     return until_exit.enter_context(workspace())
 
 
-def _warn(error: OSError) -> None:
-    if (folder := _chosen_folder()) not in _warned:
+def _warn(error: OSError, folder: str = "") -> None:
+    if (folder := folder or _chosen_folder()) not in _warned:
         _warned.add(folder)
         warnings.warn(
             f"opgen cannot keep compiled kernels in {folder} ({error.strerror or error}), so each "
@@ -166,7 +175,7 @@ def _checksum(path: Path) -> str:
         raise PermissionError(f"others can write to {path}")
     key = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
     if key not in _checksums or status.st_nlink == 1:
-        _checksums[key] = _hash(path.read_bytes())
+        _checksums[key] = digest_of_bytes(path.read_bytes())
     return _checksums[key]
 
 
