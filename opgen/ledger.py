@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import importlib.metadata
 import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from opgen import stamps
 from opgen.project import Project, specs_under
+from opgen.runtime.fingerprint import fingerprint
 
 if TYPE_CHECKING:
     from opgen.origins import Origins
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from opgen.spec.library import Library
 
 _LIBRARIES = ("jinja2", "mpmath", "numpy", "pyyaml", "sympy")
-_EMITS_NOTHING = ("autodiff", "bench", "cli", "frameworks", "wheel")
 
 
 class Built(NamedTuple):
@@ -43,9 +42,8 @@ class Ledger:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._path = project.output / "__pycache__" / "opgen-ledger.json"
-        self._settings = repr(
-            (_compiler_digest(), project.package, project.import_root, project.exports)
-        )
+        tools = [fingerprint(), sys.version, *map(importlib.metadata.version, _LIBRARIES)]
+        self._settings = repr((tools, project.package, project.import_root, project.exports))
         self._specs = _specs_digest(project)
         lock = stamps.read(project.output / stamps.LOCK)
         self.lock = lock.text if lock else ""
@@ -120,23 +118,11 @@ def folder_of(package: str) -> Path:
     return Path(importlib.import_module(package).__path__[0])
 
 
-def _digest(files: Iterable[Path]) -> str:
-    parts = (hashlib.sha256(file.read_bytes()).digest() for file in files)
-    return hashlib.sha256(b"".join(parts)).hexdigest()
-
-
 def _specs_digest(project: Project) -> str:
     files = project.spec_files()
     places = [os.path.relpath(file.resolve(), project.tests.resolve()) for file in files]
-    return _digest([*files, *specs_under(folder_of("opgen.specs"))]) + stamps.checksum(repr(places))
-
-
-def _compiler_digest() -> str:
-    root = folder_of("opgen")
-    sources = [f for f in root.rglob("*.py") if f.relative_to(root).parts[0] not in _EMITS_NOTHING]
-    sources += folder_of("opgen.templates").glob("*.jinja")
-    versions = [importlib.metadata.version(library) for library in _LIBRARIES]
-    return " ".join([_digest(sorted(sources)), sys.version.split()[0], *versions])
+    files += specs_under(folder_of("opgen.specs"))
+    return stamps.checksum(repr([places, *(file.read_bytes() for file in files)]))
 
 
 def _key(declaration: Declaration) -> str:

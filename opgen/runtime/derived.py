@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import linecache
 import os
@@ -11,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from opgen.runtime.fingerprint import fingerprint
 from opgen.runtime.native import cache
 
 
@@ -32,13 +32,6 @@ def run_cached(name: str, key: Any, generate: Callable[[], str]) -> Any:
     source = None
     if os.name == "posix":
         with contextlib.suppress(OSError):
-            path = cache.cached_file([_compiler_stamp(), name, repr(key)], ".py", produce)
+            path = cache.cached_file([fingerprint(), name, repr(key)], ".py", produce)
             source = path.read_bytes().decode()
     return run_module(name, source or generate())
-
-
-@functools.cache
-def _compiler_stamp() -> str:
-    """It changes with any of opgen's files, so an upgrade or an edit derives everything again."""
-    files = [(path, path.stat()) for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    return cache.digest([f"{path} {status.st_size} {status.st_mtime_ns}" for path, status in files])

@@ -20,7 +20,7 @@ from numpy._core._multiarray_umath import __cpu_features__
 
 import opgen
 from opgen.runtime import package
-from opgen.runtime.native.toolchain import fingerprint
+from opgen.runtime.native.toolchain import source_context
 
 FOLDER = "native-kernels"
 _INDEX = "index.txt"
@@ -66,7 +66,7 @@ def imported() -> list[Pack]:
 
 def write_index(folder: Path, libraries: Mapping[str, Sequence[str]]) -> None:
     lines = [" ".join([library, *names]) for library, names in sorted(libraries.items())]
-    (folder / _INDEX).write_text("\n".join([fingerprint(), opgen.__version__, *lines, ""]))
+    (folder / _INDEX).write_text("\n".join([source_context(), opgen.__version__, *lines, ""]))
 
 
 @functools.cache
@@ -81,7 +81,7 @@ def _read(folder: Path) -> Pack | None:
         made_for, version, *lines = (chosen / _INDEX).read_text().splitlines()
     except (OSError, ValueError) as error:
         return Pack({}, f"{where} are damaged ({error})")
-    if made_for != fingerprint():
+    if made_for != source_context():
         return Pack({}, f"{where} are for another build of opgen, of version {version}")
     libraries: dict[str, Path] = {}
     for library, *names in filter(None, map(str.split, lines)):

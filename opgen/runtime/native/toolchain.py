@@ -13,6 +13,7 @@ from pathlib import Path
 import opgen.templates
 from opgen.runtime.config import whole_number_from_environment
 from opgen.runtime.engines import BackendUnavailable, CompileError
+from opgen.runtime.fingerprint import fingerprint
 from opgen.runtime.native.cache import digest
 
 HEADERS = Path(opgen.templates.__file__).parent / "native"
@@ -53,7 +54,7 @@ class Toolchain:
         self._flags = [*_FLAGS, *machine_flags]
         program = os.stat(self._compiler[0])
         identity = [*self._compiler, str(program.st_size), str(program.st_mtime_ns), sys.platform]
-        self.key = digest([*identity, *self._flags, *_GCC_FLAGS, _processor(), fingerprint()])
+        self.key = digest([*identity, *self._flags, *_GCC_FLAGS, _processor(), source_context()])
         """Differs between machines, compilers and versions that may share a cache folder."""
 
     def compile(self, source: Path, library: Path, options: Sequence[str] = ()) -> str:
@@ -75,15 +76,9 @@ class Toolchain:
         return printed
 
 
-@functools.cache
-def fingerprint() -> str:
+def source_context() -> str:
     """What a source means: the text of every header, and the flags that bear on results."""
-    parts = list(_FLAGS)
-    for folder, _, names in sorted(os.walk(HEADERS)):
-        for name in sorted(name for name in names if name.endswith((".h", ".c"))):
-            with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                parts += [name, file.read().decode()]
-    return digest(parts)
+    return digest([*_FLAGS, fingerprint(HEADERS)])
 
 
 def _seconds() -> int:

@@ -1,0 +1,30 @@
+"""Tells one build of opgen from another, for every cache of what opgen has made."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+import opgen.templates
+from opgen.runtime.native.cache import digest, digest_of_bytes
+
+_TEMPLATES = os.path.dirname(opgen.templates.__file__)
+_CODE = os.path.dirname(os.path.dirname(__file__))
+# Once installed, these lie inside `opgen`. The ops and specs decide nothing about other ops' code.
+_SKIPPED = ("__pycache__", "ops", "specs", "templates")
+
+
+@functools.cache
+def fingerprint(part: str | os.PathLike[str] | None = None) -> str:
+    """A digest of opgen's code and templates, or of only the folder `part`.
+
+    It depends on the files' names and text, and not on where or when they were installed.
+    """
+    parts = []
+    for root in [part] if part else [_CODE, _TEMPLATES]:
+        for folder, inner, names in os.walk(root):
+            inner[:] = sorted(name for name in inner if name not in _SKIPPED)
+            for name in sorted(name for name in names if not name.startswith(".")):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    parts += [name, digest_of_bytes(file.read())]
+    return digest(parts)
