@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from opgen.backends.c_family import print_body
 from opgen.backends.literals import Code
 from opgen.backends.numpy_functions import PythonFunction, print_function
-from opgen.derive.frame import Span
 from opgen.derive.functions import Like
+from opgen.derive.loops import Span
 from opgen.graph.axes import ordered
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import arrays_in, topological
@@ -122,11 +122,6 @@ def _like(like: Like) -> str | record.Axes:
     return like.name or ordered(like.collapsed)
 
 
-def _array_step(work: ArrayWork) -> record.ArrayStep:
-    how, axes, over = work.loop
-    return record.ArrayStep(how, work.reads, (work.result,), ordered(axes), ordered(over))
-
-
 class _ProgramPrinter:
     def __init__(self, definitions: Definitions, name: str, lowered: Lowered) -> None:
         self._definitions, self._name, self._lowered = definitions, name, lowered
@@ -175,8 +170,13 @@ class _ProgramPrinter:
         self._like |= {value.name: _like(value.like) for value in scratch}
         self._kinds |= {v.name: v.term.kind for v in scratch if v.term.kind != "float"}
         return tuple(
-            self._kernel(step) if isinstance(step, Fused) else _array_step(step) for step in steps
+            self._kernel(step) if isinstance(step, Fused) else self._array_step(step)
+            for step in steps
         )
+
+    def _array_step(self, work: ArrayWork) -> record.ArrayStep:
+        (how, axes, over), reads = work.loop, tuple(map(self._name_of, work.reads))
+        return record.ArrayStep(how, reads, (work.result,), ordered(axes), ordered(over))
 
     def _leaves(self, order: list[Node]) -> dict[Node, str]:
         """Arrays first, then scalars."""

@@ -12,6 +12,7 @@ from sympy.printing.str import StrPrinter
 from opgen.backends.latex import symbolic
 from opgen.derive import derivative, function_of, partial
 from opgen.derive.frame import Framer
+from opgen.derive.loops import PRODUCTS
 from opgen.derive.partials import steep_seed
 from opgen.graph.axes import Axes, ordered
 from opgen.graph.node import INF, REDUCTIONS, ZERO, Node, apply, number
@@ -142,7 +143,11 @@ def _textbook_form(node: Node) -> Node:
 
 def _text(node: Node, named: dict[Node, Any]) -> str:
     if node.op == "reduce" and node not in named:
-        return f"{node.attr.how}({_text(node.args[0], named)}, {_axes(node.attr.axes)})"
+        how, axes, _ = node.attr
+        if how in PRODUCTS:
+            return f"sum({_text(node.args[0] * node.args[1], named)}, {_axes(axes)})"
+        operands = ", ".join(_text(arg, named) for arg in node.args)
+        return f"{how}({operands}, {_axes(axes)})"
     if (expression := symbolic(node, named)) is not None:
         return _Printer().doprint(expression)
     spelling = (PRIMITIVES[node.op].spellings or [node.op])[0]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from opgen.derive.frame import TRANSPOSED, accumulate, is_running, reduce
+from opgen.derive import reductions
+from opgen.derive.loops import PRODUCTS, reduce
 from opgen.derive.partials import Partials, add, sources_of
-from opgen.derive.reductions import entry_slope
 from opgen.derive.reverse import Cotangent, pull_back
 from opgen.graph.custom import grad, loop_of_rule, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
@@ -43,13 +43,8 @@ def push_forward(
         return reduce("sum", term, result.collapsed, over) if term is not ZERO else term
 
     for node in topological(roots):
-        if is_running(node):
-            how, axes, over = node.attr
-            if how in TRANSPOSED and (inner := tangent_of(node.args[0])) is not ZERO:
-                tangents[node] = accumulate(how, [inner, *node.args[1:]], axes, over)
-        elif node.op == "reduce" and (inner := tangent_of(node.args[0])) is not ZERO:
-            term = entry_slope(node, later_orders).times(inner)
-            tangents[node] = reduce("sum", term, node.attr.axes, node.attr.over)
+        if node.op == "reduce":
+            tangents[node] = reductions.tangent(node, tangent_of, later_orders)
         elif node.op == "result":
             tangents[node] = add(tangent_of(node.args[0]), declared_tangent(node))
     return [tangent_of(root) for root in roots]
@@ -73,7 +68,11 @@ def _require_linear(rule: Node) -> None:
                 linear = not has[1]
             case "where":
                 linear = not has[0] and all(terms[1:])
+            case "reduce" if node.attr.how in PRODUCTS:
+                linear = not all(has)
+            case "reduce":
+                linear = node.attr.how not in ("prod", "max", "min", "cummax") and not any(has[1:])
             case _:
-                linear = node.op == "reduce" and node.attr.how in ("sum", *TRANSPOSED)
+                linear = False
         if not linear:
             raise NotLinear

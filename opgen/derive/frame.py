@@ -1,16 +1,26 @@
 """Restates reductions as loops over the frame, which is what kernels run.
 
-A written reduction acts on its operand's own shape, as in NumPy. A `reduce` node acts on the frame
-less the axes in `over`, so reductions of differently shaped operands can share one loop. Where an
-operand may be broadcast along the reduced axes, a `first` mask counts each entry once.
+A written reduction acts on its operand's own shape, as in NumPy, and a `reduce` node on the frame.
+Where an operand may be broadcast along the reduced axes, a `first` mask counts each entry once.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from opgen.derive.loops import (
+    Span,
+    accumulate,
+    contract,
+    count,
+    first,
+    is_matrix_product,
+    load,
+    on_axis,
+    reduce,
+)
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, covers, union
 from opgen.graph.custom import fixed_in_cotangents, loop_of_rule, rules_of, unseeded
 from opgen.graph.node import (
@@ -20,7 +30,6 @@ from opgen.graph.node import (
     TRUE,
     ZERO,
     Node,
-    Varies,
     as_float,
     equal,
     make,
@@ -30,19 +39,11 @@ from opgen.graph.node import (
 from opgen.graph.walk import rebuild, reduced_axes, result, topological
 from opgen.spec.declaration import ELLIPSIS, Declaration, Variant
 
-# A formula's own shape: the broadcast of some arrays, each reduced along some axes.
-Span = frozenset[tuple[str, Axes]]
-
 _FRAME = ""
 """In a span, an array as large as the frame."""
 
+_CONTRACTIONS = {"mul": "dot", "gate": "gated_dot"}
 _ARITHMETIC = frozenset(["add", "sub", "mul", "div", "neg", "exp", "log"])
-
-
-class Loop(NamedTuple):
-    how: str
-    axes: Axes
-    over: Axes
 
 
 class OutputShape(NamedTuple):
@@ -51,47 +52,8 @@ class OutputShape(NamedTuple):
     span: Span
 
 
-def reduce(how: str, term: Node, axes: Axes, over: Axes) -> Node:
-    if covers(over, axes):
-        return term
-    loop = Loop(how, axes - over, over)
-    return make("reduce", (term,), loop, varies=Varies.PER_ELEMENT, collapsed=union(over, axes))
-
-
-TRANSPOSED = {"cumsum": "suffix_sum", "suffix_sum": "cumsum"}
-
-
-def accumulate(how: str, operands: Sequence[Node], axes: Axes, over: Axes) -> Node:
-    """A `reduce` node with a result at each entry of its row: `cummax`, or one of `TRANSPOSED`."""
-    if covers(over, axes):
-        return operands[0]
-    loop = Loop(how, axes, over)
-    return make("reduce", tuple(operands), loop, varies=Varies.PER_ELEMENT, collapsed=over)
-
-
-def is_running(node: Node) -> bool:
-    return node.op == "reduce" and node.attr.how in ("cummax", *TRANSPOSED)
-
-
-def count(axes: Axes, over: Axes = NO_AXES, span: Span | None = None) -> Node:
-    return make("count", (), (axes, over, span), "int", varies=Varies.PER_CALL)
-
-
-def mean(term: Node, axes: Axes, over: Axes) -> Node:
-    return reduce("sum", term, axes, over) / as_float(count(axes, over))
-
-
-def first(axes: Axes, over: Axes, span: Span) -> Node:
-    return make("first", (), (axes, over, span), "bool", varies=Varies.PER_ELEMENT, collapsed=over)
-
-
-def on_axis(index: Node, axes: Axes, over: Axes) -> Node:
-    below = index < count(axes, over)
-    return below if index.op == "number" and index.attr >= 0 else (index >= 0) & below
-
-
-def _pick(term: Node, index: Node, axes: Axes, over: Axes) -> Node:
-    """A sum over the row, so that no index can read out of bounds. A bad index gives NaN."""
+def _picked_in_passing(term: Node, index: Node, axes: Axes, over: Axes) -> Node:
+    """A sum over the row, for a kernel that sweeps the row anyway. A bad index gives NaN."""
     # What is done to every entry of a row alike is done to the picked one instead.
     outer = []
     while term.op in _ARITHMETIC and covers(index.collapsed, axes):
@@ -114,10 +76,23 @@ def _reduced(span: Span, axes: Axes) -> Span:
 
 
 class Framer:
-    """Converts the written graphs of one variant."""
+    """Converts the written graphs of one variant.
 
-    def __init__(self, declaration: Declaration, variant: Variant) -> None:
-        self._declaration = declaration
+    `stays_apart` says whether the factors of a product can each be computed on their own.
+    """
+
+    def __init__(
+        self,
+        declaration: Declaration,
+        variant: Variant,
+        stays_apart: Callable[[Node], bool] = lambda _: True,
+    ) -> None:
+        self._declaration, self._stays_apart = declaration, stays_apart
+        self._swept = {
+            (node.attr, node.args[0].collapsed)
+            for node in topological(variant.outputs)
+            if node.op in REDUCTIONS - {"pick"}
+        }
         self._arrays = {name: leaf for name, leaf in variant.leaves.items() if leaf.op == "array"}
         self._draws = {draw.name for draw in declaration.draws}
         self._named: dict[str, tuple[str, ...]] = {
@@ -196,15 +171,33 @@ class Framer:
             return rebuild(node, args)
         term, axes, over = args[0], node.attr, node.args[0].collapsed
         if node.op == "pick":
-            return _pick(term, args[1], axes, common(over, node.args[1].collapsed))
+            return self._pick(term, args[1], axes, common(over, node.args[1].collapsed))
         if covers(over, axes):
             return term
-        if node.op == "mean":
-            return mean(term, axes, over)
         span = self._spans[node.args[0]]
         if node.op in ("sum", "prod") and not self._fills(span, axes - over, over):
             term = where(first(axes, over, span), term, 0 if node.op == "sum" else 1)
-        return reduce(node.op, term, axes, over)
+        if node.op not in ("sum", "mean"):
+            return reduce(node.op, term, axes, over)
+        total = self._sum(term, axes, over)
+        return total if node.op == "sum" else total / as_float(count(axes, over))
+
+    def _sum(self, term: Node, axes: Axes, over: Axes) -> Node:
+        if how := _CONTRACTIONS.get(term.op):
+            a, b = term.args
+            if (
+                term.kind == "float"
+                and is_matrix_product(a, b, axes, over)
+                and self._stays_apart(term)
+            ):
+                return contract(how, a, b, axes, over)
+        return reduce("sum", term, axes, over)
+
+    def _pick(self, table: Node, index: Node, axes: Axes, over: Axes) -> Node:
+        is_short = self._declaration.is_on_fixed_axis(index, axes)
+        if is_short or (axes, over) in self._swept or covers(table.collapsed, axes):
+            return _picked_in_passing(table, index, axes, over)
+        return load(table, index, axes, over)
 
     def _counted_once(self, argument: Node, rule: Node, results: Sequence[Node]) -> Node:
         """A declared gradient, along whose cotangents' rows the frame may repeat its entries."""

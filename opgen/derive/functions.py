@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgen.derive.forward import push_forward
-from opgen.derive.frame import Framer, first
+from opgen.derive.frame import Framer
+from opgen.derive.loops import first
 from opgen.derive.reverse import Cotangent, pull_back
 from opgen.derive.shift import shift_exponentials
 from opgen.graph.axes import Axes

@@ -1,14 +1,57 @@
-"""The derivative of each reduction with respect to one entry of its row."""
+"""The derivatives of the `reduce` nodes: their tangents, and their operands' cotangents."""
 
 from __future__ import annotations
 
-from opgen.derive.frame import reduce
-from opgen.derive.partials import Slope
+from collections.abc import Callable, Iterator
+
+from opgen.derive import loops
+from opgen.derive.loops import FOLDS, PRODUCTS, TRANSPOSED, reduce
+from opgen.derive.partials import Slope, add
+from opgen.graph.axes import Axes, union
 from opgen.graph.node import ONE, ZERO, Node, as_float, equal, where
+from opgen.graph.walk import rebuild
 
 
-def entry_slope(node: Node, later_orders: int) -> Slope:
+def tangent(node: Node, tangent_of: Callable[[Node], Node], later_orders: int) -> Node:
     """`later_orders` is how many more times the result will be differentiated."""
+    how, axes, over = node.attr
+    if how in PRODUCTS:
+        a, b = node.args
+        pairs = [(tangent_of(a), b), (tangent_of(b), a)]
+        return add(*(loops.contract("gated_dot", *pair, axes, over) for pair in pairs))
+    if how == "cummax" or (inner := tangent_of(node.args[0])) is ZERO:
+        return ZERO
+    if how in FOLDS:
+        return reduce("sum", _entry_slope(node, later_orders).times(inner), axes, over)
+    return rebuild(node, [inner, *node.args[1:]])
+
+
+def cotangents(
+    node: Node, seed: Node, later_orders: int, *, steep: bool
+) -> Iterator[tuple[Node, Node, Axes]]:
+    """Each operand, with its cotangent at each point of the frame less some axes."""
+    how, axes, over = node.attr
+    first, *others = node.args
+    if how in FOLDS:
+        yield first, _entry_slope(node, later_orders).times(seed, steep=steep), over
+    elif how in PRODUCTS:
+        guarded = "steep_dot" if steep else "gated_dot"
+        for own, other in (node.args, node.args[::-1]):
+            lacking = union(own.collapsed, over)
+            yield own, loops.contract(guarded, seed, other, lacking, over), lacking
+    elif how == "load":
+        lacking = union(first.collapsed, over)
+        places = loops.places_in(node.attr)
+        yield first, loops.scatter(seed, others[0], places, lacking, over), lacking
+    elif how == "scatter":
+        index, along = others[0], others[1].attr[0]
+        taken = where(loops.on_axis(index, along, over), loops.load(seed, index, along, over), 0)
+        yield first, taken, union(over, along)
+    else:
+        yield first, loops.accumulate(TRANSPOSED[how], [seed, *others], axes, over), over
+
+
+def _entry_slope(node: Node, later_orders: int) -> Slope:
     how, axes, over = node.attr
     (term,) = node.args
     if how == "sum":

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.derive.frame import TRANSPOSED, accumulate, is_running, reduce
+from opgen.derive.loops import PRODUCTS, contract, reduce
 from opgen.derive.partials import Partials, Slope, add, sources_of
-from opgen.derive.reductions import entry_slope
+from opgen.derive.reductions import cotangents
 from opgen.graph.axes import Axes, union
 from opgen.graph.custom import by_call, grad, loop_of_rule, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
@@ -66,13 +66,9 @@ class _Sweep:
     def visit(self, node: Node) -> None:
         steep = node in self._steep
         if node.op == "reduce" and node in self._pending:
-            term = self.total(node, node.collapsed).term
-            if is_running(node):
-                how, axes, over = node.attr
-                term = accumulate(TRANSPOSED[how], [term, *node.args[1:]], axes, over)
-            else:
-                term = entry_slope(node, self._later_orders).times(term, steep=steep)
-            self.push(node.args[0], Cotangent(term, node.attr.over), steep=steep)
+            seed = self.total(node, node.collapsed).term
+            for operand, term, over in cotangents(node, seed, self._later_orders, steep=steep):
+                self.push(operand, Cotangent(term, over), steep=steep)
         elif node.op == "result" and node in self._pending:
             self.push(node.args[0], self.total(node), steep=steep)
             self._results.setdefault(node.args[1], []).append(node)
@@ -87,7 +83,7 @@ class _Sweep:
                 self.push(argument, Cotangent(term, loop_of_rule(argument, rule, results)))
 
 
-def _applied(rule: Node, cotangents: Mapping[Node, Node]) -> Node:
+def _applied(rule: Node, seeds: Mapping[Node, Node]) -> Node:
     """A declared gradient, in which a cotangent of 0 wins as it does in a derived one."""
     seeded, new = seeded_parts(rule), dict[Node, Node]()
     for node in topological([rule], stop=lambda node: node not in seeded):
@@ -96,10 +92,13 @@ def _applied(rule: Node, cotangents: Mapping[Node, Node]) -> Node:
             continue
         args, has = [new[arg] for arg in node.args], [arg in seeded for arg in node.args]
         if node.op == "grad":
-            new[node] = cotangents.get(node, ZERO)
+            new[node] = seeds.get(node, ZERO)
         elif node.op == "mul" and not all(has):
             seed, factor = args if has[0] else args[::-1]
             new[node] = Slope(factor).times(seed)
+        elif node.op == "reduce" and node.attr.how in PRODUCTS and not all(has):
+            seed, factor = args if has[0] else args[::-1]
+            new[node] = contract("gated_dot", seed, factor, node.attr.axes, node.attr.over)
         elif node.op == "div" and not has[1] and args[1].op != "number":
             new[node] = Slope(1 / args[1]).times(args[0])
         else:

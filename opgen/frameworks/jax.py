@@ -47,6 +47,15 @@ class _Operators(Operators):
     def reduce(self, how: str, array: Any, axes: Shape) -> Any:
         return getattr(jnp, how)(array, axes, keepdims=True)
 
+    def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
+        return jax.ops.segment_sum(self.widened(terms), rows, count).astype(terms.dtype)
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        return jnp.matmul(a, b, precision="highest")
+
+    def branch(self, condition: Any, quick: Callable[[], Any], general: Callable[[], Any]) -> Any:
+        return jax.lax.cond(condition.all(), quick, general)
+
 
 _OPERATORS = _Operators()
 _evaluate = jax.jit(functools.partial(evaluate, _OPERATORS), static_argnums=0)

@@ -11,19 +11,20 @@ import numpy as np
 
 from opgen.frameworks.special import COMPOSED, FALLBACKS
 from opgen.frameworks.tasks import Form, Task
-from opgen.runtime import running, special
+from opgen.runtime import special
 from opgen.runtime.arguments import FLOAT32, DType, kind_of, promoted
+from opgen.runtime.arrays import rows
+from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.call import Call
-from opgen.runtime.frame import Place
+from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Count, Program, Rows
 from opgen.runtime.streams import DISTRIBUTIONS, Stream
 
 
-class Operators:
-    """An array library. `xp` has NumPy's `moveaxis`, `stack` and so on."""
+class Operators(ArrayLibrary):
+    """A framework's operators. `xp` has NumPy's `moveaxis`, `stack` and so on."""
 
-    xp: Any
     special: Any
     """Its module of special functions, which take their arguments in SciPy's order."""
     renamed: Mapping[str, str] = {}
@@ -44,22 +45,15 @@ class Operators:
         """Where the device lacks `dtype`, it is the nearest that it has."""
         raise NotImplementedError
 
+    def widened(self, array: Any) -> Any:
+        return self.cast(array, np.promote_types(self.form(array).dtype, np.float64))
+
     def number(self, value: Any, dtype: DType) -> Any:
         raise NotImplementedError
-
-    def broadcast_to(self, array: Any, shape: Shape) -> Any:
-        return self.xp.broadcast_to(array, shape)
-
-    def arange(self, count: int) -> Any:
-        return self.xp.arange(count)
 
     def apply(self, name: str, *arrays: Any) -> Any:
         """An elementwise function."""
         return self.function(name)(*(arrays[::-1] if name in ("polygamma", "zeta") else arrays))
-
-    def reduce(self, how: str, array: Any, axes: Shape) -> Any:
-        """The sum, prod, max or min along some axes, which it keeps."""
-        raise NotImplementedError
 
 
 class Term:
@@ -157,33 +151,25 @@ class _Namespace:
     def zeros_like(self, _: Term) -> float:
         return 0.0
 
-    def moveaxis(self, term: Term, source: int, destination: int) -> Term:
-        return Term(term.library, term.library.xp.moveaxis(term.array, source, destination))
 
-    def flip(self, term: Term, axis: int) -> Term:
-        return Term(term.library, term.library.xp.flip(term.array, (axis,)))
+class _Rows(rows.Rows):
+    _library: Operators
 
-    def concatenate(self, terms: Sequence[Term], axis: int) -> Term:
-        library = terms[0].library
-        return Term(library, library.xp.concatenate([term.array for term in terms], axis))
+    def _array(self, operand: Any, dtype: DType) -> Any:
+        is_number = isinstance(operand, int | float | complex | np.generic | np.ndarray)
+        return super()._array(self._library.number(operand, dtype) if is_number else operand, dtype)
 
 
-class _Rows:
-    def __init__(self, library: Operators, loop: Shape, axes: Shape, dtype: DType) -> None:
-        self._library, self._loop, self._axes, self._dtype = library, loop, axes, dtype
+class _RowsOfTerms:
+    def __init__(self, library: Operators, frame: Frame, loop: Shape, axes: Shape) -> None:
+        self._library, self._rows = library, _Rows(library, frame.op, loop, axes, frame.compute)
 
     def __getattr__(self, how: str) -> Callable[..., Term]:
-        def reduce(*operands: Any) -> Term:
-            library, axes = self._library, self._axes
-            terms = [
-                library.broadcast_to(_plain(library, x, self._dtype), self._loop) for x in operands
-            ]
-            if how not in ("sum", "prod", "max", "min"):
-                wrapped = [Term(library, term) for term in terms]
-                return running.along(_Namespace(), how, how, axes, *wrapped)
-            return Term(library, library.reduce(how, terms[0], axes) if axes else terms[0])
+        def operation(*operands: Any) -> Term:
+            arrays = (x.array if isinstance(x, Term) else x for x in operands)
+            return Term(self._library, getattr(self._rows, how)(*arrays))
 
-        return reduce
+        return operation
 
 
 def evaluate(library: Operators, task: Task, arrays: Sequence[Any]) -> list[Any]:
@@ -191,8 +177,8 @@ def evaluate(library: Operators, task: Task, arrays: Sequence[Any]) -> list[Any]
     program, aligned = call.program(task.path), {}
     for name, array in zip(task.given, arrays, strict=True):
         place, kind = call.place(program, name), str(kind_of(library.form(array).dtype))
-        in_order = _permuted(
-            library, array.reshape(place.split_shape), np.argsort(place.axes).tolist()
+        in_order = library.permuted(
+            array.reshape(place.split_shape), np.argsort(place.axes).tolist()
         )
         term = Term(library, in_order.reshape(place.aligned))
         aligned[name] = term.astype(call.frame.compute) if kind == "float" else term
@@ -221,7 +207,7 @@ def _outputs(
     for name, constant in program.from_frame.items():
         if isinstance(constant, Rows):
             loop, axes = frame.without(constant.over), frame.resolve(constant.axes)
-            values[name] = _Rows(library, loop, axes, frame.compute)
+            values[name] = _RowsOfTerms(library, frame, loop, axes)
         elif isinstance(constant, Count):
             values[name] = frame.count(constant)
         else:
@@ -232,21 +218,15 @@ def _outputs(
     for name in wanted:
         loop, place = frame.without(program.over.get(name, ())), call.place(program, name)
         summed = tuple(axis for axis, extent in enumerate(loop) if place.aligned[axis] != extent)
-        found[name] = _Rows(library, loop, summed, frame.compute).sum(terms[name]).array
+        found[name] = _RowsOfTerms(library, frame, loop, summed).sum(terms[name]).array
     return found
-
-
-def _permuted(library: Operators, array: Any, order: Sequence[int]) -> Any:
-    if list(order) == sorted(order):
-        return array
-    return library.xp.moveaxis(array, tuple(order), tuple(range(len(order))))
 
 
 def _placed(library: Operators, aligned: Any, place: Place) -> Any:
     if place.dtype.kind != "c" and library.form(aligned).dtype.kind == "c":
         aligned = aligned.real
     absent = [axis for axis in range(len(place.aligned)) if axis not in place.axes]
-    own = _permuted(library, aligned, [*place.axes, *absent])
+    own = library.permuted(aligned, [*place.axes, *absent])
     return library.cast(own.reshape(place.shape), place.dtype)
 
 

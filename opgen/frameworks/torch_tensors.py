@@ -76,6 +76,9 @@ class TorchOperators(Operators):
         rounded = np.asarray(value).astype(dtype).item()
         return torch.full((), rounded, dtype=self._dtype(dtype), device=self._device)
 
+    def broadcast_to(self, array: Any, shape: Shape) -> Any:
+        return array.expand(shape)
+
     def arange(self, count: int) -> Any:
         return torch.arange(count, device=self._device)
 
@@ -91,6 +94,11 @@ class TorchOperators(Operators):
         if how == "prod":
             return functools.reduce(lambda x, axis: x.prod(axis, keepdim=True), axes, array)
         return getattr(array, how if how == "sum" else f"a{how}")(axes, keepdim=True)
+
+    def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
+        wide = self.widened(terms)
+        table = wide.new_zeros((count + 1, terms.shape[1]))
+        return table.index_put((rows,), wide, accumulate=True)[:count].to(terms.dtype)
 
 
 def on_shared_threads(task: Any, function: Callable[..., Any], *arguments: Any) -> Any:

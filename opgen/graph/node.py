@@ -11,7 +11,7 @@
 | `cumsum`, `cummax` | the operand; for `cumsum` perhaps a level, see `running` | `Axes` |
 | `position` | | its axis, and the axes that it does not vary along |
 | `custom`, `result`, `grad`, `hold` | see `opgen.graph.custom` | |
-| `reduce`, `count`, `first` | see `opgen.derive.frame` | |
+| `reduce`, `count`, `first` | see `opgen.derive.loops` | |
 
 Nodes hash by identity, so never let the order of a `set` of nodes reach the output.
 """

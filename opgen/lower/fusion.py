@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opgen.derive import Value
-from opgen.derive.frame import Loop
+from opgen.derive.loops import Loop
 from opgen.graph.axes import NO_AXES, Axes, covers, union
 from opgen.graph.node import Node, Varies
 from opgen.graph.primitives import PRIMITIVES

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from opgen.derive.frame import Loop, mean, reduce
+from opgen.derive.loops import Loop, mean, reduce
 from opgen.derive.partials import steep_product, steep_seed, weight_and_slope
 from opgen.graph.axes import covers
 from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, equal, where
@@ -42,7 +42,7 @@ def multiply_by_reciprocals(roots: Sequence[Node]) -> list[Node]:
 
 def is_moderate(divisor: Node) -> bool:
     """A square root, or a sum of exponentials that have been shifted by their maximum."""
-    if divisor.op != "reduce" or divisor.args[0].op != "exp":
+    if divisor.op != "reduce" or divisor.attr.how != "sum" or divisor.args[0].op != "exp":
         return divisor.op == "sqrt"
     exponent = divisor.args[0].args[0]
     return exponent.op == "sub" and any(

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.derive import Function, NotLinear, Value, derivative, function_of
-from opgen.derive.frame import Framer, Loop, OutputShape, is_running, on_axis
+from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
+from opgen.derive.loops import Loop, is_array_step, on_axis
 from opgen.derive.shift import shift_exponentials
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common
 from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, array, as_float, where
@@ -17,6 +18,7 @@ from opgen.lower.caches import reuse_outputs, row_statistics
 from opgen.lower.curves import fenced
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
+from opgen.lower.loads import with_loads_first
 from opgen.lower.share import share_exponentials
 from opgen.lower.units import Units, values_only
 from opgen.names import Namer
@@ -67,8 +69,8 @@ class Lowering:
     ) -> None:
         self._declaration, self._variant = declaration, variant
         self._rewrites = declaration.stabilize and bits != COMPLEX
-        self._framer = Framer(declaration, variant)
         self._units = Units(stabilizer, declaration, variant, bits)
+        self._framer = Framer(declaration, variant, self._stays_apart)
         self._expander = Expander(holomorphic=bits == COMPLEX)
         self._function = function_of(declaration, variant, self._framer, shift=self._rewrites)
         if self._rewrites:
@@ -80,9 +82,18 @@ class Lowering:
             dict.fromkeys(
                 node.attr
                 for node in topological(_terms(self._value))
-                if node.op == "reduce" and not is_running(node)
+                if node.op == "reduce" and not is_array_step(node)
             )
         )
+
+    def _stays_apart(self, product: Node) -> bool:
+        """Not if the stabiliser joins its factors, as it does those of `exp(a) * exp(b)`."""
+        if not self._rewrites:
+            return True
+        (written,) = values_only([product])
+        (stable,), _ = self._units.stabilize([written], (), 0)
+        shapes = [{arg.collapsed for arg in node.args} for node in (written, stable)]
+        return stable.op in ("mul", "gate") and shapes[0] == shapes[1]
 
     def derivative(self, path: Sequence[str]) -> Lowered:
         order = len(path) + list(path).count("hvp")
@@ -128,7 +139,7 @@ class Lowering:
         if self._rewrites:
             terms, choices = self._units.stabilize(terms, seeds, min(order, 2))
             terms = multiply_by_reciprocals(hoist_row_work(with_finite_angles(terms), seeds))
-        terms = self._expander.expand(terms)
+        terms = self._expander.expand(with_loads_first(terms))
         lets = values_only([self._framer.convert(let) for let in self._variant.lets.values()])
         return Lowered(
             _with_terms(function.outputs, terms),
@@ -169,16 +180,11 @@ class Lowering:
             found.append((formula(node.args[0]), Lowered((output,))))
         return tuple(found)
 
-    def _is_on_fixed_axis(self, index: Node, axes: Axes) -> bool:
-        (axis,) = axes
-        length = self._declaration.lengths.get(str(axis), ZERO)
-        return index.op == length.op == "number" and bool(0 <= index.attr < length.attr)
-
     def _index_checks(self) -> tuple[IndexCheck, ...]:
         roots = values_only(self._variant.outputs)
         checks = []
         for node, used in conditions_of_use(roots, lambda _: False, lambda _: True).items():
-            if node.op != "pick" or self._is_on_fixed_axis(node.args[1], node.attr):
+            if node.op != "pick" or self._declaration.is_on_fixed_axis(node.args[1], node.attr):
                 continue
             over = common(node.args[0].collapsed, node.args[1].collapsed)
             index = self._framer.convert(node.args[1])

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgen.derive import Value
-from opgen.derive.frame import Loop, is_running
 from opgen.derive.functions import Like
-from opgen.graph.node import Node, array
-from opgen.graph.walk import substitute, topological
+from opgen.derive.loops import Loop, is_array_step
+from opgen.graph.node import Node, Varies, array, make
+from opgen.graph.walk import rewritten, topological
 from opgen.lower.fusion import Fused, fuse
 from opgen.lower.programs import Lowered
 from opgen.names import Namer
@@ -17,7 +18,8 @@ from opgen.names import Namer
 
 class ArrayWork(NamedTuple):
     loop: Loop
-    reads: tuple[str, ...]
+    reads: tuple[Node, ...]
+    """Arrays, or positions."""
     result: str
 
 
@@ -28,31 +30,78 @@ class Steps(NamedTuple):
 
 
 def steps_of(lowered: Lowered, namer: Namer) -> Steps:
-    found = Steps([], [])
-    stored: dict[Node, Node] = {}
+    return _Waves(lowered, namer).steps()
 
-    def add_kernels(outputs: Sequence[Value]) -> None:
-        terms = substitute([output.term for output in outputs], stored)
-        ready = [o._replace(term=term) for o, term in zip(outputs, terms, strict=True)]
-        found.steps.extend(fuse(ready, lowered.rows))
 
-    def is_in_memory(node: Node) -> bool:
-        return node in stored or (node.op == "array" and node.attr.name not in lowered.draws)
+class _Waves:
+    """A node's wave is the longest chain of array steps below it. Each wave makes those steps, and
+    then the kernels for all that needs no later one."""
 
-    for node in filter(is_running, topological(output.term for output in lowered.outputs)):
-        how, _, over = node.attr
-        operands = {
-            arg: Value(namer.numbered("terms"), arg, over, Like("", over))
-            for arg in node.args
-            if not is_in_memory(arg)
-        }
-        add_kernels(list(operands.values()))
-        reads = (
-            operands[a].name if a in operands else stored.get(a, a).attr.name for a in node.args
-        )
-        result = Value(namer.numbered(how), node, over, Like("", over))
-        found.steps.append(ArrayWork(node.attr, tuple(reads), result.name))
-        found.scratch.extend([*operands.values(), result])
-        stored[node] = array(result.name, collapsed=over)
-    add_kernels(lowered.outputs)
-    return found
+    def __init__(self, lowered: Lowered, namer: Namer) -> None:
+        self._lowered, self._namer = lowered, namer
+        self._found = Steps([], [])
+        self._stored: dict[Node, Node] = {}
+        roots = [output.term for output in lowered.outputs]
+        self._order = topological(roots)
+        self._uses = Counter([*roots, *(arg for node in self._order for arg in node.args)])
+        self._wave: dict[Node, int] = {}
+        for node in self._order:
+            below = max((self._wave[arg] for arg in node.args), default=0)
+            self._wave[node] = below + is_array_step(node)
+
+    def steps(self) -> Steps:
+        outputs = self._lowered.outputs
+        direct = {o.term: o for o in outputs if self._uses[o.term] == 1 and is_array_step(o.term)}
+        direct = {term: output for term, output in direct.items() if output.over == term.collapsed}
+        handed_on = self._handed_on()
+        for wave in range(max(self._wave.values(), default=0) + 1):
+            for node in self._order:
+                if self._wave[node] == wave and is_array_step(node):
+                    result = direct.get(node) or self._scratch(node, node.attr.how)
+                    reads = tuple(self._stored.get(arg, arg) for arg in node.args)
+                    self._found.steps.append(ArrayWork(node.attr, reads, result.name))
+                    self._keep([result])
+            kept = [self._scratch(node, "terms") for node in handed_on if self._wave[node] == wave]
+            own = [o for o in outputs if self._wave[o.term] == wave and o.term not in direct]
+            self._add_kernels([*own, *kept])
+            self._keep(kept)
+        return self._found
+
+    def _handed_on(self) -> list[Node]:
+        """The operands of array steps, and the reductions that a later wave reads."""
+        operands = {arg for node in self._order if is_array_step(node) for arg in node.args}
+        last_read = {output.term: self._wave[output.term] for output in self._lowered.outputs}
+        found = []
+        for node in reversed(self._order):
+            wave, read = self._wave[node], last_read.get(node, 0)
+            is_stored = node in operands or (node.op == "reduce" and read > wave)
+            if is_stored and not self._is_in_memory(node):
+                found.append(node)
+            if is_stored and node.varies == Varies.PER_ELEMENT or node.op == "reduce":
+                read = wave - is_array_step(node)
+            for arg in node.args:
+                last_read[arg] = max(last_read.get(arg, 0), read)
+        return found[::-1]
+
+    def _is_in_memory(self, node: Node) -> bool:
+        if node.op == "array":
+            return node.attr.name not in self._lowered.draws
+        return is_array_step(node) or node.op == "position"
+
+    def _scratch(self, node: Node, stem: str) -> Value:
+        # A constant may be an index, which float32 would round.
+        term = make("widen", (node,), kind="wide") if node.varies == Varies.NEVER else node
+        value = Value(self._namer.numbered(stem), term, node.collapsed, Like("", node.collapsed))
+        self._found.scratch.append(value)
+        return value
+
+    def _keep(self, values: Sequence[Value]) -> None:
+        for name, term, over, _ in values:
+            node = term.args[0] if term.varies == Varies.NEVER else term
+            self._stored[node] = array(name, term.kind, over)
+
+    def _add_kernels(self, outputs: Sequence[Value]) -> None:
+        stored = {n: leaf for n, leaf in self._stored.items() if n.varies == Varies.PER_ELEMENT}
+        new = rewritten([output.term for output in outputs], replacements=stored)
+        ready = [output._replace(term=new[output.term]) for output in outputs]
+        self._found.steps.extend(fuse(ready, self._lowered.rows))

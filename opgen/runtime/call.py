@@ -51,7 +51,8 @@ class Call:
         self.frame = Frame(library.record, inputs, params)
         self._when = library.setting(inputs, params, settings.train, self.frame.compute)
         self.variant = library.variant(self._when)
-        positions = (c for c in self.variant.value.from_frame.values() if isinstance(c, Position))
+        constants = (*self.variant.value.from_frame.values(), *self.variant.vjp.from_frame.values())
+        positions = (constant for constant in constants if isinstance(constant, Position))
         if any(self.frame.count(Count(*position)) > _EXACT_FLOAT32 for position in positions):
             # Positions along the axis are compared in the compute type.
             self.frame.compute = np.promote_types(self.frame.compute, np.float64)

@@ -10,7 +10,7 @@ import numpy as np
 from opgen.runtime import engines
 from opgen.runtime.arguments import DType
 from opgen.runtime.config import Settings, chosen_backend, thread_count
-from opgen.runtime.steps import Target
+from opgen.runtime.engines import Target
 
 _reasons_given: set[str] = set()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from opgen.runtime.planner import Launch
 
@@ -23,6 +23,12 @@ class Engine(Protocol):
 
     def precompile(self, launches: Sequence[Launch]) -> None:
         """Compile many launches together, so that preparing each later is quick."""
+
+
+class Target(NamedTuple):
+    engine: Engine
+    xp: Any
+    threads: int
 
 
 def prepared_together(engine: Engine, launches: Sequence[Launch]) -> list[Run]:

@@ -40,6 +40,11 @@ class Place(NamedTuple):
         order = sorted(range(len(self.axes)), key=self.axes.__getitem__)
         return array.reshape(self.split_shape).transpose(order).reshape(self.aligned)
 
+    def unaligned(self, array: Any) -> Any:
+        """The inverse of `align`."""
+        absent = [axis for axis in range(len(self.aligned)) if axis not in self.axes]
+        return array.transpose([*self.axes, *absent]).reshape(self.shape)
+
     def joining(self, joins: Shape) -> Place:
         """The place of an array each of whose axes stands for that many of `axes`."""
         if not joins:

@@ -138,7 +138,7 @@ class Reduce(NamedTuple):
 
 
 class ArrayStep(NamedTuple):
-    """An operation on whole arrays, between kernels. See `opgen.runtime.array_steps`."""
+    """An operation on whole arrays, between kernels. See `opgen.runtime.arrays`."""
 
     how: str
     reads: tuple[str, ...]

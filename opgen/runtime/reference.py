@@ -4,62 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partialmethod
 from typing import Any
 
 import numpy as np
 
-from opgen.runtime import running
-from opgen.runtime.arguments import DType, kind_of
+from opgen.runtime.arguments import kind_of
+from opgen.runtime.arrays import rows
+from opgen.runtime.arrays.host import HOST, wide_sum
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Count, Program, Rows
 from opgen.runtime.streams import DISTRIBUTIONS, Stream
-
-
-def _accumulator(dtype: DType) -> DType:
-    return np.promote_types(dtype, np.float64)
-
-
-def _sum(terms: Any, axes: Shape) -> Any:
-    """NumPy sums pairwise only along the axis that is innermost in memory."""
-    if terms.dtype != _accumulator(terms.dtype):
-        return terms.sum(axes, _accumulator(terms.dtype), keepdims=True)
-    shape = [1 if axis in axes else extent for axis, extent in enumerate(terms.shape)]
-    rows = np.moveaxis(terms, axes, range(-len(axes), 0))
-    length = math.prod(terms.shape[axis] for axis in axes)
-    return np.ascontiguousarray(rows.reshape(math.prod(shape), length)).sum(1).reshape(shape)
-
-
-class _Rows:
-    def __init__(self, op: str, shape: Shape, axes: Shape, dtype: DType) -> None:
-        self._op, self._shape, self._axes, self._dtype = op, shape, axes, dtype
-
-    def _terms(self, term: Any) -> Any:
-        return np.broadcast_to(np.asarray(term, self._dtype), self._shape)
-
-    def _reduce(self, ufunc: np.ufunc, term: Any, **options: Any) -> Any:
-        reduced = ufunc.reduce(self._terms(term), self._axes, keepdims=True, **options)
-        return np.asarray(reduced, self._dtype)
-
-    def sum(self, term: Any) -> Any:
-        return np.asarray(_sum(self._terms(term), self._axes), self._dtype)
-
-    def prod(self, term: Any) -> Any:
-        return self._reduce(np.multiply, term, dtype=_accumulator(self._dtype))
-
-    def max(self, term: Any) -> Any:
-        return self._reduce(np.maximum, term, initial=-np.inf)
-
-    def min(self, term: Any) -> Any:
-        return self._reduce(np.minimum, term, initial=np.inf)
-
-    def _running(self, how: str, *operands: Any) -> Any:
-        return running.along(np, self._op, how, self._axes, *map(self._terms, operands))
-
-    cumsum = partialmethod(_running, "cumsum")
-    suffix_sum = partialmethod(_running, "suffix_sum")
-    cummax = partialmethod(_running, "cummax")
 
 
 def drawn(stream: Stream, place: Place) -> Any:
@@ -84,7 +39,9 @@ def evaluate(
     for name, constant in program.from_frame.items():
         if isinstance(constant, Rows):
             loop = frame.without(constant.over)
-            values[name] = _Rows(frame.op, loop, frame.resolve(constant.axes), frame.compute)
+            values[name] = rows.Rows(
+                HOST, frame.op, loop, frame.resolve(constant.axes), frame.compute
+            )
         elif isinstance(constant, Count):
             values[name] = frame.count(constant)
         else:
@@ -128,10 +85,7 @@ def _sum_to(term: Any, loop: Shape, place: Place) -> Any:
     if term.shape != loop:
         term = np.broadcast_to(term, loop)
     if summed := tuple(axis for axis, extent in enumerate(loop) if place.aligned[axis] != extent):
-        term = _sum(term, summed)
+        term = wide_sum(term, summed)
     if place.dtype.kind != "c":
         term = term.real
-    absent = [axis for axis in range(len(loop)) if axis not in place.axes]
-    return (
-        term.transpose([*place.axes, *absent]).reshape(place.shape).astype(place.dtype, copy=False)
-    )
+    return place.unaligned(term).astype(place.dtype, copy=False)

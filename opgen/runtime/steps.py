@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.runtime import running
-from opgen.runtime.arguments import is_array
-from opgen.runtime.engines import Engine, prepared_together
+from opgen.runtime.arguments import FLOAT64, is_array
+from opgen.runtime.arrays import steps as array_steps
+from opgen.runtime.engines import Target, prepared_together
 from opgen.runtime.frame import Frame, JoinedPlace, Place
 from opgen.runtime.library import picker
 from opgen.runtime.planner import (
@@ -32,10 +32,7 @@ Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 """From the arrays read, then an array or None for each output, to the outputs."""
 
 
-class Target(NamedTuple):
-    engine: Engine
-    xp: Any
-    threads: int
+_EXACT = ("int", "wide")
 
 
 class _Step(NamedTuple):
@@ -74,6 +71,7 @@ class Plan:
         for kernel, stores in live_kernels(program, places):
             self._steps.append(self._prepare(kernel, stores))
         launches = {n: step.run for n, step in enumerate(self._steps) if type(step.run) is Launch}
+        self._is_one_kernel = len(launches) == len(self._steps) == 1
         runs = prepared_together(target.engine, list(launches.values()))
         for number, run in zip(launches, runs, strict=True):
             self._steps[number] = self._steps[number]._replace(run=run)
@@ -88,19 +86,31 @@ class Plan:
         if len(steps) == 1 and list(self._steps[0].writes) == self._results:
             ((run, scalars, operands, _),) = steps
             if not extras and self._steps[0].operands == tuple(range(len(self._index))):
-                if getattr(self._target.engine, "takes_one_tuple", False):
+                if self._is_one_kernel and getattr(self._target.engine, "takes_one_tuple", False):
                     return functools.partial(run, scalars)
                 return lambda arrays: run(scalars, *arrays)
             return lambda arrays: run(scalars, *operands(arrays + extras))
 
+        releases = self._releases()
+
         def run_steps(arrays: tuple[Any, ...]) -> tuple[Any, ...]:
             known = [*arrays, *extras]
-            for run, scalars, operands, writes in steps:
+            for (run, scalars, operands, writes), spent in zip(steps, releases, strict=True):
                 for index, array in zip(writes, run(scalars, *operands(known)), strict=True):
                     known[index] = array
+                for index in spent:
+                    known[index] = None
             return results(tuple(known))
 
         return run_steps
+
+    def _releases(self) -> list[list[int]]:
+        """For each step, the arrays that nothing needs after it."""
+        last_use = {index: n for n, step in enumerate(self._steps) for index in step.operands}
+        releases: list[list[int]] = [[] for _ in self._steps]
+        for index in last_use.keys() - self._results:
+            releases[last_use[index]].append(index)
+        return releases
 
     def _scalar_values(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
         program, values = self._program, dict(params)
@@ -134,35 +144,28 @@ class Plan:
                 self._layouts[name] = Layout(array.dtype, array.shape, array.strides)
                 self._places[name] = Place(array.shape, tuple(range(array.ndim)), array.dtype)
             else:
-                self._places[name] = self._frame.place(self._program.like.get(name, name))
+                place = self._frame.place(self._program.like.get(name, name))
+                # An index that a kernel hands on must stay exact.
+                is_index = name not in self._layouts and self._program.kinds.get(name) in _EXACT
+                self._places[name] = place.retyped(FLOAT64) if is_index else place
         return self._places[name]
 
-    def _prepare_running(self, kernel: ArrayStep) -> _Step:
-        how, reads = kernel.how, kernel.reads
-        frame, xp, (store,) = self._frame, self._target.xp, kernel.stores
-        loop, axes = frame.without(kernel.over), frame.resolve(kernel.axes)
-        places = list(map(self._place, reads))
-        self._add(store, None)
-        self._layouts[store] = self._new_layout(store, range(len(loop)))
-
-        along: Callable[..., Any] = functools.partial(running.along, xp, frame.op, how, axes)
-        if not self._target.engine.on_device and len(axes) == 1:
-            from opgen.runtime.recurrent.running import prepared
-
-            along = prepared(how, len(reads) > 1, loop, axes[0], frame.compute, self._target)
-
-        def spread(place: Place, array: Any) -> Any:
-            aligned = place.align(array).astype(frame.compute, copy=False)
-            return aligned if aligned.shape == loop else xp.broadcast_to(aligned, loop)
-
-        def run(scalars: Any, *arrays: Any) -> tuple[Any, ...]:
-            return (xp.ascontiguousarray(along(*map(spread, places, arrays))),)
-
-        return _Step(run, (), tuple(map(self._index.__getitem__, reads)), (self._index[store],))
+    def _prepare_array_step(self, step: ArrayStep) -> _Step:
+        (store,), like = step.stores, self._program.like
+        places = list(map(self._place, step.reads))
+        kept = self._program.over.get(store, ()) if store in self._index else like[store]
+        if store not in self._index:
+            self._add(store, None)
+        self._layouts.setdefault(store, self._new_layout(store, ()))
+        run = array_steps.prepared(
+            step, self._frame, self._target, places, self._place(store), kept
+        )
+        operands = tuple(self._index[name] for name in (*step.reads, store))
+        return _Step(run, (), operands, operands[-1:])
 
     def _prepare(self, kernel: Kernel | ArrayStep, stores: list[str]) -> _Step:
         if isinstance(kernel, ArrayStep):
-            return self._prepare_running(kernel)
+            return self._prepare_array_step(kernel)
         frame, program = self._frame, self._program
         stages, live = prune(kernel, stores)
         written = {name for stage in stages for name in written_by(stage)}

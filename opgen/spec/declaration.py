@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from opgen.graph.axes import Axis
-from opgen.graph.node import Node, param
+from opgen.graph.axes import Axes, Axis
+from opgen.graph.node import ZERO, Node, param
 from opgen.graph.walk import topological
 
 ELLIPSIS = "..."
@@ -216,6 +216,12 @@ class Declaration:
             starred = f"*{self.variadic.name}"
             arguments = [starred if a == first else a for a in arguments if a not in others]
         return f"{self.name}({', '.join(arguments)})"
+
+    def is_on_fixed_axis(self, index: Node, axes: Axes) -> bool:
+        """Whether a constant index is in range of an axis whose length is a constant too."""
+        (axis,) = axes
+        length = self.lengths.get(str(axis), ZERO)
+        return index.op == length.op == "number" and bool(0 <= index.attr < length.attr)
 
     def removes_axes(self, dropped: Iterable[int | str | None]) -> bool:
         """Whether a result that does not vary along `dropped` has an axis fewer for it."""

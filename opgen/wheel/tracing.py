@@ -14,14 +14,14 @@ import numpy as np
 import opgen
 from opgen.project import ProjectError
 from opgen.runtime import engines
+from opgen.runtime.arrays.native import NativeArrays
+from opgen.runtime.engines import Target
 from opgen.runtime.native.engine import NativeEngine, pieces_of
 from opgen.runtime.native.pieces import Piece
 from opgen.runtime.native.schedule import Schedule
 from opgen.runtime.native.tiling import tile
 from opgen.runtime.planner import Launch
 from opgen.runtime.record import ArrayStep
-from opgen.runtime.recurrent import running
-from opgen.runtime.steps import Target
 from opgen.wheel.contents import kernels_of, records_of
 
 
@@ -38,15 +38,14 @@ class _Tracer(NativeEngine):
 
 
 def pieces_used(ops: Sequence[Any], scripts: Sequence[Path], root: Path) -> list[Piece]:
-    """By the running sums of `ops`, by typical calls of their scans, and by `scripts`.
+    """By the array steps of `ops`, by typical calls of their scans, and by `scripts`.
 
     The scripts import from `root`. This takes the place of the process's native engine.
     """
     engines.register("native", tracer := _Tracer())
     for _, kernel, compute in kernels_of(records_of(ops)):
         if isinstance(kernel, ArrayStep):
-            how, reads = kernel.how, kernel.reads
-            running.prepared(how, len(reads) > 1, (1,), 0, compute, Target(tracer, np, 1))
+            NativeArrays(Target(tracer, np, 1)).prepare(kernel.how, len(kernel.reads), compute)
     with opgen.config(backend="native"):
         for op in ops:
             if getattr(op.record, "scan", None):

@@ -11,8 +11,8 @@ from typing import Any
 from opgen.runtime import engines
 from opgen.runtime.arguments import DType
 from opgen.runtime.cuda.headers import template
+from opgen.runtime.engines import Target
 from opgen.runtime.native.pieces import LAUNCHER, Piece
-from opgen.runtime.steps import Target
 
 ARRAY_HEAD = object.__basicsize__
 """The bytes from an array's `id` to its fields, the first of which is its data's address."""

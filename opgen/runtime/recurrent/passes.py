@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from opgen.runtime.engines import Target
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Program
 from opgen.runtime.recurrent import native
@@ -17,7 +18,6 @@ from opgen.runtime.recurrent.matrices import Part
 from opgen.runtime.recurrent.plans import Plan
 from opgen.runtime.recurrent.rows import RowPrinter, Slot
 from opgen.runtime.recurrent.timeline import Timeline
-from opgen.runtime.steps import Target
 
 Role = Literal["value", "matrix", "state", "seed", "emitted", "gradient", "left", "right", "shared"]
 Key = tuple[Role, str]

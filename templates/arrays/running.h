@@ -1,7 +1,4 @@
-/* Running sums or maxima along the middle axis of dense arrays. `KIND` chooses among them.
- *
- * Sums are kept in double, and for double terms with their rounding errors beside them, so their
- * error does not grow with the length. */
+/* Running sums or maxima along the middle axis of dense arrays. `KIND` chooses among them. */
 enum { SUMS, WEIGHED_SUMS, MAXIMA };
 
 typedef struct {
@@ -16,14 +13,6 @@ typedef struct {
 
 /* So many terms are summed on their own before they join the total. */
 #define BLOCK (KIND == SUMS ? 8 : 1)
-
-OG_INLINE void add(double *sum, double *error, double term) {
-    const double next = *sum + term, taken = next - *sum;
-    const double lost = *error + ((*sum - (next - taken)) + (term - taken));
-    /* Once a sum is infinite its error is NaN. Adding -0 changes nothing, not even -0. */
-    *error = sizeof(T) == sizeof(double) && __builtin_islessgreater(lost, 0) ? lost : -0.0;
-    *sum = next;
-}
 
 /* Multiplies by exp(fall). A factor near 1 is applied as a change, whose rounding is small. */
 OG_INLINE void fade(double *sum, double *error, double fall) {
@@ -92,7 +81,7 @@ static void take_share(void *context, word share) {
     }
 }
 
-void og_running(const request *r) {
+void og_run(const request *r) {
     const word entries = r->outer * r->length * r->inner;
     const word threads = useful_threads(r->crew, (double)entries * WORK_PER_ENTRY);
     job all = {r, (r->inner + LANES - 1) / LANES, threads > 1 ? 4 * threads : 1};

@@ -1,0 +1,92 @@
+"""What `Rows` needs of an array library, with defaults that never branch on an array's entries."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opgen.runtime.arguments import DType
+from opgen.runtime.planner import Shape
+
+
+class ArrayLibrary:
+    xp: Any
+
+    def function(self, name: str) -> Callable[..., Any]:
+        """By its name in NumPy."""
+        return getattr(self.xp, name)
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        return array.astype(dtype, copy=False)
+
+    def broadcast_to(self, array: Any, shape: Shape) -> Any:
+        return array if array.shape == shape else self.xp.broadcast_to(array, shape)
+
+    def permuted(self, array: Any, order: Sequence[int]) -> Any:
+        if list(order) == sorted(order):
+            return array
+        return self.function("moveaxis")(array, tuple(order), tuple(range(len(order))))
+
+    def arange(self, count: int) -> Any:
+        return self.xp.arange(count)
+
+    def reduce(self, how: str, array: Any, axes: Shape) -> Any:
+        """The sum, prod, max or min along some axes, which it keeps."""
+        raise NotImplementedError
+
+    def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
+        """`count` rows, in which `terms[n]` is added to `rows[n]`. A row of `count` is dropped."""
+        raise NotImplementedError
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        return a @ b
+
+    def branch(self, condition: Any, quick: Callable[[], Any], general: Callable[[], Any]) -> Any:
+        """`general()`, which equals `quick()` if the array `condition` holds everywhere."""
+        return general()
+
+    def prepare(self, how: str, operands: int, dtype: DType) -> None:
+        """Compile what an operation will need."""
+
+    def running(self, how: str, terms: Any, level: Any = None) -> Any:
+        """Along the middle of three axes. Each round doubles the reach of every entry, so errors
+        grow as in a pairwise sum."""
+        xp = self.xp
+        if how == "suffix_sum":
+            mirrored = None if level is None else -xp.flip(level, (1,))
+            return xp.flip(self.running("cumsum", xp.flip(terms, (1,)), mirrored), (1,))
+        for step in (2**power for power in range(max(terms.shape[1] - 1, 0).bit_length())):
+            earlier, later = terms[:, :-step], terms[:, step:]
+            if level is not None:
+                earlier = earlier * xp.exp((level[:, :-step] - level[:, step:]).clip(max=0))
+            joined = xp.maximum(later, earlier) if how == "cummax" else later + earlier
+            terms = self.function("concatenate")([terms[:, :step], joined], 1)
+        return terms
+
+    def guarded_matmul(self, a: Any, b: Any, dtype: DType, *, steep: bool) -> Any:
+        """`a @ b`, in which a 0 of `a` wins against inf and NaN. If `steep`, one of `b` wins too,
+        against inf."""
+        xp = self.xp
+
+        def product(left: Any, right: Any) -> Any:
+            return self.matmul(self.cast(left, dtype), self.cast(right, dtype))
+
+        def general() -> Any:
+            finite_a, finite_b = xp.isfinite(a), xp.isfinite(b)
+            finite = product(xp.where(finite_a, a, 0), xp.where(finite_b, b, 0))
+            # Count the terms that are not finite, and see whether all are one infinity.
+            lost = xp.isnan(a) if steep else ~finite_a
+            count = product(a != 0, ~finite_b) + self.cast(lost, dtype).sum(-1)[..., None]
+            if steep:
+                count = count + product(xp.isinf(a), b != 0)
+            if dtype.kind == "c":
+                return xp.where(count == 0, finite, math.nan)
+            sign_a, sign_b = (self.cast(x > 0, dtype) - self.cast(x < 0, dtype) for x in (a, b))
+            signed = product(sign_a, sign_b * xp.isinf(b)) + product(sign_a * xp.isinf(a), sign_b)
+            return xp.where(
+                count == 0, finite, xp.where(abs(signed) == count, signed, 0) * math.inf
+            )
+
+        is_plain = xp.isfinite(b).all() & xp.isfinite(a).all() if steep else xp.isfinite(b).all()
+        return self.branch(is_plain, lambda: self.matmul(a, b), general)

@@ -1,0 +1,57 @@
+"""NumPy, with running sums and scatters in C."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime.arguments import DType
+from opgen.runtime.arrays.host import HostArrays
+from opgen.runtime.cuda.headers import template
+from opgen.runtime.engines import Target
+from opgen.runtime.recurrent import native
+
+
+def _source(how: str, operands: int) -> str | None:
+    if how == "scatter":
+        return template("arrays/exact_sum.h") + template("arrays/scatter.h")
+    if how in ("cumsum", "suffix_sum", "cummax"):
+        kind = "MAXIMA" if how == "cummax" else "WEIGHED_SUMS" if operands > 1 else "SUMS"
+        return (
+            f"#define KIND {kind}\n{template('arrays/exact_sum.h')}{template('arrays/running.h')}"
+        )
+    return None
+
+
+def _dense(array: Any) -> Any:
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+class NativeArrays(HostArrays):
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._entry: Any = None
+
+    def prepare(self, how: str, operands: int, dtype: DType) -> None:
+        if source := _source(how, operands):
+            self._entry = functools.partial(
+                native.run, native.kernels(source, dtype).og_run, self._target
+            )
+
+    def _empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        return native.launcher(self._target).empty(shape, dtype)
+
+    def running(self, how: str, terms: Any, level: Any = None) -> Any:
+        terms, result = _dense(terms), self._empty(terms.shape, terms.dtype)
+        arrays = (terms, terms if level is None else _dense(level), result)
+        self._entry([*terms.shape, how == "suffix_sum", *map(native.address, arrays)])
+        return result
+
+    def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
+        order = np.argsort(rows, kind="stable")
+        sums = self._empty((count, terms.shape[1]), terms.dtype)
+        arrays = (_dense(terms), order, rows[order], sums)
+        self._entry([*terms.shape, count, *map(native.address, arrays)])
+        return sums
