@@ -2,7 +2,6 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tomllib
 from pathlib import Path
 
@@ -42,7 +41,8 @@ def site(tmp_path_factory):
 def user(site, empty):
     """Without `site`, Python finds the dependencies but not the editable install."""
     empty.interpreter = [sys.executable, "-S"]
-    empty.environment = {"PYTHONPATH": os.pathsep.join([str(site), sysconfig.get_path("purelib")])}
+    libraries = [path for path in sys.path if path.endswith("-packages")]
+    empty.environment = {"PYTHONPATH": os.pathsep.join([str(site), *libraries])}
     empty.write("specs/ops.yaml", SPEC)
     empty.opgen("build")
     return empty
