@@ -6,7 +6,7 @@ import sys
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from opgen import outdated
+from opgen import outdated, wiring
 from opgen.errors import SpecError
 from opgen.runtime.config import config
 from opgen.runtime.streams import seed
@@ -31,6 +31,7 @@ __version__ = "0.1.0"
 __all__ = ["SpecError", "compile", "config", "grad", "seed", "value_and_grad", "vjp"]
 
 sys.meta_path.append(outdated.Finder)
+wiring.register()
 
 
 def compile(spec: str) -> SimpleNamespace:

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from opgen import stamps
 from opgen.project import Project, specs_under
 from opgen.runtime.fingerprint import fingerprint
+from opgen.runtime.folders import folder_of
 
 if TYPE_CHECKING:
     from opgen.origins import Origins
@@ -112,10 +113,6 @@ class Ledger:
         if module and tests and stamps.checksum(module.text + tests.text) == entry["checksum"]:
             return Built(module.text, tests.text, entry["lock"], entry["warnings"])
         return None
-
-
-def folder_of(package: str) -> Path:
-    return Path(importlib.import_module(package).__path__[0])
 
 
 def _specs_digest(project: Project) -> str:

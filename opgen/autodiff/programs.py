@@ -39,11 +39,11 @@ def apply_op(op: Op, inputs: Values, params: Values, options: dict[str, Any]) ->
                 raise TypeError(f"{name}: {draw.name} is traced, but a draw gets no gradient")
         draws = tuple(map(concrete, draws))
     values = tuple(map(concrete, inputs))
-    call, arrays = op.bind(values, params, options["keepdims"], options["rng"], draws)
+    call, arrays = op.core.bind(values, params, options["keepdims"], options["rng"], draws)
     results = _at_one_level(op, call, inputs, arrays) or _value(
         *_with_tracers(call, inputs, arrays), op=op, call=call
     )
-    return op.packed(call, results, arrays, options["returned"])
+    return op.core.packed(call, results, arrays, options["returned"])
 
 
 def _at_one_level(op: Op, call: Call, inputs: Values, arrays: Values) -> Values | None:

@@ -65,7 +65,7 @@ def _bind(
         x if traced or is_traced(x) else xp.asarray(concrete(x), result.dtype)
         for x, traced in zip(operands, needed, strict=True)
     ]
-    return shipped(ufunc.__name__).bind(tuple(map(concrete, arrays)), ())[0], arrays
+    return shipped(ufunc.__name__).core.bind(tuple(map(concrete, arrays)), ())[0], arrays
 
 
 class _Shortcut:

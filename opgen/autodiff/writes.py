@@ -54,25 +54,17 @@ class WriteGuard:
         return array
 
     def _checksum(self, array: Any) -> Any:
-        return checksums.checksums((array,), thread_count(current.get()), self._hasher)[0]
+        return checksums.checksum(array, thread_count(current.get()), self._hasher)
 
     def check(self) -> Any:
-        """As `checksums.Guard.check`. An array that nothing holds any more is read by nothing."""
-        changed, now = None, {}
-        for reference, before in self._watched:
-            if (array := reference()) is None:
-                continue
-            if id(array) not in now:
-                now[id(array)] = self._checksum(array)
-            differs = now[id(array)] != before
-            if is_device_array(differs):
-                changed = differs if changed is None else changed | differs
-            elif differs:
-                raise RuntimeError(
-                    f"an array of shape {array.shape} was written in place after its use, but the "
-                    "gradient needs the values that it had then; use a copy of it"
-                )
-        return changed
+        """As `checksums.compared`. An array that nothing holds any more is read by nothing."""
+        if not self._watched:
+            return None
+        held = [(x, before) for weak, before in self._watched if (x := weak()) is not None]
+        now = {key: self._checksum(x) for key, x in {id(x): x for x, _ in held}.items()}
+        return checksums.compared(
+            (f"an array of shape {x.shape}", before, now[id(x)]) for x, before in held
+        )
 
 
 def _is_read_only(array: Any) -> bool:

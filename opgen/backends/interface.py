@@ -97,13 +97,13 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
     returned = f", returned={_tuple(flags)}" if draws else ""
     flags = [f"{flag}: bool = False" for flag in flags]
 
-    in_mode = ""
+    through = "_methods"
     if _has_modes(declaration):
         alias = "None" if "training" in (*declared, *params, *draws) else "training"
         names = [name for name in (TRAIN, alias) if name not in (*params, "None")]
         keywords += [f"{name}: bool | None = None" for name in names]
         if TRAIN not in params:
-            in_mode = f"_in_mode(train, {alias})."
+            through = f"_in_mode(train, {alias})"
         elif names:
             passed[passed.index(TRAIN)] = "train if training is None else training"
     values = _tuple(passed)
@@ -111,31 +111,29 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
     result = "Array" if len(declaration.outputs) == 1 else "tuple[Array, ...]"
     star = ["*"] if keywords else []
     arguments.insert(positional if declaration.keyword_only else len(arguments), "*")
-    of_inputs = of_primals = in_mode
     if variadic := declaration.variadic:
         only = len(variadic.members) == len(declared)
         inputs = variadic.name if only else Namer([*params, *draws]).fresh("inputs")
         arguments = [f"*{inputs}: ArrayLike", *in_order]
-        of_inputs, of_primals = f"{in_mode}_for({inputs}).", f"{in_mode}_for(primals)."
         result = "Any" if variadic.separate else result
     return [
         Method(
             "__call__",
             [*arguments, *keywords, *flags, "out: Out = None"],
             "Any" if draws else result,
-            f"{of_inputs}_value({inputs}, {values}, out{options}{returned})",
+            f"{through}.value({inputs}, {values}, out{options}{returned})",
         ),
         Method(
             "vjp",
             [*arguments, *keywords, *flags, "wrt: Wrt = None", "out: Out = None"],
             f"tuple[{'Any' if draws else result}, Pullback]",
-            f"{of_inputs}_vjp({inputs}, {values}, out, wrt{options}{returned})",
+            f"{through}.vjp({inputs}, {values}, out, wrt{options}{returned})",
         ),
         Method(
             "jvp",
             ["primals: Entries", "tangents: Entries", *in_order, *star, *keywords],
             f"tuple[{result}, {result}]",
-            f"{of_primals}_jvp(primals, tangents, {values}{options})",
+            f"{through}.jvp(primals, tangents, {values}{options})",
         ),
         Method(
             "hvp",
@@ -148,7 +146,7 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
                 *keywords,
             ],
             "tuple[Array | None, ...]",
-            f"{of_primals}_hvp(primals, cotangents, tangents, {values}{options})",
+            f"{through}.hvp(primals, cotangents, tangents, {values}{options})",
         ),
     ]
 

@@ -180,9 +180,9 @@ def bind(declaration: Declaration, op: Op, case: Case) -> Call:
     fault = ""
     for params in _param_settings(declaration, case):
         try:
-            return op.bind(inputs, tuple(params.values()), draws=(None,) * len(declaration.draws))[
-                0
-            ]
+            return op.core.bind(
+                inputs, tuple(params.values()), draws=(None,) * len(declaration.draws)
+            )[0]
         except (TypeError, ValueError) as error:
             fault = str(error)
     raise Unsupported(f"no arguments that it accepts were found: {fault}")

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from opgen.ledger import folder_of
 from opgen.project import ProjectError
+from opgen.runtime.folders import folder_of
 
 # Packaging tools skip hidden files, and would take a `pyproject.toml` for a project's own.
 _FILES = {

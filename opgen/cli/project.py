@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from opgen import stamps
 from opgen.compiler import compile_op
-from opgen.ledger import Ledger, folder_of
+from opgen.ledger import Ledger
 from opgen.project import ProjectError, find_project, specs_under
 from opgen.runtime.derived import run_module
+from opgen.runtime.folders import folder_of
 from opgen.runtime.op import Op
 from opgen.spec import load_files
 from opgen.spec.declaration import Declaration

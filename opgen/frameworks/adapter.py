@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opgen.autodiff.orders import behind_caches
-from opgen.frameworks import framework_of, leaves, mapped, rules
+from opgen.frameworks import framework_of, rules
 from opgen.frameworks.operators import Operators, Sample, sampled
 from opgen.frameworks.tasks import DRAWS, Form, Task
 from opgen.runtime import reference
@@ -23,11 +23,12 @@ from opgen.runtime.arguments import (
     to_array,
 )
 from opgen.runtime.call import Call
-from opgen.runtime.checksums import Guard
 from opgen.runtime.config import current
 from opgen.runtime.frame import Place
+from opgen.runtime.nests import leaves, mapped
 from opgen.runtime.op import Op
-from opgen.runtime.seeds import checked_wrt, named_tangents, one_per_output
+from opgen.runtime.pullback import Pullback, Rule
+from opgen.runtime.seeds import checked_wrt, named_tangents, one_per_output, require_fit
 from opgen.runtime.streams import Stream
 
 Values = tuple[Any, ...]
@@ -42,7 +43,7 @@ class Bound(NamedTuple):
 
 
 class Adapter:
-    """`value`, `vjp`, `jvp` and `hvp` take what the methods of `Op` do."""
+    """`value`, `vjp`, `jvp` and `hvp` take what the methods of `Core` do."""
 
     name: str
     takes_numpy = True
@@ -234,7 +235,7 @@ class Adapter:
         returned: Sequence[bool],
     ) -> Any:
         self.refuse_out(op, out)
-        if not isinstance(op, Op):
+        if op.has_steps:
             return self.stepped(op, inputs, params, keepdims, rng, draws, returned)
         return self.outputs(self.bind(op, inputs, params, keepdims, rng, draws), returned)
 
@@ -249,7 +250,7 @@ class Adapter:
         rng: Any,
         draws: Values,
         returned: Sequence[bool],
-    ) -> tuple[Any, Callable[..., Values]]:
+    ) -> tuple[Any, Pullback]:
         self.refuse_out(op, out)
         bound = self.bind(op, inputs, params, keepdims, rng, draws)
         names = bound.call.differentiable
@@ -257,15 +258,13 @@ class Adapter:
             names = checked_wrt(bound.call.op, wrt, bound.call.differentiable)
 
         saved = bound.call.backward(names).saved
-        read = [n for n in bound.named if n in {*saved, *behind_caches(bound.call, saved)}]
-        guard = Guard(tuple(bound.named[name] for name in read), 1)
+        read = tuple(n for n in bound.named if n in {*saved, *behind_caches(bound.call, saved)})
 
-        def pullback(*cotangents: Any, out: Any = None) -> Values:
+        def gradients(_: Values, cotangents: Values, out: Any) -> Values:
             self.refuse_out(op, out)
-            guard.check(bound.call.op, read)
-            seeds = self._cotangents(bound, cotangents[0] if len(cotangents) == 1 else cotangents)
-            return self._per_input(bound, "vjp", seeds, names)
+            return self._per_input(bound, "vjp", self._cotangents(bound, *cotangents), names)
 
+        pullback = Pullback(Rule(bound.call.op, read, gradients), tuple(map(bound.named.get, read)))
         return self.outputs(bound, returned), pullback
 
     def jvp(self, op: Op, inputs: Values, tangents: Any, params: Values, **options: Any) -> Values:
@@ -302,13 +301,14 @@ class Adapter:
         places = call.frame.places
         return {n: found[n] if n in found else self.zeros(places[n], like) for n in asked}
 
-    def _cotangents(self, bound: Bound, given: Any) -> list[Any]:
-        pairs = zip(bound.call.outputs, one_per_output(bound.call, given, "cotangent"), strict=True)
+    def _cotangents(self, bound: Bound, *given: Any) -> list[Any]:
+        names = bound.call.outputs
+        pairs = zip(names, one_per_output(bound.call.op, names, *given), strict=True)
         return [self._seed(bound, "cotangent", name, value) for name, value in pairs]
 
     def _tangents(self, bound: Bound, given: Any) -> list[Any]:
-        call, inputs = bound.call, bound.task.op.record.signature.inputs
-        named = named_tangents(call.op, inputs, given, call.differentiable)
+        call = bound.call
+        named = named_tangents(bound.task.op.record, given, call.differentiable)
         return [self._seed(bound, "tangent", name, named[name]) for name in call.differentiable]
 
     def _seed(self, bound: Bound, what: str, name: str, value: Any) -> Any:
@@ -316,11 +316,7 @@ class Adapter:
             return None
         op, place, label = bound.call.op, bound.call.frame.places[name], f"the {what} of {name}"
         array = self.array(op, label, value, ["float"], place.dtype, bound.like)
-        shape, dtype = self.form(array)
-        if dtype.kind == "c" and bound.call.frame.compute.kind != "c":
-            raise TypeError(f"{op}: {label} is complex, but the inputs are real")
-        if shape != place.shape:
-            raise ValueError(f"{op}: {label} must have shape {place.shape}, but has shape {shape}")
+        require_fit(op, label, self.form(array), place.shape, bound.call.frame.compute)
         return array
 
 

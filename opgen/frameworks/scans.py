@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opgen.frameworks import mapped
 from opgen.frameworks.stepped import Stepped, stand_in
 from opgen.frameworks.tasks import CARRIED, Form, with_values, within
 from opgen.runtime.arguments import Placeholder
 from opgen.runtime.config import Settings, config, current
+from opgen.runtime.nests import mapped
 from opgen.runtime.recurrent.arguments import Nest
 from opgen.runtime.recurrent.calls import Call
 from opgen.runtime.recurrent.op import forward
@@ -109,7 +109,7 @@ class ScanTask(NamedTuple):
     ) -> tuple[Call, list[Any]]:
         with self._settings(threads):
             params = self._params(arrays) if real else self._placeholders()
-            call = self.op.call(mapped(arrays.__getitem__, self.layout), params)
+            call = self.op.core.call(mapped(arrays.__getitem__, self.layout), params)
             return call, call.bind(call.leaves.arrays, self.keepdims, *self._random(arrays))
 
     def _random(self, arrays: Sequence[Any]) -> tuple[int, tuple[None, ...]]:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opgen.frameworks import mapped
 from opgen.frameworks.operators import Operators, sampled
 from opgen.frameworks.tasks import Form
 from opgen.runtime.arguments import DType
+from opgen.runtime.nests import mapped
 from opgen.runtime.recurrent.calls import Call
 from opgen.runtime.recurrent.layers import LayeredCall
 from opgen.runtime.recurrent.loop import run_loop
@@ -70,7 +70,7 @@ class _Array:
         return self._like(own(*_plain(args), **options))
 
     def __opgen_op__(self, op: Any, inputs: Values, params: Values, options: Any) -> Any:
-        results = op._value(_plain(inputs), params, None, options["keepdims"])
+        results = op.core.value(_plain(inputs), params, None, options["keepdims"])
         return tuple(map(self._like, results if isinstance(results, tuple) else (results,)))
 
 
@@ -123,7 +123,7 @@ class Stepped:
     """A call whose `arrays` are a framework's. `call` itself sees only NumPy arrays."""
 
     def __init__(self, adapter: Adapter, op: Any, inputs: Values, params: Values) -> None:
-        self.call: Call = op.call(inputs, params)
+        self.call: Call = op.core.call(inputs, params)
         leaves, self._op = self.call.leaves, op.record.name
         self._context = adapter.context(self._op, leaves.arrays)
         self._adapter, self._library = adapter, adapter.operators(self._context[1])

@@ -18,6 +18,7 @@ from opgen.runtime.library import picker, remember
 from opgen.runtime.op import Op
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Axes
+from opgen.runtime.seeds import zeros_like
 
 Names = tuple[str, ...]
 KEY = "_key"
@@ -133,7 +134,7 @@ def _call(
     samples = [form and Form(form[0][batch:], form[1]) for form in forms]
     leading = next(form[0][:batch] for form in forms if form)
     reframe = functools.partial(_Batched, batch=leading) if batch else None
-    return Call(op._library, settings, xp, samples, named, keepdims, reframe)
+    return Call(op.core.library, settings, xp, samples, named, keepdims, reframe)
 
 
 def joins_of(place: Place) -> Shape:
@@ -210,20 +211,22 @@ def _program_runner(task: Task, call: Call, arrays: tuple[Any, ...]) -> Runner:
     absent = {n: call.place(program, n) for n in program.seeds if n in reads - {*task.given}}
 
     def zeros() -> tuple[Any, ...]:
-        """New at each run: the framework may have lent the memory for that run alone."""
-        return tuple(xp.broadcast_to(xp.zeros((), p.dtype), p.shape) for p in absent.values())
+        return tuple(zeros_like(place, xp) for place in absent.values())
 
+    kept = zeros()
     named = {task.given[index]: arrays[index] for index in positions}
-    named |= dict(zip(absent, zeros(), strict=True))
+    named |= dict(zip(absent, kept, strict=True))
     run, select = call.runner(program, named, task.wanted, outs), picker(positions)
-    if absent:
+    if absent and xp is not np:
+        # On a device the framework lends the memory, and for one run alone.
         return lambda arrays: run(select(arrays) + zeros() + outs)
+    rest = kept + outs
     if task.path or not call.checks:
-        return lambda arrays: run(select(arrays) + outs)
+        return lambda arrays: run(select(arrays) + rest)
 
     def checked(arrays: tuple[Any, ...]) -> Sequence[Any]:
         call.check_entries(tuple(map(dict(zip(task.given, arrays, strict=True)).get, call.names)))
-        return run(select(arrays) + outs)
+        return run(select(arrays) + rest)
 
     return checked
 

@@ -12,7 +12,7 @@ import torch
 from torch import _C
 from torch.autograd import forward_ad
 
-from opgen.frameworks import leaves, live, mapped, rules
+from opgen.frameworks import live, rules
 from opgen.frameworks.adapter import Adapter, Bound, Values, names_draws
 from opgen.frameworks.operators import Operators, Sample
 from opgen.frameworks.scans import ScanTask
@@ -40,7 +40,7 @@ from opgen.frameworks.torch_tensors import (
 from opgen.runtime.arguments import Placeholder
 from opgen.runtime.config import config, current
 from opgen.runtime.library import remember
-from opgen.runtime.op import Op
+from opgen.runtime.nests import leaves, mapped
 from opgen.runtime.record import Param
 from opgen.runtime.streams import next_call
 
@@ -92,7 +92,7 @@ class _Torch(Adapter):
         keepdims, rng, draws, returned = options
         given = [x for x in inputs if x is not None]
         known = key = None
-        usual = out is None and not (draws and names_draws(draws, returned)) and isinstance(op, Op)
+        usual = out is None and not (draws and names_draws(draws, returned)) and not op.has_steps
         usual = usual and not any(map(torch.is_tensor, params))
         if usual and is_plain(given) and forward_ad._current_level < 0:
             # Checking the arguments again would take longer than a small kernel does.
@@ -136,7 +136,7 @@ class _Torch(Adapter):
     def carried(self, op: Any, params: Values, like: Any) -> tuple[Values, dict[str, Any]]:
         signature, plain, carried = op.record.signature, [], {}
         # These ints shape arrays, and off the CPU a draw's parameters are constants of the graph.
-        kinds = ["float"] if signature.lengths or not isinstance(op, Op) else ["float", "int"]
+        kinds = ["float"] if signature.lengths or op.has_steps else ["float", "int"]
         kinds = kinds if like.is_cpu or not signature.draws else []
         for param, value in zip(signature.params, params, strict=True):
             if param.type in kinds and (tensor := _changing(param, value)) is not None:
@@ -191,7 +191,7 @@ _checked: dict[Any, tuple[Task, Any]] = {}
 
 @functools.cache
 def _has_modes_or_draws(op: Any) -> bool:
-    if not isinstance(op, Op) or op.record.signature.draws:
+    if op.has_steps or op.record.signature.draws:
         return True
     return any("train" in when for variant in op.record.variants for when in variant.when)
 
@@ -231,4 +231,4 @@ def _in_graph(name: str, train: bool, inputs: Values, params: Values, options: V
     inputs, options = _as_numbers((inputs, options))
     keywords = dict(zip(("keepdims", "rng", "draws", "returned"), options, strict=True))
     with config(train=train):
-        return registered[name]._for(inputs)._value(inputs, params, None, **keywords)
+        return registered[name]._methods.value(inputs, params, None, **keywords)

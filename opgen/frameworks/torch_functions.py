@@ -14,7 +14,7 @@ import torch
 from torch import _C
 from torch.autograd import forward_ad
 
-from opgen.frameworks import adapter_for, names, rules
+from opgen.frameworks import names, rules
 from opgen.frameworks.adapter import Values
 from opgen.frameworks.scans import ScanTask, following_symbols
 from opgen.frameworks.tasks import Task, decoded, encoded, settled
@@ -27,7 +27,8 @@ from opgen.frameworks.torch_tensors import (
     torch_dtype,
     zeros,
 )
-from opgen.runtime.op import NamedOp, Op
+from opgen.runtime import hooks
+from opgen.runtime.op import Op
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _is_transformed = _C._are_functorch_transforms_active
@@ -40,7 +41,7 @@ _lock = threading.Lock()
 @torch.compiler.assume_constant_result  # Dynamo runs it, as it could not trace a registration.
 def name_of(identity: int) -> str:
     """`register`, by the op's id: PyTorch 2.11 passes nothing but constants in here."""
-    return register(NamedOp.by_id[identity])
+    return register(Op.by_id[identity])
 
 
 def register(op: Any) -> str:
@@ -56,7 +57,7 @@ def _operator(op: Any) -> Any:
 
 
 def _define(op: Any, space: str, name: str) -> Any:
-    task_of = functools.partial(decoded, Task if isinstance(op, Op) else ScanTask, op)
+    task_of = functools.partial(decoded, ScanTask if op.has_steps else Task, op)
 
     def dense(function: Any) -> Any:
         # A compiled graph relies on the strides that `fake` promises.
@@ -218,7 +219,7 @@ def _run_scan(task: ScanTask, given: Sequence[Any]) -> Values:
         # One tensor may be passed twice, and each place gets only its own gradient.
         apart = [x.view_as(x) for x in arrays]
         moving = [apart[position].requires_grad_() for position in task.wanted]
-        results = task.stepwise(adapter_for(task.op.record.name, given), apart)
+        results = task.stepwise(hooks.adapter_for(task.op.record.name, given), apart)
         if not moving:
             return tuple(results)
         seeded = [results[index].requires_grad_() for index in task.seeded]

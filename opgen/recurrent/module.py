@@ -41,7 +41,6 @@ def print_stepped_module(
         declaration,
         definitions,
         whole,
-        base="SteppedOp",
         docstring=_docstring(declaration),
         methods=_methods(declaration, drops_axes and declaration.scan is None),
     )
@@ -82,7 +81,6 @@ def _methods(declaration: Declaration, drops_axes: bool) -> list[interface.Metho
             parameters = [*(parameters[:start] if start else [*parameters, "*"])]
             parameters += ["rng: Rng = None", *keywords]
             call = f"{call[:-1]}, rng=rng)"
-        returns = returns.replace("Pullback", "SteppedPullback")
         methods.append(interface.Method(name, parameters, returns, call))
     return methods
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,7 @@ hasher: Hasher = _crc32
 quicker one here when it is loaded."""
 
 
-def checksums(arrays: Values, threads: int, hasher: Hasher) -> Values:
-    return hasher(arrays, threads) or tuple(_checksum(array, threads, hasher) for array in arrays)
-
-
-def _checksum(array: Any, threads: int, hasher: Hasher) -> Any:
+def checksum(array: Any, threads: int, hasher: Hasher) -> Any:
     if isinstance(array, np.ndarray):
         return hasher((array,), threads)[0]
     if is_device_array(array):
@@ -44,30 +40,22 @@ def _distinct(array: Any) -> Any:
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
-class Guard:
-    __slots__ = ("_arrays", "_before", "_hasher", "_threads")
+def compared(checks: Iterable[tuple[str, Any, Any]]) -> Any:
+    """Each check is what to call an array, its checksum then, and its checksum now.
 
-    def __init__(self, arrays: Values, threads: int) -> None:
-        self._arrays, self._threads, self._hasher = arrays, threads, hasher
-        self._before = hasher(arrays, threads) or checksums(arrays, threads, hasher)
-
-    def check(self, op: str, names: Sequence[str]) -> Any:
-        """Raises if an array on the host has changed. Raising for one on a device would wait for
-        the device, so for those it gives a flag to pass to `spoil`."""
-        now = self._hasher(self._arrays, self._threads)
-        if now is not None and now == self._before:
-            return None
-        changed = None
-        now = now or checksums(self._arrays, self._threads, self._hasher)
-        for name, before, after in zip(names, self._before, now, strict=True):
-            if is_device_array(after):
-                changed = before != after if changed is None else changed | (before != after)
-            elif before != after:
-                raise RuntimeError(
-                    f"{op}: {name} was written in place after the forward pass, but the gradient "
-                    "needs the values that it had then; write to a copy of it"
-                )
-        return changed
+    Raises if an array on the host has changed. Raising for one on a device would wait for the
+    device, so for those it gives a flag to pass to `spoil`.
+    """
+    changed = None
+    for label, before, now in checks:
+        if is_device_array(differs := before != now):
+            changed = differs if changed is None else changed | differs
+        elif differs:
+            raise RuntimeError(
+                f"{label} was written in place after the forward pass, but the gradient "
+                "needs the values that it had then; write to a copy of it"
+            )
+    return changed
 
 
 def spoil(gradients: Sequence[Any], changed: Any) -> None:

@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from opgen.frameworks import is_being_compiled, leaves
 from opgen.runtime.arguments import is_device_array
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -17,6 +16,10 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 def current_device(xp: Any) -> Any:
     return None if xp is np else xp.cuda.Device()
+
+
+def is_current(device: Any) -> bool:
+    return device.id == sys.modules["cupy"].cuda.runtime.getDevice()
 
 
 def first_on_device(values: Any) -> Any:
@@ -40,12 +43,27 @@ def on_device_of_inputs(method: _Method) -> _Method:
 
     @functools.wraps(method)
     def switching(self: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
-        if is_being_compiled(leaves([inputs])) or (device := other_device(inputs)) is None:
+        if _is_never_with_cupy(inputs) or (device := other_device(inputs)) is None:
             return method(self, inputs, *arguments, **options)
         with device:
             return method(self, inputs, *arguments, **options)
 
     return cast(_Method, switching)
+
+
+def _is_never_with_cupy(values: Any) -> bool | None:
+    """Told by the first array, as one call cannot mix these. None if there is no array.
+
+    That keeps Dynamo away from `sys.modules`, too.
+    """
+    if isinstance(values, (list, tuple)):
+        for value in values:
+            if (found := _is_never_with_cupy(value)) is not None:
+                return found
+        return None
+    if type(values) is np.ndarray:
+        return values.ndim > 0 or None
+    return hasattr(type(values), "__torch_dispatch__") or None
 
 
 def may_overlap(a: Any, b: Any) -> bool:

@@ -1,19 +1,26 @@
-"""The base class of generated ops in which one input's extra rows pass through to an output."""
+"""The wrapper of an op in which one input's extra rows pass through to an output."""
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from opgen.runtime.arguments import array_module, is_device_array, require_kind, to_array
-from opgen.runtime.devices import on_device_of_inputs, other_device
-from opgen.runtime.op import Op, Values
+from opgen.runtime.arguments import array_module, is_device_array, to_array
+from opgen.runtime.core import Methods, Values
+from opgen.runtime.devices import on_device_of_inputs
+from opgen.runtime.pullback import Pullback, Rule
 from opgen.runtime.record import Record
-from opgen.runtime.seeds import one_each
+from opgen.runtime.seeds import (
+    apart_from_out,
+    checked_seed,
+    one_per_input,
+    one_per_output,
+    stored,
+    zeros_like,
+)
 
 _LIBRARIES = {
     "torch": "torch",
@@ -23,11 +30,11 @@ _LIBRARIES = {
 }
 
 
-class ExtraRowsOp(Op):
-    """The kernels see only the rows that all inputs have."""
+class ExtraRows:
+    """`inner` sees only the rows that all inputs have."""
 
-    def __init__(self, record: Record) -> None:
-        super().__init__(record)
+    def __init__(self, record: Record, inner: Methods) -> None:
+        self._record, self._inner = record, inner
         signature = record.signature
         self._inputs = [given.name for given in signature.inputs]
         self._outputs = [output.name for output in signature.outputs]
@@ -54,73 +61,68 @@ class ExtraRowsOp(Op):
             return None
 
     @on_device_of_inputs
-    def _value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Any:  # type: ignore[override]
+    def value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Any:
         if (rows := self._rows(inputs)) is None:
-            return super()._value(inputs, params, out, **options)
+            return self._inner.value(inputs, params, out, **options)
         head, rest = self._cut(inputs, rows)
-        return self._finished(super()._value(head, params, None, **options), rest, out)
+        return self._finished(self._inner.value(head, params, None, **options), rest, out)
 
     @on_device_of_inputs
-    def _vjp(self, inputs: Values, params: Values, out: Any, wrt: Any, **options: Any) -> Any:  # type: ignore[override]
+    def vjp(self, inputs: Values, params: Values, out: Any, wrt: Any, **options: Any) -> Any:
         if (rows := self._rows(inputs)) is None:
-            return super()._vjp(inputs, params, out, wrt, **options)
+            return self._inner.vjp(inputs, params, out, wrt, **options)
         head, rest = self._cut(inputs, rows)
-        if out is not None:
-            # `out` may be one of the arrays that the pullback reads.
-            head = tuple(x.copy() if hasattr(x, "copy") else x for x in head)
-        results, pull = super()._vjp(head, params, None, wrt, **options)
-        blank = _zeros_like(rest)
+        results, pull = self._inner.vjp(apart_from_out(head, out), params, None, wrt, **options)
+        op, blank = self._record.name, _zeros_like(rest)
 
-        def pullback(*cotangents: Any, out: Any = None) -> Values:
-            given = cotangents[0] if len(cotangents) == 1 else cotangents
-            with other_device(blank) or contextlib.nullcontext():
-                seeds, passed = self._cut_cotangents(given, rows, blank)
-                return self._stored(_extended(pull(seeds), self._input, passed), out, self._inputs)
+        def gradients(_: Values, cotangents: Values, out: Any) -> Values:
+            seeds, passed = self._cut_cotangents(cotangents, rows, blank)
+            return stored(op, out, _extended(pull(seeds), self._input, passed), self._inputs)
 
-        return self._finished(results, rest, out), pullback
+        rule = Rule(op, pull.saved, gradients, blank.device if is_device_array(blank) else None)
+        return self._finished(results, rest, out), Pullback(rule, (), guarded=False)
 
     @on_device_of_inputs
-    def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
-        inputs = self._entries(primals, "primal")
+    def jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
+        inputs = one_per_input(self._record, primals, "primal")
         if (rows := self._rows(inputs)) is None:
-            return super()._jvp(inputs, tangents, params, **options)
+            return self._inner.jvp(inputs, tangents, params, **options)
         head, rest = self._cut(inputs, rows)
         seeds, passed = self._cut_tangents(tangents, rows, _zeros_like(rest))
-        results, changes = super()._jvp(head, seeds, params, **options)
+        results, changes = self._inner.jvp(head, seeds, params, **options)
         return self._finished(results, rest), self._finished(changes, passed)
 
     @on_device_of_inputs
-    def _hvp(
+    def hvp(
         self, primals: Any, cotangents: Any, tangents: Any, params: Values, **options: Any
     ) -> Values:
-        inputs = self._entries(primals, "primal")
+        inputs = one_per_input(self._record, primals, "primal")
         if (rows := self._rows(inputs)) is None:
-            return super()._hvp(inputs, cotangents, tangents, params, **options)
+            return self._inner.hvp(inputs, cotangents, tangents, params, **options)
         head, rest = self._cut(inputs, rows)
         blank = _zeros_like(rest)
-        cotangents, _ = self._cut_cotangents(cotangents, rows, blank)
+        cotangents, _ = self._cut_cotangents((cotangents,), rows, blank)
         tangents, _ = self._cut_tangents(tangents, rows, blank)
-        found = super()._hvp(head, cotangents, tangents, params, **options)
+        found = self._inner.hvp(head, cotangents, tangents, params, **options)
         return _extended(found, self._input, blank)
 
     def _cut(self, inputs: Values, rows: int) -> tuple[Values, Any]:
         whole = inputs[self._input]
         head, rest = whole[:rows], whole[rows:]
         if isinstance(whole, list | tuple):
-            xp = array_module(inputs, self.record.name)
-            rest = to_array(rest, xp, self.record.name, self._inputs[self._input], np.dtype(float))
+            xp = array_module(inputs, self._record.name)
+            rest = to_array(rest, xp, self._record.name, self._inputs[self._input], np.dtype(float))
         return _replaced(inputs, self._input, head), rest
 
     def _cut_cotangents(self, given: Any, rows: int, blank: Any) -> tuple[Values, Any]:
-        if self._single and not isinstance(given, tuple):
-            given = (given,)
-        seeds = one_each(self.record.name, given, self._outputs, "cotangent")
+        seeds = one_per_output(self._record.name, self._outputs, *given)
         label = f"the cotangent of {self._outputs[self._output]}"
         return self._cut_seeds(seeds, self._output, label, rows, blank)
 
     def _cut_tangents(self, given: Any, rows: int, blank: Any) -> tuple[Values, Any]:
         label = f"the tangent of {self._inputs[self._input]}"
-        return self._cut_seeds(self._entries(given, "tangent"), self._input, label, rows, blank)
+        seeds = one_per_input(self._record, given, "tangent")
+        return self._cut_seeds(seeds, self._input, label, rows, blank)
 
     def _cut_seeds(
         self, seeds: Sequence[Any], index: int, label: str, rows: int, blank: Any
@@ -128,43 +130,26 @@ class ExtraRowsOp(Op):
         """`blank` is zeros like the extra rows, and stands for a seed of None."""
         if seeds[index] is None:
             return tuple(seeds), blank
-        op, shape = self.record.name, (rows + len(blank), *blank.shape[1:])
+        op, shape = self._record.name, (rows + len(blank), *blank.shape[1:])
         seed = seeds[index]
         if isinstance(blank, np.ndarray) or is_device_array(blank):
-            seed = to_array(seed, array_module([blank], op), op, label, blank.dtype)
-            require_kind(seed, ["float"], op, label)
+            seed = checked_seed(op, label, seed, array_module([blank], op), blank.dtype)
         if np.shape(seed) != shape:
             raise ValueError(f"{op}: {label} must have shape {shape}, not {np.shape(seed)}")
         return _replaced(seeds, index, seed[:rows]), seed[rows:]
 
     def _finished(self, results: Any, rest: Any, out: Any = None) -> Any:
-        results = (results,) if self._single else results
+        single = len(self._outputs) == 1
+        results = (results,) if single else results
         head = results[self._output]
         if tuple(head.shape[1:]) != tuple(rest.shape[1:]):
             raise ValueError(
-                f"{self.record.name}: {self._inputs[self._input]} has extra rows, which must "
+                f"{self._record.name}: {self._inputs[self._input]} has extra rows, which must "
                 f"have the shape {tuple(head.shape[1:])} of those of {self._outputs[self._output]}"
             )
-        results = self._stored(_extended(results, self._output, rest), out, self._outputs)
-        return results[0] if self._single else results
-
-    def _stored(self, results: Values, out: Any, names: Sequence[str]) -> Values:
-        """Copy `results` into `out`, once all of it is known to fit."""
-        if out is None:
-            return results
-        op, alone = self.record.name, len(names) == 1 and not isinstance(out, tuple | list)
-        outs = one_each(op, (out,) if alone else out, names, "`out` entry")
-        copies = [(n, o, r) for n, o, r in zip(names, outs, results, strict=True) if o is not None]
-        for name, target, result in copies:
-            if type(target) is not type(result) or target.dtype != result.dtype:
-                raise TypeError(f"{op}: out, for {name}, must be an array of the result's type")
-            if target.shape != result.shape or not getattr(target.flags, "writeable", True):
-                raise ValueError(
-                    f"{op}: out, for {name}, must be writable, of shape {result.shape}"
-                )
-        for _, target, result in copies:
-            target[...] = result
-        return tuple(r if o is None else o for o, r in zip(outs, results, strict=True))
+        results = _extended(results, self._output, rest)
+        results = stored(self._record.name, out, results, self._outputs)
+        return results[0] if single else results
 
 
 def _replaced(values: Sequence[Any], index: int, value: Any) -> Values:
@@ -180,8 +165,7 @@ def _library(array: Any) -> Any:
 def _zeros_like(array: Any) -> Any:
     if not isinstance(array, np.ndarray) and not is_device_array(array):
         return _library(array).zeros_like(array)
-    xp = array_module([array], "")
-    return xp.broadcast_to(xp.zeros((), array.dtype), array.shape)
+    return zeros_like(array, array_module([array], ""))
 
 
 def _extended(values: Sequence[Any], index: int, rest: Any) -> Values:

@@ -5,11 +5,9 @@ from __future__ import annotations
 import functools
 import os
 
-import opgen.templates
+from opgen.runtime.folders import folder_of
 from opgen.runtime.native.cache import digest, digest_of_bytes
 
-_TEMPLATES = os.path.dirname(opgen.templates.__file__)
-_CODE = os.path.dirname(os.path.dirname(__file__))
 # Once installed, these lie inside `opgen`. The ops and specs decide nothing about other ops' code.
 _SKIPPED = ("__pycache__", "ops", "specs", "templates")
 
@@ -21,7 +19,7 @@ def fingerprint(part: str | os.PathLike[str] | None = None) -> str:
     It depends on the files' names and text, and not on where or when they were installed.
     """
     parts = []
-    for root in [part] if part else [_CODE, _TEMPLATES]:
+    for root in [part] if part else [folder_of("opgen"), folder_of("opgen.templates")]:
         for folder, inner, names in os.walk(root):
             inner[:] = sorted(name for name in inner if name not in _SKIPPED)
             for name in sorted(name for name in names if not name.startswith(".")):

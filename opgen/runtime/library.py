@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from opgen.runtime import hooks
 from opgen.runtime.arguments import DType, kind_of
 from opgen.runtime.record import Program, Record, Variant
 
@@ -80,10 +81,7 @@ class Library:
             from opgen.runtime.derived import run_cached
 
             def generate() -> str:
-                # Only this class calls into the compiler.
-                from opgen import compiler
-
-                return getattr(compiler, function)(self.record, *arguments)
+                return getattr(hooks.compiler(), function)(self.record, *arguments)
 
             derived = run_cached(self.record.name, (self.record.spec, key), generate)
             self._derived.setdefault(key, derived)

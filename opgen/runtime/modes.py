@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from opgen.frameworks import adapter_for, is_being_compiled, leaves
+from opgen.runtime import hooks
 from opgen.runtime.config import config
+from opgen.runtime.nests import leaves
 
 Values = tuple[Any, ...]
 
@@ -20,33 +21,34 @@ def chosen_mode(op: str, train: Any, training: Any) -> bool | None:
 
 
 class InMode:
-    """Stands for `self` in an op's generated methods."""
+    """A wrapper for one call. It can also stand for `self` in an op's generated methods."""
 
     def __init__(self, op: Any, train: bool) -> None:
         self._op, self._train = op, train
+
+    @property
+    def _methods(self) -> InMode:
+        return self
 
     def _in_mode(self, train: Any, training: Any) -> InMode:
         mode = chosen_mode(self._op.__name__, train, training)
         return self if mode is None else InMode(self._op, mode)
 
-    def _for(self, _: Any) -> InMode:
-        return self
-
-    def _value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Any:
-        if is_being_compiled(arrays := leaves(inputs)):  # Dynamo cannot trace `config`.
-            adapter = adapter_for(self._op.__name__, arrays)
+    def value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Any:
+        if hooks.is_being_compiled(arrays := leaves(inputs)):  # Dynamo cannot trace `config`.
+            adapter = hooks.adapter_for(self._op.__name__, arrays)
             return adapter.traced(self._op, self._train, inputs, params, out, **options)
-        return self._run("_value", inputs, params, out, **options)
+        return self._run("value", inputs, params, out, **options)
 
-    def _vjp(self, *arguments: Any, **options: Any) -> Any:
-        return self._run("_vjp", *arguments, **options)
+    def vjp(self, *arguments: Any, **options: Any) -> Any:
+        return self._run("vjp", *arguments, **options)
 
-    def _jvp(self, *arguments: Any, **options: Any) -> Any:
-        return self._run("_jvp", *arguments, **options)
+    def jvp(self, *arguments: Any, **options: Any) -> Any:
+        return self._run("jvp", *arguments, **options)
 
-    def _hvp(self, *arguments: Any, **options: Any) -> Any:
-        return self._run("_hvp", *arguments, **options)
+    def hvp(self, *arguments: Any, **options: Any) -> Any:
+        return self._run("hvp", *arguments, **options)
 
-    def _run(self, method: str, inputs: Any, *arguments: Any, **options: Any) -> Any:
+    def _run(self, method: str, *arguments: Any, **options: Any) -> Any:
         with config(train=self._train):
-            return getattr(self._op._for(inputs), method)(inputs, *arguments, **options)
+            return getattr(self._op._methods, method)(*arguments, **options)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opgen.runtime import layouts
-from opgen.runtime.checksums import Guard, spoil
+from opgen.runtime import checksums, layouts
 from opgen.runtime.config import thread_count
-from opgen.runtime.devices import current_device
+from opgen.runtime.devices import current_device, is_current
 from opgen.runtime.library import picker, remember
+from opgen.runtime.nests import leaves
 from opgen.runtime.seeds import are_same, checked_outs, checked_seeds, one_per_output
 
 if TYPE_CHECKING:
@@ -21,11 +21,22 @@ if TYPE_CHECKING:
 Values = tuple[Any, ...]
 
 
+class Rule(NamedTuple):
+    """What a `Pullback` needs to know."""
+
+    op: str
+    saved: tuple[str, ...]
+    gradients: Callable[[Values, Values, Any], Values]
+    """From the saved arrays, the pullback's arguments and its `out` to an entry per input."""
+    device: Any = None
+    threads: int = 1
+
+
 class Backward:
-    """The gradients asked of one `Call`, and the arrays that they read."""
+    """The gradients asked of one `Call`, and the arrays that they read. It serves as a `Rule`."""
 
     def __init__(self, call: Call, wrt: Sequence[str]) -> None:
-        self.call, self.program = call, call.variant.vjp
+        self.op, self.call, self.program = call.op, call, call.variant.vjp
         value = call.variant.value
         gradient_of = dict(zip(call.differentiable, self.program.outputs, strict=True))
         self.inputs = [item.name for item in call.library.record.signature.inputs]
@@ -64,7 +75,21 @@ class Backward:
         """By the layouts of the saved arrays and the cotangents."""
         self._writers: dict[Any, Runner] = {}
 
-    def run_into(self, saved: Values, cotangents: Values, out: Any) -> Values:
+    def gradients(self, saved: Values, cotangents: Values, out: Any) -> Values:
+        numbers = self.loss_types
+        if numbers and len(cotangents) == 1 and type(cotangents[0]) in numbers:
+            # `pullback(1.0)` is common enough to deserve the path that arrays take.
+            cotangents = (np.asarray(cotangents[0], numbers[0]),)
+        arrays = saved + cotangents
+        if out is not None:
+            found = self._run_into(saved, cotangents, out)
+        elif runner := self.runners.get(layouts.key(arrays)):
+            found = runner(arrays + self.no_outs)
+        else:
+            found = self.checked_run(saved, cotangents)
+        return found if self.complete else self.spread((*found, None))
+
+    def _run_into(self, saved: Values, cotangents: Values, out: Any) -> Values:
         arrays, given = saved + cotangents, out if type(out) is tuple else (out,)
         apart = layouts.out_key(arrays, given)
         if runner := self._writers.get((layouts.key(arrays), apart)):
@@ -98,8 +123,7 @@ class Backward:
         for name, array in zip(self.saved, saved, strict=True):
             if getattr(array, "shape", None) not in (None, call.place(program, name).shape):
                 raise ValueError(f"{call.op}: {name} was reshaped after the forward pass")
-        given = cotangents[0] if len(cotangents) == 1 else cotangents
-        seeds = one_per_output(call, given, "cotangent")
+        seeds = one_per_output(call.op, call.outputs, *cotangents)
         seeds = checked_seeds(call, seeds, call.outputs, "cotangent")
         return dict(zip((*self.saved, *program.seeds), saved + seeds, strict=True))
 
@@ -111,38 +135,35 @@ class Pullback:
     if one has been written since.
     """
 
-    __slots__ = ("_backward", "_guard", "_saved")
+    __slots__ = ("_before", "_hasher", "_rule", "_saved")
 
-    def __init__(self, backward: Backward, saved: tuple[Any, ...], guarded: bool = True) -> None:
+    def __init__(self, rule: Rule | Backward, saved: Values, guarded: bool = True) -> None:
         """It need not be `guarded` if its arrays are opgen's own, or have another guard."""
-        self._backward = backward
-        self._saved = saved
-        self._guard = Guard(saved, backward.threads) if guarded else None
+        self._rule, self._saved = rule, saved
+        self._before = None
+        if guarded:
+            self._hasher = hasher = checksums.hasher
+            self._before = hasher(saved, rule.threads) or self._checksums()
 
     def __call__(self, *cotangents: Any, out: Any = None) -> tuple[Any, ...]:
-        backward = self._backward
-        if backward.device and backward.device != current_device(backward.call.xp):
-            with backward.device:
+        rule, saved, before = self._rule, self._saved, self._before
+        if rule.device and not is_current(rule.device):
+            with rule.device:
                 return self(*cotangents, out=out)
-        changed = self._guard and self._guard.check(backward.call.op, backward.saved)
-        numbers = backward.loss_types
-        if numbers and len(cotangents) == 1 and type(cotangents[0]) in numbers:
-            # `pullback(1.0)` is common enough to deserve the path that arrays take.
-            cotangents = (np.asarray(cotangents[0], numbers[0]),)
-        arrays = self._saved + cotangents
-        if out is not None:
-            gradients = backward.run_into(self._saved, cotangents, out)
-        elif runner := backward.runners.get(layouts.key(arrays)):
-            gradients = runner(arrays + backward.no_outs)
-        else:
-            gradients = backward.checked_run(self._saved, cotangents)
+        if not before or ((now := self._hasher(saved, rule.threads)) and now == before):
+            return rule.gradients(saved, cotangents, out)
+        labels = (f"{rule.op}: {name}" for name in rule.saved)
+        changed = checksums.compared(zip(labels, before, now or self._checksums(), strict=True))
+        gradients = rule.gradients(saved, cotangents, out)
         if changed is not None:
-            spoil(gradients, changed)
-        if backward.complete:
-            return gradients
-        return backward.spread((*gradients, None))
+            checksums.spoil(leaves(gradients), changed)
+        return gradients
+
+    def _checksums(self) -> Values:
+        """One by one, for arrays that the hasher will not take together."""
+        return tuple(checksums.checksum(x, self._rule.threads, self._hasher) for x in self._saved)
 
     @property
     def saved(self) -> tuple[str, ...]:
         """The names of the arrays and draws that it holds."""
-        return self._backward.saved
+        return self._rule.saved

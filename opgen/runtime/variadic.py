@@ -1,107 +1,112 @@
-"""The base class of generated ops that take any number of arrays."""
+"""The wrapper of an op that takes any number of arrays."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from opgen.frameworks import is_being_compiled
-from opgen.runtime.op import Op, Values
-from opgen.runtime.record import Record
-from opgen.runtime.seeds import checked_wrt, one_each
+from opgen.runtime import hooks
+from opgen.runtime.core import Methods, Values
+from opgen.runtime.library import Library
+from opgen.runtime.pullback import Pullback, Rule
+from opgen.runtime.seeds import apart_from_out, checked_wrt, one_each, one_per_output
 
 MOST_ARRAYS = 256
 
 
-class VariadicOp(Op):
-    def __init__(self, record: Record) -> None:
-        super().__init__(record)
-        self._count = len(record.signature.inputs)
+class Variadic:
+    """`inner` serves the count that the module holds. Others are compiled on first use."""
 
-    def _for(self, inputs: Any) -> Any:
-        """What serves a call with this many inputs."""
-        if isinstance(inputs, tuple | list) and len(inputs) == self._count:
-            return self
-        name, signature = self.record.name, self.record.signature
+    def __init__(self, library: Library, inner: Methods) -> None:
+        self._library, self._inner = library, inner
+        self._count = len(library.record.signature.inputs)
+
+    def value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Any:
+        if len(inputs) == self._count and not options:  # Passing `**options` takes a tenth longer.
+            return self._inner.value(inputs, params, out)
+        return self._for(inputs).value(inputs, params, out, **options)
+
+    def vjp(self, inputs: Values, params: Values, out: Any, wrt: Any, **options: Any) -> Any:
+        if len(inputs) == self._count and not options:
+            return self._inner.vjp(inputs, params, out, wrt)
+        return self._for(inputs).vjp(inputs, params, out, wrt, **options)
+
+    def jvp(self, primals: Any, *arguments: Any, **options: Any) -> Any:
+        return self._for(primals).jvp(primals, *arguments, **options)
+
+    def hvp(self, primals: Any, *arguments: Any, **options: Any) -> Any:
+        return self._for(primals).hvp(primals, *arguments, **options)
+
+    def _for(self, inputs: Any) -> Methods:
+        name, signature = self._library.record.name, self._library.record.signature
         assert signature.variadic is not None
         if not isinstance(inputs, tuple | list):
             raise TypeError(f"{name}: expected a tuple of primals, not {type(inputs).__name__}")
+        if len(inputs) == self._count:
+            return self._inner
         others = [i.name for i in signature.inputs if i.name not in signature.variadic.members]
         count = len(inputs) - len(others)
         if signature.variadic.separate and count > 0:
-            return _Separately(self, signature.variadic.name, count)
+            return _Separately(name, self._inner, signature.variadic.name, count)
         if not 1 <= count <= MOST_ARRAYS:
             besides = f", besides {', '.join(others)}" if others else ""
             raise TypeError(
                 f"{name}: {signature.variadic.name} must be 1 to {MOST_ARRAYS} arrays{besides}, "
                 f"but the call has {len(inputs)} in all"
             )
-        return _Resized(self, count)
-
-
-class _Resized:
-    """The op for another count, which is compiled on first use."""
-
-    def __init__(self, op: Op, count: int) -> None:
-        self._op, self._count = op, count
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._op._library.resized(self._count), name)
-
-    def _value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Any:
         # Dynamo cannot trace the compiler, so the adapter comes back here out of its sight.
-        op = self._op if is_being_compiled(inputs) else self._op._library.resized(self._count)
-        return op._value(inputs, params, out, **options)
+        if hooks.is_being_compiled(inputs):
+            return self._inner
+        return self._library.resized(count)._methods
 
 
 class _Separately:
     """An op of one input and one output, applied to each of several arrays."""
 
-    def __init__(self, op: Op, name: str, count: int) -> None:
-        self._op, self._names = op, [f"{name}_{index}" for index in range(count)]
+    def __init__(self, op: str, inner: Methods, name: str, count: int) -> None:
+        self._op, self._inner = op, inner
+        self._names = [f"{name}_{index}" for index in range(count)]
 
     def _each(self, given: Any, what: str) -> Sequence[Any]:
-        return one_each(self._op.record.name, given, self._names, what)
+        return one_each(self._op, given, self._names, what)
 
     def _outs(self, out: Any) -> Sequence[Any]:
         return [None] * len(self._names) if out is None else self._each(out, "`out` entry")
 
-    def _value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Values:
-        pairs = zip(_apart(inputs, out), self._outs(out), strict=True)
-        return tuple(self._op._value((x,), params, o, **options) for x, o in pairs)
+    def value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Values:
+        pairs = zip(apart_from_out(inputs, out), self._outs(out), strict=True)
+        return tuple(self._inner.value((x,), params, o, **options) for x, o in pairs)
 
-    def _vjp(
+    def vjp(
         self, inputs: Values, params: Values, out: Any, wrt: Any, **options: Any
-    ) -> tuple[Values, Any]:
-        wanted = checked_wrt(self._op.record.name, wrt, self._names)
+    ) -> tuple[Values, Pullback]:
+        wanted = checked_wrt(self._op, wrt, self._names)
+        columns = zip(self._names, apart_from_out(inputs, out), self._outs(out), strict=True)
         pairs = [
-            self._op._vjp((x,), params, o, None if name in wanted else (), **options)
-            for name, x, o in zip(self._names, _apart(inputs, out), self._outs(out), strict=True)
+            self._inner.vjp((x,), params, o, None if name in wanted else (), **options)
+            for name, x, o in columns
         ]
+        results, pulls = zip(*pairs, strict=True)
 
-        def pullback(*cotangents: Any, out: Any = None) -> Values:
-            given = self._each(cotangents[0] if len(cotangents) == 1 else cotangents, "cotangent")
-            columns = zip(pairs, _apart(given, out), self._outs(out), strict=True)
-            return tuple(pull(seed, out=o)[0] for (_, pull), seed, o in columns)
+        def gradients(_: Values, cotangents: Values, out: Any) -> Values:
+            seeds = apart_from_out(one_per_output(self._op, self._names, *cotangents), out)
+            columns = zip(pulls, seeds, self._outs(out), strict=True)
+            return tuple(pull(seed, out=o)[0] for pull, seed, o in columns)
 
-        return tuple(result for result, _ in pairs), pullback
+        saved = tuple(name for pull in pulls for name in pull.saved)
+        return results, Pullback(Rule(self._op, saved, gradients), (), guarded=False)
 
-    def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> Values:
+    def jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> Values:
         pairs = zip(primals, self._each(tangents, "tangent"), strict=True)
         return tuple(
-            zip(*(self._op._jvp((x,), (t,), params, **options) for x, t in pairs), strict=True)
+            zip(*(self._inner.jvp((x,), (t,), params, **options) for x, t in pairs), strict=True)
         )
 
-    def _hvp(
+    def hvp(
         self, primals: Any, cotangents: Any, tangents: Any, params: Values, **options: Any
     ) -> Values:
         seeds = self._each(cotangents, "cotangent"), self._each(tangents, "tangent")
         return tuple(
-            self._op._hvp((x,), c, (t,), params, **options)[0]
+            self._inner.hvp((x,), c, (t,), params, **options)[0]
             for x, c, t in zip(primals, *seeds, strict=True)
         )
-
-
-def _apart(arrays: Sequence[Any], out: Any) -> Sequence[Any]:
-    """Copies, if there is an `out`: an early entry of it may be one of the later `arrays`."""
-    return [a.copy() if out is not None and hasattr(a, "copy") else a for a in arrays]

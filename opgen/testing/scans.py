@@ -17,7 +17,7 @@ from opgen.graph.node import REDUCTIONS
 from opgen.graph.walk import topological
 from opgen.runtime import engines
 from opgen.runtime.arguments import DType
-from opgen.runtime.recurrent.op import SteppedOp
+from opgen.runtime.op import Op
 from opgen.spec import load_text
 from opgen.spec.declaration import TRAIN, Declaration
 from opgen.testing import backends, cuda
@@ -54,7 +54,7 @@ def render_scan_tests(
 class _Trial:
     """One variant's arguments, rounded to one dtype, with the true results and slopes."""
 
-    def __init__(self, op: SteppedOp, case: Case, dtype: DType) -> None:
+    def __init__(self, op: Op, case: Case, dtype: DType) -> None:
         self.op, self.case, self.dtype = op, case, dtype
         self.train = case.variant.when.get(TRAIN, True)
         self._random = np.random.default_rng(_SEED)
@@ -85,7 +85,7 @@ class _Trial:
 
     def _drawn(self) -> tuple[dict[str, Any], list[Any]]:
         """The op's own draws and dropout factors for the seed."""
-        call = self.op.call(
+        call = self.op.core.call(
             tuple(map(self.cast, self.inputs.values())), tuple(self.case.params.values())
         )
         with opgen.config(backend="numpy", train=self.train):
@@ -163,7 +163,7 @@ def _require_slope(what: str, terms: Any, expected: float, tolerance: float) -> 
 
 
 class ScanChecks:
-    def __init__(self, op: SteppedOp) -> None:
+    def __init__(self, op: Op) -> None:
         self._op, self._name = op, op.record.name
         self._trials: dict[DType, list[_Trial]] = {}
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from opgen import stamps
+from opgen import __version__, stamps
 from opgen.project import ProjectError
 from opgen.runtime.derived import run_module
 from opgen.runtime.engines import BackendUnavailable, CompileError
@@ -93,4 +93,6 @@ def _compile(pieces: Collection[Piece], toolchain: Toolchain, target: Path) -> N
             if batch.error:
                 raise batch.error
             shutil.copy(batch.library, target)
-    packs.write_index(target, {b.library.name: [p.name for p in b.pieces] for b in batches})
+    packs.write_index(
+        target, __version__, {b.library.name: [p.name for p in b.pieces] for b in batches}
+    )

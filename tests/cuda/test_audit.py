@@ -7,9 +7,9 @@ import opgen
 from opgen.bench import with_opgen
 from opgen.bench.job import Case, Unsupported
 from opgen.bench.plan import Sizes, Subject
-from opgen.ledger import folder_of
 from opgen.project import specs_under
 from opgen.runtime.cuda import headers, tiling
+from opgen.runtime.folders import folder_of
 from opgen.spec import load_files
 from opgen.testing import cuda_audit
 from opgen.testing.backends import DRY_RUN, is_full, recorder

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import opgen
 from opgen import ops
-from opgen.frameworks import leaves, mapped
+from opgen.runtime.nests import leaves, mapped
 from opgen.testing import Checks
 
 X = np.linspace(-2, 2, 24, dtype="f4").reshape(4, 6)

@@ -7,9 +7,8 @@ import pytest
 import opgen.ops
 from opgen.bench import cases
 from opgen.compiler import declaration_of
-from opgen.frameworks import leaves
+from opgen.runtime.nests import leaves
 from opgen.runtime.op import Op
-from opgen.runtime.recurrent.op import SteppedOp
 
 FULL = os.environ.get("OPGEN_TEST_FULL") == "1"
 # Elementwise, broadcast, rows, rows with weights, a reduction, a pick, a draw.
@@ -85,16 +84,17 @@ def sample_of(name):
     return sample
 
 
-def catalogue(kind):
-    return [name for name in opgen.ops.__all__ if isinstance(getattr(opgen.ops, name), kind)]
+def catalogue(has_steps):
+    ops = {name: getattr(opgen.ops, name) for name in opgen.ops.__all__}
+    return [name for name, op in ops.items() if isinstance(op, Op) and op.has_steps == has_steps]
 
 
-@pytest.fixture(params=catalogue(Op) if FULL else ONE_PER_LOOP_SHAPE)
+@pytest.fixture(params=catalogue(has_steps=False) if FULL else ONE_PER_LOOP_SHAPE)
 def sample(request):
     return sample_of(request.param)
 
 
-@pytest.fixture(params=catalogue(SteppedOp) if FULL else ["gru_cell", "n_step_birnn"])
+@pytest.fixture(params=catalogue(has_steps=True) if FULL else ["gru_cell", "n_step_birnn"])
 def stepped(request, normal):
     """A function to a flat tuple, and random inputs shaped like those of the spec's example."""
     op = getattr(opgen.ops, request.param)

@@ -156,5 +156,5 @@ def test_numpy_calls_leave_pytorchs_threads_alone():
 
 def test_a_word_in_the_doc_does_not_choose_the_derivative(make_op):
     op = make_op("doc: Used in the backward pass.\ninputs: [x]\noutputs:\n  y: x**3")
-    op._library._derive = None  # The module's own programs are enough.
+    op.core.library._derive = None  # The module's own programs are enough.
     assert torch.func.hessian(op)(torch.tensor(2.0)) == 12

@@ -45,7 +45,7 @@ def test_native(name, checks, monkeypatch):
 @pytest.mark.parametrize("name", FUSED)
 def test_fused_cuda_kernels(name, checks, ops):
     checks(name).gradients("cuda-float32")
-    plans = getattr(ops, name)._shared.plans.values()
+    plans = getattr(ops, name).core.shared.plans.values()
     scans = [s for plan in plans for s in plan.prepared.values() if isinstance(s, fused._Scan)]
     assert any(hasattr(scan.forward, "code") for scan in scans)
 

@@ -43,7 +43,7 @@ def local_bytes(op, arrays, cupy):
     tolerance = 1000 * np.finfo(arrays[0].dtype).eps
     for actual, wanted in zip([*found, *pullback(found)], expected, strict=True):
         np.testing.assert_allclose(actual.get(), wanted, 0, tolerance * abs(wanted).max())
-    prepared = (each for plan in op._shared.plans.values() for each in plan.prepared.values())
+    prepared = (each for plan in op.core.shared.plans.values() for each in plan.prepared.values())
     (scan,) = (each for each in prepared if isinstance(each, fused._Scan))
     ptx, log = cuda_nvrtc.assemble(scan.backward.code)
     declared = sum(map(int, re.findall(r"\.local [^;]*\[(\d+)\];", ptx)))

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
-from pathlib import Path
 
-import opgen.templates
+from opgen.runtime.folders import folder_of
 
 _COMPLEX_DEFINITION = re.compile(r"OG_COMPLEX\((\w+)\)\n|complex<R> og_(\w+)\(")
 
 
 @functools.cache
 def template(path: str) -> str:
-    return (Path(opgen.templates.__file__).parent / path).read_text(encoding="utf-8")
+    return (folder_of("opgen.templates") / path).read_text(encoding="utf-8")
 
 
 def headers_for(code: str) -> str:

@@ -18,7 +18,6 @@ from typing import NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__
 
-import opgen
 from opgen.runtime import package
 from opgen.runtime.native.toolchain import source_context
 
@@ -64,9 +63,9 @@ def imported() -> list[Pack]:
     return [pack for folder in package.folders if (pack := _read(Path(folder, FOLDER)))]
 
 
-def write_index(folder: Path, libraries: Mapping[str, Sequence[str]]) -> None:
+def write_index(folder: Path, version: str, libraries: Mapping[str, Sequence[str]]) -> None:
     lines = [" ".join([library, *names]) for library, names in sorted(libraries.items())]
-    (folder / _INDEX).write_text("\n".join([source_context(), opgen.__version__, *lines, ""]))
+    (folder / _INDEX).write_text("\n".join([source_context(), version, *lines, ""]))
 
 
 @functools.cache

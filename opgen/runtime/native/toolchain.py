@@ -10,13 +10,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import opgen.templates
 from opgen.runtime.config import whole_number_from_environment
 from opgen.runtime.engines import BackendUnavailable, CompileError
 from opgen.runtime.fingerprint import fingerprint
+from opgen.runtime.folders import folder_of
 from opgen.runtime.native.cache import digest
 
-HEADERS = Path(opgen.templates.__file__).parent / "native"
+HEADERS = folder_of("opgen.templates") / "native"
 
 # Contraction stays off: a value that two stages compute must have the same bits in both.
 _FLAGS = (

@@ -23,7 +23,6 @@ from opgen.runtime.arguments import (
 from opgen.runtime.config import Settings, current
 from opgen.runtime.dispatch import target_for
 from opgen.runtime.library import remember
-from opgen.runtime.op import Op
 from opgen.runtime.planner import Shape
 from opgen.runtime.recurrent import record
 from opgen.runtime.recurrent.arguments import Counts, Leaves, positions
@@ -43,9 +42,8 @@ _REMEMBERED_FITS = 32
 class Shared:
     """What all calls of one op have in common."""
 
-    def __init__(self, op: record.Stepped) -> None:
-        self.record = op
-        self.regions = [Op(region) for region in op.regions]
+    def __init__(self, op: record.Stepped, regions: Sequence[Any]) -> None:
+        self.record, self.regions = op, regions
         self.plans: dict[Any, Plan] = {}
         self.fits: dict[Any, dict[str, Any]] = {}
         """For each layout of the arguments, the attributes that `Call._fit` gives a call."""

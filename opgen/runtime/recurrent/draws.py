@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime import record
-from opgen.runtime.op import Op
+from opgen.runtime.core import Core
 from opgen.runtime.planner import Shape
 from opgen.runtime.recurrent.machine import Machine
 from opgen.runtime.streams import Stream
 
 
 @functools.cache
-def _drawer(kind: str) -> Op:
+def _drawer(kind: str) -> Core:
     """An op that is only ever asked for its draw, which has the shape of its input."""
     nothing = record.Program(dict, (), {})
     variant = record.Variant(({},), nothing, nothing, None, nothing, draws=("draw",))
     draw = record.Draw("draw", "normal", kind, lambda: (1, 0, 1))
     signature = record.Signature((record.Input("like"),), (), (), (draw,))
-    return Op(record.Record("draw", signature, (variant,), ""))
+    return Core(record.Record("draw", signature, (variant,), ""))
 
 
 def drawn(stream: Stream, kind: str, shape: Shape, dtype: Any, machine: Machine) -> Any:

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opgen.runtime.op import Op
 from opgen.runtime.planner import Shape
 from opgen.runtime.recurrent.machine import Machine
 from opgen.runtime.recurrent.record import Names, Product, Reshape, Size, Transpose
+
+if TYPE_CHECKING:
+    from opgen.runtime.op import Op
 
 Values = dict[str, Any]
 Pull = Callable[..., Sequence[Any]]
@@ -155,9 +157,9 @@ def _call(
     params = tuple(values[param.name] for param in signature.params)
     wrt = [given.name for given, wanted in zip(signature.inputs, needed, strict=True) if wanted]
     if wrt:
-        results, pull = op._vjp(tuple(inputs), params, None, wrt, True, guarded=False)
+        results, pull = op.core.vjp(tuple(inputs), params, None, wrt, True, guarded=False)
     else:
-        results, pull = op._value(tuple(inputs), params, None, True), None
+        results, pull = op.core.value(tuple(inputs), params, None, True), None
     outputs = results if isinstance(results, tuple) else (results,)
     # A region that reads no float array works in float64.
     return [machine.cast(output) for output in outputs], pull

@@ -1,4 +1,4 @@
-"""The base class of generated scans, and of ops with products or lists."""
+"""The core of a scan, or of an op with products or lists."""
 
 from __future__ import annotations
 
@@ -9,39 +9,44 @@ from typing import Any
 
 import numpy as np
 
-from opgen.frameworks import adapter_for, leaves
-from opgen.runtime import layouts
-from opgen.runtime.arguments import array_module, require_kind, to_array
-from opgen.runtime.checksums import Guard, spoil
+from opgen.runtime import hooks, layouts
 from opgen.runtime.config import current, thread_count
 from opgen.runtime.devices import current_device, may_overlap, on_device_of_inputs
-from opgen.runtime.op import NamedOp
+from opgen.runtime.nests import leaves
+from opgen.runtime.pullback import Pullback, Rule
 from opgen.runtime.recurrent.arguments import Nest, aligned, nested
 from opgen.runtime.recurrent.calls import Call, Shared
 from opgen.runtime.recurrent.layers import LayeredCall
 from opgen.runtime.recurrent.machine import Machine
-from opgen.runtime.recurrent.record import Stepped
-from opgen.runtime.seeds import checked_wrt, named_tangents, one_each, one_per_input
+from opgen.runtime.seeds import (
+    apart_from_out,
+    checked_seed,
+    checked_wrt,
+    named_tangents,
+    one_per_input,
+    one_per_output,
+    require_fit,
+    stored,
+)
 
 Values = tuple[Any, ...]
 _shape_of = operator.attrgetter("shape")
 
 
-class SteppedOp(NamedOp):
-    """Call it, or use `vjp`, `jvp` and `hvp`, as with an `Op`. Gradients are nested like inputs."""
+class SteppedCore:
+    """It has the methods of `Core`. Gradients are nested like inputs."""
 
-    record: Stepped
-
-    def __init__(self, op: Stepped) -> None:
-        super().__init__(op)
-        self._shared = Shared(op)
-        self._call_type = LayeredCall if op.scan and op.scan.layers else Call
+    def __init__(self, op: Any, regions: Sequence[Any]) -> None:
+        """`regions` are the ops that run between its products."""
+        self.record, self._op = op.record, op
+        self.shared = Shared(op.record, regions)
+        self._call_type = LayeredCall if op.record.scan and op.record.scan.layers else Call
 
     def call(self, inputs: Values, params: Values) -> Call:
-        return self._call_type(self._shared, inputs, params)
+        return self._call_type(self.shared, inputs, params)
 
     @on_device_of_inputs
-    def _value(
+    def value(
         self,
         inputs: Values,
         params: Values,
@@ -58,19 +63,17 @@ class SteppedOp(NamedOp):
             with contextlib.suppress(TypeError):
                 call = self.call(inputs, params)
         is_plain = call is not None and set(map(type, call.leaves.arrays)) == {np.ndarray}
-        if not is_plain and (adapter := adapter_for(self.__name__, leaves(inputs))):
-            return adapter.value(self, inputs, params, out, keepdims, rng, draws, returned)
+        if not is_plain and (adapter := hooks.adapter_for(self.record.name, leaves(inputs))):
+            return adapter.value(self._op, inputs, params, out, keepdims, rng, draws, returned)
         call = call or self.call(inputs, params)
         if not is_plain and any(hasattr(type(x), "__opgen_op__") for x in call.leaves.arrays):
-            from opgen.runtime.recurrent import derivatives
-
-            results = derivatives.traced_call(call, out, keepdims, rng, draws)
+            results = hooks.scan_derivatives().traced_call(call, out, keepdims, rng, draws)
         else:
             results, _ = forward(call, call.bind(call.leaves.arrays, keepdims, rng, draws), ())
         return _packed(call, results, out, returned)
 
     @on_device_of_inputs
-    def _vjp(
+    def vjp(
         self,
         inputs: Values,
         params: Values,
@@ -80,7 +83,7 @@ class SteppedOp(NamedOp):
         rng: Any = None,
         draws: Values = (),
         returned: Sequence[bool] = (),
-    ) -> tuple[Any, SteppedPullback]:
+    ) -> tuple[Any, Pullback]:
         call = self.call(inputs, params)
         arrays = call.bind(call.leaves.arrays, keepdims, rng, draws)
         needed = call.moving
@@ -88,29 +91,27 @@ class SteppedOp(NamedOp):
             names = checked_wrt(call.op, wrt, call.differentiable)
             needed = frozenset(position for n in names for position in call.differentiable[n])
         if out is not None:
-            # `out` may be one of the arrays that the pullback reads.
-            arrays = [array.copy() for array in arrays]
-        results, pullback = forward(call, arrays, needed)
-        pullback.guard(call, arrays, results)
+            arrays = list(apart_from_out(arrays, out))
+        results, backward = forward(call, arrays, needed)
+        names = (*call.leaves.labels, *call.draws, *["an output"] * len(results))
+        device, threads = current_device(call.machine.xp), thread_count(current.get())
+        rule = Rule(call.op, names, backward.gradients, device, threads)
+        pullback = Pullback(rule, (*arrays, *call.draws.values(), *results))
         return _packed(call, results, out, returned), pullback
 
     @on_device_of_inputs
-    def _jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
-        from opgen.runtime.recurrent import derivatives
-
+    def jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
         call, arrays, moves = self._moving(primals, tangents, params, **options)
-        changes = derivatives.jvp(call, arrays, moves)
+        changes = hooks.scan_derivatives().jvp(call, arrays, moves)
         return _packed(call, forward(call, arrays, ())[0]), _packed(call, changes)
 
     @on_device_of_inputs
-    def _hvp(
+    def hvp(
         self, primals: Any, cotangents: Any, tangents: Any, params: Values, **options: Any
     ) -> Values:
-        from opgen.runtime.recurrent import derivatives
-
         call, arrays, moves = self._moving(primals, tangents, params, **options)
         seeds = forward(call, arrays, ())[1].seeds(cotangents)
-        found = derivatives.hvp(call, arrays, seeds, moves)
+        found = hooks.scan_derivatives().hvp(call, arrays, seeds, moves)
         return tuple(nested(structure, found) for structure in call.structures)
 
     def _moving(
@@ -123,10 +124,10 @@ class SteppedOp(NamedOp):
         draws: Values = (),
     ) -> tuple[Call, list[Any], list[Any]]:
         """The call, its arrays, and a tangent or None for each."""
-        call = self.call(self._entries(primals, "primal"), params)
+        call = self.call(one_per_input(self.record, primals, "primal"), params)
         arrays = call.bind(call.leaves.arrays, keepdims, rng, draws)
         moves: list[Any] = [None] * len(arrays)
-        named = named_tangents(call.op, self.record.signature.inputs, tangents, call.differentiable)
+        named = named_tangents(self.record, tangents, call.differentiable)
         for (name, tangent), structure in zip(named.items(), call.structures, strict=True):
             aligned(call.op, f"the tangent of {name}", structure, tangent, moves)
         for index, (label, (shape, _)) in enumerate(
@@ -137,12 +138,9 @@ class SteppedOp(NamedOp):
             )
         return call, arrays, moves
 
-    def _entries(self, given: Any, what: str) -> Values:
-        return one_per_input(self.record.name, self.record.signature.inputs, given, what)
 
-
-class SteppedPullback:
-    """From the outputs' cotangents to one gradient per input, None where there is none."""
+class SteppedBackward:
+    """The gradients asked of one call, with what its forward pass has kept for them."""
 
     def __init__(self, call: Call, pull: Any, results: list[Any], needed: Collection[int]) -> None:
         self._op, self._machine, self._signature = call.op, call.machine, call.record.signature
@@ -152,32 +150,16 @@ class SteppedPullback:
         self._is_uniform = _is_uniform(call)
         self._usual = layouts.key(results) if self._is_uniform else None
         self._may_alias = not isinstance(call, LayeredCall)
-        self._guard: Guard | None = None
-        self._device = current_device(call.machine.xp)
 
-    def guard(self, call: Call, arrays: Sequence[Any], results: Sequence[Any]) -> None:
-        """Refuse to run once the caller has written to an array that this may read."""
-        self._guarded = [*call.leaves.labels, *call.draws, *["an output"] * len(results)]
-        self._guard = Guard((*arrays, *call.draws.values(), *results), thread_count(current.get()))
-
-    def __call__(self, *cotangents: Any, out: Any = None) -> Values:
-        if self._device and self._device != current_device(self._machine.xp):
-            with self._device:
-                return self(*cotangents, out=out)
-        changed = self._guard and self._guard.check(self._op, self._guarded)
-        gradients = self.flat(self.seeds(cotangents[0] if len(cotangents) == 1 else cotangents))
-        if changed is not None:
-            spoil(gradients, changed)
+    def gradients(self, _: Values, cotangents: Values, out: Any) -> Values:
+        gradients = self.flat(self.seeds(*cotangents))
         found = [nested(structure, gradients) for structure in self._inputs]
-        names = [given.name for given in self._signature.inputs]
-        return tuple(found if out is None else _written(self._op, out, found, names))
+        return stored(self._op, out, found, [given.name for given in self._signature.inputs])
 
-    def seeds(self, cotangents: Any) -> list[Any]:
+    def seeds(self, *cotangents: Any) -> list[Any]:
         """A checked cotangent, or None, for each array of the results."""
         names = [output.name for output in self._signature.outputs]
-        wrapped = isinstance(cotangents, tuple) and len(cotangents) == 1
-        given = (cotangents,) if len(names) == 1 and not wrapped else cotangents
-        given = one_each(self._op, given, names, "cotangent")
+        given = one_per_output(self._op, names, *cotangents)
         seeds: list[Any] = [None] * len(self._shapes)
         for name, structure, value in zip(names, self._outputs, given, strict=True):
             aligned(self._op, f"the cotangent of {name}", structure, value, seeds)
@@ -216,7 +198,7 @@ class SteppedPullback:
 
 def forward(
     call: Call, arrays: Sequence[Any], needed: Collection[int]
-) -> tuple[list[Any], SteppedPullback]:
+) -> tuple[list[Any], SteppedBackward]:
     """The results of a bound call on plain arrays, as a flat list."""
     with np.errstate(all="ignore"):
         results, pull = call.evaluate(arrays, frozenset(needed), call.machine)
@@ -224,7 +206,7 @@ def forward(
             results = list(map(_as_array, results, call.dtypes))
     if not isinstance(call, LayeredCall):
         results = _apart(results, arrays)
-    return results, SteppedPullback(call, pull, results, needed)
+    return results, SteppedBackward(call, pull, results, needed)
 
 
 def _is_uniform(call: Call) -> bool:
@@ -254,14 +236,8 @@ def _apart(results: Sequence[Any], given: Sequence[Any]) -> list[Any]:
 def _seed(op: str, label: str, value: Any, shape: tuple[int, ...], machine: Machine) -> Any:
     if value is None:
         return None
-    if array_module([value], op) is not machine.xp and getattr(value, "ndim", 0) > 0:
-        raise TypeError(f"{op}: {label} must be a {machine.xp.__name__} array")
-    array = to_array(value, machine.xp, op, label, machine.dtype)
-    require_kind(array, ["float"], op, label)
-    if array.dtype.kind == "c":
-        raise TypeError(f"{op}: {label} is complex, but the inputs are real")
-    if array.shape != shape:
-        raise ValueError(f"{op}: {label} must have shape {shape}, but has shape {array.shape}")
+    array = checked_seed(op, label, value, machine.xp, machine.dtype)
+    require_fit(op, label, array, shape, machine.dtype)
     return machine.cast(array)
 
 
@@ -270,38 +246,8 @@ def _packed(call: Call, results: list[Any], out: Any = None, returned: Sequence[
     signature = call.record.signature
     outputs = [nested(structure, results) for structure in call.results]
     if out is not None:
-        outputs = _written(call.op, out, outputs, [output.name for output in signature.outputs])
+        outputs = [*stored(call.op, out, outputs, [output.name for output in signature.outputs])]
     outputs += [
         call.draws.get(d.name) for d, ask in zip(signature.draws, returned, strict=False) if ask
     ]
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-
-def _written(op: str, out: Any, results: Sequence[Any], names: Sequence[str]) -> list[Any]:
-    """Copy `results` into `out`, which is nested like them, once all of it is known to fit."""
-    copies = []
-
-    def match(target: Any, result: Any, name: str) -> Any:
-        if target is None:
-            return result
-        if result is None:
-            raise ValueError(f"{op}: out has an array for {name}, which gets no gradient")
-        if isinstance(result, list | tuple):
-            labels = [f"{name}[{index}]" for index in range(len(result))]
-            return type(result)(
-                map(match, one_each(op, target, labels, "`out` entry"), result, labels)
-            )
-        if type(target) is not type(result) or target.dtype != result.dtype:
-            raise TypeError(f"{op}: out, for {name}, must be an array of {result.dtype}")
-        if target.shape != result.shape or not getattr(target.flags, "writeable", True):
-            raise ValueError(f"{op}: out, for {name}, must be writable and of shape {result.shape}")
-        copies.append((target, result))
-        return target
-
-    alone = len(names) == 1 and not isinstance(out, tuple | list)
-    found = list(
-        map(match, one_each(op, (out,) if alone else out, names, "`out` entry"), results, names)
-    )
-    for target, result in copies:
-        target[...] = result
-    return found

@@ -5,17 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from opgen.runtime.arguments import DType
-from opgen.runtime.op import Op
 from opgen.runtime.planner import Shape
 from opgen.runtime.recurrent import blame, record
 from opgen.runtime.recurrent.interpreter import Call, Join, Split, Squeeze, Step, numbered
 from opgen.runtime.recurrent.rows import axes_used
 from opgen.runtime.recurrent.shapes import Form, Misfit, Shapes, variant_of
+
+if TYPE_CHECKING:
+    from opgen.runtime.op import Op
 
 
 class Problem(NamedTuple):

@@ -1,0 +1,20 @@
+"""What the runtime needs of the layers above it. `opgen.wiring` registers each, on `import opgen`.
+
+They are plain attributes of a module, because Dynamo traces through some of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+adapter_for: Callable[[str, Iterable[Any]], Any]
+"""From an op's name and some values to the adapter of the framework that owns one, or None."""
+is_being_compiled: Callable[[Iterable[Any]], bool]
+"""Whether Dynamo is tracing a call on these values."""
+torch_module: Callable[[Any, dict[str, Any]], Any]
+"""From an op and its keywords to a layer."""
+compiler: Callable[[], Any]
+"""Loads what makes the programs that a module lacks, and an op that is unpickled with no module."""
+scan_derivatives: Callable[[], Any]
+"""Loads what traces a scan, for `opgen.grad` and for derivatives beyond the first."""
