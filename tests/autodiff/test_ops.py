@@ -142,7 +142,7 @@ def test_imports_are_lazy_and_second_order_needs_no_compiler():
 import sys, numpy as np, opgen
 from opgen.ops import elu, softmax
 import opgen.autodiff.functions
-assert "opgen.autodiff.tape" not in sys.modules
+assert not {"opgen.autodiff.tape", "opgen.frameworks.adapter"} & set(sys.modules)
 first = opgen.grad(lambda x: np.sum(softmax(elu(x)) ** 3 / x) + np.max(x @ x.T))
 with opgen.config(backend="numpy"):
     assert opgen.grad(lambda x: np.sum(first(x) ** 2))(np.array([[-1.0, 2.0]])).all()
