@@ -12,7 +12,6 @@ from pathlib import Path
 from opgen import stamps
 from opgen.errors import SpecError
 from opgen.project import Project, ProjectError, specs_under
-from opgen.runtime.record import INTERFACE
 from opgen.spec.declaration import Declaration
 from opgen.spec.loader import ops_in
 
@@ -45,18 +44,12 @@ def built_elsewhere(project: Project, names: Iterable[str]) -> list[str]:
             return True
 
     kept = list(filter(is_held, others))
-    if outdated := [name for name in kept if _needs_another_interface(project, name)]:
+    if outdated := [n for n in kept if stamps.needs_another_interface(project.files_of(n)[0])]:
         raise ProjectError(
             f"{project.output}: another version of opgen built {', '.join(outdated)}, and this "
             "build was not given their specs. Run `opgen build` with all the package's spec files."
         )
     return kept
-
-
-def _needs_another_interface(project: Project, name: str) -> bool:
-    module = stamps.read(project.files_of(name)[0])
-    found = module and re.search(r"require_interface\((\d+),", module.text)
-    return bool(found and int(found[1]) != INTERFACE)
 
 
 def _recorded(project: Project, name: str) -> Path | None:

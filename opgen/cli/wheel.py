@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import opgen.build
+from opgen import stamps
 from opgen.cli.progress import progress_display
 from opgen.project import ProjectError, find_project
 
@@ -56,6 +57,8 @@ def wheel(
     distribution = Distribution.checked(package or project.package, name, version, requires or [])
     if folder is None and opgen.build.build(project, check=True).changes:
         raise ProjectError(f"{project.output} is missing or stale: run `opgen build` first.")
+    if stamps.needs_another_interface(project.output / "__init__.py"):
+        raise ProjectError(f"{project.output} is for another opgen: run `opgen build` first.")
     with progress_display("compiled for") as progress:
         path = build_wheel(
             project.output, distribution, output, trace or [], instruction_set or [], progress

@@ -93,6 +93,11 @@ def test_a_build_of_one_file_leaves_no_old_module_in_a_new_package(project):
     assert contents(project) == before
 
 
+def test_packing_it_says_to_build(project):
+    status, printed = python(project, "-m", "opgen", "wheel", "generated")
+    assert status == 2 and "run `opgen build`" in printed
+
+
 def test_a_package_that_needs_a_newer_runtime_says_so(project):
     path = project / "generated/__init__.py"
     path.write_text(path.read_text().replace("interface(2,", f"interface({INTERFACE + 1},"))
