@@ -77,11 +77,7 @@ def measured(
     from opgen.testing.accuracy import measure
 
     for declaration, op in load_ops(list(names or ()), specs):
-        if declaration.has_steps:
-            reason = "it has products or is a scan. Its generated tests check it."
-            typer.echo(f"{declaration.name} is not measured: {reason}", err=True)
-        else:
-            yield measure(declaration, op, backend, points, seed), op
+        yield measure(declaration, op, backend, points, seed), op
 
 
 def _table(accuracy: Accuracy) -> Any:

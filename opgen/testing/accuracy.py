@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -12,15 +13,17 @@ import numpy as np
 
 from opgen.spec.declaration import Declaration
 from opgen.testing.calls import Caller
-from opgen.testing.cases import Case, Geometry, array_case, find_problem
+from opgen.testing.cases import Case, Geometry, array_case
 from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of, distance, float_info, ulp
 from opgen.testing.frames import Array
 from opgen.testing.judge import Result
+from opgen.testing.labels import name_of
 from opgen.testing.never_worse import Comparison, compare, written_op
 from opgen.testing.oracle import ORDER, Quantity
 from opgen.testing.plan import Plan, frame_shape, scalar_problems, usable_cases
 from opgen.testing.points import Generator, between, moderate, seeded
 from opgen.testing.settings import Setting
+from opgen.testing.step_plan import plan_for
 from opgen.testing.truth import Problem, Truth
 
 LIMITS = (4, 8, math.inf)
@@ -72,7 +75,7 @@ class Accuracy:
 
 def measure(declaration: Declaration, op: Any, backend: str, points: int, seed: int) -> Accuracy:
     """Compare `op`, and the same declaration compiled as written, with the exact values."""
-    plan = Plan(declaration, full=True)
+    plan = plan_for(declaration, op, full=not declaration.scan)
     written = written_op(plan) if declaration.stabilize else op
     settings = list(itertools.chain(*plan.settings))
     orders = range(3 if any(setting.moving for setting in settings) else 1)
@@ -83,7 +86,7 @@ def measure(declaration: Declaration, op: Any, backend: str, points: int, seed: 
         for number, setting in enumerate(settings):
             rng = seeded("accuracy", declaration.name, dtype.name, number, seed)
             count = max(points // len(settings), 1)
-            find = _elementwise if setting.is_elementwise else _rows
+            find = _elementwise if setting.is_elementwise else functools.partial(_rows, plan)
             for case, quantity in find(setting, dtype, rng, count):
                 by_order[ORDER[quantity]].samples += _samples(case, quantity, callers)
         measurements += by_order
@@ -121,13 +124,13 @@ def _elementwise(
 
 
 def _rows(
-    setting: Setting, dtype: DType, rng: Generator, count: int
+    plan: Plan, setting: Setting, dtype: DType, rng: Generator, count: int
 ) -> Iterator[tuple[Case, Quantity]]:
-    search, bits = setting.search(dtype), bits_of(dtype)
+    bits = bits_of(dtype)
     quantities: list[Quantity] = ["value", "vjp", "hvp"] if setting.moving else ["value"]
     for scale in itertools.islice(itertools.cycle(_ROW_SCALES), max(count // 24, 2)):
         geometry = Geometry(frame_shape(setting, 4), scale=scale)
-        if (problem := find_problem(setting, search, geometry, rng, bits)) is not None:
+        if (problem := plan.find(setting, geometry, rng, dtype)) is not None:
             yield from itertools.product([array_case(setting, problem, geometry, bits)], quantities)
 
 
@@ -203,7 +206,11 @@ def format_point(point: dict[str, Any]) -> str:
             return f"[{np.min(value) + 0:.3g}..{np.max(value) + 0:.3g}]"
         return f"{value:.9g}" if isinstance(value, float) else str(value)
 
-    return ", ".join(f"{name}={short(value)}" for name, value in point.items())
+    lists: dict[str, Any] = {}
+    for label, value in point.items():
+        name = name_of(label)
+        lists[name] = value if name == label else [*lists.get(name, ()), *np.ravel(value)]
+    return ", ".join(f"{name}={short(value)}" for name, value in lists.items())
 
 
 class Row(NamedTuple):

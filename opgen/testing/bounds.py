@@ -75,6 +75,7 @@ class Rounding:
         info = np.finfo(self._type)
         self.eps, self.tiny, self.max = float(info.eps), float(info.tiny), float(info.max)
         self.errors: dict[Slot, float] = {}
+        self._sizes: dict[Slot, float] = {}
 
     def cover(self, slots: Iterable[Slot]) -> None:
         for slot in self.tape.ancestors(slots):
@@ -83,7 +84,9 @@ class Rounding:
                 self.errors[slot] = math.inf if math.isnan(error) else error
 
     def size(self, slot: Slot) -> float:
-        return abs(float(self.tape.values[slot]))
+        if slot not in self._sizes:
+            self._sizes[slot] = abs(float(self.tape.values[slot]))
+        return self._sizes[slot]
 
     def active(self, slot: Slot) -> list[int]:
         """The operands that move, or are inexact."""
@@ -94,7 +97,8 @@ class Rounding:
         """The magnitude of an entry's derivative by some of its operands."""
         op, args, data = self.tape.entries[slot]
         if op in _SUMS:
-            weight = abs(mpmath.mpf(data[0][by[0]])) / data[1] if op == "linear" else 1
+            is_weighted = op == "linear" and data[0][by[0]] != data[1]
+            weight = abs(mpmath.mpf(data[0][by[0]])) / data[1] if is_weighted else 1
             return float(weight) if len(by) == 1 else 0.0
         if op == "mul":
             return self.size(args[1 - by[0]]) if len(by) == 1 else float(sorted(by) == [0, 1])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from opgen.testing.cases import Case
 from opgen.testing.dtypes import DType, dtype_named
 from opgen.testing.frames import Array
 from opgen.testing.judge import Result
+from opgen.testing.labels import flattened, labelled, name_of, nested
 
 Layout = Callable[[Any, Any], Any]
 """From an array library and an array, to an equal array that lies differently in memory."""
@@ -53,7 +54,9 @@ class Caller:
 
     def value(self, case: Case, *, out: bool = False) -> list[Result]:
         arguments = self.arguments(case)
-        given = [self._blank(p, t) for p, t in zip(case.by_output, self._types(case), strict=True)]
+        given = self._by_output(
+            case, map(self._blank, case.by_output, self._types(case)) if out else ()
+        )
         with self.configured(case):
             found = invoke(self.op, self.op, arguments | ({"out": packed(given)} if out else {}))
         self._require_untouched(case, arguments)
@@ -65,15 +68,14 @@ class Caller:
         self, case: Case, wrt: tuple[str, ...] | None = None, *, out: bool = False
     ) -> tuple[list[Result], list[Result]]:
         """The outputs and the gradients."""
-        arguments, wanted = self.arguments(case), case.setting.moving if wrt is None else wrt
-        given = [
-            self._blank(case.by_input[x.name], self.dtype) if x.name in wanted else None
-            for x in case.setting.declaration.inputs
-        ]
+        arguments = self.arguments(case)
+        wanted = [label for label in case.setting.moving if wrt is None or name_of(label) in wrt]
+        blanks = {label: self._blank(case.by_input[label], self.dtype) for label in wanted if out}
+        given = self._by_input(case, blanks)
         with self.configured(case):
             found, pullback = invoke(self.op, self.op.vjp, arguments | {"wrt": wrt})
             cotangents = packed(self.cotangents(case))
-            gradients = pullback(cotangents, out=tuple(given) if out else None)
+            gradients = pullback(cotangents, out=given if out else None)
         self._require_untouched(case, arguments)
         if out:
             self._require_same(gradients, given)
@@ -101,30 +103,33 @@ class Caller:
         absent = {x.name: None for x in case.setting.declaration.inputs}
         return (
             absent
-            | arrays
+            | nested(arrays)
             | {**case.setting.params}
             | ({"keepdims": True} if case.keepdims else {})
         )
 
     def cotangents(self, case: Case) -> list[Any]:
-        return list(map(self.send, case.cotangents, self._types(case)))
+        return self._by_output(case, map(self.send, case.cotangents, self._types(case)))
 
     def send(self, array: Array, dtype: DType | None = None) -> Any:
         xp = importlib.import_module("cupy") if self.backend == "cupy" else np
+        return self.layout(xp, xp.asarray(self._cast(array, dtype)))
+
+    def _cast(self, array: Array, dtype: DType | None = None) -> Array:
         with np.errstate(over="ignore"):
-            cast = array.astype(dtype or self.dtype) if array.dtype.kind == "f" else array.copy()
-        return self.layout(xp, xp.asarray(cast))
+            return array.astype(dtype or self.dtype) if array.dtype.kind == "f" else array.copy()
 
     def receive(self, array: Any) -> Array:
         return np.asarray(array.get() if self.backend == "cupy" else array)
 
     def _types(self, case: Case) -> list[DType]:
-        """The dtype of each output."""
+        """The dtype of each array that a call returns."""
         inputs = {x.name for x in case.setting.declaration.inputs}
-        given = (array for name, array in case.arrays.items() if name in inputs)
+        given = (array for name, array in case.arrays.items() if name_of(name) in inputs)
         floats = any(array.dtype.kind == "f" for array in given)
         default = self.dtype if floats else np.dtype(np.float64)
-        names = (output.dtype for output in case.setting.declaration.outputs)
+        dtypes = {output.name: output.dtype for output in case.setting.declaration.outputs}
+        names = (dtypes[name_of(label)] for label in case.setting.outputs)
         declared = (case.setting.params.get(name or "", name) for name in names)
         return [default if name in (None, *inputs) else dtype_named(str(name)) for name in declared]
 
@@ -134,26 +139,33 @@ class Caller:
     def _split(self, case: Case) -> tuple[tuple[Any, ...], tuple[Any, ...], dict[str, Any]]:
         rest, names = self.arguments(case), [x.name for x in case.setting.declaration.inputs]
         primals = tuple(rest.pop(name) for name in names)
-        tangents = (self.send(case.tangents[n]) if n in case.tangents else None for n in names)
-        return primals, tuple(tangents), rest
+        tangents = {label: self.send(tangent) for label, tangent in case.tangents.items()}
+        return primals, self._by_input(case, tangents), rest
+
+    @staticmethod
+    def _by_input(case: Case, arrays: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple(map(nested(arrays).get, (x.name for x in case.setting.declaration.inputs)))
+
+    @staticmethod
+    def _by_output(case: Case, arrays: Iterable[Any]) -> list[Any]:
+        return list(nested(dict(zip(case.setting.outputs, arrays, strict=False))).values())
 
     def _outputs(self, case: Case, found: Any, label: str) -> list[Result]:
-        outputs = case.setting.declaration.outputs
-        columns = zip(outputs, unpacked(found), case.by_output, self._types(case), strict=True)
-        return [self._result(label.format(y.name), *rest) for y, *rest in columns]
+        arrays = labelled((y.name for y in case.setting.declaration.outputs), unpacked(found))
+        columns = zip(arrays, arrays.values(), case.by_output, self._types(case), strict=True)
+        return [self._result(label.format(y), *rest) for y, *rest in columns]
 
     def _inputs(
         self, case: Case, found: Sequence[Any], wanted: Sequence[str], what: str
     ) -> list[Result]:
-        results = []
-        for declared, array in zip(case.setting.declaration.inputs, found, strict=True):
-            label = f"the {what} by {declared.name}"
-            if (array is None) == (declared.name in wanted):
-                problem = "is missing" if array is None else "should be None"
-                raise AssertionError(f"{self.where}: {label} {problem}")
-            if array is not None:
-                results.append(self._result(label, array, case.by_input[declared.name], self.dtype))
-        return results
+        arrays = labelled((x.name for x in case.setting.declaration.inputs), found)
+        for label in sorted(arrays.keys() ^ set(wanted)):
+            problem = "is missing" if label in wanted else "should be None"
+            raise AssertionError(f"{self.where}: the {what} by {label} {problem}")
+        return [
+            self._result(f"the {what} by {label}", array, case.by_input[label], self.dtype)
+            for label, array in arrays.items()
+        ]
 
     def _result(self, label: str, array: Any, places: Any, dtype: Any) -> Result:
         result = Result(label, self.receive(array), places)
@@ -162,14 +174,15 @@ class Caller:
         return result
 
     def _require_untouched(self, case: Case, arguments: Mapping[str, Any]) -> None:
-        for name, array in case.arrays.items():
+        names = dict.fromkeys(map(name_of, case.arrays))
+        for name, passed in labelled(names, map(arguments.get, names)).items():
             if name in case.setting.variant.updates:
                 continue
-            if self.receive(arguments[name]).tobytes() != self.receive(self.send(array)).tobytes():
+            if self.receive(passed).tobytes() != self._cast(case.arrays[name]).tobytes():
                 raise AssertionError(f"{self.where}: the call changed its argument {name}")
 
     def _require_same(self, found: Sequence[Any], given: Sequence[Any]) -> None:
-        if any(a is not b for a, b in zip(found, given, strict=True)):
+        if any(a is not b for a, b in zip(flattened(found), flattened(given), strict=True)):
             raise AssertionError(f"{self.where}: the call did not return the arrays given as out=")
 
 

@@ -55,7 +55,7 @@ def problem_at(
     setting: Setting, frame: Frame, values: Point, dtype: np.dtype[Any], seed: int
 ) -> Problem:
     floor = float(np.finfo(f"float{bits_of(dtype)}").tiny) / 1024
-    return Problem(setting.variant, frame, values, setting.moving, floor, seed)
+    return Problem(setting.variant, frame, values, setting.moving, floor, seed, setting.unroll)
 
 
 def tiling(setting: Setting, length: int) -> Frame | None:
@@ -149,7 +149,7 @@ def find_problem(
     frame = geometry.frame(setting, rng)
     # An input that is broadcast along an empty axis still has an entry there.
     filled = replace(frame, shape=tuple(max(extent, 1) for extent in frame.shape))
-    for attempt, full in enumerate(_attempts(setting, search, filled, geometry, rng)):
+    for attempt, full in enumerate(attempts(setting, search, filled, geometry, rng)):
         values = dict(setting.numbers)
         for name, array in (full | _indices(setting, filled, rng, attempt)).items():
             corner: Any = (*map(slice, geometry.shape_of(setting, name, frame)), ...)
@@ -163,12 +163,12 @@ def find_problem(
         if 0 in frame.shape and problem.trace(bits).in_domain:
             return problem
         finite = all(np.isfinite(values[name]).all() for name in setting.arrays)
-        if finite and _tells(problem, search.dtype, geometry):
+        if finite and tells(problem, search.dtype, geometry):
             return problem
     return None
 
 
-def _tells(problem: Problem, dtype: DType, geometry: Geometry) -> bool:
+def tells(problem: Problem, dtype: DType, geometry: Geometry) -> bool:
     bits = bits_of(dtype)
     trace = problem.trace(bits)
     if trace.singular or not problem.is_usable(bits):
@@ -183,7 +183,7 @@ def _tells(problem: Problem, dtype: DType, geometry: Geometry) -> bool:
     return bool(finite and fits and (geometry.ties or 2 * sharp.sum() >= sharp.size))
 
 
-def _attempts(
+def attempts(
     setting: Setting, search: Search, frame: Frame, geometry: Geometry, rng: Generator
 ) -> Iterator[dict[str, Array]]:
     count = math.prod(frame.shape)
@@ -258,6 +258,8 @@ def array_case(setting: Setting, problem: Problem, geometry: Geometry, bits: int
         return frame.public(array, geometry.axes(setting, name, frame), setting.joined_in(name))
 
     def as_outputs(arrays: Sequence[Array]) -> list[Array]:
+        if problem.steps:
+            return list(arrays)
         nodes = setting.variant.outputs
         dropped = [() if geometry.keepdims else frame.dropped_by(node) for node in nodes]
         kept = [tuple(axis for axis in range(frame.rank) if axis not in gone) for gone in dropped]

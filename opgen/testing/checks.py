@@ -15,6 +15,7 @@ from opgen.testing import cuda, draws, examples, never_worse, properties, update
 from opgen.testing.backends import DRY_RUN, is_full, recorder, resolve, targets
 from opgen.testing.dtypes import DType
 from opgen.testing.plan import Plan
+from opgen.testing.step_plan import plan_for
 from opgen.testing.trial import Trial
 
 Check = Callable[[Trial], None]
@@ -110,12 +111,14 @@ class Checks:
     def _plan(self) -> Plan:
         record = self._op.record
         declaration = next(each for each in load_text(record.spec) if each.name == record.name)
-        return Plan(declaration, full=self._full)
+        return plan_for(declaration, self._op, full=self._full)
 
     def _run(self, check: Check, target: str) -> None:
         __tracebackhide__ = True
         backend, dtype = resolve(target)
-        if backend == "native" and (backend, dtype) not in self._compiled:
+        # A scan compiles a time loop of its own in place of most of these kernels.
+        is_batched = backend == "native" and not self._plan.declaration.scan
+        if is_batched and (backend, dtype) not in self._compiled:
             # The half types come only with the full matrix, whose kernels are many enough.
             together = [dtype] if self._full else dict.fromkeys([dtype, *self._dtypes()])
             engines.load(backend).precompile([x for t in together for x in self._recorded(t)])

@@ -15,9 +15,10 @@ from opgen.testing.calls import Caller, packed, unpacked
 from opgen.testing.cases import Case
 from opgen.testing.dtypes import compute_type, float_info, ulp
 from opgen.testing.frames import Array
+from opgen.testing.labels import flattened, labelled, name_of, nested
 from opgen.testing.trial import Trial
 
-_SEED = 7
+SEED = 7
 # In standard deviations, and its like for the Kolmogorov statistic: under one chance in a million.
 _SIGMAS, _KOLMOGOROV = 5.5, 2.8
 _CUMULATIVE: Mapping[str, Callable[[Array], Array]] = {
@@ -30,34 +31,33 @@ _CUMULATIVE: Mapping[str, Callable[[Array], Array]] = {
 def draws(trial: Trial) -> None:
     for case in trial.cases("random"):
         caller, names = trial.caller, [draw.name for draw in case.setting.draws]
-        outputs, drawn = _call(caller, case, names, rng=_SEED)
-        for label, keywords in [("its draws", _sent(caller, drawn)), ("its seed", {"rng": _SEED})]:
+        outputs, drawn = _call(caller, case, names, rng=SEED)
+        for label, keywords in [("its draws", _sent(caller, drawn)), ("its seed", {"rng": SEED})]:
             again, _ = _call(caller, case, [], **keywords)
             same = all(a.tobytes() == b.tobytes() for a, b in zip(outputs, again, strict=True))
-            trial.require(same, f"a call with rng={_SEED} is not replayed exactly by {label}")
+            trial.require(same, f"a call with rng={SEED} is not replayed exactly by {label}")
         if case.setting.moving:
             _check_gradient(trial, case, drawn)
         if trial.is_dry:
             continue
-        _, reference = _call(replace(caller, backend="numpy"), case, names, rng=_SEED)
-        _, others = _call(caller, case, names, rng=_SEED + 1)
-        for draw in case.setting.draws:
-            mine, theirs = drawn[draw.name].astype(float), reference[draw.name].astype(float)
-            trial.require(
-                _agree(trial, mine, theirs), f"{draw.name} differs from the NumPy back end's"
+        _, reference = _call(replace(caller, backend="numpy"), case, names, rng=SEED)
+        _, others = _call(caller, case, names, rng=SEED + 1)
+        for label in drawn:
+            mine, theirs = drawn[label].astype(float), reference[label].astype(float)
+            trial.require(_agree(trial, mine, theirs), f"{label} differs from the NumPy back end's")
+            _check_distribution(
+                trial, case, case.setting.draws[names.index(name_of(label))], mine.ravel()
             )
-            _check_distribution(trial, case, draw, mine.ravel())
-            _check_independent(trial, f"neighbours in {draw.name}", mine.flat[1:], mine.flat[:-1])
-            _check_independent(trial, f"two seeds' {draw.name}", mine, others[draw.name])
-        for a, b in itertools.combinations(names, 2):
+            _check_independent(trial, f"neighbours in {label}", mine.flat[1:], mine.flat[:-1])
+            _check_independent(trial, f"two seeds' {label}", mine, others[label])
+        for a, b in itertools.combinations(drawn, 2):
             _check_independent(trial, f"{a} and {b}", drawn[a], drawn[b])
 
 
 def _sent(caller: Caller, drawn: Mapping[str, Array]) -> dict[str, Any]:
-    return {
-        name: caller.send(array if array.dtype == bool else array.astype(float))
-        for name, array in drawn.items()
-    }
+    return nested(
+        {n: caller.send(a if a.dtype == bool else a.astype(float)) for n, a in drawn.items()}
+    )
 
 
 def _arguments(caller: Caller, case: Case) -> dict[str, Any]:
@@ -70,9 +70,10 @@ def _call(
 ) -> tuple[list[Array], dict[str, Array]]:
     flags = {f"return_{name}": True for name in returned}
     with caller.configured(case):
-        found = unpacked(caller.op(**_arguments(caller, case), **flags, **keywords))
-    arrays, count = list(map(caller.receive, found)), len(case.by_output)
-    return arrays[:count], dict(zip(returned, arrays[count:], strict=True))
+        found = unpacked(caller.op(**_arguments(caller, case) | flags | keywords))
+    count = len(case.setting.declaration.outputs)
+    drawn = {label: caller.receive(a) for label, a in labelled(returned, found[count:]).items()}
+    return list(map(caller.receive, flattened(found[:count]))), drawn
 
 
 def _agree(trial: Trial, a: Array, b: Array) -> bool:
@@ -84,13 +85,13 @@ def _agree(trial: Trial, a: Array, b: Array) -> bool:
 
 def _check_gradient(trial: Trial, case: Case, drawn: Mapping[str, Array]) -> None:
     caller, found = trial.caller, []
-    for keywords in ({"rng": _SEED}, _sent(caller, drawn)):
+    for keywords in ({"rng": SEED}, _sent(caller, drawn)):
         with caller.configured(case):
-            _, pullback = caller.op.vjp(**_arguments(caller, case), **keywords)
+            _, pullback = caller.op.vjp(**_arguments(caller, case) | keywords)
             gradients = pullback(packed(caller.cotangents(case)))
-        found.append([caller.receive(g).astype(float) for g in gradients if g is not None])
+        found.append([caller.receive(g).astype(float) for g in flattened(gradients)])
     same = all(_agree(trial, a, b) for a, b in zip(*found, strict=True))
-    trial.require(same, f"with rng={_SEED}, the gradient does not use the draws that the value did")
+    trial.require(same, f"with rng={SEED}, the gradient does not use the draws that the value did")
 
 
 def _check_distribution(trial: Trial, case: Case, draw: Draw, sample: Array) -> None:
@@ -117,7 +118,8 @@ def _check_distribution(trial: Trial, case: Case, draw: Draw, sample: Array) -> 
 
 
 def _check_independent(trial: Trial, what: str, first: Array, second: Array) -> None:
-    a, b = (x.astype(float).ravel() - x.astype(float).mean() for x in (first, second))
+    a, b = (x.astype(float).ravel()[: min(first.size, second.size)] for x in (first, second))
+    a, b = a - a.mean(), b - b.mean()
     # Draws that are nearly constant have too few events for a correlation to be near normal.
     if min(np.count_nonzero(x * side > 0) for x in (a, b) for side in (1, -1)) > len(a) / 20:
         correlation = a @ b / math.sqrt(a @ a) / math.sqrt(b @ b)

@@ -12,8 +12,7 @@ import numpy as np
 
 from opgen.graph.node import Node
 from opgen.graph.walk import topological
-from opgen.testing.frames import Array, Frame
-from opgen.testing.points import row_dependent
+from opgen.testing.frames import Array, Frame, row_dependent
 
 
 def split(domain: Sequence[Node]) -> tuple[list[Node], list[Node]]:

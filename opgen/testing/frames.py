@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from opgen.graph import axes as axis_sets
-from opgen.graph.axes import Axes, Axis
-from opgen.graph.node import Node
-from opgen.graph.walk import reduced_axes
+from opgen.graph.axes import NO_AXES, Axes, Axis
+from opgen.graph.node import REDUCTIONS, Node
+from opgen.graph.products import STRUCTURAL
+from opgen.graph.walk import dependents, topological
 from opgen.spec.declaration import ELLIPSIS
 
 Array = np.ndarray[Any, Any]
@@ -25,7 +26,19 @@ class BadAxes(ValueError):
     """An axis is outside the frame, or is named twice."""
 
 
-_reduced_axes = functools.lru_cache(maxsize=512)(reduced_axes)
+@functools.lru_cache(maxsize=512)
+def _reduced_axes(output: Node) -> Axes:
+    """Those of the reductions that go into a value, as far back as a product or a reshape."""
+    nodes = topological([output], lambda node: node.op in (*STRUCTURAL, "custom", "size"))
+    return functools.reduce(axis_sets.union, (n.attr for n in nodes if n.op in REDUCTIONS), NO_AXES)
+
+
+def row_dependent(roots: Sequence[Node]) -> set[Node]:
+    """The nodes that need more than one element of each array."""
+    return dependents(
+        topological(roots),
+        lambda node: node.op in (*REDUCTIONS, *STRUCTURAL, "size", "position", "cumsum"),
+    )
 
 
 def dropped_axes(output: Node) -> Axes:
@@ -87,19 +100,20 @@ class Frame:
                 found += self.names[axis] if isinstance(axis, str) else [_numbered(axis, self.rank)]
         return tuple(found)
 
-    def resolve(self, axes: Axes) -> tuple[int, ...]:
+    def resolve(self, axes: Axes, rank: int = 0) -> tuple[int, ...]:
+        """`rank` is that of the array in question, which only matters where it is `Unaligned`."""
         return tuple(sorted(set(self.ordered(axes))))
 
-    def reduced_by(self, output: Node) -> tuple[int, ...]:
-        return self.resolve(_reduced_axes(output))
+    def reduced_by(self, output: Node, rank: int = 0) -> tuple[int, ...]:
+        return self.resolve(_reduced_axes(output), rank)
 
-    def dropped_by(self, output: Node) -> tuple[int, ...]:
-        return tuple(axis for axis in self.resolve(dropped_axes(output)) if axis not in self.kept)
+    def dropped_by(self, output: Node, rank: int = 0) -> tuple[int, ...]:
+        return tuple(a for a in self.resolve(dropped_axes(output), rank) if a not in self.kept)
 
     def counts(self, shape: Shape, axes: Iterable[int] | None = None) -> Array:
         """How many elements each entry along `axes` of an array stands for."""
         counts = np.ones((), int)
-        for axis in range(self.rank) if axes is None else axes:
+        for axis in range(len(shape)) if axes is None else axes:
             long = self._is_long(axis, shape[axis])
             copies = np.bincount(self.repeats[axis]) if long else np.ones(shape[axis], int)
             counts = np.multiply.outer(counts, copies)
@@ -134,6 +148,17 @@ class Frame:
 
     def _is_long(self, axis: int, extent: int) -> bool:
         return axis in self.repeats and extent > 1
+
+
+@dataclass(frozen=True)
+class Unaligned(Frame):
+    """Beside a product each array has a rank of its own, and arrays line up from the back."""
+
+    axis_params: Mapping[str, Any] = field(default_factory=dict)
+
+    def resolve(self, axes: Axes, rank: int = 0) -> tuple[int, ...]:
+        used = {name: value for name, value in self.axis_params.items() if name in axes}
+        return Frame.of((), (1,) * rank, used).resolve(axes)
 
 
 def _numbered(axis: int, rank: int) -> int:

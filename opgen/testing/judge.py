@@ -18,6 +18,9 @@ from opgen.testing.truth import Problem, Truth
 ULPS = (8, 16, 512)
 # The running error counts one ULP for each function, and libraries may be off by a few.
 RUNNING_ERRORS = 3
+# That bound multiplies worst cases, so along a scan it soon says nothing. There no error may pass
+# this many times `ULPS` of the largest entry.
+_SCAN_CEILING = 64
 
 
 class Result(NamedTuple):
@@ -33,6 +36,7 @@ class Judge(NamedTuple):
     as_written: bool
     """Whether an elementwise result may be as inexact as the formula as written."""
     where: str
+    is_scan: bool = False
 
     def check(self, case: Case, quantity: Quantity, result: Result) -> int:
         """Raise AssertionError if an element is wrong. Return how many could have been."""
@@ -135,13 +139,18 @@ class Judge(NamedTuple):
             running = truth.running_error(quantity, bits_of(compute))[entries]
             with np.errstate(over="ignore"):
                 allowed = np.fmax(allowed, RUNNING_ERRORS * running + slack)
+        if self.is_scan:
+            largest = np.fmax.reduce(abs(truth.exact(quantity)[0]), initial=1)
+            if (errors > _SCAN_CEILING * ulps * info.eps * largest + slack).any():
+                largest = np.fmax(largest, truth.conditioning(quantity)[entries])
+            allowed = np.fmin(allowed, _SCAN_CEILING * ulps * info.eps * largest + slack)
         return allowed
 
     def _point(self, case: Case, problem: Problem, quantity: Quantity) -> str:
         trace = problem.trace(bits_of(self.dtype))
         named: dict[str, object] = {name: problem.values[name] for name in case.arrays}
         if quantity in ("vjp", "hvp"):
-            outputs = (f"grad({output.name})" for output in case.setting.declaration.outputs)
+            outputs = (f"grad({label})" for label in case.setting.outputs)
             named |= zip(outputs, trace.cotangents, strict=True)
         if quantity in ("jvp", "hvp"):
             named |= zip((f"tangent({x})" for x in problem.moving), trace.tangents, strict=True)

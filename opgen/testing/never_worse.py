@@ -100,7 +100,9 @@ def _on_same_backend(suspect: _Suspect, plan: Plan, caller: Caller) -> _Suspect:
 
 @functools.lru_cache(maxsize=1)
 def written_op(plan: Plan) -> Any:
-    return load_op(replace(plan.declaration, stabilize=False))
+    scan = plan.declaration.scan
+    scan = scan and replace(scan, cell=replace(scan.cell, stabilize=False))
+    return load_op(replace(plan.declaration, stabilize=False, scan=scan))
 
 
 @functools.lru_cache(maxsize=4)

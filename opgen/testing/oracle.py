@@ -1,20 +1,24 @@
 """The truth: a tape evaluated and differenced in mpmath, at a precision raised until it settles.
 
-There is no derivative rule here. A slope is a difference quotient of the whole formula.
+No function has a derivative rule here. A slope is a difference quotient of the whole formula.
+That takes one evaluation for each entry of a gradient, and a scan has hundreds. So there it is
+`chained`: each function is differenced by itself, and the quotients are multiplied along the tape.
 """
 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import mpmath
 import numpy as np
 from mpmath import mpf
 
-from opgen.testing.tape import BARRIERS, Real, Slot, compute
-from opgen.testing.unroll import Call, Unroller
+from opgen.graph.exact import evaluate_primitive
+from opgen.testing.tape import BARRIERS, Real, Slot, Tape, compute
+from opgen.testing.unroll import Call
 
 Quantity = Literal["value", "vjp", "jvp", "hvp"]
 ORDER: Mapping[Quantity, int] = {"value": 0, "vjp": 1, "jvp": 1, "hvp": 2}
@@ -25,6 +29,10 @@ _LEAST_BITS, _MOST_BITS = 352, 12000
 _RELEVANT_BITS = 3400
 _PERIODIC = ("sin", "cos", "tan")
 _NUDGE = mpf(2) ** -52
+_MOST_NUDGES = 6
+_SIGNS = {"add": (1, 1), "result": (1, 1), "sub": (1, -1), "neg": (-1,)}
+
+_UNMOVED: Mapping[Any, Real] = {}
 
 Values = list[Real]
 Weights = list[tuple[Slot, Real]]
@@ -49,12 +57,17 @@ class Rule(NamedTuple):
 
 class Oracle:
     def __init__(
-        self, unroller: Unroller, inputs: Sequence[Element], outputs: Sequence[Element]
+        self,
+        tape: Tape,
+        calls: Sequence[Call],
+        inputs: Sequence[Element],
+        outputs: Sequence[Element],
+        *,
+        chained: bool,
     ) -> None:
-        self.tape, self.inputs, self.outputs = unroller.tape, inputs, outputs
+        self.tape, self.inputs, self.outputs = tape, inputs, outputs
         self.rules: dict[tuple[object, int], Rule] = {}
-        self._unroller = unroller
-        self._calls = unroller.calls[::-1]
+        self._calls, self._chained = calls[::-1], chained
         self._step = mpf(0)
         self._bases: dict[int, Values] = {}
         self._paths: dict[frozenset[Slot], list[Slot]] = {}
@@ -62,7 +75,7 @@ class Oracle:
         arguments = [
             int(slot)
             for call in self._calls
-            for array in unroller.unroll(*call.custom.args[::2])
+            for array in call.unroller.unroll(*call.custom.args[::2])
             for slot in array.flat
         ]
         self.live = self.tape.ancestors([*(output.slot for output in outputs), *arguments])
@@ -96,7 +109,10 @@ class Oracle:
             bits = min(max(needed, 0 if all(agree) else 2 * bits), _MOST_BITS)
 
     def sensitivity(self, quantity: Quantity) -> Values:
-        """The sum of |z dq/dz| over the inputs, the params and the seeds z. Call `settle` first."""
+        """The sum of |z dq/dz| over the inputs, the params and the seeds z. Call `settle` first.
+
+        Where it is `chained`, many z move at once, up or down at random. That gives a lower bound.
+        """
         bits, centre = self._settled_at[quantity]
         entries = self.tape.entries
         leaves = (slot for slot in self.live if entries[slot].op in ("input", "scalar"))
@@ -106,10 +122,15 @@ class Oracle:
             seeded = [element for element in elements if element.seed]
             sources += seeded if quantity in users and len(seeded) > 1 else []
         totals = [mpf(0)] * len(centre)
-        for source in sources:
+        count = min(len(sources), _MOST_NUDGES) if self._chained else len(sources)
+        signs = [1] * count + np.random.default_rng(0).choice(
+            [1, -1], len(sources) - count
+        ).tolist()
+        for first in range(count):
+            group = list(zip(sources, signs, strict=True))[first::count]
             changes = [mpf(0)] * len(centre)
             for stretch in (1, 2.3, 5.1):
-                moved = self._at(quantity, bits, source, stretch * _NUDGE)
+                moved = self._at(quantity, bits, {z: s * stretch * _NUDGE for z, s in group})
                 steps = [abs(a - b) for a, b in zip(moved, centre, strict=True)]
                 changes = [b if b > a else a for a, b in zip(changes, steps, strict=True)]
                 # One last bit can span many periods, and land near the same value by chance.
@@ -162,17 +183,17 @@ class Oracle:
         return int(bits / (1 - order / 4)) // 32 * 32 + 32
 
     def _at(
-        self, quantity: Quantity, bits: int, nudged: Slot | Element = -1, by: Real = 0
+        self, quantity: Quantity, bits: int, nudges: Mapping[Slot | Element, Real] = _UNMOVED
     ) -> Values:
         with mpmath.workprec(bits):
             # With a ragged step, lost digits show as noise. A round one loses them repeatably.
             # It must not be a likely period, as a multiple of pi would be.
             self._step = mpmath.ldexp(mpmath.sqrt(113), -4 - bits // 4)
-            is_leaf = by and not isinstance(nudged, Element)
-            values = self._evaluate([], nudged, by) if is_leaf else self._base()
+            moves_leaf = not all(isinstance(source, Element) for source in nudges)
+            values = self._evaluate([], nudges) if moves_leaf else self._base()
 
             def seeded(elements: Sequence[Element]) -> Weights:
-                return [(e.slot, e.seed * (1 + by if e is nudged else mpf(1))) for e in elements]
+                return [(e.slot, e.seed * (mpf(1) + nudges.get(e, 0))) for e in elements]
 
             if quantity == "value":
                 return [values[output.slot] for output in self.outputs]
@@ -187,13 +208,13 @@ class Oracle:
                 totals = self._second(values, weights, tangents)
             return [total / x.copies for total, x in zip(totals, self.inputs, strict=True)]
 
-    def _evaluate(self, values: Values, nudged: object = None, by: Real = 0) -> Values:
+    def _evaluate(self, values: Values, nudges: Mapping[Slot | Element, Real] = _UNMOVED) -> Values:
         """Extend `values` to the whole tape, leaving out the branches that are not taken."""
         needed = {*self.live, *(x.slot for x in self.inputs)}
         for slot in range(len(values), len(self.tape.entries)):
             wanted = self._calls or slot in needed
             value = compute(self.tape.entries[slot], values) if wanted else mpmath.nan
-            values.append(value * (1 + by) if slot == nudged else value)
+            values.append(value * (1 + nudges[slot]) if slot in nudges else value)
         return values
 
     def _base(self) -> Values:
@@ -235,7 +256,41 @@ class Oracle:
 
     def _reverse(self, values: Values, weights: Weights, use: object) -> Values:
         """The gradient of the weighted sum of some slots."""
+        if self._chained:
+            return self._chain(values, weights, use)
         return self._pull(values, lambda leaf: self._slope(values, weights, leaf), use)
+
+    def _chain(self, values: Values, weights: Weights, use: object) -> Values:
+        entries, totals = self.tape.entries, defaultdict[Slot, Real](mpf)
+        # A call's cotangents are whole once the first of its results has been passed.
+        firsts = {
+            min((entries[s].args[1] for y in call.results.values() for s in y.flat), default=-1): n
+            for n, call in enumerate(self._calls)
+        }
+        for slot in reversed(range(max(self.live, default=-1) + 1)):
+            if slot in firsts:
+                weights = self._declared(firsts[slot], values, totals.__getitem__, use)
+            for target, weight in weights:
+                totals[target] += weight
+            weights = []
+            if totals.get(slot) and self.tape.varies[slot] and entries[slot].op not in BARRIERS:
+                for i, arg in enumerate(entries[slot].args):
+                    if self.tape.varies[arg]:
+                        totals[arg] += self._passed(values, slot, i, totals[slot])
+        return [totals[x.slot] for x in self.inputs]
+
+    def _passed(self, values: Values, slot: Slot, i: int, weight: Real) -> Real:
+        """`weight` times the slope of one entry by its operand `i`."""
+        op, args, data = self.tape.entries[slot]
+        if op in _SIGNS:
+            return weight if _SIGNS[op][i] > 0 else -weight
+        if op == "linear":
+            return weight if data[0][i] == data[1] else weight * data[0][i] / data[1]
+        if op == "mul":
+            return weight * values[args[1 - i]]
+        step, operands = self._step_for(args[i]), [values[arg] for arg in args]
+        operands[i] += step
+        return weight * (evaluate_primitive(op, *operands) - values[slot]) / step
 
     def _forward(self, values: Values, tangents: Weights) -> Values:
         if not self._calls:
@@ -281,22 +336,23 @@ class Oracle:
         def total(leaf: Slot) -> Real:
             return slope(leaf) + self._slope(values, declared, leaf) if declared else slope(leaf)
 
-        for call in self._calls:
-            declared += self._declared(call, values, total, use)
+        for number in range(len(self._calls)):
+            declared += self._declared(number, values, total, use)
         return [total(x.slot) for x in self.inputs]
 
     def _declared(
-        self, call: Call, values: Values, slope: Callable[[Slot], Real], use: object
+        self, number: int, values: Values, slope: Callable[[Slot], Real], use: object
     ) -> Weights:
-        entries, frame = self.tape.entries, self._unroller.frame
+        call = self._calls[number]
+        entries, frame = self.tape.entries, call.unroller.frame
         cotangents = {
             int(slot): slope(entries[slot].args[1]) / int(copies)
             for slots in call.results.values()
             for slot, copies in zip(slots.flat, frame.counts(slots.shape).flat, strict=True)
         }
-        if (use, call.number) not in self.rules:
-            self.rules[use, call.number] = self._write_rule(call, cotangents)
-        rule = self.rules[use, call.number]
+        if (use, number) not in self.rules:
+            self.rules[use, number] = self._write_rule(call, cotangents)
+        rule = self.rules[use, number]
         given = {leaf: cotangents[result] for result, leaf in rule.cotangents}
         known = values + [mpmath.nan] * (len(entries) - len(values))
         formula = set(self.live)
@@ -318,7 +374,7 @@ class Oracle:
             index: np.array([leaves[slot] for slot in slots.flat], int).reshape(slots.shape)
             for index, slots in call.results.items()
         }
-        return Rule(list(leaves.items()), self._unroller.rules(call, arrays))
+        return Rule(list(leaves.items()), call.unroller.rules(call, arrays))
 
 
 def _agree(a: Real, b: Real, floor: float) -> bool:

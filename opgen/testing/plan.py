@@ -21,7 +21,16 @@ from opgen.testing.cases import (
 )
 from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of
 from opgen.testing.frames import BadAxes, Frame, Shape, dropped_axes
-from opgen.testing.points import Bracket, Magnitudes, Point, Search, between, moderate, seeded
+from opgen.testing.points import (
+    Bracket,
+    Generator,
+    Magnitudes,
+    Point,
+    Search,
+    between,
+    moderate,
+    seeded,
+)
 from opgen.testing.settings import Setting, distinct_variants, settings_of
 from opgen.testing.truth import Problem
 
@@ -70,6 +79,15 @@ class Plan:
             chosen = {n: v for n, v in variant.when.items() if v != setting.variant.when[n]}
             params = {name: chosen.get(name, value) for name, value in setting.params.items()}
             yield replace(case, setting=replace(setting, variant=variant, params=params))
+
+    def find(
+        self, setting: Setting, geometry: Geometry, rng: Generator, dtype: DType
+    ) -> Problem | None:
+        return find_problem(setting, self._search(setting, dtype), geometry, rng, bits_of(dtype))
+
+    def _long(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
+        """Many steps, for a scan."""
+        return iter(())
 
     def _ordinary(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         if not settings[0].is_elementwise:
@@ -209,17 +227,10 @@ class Plan:
         bits = bits_of(dtype)
         for geometry in geometries:
             for source in dict.fromkeys([_shared(dtype), dtype]):
-                key = (
-                    id(setting.variant),
-                    repr((setting.params, setting.aligned_rank, geometry)),
-                    source,
-                )
+                key = (id(setting.variant), setting.key, repr(geometry), source)
                 if key not in self._cache:
-                    rng, search = (
-                        _generator(setting, source, geometry),
-                        self._search(setting, source),
-                    )
-                    self._cache[key] = find_problem(setting, search, geometry, rng, bits_of(source))
+                    rng = _generator(setting, source, geometry)
+                    self._cache[key] = self.find(setting, geometry, rng, source)
                 if (problem := self._cache[key]) is not None and problem.is_usable(bits):
                     yield array_case(setting, problem, geometry, bits)
                     break
@@ -255,6 +266,8 @@ def _picks(setting: Setting) -> list[Any]:
 
 def frame_shape(setting: Setting, length: int, *, rank: int = 1, across: int = 2) -> Shape:
     """A frame with `length` along the first reduced axis, or else along the last."""
+    if setting.declaration.has_steps:
+        return ()
     rank = rank if setting.is_elementwise else max(rank, 2)
     rank = max(setting.least_rank, rank) if setting.has_free_rank else setting.least_rank
     frame = setting.frame((1,) * rank)

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import mpmath
 import numpy as np
 
-from opgen.graph.node import COMPARISONS, REDUCTIONS, Node, Varies, as_float
+from opgen.graph.node import COMPARISONS, Node, Varies, as_float
 from opgen.graph.walk import dependents, topological
-from opgen.testing.frames import Frame
+from opgen.testing.frames import Frame, row_dependent
 from opgen.testing.tape import Tape
 from opgen.testing.unroll import Unroller
 
@@ -47,13 +47,6 @@ def between(low: float, high: float) -> Magnitudes:
 def rounded(number: float, dtype: np.dtype[Any]) -> float:
     with np.errstate(over="ignore"):
         return float(dtype.type(number))
-
-
-def row_dependent(roots: Sequence[Node]) -> set[Node]:
-    """The nodes that need more than one element of each array."""
-    return dependents(
-        topological(roots), lambda node: node.op in (*REDUCTIONS, "size", "position", "cumsum")
-    )
 
 
 class Bracket(NamedTuple):

@@ -13,6 +13,7 @@ from opgen.testing.cases import Case, index_inputs
 from opgen.testing.dtypes import FLOAT64, ulp
 from opgen.testing.frames import Array
 from opgen.testing.judge import RUNNING_ERRORS, Result, describe
+from opgen.testing.labels import name_of
 from opgen.testing.oracle import Quantity
 from opgen.testing.trial import Trial
 
@@ -21,20 +22,20 @@ _RELATIVE_STEP = 2.0**-27
 
 
 def values(trial: Trial) -> None:
-    for case in trial.cases("ordinary"):
+    for case in trial.cases("ordinary") + trial.cases("long"):
         for each in (case, *trial.plan.aliases(case)):
             trial.expect(each, "value", trial.caller.value(each))
     trial.require_every_variant()
 
 
 def gradients(trial: Trial) -> None:
-    for case in _differentiable(trial.cases("ordinary")):
+    for case in _differentiable(trial.cases("ordinary") + trial.cases("long")):
         _reverse(trial, trial.caller, case)
 
 
 def second_derivatives(trial: Trial) -> None:
     for case in _differentiable(trial.cases("ordinary")):
-        trial.expect(case, "hvp", trial.caller.hvp(case))
+        _second(trial, trial.caller, case)
 
 
 def forward_mode(trial: Trial) -> None:
@@ -81,7 +82,7 @@ def kinks(trial: Trial) -> None:
 
 def gradient_subsets(trial: Trial) -> None:
     for case in trial.cases("plain"):
-        moving = case.setting.moving
+        moving = tuple(dict.fromkeys(map(name_of, case.setting.moving)))
         subsets = [(name,) for name in moving] + ([moving[1:]] if len(moving) > 2 else [])
         for wrt in subsets if len(moving) > 1 else ():
             _reverse(trial, trial.caller, case, wrt)
@@ -121,7 +122,7 @@ def _everything(trial: Trial, caller: Caller, case: Case) -> None:
     if case.setting.moving:
         _reverse(trial, caller, case)
         _forward(trial, caller, case)
-        trial.expect(case, "hvp", caller.hvp(case))
+        _second(trial, caller, case)
 
 
 def _reverse(
@@ -143,6 +144,16 @@ def _forward(trial: Trial, caller: Caller, case: Case) -> list[Result]:
     trial.expect(case, "value", outputs)
     trial.expect(case, "jvp", changes)
     return changes
+
+
+def _second(trial: Trial, caller: Caller, case: Case) -> None:
+    found, setting = caller.hvp(case), case.setting
+    is_cut_up = setting.declaration.has_steps and not setting.variant.has_true_gradient
+    if is_cut_up and not _forward(trial, caller, case):
+        # A `backward` that is not linear meets the second cotangent in parts, one from each
+        # region. No formula says what those are, so only the results' shapes and dtypes count.
+        return
+    trial.expect(case, "hvp", found)
 
 
 def _product(

@@ -4,17 +4,32 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opgen.spec.declaration import Declaration
 from opgen.testing.pages import render_template
 from opgen.testing.settings import Setting, distinct_variants
 from opgen.testing.trial import ORDER_NAMES
 
+_OF_TIME_LOOPS = ("values", "gradients", "draws")
+# Layers make the oracle's work many times that for the cell, whose own tests have all of these.
+_IN_LAYERS: dict[str, dict[str, Any]] = {
+    **{
+        n: {"mark": "one_target"}
+        for n in ("second_derivatives", "forward_mode", "gradient_subsets")
+    },
+    **{
+        n: {"is_usual": False}
+        for n in ("finite_differences", "kinks", "never_worse", "shapes", "axes")
+    },
+}
+
 
 class Test(NamedTuple):
     name: str
     mark: str
+    is_usual: bool = True
+    """False if only the full matrix has it."""
 
 
 def inexact_results(warnings: Sequence[str]) -> list[str]:
@@ -25,9 +40,10 @@ def inexact_results(warnings: Sequence[str]) -> list[str]:
 
 def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
     """The methods of `Checks` that apply to an op: those of kernel bodies, and those of layouts."""
-    settings = [Setting(declaration, group[0], {}) for group in distinct_variants(declaration)]
+    cell = declaration.scan.cell if declaration.scan else declaration
+    settings = [Setting(cell, group[0], {}) for group in distinct_variants(cell)]
     smooth = [setting for setting in settings if setting.moving]
-    reduces = not all(setting.is_elementwise for setting in settings)
+    reduces = any(s.reductions if declaration.has_steps else not s.is_elementwise for s in settings)
     bodies = {
         "values": True,
         "gradients": smooth,
@@ -35,17 +51,20 @@ def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
         "forward_mode": smooth,
         "finite_differences": any(setting.variant.has_true_gradient for setting in smooth),
         "kinks": smooth,
-        "never_worse": declaration.stabilize,
+        "never_worse": cell.stabilize,
         "examples": declaration.examples,
         "draws": any(setting.draws for setting in settings),
         "updates": any(variant.updates for variant in declaration.variants),
     }
-    layouts = {
+    layouts: dict[str, object] = {
         "gradient_subsets": any(len(setting.moving) > 1 for setting in settings),
         "shapes": True,
         "axes": reduces or declaration.axis_sets,
         "extra_rows": any(output.extra_rows for output in declaration.outputs),
     }
+    if declaration.scan:
+        # Only these run its time loops. The others would compile the cell's kernels one by one.
+        layouts = {n: bodies.pop(n) for n in list(bodies) if n not in _OF_TIME_LOOPS} | layouts
     return [n for n in bodies if bodies[n]], [n for n in layouts if layouts[n]]
 
 
@@ -53,18 +72,20 @@ def render_tests(
     declaration: Declaration,
     package: str,
     import_root: str | None,
-    warnings: Sequence[str],
-    specs: Mapping[str, str],
+    warnings: Sequence[str] = (),
+    specs: Mapping[str, str] | None = None,
 ) -> str:
     """The text of `test_<op>.py`.
 
     `package` is the name that the op is imported from. `import_root`, if given, is a folder to put
     on `sys.path`, relative to that of the test. `warnings` are those of the op's build. `specs`
-    has the literal path of each spec file that it was built from.
+    has the path of each spec file that it was built from.
     """
     bodies, layouts = checks_for(declaration)
     tests = [Test(name, "every_target") for name in bodies]
     tests += [Test(name, "layout_targets") for name in layouts]
+    if declaration.scan and declaration.scan.layers:
+        tests = [test._replace(**_IN_LAYERS.get(test.name, {})) for test in tests]
     return render_template(
         "test_op.py.jinja",
         name=declaration.name,
@@ -72,5 +93,5 @@ def render_tests(
         import_root=None if import_root is None else json.dumps(import_root, ensure_ascii=False),
         inexact=inexact_results(warnings),
         tests=tests,
-        specs=specs,
+        specs={name: json.dumps(path, ensure_ascii=False) for name, path in (specs or {}).items()},
     )

@@ -16,10 +16,11 @@ from opgen.graph.node import REDUCTIONS, Node
 from opgen.graph.walk import topological
 from opgen.runtime.axis_sets import AxisSets
 from opgen.spec.declaration import ELLIPSIS, TRAIN, Declaration, Draw, Variant
-from opgen.testing.frames import BadAxes, Frame, Shape
-from opgen.testing.points import Generator, Search, moderate, row_dependent, seeded
+from opgen.testing.frames import BadAxes, Frame, Shape, row_dependent
+from opgen.testing.labels import name_of
+from opgen.testing.points import Generator, Search, moderate, seeded
 from opgen.testing.tape import Tape
-from opgen.testing.unroll import Unroller
+from opgen.testing.unroll import Formula, Unroller
 
 _MOST_SPARE_AXES = 8
 # This shape fits every frame of two or more axes.
@@ -35,6 +36,11 @@ class Setting:
     """How many axes an input has where `axes` leaves that to the caller."""
 
     @property
+    def key(self) -> str:
+        """Tells apart the settings of one variant."""
+        return repr((self.params, self.aligned_rank))
+
+    @property
     def train(self) -> bool:
         return bool(self.variant.when.get(TRAIN, True))
 
@@ -48,11 +54,22 @@ class Setting:
         leaves = self.variant.leaves.items()
         return {name: self.params[name] for name, leaf in leaves if leaf.op == "param"}
 
-    @property
+    @functools.cached_property
     def moving(self) -> tuple[str, ...]:
         """The inputs that get a gradient."""
-        floats = {name for name, leaf in self.arrays.items() if leaf.kind == "float"}
-        return tuple(x.name for x in self.declaration.inputs if x.name in floats and not x.const)
+        floats = [label for label, leaf in self.arrays.items() if leaf.kind == "float"]
+        inputs = (x.name for x in self.declaration.inputs if not x.const)
+        return tuple(label for name in inputs for label in floats if name_of(label) == name)
+
+    @property
+    def outputs(self) -> list[str]:
+        """A label for each array that a call returns."""
+        return [output.name for output in self.declaration.outputs]
+
+    @property
+    def unroll(self) -> Formula | None:
+        """What writes a call on a tape, if that is more than the variant in one frame."""
+        return None
 
     @property
     def draws(self) -> list[Draw]:
@@ -72,7 +89,7 @@ class Setting:
 
     @functools.cached_property
     def is_elementwise(self) -> bool:
-        if self.declaration.joined or self.declaration.lengths:
+        if self.declaration.joined or self.declaration.lengths or self.declaration.has_steps:
             return False
         return not row_dependent([*self.variant.outputs, *self.variant.domain])
 

@@ -15,16 +15,17 @@ from opgen.graph.structured import ROUND, WHOLE, combinations, structured_values
 from opgen.graph.walk import arrays_in
 from opgen.testing.cases import TYPES, Case, Geometry, index_inputs, problem_at, tiling
 from opgen.testing.dtypes import DType, compute_type, float_info
-from opgen.testing.frames import Array, Frame, Shape
+from opgen.testing.frames import Array, Frame, Shape, row_dependent
 from opgen.testing.plan import Plan, frame_shape
-from opgen.testing.points import Generator, row_dependent, seeded
+from opgen.testing.points import Generator, seeded
 from opgen.testing.settings import Setting
 from opgen.testing.tape import Tape
 from opgen.testing.truth import Problem
 from opgen.testing.unroll import Unroller
 
 _MOST_COMBINATIONS = 15**4
-_ARRAY_CASES, _ROW = 48, 5
+# A call with products has many arrays, and one of a scan takes its cell through many patterns.
+_ARRAY_CASES, _PRODUCT_CASES, _SCAN_CASES, _ROW = 48, 16, 4, 5
 
 
 class Batch(NamedTuple):
@@ -47,7 +48,8 @@ def structured_batches(plan: Plan, dtype: DType) -> Iterator[Batch]:
 def _choices(setting: Setting, dtype: DType) -> dict[str, Any]:
     floats = structured_values(dtype, float_info(dtype).max)
     by_kind = {"float": floats, "int": WHOLE, "bool": (0, 1)}
-    return _accepted(setting, dtype, {n: by_kind[x.kind] for n, x in setting.arrays.items()})
+    choices = {label: by_kind[leaf.kind] for label, leaf in setting.arrays.items()}
+    return choices if setting.unroll else _accepted(setting, dtype, choices)
 
 
 def _is_accepted(setting: Setting, frame: Frame, values: Mapping[str, Any]) -> bool:
@@ -118,7 +120,7 @@ def _patterned(plan: Plan, setting: Setting, dtype: DType) -> Iterator[Batch]:
         (ordinary,) = case.problems
         frame, values = ordinary.frame, {name: ordinary.values[name] for name in choices}
         earlier: list[Array] = []
-        for name in (name for name in choices if name not in indices):
+        for name in (name for name in choices if setting.arrays[name].attr.name not in indices):
             kind, shape = setting.arrays[name].kind, values[name].shape
             values[name] = _pattern(rng, choices[name], shape).astype(TYPES[kind])
             twins = [other for other in earlier if other.shape == shape and kind == "float"]
@@ -133,8 +135,13 @@ def _patterned(plan: Plan, setting: Setting, dtype: DType) -> Iterator[Batch]:
         return Batch(replace(case, arrays=arrays), lambda number: problem, 1)
 
     for case in plan.array_cases(setting, dtype, [geometry]):
-        for each in (batch(case) for _ in range(_ARRAY_CASES * (4 if plan.full else 1))):
-            if _is_accepted(setting, each.problem(0).frame, each.problem(0).values):
+        count = _PRODUCT_CASES if plan.declaration.has_steps else _ARRAY_CASES
+        count = _SCAN_CASES if plan.declaration.scan else count
+        for each in (batch(case) for _ in range(count * (4 if plan.full else 1))):
+            problem = each.problem(0)
+            if problem.steps and setting.variant.required:
+                yield from [each] if problem.trace(64).in_domain else []
+            elif _is_accepted(setting, problem.frame, problem.values):
                 yield each
 
 

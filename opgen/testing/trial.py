@@ -40,7 +40,7 @@ class Trial:
         names = (f"float{self.bits} {name}" for name in ORDER_NAMES[: ORDER[quantity] + 1])
         as_written = not self.plan.declaration.stabilize or any(n in self._inexact for n in names)
         as_written = as_written or ORDER[quantity] >= _first_chained_order(case)
-        judge = Judge(self.dtype, as_written, self.where)
+        judge = Judge(self.dtype, as_written, self.where, self.plan.declaration.scan is not None)
         for result in results:
             self.judged += judge.check(case, quantity, result)
 

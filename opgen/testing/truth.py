@@ -13,12 +13,11 @@ import mpmath
 import numpy as np
 
 from opgen.spec.declaration import Variant
-from opgen.testing import equalities
 from opgen.testing.bounds import RunningError, is_decided
 from opgen.testing.frames import Array, Frame
 from opgen.testing.oracle import Element, Oracle, Quantity
 from opgen.testing.tape import Tape
-from opgen.testing.unroll import Unroller
+from opgen.testing.unroll import Formula, Unroller
 
 _TRACING_BITS = 320
 # A limit is read off points this close, in bits, and traced finely enough to see a cubic cancel.
@@ -53,6 +52,8 @@ class Problem:
     """Differences below this do not matter."""
     seeds: int | tuple[Sequence[float], Sequence[float]] = 0
     """Seeds the tangents and cotangents; or gives one for each input and one for each output."""
+    steps: Formula | None = None
+    """For a scan or an op with products, whose arrays have labels and shapes of their own."""
     _traces: dict[int | None, Trace] = field(default_factory=dict, init=False)
 
     def trace(self, bits: int | None) -> Trace:
@@ -110,20 +111,14 @@ class Trace:
         self._conditioning: dict[Quantity, Array] = {}
         self._running: dict[int, RunningError] = {}
         self._bounds: dict[tuple[Quantity, int], Array] = {}
-        tape, conditions = Tape(bits), equalities.split(variant.domain)[1]
-        unroller = Unroller(tape, frame, problem.values, problem.moving)
+        tape, values, moving = Tape(bits), problem.values, problem.moving
         with mpmath.workprec(_TRACING_BITS if bits else _LIMIT_TRACING_BITS):
-            inputs = unroller.unroll(*(variant.leaves[name] for name in problem.moving))
-            outputs = unroller.unroll(*variant.outputs)
-            self.on_kink = any(decision.margin == 0 for decision in tape.decisions)
-            domain = Unroller(Tape(bits), frame, problem.values).unroll(*conditions)
-        self.in_domain = all(holds.all() for holds in domain)
-        for i, node in enumerate(variant.outputs):
-            reduced = frame.reduced_by(node)
-            own = enumerate(zip(outputs[i].shape, frame.shape, strict=True))
-            outputs[i] = np.broadcast_to(
-                outputs[i], [a if k in reduced else b for k, (a, b) in own]
+            inputs, outputs, calls, self.in_domain = (
+                problem.steps(tape, values, moving)
+                if problem.steps
+                else Unroller(tape, frame, values, moving).formula(variant)
             )
+        self.on_kink = any(decision.margin == 0 for decision in tape.decisions)
         self.tangents, self.cotangents = _seeds(problem.seeds, inputs, outputs)
         for slots, seeds in zip(outputs, self.cotangents, strict=True):
             # An infinite output has no slope, and a cotangent of 0 leaves it out.
@@ -132,11 +127,13 @@ class Trace:
                 for slot, seed in zip(slots.flat, seeds.flat, strict=True)
             ]
         self.oracle = Oracle(
-            unroller,
+            tape,
+            calls,
             _elements(frame, inputs, self.tangents),
             _elements(frame, outputs, self.cotangents),
+            chained=problem.steps is not None,
         )
-        self.has_rules, self.singular = bool(unroller.calls), self.oracle.singular
+        self.has_rules, self.singular = bool(calls), self.oracle.singular
 
     def unknown(self, quantity: Quantity) -> tuple[Array, Array]:
         count = len(self.oracle.inputs if quantity in ("vjp", "hvp") else self.oracle.outputs)

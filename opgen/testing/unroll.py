@@ -12,10 +12,13 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import mpmath
 import numpy as np
 
 from opgen.graph.node import COMPARISONS, REDUCTIONS, Node
 from opgen.graph.walk import topological
+from opgen.spec.declaration import Variant
+from opgen.testing import equalities
 from opgen.testing.frames import Array, Frame
 from opgen.testing.tape import Slot, Tape
 
@@ -31,10 +34,24 @@ _LOGICAL: dict[str, Callable[..., Any]] = {
 class Call(NamedTuple):
     """One use of an op that declares its `backward`."""
 
-    number: int
+    unroller: Unroller
     custom: Node
     results: dict[int, Array]
     """The slots of each output in use. Each adds a slot of zero, whose slope is the cotangent."""
+
+
+class Unrolled(NamedTuple):
+    """A whole call of an op."""
+
+    inputs: list[Array]
+    """The slots of those that get a gradient."""
+    outputs: list[Array]
+    calls: list[Call]
+    in_domain: bool
+
+
+Formula = Callable[[Tape, Mapping[str, Any], tuple[str, ...]], Unrolled]
+"""From the values of the arrays, and the labels of those that get a gradient."""
 
 
 @functools.lru_cache(maxsize=512)
@@ -46,11 +63,17 @@ class Unroller:
     """Maps nodes to arrays of the frame's rank: of truth values for a bool, or else of slots."""
 
     def __init__(
-        self, tape: Tape, frame: Frame, values: Mapping[str, Any], moving: Sequence[str] = ()
+        self,
+        tape: Tape,
+        frame: Frame,
+        values: Mapping[str, Any],
+        moving: Sequence[str] = (),
+        slots: Mapping[str, Array] | None = None,
     ) -> None:
+        """`slots` are for the leaves that are on the tape already, as the state of a scan is."""
         self.tape, self.frame = tape, frame
         self.calls: list[Call] = []
-        self._values, self._moving = values, moving
+        self._values, self._moving, self._slots = values, moving, slots or {}
         self._arrays: dict[Node, Array] = {}
 
     def unroll(self, *roots: Node) -> list[Array]:
@@ -58,6 +81,38 @@ class Unroller:
             if node not in self._arrays and node.op != "custom":
                 self._arrays[node] = self._node(node)
         return [self._arrays[root] for root in roots]
+
+    def formula(self, variant: Variant) -> Unrolled:
+        """Each output fills the frame, but for the axes that it reduces."""
+        inputs = self.unroll(*(variant.leaves[name] for name in self._moving))
+        outputs = self.unroll(*variant.outputs)
+        for i, node in enumerate(variant.outputs if self.frame.rank else ()):
+            reduced = self.frame.reduced_by(node)
+            own = enumerate(zip(outputs[i].shape, self.frame.shape, strict=True))
+            outputs[i] = np.broadcast_to(
+                outputs[i], [a if k in reduced else b for k, (a, b) in own]
+            )
+        return Unrolled(inputs, outputs, self.calls, self._holds(variant.domain))
+
+    def _holds(self, domain: Sequence[Node]) -> bool:
+        """On a tape of its own, since its branches are not the formula's."""
+        values = dict(self._values)
+        for name, slots in self._slots.items() if domain else ():
+            numbers = np.frompyfunc(self.tape.values.__getitem__, 1, 1)
+            values[name] = slots if slots.dtype == bool else numbers(slots)
+        apart = Unroller(Tape(self.tape.bits), self.frame, values)
+        return all(holds.all() for holds in apart.unroll(*equalities.split(domain)[1]))
+
+    def leaf(self, name: str, kind: str) -> Array:
+        if name in self._slots:
+            return self._slots[name]
+        numbers = np.array(self._values[name], ndmin=self.frame.rank)
+        if kind == "bool":
+            return numbers.astype(bool)
+        if kind == "int":
+            return self._map(lambda number: self.tape.constant(Fraction(int(number))), [numbers])
+        op = "input" if name in self._moving else "scalar"
+        return self._map(lambda number: self.tape.write(op, data=number), [numbers])
 
     def rules(self, call: Call, cotangents: Mapping[int, Array]) -> list[tuple[Slot, Slot, int]]:
         """(argument, its declared gradient, copies), given the slots of each cotangent."""
@@ -80,7 +135,7 @@ class Unroller:
     def _node(self, node: Node) -> Array:
         tape, op = self.tape, node.op
         if op in ("array", "param"):
-            return self._leaf(node)
+            return self.leaf(node.attr[0], node.kind)
         if op == "number":
             return self._scalar(tape.constant(node.attr))
         if op == "result":
@@ -89,8 +144,14 @@ class Unroller:
             return self._position(node)
         args = [self._arrays[arg] for arg in node.args]
         if op == "size":
-            axes = self.frame.resolve(node.attr)
+            axes = self.frame.resolve(node.attr, args[0].ndim)
             return self._scalar(tape.constant(int(self.frame.counts(args[0].shape, axes).sum())))
+        if op == "matmul":
+            return self._product(*args)
+        if op == "transpose":
+            return args[0].T
+        if op == "reshape":
+            return args[0].reshape([_whole(tape.values[extent.item()]) for extent in args[1:]])
         if op == "cumsum":
             return self._cumsum(node, *args)
         if op == "pick":
@@ -120,16 +181,6 @@ class Unroller:
         columns = [arg.ravel().tolist() for arg in args]
         return np.array(list(map(function, *columns)), kind).reshape(args[0].shape)
 
-    def _leaf(self, node: Node) -> Array:
-        name = node.attr[0]
-        numbers = np.array(self._values[name], ndmin=self.frame.rank)
-        if node.kind == "bool":
-            return numbers.astype(bool)
-        if node.kind == "int":
-            return self._map(lambda number: self.tape.constant(Fraction(number)), [numbers])
-        op = "input" if name in self._moving else "scalar"
-        return self._map(lambda number: self.tape.write(op, data=number), [numbers])
-
     def _position(self, node: Node) -> Array:
         (axis,), over = map(self.frame.resolve, node.attr)
         shape = [1 if a in over else extent for a, extent in enumerate(self.frame.shape)]
@@ -141,19 +192,19 @@ class Unroller:
         # A cotangent has the shape of all the call's arguments, where the output does not reduce.
         shape = np.broadcast_shapes(*(self._arrays[arg].shape for arg in custom.args[::2]))
         value = self._arrays[node.args[0]]
-        reduced = self.frame.reduced_by(node.args[0])
+        reduced = self.frame.reduced_by(node.args[0], len(shape))
         kept = tuple(1 if axis in reduced else extent for axis, extent in enumerate(shape))
         value = np.broadcast_to(value, np.broadcast_shapes(value.shape, kept))
         slots = self._map(lambda a: tape.write("result", (a, tape.write("input", data=0))), [value])
         # Calls whose rules are the same share a `custom`.
         free = [c for c in self.calls if c.custom is custom and node.attr not in c.results]
         if not free:
-            self.calls.append(Call(len(self.calls), custom, {}))
+            self.calls.append(Call(self, custom, {}))
         (free[0] if free else self.calls[-1]).results[node.attr] = slots
         return slots
 
     def _reduce(self, node: Node, operand: Array) -> Array:
-        axes = self.frame.resolve(node.attr)
+        axes = self.frame.resolve(node.attr, operand.ndim)
         counts = self.frame.counts(operand.shape, axes).ravel().tolist()
         shape = [1 if axis in axes else extent for axis, extent in enumerate(operand.shape)]
         last = range(operand.ndim - len(axes), operand.ndim)
@@ -161,8 +212,16 @@ class Unroller:
         slots = [self._row(node.op, row, counts) for row in rows.tolist()]
         return np.array(slots, int).reshape(shape)
 
+    def _product(self, a: Array, b: Array) -> Array:
+        shape = (np.zeros(a.shape) @ np.zeros(b.shape)).shape
+        left = np.atleast_2d(a)[..., None, :]
+        right = (b if b.ndim > 1 else b[:, None]).swapaxes(-1, -2)[..., None, :, :]
+        terms = self._map(functools.partial(self.tape.apply, "mul"), [left, right])
+        rows = terms.reshape(math.prod(shape), a.shape[-1]).tolist()
+        return np.array([self.tape.linear(row, [1] * len(row)) for row in rows], int).reshape(shape)
+
     def _cumsum(self, node: Node, operand: Array) -> Array:
-        (axis,) = self.frame.resolve(node.attr)
+        (axis,) = self.frame.resolve(node.attr, operand.ndim)
         sums = np.empty_like(operand)
         for place in np.ndindex(operand.shape):
             row: Any = (*place[:axis], slice(place[axis] + 1), *place[axis + 1 :])
@@ -182,7 +241,8 @@ class Unroller:
         return product
 
     def _pick(self, node: Node, operand: Array, index: Array) -> Array:
-        (axis,) = self.frame.resolve(node.attr)
+        operand = np.array(operand, ndmin=index.ndim)
+        (axis,) = self.frame.resolve(node.attr, operand.ndim)
         length = operand.shape[axis]
         shape = np.broadcast_shapes(
             (*operand.shape[:axis], 1, *operand.shape[axis + 1 :]), index.shape
@@ -194,3 +254,9 @@ class Unroller:
             where = (*place[:axis], entry, *place[axis + 1 :])
             picked[place] = self.tape.constant(math.nan) if entry is None else rows[where]
         return picked
+
+
+def _whole(extent: Any) -> int:
+    if not mpmath.isint(extent):
+        raise ValueError(f"an extent of {extent} is not whole")
+    return int(extent)

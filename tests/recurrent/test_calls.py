@@ -10,7 +10,7 @@ import pytest
 
 import opgen
 from opgen.runtime.recurrent.machine import Machine
-from opgen.testing.scans_cases import flattened
+from opgen.testing.labels import flattened
 
 
 def assert_same(actual, expected):

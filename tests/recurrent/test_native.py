@@ -17,7 +17,7 @@ from opgen import ops as shipped
 from opgen.runtime.engines import CompileError
 from opgen.runtime.native import toolchain
 from opgen.runtime.recurrent import native, passes
-from opgen.testing.scans_cases import flattened
+from opgen.testing.labels import flattened
 
 
 def everything(op, arguments, backend="native", threads=3):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgen
-from opgen.testing.scans_cases import flattened
+from opgen.testing.labels import flattened
 
 torch = pytest.importorskip("torch")
 

@@ -124,3 +124,16 @@ independent_cell:
     h_next: tanh(u * h + x)
 independent:
   scan: {cell: independent_cell, over: x, carry: {h: h_next}, emit: h_next, layers: true}
+
+# A declared gradient that reduces, and is not linear.
+clip_row_gradient:
+  inputs: [x]
+  outputs: {y: x}
+  backward:
+    x: grad(y) / sqrt(1 + sum(grad(y)**2, -1))
+clipped_cell:
+  inputs: {x: float, h: float, w: list(2)}
+  outputs:
+    h_next: tanh(clip_row_gradient(x @ w[0].T + h @ w[1].T))
+clipped:
+  scan: {cell: clipped_cell, over: x, carry: {h: h_next}, emit: h_next}

@@ -22,6 +22,8 @@ repaired:
 lossy: {inputs: [x], stabilize: false, outputs: {y: exp(x) - 1}}
 nowhere: {inputs: [x], stabilize: false, outputs: {y: sqrt(-1 - x**2)}}
 rows: {inputs: [x], outputs: {y: "sum(x, axis=-1)"}}
+cell: {inputs: [h, x, w], stabilize: false, outputs: {y: h * ((exp(x / 1024) - 1) @ w)}}
+steps: {scan: {cell: cell, over: x, carry: {h: y}, emit: y}}
 """
 
 
@@ -57,6 +59,15 @@ def test_check_exits_1_unless_an_op_is_shown_to_be_accurate(run, name, shown):
     assert shown in result.output
 
 
+@pytest.mark.parametrize("name", ["cell", "steps"])
+def test_check_measures_products_and_scans(run, name):
+    result = run(check, name)
+    assert result.exit_code == 0, result.output
+    # The difference cancels.
+    assert float(re.search(r"float32 value +(\S+)", result.output)[1]) > 100
+    assert "no usable point" not in result.output
+
+
 def test_an_unknown_back_end_is_bad_usage(run):
     result = run(check, "--backend", "tpu")
     assert result.exit_code == 2
@@ -78,14 +89,14 @@ def test_errors_are_in_ulp_after_conditioning(declare, formula, low, high):
 
 def test_the_report_is_one_page_that_loads_and_runs_nothing(run, tmp_path):
     pytest.importorskip("matplotlib")
-    assert run(report, "repaired", "rows", "nowhere", "-o", "page.html").exit_code == 0
+    assert run(report, "repaired", "rows", "nowhere", "steps", "-o", "page.html").exit_code == 0
     tags = []
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     parser.feed(page)
     names = [tag for tag, _ in tags]
-    assert (names.count("math"), names.count("img"), names.count("script")) == (3, 4, 0)
+    assert (names.count("math"), names.count("img"), names.count("script")) == (3, 5, 0)
     targets = [found[key] for _, found in tags for key in ("src", "href") if key in found]
     assert all(target.startswith(("data:image/png", "#")) for target in targets)
     assert "&lt;script&gt;alert(1)" in page

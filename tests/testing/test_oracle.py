@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import opgen.testing
+from opgen.testing import Checks
 from opgen.testing.cases import Geometry
 from opgen.testing.frames import Frame
+from opgen.testing.oracle import Oracle
 from opgen.testing.points import seeded
 from opgen.testing.settings import settings_of
 from opgen.testing.truth import Problem
@@ -118,3 +120,20 @@ def test_the_checks_share_no_derivative_rule_with_the_compiler():
         for node in ast.walk(ast.parse((folder / f"{name}.py").read_text(encoding="utf-8"))):
             assert not (isinstance(node, ast.ImportFrom) and node.module.startswith(forbidden))
             assert not (isinstance(node, ast.Attribute) and node.attr == "partials")
+
+
+@pytest.mark.parametrize("quantity", ["vjp", "hvp"])
+def test_chained_quotients_agree_with_those_of_the_whole_formula(make_op, quantity):
+    op = make_op(
+        """
+        inputs: [x, w]
+        stabilize: false
+        outputs:
+          y: tanh(x @ w) / sqrt(1 + mean(x**2, -1)) - stop_gradient(x @ w) * max(x, axis=-1)
+        """
+    )
+    (case,) = Checks(op)._plan.cases("plain", np.dtype("f4"))
+    chained = case.problems[0].trace(32).oracle
+    whole = Oracle(chained.tape, [], chained.inputs, chained.outputs, chained=False)
+    pairs = zip(chained.settle(quantity, 1e-40), whole.settle(quantity, 1e-40), strict=True)
+    assert all(abs(a - b) < 1e-17 * abs(b) for a, b in pairs)

@@ -1,0 +1,175 @@
+"""Writes an op with products, or a scan, on a tape: its cell's formula, once for each step.
+
+It shares nothing with `opgen.recurrent`: no cut, no packing and no merged product.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from opgen.graph.node import Node
+from opgen.spec.declaration import Scan
+from opgen.testing.frames import Array, BadAxes, Frame, Shape, Unaligned
+from opgen.testing.labels import labelled, name_of, nested
+from opgen.testing.points import Search
+from opgen.testing.settings import Setting
+from opgen.testing.tape import Tape
+from opgen.testing.unroll import Call, Formula, Unrolled, Unroller
+
+_MOST_AXES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class SteppedSetting(Setting):
+    """Its arrays share no frame. Each has a label, and the shape in which it is passed."""
+
+    leaves: Mapping[str, Node] = field(default_factory=dict)
+    """For each array, the cell's leaf that it feeds."""
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    states: Mapping[str, Shape] = field(default_factory=dict)
+    """Their shapes within a step."""
+    kept: Mapping[int, Array] = field(default_factory=dict)
+    """For each sweep that has dropout, the entries of its input that stay."""
+    keepdims: bool = False
+
+    @functools.cached_property
+    def cell(self) -> Setting:
+        scan = self.declaration.scan
+        return Setting(scan.cell if scan else self.declaration, self.variant, self.params)
+
+    @property
+    def key(self) -> str:
+        return repr((self.params, self.shapes, self.keepdims))
+
+    @property
+    def arrays(self) -> dict[str, Node]:
+        return dict(self.leaves)
+
+    @property
+    def outputs(self) -> list[str]:
+        scan, names = self.declaration.scan, super().outputs
+        if scan is None or not scan.layers:
+            return names
+        steps = nested(self.shapes)[f"{scan.over[0]}s"]
+        return [*names[:-1], *(f"{names[-1]}[{time}]" for time in range(len(steps)))]
+
+    def axes_of(self, name: str, frame: Frame) -> tuple[int, ...]:
+        return tuple(range(len(self.shapes[name])))
+
+    def search(self, dtype: np.dtype[Any]) -> Search:
+        return self.cell.search(dtype)
+
+    @property
+    def unroll(self) -> Formula:
+        return self._unrolled
+
+    def _unrolled(self, tape: Tape, values: Mapping[str, Any], moving: tuple[str, ...]) -> Unrolled:
+        source = Unroller(tape, Frame(), values, moving)
+        slots = {label: source.leaf(label, leaf.kind) for label, leaf in self.leaves.items()}
+        steps, scan = Steps(self.cell, tape, self.keepdims), self.declaration.scan
+        if scan is None:
+            outputs = list(steps.take(slots).values())
+        else:
+            outputs = (self._layered if scan.layers else self._plain)(scan, steps, slots)
+        return Unrolled([slots[label] for label in moving], outputs, steps.calls, steps.in_domain)
+
+    def _plain(self, scan: Scan, steps: Steps, slots: Mapping[str, Array]) -> list[Array]:
+        timed, emitted = [*scan.over, *(draw.name for draw in self.draws)], []
+        states = {name: np.broadcast_to(slots[name], self.states[name]) for name, _ in scan.carry}
+        for time in range(slots[scan.over[0]].shape[scan.axis]):
+            now = {name: np.asarray(slots[name].take(time, scan.axis)) for name in timed}
+            outputs = steps.take({**slots, **now, **states})
+            states = {s: outputs[following].reshape(self.states[s]) for s, following in scan.carry}
+            emitted.append([outputs[name] for name in scan.emit])
+        return [*states.values(), *(np.stack(y, scan.axis) for y in zip(*emitted, strict=True))]
+
+    def _layered(self, scan: Scan, steps: Steps, slots: Mapping[str, Array]) -> list[Array]:
+        given, directions = nested(slots), 1 + scan.bidirectional
+        states = {name: given[f"{name}x"].copy() for name, _ in scan.carry}
+        weights = [x.name for x in scan.cell.inputs if x.name not in (*states, *scan.over)]
+        xs = given[f"{scan.over[0]}s"]
+        edges = list(itertools.accumulate(map(len, xs), initial=0))
+        for layer in range(self.params["n_layers"]):
+            ys: list[list[Array]] = [[] for _ in xs]
+            for sweep in range(layer * directions, (layer + 1) * directions):
+                own = [
+                    given[f"{name}s"][sweep] if f"{name}s" in given else None for name in weights
+                ]
+                for time in range(len(xs))[:: -1 if sweep % directions else 1]:
+                    x, rows = xs[time], slice(*edges[time : time + 2])
+                    if layer and self.train:
+                        factors = self.kept[sweep][rows] / (1 - self.params["dropout_ratio"])
+                        x = steps.scaled(x, factors)
+                    now = labelled(weights, own) | {scan.over[0]: x}
+                    now |= {name: state[sweep, : len(x)].copy() for name, state in states.items()}
+                    for draw in self.draws:
+                        drawn = given[draw.name][sweep]
+                        now[draw.name] = drawn[rows] if len(drawn) == edges[-1] else drawn[time]
+                    outputs = steps.take(now)
+                    for name, following in scan.carry:
+                        states[name][sweep, : len(x)] = outputs[following].reshape(now[name].shape)
+                    ys[time].append(outputs[scan.emit[0]])
+            xs = [np.concatenate(parts, -1) for parts in ys]
+        return [*states.values(), *xs]
+
+    def with_array(self, label: str, leaf: Node, shape: Shape) -> SteppedSetting:
+        return replace(
+            self, leaves={**self.leaves, label: leaf}, shapes={**self.shapes, label: shape}
+        )
+
+
+class Steps:
+    """Applies a cell to arrays of slots, and collects what all those steps come to."""
+
+    def __init__(self, cell: Setting, tape: Tape, keepdims: bool) -> None:
+        self._cell, self._tape, self._keepdims = cell, tape, keepdims
+        self.calls: list[Call] = []
+        self.in_domain = True
+
+    def take(self, slots: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs of one step. Arrays are in the shapes that a caller of the cell sees."""
+        cell = self._cell
+        if cell.declaration.has_steps:
+            frame: Frame = Unaligned(axis_params=cell.axis_params)
+        else:
+            frame, slots = self._aligned(slots)
+        step = Unroller(self._tape, frame, cell.numbers, slots=slots).formula(cell.variant)
+        self.calls += step.calls
+        self.in_domain &= step.in_domain
+        outputs = zip(cell.outputs, cell.variant.outputs, step.outputs, strict=True)
+        return {
+            name: array if self._keepdims else array.squeeze(frame.dropped_by(node, array.ndim))
+            for name, node, array in outputs
+        }
+
+    def scaled(self, slots: Array, factors: Array) -> Array:
+        def product(slot: int, factor: float) -> int:
+            return self._tape.write("mul", (slot, self._tape.constant(factor)))
+
+        return np.vectorize(product, [int])(slots, factors)
+
+    def _aligned(self, slots: Mapping[str, Array]) -> tuple[Frame, dict[str, Array]]:
+        """The smallest frame that holds these arrays, and each of them in it."""
+        cell = self._cell
+        for rank in range(
+            cell.least_rank, _MOST_AXES if cell.has_free_rank else cell.least_rank + 1
+        ):
+            frame = cell.frame((1,) * rank)
+            owned = {name: cell.axes_of(name, frame) for name in slots}
+            if all(slots[name].ndim <= len(axes) for name, axes in owned.items()):
+                break
+        else:
+            raise BadAxes([name_of(label) for label in slots])
+        placed = {}
+        for name, axes in owned.items():
+            ordered = np.array(slots[name], ndmin=len(axes)).transpose(np.argsort(axes))
+            placed[name] = np.expand_dims(ordered, tuple(set(range(rank)) - set(axes)))
+        fixed = [cell.exact_axes(frame).get(axis) or 1 for axis in range(rank)]
+        shape = np.broadcast_shapes(fixed, *(array.shape for array in placed.values()))
+        return replace(frame, shape=shape), placed
