@@ -15,7 +15,6 @@ from opgen.lower.fixed_inputs import with_fixed_inputs
 from opgen.lower.programs import COMPLEX, Lowering
 from opgen.lower.units import values_only
 from opgen.recurrent.module import print_stepped_module
-from opgen.recurrent.pieces import PieceStabilizer
 from opgen.recurrent.steps import cut
 from opgen.runtime import record
 from opgen.runtime.derived import run_module
@@ -47,7 +46,7 @@ def compile_op(declaration: Declaration, stabilizer: Stabilizer) -> Compiled:
     found: dict[str, None] = {}
     if declaration.has_steps:
         parts = cut(declaration)
-        regions = [_settings(r, PieceStabilizer(stabilizer), found) for r in parts.regions]
+        regions = [_settings(r, stabilizer, found) for r in parts.regions]
         source = print_stepped_module(declaration, parts, regions)
     else:
         source = print_module(declaration, _settings(declaration, stabilizer, found))
@@ -127,8 +126,7 @@ def _lowering(op: record.Record, when: Mapping[str, Any]) -> Lowering:
         )
     if "_fixed" in when:
         variant = with_fixed_inputs(variant, *map(dict, when["_fixed"]))
-    stabilizer = PieceStabilizer(Stabilizer()) if "#" in op.name else Stabilizer()
-    return Lowering(declaration, variant, when["_bits"], stabilizer)
+    return Lowering(declaration, variant, when["_bits"], Stabilizer())
 
 
 def _not_holomorphic(variant: Variant) -> str | None:

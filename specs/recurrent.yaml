@@ -1,4 +1,5 @@
 # Recurrent cells, and the scans that run them in layers over packed sequences.
+# `expit` is the built-in logistic function: beside these specs, `sigmoid` means the op of that name.
 opgen: 1
 
 rnn_cell:
@@ -19,8 +20,8 @@ gru_cell:
   see: https://arxiv.org/abs/1406.1078
   inputs: {x: float, h: float, w: list(6), b: list(6)}
   let:
-    r: sigmoid(x @ w[0].T + b[0] + h @ w[3].T + b[3])
-    z: sigmoid(x @ w[1].T + b[1] + h @ w[4].T + b[4])
+    r: expit(x @ w[0].T + b[0] + h @ w[3].T + b[3])
+    z: expit(x @ w[1].T + b[1] + h @ w[4].T + b[4])
     n: tanh(x @ w[2].T + b[2] + r * (h @ w[5].T + b[5]))
   outputs:
     h_next: (1 - z) * n + z * h
@@ -36,10 +37,10 @@ lstm_cell:
   see: https://doi.org/10.1162/neco.1997.9.8.1735
   inputs: {x: float, h: float, c: float, w: list(8), b: list(8)}
   let:
-    i: sigmoid(x @ w[0].T + b[0] + h @ w[4].T + b[4])
-    f: sigmoid(x @ w[1].T + b[1] + h @ w[5].T + b[5])
+    i: expit(x @ w[0].T + b[0] + h @ w[4].T + b[4])
+    f: expit(x @ w[1].T + b[1] + h @ w[5].T + b[5])
     a: tanh(x @ w[2].T + b[2] + h @ w[6].T + b[6])
-    o: sigmoid(x @ w[3].T + b[3] + h @ w[7].T + b[7])
+    o: expit(x @ w[3].T + b[3] + h @ w[7].T + b[7])
   outputs:
     c_next: f * c + i * a
     h_next: o * tanh(c_next)

@@ -15,9 +15,9 @@ import numpy as np
 from opgen.bench.formulas import compose
 from opgen.bench.job import Block, Case, Formula, Job, Unsupported
 from opgen.bench.tracing import trace
-from opgen.derive import partial
 from opgen.graph.custom import grad
 from opgen.graph.node import apply
+from opgen.graph.partials import partial
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import topological
 from opgen.lower.units import values_only

@@ -10,12 +10,12 @@ import sympy
 from sympy.printing.str import StrPrinter
 
 from opgen.backends.latex import symbolic
-from opgen.derive import derivative, function_of, partial
+from opgen.derive import derivative, function_of
 from opgen.derive.frame import Framer
 from opgen.derive.loops import PRODUCTS
-from opgen.derive.partials import steep_seed
 from opgen.graph.axes import Axes, ordered
 from opgen.graph.node import INF, REDUCTIONS, ZERO, Node, apply, number
+from opgen.graph.partials import partial, steep_seed
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rewrite, topological
 from opgen.lower.units import values_only

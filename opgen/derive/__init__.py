@@ -2,6 +2,5 @@
 
 from opgen.derive.forward import NotLinear
 from opgen.derive.functions import Function, Value, derivative, function_of
-from opgen.derive.partials import partial
 
-__all__ = ["Function", "NotLinear", "Value", "derivative", "function_of", "partial"]
+__all__ = ["Function", "NotLinear", "Value", "derivative", "function_of"]

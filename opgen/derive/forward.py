@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from opgen.derive import reductions
 from opgen.derive.loops import PRODUCTS, reduce
-from opgen.derive.partials import Partials, add, sources_of
 from opgen.derive.reverse import Cotangent, pull_back
 from opgen.graph.custom import grad, loop_of_rule, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
+from opgen.graph.partials import Partials, add, sources_of
 from opgen.graph.walk import topological
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opgen.derive.fences import with_chains_cut
 from opgen.derive.forward import push_forward
 from opgen.derive.frame import Framer
 from opgen.derive.loops import first
@@ -109,9 +110,10 @@ def _vjp(
         _seed(namer, seed_name.format(name=output.name, like=output.like.name), output.like)
         for output in function.outputs
     ]
+    terms = with_chains_cut([output.term for output in function.outputs])
     cotangents = [
-        (output.term, Cotangent(seed.leaf, output.over))
-        for output, seed in zip(function.outputs, seeds, strict=True)
+        (term, Cotangent(seed.leaf, output.over))
+        for output, term, seed in zip(function.outputs, terms, seeds, strict=True)
     ]
     gradients = pull_back(cotangents, [argument.leaf for argument in wrt], later_orders)
     outputs = [
@@ -128,7 +130,7 @@ def _jvp(function: Function, later_orders: int) -> Function:
         for leaf, like in function.inputs + function.seeds
     }
     tangents = push_forward(
-        [output.term for output in function.outputs],
+        with_chains_cut([output.term for output in function.outputs]),
         {leaf: seed.leaf for leaf, seed in seeds.items()},
         later_orders,
     )

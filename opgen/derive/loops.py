@@ -20,9 +20,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from opgen.derive.partials import steep_product
 from opgen.graph.axes import NO_AXES, Axes, covers, union
 from opgen.graph.node import ZERO, Node, Varies, apply, as_float, equal, make, position, where
+from opgen.graph.partials import steep_product
 
 # A formula's own shape: the broadcast of some arrays, each reduced along some axes.
 Span = frozenset[tuple[str, Axes]]

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 
 from opgen.derive import loops
 from opgen.derive.loops import FOLDS, PRODUCTS, TRANSPOSED, reduce
-from opgen.derive.partials import Slope, add
 from opgen.graph.axes import Axes, union
 from opgen.graph.node import ONE, ZERO, Node, as_float, equal, where
+from opgen.graph.partials import Slope, add
 from opgen.graph.walk import rebuild
 
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.derive.loops import PRODUCTS, contract, reduce
-from opgen.derive.partials import Partials, Slope, add, sources_of
 from opgen.derive.reductions import cotangents
 from opgen.graph.axes import Axes, union
 from opgen.graph.custom import by_call, grad, loop_of_rule, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
+from opgen.graph.partials import Partials, Slope, add, sources_of
 from opgen.graph.walk import dependents, rebuild, topological
 
 

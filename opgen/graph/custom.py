@@ -48,6 +48,10 @@ def with_fences(roots: Sequence[Node], fences: Collection[Node]) -> list[Node]:
     return [new[root] for root in roots]
 
 
+def is_fence(node: Node) -> bool:
+    return node.op == "result" and not node.args[1].args
+
+
 def rules_of(custom: Node) -> list[tuple[Node, Node]]:
     return list(zip(custom.args[::2], custom.args[1::2], strict=True))
 

@@ -15,6 +15,8 @@ from opgen.graph import reals, special, special_reals
 from opgen.graph.node import INF, NAN, ONE, ZERO, Node, apply, equal, where
 
 HALF = Fraction(1, 2)
+TRANSCENDENTAL = 10
+"""The least `Primitive.cost` of a function that is not algebraic."""
 
 
 @dataclass(frozen=True)

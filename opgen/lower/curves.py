@@ -11,13 +11,11 @@ from collections.abc import Collection, Sequence
 
 from opgen.graph import custom
 from opgen.graph.node import Node, Varies, array, param
-from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
 from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize import is_trivial
 
 FROM_FRAME = frozenset(["reduce", "count", "position", "first", "size", "pick"])
-# The least `Primitive.cost` of a function that is not algebraic.
-_TRANSCENDENTAL = 10
 
 
 def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node, Node]:
@@ -51,7 +49,7 @@ def _may_fail(node: Node) -> bool:
         return False
     if node.op == "sub":
         return any(arg.op == "sqrt" and arg.args[0].op in ("add", "sub") for arg in node.args)
-    return PRIMITIVES[node.op].cost >= _TRANSCENDENTAL
+    return PRIMITIVES[node.op].cost >= TRANSCENDENTAL
 
 
 def _is_one_step(curve: Node, variable: Node) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from opgen.derive.loops import Loop, mean, reduce
-from opgen.derive.partials import steep_product, steep_seed, weight_and_slope
 from opgen.graph.axes import covers
 from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, equal, where
+from opgen.graph.partials import steep_product, steep_seed, weight_and_slope
 from opgen.graph.walk import dependents, rebuild, topological
 
 _MAX_DEPTH = 32

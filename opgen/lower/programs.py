@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.derive import Function, NotLinear, Value, derivative, function_of
+from opgen.derive.fences import with_sums_shared
 from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
 from opgen.derive.loops import Loop, is_array_step, on_axis
@@ -75,7 +76,7 @@ class Lowering:
         self._function = function_of(declaration, variant, self._framer, shift=self._rewrites)
         if self._rewrites:
             outputs = self._function.outputs
-            outputs = _with_terms(outputs, fenced([output.term for output in outputs]))
+            outputs = _with_terms(outputs, fenced(with_sums_shared([o.term for o in outputs])))
             self._function = self._function._replace(outputs=outputs)
         self._value = self._lower(self._function, order=0)
         self._rows = tuple(
@@ -133,13 +134,13 @@ class Lowering:
         return self._lower(function, order=0) if values else None
 
     def _lower(self, function: Function, order: int) -> Lowered:
-        terms = values_only([output.term for output in function.outputs])
+        terms = [output.term for output in function.outputs]
         seeds = {seed.leaf for seed in function.seeds}
         choices: list[Choice] = []
         if self._rewrites:
             terms, choices = self._units.stabilize(terms, seeds, min(order, 2))
             terms = multiply_by_reciprocals(hoist_row_work(with_finite_angles(terms), seeds))
-        terms = self._expander.expand(with_loads_first(terms))
+        terms = self._expander.expand(with_loads_first(values_only(terms)))
         lets = values_only([self._framer.convert(let) for let in self._variant.lets.values()])
         return Lowered(
             _with_terms(function.outputs, terms),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgen.derive import Value
+from opgen.derive.fences import chain_links
 from opgen.derive.functions import Like
 from opgen.derive.loops import Loop, is_array_step
 from opgen.graph.node import Node, Varies, array, make
@@ -34,8 +35,11 @@ def steps_of(lowered: Lowered, namer: Namer) -> Steps:
 
 
 class _Waves:
-    """A node's wave is the longest chain of array steps below it. Each wave makes those steps, and
-    then the kernels for all that needs no later one."""
+    """A node's wave counts the array steps and links of chains that lie below it, one upon another.
+
+    Each wave makes its array steps, and then the kernels for all that needs no later wave. A link
+    is stored, or every kernel would compute the chain from its start.
+    """
 
     def __init__(self, lowered: Lowered, namer: Namer) -> None:
         self._lowered, self._namer = lowered, namer
@@ -44,9 +48,10 @@ class _Waves:
         roots = [output.term for output in lowered.outputs]
         self._order = topological(roots)
         self._uses = Counter([*roots, *(arg for node in self._order for arg in node.args)])
+        self._links = set(chain_links(self._order))
         self._wave: dict[Node, int] = {}
         for node in self._order:
-            below = max((self._wave[arg] for arg in node.args), default=0)
+            below = max((self._wave[arg] + (arg in self._links) for arg in node.args), default=0)
             self._wave[node] = below + is_array_step(node)
 
     def steps(self) -> Steps:
@@ -68,8 +73,9 @@ class _Waves:
         return self._found
 
     def _handed_on(self) -> list[Node]:
-        """The operands of array steps, and the reductions that a later wave reads."""
+        """Links, the operands of array steps, and the reductions that a later wave reads."""
         operands = {arg for node in self._order if is_array_step(node) for arg in node.args}
+        operands |= self._links
         last_read = {output.term: self._wave[output.term] for output in self._lowered.outputs}
         found = []
         for node in reversed(self._order):

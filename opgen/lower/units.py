@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from opgen.graph.node import TRUE, Node, Varies
+from opgen.graph.custom import is_fence
+from opgen.graph.node import TRUE, Node, Varies, array
 from opgen.graph.walk import (
     conditions_of_use,
     dependents,
@@ -16,6 +17,7 @@ from opgen.graph.walk import (
 from opgen.lower.curves import FROM_FRAME, curves_of, stand_ins
 from opgen.spec.declaration import Declaration, Variant
 from opgen.stabilize import Choice, Context, Stabilizer
+from opgen.stabilize.describe import formula
 
 _TRANSPARENT = frozenset(["result", "hold", "stop_gradient"])
 _MAX_NEIGHBOURS = 8
@@ -24,6 +26,32 @@ _MAX_NEIGHBOURS = 8
 def values_only(roots: Sequence[Node]) -> list[Node]:
     """Drop the nodes that matter only to differentiation."""
     return rewrite(roots, lambda node: node.args[0] if node.op in _TRANSPARENT else node)
+
+
+def _with_variables(
+    roots: Sequence[Node], seeds: Collection[Node]
+) -> tuple[list[Node], dict[Node, Node]]:
+    """`values_only`, but with a variable for each fence inside a unit; and what those stand for."""
+    order = topological(roots)
+    outside = dependents(order, lambda node: node.op in FROM_FRAME or node in seeds)
+    new, variables = dict[Node, Node](), dict[Node, Node]()
+    for node in order:
+        args = [new[arg] for arg in node.args]
+        new[node] = args[0] if node.op in _TRANSPARENT else rebuild(node, args)
+        if is_fence(node) and node not in outside:
+            # No input can have these names, so none lends them its domain.
+            fresh = array(f"u{len(variables) + 1}'", collapsed=node.collapsed)
+            new[node] = variables.setdefault(args[0], fresh)
+    return [new[root] for root in roots], {name: value for value, name in variables.items()}
+
+
+def _spelt_out(choice: Choice, shared: dict[Node, Node]) -> Choice:
+    """Its note and warning, in the spec's own names."""
+    note, warning = choice.note, choice.warning
+    for variable, value in reversed(shared.items()):
+        if (name := variable.attr.name) in note + warning:
+            note, warning = (text.replace(name, f"({formula(value)})") for text in (note, warning))
+    return Choice(choice.node, note, warning)
 
 
 class Units:
@@ -52,6 +80,20 @@ class Units:
     def stabilize(
         self, roots: Sequence[Node], seeds: Collection[Node], order: int
     ) -> tuple[list[Node], list[Choice]]:
+        """A shared sum is a variable to the units above it, and a unit itself."""
+        roots, shared = _with_variables(roots, seeds)
+        stable, choices = self._stabilize_units([*roots, *shared.values()], seeds, order)
+        values: dict[Node, Node] = {}
+        for variable, value in zip(shared, stable[len(roots) :], strict=True):
+            values[variable] = substitute([value], values)[0]
+        stable, more = self._stabilize_curves(
+            substitute(stable[: len(roots)], values), seeds, order
+        )
+        return stable, [*(_spelt_out(choice, shared) for choice in choices), *more]
+
+    def _stabilize_units(
+        self, roots: Sequence[Node], seeds: Collection[Node], order: int
+    ) -> tuple[list[Node], list[Choice]]:
         nodes = topological(roots)
         outside = dependents(nodes, lambda node: node.op in FROM_FRAME or node in seeds)
         used = conditions_of_use(roots, lambda n: n not in outside, lambda n: n not in outside)
@@ -64,8 +106,7 @@ class Units:
         # A condition keeps its written operands, even one that is a unit somewhere else.
         kept = {node: node for node in used if node not in outside}
         stable = substitute(roots, kept | {unit: choice.node for unit, choice in choices.items()})
-        stable, more = self._stabilize_curves(stable, seeds, order)
-        return stable, [*choices.values(), *more]
+        return stable, list(choices.values())
 
     def _stabilize_curves(
         self, roots: Sequence[Node], seeds: Collection[Node], order: int

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from opgen.graph.node import Node, array, param
 from opgen.graph.walk import rewritten, topological
-from opgen.recurrent.pieces import fenced
 from opgen.spec.declaration import Declaration, Input, InputForm, Output, Param, Variant
 
 
@@ -92,7 +91,7 @@ def _declaration(
         tuple(params),
         (*(given.name for given in inputs), *(given.name for given in params)),
         tuple(map(Output, outputs)),
-        (replace(own, outputs=fenced(own.outputs)) if cell.stabilize else own,),
+        (own,),
         source="",
         stabilize=cell.stabilize,
     )

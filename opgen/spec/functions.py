@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from opgen.graph import custom
 from opgen.graph.axes import ALL_AXES, Axes
-from opgen.graph.diff import NotElementwise, derivative
 from opgen.graph.node import (
     COMPARISONS,
     FALSE,
@@ -25,6 +24,7 @@ from opgen.graph.node import (
     size,
     where,
 )
+from opgen.graph.partials import first_obstacle, partial
 from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
 from opgen.graph.walk import topological
 from opgen.spec import limits
@@ -243,13 +243,11 @@ def _diff(scope: Scope, call: Expr) -> Node:
         if len(topological([result])) > limits.DIFF_TERMS:
             message = f"`diff` takes a formula of at most {limits.DIFF_TERMS:,} terms"
             raise PastALimit(call.position, message)
-        try:
-            result = derivative(result, variable)
-        except NotElementwise as error:
-            op = error.args[0].op
+        if (obstacle := first_obstacle(result, variable)) is not None:
+            op = obstacle.op
             through = "an op with `backward`" if op in ("hold", "custom", "result") else f"`{op}`"
-            message = f"`diff` is elementwise, but this variable goes through {through}"
-            raise arg.problem(message) from None
+            raise arg.problem(f"`diff` is elementwise, but this variable goes through {through}")
+        result = partial(result, variable)
         scope.differentiated += len(topological([result]))
         if scope.differentiated > limits.DIFFERENTIATED_TERMS:
             limit = f"the limit is {limits.DIFFERENTIATED_TERMS:,} terms"

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.derive import partial
 from opgen.graph.exact import constant_value
 from opgen.graph.node import Node, Varies, apply, array
+from opgen.graph.partials import partial
 from opgen.graph.walk import topological
 from opgen.stabilize import library
 from opgen.stabilize.library import Floats, Mask

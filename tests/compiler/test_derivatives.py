@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import opgen
-from opgen.derive import partial
 from opgen.graph.exact import constant_value, evaluate_primitive
 from opgen.graph.node import apply, array, number
+from opgen.graph.partials import partial
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import substitute
 

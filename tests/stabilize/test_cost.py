@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from opgen.derive import partial
 from opgen.graph.node import apply, array, number
+from opgen.graph.partials import partial
 from opgen.graph.walk import topological
 from opgen.lower.share import share_exponentials
 from opgen.stabilize import Context, Stabilizer

@@ -9,9 +9,9 @@ import mpmath
 import numpy as np
 import pytest
 
-from opgen.derive import partial
 from opgen.graph.exact import evaluate_primitive
 from opgen.graph.node import apply, array, equal, param, where
+from opgen.graph.partials import partial
 from opgen.graph.walk import topological
 from opgen.stabilize import Context, Stabilizer, merge_locks, stabilizer
 from opgen.stabilize.audit import Audit
@@ -197,7 +197,7 @@ def test_locks_merge_in_any_order():
 
 SCRIPT = """
 import sys
-from opgen.derive import partial
+from opgen.graph.partials import partial
 from opgen.graph.node import apply, array
 from opgen.stabilize import Context, Stabilizer
 x, y = array("x"), array("y")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from opgen.graph.node import INF, ONE, TRUE, ZERO, Node, Varies, apply, equal, number, where
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.symbolic import partials_of
-from opgen.graph.walk import topological
+from opgen.graph.walk import dependents, topological
 
 _SOURCES = frozenset(["array", "reduce", "result", "grad"])
 _BARRIERS = frozenset(["stop_gradient", "hold"])
@@ -87,6 +87,17 @@ def partial(root: Node, leaf: Node) -> Node:
     """The written derivative of an elementwise formula."""
     slope = Partials().slope(root, leaf)
     return ZERO if slope is None else slope.masked()
+
+
+def first_obstacle(root: Node, leaf: Node) -> Node | None:
+    """A node that is not elementwise, through which `root` depends on `leaf`."""
+
+    def is_constant(node: Node) -> bool:
+        return node is not leaf and (node.op == "stop_gradient" or node.kind in ("int", "bool"))
+
+    order = [n for n in topological([root], is_constant) if not is_constant(n)]
+    moving = dependents(order, lambda node: node is leaf)
+    return next((n for n in order if n in moving and n.args and n.op not in PRIMITIVES), None)
 
 
 class Partials:
