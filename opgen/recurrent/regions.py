@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from opgen.graph.custom import with_fences
 from opgen.graph.node import Node, array, param
+from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rewritten, topological
 from opgen.spec.declaration import Declaration, Input, InputForm, Output, Param, Variant
 
@@ -45,9 +47,14 @@ def between_cuts(
     return _declaration(cell, inputs, params, list(roots.values()), own)
 
 
-def whole_cell(cell: Declaration, variant: Variant) -> Declaration:
+def whole_cell(cell: Declaration, variant: Variant, carried: Collection[str]) -> Declaration:
     """One variant of a cell that needs no cut. Its draws become inputs."""
     leaves = variant.leaves
+    # A state is stored anyway, so what follows from it reads it instead of computing it again.
+    states = {n for n, o in zip(variant.outputs, cell.outputs, strict=True) if o.name in carried}
+    read = {arg for node in topological(variant.outputs) for arg in node.args}
+    shared = {node for node in states & read if node.op in PRIMITIVES}
+    variant = replace(variant, outputs=tuple(with_fences(variant.outputs, shared)))
     inputs = [
         Input(given.name, (form,), const=given.const)
         for given in cell.inputs

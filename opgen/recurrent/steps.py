@@ -42,6 +42,7 @@ class _Cutter:
     ) -> None:
         self._scan, self._cell = op.scan, op.scan.cell if op.scan else op
         self._variant, self._found = variant, found
+        self._carried = {following for _, following in op.scan.carry} if op.scan else set()
         cell = self._cell
         self._namer = Namer([*cell.order, *variant.lets])
         self._namer.taken |= {draw.name for draw in cell.draws}
@@ -56,7 +57,7 @@ class _Cutter:
         if cell.has_steps:
             names = self._cut_up()
         else:
-            region = regions.whole_cell(cell, variant)
+            region = regions.whole_cell(cell, variant, self._carried)
             names = [output.name for output in cell.outputs]
             self._add_region(Phase.LOOP, region, [given.name for given in region.inputs])
         outputs = []
@@ -83,8 +84,7 @@ class _Cutter:
             {leaves[state] for state, _ in scan.carry} if scan else (),
         )
         # A state is stored anyway, so what follows from it reads it instead of computing it again.
-        carried = {following for _, following in scan.carry} if scan else set()
-        stored = {n for n, o in zip(outputs, cell.outputs, strict=True) if o.name in carried}
+        stored = {n for n, o in zip(outputs, cell.outputs, strict=True) if o.name in self._carried}
         self._stops = bounds.cuts | stored
         groups: dict[Hashable, list[Node]] = {}
         keys = {root: self._shape_key(root) for root in bounds.roots}
