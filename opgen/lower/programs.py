@@ -20,7 +20,7 @@ from opgen.lower.curves import fenced
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
 from opgen.lower.loads import with_loads_first
-from opgen.lower.share import share_exponentials
+from opgen.lower.share import share_exponentials, with_squares
 from opgen.lower.units import Units, values_only
 from opgen.names import Namer
 from opgen.spec.declaration import Declaration, Variant
@@ -161,10 +161,13 @@ class Lowering:
             statistics.append(Value(name, node, node.collapsed, Like("", node.collapsed)))
             leaves[node] = array(name, collapsed=node.collapsed)
         terms = substitute(terms, leaves)
-        terms = share_exponentials(terms) if self._rewrites else terms
+        forward = (*value.outputs, *statistics)
+        if self._rewrites:
+            terms = share_exponentials(terms)
+            forward = _with_terms(forward, with_squares([output.term for output in forward]))
         caches = [Argument(array(c.name, collapsed=c.over), c.like) for c in statistics + outputs]
         return (
-            value._replace(outputs=(*value.outputs, *statistics)),
+            value._replace(outputs=forward),
             vjp._replace(outputs=_with_terms(vjp.outputs, terms), caches=tuple(caches)),
         )
 

@@ -11,8 +11,11 @@ from opgen.stabilize.machine import squared_exponentials
 
 
 def share_exponentials(roots: Sequence[Node]) -> list[Node]:
-    """Also writes exp(a) as a square, where exp(a / 2) is there."""
-    roots = _logistics_of_decays(roots)
+    return with_squares(_logistics_of_decays(roots))
+
+
+def with_squares(roots: Sequence[Node]) -> list[Node]:
+    """Write exp(a) as a square, where exp(a / 2) is there."""
     order = topological(roots)
     halves, kept = squared_exponentials(order), set(topological(filter(_is_tie, order)))
     return substitute(roots, {whole: h * h for whole, h in halves.items() if whole not in kept})
@@ -50,7 +53,10 @@ def _logistics_of_decays(roots: Sequence[Node]) -> list[Node]:
 
 
 def _is_tie(node: Node) -> bool:
-    return node.op == "eq" and all(arg.op != "number" for arg in node.args)
+    """An extreme, or a comparison that may look for one."""
+    if node.op == "reduce":
+        return node.attr.how in ("max", "min")
+    return node.op == "eq" and len({arg for arg in node.args if arg.op != "number"}) == 2
 
 
 def _decay(z: Node) -> Node:

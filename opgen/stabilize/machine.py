@@ -103,7 +103,15 @@ def squared_exponentials(nodes: Iterable[Node]) -> dict[Node, Node]:
     """For each exp(a / 2) among these, exp(a), which is then only a product away."""
     found = {}
     for half in (node for node in nodes if node.op == "exp" and len(node.args[0].args) == 2):
-        for whole in half.args[0].args:
-            if half.args[0] in (whole / 2, whole * Fraction(1, 2), number(Fraction(1, 2)) * whole):
-                found[apply("exp", whole)] = half
+        found |= {apply("exp", whole): half for whole in _doubles(half.args[0])}
+    return found
+
+
+def _doubles(node: Node) -> list[Node]:
+    """Ways to write twice a node that has a factor of a half."""
+    half = number(Fraction(1, 2))
+    found = [whole for whole in node.args if node in (whole / 2, whole * half, half * whole)]
+    if node.op == "mul" and node.args[0].op == "mul" and node.args[0].args[0] is half:
+        a, b = node.args[0].args[1], node.args[1]
+        found += [a * b, b * a]
     return found
