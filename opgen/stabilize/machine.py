@@ -101,7 +101,7 @@ def cost_of(expanded_roots: Iterable[Node]) -> float:
 
 def squared_exponentials(nodes: Iterable[Node]) -> dict[Node, Node]:
     """For each exp(a / 2) among these, exp(a), which is then only a product away."""
-    found = {}
+    found: dict[Node, Node] = {}
     for half in (node for node in nodes if node.op == "exp" and len(node.args[0].args) == 2):
         found |= {apply("exp", whole): half for whole in _doubles(half.args[0])}
     return found

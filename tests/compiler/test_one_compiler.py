@@ -44,11 +44,11 @@ def sinkhorn(form, steps):
 
 @pytest.mark.parametrize("form", SINKHORN)
 def test_a_chain_of_reductions_grows_in_step_with_its_length(form):
-    short, long = (
+    short, middle, long = (
         len(repr(compile_op(load_text(sinkhorn(form, steps))[0], Stabilizer())))
-        for steps in (6, 12)
+        for steps in (4, 8, 12)
     )
-    assert long < 2.3 * short
+    assert long - middle < 1.15 * (middle - short)
 
 
 def test_a_long_chain_has_the_right_derivatives(backend):
