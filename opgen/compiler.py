@@ -14,6 +14,7 @@ from opgen.graph.walk import dependents, topological
 from opgen.lower.fixed_inputs import with_fixed_inputs
 from opgen.lower.programs import COMPLEX, Lowering
 from opgen.lower.units import values_only
+from opgen.recurrent.loans import Loans
 from opgen.recurrent.module import print_stepped_module
 from opgen.recurrent.steps import cut
 from opgen.runtime import record
@@ -34,6 +35,7 @@ _PROGRAM_NAMES = {
 
 class Compiled(NamedTuple):
     source: str
+    """The module, a page break, and its extra file."""
     warnings: tuple[str, ...]
     """Where the op stays inaccurate."""
 
@@ -42,12 +44,15 @@ class AccuracyWarning(UserWarning):
     """An op is inaccurate somewhere in its domain, and the stabiliser found no remedy."""
 
 
-def compile_op(declaration: Declaration, stabilizer: Stabilizer) -> Compiled:
+def compile_op(
+    declaration: Declaration, stabilizer: Stabilizer, loans: Loans | None = None
+) -> Compiled:
+    """With `loans`, the module imports those regions from others in its package."""
     found: dict[str, None] = {}
     if declaration.has_steps:
         parts = cut(declaration)
         regions = [_settings(r, stabilizer, found) for r in parts.regions]
-        source = print_stepped_module(declaration, parts, regions)
+        source = print_stepped_module(declaration, parts, regions, loans or {})
     else:
         source = print_module(declaration, _settings(declaration, stabilizer, found))
     return Compiled(source, tuple(found))

@@ -13,6 +13,8 @@ from opgen.errors import SpecError
 from opgen.ledger import Built
 from opgen.origins import Origins
 from opgen.project import Project, ProjectError
+from opgen.recurrent.loans import Loans
+from opgen.runtime.extra import PAGE_BREAK
 from opgen.runtime.record import INTERFACE
 from opgen.spec import error_at
 from opgen.spec.declaration import Declaration
@@ -37,17 +39,23 @@ def check_names(declarations: Iterable[Declaration]) -> None:
 
 
 def op_files(
-    project: Project, lock: str, origins: Mapping[str, Origins], declaration: Declaration
+    project: Project,
+    lock: str,
+    origins: Mapping[str, Origins],
+    loans: Mapping[str, Loans],
+    declaration: Declaration,
 ) -> Built:
     # A stabiliser of its own keeps an op's bytes independent of what was compiled before it.
     stabilizer = Stabilizer(lock)
-    source, warnings = compile_op(declaration, stabilizer)
+    source, warnings = compile_op(declaration, stabilizer, loans[declaration.name])
+    module, _, extra = source.partition(PAGE_BREAK)
     tests = render_tests(
         declaration, project.package, project.import_root, warnings, origins[declaration.name]
     )
     module_path, tests_path = project.files_of(declaration.name)
     return Built(
-        module=stamps.stamp(module_path, source),
+        extra=stamps.stamp(project.extra_of(declaration.name), extra),
+        module=stamps.stamp(module_path, module),
         tests=stamps.stamp(tests_path, tests, owner=project.package),
         lock=stabilizer.lock_text(),
         warnings=warnings,
@@ -68,8 +76,8 @@ def package_files(
     init = template("package.py.jinja").render(
         interface=INTERFACE, ops=[(name, variable_of(name)) for name in names], exports=exports
     )
-    paths = [path for name in others for path in project.files_of(name)]
+    paths = [path for name in others for path in (project.extra_of(name), *project.files_of(name))]
     kept = {path: found.text for path in paths if (found := stamps.read(path))}
-    texts = [text for name in sorted(built) for text in (built[name].module, built[name].tests)]
+    texts = [text for name in sorted(built) for text in built[name].texts]
     texts += [lock, stamps.stamp(project.output / "__init__.py", init)]
     return kept | dict(zip(project.files(sorted(built)), texts, strict=True))

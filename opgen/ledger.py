@@ -24,6 +24,7 @@ from opgen.runtime.folders import folder_of
 
 if TYPE_CHECKING:
     from opgen.origins import Origins
+    from opgen.recurrent.loans import Loans
     from opgen.spec.declaration import Declaration
     from opgen.spec.library import Library
 
@@ -33,10 +34,16 @@ _LIBRARIES = ("jinja2", "mpmath", "numpy", "pyyaml", "sympy")
 class Built(NamedTuple):
     """One op's share of a build."""
 
+    extra: str
     module: str
     tests: str
     lock: str
     warnings: Sequence[str]
+
+    @property
+    def texts(self) -> tuple[str, str, str]:
+        """In the order of `Project.files`."""
+        return self.extra, self.module, self.tests
 
 
 class Ledger:
@@ -63,10 +70,16 @@ class Ledger:
         built = {name: found for name in self._last["ops"] if (found := self._read(name))}
         return built if len(built) == len(self._last["ops"]) else None
 
-    def recall(self, declaration: Declaration, origins: Origins | None = None) -> Built | None:
-        """With `origins`, only if its spec files have not moved."""
+    def recall(
+        self, declaration: Declaration, origins: Origins | None = None, loans: Loans | None = None
+    ) -> Built | None:
+        """Only if it borrows just `loans`, and with `origins` if its spec files have not moved."""
         entry = self._last["ops"].get(declaration.name)
-        if entry and entry["key"] == _key(declaration) and origins in (None, entry["origins"]):
+        if (
+            entry
+            and entry["key"] == _key(declaration, loans)
+            and origins in (None, entry["origins"])
+        ):
             return self._read(declaration.name)
         return None
 
@@ -74,6 +87,7 @@ class Ledger:
         self,
         declarations: Sequence[Declaration],
         origins: Mapping[str, Origins],
+        loans: Mapping[str, Loans],
         built: Mapping[str, Built],
         files: Mapping[Path, str],
         others: Sequence[str],
@@ -83,9 +97,9 @@ class Ledger:
         for declaration in declarations:
             op = built[declaration.name]
             ops[declaration.name] = {
-                "key": _key(declaration),
+                "key": _key(declaration, loans[declaration.name]),
                 "origins": origins[declaration.name],
-                "checksum": stamps.checksum(op.module + op.tests),
+                "checksum": stamps.checksum("".join(op.texts)),
                 "lock": op.lock,
                 "warnings": op.warnings,
             }
@@ -109,9 +123,10 @@ class Ledger:
 
     def _read(self, name: str) -> Built | None:
         entry = self._last["ops"][name]
-        module, tests = map(stamps.read, self._project.files_of(name))
-        if module and tests and stamps.checksum(module.text + tests.text) == entry["checksum"]:
-            return Built(module.text, tests.text, entry["lock"], entry["warnings"])
+        paths = (self._project.extra_of(name), *self._project.files_of(name))
+        extra, module, tests = (found.text if found else "" for found in map(stamps.read, paths))
+        if stamps.checksum(extra + module + tests) == entry["checksum"]:
+            return Built(extra, module, tests, entry["lock"], entry["warnings"])
         return None
 
 
@@ -122,7 +137,7 @@ def _specs_digest(project: Project) -> str:
     return stamps.checksum(repr([places, *(file.read_bytes() for file in files)]))
 
 
-def _key(declaration: Declaration) -> str:
+def _key(declaration: Declaration, loans: Loans | None) -> str:
     """Covers the op's own text, and that of each shipped op that it could be calling."""
     texts, seen = [declaration.source], set()
     for text in texts:
@@ -130,7 +145,7 @@ def _key(declaration: Declaration) -> str:
             if word not in seen:
                 seen.add(word)
                 texts += filter(None, [_shipped_text(word)])
-    return stamps.checksum("\0".join(texts))
+    return stamps.checksum("\0".join([*texts, repr(loans or {})]))
 
 
 @functools.cache

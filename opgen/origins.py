@@ -29,7 +29,7 @@ def of_each(project: Project, declarations: Sequence[Declaration]) -> dict[str, 
 def built_elsewhere(project: Project, names: Iterable[str]) -> list[str]:
     """The package's other ops whose spec file, which this build has not read, still holds them."""
     present = {path.stem for path in stamps.generated_in(project.output) if path.suffix == ".py"}
-    others = sorted(present - {"__init__", *names})
+    others = sorted(stem for stem in present.difference(names) if not stem.startswith("_"))
     read = {file.resolve() for file in project.spec_files()}
     usual = [f for p in project.usual_specs for f in (specs_under(p) if p.is_dir() else [p])]
     held = functools.cache(ops_in)

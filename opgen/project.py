@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from opgen import stamps
+from opgen.runtime import extra
 
 _DEFAULTS: dict[str, Any] = {
     "specs": "specs",
@@ -58,9 +59,13 @@ class Project:
         """An op's module, and its tests."""
         return self.output / f"{op}.py", self.tests / f"test_{op}.py"
 
+    def extra_of(self, op: str) -> Path:
+        """The file that an op's module loads on first use."""
+        return self.output / f"{extra.stem_of(op)}.py"
+
     def files(self, ops: Iterable[str]) -> list[Path]:
         """All that a build of these ops writes."""
-        own = [path for op in ops for path in self.files_of(op)]
+        own = [path for op in ops for path in (self.extra_of(op), *self.files_of(op))]
         return [*own, self.output / stamps.LOCK, self.output / "__init__.py"]
 
     def spec_files(self) -> list[Path]:

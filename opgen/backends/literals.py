@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 LINE_LENGTH = 100
 
@@ -18,6 +19,29 @@ class Code:
 
     def __call__(self, *args: Any) -> Any:
         raise TypeError("this function exists only once its module has been run")
+
+
+class Call(NamedTuple):
+    """Of a function of `rt`. Keywords that are empty or false are left out."""
+
+    function: str
+    arguments: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+
+
+class Words(str):
+    """A list of names, which may go on over several lines."""
+
+
+def filled(items: Sequence[str], margin: str, later: str | None = None) -> list[str]:
+    """As many to a line as fit. Lines after the first start with `later`, if that is given."""
+    lines: list[str] = []
+    for item in items:
+        if lines and "\n" not in lines[-1] + item and len(lines[-1]) + len(item) < LINE_LENGTH:
+            lines[-1] += f" {item}"
+        else:
+            lines.append((later if lines and later else margin) + item)
+    return lines
 
 
 def string(text: str) -> str:
@@ -39,17 +63,25 @@ def comment(text: str) -> str:
 
 
 def literal(value: Any, indent: int = 0, used: int = 0) -> str:
-    """`value` on one line if it fits after `used` columns, and else one item to a line."""
-    parts = _parts(value)
+    """`value` on one line if it fits after `used` columns, and else with its items below."""
+    parts, line = _parts(value), _one_line(value)
+    if indent + used + len(line.partition("\n")[0]) < LINE_LENGTH:
+        return line
+    margin = " " * (indent + 4)
+    if isinstance(value, Words):
+        # The margin keeps room for what stands before the first line, and for the quotes.
+        items = re.split(r"(?<=,) " if "," in value else " ", value)
+        *lines, last = (line.lstrip() for line in filled(items, " " * (indent + min(used, 40) + 4)))
+        return f"\n{margin[4:]}".join(map(string, [*(f"{line} " for line in lines), last]))
     if parts is None:
-        return _atom(value)
-    line = _one_line(value)
-    if indent + used + len(line) < LINE_LENGTH:
         return line
     opening, items, closing = parts
-    margin = " " * (indent + 4)
-    lines = [f"{margin}{key}{literal(item, indent + 4, len(key))},\n" for key, item in items]
-    return f"{opening}\n{''.join(lines)}{' ' * indent}{closing}"
+    listed = [f"{key}{literal(item, indent + 4, len(key))}," for key, item in items]
+    if listed and listed[-1].endswith('""",'):
+        return "\n".join(
+            [opening, *filled(listed[:-1], margin), margin + listed[-1][:-1] + closing]
+        )
+    return "\n".join([opening, *filled(listed, margin), " " * indent + closing])
 
 
 def _one_line(value: Any) -> str:
@@ -62,10 +94,14 @@ def _one_line(value: Any) -> str:
 
 
 def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
+    if isinstance(value, Call):
+        items = [("", item) for item in value.arguments]
+        items += [(f"{key}=", item) for key, item in value.keywords.items() if item]
+        return f"rt.{value.function}(", items, ")"
     if hasattr(value, "_fields"):
-        defaults = value._field_defaults
+        defaults, is_short = value._field_defaults, len(value) <= 3 and not value._field_defaults
         items = [
-            ("" if index == 0 else f"{field}=", item)
+            ("" if index == 0 or is_short else f"{field}=", item)
             for index, (field, item) in enumerate(value._asdict().items())
             if field not in defaults or item != defaults[field]
         ]

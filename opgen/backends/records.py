@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-from opgen.backends.c_family import print_body
-from opgen.backends.literals import Code
+from opgen.backends.definitions import Definitions, Form
+from opgen.backends.literals import Call, Code, Words
+from opgen.backends.loop_form import Block, block_of
 from opgen.backends.numpy_functions import PythonFunction, print_function
 from opgen.derive.functions import Like
 from opgen.derive.loops import Span
@@ -15,52 +16,13 @@ from opgen.graph.node import Node, Varies
 from opgen.graph.walk import arrays_in, topological
 from opgen.lower.fusion import Body, Fused, is_argument, is_per_row
 from opgen.lower.programs import Lowered, LoweredVariant
+from opgen.lower.recompute import without_caches
 from opgen.lower.steps import ArrayWork, steps_of
 from opgen.names import Namer
-from opgen.runtime import record
+from opgen.runtime import declare, record
+from opgen.runtime.planner import live_kernels, prune
 
 _LEAVES = frozenset(["array", "param", "count", "position", "first"])
-
-
-class FunctionDefinition(NamedTuple):
-    name: str
-    function: PythonFunction
-    summary: str
-    notes: tuple[str, ...]
-
-
-class Definitions:
-    """The top-level names of a module. Whatever is defined twice is emitted once."""
-
-    def __init__(self, namer: Namer) -> None:
-        self.namer = namer
-        self.functions: list[FunctionDefinition] = []
-        self.bodies: dict[str, str] = {}
-        self.programs: dict[str, record.Program] = {}
-        self._known: dict[Hashable, Code] = {}
-
-    def function(
-        self, name: str, function: PythonFunction, summary: str, notes: tuple[str, ...] = ()
-    ) -> Code:
-        if function not in self._known:
-            self._known[function] = Code(self.namer.fresh(name))
-            definition = FunctionDefinition(self._known[function].text, function, summary, notes)
-            self.functions.append(definition)
-        return self._known[function]
-
-    def body(self, name: str, source: str) -> Any:
-        if source not in self._known:
-            self._known[source] = Code(self.namer.fresh(name))
-            self.bodies[self._known[source].text] = source
-        return self._known[source]
-
-    def program(self, name: str, lowered: Lowered, summary: str, *, kernels: bool = True) -> Any:
-        key = (lowered.outputs, lowered.seeds, lowered.caches)
-        if key not in self._known:
-            program = _ProgramPrinter(self, name, lowered).program(summary, kernels)
-            self._known[key] = Code(self.namer.fresh(f"_{name.upper()}"))
-            self.programs[self._known[key].text] = program
-        return self._known[key]
 
 
 _SUMMARIES = {
@@ -68,17 +30,43 @@ _SUMMARIES = {
     "vjp": "The gradients",
     "jvp": "The tangents of the outputs",
     "hvp": "The second derivatives",
+    "recomputing_vjp": "The gradients where an output was rounded or was not kept",
 }
 
 
+def program_record(
+    definitions: Definitions, name: str, lowered: Lowered, summary: str, *, kernels: bool = True
+) -> Any:
+    def declared() -> Call:
+        return _ProgramPrinter(definitions, name, lowered).program(summary, kernels)
+
+    return definitions.program(name, (lowered.outputs, lowered.seeds, lowered.caches), declared)
+
+
 def variant_record(
-    definitions: Definitions, op: str, variant: LoweredVariant, suffix: str, setting: str
+    definitions: Definitions,
+    extra: Definitions,
+    op: str,
+    variant: LoweredVariant,
+    suffix: str,
+    setting: str,
 ) -> record.Variant:
-    programs: dict[str, Any] = {
-        name: lowered
-        and definitions.program(f"{op}_{name}{suffix}", lowered, f"{_SUMMARIES[name]}{setting}.")
-        for name, lowered in variant.programs.items()
-    }
+    """Its further programs go to `extra`."""
+    lowered = dict(variant.programs)
+    assert lowered["value"] and lowered["vjp"]
+    lowered["recomputing_vjp"] = without_caches(lowered["value"], lowered["vjp"])
+
+    def program(place: Definitions, name: str) -> Any:
+        found, summary = lowered[name], f"{_SUMMARIES[name]}{setting}."
+        return found and program_record(place, f"{op}_{name}{suffix}", found, summary)
+
+    def check(name: str, found: Lowered, summary: str, kernels: bool = True) -> Any:
+        return program_record(definitions, f"{op}_{name}", found, summary, kernels=kernels)
+
+    value, vjp = program(definitions, "value"), program(definitions, "vjp")
+    further = record.Further(*(program(extra, name) for name in record.Further._fields))
+    if further not in extra.further:
+        extra.further.append(further)
     results = tuple(
         record.Result(ordered(dropped), ordered(narrowed), _span(span))
         for dropped, narrowed, span in variant.shapes
@@ -87,13 +75,16 @@ def variant_record(
         record.Pick(
             ordered(axes),
             ordered(over),
-            definitions.program(f"{op}_bad_index", check, "Finds bad indices.", kernels=False),
+            check("bad_index", found, "Finds bad indices.", False),
             source,
         )
-        for axes, over, check, source in variant.picks
+        for axes, over, found, source in variant.picks
     )
     return record.Variant(
-        when=(),
+        (),
+        value,
+        vjp,
+        Code(f"_EXTRA.further({extra.further.index(further)})"),
         results=results if any(map(any, results)) else (),
         draws=variant.draws,
         reduces=tuple(map(ordered, variant.reduces)),
@@ -101,16 +92,13 @@ def variant_record(
         picks=picks,
         whole_rows=variant.whole_rows,
         requirements=tuple(
-            record.Requirement(
-                text, definitions.program(f"{op}_broken", check, "Counts the refused entries.")
-            )
-            for text, check in variant.requirements
+            record.Requirement(text, check("broken", found, "Counts the refused entries."))
+            for text, found in variant.requirements
         ),
         counted=variant.counted,
         is_true_gradient=variant.is_true_gradient,
         update=variant.update
-        and definitions.program(f"{op}_update{suffix}", variant.update, "The inputs' next values."),
-        **programs,
+        and check(f"update{suffix}", variant.update, "The inputs' next values."),
     )
 
 
@@ -134,8 +122,10 @@ class _ProgramPrinter:
         self._like: dict[str, str | record.Axes] = {}
         self._kinds: dict[str, str] = {}
         self._scalars: dict[str, Node] = {}
+        self._forms: dict[int, Form] = {}
+        """By the `id` of the stages that outline each."""
 
-    def program(self, summary: str, kernels: bool) -> record.Program:
+    def program(self, summary: str, kernels: bool) -> Call:
         lowered = self._lowered
         leaves, rows = self._leaves(self._order), self._rows()
         terms = {output.name: output.term for output in lowered.outputs}
@@ -144,26 +134,47 @@ class _ProgramPrinter:
         for leaf, like in (*lowered.seeds, *lowered.caches):
             self._like[leaf.attr.name] = _like(like)
         self._like |= {output.name: _like(output.like) for output in lowered.outputs}
-        steps = self._steps() if kernels else ()
-        program = record.Program(
-            code,
-            function.arguments,
-            {name: self._arrays_read(term) for name, term in terms.items()},
-            steps,
-            seeds=tuple(seed.leaf.attr.name for seed in lowered.seeds),
-            like={name: like for name, like in self._like.items() if like != name},
-            over={output.name: ordered(output.over) for output in lowered.outputs if output.over},
-            kinds=self._kinds,
-            from_frame=self._from_frame,
-            caches=tuple(cache.leaf.attr.name for cache in lowered.caches),
-        )
-        if not self._scalars:
-            return program
-        leaves = self._leaves(topological(self._scalars.values()))
-        function = print_function(self._scalars, leaves, self._lets, {}, masked=False)
-        summary = "What the kernels need that is the same for every element."
-        code = self._definitions.function(f"_{self._name}_scalars", function, summary)
-        return program._replace(scalars=code, scalar_arguments=function.arguments)
+        steps = declare.with_stores(self._steps(), list(terms)) if kernels else ()
+        reads = {name: Words(" ".join(self._arrays_read(term))) for name, term in terms.items()}
+        seeds = [seed.leaf.attr.name for seed in lowered.seeds]
+        usual = declare.usual_likes(seeds, list(terms))
+        keywords: dict[str, Any] = {
+            "seeds": Words(" ".join(seeds)),
+            "caches": Words(" ".join(cache.leaf.attr.name for cache in lowered.caches)),
+            "like": {name: of for name, of in self._like.items() if of != usual.get(name, name)},
+            "over": {
+                output.name: ordered(output.over) for output in lowered.outputs if output.over
+            },
+            "kinds": self._kinds,
+            "from_frame": self._from_frame,
+            "arguments": _unusual_arguments(function),
+        }
+        if self._scalars:
+            leaves = self._leaves(topological(self._scalars.values()))
+            function = print_function(self._scalars, leaves, self._lets, {}, masked=False)
+            summary = "What the kernels need that is the same for every element."
+            name = f"_{self._name}_scalars"
+            keywords["scalars"] = self._definitions.function(name, function, summary)
+            keywords["scalar_arguments"] = _unusual_arguments(function)
+        outputs = Words(" ".join(terms)) if kernels else reads
+        return Call("program", (code, outputs, *self._declared(steps)), keywords)
+
+    def _declared(self, steps: tuple[record.Kernel | record.ArrayStep, ...]) -> list[Any]:
+        scalars = {name for node, name in self._names.items() if node.varies != Varies.PER_ELEMENT}
+        whole = record.Program(dict, (), {}, steps)
+        uses: dict[int, list[set[str]]] = {id(step): [] for step in steps}
+        for output in self._lowered.outputs:
+            for step, stores in live_kernels(whole, [output.name]):
+                if isinstance(step, record.Kernel):
+                    uses[id(step)].append({*prune(step, stores)[1], *scalars})
+        return [
+            self._definitions.kernel(
+                self._name, step, self._forms[id(step.stages)], scalars, uses[id(step)]
+            )
+            if isinstance(step, record.Kernel)
+            else step
+            for step in steps
+        ]
 
     def _steps(self) -> tuple[record.Kernel | record.ArrayStep, ...]:
         steps, scratch = steps_of(self._lowered, self._namer)
@@ -223,29 +234,31 @@ class _ProgramPrinter:
         return name
 
     def _kernel(self, fused: Fused) -> record.Kernel:
-        stages: list[record.Stage | record.Reduce] = []
+        """Only its outline: no code, and no stores."""
+        form: Form = []
         terms: dict[Node, str] = {}
         inputs: list[Node] = []
         for stage in fused.stages:
             if isinstance(stage, Body):
-                stages.append(self._stage(stage, fused, terms, inputs))
+                form.append(self._block(stage, terms, inputs))
             else:
                 term = terms.get(stage.args[0]) or self._name_of(stage.args[0])
-                stages.append(record.Reduce(stage.attr.how, term, self._name_of(stage)))
+                form.append(record.Reduce(stage.attr.how, term, self._name_of(stage)))
         for node in fused.handed_on:
             self._like[self._name_of(node)] = ordered(node.collapsed)
         row_inputs = [n for n in inputs if is_per_row(n, fused.axes) and n not in fused.stages]
+        stages = tuple(part.outline() if isinstance(part, Block) else part for part in form)
+        self._forms[id(stages)] = form
         return record.Kernel(
-            tuple(stages),
-            (*(output.name for output in fused.outputs), *map(self._name_of, fused.handed_on)),
+            stages,
+            record.RawKernel("", ""),
+            (),
             ordered(fused.axes),
             ordered(fused.over),
             tuple(dict.fromkeys(map(self._name_of, row_inputs))),
         )
 
-    def _stage(
-        self, body: Body, fused: Fused, terms: dict[Node, str], inputs: list[Node]
-    ) -> record.Stage:
+    def _block(self, body: Body, terms: dict[Node, str], inputs: list[Node]) -> Block:
         writes = []
         for node in body.temporaries:
             # A term that is fixed along its row is copied to each element, under another name.
@@ -253,21 +266,15 @@ class _ProgramPrinter:
                 terms[node] = self._namer.numbered("term")
             writes.append((terms.get(node) or self._name_of(node), node))
         writes += [(output.name, output.term) for output in body.outputs]
-
-        def reads_of(roots: list[Node]) -> list[Node]:
-            order = topological(roots, body.reads)
-            return [node for node in order if body.reads(node) and node.varies != Varies.NEVER]
-
-        ordered_reads = sorted(reads_of([node for _, node in writes]), key=lambda n: -n.varies)
-        reads: Mapping[Node, str] = {node: self._name_of(node) for node in ordered_reads}
+        order = topological([node for _, node in writes], body.reads)
+        given = [node for node in order if body.reads(node) and node.varies != Varies.NEVER]
+        given.sort(key=lambda node: -node.varies)
+        reads: Mapping[Node, str] = {node: self._name_of(node) for node in given}
         inputs += [node for node in reads if is_argument(node)]
-        for name, node in [*writes, *((name, node) for node, name in reads.items())]:
-            if node.kind != "float":
-                self._kinds[name] = node.kind
-        source = print_body(reads, writes, self._lets)
-        return record.Stage(
-            self._definitions.body(f"_{self._name.upper()}_BODY", source),
-            tuple(reads.values()),
-            {name: tuple(reads[read] for read in reads_of([node])) for name, node in writes},
-            body.per_row,
-        )
+        return block_of(reads, writes, self._lets, body.per_row)
+
+
+def _unusual_arguments(function: PythonFunction) -> Words:
+    """Empty unless Python could not take one's name."""
+    usual = declare.usual_arguments([each.partition(":")[0] for each in function.parameters])
+    return Words("" if tuple(usual) == function.arguments else " ".join(function.arguments))

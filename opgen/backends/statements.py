@@ -46,18 +46,23 @@ class Printer(abc.ABC):
     def local_name(self, name: str) -> str:
         return self.namer.fresh(name)
 
-    def stands_alone(self, node: Node, user: Node) -> bool:
-        """Whether `node` needs a statement of its own, even if only `user` reads it."""
-        return False
+    def temporary(self, let: str | None) -> str:
+        return self.local_name(let) if let else self.namer.numbered("t")
 
     def statements(
-        self, roots: Sequence[Node], given: Callable[[Node], str | None]
+        self,
+        roots: Sequence[Node],
+        given: Callable[[Node], str | None],
+        named: Mapping[Node, str] | None = None,
     ) -> tuple[list[Statement], list[str]]:
-        """The steps that compute `roots`, and an expression for each. `given` names the inputs."""
+        """The steps that compute `roots`, and an expression for each.
+
+        `given` names the inputs, and `named` the values that must have a step of that name.
+        """
+        named = named or {}
         order = topological(roots, lambda n: n.varies == Varies.NEVER or given(n) is not None)
         computed = [n for n in order if n.varies != Varies.NEVER and given(n) is None]
         uses = Counter([*roots, *(arg for node in computed for arg in node.args)])
-        alone = {arg for node in computed for arg in node.args if self.stands_alone(arg, node)}
         texts = {node: Text(name) for node in order if (name := given(node)) is not None}
         final = set(roots)
         statements = []
@@ -74,11 +79,9 @@ class Printer(abc.ABC):
             kind = operand_kind(node)
             text = self.operation(node, [text_of(arg, kind) for arg in node.args])
             long = len(text.code) > _LONGEST_OPERAND
-            if uses[node] > 1 or (
-                node not in final and (long or node in alone or node in self._lets)
-            ):
-                let = self._lets.get(node)
-                name = self.local_name(let) if let else self.namer.numbered("t")
+            is_step = uses[node] > 1 or (node not in final and (long or node in self._lets))
+            if is_step or node in named:
+                name = named.get(node) or self.temporary(self._lets.get(node))
                 statements.append(Statement(node, name, text.code))
                 text = Text(name)
             texts[node] = text

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from opgen.bench.job import Job, Prepared, Unsupported, mapped
+from opgen.runtime.derived import run_module
 
 
 def load(job: Job) -> Any:
-    module: dict[str, Any] = {"__name__": job.name}
-    exec(job.source, module)
-    return module[module["__all__"][0]]
+    return run_module(job.name, job.source)
 
 
 def prepare(job: Job, op: Any = None) -> Prepared:

@@ -11,7 +11,8 @@ from opgen.bench import cases
 from opgen.bench.job import Case, Unsupported
 from opgen.project import ProjectError
 from opgen.runtime.cuda import passes
-from opgen.runtime.cuda.source import kernel_source
+from opgen.runtime.cuda.instances import instance_of
+from opgen.runtime.extra import PAGE_BREAK
 from opgen.runtime.native.schedule import Schedule
 from opgen.runtime.native.tiling import tile
 from opgen.runtime.op import Op
@@ -20,7 +21,11 @@ from opgen.spec.declaration import Declaration
 from opgen.testing.backends import DRY_RUN, recorder
 
 
-def array_functions(module: str) -> str:
+def array_functions(source: str) -> str:
+    return "\n\n\n".join(filter(None, map(_functions, source.split(PAGE_BREAK))))
+
+
+def _functions(module: str) -> str:
     lines = module.split("\n")
     functions = [node for node in ast.parse(module).body if isinstance(node, ast.FunctionDef)]
     return "\n\n\n".join("\n".join(lines[f.lineno - 1 : f.end_lineno]) for f in functions)
@@ -30,8 +35,8 @@ def kernels(declaration: Declaration, op: Op, language: str) -> str:
     """The text that one typical call compiles. Nothing is compiled to find it."""
     if declaration.has_steps:
         raise ProjectError(
-            f"{declaration.name} runs several steps, not one kernel each way. The scalar bodies "
-            "of its kernels are in its generated module."
+            f"{declaration.name} runs several steps, not one kernel each way. Its kernels are "
+            "in its generated module, or in that of its cell."
         )
     size, row = cases.sizes_for(op, [2**16], [1024], "contiguous")[0]
     try:
@@ -64,5 +69,7 @@ def _native(launch: Launch) -> list[str]:
 
 
 def _cuda(launch: Launch) -> list[str]:
-    sources = (kernel_source(launch, loop) for loop in passes.schedule(launch).passes)
-    return [f"{source.code}\n{source.operation}" for source in sources]
+    launched: dict[str, str] = {}
+    for code, _, expression in map(instance_of, passes.schedule(launch).passes):
+        launched[code] = f"{launched.get(code, code)}\n// launched as {expression}"
+    return list(launched.values())

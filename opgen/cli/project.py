@@ -11,6 +11,7 @@ from opgen import stamps
 from opgen.compiler import compile_op
 from opgen.ledger import Ledger
 from opgen.project import ProjectError, find_project, specs_under
+from opgen.runtime import extra
 from opgen.runtime.derived import run_module
 from opgen.runtime.folders import folder_of
 from opgen.runtime.op import Op
@@ -23,7 +24,7 @@ from opgen.stabilize import Stabilizer
 class FoundOp(NamedTuple):
     declaration: Declaration
     source: str
-    """The text of its module."""
+    """The text of its module and its extra file, which needs no package around it."""
     shipped: bool
     """Whether it is the catalogue's op of this name, as opposed to a user's own."""
 
@@ -57,19 +58,24 @@ def find_ops(
     return [
         FoundOp(own[name], _own_source(own[name], ledger), _is_shipped(own[name]))
         if ledger and name in own
-        else FoundOp(shipped[name], _shipped_source(shipped[name]), True)
+        else FoundOp(shipped[name], shipped_source(shipped[name]), True)
         for name in wanted or shipped
     ]
 
 
 def _own_source(declaration: Declaration, ledger: Ledger) -> str:
-    built = ledger.recall(declaration)
-    return built.module if built else compile_op(declaration, Stabilizer(ledger.lock)).source
+    if built := ledger.recall(declaration):
+        return built.module + extra.PAGE_BREAK + built.extra
+    return compile_op(declaration, Stabilizer(ledger.lock)).source
 
 
-def _shipped_source(declaration: Declaration) -> str:
-    module = stamps.read(folder_of("opgen.ops") / f"{declaration.name}.py")
-    return module.text if module else compile_op(declaration, Stabilizer()).source
+def shipped_source(declaration: Declaration) -> str:
+    stems = (declaration.name, extra.stem_of(declaration.name))
+    module, rest = (stamps.read(folder_of("opgen.ops") / f"{stem}.py") for stem in stems)
+    # A scan's module may import its cell's.
+    if module and rest and not declaration.scan:
+        return module.text + extra.PAGE_BREAK + rest.text
+    return compile_op(declaration, Stabilizer()).source
 
 
 def _is_shipped(declaration: Declaration) -> bool:

@@ -5,27 +5,34 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from opgen.backends import interface, module
+from opgen.backends.literals import Code
 from opgen.backends.module import Setting
+from opgen.recurrent.loans import Loans
 from opgen.recurrent.steps import Cut
 from opgen.runtime.recurrent import record
 from opgen.spec.declaration import Declaration, Scan
 
 
 def print_stepped_module(
-    declaration: Declaration, cut: Cut, settings: Sequence[Sequence[Setting]]
+    declaration: Declaration, cut: Cut, settings: Sequence[Sequence[Setting]], loans: Loans
 ) -> str:
     """`settings` are the lowered programs of each of the regions."""
-    definitions = module.definitions_for(declaration, *cut.regions)
-    regions = tuple(
-        record.Record(
+    files = module.files_for(declaration, *cut.regions)
+    lenders = {lender: module.variable_of(lender) for lender, _ in loans.values()}
+    files.module.namer.taken.update(lenders.values())
+    regions: tuple[Any, ...] = tuple(
+        Code(f"{lenders[loans[number][0]]}.record.regions[{loans[number][1]}]")
+        if number in loans
+        else record.Record(
             region.name,
             _unchecked_signature(region),
-            module.variant_records(definitions, region.outputs[0].name, lowered),
+            module.variant_records(files, region.outputs[0].name, lowered),
             module.SPEC,
         )
-        for region, lowered in zip(cut.regions, settings, strict=True)
+        for number, (region, lowered) in enumerate(zip(cut.regions, settings, strict=True))
     )
     whole = record.Stepped(
         declaration.name,
@@ -39,10 +46,11 @@ def print_stepped_module(
     drops_axes = any(given.dropped for steps in cut.variants for given in steps.outputs)
     return module.print_op(
         declaration,
-        definitions,
+        files,
         whole,
         docstring=_docstring(declaration),
         methods=_methods(declaration, drops_axes and declaration.scan is None),
+        lenders=list(lenders),
     )
 
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from opgen.runtime import indices, layouts
 from opgen.runtime.config import Settings
+from opgen.runtime.copier import COPY, copier
 from opgen.runtime.executor import Executor
 from opgen.runtime.frame import Frame
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.pullback import Backward
-from opgen.runtime.record import Count, Draw, Kernel, Position, Program, Requirement, Stage
+from opgen.runtime.record import Count, Draw, Position, Program, Requirement
 from opgen.runtime.seeds import are_same, checked_outs, checked_wrt
 from opgen.runtime.steps import Runner
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
@@ -78,7 +79,7 @@ class Call:
             indices.require_one_per_row(self.frame, pick)
         if reframe is not None:
             self.frame = reframe(self.frame)
-        executor = Executor(library, settings, xp, self.frame, params, self.variant.value)
+        executor = Executor(library, settings, xp, self.frame, params, self.variant)
         self.place, self.run = executor.place, executor.run
         self.runner, self.writer = executor.runner, executor.writer
         self.checks: list[Callable[[Values], None]] = []
@@ -153,7 +154,7 @@ class Call:
         if not isinstance(draw, Stream):
             return draw
         kind = next(d.kind for d in self.library.record.signature.draws if d.name == name)
-        (values,) = self.run(copier(name), {name: draw}, ("_copy",))
+        (values,) = self.run(copier(name), {name: draw}, (COPY,))
         return values != 0 if kind == "bool" else values
 
     def check_entries(self, arrays: Values) -> None:
@@ -221,16 +222,3 @@ class Call:
         if are_same(seeds, present(given)):
             remember(self._seeded, key, (runner, present, outs))
         return runner(arrays + seeds + outs)
-
-
-_copiers: dict[str, Program] = {}
-
-
-def copier(name: str) -> Program:
-    if name not in _copiers:
-        stage = Stage("OG_BODY(const T x, T *y) { *y = x; }", (name,), {"_copy": (name,)})
-        steps = (Kernel((stage,), ("_copy",)),)
-        _copiers[name] = Program(
-            lambda x: {"_copy": x}, (name,), {"_copy": (name,)}, steps, like={"_copy": name}
-        )
-    return _copiers[name]

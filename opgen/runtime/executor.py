@@ -14,9 +14,8 @@ from opgen.runtime.devices import may_overlap
 from opgen.runtime.dispatch import target_for, warn_of_numpy
 from opgen.runtime.engines import BackendUnavailable, CompileError
 from opgen.runtime.frame import Frame, Place
-from opgen.runtime.fusing import computing_caches
 from opgen.runtime.library import Library, remember
-from opgen.runtime.record import Program
+from opgen.runtime.record import Program, Variant
 from opgen.runtime.seeds import are_same
 from opgen.runtime.steps import Plan, Runner
 
@@ -31,13 +30,10 @@ class Executor:
         xp: Any,
         frame: Frame,
         params: Mapping[str, Any],
-        value: Program,
+        variant: Variant,
     ) -> None:
         self._plans, self._frame = library.plans, frame
-        self._params, self._value = params, value
-        signature = library.record.signature
-        self._shared = {*params, *(i.name for i in signature.inputs)}
-        self._shared |= {draw.name for draw in signature.draws}
+        self._params, self._variant = params, variant
         self._target = target_for(frame.op, settings, xp, frame.compute, fully=False)
         self._may_use_numpy = xp is np and chosen_backend(settings) is None
         self._runners: dict[Any, Runner] = {}
@@ -108,7 +104,9 @@ class Executor:
         if unrounded:
             places = {name: place.retyped(frame.compute) for name, place in places.items()}
         reads = {name for output in wanted for name in program.outputs[output]}
-        missing = tuple(name for name in program.caches if name in reads and name not in arrays)
+        if missing := tuple(n for n in program.caches if n in reads and n not in arrays):
+            runner = self._without_caches(missing, program, arrays, wanted, outs, unrounded)
+            return remember(self._runners, key, runner)
 
         def on_numpy(given: Values) -> Values:
             named = dict(zip(names, given, strict=False))
@@ -117,52 +115,45 @@ class Executor:
             )
 
         try:
-            plan = self._plan(key, program, missing, arrays, places, outs)
+            plan = self._plan(key, program, arrays, places, outs)
         except (BackendUnavailable, CompileError) as error:
+            if not self._may_use_numpy:
+                raise
             plan = None
-            if not missing:
-                if not self._may_use_numpy:
-                    raise
-                warn_of_numpy(error, frame.op)
-        if plan is not None:
-            runner = plan.runner(params)
-        elif missing:
-            runner = self._after_caches(missing, program, arrays, wanted, unrounded)
-        return remember(self._runners, key, runner or on_numpy)
+            warn_of_numpy(error, frame.op)
+        return remember(self._runners, key, plan.runner(params) if plan else on_numpy)
 
     def _plan(
         self,
         key: Any,
         program: Program,
-        missing: tuple[str, ...],
         arrays: Mapping[str, Any],
         places: Mapping[str, Place],
         outs: Values,
     ) -> Plan | None:
-        """None on the NumPy back end, and if the `missing` caches need steps of their own."""
+        """None on the NumPy back end."""
         if self._target is None:
             return None
         key = (key, self._frame.key, self._target)
         if (plan := self._plans.get(key)) is not None:
             return plan
-        steps: Program | None = program
-        if missing:
-            steps = computing_caches(program, self._value, missing, self._frame, self._shared)
-        if steps is None:
-            return None
-        plan = Plan(steps, self._frame, self._target, arrays, places, outs)
+        plan = Plan(program, self._frame, self._target, arrays, places, outs)
         return remember(self._plans, key, plan)
 
-    def _after_caches(
+    def _without_caches(
         self,
         caches: tuple[str, ...],
         program: Program,
         arrays: Mapping[str, Any],
         wanted: tuple[str, ...],
+        outs: Values,
         unrounded: bool,
     ) -> Runner:
+        whole = self._variant.further().recomputing_vjp
+        if whole and all(name in arrays for output in wanted for name in whole.outputs[output]):
+            return self.runner(whole, arrays, wanted, outs, unrounded)
         count, names, absent = len(arrays), (*arrays, *caches), (None,) * len(caches)
-        first = self.runner(self._value, arrays, caches, absent, unrounded=True)
+        first = self.runner(self._variant.value, arrays, caches, absent, unrounded=True)
         second: Runner | None = None
 
         def runner(given: Values) -> Values:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +51,8 @@ class Launch(NamedTuple):
     reads: tuple[Operand, ...]
     writes: tuple[Operand, ...]
     scalars: tuple[str, ...]
+    kernel: Kernel
+    """The whole of it, dead stages too."""
     threads: int = 1
 
     @property
@@ -88,14 +90,48 @@ def live_kernels(
 
 def prune(kernel: Kernel, wanted: Collection[str]) -> tuple[list[Stage | Reduce], list[str]]:
     """The stages that the `wanted` stores need, and every name that those read or write."""
-    live = dict.fromkeys(name for name in kernel.stores if name in wanted)
-    stages: list[Stage | Reduce] = []
-    for stage in reversed(kernel.stages):
+    return needed_for(kernel.stages, [name for name in kernel.stores if name in wanted])
+
+
+def needed_for(
+    stages: Sequence[Stage | Reduce], wanted: Iterable[str], known: Collection[str] = ()
+) -> tuple[list[Stage | Reduce], list[str]]:
+    """The stages that compute `wanted` given the `known` values, and every name that is live."""
+    live, needed = dict.fromkeys(wanted), []
+    for stage in reversed(stages):
         writes = written_by(stage)
-        if any(name in live for name in writes):
-            stages.append(stage)
-            live |= {read: None for name in writes if name in live for read in writes[name]}
-    return stages[::-1], list(live)
+        if computed := [name for name in writes if name in live and name not in known]:
+            needed.append(stage)
+            live |= {read: None for name in computed for read in writes[name]}
+    return needed[::-1], list(live)
+
+
+def given_to(stages: Sequence[Stage | Reduce]) -> list[str]:
+    """The arrays and scalars that `stages` read, in the order in which they first do."""
+    written = {name for stage in stages for name in written_by(stage)}
+    read = (n for s in stages for n in (s.reads if isinstance(s, Stage) else [s.term]))
+    return [name for name in dict.fromkeys(read) if name not in written]
+
+
+class Sweep(NamedTuple):
+    """Work done once per row, then along the row."""
+
+    row_stages: list[Stage]
+    stages: list[Stage]
+    reductions: list[Reduce]
+
+
+def sweeps_of(stages: Sequence[Stage | Reduce]) -> list[Sweep]:
+    """A stage joins the current sweep unless it needs one of its results. The last has none."""
+    sweeps = [Sweep([], [], [])]
+    for stage in stages:
+        if isinstance(stage, Reduce):
+            sweeps[-1].reductions.append(stage)
+            continue
+        if any(reduction.result in stage.reads for reduction in sweeps[-1].reductions):
+            sweeps.append(Sweep([], [], []))
+        (sweeps[-1].row_stages if stage.per_row else sweeps[-1].stages).append(stage)
+    return [*sweeps, Sweep([], [], [])] if sweeps[-1].reductions else sweeps
 
 
 def written_by(stage: Stage | Reduce) -> Mapping[str, tuple[str, ...]]:

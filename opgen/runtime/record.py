@@ -16,6 +16,9 @@ Axes = tuple[int | str | None, ...]
 Span = tuple[tuple[str, Axes], ...]
 """A formula's own shape: the broadcast of these inputs, each with some axes reduced."""
 
+C_TYPES = {"float": "T", "wide": "double", "int": "og_int", "bool": "bool"}
+"""For each kind of value. `T` is the compute type."""
+
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
 
@@ -121,13 +124,28 @@ class Rows(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """One scalar body, shared by C and CUDA. It takes `reads`, then a pointer for each write."""
+    """One scalar body: statements of C that set the variables of `writes` from those of `reads`."""
 
-    source: str
+    code: str
+    variables: tuple[tuple[str, str], ...]
+    """The type and name in `code` of each read, then of each write."""
     reads: tuple[str, ...]
     writes: Mapping[str, tuple[str, ...]]
-    """For each value written, the reads that it depends on."""
+    """For each value written, the reads that it needs."""
     per_row: bool = False
+    calls: tuple[str, ...] = ()
+    """Its math functions, without `og_`. `special` stands for all that go through `OG_SPECIAL`."""
+    outlined: bool = False
+    """Whether it calls them so often that they must not be inlined."""
+
+    def function(self, head: str) -> str:
+        """A definition that starts with `head`, and takes the reads, then a pointer per write."""
+        reads, writes = self.variables[: len(self.reads)], self.variables[len(self.reads) :]
+        parameters = [f"const {kind} {name}" for kind, name in reads]
+        parameters += [f"{kind} *og_to_{name}" for kind, name in writes]
+        declared = "".join(f" {kind} {name};" for kind, name in writes)
+        stores = "".join(f" *og_to_{name} = {name};" for _, name in writes)
+        return f"{head}{', '.join(parameters)}) {{{declared}{self.code}   {stores}\n}}"
 
 
 class Reduce(NamedTuple):
@@ -147,10 +165,18 @@ class ArrayStep(NamedTuple):
     over: Axes = ()
 
 
+class RawKernel(NamedTuple):
+    """A kernel's CUDA source. `templates/cuda/loops.cuh` describes its template parameters."""
+
+    name: str
+    code: str
+
+
 class Kernel(NamedTuple):
     """One fused loop nest over the frame less `over`. A row is everything along `axes`."""
 
     stages: tuple[Stage | Reduce, ...]
+    cuda: RawKernel
     stores: tuple[str, ...]
     """The values that go to memory. One whose array is smaller than the loop is summed into it."""
     axes: Axes = ()
@@ -212,6 +238,25 @@ class Requirement(NamedTuple):
     """Gives `broken`, the number of places where the condition is needed and does not hold."""
 
 
+class Further(NamedTuple):
+    """The programs of a variant that its op's extra file holds."""
+
+    jvp: Program | None
+    """From a tangent per differentiable input to one per output. None if `backward` forbids it."""
+    hvp: Program
+    """The gradient of `vjp`: from cotangents, then tangents, to one per differentiable input."""
+    recomputing_vjp: Program | None = None
+    """If `vjp` reads an output: the same with no caches, for when that was rounded or not kept."""
+
+
+class Extra(NamedTuple):
+    """What an extra file exports."""
+
+    checksum: str
+    spec: str
+    further: tuple[Further, ...]
+
+
 class Variant(NamedTuple):
     when: tuple[Mapping[str, Any], ...]
     """The settings that it serves: choices, kinds of optional inputs, `train`, and `_bits`, the
@@ -220,10 +265,7 @@ class Variant(NamedTuple):
     """Gives the outputs, then any row statistics that `vjp` reads."""
     vjp: Program
     """From a cotangent per output to a gradient per differentiable input."""
-    jvp: Program | None
-    """From a tangent per differentiable input to one per output. None if `backward` forbids it."""
-    hvp: Program
-    """The gradient of `vjp`: from cotangents, then tangents, to one per differentiable input."""
+    further: Callable[[], Further]
     results: tuple[Result, ...] = ()
     """Empty if every output has the frame's shape."""
     draws: tuple[str, ...] = ()
@@ -241,9 +283,21 @@ class Variant(NamedTuple):
     is_true_gradient: bool = False
     """Whether `vjp` is known to be the derivative of `value`, with no part of it declared."""
 
+    @property
+    def jvp(self) -> Program | None:
+        return self.further().jvp
+
+    @property
+    def hvp(self) -> Program:
+        return self.further().hvp
+
 
 class Record(NamedTuple):
     name: str
     signature: Signature
     variants: tuple[Variant, ...]
-    spec: str
+    read_spec: Callable[[], str]
+
+    @property
+    def spec(self) -> str:
+        return self.read_spec()

@@ -212,6 +212,7 @@ class Plan:
             tuple(operands[: len(reads)]),
             tuple(writes),
             scalars,
+            kernel,
             self._target.threads,
         )
         indices = tuple(self._index[name] for name in (*reads, *stores))

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import functools
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opgen.runtime.cuda.engine import CudaEngine
-from opgen.runtime.cuda.source import OPTIONS
+from opgen.runtime.cuda.headers import OPTIONS, headers_for
+from opgen.runtime.cuda.instances import Instance, instance_of
+from opgen.runtime.cuda.passes import schedule
 from opgen.runtime.engines import BackendUnavailable
 from opgen.runtime.native.cache import cached_file
 from opgen.runtime.planner import Launch
 
 # What CuPy adds on the way to NVRTC, in code that needs a device.
 _ADDED_OPTIONS = ("--device-as-default-execution-space",)
-_ELEMENTWISE_HEADERS = "#include <cupy/complex.cuh>\n#include <cupy/carray.cuh>\n"
-_ARRAY, _INDEXER, _SCALAR = 1, 2, 3
-_checked: set[str] = set()
+_checked: set[Instance] = set()
 
 
 class Compiled(NamedTuple):
@@ -26,80 +25,69 @@ class Compiled(NamedTuple):
     log: str
     """The assembler's account of registers and spills."""
 
-    def of_kernel(self, name: str) -> Compiled:
-        ptx = self.ptx.partition(f".entry {name}(")[2].partition("\n}\n")[0]
-        log = self.log.partition(f"Function properties for {name}")[2].partition("Compiling")[0]
-        return Compiled(ptx, log)
-
 
 def check(launches: Sequence[Launch]) -> None:
     """Compile to PTX, as one unit, the kernels that have not been compiled before."""
-    new = [kernel for kernel in _kernels(launches) if kernel.name not in _checked]
-    if not new:
+    if not (new := [each for each in _instances(launches) if each not in _checked]):
         return
-    text, version = _unit(new), _cupy().cuda.nvrtc.getVersion()
+    (text, expressions), version = _unit(new), _cupy().cuda.nvrtc.getVersion()
     # Optimising and assembling take three quarters of the time, and only `inspect` needs them.
     quick = ("-Ofc=max",) if version >= (12, 9) else ()
 
     def produce(path: Path) -> None:
-        path.write_bytes(_compile(text, "-arch=compute_90", *quick))
+        path.write_bytes(_compile(text, expressions, "-arch=compute_90", *quick)[0])
 
-    cached_file(["nvrtc", f"{_cupy().__version__} {version}", *OPTIONS, text], ".ptx", produce)
-    _checked.update(kernel.name for kernel in new)
+    key = ["nvrtc", f"{_cupy().__version__} {version}", *OPTIONS, text, *expressions]
+    cached_file(key, ".ptx", produce)
+    _checked.update(new)
 
 
-def inspect(launches: Sequence[Launch]) -> Compiled:
+def inspect(launches: Sequence[Launch]) -> dict[Instance, Compiled]:
     """Compile all the way to machine code, with CuPy's own options."""
-    return assemble(_unit(_kernels(launches)))
+    instances, found = _instances(launches), {}
+    text, expressions = _unit(instances)
+    whole, names = _assembled(text, expressions)
+    for instance, name in zip(instances, map(names.get, expressions), strict=True):
+        ptx = whole.ptx.partition(f".entry {name}(")[2].partition("\n}\n")[0]
+        log = whole.log.partition(f"Function properties for {name}")[2].partition("Compiling")[0]
+        found[instance] = Compiled(ptx, log)
+    return found
 
 
 def assemble(text: str) -> Compiled:
+    return _assembled(text, [])[0]
+
+
+def _assembled(text: str, expressions: list[str]) -> tuple[Compiled, dict[str, str]]:
     log = io.StringIO()
-    ptx = _compile(text, "-arch=sm_90", "--ptxas-options=-v", log=log)
-    return Compiled(ptx.decode(), log.getvalue())
+    ptx, names = _compile(text, expressions, "-arch=sm_90", "--ptxas-options=-v", log=log)
+    return Compiled(ptx.decode(), log.getvalue()), names
 
 
-def elementwise_text(kernel: Any, rank: int) -> str:
-    """What CuPy compiles for strided arrays of this rank, less its headers."""
-    cupy = _cupy()
-    core = cupy._core
-    info, infos, dtypes = core._kernel._ArgInfo, [], []
-    for parameter in kernel.in_params + kernel.out_params:
-        dtype = cupy.dtype(parameter.dtype)
-        if parameter.name.startswith("array"):
-            infos.append(info(_ARRAY, cupy.ndarray, dtype, rank, False, False))
-            dtypes.append(dtype)
-        else:
-            infos.append(info(_SCALAR, core._scalar.CScalar, dtype, 0, True, True))
-            dtypes.append(None)
-    infos.append(info(_INDEXER, core._carray.Indexer, None, rank, True, False))
-    *_, types = kernel._decide_params_type(tuple(dtypes[: kernel.nin]), tuple(dtypes[kernel.nin :]))
-    return core._kernel._get_elementwise_kernel_code(
-        tuple(infos), types, kernel.params, kernel.operation, kernel.name, kernel.preamble
-    )
+def _instances(launches: Iterable[Launch]) -> list[Instance]:
+    found = {instance_of(loop) for launch in launches for loop in schedule(launch).passes}
+    return sorted(found, key=lambda each: (each.code, each.expression))
 
 
-def _kernels(launches: Sequence[Launch]) -> list[Any]:
-    return sorted(CudaEngine(_cupy()).kernels(launches), key=lambda kernel: kernel.name)
+def _unit(instances: Sequence[Instance]) -> tuple[str, list[str]]:
+    """Its text, in which each kernel has a namespace, and the expression for each instance."""
+    codes = dict.fromkeys(each.code for each in instances)
+    scopes = {code: f"kernel{number}" for number, code in enumerate(codes)}
+    text = headers_for({need for each in instances for need in each.needs})
+    text += "".join(f"namespace {scope} {{{code}\n}}\n" for code, scope in scopes.items())
+    return text, [f"{scopes[each.code]}::{each.expression}" for each in instances]
 
 
-def _unit(kernels: list[Any]) -> str:
-    # RawKernels come first, so that they must compile without CuPy's headers.
-    texts = [kernel.code for kernel in kernels if isinstance(kernel, _cupy().RawKernel)]
-    for kernel in kernels:
-        if isinstance(kernel, _cupy().ElementwiseKernel):
-            # Only draws make the text depend on the rank.
-            rank = max(2, kernel.operation.count("_ind.get()"))
-            texts.append(_ELEMENTWISE_HEADERS + elementwise_text(kernel, rank))
-    return "\n".join(texts)
-
-
-def _compile(text: str, *extra: str, log: io.StringIO | None = None) -> bytes:
-    """Gives PTX. For a real architecture, NVRTC also assembles it."""
+def _compile(
+    text: str, expressions: list[str], *extra: str, log: io.StringIO | None = None
+) -> tuple[bytes, dict[str, str]]:
+    """Gives PTX, and each expression's name there. For a real architecture, NVRTC assembles it."""
     cupy = _cupy()
     options = cupy._core.core.assemble_cupy_compiler_options(OPTIONS)
-    program = cupy.cuda.compiler._NVRTCProgram(text, "kernels.cu", method="ptx")
-    return program.compile((*options, *_ADDED_OPTIONS, *extra), log)[0]
+    program = cupy.cuda.compiler._NVRTCProgram(
+        text, "kernels.cu", name_expressions=expressions, method="ptx"
+    )
+    return program.compile((*options, *_ADDED_OPTIONS, *extra), log)
 
 
 @functools.cache

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import importlib
 import shutil
+import sys
+import types
+import uuid
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from opgen import __version__, stamps
 from opgen.project import ProjectError
-from opgen.runtime.derived import run_module
 from opgen.runtime.engines import BackendUnavailable, CompileError
 from opgen.runtime.native import cache, packs
 from opgen.runtime.native.batches import compile_all
@@ -65,11 +68,16 @@ def _ops_in(package: Path) -> list[Any]:
     generated = stamps.generated_in(package)
     if package / "__init__.py" not in generated:
         raise ProjectError(f"{package}: there is no generated package here; run `opgen build`")
+    # Under a name of its own, since the package may not be importable, or be imported already.
+    alias = types.ModuleType(f"opgen_wheel_{uuid.uuid4().hex}")
+    alias.__path__, sys.modules[alias.__name__] = [str(package.resolve())], alias
     ops = []
     for path, module in generated.items():
-        if path.suffix == ".py" and path.stem != "__init__" and module.owner is None:
+        if path.suffix == ".py" and not path.stem.startswith("_") and module.owner is None:
             try:
-                ops.append(run_module(path.stem, module.text))
+                loaded = importlib.import_module(f"{alias.__name__}.{path.stem}")
+                ops.append(getattr(loaded, loaded.__all__[0]))
+                ops[-1].record.read_spec()
             except Exception as error:
                 raise ProjectError(f"{path} cannot be imported: {error}") from None
     return ops

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime.arguments import DType
-from opgen.runtime.call import copier
+from opgen.runtime.copier import copier
 from opgen.runtime.native import general
 from opgen.runtime.native.engine import pieces_of
 from opgen.runtime.native.pieces import Piece
@@ -20,10 +20,10 @@ from opgen.runtime.planner import (
     Launch,
     Layout,
     Operand,
+    given_to,
     live_kernels,
     prune,
     row_results,
-    written_by,
 )
 from opgen.runtime.record import ArrayStep, Count, Kernel, Program, Record, Stage, Variant
 
@@ -46,7 +46,7 @@ def records_of(ops: Sequence[Any]) -> list[Record]:
 def kernels_of(records: Sequence[Record]) -> Iterator[tuple[Program, Kernel | ArrayStep, DType]]:
     """All that a call can run without deriving anything."""
     for _, variant, compute in _variants(records):
-        own = [variant.value, variant.vjp, variant.jvp, variant.hvp, variant.update]
+        own = [variant.value, variant.vjp, *variant.further(), variant.update]
         own += [pick.program for pick in variant.picks]
         own += [requirement.program for requirement in variant.requirements]
         for program in (*own, copier("draw")):
@@ -62,9 +62,8 @@ def general_pieces(records: Sequence[Record]) -> list[Piece]:
             continue
         stages = [stage for stage in kernel.stages if isinstance(stage, Stage)]
         sources += [general.body_loop(s, program.kinds, _C_TYPES[compute]) for s in stages]
-        scalars = max(scalars, len(_given(kernel.stages, [n for s in stages for n in s.reads])))
-    # A derivative's kernel may be joined to the value's, and take the scalars of both.
-    return [Piece(source) for source in (*sources, *general.every_fill(2 * scalars))]
+        scalars = max(scalars, len(given_to(kernel.stages)))
+    return [Piece(source) for source in (*sources, *general.every_fill(scalars))]
 
 
 def common_pieces(records: Sequence[Record]) -> list[Piece]:
@@ -90,11 +89,6 @@ def _variants(records: Sequence[Record]) -> Iterator[tuple[Record, Variant, DTyp
                 yield record, variant, compute
 
 
-def _given(stages: Sequence[Any], names: Sequence[str]) -> list[str]:
-    written = {name for stage in stages for name in written_by(stage)}
-    return [name for name in dict.fromkeys(names) if name not in written]
-
-
 def _launches(
     program: Program,
     kernel: Kernel | ArrayStep,
@@ -109,7 +103,8 @@ def _launches(
     arrays = {name for names in program.outputs.values() for name in names}
     arrays.update(name for other in program.steps for name in other.stores)
     arrays.update(name for name, value in program.from_frame.items() if type(value) is not Count)
-    given, per_row = _given(stages, live), {*kernel.row_inputs, *row_results(stages)}
+    given = [name for name in live if name in given_to(stages)]
+    per_row = {*kernel.row_inputs, *row_results(stages)}
     scalars = tuple(name for name in given if name not in arrays)
     one_row = {name for name in (*given, *stores) if program.like.get(name, name) in weights}
     for shape, shared in itertools.product(_SHAPES, (set(), one_row - per_row)):
@@ -118,10 +113,8 @@ def _launches(
             _operand(name, shape, compute, per_row, shared)._replace(summed=name in shared)
             for name in stores
         )
-        loop = (shape[:1], shape[1:2])
-        yield Launch(
-            tuple(stages), frozenset(live), program.kinds, compute, *loop, reads, writes, scalars
-        )
+        loop = (shape[:1], shape[1:2], reads, writes)
+        yield Launch(tuple(stages), frozenset(live), program.kinds, compute, *loop, scalars, kernel)
 
 
 def _operand(

@@ -1,4 +1,5 @@
-/* The holomorphic functions of CuPy's complex type. Follows storage.cuh and rows.cuh. */
+/* The holomorphic functions of CuPy's complex type. Follows loops.cuh.
+ * opgen/runtime/cuda/headers.py lists them. */
 
 #ifdef __CUDACC__
 #include <cupy/complex.cuh>
@@ -56,6 +57,8 @@ template <typename R> OG_INLINE complex<R> og_abs(complex<R> z) {
 template <typename R> OG_INLINE complex<R> og_fma(complex<R> a, complex<R> b, complex<R> c) {
     return a * b + c;
 }
+
+template <typename R> struct og_is_complex<complex<R>> { enum { value = true }; };
 
 template <typename R> struct og_warp<complex<R>> {
     OG_INLINE complex<R> exchange(complex<R> z, int distance) {

@@ -1,13 +1,17 @@
 /* What a scalar body may use. NVRTC has no standard headers, so this includes none. */
 
+/* Warnings about what a kernel leaves unused would bury its errors. */
+#pragma nv_diag_suppress 177, 550
+
 typedef long long og_int;
 
 #define OG_INLINE static __device__ __forceinline__
-/* Each body stands in a namespace of its own. */
-#define OG_BODY(...) OG_INLINE void og_body(__VA_ARGS__)
 #define OG_INF __int_as_float(0x7f800000)
 #define OG_NAN __int_as_float(0x7fc00000)
-#define og_where(condition, a, b) ((condition) ? (a) : (b))
+
+template <typename A, typename B> OG_INLINE auto og_where(bool condition, A a, B b) {
+    return condition ? a : b;
+}
 
 #define OG_UNARY(name, libm)                                 \
     OG_INLINE float og_##name(float x) { return libm##f(x); } \

@@ -3,21 +3,23 @@
 
 #define OG_MAX_BLOCK 256
 #define OG_WARP 32
+#define OG_METHOD __device__ __forceinline__
 
 /* `lanes` threads share a row. They lie `gap` apart, and those between them take the next rows.
- * A split row counts as several, along the first kept dimension, of `chunk` packs each. */
+ * A row that is cut into `splits` counts as so many, of `chunk` packs each. */
 template <int KEPT, int REDUCED> struct og_nest {
-    og_int rows, packs, chunk, lanes_log2, gap_log2;
+    og_int rows, packs, chunk, splits, parts, lanes_log2, gap_log2;
     og_int kept[KEPT], reduced[REDUCED];
 };
 
+/* `step` leads from one entry of a pack to the next. */
 template <int KEPT, int REDUCED> struct og_strides {
-    og_int kept[KEPT], reduced[REDUCED];
+    og_int kept[KEPT], reduced[REDUCED], step;
 };
 
-template <int KEPT, int REDUCED, int OPERANDS> struct og_plan {
-    og_nest<KEPT, REDUCED> nest;
-    og_strides<KEPT, REDUCED> strides[OPERANDS];
+template <typename P> struct og_plan {
+    og_nest<P::kept, P::reduced> nest;
+    og_strides<P::kept, P::reduced> strides[P::used];
 };
 
 /* Removes the last digit of `index` in base `extent`, and returns it. Division is slow. */
@@ -35,26 +37,31 @@ template <int N> OG_INLINE og_int og_dot(const og_int (&index)[N], const og_int 
 }
 
 /* This thread's row, and its packs: `first`, then every `lanes`-th one before `end`. */
-template <int KEPT, int REDUCED> struct og_row {
-    og_int index[KEPT], first, end;
-    int lanes, gap;
-    bool leads;
+template <int KEPT, int REDUCED, bool FLAT> struct og_share {
+    og_int index[KEPT] = {}, part = 0, first, end;
+    int lane = 0, lanes = 1, gap = 1;
+    bool leads = false;
 
-    __device__ __forceinline__ og_row(const og_nest<KEPT, REDUCED> &nest) {
+    OG_METHOD og_share(const og_nest<KEPT, REDUCED> &nest) {
         const int thread = threadIdx.x, lanes_log2 = nest.lanes_log2, gap_log2 = nest.gap_log2;
+        if (FLAT) {
+            first = (og_int)blockIdx.x * blockDim.x + thread;
+            end = nest.packs;
+            return;
+        }
         lanes = 1 << lanes_log2;
         gap = 1 << gap_log2;
-        const int lane = thread >> gap_log2 & (lanes - 1);
+        lane = thread >> gap_log2 & (lanes - 1);
         og_int row = (og_int)blockIdx.x * (blockDim.x >> lanes_log2) +
                      (thread >> (gap_log2 + lanes_log2) << gap_log2) + (thread & (gap - 1));
         /* A spare thread must still reach every barrier, so it follows row 0 with no packs. */
         const bool spare = row >= nest.rows;
         if (spare) row = 0;
 #pragma unroll
-        for (int d = KEPT - 1; d > 0; d--) index[d] = og_take_digit(row, nest.kept[d]);
-        index[0] = row;
-        first = row * nest.chunk + lane;
-        end = spare ? 0 : og_minimum((row + 1) * nest.chunk, nest.packs);
+        for (int d = KEPT - 1; d >= 0; d--) index[d] = og_take_digit(row, nest.kept[d]);
+        part = row;
+        first = part * nest.chunk + lane;
+        end = spare ? 0 : og_minimum((part + 1) * nest.chunk, nest.packs);
         leads = lane == 0 && !spare;
     }
 };
@@ -64,7 +71,7 @@ template <int REDUCED, int N> struct og_span {
     og_int index[REDUCED];
     int count;
 
-    __device__ __forceinline__ og_span(const og_int (&extents)[REDUCED], og_int pack) {
+    OG_METHOD void move_to(const og_int (&extents)[REDUCED], og_int pack) {
         const og_int length = extents[REDUCED - 1];
 #pragma unroll
         for (int d = REDUCED - 1; d > 0; d--)
@@ -76,11 +83,11 @@ template <int REDUCED, int N> struct og_span {
 };
 
 /* Kahan's summation: the error does not grow with the number of terms, and needs no float64. */
-template <typename V> struct og_sum {
+template <typename V> struct og_running_sum {
     V value = (V)0, excess = (V)0;
 
     OG_INLINE V join(V a, V b) { return a + b; }
-    __device__ __forceinline__ void add(V term) {
+    OG_METHOD void add(V term) {
         const V corrected = term - excess, next = value + corrected;
         excess = (next - value) - corrected;
         /* Once the sum is infinite, a correction would turn it into NaN. */
@@ -89,16 +96,16 @@ template <typename V> struct og_sum {
     }
 };
 
-#define OG_REDUCTION(name, identity, joined)                                        \
-    template <typename V> struct name {                                             \
-        V value = (V)(identity);                                                    \
-        OG_INLINE V join(V a, V b) { return joined; }                               \
-        __device__ __forceinline__ void add(V term) { value = join(value, term); } \
+#define OG_REDUCTION(name, identity, joined)                       \
+    template <typename V> struct name {                            \
+        V value = (V)(identity);                                   \
+        OG_INLINE V join(V a, V b) { return joined; }              \
+        OG_METHOD void add(V term) { value = join(value, term); } \
     };
 
-OG_REDUCTION(og_prod, 1, a * b)
-OG_REDUCTION(og_max, -OG_INF, og_maximum(a, b))
-OG_REDUCTION(og_min, OG_INF, og_minimum(a, b))
+OG_REDUCTION(og_running_prod, 1, a * b)
+OG_REDUCTION(og_running_max, -OG_INF, og_maximum(a, b))
+OG_REDUCTION(og_running_min, OG_INF, og_minimum(a, b))
 
 template <typename V> struct og_warp {
     OG_INLINE V exchange(V x, int distance) { return __shfl_xor_sync(0xffffffffu, x, distance); }

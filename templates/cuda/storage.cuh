@@ -83,14 +83,3 @@ template <typename S, int N> struct og_place {
             if (j < count) *(S *)(first + j * step) = pack.at[j];
     }
 };
-
-/* The pack that this thread takes of arrays that have one dimension. */
-template <int N> struct og_flat_span {
-    og_int start;
-    int count;
-
-    __device__ __forceinline__ og_flat_span(og_int size) {
-        start = ((og_int)blockIdx.x * blockDim.x + threadIdx.x) * N;
-        count = size - start < N ? (int)(size - start) : N;
-    }
-};

@@ -10,7 +10,11 @@
 /* Exact up to 2^53, and unlike int64 it converts to float in vectors on every machine. */
 typedef double og_int;
 
-#define og_where(condition, taken, otherwise) ((condition) ? (taken) : (otherwise))
+/* Both values come first. Computed inside a branch, one could keep a loop from being vectorised. */
+#define og_where(condition, taken, otherwise)                 \
+    __extension__({ __auto_type og_taken = (taken);           \
+                    __auto_type og_otherwise = (otherwise);   \
+                    (condition) ? og_taken : og_otherwise; })
 
 /* A write that nobody wants goes to a local variable, so the work behind it is never emitted. */
 #define OG_BODY(...) OG_INLINE void OG_SCALAR_BODY(__VA_ARGS__)

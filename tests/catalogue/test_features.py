@@ -302,7 +302,7 @@ def test_extra_rows_of_torch_tensors():
 def test_the_generated_checks_catch_a_wrong_update(monkeypatch):
     record = ops.batch_normalization.record
     Checks(ops.batch_normalization).updates("numpy-float32")
-    biased = record._replace(spec=record.spec.replace("maximum(n - 1, 1)", "n"))
+    biased = record._replace(read_spec=lambda: record.spec.replace("maximum(n - 1, 1)", "n"))
     monkeypatch.setattr(ops.batch_normalization, "record", biased)
     with pytest.raises(AssertionError, match="the next running_var"):
         Checks(ops.batch_normalization).updates("numpy-float32")

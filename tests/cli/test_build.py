@@ -51,7 +51,7 @@ def test_a_removed_op_takes_its_files_and_leaves_those_of_the_user(project):
     project.write("specs/ops.yaml", TINY)
     assert "removed generated/soft.py" in project.opgen("build")
     kept = {"__init__.py", "opgen.lock", "tiny.py", "helpers.py", "my_soft.py"}
-    assert set(project.files("generated")) == kept
+    assert set(project.files("generated")) == {*kept, "_tiny_extra.py"}
     assert set(project.files("tests/generated")) == {"test_tiny.py"}
     assert "expm1" not in (project / "generated/opgen.lock").read_text()
 

@@ -86,6 +86,7 @@ def test_racing_builds_leave_the_ops_of_both(empty):
         "__init__.py",
         "opgen.lock",
         *(f"{n}.py" for n in names),
+        *(f"_{n}_extra.py" for n in names),
     }
     assert set(empty.files("tests/generated")) == {f"test_{name}.py" for name in names}
 

@@ -9,6 +9,7 @@ import pytest
 import opgen
 from opgen.cli import listings
 from opgen.compiler import compile_op, run_module
+from opgen.runtime.extra import PAGE_BREAK
 from opgen.spec import load_text
 from opgen.stabilize import Stabilizer
 from opgen.testing.cuda import host_backend
@@ -22,6 +23,7 @@ NAMES = [
     *("class", "lambda", "print", "T", "i", "j", "n", "line", "width", "tiles", "t0", "r0", "w0"),
     *("double", "const", "restrict", "template", "new", "NULL", "NAN", "errno", "linux", "I"),
     *("threadIdx", "warpSize", "raw", "size", "og_exp", "OG_BODY", "exp", "x", "x_", "é", "u00e9"),
+    *("plan", "row", "pack", "P", "og_to_y", "og_taken", "f_value", "og_body", "double_"),
 ]
 
 
@@ -34,7 +36,7 @@ def test_text_stays_text(formula):
     source = compile_op(declaration, Stabilizer()).source
     tree = ast.parse(source)
     assert "MARK" not in {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    assert all(line.isprintable() for line in source.split("\n"))
+    assert all(line.isprintable() for line in source.replace(PAGE_BREAK, "", 1).split("\n"))
     op = run_module("f", source)
     assert "{{ 1 }} {% x %} \\N \\x" in op.__doc__
     assert load_text(op.record.spec)[0].doc == TEXT

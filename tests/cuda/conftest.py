@@ -5,12 +5,14 @@ import re
 import numpy as np
 import pytest
 
+from opgen.backends.c_family import body_arguments
+from opgen.backends.cuda_kernels import print_kernel
+from opgen.backends.loop_form import Assignment, Block
+from opgen.runtime import declare
 from opgen.runtime.planner import Launch, Layout, Operand, merge_dimensions, prune, row_results
-from opgen.runtime.record import Kernel, Reduce, Stage
+from opgen.runtime.record import Kernel, RawKernel, Reduce
 from opgen.testing import cuda, simulator
 from opgen.testing.cuda_host import HostEngine
-
-C_TYPES = {"wide": "double", "int": "og_int", "bool": "bool"}
 
 
 class Case:
@@ -21,14 +23,17 @@ class Case:
 
     def __init__(self, steps, reads, writes, axes=(), scalars=None, kinds=None, compute="f4"):
         kinds, scalars, compute = kinds or {}, scalars or {}, np.dtype(compute)
-        stages = tuple(self._stage(step, {*reads, *scalars}, steps, kinds) for step in steps)
+        form = [self._part(step, {*reads, *scalars}, steps, kinds) for step in steps]
+        kernel = self._kernel(form, reads, writes, scalars)
+        stages, live = prune(kernel, writes)
+        reads = {name: array for name, array in reads.items() if name in live}
         outputs = {
             name: np.empty(out, compute) if isinstance(out, tuple) else out
             for name, out in writes.items()
         }
         arrays = [a for a in [*reads.values(), *outputs.values()] if isinstance(a, np.ndarray)]
         shape = np.broadcast_shapes(*(array.shape for array in arrays))
-        per_row = row_results(stages) | {name for name in reads if name.endswith("_row")}
+        per_row = row_results(kernel.stages) | {*kernel.row_inputs}
         operands = [
             self._operand(name, array, shape, name in per_row)
             for name, array in [*reads.items(), *outputs.items()]
@@ -44,10 +49,9 @@ class Case:
             o._replace(summed=0 in o.strides[: len(kept) if o.per_row else None])
             for o in operands[len(reads) :]
         ]
-        stages, live = prune(Kernel(stages, tuple(writes)), writes)
         self.launch = Launch(
             *(tuple(stages), frozenset(live), kinds, compute, kept, reduced),
-            *(tuple(operands[: len(reads)]), tuple(written), tuple(scalars)),
+            *(tuple(operands[: len(reads)]), tuple(written), tuple(scalars), kernel),
         )
         self.scalars = tuple(scalars.values())
         self.arrays = [a[0] if isinstance(a, tuple) else a for a in reads.values()]
@@ -57,21 +61,32 @@ class Case:
         return engine.prepare(self.launch)(self.scalars, *self.arrays)
 
     @staticmethod
-    def _stage(step, given, steps, kinds):
+    def _part(step, given, steps, kinds):
         if reduction := re.fullmatch(r"(\w+) = (sum|max|min|prod) (\w+)", step):
             return Reduce(reduction[2], reduction[3], reduction[1])
         names = given | set(re.findall(r"(\w+) = ", " ".join(steps)))
         formulas = dict(part.split(" = ") for part in step.removeprefix("row ").split("; "))
-        writes = {
-            name: tuple(word for word in re.findall(r"\w+", formula) if word in names)
-            for name, formula in formulas.items()
-        }
-        reads = tuple(dict.fromkeys(read for each in writes.values() for read in each))
-        parameters = [f"const {C_TYPES.get(kinds.get(name), 'T')} {name}" for name in reads]
-        parameters += [f"{C_TYPES.get(kinds.get(name), 'T')} *{name}" for name in writes]
-        body = " ".join(f"*{name} = {formula};" for name, formula in formulas.items())
-        source = f"OG_BODY({', '.join(parameters)}) {{ {body} }}"
-        return Stage(source, reads, writes, step.startswith("row "))
+        assignments = [
+            Assignment(
+                name, kinds.get(name, "float"), re.sub(rf"\b({'|'.join(names)})\b", r"{\1}", code)
+            )
+            for name, code in formulas.items()
+        ]
+        reads = {read: kinds.get(read, "float") for each in assignments for read in each.reads}
+        calls = set(re.findall(r"og_(\w+)\(", step)) - {"where"}
+        return Block(reads, tuple(assignments), step.startswith("row "), tuple(calls))
+
+    @staticmethod
+    def _kernel(form, reads, writes, scalars):
+        def stage(block):
+            return declare.body(**body_arguments(block))._replace(writes=block.outline().writes)
+
+        stages = tuple(stage(part) if isinstance(part, Block) else part for part in form)
+        rows = tuple(name for name in reads if name.endswith("_row"))
+        (kernel,) = declare.with_stores([Kernel(stages, None, (), row_inputs=rows)], list(writes))
+        pieces = print_kernel("case_kernel", kernel, form, scalars)
+        code = "".join(piece if isinstance(piece, str) else stage(piece).code for piece in pieces)
+        return kernel._replace(cuda=RawKernel("case_kernel", code))
 
     @staticmethod
     def _operand(name, array, shape, per_row):

@@ -7,6 +7,7 @@ import opgen
 from opgen.bench import with_opgen
 from opgen.bench.job import Case, Unsupported
 from opgen.bench.plan import Sizes, Subject
+from opgen.cli.project import shipped_source
 from opgen.project import specs_under
 from opgen.runtime.cuda import headers, tiling
 from opgen.runtime.folders import folder_of
@@ -34,8 +35,7 @@ def catalogue():
 
 @pytest.mark.parametrize(("name", "dtype"), CHOSEN)
 def test_shipped_ops(cupy, catalogue, name, dtype):
-    module = (folder_of("opgen.ops") / f"{name}.py").read_text("utf-8")
-    subject = Subject(catalogue[name], module, shipped=True)
+    subject = Subject(catalogue[name], shipped_source(catalogue[name]), shipped=True)
     (case,) = subject.cases(Sizes([2**15], [256], [(8, 64)], steps=2), Case(0, dtype=dtype))
     try:
         job = subject.job(case)
@@ -78,5 +78,8 @@ def test_spills_are_found(cupy, case, monkeypatch):
     step = f"y = {' * '.join(reads)}"
     assert faults_of(case, step, **reads) == []
     # A block of 1,024 threads leaves each at most 64 registers.
-    monkeypatch.setattr(tiling, "MAX_BLOCK", 1024)
+    original = headers.template
+    monkeypatch.setattr(
+        headers, "template", lambda p: original(p).replace("BLOCK 256", "BLOCK 1024")
+    )
     assert "spills" in faults_of(case, step, **reads)[0]

@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opgen.runtime import engines
+from opgen.runtime.cuda.passes import schedule
 
 AXPY = ["y = a * x + b"]
 
@@ -12,7 +12,9 @@ def values(*shape, dtype="f4"):
 
 
 def kinds_of_kernel(launch):
-    return [kernel.name.split("_")[1] for kernel in engines.load("cupy").kernels([launch])]
+    return [
+        "flat" if p.flat else "rows" if p.reduced else "strided" for p in schedule(launch).passes
+    ]
 
 
 def test_contiguous_arrays_of_any_length_and_alignment(engine, case):
@@ -61,9 +63,9 @@ def test_contiguous_arrays_beside_broadcast_ones(engine, case, x, b, kind):
 def test_more_blocks_than_a_grid_holds_are_an_error(engine, case):
     x = values(5)
     launch = case(["y = x"], {"x": x}, {"y": (5,)}).launch
-    assert kinds_of_kernel(launch._replace(kept=(2**41 - 1024,))) == ["flat"]
+    engine.prepare(launch._replace(kept=(2**41 - 1024,)))
     with pytest.raises(ValueError, match="more than one CUDA grid holds"):
-        kinds_of_kernel(launch._replace(kept=(2**41,)))
+        engine.prepare(launch._replace(kept=(2**41,)))
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0)])

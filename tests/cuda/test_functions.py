@@ -38,6 +38,12 @@ def all_at_once(case, names, a, b):
     return case([step], {"a": a, "b": b}, writes, compute=a.dtype)
 
 
+def ptx_of(made):
+    ((ptx, _),) = cuda_nvrtc.inspect([made.launch]).values()
+    assert "st.global" in ptx
+    return ptx
+
+
 def expected(name, a, b):
     formula = PRIMITIVES[name].numpy.format("a", "1" if name == "polygamma" else "b")
     with np.errstate(all="ignore"):
@@ -103,7 +109,7 @@ def test_products_are_rounded_unless_the_body_asks_for_fma(engine, case):
 @pytest.mark.parametrize("step", [1, 2])
 def test_nvrtc_contracts_nothing(cupy, case, step):
     x = np.ones(8, "f4")[::step]
-    ptx = cuda_nvrtc.inspect([case(["y = x * x - (T)1"], {"x": x}, {"y": x.shape}).launch]).ptx
+    ptx = ptx_of(case(["y = x * x - (T)1"], {"x": x}, {"y": x.shape}))
     # Without `.rn` the assembler would be free to fuse the product.
     assert "mul.rn" in ptx and "fma." not in ptx
 
@@ -111,4 +117,4 @@ def test_nvrtc_contracts_nothing(cupy, case, step):
 def test_float64_appears_only_in_the_float32_functions_that_the_docs_name(cupy, case):
     x = np.ones(8, "f4")
     names = [name for name in FUNCTIONS if name not in ("sin", "cos", "tan", "polygamma")]
-    assert ".f64" not in cuda_nvrtc.inspect([all_at_once(case, names, x, x).launch]).ptx
+    assert ".f64" not in ptx_of(all_at_once(case, names, x, x))

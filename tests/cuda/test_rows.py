@@ -89,8 +89,41 @@ def test_gradients_of_broadcast_inputs(engine, case, a, b):
         np.testing.assert_array_equal(array, (reads["g"] * reads[other]).sum(axes, keepdims=True))
 
 
+@pytest.mark.parametrize("rows", [3, 700])
+def test_sums_across_rows_take_packs_of_columns(engine, case, rows):
+    # The second start leaves every pack unaligned.
+    for start in (0, 1):
+        g = whole_numbers(rows * 132 + start)[start:].reshape(rows, 132)
+        w, k = whole_numbers(132), whole_numbers(rows, 1)
+        t = (g * w).sum(1, keepdims=True)
+        beside_rows = case(BACKWARD, {"g": g, "w": w, "k_row": k}, {"gw": w.shape}, (1,))
+        alone = case(["gx = g * w; gw = g * g"], {"g": g, "w": w}, {"gx": g.shape, "gw": w.shape})
+        for made, expected in (
+            (beside_rows, [(g * t * k).sum(0)]),
+            (alone, [g * w, (g * g).sum(0)]),
+        ):
+            assert any(loop.sideways for loop in schedule(made.launch).passes)
+            for array, exact in zip(made.run(engine), expected, strict=True):
+                np.testing.assert_array_equal(array, exact)
+
+
+def test_a_long_body_is_called_from_each_sweep_that_needs_it(engine, case):
+    x = whole_numbers(5, 37)
+    many = "; ".join(f"y{k} = x + (T){k}" for k in range(12))
+    made = case(
+        [many, "s = sum y3", "z = y3 * s + y11"],
+        {"x": x},
+        dict.fromkeys(["y3", "z"], x.shape),
+        (1,),
+    )
+    assert made.launch.kernel.cuda.code.count("og_body<T>(") == 2
+    y3, z = made.run(engine)
+    np.testing.assert_array_equal(y3, x + 3)
+    np.testing.assert_array_equal(z, y3 * y3.sum(1, keepdims=True) + x + 11)
+
+
 def test_random_layouts_with_every_row_split(engine, case, monkeypatch):
-    monkeypatch.setattr("opgen.runtime.cuda.passes.useful_splits", lambda loop: 3)
+    monkeypatch.setattr(tiling, "useful_splits", lambda *_: 3)
     rng = np.random.default_rng(1)
     for _ in range(40):
         shape = tuple(rng.choice([0, 1, 2, 5, 19], 3, p=[0.05, 0.15, 0.2, 0.3, 0.3]).tolist())
@@ -178,8 +211,7 @@ def huge(*shape):
 def test_threads_follow_the_layout(case, shape, axis, lanes, gap, splits):
     made = case(["s = sum x"], {"x": huge(*shape)}, {"s": collapsed(shape, (axis,))}, (axis,))
     first = schedule(made.launch).passes[0]
-    words = tiling.row_grid(first).argument["words"][0]
-    assert (2 ** words[3], 2 ** words[4], first.splits) == (lanes, gap, splits)
+    assert (first.lanes, first.gap, first.splits) == (lanes, gap, splits)
 
 
 def test_summed_writes_need_no_full_size_scratch(case):

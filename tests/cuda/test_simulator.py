@@ -26,13 +26,12 @@ def planted(driver, cupy, monkeypatch):
     """An engine whose kernels have `wrong` in place of `right`."""
 
     def plant(right, wrong):
-        def faulty(*arguments):
-            source = kernel_source(*arguments)
-            assert right in source.code
-            return source._replace(code=source.code.replace(right, wrong))
+        def faulty(code, **options):
+            assert right in code
+            return module(code=code.replace(right, wrong), **options)
 
-        kernel_source = cuda_engine.kernel_source
-        monkeypatch.setattr(cuda_engine, "kernel_source", faulty)
+        module = cupy.RawModule
+        monkeypatch.setattr(cupy, "RawModule", faulty)
         engine = HostEngine()
         engine._engine = cuda_engine.CudaEngine(cupy)
         return engine
@@ -43,9 +42,9 @@ def planted(driver, cupy, monkeypatch):
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
-        ("d - s;", "d + s;"),
+        ("d - s[row];", "d + s[row];"),
         ("int distance = gap;", "int distance = 2 * gap;"),
-        ("if (j < span.count) v", "v"),
+        ("if (i.j < i.thread.count()) ", ""),
         ("if (j < count) *(S *)", "if (j < count - 1) *(S *)"),
     ],
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgen
-from opgen.runtime.native import outlining
+from opgen.runtime.native import bodies
 
 STEPS = 24
 LETS = "".join(f"  a{i + 1}: sin(a{i}) + hypot(a{i}, 1) / exp(a{i})\n" for i in range(STEPS))
@@ -22,6 +22,10 @@ def test_outlined_calls_give_the_bits_of_inlined_ones(make_op, formula, dtype):
     np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-def test_only_long_bodies_are_outlined():
-    assert outlining.outlined("og_sin(x);" * 64) == "og_sin(x);" * 64
-    assert "og_sin(" not in outlining.outlined("og_sin(x);" * 3 * STEPS)
+def test_only_long_bodies_are_outlined(make_op, formula):
+    def loop(op):
+        (stage,) = op.record.variants[0].value.steps[0].stages
+        return bodies.loop_around(stage, "float", "")
+
+    assert "OG_OUTLINED(sin" not in loop(formula("sin(x) + hypot(x, 1) / exp(x)", stabilize=False))
+    assert "OG_OUTLINED(sin" in loop(make_op(SPEC))

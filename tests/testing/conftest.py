@@ -22,7 +22,7 @@ def impostor(declare):
 
     def make(claimed, actual):
         op = load_op(declare(actual))
-        op.record = op.record._replace(spec=declare(claimed).source)
+        op.record = op.record._replace(read_spec=lambda: declare(claimed).source)
         return op
 
     return make

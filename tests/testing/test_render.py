@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from opgen.compiler import compile_op
+from opgen.runtime.extra import PAGE_BREAK
 from opgen.stabilize import Stabilizer
 from opgen.testing import render_tests, targets
 
@@ -17,7 +18,9 @@ def test_runs_under_plain_pytest(declare, tmp_path):
     package, tests = tmp_path / 'odd "root"' / "mine", tmp_path / "tests"
     package.mkdir(parents=True)
     tests.mkdir()
-    (package / "__init__.py").write_text(compile_op(declare(CUBE), Stabilizer()).source)
+    module, extra = compile_op(declare(CUBE), Stabilizer()).source.split(PAGE_BREAK)
+    (package / "__init__.py").write_text(module)
+    (package / "_cube_extra.py").write_text(extra)
     (tests / "test_cube.py").write_text(render_tests(declare(CUBE), "mine", '../odd "root"'))
     command = [sys.executable, "-m", "pytest", "-q", "-k", "numpy-float32", "tests"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

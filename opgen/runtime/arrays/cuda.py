@@ -11,8 +11,7 @@ import numpy as np
 
 from opgen.runtime.arguments import DType
 from opgen.runtime.arrays.library import ArrayLibrary
-from opgen.runtime.cuda.headers import template
-from opgen.runtime.cuda.source import OPTIONS
+from opgen.runtime.cuda.headers import OPTIONS, template
 from opgen.runtime.planner import Shape
 
 _BLOCK, _RUN = 256, 8  # As in arrays.cuh.

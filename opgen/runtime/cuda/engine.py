@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from opgen.runtime import philox
+from opgen.runtime.cuda import tiling
+from opgen.runtime.cuda.headers import OPTIONS, headers_for
 from opgen.runtime.cuda.installation import usable_cupy
-from opgen.runtime.cuda.loops import Pass
+from opgen.runtime.cuda.instances import Instance, instance_of, real_type
+from opgen.runtime.cuda.loops import Access, Pass, parameters_of
 from opgen.runtime.cuda.passes import schedule
-from opgen.runtime.cuda.source import OPTIONS, Source, kernel_source, view_type
-from opgen.runtime.cuda.values import Parameter
 from opgen.runtime.engines import Engine, Run
 from opgen.runtime.planner import Launch, Layout
+
+# For a parameter that a pass does not use. No type of one is larger, and as a pointer it is null.
+_NOTHING = np.zeros(1, np.complex128)
+
+_Argument = Callable[[Sequence[float], list[Any]], Any]
+"""From a call's scalars and buffers."""
 
 
 def load() -> Engine:
@@ -27,28 +34,20 @@ class CudaEngine:
 
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
-        self._kernels: dict[str, Any] = {}
-
-    def kernels(self, launches: Sequence[Launch]) -> list[Any]:
-        """Each distinct RawKernel or ElementwiseKernel that `launches` run, not yet compiled."""
-        sources = (kernel_source(each, loop) for each in launches for loop in schedule(each).passes)
-        return list({source.name: self._kernel(source) for source in sources}.values())
+        self._kernels: dict[tuple[Instance, int], Any] = {}
 
     def precompile(self, launches: Sequence[Launch]) -> None:
-        for kernel in self.kernels(launches):
-            # An ElementwiseKernel can only be compiled by calling it.
-            if isinstance(kernel, self._cupy.RawKernel):
-                kernel.compile()
+        for loop in (loop for launch in launches for loop in schedule(launch).passes):
+            self._kernel(instance_of(loop), self._cupy.cuda.runtime.getDevice())
 
     def prepare(self, launch: Launch) -> Run:
         cuda = self._cupy.cuda
         passes, scratch = schedule(launch)
-        sources = [kernel_source(launch, loop) for loop in passes]
-        steps = list(zip(passes, sources, map(self._kernel, sources), strict=True))
+        steps = [(instance_of(p), tiling.grid(p), _arguments(p, launch.scalars)) for p in passes]
         first_write = len(launch.reads)
 
         def run(scalars: Sequence[float], *arrays: Any) -> tuple[Any, ...]:
-            with cuda.Device(_device_of(launch, arrays)):
+            with cuda.Device(_device_of(launch, arrays)) as device, np.errstate(over="ignore"):
                 writes = tuple(
                     self._allocate(operand.layout) if given is None else given
                     for operand, given in zip(launch.writes, arrays[first_write:], strict=True)
@@ -60,8 +59,9 @@ class CudaEngine:
                 buffers += [array.data for array in writes]
                 # The pool reuses these only for later work on this stream.
                 buffers += map(cuda.alloc, scratch)
-                for loop, source, kernel in steps:
-                    self._launch(loop, source, kernel, _arguments(source, scalars, buffers))
+                for instance, (blocks, threads, plan), arguments in steps:
+                    given = (plan, *(argument(scalars, buffers) for argument in arguments))
+                    self._kernel(instance, device.id)((blocks,), (threads,), given)
             return writes
 
         return run
@@ -70,40 +70,15 @@ class CudaEngine:
         memory = self._cupy.cuda.alloc(math.prod(layout.shape) * layout.dtype.itemsize)
         return self._cupy.ndarray(layout.shape, layout.dtype, memory, layout.strides)
 
-    def _launch(self, loop: Pass, source: Source, kernel: Any, arguments: list[Any]) -> None:
-        if grid := source.grid:
-            kernel((grid.blocks,), (grid.threads,), (grid.argument, *arguments))
-            return
-        arrays = (access for access in loop.accesses if not access.drawn)
-        for position, parameter in enumerate(source.parameters):
-            if parameter.is_array:
-                dtype, strides = view_type(parameter.dtype), next(arrays).strides
-                arguments[position] = self._cupy.ndarray(
-                    loop.kept or (1,), dtype, arguments[position], strides or (dtype.itemsize,)
-                )
-        kernel(*arguments)
-
-    def _kernel(self, source: Source) -> Any:
-        if source.name in self._kernels:
-            return self._kernels[source.name]
-        if source.grid:
-            kernel = self._cupy.RawKernel(source.code, source.name, options=OPTIONS)
-        else:
-            kernel = self._cupy.ElementwiseKernel(
-                _declared([each for each in source.parameters if each.source != "write"]),
-                _declared([each for each in source.parameters if each.source == "write"]),
-                source.operation,
-                source.name,
-                # The dimensions are merged already, and draws are indexed along them.
-                reduce_dims=False,
-                preamble=source.code,
-                options=OPTIONS,
+    def _kernel(self, instance: Instance, device: int) -> Any:
+        """A `cupy.RawKernel`. `device` is the current one."""
+        if (kernel := self._kernels.get((instance, device))) is None:
+            code, needs, expression = instance
+            module = self._cupy.RawModule(
+                code=headers_for(needs) + code, options=OPTIONS, name_expressions=[expression]
             )
-        return self._kernels.setdefault(source.name, kernel)
-
-
-def _declared(parameters: list[Parameter]) -> str:
-    return ", ".join(f"{view_type(each.dtype).name} {each.name}" for each in parameters)
+            kernel = self._kernels[instance, device] = module.get_function(expression)
+        return kernel
 
 
 def _device_of(launch: Launch, arrays: Sequence[Any]) -> int | None:
@@ -119,19 +94,35 @@ def _device_of(launch: Launch, arrays: Sequence[Any]) -> int | None:
     return next(iter(holders), None)
 
 
-def _arguments(source: Source, scalars: Sequence[float], buffers: list[Any]) -> list[Any]:
+def _arguments(loop: Pass, scalars: Sequence[str]) -> list[_Argument]:
     """A RawKernel converts nothing, so each number becomes a NumPy scalar of its exact type."""
-    arguments = []
-    with np.errstate(over="ignore"):
-        for _, dtype, origin, number in source.parameters:
-            if origin in ("read", "write"):
-                arguments.append(buffers[number])
-            elif origin == "scalar":
-                arguments.append(dtype.type(scalars[number]))
-            elif origin == "constant":
-                arguments.append(dtype.type(number))
-            elif origin == "threshold":
-                arguments.append(dtype.type(philox.threshold(buffers[number].p)))
-            else:
-                arguments.append(dtype.type(getattr(buffers[number], origin)))
+    arguments = [
+        _scalar(scalars.index(name), dtype.type) if name in scalars else _nothing
+        for name, dtype in zip(parameters_of(loop.kernel).names, loop.types[1:], strict=True)
+    ]
+    for access in loop.accesses:
+        arguments[access.position] = _operand(access)
     return arguments
+
+
+def _nothing(scalars: Sequence[float], buffers: list[Any]) -> Any:
+    return _NOTHING
+
+
+def _scalar(index: int, convert: Callable[[float], Any]) -> _Argument:
+    return lambda scalars, buffers: convert(scalars[index])
+
+
+def _operand(access: Access) -> _Argument:
+    if (index := access.buffer) is None:
+        return _nothing
+    if access.role != "drawn":
+        return lambda scalars, buffers: buffers[index]
+    real = "f8" if real_type(access.dtype) == np.float64 else "f4"
+    og_stream = np.dtype(f"u8, u8, u8, u8, {real}, {real}")
+
+    def stream(scalars: Sequence[float], buffers: list[Any]) -> Any:
+        key, number, kind, p, shift, scale = buffers[index]
+        return np.array([(kind, key, number, philox.threshold(p), shift, scale)], og_stream)
+
+    return stream

@@ -1,13 +1,35 @@
-"""The hand-written headers. They are pasted into each kernel, so that CuPy's cache keys on them."""
+"""The hand-written headers. They go in front of each kernel, so that CuPy's cache keys on them."""
 
 from __future__ import annotations
 
 import functools
-import re
+from collections.abc import Collection
 
 from opgen.runtime.folders import folder_of
 
-_COMPLEX_DEFINITION = re.compile(r"OG_COMPLEX\((\w+)\)\n|complex<R> og_(\w+)\(")
+# The stable forms pass through subnormal numbers on the way to normal results.
+KEEP_SUBNORMALS = "--ftz=false"
+# Kernels recompute a value in several sweeps and compare the copies, and the stabiliser measured
+# them with every product rounded.
+OPTIONS = ("--fmad=false", KEEP_SUBNORMALS)
+
+# In the order in which they must come, each with what asks for it.
+_HEADERS = {
+    "cuda/math.cuh": (),
+    "cuda/storage.cuh": (),
+    "native/math/polygamma.h": ("polygamma", "special"),
+    "cuda/polygamma.cuh": ("polygamma", "special"),
+    "native/math/special.h": ("special",),
+    "cuda/special.cuh": ("special",),
+    "cuda/random.cuh": ("draws",),
+    "cuda/rows.cuh": ("loops",),
+    "cuda/loops.cuh": ("loops",),
+    "cuda/complex.cuh": ("complex",),
+}
+_COMPLEX = (
+    "abs acos acosh asin asinh atan atanh cos cosh exp exp2 expm1 fma log log10 log1p log2 pow sin "
+    "sinh sqrt tan tanh"
+)
 
 
 @functools.cache
@@ -15,28 +37,12 @@ def template(path: str) -> str:
     return (folder_of("opgen.templates") / path).read_text(encoding="utf-8")
 
 
-def headers_for(code: str) -> str:
-    """The headers that `code` uses. Each has a guard, so that kernels can share a unit."""
-    paths = ["cuda/math.cuh", "cuda/storage.cuh"]
-    if "og_polygamma(" in code or "OG_SPECIAL(" in code:
-        paths += ["native/math/polygamma.h", "cuda/polygamma.cuh"]
-    if "OG_SPECIAL(" in code:
-        paths += ["native/math/special.h", "cuda/special.cuh"]
-    if "og_draw<" in code:
-        paths.append("cuda/random.cuh")
-    if "og_plan<" in code or "complex<" in code:
-        paths.append("cuda/rows.cuh")
-    if "complex<" in code:
-        paths.append("cuda/complex.cuh")
-    return "".join(map(_guarded, paths))
+def headers_for(needs: Collection[str]) -> str:
+    """`needs` are a kernel's `Stage.calls`, and any of `draws`, `loops` and `complex`."""
+    paths = (p for p, askers in _HEADERS.items() if not askers or any(a in needs for a in askers))
+    return "".join(map(template, paths))
 
 
-def check_complex(body: str) -> None:
-    defined = {a or b for a, b in _COMPLEX_DEFINITION.findall(template("cuda/complex.cuh"))}
-    if missing := sorted(set(re.findall(r"\bog_(\w+)\(", body)) - defined - {"where"}):
+def check_complex(calls: Collection[str]) -> None:
+    if missing := sorted(set(calls).difference(_COMPLEX.split())):
         raise TypeError(f"the cupy back end has no complex {', '.join(missing)}")
-
-
-def _guarded(path: str) -> str:
-    guard = "OG_PASTED_" + re.sub(r"\W", "_", path).upper()
-    return f"#ifndef {guard}\n#define {guard}\n{template(path)}\n#endif\n"

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from opgen.runtime.cuda.source import KEEP_SUBNORMALS
+from opgen.runtime.cuda.headers import KEEP_SUBNORMALS
 from opgen.runtime.engines import BackendUnavailable
 
 # Before 14, CuPy cannot use another library's stream, and before 14.2 it indexes a strided view

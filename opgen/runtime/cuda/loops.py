@@ -1,85 +1,91 @@
-"""A pass: one loop over arrays, simple enough to be one CUDA kernel."""
+"""A pass: one launch of a kernel, with the part that each of its parameters plays."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.runtime.planner import Shape, written_by
-from opgen.runtime.record import Reduce, Stage
+from opgen.runtime.planner import Shape, given_to, row_results
+from opgen.runtime.record import Kernel, Reduce
 
-Stages = tuple[Stage | Reduce, ...]
+_KIND_TYPES = {"wide": np.float64, "int": np.int64, "bool": np.bool_}
+
+
+class Parameters(NamedTuple):
+    """Those of a kernel that follow its plan, in order."""
+
+    given: list[str]
+    reductions: list[Reduce]
+    stores: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.given, *(each.result for each in self.reductions), *self.stores]
+
+
+def parameters_of(kernel: Kernel) -> Parameters:
+    reductions = [stage for stage in kernel.stages if isinstance(stage, Reduce)]
+    return Parameters(given_to(kernel.stages), reductions, kernel.stores)
+
+
+def has_rows(kernel: Kernel) -> bool:
+    """Whether its source loops over rows. If not, what is fixed along a row is done per entry."""
+    reduces = any(isinstance(stage, Reduce) for stage in kernel.stages)
+    return reduces or not row_results(kernel.stages).isdisjoint(kernel.stores)
+
+
+def value_type(kind: str | None, compute: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(_KIND_TYPES.get(kind or "", compute))
 
 
 class Access(NamedTuple):
-    """How a pass reads or writes the value `name`."""
+    """How a pass uses one parameter."""
 
     name: str
-    buffer: int
+    position: int
+    role: str
+    """`read`, `drawn`, `written` or `summed`; for a reduction `reduced`, `joined` or `given`."""
+    buffer: int | None
     """An index into the launch's reads, then its writes, then the scratch arrays."""
     dtype: np.dtype[Any]
     strides: Shape
     per_row: bool = False
-    drawn: bool = False
 
     @property
-    def step(self) -> int:
-        """The stride along the last dimension, of which a thread takes several entries."""
-        return self.strides[-1] if self.strides else self.dtype.itemsize
-
-    @property
-    def is_packed(self) -> bool:
-        return not self.drawn and self.step == self.dtype.itemsize
+    def moves(self) -> bool:
+        """Whether memory is read or written for each entry."""
+        return self.role in ("read", "written") and not self.per_row
 
 
 class Pass(NamedTuple):
-    """Like a `Launch`, but no write is summed: every entry written is written once."""
+    """Every entry that it writes is written once, by one thread."""
 
-    stages: Stages
+    kernel: Kernel
+    types: tuple[np.dtype[Any], ...]
+    """The compute type, then that of each parameter's values."""
     kept: Shape
     reduced: Shape
-    reads: tuple[Access, ...]
-    writes: tuple[Access, ...]
-    by_rows: bool = True
+    """What `summed` writes add up along. Unless it goes `across`, reductions do too."""
+    accesses: tuple[Access, ...]
+    across: bool = False
+    """Whether the entries along `reduced` belong to different rows of the kernel's."""
+    flat: bool = False
+    """Whether there is only one dimension, of which each thread takes one pack."""
+    width: int = 1
+    """The entries in a pack."""
+    sideways: bool = False
+    """Whether packs lie along the last of `kept`, and not along the last of `reduced`."""
+    lanes: int = 1
+    gap: int = 1
+    """`lanes` threads share what lies along `reduced`, and are `gap` apart in their block."""
     splits: int = 1
-    """Each row is cut into this many parts, which are reduced apart. A per-row write then has one
-    more stride, in front: that from part to part."""
+    """So many groups of lanes each take a part of it."""
+    parts: int = 0
+    """Those that an earlier pass left of each `joined` reduction."""
 
-    @property
-    def accesses(self) -> tuple[Access, ...]:
-        return self.reads + self.writes
-
-
-def needed_for(
-    stages: Sequence[Stage | Reduce], wanted: Iterable[str], known: Collection[str] = ()
-) -> tuple[Stages, set[str]]:
-    """The stages that compute `wanted` given the `known` values, and every name that is live."""
-    live = set(wanted)
-    needed = []
-    for stage in reversed(stages):
-        writes = written_by(stage)
-        computed = [name for name in writes if name in live and name not in known]
-        if computed:
-            needed.append(stage)
-            live.update(read for name in computed for read in writes[name])
-    return tuple(reversed(needed)), live
-
-
-def in_phases(stages: Sequence[Stage | Reduce]) -> list[list[Stage | Reduce]]:
-    """Group stages by the number of sweeps along the row that must come before them."""
-    ready: dict[str, int] = {}
-    phases: list[list[Stage | Reduce]] = [[]]
-    for stage in stages:
-        writes = written_by(stage)
-        phase = max((ready.get(read, 0) for reads in writes.values() for read in reads), default=0)
-        after = phase + isinstance(stage, Reduce)
-        ready.update(dict.fromkeys(writes, after))
-        phases.extend([] for _ in range(after + 1 - len(phases)))
-        phases[phase].append(stage)
-    return phases
-
-
-def reductions(stages: Iterable[Stage | Reduce]) -> list[Reduce]:
-    return [stage for stage in stages if isinstance(stage, Reduce)]
+    def step(self, access: Access) -> int:
+        """The stride from one entry of a pack to the next."""
+        if self.sideways:
+            return access.strides[len(self.kept) - 1]
+        return access.strides[-1] if self.reduced else 0

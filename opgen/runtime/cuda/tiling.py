@@ -11,14 +11,15 @@ from opgen.runtime.cuda.loops import Pass
 from opgen.runtime.planner import Shape
 
 WARP = 32
-MAX_BLOCK = 256
+MAX_BLOCK = 256  # OG_MAX_BLOCK in rows.cuh.
 _PACK_BYTES = 16
 _SECTOR_BYTES = 32
 _MOST_BLOCKS = 2**31 - 1
 _FEWEST_PACKS_IN_A_ROW = 4
 _LONGEST_ROW_FOR_A_WARP = 1024
+_MOST_SUMS_IN_A_THREAD = 16
 _BLOCKS_TO_FILL_A_DEVICE = 1024
-# Splitting costs two launches a phase, so it pays only when each thread has much to do.
+# Splitting costs a launch for each sweep, so it pays only when each thread has much to do.
 _PACKS_PER_THREAD_TO_SPLIT = 32
 _PACKS_PER_THREAD_AFTER_SPLIT = 8
 
@@ -26,98 +27,118 @@ _PACKS_PER_THREAD_AFTER_SPLIT = 8
 class Grid(NamedTuple):
     blocks: int
     threads: int
-    argument: Any
-    """The kernel's first argument, which describes the loop."""
+    plan: Any
+    """The kernel's first argument, an `og_plan` of rows.cuh."""
 
 
-def pack_width(loop: Pass) -> int:
-    """The entries that a thread takes at once: enough for 16 bytes of the narrowest float."""
-    sizes = [
-        access.dtype.itemsize
-        for access in loop.accesses
-        if access.dtype.kind not in "biu" and not access.per_row and not access.drawn
-    ]
-    return _PACK_BYTES // min(sizes, default=4)
+def tiled(loop: Pass) -> Pass:
+    """With its packs, lanes and gap."""
+    if not loop.reduced:
+        return loop._replace(gap=_gap(loop))
+    # A pack has 16 bytes of the narrowest float.
+    sizes = [a.dtype.itemsize for a in loop.accesses if a.moves and a.dtype.kind not in "biu"]
+    loop = loop._replace(width=_PACK_BYTES // min(sizes, default=4))
+    # If neighbours in memory are in different rows, neighbouring threads take those.
+    is_crosswise = bool(loop.kept) and _traffic(loop, len(loop.kept) - 1) < _traffic(loop, -1)
+    if is_crosswise and _can_go_sideways(sideways := loop._replace(sideways=True)):
+        loop = sideways
+    elif not _has_one_row_per_pack(loop):
+        loop = loop._replace(width=1)
+    gap = _gap(loop) if is_crosswise else 1
+    is_short = not is_crosswise and math.prod(loop.reduced) <= _LONGEST_ROW_FOR_A_WARP
+    lanes = min(_power_of_two_above(_packs(loop)), WARP if is_short else MAX_BLOCK // gap)
+    return loop._replace(lanes=lanes, gap=gap)
 
 
 def moves_in_packs(loop: Pass) -> bool:
-    """Whether, along the last dimension, each array is contiguous or is read at one place."""
-    return all(read.drawn or read.is_packed or not read.step for read in loop.reads) and all(
-        write.is_packed for write in loop.writes
+    """Whether, along a pack, each array is contiguous or is read at one place."""
+    return all(loop.step(a) in (0, a.dtype.itemsize) for a in loop.accesses if a.moves)
+
+
+def is_quicker_in_packs(loop: Pass) -> bool:
+    """For elementwise work along one dimension. If there are others, packs must stay aligned."""
+    packs, rest = divmod(loop.reduced[-1], loop.width)
+    return moves_in_packs(loop) and (
+        not loop.kept or (packs >= _FEWEST_PACKS_IN_A_ROW and not rest)
     )
-
-
-def is_quicker_by_rows(loop: Pass) -> bool:
-    """For an elementwise pass: whether its last dimension makes rows of whole, aligned packs."""
-    packs, rest = divmod(loop.kept[-1] if len(loop.kept) > 1 else 0, pack_width(loop))
-    return packs >= _FEWEST_PACKS_IN_A_ROW and not rest and moves_in_packs(loop)
 
 
 def ranks(loop: Pass) -> tuple[int, int]:
-    """The ranks that a row kernel is compiled for, padded so that one kernel serves most shapes.
-
-    The first kept dimension counts the parts of a split row.
-    """
-    return 1 + max(len(loop.kept), 2), max(len(loop.reduced), 1)
+    """Those that the kernel is compiled for, padded so that one kernel serves most shapes."""
+    return max(len(loop.kept), 1 if loop.flat else 2), max(len(loop.reduced), 1)
 
 
-def useful_splits(loop: Pass) -> int:
-    lanes, _ = _lanes_and_gap(loop)
-    blocks = _divide_up(math.prod(loop.kept) * lanes, MAX_BLOCK)
-    packs_per_thread = _packs(loop) // lanes
+def useful_splits(loop: Pass, sweeps: int = 1) -> int:
+    blocks = _divide_up(math.prod(_kept(loop)) * loop.lanes, MAX_BLOCK)
+    # Each part leaves a sum for each entry of a sideways pack, so it must take more of those.
+    packs_per_thread = _packs(loop) // loop.lanes // (loop.width if loop.sideways else 1)
     if packs_per_thread <= _PACKS_PER_THREAD_TO_SPLIT or blocks * 4 > _BLOCKS_TO_FILL_A_DEVICE:
         return 1
-    return min(
+    splits = min(
         _BLOCKS_TO_FILL_A_DEVICE // max(blocks, 1),
         packs_per_thread // _PACKS_PER_THREAD_AFTER_SPLIT,
     )
+    # In a later sweep each part joins all the parts, which must not outweigh its own packs.
+    sweeps += any(access.role == "written" and access.moves for access in loop.accesses)
+    is_joined_again = sweeps > 1 and any(access.role == "reduced" for access in loop.accesses)
+    return min(splits, math.isqrt(_packs(loop) * loop.width)) if is_joined_again else splits
 
 
-def flat_grid(loop: Pass) -> Grid:
-    size = math.prod(loop.kept)
-    return Grid(*_blocks(_divide_up(size, pack_width(loop))), np.int64(size))
-
-
-def row_grid(loop: Pass) -> Grid:
-    """Its argument is an `og_plan` of rows.cuh."""
-    kept_rank, reduced_rank = ranks(loop)
-    lanes, gap = _lanes_and_gap(loop)
-    rows, packs = math.prod(loop.kept) * loop.splits, _packs(loop)
-    chunk = _divide_up(packs, loop.splits * lanes) * lanes
-    words = [rows, packs, chunk, lanes.bit_length() - 1, gap.bit_length() - 1, loop.splits]
-    words += _padded(loop.kept, kept_rank - 1, 1) + _padded(loop.reduced, reduced_rank, 1)
+def grid(loop: Pass) -> Grid:
+    (kept_rank, reduced_rank), kept, packs = ranks(loop), _kept(loop), _packs(loop)
+    rows, chunk = math.prod(kept) * loop.splits, _divide_up(packs, loop.splits * loop.lanes)
+    words = [rows, packs, chunk * loop.lanes, loop.splits, loop.parts]
+    words += [loop.lanes.bit_length() - 1, loop.gap.bit_length() - 1]
+    words += _padded(kept, kept_rank, 1) + _padded(loop.reduced, reduced_rank, 1)
     for access in loop.accesses:
-        strides = _padded(access.strides, 1 + len(loop.kept) + len(loop.reduced), 0)
-        words += strides[:1] + _padded(strides[1 : 1 + len(loop.kept)], kept_rank - 1, 0)
-        words += _padded(strides[1 + len(loop.kept) :], reduced_rank, 0)
+        outer, inner = access.strides[: len(kept)], access.strides[len(kept) :]
+        if loop.sideways:
+            outer = (*outer[:-1], outer[-1] * loop.width)
+        words += (
+            *_padded(outer, kept_rank, 0),
+            *_padded(inner, reduced_rank, 0),
+            loop.step(access),
+        )
+    threads = packs if loop.flat else _divide_up(rows, loop.gap) * loop.gap * loop.lanes
     # CuPy passes a NumPy array of one entry by value.
-    plan = np.array([(words,)], [("words", np.int64, (len(words),))])
-    return Grid(*_blocks(_divide_up(rows, gap) * gap * lanes), plan)
+    return Grid(*_blocks(threads), np.array([(words,)], [("words", np.int64, (len(words),))]))
 
 
-def _lanes_and_gap(loop: Pass) -> tuple[int, int]:
-    """How many threads share a row, and how far apart they lie in their block."""
-    most_useful = _power_of_two_above(_packs(loop))
-    if loop.kept and (not loop.reduced or _traffic(loop, len(loop.kept) - 1) < _traffic(loop, -1)):
-        # Neighbours in memory are in different rows, so neighbouring threads take those.
-        gap = min(_power_of_two_above(loop.kept[-1]), WARP)
-        return min(most_useful, MAX_BLOCK // gap), gap
-    long = math.prod(loop.reduced) > _LONGEST_ROW_FOR_A_WARP
-    return min(most_useful, MAX_BLOCK if long else WARP), 1
+def _has_one_row_per_pack(loop: Pass) -> bool:
+    """The kernel computes what belongs to a row once for a pack."""
+    of_rows = [access for access in loop.accesses if access.per_row]
+    return not any(access.role == "summed" or loop.step(access) for access in of_rows)
+
+
+def _can_go_sideways(loop: Pass) -> bool:
+    """Each thread then keeps a sum for each entry of its pack, which reductions do not."""
+    sums = sum(access.role == "summed" for access in loop.accesses)
+    return (
+        0 < sums * loop.width <= _MOST_SUMS_IN_A_THREAD
+        and (loop.across or not any(access.per_row for access in loop.accesses))
+        and loop.kept[-1] % loop.width == 0
+        and loop.kept[-1] >= WARP * loop.width
+        and moves_in_packs(loop)
+        and _has_one_row_per_pack(loop)
+    )
+
+
+def _kept(loop: Pass) -> Shape:
+    return (*loop.kept[:-1], loop.kept[-1] // loop.width) if loop.sideways else loop.kept
+
+
+def _gap(loop: Pass) -> int:
+    return min(_power_of_two_above(_kept(loop)[-1]), WARP) if loop.kept else 1
 
 
 def _traffic(loop: Pass, dimension: int) -> int:
     """Bytes fetched per entry if neighbouring threads step along `dimension`."""
-    return sum(
-        min(abs(access.strides[dimension]), _SECTOR_BYTES)
-        for access in loop.accesses
-        if not access.per_row and not access.drawn
-    )
+    return sum(min(abs(a.strides[dimension]), _SECTOR_BYTES) for a in loop.accesses if a.moves)
 
 
 def _packs(loop: Pass) -> int:
     *outer, inner = loop.reduced or (1,)
-    return math.prod(outer) * _divide_up(inner, pack_width(loop))
+    return math.prod(outer) * _divide_up(inner, 1 if loop.sideways else loop.width)
 
 
 def _blocks(threads: int) -> tuple[int, int]:

@@ -9,10 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from opgen.runtime.native.bodies import call_of, loop_around
 from opgen.runtime.native.loops import Loop, Writes, is_double
-from opgen.runtime.native.outlining import outlined
 from opgen.runtime.native.tiling import Tiling
-from opgen.runtime.native.trials import with_trial
 from opgen.runtime.planner import Launch
 from opgen.runtime.record import Stage
 
@@ -63,9 +62,8 @@ def body_loop(stage: Stage, kinds: Mapping[str, str], compute: str) -> str:
         arguments.append(f"&w{index}")
         value = f"og_where(w{index}, (T)1, (T)0)" if is_bool else f"w{index}"
         stores.append(f"p{index}[i] = {value};")
-    element = " ".join([*results, f"OG_SCALAR_BODY({', '.join(arguments)});", *stores])
-    loop = _loop(" ".join(pointers), element)
-    return outlined(with_trial(f"#define T {compute}\n{stage.source}\n{loop}\n#undef T"))
+    element = " ".join([*results, call_of(stage, arguments), *stores])
+    return loop_around(stage, compute, _lines(" ".join(pointers), element))
 
 
 def every_fill(scalars: int) -> list[str]:
@@ -89,8 +87,9 @@ def _row_value(kind: str, rows_across: bool) -> str:
 
 
 def _fill(kind: str, value: str) -> str:
-    return _loop(f"{kind} *const to = OG_LINE({kind}, tiles[0], line);", f"to[i] = {value};")
+    work = _lines(f"{kind} *const to = OG_LINE({kind}, tiles[0], line);", f"to[i] = {value};")
+    return f"OG_LOOP_HEAD {{ {work} }}"
 
 
-def _loop(per_line: str, element: str) -> str:
-    return f"OG_LOOP_HEAD {{ OG_EACH_LINE {{ {per_line}\nOG_EACH_FROM(0, {element}) }} }}"
+def _lines(per_line: str, element: str) -> str:
+    return f"OG_EACH_LINE {{ {per_line}\nOG_EACH_FROM(0, {element}) }}"

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from opgen.runtime.native.outlining import outlined
+from opgen.runtime.native.bodies import call_of, loop_around
 from opgen.runtime.native.tiling import BLOCK, Tiling
-from opgen.runtime.native.trials import with_trial
 from opgen.runtime.planner import Launch
 from opgen.runtime.record import Stage
 
-_LONGEST_BLOCKED = 4000  # Characters. Four copies of a longer body take too long to compile.
+_LONGEST_BLOCKED = 3200  # Characters. Four copies of a longer body take too long to compile.
 
 
 class Loop(NamedTuple):
@@ -46,7 +45,7 @@ def is_double(launch: Launch, name: str) -> bool:
 
 
 def goes_by_blocks(tiling: Tiling, stage: Stage) -> bool:
-    return tiling.long_lines and not stage.per_row and len(stage.source) < _LONGEST_BLOCKED
+    return tiling.long_lines and not stage.per_row and len(stage.code) < _LONGEST_BLOCKED
 
 
 def instantiate(
@@ -116,7 +115,7 @@ def instantiate(
             per_line.append(f"OG_PARTIAL_SUMS(lanes{index})")
             stores.append(f"lanes{index}[j] += {term};")
             after_blocks.append(f"OG_SPILL(f{index}, lanes{index}, {tile_of(lanes_of(name))})")
-    element = " ".join([*results, f"OG_SCALAR_BODY({', '.join(arguments)});", *stores])
+    element = " ".join([*results, call_of(stage, arguments), *stores])
     loops, ending = [f"OG_EACH_FROM(0, {element})"], ""
     if goes_by_blocks(tiling, stage):
         per_call, ending = [*per_call, "OG_BEFORE_BLOCKS"], "OG_AFTER_BLOCKS"
@@ -128,8 +127,6 @@ def instantiate(
         if tiling.whole_blocks and tiling.tile_reduced == BLOCK and not tiling.rows_across:
             # On the shortest lines, starting a loop costs as much as running it.
             per_call.insert(0, "width = OG_BLOCK;")
-    head = [f"#define T {types_of('')[0]}", stage.source, "OG_LOOP_HEAD {", *per_call]
-    if not halves.keys().isdisjoint(slots):
-        head.insert(0, '#include "routines/convert.h"')
-    lines = [*head, "OG_EACH_LINE {", *per_line, *loops, f"}} {ending} }}", "#undef T"]
-    return Loop(outlined(with_trial("\n".join(lines))), tuple(slots))
+    work = "\n".join([*per_call, "OG_EACH_LINE {", *per_line, *loops, "}"])
+    include = "" if halves.keys().isdisjoint(slots) else '#include "routines/convert.h"\n'
+    return Loop(include + loop_around(stage, types_of("")[0], work, ending), tuple(slots))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from opgen.runtime.native import general, routines
+from opgen.runtime.native.bodies import is_tried
 from opgen.runtime.native.loops import (
     Loop,
     Writes,
@@ -14,8 +15,7 @@ from opgen.runtime.native.loops import (
     lanes_of,
 )
 from opgen.runtime.native.tiling import Tiling
-from opgen.runtime.native.trials import may_run_twice
-from opgen.runtime.planner import Launch, Operand, Shape
+from opgen.runtime.planner import Launch, Operand, Shape, Sweep, sweeps_of
 from opgen.runtime.record import Reduce, Stage
 
 _LOAD, _SCRATCH, _AIM, _CALL, _STORE, _REDUCE, _AHEAD, _POINT, _HOLD = range(9)
@@ -27,19 +27,6 @@ _STREAMED_BYTES = 2**25
 _STREAMED_LINE = 512  # A line's ragged end is written twice, which is slow past the caches.
 
 Instruction = list[int | Loop]
-
-
-class _Pass:
-    """Work done once per row, then once per tile along the row."""
-
-    def __init__(self) -> None:
-        self.row_stages: list[Stage] = []
-        self.stages: list[Stage] = []
-        self.reductions: list[Reduce] = []
-
-
-def _calls_math(stage: Stage) -> bool:
-    return stage.source.count("og_") > stage.source.count("og_where") + stage.source.count("og_int")
 
 
 class Schedule:
@@ -58,7 +45,7 @@ class Schedule:
         self._slots: dict[str, int] = {}
         self._carried: set[str] = set()
         self._blocks: list[list[Instruction]] = []
-        passes = self._passes()
+        passes = sweeps_of(launch.stages)
         if tiling.resident:
             for work in passes:
                 self._carried.update(self._from_earlier(work))
@@ -164,20 +151,7 @@ class Schedule:
                 found[name] = dtype.name
         return found
 
-    def _passes(self) -> list[_Pass]:
-        """A stage joins the current pass unless it needs one of that pass's results."""
-        passes, pending = [_Pass()], set[str]()
-        for stage in self._launch.stages:
-            if isinstance(stage, Reduce):
-                passes[-1].reductions.append(stage)
-                pending.add(stage.result)
-                continue
-            if pending.intersection(stage.reads):
-                passes, pending = [*passes, _Pass()], set()
-            (passes[-1].row_stages if stage.per_row else passes[-1].stages).append(stage)
-        return [*passes, _Pass()] if pending else passes
-
-    def _prefetches(self, passes: Sequence[_Pass]) -> dict[int, list[tuple[int, int]]]:
+    def _prefetches(self, passes: Sequence[Sweep]) -> dict[int, list[tuple[int, int]]]:
         """For each stage, by id, the (operand, distance) of the memory that it should ask for.
 
         A pass over rows that are already in cache would leave the memory system idle. So the stages
@@ -197,7 +171,7 @@ class Schedule:
                 continue
             # A routine moves a narrower array's whole tile before the loops start, or after.
             is_moved = size < launch.compute.itemsize and operand.name not in self._halves
-            busiest = found[id(max(reversed(stages), key=_calls_math))]
+            busiest = found[id(max(reversed(stages), key=lambda stage: bool(stage.calls)))]
             if operand.name in self._reads:
                 near = tiling.tile_kept * tiling.tile_reduced * size if is_moved else _NEAR
                 busiest.append((index, tiling.tile_kept * row_stride if rereads else near))
@@ -243,12 +217,12 @@ class Schedule:
         skipped = self._rows.union(self._launch.scalars)
         return [name for name in stage.reads if name in needed and name not in skipped]
 
-    def _from_earlier(self, work: _Pass) -> list[str]:
+    def _from_earlier(self, work: Sweep) -> list[str]:
         names = [name for s in work.stages for name in self._inputs(s, self._live_writes(s))]
         names += [reduction.term for reduction in work.reductions]
         return [n for n in names if n in self._writer and self._writer[n] not in work.stages]
 
-    def _element_block(self, work: _Pass) -> list[Instruction]:
+    def _element_block(self, work: Sweep) -> list[Instruction]:
         calls = [(stage, self._writes_of(stage, work), True) for stage in work.stages]
         if not self._tiling.resident:
             calls = self._recomputed(self._from_earlier(work)) + calls
@@ -271,7 +245,7 @@ class Schedule:
             block.append([_REDUCE, self._slot(result), slot, code, folded, of_tile, of_segments])
         return block
 
-    def _writes_of(self, stage: Stage, work: _Pass) -> Writes:
+    def _writes_of(self, stage: Stage, work: Sweep) -> Writes:
         """Along long lines, a loop starts the sums itself instead of writing out their terms."""
         live, tiling = self._live_writes(stage), self._tiling
         count = len(self._ahead[id(stage)])
@@ -289,7 +263,7 @@ class Schedule:
         stacked = {
             name for name, own in kept_strides.items() if tiling.tile_kept > 1 and not own[-1]
         }
-        if tiling.resident and not may_run_twice(stage.source):
+        if tiling.resident and not is_tried(stage):
             held = {name for name, own in kept_strides.items() if not any(own)}
             self._held |= held
             stacked |= held

@@ -18,10 +18,11 @@ from opgen.runtime.streams import Stream
 def _drawer(kind: str) -> Core:
     """An op that is only ever asked for its draw, which has the shape of its input."""
     nothing = record.Program(dict, (), {})
-    variant = record.Variant(({},), nothing, nothing, None, nothing, draws=("draw",))
+    further = record.Further(None, nothing)
+    variant = record.Variant(({},), nothing, nothing, lambda: further, draws=("draw",))
     draw = record.Draw("draw", "normal", kind, lambda: (1, 0, 1))
     signature = record.Signature((record.Input("like"),), (), (), (draw,))
-    return Core(record.Record("draw", signature, (variant,), ""))
+    return Core(record.Record("draw", signature, (variant,), str))
 
 
 def drawn(stream: Stream, kind: str, shape: Shape, dtype: Any, machine: Machine) -> Any:

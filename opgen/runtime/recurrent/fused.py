@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime import layouts
-from opgen.runtime.cuda.headers import headers_for, template
-from opgen.runtime.cuda.source import OPTIONS
+from opgen.runtime.cuda.headers import OPTIONS, headers_for, template
 from opgen.runtime.library import remember
 from opgen.runtime.planner import Shape
 from opgen.runtime.recurrent import native
@@ -274,4 +273,4 @@ def _cuda_source(writer: Writer, scan: _Scan, machine: Machine) -> tuple[str, st
     )
     name = f"og_scan_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     scoped = f'namespace {name}_ {{\n{text}\nextern "C" __global__ void {name}{_CUDA_ENTRY}\n}}\n'
-    return name, headers_for(scoped) + scoped
+    return name, headers_for(writer.printer.calls) + scoped

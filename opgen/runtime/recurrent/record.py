@@ -11,7 +11,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from opgen.runtime import record as ordinary
-from opgen.runtime.record import *  # noqa: F403
+from opgen.runtime.declare import *  # noqa: F403
 
 Names = tuple[str, ...]
 
@@ -89,7 +89,11 @@ class Stepped(NamedTuple):
     signature: ordinary.Signature
     variants: tuple[Steps, ...]
     regions: tuple[ordinary.Record, ...]
-    spec: str
+    read_spec: Callable[[], str]
     lists: Mapping[str, int] = MappingProxyType({})
     """The length of each input that is a list. In a layered scan, it is one such list a layer."""
     scan: Scan | None = None
+
+    @property
+    def spec(self) -> str:
+        return self.read_spec()

@@ -22,6 +22,7 @@ from opgen.runtime.record import (
     Position,
     Program,
     Reduce,
+    Stage,
     Variant,
 )
 
@@ -82,15 +83,17 @@ class RowPrinter:
 
     def __init__(self, params: Mapping[str, Any]) -> None:
         self._params = params
-        self._bodies: dict[str, str] = {}
+        self._bodies: dict[str, tuple[str, Stage]] = {}
         self.scalars: list[float] = []
 
     @property
     def definitions(self) -> str:
-        return "\n".join(
-            source.replace("OG_BODY(", f"OG_INLINE void {name}(", 1)
-            for source, name in self._bodies.items()
-        )
+        bodies = self._bodies.values()
+        return "\n".join(stage.function(f"OG_INLINE void {name}(") for name, stage in bodies)
+
+    @property
+    def calls(self) -> set[str]:
+        return {call for _, stage in self._bodies.values() for call in stage.calls}
 
     def statements(
         self, program: Program, frame: Frame, reads: Mapping[str, Slot], writes: Mapping[str, Slot]
@@ -179,7 +182,8 @@ class RowPrinter:
             used = {name for write in wanted for name in stage.writes[write]}
             arguments = [str(places[name]) if name in used else "0" for name in stage.reads]
             results = {name: f"w{index}" for index, name in enumerate(stage.writes)}
-            body = self._bodies.setdefault(stage.source, f"body{len(self._bodies)}")
+            new = (f"body{len(self._bodies)}", stage)
+            body, _ = self._bodies.setdefault(stage.function(""), new)
             lines.append(f"{loop(stage.per_row)} {{")
             for name, result_name in results.items():
                 kind = program.kinds.get(name, "float")

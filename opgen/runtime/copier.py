@@ -1,0 +1,32 @@
+"""The one kernel that no module holds. It makes a draw's array, and adds up the parts of sums."""
+
+from __future__ import annotations
+
+import functools
+
+from opgen.runtime import declare as rt
+from opgen.runtime.record import Kernel, Program
+
+COPY = "_copy"
+
+_CUDA = rt.RawKernel(
+    "og_copy",
+    """
+template <typename T, typename P> __global__ void OG_BOUNDS
+og_copy(og_plan<P> plan, og_in<P, 0> x, og_out<P, 1> y) {
+    for (og_packs pack(plan, x, y); pack.load(); pack.store()) OG_EACH(i, pack) y[i] = x[i];
+}
+""",
+)
+
+
+def copying(name: str) -> Kernel:
+    body = rt.body("T x", "T y", " y = x;", names={"x": name, "y": COPY})
+    return Kernel((body,), _CUDA, (COPY,))
+
+
+@functools.cache
+def copier(name: str) -> Program:
+    return Program(
+        lambda x: {COPY: x}, (name,), {COPY: (name,)}, (copying(name),), like={COPY: name}
+    )

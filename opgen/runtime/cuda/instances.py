@@ -1,0 +1,85 @@
+"""Picks a kernel's template arguments for a pass.
+
+Shapes and strides stay run-time values, so instances are few. One knows only whether the entries
+that a thread takes of each array are neighbours, are one and the same, or lie apart.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.runtime.cuda import tiling
+from opgen.runtime.cuda.headers import check_complex
+from opgen.runtime.cuda.loops import Access, Pass
+from opgen.runtime.record import Stage
+
+_C_TYPES = {
+    "bool": "bool",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long long",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned int",
+    "uint64": "unsigned long long",
+    "float16": "og_float16",
+    "bfloat16": "og_bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "complex<float>",
+    "complex128": "complex<double>",
+}
+
+
+class Instance(NamedTuple):
+    code: str
+    """The module's text, untouched."""
+    needs: frozenset[str]
+    """What `headers_for` takes."""
+    expression: str
+    """The kernel's name, with its template arguments."""
+
+
+def instance_of(loop: Pass) -> Instance:
+    compute, *types = loop.types
+    needs = {call for s in loop.kernel.stages if isinstance(s, Stage) for call in s.calls}
+    if compute.kind == "c":
+        check_complex(needs)
+        needs.add("complex")
+    operands = [f"og_operand<{position}, {_c_type(dtype)}>" for position, dtype in enumerate(types)]
+    for place, access in enumerate(loop.accesses):
+        stored = real_type(access.dtype) if access.role == "drawn" else access.dtype
+        described = [access.position, _c_type(types[access.position]), _c_type(stored)]
+        described += [f"og_{_mode(loop, access)}", _flag(access.per_row), place]
+        operands[access.position] = f"og_operand<{', '.join(map(str, described))}>"
+        needs.update(["draws"] if access.role == "drawn" else [])
+    shape = [*tiling.ranks(loop), loop.width, *map(_flag, (loop.flat, loop.across, loop.sideways))]
+    described = [*shape, len(loop.accesses), *operands]
+    name, code = loop.kernel.cuda
+    expression = f"{name}<{_c_type(compute)}, og_pass<{', '.join(map(str, described))}>>"
+    return Instance(code, frozenset([*needs, "loops"]), expression)
+
+
+def real_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def _mode(loop: Pass, access: Access) -> str:
+    if access.role not in ("read", "written"):
+        return access.role
+    if access.per_row or loop.width == 1 or (access.role == "read" and not loop.step(access)):
+        return "single"
+    return "packed" if loop.step(access) == access.dtype.itemsize else "strided"
+
+
+def _flag(value: bool) -> str:
+    return "true" if value else "false"
+
+
+def _c_type(dtype: np.dtype[Any]) -> str:
+    if dtype.name not in _C_TYPES or not dtype.isnative:
+        raise TypeError(f"the cupy back end has no dtype {dtype}")
+    return _C_TYPES[dtype.name]

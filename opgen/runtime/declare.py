@@ -1,0 +1,142 @@
+"""What a generated module imports as `rt`: the record's types, and short ways to state them.
+
+A module lists names as `namedtuple` does, and a body's variables as `cupy.ElementwiseKernel` does.
+Whatever follows from those lists is worked out here, when it is imported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from opgen.runtime.extra import ExtraFile as ExtraFile
+from opgen.runtime.planner import given_to, live_kernels, prune, written_by
+from opgen.runtime.record import *  # noqa: F403
+from opgen.runtime.record import C_TYPES, ArrayStep, Axes, Kernel, Program, RawKernel, Reduce, Stage
+
+_KINDS = {name: kind for kind, name in C_TYPES.items()}
+_OWN_ARGUMENTS = {"dtype": "_dtype", "need": "_need"}
+
+
+def body(
+    reads: str,
+    writes: str,
+    code: str,
+    *,
+    per_row: bool = False,
+    calls: str = "",
+    outlined: bool = False,
+    only: Mapping[str, str] | None = None,
+    names: Mapping[str, str] | None = None,
+) -> Stage:
+    """`reads` and `writes` declare variables, as in `T x, bool keep`.
+
+    `only` says what some writes read, where leaving out the others saves work. `names` gives the
+    names that C could not spell, by those of their variables.
+    """
+    taken, made = ([each.split() for each in text.split(",") if each] for text in (reads, writes))
+    narrowed = {w: of.split() for group, of in (only or {}).items() for w in group.split()}
+    real = {variable: (names or {}).get(variable, variable) for _, variable in taken + made}
+    every = tuple(real[variable] for _, variable in taken)
+    return Stage(
+        code,
+        tuple((kind, variable) for kind, variable in taken + made),
+        every,
+        {real[w]: tuple(narrowed.get(real[w], every)) for _, w in made},
+        per_row,
+        tuple(calls.split()),
+        outlined,
+    )
+
+
+def kernel(
+    *stages: Stage | Reduce, cuda: RawKernel, axes: Axes = (), over: Axes = (), row_inputs: str = ""
+) -> Kernel:
+    """`program` adds what it stores."""
+    return Kernel(stages, cuda, (), axes, over, tuple(row_inputs.split()))
+
+
+def program(
+    function: Callable[..., dict[str, Any]],
+    outputs: str | Mapping[str, str],
+    *steps: Kernel | ArrayStep,
+    seeds: str = "",
+    caches: str = "",
+    like: Mapping[str, str | Axes] | None = None,
+    kinds: Mapping[str, str] | None = None,
+    arguments: str = "",
+    scalars: Callable[..., Mapping[str, Any]] | None = None,
+    scalar_arguments: str = "",
+    **rest: Any,
+) -> Program:
+    """The arguments are named as the functions name them, unless they are listed.
+
+    With no steps to tell it, `outputs` also says which arrays each reads.
+    """
+    taken = _arguments(function, arguments)
+    found = Program(function, tuple(taken), {}, (), tuple(seeds.split()), **rest)
+    if isinstance(outputs, str):
+        found = found._replace(steps=with_stores(steps, outputs.split()))
+        arrays = [name for name in taken if taken[name] == "Array" and name not in found.from_frame]
+        reads = {name: _arrays_read(found, name, arrays) for name in outputs.split()}
+    else:
+        reads = {name: tuple(listed.split()) for name, listed in outputs.items()}
+    return found._replace(
+        outputs=reads,
+        like={**usual_likes(found.seeds, list(reads)), **(like or {})},
+        kinds={**declared_kinds(steps), **(kinds or {})},
+        scalars=scalars,
+        scalar_arguments=tuple(_arguments(scalars, scalar_arguments)) if scalars else (),
+        caches=tuple(caches.split()),
+    )
+
+
+def usual_arguments(parameters: Sequence[str]) -> list[str]:
+    return [_OWN_ARGUMENTS.get(name, name) for name in parameters]
+
+
+def usual_likes(seeds: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
+    """In a derivative, `grad_x` and `d_x` are like `x`."""
+    return {name: name.partition("_")[2] for name in (*seeds, *outputs)} if seeds else {}
+
+
+def declared_kinds(steps: Sequence[Kernel | ArrayStep]) -> dict[str, str]:
+    return {
+        name: _KINDS[c_type]
+        for step in steps
+        if isinstance(step, Kernel)
+        for stage in step.stages
+        if isinstance(stage, Stage)
+        for name, (c_type, _) in zip((*stage.reads, *stage.writes), stage.variables, strict=True)
+        if c_type != "T"
+    }
+
+
+def with_stores(
+    steps: Sequence[Kernel | ArrayStep], outputs: Sequence[str]
+) -> tuple[Kernel | ArrayStep, ...]:
+    """A kernel stores the outputs that it computes, and what later steps are given."""
+    needed, found = set(outputs), []
+    for step in reversed(steps):
+        if isinstance(step, Kernel):
+            written = (name for stage in step.stages for name in written_by(stage))
+            step = step._replace(stores=tuple(name for name in written if name in needed))
+        needed.update(given_to(step.stages) if isinstance(step, Kernel) else step.reads)
+        found.append(step)
+    return tuple(reversed(found))
+
+
+def _arguments(function: Callable[..., Any], listed: str) -> dict[str, str]:
+    """Each argument's name in the record, and its annotation."""
+    annotations = {
+        name: kind for name, kind in function.__annotations__.items() if name != "return"
+    }
+    names = listed.split() or usual_arguments(list(annotations))
+    return dict(zip(names, annotations.values(), strict=True))
+
+
+def _arrays_read(program: Program, output: str, arrays: Sequence[str]) -> tuple[str, ...]:
+    live: set[str] = set()
+    for step, stores in live_kernels(program, [output]):
+        live.update(prune(step, stores)[1] if isinstance(step, Kernel) else step.reads)
+    return tuple(name for name in arrays if name in live)

@@ -1,0 +1,65 @@
+"""Puts a scalar body and a loop that calls it together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opgen.runtime.record import Stage
+
+# In characters. A second copy of a loop around a longer body takes too long to compile.
+_LONGEST_TRIED = 6000
+_LONGEST_PLAIN = 16_000
+_HAS_SHORT_METHOD = frozenset(["sin", "cos", "tan", "fmod", "mod", "lgamma", "polygamma"])
+_OF_ONE = (
+    "acos acosh asin asinh atan atanh cbrt cos cosh erf erfc erfcinv erfcx erfinv exp exp2 expm1 "
+    "gamma lgamma log log10 log1p log2 sin sinh tan tanh"
+)
+OUTLINED = dict.fromkeys(_OF_ONE.split(), 1) | {
+    "atan2": 2,
+    "fmod": 2,
+    "hypot": 2,
+    "mod": 2,
+    "pow": 2,
+}
+"""The functions that `outlined.h` can keep one copy of, and how many arguments each takes."""
+
+
+def is_tried(stage: Stage) -> bool:
+    """Whether its loop tries the short methods of its math functions first: `og_trial` in `math.h`.
+
+    If the trial fails, it runs its tile again. That is safe because a loop overwrites no input,
+    and starts its sums from zero.
+    """
+    return len(stage.code) <= _LONGEST_TRIED and not _HAS_SHORT_METHOD.isdisjoint(stage.calls)
+
+
+def call_of(stage: Stage, arguments: Sequence[str]) -> str:
+    return f"OG_SCALAR_BODY({'og_on_trial, ' * is_tried(stage)}{', '.join(arguments)});"
+
+
+def loop_around(stage: Stage, compute: str, work: str, ending: str = "") -> str:
+    """`work` calls the body. Without `ending`, a repeat of it is slower but compiles quickly."""
+    head, statements = "OG_BODY(", f"{work} {ending}"
+    if is_tried(stage):
+        head += "og_trial og_on_trial, "
+        statements = (
+            f"int failed = 0;\n{{ const og_trial og_on_trial = &failed; {statements} }}\n"
+            f"if (failed) {{ {work} }}"
+        )
+    loop = (
+        f"#define T {compute}\n{stage.function(head)}\nOG_LOOP_HEAD {{\n{statements} }}\n#undef T"
+    )
+    return _long(stage, loop) if stage.outlined or len(stage.code) > _LONGEST_PLAIN else loop
+
+
+def _long(stage: Stage, loop: str) -> str:
+    """Keeps the compile time of a very long body in step with its length. See `outlined.h`."""
+    before, after = ['#include "outlined.h"'], []
+    for name in sorted(OUTLINED.keys() & stage.calls) if stage.outlined else ():
+        # Loops that are compiled together share these.
+        before += [f"#ifndef OG_HAS_outlined_{name}", f"#define OG_HAS_outlined_{name}"]
+        before += [f"OG_OUTLINE{OUTLINED[name]}({name})", "#endif"]
+        before += [f'#pragma push_macro("og_{name}")', f"#undef og_{name}"]
+        before.append(f"#define og_{name}(...) OG_OUTLINED({name}, __VA_ARGS__)")
+        after.append(f'#pragma pop_macro("og_{name}")')
+    return "\n".join([*before, "OG_BEGIN_LONG", loop, "OG_END_LONG", *after])

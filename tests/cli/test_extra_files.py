@@ -1,0 +1,75 @@
+"""An op's extra file is loaded on first use, and a scan's module imports its cell's."""
+
+import importlib
+import sys
+
+import numpy as np
+import pytest
+
+import opgen
+from opgen.runtime import derived
+
+CELL = """\
+cell:
+  inputs: {h: float, x: float, w: float}
+  stabilize: false
+  outputs: {h_next: h @ w + 2 * x}
+"""
+SCAN = "steps:\n  scan: {cell: cell, over: x, carry: {h: h_next}, emit: h_next}\n"
+RUN = "ops.steps([[1.0]], [[[1.0]], [[1.0]]], [[3.0]])[0].item()"
+
+
+@pytest.fixture
+def imported(project, monkeypatch):
+    """The module of the op `cube`."""
+    monkeypatch.syspath_prepend(project.path)
+    with opgen.config(backend="numpy"):
+        yield importlib.import_module("generated.cube")
+    for name in [name for name in sys.modules if name.partition(".")[0] == "generated"]:
+        del sys.modules[name]
+
+
+def test_a_call_and_its_gradient_do_not_need_it(project, imported):
+    (project / "generated/_cube_extra.py").unlink()
+    assert imported.cube.vjp(2.0)[1](1.0) == (12,)
+    with pytest.raises(ImportError, match=r"_cube_extra\.py, which is missing"):
+        imported.cube.jvp([2.0], [1.0])
+    project.opgen("build")
+    assert imported.cube.jvp([2.0], [1.0]) == (8, 12)
+
+
+def test_one_from_a_later_build_is_refused_until_the_op_is_imported_again(project, imported):
+    project.edit("specs/ops.yaml", "x**3", "x**4")
+    project.opgen("build")
+    with pytest.raises(ImportError, match="from another build"):
+        imported.cube.jvp([2.0], [1.0])
+    assert importlib.reload(imported).cube.jvp([2.0], [1.0]) == (16, 32)
+
+
+def test_an_op_with_no_files_runs_its_extra_text_once_and_only_when_asked(monkeypatch):
+    f = opgen.compile("f: {inputs: [x], outputs: {y: x * x}}").f
+    names, run = [], derived.run_module
+    monkeypatch.setattr(derived, "run_module", lambda n, text: names.append(n) or run(n, text))
+    x = np.array([3.0])
+    assert f.vjp(x)[1](x) == (18,) and names == []
+    assert (f.jvp([x], [x])[1], f.hvp([x], x, [x])[0]) == (18, 18)
+    assert names == ["_f_extra"]
+
+
+def test_no_op_can_have_its_name(empty):
+    empty.write("specs/ops.yaml", "_cube_extra: {inputs: [x], outputs: {y: x}}")
+    assert "not a valid op name" in empty.opgen("build", status=2)
+
+
+def test_a_scan_imports_its_cell_only_from_its_own_spec_file(empty):
+    empty.write("specs/ops.yaml", CELL + SCAN)
+    empty.opgen("build")
+    text = (empty / "generated/steps.py").read_text()
+    assert "from .cell import cell" in text and "__global__" not in text
+    assert empty.evaluate(RUN) == "17.0"
+    # Now the cell's module can be built again without the scan's.
+    empty.write("specs/ops.yaml", SCAN)
+    empty.write("specs/cell.yaml", CELL)
+    empty.opgen("build")
+    assert "import cell" not in (empty / "generated/steps.py").read_text()
+    assert empty.evaluate(RUN) == "17.0"
