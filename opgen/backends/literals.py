@@ -70,8 +70,8 @@ def literal(value: Any, indent: int = 0, used: int = 0) -> str:
     margin = " " * (indent + 4)
     if isinstance(value, Words):
         # The margin keeps room for what stands before the first line, and for the quotes.
-        items = re.split(r"(?<=,) " if "," in value else " ", value)
-        *lines, last = (line.lstrip() for line in filled(items, " " * (indent + min(used, 40) + 4)))
+        words = re.split(r"(?<=,) " if "," in value else " ", value)
+        *lines, last = (line.lstrip() for line in filled(words, " " * (indent + min(used, 40) + 4)))
         return f"\n{margin[4:]}".join(map(string, [*(f"{line} " for line in lines), last]))
     if parts is None:
         return line
