@@ -130,6 +130,11 @@ class Fitter:
             gone = frame.resolve(node_axes, len(dims))
             return tuple(None if axis in gone else dim for axis, dim in enumerate(dims))
 
+        def counted(extent: Node) -> Hashable:
+            dims = found[extent.args[0]] if extent.op == "size" else ()
+            axes = frame.resolve(extent.attr, len(dims)) if dims else ()
+            return dims[axes[0]] if len(axes) == 1 else None
+
         for name in self._inputs:
             own: Dims = tuple((name, axis) for axis in range(ranks[name]))
             own = without(own, picked.get(name, frozenset()))
@@ -142,8 +147,10 @@ class Fitter:
                 a, b = args
                 self._tied(a[-1:], b[-2:][:1])
                 found[node] = (*self._tied(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:])
-            elif node.op in ("transpose", "reshape"):
-                found[node] = args[0][::-1] if node.op == "transpose" else (None,) * len(args[1:])
+            elif node.op == "transpose":
+                found[node] = args[0][::-1]
+            elif node.op == "reshape":
+                found[node] = tuple(map(counted, node.args[1:]))
             elif node.op in REDUCTIONS:
                 found[node] = self._tied(without(args[0], node.attr), *args[1:])
             else:

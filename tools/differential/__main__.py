@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tools.differential.campaign import Outcome, report, run
+from tools.differential.families import FAMILIES
 
 _BATCH = 50
 
@@ -21,6 +22,7 @@ def main() -> int:
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int, help="how many seeds")
     parser.add_argument("--backends", nargs="+", default=["numpy", "native", "cuda"])
+    parser.add_argument("--family", choices=["general", *FAMILIES], default="general")
     parser.add_argument("--search", action="store_true", help="small formulas, fully stabilised")
     parser.add_argument("--log", type=Path, help="to resume from; its failures are retried")
     parser.add_argument("--seconds", type=float, default=30, help="CPU time for a step of a seed")
@@ -28,12 +30,21 @@ def main() -> int:
     options = parser.parse_args()
     faulthandler.enable()
     seeds, known = range(options.first, options.first + options.count), _read(options.log)
+    known = {seed: outcome for seed, outcome in known.items() if outcome.family == options.family}
     waiting = [seed for seed in seeds if seed not in known or known[seed].status == "failed"]
     for start in range(0, len(waiting), _BATCH):
         batch = waiting[start : start + _BATCH]
         # These lines stand if a kernel takes the process down.
-        _append(options.log, [Outcome(seed, options.search) for seed in batch])
-        outcomes = run(batch, options.backends, search=options.search, seconds=options.seconds)
+        _append(
+            options.log, [Outcome(seed, options.search, family=options.family) for seed in batch]
+        )
+        outcomes = run(
+            batch,
+            options.backends,
+            family=options.family,
+            search=options.search,
+            seconds=options.seconds,
+        )
         _append(options.log, outcomes)
         for outcome in outcomes:
             known[outcome.seed] = outcome

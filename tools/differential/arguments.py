@@ -15,7 +15,9 @@ from opgen.testing.calls import contiguous, gapped, shifted, transposed
 from opgen.testing.cases import Case, Geometry, array_case
 from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of, dtype_named
 from opgen.testing.frames import Array, BadAxes, Frame, dropped_axes
+from opgen.testing.labels import name_of
 from opgen.testing.settings import Setting
+from opgen.testing.steps import SteppedSetting
 from opgen.testing.tape import Tape
 from opgen.testing.truth import Problem
 from tools.differential.formulas import INDEX
@@ -32,6 +34,8 @@ _INTS = ("int64", "int32", "int8")
 # Absolute errors below this are not judged, which spares the oracle thousands of bits.
 _FLOOR = 2.0**-110
 _ATTEMPTS = 4
+# The oracle sees all entries of a table this short, so that any of them can be picked.
+_SHORT_TABLE = 4
 _WILD = (np.nan, np.inf, -np.inf, 0)
 
 
@@ -70,6 +74,7 @@ class Arguments:
 
     seed: int
     shape: tuple[int, ...]
+    """Of the frame. With none, the number of steps and then the lengths that extents take."""
     squeezed: Mapping[str, tuple[int, ...]]
     params: Mapping[str, Any]
     dtypes: Mapping[str, str]
@@ -102,25 +107,36 @@ def setting_of(declaration: Declaration, params: Mapping[str, Any]) -> Setting:
 
 def random_arguments(declaration: Declaration, rng: Random) -> Arguments:
     params = {"a": rng.uniform(-2, 2), "j": rng.randint(-1, 3), "flag": rng.random() < 0.5}
-    setting, rank = _ranked(declaration, params, rng)
-    shape = _shape(setting, rank, rng)
-    shared = rng.choice(_FLOATS) if rng.random() < 0.75 else None
-    kinds = {x.name: setting.arrays[x.name].kind for x in declaration.inputs}
+    scan = declaration.scan
+    if declaration.has_steps:
+        setting = setting_of(scan.cell if scan else declaration, params)
+        is_long = scan and not (scan.layers or scan.cell.has_steps) and rng.random() < 0.15
+        lengths = [rng.choice([1, 2] if is_long else [1, 2, 2, 3, 3, 5]) for _ in range(3)]
+        shape = (rng.choice([32, 33, 65] if is_long else [1, 2, 3, 4]), *lengths)
+    else:
+        setting, rank = _ranked(declaration, params, rng)
+        shape = _shape(setting, rank, rng)
+    shared = rng.choice(_FLOATS) if rng.random() < 0.75 or (scan and scan.layers) else None
+    kinds = {x.name: x.forms[0].kind for x in declaration.inputs}
     dtypes = {n: shared or rng.choice(_FLOATS) for n, kind in kinds.items() if kind == "float"}
     dtypes |= {n: rng.choice(_INTS[: 2 + (n != INDEX)]) for n in kinds if kinds[n] == "int"}
-    strided = [*setting.arrays, "seeds", "out"] if rng.random() < 0.6 else []
+    strided = (
+        [*kinds, *(draw.name for draw in setting.draws), "seeds", "out"]
+        if rng.random() < 0.6
+        else []
+    )
     layouts = {name: rng.choice(list(LAYOUTS)) for name in strided if rng.random() < 0.6}
-    wrt = tuple(name for name in setting.moving if rng.random() < 0.5)
+    wrt = tuple(name for name in kinds if kinds[name] == "float" and rng.random() < 0.5)
     dropped = map(dropped_axes, setting.variant.outputs)
     return Arguments(
         rng.getrandbits(32),
         shape,
-        _squeezed(setting, shape, rng),
+        {} if declaration.has_steps else _squeezed(setting, shape, rng),
         params | dict(setting.params),
         dtypes,
         layouts,
         wrt or None,
-        keepdims=any(map(declaration.removes_axes, dropped)) and rng.random() < 0.3,
+        keepdims=not scan and any(map(declaration.removes_axes, dropped)) and rng.random() < 0.3,
         threads=rng.choice([1, 2, 3]),
     )
 
@@ -150,14 +166,25 @@ def _shape(setting: Setting, rank: int, rng: Random) -> tuple[int, ...]:
     chance, special = rng.random(), rng.randrange(rank)
     if chance < 0.3:
         shape[special] = rng.choice(_HUGE if chance < 0.02 else _LONG)
-    elif chance < 0.34 and not (INDEX in setting.arrays and special == rank - 1):
+    elif chance < 0.34 and special != _picked(setting, setting.frame(tuple(shape))):
         shape[special] = 0
     for axis in setting.exact_axes(setting.frame(tuple(shape))):
         shape[axis] = min(shape[axis], rng.choice([3, 4]))
+    if _is_lookup(setting) and rng.random() < 0.7:
+        shape[_picked(setting, setting.frame(tuple(shape))) or 0] = rng.randint(2, _SHORT_TABLE)
     while math.prod(shape) > (_MOST_ELEMENTS if chance < 0.03 else _FEW_ELEMENTS):
         axis = max((a for a in range(rank) if a != special), key=shape.__getitem__)
         shape[axis] = (shape[axis] + 1) // 2
     return tuple(shape)
+
+
+def _picked(setting: Setting, frame: Frame) -> int | None:
+    """The axis along which the index picks: `k`, or else the last."""
+    return frame.names.get("k", [frame.rank - 1])[0] if INDEX in setting.arrays else None
+
+
+def _is_lookup(setting: Setting) -> bool:
+    return not set(setting.named_axes(INDEX) or ()) <= set(setting.named_axes("x") or ())
 
 
 def _squeezed(setting: Setting, shape: tuple[int, ...], rng: Random) -> dict[str, tuple[int, ...]]:
@@ -189,13 +216,15 @@ class Types:
     def __init__(self, setting: Setting, arguments: Arguments) -> None:
         inputs = [x.name for x in setting.declaration.inputs]
         self.arrays = {n: dtype_named(arguments.dtypes.get(n, "bool")) for n in inputs}
-        common = promoted([self.arrays[name] for name in setting.moving])
+        common = promoted([self.arrays[name_of(label)] for label in setting.moving])
         for draw in setting.draws:
             self.arrays[draw.name] = common if draw.kind == "float" else np.dtype(bool)
-        self.outputs = [
-            self.arrays.get(y.dtype) or dtype_named(y.dtype) if y.dtype else common
+        outputs = {
+            y.name: self.arrays.get(y.dtype) or dtype_named(y.dtype) if y.dtype else common
             for y in setting.declaration.outputs
-        ]
+        }
+        self.outputs = [outputs[name_of(label)] for label in setting.outputs]
+        self.arrays = {label: self.arrays[name_of(label)] for label in setting.arrays}
         self.compute = promoted([FLOAT32, common, *self.outputs])
 
 
@@ -203,17 +232,23 @@ def case_of(setting: Setting, arguments: Arguments, types: Types) -> Case | None
     """Arrays at which the formula is defined, and rounding cannot change its branches."""
     rng, bits = np.random.default_rng(arguments.seed), bits_of(types.compute)
     geometry = Geometry(arguments.shape, arguments.squeezed, arguments.keepdims)
-    frame = _frame(setting, arguments.shape, rng)
+    shapes = setting.shapes if isinstance(setting, SteppedSetting) else {}
+    frame = Frame() if shapes else _frame(setting, arguments.shape, rng)
     for _ in range(_ATTEMPTS):
         values, ties = dict(setting.numbers), rng.random() < 0.15
         for name in setting.arrays:
-            shape = geometry.shape_of(setting, name, frame)
-            array = _entries(name, types.arrays[name], shape, frame, rng, ties)
+            shape = shapes[name] if shapes else geometry.shape_of(setting, name, frame)
+            if name == INDEX:
+                array = _indices(shape, frame, _picked(setting, frame) or 0, rng)
+            else:
+                array = _entries(types.arrays[name], shape, rng, ties)
             if arguments.layouts.get(name) == "zero_strides" and array.size and frame.rank:
                 array = np.broadcast_to(array.take([0], rng.integers(frame.rank)), shape)
             values[name] = array
         seed = int(rng.integers(2**32))
-        problem = Problem(setting.variant, frame, values, setting.moving, _FLOOR, seed)
+        problem = Problem(
+            setting.variant, frame, values, setting.moving, _FLOOR, seed, setting.unroll
+        )
         if INDEX in values and _has_bad_index(problem.trace(bits).oracle.tape):
             continue
         if problem.is_usable(bits) and (0 in frame.shape or not problem.trace(bits).singular):
@@ -229,9 +264,11 @@ def _has_bad_index(tape: Tape) -> bool:
 def _frame(setting: Setting, shape: tuple[int, ...], rng: np.random.Generator) -> Frame:
     """The oracle sees at most eight distinct entries, which repeat at random to fill `shape`."""
     exact = setting.exact_axes(setting.frame(shape))
-    picked = [len(shape) - 1] if INDEX in setting.arrays else []
+    picked = _picked(setting, setting.frame(shape))
+    if picked is not None and _is_lookup(setting) and shape[picked] <= _SHORT_TABLE:
+        exact[picked] = None
     seen, repeats, room = list(shape), {}, 8
-    for axis in sorted(range(len(shape)), key=lambda a: (a not in (*exact, *picked), -shape[a])):
+    for axis in sorted(range(len(shape)), key=lambda a: (a not in (*exact, picked), -shape[a])):
         # An extent of 1 would mean that the array is broadcast.
         distinct = 3 if room == 8 else 2
         if axis not in exact and shape[axis] > distinct:
@@ -249,17 +286,12 @@ def _repeating(length: int, distinct: int, rng: np.random.Generator) -> Array:
     return np.insert(entries, rng.choice([0, length - 1, rng.integers(length)]), 0)
 
 
-def _entries(
-    name: str,
-    dtype: DType,
-    shape: tuple[int, ...],
-    frame: Frame,
-    rng: np.random.Generator,
-    ties: bool,
-) -> Array:
-    if name == INDEX:
-        entries = frame.repeats.get(frame.rank - 1, np.arange(frame.shape[-1]))
-        return np.asarray(rng.choice(np.flatnonzero(np.bincount(entries)[entries] == 1), shape))
+def _indices(shape: tuple[int, ...], frame: Frame, axis: int, rng: np.random.Generator) -> Array:
+    entries = frame.repeats.get(axis, np.arange(frame.shape[axis]))
+    return np.asarray(rng.choice(np.flatnonzero(np.bincount(entries)[entries] == 1), shape))
+
+
+def _entries(dtype: DType, shape: tuple[int, ...], rng: np.random.Generator, ties: bool) -> Array:
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.5)
     if dtype.kind == "i":

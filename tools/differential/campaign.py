@@ -31,18 +31,24 @@ class Outcome:
     """Those that were tried. After a failure, the last is at fault."""
     judged: list[str] = field(default_factory=list)
     message: str = ""
+    family: str = "general"
 
 
 def run(
-    seeds: Sequence[int], backends: Sequence[str], *, search: bool = False, seconds: float = 0
+    seeds: Sequence[int],
+    backends: Sequence[str],
+    *,
+    family: str = "general",
+    search: bool = False,
+    seconds: float = 0,
 ) -> list[Outcome]:
     """`seconds` limits the CPU time of each step of each seed; 0 does not."""
-    outcomes, experiments = [Outcome(seed, search, "passed") for seed in seeds], {}
+    outcomes, experiments = [Outcome(seed, search, "passed", family=family) for seed in seeds], {}
     launches = recorder().launches
     launches.clear()
     for outcome in outcomes:
         with _noting(outcome, seconds):
-            design = Design.of(outcome.seed, search=search)
+            design = Design.of(outcome.seed, family, search=search)
             outcome.formula = hashlib.sha256(str(design.spec).encode()).hexdigest()[:16]
             experiments[outcome.seed] = Experiment(design)
             # The real call reports whatever goes wrong here.
@@ -90,7 +96,7 @@ def report(outcome: Outcome) -> str:
     """A failure, on the smallest spec and arguments found that fail in the same way."""
     backend = (outcome.backends or ["numpy"])[-1]
     name = load_backend("cuda-host" if backend == "cuda" else backend)
-    design = Design.of(outcome.seed, search=outcome.search)
+    design = Design.of(outcome.seed, outcome.family, search=outcome.search)
     error = _error(design, name)
     while error is not None:
         tried = ((smaller, _error(smaller, name)) for smaller in design.smaller())
@@ -101,7 +107,7 @@ def report(outcome: Outcome) -> str:
     message = "".join(traceback.format_exception(error, limit=-2)) if error else outcome.message
     if isinstance(error, AssertionError) and str(error):
         message = str(error)
-    return f"seed {outcome.seed}{' with --search' * outcome.search}\n{design}\n{message}"
+    return f"seed {outcome.seed} of {outcome.family}{' with --search' * outcome.search}\n{design}\n{message}"
 
 
 def _error(design: Design, backend: str) -> Exception | None:

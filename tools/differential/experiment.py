@@ -25,9 +25,11 @@ from opgen.testing.calls import packed, unpacked
 from opgen.testing.dtypes import DType
 from opgen.testing.frames import Array
 from opgen.testing.judge import Judge, Result, describe
+from opgen.testing.labels import labelled, name_of, nested
 from opgen.testing.oracle import Quantity
 from opgen.testing.properties import has_empty_extreme
 from opgen.testing.settings import Setting
+from opgen.testing.step_plan import SteppedPlan
 from tools.differential.arguments import (
     LAYOUTS,
     Arguments,
@@ -37,7 +39,7 @@ from tools.differential.arguments import (
     setting_of,
     wild_arrays,
 )
-from tools.differential.formulas import random_spec
+from tools.differential.families import spec_of
 from tools.differential.terms import Spec
 
 _Found = tuple[Quantity, str, Any, Array, DType]
@@ -82,9 +84,9 @@ class Design:
     """Whether the stabiliser searches, which takes seconds."""
 
     @staticmethod
-    def of(seed: int, *, search: bool = False) -> Design:
+    def of(seed: int, family: str = "general", *, search: bool = False) -> Design:
         rng = Random(seed)
-        spec = random_spec(rng, stabilize=search or rng.random() < 0.5, small=search)
+        spec = spec_of(family, rng, search=search)
         return Design(spec, random_arguments(_declared(str(spec)), rng), search)
 
     def smaller(self) -> Iterator[Design]:
@@ -99,19 +101,34 @@ class Experiment:
     def __init__(self, design: Design) -> None:
         self._arguments = design.arguments
         self.declaration = _declared(str(design.spec))
-        setting = setting_of(self.declaration, design.arguments.params)
+        self._stabilizer = Stabilizer() if design.search else _NoSearch()
+        self._is_whole = design.search or design.arguments.seed % _BUILT_WHOLE == 0
+        self._setting = setting = self._setting_for(design.arguments)
         self._types = Types(setting, design.arguments)
         if (case := case_of(setting, design.arguments, self._types)) is None:
             raise NoPoint
         self.case, self._wild = case, wild_arrays(case, design.arguments)
-        if design.search or design.arguments.seed % _BUILT_WHOLE == 0:
-            self._op = load_op(self.declaration, Stabilizer() if design.search else _NoSearch())
-        else:
-            self._op = _op_for(setting)
+
+    @functools.cached_property
+    def _op(self) -> Op:
+        if self._is_whole or self.declaration.has_steps:
+            return load_op(self.declaration, self._stabilizer)
+        return _op_for(self._setting)
+
+    def _setting_for(self, arguments: Arguments) -> Setting:
+        declaration, scan = self.declaration, self.declaration.scan
+        setting = setting_of(scan.cell if scan else declaration, arguments.params)
+        if not declaration.has_steps:
+            return setting
+        steps, *lengths = arguments.shape
+        shaped = SteppedPlan(declaration, self._op, full=False).shaped(setting, lengths, steps)
+        if shaped is None:
+            raise NoPoint
+        return replace(shaped, keepdims=shaped.keepdims or arguments.keepdims)
 
     def check(self, backend: str) -> set[Quantity]:
         """Raises AssertionError if a result is wrong. Returns those that could have been."""
-        if has_empty_extreme(self.case):
+        if not self.declaration.has_steps and has_empty_extreme(self.case):
             try:
                 self.results(backend)
             except ValueError:
@@ -133,7 +150,8 @@ class Experiment:
         for (quantity, label, array, *_), reference in zip(found, references, strict=True):
             actual, expected = np.asarray(array, float), np.asarray(reference[2], float)
             wrong = np.isnan(actual) != np.isnan(expected) if quantity == "value" else actual != 0
-            if wrong.any():
+            # A matrix product multiplies its zeros too.
+            if wrong.any() and (quantity == "value" or not self.declaration.has_steps):
                 index = tuple(map(int, np.argwhere(wrong)[0]))
                 raise WrongAmongNaNs(
                     f"{backend}: with seeds of 0, {label} is {actual[index]} at index {index}, not "
@@ -151,22 +169,23 @@ class Experiment:
         point, scale = (self._wild, 0) if wild else (case.arrays, 1)
         arrays = {name: self._laid(name, a, types.arrays[name]) for name, a in point.items()}
         before = {name: array.tobytes() for name, array in arrays.items()}
-        primals = tuple(arrays[name] for name in inputs)
-        rest = {name: a for name, a in arrays.items() if name not in inputs}
+        rest = nested(arrays)
+        primals = tuple(map(rest.pop, inputs))
         rest |= {**case.setting.params} | ({"keepdims": True} if case.keepdims else {})
         given = {
             n: self._laid("seeds", t, types.arrays[n], scale) for n, t in case.tangents.items()
         }
-        tangents = tuple(map(given.get, inputs))
+        tangents = tuple(map(nested(given).get, inputs))
         pairs = zip(case.cotangents, types.outputs, strict=True)
-        cotangents = tuple(self._laid("seeds", *pair, scale) for pair in pairs)
-        moving = case.setting.moving
+        cotangents = self._as_outputs([self._laid("seeds", *pair, scale) for pair in pairs])
+        moving = tuple(map(name_of, case.setting.moving))
         wrt = tuple(name for name in self._arguments.wrt or () if name in moving) or None
         config = opgen.config(backend=backend, threads=self._arguments.threads)
+        by_name = dict(zip(inputs, primals, strict=True))
         with config, warnings.catch_warnings():
             warnings.simplefilter("error")
-            values = op(*primals, **rest, out=self._out())
-            saved, pullback = op.vjp(*primals, **rest, wrt=wrt)
+            values = op(**by_name, **rest, out=self._out())
+            saved, pullback = op.vjp(**by_name, **rest, wrt=wrt)
             found = [
                 *self._by_output("value", values),
                 *self._by_output("value", saved),
@@ -180,25 +199,31 @@ class Experiment:
 
     def _laid(self, name: str, array: Array, dtype: DType, scale: int = 1) -> Array:
         array = np.asarray(array if scale == 1 else scale * array).astype(dtype)
-        return LAYOUTS[self._arguments.layouts.get(name, "contiguous")](np, array)
+        return LAYOUTS[self._arguments.layouts.get(name_of(name), "contiguous")](np, array)
 
     def _out(self) -> Any:
         if self._arguments.layouts.get("out", "zero_strides") == "zero_strides":
             return None
         pairs = zip(self.case.by_output, self._types.outputs, strict=True)
-        return packed([self._laid("out", np.full(at.shape, np.nan), dtype) for at, dtype in pairs])
+        blanks = [self._laid("out", np.full(at.shape, np.nan), dtype) for at, dtype in pairs]
+        return packed(self._as_outputs(blanks))
 
-    def _by_output(self, quantity: Quantity, arrays: Any) -> Iterator[_Found]:
-        columns = (unpacked(arrays), self.case.by_output, self._types.outputs)
-        for output, *row in zip(self.declaration.outputs, *columns, strict=True):
-            yield quantity, f"the {quantity} of {output.name}", *row
+    def _as_outputs(self, arrays: list[Array]) -> tuple[Any, ...]:
+        return tuple(nested(dict(zip(self.case.setting.outputs, arrays, strict=True))).values())
+
+    def _by_output(self, quantity: Quantity, found: Any) -> Iterator[_Found]:
+        arrays = labelled((output.name for output in self.declaration.outputs), unpacked(found))
+        columns = (arrays.values(), self.case.by_output, self._types.outputs)
+        for name, *row in zip(arrays, *columns, strict=True):
+            yield quantity, f"the {quantity} of {name}", *row
 
     def _by_input(
-        self, quantity: Quantity, arrays: Any, wanted: tuple[str, ...]
+        self, quantity: Quantity, found: Any, wanted: tuple[str, ...]
     ) -> Iterator[_Found]:
-        for given, array in zip(self.declaration.inputs, arrays, strict=True):
-            name, label = given.name, f"the {quantity} by {given.name}"
-            if (array is None) == (name in wanted):
+        arrays = labelled((given.name for given in self.declaration.inputs), found)
+        for name in self.case.setting.arrays:
+            array, label = arrays.get(name), f"the {quantity} by {name}"
+            if (array is None) == (name_of(name) in wanted):
                 raise AssertionError(f"{label} {'is missing' if array is None else 'is not None'}")
             if array is not None:
                 yield quantity, label, array, self.case.by_input[name], self._types.arrays[name]

@@ -8,7 +8,7 @@ from random import Random
 from tools.differential.terms import Spec, Term
 
 INDEX = "t"
-"""The input that picks, always along the last axis."""
+"""The input that picks."""
 
 # Each letter is an operand: any real, a positive one, one in (-1, 1), a modest one, a condition.
 _COMMON = [
@@ -69,9 +69,10 @@ _FRAMES = [("b", "k"), ("...", "k"), ("b", "...", "k"), ("b", "c", "k")]
 
 def random_spec(rng: Random, *, stabilize: bool = False, small: bool = False) -> Spec:
     """The op `f`, and perhaps an op `g` that it calls."""
-    writer = _Writer(rng, reduces=rng.random() < 0.45)
+    writer = Writer(rng, reduces=rng.random() < 0.45)
     writer.declare(small)
-    callee = writer.add_callee() if rng.random() < 0.15 and not small else None
+    if rng.random() < 0.15 and not small:
+        writer.add_callee()
     budget = rng.randint(1, 3) if small else rng.randint(2, 7)
     let = {}
     for name in ("p", "q")[: rng.choice([0, 0, 1, 2]) * (not small)]:
@@ -81,10 +82,10 @@ def random_spec(rng: Random, *, stabilize: bool = False, small: bool = False) ->
     outputs = {name: writer.real(max(budget // len(names), 1)) for name in names}
     dtypes = {"y": rng.choice(["x", "float32", "float64", "float16"])} if rng.random() < 0.1 else {}
     spec = Spec("f", writer.inputs, outputs, writer.params, writer.random, let, dtypes=dtypes)
-    return replace(spec, stabilize=stabilize, callee=callee, backward=writer.backward(0.05))
+    return replace(spec, stabilize=stabilize, callee=writer.callee, backward=writer.backward(0.05))
 
 
-class _Writer:
+class Writer:
     def __init__(self, rng: Random, *, reduces: bool) -> None:
         self.rng, self.reduces = rng, reduces
         self.inputs: dict[str, str] = {}
@@ -95,6 +96,10 @@ class _Writer:
         self.bools: list[str] = []
         self.axes, self.last_axis = ["-1"], "-1"
         self.calls: list[tuple[str, str]] = []
+        self.callee: Spec | None = None
+        self.picks = True
+        self.reads_x = True
+        """Whether `x` has a shape that goes with that of any term."""
 
     def declare(self, small: bool) -> None:
         rng = self.rng
@@ -143,8 +148,8 @@ class _Writer:
             self.rng.shuffle(axes)
         return f"[{', '.join(axes)}]"
 
-    def add_callee(self) -> Spec:
-        inner = _Writer(self.rng, reduces=self.reduces and self.rng.random() < 0.6)
+    def add_callee(self) -> None:
+        inner = Writer(self.rng, reduces=self.reduces and self.rng.random() < 0.6)
         inner.inputs, inner.floats = {"x": "float", "w": "float"}, ["x", "x", "w"]
         inner.params, inner.scalars = {"a": "0.75"}, [*_NUMBERS, *"aaaa"]
         arguments = f"{{}}, {{}}, a={self.rng.choice(self.scalars)}"
@@ -154,7 +159,7 @@ class _Writer:
         outputs = {name: inner.real(2) for name in "yz"[: self.rng.choice([1, 1, 2])]}
         for index in range(len(outputs)):
             self.calls.append((f"g({arguments})" + (f"[{index}]" * (len(outputs) > 1)), "rr"))
-        return Spec("g", inner.inputs, outputs, inner.params, backward=inner.backward(0.25))
+        self.callee = Spec("g", inner.inputs, outputs, inner.params, backward=inner.backward(0.25))
 
     def backward(self, chance: float) -> dict[str, Term]:
         if self.rng.random() >= chance:
@@ -174,12 +179,16 @@ class _Writer:
             "special": (_SPECIAL, 0.2 * (not self.reduces)),
             "reducing": (_REDUCING, 9 * self.reduces),
             "ordered": (_ORDERED, 0.7 * self.reduces),
-            "picking": (_PICKING, 6 * (INDEX in self.inputs)),
+            "picking": (_PICKING, 6 * (self.picks and INDEX in self.inputs)),
             "calls": (self.calls, 6 * bool(self.calls)),
-            "diff": ([("diff({} * x, x)", "r")], 0.2 * (not self.reduces and not self.calls)),
+            "diff": (
+                [("diff({} * x, x)", "r")],
+                0.2 * (self.reads_x and not self.reduces and not self.calls),
+            ),
         }
         (table,) = rng.choices(list(tables), [weight for _, weight in tables.values()])
         text, operands = rng.choice(tables[table][0])
+        text = text if self.reads_x else text.replace("size(x", f"size({self.floats[0]}")
         axes = self.last_axis if table in ("ordered", "picking") else rng.choice(self.axes)
         shares = [0] * len(operands)
         for _ in range(budget - 1):

@@ -55,6 +55,8 @@ class Spec:
     """Of the outputs that declare one."""
     stabilize: bool = False
     callee: Spec | None = None
+    scan: str = ""
+    """The `scan` of an op `s`, which follows this one."""
 
     def __str__(self) -> str:
         outputs = {name: f'"{term}"' for name, term in self.outputs.items()}
@@ -68,7 +70,8 @@ class Spec:
         for section, entries in sections.items():
             lines += [f"  {section}:"] if entries else []
             lines += [f"    {name}: {entry}" for name, entry in entries.items()]
-        return "\n".join([*lines, f"  stabilize: {str(self.stabilize).lower()}"])
+        lines.append(f"  stabilize: {str(self.stabilize).lower()}")
+        return "\n".join([*lines, *([f"s:\n  scan: {self.scan}"] if self.scan else [])])
 
     def smaller(self) -> Iterator[Spec]:
         """Some of these are not valid, as where a name that is still used has gone."""

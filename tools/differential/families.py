@@ -1,0 +1,181 @@
+"""Specs built round one feature, which `random_spec` would seldom or never draw."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from random import Random
+
+from tools.differential.formulas import INDEX, Writer, random_spec
+from tools.differential.terms import Spec, Term
+
+_NORMALISING = [
+    *("{0} / sum({0}, @)", "{0} / mean({0}, @)", "{0} / max({0}, axis=@)"),
+    *("{0} / sqrt(sum({0}**2, @))", "exp({0} - mean({0}, @))", "{0} * {1}**2 / sum({0}, @) + 0.5"),
+]
+_IN_LOGS = ["{0} - log(sum(exp({0}), @))", "{1} - log(sum(exp({0} + {1}), @))"]
+
+
+class _Parts:
+    """Draws terms over chosen names."""
+
+    def __init__(self, rng: Random, inputs: dict[str, str], axes: Sequence[str] = ()) -> None:
+        self.rng, self.writer = rng, Writer(rng, reduces=bool(axes))
+        self.writer.inputs, self.writer.axes = inputs, list(axes) or ["-1"]
+        self.writer.last_axis = self.writer.axes[-1]
+        self.let: dict[str, Term] = {}
+        if rng.random() < 0.3:
+            self.writer.params["a"] = "0.75"
+            self.writer.scalars += ["a"] * 8
+
+    def term(self, names: Sequence[str], budgets: Sequence[int] = (0, 0, 1, 2)) -> Term:
+        """A term that has all the axes of the first of `names`."""
+        self.writer.floats, first = list(names), Term(names[0])
+        if not (budget := self.rng.choice(budgets)):
+            return first
+        return Term(self.rng.choice(["{} + {}", "{} * {}"]), (first, self.writer.real(budget)))
+
+    def name(self, term: Term) -> str:
+        self.let[name := f"p{len(self.let)}"] = term
+        return name
+
+    def spec(self, *results: Sequence[str]) -> Spec:
+        outputs = {name: self.term(names) for name, names in zip("yzu", results, strict=False)}
+        writer = self.writer
+        return Spec("f", writer.inputs, outputs, writer.params, writer.random, self.let)
+
+
+def _declared(rng: Random, axes: dict[str, str]) -> dict[str, str]:
+    """Each letter is an axis. Inputs come in any order that leaves one frame possible."""
+    order = rng.sample(letters := sorted(set("".join(axes.values()))), len(letters))
+    return {
+        name: f"{'int' if name == INDEX else 'float'}[{', '.join(sorted(own, key=order.index))}]"
+        for name, own in axes.items()
+    }
+
+
+def contractions(rng: Random) -> Spec:
+    """Sums of products over named axes, where each factor lacks an axis."""
+    batch, inner = rng.choice(["", "", "d"]), rng.choice(["k", "k", "k", "kl"])
+    axes = {"x": f"b{inner}{batch}", "w": f"c{inner}{rng.choice(['', batch])}"}
+    axes["v"] = rng.choice(["bc", "c", inner, "ck"])
+    parts, summed = _Parts(rng, _declared(rng, axes)), f"({', '.join(inner)},)"
+    left, right = (
+        parts.term([name, *(["v"] if set(axes["v"]) <= set(axes[name]) else [])]) for name in "xw"
+    )
+    product = rng.choice(["{} * {}"] * 4 + ["-{} * {} / 3", "{} * v * {}", "{} / (2 + sin({}))"])
+    how = rng.choice(["sum", "sum", "sum", "mean"])
+    scores = parts.name(Term(f"{how}({product}, {summed})", (left, right)))
+    if rng.random() < 0.4:
+        weights = rng.choice(["tanh({0})", "exp({0}) / sum(exp({0}), c)"]).format(scores)
+        scores = parts.name(Term(f"sum({weights} * {{}}, c)", (parts.term(["w"]),)))
+    parts.writer.reduces, parts.writer.axes, parts.writer.last_axis = True, ["b", "c"], "b"
+    return parts.spec([scores, "v"], *[["x"]][: rng.random() < 0.2])
+
+
+def lookups(rng: Random) -> Spec:
+    """`pick` where the index has axes that the table lacks."""
+    table, index = rng.choice(["k", "kc", "kc", "kcd"]), rng.choice(["b", "b", "bl", "bd", "bc"])
+    axes = {"x": table, INDEX: index, "w": rng.choice([table, "k"]), "v": rng.choice(["b", index])}
+    parts = _Parts(rng, _declared(rng, axes), ["k"][: rng.random() < 0.3])
+    parts.writer.picks = False
+    rows = [
+        parts.name(Term(f"pick({{}}, {INDEX}, k)", (parts.term(names),)))
+        for names in [["x", "w"], ["w"]][: rng.choice([1, 1, 2])]
+    ]
+    parts.writer.reduces, parts.writer.axes, parts.writer.last_axis = True, ["b"], "b"
+    return parts.spec([*rows, "v"], *[["x"]][: rng.random() < 0.2])
+
+
+def chains(rng: Random) -> Spec:
+    """Reductions along alternating axes, each of the result of the last."""
+    named = rng.random() < 0.5
+    axes = {"x": rng.choice(["bk", "bk", "bck"]), "w": rng.choice(["b", "k", "bk"])}
+    inputs = _declared(rng, axes) if named else dict.fromkeys(axes, "float")
+    parts, in_logs = _Parts(rng, inputs), rng.random() < 0.3
+    last = parts.name(Term("{}" if in_logs else "{}**2 + 0.5", (parts.term(["x", "w"]),)))
+    along = rng.sample(["b", "k"] if named else ["-2", "-1"], 2)
+    for step in range(rng.randint(2, 7)):
+        text = rng.choice(_IN_LOGS if in_logs else _NORMALISING).replace("@", along[step % 2])
+        last = parts.name(Term(text, (Term(last), Term(rng.choice("xw")))))
+    parts.writer.reduces, parts.writer.axes, parts.writer.last_axis = True, along, along[0]
+    return parts.spec([last, "w"], *[[rng.choice(list(parts.let))]][: rng.random() < 0.3])
+
+
+def products(rng: Random) -> Spec:
+    """`@`, `.T` and `reshape` of matrices, whose extents are letters here."""
+    parts = _Parts(rng, dict.fromkeys("xwv", "float"), ["0", "-1"][: 2 * (rng.random() < 0.5)])
+    shapes = {"x": "nk", "w": rng.choice(["km", "mk"]), "v": rng.choice(["nm", "mm", "kn"])}
+    parts.writer.reads_x = False
+    if rng.random() < 0.15:
+        parts.writer.add_callee()
+
+    def alike(name: str) -> list[str]:
+        return [name, *(other for other in shapes if shapes[other] == shapes[name])]
+
+    for _ in range(rng.randint(1, 3)):
+        a, b = rng.choice(list(shapes)[-2:]), rng.choice(list(shapes))
+        fitting = [
+            (f"{{}}{'.T' * (i < 0)} @ {{}}{'.T' * (j < 0)}", shapes[a][::i][0] + shapes[b][::j][1])
+            for i in (1, -1)
+            for j in (1, -1)
+            if shapes[a][::i][1] == shapes[b][::j][0]
+        ]
+        text, shape = rng.choice(fitting * 4 + _views(a, shapes[a]))
+        operands = (parts.term(alike(a)), parts.term(alike(b)))
+        shapes[parts.name(Term(text, operands[: text.count("{}")]))] = shape
+    results = [list(shapes)[-1], rng.choice(list(shapes))][: rng.choice([1, 1, 2])]
+    return replace(parts.spec(*map(alike, results)), callee=parts.writer.callee)
+
+
+def _views(name: str, shape: str) -> list[tuple[str, str]]:
+    rows, columns = f"size({name}, 0)", f"size({name}, 1)"
+    return [
+        ("{}.T", shape[::-1]),
+        (f"reshape({{}}, ({columns}, {rows}))", shape[::-1]),
+        (f"reshape(tanh(reshape({{}}, (-1,))), ({rows}, {columns}))", shape),
+    ]
+
+
+def scans(rng: Random) -> Spec:
+    """A cell with or without products, in a plain scan or in layers."""
+    multiplies, layers = rng.random() < 0.5, rng.random() < 0.3
+    axes = [] if rng.random() < 0.5 else ["-1"] if multiplies or layers else ["0", "-1", "-1"]
+    states = ["h", "c"][: rng.choice([1, 1, 2])]
+    parts = _Parts(rng, dict.fromkeys([*states, "x", "w"], "float"), axes)
+    writer, names = parts.writer, [*states, "x", "w"]
+    if rng.random() < 0.15:
+        writer.add_callee()
+    if multiplies:
+        writer.reads_x, writer.inputs["u"] = False, "list(2)"
+        ahead = parts.name(Term("{} @ u[0].T", (parts.term(["x"], (0, 0, 0, 1)),)))
+        mixed = Term(rng.choice(["{} @ u[1]", "{} @ u[1].T"]), (parts.term(states),))
+        names = [*states, ahead, ahead, parts.name(mixed), "w"]
+    elif rng.random() < 0.2:
+        writer.random["r"] = rng.choice(["normal", "uniform"])
+        names.append("r")
+    outputs = {}
+    for state in states:
+        change = parts.term(rng.sample(names, len(names)), (1, 2, 3))
+        bounded = rng.choice(["{} / 2 + tanh({})", "sin({} + {})"])
+        outputs[f"{state}_next"] = Term(
+            bounded, (Term(state), Term("{} + {}", (change, Term(names[-2 - ("r" in names)]))))
+        )
+    outputs["y"] = parts.term(["h_next", *names])
+    carry, emit = ", ".join(f"{s}: {s}_next" for s in states), rng.choice(["y", "h_next"])
+    how = f"axis: {rng.choice([0, 0, 1, -1])}"
+    how = f"layers: true, bidirectional: {rng.choice(['true', 'false'])}" if layers else how
+    scan = f"{{cell: f, over: x, carry: {{{carry}}}, emit: {emit}, {how}}}"
+    return replace(parts.spec(), outputs=outputs, callee=writer.callee, scan=scan)
+
+
+FAMILIES: dict[str, Callable[[Random], Spec]] = {
+    family.__name__: family for family in (contractions, lookups, chains, products, scans)
+}
+
+
+def spec_of(family: str, rng: Random, *, search: bool) -> Spec:
+    stabilize = search or rng.random() < 0.5
+    if family == "general":
+        return random_spec(rng, stabilize=stabilize, small=search)
+    return replace(FAMILIES[family](rng), stabilize=stabilize)
