@@ -78,6 +78,7 @@ def _filled(call: Call, seeds: Sequence[Any], likes: Sequence[Any]) -> list[Any]
     ]
 
 
+@np.errstate(all="ignore")
 def jvp(call: Call, arrays: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
     """A pullback is linear in its cotangents, so its own pullback is the forward derivative."""
     steps = call.steps
@@ -94,6 +95,7 @@ def jvp(call: Call, arrays: Sequence[Any], tangents: Sequence[Any]) -> list[Any]
     return transposed(tuple(_filled(call, [tangents[position] for position in moving], moved)))[0]
 
 
+@np.errstate(all="ignore")
 def hvp(
     call: Call, arrays: Sequence[Any], seeds: Sequence[Any], tangents: Sequence[Any]
 ) -> list[Any]:

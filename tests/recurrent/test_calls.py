@@ -228,3 +228,12 @@ def test_errors_of_plain_scans_and_products(ops):
     ]:
         with pytest.raises(ValueError, match=re.escape(expected)):
             call()
+
+
+@pytest.mark.filterwarnings("error")
+def test_forward_mode_and_second_derivatives_of_a_product_do_not_warn(make_op):
+    op = make_op("inputs: [x, w]\nstabilize: false\noutputs: {y: (x @ w)**2}")
+    primals, zeros = (np.full((2, 2), np.inf), np.ones((2, 2))), np.zeros((2, 2))
+    with opgen.config(backend="numpy"):
+        assert np.isinf(op.jvp(primals, (zeros, zeros))[0]).all()
+        assert op.hvp(primals, zeros, (zeros, zeros))[0].shape == (2, 2)
