@@ -158,6 +158,8 @@ class Fitter:
         outputs = dict(zip(cell.outputs, cell.variant.outputs, strict=True))
         for state, following in self._scan.carry if self._scan else ():
             self._tied(found[cell.arrays[state]], found[outputs[following]])
+        if self._scan and self._scan.layers:
+            self._tied(*(found[cell.arrays[name]][:1] for name in self.changing))
         self._fixed = {self._leader(axis): n for axis, n in cell.lengths.items()}
         return {name: tuple(map(self._leader, found[cell.arrays[name]])) for name in self._inputs}
 
