@@ -137,19 +137,13 @@ def _rows(
 def _samples(case: Case, quantity: Quantity, callers: list[Caller]) -> Iterator[Sample]:
     dtype, count = callers[0].dtype, len(case.problems)
     usual = {param.name: param.default for param in case.setting.declaration.params}
-    forms = [_flattened(_results(caller, case, quantity), count) for caller in callers]
+    forms = [_flattened(caller.results(case, quantity), count) for caller in callers]
     for number, problem in enumerate(case.problems):
         errors = [_error(problem, quantity, a[number], b[number], dtype) for a, b in forms]
         if not any(map(math.isnan, errors)):
             names = [*case.arrays, *(n for n, v in case.setting.numbers.items() if v != usual[n])]
             point = {name: np.asarray(problem.values[name]).tolist() for name in names}
             yield Sample(point, *errors)
-
-
-def _results(caller: Caller, case: Case, quantity: Quantity) -> list[Result]:
-    if quantity == "vjp":
-        return caller.vjp(case)[1]
-    return caller.value(case) if quantity == "value" else caller.hvp(case)
 
 
 def _flattened(results: list[Result], count: int) -> tuple[Array, Array]:

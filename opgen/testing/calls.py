@@ -16,6 +16,7 @@ from opgen.testing.dtypes import DType, dtype_named
 from opgen.testing.frames import Array
 from opgen.testing.judge import Result
 from opgen.testing.labels import flattened, labelled, name_of, nested
+from opgen.testing.oracle import Quantity
 
 Layout = Callable[[Any, Any], Any]
 """From an array library and an array, to an equal array that lies differently in memory."""
@@ -93,6 +94,11 @@ class Caller:
         with self.configured(case):
             found = self.op.hvp(primals, tuple(self.cotangents(case)), tangents, **rest)
         return self._inputs(case, found, case.setting.moving, "second derivative")
+
+    def results(self, case: Case, quantity: Quantity) -> list[Result]:
+        if quantity in ("value", "hvp"):
+            return self.value(case) if quantity == "value" else self.hvp(case)
+        return (self.vjp(case) if quantity == "vjp" else self.jvp(case))[1]
 
     def configured(self, case: Case | None = None) -> AbstractContextManager[None]:
         backend = None if self.backend == "cupy" else self.backend

@@ -18,6 +18,7 @@ from opgen.testing.frames import Array, Frame, Shape
 from opgen.testing.oracle import Quantity
 from opgen.testing.points import Generator, Point, Search, moderate
 from opgen.testing.settings import Setting
+from opgen.testing.steps import SteppedSetting
 from opgen.testing.truth import Problem
 
 # Past the widest vector loop, with a tail.
@@ -55,7 +56,8 @@ def problem_at(
     setting: Setting, frame: Frame, values: Point, dtype: np.dtype[Any], seed: int
 ) -> Problem:
     floor = float(np.finfo(f"float{bits_of(dtype)}").tiny) / 1024
-    return Problem(setting.variant, frame, values, setting.moving, floor, seed, setting.unroll)
+    steps = setting.unroll if isinstance(setting, SteppedSetting) else None
+    return Problem(setting.variant, frame, values, setting.moving, floor, seed, steps)
 
 
 def tiling(setting: Setting, length: int) -> Frame | None:
@@ -71,34 +73,43 @@ def tiling(setting: Setting, length: int) -> Frame | None:
 
 def pointwise_cases(setting: Setting, problems: Sequence[Problem], bits: int) -> list[Case]:
     """Scalar problems laid along an axis that every input has; failing that, one to a call."""
-    length = max(_TILED_LENGTH, len(problems))
-    if (frame := tiling(setting, length)) is None:
+
+    def stacked(group: Sequence[Problem], frame: Frame) -> Case:
+        traces = [problem.trace(bits) for problem in group]
+        columns = {name: np.array([p.values[name] for p in group]) for name in setting.arrays}
+        case = laid_along(
+            setting,
+            frame,
+            columns,
+            np.transpose([t.cotangents for t in traces]),
+            np.transpose([t.tangents for t in traces]),
+        )
+        return replace(case, problems=group, pointwise=True)
+
+    if (frame := tiling(setting, max(_TILED_LENGTH, len(problems)))) is None:
         frame = setting.frame((1,) * (setting.least_rank + setting.has_free_rank))
-        return [_stacked(setting, [problem], bits, frame, [0]) for problem in problems]
-    which = np.arange(length) % max(len(problems), 1)
-    return [_stacked(setting, problems, bits, frame, which)] if problems else []
+        return [stacked([problem], frame) for problem in problems]
+    return [stacked(problems, frame)] if problems else []
 
 
-def _stacked(
-    setting: Setting, problems: Sequence[Problem], bits: int, frame: Frame, which: Any
+def laid_along(
+    setting: Setting, frame: Frame, columns: Mapping[str, Array], cotangents: Array, tangents: Any
 ) -> Case:
-    traces = [problem.trace(bits) for problem in problems]
-    moving, outputs = setting.moving, range(len(setting.variant.outputs))
+    """Points, repeated to fill `frame`. The seeds have a row for each output, or moving input."""
+    moving, places = setting.moving, np.arange(cotangents.shape[1])
 
-    def laid(column: Any, name: str | None = None) -> Array:
-        array = np.array(column)[which].reshape(frame.shape)
+    def laid(column: Array, name: str | None = None) -> Array:
+        array = np.resize(column, frame.shape)
         return array if name is None else frame.public(array, setting.axes_of(name, frame))
 
-    places = np.arange(len(problems))
     return Case(
         setting,
-        problems,
-        {name: laid([p.values[name] for p in problems], name) for name in setting.arrays},
-        {name: laid([t.tangents[i] for t in traces], name) for i, name in enumerate(moving)},
-        [laid([t.cotangents[j] for t in traces]) for j in outputs],
+        [],
+        {name: laid(column, name) for name, column in columns.items()},
+        {name: laid(row, name) for name, row in zip(moving, tangents, strict=False)},
+        list(map(laid, cotangents)),
         {name: laid(places * len(moving) + i, name) for i, name in enumerate(moving)},
-        [laid(places * len(outputs) + j) for j in outputs],
-        pointwise=True,
+        [laid(places * len(cotangents) + j) for j in range(len(cotangents))],
     )
 
 

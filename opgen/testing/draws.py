@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opgen.spec.declaration import Draw
-from opgen.testing.calls import Caller, packed, unpacked
+from opgen.testing.calls import Caller, unpacked
 from opgen.testing.cases import Case
 from opgen.testing.dtypes import compute_type, float_info, ulp
 from opgen.testing.frames import Array
@@ -87,8 +87,8 @@ def _check_gradient(trial: Trial, case: Case, drawn: Mapping[str, Array]) -> Non
     caller, found = trial.caller, []
     for keywords in ({"rng": SEED}, _sent(caller, drawn)):
         with caller.configured(case):
-            _, pullback = caller.op.vjp(**_arguments(caller, case) | keywords)
-            gradients = pullback(packed(caller.cotangents(case)))
+            outputs, pullback = caller.op.vjp(**_arguments(caller, case) | keywords)
+            gradients = pullback(outputs)
         found.append([caller.receive(g).astype(float) for g in flattened(gradients)])
     same = all(_agree(trial, a, b) for a, b in zip(*found, strict=True))
     trial.require(same, f"with rng={SEED}, the gradient does not use the draws that the value did")

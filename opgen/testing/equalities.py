@@ -38,12 +38,10 @@ def scaled(domain: Sequence[Node], frame: Frame, values: dict[str, Array]) -> di
         leaf = leaf.args[0] if leaf.op == "stop_gradient" else leaf
         if leaf.op != "array" or leaf.kind != "float" or not target.attr:
             continue
-        array = whole = values[leaf.attr.name]
-        for axis in (axis for axis in frame.repeats if array.shape[axis] > 1):
-            whole = whole.take(frame.repeats[axis], axis)
+        array = values[leaf.attr.name]
         axes = frame.resolve(total.attr)
         with np.errstate(all="ignore"):
-            actual = getattr(np, total.op)(whole**power, axes, keepdims=True)
+            actual = getattr(np, total.op)(frame.expand(array) ** power, axes, keepdims=True)
             for axis in (a for a in frame.repeats if actual.shape[a] > 1):
                 actual = actual.take(np.unique(frame.repeats[axis], return_index=True)[1], axis)
             found[leaf.attr.name] = array * (float(target.attr) / actual) ** (1 / power)

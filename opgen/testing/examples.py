@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from opgen.spec.declaration import Declaration
 from opgen.testing.calls import invoke, unpacked
 from opgen.testing.dtypes import FLOAT32, distance, ulp
+from opgen.testing.frames import Array
 from opgen.testing.judge import describe
 from opgen.testing.labels import labelled, nested
 from opgen.testing.trial import Trial
@@ -17,27 +19,28 @@ from opgen.testing.trial import Trial
 _RELATIVE_ERROR, _ULPS = 1e-6, 4
 
 
-def _arrays(declaration: Declaration, name: str, value: Any, depth: int | None = None) -> Any:
-    """An example's nested lists, of which the outer ones may be lists of arrays."""
-    if depth is None:
-        scan = declaration.scan
-        depth = any(x.name == name and x.count for x in declaration.inputs)
-        if scan and scan.layers:
-            depth += not any(name in (f"{state}x", f"{state}y") for state, _ in scan.carry)
-    if depth and value is not None:
-        return [_arrays(declaration, name, item, depth - 1) for item in value]
-    return None if value is None else np.array(value)
+def arrays_of(declaration: Declaration, values: Mapping[str, Any]) -> dict[str, Array]:
+    """From an example's nested lists, of which the outer ones may be lists of arrays."""
+    scan, params = declaration.scan, {param.name for param in declaration.params}
+    lists = {x.name for x in declaration.inputs if x.count}
+    states = {f"{state}{end}" for state, _ in (scan.carry if scan else ()) for end in "xy"}
+
+    def arrays(value: Any, depth: int) -> Any:
+        return [arrays(item, depth - 1) for item in value] if depth else np.array(value)
+
+    found = {
+        name: arrays(value, (name in lists) + bool(scan and scan.layers and name not in states))
+        for name, value in values.items()
+        if name not in params and value is not None
+    }
+    return labelled(found, found.values())
 
 
 def examples(trial: Trial) -> None:
     declaration = trial.plan.declaration
-    params = {param.name for param in declaration.params}
     for example in declaration.examples:
         given, caller = example.arguments, trial.caller
-        inputs = {
-            n: _arrays(declaration, n, value) for n, value in given.items() if n not in params
-        }
-        arrays = labelled(inputs, inputs.values())
+        arrays = arrays_of(declaration, given)
         # Rounded to a half type, the arguments would be another example.
         if trial.dtype.itemsize == 2 and not all(
             np.array_equal(caller.receive(caller.send(array)).astype(float), array, equal_nan=True)
@@ -48,8 +51,7 @@ def examples(trial: Trial) -> None:
         with caller.configured():
             found = unpacked(invoke(caller.op, caller.op, arguments))
         results = labelled((output.name for output in declaration.outputs), found)
-        known = [_arrays(declaration, name, value) for name, value in example.expected.items()]
-        for label, expected in labelled(example.expected, known).items():
+        for label, expected in arrays_of(declaration, example.expected).items():
             result = caller.receive(results[label])
             actual, expected = result.astype(float), expected.astype(float)
             right = actual.shape == expected.shape

@@ -78,7 +78,7 @@ def compare(plan: Plan, caller: Caller, most: int) -> Comparison:
     suspects: dict[Quantity, list[_Suspect]] = {"value": [], "vjp": []}
     points = 0
     for batch, quantity, written, other in _as_written(plan, caller.dtype):
-        generated = _results(caller, batch, quantity)
+        generated = caller.results(batch.case, quantity)
         points += batch.points if quantity == "value" else 0
         for forms in zip(written, other, generated, strict=True):
             suspects[quantity] += _suspects(batch, quantity, forms, caller.dtype, most)
@@ -93,7 +93,7 @@ def compare(plan: Plan, caller: Caller, most: int) -> Comparison:
 
 def _on_same_backend(suspect: _Suspect, plan: Plan, caller: Caller) -> _Suspect:
     """Back ends sum in orders of their own. This compiles kernels, so it is left until last."""
-    results = _results(replace(caller, op=written_op(plan)), suspect.batch, suspect.quantity)
+    results = replace(caller, op=written_op(plan)).results(suspect.batch.case, suspect.quantity)
     _, array, places = next(result for result in results if result.label == suspect.label)
     return suspect._replace(written=array[places == suspect.place][0].astype(suspect.written.dtype))
 
@@ -112,14 +112,10 @@ def _as_written(plan: Plan, dtype: DType) -> list[tuple[Batch, Quantity, Any, An
     other = replace(own, dtype=FLOAT32 if dtype == FLOAT64 else FLOAT64)
     quantities: list[Quantity] = ["value", "vjp"]
     return [
-        (batch, quantity, _results(own, batch, quantity), _results(other, batch, quantity))
+        (batch, quantity, own.results(batch.case, quantity), other.results(batch.case, quantity))
         for batch in structured_batches(plan, dtype)
         for quantity in quantities[: 2 if batch.case.setting.moving else 1]
     ]
-
-
-def _results(caller: Caller, batch: Batch, quantity: Quantity) -> list[Result]:
-    return caller.value(batch.case) if quantity == "value" else caller.vjp(batch.case)[1]
 
 
 def _suspects(

@@ -6,8 +6,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from opgen.backends.module import template
 from opgen.spec.declaration import Declaration
-from opgen.testing.pages import render_template
 from opgen.testing.settings import Setting, distinct_variants
 from opgen.testing.trial import ORDER_NAMES
 
@@ -86,8 +86,7 @@ def render_tests(
     tests += [Test(name, "layout_targets") for name in layouts]
     if declaration.scan and declaration.scan.layers:
         tests = [test._replace(**_IN_LAYERS.get(test.name, {})) for test in tests]
-    return render_template(
-        "test_op.py.jinja",
+    return template("test_op.py.jinja").render(
         name=declaration.name,
         package=package,
         import_root=None if import_root is None else json.dumps(import_root, ensure_ascii=False),

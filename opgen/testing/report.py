@@ -11,10 +11,10 @@ from sympy.printing.mathml import MathMLPresentationPrinter
 
 from opgen import __version__
 from opgen.backends.latex import equations
+from opgen.backends.module import template
 from opgen.spec.declaration import Declaration
 from opgen.testing import plots
 from opgen.testing.accuracy import LIMITS, Accuracy, Row, table_of
-from opgen.testing.pages import render_template
 
 
 class Section(NamedTuple):
@@ -32,8 +32,8 @@ def section_of(accuracy: Accuracy, op: Any) -> Section:
 
 
 def render_report(sections: Sequence[Section], backend: str) -> str:
-    return render_template(
-        "report.html.jinja", sections=sections, backend=backend, limits=LIMITS, version=__version__
+    return template("report.html.jinja").render(
+        sections=sections, backend=backend, limits=LIMITS, version=__version__
     )
 
 

@@ -15,12 +15,12 @@ from opgen.graph.axes import Axes
 from opgen.graph.node import REDUCTIONS, Node
 from opgen.graph.walk import topological
 from opgen.runtime.axis_sets import AxisSets
-from opgen.spec.declaration import ELLIPSIS, TRAIN, Declaration, Draw, Variant
+from opgen.spec.declaration import ELLIPSIS, TRAIN, Declaration, Draw, InputForm, Variant
 from opgen.testing.frames import BadAxes, Frame, Shape, row_dependent
 from opgen.testing.labels import name_of
 from opgen.testing.points import Generator, Search, moderate, seeded
 from opgen.testing.tape import Tape
-from opgen.testing.unroll import Formula, Unroller
+from opgen.testing.unroll import Unroller
 
 _MOST_SPARE_AXES = 8
 # This shape fits every frame of two or more axes.
@@ -67,11 +67,6 @@ class Setting:
         return [output.name for output in self.declaration.outputs]
 
     @property
-    def unroll(self) -> Formula | None:
-        """What writes a call on a tape, if that is more than the variant in one frame."""
-        return None
-
-    @property
     def draws(self) -> list[Draw]:
         return [draw for draw in self.declaration.draws if draw.name in self.variant.leaves]
 
@@ -93,11 +88,14 @@ class Setting:
             return False
         return not row_dependent([*self.variant.outputs, *self.variant.domain])
 
+    def _form(self, name: str) -> InputForm | None:
+        """How an array is declared. None for a draw."""
+        forms = (form for x in self.declaration.inputs if x.name == name for form in x.forms)
+        return next((form for form in forms if form.kind == self.arrays[name].kind), None)
+
     def joined_in(self, name: str) -> tuple[tuple[str, ...], ...] | None:
-        """The runs of axes that an input has as one. None for a draw."""
-        inputs = (x for x in self.declaration.inputs if x.name == name)
-        forms = (form for x in inputs for form in x.forms if form.kind == self.arrays[name].kind)
-        return next((form.joined for form in forms), None)
+        """The runs of axes that an input has as one."""
+        return form.joined if (form := self._form(name)) else None
 
     @functools.cached_property
     def lengths(self) -> dict[str, int]:
@@ -118,9 +116,7 @@ class Setting:
         return found | {frame.names[axis][0]: length for axis, length in self.lengths.items()}
 
     def named_axes(self, name: str) -> tuple[str, ...] | None:
-        inputs = (x for x in self.declaration.inputs if x.name == name)
-        forms = (form for x in inputs for form in x.forms if form.kind == self.arrays[name].kind)
-        return next((form.axes for form in forms), None)
+        return form.axes if (form := self._form(name)) else None
 
     def axes_of(self, name: str, frame: Frame) -> tuple[int, ...]:
         """The frame axes that an array has, in its own order."""

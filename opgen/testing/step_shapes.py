@@ -11,6 +11,7 @@ from opgen.graph.node import REDUCTIONS, Node
 from opgen.graph.walk import arrays_in, topological
 from opgen.spec.declaration import Scan
 from opgen.testing.cases import index_inputs
+from opgen.testing.examples import arrays_of
 from opgen.testing.frames import Shape, Unaligned
 from opgen.testing.plan import frame_shape
 from opgen.testing.points import seeded
@@ -34,13 +35,32 @@ class Fitter:
         self._cell, self._scan = cell, scan
         drawn = {draw.name for draw in cell.draws}
         self._inputs = [name for name in cell.arrays if name not in drawn]
-        self.changing = [*scan.over, *(state for state, _ in scan.carry)] if scan else []
-        self._weights = {n for n in self._inputs if (n not in self.changing if scan else "[" in n)}
+        self._changing = [*scan.over, *(state for state, _ in scan.carry)] if scan else []
+        self._weights = {n for n in self._inputs if (n not in self._changing if scan else "[" in n)}
         self._leaders: dict[Hashable, Hashable] = {}
         self._fixed: dict[Hashable, int] = {}
 
-    def proposals(self, lengths: Sequence[int]) -> Iterator[tuple[dict[str, Dims], Shapes]]:
-        """Shapes that fit. The first has `lengths` in turn, the batch first, if the cell allows."""
+    def layers(self, lengths: Sequence[int]) -> list[Shapes]:
+        """Shapes that fit, and in a scan in layers those of a second layer, if it can have one.
+
+        Where the cell allows, the batch has the first of `lengths`, and other extents the rest.
+        """
+        scan = self._scan
+        for dims, shapes in self._proposals(lengths):
+            if scan is None or not scan.layers:
+                return [shapes]
+            emitted = (self._outputs(shapes) or {})[scan.emit[0]]
+            if min(len(emitted), *(len(shapes[name]) for name in self._changing)) >= 2:
+                row = (*emitted[:-1], emitted[-1] * (1 + scan.bidirectional))
+                fixed = {name: shapes[name] for name in self._changing} | {scan.over[0]: row}
+                pairs = (zip(dims[x], shapes[x], strict=False) for x in dims)
+                known = dict(itertools.chain(*pairs))
+                known |= zip(dims[scan.over[0]], row, strict=False)
+                upper = self._measured(dims, known, lengths) | fixed
+                return [shapes, upper] if self._settled(upper) == upper else [shapes]
+        return []
+
+    def _proposals(self, lengths: Sequence[int]) -> Iterator[tuple[dict[str, Dims], Shapes]]:
         cell, rng = self._cell, seeded("shapes")
         matrices = {
             leaf.attr.name
@@ -50,8 +70,11 @@ class Fitter:
             if all(each.attr.name in self._weights for each in leaves)
         }
         usual = {name: 1 if name in self._weights - matrices else 2 for name in self._inputs}
-        tries = [(usual, pool, Shapes()) for pool in (lengths, *([n] for n in _WIDTHS))]
-        tries += [({n: len(s) for n, s in each.items()}, [], each) for each in self._examples()]
+        tries = [(usual, pool, Shapes()) for pool in (lengths, *([2, n] for n in _WIDTHS))]
+        for example in cell.declaration.examples:
+            arrays = arrays_of(cell.declaration, example.arguments)
+            if len(given := {n: arrays[n].shape for n in usual if n in arrays}) == len(usual):
+                tries.append(({n: len(shape) for n, shape in given.items()}, [], given))
         for _ in range(_TRIES):
             ranks = {name: 2 if name in matrices else int(rng.integers(1, 4)) for name in usual}
             tries.append(
@@ -62,22 +85,22 @@ class Fitter:
                 dims = self._unaligned(ranks) if cell.declaration.has_steps else self._aligned()
             except (ValueError, IndexError):
                 continue
-            if (shapes := self.settled(given or self.measured(dims, {}, pool))) is not None:
+            if (shapes := self._settled(given or self._measured(dims, {}, pool))) is not None:
                 yield dims, shapes
 
-    def measured(
+    def _measured(
         self, dims: Mapping[str, Dims], known: Mapping[Hashable, int], pool: Sequence[int]
     ) -> Shapes:
         lengths = {None: 1, **self._fixed, **known}
-        unused = itertools.cycle(pool)
-        for dim in itertools.chain(*(dims[name] for name in [*self.changing, *dims])):
+        unused = itertools.chain(pool[:1], itertools.cycle(pool[1:]))
+        for dim in itertools.chain(*(dims[name] for name in [*self._changing, *dims])):
             lengths[dim] = lengths[dim] if dim in lengths else next(unused)
         return {name: tuple(lengths[dim] for dim in own) for name, own in dims.items()}
 
-    def settled(self, shapes: Shapes) -> Shapes | None:
+    def _settled(self, shapes: Shapes) -> Shapes | None:
         """`shapes`, with each state as large as its next value. None if they do not fit."""
         for _ in range(2):
-            if (outputs := self.outputs(shapes)) is None:
+            if (outputs := self._outputs(shapes)) is None:
                 return None
             carry = self._scan.carry if self._scan else ()
             grown = {s: outputs[n] for s, n in carry if np.prod(outputs[n]) != np.prod(shapes[s])}
@@ -86,7 +109,7 @@ class Fitter:
             shapes = shapes | grown
         return None
 
-    def outputs(self, shapes: Shapes) -> Shapes | None:
+    def _outputs(self, shapes: Shapes) -> Shapes | None:
         """With their reduced axes kept. None if `shapes` do not fit the formula."""
         tape, cell = Tape(64), self._cell
         source = Unroller(tape, Unaligned(), {n: np.zeros(shapes.get(n, ())) for n in cell.arrays})
@@ -95,18 +118,6 @@ class Fitter:
             return {n: array.shape for n, array in Steps(cell, tape, True).take(slots).items()}
         except (ValueError, IndexError):
             return None
-
-    def _examples(self) -> Iterator[Shapes]:
-        cell = self._cell.declaration
-        for example in cell.examples:
-            shapes = {
-                member: np.shape(value)
-                for x in cell.inputs
-                if (given := example.arguments.get(x.name)) is not None
-                for member, value in zip(x.members, given if x.count else [given], strict=True)
-            }
-            if shapes.keys() == set(self._inputs):
-                yield shapes
 
     def _aligned(self) -> dict[str, Dims]:
         cell, dims = self._cell, dict[str, Dims]()
@@ -159,7 +170,7 @@ class Fitter:
         for state, following in self._scan.carry if self._scan else ():
             self._tied(found[cell.arrays[state]], found[outputs[following]])
         if self._scan and self._scan.layers:
-            self._tied(*(found[cell.arrays[name]][:1] for name in self.changing))
+            self._tied(*(found[cell.arrays[name]][:1] for name in self._changing))
         self._fixed = {self._leader(axis): n for axis, n in cell.lengths.items()}
         return {name: tuple(map(self._leader, found[cell.arrays[name]])) for name in self._inputs}
 

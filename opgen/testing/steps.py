@@ -20,7 +20,7 @@ from opgen.testing.labels import labelled, name_of, nested
 from opgen.testing.points import Search
 from opgen.testing.settings import Setting
 from opgen.testing.tape import Tape
-from opgen.testing.unroll import Call, Formula, Unrolled, Unroller
+from opgen.testing.unroll import Call, Unrolled, Unroller
 
 _MOST_AXES = 8
 
@@ -32,8 +32,6 @@ class SteppedSetting(Setting):
     leaves: Mapping[str, Node] = field(default_factory=dict)
     """For each array, the cell's leaf that it feeds."""
     shapes: Mapping[str, Shape] = field(default_factory=dict)
-    states: Mapping[str, Shape] = field(default_factory=dict)
-    """Their shapes within a step."""
     kept: Mapping[int, Array] = field(default_factory=dict)
     """For each sweep that has dropout, the entries of its input that stay."""
     keepdims: bool = False
@@ -65,11 +63,7 @@ class SteppedSetting(Setting):
     def search(self, dtype: np.dtype[Any]) -> Search:
         return self.cell.search(dtype)
 
-    @property
-    def unroll(self) -> Formula:
-        return self._unrolled
-
-    def _unrolled(self, tape: Tape, values: Mapping[str, Any], moving: tuple[str, ...]) -> Unrolled:
+    def unroll(self, tape: Tape, values: Mapping[str, Any], moving: tuple[str, ...]) -> Unrolled:
         source = Unroller(tape, Frame(), values, moving)
         slots = {label: source.leaf(label, leaf.kind) for label, leaf in self.leaves.items()}
         steps, scan = Steps(self.cell, tape, self.keepdims), self.declaration.scan
@@ -81,11 +75,11 @@ class SteppedSetting(Setting):
 
     def _plain(self, scan: Scan, steps: Steps, slots: Mapping[str, Array]) -> list[Array]:
         timed, emitted = [*scan.over, *(draw.name for draw in self.draws)], []
-        states = {name: np.broadcast_to(slots[name], self.states[name]) for name, _ in scan.carry}
+        states = {name: slots[name] for name, _ in scan.carry}
         for time in range(slots[scan.over[0]].shape[scan.axis]):
             now = {name: np.asarray(slots[name].take(time, scan.axis)) for name in timed}
             outputs = steps.take({**slots, **now, **states})
-            states = {s: outputs[following].reshape(self.states[s]) for s, following in scan.carry}
+            states = {s: outputs[following].reshape(slots[s].shape) for s, following in scan.carry}
             emitted.append([outputs[name] for name in scan.emit])
         return [*states.values(), *(np.stack(y, scan.axis) for y in zip(*emitted, strict=True))]
 
@@ -117,11 +111,6 @@ class SteppedSetting(Setting):
                     ys[time].append(outputs[scan.emit[0]])
             xs = [np.concatenate(parts, -1) for parts in ys]
         return [*states.values(), *xs]
-
-    def with_array(self, label: str, leaf: Node, shape: Shape) -> SteppedSetting:
-        return replace(
-            self, leaves={**self.leaves, label: leaf}, shapes={**self.shapes, label: shape}
-        )
 
 
 class Steps:

@@ -13,7 +13,7 @@ import numpy as np
 
 from opgen.graph.structured import ROUND, WHOLE, combinations, structured_values
 from opgen.graph.walk import arrays_in
-from opgen.testing.cases import TYPES, Case, Geometry, index_inputs, problem_at, tiling
+from opgen.testing.cases import TYPES, Case, Geometry, index_inputs, laid_along, problem_at, tiling
 from opgen.testing.dtypes import DType, compute_type, float_info
 from opgen.testing.frames import Array, Frame, Shape, row_dependent
 from opgen.testing.plan import Plan, frame_shape
@@ -49,7 +49,7 @@ def _choices(setting: Setting, dtype: DType) -> dict[str, Any]:
     floats = structured_values(dtype, float_info(dtype).max)
     by_kind = {"float": floats, "int": WHOLE, "bool": (0, 1)}
     choices = {label: by_kind[leaf.kind] for label, leaf in setting.arrays.items()}
-    return choices if setting.unroll else _accepted(setting, dtype, choices)
+    return choices if setting.declaration.has_steps else _accepted(setting, dtype, choices)
 
 
 def _is_accepted(setting: Setting, frame: Frame, values: Mapping[str, Any]) -> bool:
@@ -85,29 +85,16 @@ def _combined(setting: Setting, dtype: DType) -> Iterator[Batch]:
         name: column.astype(TYPES[setting.arrays[name].kind])
         for name, column in zip(choices, rows.T, strict=True)
     }
-    frame, places = tiling(setting, len(rows)), np.arange(len(rows))
-
-    def laid(column: Array, name: str | None = None) -> Array:
-        assert frame is not None
-        array = column.reshape(frame.shape)
-        return array if name is None else frame.public(array, setting.axes_of(name, frame))
+    frame = tiling(setting, len(rows))
+    assert frame is not None
 
     def problem(cotangents: list[float], number: int) -> Problem:
         point = {name: column[number] for name, column in columns.items()}
         found = problem_at(setting, Frame(), _exact(setting, point, dtype), dtype, 0)
         return replace(found, seeds=([1] * len(moving), cotangents))
 
-    outputs = len(setting.variant.outputs)
-    for cotangents in np.eye(outputs).tolist():
-        case = Case(
-            setting,
-            [],
-            {name: laid(column, name) for name, column in columns.items()},
-            {},
-            [laid(np.full(len(rows), seed)) for seed in cotangents],
-            {name: laid(places * len(moving) + i, name) for i, name in enumerate(moving)},
-            [laid(places * outputs + j) for j in range(outputs)],
-        )
+    for cotangents in np.eye(len(setting.variant.outputs)).tolist():
+        case = laid_along(setting, frame, columns, np.outer(cotangents, np.ones(len(rows))), ())
         yield Batch(case, functools.cache(functools.partial(problem, cotangents)), len(rows))
 
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any, Protocol
+from typing import Any
 
 import mpmath
 import numpy as np
@@ -22,22 +22,6 @@ from opgen.testing.unroll import Formula, Unroller
 _TRACING_BITS = 320
 # A limit is read off points this close, in bits, and traced finely enough to see a cubic cancel.
 _NEAR, _NEARER, _LIMIT_TRACING_BITS = 160, 200, 1000
-
-
-class Truth(Protocol):
-    """Flat arrays, over the elements of all outputs (value, jvp) or of all inputs (vjp, hvp)."""
-
-    floor: float
-    oracle: Oracle
-
-    def exact(self, quantity: Quantity) -> tuple[Array, Array]:
-        """The nearest float64 and the remainder. NaN where nothing can be said."""
-
-    def conditioning(self, quantity: Quantity) -> Array:
-        """How far the result moves per relative change in all that it is computed from."""
-
-    def running_error(self, quantity: Quantity, bits: int) -> Array:
-        """A bound on the error of the formula as written."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +88,8 @@ class Problem:
 
 
 class Trace:
+    """Gives flat arrays, over the elements of all outputs (value, jvp) or inputs (vjp, hvp)."""
+
     def __init__(self, problem: Problem, bits: int | None) -> None:
         variant, frame = problem.variant, problem.frame
         self.floor = problem.floor
@@ -148,6 +134,7 @@ class Trace:
         )
 
     def exact(self, quantity: Quantity) -> tuple[Array, Array]:
+        """The nearest float64 and the remainder. NaN where nothing can be said."""
         if quantity not in self._exact:
             values = self.oracle.settle(quantity, self.floor)
             high = [float(value) for value in values]
@@ -157,12 +144,14 @@ class Trace:
         return self._exact[quantity]
 
     def conditioning(self, quantity: Quantity) -> Array:
+        """How far the result moves per relative change in all that it is computed from."""
         if quantity not in self._conditioning:
             self.exact(quantity)
             self._conditioning[quantity] = np.array(self.oracle.sensitivity(quantity), float)
         return self._conditioning[quantity]
 
     def running_error(self, quantity: Quantity, bits: int) -> Array:
+        """A bound on the error of the formula as written."""
         if (quantity, bits) not in self._bounds:
             if self.has_rules:
                 self.exact("vjp")
@@ -205,6 +194,9 @@ class Limit:
 
     def running_error(self, quantity: Quantity, bits: int) -> Array:
         return self._nearer.running_error(quantity, bits)
+
+
+Truth = Trace | Limit
 
 
 def _seeds(

@@ -12,14 +12,13 @@ import numpy as np
 
 from opgen.spec.declaration import Declaration
 from opgen.testing.calls import contiguous, gapped, shifted, transposed
-from opgen.testing.cases import Case, Geometry, array_case
+from opgen.testing.cases import Case, Geometry, array_case, problem_at
 from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of, dtype_named
 from opgen.testing.frames import Array, BadAxes, Frame, dropped_axes
 from opgen.testing.labels import name_of
 from opgen.testing.settings import Setting
 from opgen.testing.steps import SteppedSetting
 from opgen.testing.tape import Tape
-from opgen.testing.truth import Problem
 from tools.differential.formulas import INDEX
 
 # Around the widths of a vector, a warp, a block, a tile, a thread's task and a resident row.
@@ -74,7 +73,7 @@ class Arguments:
 
     seed: int
     shape: tuple[int, ...]
-    """Of the frame. With none, the number of steps and then the lengths that extents take."""
+    """Of the frame. With none, the number of steps, the batch, and lengths for other extents."""
     squeezed: Mapping[str, tuple[int, ...]]
     params: Mapping[str, Any]
     dtypes: Mapping[str, str]
@@ -246,9 +245,7 @@ def case_of(setting: Setting, arguments: Arguments, types: Types) -> Case | None
                 array = np.broadcast_to(array.take([0], rng.integers(frame.rank)), shape)
             values[name] = array
         seed = int(rng.integers(2**32))
-        problem = Problem(
-            setting.variant, frame, values, setting.moving, _FLOOR, seed, setting.unroll
-        )
+        problem = replace(problem_at(setting, frame, values, types.compute, seed), floor=_FLOOR)
         if INDEX in values and _has_bad_index(problem.trace(bits).oracle.tape):
             continue
         if problem.is_usable(bits) and (0 in frame.shape or not problem.trace(bits).singular):

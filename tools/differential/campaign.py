@@ -107,7 +107,8 @@ def report(outcome: Outcome) -> str:
     message = "".join(traceback.format_exception(error, limit=-2)) if error else outcome.message
     if isinstance(error, AssertionError) and str(error):
         message = str(error)
-    return f"seed {outcome.seed} of {outcome.family}{' with --search' * outcome.search}\n{design}\n{message}"
+    title = f"seed {outcome.seed} of {outcome.family}{' with --search' * outcome.search}"
+    return f"{title}\n{design}\n{message}"
 
 
 def _error(design: Design, backend: str) -> Exception | None:
