@@ -29,7 +29,7 @@ class HostEngine:
         def run(scalars: Sequence[float], *arrays: Any) -> tuple[Any, ...]:
             results = run_on_device(scalars, *(sent(a) if is_array(a) else a for a in arrays))
             writes = zip(results, arrays[len(launch.reads) :], strict=True)
-            return tuple(_received(result, given) for result, given in writes)
+            return tuple(received(result, given) for result, given in writes)
 
         return run
 
@@ -47,7 +47,7 @@ def sent(array: Any) -> Any:
     return cupy.ndarray(array.shape, array.dtype, memory + (array.ctypes.data - low), array.strides)
 
 
-def _received(result: Any, given: Any) -> Any:
+def received(result: Any, given: Any) -> Any:
     """By way of bytes, which needs no kernel of CuPy's for each dtype and rank."""
     start, end = byte_bounds(result) if result.size else (result.data.ptr,) * 2
     before, memory = result.data.ptr - start, np.empty(end - start, np.uint8)

@@ -6,8 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import opgen
 from opgen.backends import c_family, statements
 from opgen.derive import frame, partials, reductions
 from opgen.graph.node import TRUE, apply
@@ -15,6 +17,7 @@ from opgen.graph.primitives import PRIMITIVES
 from opgen.runtime.engines import BackendUnavailable
 from opgen.testing.backends import is_full, load_backend
 from tools.differential.campaign import report, run
+from tools.differential.families import FAMILIES
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,10 +31,11 @@ def available(*backends):
     return backends
 
 
-def test_random_specs_agree_with_the_oracle(tmp_path):
-    count, log = 400 if is_full() else 50, tmp_path / "log"
+@pytest.mark.parametrize("family", ["general", *FAMILIES])
+def test_random_specs_agree_with_the_oracle(family, tmp_path):
+    count, log = (50 if family == "general" else 5) * (8 if is_full() else 1), tmp_path / "log"
     command = [sys.executable, "-m", "tools.differential", "0", str(count), "--log", str(log)]
-    command += ["--backends", *available("numpy", "native", "cuda")]
+    command += ["--family", family, "--backends", *available("numpy", "native", "cuda")]
     # In a process of its own, so that its kernels alone are compiled unoptimised.
     environment = os.environ | {"OPGEN_CFLAGS": "-O0 -Dalways_inline=unused"}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
@@ -104,6 +108,11 @@ def test_a_planted_fault_is_found(monkeypatch, plant, backend, seed):
     (outcome,) = run([seed], [backend])
     assert outcome.status == "failed"
     assert outcome.message.startswith(backend)
+
+
+def test_numpy_arrays_reach_whole_array_steps_through_the_cuda_kernels(formula):
+    with opgen.config(backend=load_backend(*available("cuda-host"))):
+        assert formula("2 * cumsum(x, -1)", stabilize=False)(np.ones(3)).tolist() == [2, 4, 6]
 
 
 def test_a_find_is_shrunk(monkeypatch):

@@ -55,7 +55,7 @@ def run(
             with contextlib.suppress(Exception):
                 experiments[outcome.seed].results(DRY_RUN)
     for backend in backends:
-        name = load_backend("cuda-host" if backend == "cuda" else backend)
+        name = _loaded(backend, family)
         if name != "numpy":
             # If one kernel does not compile, its own call will say so.
             with contextlib.suppress(Exception):
@@ -65,6 +65,11 @@ def run(
                 outcome.backends.append(backend)
                 outcome.judged = sorted(experiments[outcome.seed].check(name))
     return outcomes
+
+
+def _loaded(backend: str, family: str) -> str:
+    """CuPy's own arrays are slower to test, but products, lookups and scans need them."""
+    return load_backend("cuda-host" if (backend, family) == ("cuda", "general") else backend)
 
 
 @contextlib.contextmanager
@@ -95,7 +100,7 @@ def _noting(outcome: Outcome, seconds: float) -> Iterator[None]:
 def report(outcome: Outcome) -> str:
     """A failure, on the smallest spec and arguments found that fail in the same way."""
     backend = (outcome.backends or ["numpy"])[-1]
-    name = load_backend("cuda-host" if backend == "cuda" else backend)
+    name = _loaded(backend, outcome.family)
     design = Design.of(outcome.seed, outcome.family, search=outcome.search)
     error = _error(design, name)
     while error is not None:

@@ -22,6 +22,7 @@ from opgen.spec import load_text
 from opgen.spec.declaration import Declaration
 from opgen.stabilize import Choice, Context, Stabilizer
 from opgen.testing.calls import packed, unpacked
+from opgen.testing.cuda_host import received, sent
 from opgen.testing.dtypes import DType
 from opgen.testing.frames import Array
 from opgen.testing.judge import Judge, Result, describe
@@ -67,6 +68,10 @@ def _declared(text: str) -> Declaration:
     return load_text(text)[-1]
 
 
+def _on_host(array: Any) -> Any:
+    return received(array, None) if hasattr(array, "get") else array
+
+
 def _op_for(setting: Setting) -> Op:
     """With one variant, lowered once for both widths, and no typeset formula."""
     declaration, variant = setting.declaration, setting.variant
@@ -99,7 +104,7 @@ class Design:
 
 class Experiment:
     def __init__(self, design: Design) -> None:
-        self._arguments = design.arguments
+        self._arguments, self._on_device = design.arguments, False
         self.declaration = _declared(str(design.spec))
         self._stabilizer = Stabilizer() if design.search else _NoSearch()
         self._is_whole = design.search or design.arguments.seed % _BUILT_WHOLE == 0
@@ -165,10 +170,11 @@ class Experiment:
 
     def results(self, backend: str, *, wild: bool = False) -> list[_Found]:
         case, types, op = self.case, self._types, self._op
+        self._on_device = backend == "cupy"
         inputs = [x.name for x in self.declaration.inputs]
         point, scale = (self._wild, 0) if wild else (case.arrays, 1)
         arrays = {name: self._laid(name, a, types.arrays[name]) for name, a in point.items()}
-        before = {name: array.tobytes() for name, array in arrays.items()}
+        before = {name: _on_host(array).tobytes() for name, array in arrays.items()}
         rest = nested(arrays)
         primals = tuple(map(rest.pop, inputs))
         rest |= {**case.setting.params} | ({"keepdims": True} if case.keepdims else {})
@@ -193,13 +199,14 @@ class Experiment:
                 *self._by_output("jvp", op.jvp(primals, tangents, **rest)[1]),
                 *self._by_input("hvp", op.hvp(primals, cotangents, tangents, **rest), moving),
             ]
-        if changed := [name for name, a in arrays.items() if a.tobytes() != before[name]]:
+        if changed := [name for name, a in arrays.items() if _on_host(a).tobytes() != before[name]]:
             raise AssertionError(f"{backend}: the call changed {changed}")
-        return found
+        return [(*each[:2], _on_host(each[2]), *each[3:]) for each in found]
 
     def _laid(self, name: str, array: Array, dtype: DType, scale: int = 1) -> Array:
         array = np.asarray(array if scale == 1 else scale * array).astype(dtype)
-        return LAYOUTS[self._arguments.layouts.get(name_of(name), "contiguous")](np, array)
+        array = LAYOUTS[self._arguments.layouts.get(name_of(name), "contiguous")](np, array)
+        return sent(array) if self._on_device else array
 
     def _out(self) -> Any:
         if self._arguments.layouts.get("out", "zero_strides") == "zero_strides":

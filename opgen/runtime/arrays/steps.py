@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opgen.runtime.arrays.host import HOST
 from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.arrays.rows import Rows
 from opgen.runtime.engines import Run, Target
@@ -15,6 +16,8 @@ from opgen.runtime.record import ArrayStep
 
 
 def library_for(target: Target) -> ArrayLibrary:
+    if target.engine.on_device and target.xp is np:
+        return HOST  # An engine that takes NumPy's arrays to a device does so for kernels alone.
     # Each back end's modules are loaded only if it is used.
     if target.engine.on_device:
         from opgen.runtime.arrays.cuda import CudaArrays
