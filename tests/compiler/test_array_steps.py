@@ -233,3 +233,10 @@ def test_a_running_sum_is_one_kernel(cupy, monkeypatch):
     assert_array_equal(cumsum(cupy.ones((2, 2000), "f4"), 1).get()[1], np.arange(1, 2001))
     assert launches == ["og_running"]
     assert steps(cumsum, "value") == ["cumsum"]
+
+
+@pytest.mark.parametrize("columns", [1, 8])
+def test_a_long_product_with_a_vector_does_not_drift(make_op, backend, columns):
+    op = make_op("inputs: {x: 'float[b, k]', w: 'float[k, c]'}\noutputs: {y: 'sum(x * w, k)'}")
+    x, w = np.full((1, 100_001), 0.1, "f4"), np.ones((100_001, columns), "f4")
+    np.testing.assert_allclose(op(x, w), np.full((1, columns), 10_000.1), rtol=2e-6)

@@ -12,6 +12,7 @@ from opgen.runtime.arguments import DType
 from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.planner import Shape
 
+_LONGEST_RUN, _LANES = 128, 8
 _EXTREMES: dict[str, tuple[np.ufunc, float]] = {
     "max": (np.maximum, -np.inf),
     "min": (np.minimum, np.inf),
@@ -53,6 +54,20 @@ class HostArrays(ArrayLibrary):
             ufunc, identity = _EXTREMES[how]
             found = ufunc.reduce(array, axes, keepdims=True, initial=identity)
         return np.asarray(found, array.dtype)
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        """BLAS sums a product of matrices in blocks, but one with a vector from end to end."""
+        # Along memory, each lane of a vector has a sum of its own.
+        run = _LONGEST_RUN * (_LANES if a.strides[-1] == b.strides[-2] == a.itemsize else 1)
+        blocks = a.shape[-1] // run
+        if blocks < 2 or min(a.shape[-2], b.shape[-1]) != 1:
+            return a @ b
+        end = blocks * run
+        left = a[..., :end].reshape(*a.shape[:-1], blocks, run).swapaxes(-2, -3)
+        right = b[..., :end, :].reshape(*b.shape[:-2], blocks, run, b.shape[-1])
+        parts = left @ right
+        total = wide_sum(parts, (parts.ndim - 3,))[..., 0, :, :] + a[..., end:] @ b[..., end:, :]
+        return total.astype(parts.dtype, copy=False)
 
     def running(self, how: str, terms: Any, level: Any = None) -> Any:
         if how == "cummax":
