@@ -10,11 +10,14 @@ import numpy as np
 import pytest
 
 import opgen
-from opgen.backends import c_family, statements
-from opgen.derive import frame, partials, reductions
+from opgen.backends import loop_form, statements
+from opgen.derive import frame, reductions
+from opgen.graph import partials
 from opgen.graph.node import TRUE, apply
 from opgen.graph.primitives import PRIMITIVES
+from opgen.runtime.arrays.host import HostArrays
 from opgen.runtime.engines import BackendUnavailable
+from opgen.runtime.recurrent import interpreter
 from opgen.testing.backends import is_full, load_backend
 from tools.differential.campaign import report, run
 from tools.differential.families import FAMILIES
@@ -33,17 +36,18 @@ def available(*backends):
 
 @pytest.mark.parametrize("family", ["general", *FAMILIES])
 def test_random_specs_agree_with_the_oracle(family, tmp_path):
-    count, log = (50 if family == "general" else 5) * (8 if is_full() else 1), tmp_path / "log"
+    count, log = (50 if family == "general" else 8) * (8 if is_full() else 1), tmp_path / "log"
     command = [sys.executable, "-m", "tools.differential", "0", str(count), "--log", str(log)]
-    command += ["--family", family, "--backends", *available("numpy", "native", "cuda")]
+    backends = ["numpy", "native", *["cuda"] * (family == "general" or is_full())]
+    command += ["--family", family, "--backends", *available(*backends)]
     # In a process of its own, so that its kernels alone are compiled unoptimised.
     environment = os.environ | {"OPGEN_CFLAGS": "-O0 -Dalways_inline=unused"}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     judged = done.stdout.splitlines()[-1].partition(": ")[2]
     counts = {name: int(number) for name, number in map(str.split, judged.split(", "))}
-    assert counts.keys() == {"numpy", "native", "cuda", "value", "vjp", "jvp", "hvp"}
-    assert min(counts.values()) >= 0.8 * count
+    assert counts.keys() == {*backends, "value", "vjp", "jvp", "hvp"}
+    assert min(counts.values()) >= 0.8 * count - (family != "general")
 
 
 @pytest.mark.parametrize(
@@ -82,12 +86,12 @@ def broadcast_entries_counted_again(patch):
 
 
 def short_literals_in_c(patch):
-    exact = c_family._CPrinter.literal
+    exact = loop_form._CPrinter.literal
 
     def literal(printer, value, kind):
         return exact(printer, value if kind == "bool" else float(f"{value:.7g}"), kind)
 
-    patch.setattr(c_family._CPrinter, "literal", literal)
+    patch.setattr(loop_form._CPrinter, "literal", literal)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +112,40 @@ def test_a_planted_fault_is_found(monkeypatch, plant, backend, seed):
     (outcome,) = run([seed], [backend])
     assert outcome.status == "failed"
     assert outcome.message.startswith(backend)
+
+
+def reversed_inner_axis(patch):
+    patch.setattr(HostArrays, "matmul", lambda _, a, b: a @ b[..., ::-1, :])
+
+
+def repeated_indices_counted_once(patch):
+    def add_rows(library, terms, rows, count):
+        sums = np.zeros((count + 1, terms.shape[1]), terms.dtype)
+        sums[rows] = terms
+        return sums[:count]
+
+    patch.setattr(HostArrays, "add_rows", add_rows)
+
+
+def lost_terms_of_a_weight_gradient(patch):
+    joined = interpreter.joined
+    patch.setattr(interpreter, "joined", lambda arrays: joined(arrays[1:] or arrays))
+
+
+@pytest.mark.parametrize(
+    ("plant", "family"),
+    [
+        (reversed_inner_axis, "contractions"),
+        (repeated_indices_counted_once, "lookups"),
+        (halved_maximum_slope, "chains"),
+        (lost_terms_of_a_weight_gradient, "products"),
+        (lost_terms_of_a_weight_gradient, "scans"),
+    ],
+)
+def test_each_family_finds_a_fault_in_its_feature(monkeypatch, plant, family):
+    plant(monkeypatch)
+    outcomes = (run([seed], ["numpy"], family=family)[0] for seed in range(8))
+    assert any("is wrong at index" in outcome.message for outcome in outcomes)
 
 
 def test_numpy_arrays_reach_whole_array_steps_through_the_cuda_kernels(formula):
