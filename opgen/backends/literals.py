@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 LINE_LENGTH = 100
+_LONGEST_KEY = 40
 
 
 @dataclass(frozen=True)
@@ -71,17 +72,23 @@ def literal(value: Any, indent: int = 0, used: int = 0) -> str:
     if isinstance(value, Words):
         # The margin keeps room for what stands before the first line, and for the quotes.
         words = re.split(r"(?<=,) " if "," in value else " ", value)
-        *lines, last = (line.lstrip() for line in filled(words, " " * (indent + min(used, 40) + 4)))
+        *lines, last = (line.lstrip() for line in filled(words, " " * (indent + used + 4)))
         return f"\n{margin[4:]}".join(map(string, [*(f"{line} " for line in lines), last]))
     if parts is None:
         return line
     opening, items, closing = parts
-    listed = [f"{key}{literal(item, indent + 4, len(key))}," for key, item in items]
+    listed = [_item(key, item, indent + 4) for key, item in items]
     if listed and listed[-1].endswith('""",'):
         return "\n".join(
             [opening, *filled(listed[:-1], margin), margin + listed[-1][:-1] + closing]
         )
     return "\n".join([opening, *filled(listed, margin), " " * indent + closing])
+
+
+def _item(key: str, item: Any, indent: int) -> str:
+    if isinstance(item, Words) and len(key) > _LONGEST_KEY:
+        return f"{key.rstrip()}\n{' ' * (indent + 4)}{literal(item, indent + 4)},"
+    return f"{key}{literal(item, indent, len(key))},"
 
 
 def _one_line(value: Any) -> str:

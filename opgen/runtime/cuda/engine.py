@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,13 +38,15 @@ class CudaEngine:
         self._kernels: dict[tuple[Instance, int], Any] = {}
 
     def precompile(self, launches: Sequence[Launch]) -> None:
-        for loop in (loop for launch in launches for loop in schedule(launch).passes):
-            self._kernel(instance_of(loop), self._cupy.cuda.runtime.getDevice())
+        instances = [instance_of(loop) for launch in launches for loop in schedule(launch).passes]
+        self._compiled(instances, self._cupy.cuda.runtime.getDevice())
 
     def prepare(self, launch: Launch) -> Run:
         cuda = self._cupy.cuda
         passes, scratch = schedule(launch)
-        steps = [(instance_of(p), tiling.grid(p), _arguments(p, launch.scalars)) for p in passes]
+        instances = list(map(instance_of, passes))
+        steps = [(tiling.grid(loop), _arguments(loop, launch.scalars)) for loop in passes]
+        on_device = functools.cache(lambda device: self._compiled(instances, device))
         first_write = len(launch.reads)
 
         def run(scalars: Sequence[float], *arrays: Any) -> tuple[Any, ...]:
@@ -59,9 +62,9 @@ class CudaEngine:
                 buffers += [array.data for array in writes]
                 # The pool reuses these only for later work on this stream.
                 buffers += map(cuda.alloc, scratch)
-                for instance, (blocks, threads, plan), arguments in steps:
-                    given = (plan, *(argument(scalars, buffers) for argument in arguments))
-                    self._kernel(instance, device.id)((blocks,), (threads,), given)
+                for kernel, (grid, arguments) in zip(on_device(device.id), steps, strict=True):
+                    given = (grid.plan, *(argument(scalars, buffers) for argument in arguments))
+                    kernel((grid.blocks,), (grid.threads,), given)
             return writes
 
         return run
@@ -70,15 +73,20 @@ class CudaEngine:
         memory = self._cupy.cuda.alloc(math.prod(layout.shape) * layout.dtype.itemsize)
         return self._cupy.ndarray(layout.shape, layout.dtype, memory, layout.strides)
 
-    def _kernel(self, instance: Instance, device: int) -> Any:
-        """A `cupy.RawKernel`. `device` is the current one."""
-        if (kernel := self._kernels.get((instance, device))) is None:
-            code, needs, expression = instance
+    def _compiled(self, instances: Sequence[Instance], device: int) -> list[Any]:
+        """A `cupy.RawKernel` for each. `device` is the current one."""
+        new = [each for each in dict.fromkeys(instances) if (each, device) not in self._kernels]
+        for code in dict.fromkeys(each.code for each in new):
+            together = [each for each in new if each.code == code]
             module = self._cupy.RawModule(
-                code=headers_for(needs) + code, options=OPTIONS, name_expressions=[expression]
+                code=headers_for({need for each in together for need in each.needs}) + code,
+                options=OPTIONS,
+                name_expressions=[each.expression for each in together],
             )
-            kernel = self._kernels[instance, device] = module.get_function(expression)
-        return kernel
+            self._kernels |= {
+                (each, device): module.get_function(each.expression) for each in together
+            }
+        return [self._kernels[each, device] for each in instances]
 
 
 def _device_of(launch: Launch, arrays: Sequence[Any]) -> int | None:
