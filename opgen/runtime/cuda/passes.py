@@ -172,12 +172,14 @@ class _Scheduler:
         def computing(results: list[Access]) -> Pass:
             return whole._replace(accesses=self._computing(results, joined).accesses)
 
+        def is_ready(write: Access) -> bool:
+            _, needed = needed_for(self.launch.stages, [write.name], joined)
+            return all(name in joined or name not in self.reductions for name in needed)
+
         used = {access.name for access in whole.accesses}
-        entries = [write for write in writes if not write.per_row]
-        _, needed = needed_for(self.launch.stages, [write.name for write in entries])
         for sweep in sweeps:
             reduced = [self.reductions[name] for name in sweep if name in used]
-            early = entries if sweep is sweeps[-1] and set(sweep).isdisjoint(needed) else []
+            early = [write for write in writes if not write.per_row and is_ready(write)]
             self._add_split(computing(reduced + early))
             writes = [write for write in writes if write not in early]
             joined |= {each.name: each._replace(role="joined") for each in reduced}
