@@ -192,7 +192,7 @@ def _module(
                 *(_import(module, [w for w in words if w in used]) for module, words in _IMPORTS),
             ]
         ),
-        [_import(f".{lender}", [variable_of(lender)]) for lender in sorted(lenders)],
+        [_import(f".{lender}", [variable_of(lender)]) for lender in lenders],
     ]
     return template("module.py.jinja").render(
         marker=MARKER,

@@ -10,7 +10,7 @@ from typing import Any
 from opgen.backends import interface, module
 from opgen.backends.literals import Code
 from opgen.backends.module import Setting
-from opgen.recurrent.loans import Loans
+from opgen.recurrent.loans import Loan, Loans
 from opgen.recurrent.steps import Cut
 from opgen.runtime.recurrent import record
 from opgen.spec.declaration import Declaration, Scan
@@ -21,10 +21,10 @@ def print_stepped_module(
 ) -> str:
     """`settings` are the lowered programs of each of the regions."""
     files = module.files_for(declaration, *cut.regions)
-    lenders = {lender: module.variable_of(lender) for lender, _ in loans.values()}
-    files.module.namer.taken.update(lenders.values())
-    regions: tuple[Any, ...] = tuple(
-        Code(f"{lenders[loans[number][0]]}.record.regions[{loans[number][1]}]")
+    lenders = sorted({loan.lender for loan in loans.values()})
+    files.module.namer.taken.update(map(module.variable_of, lenders))
+    regions = tuple(
+        _borrowed(loans[number])
         if number in loans
         else record.Record(
             region.name,
@@ -50,8 +50,13 @@ def print_stepped_module(
         whole,
         docstring=_docstring(declaration),
         methods=_methods(declaration, drops_axes and declaration.scan is None),
-        lenders=list(lenders),
+        lenders=lenders,
     )
+
+
+def _borrowed(loan: Loan) -> Any:
+    whole = f"{module.variable_of(loan.lender)}.record"
+    return Code(whole if loan.region is None else f"{whole}.regions[{loan.region}]")
 
 
 def _unchecked_signature(region: Declaration) -> record.Signature:
