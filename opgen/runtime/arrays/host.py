@@ -12,7 +12,7 @@ from opgen.runtime.arguments import DType
 from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.planner import Shape
 
-_LONGEST_RUN, _LANES = 128, 8
+_LONGEST_RUN, _LANES = 128, 4
 _EXTREMES: dict[str, tuple[np.ufunc, float]] = {
     "max": (np.maximum, -np.inf),
     "min": (np.minimum, np.inf),
