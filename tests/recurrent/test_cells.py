@@ -17,7 +17,7 @@ LOOPS = {
     **dict.fromkeys(["mlp", "attention", "cosine", "maxout", "clipped_cell"]),
     **dict.fromkeys(["normed", "chained", "chained_plain", "independent"], native_loop),
     **dict.fromkeys(["delayed", "n_step_zoneout_gru", "clipped"], native_loop),
-    **dict.fromkeys(["batch_normed", "fast_weights", "centred"], loop),
+    **dict.fromkeys(["batch_normed", "fast_weights", "centred", "summed"], loop),
     **dict.fromkeys(["min_gru", "selective_scan", "lif", "mamba", "noisy"], fused),
 }
 FUSED = [name for name in LOOPS if LOOPS[name] is fused]

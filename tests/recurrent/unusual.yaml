@@ -137,3 +137,11 @@ clipped_cell:
     h_next: tanh(clip_row_gradient(x @ w[0].T + h @ w[1].T))
 clipped:
   scan: {cell: clipped_cell, over: x, carry: {h: h_next}, emit: h_next}
+
+# A product written as a sum, whose axis the state lacks.
+summed_cell:
+  inputs: {x: "float[b, i]", h: "float[b, j]", w: "float[i, j]"}
+  outputs:
+    h_next: tanh(sum(x * w, i) + h)
+summed:
+  scan: {cell: summed_cell, over: x, carry: {h: h_next}, emit: h_next, layers: true}

@@ -60,7 +60,10 @@ class Plan:
                 self._place(part)
         self.outputs = [] if scan.carry else list(map(self._output, range(len(steps.outputs))))
         self.carry = {state: self._output(index) for state, index in scan.carry.items()}
-        self.emitted = [(steps.outputs[index].value, self._shape(index)) for index in scan.emit]
+        self.emitted = [
+            (self._output(i) if scan.layers else steps.outputs[i].value, self._shape(i))
+            for i in scan.emit
+        ]
         """Each emitted value, and the shape that the caller sees of one step."""
         self.emit = list(dict.fromkeys(name for name, _ in self.emitted))
         self._delay_splits()
@@ -278,7 +281,8 @@ class Plan:
         value, axes = self.problem.steps.outputs[index]
         scan, rank = self.scan, len(self.shapes[value])
         ranks = [len(self.shapes[state]) for state, i in scan.carry.items() if i == index]
-        if not axes or self.problem.keepdims or rank in ranks or scan.layers and index in scan.emit:
+        feeds_a_layer = scan.layers and index in scan.emit and not ranks
+        if not axes or self.problem.keepdims or rank in ranks or feeds_a_layer:
             return ()
         return self.shapes.frames[value].resolve(axes)
 
