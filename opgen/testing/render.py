@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from opgen.backends.module import template
 from opgen.spec.declaration import Declaration
+from opgen.testing.labels import name_of
 from opgen.testing.settings import Setting, distinct_variants
 from opgen.testing.trial import ORDER_NAMES
 
@@ -57,7 +58,7 @@ def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
         "updates": any(variant.updates for variant in declaration.variants),
     }
     layouts: dict[str, object] = {
-        "gradient_subsets": any(len(setting.moving) > 1 for setting in settings),
+        "gradient_subsets": any(len(set(map(name_of, s.moving))) > 1 for s in settings),
         "shapes": True,
         "axes": reduces or declaration.axis_sets,
         "extra_rows": any(output.extra_rows for output in declaration.outputs),

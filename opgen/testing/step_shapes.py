@@ -49,7 +49,8 @@ class Fitter:
         for dims, shapes in self._proposals(lengths):
             if scan is None or not scan.layers:
                 return [shapes]
-            emitted = (self._outputs(shapes) or {})[scan.emit[0]]
+            carried = {following: shapes[state] for state, following in scan.carry}
+            emitted = ((self._outputs(shapes) or {}) | carried)[scan.emit[0]]
             if min(len(emitted), *(len(shapes[name]) for name in self._changing)) >= 2:
                 row = (*emitted[:-1], emitted[-1] * (1 + scan.bidirectional))
                 fixed = {name: shapes[name] for name in self._changing} | {scan.over[0]: row}

@@ -107,7 +107,8 @@ class SteppedSetting(Setting):
                         now[draw.name] = drawn[rows] if len(drawn) == edges[-1] else drawn[time]
                     outputs = steps.take(now)
                     for name, following in scan.carry:
-                        states[name][sweep, : len(x)] = outputs[following].reshape(now[name].shape)
+                        outputs[following] = outputs[following].reshape(now[name].shape)
+                        states[name][sweep, : len(x)] = outputs[following]
                     ys[time].append(outputs[scan.emit[0]])
             xs = [np.concatenate(parts, -1) for parts in ys]
         return [*states.values(), *xs]
