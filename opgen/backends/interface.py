@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import textwrap
 from dataclasses import astuple
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opgen.backends.latex import latex_lines
 from opgen.backends.literals import Code, literal
 from opgen.backends.numpy_functions import print_lambda
-from opgen.graph.node import Node
+from opgen.graph.axes import ordered
+from opgen.graph.node import Node, param
+from opgen.graph.walk import substitute, topological
 from opgen.lower.expand import Expander
 from opgen.lower.units import values_only
 from opgen.names import Namer
@@ -42,6 +44,7 @@ def signature(declaration: Declaration) -> record.Signature:
                 i.const,
                 {form.kind: form.joined for form in i.forms if form.joined},
                 i.forms[0].first_axis_optional,
+                dict(i.moved),
             )
             for i in declaration.inputs
         ),
@@ -58,16 +61,28 @@ def signature(declaration: Declaration) -> record.Signature:
         ),
         outputs=tuple(record.Output(o.name, o.dtype, o.extra_rows) for o in declaration.outputs),
         draws=tuple(
-            record.Draw(d.name, d.distribution, d.kind, function(d.p, d.shift, d.scale))
+            record.Draw(d.name, d.distribution, d.kind, function(d.p, d.shift, d.scale), d.axes)
             for d in declaration.draws
         ),
         frame=declaration.frame,
         broadcast=declaration.broadcast,
         unbroadcast=declaration.unbroadcast,
         axis_sets=declaration.axis_sets,
+        new_axes=declaration.new_axes,
+        derived=tuple(_length(*each, names) for each in declaration.derived),
         lengths={axis: function(length) for axis, length in declaration.lengths.items()},
         variadic=record.Variadic(*astuple(declaration.variadic)) if declaration.variadic else None,
     )
+
+
+def _length(axis: str, node: Node, text: str, params: list[str]) -> record.Length:
+    namer, lengths = Namer(params), [part for part in topological([node]) if part.op == "length"]
+    names = [namer.numbered("n") for _ in lengths]
+    plain = substitute(
+        [node], {n: param(name, "int") for n, name in zip(lengths, names, strict=True)}
+    )
+    function: Any = Code(print_lambda(Expander().expand(values_only(plain)), params + names))
+    return record.Length(axis, function, tuple(ordered(each.attr) for each in lengths), text)
 
 
 def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
@@ -174,6 +189,9 @@ def docstring(declaration: Declaration) -> str:
     formulas = [f"{draw.name} ~ {draw.text}" for draw in declaration.draws]
     formulas += [
         f"{name} = {' '.join(text.split())}" for name, text in declaration.formulas.items()
+    ]
+    formulas += [
+        f"{name} has the axes [{', '.join(axes)}]" for name, axes in declaration.shown_axes
     ]
     formulas += [f"{name} is then updated in place" for name in _updated(declaration)]
     sections = [declaration.doc.strip() or f"The op {declaration.name}.", _indented(formulas)]

@@ -69,6 +69,10 @@ def _symbol(name: str) -> Any:
 def _display(node: Node, values: Mapping[Node, Any]) -> Any:
     if node.op in ("array", "param"):
         return _symbol(node.attr[0])
+    if node.op == "length":
+        return sympy.Function("len")(*(sympy.Symbol(str(axis)) for axis in ordered(node.attr)))
+    if node.op in ("load", "spread", "previous", "scan", "part"):
+        raise NotImplementedError
     if node.op == "position":
         return sympy.Function(node.op)(*(sympy.Symbol(str(axis)) for axis in node.attr[0]))
     if node.op in (*REDUCTIONS, *RUNNING, "size"):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.backends.statements import ATOM, UNARY, Printer, Text, formatted
+from opgen.derive.recurrences import is_part
 from opgen.graph.node import Kind, Node, Varies
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import topological
@@ -41,6 +42,8 @@ class _NumPyPrinter(Printer):
         return Text(code, UNARY if code.startswith("-") else ATOM)
 
     def operation(self, node: Node, operands: list[Text]) -> Text:
+        if is_part(node):
+            return Text(f"{operands[0].code}[{node.attr.number}]")
         if node.op == "reduce":
             listed = ", ".join(operand.code for operand in operands)
             return Text(f"{self._rows(node)}.{node.attr.how}({listed})")

@@ -11,11 +11,12 @@ from opgen.backends.loop_form import Block, block_of
 from opgen.backends.numpy_functions import PythonFunction, print_function
 from opgen.derive.functions import Like
 from opgen.derive.loops import Span
+from opgen.derive.recurrences import is_part
 from opgen.graph.axes import ordered
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import arrays_in, topological
 from opgen.lower.fusion import Body, Fused, is_argument, is_per_row
-from opgen.lower.programs import Lowered, LoweredVariant
+from opgen.lower.programs import Lowered, LoweredVariant, step_of
 from opgen.lower.recompute import without_caches
 from opgen.lower.steps import ArrayWork, steps_of
 from opgen.names import Namer
@@ -68,8 +69,8 @@ def variant_record(
     if further not in extra.further:
         extra.further.append(further)
     results = tuple(
-        record.Result(ordered(dropped), ordered(narrowed), _span(span))
-        for dropped, narrowed, span in variant.shapes
+        record.Result(ordered(dropped), ordered(narrowed), _span(span), axes)
+        for dropped, narrowed, span, axes in variant.shapes
     )
     picks = tuple(
         record.Pick(
@@ -77,15 +78,16 @@ def variant_record(
             ordered(over),
             check("bad_index", found, "Finds bad indices.", False),
             source,
+            array,
         )
-        for axes, over, found, source in variant.picks
+        for axes, over, found, source, array in variant.picks
     )
     return record.Variant(
         (),
         value,
         vjp,
         Code(f"_EXTRA.further({extra.further.index(further)})"),
-        results=results if any(map(any, results)) else (),
+        results=results if set(results) != {record.Result()} else (),
         draws=variant.draws,
         reduces=tuple(map(ordered, variant.reduces)),
         nonempty=tuple((how, ordered(axes)) for how, axes in variant.nonempty),
@@ -122,6 +124,7 @@ class _ProgramPrinter:
         self._like: dict[str, str | record.Axes] = {}
         self._kinds: dict[str, str] = {}
         self._scalars: dict[str, Node] = {}
+        self._row_names: dict[Node, str] = {}
         self._forms: dict[int, Form] = {}
         """By the `id` of the stages that outline each."""
 
@@ -186,8 +189,9 @@ class _ProgramPrinter:
         )
 
     def _array_step(self, work: ArrayWork) -> record.ArrayStep:
-        (how, axes, over), reads = work.loop, tuple(map(self._name_of, work.reads))
-        return record.ArrayStep(how, reads, (work.result,), ordered(axes), ordered(over))
+        (how, axes, over), reads = work.node.attr[:3], tuple(map(self._name_of, work.reads))
+        rows = self._row_names[work.node]
+        return record.ArrayStep(how, reads, work.results, rows, ordered(axes), ordered(over))
 
     def _leaves(self, order: list[Node]) -> dict[Node, str]:
         """Arrays first, then scalars."""
@@ -196,13 +200,18 @@ class _ProgramPrinter:
 
     def _rows(self) -> dict[Node, str]:
         names: dict[record.Rows, str] = {}
-        rows = {}
         for node in self._order:
-            if node.op == "reduce":
+            if node.op == "reduce" and not is_part(node):
                 loop = record.Rows(ordered(node.attr.axes), ordered(node.attr.over))
-                rows[node] = names[loop] = names.get(loop) or self._namer.fresh("rows")
+                if node.attr.how == "scatter":
+                    loop = loop._replace(onto=ordered(node.attr.onto))
+                elif node.attr.how == "scan":
+                    name, summary = f"{self._name}_step", "One step of a recurrence."
+                    step = program_record(self._definitions, name, step_of(node), summary)
+                    loop = loop._replace(step=step, reverse=node.attr.reverse)
+                self._row_names[node] = names[loop] = names.get(loop) or self._namer.fresh("rows")
                 self._from_frame[names[loop]] = loop
-        return rows
+        return self._row_names
 
     def _arrays_read(self, term: Node) -> tuple[str, ...]:
         return tuple(node.attr.name for node in arrays_in(term))

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 
-from opgen.derive import reductions
+from opgen.derive import recurrences, reductions
 from opgen.derive.loops import PRODUCTS, reduce
 from opgen.derive.reverse import Cotangent, pull_back
 from opgen.graph.custom import grad, loop_of_rule, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
 from opgen.graph.partials import Partials, add, sources_of
 from opgen.graph.walk import topological
+
+_NONLINEAR = ("prod", "max", "min", "cummax", "scan")
 
 
 class NotLinear(Exception):
@@ -43,7 +46,11 @@ def push_forward(
         return reduce("sum", term, result.collapsed, over) if term is not ZERO else term
 
     for node in topological(roots):
-        if node.op == "reduce":
+        if recurrences.is_scan(node):
+            inner = functools.partial(push_forward, later_orders=later_orders)
+            found = recurrences.tangents(node, tangent_of, inner)
+            tangents |= zip(recurrences.parts_of(node), found, strict=True)
+        elif node.op == "reduce" and not recurrences.is_part(node):
             tangents[node] = reductions.tangent(node, tangent_of, later_orders)
         elif node.op == "result":
             tangents[node] = add(tangent_of(node.args[0]), declared_tangent(node))
@@ -71,7 +78,7 @@ def _require_linear(rule: Node) -> None:
             case "reduce" if node.attr.how in PRODUCTS:
                 linear = not all(has)
             case "reduce":
-                linear = node.attr.how not in ("prod", "max", "min", "cummax") and not any(has[1:])
+                linear = node.attr.how not in _NONLINEAR and not any(has[1:])
             case _:
                 linear = False
         if not linear:

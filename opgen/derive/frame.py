@@ -21,6 +21,7 @@ from opgen.derive.loops import (
     on_axis,
     reduce,
 )
+from opgen.derive.recurrences import parts_of, recurrence
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, covers, union
 from opgen.graph.custom import fixed_in_cotangents, loop_of_rule, rules_of, unseeded
 from opgen.graph.node import (
@@ -30,6 +31,7 @@ from opgen.graph.node import (
     TRUE,
     ZERO,
     Node,
+    array,
     as_float,
     equal,
     make,
@@ -50,6 +52,8 @@ class OutputShape(NamedTuple):
     dropped: Axes
     narrowed: Axes
     span: Span
+    axes: tuple[str, ...] | None
+    """Its own axes in order, if they are not simply the frame's."""
 
 
 def _picked_in_passing(term: Node, index: Node, axes: Axes, over: Axes) -> Node:
@@ -71,6 +75,23 @@ def _picked_in_passing(term: Node, index: Node, axes: Axes, over: Axes) -> Node:
     return picked
 
 
+def _indexed(node: Node, args: Sequence[Node]) -> Node:
+    """A node of `opgen.graph.indexing`. A term needs no `spread`: its user's loop repeats it."""
+    match node.op:
+        case "length":
+            return count(node.attr)
+        case "load":
+            return load(args[0], args[1:], node.attr, node.collapsed)
+        case "previous":
+            return array(f"previous {node.attr[0]}", collapsed=node.collapsed)
+        case "scan":
+            states = len(args) // 3
+            return recurrence(args[:states], args[states:-states], args[-states:], node.attr)
+        case "part":
+            return parts_of(args[0])[node.attr]
+    return args[0]
+
+
 def _reduced(span: Span, axes: Axes) -> Span:
     return frozenset((name, union(own, axes)) for name, own in span)
 
@@ -87,7 +108,7 @@ class Framer:
         variant: Variant,
         stays_apart: Callable[[Node], bool] = lambda _: True,
     ) -> None:
-        self._declaration, self._stays_apart = declaration, stays_apart
+        self._declaration, self._variant, self._stays_apart = declaration, variant, stays_apart
         self._swept = {
             (node.attr, node.args[0].collapsed)
             for node in topological(variant.outputs)
@@ -125,23 +146,29 @@ class Framer:
                 self._converted[node] = self._convert_node(node, args)
         return self._converted[root]
 
-    def output_shape(self, output: Node) -> OutputShape:
+    def output_shape(self, index: int) -> OutputShape:
+        output, own = self._variant.outputs[index], self._variant.axes.get(index)
         self.convert(output)
         reduced = reduced_axes(output)
         dropped, span = common(output.collapsed, reduced), self._spans[output]
+        if own is not None:
+            dropped = union(dropped, frozenset(self._declaration.frame).difference(own))
         if covers(dropped, reduced) or self._fills(span, reduced - dropped, dropped):
-            return OutputShape(dropped, NO_AXES, frozenset())
-        return OutputShape(dropped, reduced - dropped, span)
+            return OutputShape(dropped, NO_AXES, frozenset(), own)
+        return OutputShape(dropped, reduced - dropped, span, own)
 
     def _span_of(self, node: Node) -> Span:
         if node.op == "array":
             return frozenset([(node.attr.name, NO_AXES)])
-        if node.op == "position":
+        if node.op in ("position", "previous", "spread", "part"):
             return frozenset([(_FRAME, node.collapsed)])
         if node.op == "grad":
             return frozenset((name, NO_AXES) for name in self._arrays)
         if node.op in ("size", "custom"):
             return frozenset()
+        if node.op == "load":
+            table, *indices = (self._spans[arg] for arg in node.args)
+            return _reduced(table, node.attr).union(*indices)
         span: Span = frozenset().union(*(self._spans[arg] for arg in node.args))
         if node.op in REDUCTIONS:
             return _reduced(span, node.attr)
@@ -155,6 +182,8 @@ class Framer:
     def _convert_node(self, node: Node, args: Sequence[Node]) -> Node:
         if node.op == "size":
             return count(node.attr, span=self._spans[node.args[0]])
+        if node.op in ("length", "load", "spread", "previous", "scan", "part"):
+            return _indexed(node, args)
         if node in self._results:
             rules = (self._counted_once(*pair, self._results[node]) for pair in rules_of(node))
             return rebuild(node, [*itertools.chain(*zip(args[::2], rules, strict=True))])
@@ -197,7 +226,7 @@ class Framer:
         is_short = self._declaration.is_on_fixed_axis(index, axes)
         if is_short or (axes, over) in self._swept or covers(table.collapsed, axes):
             return _picked_in_passing(table, index, axes, over)
-        return load(table, index, axes, over)
+        return load(table, [index], axes, union(over, axes))
 
     def _counted_once(self, argument: Node, rule: Node, results: Sequence[Node]) -> Node:
         """A declared gradient, along whose cotangents' rows the frame may repeat its entries."""
@@ -211,10 +240,18 @@ class Framer:
 
     def _fills(self, span: Span, axes: Axes, over: Axes) -> bool:
         """Whether `span` is certain to be as long as the frame along `axes`."""
+        declaration, frame = self._declaration, frozenset(self._declaration.frame)
         whole = {name for name, reduced in span if covers(over, reduced)}
-        if whole & {_FRAME, *self._draws} or (whole and whole >= self._shapers):
+        if _FRAME in whole:
             return True
-        if whole and not self._declaration.broadcast:
+        has_all = whole & self._draws or whole >= self._shapers or not declaration.broadcast
+        if whole and has_all and not declaration.new_axes:
             return True
-        named = {axis for name in whole for axis in self._named[name]} - {ELLIPSIS}
-        return axes != ALL_AXES and axes <= named & set(self._declaration.frame)
+        named = {
+            axis
+            for name, reduced in span
+            if name in whole or reduced <= frame
+            for axis in self._named.get(name, ())
+            if name in whole or axis not in reduced
+        }
+        return axes != ALL_AXES and axes <= (named & frame) - {ELLIPSIS}

@@ -12,9 +12,8 @@ from opgen.derive.loops import first
 from opgen.derive.reverse import Cotangent, pull_back
 from opgen.derive.shift import shift_exponentials
 from opgen.graph.axes import Axes
-from opgen.graph.custom import rules_of
+from opgen.graph.custom import released
 from opgen.graph.node import Node, array, where
-from opgen.graph.walk import rewritten
 from opgen.names import Namer
 from opgen.spec.declaration import Declaration, Variant
 
@@ -58,8 +57,8 @@ def function_of(
     terms = shift_exponentials(variant.outputs) if shift else variant.outputs
     framer.note_results([*variant.outputs, *terms])
     outputs = []
-    for output, written, term in zip(declaration.outputs, variant.outputs, terms, strict=True):
-        dropped, narrowed, span = framer.output_shape(written)
+    for index, (output, term) in enumerate(zip(declaration.outputs, terms, strict=True)):
+        dropped, narrowed, span, _ = framer.output_shape(index)
         term = framer.convert(term)
         if narrowed:
             term = where(first(narrowed, dropped, span), term, 0)
@@ -144,11 +143,6 @@ def _jvp(function: Function, later_orders: int) -> Function:
 def _extended(
     function: Function, seeds: Sequence[Argument], outputs: Sequence[Value], namer: Namer
 ) -> Function:
-    # A `hold` blocks only the derivative that its op's `backward` replaces, not those of a slope.
-    released = rewritten(
-        (output.term for output in outputs),
-        lambda node: node.args[0] if node.op == "hold" else node,
-        stop=lambda node: node.op == "result" and bool(rules_of(node.args[1])),
-    )
-    values = tuple(output._replace(term=released[output.term]) for output in outputs)
+    terms = released([output.term for output in outputs])
+    values = tuple(o._replace(term=term) for o, term in zip(outputs, terms, strict=True))
     return Function(function.inputs, (*function.seeds, *seeds), values, frozenset(namer.taken))

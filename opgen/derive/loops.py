@@ -7,21 +7,25 @@ operands can share one loop.
 | --- | --- | --- |
 | one of `FOLDS` | the term | one for each row |
 | `cumsum`, `suffix_sum`, `cummax` | the term, perhaps a level | one at each entry |
-| `load` | a table, an index | the row's entry at the index |
-| `scatter` | a term, an index, a position | the sum of `where(position == index, term, 0)` |
+| `load` | a table, its indices | the entry at the indices |
+| `scatter` | a term, its indices | a table, with each term added at its indices |
+| `delay`, `advance` | a term, an edge | the entry before or after each, or else the edge |
 | one of `PRODUCTS` | two factors | the sum of their product |
+| `scan`, `part` | see `opgen.derive.recurrences` | |
 
 Kernels hold the folds. Each of the others is a step on whole arrays.
 """
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from opgen.graph.axes import NO_AXES, Axes, covers, union
-from opgen.graph.node import ZERO, Node, Varies, apply, as_float, equal, make, position, where
+from opgen.graph.axes import NO_AXES, Axes, covers, ordered, union
+from opgen.graph.indexing import Time
+from opgen.graph.node import NAN, ZERO, Node, Varies, apply, as_float, equal, make, position, where
 from opgen.graph.partials import steep_product
 
 # A formula's own shape: the broadcast of some arrays, each reduced along some axes.
@@ -41,6 +45,14 @@ class Loop(NamedTuple):
     over: Axes
 
 
+class Scatter(NamedTuple):
+    how: str
+    axes: Axes
+    over: Axes
+    onto: Axes
+    """The axes that the table lacks."""
+
+
 def _along_rows(how: str, operands: Sequence[Node], axes: Axes, over: Axes) -> Node:
     loop, collapsed = Loop(how, axes - over, over), union(over, axes)
     return make("reduce", tuple(operands), loop, varies=Varies.PER_ELEMENT, collapsed=collapsed)
@@ -57,16 +69,31 @@ def accumulate(how: str, operands: Sequence[Node], axes: Axes, over: Axes) -> No
     return make("reduce", tuple(operands), loop, varies=Varies.PER_ELEMENT, collapsed=over)
 
 
-def load(table: Node, index: Node, axes: Axes, over: Axes) -> Node:
-    """NaN where the index is not on the axis."""
-    return _along_rows("load", [table, index], axes, over)
+def load(table: Node, indices: Sequence[Node], axes: Axes, over: Axes) -> Node:
+    """NaN where an index is not on its axis. The indices follow the `ordered` axes."""
+    if covers(table.collapsed, axes):
+        return where(on_axes(indices, axes), table, NAN)
+    loop = Loop("load", axes, over)
+    return make("reduce", (table, *indices), loop, varies=Varies.PER_ELEMENT, collapsed=over)
 
 
-def scatter(term: Node, index: Node, places: Node, axes: Axes, over: Axes) -> Node:
-    """If nothing is summed, or the row itself is, every entry has its own term: it is a `where`."""
-    if covers(over, axes) or covers(axes, places.attr[0]):
-        return reduce("sum", where(equal(places, as_float(index)), term, 0), axes, over)
-    return _along_rows("scatter", [term, index, places], axes, over)
+def scatter(term: Node, indices: Sequence[Node], axes: Axes, over: Axes, onto: Axes) -> Node:
+    """The transpose of a `load`. If it only puts one entry in each row, that is a `where`."""
+    if len(axes) == 1 and over == union(onto, axes):
+        return where(equal(position(axes, onto), as_float(indices[0])), term, 0)
+    loop = Scatter("scatter", axes, over, onto)
+    return make("reduce", (term, *indices), loop, varies=Varies.PER_ELEMENT, collapsed=onto)
+
+
+def delay(term: Node, edge: Node, time: Time, over: Axes) -> Node:
+    """The term one step earlier in `time`."""
+    return accumulate("advance" if time.reverse else "delay", [term, edge], time.axes, over)
+
+
+def at_start(term: Node, time: Time, over: Axes) -> Node:
+    """0 at every step but the first."""
+    start = as_float(count(time.axes) - 1) if time.reverse else ZERO
+    return where(equal(position(time.axes, over), start), term, 0)
 
 
 def is_matrix_product(a: Node, b: Node, axes: Axes, over: Axes) -> bool:
@@ -102,10 +129,12 @@ def first(axes: Axes, over: Axes, span: Span) -> Node:
     return make("first", (), (axes, over, span), "bool", varies=Varies.PER_ELEMENT, collapsed=over)
 
 
-def on_axis(index: Node, axes: Axes, over: Axes) -> Node:
-    below = index < count(axes, over)
+def on_axis(index: Node, axes: Axes, over: Axes = NO_AXES) -> Node:
+    length = count(axes, over)
+    below = index < (apply("widen", length) if index.kind == "wide" else length)
     return below if index.op == "number" and index.attr >= 0 else (index >= 0) & below
 
 
-def places_in(loop: Loop) -> Node:
-    return position(loop.axes, loop.over)
+def on_axes(indices: Sequence[Node], axes: Axes) -> Node:
+    pairs = zip(indices, ordered(axes), strict=True)
+    return functools.reduce(operator.and_, (on_axis(i, frozenset([axis])) for i, axis in pairs))

@@ -7,18 +7,24 @@ from collections.abc import Callable, Iterator
 from opgen.derive import loops
 from opgen.derive.loops import FOLDS, PRODUCTS, TRANSPOSED, reduce
 from opgen.graph.axes import Axes, union
+from opgen.graph.indexing import Time
 from opgen.graph.node import ONE, ZERO, Node, as_float, equal, where
 from opgen.graph.partials import Slope, add
 from opgen.graph.walk import rebuild
 
+_DELAYS = ("delay", "advance")
+
 
 def tangent(node: Node, tangent_of: Callable[[Node], Node], later_orders: int) -> Node:
     """`later_orders` is how many more times the result will be differentiated."""
-    how, axes, over = node.attr
+    how, axes, over = node.attr[:3]
     if how in PRODUCTS:
         a, b = node.args
         pairs = [(tangent_of(a), b), (tangent_of(b), a)]
         return add(*(loops.contract("gated_dot", *pair, axes, over) for pair in pairs))
+    if how in _DELAYS:
+        inner, edge = map(tangent_of, node.args)
+        return inner if inner is edge is ZERO else rebuild(node, [inner, edge])
     if how == "cummax" or (inner := tangent_of(node.args[0])) is ZERO:
         return ZERO
     if how in FOLDS:
@@ -30,7 +36,7 @@ def cotangents(
     node: Node, seed: Node, later_orders: int, *, steep: bool
 ) -> Iterator[tuple[Node, Node, Axes]]:
     """Each operand, with its cotangent at each point of the frame less some axes."""
-    how, axes, over = node.attr
+    how, axes, over = node.attr[:3]
     first, *others = node.args
     if how in FOLDS:
         yield first, _entry_slope(node, later_orders).times(seed, steep=steep), over
@@ -39,14 +45,18 @@ def cotangents(
         for own, other in (node.args, node.args[::-1]):
             lacking = union(own.collapsed, over)
             yield own, loops.contract(guarded, seed, other, lacking, over), lacking
+    elif how in _DELAYS:
+        yield first, loops.delay(seed, ZERO, Time(axes, how == "delay"), over), over
+        yield others[0], loops.at_start(seed, Time(axes, how == "advance"), over), over
     elif how == "load":
-        lacking = union(first.collapsed, over)
-        places = loops.places_in(node.attr)
-        yield first, loops.scatter(seed, others[0], places, lacking, over), lacking
+        onto = first.collapsed - axes
+        yield first, loops.scatter(seed, others, axes, over, onto), onto
     elif how == "scatter":
-        index, along = others[0], others[1].attr[0]
-        taken = where(loops.on_axis(index, along, over), loops.load(seed, index, along, over), 0)
-        yield first, taken, union(over, along)
+        yield (
+            first,
+            where(loops.on_axes(others, axes), loops.load(seed, others, axes, over), 0),
+            over,
+        )
     else:
         yield first, loops.accumulate(TRANSPOSED[how], [seed, *others], axes, over), over
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from opgen.derive import recurrences
 from opgen.derive.loops import PRODUCTS, contract, reduce
 from opgen.derive.reductions import cotangents
 from opgen.graph.axes import Axes, union
@@ -65,7 +66,9 @@ class _Sweep:
 
     def visit(self, node: Node) -> None:
         steep = node in self._steep
-        if node.op == "reduce" and node in self._pending:
+        if recurrences.is_scan(node):
+            self._visit_scan(node)
+        elif node.op == "reduce" and node in self._pending and not recurrences.is_part(node):
             seed = self.total(node, node.collapsed).term
             for operand, term, over in cotangents(node, seed, self._later_orders, steep=steep):
                 self.push(operand, Cotangent(term, over), steep=steep)
@@ -75,6 +78,20 @@ class _Sweep:
         elif node.op == "custom" and node in self._results:
             for results in by_call(self._results[node]):
                 self._apply_rules(node, results)
+
+    def _visit_scan(self, scan: Node) -> None:
+        parts = recurrences.parts_of(scan)
+        if not any(part in self._pending for part in parts):
+            return
+
+        def inner(steps: Sequence[Node], seeds: Sequence[Node], leaves: Sequence[Node]) -> Any:
+            given = (Cotangent(seed, seed.collapsed) for seed in seeds)
+            return pull_back(list(zip(steps, given, strict=True)), leaves, self._later_orders)
+
+        seeds = [self.total(part, part.collapsed).term for part in parts]
+        steep = not self._steep.isdisjoint(parts)
+        for operand, term, over in recurrences.cotangents(scan, seeds, inner):
+            self.push(operand, Cotangent(term, over), steep=steep)
 
     def _apply_rules(self, custom: Node, results: list[Node]) -> None:
         given = {grad(node.attr): self.total(node, node.collapsed).term for node in results}

@@ -50,6 +50,22 @@ class _Operators(Operators):
     def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
         return jax.ops.segment_sum(self.widened(terms), rows, count).astype(terms.dtype)
 
+    def loop(
+        self, step: Any, states: Any, operands: Any, axis: int, length: int, reverse: bool
+    ) -> Any:
+        timed = {n: jnp.moveaxis(x, axis, 0) for n, x in enumerate(operands) if x.shape[axis] != 1}
+
+        def body(before: Any, now: Any) -> tuple[Any, Any]:
+            given = [
+                jnp.expand_dims(now[n], axis) if n in now else x for n, x in enumerate(operands)
+            ]
+            after = list(step([*before, *given]))
+            return after, [jnp.squeeze(state, axis) for state in after]
+
+        carried = _varying(states, [*states, *operands])
+        _, history = jax.lax.scan(body, carried, timed, length, reverse)
+        return [jnp.moveaxis(state, 0, axis) for state in history]
+
     def matmul(self, a: Any, b: Any) -> Any:
         return jnp.matmul(a, b, precision="highest")
 

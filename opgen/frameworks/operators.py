@@ -15,8 +15,7 @@ from opgen.runtime import special
 from opgen.runtime.arguments import FLOAT32, DType, kind_of, promoted
 from opgen.runtime.arrays import rows
 from opgen.runtime.arrays.library import ArrayLibrary
-from opgen.runtime.call import Call
-from opgen.runtime.frame import Frame, Place
+from opgen.runtime.frame import Frame, OneStep, Place
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Count, Program, Rows
 from opgen.runtime.streams import DISTRIBUTIONS, Stream
@@ -44,6 +43,10 @@ class Operators(ArrayLibrary):
     def cast(self, array: Any, dtype: DType) -> Any:
         """Where the device lacks `dtype`, it is the nearest that it has."""
         raise NotImplementedError
+
+    def as_array(self, operand: Any, dtype: DType) -> Any:
+        is_number = isinstance(operand, int | float | complex | np.generic | np.ndarray)
+        return self.number(operand, dtype) if is_number else self.cast(operand, dtype)
 
     def widened(self, array: Any) -> Any:
         return self.cast(array, np.promote_types(self.form(array).dtype, np.float64))
@@ -152,22 +155,17 @@ class _Namespace:
         return 0.0
 
 
-class _Rows(rows.Rows):
-    _library: Operators
-
-    def _array(self, operand: Any, dtype: DType) -> Any:
-        is_number = isinstance(operand, int | float | complex | np.generic | np.ndarray)
-        return super()._array(self._library.number(operand, dtype) if is_number else operand, dtype)
-
-
 class _RowsOfTerms:
-    def __init__(self, library: Operators, frame: Frame, loop: Shape, axes: Shape) -> None:
-        self._library, self._rows = library, _Rows(library, frame.op, loop, axes, frame.compute)
+    def __init__(self, library: Operators, plain: rows.Rows) -> None:
+        self._library, self._rows = library, plain
 
-    def __getattr__(self, how: str) -> Callable[..., Term]:
-        def operation(*operands: Any) -> Term:
+    def __getattr__(self, how: str) -> Callable[..., Any]:
+        def operation(*operands: Any) -> Any:
             arrays = (x.array if isinstance(x, Term) else x for x in operands)
-            return Term(self._library, getattr(self._rows, how)(*arrays))
+            found = getattr(self._rows, how)(*arrays)
+            if how == "scan":
+                return [Term(self._library, state) for state in found]
+            return Term(self._library, found)
 
         return operation
 
@@ -187,27 +185,29 @@ def evaluate(library: Operators, task: Task, arrays: Sequence[Any]) -> list[Any]
     with np.errstate(all="ignore"):
         reads = {name for output in task.wanted for name in program.outputs[output]}
         if missing := [name for name in program.caches if name in reads and name not in aligned]:
-            caches = _outputs(library, call, call.variant.value, aligned, missing)
+            caches = _outputs(
+                library, call.frame, call.params, call.variant.value, aligned, missing
+            )
             aligned |= {name: Term(library, cache) for name, cache in caches.items()}
-        found = _outputs(library, call, program, aligned, task.wanted)
+        found = _outputs(library, call.frame, call.params, program, aligned, task.wanted)
     return [_placed(library, found[name], call.place(program, name)) for name in task.wanted]
 
 
 def _outputs(
     library: Operators,
-    call: Call,
+    frame: Frame,
+    params: Mapping[str, Any],
     program: Program,
     aligned: Mapping[str, Term],
     wanted: Sequence[str],
 ) -> dict[str, Any]:
     """They are aligned in the frame, and of the compute type."""
-    frame = call.frame
-    values = {**call.params, **aligned, "_dtype": frame.compute.type, "_need": wanted}
+    values = {**params, **aligned, "_dtype": frame.compute.type, "_need": wanted}
     counter = types.SimpleNamespace(arange=lambda count: Term(library, library.arange(count)))
     for name, constant in program.from_frame.items():
         if isinstance(constant, Rows):
-            loop, axes = frame.without(constant.over), frame.resolve(constant.axes)
-            values[name] = _RowsOfTerms(library, frame, loop, axes)
+            step = _step(library, frame, params, constant) if constant.step else None
+            values[name] = _RowsOfTerms(library, rows.Rows(library, frame, constant, step))
         elif isinstance(constant, Count):
             values[name] = frame.count(constant)
         else:
@@ -216,10 +216,23 @@ def _outputs(
     function = types.FunctionType(program.function.__code__, names)
     terms, found = function(*map(values.get, program.arguments)), {}
     for name in wanted:
-        loop, place = frame.without(program.over.get(name, ())), call.place(program, name)
-        summed = tuple(axis for axis, extent in enumerate(loop) if place.aligned[axis] != extent)
-        found[name] = _RowsOfTerms(library, frame, loop, summed).sum(terms[name]).array
+        loop, place = frame.without(program.over.get(name, ())), program.like.get(name, name)
+        extents = zip(loop, frame.place(place).aligned, strict=True)
+        summed = tuple(axis for axis, (full, own) in enumerate(extents) if own != full)
+        whole = library.broadcast_to(_plain(library, terms[name], frame.compute), loop)
+        found[name] = library.reduce("sum", whole, summed) if summed else whole
     return found
+
+
+def _step(library: Operators, frame: Frame, params: Mapping[str, Any], loop: Rows) -> rows.Step:
+    program, one_step = loop.step, OneStep(frame, loop)
+    assert program is not None
+
+    def step(arrays: Sequence[Any]) -> list[Any]:
+        terms = {name: Term(library, x) for name, x in zip(program.seeds, arrays, strict=True)}
+        return [*_outputs(library, one_step, params, program, terms, [*program.outputs]).values()]
+
+    return step
 
 
 def _placed(library: Operators, aligned: Any, place: Place) -> Any:

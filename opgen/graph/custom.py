@@ -48,6 +48,16 @@ def with_fences(roots: Sequence[Node], fences: Collection[Node]) -> list[Node]:
     return [new[root] for root in roots]
 
 
+def released(roots: Sequence[Node]) -> list[Node]:
+    """A `hold` blocks only the derivative that `backward` replaces, not those of a slope."""
+    new = rewritten(
+        roots,
+        lambda node: node.args[0] if node.op == "hold" else node,
+        stop=lambda node: node.op == "result" and bool(rules_of(node.args[1])),
+    )
+    return [new[root] for root in roots]
+
+
 def is_fence(node: Node) -> bool:
     return node.op == "result" and not node.args[1].args
 

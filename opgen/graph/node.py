@@ -10,6 +10,7 @@
 | `pick` | the operand, the index | `Axes` |
 | `cumsum`, `cummax` | the operand; for `cumsum` perhaps a level, see `running` | `Axes` |
 | `position` | | its axis, and the axes that it does not vary along |
+| `length`, `load`, `spread`, `previous`, `scan`, `part` | see `opgen.graph.indexing` | |
 | `custom`, `result`, `grad`, `hold` | see `opgen.graph.custom` | |
 | `reduce`, `count`, `first` | see `opgen.derive.loops` | |
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, covers, union
+from opgen.graph import indexing
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, covers, ordered, union
 from opgen.graph.node import (
     FALSE,
     REDUCTIONS,
@@ -15,6 +16,7 @@ from opgen.graph.node import (
     Varies,
     apply,
     make,
+    position,
     reduction,
     running,
     size,
@@ -81,6 +83,14 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return running(node.op, node.attr, *args)
     if node.op == "size":
         return size(args[0], node.attr)
+    if node.op == "load":
+        return indexing.load(args[0], dict(zip(ordered(node.attr), args[1:], strict=True)))
+    if node.op == "spread":
+        return indexing.spread(args[0], node.attr)
+    if node.op == "scan":
+        return indexing.scan(args, node.attr)
+    if node.op == "part":
+        return indexing.part(args[0], node.attr)
     if node.op == "reduce":
         return make(node.op, args, node.attr, varies=node.varies, collapsed=node.collapsed)
     if node.op == "result":
@@ -88,6 +98,33 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     if node.op in ("custom", "hold"):
         return make(node.op, args, node.attr)
     return apply(node.op, *args)
+
+
+def with_axes(
+    node: Node, args: Sequence[Node], along: Callable[[Axes], Axes], lacking: Callable[[Axes], Axes]
+) -> Node:
+    """`rebuild`, with other names for the axes that a written node acts `along` or is `lacking`."""
+    match node.op:
+        case op if op in REDUCTIONS:
+            return reduction(op, args[0], along(node.attr), *args[1:])
+        case op if op in RUNNING:
+            return running(op, along(node.attr), *args)
+        case "size":
+            return size(args[0], along(node.attr))
+        case "length":
+            return indexing.length(along(node.attr))
+        case "position":
+            return position(along(node.attr[0]), lacking(node.attr[1]))
+        case "load":
+            axes = (next(iter(along(frozenset([axis])))) for axis in ordered(node.attr))
+            return indexing.load(args[0], dict(zip(axes, args[1:], strict=True)))
+        case "spread":
+            return indexing.spread(args[0], lacking(node.attr))
+        case "previous":
+            return indexing.previous(node.attr[0], lacking(node.attr[1]))
+        case "scan":
+            return indexing.scan(args, node.attr._replace(axes=along(node.attr.axes)))
+    return rebuild(node, args)
 
 
 def rewritten(
@@ -145,8 +182,10 @@ def conditions_of_use(
     for node in reversed(topological(roots, stop)):
         if stop(node):
             continue
-        own = TRUE if node.op in ("reduce", *REDUCTIONS, *RUNNING) else used[node]
+        own = TRUE if node.op in ("reduce", "load", "scan", *REDUCTIONS, *RUNNING) else used[node]
         conditions = [own] * len(node.args)
+        if node.op == "load":
+            conditions[1:] = [used[node]] * len(node.args[1:])
         if node.op == "where" and is_usable(node.args[0]):
             conditions[1:] = [own & node.args[0], own & ~node.args[0]]
         for arg, condition in zip(node.args, conditions, strict=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from opgen.derive import Value
+from opgen.derive.recurrences import is_scan, parts_of
 from opgen.graph.node import ONE, Node, Varies, array
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import substitute, topological
@@ -17,6 +18,8 @@ _READ_COST = 25
 def row_statistics(forward: Sequence[Node], backward: Sequence[Node]) -> list[Node]:
     """The forward reductions that backward reads. Keeping one costs a value per row."""
     known = {node for node in topological(forward) if node.op == "reduce"}
+    for scan in [node for node in known if is_scan(node)]:
+        known = known.union(parts_of(scan)) - {scan}
     return [node for node in topological(backward, known.__contains__) if node in known]
 
 

@@ -15,7 +15,7 @@ from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
 from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize import is_trivial
 
-FROM_FRAME = frozenset(["reduce", "count", "position", "first", "size", "pick"])
+FROM_FRAME = frozenset(["reduce", "count", "position", "first", "size", "pick", "length"])
 
 
 def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node, Node]:

@@ -11,8 +11,8 @@ import dataclasses
 from collections.abc import Mapping
 
 from opgen.graph.axes import NO_AXES, Axes, Axis
-from opgen.graph.node import REDUCTIONS, RUNNING, Node, array, position, reduction, running, size
-from opgen.graph.walk import rebuild, topological
+from opgen.graph.node import Node, array
+from opgen.graph.walk import topological, with_axes
 from opgen.spec.declaration import Variant
 
 Numbers = tuple[int, ...]
@@ -34,22 +34,15 @@ def with_fixed_inputs(
         if node.op == "array":
             name, kind, collapsed = node.attr
             new[node] = array(name, kind, numbered(collapsed).union(fixed.get(name, ())))
-        elif node.op == "position":
-            new[node] = position(*map(numbered, node.attr))
-        elif node.op in REDUCTIONS:
-            new[node] = reduction(node.op, args[0], numbered(node.attr), *args[1:])
-        elif node.op in RUNNING:
-            new[node] = running(node.op, numbered(node.attr), *args)
-        elif node.op == "size":
-            new[node] = size(args[0], numbered(node.attr))
         else:
-            new[node] = rebuild(node, args)
+            new[node] = with_axes(node, args, numbered, numbered)
     leaves, lets, updates = ({name: new[n] for name, n in group.items()} for group in groups)
     return dataclasses.replace(
         variant,
         leaves=leaves,
         outputs=tuple(new[node] for node in variant.outputs),
         lets=lets,
+        subscripts={new[node]: name for node, name in variant.subscripts.items()},
         domain=tuple(new[node] for node in variant.domain),
         updates=updates,
     )

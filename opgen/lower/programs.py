@@ -10,10 +10,12 @@ from opgen.derive.fences import with_sums_shared
 from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
 from opgen.derive.loops import Loop, is_array_step, on_axis
+from opgen.derive.recurrences import is_scan
 from opgen.derive.shift import shift_exponentials
-from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common
-from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, array, as_float, where
-from opgen.graph.walk import arrays_in, conditions_of_use, substitute, topological
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, Axis, common
+from opgen.graph.indexing import indices_of
+from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, array, as_float, make, where
+from opgen.graph.walk import arrays_in, conditions_of_use, rewrite, substitute, topological
 from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import reuse_outputs, row_statistics
 from opgen.lower.curves import fenced
@@ -48,6 +50,8 @@ class IndexCheck(NamedTuple):
     over: Axes
     program: Lowered
     source: str
+    array: str
+    """Empty for a `pick`."""
 
 
 class LoweredVariant(NamedTuple):
@@ -111,7 +115,7 @@ class Lowering:
         extremes = [node for node in reductions if node.op in ("max", "min")]
         return LoweredVariant(
             {"value": value, "vjp": vjp, "jvp": jvp, "hvp": self.derivative(["hvp"])},
-            tuple(map(self._framer.output_shape, outputs)),
+            tuple(map(self._framer.output_shape, range(len(outputs)))),
             tuple(d.name for d in self._declaration.draws if d.name in self._variant.leaves),
             tuple(dict.fromkeys(node.attr for node in reductions)),
             tuple(dict.fromkeys((n.op, n.attr - n.args[0].collapsed) for n in extremes)),
@@ -134,13 +138,23 @@ class Lowering:
         return self._lower(function, order=0) if values else None
 
     def _lower(self, function: Function, order: int) -> Lowered:
-        terms = [output.term for output in function.outputs]
-        seeds = {seed.leaf for seed in function.seeds}
-        choices: list[Choice] = []
-        if self._rewrites:
-            terms, choices = self._units.stabilize(terms, seeds, min(order, 2))
-            terms = multiply_by_reciprocals(hoist_row_work(with_finite_angles(terms), seeds))
-        terms = self._expander.expand(with_loads_first(values_only(terms)))
+        seeds, choices = {seed.leaf for seed in function.seeds}, list[Choice]()
+
+        def with_steps(node: Node) -> Node:
+            if not is_scan(node):
+                return node
+            steps = tuple(lowered(node.attr.steps, node.attr.is_linear, 0))
+            loop = node.attr._replace(steps=steps)
+            return make("reduce", node.args, loop, varies=node.varies, collapsed=node.collapsed)
+
+        def lowered(terms: Sequence[Node], as_written: bool, order: int) -> list[Node]:
+            if self._rewrites and not as_written:
+                terms, found = self._units.stabilize(terms, seeds, min(order, 2))
+                terms = multiply_by_reciprocals(hoist_row_work(with_finite_angles(terms), seeds))
+                choices.extend(found)
+            return self._expander.expand(with_loads_first(rewrite(values_only(terms), with_steps)))
+
+        terms = lowered([output.term for output in function.outputs], False, order)
         lets = values_only([self._framer.convert(let) for let in self._variant.lets.values()])
         return Lowered(
             _with_terms(function.outputs, terms),
@@ -171,11 +185,23 @@ class Lowering:
             vjp._replace(outputs=_with_terms(vjp.outputs, terms), caches=tuple(caches)),
         )
 
+    def _uses(self) -> dict[Node, Node]:
+        """When each written node counts, for those that can be checked before any recurrence."""
+        roots = values_only(self._variant.outputs)
+        looped: set[Node] = set()
+        for node in topological(roots):
+            if node.op == "previous" or (node.op != "scan" and not looped.isdisjoint(node.args)):
+                looped.add(node)
+        uses = conditions_of_use(roots, lambda _: False, lambda node: node not in looped)
+        checked = {"where": slice(1), "pick": slice(1, None), "load": slice(1, None)}
+        return {
+            node: used
+            for node, used in uses.items()
+            if node.op in checked and looped.isdisjoint(node.args[checked[node.op]])
+        }
+
     def _requirements(self) -> tuple[tuple[str, Lowered], ...]:
-        required = values_only(self._variant.required)
-        uses = conditions_of_use(
-            values_only(self._variant.outputs), lambda _: False, lambda _: True
-        )
+        required, uses = values_only(self._variant.required), self._uses()
         found = []
         for node in (node for node in required if node in uses and node.op == "where"):
             broken = self._framer.convert(where(uses[node] & ~node.args[0], 1, 0))
@@ -185,25 +211,30 @@ class Lowering:
         return tuple(found)
 
     def _index_checks(self) -> tuple[IndexCheck, ...]:
-        roots = values_only(self._variant.outputs)
+        subscripts = self._variant.subscripts
+        arrays = dict(zip(values_only(list(subscripts)), subscripts.values(), strict=True))
         checks = []
-        for node, used in conditions_of_use(roots, lambda _: False, lambda _: True).items():
-            if node.op != "pick" or self._declaration.is_on_fixed_axis(node.args[1], node.attr):
+        for node, used in self._uses().items():
+            if node.op != "pick" and node not in arrays:
                 continue
-            over = common(node.args[0].collapsed, node.args[1].collapsed)
-            index = self._framer.convert(node.args[1])
-            bad = self._framer.convert(used) & ~on_axis(index, node.attr, over)
-            outputs = tuple(
-                Value(name, term, NO_AXES, Like("", NO_AXES))
-                for name, term in zip(
-                    ["index", "bad"], self._expander.expand([index, bad]), strict=True
-                )
-            )
-            # `where(used, t, 0)` is in range wherever t is.
-            plain = index.args[1] if index.op == "where" and index.args[2] is ZERO else index
-            source = plain.attr.name if plain.op == "array" else ""
-            checks.append(IndexCheck(node.attr, over, Lowered(outputs), source))
-        return tuple(checks)
+            over = common(*(a.collapsed for a in node.args)) if node.op == "pick" else NO_AXES
+            for axis, index in indices_of(node).items():
+                if not self._declaration.is_on_fixed_axis(index, frozenset([axis])):
+                    checks.append(self._index_check(index, axis, over, used, arrays.get(node, "")))
+        return tuple(dict.fromkeys(checks))
+
+    def _index_check(self, index: Node, axis: Axis, over: Axes, used: Node, of: str) -> IndexCheck:
+        index, axes = self._framer.convert(index), frozenset([axis])
+        bad = self._framer.convert(used) & ~on_axis(index, axes, over)
+        terms = self._expander.expand(values_only([index, bad]))
+        outputs = (
+            Value(name, term, NO_AXES, Like("", NO_AXES))
+            for name, term in zip(["index", "bad"], terms, strict=True)
+        )
+        # `where(used, t, 0)` is in range wherever t is.
+        plain = index.args[1] if index.op == "where" and index.args[2] is ZERO else index
+        source = plain.attr.name if plain.op == "array" else ""
+        return IndexCheck(axes, over, Lowered(tuple(outputs)), source, of)
 
 
 def _array_names(root: Node) -> tuple[str, ...]:
@@ -216,3 +247,13 @@ def _terms(program: Lowered) -> list[Node]:
 
 def _with_terms(outputs: Sequence[Value], terms: Sequence[Node]) -> tuple[Value, ...]:
     return tuple(o._replace(term=term) for o, term in zip(outputs, terms, strict=True))
+
+
+def step_of(scan: Node) -> Lowered:
+    """One step of a recurrence, as a program from its states and operands to the next states."""
+    loop, leaves = scan.attr, (*scan.attr.states, *scan.attr.inputs)
+    outputs = (
+        Value(f"next_{state.attr.name}", step, state.collapsed, Like("", state.collapsed))
+        for state, step in zip(loop.states, loop.steps, strict=True)
+    )
+    return Lowered(tuple(outputs), tuple(Argument(x, Like("", x.collapsed)) for x in leaves))

@@ -9,19 +9,22 @@ from typing import NamedTuple
 from opgen.derive import Value
 from opgen.derive.fences import chain_links
 from opgen.derive.functions import Like
-from opgen.derive.loops import Loop, is_array_step
+from opgen.derive.loops import is_array_step
+from opgen.derive.recurrences import is_part, is_scan, parts_of
 from opgen.graph.node import Node, Varies, array, make
 from opgen.graph.walk import rewritten, topological
 from opgen.lower.fusion import Fused, fuse
 from opgen.lower.programs import Lowered
 from opgen.names import Namer
 
+_EXACT_FLOAT32 = 2**24
+
 
 class ArrayWork(NamedTuple):
-    loop: Loop
+    node: Node
     reads: tuple[Node, ...]
     """Arrays, or positions."""
-    result: str
+    results: tuple[str, ...]
 
 
 class Steps(NamedTuple):
@@ -52,7 +55,7 @@ class _Waves:
         self._wave: dict[Node, int] = {}
         for node in self._order:
             below = max((self._wave[arg] + (arg in self._links) for arg in node.args), default=0)
-            self._wave[node] = below + is_array_step(node)
+            self._wave[node] = below + (is_array_step(node) and not is_part(node))
 
     def steps(self) -> Steps:
         outputs = self._lowered.outputs
@@ -61,11 +64,12 @@ class _Waves:
         handed_on = self._handed_on()
         for wave in range(max(self._wave.values(), default=0) + 1):
             for node in self._order:
-                if self._wave[node] == wave and is_array_step(node):
-                    result = direct.get(node) or self._scratch(node, node.attr.how)
+                if self._wave[node] == wave and is_array_step(node) and not is_part(node):
+                    made = parts_of(node) if is_scan(node) else [node]
+                    results = [direct.get(n) or self._scratch(n, node.attr.how) for n in made]
                     reads = tuple(self._stored.get(arg, arg) for arg in node.args)
-                    self._found.steps.append(ArrayWork(node.attr, reads, result.name))
-                    self._keep([result])
+                    self._found.steps.append(ArrayWork(node, reads, tuple(r.name for r in results)))
+                    self._keep(results)
             kept = [self._scratch(node, "terms") for node in handed_on if self._wave[node] == wave]
             own = [o for o in outputs if self._wave[o.term] == wave and o.term not in direct]
             self._add_kernels([*own, *kept])
@@ -96,14 +100,15 @@ class _Waves:
 
     def _scratch(self, node: Node, stem: str) -> Value:
         # A constant may be an index, which float32 would round.
-        term = make("widen", (node,), kind="wide") if node.varies == Varies.NEVER else node
+        is_large = node.op == "number" and abs(node.attr) > _EXACT_FLOAT32
+        term = make("widen", (node,), kind="wide") if is_large else node
         value = Value(self._namer.numbered(stem), term, node.collapsed, Like("", node.collapsed))
         self._found.scratch.append(value)
         return value
 
     def _keep(self, values: Sequence[Value]) -> None:
         for name, term, over, _ in values:
-            node = term.args[0] if term.varies == Varies.NEVER else term
+            node = term.args[0] if term.varies == Varies.NEVER and term.kind == "wide" else term
             self._stored[node] = array(name, term.kind, over)
 
     def _add_kernels(self, outputs: Sequence[Value]) -> None:

@@ -14,7 +14,7 @@ from opgen.runtime.executor import Executor
 from opgen.runtime.frame import Frame
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.pullback import Backward
-from opgen.runtime.record import Count, Draw, Position, Program, Requirement
+from opgen.runtime.record import Count, Draw, Pick, Position, Program, Requirement
 from opgen.runtime.seeds import are_same, checked_outs, checked_wrt
 from opgen.runtime.steps import Runner
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
@@ -22,6 +22,7 @@ from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
 Values = tuple[Any, ...]
 
 _EXACT_FLOAT32 = 2**24
+_INDEXED = (Position, Pick)
 _new_tuple: Callable[..., Any] = tuple.__new__  # Half the cost of a NamedTuple's own constructor.
 
 
@@ -53,8 +54,8 @@ class Call:
         self._when = library.setting(inputs, params, settings.train, self.frame.compute)
         self.variant = library.variant(self._when)
         constants = (*self.variant.value.from_frame.values(), *self.variant.vjp.from_frame.values())
-        positions = (constant for constant in constants if isinstance(constant, Position))
-        if any(self.frame.count(Count(*position)) > _EXACT_FLOAT32 for position in positions):
+        indexed = [each for each in (*constants, *self.variant.picks) if type(each) in _INDEXED]
+        if any(self.frame.count(Count(each.axes, each.over)) > _EXACT_FLOAT32 for each in indexed):
             # Positions along the axis are compared in the compute type.
             self.frame.compute = np.promote_types(self.frame.compute, np.float64)
             self._when = library.setting(inputs, params, settings.train, self.frame.compute)
@@ -84,8 +85,9 @@ class Call:
         self.runner, self.writer = executor.runner, executor.writer
         self.checks: list[Callable[[Values], None]] = []
         """Each raises on bad entries in the call's arrays. A device gives NaN instead."""
+        picks = [p for p in self.variant.picks if indices.needs_entries(self.frame, p, params)]
         if not executor.on_device:
-            picks, required = self.variant.picks, self.variant.requirements
+            required = self.variant.requirements
             self.checks += [indices.range_check(self.frame, p, params, self.names) for p in picks]
             self.checks += map(self._requirement_check, required)
         self.has_preliminaries = bool(self.checks or self.variant.update)

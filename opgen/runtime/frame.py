@@ -12,8 +12,22 @@ import numpy as np
 from opgen.runtime.arguments import FLOAT32, DType, kind_of, named_dtype, promoted
 from opgen.runtime.axis_sets import AxisSets, axis_numbers
 from opgen.runtime.planner import Shape
-from opgen.runtime.record import Axes, Count, First, Position, Record, Result, Span, Variant
+from opgen.runtime.record import (
+    Axes,
+    Count,
+    First,
+    Position,
+    Program,
+    Record,
+    Result,
+    Rows,
+    Span,
+    Variant,
+)
 from opgen.runtime.splitting import ELLIPSIS, Names, Splitting
+
+_LONGEST = 2**40
+"""Of an axis whose length is worked out. No memory holds more, and indices stay exact."""
 
 
 class Place(NamedTuple):
@@ -89,6 +103,8 @@ class Frame:
         self._widths: dict[str, int] = {}
         self._runs: tuple[Names, ...] = ()
         self._kept: set[int] = set()
+        self._counted: Shape = ()
+        """The axes that numbers count."""
         self.places: dict[str, Place] = {}
         self.shape: Shape = ()
         self._align(arrays)
@@ -145,13 +161,18 @@ class Frame:
             own, full = self._span_shape(result.span), self.without(result.dropped)
             aligned = tuple((own if axis in narrowed else full)[axis] for axis in self._all)
             gone = set() if keepdims else set(dropped) - self._kept
-            kept = tuple(axis for axis in self._all if axis not in gone)
+            kept = tuple(axis for axis in self._in_order(result.axes) if axis not in gone)
             self.places[output.name] = Place(aligned, kept, dtype).joining(
                 self._joins(kept, self._runs)
             )
 
+    def _in_order(self, names: Sequence[str] | None) -> Shape:
+        return self._all if names is None else sum(map(self._named.__getitem__, names), ())
+
     def require_same_count(self, names: Sequence[str], axis: int | str) -> None:
         """Pasted code counts `axis` on the broadcast of these arrays."""
+        if self._record.signature.new_axes:
+            return
         own = sorted({number for name in names for number in self.places[name].axes})
         given = self._axis_params[axis] if isinstance(axis, str) else axis
         for number in given if isinstance(given, tuple) else () if given is None else (given,):
@@ -163,7 +184,10 @@ class Frame:
                 )
 
     def place_draw(self, name: str, given: Any, kind: str) -> None:
-        place = Place(self.shape, self._all, self.dtype).joining(self._joins(self._all, self._runs))
+        draws = self._record.signature.draws
+        axes = self._in_order(next(draw.axes for draw in draws if draw.name == name))
+        aligned = tuple(extent if axis in axes else 1 for axis, extent in enumerate(self.shape))
+        place = Place(aligned, axes, self.dtype).joining(self._joins(axes, self._runs))
         if given is None:
             self.places[name] = place
             return
@@ -183,6 +207,15 @@ class Frame:
     def resolve(self, axes: Axes) -> Shape:
         return tuple(sorted({number for axis in axes for number in self._numbers(axis)}))
 
+    def one_axis(self, axes: Axes, loop: Shape | None = None) -> int:
+        """Of an axis and its slices, a number or a param means the one that `loop` runs along."""
+        numbers = self.resolve(axes)
+        if len(numbers) > 1 and self._record.signature.new_axes:
+            numbers = tuple(n for n in numbers if (loop or self.shape)[n] != 1) or numbers[:1]
+        if len(numbers) != 1:
+            raise ValueError(f"{self.op}: this needs exactly one axis, but got {numbers}")
+        return numbers[0]
+
     def without(self, axes: Axes, shape: Shape | None = None) -> Shape:
         """The frame's shape, or `shape`, with extent 1 along `axes`."""
         gone = self.resolve(axes)
@@ -197,8 +230,7 @@ class Frame:
         """An array of the frame's rank."""
         loop, axes = self.without(constant.over), self.resolve(constant.axes)
         if isinstance(constant, Position):
-            if len(axes) != 1:
-                raise ValueError(f"{self.op}: pick needs exactly one axis, but got {axes}")
+            axes = (self.one_axis(constant.axes, loop),)
             shape = tuple(loop[axis] if axis in axes else 1 for axis in self._all)
             return xp.arange(loop[axes[0]]).astype(self.compute).reshape(shape)
         own = self._span_shape(constant.span)
@@ -209,12 +241,22 @@ class Frame:
     def _all(self) -> Shape:
         return tuple(range(len(self.shape)))
 
-    def _numbers(self, axis: int | str | None, rank: int | None = None) -> Shape:
-        rank = len(self.shape) if rank is None else rank
+    def _numbers(self, axis: int | str | None) -> Shape:
+        """A number or a param also stands for the slices of its axis."""
         if isinstance(axis, str) and axis not in self._axis_params:
             return self._named[axis]
+        if axis is None:
+            return self._all
+        own, slices = self._counted_numbers(axis), self._record.signature.new_axes.items()
+        return own + tuple(
+            self._named[n][0] for n, of in slices if of and self._named[of][0] in own
+        )
+
+    def _counted_numbers(self, axis: int | str) -> Shape:
         label, value = (axis, self._axis_params[axis]) if isinstance(axis, str) else ("axis", axis)
-        return axis_numbers(self.op, label, value, rank)
+        return tuple(
+            self._counted[n] for n in axis_numbers(self.op, label, value, len(self._counted))
+        )
 
     def _joins(self, axes: Shape, runs: Sequence[Names]) -> Shape:
         """`Place.joining`'s counts, for an array with these axes that has each run as one axis."""
@@ -269,7 +311,7 @@ class Frame:
         # Declared axes come first: their lengths are exact, and others broadcast against them.
         for name in sorted(declared, key=lambda name: declared[name] is None):
             shape = shapes[name]
-            axes, exact = self._axes_of(declared[name], len(shape), rank)
+            axes, exact = self._axes_of(name, declared[name], len(shape))
             aligned = [1] * rank
             for axis, extent in zip(axes, shape, strict=True):
                 aligned[axis] = extent
@@ -281,14 +323,36 @@ class Frame:
             joins = self._joins(axes, splitting.runs.get(name, ()))
             self.places[name] = Place(tuple(aligned), axes, arrays[name].dtype).joining(joins)
         self.shape = tuple(extents)
-        sets = AxisSets(self.op, signature.axis_sets, self.shape, shapes, self._params)
+        counted = tuple(extents[axis] for axis in self._counted)
+        sets = AxisSets(self.op, signature.axis_sets, counted, shapes, self._params)
         self._axis_params |= sets.named
-        self._kept = sets.kept
+        self._kept = {self._counted[axis] for axis in sets.kept}
+        if signature.derived:
+            self._derive_lengths(fixed, setters)
         for name, param in along.items():
-            axes = self._numbers(param)
+            axes = self._counted_numbers(param)
             lengths = tuple(extents[axis] if axis in axes else 1 for axis in self._all)
             self.places[name] = Place(lengths, axes, arrays[name].dtype)
             self._require_along(name, shapes[name], self.places[name].shape, param)
+
+    def _derive_lengths(self, fixed: set[int], setters: Sequence[str]) -> None:
+        """An input that names no axes may have given an axis a length, or be broadcast along it."""
+        reasons = {axis: f"in {name}" for axis, name in enumerate(setters)}
+        for name, function, reads, text in self._record.signature.derived:
+            (axis,), counts = self._named[name], (self.count(Count(axes)) for axes in reads)
+            with np.errstate(all="ignore"):
+                length = function(*self._params.values(), *counts)
+            if not 0 <= length <= _LONGEST or length % 1:
+                raise ValueError(f"{self.op}: {text} would have a length of {length:g}")
+            if (axis in fixed or self.shape[axis] != 1) and self.shape[axis] != length:
+                raise ValueError(
+                    f"{self.op}: {text} has a length of {int(length)}, "
+                    f"but meets one of {self.shape[axis]} {reasons[axis]}"
+                )
+            if axis not in fixed:
+                fixed.add(axis)
+                reasons[axis] = f"in {text}"
+                self.shape = (*self.shape[:axis], int(length), *self.shape[axis + 1 :])
 
     def _width(self, names: Sequence[str]) -> int:
         """How many axes these stand for, `...` aside."""
@@ -297,11 +361,13 @@ class Frame:
     def _name_axes(self, declared: Mapping[str, Names | None], shapes: Mapping[str, Shape]) -> int:
         """Number the named axes, and return the frame's rank."""
         names = self._record.signature.frame or (ELLIPSIS,)
-        named, spare = self._width(names), 0
+        new_axes = self._record.signature.new_axes
+        counted = [name for name in names if name not in new_axes]
+        named, spare = self._width(counted), 0
         for name, axes in declared.items():
             shape = shapes[name]
             extra = len(shape) - (named if axes is None else self._width(axes))
-            shown = names if axes is None else axes
+            shown = counted if axes is None else [new_axes.get(a) or a for a in axes]
             if (extra > 0 and ELLIPSIS not in shown) or (extra < 0 and axes is not None):
                 raise ValueError(
                     f"{self.op}: {name} must have the axes [{', '.join(shown)}], "
@@ -313,12 +379,17 @@ class Frame:
             width = spare if name == ELLIPSIS else self._width([name])
             self._named[name] = tuple(range(rank, rank + width))
             rank += len(self._named[name])
+        self._counted = self._in_order(counted)
         return rank
 
-    def _axes_of(self, names: Sequence[str] | None, ndim: int, rank: int) -> tuple[Shape, set[int]]:
+    def _axes_of(
+        self, given: str, names: Sequence[str] | None, ndim: int
+    ) -> tuple[Shape, set[int]]:
         """An input's axes in the frame, and those of them that it names."""
         if names is None:
-            return tuple(range(rank - ndim, rank)), set()
+            own = next(i.moved for i in self._record.signature.inputs if i.name == given)
+            moved = {self._named[name][0]: self._named[to][0] for name, to in own.items()}
+            return tuple(moved.get(a, a) for a in self._counted[len(self._counted) - ndim :]), set()
         axes: list[int] = []
         for name in names:
             numbers = self._named[name]
@@ -328,6 +399,7 @@ class Frame:
 
     def _mismatch(self, axis: int, name: str, other: str, arrays: Mapping[str, Any]) -> ValueError:
         label = next((n for n, axes in self._named.items() if axis in axes), ELLIPSIS)
+        label = self._record.signature.new_axes.get(label) or label
         problem = "do not broadcast" if label == ELLIPSIS else f"disagree on the length of {label}"
         return ValueError(
             f"{self.op}: {other} of shape {arrays[other].shape} and "
@@ -371,3 +443,30 @@ class Frame:
             if kind_of(array.dtype) == "float" and array.dtype != self.dtype:
                 found = ", ".join(f"{n} is {a.dtype}" for n, a in arrays.items())
                 raise TypeError(f"{self.op}: {name} must have the dtype of the others: {found}")
+
+
+class OneStep(Frame):
+    """A frame in which a recurrence's time axis has length 1. Formulas still count it whole."""
+
+    def __init__(self, whole: Frame, rows: Rows) -> None:
+        vars(self).update(vars(whole))
+        self._whole, self.axis = whole, whole.one_axis(rows.axes)
+        self.shape = (*whole.shape[: self.axis], 1, *whole.shape[self.axis + 1 :])
+
+    def resolve(self, axes: Axes) -> Shape:
+        return self._whole.resolve(axes)
+
+    def count(self, count: Count) -> int:
+        return self._whole.count(count)
+
+
+def scalar_values(program: Program, frame: Frame, params: Mapping[str, Any]) -> dict[str, Any]:
+    """All that a program's kernels take that is the same for every element."""
+    values = dict(params)
+    for name, constant in program.from_frame.items():
+        if isinstance(constant, Count):
+            values[name] = frame.count(constant)
+    if program.scalars is not None:
+        with np.errstate(all="ignore"):
+            values |= program.scalars(*(values[name] for name in program.scalar_arguments))
+    return values

@@ -1,4 +1,4 @@
-"""Checks the indices that `pick` is given."""
+"""Checks the indices of subscripts and of `pick`."""
 
 from __future__ import annotations
 
@@ -15,18 +15,31 @@ _FEW = 32  # Up to here, Python finds the largest index sooner than NumPy starts
 
 
 class BadIndex(IndexError, ValueError):
-    """An index of `pick` is not on its axis."""
+    """An index is not on its axis."""
 
 
 def require_one_per_row(frame: Frame, pick: Pick) -> None:
     axes = frame.resolve(pick.axes)
-    for name in pick.program.outputs["index"]:
+    for name in () if pick.array else pick.program.outputs["index"]:
         place = frame.places[name]
         if place.dtype.kind in "iu" and any(place.aligned[axis] != 1 for axis in axes):
             raise ValueError(
                 f"{frame.op}: {name} of shape {place.shape} varies along the axis that it picks "
                 "from; give it length 1 there, or name the inputs' axes in the spec"
             )
+
+
+def needs_entries(frame: Frame, pick: Pick, params: Mapping[str, Any]) -> bool:
+    """Whether each call must check its arrays. What follows from shapes alone is checked here."""
+    reads = pick.program.outputs
+    # A tracer's extents are not numbers.
+    if reads["index"] or not all(type(extent) is int for extent in frame.shape):
+        return True
+    if not reads["bad"]:
+        range_check(frame, pick, params, ())(())
+        return False
+    index = reference.evaluate(pick.program, frame, params, {}, ("index",))["index"]
+    return not np.all((index >= 0) & (index < frame.count(Count(pick.axes, pick.over))))
 
 
 def range_check(
@@ -43,9 +56,10 @@ def range_check(
         found = reference.evaluate(pick.program, frame, params, named, ("index", "bad"))
         index, bad = np.broadcast_arrays(found["index"], found["bad"])
         if bad.any():
+            axis = f"the axis {pick.axes[0]} of {pick.array}," if pick.array else "an axis"
             raise BadIndex(
-                f"{frame.op}: {pick.source or 'an index'} has the value {int(index[bad][0])}, "
-                f"which is out of range for an axis of length {length}"
+                f"{frame.op}: {pick.source or 'an index'} has the value {index[bad][0].real:.0f}, "
+                f"which is out of range for {axis} of length {length}"
             )
 
     return check

@@ -41,6 +41,8 @@ class Input(NamedTuple):
     joined: Mapping[str, tuple[tuple[str, ...], ...]] = _NOTHING
     """For a kind, the runs of its named axes that are one axis of the array."""
     first_axis_optional: bool = False
+    moved: Mapping[str, str] = _NOTHING
+    """If it names no axes: for some of the frame's, the slice that it lies along instead."""
 
 
 class Param(NamedTuple):
@@ -75,6 +77,18 @@ class Draw(NamedTuple):
     kind: str
     parameters: Callable[..., tuple[float, float, float]]
     """From all the op's params to (p, shift, scale)."""
+    axes: tuple[str, ...] | None = None
+    """If they are not the frame's."""
+
+
+class Length(NamedTuple):
+    """The length that an axis has, or if an input gives it one, must have."""
+
+    axis: str
+    function: Callable[..., Any]
+    """Takes all the op's params, and then the lengths along each of `reads`."""
+    reads: tuple[Axes, ...]
+    text: str
 
 
 class Signature(NamedTuple):
@@ -91,6 +105,9 @@ class Signature(NamedTuple):
     variadic: Variadic | None = None
     unbroadcast: tuple[str, ...] = ()
     """The inputs that must have the frame's length along each of their axes."""
+    new_axes: Mapping[str, str] = _NOTHING
+    """The axes that numbers do not count. Each has the axis that it is a slice of, or ""."""
+    derived: tuple[Length, ...] = ()
 
 
 class Count(NamedTuple):
@@ -117,10 +134,15 @@ class First(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """An object whose `sum`, `max`, `min` and `prod` reduce along `axes`, and keep them."""
+    """An object with the operations of `opgen.runtime.arrays.rows`, along `axes`."""
 
     axes: Axes
     over: Axes = ()
+    onto: Axes = ()
+    """The axes that the result of a `scatter` lacks."""
+    step: Program | None = None
+    """That of a `scan`. Its seeds are the states, then the operands."""
+    reverse: bool = False
 
 
 class Stage(NamedTuple):
@@ -160,7 +182,9 @@ class ArrayStep(NamedTuple):
 
     how: str
     reads: tuple[str, ...]
-    stores: tuple[str]
+    stores: tuple[str, ...]
+    rows: str
+    """The `Rows`, among its program's `from_frame`."""
     axes: Axes
     over: Axes = ()
 
@@ -219,6 +243,8 @@ class Result(NamedTuple):
     dropped: Axes = ()
     narrowed: Axes = ()
     span: Span = ()
+    axes: tuple[str, ...] | None = None
+    """Its named axes in order, if they are not the frame's. `keepdims` keeps no others."""
 
 
 class Pick(NamedTuple):
@@ -230,6 +256,8 @@ class Pick(NamedTuple):
     """Gives `index`, and `bad`, which is true where that is both used and out of range."""
     source: str = ""
     """An input such that, if all of it is in range, so is the index."""
+    array: str = ""
+    """What is subscripted, as the spec writes it. Empty for a `pick`."""
 
 
 class Requirement(NamedTuple):

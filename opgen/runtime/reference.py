@@ -11,7 +11,7 @@ import numpy as np
 from opgen.runtime.arguments import kind_of
 from opgen.runtime.arrays import rows
 from opgen.runtime.arrays.host import HOST, wide_sum
-from opgen.runtime.frame import Frame, Place
+from opgen.runtime.frame import Frame, OneStep, Place
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Count, Program, Rows
 from opgen.runtime.streams import DISTRIBUTIONS, Stream
@@ -27,6 +27,31 @@ def drawn(stream: Stream, place: Place) -> Any:
     return values.reshape(place.shape).astype(place.dtype, copy=False)
 
 
+def _constants(program: Program, frame: Frame, params: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {**params, "_dtype": frame.compute.type}
+    for name, constant in program.from_frame.items():
+        if isinstance(constant, Rows):
+            step = constant.step and _step(constant.step, OneStep(frame, constant), params)
+            values[name] = rows.Rows(HOST, frame, constant, step or None)
+        elif isinstance(constant, Count):
+            values[name] = frame.count(constant)
+        else:
+            values[name] = frame.constant(constant, np)
+    return values
+
+
+def _step(program: Program, frame: Frame, params: Mapping[str, Any]) -> rows.Step:
+    constants = {**_constants(program, frame, params), "_need": program.outputs}
+    shapes = {name: frame.place(program.like[name]).aligned for name in program.outputs}
+
+    def step(arrays: Sequence[Any]) -> list[Any]:
+        values = constants | dict(zip(program.seeds, arrays, strict=True))
+        found = program.function(*map(values.get, program.arguments))
+        return [HOST.broadcast_to(HOST.cast(found[n], frame.compute), shapes[n]) for n in shapes]
+
+    return step
+
+
 def evaluate(
     program: Program,
     frame: Frame,
@@ -35,17 +60,7 @@ def evaluate(
     wanted: Sequence[str],
 ) -> Mapping[str, Any]:
     """The terms of the `wanted` outputs, aligned in the frame but not yet of their own shapes."""
-    values: dict[str, Any] = {**params, "_dtype": frame.compute.type, "_need": wanted}
-    for name, constant in program.from_frame.items():
-        if isinstance(constant, Rows):
-            loop = frame.without(constant.over)
-            values[name] = rows.Rows(
-                HOST, frame.op, loop, frame.resolve(constant.axes), frame.compute
-            )
-        elif isinstance(constant, Count):
-            values[name] = frame.count(constant)
-        else:
-            values[name] = frame.constant(constant, np)
+    values = {**_constants(program, frame, params), "_need": wanted}
     with np.errstate(all="ignore"):
         for name in {name for output in wanted for name in program.outputs[output]}:
             array, place = arrays[name], frame.place(program.like.get(name, name))

@@ -7,12 +7,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
-from opgen.runtime.engines import Target, prepared_together
-from opgen.runtime.frame import Frame, JoinedPlace, Place
+from opgen.runtime.arrays import time_loops
+from opgen.runtime.engines import Run, Target, prepared_together
+from opgen.runtime.frame import Frame, JoinedPlace, OneStep, Place, scalar_values
 from opgen.runtime.library import picker
 from opgen.runtime.planner import (
     Launch,
@@ -26,7 +25,7 @@ from opgen.runtime.planner import (
     row_results,
     written_by,
 )
-from opgen.runtime.record import ArrayStep, Count, First, Kernel, Position, Program
+from opgen.runtime.record import ArrayStep, First, Kernel, Position, Program, Rows
 
 Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 """From the arrays read, then an array or None for each output, to the outputs."""
@@ -37,11 +36,15 @@ _EXACT = ("int", "wide")
 
 class _Step(NamedTuple):
     run: Any
-    """A `Run`, or the `Launch` that it is about to be prepared from."""
+    """A `Run`, or the `Launch` or `_Unbound` that it is made from."""
     scalars: tuple[str, ...]
     operands: tuple[int, ...]
     """Where its reads and writes are, among the plan's arrays."""
     writes: tuple[int, ...]
+
+
+class _Unbound(NamedTuple):
+    for_params: Callable[[Mapping[str, Any]], Run]
 
 
 class Plan:
@@ -77,9 +80,14 @@ class Plan:
             self._steps[number] = self._steps[number]._replace(run=run)
 
     def runner(self, params: Mapping[str, Any]) -> Runner:
-        values = self._scalar_values(params)
+        values = scalar_values(self._program, self._frame, params)
         steps = [
-            (run, tuple(float(values[name]) for name in scalars), picker(operands), writes)
+            (
+                run.for_params(params) if type(run) is _Unbound else run,
+                tuple(float(values[name]) for name in scalars),
+                picker(operands),
+                writes,
+            )
             for run, scalars, operands, writes in self._steps
         ]
         extras, results = tuple(self._extras), picker(self._results)
@@ -112,16 +120,6 @@ class Plan:
             releases[last_use[index]].append(index)
         return releases
 
-    def _scalar_values(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
-        program, values = self._program, dict(params)
-        for name, constant in program.from_frame.items():
-            if isinstance(constant, Count):
-                values[name] = self._frame.count(constant)
-        if program.scalars is not None:
-            with np.errstate(all="ignore"):
-                values |= program.scalars(*(values[name] for name in program.scalar_arguments))
-        return values
-
     def _add(self, name: str, array: Any) -> None:
         self._index[name] = len(self._index)
         self._extras.append(array)
@@ -151,17 +149,25 @@ class Plan:
         return self._places[name]
 
     def _prepare_array_step(self, step: ArrayStep) -> _Step:
-        (store,), like = step.stores, self._program.like
-        places = list(map(self._place, step.reads))
-        kept = self._program.over.get(store, ()) if store in self._index else like[store]
-        if store not in self._index:
-            self._add(store, None)
-        self._layouts.setdefault(store, self._new_layout(store, ()))
-        run = array_steps.prepared(
-            step, self._frame, self._target, places, self._place(store), kept
-        )
-        operands = tuple(self._index[name] for name in (*step.reads, store))
-        return _Step(run, (), operands, operands[-1:])
+        program, frame, target = self._program, self._frame, self._target
+        rows, reads, stores = program.from_frame[step.rows], list(map(self._place, step.reads)), []
+        assert isinstance(rows, Rows)
+        for name in step.stores:
+            over = program.over.get(name, ()) if name in program.outputs else program.like[name]
+            if name not in self._index:
+                self._add(name, None)
+            self._layouts.setdefault(name, self._new_layout(name, ()))
+            stores.append((self._place(name), tuple(over)))
+        library = array_steps.library_for(target)
+        library.prepare(step.how, len(reads), frame.compute)
+        looper = rows.step and time_loops.prepared(rows.step, OneStep(frame, rows), target, Plan)
+
+        def for_params(params: Mapping[str, Any]) -> Run:
+            loop = looper(params) if looper else None
+            return array_steps.prepared(step.how, rows, frame, library, loop, reads, stores)
+
+        operands = tuple(self._index[name] for name in (*step.reads, *step.stores))
+        return _Step(_Unbound(for_params), (), operands, operands[len(reads) :])
 
     def _prepare(self, kernel: Kernel | ArrayStep, stores: list[str]) -> _Step:
         if isinstance(kernel, ArrayStep):

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from typing import Any, Literal, cast
 
-from opgen.graph.node import is_whole
+from opgen.graph.node import Node, is_whole
 from opgen.spec import limits
 from opgen.spec.constants import as_python, read_flag, read_number
 from opgen.spec.declaration import ELLIPSIS, Input, InputForm, Param
@@ -19,11 +19,12 @@ from opgen.spec.document import (
     items_of,
     scalar_of,
 )
+from opgen.spec.indices import FOLDED
 from opgen.spec.names import Names
 from opgen.spec.problems import Problems, did_you_mean, listed
 from opgen.spec.tokens import normal_form
 
-INPUT_KEYS = ("type", "optional", "const", "variadic")
+INPUT_KEYS = ("type", "optional", "const", "variadic", "outside")
 PARAM_KEYS = ("default", "type", "range", "choices")
 PARAM_TYPES = ("float", "int", "bool", "axis", "dtype", "shape", "choice")
 DTYPES = ("float16", "bfloat16", "float32", "float64")
@@ -58,8 +59,20 @@ def read_input(name: str, value: Value | None, axis_params: list[str], problems:
         forms = tuple(_form(text.strip(), scalar, axis_params) for text in scalar.text.split("|"))
         if len({form.kind for form in forms}) < len(forms):
             raise scalar.problem("alternatives must be of different kinds, such as `int | float`")
-    flags = {key: read_flag(fields[key], f"`{key}`") for key in INPUT_KEYS[1:3] if key in fields}
-    return Input(name, forms, count=count, **flags)
+    flags: dict[str, Any] = {
+        key: read_flag(fields[key], f"`{key}`") for key in INPUT_KEYS[1:3] if key in fields
+    }
+    outside = _outside(fields["outside"]) if "outside" in fields else None
+    return Input(name, forms, count=count, outside=outside, **flags)
+
+
+def _outside(value: Value) -> Node | str:
+    scalar = scalar_of(value, "`outside`")
+    found = scalar.text if scalar.text in FOLDED else read_number(scalar)
+    if found is None:
+        advice = did_you_mean(scalar.text, FOLDED)
+        raise value.problem(f"`outside` is a number or one of {listed(FOLDED)}", advice)
+    return found
 
 
 def variadic_count(value: Value | None) -> int:
@@ -97,6 +110,8 @@ def _form(text: str, scalar: Scalar, axis_params: list[str]) -> InputForm:
     if marks and (ELLIPSIS in _RUN.sub("", listing) or "|" in scalar.text):
         raise scalar.problem("`?` needs one kind of array, with a fixed number of axes")
     axes = _split(_RUN.sub(r"\1", listing)) if listing else ()
+    # A number names an axis of that length. In `[3, 3]` the first is another axis, `3'`.
+    axes = tuple(a + "'" * axes[n + 1 :].count(a) * _is_length(a) for n, a in enumerate(axes))
     joined = tuple(map(_split, _RUN.findall(listing)))
     for run in joined:
         if len(run) < 2 or not all(axis.isidentifier() or axis == ELLIPSIS for axis in run):
@@ -108,10 +123,9 @@ def _form(text: str, scalar: Scalar, axis_params: list[str]) -> InputForm:
             if axis[1:] not in axis_params or axes.index(axis) or axes[-1] != ELLIPSIS:
                 advice = "Write `float[:axis, k, ...]`, where `axis` is an axis param."
                 raise scalar.problem(f"`{axis}` cannot stand here", advice)
-        elif axis != ELLIPSIS and (not axis.isidentifier() or axis.startswith("_")):
-            raise scalar.problem(
-                f"`{axis}` is not a valid axis name", "Axes have names, not sizes."
-            )
+        elif not (axis == ELLIPSIS or _is_length(axis) or (axis.isidentifier() and axis[0] != "_")):
+            advice = "An axis is a name, or a number that is its length."
+            raise scalar.problem(f"`{axis}` is not a valid axis name", advice)
         if axes.count(axis) > 1:
             raise scalar.problem(f"the axis `{axis}` is given twice")
         for name in axis_params:
@@ -120,6 +134,10 @@ def _form(text: str, scalar: Scalar, axis_params: list[str]) -> InputForm:
                     raise scalar.problem(f"the axis param `{axis}` must stand alone in brackets")
                 return InputForm(kind, (name,))
     return InputForm(kind, axes, joined, bool(marks))
+
+
+def _is_length(axis: str) -> bool:
+    return bool(re.fullmatch(r"(0|[1-9][0-9]{0,8})'*", axis))
 
 
 def _split(listing: str) -> tuple[str, ...]:

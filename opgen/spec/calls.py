@@ -7,20 +7,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, Axis, covers, union
+from opgen.graph.indexing import length
 from opgen.graph.node import (
     REDUCTIONS,
     RUNNING,
     Node,
     Varies,
-    array,
     as_bool,
     as_float,
     is_whole,
-    reduction,
-    running,
-    size,
 )
-from opgen.graph.walk import rebuild, topological
+from opgen.graph.walk import rebuild, topological, with_axes
 from opgen.spec import frame
 from opgen.spec.declaration import ELLIPSIS, TRAIN, Declaration, Draw, Input, InputForm, Param
 from opgen.spec.draws import over_params
@@ -39,8 +36,8 @@ class Callee:
     declaration: Declaration
 
 
-def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], str]) -> Meaning:
-    """`adopt` makes a draw of the callee one of the caller's, and returns its new name."""
+def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Node]) -> Meaning:
+    """`adopt` makes a draw of the callee one of the caller's, and returns its leaf."""
     return _Call(scope, call, callee).inline(adopt)
 
 
@@ -53,8 +50,10 @@ class _Call:
         self.axis_params: dict[Axis, Axes] = {}
         self.copies: dict[Node, Node] = {}
 
-    def inline(self, adopt: Callable[[Draw], str]) -> Meaning:
+    def inline(self, adopt: Callable[[Draw], Node]) -> Meaning:
         op = self.op
+        if self.written.axes.is_used:
+            raise self.call.problem(f"a formula cannot call `{op.name}`, which uses subscripts")
         bound = bind(self.call, op.order, 0)
         required = [declared.name for declared in op.inputs if not declared.optional]
         required += [param.name for param in op.params if param.required]
@@ -74,8 +73,8 @@ class _Call:
                     for node in self._copy([draw.p, draw.shift, draw.scale])
                 )
                 text = f"{draw.text} in {op.name}"
-                name = adopt(replace(draw, p=p, shift=shift, scale=scale, text=text))
-                self.copies[variant.leaves[draw.name]] = array(name, draw.kind)
+                own = replace(draw, p=p, shift=shift, scale=scale, text=text)
+                self.copies[variant.leaves[draw.name]] = adopt(own)
         outputs = self._copy(list(variant.outputs))
         conditions = self._copy(list(variant.domain)) + self._ranges(bound)
         self.scope.call_domains.append((outputs, conditions))
@@ -192,17 +191,16 @@ class _Call:
             if node in copies:
                 continue
             args = [copies[arg] for arg in node.args]
-            if node.op in REDUCTIONS:
-                axes = self._axes(node.attr)
+            if node.op in (*REDUCTIONS, *RUNNING, "size"):
+                axes = self.scope.op.axes.along(args[0], self._axes(node.attr))
                 if node.op == "pick" and (len(axes) != 1 or axes == ALL_AXES):
                     raise self.call.problem(f"`{self.op.name}` picks along exactly one axis")
-                copies[node] = reduction(node.op, args[0], axes, *args[1:])
-            elif node.op in RUNNING:
-                copies[node] = running(node.op, one_axis(self._axes(node.attr), self.call), *args)
+                axes = one_axis(axes, self.call) if node.op in RUNNING else axes
+                copies[node] = with_axes(node, args, lambda _, axes=axes: axes, self._axes)  # type: ignore[misc]
             elif node.op == "position":
                 copies[node] = position_along(self.scope, self._axes(node.attr[0]), self.call)
-            elif node.op == "size":
-                copies[node] = size(args[0], self._axes(node.attr))
+            elif node.op == "length":
+                copies[node] = length(self._axes(node.attr))
             else:
                 copies[node] = rebuild(node, args)
                 self.scope.constants.check([copies[node]], self.call)
@@ -226,7 +224,7 @@ class _Call:
 
     def _middle_axes(self) -> Axes:
         """The caller's names for the axes that the callee's `...` stands for."""
-        theirs, ours = self.op.frame, self.scope.op.frame
+        theirs, ours = self.op.frame, self.scope.op.axes.counted
         start = theirs.index(ELLIPSIS)
         middle = ours[start : len(ours) - (len(theirs) - start - 1)]
         if not middle or (ELLIPSIS in ours and ELLIPSIS not in middle):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from opgen.graph.axes import Axes, Axis
+from opgen.graph.axes import Axes, Axis, covers
 from opgen.graph.node import ZERO, Node, param
 from opgen.graph.walk import topological
 
@@ -47,6 +47,10 @@ class Input:
     """A float input that gets no gradient."""
     count: int = 0
     """The length of a `list(n)`; 0 for one array."""
+    outside: Node | str | None = None
+    """What a subscript finds beyond its ends: a number, `clamp`, `wrap` or `reflect`."""
+    moved: tuple[tuple[str, str], ...] = ()
+    """If it names no axes: for some of the frame's, the slice that it lies along instead."""
 
     @property
     def members(self) -> tuple[str, ...]:
@@ -103,6 +107,8 @@ class Draw:
     shift: Node
     scale: Node
     text: str
+    axes: tuple[str, ...] | None = None
+    """If they are not the frame's."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +135,10 @@ class Variant:
     """The results of `require`, each a `where` whose condition must hold wherever it is used."""
     counted: tuple[tuple[Node, Axis], ...] = ()
     """The operands whose own axes pasted code counts, each with the axis."""
+    axes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    """In an op with subscripts, each output's own axes in order. `keepdims` keeps no others."""
+    subscripts: Mapping[Node, str] = field(default_factory=dict)
+    """The loads whose indices a call checks, each with what the spec calls its table."""
 
     @property
     def has_true_gradient(self) -> bool:
@@ -196,6 +206,24 @@ class Declaration:
     """How many of the last arguments in `order` must be given by name."""
     parts: tuple[str, ...] = ()
     """The names of the ops in `source`."""
+    new_axes: Mapping[str, str] = field(default_factory=dict)
+    """The axes of `frame` that numbers do not count. Each has the axis that it is a slice of, whose
+    name and place it takes in a result, or ""."""
+    derived: tuple[tuple[str, Node, str], ...] = ()
+    """In order: an axis, a length that it has or must have, and where the spec says so."""
+
+    @property
+    def shown_axes(self) -> list[tuple[str, list[str]]]:
+        """Each output's axes as the spec names them, if it has subscripts."""
+        variant, found = self.variants[0], []
+        for index, axes in variant.axes.items():
+            own = (
+                axis
+                for axis in axes
+                if not covers(variant.outputs[index].collapsed, frozenset([axis]))
+            )
+            found.append((self.outputs[index].name, [self.new_axes.get(a) or a for a in own]))
+        return found
 
     @property
     def joined(self) -> tuple[tuple[str, ...], ...]:

@@ -10,9 +10,9 @@ from opgen.spec.declaration import ELLIPSIS, InputForm
 Frame = tuple[str, ...]
 
 
-def merge(declared: Sequence[Frame]) -> Frame:
-    """The longest declaration leads. Each other name goes beside its nearest known neighbour."""
-    frame: list[str] = []
+def merge(declared: Sequence[Frame], start: Frame = ()) -> Frame:
+    """`start` leads, then the longest. Each other name goes beside its nearest known neighbour."""
+    frame = list(start)
     for axes in sorted(declared, key=len, reverse=True):
         for i, name in enumerate(axes):
             if name in frame:

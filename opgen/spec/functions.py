@@ -39,7 +39,8 @@ from opgen.spec.values import AxisSet, Meaning, Missing, as_node
 
 Function = Callable[[Scope, Expr], Meaning]
 
-_SYNONYMS = {"dim": "axis", "axis": "dim", "a_min": "min", "a_max": "max"}
+_SYNONYMS = {"dim": "axis", "dims": "axis", "axis": "dim", "a_min": "min", "a_max": "max"}
+_SYNONYMS |= {"shifts": "shift", "pad_width": "pad", "constant_values": "value"}
 _AXIS_WORDS = ("axis", "axes", "dim", "dims")
 _N_ARY = frozenset(["Max", "Min", "And", "Or"])
 
@@ -86,7 +87,7 @@ def _reduced(scope: Scope, call: Expr) -> tuple[Node, Axes]:
     bound = bind(call, ("x", "axis"), 1)
     operand = scope.node(bound["x"])
     axes = scope.axes(bound["axis"]) if "axis" in bound else ALL_AXES
-    return operand, axes
+    return operand, scope.op.axes.along(operand, axes)
 
 
 def _reduce(scope: Scope, call: Expr) -> Node:
@@ -101,7 +102,7 @@ def _extreme(scope: Scope, call: Expr) -> Node:
     second = call.args[1]
     if len(call.args) == 2:
         literal = second.args[0] if second.form == "unary" else second
-        named = second.form == "name" and second.value in scope.op.frame
+        named = second.form == "name" and second.value in scope.op.axes.named
         if literal.form == "whole" or (named and scope.op.names.resolve(second.value)):
             text = second.value if named else scope.node(second)
             advice = f"Write `{elementwise}(x, {text})` or `{call.value}(x, axis={text})`."
@@ -112,7 +113,9 @@ def _extreme(scope: Scope, call: Expr) -> Node:
     meanings = [scope.meaning(arg) for arg in call.args]
     if len(meanings) == 2 and (isinstance(meanings[1], AxisSet) or meanings[1] == Missing()):
         operand = as_node(meanings[0], call.args[0])
-        return reduction(call.value, operand, scope.as_axes(meanings[1], second))
+        return reduction(
+            call.value, operand, scope.op.axes.along(operand, scope.as_axes(meanings[1], second))
+        )
     if second.form == "name" and second.value in _AXIS_WORDS:
         advice = f"To reduce, give it `type: axis`. To compare with it, write `{elementwise}`."
         raise second.problem(f"`{second.value}` is a number, not an axis", advice)
@@ -137,7 +140,8 @@ def index_of(scope: Scope, expr: Expr) -> Node:
 def _pick(scope: Scope, call: Expr) -> Node:
     bound = bind(call, ("x", "index", "axis"), 3)
     index, axes = index_of(scope, bound["index"]), one_axis(scope.axes(bound["axis"]), call)
-    return reduction("pick", scope.node(bound["x"]), axes, index)
+    operand = scope.node(bound["x"])
+    return reduction("pick", operand, scope.op.axes.along(operand, axes), index)
 
 
 def _variance(scope: Scope, call: Expr) -> Node:

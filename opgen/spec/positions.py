@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opgen.graph.axes import NO_AXES, Axes
+from opgen.graph.axes import Axes
 from opgen.graph.node import (
     Node,
     apply,
@@ -23,19 +23,25 @@ from opgen.spec.values import Meaning, as_node
 
 def position_along(scope: Scope, axes: Axes, call: Expr) -> Node:
     frame = frozenset(scope.op.frame)
-    return position(one_axis(axes, call), frame - axes if axes <= frame else NO_AXES)
+    return position(
+        one_axis(axes, call), frame - axes if axes <= frame else frozenset(scope.op.axes.uncounted)
+    )
 
 
 def _cumulative(scope: Scope, call: Expr) -> Node:
     bound = bind(call, ("x", "axis"), 2)
     operand, axes = scope.node(bound["x"]), one_axis(scope.axes(bound["axis"]), call)
+    axes = scope.op.axes.along(operand, axes)
     if call.value == "cumsum":
         return running("cumsum", axes, operand)
     return apply("log", running("cumsum", axes, apply("exp", operand)))
 
 
 def _position(scope: Scope, call: Expr) -> Node:
-    return position_along(scope, scope.axes(bind(call, ("axis",), 1)["axis"]), call)
+    axes = one_axis(scope.axes(bind(call, ("axis",), 1)["axis"]), call)
+    (axis,) = axes
+    is_named = isinstance(axis, str) and axis in scope.op.axes.named
+    return scope.place_along(str(axis), call) if is_named else position_along(scope, axes, call)
 
 
 def _one_hot(scope: Scope, call: Expr) -> Node:

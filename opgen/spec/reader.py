@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import cast
 
-from opgen.spec import arguments, frame, limits
+from opgen.spec import arguments, frame, limits, subscripts
 from opgen.spec.arguments import DTYPES
 from opgen.spec.axis_sets import RuleReader
 from opgen.spec.calling import checked_variadic, read_extra_rows
@@ -30,9 +31,10 @@ from opgen.spec.written import Formula, WrittenOp
 KEYS = (
     *("inputs", "params", "signature", "let", "outputs", "backward", "domain", "random"),
     *("inference", "broadcast", "stabilize", "doc", "see", "examples", "scan"),
-    *("axes", "lengths", "updates"),
+    *("axes", "lengths", "updates", "initial"),
 )
 _BESIDE_SCAN = ("scan", "doc", "see", "examples")
+_WITH_AXES = re.compile(r"([^\[\],]*?)\s*\[([^\[\]]*)\]")
 OUTPUT_KEYS = ("formula", "dtype", "extra_rows")
 
 
@@ -80,8 +82,8 @@ class _Reader:
             return
         sections = {
             **{"params": self._params, "axes": self._axis_sets, "inputs": self._inputs},
-            **{"lengths": self._lengths, "random": self._random},
-            **{"let": self._lets, "outputs": self._outputs, "inference": self._inference},
+            **{"random": self._random, "let": self._lets, "outputs": self._outputs},
+            **{"inference": self._inference, "initial": self._initial, "lengths": self._lengths},
             **{"backward": self._backward, "updates": self._updates, "domain": self._domain},
         }
         unread = set(sections) & set(fields)
@@ -90,6 +92,7 @@ class _Reader:
                 if section in fields:
                     read(fields[section])
                     unread.remove(section)
+        self._name_new_axes()
         op.has_all_names = bool(op.inputs) and not (misspelt or unread or self.lost_a_name)
         with problems.collect():
             self._options(fields)
@@ -103,8 +106,11 @@ class _Reader:
         if op.variadic:
             op.variadic = checked_variadic(op, op.variadic, self.keys[op.variadic.name])
         self._add_tested_choices()
-        if any(declared.count for declared in op.inputs) or any(map(_leaves_frame, op.parts())):
-            op.frame = ()
+        has_lists = any(declared.count for declared in op.inputs)
+        op.leaves_frame = has_lists or any(map(_leaves_frame, op.parts()))
+        if op.leaves_frame and op.declared_axes:
+            advice = "Write the product as a sum over a named axis, as in `sum(a * b, k)`."
+            raise op.key.problem("declared axes cannot stand beside `@`, `.T` or a list", advice)
 
     def _scan(self, body: Mapping, fields: dict[str, Value]) -> None:
         """The rest of `scan` is read once the cell is declared."""
@@ -173,7 +179,12 @@ class _Reader:
         named = [f.axes or () for f in forms if frame.has_named_axes(f, axis_params)]
         if len(set().union(*named)) > limits.AXES:
             raise section.problem(f"the inputs name too many axes: the limit is {limits.AXES}")
-        op.frame = frame.merge(named)
+        op.axes.counted = op.axes.named = frame.merge(named)
+        for axis in (axis for axis in op.frame if axis[0].isdigit()):
+            text = axis.rstrip("'")
+            op.lengths[axis] = self._formula(
+                Scalar(section.source, section.row, section.column, text, "")
+            )
 
     def _variadic(self, key: Scalar, declared: Input, count: int) -> None:
         if self.op.variadic or declared.count or len(declared.forms) > 1:
@@ -199,12 +210,52 @@ class _Reader:
             op.axis_sets[name] = reader.rule(formula.expr, list(op.axis_sets)[:index])
 
     def _lengths(self, section: Value) -> None:
-        named = [axis for axis in self.op.frame if axis != ELLIPSIS and axis[0] != ":"]
+        op = self.op
+        used = {*op.frame, *(axis for axes in op.declared_axes.values() for axis in axes)}
+        used |= {part.value for part in op.parts() if part.form == "name"}
+        named = [axis for axis in sorted(used) if axis.isidentifier()]
         for key, value in entries_of(section, "`lengths`"):
             if normal_form(key.text) not in named:
-                advice = did_you_mean(key.text, named, "Name it in an input, as in `float[b, k]`.")
+                known = [axis for axis in op.frame if axis.isidentifier()]
+                advice = did_you_mean(key.text, known, "Name it in an input, as in `float[b, k]`.")
                 raise key.problem(f"`{key.text}` is not a named axis", advice)
-            self.op.lengths[normal_form(key.text)] = self._formula(value)
+            op.lengths[normal_form(key.text)] = self._formula(value)
+
+    def _initial(self, section: Value) -> None:
+        what = "a `let` or an output that declares its axes"
+        self.op.initial = self._overrides(section, list(self.op.declared_axes), what)
+
+    def _name_new_axes(self) -> None:
+        """Keys declare some, `lengths` others, and so does a new name as a whole subscript."""
+        op, axes = self.op, self.op.axes
+        lists = [*op.declared_axes.values(), tuple(op.lengths)]
+        for part in (part for part in op.parts() if part.form == "index"):
+            names = (
+                item.value for item in subscripts.items_of(part.args[1]) if item.form == "name"
+            )
+            lists.append(tuple(name for name in names if op.names.resolve(name) is None))
+        if not axes.counted and any(lists):
+            axes.counted, axes.is_implicit = (ELLIPSIS,), True
+        axes.named = frame.merge(
+            [tuple(a for a in own if a != ELLIPSIS) for own in lists], axes.counted
+        )
+        axes.is_used = bool(op.declared_axes) or axes.named != axes.counted
+        if len(axes.named) > limits.AXES:
+            raise op.key.problem(f"`{op.name}` names too many axes: the limit is {limits.AXES}")
+
+    def _with_axes(self, key: Scalar, role: str) -> str:
+        """Declares `y`, or `y[b, t]`."""
+        if (match := _WITH_AXES.fullmatch(key.text.strip())) is None:
+            return self._declare(key, role)
+        name = self._declare(replace(key, text=match[1]), role)
+        names = tuple(filter(None, map(str.strip, normal_form(match[2]).split(","))))
+        for axis in names:
+            is_known = axis in self.op.frame or (axis.isidentifier() and axis[0] != "_")
+            if not (is_known or axis == ELLIPSIS) or names.count(axis) > 1:
+                advice = "A key lists the names of its axes, each once, as in `y[b, t]`."
+                raise key.problem(f"`{axis}` cannot be an axis of `{name}`", advice)
+        self.op.declared_axes[name] = names
+        return name
 
     def _updates(self, section: Value) -> None:
         known = [
@@ -223,14 +274,14 @@ class _Reader:
         for key, value in entries_of(section, "`let`"):
             with self.problems.collect():
                 formula = self._formula(value)
-                targets = [replace(key, text=text.strip()) for text in key.text.split(",")]
-                names = [self._declare(target, "let") for target in targets]
+                texts = [key.text] if "[" in key.text else key.text.split(",")
+                names = [self._with_axes(replace(key, text=text.strip()), "let") for text in texts]
                 self.op.lets[", ".join(names)] = formula
 
     def _outputs(self, section: Value) -> None:
         for key, value in entries_of(section, "`outputs`"):
             with self.problems.collect():
-                name, fields = self._declare(key, "output"), {"formula": value}
+                name, fields = self._with_axes(key, "output"), {"formula": value}
                 if isinstance(value, Mapping):
                     fields = fields_of(value, f"the output `{name}`", OUTPUT_KEYS, self.problems)
                 if "formula" not in fields:

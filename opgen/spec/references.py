@@ -26,7 +26,6 @@ _UNSUPPORTED = {
     ),
     "norm": "Write `sqrt(sum(x**2, axis))`.",
     "transpose": "`.T` reverses the axes.",
-    "concatenate": "",
     "σ": "For the logistic function, write `sigmoid`.",
     "Φ": "For the normal distribution function, write `ndtr`.",
     "Γ": "Write `gamma`.",
@@ -45,12 +44,19 @@ def check_references(
 
     def check(formula: Formula, section: str) -> None:
         before = problems.count
-        for part in formula.tree.parts() if formula.tree else ():
+        parts = list(formula.tree.parts()) if formula.tree else []
+        # A recurrence subscripts what is not defined yet.
+        subjects = {part.args[0] for part in parts if part.form == "index" and section == "let"}
+        for part in parts:
             if section == "random" and is_distribution(part):
                 continue
             if part.form == "name":
                 name = None if part.qualified else op.names.resolve(part.value)
+                is_state = part in subjects and name in op.declared_axes
+                is_axis = part.value in op.frame and not part.qualified
                 if name is not None and name not in visible and op.sound:
+                    if is_state or is_axis:
+                        continue
                     problems.add(_out_of_reach(part, op.names.roles[name], section))
                 elif name is None and not _is_predefined(part, op) and op.has_all_names:
                     problems.add(_unknown_name(part, op, section))
@@ -91,7 +97,7 @@ def check_references(
         if key in op.inference:
             check(op.inference[key], "inference")
         visible.update(key.split(", "))
-    for formula in (*op.domain, *op.updates.values()):
+    for formula in (*op.domain, *op.updates.values(), *op.initial.values()):
         check(formula, "domain")
     for formula in op.backward.values():
         check(formula, "backward")
@@ -108,7 +114,10 @@ def _out_of_reach(name: Expr, role: str, section: str) -> Problem:
         return name.problem(f"a range may use only params, not the {role} `{name.value}`", advice)
     if section == "random":
         return name.problem(f"a draw may use only params, not the {role} `{name.value}`")
-    advice = "A formula can use the lets and outputs that come before it."
+    advice = (
+        "A formula can use the lets and outputs that come before it. A recurrence declares its "
+        "axes and reads another step, as in `h[b, t]: x + h[b, t - 1]`."
+    )
     return name.problem(f"the {role} `{name.value}` is used before it is defined", advice)
 
 

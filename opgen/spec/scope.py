@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, union
-from opgen.graph.node import EULER, FALSE, TRUE, Node, apply, is_whole, number, where
-from opgen.spec import frame, limits
+from opgen.graph.node import (
+    EULER,
+    FALSE,
+    TRUE,
+    Node,
+    Varies,
+    apply,
+    is_whole,
+    number,
+    position,
+    where,
+)
+from opgen.spec import frame, limits, subscripts
 from opgen.spec.constants import NAMED, Constants
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.dropped import DroppedAxes
+from opgen.spec.new_axes import AxesChanged
+from opgen.spec.orders import Orders
 from opgen.spec.problems import AlreadyReported, Problem, listed
 from opgen.spec.products import product, transposed
+from opgen.spec.recurrences import Recurrences
 from opgen.spec.syntax import Expr
 from opgen.spec.values import (
     AxisSet,
@@ -49,7 +64,10 @@ class Scope:
         self.call_domains: list[tuple[list[Node], list[Node]]] = []
         """The outputs of each inlined call, and the conditions that come with it."""
         self.required: list[Node] = []
-        self.dropped = DroppedAxes(op.frame)
+        self.subscripts: dict[Node, str] = {}
+        self.orders = Orders(op.axes)
+        self.recurrences = Recurrences(self)
+        self.dropped = DroppedAxes(op.axes.counted if op.frame else ())
         self._numbered = NO_AXES
         """The axes that the part being lowered has taken by number or through a param."""
 
@@ -67,11 +85,25 @@ class Scope:
         outer, self._numbered = self._numbered, NO_AXES
         try:
             meaning = self._lower(expr)
+            if isinstance(meaning, Node) and self.op.axes.is_used:
+                self._line_up(meaning, expr)
             name = self.op.names.resolve(expr.value) if expr.form == "name" else None
             self.dropped.follow(expr, meaning, name, self._numbered)
         finally:
             self._numbered = outer
         return meaning
+
+    def _line_up(self, node: Node, expr: Expr) -> None:
+        self.op.axes.meet(self.op.axes.present(node))
+        if self.op.axes.is_implicit:
+            self.orders.require_aligned(node, expr)
+
+    def position(self, axis: str) -> Node:
+        return position(frozenset([axis]), frozenset(self.op.frame) - {axis})
+
+    def place_along(self, name: str, expr: Expr) -> Node:
+        """An axis's name as a value. Within a formula it runs along the slice that it meets."""
+        return self.position(self.op.axes.loose(name, id(expr.scalar)))
 
     def _lower(self, expr: Expr) -> Meaning:
         result: Meaning
@@ -89,7 +121,9 @@ class Scope:
             case "tuple":
                 return tuple([self.meaning(item) for item in expr.args])
             case "index":
-                return self._index(*expr.args)
+                return self._index(expr)
+            case "slice":
+                raise expr.problem("a slice can stand only in a subscript")
             case "unary" if expr.value == "not":
                 return ~self.condition(expr.args[0])
             case "unary":
@@ -146,7 +180,7 @@ class Scope:
 
     def numbered_axis(self, axis: int, blame: Expr) -> Axes:
         self._require_numbered_axes(blame)
-        declared = self.op.frame
+        declared = self.op.axes.counted if self.op.frame else ()
         fixed = bool(declared) and ELLIPSIS not in declared
         rank = len(declared) if fixed else limits.AXES
         if not -rank <= axis < rank:
@@ -167,7 +201,8 @@ class Scope:
 
     def _name(self, expr: Expr) -> Meaning:
         name = None if expr.qualified else self.op.names.resolve(expr.value)
-        if name is not None:
+        # An axis keeps its name until a `let` of that name is defined.
+        if name is not None and (name in self.meanings or expr.value not in self.op.frame):
             meaning = self.meanings.get(name, AlreadyReported())
             if isinstance(meaning, Exception):
                 raise meaning.with_traceback(None)
@@ -175,18 +210,40 @@ class Scope:
                 return meaning.members[self.member]
             return meaning
         if expr.value in self.op.frame and not expr.qualified:
-            return AxisSet(frozenset([expr.value]))
+            place = functools.partial(self.place_along, expr.value, expr)
+            constant = functools.partial(NAMED.__getitem__, expr.value)
+            return AxisSet(frozenset([expr.value]), constant if expr.value in NAMED else place)
         return NAMED[expr.value]
 
-    def _index(self, subject: Expr, index: Expr) -> Meaning:
+    def _index(self, expr: Expr) -> Meaning:
+        subject, index = expr.args
+        name = self.op.names.resolve(subject.value) if subject.form == "name" else None
+        if name is not None and name in self.op.declared_axes:
+            is_open = self.recurrences.is_open(name)
+            read = self.recurrences.read if is_open else self.recurrences.read_finished
+            if (found := read(name, expr)) is not None:
+                return found
         items = self.meaning(subject)
         if not isinstance(items, tuple):
-            advice = "To select along an axis, write `pick(x, index, axis)`."
-            raise subject.problem("only a list, or an op's several outputs, can be indexed", advice)
+            table = as_node(items, subject)
+            if table.varies != Varies.PER_ELEMENT:
+                raise subject.problem("only an array or a list can have subscripts")
+            self.require_frame(expr)
+            return subscripts.subscripted(self, table, expr)
         place = self.node(index)
         if not is_whole(place) or not -len(items) <= place.attr < len(items):
             raise index.problem(f"the index must be a whole number from 0 to {len(items) - 1}")
         return items[int(place.attr)]
+
+    def require_frame(self, blame: Expr) -> None:
+        """Inputs that name no axes get names for those that subscripts reach."""
+        if self.op.leaves_frame:
+            advice = "Write the product as a sum over a named axis, as in `sum(a * b, k)`."
+            raise blame.problem("subscripts cannot stand beside `@`, `.T` or a list", advice)
+        if not self.op.frame:
+            self.op.axes.counted = self.op.axes.named = (ELLIPSIS,)
+            self.op.axes.is_implicit = True
+            raise AxesChanged
 
     def _chain(self, expr: Expr) -> Node:
         total = self.node(expr.args[0])
@@ -223,7 +280,7 @@ class Scope:
 
     def _test(self, op: str, a: Meaning, b: Meaning, left: Expr, right: Expr) -> Node:
         if op in ("is", "is not", "eq", "ne"):
-            if isinstance(a, AxisSet) or isinstance(b, AxisSet):
+            if any(isinstance(each, AxisSet) and not each.value for each in (a, b)):
                 raise left.problem("an axis cannot be tested: it is known only at run time")
             self._check_spelling(a, b, right)
             self._check_spelling(b, a, left)

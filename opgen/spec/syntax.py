@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from opgen.spec import limits, prefixes
@@ -36,6 +36,7 @@ Form = Literal[
     "name",
     "tuple",
     "index",
+    "slice",
     "call",
     "unary",
     "chain",
@@ -61,6 +62,8 @@ class Expr:
     qualified: bool = False
     """Whether a name was written with a module's prefix or as a method, so that it means the
     built-in."""
+    library: str = ""
+    """That of a qualified call, as `prefixes` names it."""
 
     @property
     def position(self) -> Position:
@@ -153,6 +156,8 @@ class _Parser:
                 expr.form, children = "tuple", node.elts
             case ast.Subscript():
                 expr.form, children = "index", [node.value, node.slice]
+            case ast.Slice():
+                return self._slice(node, expr, depth)
             case ast.UnaryOp():
                 expr.form, expr.value, children = "unary", _OPERATORS[type(node.op)], [node.operand]
             case ast.BinOp():
@@ -172,6 +177,15 @@ class _Parser:
                 raise expr.problem("this is not part of the formula language")
         expr.args = tuple([self._convert(child, depth + 1) for child in children])
         return expr
+
+    def _slice(self, node: ast.Slice, expr: Expr, depth: int) -> Expr:
+        """Its value is its text. A bound that is left out is `None`."""
+        tokens = self.tokens[
+            node.col_offset // self.width : -(-(node.end_col_offset or 0) // self.width)
+        ]
+        bounds = (node.lower, node.upper, node.step)
+        args = tuple(self._convert(b, depth + 1) if b else replace(expr) for b in bounds)
+        return replace(expr, form="slice", value="".join(t.text for t in tokens), args=args)
 
     def _atom(self, expr: Expr, token: Token) -> None:
         if token.kind == "number":
@@ -226,7 +240,7 @@ class _Parser:
         if len(path) == 1 and self.names.resolve(path[0]) and not self._reads_a_name(node):
             path = []  # As in `F.sum(0)`, where `F` is an input.
         arguments = node.args if path else [dotted.value, *node.args]
-        library = prefixes.library_of(path) if path else prefixes.METHOD
+        library = expr.library = prefixes.library_of(path) if path else prefixes.METHOD
         if advice := prefixes.difference(library, name.text, len(arguments), expr.keywords):
             spelt = ".".join([*(path or [""]), name.text])
             raise expr.problem(f"`{spelt}` may differ from opgen's `{name.text}`", advice)

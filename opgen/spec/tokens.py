@@ -40,7 +40,7 @@ _NORM = "For a norm, write `sqrt(sum(x**2, axis))`."
 _ADVICE = {
     "!": "Write `not c` for negation, and `gamma(n + 1)` for a factorial.",
     "?": "Write `a if condition else b`.",
-    ":": "Slices and Python's lambda are not supported.",
+    ":": "A slice stands in a subscript, as in `x[1:]`. Python's lambda is not supported.",
     "\\": _LATEX,
     "$": _LATEX,
     "{": "Group with parentheses. A subscript is part of a name, as in `x_i`.",
@@ -173,7 +173,7 @@ class _Tokenizer:
         elif innermost + text in ("()", "[]", "{}", "||"):
             self.open.pop()
             self._add("symbol", "]" if text == "]" else ")", at)
-        elif written in _SYNONYMS or text in _SYMBOLS:
+        elif written in _SYNONYMS or text in _SYMBOLS or innermost + text == "[:":
             self._add("symbol", text, at)
         else:
             advice = _ADVICE.get(written, "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,8 @@ class AxisSet:
     """A named axis, `...`, or an axis param."""
 
     axes: Axes
+    value: Callable[[], Node] | None = None
+    """What its name means as a number."""
 
 
 @dataclass(frozen=True)
@@ -85,8 +88,10 @@ def as_node(meaning: Meaning, expr: Expr) -> Node:
         case Several(name):
             advice = f"Use it inside `total(...)`, as in `total({name}**2)`."
             raise expr.problem(f"`{name}` is several arrays, where one is needed", advice)
+        case AxisSet(_, value) if value:
+            return value()
         case AxisSet():
-            raise expr.problem("an axis is not a number", "For its length, write `size(x, axis)`.")
+            raise expr.problem("an axis is not a number", "For its length, write `len(axis)`.")
     advice = "Pick one with `[0]`, or name them with a `let` key `a, b`. A decimal point is `.`."
     raise expr.problem(f"this is {len(meaning)} values, where one is needed", advice)
 

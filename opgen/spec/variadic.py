@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from opgen.graph.indexing import length
 from opgen.graph.node import Node, as_float, number
 from opgen.spec import yaml_text
 from opgen.spec.constants import read_number
@@ -12,6 +13,7 @@ from opgen.spec.functions import Function, bind
 from opgen.spec.problems import Problems
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
+from opgen.spec.values import AxisSet
 
 
 def _members(scope: Scope, call: Expr, *, named: bool) -> int:
@@ -44,7 +46,13 @@ def _index(scope: Scope, call: Expr) -> Node:
 
 
 def _len(scope: Scope, call: Expr) -> Node:
-    return number(_members(scope, call, named=True))
+    operand = bind(call, ("x",), 1)["x"]
+    is_axis = operand.form == "name" and operand.value in scope.op.axes.named
+    if scope.op.variadic and not is_axis and not isinstance(scope.meaning(operand), AxisSet):
+        return number(_members(scope, call, named=True))
+    if not is_axis and isinstance(meaning := scope.meaning(operand), Node) and meaning.varies:
+        raise operand.problem("`len` takes an axis", "For an array, write `size(x, 0)`.")
+    return length(scope.axes(operand))
 
 
 FUNCTIONS: dict[str, Function] = {"total": _total, "index": _index, "len": _len}

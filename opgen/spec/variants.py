@@ -11,22 +11,25 @@ from typing import Any, cast
 
 from opgen.graph import custom
 from opgen.graph.axes import common, covers
-from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_float, is_whole
-from opgen.graph.walk import substitute, topological
-from opgen.spec import frame
-from opgen.spec.axis_sets import complements
+from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_float
+from opgen.graph.walk import reduced_axes, substitute, topological
+from opgen.spec import frame, subscripts
 from opgen.spec.calls import Callee, inline
 from opgen.spec.constants import Constants, from_python
 from opgen.spec.declaration import TRAIN, Declaration, Draw, Example, Param, Variant
 from opgen.spec.draws import lower_draw
 from opgen.spec.dropped import KEEPDIMS
 from opgen.spec.examples import read_example
+from opgen.spec.frame import Frame
 from opgen.spec.functions import needless_keepdims
+from opgen.spec.indices import is_whole_valued
+from opgen.spec.new_axes import AxesChanged
+from opgen.spec.placing import held_by, lacked_by, placed
 from opgen.spec.problems import AlreadyReported, PastALimit, Problem, Problems
 from opgen.spec.products import has_steps
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
-from opgen.spec.values import AxisSet, Meaning, Missing, Several, meaning_of
+from opgen.spec.values import AxisSet, Meaning, Missing, Several, as_node, meaning_of
 from opgen.spec.vocabulary import BUILT_IN
 from opgen.spec.written import Formula, WrittenOp
 
@@ -55,18 +58,31 @@ def declare(
 ) -> Declaration | None:
     """None if the op has errors. A callee is None if it has errors of its own."""
     before = problems.count
-    lowering = _Lowering(op, callees, problems)
-    params = tuple(lowering.with_range(param) for param in op.params)
-    variants = [
-        lowering.variant(dict(zip(settings, values, strict=True)))
-        for values in itertools.product(*settings.values())
-    ]
+    while True:
+        with contextlib.suppress(AxesChanged):
+            op.axes.lengths.clear()
+            lowering = _Lowering(op, callees, problems)
+            params = tuple(lowering.with_range(param) for param in op.params)
+            variants = [
+                lowering.variant(dict(zip(settings, values, strict=True)))
+                for values in itertools.product(*settings.values())
+            ]
+            inputs = tuple(placed(op, declared) for declared in op.inputs)
+            held = held_by(op, inputs)
+            op.axes.settle(held)
+            break
+    derived, unknown = op.axes.in_order(held)
+    for axis in unknown if problems.count == before else ():
+        advice = f"Add it to `lengths`, as in `lengths: {{{axis}: len(t) - 1}}`."
+        problems.add(op.key.problem(f"nothing tells the length of the axis `{axis}`", advice))
     for key, problem in lowering.let_failures.items():
         if key not in lowering.lets_lowered:
             with problems.collect():
                 raise problem
     draws = tuple(
-        d for d in lowering.draws.values() if d.name in op.random or d.name in lowering.read
+        replace(draw, axes=lowering.draw_axes.get(draw.name))
+        for draw in lowering.draws.values()
+        if draw.name in op.random or draw.name in lowering.read
     )
     examples: list[Example] = []
     for value in op.examples:
@@ -86,11 +102,11 @@ def declare(
     return Declaration(
         op.name,
         op.key.position,
-        tuple(op.inputs),
+        inputs,
         params,
         op.order,
         tuple(op.outputs),
-        tuple(_with_draws(variant, draws) for variant in variants),
+        tuple(_with_draws(variant, draws, op.frame) for variant in variants),
         source,
         op.frame,
         draws,
@@ -100,8 +116,22 @@ def declare(
         axis_sets=op.axis_sets,
         lengths=lowering.lengths,
         variadic=op.variadic,
+        new_axes=op.axes.uncounted if op.frame else {},
+        derived=tuple(derived),
         **op.options,
     )
+
+
+def _axes_of(scope: Scope, name: str, output: Node) -> Frame:
+    """Its own, and for `keepdims` those that it has reduced, unless it declares its axes."""
+    order, axes = scope.orders.named.get(name) or scope.orders.of(output), scope.op.axes
+    if name in scope.op.declared_axes:
+        return scope.orders.named[name]
+    own = {*map(axes.family, order), *scope.orders.removed_from(output)}
+    reduced = reduced_axes(output)
+    gone = {axes.family(a): a for a in axes.frame if covers(reduced, frozenset([a]))}
+    kept = {axis for name, axis in gone.items() if name not in own}
+    return frame.merge([tuple(a for a in axes.frame if a in (*order, *kept))], order)
 
 
 def _require_axes_kept(output: Node, scope: Scope) -> None:
@@ -113,8 +143,12 @@ def _require_axes_kept(output: Node, scope: Scope) -> None:
                 raise needless_keepdims(argument)
 
 
-def _with_draws(variant: Variant, draws: tuple[Draw, ...]) -> Variant:
-    leaves = {draw.name: array(draw.name, draw.kind) for draw in draws}
+def _leaf_of(draw: Draw, axes: Frame | None, frame: Frame) -> Node:
+    return array(draw.name, draw.kind, frozenset(frame).difference(frame if axes is None else axes))
+
+
+def _with_draws(variant: Variant, draws: tuple[Draw, ...], frame: Frame) -> Variant:
+    leaves = {draw.name: _leaf_of(draw, draw.axes, frame) for draw in draws}
     if leaves and not variant.when.get(TRAIN, True):
         read = set(topological([*variant.outputs, *variant.domain]))
         leaves = {name: leaf for name, leaf in leaves.items() if leaf in read}
@@ -143,6 +177,7 @@ class _Lowering:
         self.read: set[str] = set()
         """The arrays that some variant reads."""
         self.lengths: dict[str, Node] = {}
+        self.draw_axes: dict[str, Frame] = {}
         self.lets_lowered: set[str] = set()
         self.let_failures: dict[str, Exception] = {}
 
@@ -173,13 +208,24 @@ class _Lowering:
         self._check_lengths(scope)
         for key, formula in op.lets.items():
             self._bind_let(scope, key, formula)
-        outputs, rules, domain = [], [], []
-        for name, formula in (op.results | ({} if scope.training else op.inference)).items():
+        rules, domain = [], []
+        results = op.results | ({} if scope.training else op.inference)
+        for name, formula in results.items():
             with self.problems.collect():
-                scope.meanings[name] = output = scope.node(formula.expr)
-                scope.dropped.name(name, formula.expr)
-                _require_axes_kept(output, scope)
-                outputs.append(as_float(output))
+                try:
+                    self._bind(scope, name, scope.node(formula.expr), formula.expr)
+                except Problem:
+                    scope.meanings[name] = AlreadyReported()
+                    raise
+                _require_axes_kept(cast(Node, scope.meanings[name]), scope)
+        named = {
+            name: node for name in results if isinstance(node := scope.meanings.get(name), Node)
+        }
+        outputs = list(map(as_float, named.values()))
+        axes = [_axes_of(scope, *item) for item in named.items() if op.axes.is_used]
+        for name in scope.recurrences.unused_initial() if len(named) == len(results) else ():
+            if not op.inference and isinstance(scope.meanings.get(name), Node):
+                self.problems.add(op.initial[name].expr.problem(f"`{name}` is not a recurrence"))
         for name, formula in op.backward.items():
             with self.problems.collect():
                 if name in leaves and leaves[name].kind == "float":
@@ -191,8 +237,8 @@ class _Lowering:
         others = [*(rule for _, rule in rules), *domain, *updates.values()]
         used = set(topological([*outputs, *others]))
         self.read |= {node.attr.name for node in used if node.op == "array"}
-        for results, conditions in scope.call_domains:
-            if not used.isdisjoint(results):
+        for found, conditions in scope.call_domains:
+            if not used.isdisjoint(found):
                 domain += [node for node in conditions if node.varies != Varies.NEVER]
         lets = {
             name: node
@@ -210,7 +256,18 @@ class _Lowering:
             updates,
             tuple(node for node in dict.fromkeys(scope.required) if node in used),
             tuple(pair for pair in dict.fromkeys(scope.dropped.counted) if pair[0] in used),
+            dict(enumerate(axes)),
+            {node: label for node, label in scope.subscripts.items() if node in used},
         )
+
+    def _bind(self, scope: Scope, name: str, meaning: Meaning, expr: Expr) -> None:
+        if name in self.op.declared_axes:
+            meaning = subscripts.declared(scope, name, as_node(meaning, expr), expr)
+        elif expr.form == "name" and (order := scope.orders.named.get(expr.value)):
+            scope.orders.named[name] = order
+        scope.meanings[name] = meaning
+        scope.dropped.name(name, expr)
+        scope.recurrences.close_if_whole()
 
     def _updates(self, scope: Scope, leaves: Mapping[str, Node]) -> dict[str, Node]:
         """An input that is absent, or whose next value is itself, is left alone."""
@@ -231,11 +288,19 @@ class _Lowering:
         for axis, formula in self.op.lengths.items():
             with self.problems.collect():
                 node = scope.node(formula.expr)
-                whole = node.kind == "int" or (is_whole(node) and node.attr >= 0)
-                if not whole or any(part.op == "array" for part in topological([node])):
-                    advice = "Build it from whole numbers and int params, with `+`, `-` and `*`."
+                is_negative = node.op == "number" and node.attr < 0
+                if is_negative or node.varies == Varies.PER_ELEMENT or not is_whole_valued(node):
+                    advice = "Build it from whole numbers, int params and `len`."
                     raise formula.expr.problem("a length must be a whole number", advice)
-                if self.lengths.setdefault(axis, node) is not node:
+                parts, known = topological([node]), node
+                if not any(part.op in ("length", "size") for part in parts):
+                    known = self.lengths.setdefault(axis, node)
+                if any(part.op == "size" for part in parts):
+                    raise formula.expr.problem("a length cannot use `size`", "Write `len(axis)`.")
+                if axis not in self.lengths or axis not in self.op.axes.counted:
+                    entry = (axis, node, f"the axis {axis}, by `lengths`,")
+                    known = self.op.axes.lengths.setdefault(axis, entry)[1]
+                if known is not node:
                     raise formula.expr.problem("a length cannot depend on a choice or a bool param")
 
     def _conditions(self, scope: Scope, formula: Formula) -> list[Node]:
@@ -255,15 +320,15 @@ class _Lowering:
         for declared in self.op.inputs:
             name, kind = declared.name, when.get(declared.name, declared.forms[0].kind)
             scope.meanings[name] = Missing(name)
-            for form in declared.forms:
+            for form in (given := placed(self.op, declared)).forms:
                 if form.kind == kind:
-                    lacking = frame.lacking(form, self.op.frame, axis_params)
-                    if form.axes and form.axes[0] in axis_params:
-                        lacking = complements(form.axes[0], self.op.axis_sets)
+                    lacking = lacked_by(self.op, given, form)
                     arrays = [array(member, kind, lacking) for member in declared.members]
                     leaves.update(zip(declared.members, arrays, strict=True))
                     if declared.const and kind == "float":
                         arrays = [apply("stop_gradient", leaf) for leaf in arrays]
+                    if form.axes and self.op.frame:
+                        scope.orders.note(leaves[declared.members[0]], form.axes)
                     scope.meanings[name] = tuple(arrays) if declared.count else arrays[0]
         if variadic := self.op.variadic:
             members = tuple(cast(Node, scope.meanings[name]) for name in variadic.members)
@@ -291,7 +356,14 @@ class _Lowering:
                 draw = lower_draw(scope, name, formula.expr, formula.text)
                 if self.draws.setdefault(name, draw) != draw:
                     raise formula.expr.problem("a draw cannot depend on a choice or a bool param")
-                scope.meanings[name] = array(name, draw.kind)
+                scope.meanings[name] = self._drawn(draw)
+
+    def _drawn(self, draw: Draw) -> Node:
+        """A draw has the inputs' axes, or those of the slices that it meets."""
+        axes = self.op.axes
+        if self.op.frame and axes.uncounted:
+            self.draw_axes[draw.name] = tuple(axes.loose(axis, draw.name) for axis in axes.counted)
+        return _leaf_of(draw, self.draw_axes.get(draw.name), self.op.frame)
 
     def _bind_let(self, scope: Scope, key: str, formula: Formula) -> None:
         """A let may fail in a variant that does not read it, but it must work in some variant."""
@@ -299,8 +371,7 @@ class _Lowering:
         try:
             meaning = scope.meaning(formula.expr)
             if len(names) == 1:
-                scope.meanings[key] = meaning
-                scope.dropped.name(key, formula.expr)
+                self._bind(scope, key, meaning, formula.expr)
             elif isinstance(meaning, tuple) and len(meaning) == len(names):
                 scope.meanings.update(zip(names, meaning, strict=True))
             else:
@@ -323,7 +394,7 @@ class _Lowering:
             scope.kept += [(result, call.keywords[key]) for key in KEEPDIMS if key in call.keywords]
         return result
 
-    def _adopt(self, call: Expr, draw: Draw) -> str:
+    def _adopt(self, call: Expr, draw: Draw) -> Node:
         """Each call draws afresh, and keeps its draw's name in every variant."""
         if (call, draw) not in self.adopted:
             numbered = (f"{draw.name}_{n}" for n in itertools.count(len(self.draws) + 1))
@@ -334,4 +405,4 @@ class _Lowering:
             )
             self.draws[name] = replace(draw, name=name)
             self.adopted[call, draw] = name
-        return self.adopted[call, draw]
+        return self._drawn(self.draws[self.adopted[call, draw]])

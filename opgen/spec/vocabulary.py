@@ -1,5 +1,5 @@
 """Every function that a formula may call, other than ops."""
 
-from opgen.spec import functions, positions, variadic
+from opgen.spec import functions, positions, rearranging, variadic
 
-BUILT_IN = functions.BUILT_IN | positions.FUNCTIONS | variadic.FUNCTIONS
+BUILT_IN = functions.BUILT_IN | positions.FUNCTIONS | rearranging.FUNCTIONS | variadic.FUNCTIONS

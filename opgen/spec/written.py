@@ -14,6 +14,7 @@ from opgen.spec.document import (
     Value,
 )
 from opgen.spec.names import Names
+from opgen.spec.new_axes import NewAxes
 from opgen.spec.problems import AlreadyReported
 from opgen.spec.syntax import Expr
 from opgen.spec.yaml_text import dump
@@ -47,7 +48,12 @@ class WrittenOp:
     variadic: Variadic | None = None
     exact_defaults: dict[str, Node] = field(default_factory=dict)
     order: tuple[str, ...] = ()
-    frame: tuple[str, ...] = ()
+    axes: NewAxes = field(default_factory=NewAxes)
+    leaves_frame: bool = False
+    """Whether it has products or lists, whose arrays line up from the back."""
+    declared_axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Those of each `let` or output whose key gives them."""
+    initial: dict[str, Formula] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
     ranges: dict[str, Formula] = field(default_factory=dict)
     random: dict[str, Formula] = field(default_factory=dict)
@@ -68,6 +74,13 @@ class WrittenOp:
     """The scan's reference to its cell, as a call."""
 
     @property
+    def frame(self) -> tuple[str, ...]:
+        return () if self.leaves_frame else self.axes.frame
+
+    def formula_of(self, name: str) -> Formula:
+        return self.lets.get(name) or self.results[name]
+
+    @property
     def axis_params(self) -> list[str]:
         """With the sets under `axes`, which formulas use in the same way."""
         return [param.name for param in self.params if param.type == "axis"] + [*self.axis_sets]
@@ -84,6 +97,7 @@ class WrittenOp:
         used = {
             "`axes`": self.axis_sets,
             "`lengths`": self.lengths,
+            "subscripts": self.declared_axes,
             "`updates`": self.updates,
             "a variadic input": self.variadic,
             "`extra_rows`": any(output.extra_rows for output in self.outputs),
@@ -98,7 +112,7 @@ class WrittenOp:
 
     def formulas(self) -> list[Formula]:
         groups = [self.ranges, self.random, self.lets, self.results, self.inference, self.backward]
-        groups += [self.updates, self.lengths]
+        groups += [self.updates, self.lengths, self.initial]
         return [formula for group in groups for formula in group.values()] + self.domain
 
     def parts(self) -> list[Expr]:

@@ -6,34 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-import opgen
 from opgen.ops import cumsum, logcumsumexp
 from opgen.runtime.record import ArrayStep
 
 inf, nan = np.inf, np.nan
-
-
-@pytest.fixture(params=["numpy", "native", "cupy", "jax"])
-def run(request):
-    """Gives an op's value and gradients, as NumPy arrays."""
-
-    def on_arrays(xp, op, inputs, seed, *params):
-        y, pullback = op.vjp(*map(xp.asarray, inputs), *params)
-        found = [y, *pullback(xp.asarray(np.broadcast_to(seed, y.shape).astype(y.dtype)))]
-        return [x if x is None else np.asarray(x.get() if hasattr(x, "get") else x) for x in found]
-
-    def run(*arguments):
-        if request.param == "cupy":
-            return on_arrays(request.getfixturevalue("cupy"), *arguments)
-        if request.param == "jax":
-            import jax
-
-            with jax.enable_x64():
-                return on_arrays(jax.numpy, *arguments)
-        with opgen.config(backend=request.param):
-            return on_arrays(np, *arguments)
-
-    return run
 
 
 def steps(op, program):

@@ -35,10 +35,10 @@ class CudaArrays(ArrayLibrary):
     def permuted(self, array: Any, order: Sequence[int]) -> Any:
         return array.transpose(order)
 
-    def cast(self, array: Any, dtype: DType) -> Any:
-        if isinstance(array, float):
-            return self.xp.full((), array, dtype)
-        return super().cast(array, dtype)
+    def as_array(self, operand: Any, dtype: DType) -> Any:
+        if isinstance(operand, float):
+            return self.xp.full((), operand, dtype)
+        return self.cast(operand, dtype)
 
     def reduce(self, how: str, array: Any, axes: Shape) -> Any:
         wide = np.promote_types(array.dtype, np.float64)

@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from opgen.runtime.arguments import DType
 from opgen.runtime.planner import Shape
+
+
+def replaced(shape: Shape, axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+class WholeLoop(NamedTuple):
+    """In place of a recurrence's step: a function that takes the other arguments of `loop`."""
+
+    run: Callable[..., Sequence[Any]]
 
 
 class ArrayLibrary:
@@ -20,6 +30,10 @@ class ArrayLibrary:
     def cast(self, array: Any, dtype: DType) -> Any:
         return array.astype(dtype, copy=False)
 
+    def as_array(self, operand: Any, dtype: DType) -> Any:
+        """An array, or a number."""
+        return self.cast(operand, dtype)
+
     def broadcast_to(self, array: Any, shape: Shape) -> Any:
         return array if array.shape == shape else self.xp.broadcast_to(array, shape)
 
@@ -27,6 +41,11 @@ class ArrayLibrary:
         if list(order) == sorted(order):
             return array
         return self.function("moveaxis")(array, tuple(order), tuple(range(len(order))))
+
+    def ungrouped(self, array: Any, order: Sequence[int], shape: Shape) -> Any:
+        """`array`, whose entries run along the axes in `order`, with that `shape`."""
+        split = array.reshape(tuple(shape[axis] for axis in order))
+        return self.permuted(split, sorted(range(len(order)), key=order.__getitem__))
 
     def arange(self, count: int) -> Any:
         return self.xp.arange(count)
@@ -48,6 +67,24 @@ class ArrayLibrary:
 
     def prepare(self, how: str, operands: int, dtype: DType) -> None:
         """Compile what an operation will need."""
+
+    def loop(
+        self,
+        step: Callable[[Sequence[Any]], Sequence[Any]],
+        states: Sequence[Any],
+        operands: Sequence[Any],
+        axis: int,
+        length: int,
+        reverse: bool,
+    ) -> Sequence[Any]:
+        """The states after every step. An operand with one entry along `axis` serves them all."""
+        history, before = [], (slice(None),) * axis
+        for time in range(length)[:: -1 if reverse else 1]:
+            now = (*before, slice(time, time + 1))
+            states = step([*states, *(x if x.shape[axis] == 1 else x[now] for x in operands)])
+            history.append(states)
+        join = self.function("concatenate")
+        return [join(each, axis) for each in zip(*history[:: -1 if reverse else 1], strict=True)]
 
     def running(self, how: str, terms: Any, level: Any = None) -> Any:
         """Along the middle of three axes. Each round doubles the reach of every entry, so errors

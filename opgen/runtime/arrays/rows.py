@@ -3,40 +3,44 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partialmethod
 from typing import Any
 
 import numpy as np
 
+from opgen.runtime import record
 from opgen.runtime.arguments import DType
-from opgen.runtime.arrays.library import ArrayLibrary
-from opgen.runtime.planner import Shape
+from opgen.runtime.arrays import lookups
+from opgen.runtime.arrays.library import ArrayLibrary, WholeLoop, replaced
+from opgen.runtime.frame import Frame
 
+Step = Callable[[Sequence[Any]], Sequence[Any]] | WholeLoop
+"""From the states and operands of one step of a recurrence to the next states."""
 _INDEX = np.dtype(np.int64)
 
 
 class Rows:
-    """Operands and results have the frame's rank. A row is all that lies along `axes` of `loop`."""
+    """Operands and results have the frame's rank. A row is all that lies along some axes."""
 
     def __init__(
-        self, library: ArrayLibrary, op: str, loop: Shape, axes: Shape, dtype: DType
+        self, library: ArrayLibrary, frame: Frame, rows: record.Rows, step: Step | None = None
     ) -> None:
-        self._library, self._op = library, op
-        self._loop, self._axes, self._dtype = loop, axes, dtype
+        self._library, self._frame, self._rows, self._step = library, frame, rows, step
+        self._loop, self._axes = frame.without(rows.over), frame.resolve(rows.axes)
+        self._dtype = frame.compute
 
     def _array(self, operand: Any, dtype: DType) -> Any:
         """An operand may also be a number."""
-        array = self._library.cast(operand, dtype)
+        array = self._library.as_array(operand, dtype)
         return array if array.ndim else array.reshape((1,) * len(self._loop))
 
     def _terms(self, operand: Any) -> Any:
         return self._library.broadcast_to(self._array(operand, self._dtype), self._loop)
 
-    def _one_axis(self, what: str) -> int:
-        if len(self._axes) != 1:
-            raise ValueError(f"{self._op}: {what} needs exactly one axis, but got {self._axes}")
-        return self._axes[0]
+    @property
+    def _axis(self) -> int:
+        return self._frame.one_axis(self._rows.axes, self._loop)
 
     def _reduce(self, how: str, term: Any) -> Any:
         terms = self._terms(term)
@@ -53,7 +57,7 @@ class Rows:
         `cumsum` adds the terms up to each entry, and `suffix_sum` those from it on. With levels, a
         term is weighed by exp(min(m[earlier] - m[later], 0)), so nothing overflows.
         """
-        loop, axis = self._loop, self._one_axis("cumsum")
+        loop, axis = self._loop, self._axis
         shape = (math.prod(loop[:axis]), loop[axis], math.prod(loop[axis + 1 :]))
         arrays = (self._terms(operand).reshape(shape) for operand in operands)
         return self._library.running(how, *arrays).reshape(loop)
@@ -62,53 +66,52 @@ class Rows:
     suffix_sum = partialmethod(_running, "suffix_sum")
     cummax = partialmethod(_running, "cummax")
 
-    def load(self, table: Any, index: Any) -> Any:
-        """The entries at `index` along the one axis, or NaN where that is out of range.
+    def _moved(self, reverse: bool, term: Any, edge: Any) -> Any:
+        """The entry before each, or after it. The first, or the last, gets `edge`."""
+        terms, before = self._terms(term), (slice(None),) * self._axis
+        edges = self._terms(edge)[(*before, slice(1))]
+        rest = terms[(*before, slice(1, None) if reverse else slice(-1))]
+        pieces = [rest, edges] if reverse else [edges, rest]
+        return self._library.function("concatenate")(pieces, self._axis)
 
-        It reads no other entry, so the table is converted only once they are taken.
-        """
-        library, axis = self._library, self._one_axis("pick")
-        length, index = self._loop[axis], self._array(index, _INDEX)
-        table = library.broadcast_to(table, _replaced(table.shape, axis, length))
-        if not length:
-            nowhere = self._array(math.nan, self._dtype)
-            return library.broadcast_to(nowhere, _replaced(self._loop, axis, 1))
-        keyed = [a for a, extent in enumerate(index.shape) if extent != 1]
-        order = [*keyed, axis, *(a for a in range(table.ndim) if a != axis and a not in keyed)]
-        table, index = library.permuted(table, order), library.permuted(index, order)
-        lookups = index.shape[: len(keyed)]
-        grids = [self._grid(table.shape[n], n, len(keyed) + 1) for n in range(len(keyed))]
+    delay = partialmethod(_moved, False)
+    advance = partialmethod(_moved, True)
 
-        def taken(at: Any) -> Any:
-            return library.cast(table[(*grids, at.reshape((*lookups, 1)))], self._dtype)
+    def _indexed(self, indices: Sequence[Any]) -> dict[int, Any]:
+        axes = (self._frame.one_axis((axis,)) for axis in self._rows.axes)
+        return {axis: self._array(i, _INDEX) for axis, i in zip(axes, indices, strict=True)}
 
-        valid, where = (index >= 0) & (index < length), library.xp.where
-        found = library.branch(
-            valid,
-            lambda: taken(index),
-            lambda: where(valid, taken(where(valid, index, 0)), math.nan),
+    def load(self, table: Any, *indices: Any) -> Any:
+        """The entries at an index for each axis, or NaN where one is out of range."""
+        at = self._indexed(indices)
+        shape = tuple(self._frame.shape[a] if a in at else n for a, n in enumerate(table.shape))
+        if not all(shape[axis] for axis in at):
+            return self._terms(math.nan)
+        return lookups.load(
+            self._library, self._library.broadcast_to(table, shape), at, self._dtype
         )
-        return library.permuted(found, _inverse(order))
 
-    def scatter(self, term: Any, index: Any, position: Any) -> Any:
-        """The sum of `where(position == index, term, 0)`, at the cost of its terms that count."""
-        library, loop, index = self._library, self._loop, self._array(index, _INDEX)
-        along = [a for a, extent in enumerate(position.shape) if extent != 1]
-        if not along or along[0] in self._axes:
-            return self.sum(library.xp.where(position == index, self._array(term, self._dtype), 0))
-        (axis,), summed = along, list(self._axes)
-        keyed = [a for a, extent in enumerate(index.shape) if extent != 1 and a not in summed]
-        rest = [a for a in range(len(loop)) if a not in (*keyed, *summed, axis)]
-        order, length = [*keyed, *summed, axis, *rest], loop[axis]
-        tables, lookups, width = (self._count(axes) for axes in (keyed, summed, rest))
-        terms = library.broadcast_to(self._array(term, self._dtype), _replaced(loop, axis, 1))
-        index = library.broadcast_to(index, self._only([*keyed, *summed]))
-        index = library.permuted(index, order).reshape(tables, lookups)
-        rows = index + self._grid(tables, 0, 2) * length
-        rows = library.xp.where((index >= 0) & (index < length), rows, tables * length)
-        terms = library.permuted(terms, order).reshape(tables * lookups, width)
-        sums = library.add_rows(terms, rows.reshape(tables * lookups), tables * length)
-        return self._ungrouped(sums, order, self._only([*keyed, axis, *rest]))
+    def scatter(self, term: Any, *indices: Any) -> Any:
+        """Adds each term to its place in a table of zeros, unless that is out of range."""
+        shape = self._frame.without(self._rows.onto)
+        return lookups.scatter(self._library, self._terms(term), self._indexed(indices), shape)
+
+    def scan(self, *operands: Any) -> Sequence[Any]:
+        """From the initial states, and then what the steps read, to the states at every step."""
+        step, frame, axis = self._rows.step, self._frame, self._axis
+        assert step is not None and self._step is not None
+        count, arrays = len(step.outputs), []
+        for number, (name, operand) in enumerate(zip(step.seeds, operands, strict=True)):
+            shape, is_wide = frame.place(step.like[name]).aligned, step.kinds.get(name) == "wide"
+            array = self._array(operand, np.dtype(np.float64) if is_wide else self._dtype)
+            shape = replaced(shape, axis, 1) if number < count else shape
+            arrays.append(self._library.broadcast_to(array, shape))
+        states, given, length = arrays[:count], arrays[count:], frame.shape[axis]
+        if not length:
+            return [self._library.broadcast_to(s, replaced(s.shape, axis, 0)) for s in states]
+        if isinstance(self._step, WholeLoop):
+            return self._step.run(states, given, axis, length, self._rows.reverse)
+        return self._library.loop(self._step, states, given, axis, length, self._rows.reverse)
 
     def _contract(self, guard: str, left: Any, right: Any) -> Any:
         library, loop, summed = self._library, self._loop, list(self._axes)
@@ -133,30 +136,8 @@ class Rows:
             found = library.guarded_matmul(a, b, self._dtype, steep=guard == "steep")
         else:
             found = library.matmul(a, b)
-        return self._ungrouped(found, stack + rows + columns + summed, shape)
+        return library.ungrouped(found, stack + rows + columns + summed, shape)
 
     dot = partialmethod(_contract, "")
     gated_dot = partialmethod(_contract, "gated")
     steep_dot = partialmethod(_contract, "steep")
-
-    def _count(self, axes: Sequence[int]) -> int:
-        return math.prod(self._loop[axis] for axis in axes)
-
-    def _only(self, axes: Sequence[int]) -> Shape:
-        return tuple(extent if axis in axes else 1 for axis, extent in enumerate(self._loop))
-
-    def _grid(self, length: int, axis: int, rank: int) -> Any:
-        return self._library.arange(length).reshape(_replaced((1,) * rank, axis, length))
-
-    def _ungrouped(self, array: Any, order: Sequence[int], shape: Shape) -> Any:
-        """`array`, whose entries run along the frame's axes in `order`, with that `shape`."""
-        split = array.reshape(tuple(shape[axis] for axis in order))
-        return self._library.permuted(split, _inverse(order))
-
-
-def _replaced(shape: Shape, axis: int, extent: int) -> Shape:
-    return (*shape[:axis], extent, *shape[axis + 1 :])
-
-
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)

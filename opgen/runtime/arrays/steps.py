@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from opgen.runtime import record
 from opgen.runtime.arrays.host import HOST
 from opgen.runtime.arrays.library import ArrayLibrary
-from opgen.runtime.arrays.rows import Rows
+from opgen.runtime.arrays.rows import Rows, Step
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import Frame, Place
-from opgen.runtime.record import ArrayStep
+from opgen.runtime.planner import Shape
 
 
 def library_for(target: Target) -> ArrayLibrary:
@@ -29,29 +30,42 @@ def library_for(target: Target) -> ArrayLibrary:
 
 
 def prepared(
-    step: ArrayStep, frame: Frame, target: Target, reads: Sequence[Place], store: Place, kept: Any
+    how: str,
+    rows: record.Rows,
+    frame: Frame,
+    library: ArrayLibrary,
+    step: Step | None,
+    reads: Sequence[Place],
+    stores: Sequence[tuple[Place, record.Axes]],
 ) -> Run:
-    """It takes the arrays read, then an array to write or None. What it allocates is in C order.
+    """It takes the arrays read, then for each result an array or None. It allocates in C order.
 
-    The result varies over the frame less `kept`, and is summed from there to its place.
+    Each result varies over the frame less some axes, and is summed from there to its place.
     """
-    library, compute = library_for(target), frame.compute
-    library.prepare(step.how, len(reads), compute)
-    loop, whole = frame.without(step.over), frame.without(kept)
-    operation = getattr(Rows(library, frame.op, loop, frame.resolve(step.axes), compute), step.how)
-    summed = tuple(axis for axis, extent in enumerate(whole) if store.aligned[axis] != extent)
-    total = Rows(library, frame.op, whole, summed, compute).sum
+    operation = getattr(Rows(library, frame, rows, step), how)
+    finishers = [_finisher(library, place, frame.without(over)) for place, over in stores]
 
-    def run(scalars: Any, *arrays: Any) -> tuple[Any]:
-        *operands, out = arrays
+    def run(scalars: Any, *arrays: Any) -> tuple[Any, ...]:
         with np.errstate(all="ignore"):
-            found = total(operation(*map(Place.align, reads, operands)))
-            found = store.unaligned(found if store.dtype.kind == "c" else found.real)
-            is_own = found.flags.c_contiguous and getattr(found.flags, "writeable", True)
-            if out is None and is_own and found.dtype == store.dtype:
-                return (found,)
-            out = target.xp.empty(store.shape, store.dtype) if out is None else out
-            out[...] = found
-        return (out,)
+            found = operation(*map(Place.align, reads, arrays))
+            results = zip(finishers, found if step else [found], arrays[len(reads) :], strict=True)
+            return tuple([finish(result, out) for finish, result, out in results])
 
     return run
+
+
+def _finisher(library: ArrayLibrary, place: Place, loop: Shape) -> Callable[[Any, Any], Any]:
+    summed = tuple(axis for axis, extent in enumerate(loop) if place.aligned[axis] != extent)
+
+    def finish(result: Any, out: Any) -> Any:
+        result = library.broadcast_to(result, loop)
+        result = library.reduce("sum", result, summed) if summed else result
+        result = place.unaligned(result if place.dtype.kind == "c" else result.real)
+        is_own = result.flags.c_contiguous and getattr(result.flags, "writeable", True)
+        if out is None and is_own and result.dtype == place.dtype:
+            return result
+        out = library.xp.empty(place.shape, place.dtype) if out is None else out
+        out[...] = result
+        return out
+
+    return finish

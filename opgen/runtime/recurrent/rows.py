@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.runtime.frame import Frame
+from opgen.runtime.frame import Frame, scalar_values
 from opgen.runtime.planner import prune, row_results, written_by
 from opgen.runtime.record import (
     Axes,
-    Count,
     First,
     Kernel,
     Position,
@@ -122,13 +121,7 @@ class RowPrinter:
     def _scalar_values(self, program: Program, frame: Frame) -> dict[str, Any]:
         values = {n: v for n, v in self._params.items() if isinstance(v, int | float)}
         values = {name: values[name] for name in values if name in program.arguments}
-        for name, constant in program.from_frame.items():
-            if isinstance(constant, Count):
-                values[name] = frame.count(constant)
-        if program.scalars is not None:
-            with np.errstate(all="ignore"):
-                values |= program.scalars(*(values[name] for name in program.scalar_arguments))
-        return values
+        return scalar_values(program, frame, values)
 
     def _kernel(
         self,

@@ -1,0 +1,168 @@
+"""Recurrences as `reduce` nodes, and their derivatives, which are recurrences too.
+
+A `scan` node takes the initial states, and then the operands: all that its steps read and that
+needs no state, so that it is computed for every step at once. The steps are closed formulas in its
+`attr`. They keep the frame's axes, and run in a frame whose time axis has length 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from opgen.derive.loops import at_start, delay, reduce
+from opgen.graph.axes import NO_AXES, Axes
+from opgen.graph.custom import released
+from opgen.graph.indexing import Time
+from opgen.graph.node import ZERO, Node, Varies, apply, array, as_float, equal, make
+from opgen.graph.partials import add
+from opgen.graph.walk import dependents, substitute, topological
+from opgen.names import Namer
+
+
+class Recurrence(NamedTuple):
+    how: str
+    axes: Axes
+    over: Axes
+    reverse: bool
+    states: tuple[Node, ...]
+    """The leaves that stand, in `steps`, for the states one step before."""
+    inputs: tuple[Node, ...]
+    """Those that stand for the operands."""
+    steps: tuple[Node, ...]
+    is_linear: bool
+    """Whether it is a derivative, in which there is nothing to stabilise."""
+
+
+class Part(NamedTuple):
+    how: str
+    axes: Axes
+    over: Axes
+    number: int
+
+
+def is_scan(node: Node) -> bool:
+    return node.op == "reduce" and node.attr.how == "scan"
+
+
+def is_part(node: Node) -> bool:
+    return node.op == "reduce" and node.attr.how == "part"
+
+
+def parts_of(scan: Node) -> list[Node]:
+    """Each state at every step."""
+    return [
+        make(
+            "reduce",
+            (scan,),
+            Part("part", scan.attr.axes, state.collapsed, number),
+            varies=Varies.PER_ELEMENT,
+            collapsed=state.collapsed,
+        )
+        for number, state in enumerate(scan.attr.states)
+    ]
+
+
+def recurrence(
+    states: Sequence[Node],
+    steps: Sequence[Node],
+    initial: Sequence[Node],
+    time: Time,
+    *,
+    is_linear: bool = False,
+) -> Node:
+    """`steps` are the next values of `states`, which are leaves."""
+    order = topological(steps)
+    inside = dependents(order, set(states).__contains__)
+    # Between a `hold` or a `grad` and its `result`, a declared gradient is not yet whole.
+    unfinished: set[Node] = set()
+    for node in order:
+        if node.op in ("hold", "grad", "custom") or (
+            node.op != "result" and not unfinished.isdisjoint(node.args)
+        ):
+            unfinished.add(node)
+    inside |= unfinished
+    edge = [n for n in topological(steps, lambda n: n not in inside) if n not in inside]
+    namer = Namer(node.attr[0] for node in order if node.op == "param")
+    leaves = {state: array(namer.numbered("state"), collapsed=state.collapsed) for state in states}
+    operands, read = {}, dict(leaves)
+    for node in (node for node in edge if node.varies == Varies.PER_ELEMENT):
+        stored = apply("widen", node) if node.kind == "int" else as_float(node)
+        leaf = array(namer.numbered("given"), stored.kind, node.collapsed)
+        operands[leaf], read[node] = stored, ~equal(leaf, 0) if node.kind == "bool" else leaf
+    closed = tuple(substitute(steps, read))
+    loop = Recurrence(
+        "scan",
+        time.axes,
+        NO_AXES,
+        time.reverse,
+        (*leaves.values(),),
+        (*operands,),
+        closed,
+        is_linear,
+    )
+    args = (*initial, *operands.values())
+    return make("reduce", args, loop, varies=Varies.PER_ELEMENT, collapsed=NO_AXES)
+
+
+def tangents(
+    scan: Node, tangent_of: Callable[[Node], Node], push_forward: Callable[..., list[Node]]
+) -> list[Node]:
+    """Those of its parts."""
+    loop, given = scan.attr, list(map(tangent_of, scan.args))
+    if all(tangent is ZERO for tangent in given):
+        return [ZERO] * len(loop.states)
+    initial, moves = given[: len(loop.states)], given[len(loop.states) :]
+    moving = {leaf: move for leaf, move in zip(loop.inputs, moves, strict=True) if move is not ZERO}
+    carried, seeds = _stand_ins(loop.states, "carried"), _stand_ins(list(moving), "seed")
+    leaves = dict(zip((*loop.states, *moving), (*carried, *seeds), strict=True))
+    outer = _at_every_step(scan) | dict(zip(seeds, moving.values(), strict=True))
+    steps = substitute(released(push_forward(loop.steps, leaves)), outer)
+    time = Time(loop.axes, loop.reverse)
+    return parts_of(recurrence(carried, steps, initial, time, is_linear=True))
+
+
+def cotangents(
+    scan: Node, seeds: Sequence[Node], pull_back: Callable[..., Sequence[Any]]
+) -> Iterator[tuple[Node, Node, Axes]]:
+    """From those of its parts to each operand's, as in `opgen.derive.reductions`.
+
+    The recurrence that runs the other way carries the cotangent of the state before each step.
+    """
+    loop, outer = scan.attr, _at_every_step(scan)
+    states, time = loop.states, Time(loop.axes, not loop.reverse)
+    totals, carried = _stand_ins(states, "total"), _stand_ins(states, "carried")
+    found = pull_back(loop.steps, totals, [*states, *loop.inputs])
+    terms = released([term for term, _ in found])
+
+    def given(later: Sequence[Node]) -> Mapping[Node, Node]:
+        return outer | dict(zip(totals, map(add, seeds, later), strict=True))
+
+    summed = [
+        reduce("sum", term, state.collapsed, over)
+        for state, term, (_, over) in zip(states, terms, found, strict=False)
+    ]
+    zeros = [ZERO] * len(states)
+    back = recurrence(carried, substitute(summed, given(carried)), zeros, time, is_linear=True)
+    for initial, part in zip(scan.args, parts_of(back), strict=False):
+        yield initial, at_start(part, Time(loop.axes, loop.reverse), part.collapsed), part.collapsed
+    terms = substitute(terms, given([_step_before(part, ZERO, time) for part in parts_of(back)]))
+    for operand, term, (_, over) in list(zip(scan.args, terms, found, strict=True))[len(states) :]:
+        yield operand, term, over
+
+
+def _stand_ins(leaves: Sequence[Node], role: str) -> list[Node]:
+    # No input can have these names.
+    return [array(f"{role} {leaf.attr.name}", collapsed=leaf.collapsed) for leaf in leaves]
+
+
+def _at_every_step(scan: Node) -> dict[Node, Node]:
+    """What each leaf of the steps stands for."""
+    loop, time = scan.attr, Time(scan.attr.axes, scan.attr.reverse)
+    before = map(_step_before, parts_of(scan), scan.args, [time] * len(loop.states))
+    values = (*before, *scan.args[len(loop.states) :])
+    return dict(zip((*loop.states, *loop.inputs), values, strict=True))
+
+
+def _step_before(part: Node, initial: Node, time: Time) -> Node:
+    return delay(part, initial, time, part.collapsed)

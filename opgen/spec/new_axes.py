@@ -1,0 +1,141 @@
+"""The axes of an op beyond those that its inputs name.
+
+A *slice* takes the name and place of its axis, and has a length of its own. Two that meet in a
+formula become one, whose lengths must agree. So the axes are found while formulas are lowered, and
+as every node lists the axes that it lacks, each find starts the lowering again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from opgen.graph.axes import Axes, covers
+from opgen.graph.node import Node
+from opgen.graph.walk import topological
+from opgen.spec import limits
+from opgen.spec.declaration import ELLIPSIS
+from opgen.spec.frame import Frame
+from opgen.spec.problems import PastALimit
+from opgen.spec.syntax import Expr
+
+
+class AxesChanged(Exception):
+    """The op's formulas must be lowered again."""
+
+
+class NewAxes:
+    def __init__(self) -> None:
+        self.counted: Frame = ()
+        """The axes that inputs have, which are those that numbers count."""
+        self.named: Frame = ()
+        """Those, and the axes that only formulas name."""
+        self.is_implicit = False
+        """Whether no input names its axes, so that subscripts give them names."""
+        self.is_used = False
+        """Whether the op has subscripts, so that each output has only its own axes."""
+        self.exact: set[str] = set()
+        """The inputs that name no axes, but are subscripted, and so must have them all."""
+        self.lengths: dict[Hashable, tuple[str, Node, str]] = {}
+        self._slices: dict[Hashable, str] = {}
+        self._family: dict[str, str] = {}
+        self._merged: dict[str, str] = {}
+
+    @property
+    def frame(self) -> Frame:
+        if not self._family:
+            return self.named
+        return tuple(axis for name in self.named for axis in self.members(name))
+
+    @property
+    def uncounted(self) -> dict[str, str]:
+        return {a: self._family.get(a, "") for a in self.frame if a not in self.counted}
+
+    def family(self, axis: str) -> str:
+        return self._family.get(axis, axis)
+
+    def members(self, name: str) -> list[str]:
+        slices = (a for a, of in self._family.items() if of == name and a not in self._merged)
+        return [name, *slices]
+
+    def present(self, node: Node) -> Frame:
+        return tuple(a for a in self.frame if not covers(node.collapsed, frozenset([a])))
+
+    def along(self, node: Node, axes: Axes) -> Axes:
+        """`axes`, each replaced by the slice of it that `node` has."""
+        own = {self.family(axis): axis for axis in self.present(node)} if self._family else {}
+        return frozenset(own.get(axis, axis) if isinstance(axis, str) else axis for axis in axes)
+
+    def slice_of(self, axis: str, key: Hashable, blame: Expr) -> str:
+        name = self.family(axis)
+        if (name, key) not in self._slices:
+            if len(self.frame) >= limits.AXES or len(self._slices) >= limits.SLICES:
+                message = f"too many slices: the limits are {limits.SLICES}, and {limits.AXES} axes"
+                raise PastALimit(blame.position, message)
+            self._add(name, key)
+            raise AxesChanged
+        return self._leader(self._slices[name, key])
+
+    def loose(self, name: str, key: Hashable) -> str:
+        """An axis for what has no length of its own, and so takes that of the slice it meets."""
+        if name not in self._family.values():
+            return name
+        if (name, key) not in self._slices:
+            self._add(name, key)
+            raise AxesChanged
+        return self._leader(self._slices[name, key])
+
+    def _add(self, name: str, key: Hashable) -> None:
+        self._slices[name, key] = fresh = f"{name}'{len(self._slices) + 1}"
+        self._family[fresh] = name
+
+    def _leader(self, axis: str) -> str:
+        while axis in self._merged:
+            axis = self._merged[axis]
+        return axis
+
+    def meet(self, axes: Iterable[str]) -> None:
+        """Make one of those that belong to one name."""
+        first: dict[str, str] = {}
+        for axis in sorted(axes, key=self.frame.index) if self._family else ():
+            if (leader := first.setdefault(self.family(axis), axis)) != axis:
+                self._merged[axis] = leader
+                raise AxesChanged
+
+    def name_ends(self, front: int, back: int) -> None:
+        """Give names to so many more axes at each end of the `...`."""
+        at = self.counted.index(ELLIPSIS)
+        behind = len(self.counted) - at - 1
+        middle = [f"axis {at + n}" for n in range(front)]
+        middle += [ELLIPSIS, *(f"axis {n - behind - back}" for n in range(back))]
+        self.counted, self.named = (
+            tuple(new for axis in axes for new in (middle if axis == ELLIPSIS else [axis]))
+            for axes in (self.counted, self.named)
+        )
+        raise AxesChanged
+
+    def settle(self, held: set[str]) -> None:
+        """A loose axis that has met no slice is the one of its name. `held` are the inputs'."""
+        known = held.union(axis for axis, _, _ in self.lengths.values())
+        for name in self.named:
+            own, *slices = self.members(name)
+            strays = [axis for axis in slices if axis not in known]
+            if own not in known and not strays:
+                strays = [axis for axis in slices if axis in held][:1]
+            if strays:
+                self._merged |= dict.fromkeys(strays, name)
+                raise AxesChanged
+
+    def in_order(self, held: set[str]) -> tuple[list[tuple[str, Node, str]], list[str]]:
+        """The lengths, each after those that it reads, and the axes that are left with none."""
+        pending = list({entry[:2]: entry for entry in reversed(self.lengths.values())}.values())
+        pending.reverse()
+        unknown, found = set(self.frame) - held - {ELLIPSIS}, []
+        while ready := next((e for e in pending if unknown.isdisjoint(_read_by(e[1]))), None):
+            pending = [entry for entry in pending if entry is not ready]
+            found.append(ready)
+            unknown.discard(ready[0])
+        return found, [axis for axis in self.named if axis in unknown - set(self.counted)]
+
+
+def _read_by(length: Node) -> set[int | str | None]:
+    return {axis for node in topological([length]) if node.op == "length" for axis in node.attr}

@@ -1,0 +1,199 @@
+"""Lets and outputs that read themselves, or each other, some steps away.
+
+Until all that such a group reads is defined, its values are formulas over `previous` nodes.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from opgen.graph import indexing
+from opgen.graph.axes import covers
+from opgen.graph.indexing import Time
+from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, as_float, where
+from opgen.graph.walk import dependents, rewritten, topological
+from opgen.spec import limits, subscripts
+from opgen.spec.frame import Frame
+from opgen.spec.indices import wide
+from opgen.spec.syntax import Expr
+
+if TYPE_CHECKING:
+    from opgen.spec.scope import Scope
+
+_ADVICE = "A recurrence reads its own axis a constant number of steps away, as in `h[b, t - 1]`."
+
+
+class _State(NamedTuple):
+    order: Frame
+    lags: list[Node]
+    """Its value one step before, two steps before, and so on."""
+    blame: Expr
+
+
+class Recurrences:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._states: dict[str, _State] = {}
+        self._time: tuple[str, bool] = ("", False)
+        """The group's axis, and whether it runs backwards."""
+        self._finished: dict[str, tuple[Time, Node]] = {}
+
+    def is_open(self, name: str) -> bool:
+        """Whether a subscript on this `let` or output reads a recurrence that is not yet whole."""
+        if name not in self._scope.op.declared_axes:
+            return False
+        meaning = self._scope.meanings.get(name)
+        return meaning is None or (isinstance(meaning, Node) and meaning in self._moving([meaning]))
+
+    def _moving(self, roots: list[Node]) -> set[Node]:
+        leaves = {leaf for state in self._states.values() for leaf in state.lags}
+        order = topological(roots, lambda node: node.op == "scan") if leaves else []
+        return dependents(order, leaves.__contains__)
+
+    def read(self, name: str, expr: Expr) -> Node | None:
+        """None if it is defined, and is read at the same step."""
+        scope, axes = self._scope, self._scope.op.axes
+        declared = tuple(axes.loose(axis, name) for axis in scope.op.declared_axes[name])
+        order = self._states[name].order if name in self._states else declared
+        items = subscripts.matched(scope, order, expr)
+        shifts = {
+            axes.family(a): n for a, item in items.items() if (n := _shift(axes.family(a), item))
+        }
+        if not self._states and shifts:
+            self._time = self._time_among(shifts, name)
+        time, reverse = self._time
+        if time not in shifts:
+            if name in scope.meanings:
+                return None
+            raise expr.problem(f"`{name}` is read before it is defined, which is a cycle", _ADVICE)
+        if (shifts[time] > 0) != reverse:
+            raise expr.problem(f"this reads both earlier and later steps of `{time}`: a cycle")
+        if (lag := abs(shifts[time])) > limits.LAG:
+            raise expr.problem(f"a recurrence may read at most {limits.LAG} steps away")
+        lags = self._states.setdefault(name, _State(order, [], expr)).lags
+        lacking = frozenset(axes.frame).difference(order)
+        lags += [indexing.previous(f"{name} {n}", lacking) for n in range(len(lags), lag)]
+        others = {axis: item for axis, item in items.items() if axes.family(axis) != time}
+        return subscripts.taken(scope, lags[lag - 1], order, others, None, name)
+
+    def _time_among(self, shifts: dict[str, int], name: str) -> tuple[str, bool]:
+        """The axis along which every shifted read of `name` goes the same way."""
+        op = self._scope.op
+        reads = [
+            subscripts.items_of(part.args[1])
+            for part in op.formula_of(name).expr.parts()
+            if part.form == "index" and op.names.resolve(str(part.args[0].value)) == name
+        ]
+
+        def is_time(axis: str) -> bool:
+            return all(any(_shift(axis, i) * shifts[axis] > 0 for i in items) for items in reads)
+
+        time = next(filter(is_time, shifts), next(iter(shifts)))
+        return time, shifts[time] > 0
+
+    def close_if_whole(self) -> None:
+        scope, states = self._scope, self._states
+        if not states or not all(name in scope.meanings for name in states):
+            return
+        values = [scope.meanings[name] for name in states]
+        if not all(isinstance(value, Node) for value in values):
+            self._states = {}
+            return
+        try:
+            self._close([as_float(value) for value in values if isinstance(value, Node)])
+        finally:
+            self._states = {}
+
+    def _close(self, values: list[Node]) -> None:
+        scope, states, axes = self._scope, self._states, self._scope.op.axes
+        for state, value in zip(states.values(), values, strict=True):
+            axes.meet([*state.order, *axes.present(value)])
+        times = [a for s in states.values() for a in s.order if axes.family(a) == self._time[0]]
+        axes.meet(times)
+        time, blame = Time(frozenset(times), self._time[1]), next(iter(states.values())).blame
+        for node in self._moving(values):
+            if node.op in (*REDUCTIONS, *RUNNING, "load") and covers(node.attr, time.axes):
+                message = f"this recurrence also reads itself all along `{self._time[0]}`: a cycle"
+                raise blame.problem(message, _ADVICE)
+        leaves, steps, initial = [], [], []
+        for (name, state), value in zip(states.items(), values, strict=True):
+            self._finished[name] = time, self._initial(name, state, time)
+            leaves += state.lags
+            steps += [value, *state.lags[:-1]]
+            initial += [self._finished[name][1]] * len(state.lags)
+        whole, known = indexing.scan([*leaves, *steps, *initial], time), dict[Node, Node]()
+        parts = {name: indexing.part(whole, leaves.index(s.lags[0])) for name, s in states.items()}
+        for name, state in states.items():
+            scope.orders.note(parts[name], state.order)
+            scope.orders.named[name] = state.order
+            for lag, leaf in enumerate(state.lags, start=1):
+                index = wide(scope.position(times[0])) + (lag if time.reverse else -lag)
+                known[leaf] = self._at_step(name, parts[name], index)
+                scope.orders.note(known[leaf], state.order)
+        self._replace(known | dict(zip(values, parts.values(), strict=True)))
+        scope.meanings |= parts
+
+    def _initial(self, name: str, state: _State, time: Time) -> Node:
+        scope = self._scope
+        if (formula := scope.op.initial.get(name)) is None:
+            return ZERO
+        node = scope.node(formula.expr)
+        own = scope.op.axes.present(node)
+        scope.op.axes.meet([*own, *(axis for axis in state.order if axis not in time.axes)])
+        if self._moving([node]) or any(a not in state.order or a in time.axes for a in own):
+            allowed = ", ".join(scope.op.axes.family(a) for a in state.order if a not in time.axes)
+            raise formula.expr.problem(f"the initial `{name}` may have only the axes [{allowed}]")
+        return as_float(node)
+
+    def _replace(self, known: dict[Node, Node]) -> None:
+        """The group's other values are now formulas over its states at all steps."""
+        scope = self._scope
+        nodes = [node for node in scope.meanings.values() if isinstance(node, Node)]
+        moving = self._moving(nodes)
+        known = {old: new for old, new in known.items() if old in moving}
+        new = rewritten(nodes, replacements=known, stop=lambda node: node not in moving)
+        for name, meaning in scope.meanings.items():
+            scope.meanings[name] = new[meaning] if isinstance(meaning, Node) else meaning
+        scope.subscripts |= {new[n]: label for n, label in scope.subscripts.items() if n in new}
+        scope.required += [new[node] for node in scope.required if node in new]
+
+    def _at_step(self, name: str, history: Node, index: Node) -> Node:
+        time, initial = self._finished[name]
+        return indexing.at_step(history, index, initial, time, indexing.length(time.axes))
+
+    def read_finished(self, name: str, expr: Expr) -> Node | None:
+        """A read along time of a recurrence that is whole, which may reach before its start."""
+        scope, history = self._scope, self._scope.meanings[name]
+        if name not in self._finished or not isinstance(history, Node):
+            return None
+        (time, initial), order = self._finished[name], scope.orders.named[name]
+        items, (axis,) = subscripts.matched(scope, order, expr), time.axes
+        assert isinstance(axis, str)
+        item = items.get(axis)
+        if item is None or item.form == "slice":
+            return None
+        if (index := subscripts.index_of(scope, axis, item)) is None:
+            return None
+        found = subscripts.taken(scope, history, order, items, None, name)
+        before = indexing.spread(initial, history.collapsed | time.axes)
+        others = {a: item for a, item in items.items() if a != axis}
+        start = subscripts.taken(
+            scope, before, tuple(a for a in order if a != axis), others, None, name
+        )
+        length = wide(indexing.length(time.axes))
+        result = where(wide(index) < length if time.reverse else index >= 0, found, start)
+        scope.orders.note(result, scope.orders.of(found))
+        return result
+
+    def unused_initial(self) -> list[str]:
+        return [name for name in self._scope.op.initial if name not in self._finished]
+
+
+def _shift(axis: str, item: Expr) -> int:
+    """n for `axis + n`, -n for `axis - n`, and 0 for anything else."""
+    if item.form != "chain" or item.value not in (("add",), ("sub",)):
+        return 0
+    name, steps = item.args[:: -1 if item.value == ("add",) and item.args[0].form == "whole" else 1]
+    if (name.form, name.value, steps.form) != ("name", axis, "whole"):
+        return 0
+    return int(steps.value) * (1 if item.value == ("add",) else -1)

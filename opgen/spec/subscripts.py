@@ -1,0 +1,237 @@
+"""`x[...]`: slices, shifts, renamed axes and gathers, all of which become a `load`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from opgen.graph import indexing
+from opgen.graph.axes import covers
+from opgen.graph.node import (
+    NAN,
+    ONE,
+    ZERO,
+    Node,
+    Varies,
+    apply,
+    as_float,
+    equal,
+    reduction,
+    where,
+)
+from opgen.graph.walk import arrays_in
+from opgen.spec.declaration import ELLIPSIS
+from opgen.spec.frame import Frame
+from opgen.spec.indices import FOLDED, bound_of_slice, exact, is_whole_valued, wide
+from opgen.spec.new_axes import AxesChanged
+from opgen.spec.problems import listed
+from opgen.spec.syntax import Expr
+
+if TYPE_CHECKING:
+    from opgen.spec.scope import Scope
+
+Outside = Node | str | None
+"""What lies beyond a table's ends: a value, a key of `FOLDED`, or an error."""
+
+
+def length_of(axis: str) -> Node:
+    return indexing.length(frozenset([axis]))
+
+
+def items_of(subscript: Expr) -> Sequence[Expr]:
+    return subscript.args if subscript.form == "tuple" else (subscript,)
+
+
+def is_dots(item: Expr) -> bool:
+    return item.form == "literal" and item.value is ...
+
+
+def matched(scope: Scope, order: Frame, expr: Expr) -> dict[str, Expr]:
+    """The subscript of each axis that has one."""
+    subject, subscript = expr.args
+    items, axes = items_of(subscript), scope.op.axes
+    dots = [place for place, item in enumerate(items) if is_dots(item)]
+    if len(dots) > 1:
+        raise items[dots[1]].problem("a subscript can have `...` only once")
+    front, back = (items[: dots[0]], items[dots[0] + 1 :]) if dots else (items, ())
+    what = f"`{subject.value}`" if subject.form == "name" else "this value"
+    shown = f"{what} has the axes [{', '.join(map(axes.family, order))}]"
+    if ELLIPSIS in order:
+        before = order.index(ELLIPSIS)
+        short = max(len(front) - before, 0), max(len(back) - (len(order) - before - 1), 0)
+        if any(short) and axes.is_implicit:
+            axes.name_ends(*short)
+        if any(short):
+            advice = "Name that axis in the inputs, or write `...` for the unnamed ones."
+            raise subscript.problem(f"a subscript reaches into the `...`: {shown}", advice)
+    elif len(front) + len(back) > len(order):
+        raise items[-1].problem(f"a subscript too many: {shown}")
+    return dict([*zip(order, front, strict=False), *zip(order[::-1], back[::-1], strict=False)])
+
+
+def require_all_axes(scope: Scope, table: Node) -> None:
+    """An input that is subscripted does not broadcast along those axes."""
+    arrays, axes = arrays_in(table), scope.op.axes
+    unnamed = {given.name for given in scope.op.inputs if given.forms[0].axes is None}
+    if len(arrays) == 1 and (name := arrays[0].attr.name) in unnamed - axes.exact:
+        axes.exact.add(name)
+        raise AxesChanged
+
+
+def subscripted(scope: Scope, table: Node, expr: Expr) -> Node:
+    subject = expr.args[0]
+    name = scope.op.names.resolve(subject.value) if subject.form == "name" else None
+    order = scope.orders.named.get(name or "") or scope.orders.of(table)
+    items = matched(scope, order, expr)
+    require_all_axes(scope, table)
+    outside = next((given.outside for given in scope.op.inputs if given.name == name), None)
+    return taken(scope, table, order, items, outside, subject.value if name else "a formula")
+
+
+def taken(
+    scope: Scope, table: Node, order: Frame, items: Mapping[str, Expr], outside: Outside, label: str
+) -> Node:
+    slices: dict[str, Node] = {}
+    indices: dict[str, Node] = {}
+    placed: list[str] = []
+    for axis in order:
+        item = items.get(axis)
+        if item is not None and item.form == "slice":
+            index = slices[axis] = _slice(scope, axis, item)
+        elif item is not None and (found := index_of(scope, axis, item)) is not None:
+            index = indices[axis] = found
+        else:
+            index = scope.position(axis)
+        placed += scope.orders.of(index)
+    slices = {axis: index for axis, index in slices.items() if index is not scope.position(axis)}
+    result = _read(scope, table, slices, indices, outside, label)
+    families = [scope.op.axes.family(axis) for axis in placed]
+    removed = {scope.op.axes.family(axis) for axis in indices}.difference(families)
+    scope.orders.note(result, tuple(placed), scope.orders.removed_from(table).union(removed))
+    scope.op.axes.is_used = True
+    return result
+
+
+def _read(
+    scope: Scope,
+    table: Node,
+    slices: Mapping[str, Node],
+    indices: Mapping[str, Node],
+    outside: Outside,
+    label: str,
+) -> Node:
+    if isinstance(outside, str):
+        fold = FOLDED[outside]
+        indices = {axis: fold(wide(i), wide(length_of(axis))) for axis, i in indices.items()}
+    if not slices and not indices:
+        return table
+    (axis, index), *others = {**slices, **indices}.items()
+    if not others and outside is None and covers(index.collapsed, frozenset([axis])) and indices:
+        result = reduction("pick", table, frozenset([axis]), index)
+    else:
+        result = indexing.load(table, {**slices, **indices})
+    if indices and outside is None:
+        scope.subscripts[result] = label
+    if indices and isinstance(outside, Node):
+        tests = ((i >= 0) & (wide(i) < wide(length_of(axis))) for axis, i in indices.items())
+        result = where(functools.reduce(operator.and_, tests), result, outside)
+    return ~equal(result, 0) if table.kind == "bool" else result
+
+
+def named_axis(scope: Scope, item: Expr) -> str | None:
+    """The axis that a subscript names, unless an int has that name too."""
+    if item.form != "name" or item.qualified or item.value not in scope.op.axes.named:
+        return None
+    meaning = scope.meanings.get(scope.op.names.resolve(item.value) or "")
+    return None if isinstance(meaning, Node) and is_whole_valued(meaning) else item.value
+
+
+def index_of(scope: Scope, axis: str, item: Expr) -> Node | None:
+    """None for the axis's own name."""
+    axes = scope.op.axes
+    if (name := named_axis(scope, item)) is not None:
+        if name == axes.family(axis):
+            return None
+        if name not in axes.counted and name not in scope.op.lengths:
+            axes.lengths.setdefault(name, (name, length_of(axis), f"the axis {name}"))
+        return scope.place_along(name, item)
+    if item.form == "literal" and item.value is None:
+        advice = "Values line up by their named axes, as in `float[b, k]` and `float[b]`."
+        raise item.problem("a subscript cannot add an axis", advice)
+    index = whole(scope, item, "a subscript")
+    if axes.is_implicit and arrays_in(index):
+        advice = "Name them, as in `table: float[v, d]` and `ids: int[n]`."
+        raise item.problem("an array as a subscript needs the inputs' axes", advice)
+    return length_of(axis) + index if index.op == "number" and index.attr < 0 else exact(index)
+
+
+def whole(scope: Scope, expr: Expr, what: str) -> Node:
+    node = scope.node(expr)
+    if node.kind == "bool" or not is_whole_valued(node):
+        advice = "Build it from axis names, int inputs and int params, or round it with `floor`."
+        raise expr.problem(f"{what} must be a whole number", advice)
+    return node
+
+
+def fixed(scope: Scope, expr: Expr, what: str) -> Node:
+    """A whole number that is the same for every element."""
+    node = whole(scope, expr, what)
+    if node.varies == Varies.PER_ELEMENT:
+        raise expr.problem(f"{what} may use only numbers, params and `len`")
+    return node
+
+
+def _slice(scope: Scope, axis: str, item: Expr) -> Node:
+    start, stop, step = (
+        None if part.form == "literal" and part.value is None else fixed(scope, part, "a bound")
+        for part in item.args
+    )
+    step = ONE if step is None else step
+    if step is ZERO:
+        raise item.problem("the step of a slice cannot be 0")
+    if start is None and stop is None and step is ONE:
+        return scope.position(axis)
+    length = as_float(length_of(axis))
+    is_reversed = step.op == "number" and step.attr < 0
+    ends = (length - 1, -ONE) if is_reversed else (ZERO, length)
+    first, last = (
+        end if bound is None else bound_of_slice(bound, length, -is_reversed)
+        for bound, end in zip((start, stop), ends, strict=True)
+    )
+    count = last - first if step is ONE else apply("ceil", (last - first) / step)
+    count = apply("maximum", count, 0)
+    if step.op != "number":
+        count = where(step > 0, count, NAN)
+    text = f"the slice {item.value} of {scope.op.axes.family(axis)}"
+    return exact(along_slice(scope, axis, count, item, text) * step + first)
+
+
+def along_slice(
+    scope: Scope, axis: str, length: Node, blame: Expr, text: str, key: Hashable = None
+) -> Node:
+    """The position along a slice of `axis` that has this length."""
+    axes, key = scope.op.axes, (blame, scope.member, key)
+    own = axes.slice_of(axis, key, blame)
+    if axes.lengths.setdefault(key, (own, length, text))[1] is not length:
+        raise blame.problem("a length cannot depend on a choice or a bool param")
+    axes.is_used = True
+    return scope.position(own)
+
+
+def declared(scope: Scope, name: str, node: Node, blame: Expr) -> Node:
+    """A `let` or an output, with exactly the axes that its key declares."""
+    axes, names = scope.op.axes, scope.op.declared_axes[name]
+    own = {axes.family(axis): axis for axis in axes.present(node)}
+    if extra := [axis for axis in own if axis not in names]:
+        them = extra[0] if len(extra) == 1 else f"({', '.join(extra)})"
+        advice = f"Nothing is summed implicitly: write `sum(..., {them})`, or declare it."
+        raise blame.problem(
+            f"`{name}` is left with {listed(extra)}, which it does not declare", advice
+        )
+    order = scope.orders.named[name] = tuple(own.get(axis, axis) for axis in names)
+    if len(own) < len(names):
+        node = indexing.spread(node, frozenset(axes.frame).difference(order))
+    scope.orders.note(node, order)
+    return node
