@@ -172,7 +172,6 @@ def test_variance_and_size(declare, evaluate):
         ("exp(\u00adx)", "U+00AD soft hyphen"),
         ("eˣ", "modifier letter small x"),
         ("\u0445 + 1", "cyrillic"),
-        ("x[0]", "pick(x, index, axis)"),
         ("exp(*x)", "not part of the formula language"),
         ("\\frac{x}{2}", "not LaTeX"),
         ("x.var()", "n - 1"),

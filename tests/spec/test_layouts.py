@@ -22,7 +22,7 @@ MANY = "{xs: {variadic: 2}}"
         ({"inputs": JOINED, "formula": "sum(x, 1)"}, "give an axis by its name"),
         ({"inputs": JOINED, "lengths": "{z: 2}"}, "`z` is not a named axis"),
         ({"inputs": JOINED, "lengths": "{g: 1.5}"}, "must be a whole number"),
-        ({"inputs": JOINED, "lengths": "{g: size(x)}"}, "must be a whole number"),
+        ({"inputs": JOINED, "lengths": "{g: size(x)}"}, "Write `len(axis)`"),
         ({"inputs": JOINED, "formula": "unstack(x, g)[0]"}, "of constant length"),
         ({"inputs": JOINED, "lengths": "{g: 3}", "formula": "stack((x, x), g)"}, "tuple of 3"),
         ({"inputs": "{x: 'float[(g), k]'}"}, "two or more"),
