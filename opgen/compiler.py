@@ -18,7 +18,7 @@ from opgen.recurrent.loans import Loans
 from opgen.recurrent.module import print_stepped_module
 from opgen.recurrent.steps import cut
 from opgen.runtime import record
-from opgen.runtime.derived import run_module
+from opgen.runtime.extra import run_module
 from opgen.runtime.op import Op
 from opgen.spec import load_text
 from opgen.spec.declaration import Declaration, Variant

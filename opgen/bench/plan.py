@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opgen.bench import cases, scan_cases
 from opgen.bench.job import Case, Job
-from opgen.runtime.derived import run_module
+from opgen.runtime.extra import run_module
 from opgen.spec.declaration import Declaration
 
 

@@ -12,7 +12,7 @@ from opgen.bench.job import Block, Case, Job, Loop, Unsupported
 from opgen.bench.tracing import trace
 from opgen.compiler import compile_op
 from opgen.runtime.arguments import named_dtype
-from opgen.runtime.derived import run_module
+from opgen.runtime.extra import run_module
 from opgen.spec.declaration import Declaration, Scan
 from opgen.stabilize import Stabilizer
 

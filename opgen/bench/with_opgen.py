@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opgen.bench.job import Job, Prepared, Unsupported, mapped
-from opgen.runtime.derived import run_module
+from opgen.runtime.extra import run_module
 
 
 def load(job: Job) -> Any:

@@ -12,7 +12,7 @@ from opgen.compiler import compile_op
 from opgen.ledger import Ledger
 from opgen.project import ProjectError, find_project, specs_under
 from opgen.runtime import extra
-from opgen.runtime.derived import run_module
+from opgen.runtime.extra import run_module
 from opgen.runtime.folders import folder_of
 from opgen.runtime.op import Op
 from opgen.spec import load_files

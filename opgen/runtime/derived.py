@@ -3,29 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import linecache
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from opgen.runtime import extra
+from opgen.runtime.extra import run_module
 from opgen.runtime.fingerprint import fingerprint
 from opgen.runtime.native import cache
-
-
-def run_module(name: str, source: str) -> Any:
-    """What the module exports. Its source stays available to tracebacks and `inspect`.
-
-    The text of its extra file follows a page break.
-    """
-    source, _, rest = source.partition(extra.PAGE_BREAK)
-    filename = f"<opgen {name} {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    namespace: dict[str, Any] = {"__name__": "opgen.compiler", extra.TEXT: rest}
-    exec(compile(source, filename, "exec"), namespace)
-    return namespace[namespace["__all__"][0]]
 
 
 def run_cached(name: str, key: Any, generate: Callable[[], str]) -> Any:

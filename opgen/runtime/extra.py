@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import importlib.util
+import linecache
 import os
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from opgen.runtime.fingerprint import digest
 from opgen.runtime.record import Extra, Further
 
 PAGE_BREAK = "\f\n"
@@ -19,6 +21,19 @@ TEXT = "__extra__"
 def stem_of(op: str) -> str:
     """No op's name starts with an underscore."""
     return f"_{op}_extra"
+
+
+def run_module(name: str, source: str) -> Any:
+    """What the module exports. Its source stays available to tracebacks and `inspect`.
+
+    The text of its extra file follows a page break.
+    """
+    source, _, rest = source.partition(PAGE_BREAK)
+    filename = f"<opgen {name} {digest([source])[:12]}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    namespace: dict[str, Any] = {"__name__": "opgen.compiler", TEXT: rest}
+    exec(compile(source, filename, "exec"), namespace)
+    return namespace[namespace["__all__"][0]]
 
 
 class ExtraFile:
@@ -39,8 +54,6 @@ class ExtraFile:
     def _load(self) -> Extra:
         stem = stem_of(self._op)
         if TEXT in self._module:
-            from opgen.runtime.derived import run_module
-
             return run_module(stem, self._module[TEXT])
         # Not by way of `sys.modules`, where an earlier build's would outlive a reload of the op.
         folder = os.path.dirname(self._module["__file__"])

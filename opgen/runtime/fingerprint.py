@@ -4,12 +4,26 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Sequence
 
 from opgen.runtime.folders import folder_of
-from opgen.runtime.native.cache import digest, digest_of_bytes
+
+try:
+    # `hashlib` gives this same function, but loads OpenSSL: a quarter of a first call.
+    from _blake2 import blake2b
+except ImportError:
+    from hashlib import blake2b
 
 # Once installed, these lie inside `opgen`. The ops and specs decide nothing about other ops' code.
 _SKIPPED = ("__pycache__", "ops", "specs", "templates")
+
+
+def digest(parts: Sequence[str]) -> str:
+    return digest_of_bytes("\0".join(parts).encode())
+
+
+def digest_of_bytes(content: bytes) -> str:
+    return blake2b(content, digest_size=16).hexdigest()
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from opgen.compiler import compile_op
 from opgen.runtime import engines
 from opgen.runtime.cuda.engine import CudaEngine
 from opgen.runtime.cuda.headers import headers_for
-from opgen.runtime.derived import run_module
+from opgen.runtime.extra import run_module
 from opgen.spec import load_text
 from opgen.stabilize import Stabilizer
 

@@ -14,9 +14,10 @@ import pytest
 
 import opgen
 from opgen import ops as shipped
+from opgen.runtime.arrays import compiled as native
 from opgen.runtime.engines import CompileError
 from opgen.runtime.native import toolchain
-from opgen.runtime.recurrent import native, passes
+from opgen.runtime.recurrent import passes
 from opgen.testing.labels import flattened
 
 

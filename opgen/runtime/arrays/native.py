@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime.arguments import DType
+from opgen.runtime.arrays import compiled as native
 from opgen.runtime.arrays.host import HostArrays
 from opgen.runtime.cuda.headers import template
 from opgen.runtime.engines import Target
-from opgen.runtime.recurrent import native
 
 
 def _source(how: str, operands: int) -> str | None:

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime import layouts
+from opgen.runtime.arrays import compiled as native
 from opgen.runtime.arrays.library import WholeLoop, replaced
 from opgen.runtime.arrays.rows import Step
 from opgen.runtime.cuda.headers import OPTIONS, headers_for, template
 from opgen.runtime.engines import Target
 from opgen.runtime.frame import OneStep, scalar_values
 from opgen.runtime.record import Kernel, Program, Stage
-from opgen.runtime.recurrent import native
 
 _BLOCK = 128
 

@@ -16,12 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from opgen.runtime.config import whole_number_from_environment
-
-try:
-    # `hashlib` gives this same function, but loads OpenSSL: a quarter of a first call.
-    from _blake2 import blake2b
-except ImportError:
-    from hashlib import blake2b
+from opgen.runtime.fingerprint import digest, digest_of_bytes
 
 _DEFAULT_LIMIT_MB = 1024
 _OWN_FILE = r"([0-9a-f]{32}\..+?)(\.sum)?(\.\w+\.part)?"
@@ -30,14 +25,6 @@ _ABANDONED_SECONDS = 3600
 
 _warned: set[str] = set()
 _checksums: dict[tuple[int, ...], str] = {}
-
-
-def digest(parts: Sequence[str]) -> str:
-    return digest_of_bytes("\0".join(parts).encode())
-
-
-def digest_of_bytes(content: bytes) -> str:
-    return blake2b(content, digest_size=16).hexdigest()
 
 
 def cache_directory() -> Path:

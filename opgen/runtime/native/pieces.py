@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from opgen.runtime.native.cache import digest
+from opgen.runtime.fingerprint import digest
 
 _LOOP = """
 #include "kernel.h"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from opgen.runtime.engines import BackendUnavailable, CompileError
+from opgen.runtime.fingerprint import digest
 from opgen.runtime.native import cache, packs
 from opgen.runtime.native.pieces import LAUNCHER, Piece
 from opgen.runtime.native.toolchain import Toolchain
@@ -68,7 +69,7 @@ class Store:
         return piece in self.loaded
 
     def _entry(self, piece: Piece) -> str:
-        return f"{cache.digest([self._compiler().key, piece.name])}.so"
+        return f"{digest([self._compiler().key, piece.name])}.so"
 
     def _compiler(self) -> Toolchain:
         try:

@@ -12,9 +12,8 @@ from pathlib import Path
 
 from opgen.runtime.config import whole_number_from_environment
 from opgen.runtime.engines import BackendUnavailable, CompileError
-from opgen.runtime.fingerprint import fingerprint
+from opgen.runtime.fingerprint import digest, fingerprint
 from opgen.runtime.folders import folder_of
-from opgen.runtime.native.cache import digest
 
 HEADERS = folder_of("opgen.templates") / "native"
 

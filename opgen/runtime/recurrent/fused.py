@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime import layouts
+from opgen.runtime.arrays import compiled as native
 from opgen.runtime.cuda.headers import OPTIONS, headers_for, template
 from opgen.runtime.library import remember
 from opgen.runtime.planner import Shape
-from opgen.runtime.recurrent import native
 from opgen.runtime.recurrent.fused_source import Cell, Key, Writer
 from opgen.runtime.recurrent.interpreter import Call, Squeeze, Totals, Values, sum_to
 from opgen.runtime.recurrent.loop import INTERVAL

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.runtime.arguments import DType
+from opgen.runtime.arrays import compiled as native
 from opgen.runtime.engines import Target
 from opgen.runtime.planner import Shape
-from opgen.runtime.recurrent import native
 
 # After a product, BLAS's threads spin for tens of milliseconds on the cores that the time loop
 # needs. Up to this many multiplications, that costs more than the product does.

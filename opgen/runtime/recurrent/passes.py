@@ -9,10 +9,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from opgen.runtime.arrays import compiled as native
 from opgen.runtime.engines import Target
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Program
-from opgen.runtime.recurrent import native
 from opgen.runtime.recurrent.interpreter import Call
 from opgen.runtime.recurrent.matrices import Part
 from opgen.runtime.recurrent.plans import Plan

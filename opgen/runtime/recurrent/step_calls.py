@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from opgen.runtime.recurrent import native
+from opgen.runtime.arrays import compiled as native
 from opgen.runtime.recurrent.interpreter import Call, Split
 from opgen.runtime.recurrent.matrices import Matrices
 from opgen.runtime.recurrent.passes import SCRATCH, SUMS, Key, Pass, Span, Stage, Tile

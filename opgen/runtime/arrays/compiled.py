@@ -1,4 +1,4 @@
-"""Compiles the C of scans, and runs it on several threads."""
+"""Compiles the C of array steps and time loops, and runs it on several threads."""
 
 from __future__ import annotations
 
