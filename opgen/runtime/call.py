@@ -155,8 +155,10 @@ class Call:
         """The values that the kernels see for a draw."""
         if not isinstance(draw, Stream):
             return draw
-        kind = next(d.kind for d in self.library.record.signature.draws if d.name == name)
-        (values,) = self.run(copier(name), {name: draw}, (COPY,))
+        signature = self.library.record.signature
+        kind, axes = next((d.kind, d.axes) for d in signature.draws if d.name == name)
+        over = () if axes is None else tuple(a for a in signature.frame if a not in axes)
+        (values,) = self.run(copier(name, over), {name: draw}, (COPY,))
         return values != 0 if kind == "bool" else values
 
     def check_entries(self, arrays: Values) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from opgen.runtime import declare as rt
-from opgen.runtime.record import Kernel, Program
+from opgen.runtime.record import Axes, Kernel, Program
 
 COPY = "_copy"
 
@@ -26,7 +26,7 @@ def copying(name: str) -> Kernel:
 
 
 @functools.cache
-def copier(name: str) -> Program:
-    return Program(
-        lambda x: {COPY: x}, (name,), {COPY: (name,)}, (copying(name),), like={COPY: name}
-    )
+def copier(name: str, over: Axes = ()) -> Program:
+    """`over` are the axes of the frame that the array lacks."""
+    steps, like = (copying(name)._replace(over=over),), {COPY: name}
+    return Program(lambda x: {COPY: x}, (name,), {COPY: (name,)}, steps, (), like, {COPY: over})
