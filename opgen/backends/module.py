@@ -35,7 +35,7 @@ _IMPORTS = (
     ("opgen.runtime.op", ("Op", "Pullback")),
     ("opgen.runtime.types", _TYPES),
 )
-_GLOBALS = RESERVED | {"rt", "annotations", "Any", "Literal", "tuple", "globals"}
+_GLOBALS = RESERVED | {"rt", "annotations", "Annotated", "Any", "Literal", "tuple", "globals"}
 _GLOBALS |= {word for _, words in _IMPORTS for word in words}
 
 
@@ -183,7 +183,7 @@ def _module(
     code = re.sub(r'(?s)"""(?:\\.|[^\\])*?"""|"(?:\\.|[^"\\\n])*"|#[^\n]*', "", body)
     used = set(re.findall(r"(?<![\w.])[A-Za-z]\w*(?=\.)|(?<![\w.])[A-Z]\w*", code))
     groups = [
-        [_import("typing", [word for word in ("Any", "Literal") if word in used])],
+        [_import("typing", [word for word in ("Annotated", "Any", "Literal") if word in used])],
         ["import numpy as np" if "np" in used else ""],
         sorted(
             [

@@ -1,6 +1,6 @@
 """The base class of generated ops. They add typed signatures, and this chooses what does the work.
 
-    Op -> Variadic -> ExtraRows -> Core, or SteppedCore for a scan or an op with products
+    Op -> Variadic -> ExtraRows -> Casts -> Core, or SteppedCore for a scan or an op with products
 
 An op has only the wrappers that its signature needs, so a plain call goes straight to its core.
 """
@@ -70,6 +70,10 @@ def _stepped_core(op: Op) -> Methods:
 
 def _wrapped(core: Any) -> Methods:
     methods, signature = core, core.record.signature
+    if any(output.kind != "float" for output in signature.outputs):
+        from opgen.runtime.casts import Casts
+
+        methods = Casts(core.record, methods)
     if any(output.extra_rows for output in signature.outputs):
         from opgen.runtime.extra_rows import ExtraRows
 

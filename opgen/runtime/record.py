@@ -60,6 +60,8 @@ class Output(NamedTuple):
     dtype: str | None = None
     extra_rows: str | None = None
     """An input whose rows beyond those of the others are appended to this output."""
+    kind: str = "float"
+    """What it is cast to for the caller: `int`, `bool`, or `none` for None."""
 
 
 class Variadic(NamedTuple):
