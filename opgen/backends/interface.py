@@ -59,7 +59,9 @@ def signature(declaration: Declaration) -> record.Signature:
             )
             for p in declaration.params
         ),
-        outputs=tuple(record.Output(o.name, o.dtype, o.extra_rows) for o in declaration.outputs),
+        outputs=tuple(
+            record.Output(o.name, o.dtype, o.extra_rows, o.kind) for o in declaration.outputs
+        ),
         draws=tuple(
             record.Draw(d.name, d.distribution, d.kind, function(d.p, d.shift, d.scale), d.axes)
             for d in declaration.draws
@@ -124,6 +126,7 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
     values = _tuple(passed)
 
     result = "Array" if len(declaration.outputs) == 1 else "tuple[Array, ...]"
+    result = result if declaration.shown_outputs else "None"
     star = ["*"] if keywords else []
     arguments.insert(positional if declaration.keyword_only else len(arguments), "*")
     if variadic := declaration.variadic:
@@ -135,7 +138,7 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
         Method(
             "__call__",
             [*arguments, *keywords, *flags, "out: Out = None"],
-            "Any" if draws else result,
+            "Any" if draws else _with_axes(declaration, result),
             f"{through}.value({inputs}, {values}, out{options}{returned})",
         ),
         Method(
@@ -166,6 +169,13 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
     ]
 
 
+def _with_axes(declaration: Declaration, result: str) -> str:
+    shown = declaration.shown_outputs
+    if list(shown) == list(shown.values()):
+        return result
+    return f"Annotated[{result}, {literal(', '.join(shown.values()))}]"
+
+
 def _has_modes(declaration: Declaration) -> bool:
     scan = declaration.scan
     return TRAIN in declaration.variants[0].when or bool(scan and scan.layers)
@@ -186,13 +196,7 @@ def _parameter(param: Param) -> str:
 
 def docstring(declaration: Declaration) -> str:
     """Without quotes or indentation."""
-    formulas = [f"{draw.name} ~ {draw.text}" for draw in declaration.draws]
-    formulas += [
-        f"{name} = {' '.join(text.split())}" for name, text in declaration.formulas.items()
-    ]
-    formulas += [
-        f"{name} has the axes [{', '.join(axes)}]" for name, axes in declaration.shown_axes
-    ]
+    formulas = declaration.shown_formulas
     formulas += [f"{name} is then updated in place" for name in _updated(declaration)]
     sections = [declaration.doc.strip() or f"The op {declaration.name}.", _indented(formulas)]
     if typeset := latex_lines(declaration):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -13,6 +14,7 @@ from opgen.backends.latex import symbolic
 from opgen.derive import derivative, function_of
 from opgen.derive.frame import Framer
 from opgen.derive.loops import PRODUCTS
+from opgen.derive.recurrences import is_part, is_scan
 from opgen.graph.axes import Axes, ordered
 from opgen.graph.node import INF, REDUCTIONS, ZERO, Node, apply, number
 from opgen.graph.partials import partial, steep_seed
@@ -27,6 +29,7 @@ from opgen.spec.problems import printable
 # In nodes: a subexpression gets a line of its own above the first size, or the second if shared.
 _LONG, _LONG_IF_SHARED = 30, 9
 _MAX_LINES = 200
+_ALONG_AXES = (*REDUCTIONS, "cumsum", "custom", "size", "load", "scan")
 
 
 class _Printer(StrPrinter):  # type: ignore[misc]
@@ -55,8 +58,7 @@ class _Printer(StrPrinter):  # type: ignore[misc]
 
 
 def describe(declaration: Declaration, op: Op) -> str:
-    formulas = [f"{draw.name} ~ {draw.text}" for draw in declaration.draws]
-    formulas += [f"{name} = {text}" for name, text in declaration.formulas.items()]
+    formulas = declaration.shown_formulas
     sections = {_signature(declaration): [declaration.doc, *declaration.see], "Formula": formulas}
     if declaration.has_steps:
         sections["Gradients"] = ["Not shown for an op with matrix products, lists or a scan."]
@@ -76,7 +78,7 @@ def _one_line(text: str) -> str:
 
 
 def _signature(declaration: Declaration) -> str:
-    return f"{declaration.call_text} -> {', '.join(o.name for o in declaration.outputs)}"
+    return f"{declaration.call_text} -> {', '.join(declaration.shown_outputs.values()) or None}"
 
 
 def _gradients(declaration: Declaration) -> list[str]:
@@ -85,7 +87,7 @@ def _gradients(declaration: Declaration) -> list[str]:
     function = function_of(declaration, variant, Framer(declaration, variant), shift=False)
     if not function.inputs:
         return ["None: no input has a gradient."]
-    if any(n.op in (*REDUCTIONS, "cumsum", "custom", "size") for n in topological(variant.outputs)):
+    if any(node.op in _ALONG_AXES for node in topological(variant.outputs)):
         function = derivative(function, ["vjp"])
         results = [(gradient.name, gradient.term) for gradient in function.outputs]
         note = "Each is then summed over the axes that its input lacks."
@@ -101,32 +103,72 @@ def _gradients(declaration: Declaration) -> list[str]:
 
 
 def _equations(results: Sequence[tuple[str, Node]], namer: Namer) -> list[str]:
+    lines = list(itertools.islice(_lines(results, namer, {}), _MAX_LINES + 1))
+    too_long = [f"More than {_MAX_LINES} lines: see `--source numpy`."]
+    return lines if len(lines) <= _MAX_LINES else too_long
+
+
+def _lines(
+    results: Sequence[tuple[str, Node]], namer: Namer, named: dict[Node, Any]
+) -> Iterator[str]:
     roots = rewrite(values_only([root for _, root in results]), _textbook_form)
     order = topological(roots)
     uses = collections.Counter(arg for node in order for arg in node.args)
-    named: dict[Node, Any] = {}
     sizes: dict[Node, int] = {}
-    lines = []
+    states: dict[Node, list[str]] = {}
     for node in order:
         sizes[node] = 1 + sum(sizes[arg] for arg in node.args)
         limit = _LONG_IF_SHARED if uses[node] > 1 else _LONG
         if node.op in ("count", "position", "first"):
             label = {"count": "size", "first": "is_first"}.get(node.op, node.op)
             named[node] = sympy.Symbol(f"{label}({_axes(node.attr[0])})")
+        elif is_scan(node):
+            states[node] = [namer.numbered("h", start=1) for _ in node.attr.states]
+            yield from _recurrence(node, states[node], namer, named)
+        elif is_part(node):
+            named[node], sizes[node] = sympy.Symbol(states[node.args[0]][node.attr.number]), 1
         elif node.op == "reduce" or (uses[node] and sizes[node] > limit and node.kind != "bool"):
             name = namer.numbered("t", start=1)
-            lines.append(f"{name} = {_text(node, named)}")
+            if node.op == "reduce" and node.attr.how == "scatter":
+                yield f"{name}{_subscript(node, named)} += {_text(node.args[0], named)}"
+            else:
+                yield f"{name} = {_text(node, named)}"
             named[node], sizes[node] = sympy.Symbol(name), 1
         elif node.op == "sigmoid" and (operand := symbolic(node.args[0], named)) is not None:
             named[node] = sympy.Function("sigmoid")(operand)
-        if len(lines) > _MAX_LINES:
-            return [f"More than {_MAX_LINES} lines: see `--source numpy`."]
-    labels = [label for label, _ in results]
-    return [*lines, *(f"{a} = {_text(b, named)}" for a, b in zip(labels, roots, strict=True))]
+    for (label, _), root in zip(results, roots, strict=True):
+        yield f"{label} = {_text(root, named)}"
+
+
+def _recurrence(
+    scan: Node, names: Sequence[str], namer: Namer, named: dict[Node, Any]
+) -> Iterator[str]:
+    loop, time = scan.attr, _axes(scan.attr.axes)
+    before = f"[{time} {'+' if loop.reverse else '-'} 1]"
+    starts = [_text(arg, named) for arg in scan.args[: len(names)]]
+    texts = [name + before for name in names] + [_atom(x, named) for x in scan.args[len(names) :]]
+    leaves = dict(zip((*loop.states, *loop.inputs), map(sympy.Symbol, texts), strict=True))
+    listed = ", ".join(f"{name} = {start}" for name, start in zip(names, starts, strict=True))
+    yield f"for each {time}{', backwards' if loop.reverse else ''}, from {listed}:"
+    steps = [(f"{name}[{time}]", step) for name, step in zip(names, loop.steps, strict=True)]
+    yield from (f"| {line}" for line in _lines(steps, namer, leaves))
+
+
+def _atom(node: Node, named: dict[Node, Any]) -> str:
+    text = _text(node, named)
+    return text if text.isidentifier() else f"({text})"
+
+
+def _subscript(node: Node, named: dict[Node, Any]) -> str:
+    """That of a load or a scatter, which names the axes that it indexes."""
+    pairs = zip(ordered(node.attr.axes), node.args[1:], strict=True)
+    return f"[{', '.join(f'{axis}: {_text(index, named)}' for axis, index in pairs)}]"
 
 
 def _textbook_form(node: Node) -> Node:
     """Without the guards and spellings that serve floating point alone."""
+    if node.op in ("widen", "narrow"):
+        return node.args[0]
     if (seed := steep_seed(node)) is not None:
         return seed * node.args[1]
     if node.op == "where" and node.args[0].op == "and" and node.args[1] is ZERO:
@@ -143,7 +185,9 @@ def _textbook_form(node: Node) -> Node:
 
 def _text(node: Node, named: dict[Node, Any]) -> str:
     if node.op == "reduce" and node not in named:
-        how, axes, _ = node.attr
+        how, axes = node.attr[:2]
+        if how == "load":
+            return _atom(node.args[0], named) + _subscript(node, named)
         if how in PRODUCTS:
             return f"sum({_text(node.args[0] * node.args[1], named)}, {_axes(axes)})"
         operands = ", ".join(_text(arg, named) for arg in node.args)

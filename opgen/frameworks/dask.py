@@ -50,14 +50,15 @@ class _Dask(Adapter):
     def draw(self, bound: Bound, rng: Any) -> dict[str, Any]:
         call = bound.call
         chunks = _chunks(call, call.variant.value, bound.named)
-        return {
-            name: da.map_blocks(
-                functools.partial(_drawn_block, stream, kind, call.frame.shape, call.frame.dtype),
-                chunks=chunks,
-                meta=_meta(len(chunks), bool if kind == "bool" else call.frame.dtype),
-            ).reshape(call.frame.places[name].shape)
-            for name, kind, stream in fresh_streams(bound, rng)
-        }
+        drawn = {}
+        for name, kind, stream in fresh_streams(bound, rng):
+            place, dtype = call.frame.places[name], call.frame.dtype
+            drawn[name] = da.map_blocks(
+                functools.partial(_drawn_block, stream, kind, place.split_shape, dtype),
+                chunks=_own_chunks(place, chunks),
+                meta=_meta(len(place.axes), bool if kind == "bool" else dtype),
+            ).reshape(place.shape)
+        return drawn
 
     def run(self, task: Task, arrays: Sequence[Any]) -> Sequence[Any]:
         call = task.call(arrays)
@@ -76,13 +77,14 @@ class _Dask(Adapter):
                 array = da.ones(place.split_shape, chunks=own, dtype=array.dtype)
             operands += [array, place.axes]
             joins.append(joins_of(place))
-        places = task.places(call)
+        places, held = task.places(call), {axis for axes in operands[1::2] for axis in axes}
         blocks = da.blockwise(
             functools.partial(_block, task, joins, any(_split(p, chunks) for p in places)),
             tuple(range(len(chunks))),
             *operands,
             token=call.op,
             align_arrays=False,
+            new_axes={a: own for a, own in enumerate(chunks) if a not in held},
             adjust_chunks=dict(enumerate(chunks)),
             meta=_meta(len(chunks), object),
         )
@@ -100,6 +102,8 @@ def _chunks(call: Call, program: Program, arrays: Mapping[str, Any]) -> Chunks:
     """Those of the frame: as in the largest array that spans each axis, but with whole rows."""
     frame = call.frame
     along = [*call.variant.reduces, *(constant.axes for constant in program.from_frame.values())]
+    for name, _, reads, _ in call.library.record.signature.derived:
+        along += [(name,), *reads]
     whole = {axis for axes in along for axis in frame.resolve(axes)}
     for place in frame.places.values():
         whole.update(*(run for run in _runs(place.axes, joins_of(place)) if len(run) > 1))

@@ -57,6 +57,11 @@ def spread(value: Node, lacking: Axes) -> Node:
     )
 
 
+def alias(value: Node) -> Node:
+    """Another node with the same value, for which a spec can note another order of axes."""
+    return make("spread", (value,), value.collapsed, value.kind)
+
+
 def previous(name: str, lacking: Axes) -> Node:
     return make("previous", (), (name, lacking), varies=Varies.PER_ELEMENT, collapsed=lacking)
 

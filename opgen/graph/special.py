@@ -15,6 +15,7 @@ from opgen.graph import special_reals
 from opgen.graph.node import INF, NAN, PI, ZERO, Node, apply, equal, where
 
 _SCALAR_COST = 400
+_STIRLING_FROM = 20
 _EXPANDED: dict[str, Any] = {"arity": 1, "numpy": None, "c": None, "cost": 120}
 _ROOT_2, _ROOT_PI = apply("sqrt", 2), apply("sqrt", PI)
 
@@ -127,7 +128,43 @@ ROWS["log_ndtr_slope"] = _EXPANDED | {
     "partials": _log_ndtr_curvature,
 }
 
+
+def _sinc(x: Node) -> Node:
+    """Whole turns come off first, since pi * x rounds, and the sine is small near each."""
+    whole = apply("round", x)
+    sign = 1 - 2 * apply("mod", whole, 2)
+    near = where(equal(x, 0), 1, apply("sin", PI * x) / (PI * x))
+    return where(equal(whole, 0), near, sign * apply("sin", PI * (x - whole)) / (PI * x))
+
+
+def _logit(p: Node) -> Node:
+    """Near 1/2 the quotient is near 1, where its logarithm would magnify its rounding."""
+    is_central = abs(2 * p - 1) < Fraction(1, 2)
+    return where(is_central, 2 * apply("atanh", 2 * p - 1), apply("log", p / (1 - p)))
+
+
+def _stirling_rest(x: Node) -> Node:
+    """lgamma(x) less (x - 1/2) log(x) - x + log(2 pi) / 2, to 1e-17 from `_STIRLING_FROM` on."""
+    total, square = ZERO, 1 / x**2
+    for denominator in (1188, -1680, 1260, -360, 12):
+        total = Fraction(1, denominator) + (total if total is ZERO else total * square)
+    return total / x
+
+
+def _betaln(a: Node, b: Node) -> Node:
+    """For a large argument, two of the three terms would cancel, so they are taken together."""
+    large, small = where(a > b, a, b), where(a > b, b, a)
+    plain = apply("lgamma", large) - apply("lgamma", a + b)
+    together = small - (large - Fraction(1, 2)) * apply("log1p", small / large)
+    together += _stirling_rest(large) - _stirling_rest(a + b) - small * apply("log", a + b)
+    return apply("lgamma", small) + where((large > _STIRLING_FROM) & (small > 0), together, plain)
+
+
 SHORTHANDS: dict[str, Callable[..., Node]] = {
+    "sinc": _sinc,
+    "betaln": _betaln,
+    "logit": _logit,
+    "lerp": lambda start, end, weight: (1 - weight) * start + weight * end,
     "ndtr": _ndtr,
     "ndtri": lambda p: -_ROOT_2 * apply("erfcinv", 2 * p),
     "zeta": lambda s, q: where(s >= 1, apply("zeta", q, s), NAN),

@@ -110,8 +110,7 @@ def _form(text: str, scalar: Scalar, axis_params: list[str]) -> InputForm:
     if marks and (ELLIPSIS in _RUN.sub("", listing) or "|" in scalar.text):
         raise scalar.problem("`?` needs one kind of array, with a fixed number of axes")
     axes = _split(_RUN.sub(r"\1", listing)) if listing else ()
-    # A number names an axis of that length. In `[3, 3]` the first is another axis, `3'`.
-    axes = tuple(a + "'" * axes[n + 1 :].count(a) * _is_length(a) for n, a in enumerate(axes))
+    # A number names an axis of that length. In `[n, n]` the first is another as long, `n'`.
     joined = tuple(map(_split, _RUN.findall(listing)))
     for run in joined:
         if len(run) < 2 or not all(axis.isidentifier() or axis == ELLIPSIS for axis in run):
@@ -126,18 +125,19 @@ def _form(text: str, scalar: Scalar, axis_params: list[str]) -> InputForm:
         elif not (axis == ELLIPSIS or _is_length(axis) or (axis.isidentifier() and axis[0] != "_")):
             advice = "An axis is a name, or a number that is its length."
             raise scalar.problem(f"`{axis}` is not a valid axis name", advice)
-        if axes.count(axis) > 1:
+        if axes.count(axis) > 1 and (joined or axis == ELLIPSIS):
             raise scalar.problem(f"the axis `{axis}` is given twice")
         for name in axis_params:
             if name in (axis, f"{axis}_"):
                 if len(axes) > 1:
                     raise scalar.problem(f"the axis param `{axis}` must stand alone in brackets")
                 return InputForm(kind, (name,))
+    axes = tuple(axis + "'" * axes[n + 1 :].count(axis) for n, axis in enumerate(axes))
     return InputForm(kind, axes, joined, bool(marks))
 
 
 def _is_length(axis: str) -> bool:
-    return bool(re.fullmatch(r"(0|[1-9][0-9]{0,8})'*", axis))
+    return bool(re.fullmatch(r"(0|[1-9][0-9]{0,8})", axis))
 
 
 def _split(listing: str) -> tuple[str, ...]:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, Axis, covers, union
-from opgen.graph.indexing import length
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, Axis, common, covers, union
+from opgen.graph.indexing import previous
 from opgen.graph.node import (
+    ONE,
     REDUCTIONS,
     RUNNING,
+    ZERO,
     Node,
     Varies,
     as_bool,
@@ -19,9 +22,21 @@ from opgen.graph.node import (
 )
 from opgen.graph.walk import rebuild, topological, with_axes
 from opgen.spec import frame
-from opgen.spec.declaration import ELLIPSIS, TRAIN, Declaration, Draw, Input, InputForm, Param
+from opgen.spec.called_axes import CalledAxes
+from opgen.spec.called_sets import CalledSets
+from opgen.spec.declaration import (
+    ELLIPSIS,
+    TRAIN,
+    Declaration,
+    Draw,
+    Input,
+    InputForm,
+    Param,
+    Variant,
+)
 from opgen.spec.draws import over_params
 from opgen.spec.functions import bind, one_axis
+from opgen.spec.indices import is_whole_valued
 from opgen.spec.positions import position_along
 from opgen.spec.problems import listed
 from opgen.spec.scope import Scope
@@ -38,61 +53,122 @@ class Callee:
 
 def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Node]) -> Meaning:
     """`adopt` makes a draw of the callee one of the caller's, and returns its leaf."""
-    return _Call(scope, call, callee).inline(adopt)
+    variadic = callee.declaration.variadic
+    if variadic and variadic.separate and len(call.args) > 1:
+        # Each argument stands for its call, as the same object whenever the op is lowered.
+        calls = ((replace(call, args=(x,)), x) for x in call.args)
+        return tuple(_Call(scope, each, callee, site).inline(adopt) for each, site in calls)
+    return _Call(scope, call, callee, call).inline(adopt)
 
 
 class _Call:
-    def __init__(self, scope: Scope, call: Expr, callee: Callee) -> None:
-        self.scope, self.call = scope, call
+    def __init__(self, scope: Scope, call: Expr, callee: Callee, site: Expr) -> None:
+        self.scope, self.call, self.site = scope, call, site
         self.op, self.written = callee.declaration, callee.written
         self.when: dict[str, Any] = {TRAIN: scope.training}
         self.arguments: dict[str, Node] = {}
         self.axis_params: dict[Axis, Axes] = {}
         self.copies: dict[Node, Node] = {}
+        self.binding: CalledAxes | None = None
+        """None if the callee's axes are the frame's, counted from its ends."""
+        self.operand = ZERO
+        """The argument with the most axes, which are those that the callee's numbers count."""
+        self.number = scope.fresh()
 
     def inline(self, adopt: Callable[[Draw], Node]) -> Meaning:
-        op = self.op
-        if self.written.axes.is_used:
-            raise self.call.problem(f"a formula cannot call `{op.name}`, which uses subscripts")
-        bound = bind(self.call, op.order, 0)
-        required = [declared.name for declared in op.inputs if not declared.optional]
-        required += [param.name for param in op.params if param.required]
-        if missing := [name for name in op.order if name in required and name not in bound]:
-            usage = f"The call is `{self.call.value}({', '.join(op.order)})`."
-            raise self.call.problem(f"`{self.call.value}` needs {listed(missing)}", usage)
-        for param in op.params:
-            self._param(param, bound.get(param.name))
-        for declared in op.inputs:
-            self._input(declared, bound.get(declared.name))
-        variant = next(v for v in op.variants if v.when.items() <= self.when.items())
-        self.copies = {variant.leaves[name]: node for name, node in self.arguments.items()}
+        op, scope = self.op, self.scope
+        variant = self._bind(bound := self._bound())
         for draw in op.draws:
             if draw.name in variant.leaves:
-                p, shift, scale = (
-                    over_params(node, self.call)
-                    for node in self._copy([draw.p, draw.shift, draw.scale])
-                )
-                text = f"{draw.text} in {op.name}"
-                own = replace(draw, p=p, shift=shift, scale=scale, text=text)
-                self.copies[variant.leaves[draw.name]] = adopt(own)
+                self.copies[variant.leaves[draw.name]] = adopt(self._draw(draw))
         outputs = self._copy(list(variant.outputs))
+        outputs = self.binding.results(outputs) if self.binding else outputs
         conditions = self._copy(list(variant.domain)) + self._ranges(bound)
-        self.scope.call_domains.append((outputs, conditions))
-        self.scope.required += self._copy(list(variant.required))
-        self.scope.dropped.counted += [
+        scope.call_domains.append((outputs, conditions))
+        scope.required += self._copy(list(variant.required))
+        scope.subscripts |= {
+            self._copy([node])[0]: f"{label} in {op.name}"
+            for node, label in variant.subscripts.items()
+        }
+        scope.dropped.counted += [
             (self._copy([operand])[0], axis)
             for operand, axis in variant.counted
             if type(axis) is int
         ]
+        for name, node in variant.updates.items():
+            self._update(name, node, bound[name])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _bound(self) -> dict[str, Expr]:
+        op, order = self.op, self.op.order
+        if op.variadic:
+            order = (*(declared.name for declared in op.inputs), *(p.name for p in op.params))
+        bound = bind(self.call, order, 0)
+        required = [declared.name for declared in op.inputs if not declared.optional]
+        required += [p.name for p in op.params if p.required and p.type != "dtype"]
+        if missing := [name for name in order if name in required and name not in bound]:
+            usage = f"The call is `{self.call.value}({', '.join(order)})`."
+            raise self.call.problem(f"`{self.call.value}` needs {listed(missing)}", usage)
+        return bound
+
+    def _bind(self, bound: dict[str, Expr]) -> Variant:
+        op, scope, written = self.op, self.scope, self.written
+        forms = {
+            declared.name: self._input(declared, bound.get(declared.name)) for declared in op.inputs
+        }
+        arrays = dict(self.arguments)
+        self.operand = max(arrays.values(), key=lambda x: len(scope.orders.of(x)), default=ZERO)
+        for param in op.params:
+            self._param(param, bound.get(param.name))
+        variant = next(v for v in op.variants if v.when.items() <= self.when.items())
+        if op.axis_sets:
+            CalledSets(scope, self.call, arrays, bound, self.axis_params).bind(op)
+        has_own = written.axes.is_used or written.lengths or not written.numbers_axes
+        if has_own or (op.frame and scope.op.axes.is_named):
+            self.binding = CalledAxes(scope, self.site, op, variant)
+            given = {p.name: p.default for p in op.params} | bound
+            self.arguments |= self.binding.bind(arrays, bound, given)
+        for name, form in forms.items():
+            if form and not (self.binding and frame.has_named_axes(form, written.axis_params)):
+                self._check_alignment(name, form, arrays[name], bound[name])
+        self.copies = {variant.leaves[name]: node for name, node in self.arguments.items()}
+        if self.binding:
+            self.binding.require_lengths(self._copy)
+        return variant
+
+    def _draw(self, draw: Draw) -> Draw:
+        p, shift, scale = (
+            over_params(node, self.call) for node in self._copy([draw.p, draw.shift, draw.scale])
+        )
+        axes = None
+        if self.binding:
+            axes = self.binding.drawn(draw.axes)
+        elif self.scope.op.axes.is_named:
+            axes = frame.merge([self.scope.orders.of(x) for x in self.arguments.values()])
+        text = f"{draw.text} in {self.op.name}"
+        return replace(draw, p=p, shift=shift, scale=scale, text=text, axes=axes)
+
+    def _update(self, name: str, node: Node, written: Expr) -> None:
+        scope = self.scope
+        own = scope.op.names.resolve(written.value) if written.form == "name" else None
+        if own is None or own not in (given.name for given in scope.op.inputs if given.const):
+            message = f"`{self.op.name}` updates `{name}` in place"
+            raise written.problem(message, "Pass an input that has `const: true`.")
+        (value,) = self._copy([node])
+        value = self.binding.updated(name, value) if self.binding else value
+        if scope.updates.setdefault(own, value) is not value:
+            raise written.problem(f"`{own}` is updated twice")
 
     def _param(self, param: Param, expr: Expr | None) -> None:
         if param.type == "axis":
-            axes = self._default_axes(param.default) if expr is None else self.scope.axes(expr)
-            self.axis_params[param.name] = axes
+            self.axis_params[param.name] = (
+                self._default_axes(param.default)
+                if expr is None
+                else self.scope.axes(expr, self.operand)
+            )
         elif param.type in ("choice", "bool"):
             self.when[param.name] = param.default if expr is None else self._choice(param, expr)
-        else:
+        elif param.type not in ("dtype", "shape"):
             default = self.written.exact_defaults.get(param.name, Missing())
             meaning = default if expr is None else self.scope.meaning(expr)
             self.when[param.name] = not (param.optional and isinstance(meaning, Missing))
@@ -102,8 +178,7 @@ class _Call:
     def _default_axes(self, default: int | tuple[int, ...] | None) -> Axes:
         if default is None:
             return ALL_AXES
-        numbers = default if isinstance(default, tuple) else (default,)
-        return NO_AXES.union(*(self.scope.numbered_axis(axis, self.call) for axis in numbers))
+        return self._axes(frozenset(default if isinstance(default, tuple) else (default,)))
 
     def _choice(self, param: Param, expr: Expr) -> Any:
         meaning, choices = self.scope.meaning(expr), param.choices or (True, False)
@@ -121,11 +196,11 @@ class _Call:
             raise expr.problem(f"{what} must be an int")
         return node if param.type == "int" else as_float(node)
 
-    def _input(self, declared: Input, expr: Expr | None) -> None:
+    def _input(self, declared: Input, expr: Expr | None) -> InputForm | None:
         meaning = Missing() if expr is None else self.scope.meaning(expr)
         if expr is None or (declared.optional and isinstance(meaning, Missing)):
             self.when[declared.name] = None
-            return
+            return None
         if declared.count:
             if not isinstance(meaning, tuple) or len(meaning) != declared.count:
                 what = f"`{declared.name}` of `{self.op.name}`"
@@ -133,16 +208,17 @@ class _Call:
             self.when[declared.name] = "float"
             for member, item in zip(declared.members, meaning, strict=True):
                 self.arguments[member] = as_float(as_node(item, expr))
-            return
+            return None
         node, forms = as_node(meaning, expr), {form.kind: form for form in declared.forms}
         kinds = [node.kind, "int" if is_whole(node) else "float", "bool"]
+        kinds += ["int"] * is_whole_valued(node)
         form = next((form for kind in kinds for form in forms.values() if form.kind == kind), None)
         if form is None:
             raise expr.problem(f"`{declared.name}` of `{self.op.name}` must be an int")
-        self._check_alignment(declared.name, form, node, expr)
         self.when[declared.name] = form.kind
         convert = {"float": as_float, "bool": as_bool}.get(form.kind)
         self.arguments[declared.name] = convert(node) if convert else node
+        return form
 
     def _check_alignment(self, name: str, form: InputForm, node: Node, expr: Expr) -> None:
         """Arrays with undeclared axes line up from the back, which may not be what is meant."""
@@ -193,18 +269,37 @@ class _Call:
             args = [copies[arg] for arg in node.args]
             if node.op in (*REDUCTIONS, *RUNNING, "size"):
                 axes = self.scope.op.axes.along(args[0], self._axes(node.attr))
+                if not axes:
+                    copies[node] = ONE if node.op == "size" else args[0]
+                    continue
                 if node.op == "pick" and (len(axes) != 1 or axes == ALL_AXES):
                     raise self.call.problem(f"`{self.op.name}` picks along exactly one axis")
                 axes = one_axis(axes, self.call) if node.op in RUNNING else axes
                 copies[node] = with_axes(node, args, lambda _, axes=axes: axes, self._axes)  # type: ignore[misc]
             elif node.op == "position":
-                copies[node] = position_along(self.scope, self._axes(node.attr[0]), self.call)
-            elif node.op == "length":
-                copies[node] = length(self._axes(node.attr))
+                copies[node] = position_along(self.scope, self._own(node.attr[0]), self.call)
+            elif node.op == "previous":
+                name, lacking = node.attr
+                copies[node] = previous(f"{name} {self.number}", self._lacking(lacking))
+            elif node.op in ("length", "load", "spread", "scan"):
+                copies[node] = with_axes(node, args, self._own, self._lacking)
             else:
                 copies[node] = rebuild(node, args)
                 self.scope.constants.check([copies[node]], self.call)
         return [copies[root] for root in roots]
+
+    def _own(self, axes: Axes) -> Axes:
+        mapped = self._axes(axes)
+        is_bound = self.binding and axes <= {*self.op.frame}
+        return mapped if is_bound else self.scope.op.axes.along(self.operand, mapped)
+
+    def _lacking(self, axes: Axes) -> Axes:
+        """The axes that a state or a repeated value lacks here."""
+        if self.binding is None or None in axes:
+            lacking = functools.reduce(common, (x.collapsed for x in self.arguments.values()))
+            return union(lacking, self._axes(axes))
+        own = self.binding.mapped(axis for axis in self.op.frame if axis not in axes)
+        return frozenset(self.scope.op.frame).difference(own, self.binding.batch)
 
     def _axes(self, axes: Axes) -> Axes:
         mapped = NO_AXES
@@ -213,14 +308,17 @@ class _Call:
         return mapped
 
     def _axis(self, axis: Axis) -> Axes:
+        if self.binding and axis in self.op.frame:
+            return frozenset(self.binding.mapped([str(axis)]))
         if axis is None:
-            return ALL_AXES
+            is_batched = self.binding and self.binding.batch
+            return self._axes(frozenset(self.op.frame)) if is_batched else ALL_AXES
         if axis in self.axis_params:
             return self.axis_params[axis]
         if axis == ELLIPSIS:
             return self._middle_axes()
         number = axis if isinstance(axis, int) else frame.number_of(axis, self.op.frame)
-        return self.scope.numbered_axis(number, self.call)
+        return self.scope.numbered_axis(number, self.call, self.operand)
 
     def _middle_axes(self) -> Axes:
         """The caller's names for the axes that the callee's `...` stands for."""

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from opgen.graph.axes import Axes, Axis, covers
+from opgen.graph.axes import Axes, Axis, common, covers
 from opgen.graph.node import ZERO, Node, param
-from opgen.graph.walk import topological
+from opgen.graph.walk import reduced_axes, topological
 
 ELLIPSIS = "..."
 TRAIN = "train"
 """The key in `Variant.when` for the training flag. A bool param of this name takes its place."""
+OutputKind = Literal["float", "int", "bool", "none"]
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ class Output:
     """An input, a dtype param or the name of a float type. None: the inputs' promotion."""
     extra_rows: str | None = None
     """An input that may have more rows than the others. They are appended to this output."""
+    kind: OutputKind = "float"
+    """What a caller gets. An op that only has `updates` is given one output, of kind `none`."""
 
 
 @dataclass(frozen=True)
@@ -213,17 +216,28 @@ class Declaration:
     """In order: an axis, a length that it has or must have, and where the spec says so."""
 
     @property
-    def shown_axes(self) -> list[tuple[str, list[str]]]:
-        """Each output's axes as the spec names them, if it has subscripts."""
-        variant, found = self.variants[0], []
-        for index, axes in variant.axes.items():
+    def shown_outputs(self) -> dict[str, str]:
+        """Each output's name, with its axes if the spec names them, as in `y[b, t]`."""
+        variant, shown = self.variants[0], {}
+        for index, (output, node) in enumerate(zip(self.outputs, variant.outputs, strict=False)):
+            gone = node.collapsed if variant.axes else common(node.collapsed, reduced_axes(node))
             own = (
-                axis
-                for axis in axes
-                if not covers(variant.outputs[index].collapsed, frozenset([axis]))
+                a for a in variant.axes.get(index, self.frame) if not covers(gone, frozenset([a]))
             )
-            found.append((self.outputs[index].name, [self.new_axes.get(a) or a for a in own]))
-        return found
+            axes = ", ".join(self.new_axes.get(axis) or axis for axis in own)
+            is_known = self.frame and not (self.joined or self.scan)
+            shown[output.name] = f"{output.name}[{axes}]" if is_known else output.name
+        return {o.name: shown.get(o.name, o.name) for o in self.outputs if o.kind != "none"}
+
+    @property
+    def shown_formulas(self) -> list[str]:
+        shown = self.shown_outputs
+        hidden = {output.name for output in self.outputs} - shown.keys()
+        lines = [f"{draw.name} ~ {draw.text}" for draw in self.draws]
+        own = (
+            (shown.get(key, key), text) for key, text in self.formulas.items() if key not in hidden
+        )
+        return lines + [f"{key} = {' '.join(text.split())}" for key, text in own]
 
     @property
     def joined(self) -> tuple[tuple[str, ...], ...]:

@@ -21,6 +21,7 @@ def read_example(
     kinds |= {draw.name: [draw.kind] for draw in draws}
     optional = {declared.name for declared in op.inputs if declared.optional}
     depths = {declared.name: layered + bool(declared.count) for declared in op.inputs}
+    flags = {output.name for output in op.outputs if output.kind == "bool"}
     arguments, expected = {}, {}
     for key, item in entries_of(value, "an example"):
         name = op.names.resolve(key.text) or key.text
@@ -33,7 +34,9 @@ def read_example(
             for member, each in zip(members, item.items, strict=True):
                 arguments[member] = _array(each, name, kinds[member])
         elif name in op.results:
-            expected[name] = _arrays(item, name, ["float"], int(layered))
+            expected[name] = _arrays(
+                item, name, ["float"] + ["bool"] * (name in flags), int(layered)
+            )
         elif name not in kinds:
             advice = did_you_mean(name, [*kinds, *params, *op.results])
             raise key.problem(f"`{name}` is not an input, param, draw or output", advice)

@@ -30,6 +30,7 @@ from opgen.graph.walk import topological
 from opgen.spec import limits
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.dropped import KEEPDIMS
+from opgen.spec.indices import is_whole_valued
 from opgen.spec.prefixes import CORRECTIONS
 from opgen.spec.problems import PastALimit, Problem, did_you_mean, listed
 from opgen.spec.products import product, reshaped
@@ -86,7 +87,7 @@ def _operands(scope: Scope, call: Expr, count: int) -> list[Node]:
 def _reduced(scope: Scope, call: Expr) -> tuple[Node, Axes]:
     bound = bind(call, ("x", "axis"), 1)
     operand = scope.node(bound["x"])
-    axes = scope.axes(bound["axis"]) if "axis" in bound else ALL_AXES
+    axes = scope.axes(bound["axis"], operand) if "axis" in bound else ALL_AXES
     return operand, scope.op.axes.along(operand, axes)
 
 
@@ -114,7 +115,9 @@ def _extreme(scope: Scope, call: Expr) -> Node:
     if len(meanings) == 2 and (isinstance(meanings[1], AxisSet) or meanings[1] == Missing()):
         operand = as_node(meanings[0], call.args[0])
         return reduction(
-            call.value, operand, scope.op.axes.along(operand, scope.as_axes(meanings[1], second))
+            call.value,
+            operand,
+            scope.op.axes.along(operand, scope.as_axes(meanings[1], second, operand)),
         )
     if second.form == "name" and second.value in _AXIS_WORDS:
         advice = f"To reduce, give it `type: axis`. To compare with it, write `{elementwise}`."
@@ -132,15 +135,15 @@ def one_axis(axes: Axes, call: Expr) -> Axes:
 
 def index_of(scope: Scope, expr: Expr) -> Node:
     index = scope.node(expr)
-    if index.kind != "int" and not is_whole(index):
+    if index.kind == "bool" or not is_whole_valued(index):
         raise expr.problem("the index must be an int", "Declare it, as in `t: int[b]`.")
     return index
 
 
 def _pick(scope: Scope, call: Expr) -> Node:
     bound = bind(call, ("x", "index", "axis"), 3)
-    index, axes = index_of(scope, bound["index"]), one_axis(scope.axes(bound["axis"]), call)
-    operand = scope.node(bound["x"])
+    operand, index = scope.node(bound["x"]), index_of(scope, bound["index"])
+    axes = one_axis(scope.axes(bound["axis"], operand), call)
     return reduction("pick", operand, scope.op.axes.along(operand, axes), index)
 
 
@@ -261,7 +264,7 @@ def _diff(scope: Scope, call: Expr) -> Node:
 
 def _matmul(scope: Scope, call: Expr) -> Node:
     left, right = _operands(scope, call, 2)
-    return product(left, right, call)
+    return product(scope, left, right, call)
 
 
 def _reshape(scope: Scope, call: Expr) -> Node:

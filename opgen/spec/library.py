@@ -25,6 +25,7 @@ class Library:
         self._entries: dict[str, tuple[Scalar, Value]] = {}
         self._by_case: dict[str, str] = {}
         self._read: dict[str, WrittenOp] = {}
+        self._resized: dict[tuple[str, int], WrittenOp] = {}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)
@@ -34,6 +35,15 @@ class Library:
         if name in self._entries and name not in self._read:
             self._read[name] = read_op(name, *self._entries[name], self._problems)
         return self._read.get(name)
+
+    def resized(self, op: WrittenOp, count: int) -> WrittenOp:
+        """`op` for `count` arrays in its variadic input."""
+        if (op.name, count) not in self._resized:
+            self._resized[op.name, count] = read_op(op.name, op.key, op.body, self._problems, count)
+        return self._resized[op.name, count]
+
+    def holds(self, op: WrittenOp) -> bool:
+        return op.name in self._entries and self._entries[op.name][0] is op.key
 
     def rough_sizes(self) -> Iterator[tuple[Scalar, int]]:
         """Each op's key and about how many terms it has, far sooner than parsing could tell."""

@@ -143,8 +143,7 @@ class _Load:
                 cycle = " -> ".join(link.name for link in [*chain[chain.index(callee) :], callee])
                 self.problems.add(call.problem(f"ops call each other in a cycle: {cycle}"))
             else:
-                own = library.get(callee.name) is callee
-                self._plan(callee, library if own else self.shipped, chain)
+                self._plan(callee, library if library.holds(callee) else self.shipped, chain)
         self._measure(plan)
         self.plans[op] = plan
 
@@ -181,12 +180,12 @@ class _Load:
         if name in REDUCTIONS or (call.qualified and name in BUILT_IN):
             return None
         op = None if call.qualified else library.get(name)
-        if op is not None and op is not caller and not _only_wraps_built_in(op):
-            return op
+        if op is not None and op.key is not caller.key and not _only_wraps_built_in(op):
+            return _sized_for(call, op, library)
         if name in BUILT_IN:
             return None
         op = self.shipped.get(name)
-        return None if op is caller else op
+        return None if op is None or op.key is caller.key else _sized_for(call, op, self.shipped)
 
     def _op_names(self) -> Iterator[str]:
         yield from self.library
@@ -194,14 +193,22 @@ class _Load:
 
     def _needed(self, plan: _Plan) -> list[_Plan]:
         """An op and its callees, but for shipped ones, whose names could mean other ops here."""
-        needed, seen = [plan], {plan}
+        needed, seen = [plan], {plan.op.name}
         for caller in needed:
             for callee in caller.calls.values():
                 other = self.plans.get(callee)
-                if other and other.library is plan.library and other not in seen:
-                    seen.add(other)
+                if other and other.library is plan.library and callee.name not in seen:
+                    seen.add(callee.name)
                     needed.append(other)
         return needed
+
+
+def _sized_for(call: Expr, op: WrittenOp, library: Library) -> WrittenOp:
+    """A variadic op with as many inputs as the call has arguments."""
+    if op.variadic is None or op.variadic.separate or len(call.args) == len(op.inputs):
+        return op
+    count = len(call.args) - len(op.inputs) + len(op.variadic.members)
+    return library.resized(op, count) if 1 <= count <= limits.LIST_LENGTH else op
 
 
 def _calls_too_deep(op: WrittenOp) -> Problem:

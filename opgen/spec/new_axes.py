@@ -50,6 +50,28 @@ class NewAxes:
     def uncounted(self) -> dict[str, str]:
         return {a: self._family.get(a, "") for a in self.frame if a not in self.counted}
 
+    @property
+    def is_named(self) -> bool:
+        """Whether it has subscripts and its inputs name their axes, so a value's are all known."""
+        return self.is_used and not self.is_implicit
+
+    def use(self) -> None:
+        if not self.is_used:
+            self.is_used = True
+            raise AxesChanged
+
+    def add(self, name: str, blame: Expr) -> None:
+        """An axis that no input has."""
+        if name not in self.named:
+            self._require_room(blame)
+            self.named += (name,)
+            raise AxesChanged
+
+    def _require_room(self, blame: Expr) -> None:
+        if len(self.frame) >= limits.AXES or len(self._slices) >= limits.SLICES:
+            message = f"too many slices: the limits are {limits.SLICES}, and {limits.AXES} axes"
+            raise PastALimit(blame.position, message)
+
     def family(self, axis: str) -> str:
         return self._family.get(axis, axis)
 
@@ -68,9 +90,7 @@ class NewAxes:
     def slice_of(self, axis: str, key: Hashable, blame: Expr) -> str:
         name = self.family(axis)
         if (name, key) not in self._slices:
-            if len(self.frame) >= limits.AXES or len(self._slices) >= limits.SLICES:
-                message = f"too many slices: the limits are {limits.SLICES}, and {limits.AXES} axes"
-                raise PastALimit(blame.position, message)
+            self._require_room(blame)
             self._add(name, key)
             raise AxesChanged
         return self._leader(self._slices[name, key])
@@ -83,6 +103,10 @@ class NewAxes:
             self._add(name, key)
             raise AxesChanged
         return self._leader(self._slices[name, key])
+
+    def loosen(self, axis: str, blame: Expr) -> None:
+        """Let inputs that name no axes differ in length along this one, unless they meet."""
+        self.slice_of(axis, None, blame)
 
     def _add(self, name: str, key: Hashable) -> None:
         self._slices[name, key] = fresh = f"{name}'{len(self._slices) + 1}"
@@ -120,7 +144,7 @@ class NewAxes:
             own, *slices = self.members(name)
             strays = [axis for axis in slices if axis not in known]
             if own not in known and not strays:
-                strays = [axis for axis in slices if axis in held][:1]
+                strays = sorted(slices, key=lambda axis: axis not in held)[:1]
             if strays:
                 self._merged |= dict.fromkeys(strays, name)
                 raise AxesChanged
@@ -130,12 +154,12 @@ class NewAxes:
         pending = list({entry[:2]: entry for entry in reversed(self.lengths.values())}.values())
         pending.reverse()
         unknown, found = set(self.frame) - held - {ELLIPSIS}, []
-        while ready := next((e for e in pending if unknown.isdisjoint(_read_by(e[1]))), None):
+        while ready := next((e for e in pending if unknown.isdisjoint(read_by(e[1]))), None):
             pending = [entry for entry in pending if entry is not ready]
             found.append(ready)
             unknown.discard(ready[0])
         return found, [axis for axis in self.named if axis in unknown - set(self.counted)]
 
 
-def _read_by(length: Node) -> set[int | str | None]:
+def read_by(length: Node) -> set[int | str | None]:
     return {axis for node in topological([length]) if node.op == "length" for axis in node.attr}

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from opgen.graph.node import Node
+import itertools
+
+from opgen.graph import indexing
+from opgen.graph.node import Node, Varies
+from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import topological
 from opgen.spec import frame
 from opgen.spec.frame import Frame
 from opgen.spec.new_axes import NewAxes
 from opgen.spec.syntax import Expr
+
+BLANK = "None"
+"""In a layout, the axis of length 1 that `x[:, None]` adds."""
 
 
 class Orders:
@@ -17,12 +24,40 @@ class Orders:
         self._axes = axes
         self._known: dict[Node, Frame] = {}
         self._removed: dict[Node, frozenset[str]] = {}
+        self._layouts: dict[Node, Frame] = {}
+        """Of the values that were written for NumPy's way of lining up, from the back."""
+        self._checked: set[Node] = set()
         self.named: dict[str, Frame] = {}
         """Two names may have one node, and differ in this."""
 
     def note(self, node: Node, order: Frame, removed: frozenset[str] = frozenset()) -> None:
         self._known.setdefault(node, self._own(node, order))
         self._removed.setdefault(node, removed)
+
+    def declare(self, node: Node, order: Frame) -> None:
+        self.note(node, order)
+        self._known[node] = self._own(node, order)
+        self._layouts.pop(node, None)
+
+    def arranged(self, node: Node, order: Frame) -> Node:
+        """The same value with its axes in this order: another node, if this one has another."""
+        self.note(node, order)
+        while self._known[node] != self._own(node, order):
+            self.note(node := indexing.alias(node), order)
+        return node
+
+    def positional(self, node: Node, layout: Frame | None = None) -> Node:
+        """The same value, which must meet others as it would in NumPy."""
+        order = self.of(node)
+        layout = order if layout is None else layout
+        if not layout:
+            return node
+        # A node that has been met already stands for the plain value too.
+        while self._layouts.get(node) != layout and node in self._checked or self.of(node) != order:
+            self.note(node := indexing.alias(node), order)
+        self._layouts[node] = layout
+        self._checked.add(node)
+        return node
 
     def of(self, root: Node) -> Frame:
         for node in topological([root], self._known.__contains__):
@@ -32,18 +67,59 @@ class Orders:
                 self.note(node, merged, frozenset().union(*(self._removed[arg] for arg in args)))
         return self._known[root]
 
+    def layout(self, node: Node) -> Frame:
+        """Its order, with any `BLANK`s."""
+        return self._layouts.get(node) or self.of(node)
+
     def removed_from(self, node: Node) -> frozenset[str]:
         """The names of the axes that subscripts have taken out of it."""
         self.of(node)
         return self._removed[node]
 
-    def require_aligned(self, node: Node, blame: Expr) -> None:
-        """NumPy would line up what is left from the back, and names would not."""
-        if self.removed_from(node).intersection(map(self._axes.family, self.of(node))):
+    def require_aligned(self, root: Node, blame: Expr) -> None:
+        """Refuse what NumPy would line up from the back in one way, and names in another."""
+        names = set(map(self._axes.family, self.of(root))) if self._axes.is_implicit else ()
+        if names and self.removed_from(root) & names:
             message = "a subscript removes an axis that the other operand has, so they could line"
             advice = "Name the inputs' axes, as in `x: float[..., k]` and `w: float[...]`."
             raise blame.problem(f"{message} up in two ways", advice)
+        for node in topological([root], self._checked.__contains__):
+            is_elementwise = node.op in PRIMITIVES and node not in self._checked
+            if is_elementwise and not self._layouts.keys().isdisjoint(node.args):
+                self._layouts[node] = layout = self._broadcast(node, blame)
+                self._known[node] = self._own(node, layout)
+            if is_elementwise:
+                self._require_same_side(node, blame)
+            self._checked.add(node)
+
+    def _require_same_side(self, node: Node, blame: Expr) -> None:
+        """In `float[n, n]` the first axis is `n'`, which would silently miss an `n`."""
+        for twin in (axis for axis in self._axes.counted if axis.endswith("'")):
+            pair = {twin, twin[:-1]}
+            if {frozenset([a]) for a in pair} <= {
+                frozenset(pair & {*self.of(x)}) for x in node.args
+            }:
+                message = f"one operand has the first axis `{twin[:-1]}`, and the other the second"
+                raise blame.problem(message, "Write a subscript for each, as in `a[i, j] * v[j]`.")
+
+    def _broadcast(self, node: Node, blame: Expr) -> Frame:
+        layouts = [self.layout(arg) for arg in node.args if arg.varies == Varies.PER_ELEMENT]
+        longest = max(layouts, key=len)
+        self.of(node)
+        if all(BLANK not in own and _is_within(own, longest) for own in layouts):
+            return longest
+        columns = itertools.zip_longest(*(own[::-1] for own in layouts), fillvalue=BLANK)
+        met = [{*column} - {BLANK} for column in columns][::-1]
+        if any(len(axes) > 1 for axes in met) or sum(map(len, met)) > len(set().union(*met)):
+            shown = " and ".join(f"[{', '.join(map(self._axes.family, o))}]" for o in layouts)
+            message = f"the axes {shown} line up in one way by name, and in another by position"
+            raise blame.problem(message, "Use subscripts, as in `a[j, i]` or `x[i] - x[j]`.")
+        return tuple(min(axes, default=BLANK) for axes in met)
 
     def _own(self, node: Node, order: Frame) -> Frame:
         present = self._axes.present(node)
         return frame.merge([present], tuple(dict.fromkeys(a for a in order if a in present)))
+
+
+def _is_within(some: Frame, order: Frame) -> bool:
+    return tuple(axis for axis in order if axis in some) == some

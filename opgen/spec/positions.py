@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from opgen.graph.axes import Axes
+from opgen.graph import indexing
+from opgen.graph.axes import Axes, covers
+from opgen.graph.indexing import Time
 from opgen.graph.node import (
+    INF,
+    ONE,
     Node,
     apply,
+    as_float,
     equal,
-    is_whole,
-    number,
     position,
     reduction,
     running,
+    size,
     where,
 )
 from opgen.spec.functions import Function, bind, index_of, one_axis
-from opgen.spec.limits import LIST_LENGTH
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
-from opgen.spec.values import Meaning, as_node
 
 
 def position_along(scope: Scope, axes: Axes, call: Expr) -> Node:
@@ -28,10 +30,15 @@ def position_along(scope: Scope, axes: Axes, call: Expr) -> Node:
     )
 
 
-def _cumulative(scope: Scope, call: Expr) -> Node:
+def _along_one(scope: Scope, call: Expr) -> tuple[Node, Axes]:
     bound = bind(call, ("x", "axis"), 2)
-    operand, axes = scope.node(bound["x"]), one_axis(scope.axes(bound["axis"]), call)
-    axes = scope.op.axes.along(operand, axes)
+    operand = scope.node(bound["x"])
+    axes = one_axis(scope.axes(bound["axis"], operand), call)
+    return as_float(operand), scope.op.axes.along(operand, axes)
+
+
+def _cumulative(scope: Scope, call: Expr) -> Node:
+    operand, axes = _along_one(scope, call)
     if call.value == "cumsum":
         return running("cumsum", axes, operand)
     return apply("log", running("cumsum", axes, apply("exp", operand)))
@@ -53,31 +60,31 @@ def _one_hot(scope: Scope, call: Expr) -> Node:
     return where(equal(places, picked), 1, 0 * picked)
 
 
-def _fixed_axis(scope: Scope, call: Expr, axis: Expr) -> tuple[Axes, int]:
-    formula = scope.op.lengths.get(axis.value) if axis.form == "name" else None
-    length = None if formula is None else scope.node(formula.expr)
-    if length is None or not is_whole(length) or not 1 <= length.attr <= LIST_LENGTH:
-        advice = f"Give it under `lengths`, as a number from 1 to {LIST_LENGTH}."
-        raise axis.problem(f"`{call.value}` needs a named axis of constant length", advice)
-    return scope.axes(axis), int(length.attr)
-
-
-def _unstack(scope: Scope, call: Expr) -> Meaning:
-    bound = bind(call, ("x", "axis"), 2)
-    operand, (axes, length) = scope.node(bound["x"]), _fixed_axis(scope, call, bound["axis"])
-    return tuple(reduction("pick", operand, axes, number(index)) for index in range(length))
-
-
-def _stack(scope: Scope, call: Expr) -> Node:
-    bound = bind(call, ("values", "axis"), 2)
-    values, (axes, length) = scope.meaning(bound["values"]), _fixed_axis(scope, call, bound["axis"])
-    if not isinstance(values, tuple) or len(values) != length:
-        raise bound["values"].problem(f"`stack` needs a tuple of {length} values for this axis")
-    *first, result = (as_node(value, bound["values"]) for value in values)
-    places = position_along(scope, axes, call)
-    for index, value in reversed(list(enumerate(first))):
-        result = where(equal(places, index), value, result)
+def _running_fold(scope: Scope, call: Expr) -> Node:
+    """`cumprod` and `cummax`, as recurrences: so zeros and ties need no care of their own."""
+    operand, axes = _along_one(scope, call)
+    if covers(operand.collapsed, axes):
+        return operand
+    before = indexing.previous(f"{call.value} {scope.fresh()}", operand.collapsed)
+    if call.value == "cummax":
+        step, start = where((operand >= before) | ~equal(operand, operand), operand, before), -INF
+    else:
+        if not axes <= {*scope.op.frame} or scope.op.axes.is_implicit:
+            # An operand that is broadcast along the axis counts once.
+            operand = where(position_along(scope, axes, call) < size(operand, axes), operand, 1)
+        step, start = before * operand, ONE
+    result = indexing.part(indexing.scan([before, step, start], Time(axes, False)), 0)
+    scope.orders.note(result, scope.orders.of(operand))
     return result
+
+
+def _place_of_extreme(scope: Scope, call: Expr) -> Node:
+    """As in NumPy: the first of several, and a NaN before any number."""
+    operand, axes = _along_one(scope, call)
+    held = apply("stop_gradient", as_float(operand))
+    is_extreme = equal(held, reduction(call.value[3:], held, axes)) | ~equal(held, held)
+    places = where(is_extreme, position_along(scope, axes, call), indexing.length(axes))
+    return apply("stop_gradient", reduction("min", places, axes))
 
 
 FUNCTIONS: dict[str, Function] = {
@@ -85,6 +92,6 @@ FUNCTIONS: dict[str, Function] = {
     "logcumsumexp": _cumulative,
     "position": _position,
     "one_hot": _one_hot,
-    "unstack": _unstack,
-    "stack": _stack,
+    **dict.fromkeys(["cumprod", "cummax"], _running_fold),
+    **dict.fromkeys(["argmax", "argmin"], _place_of_extreme),
 }

@@ -15,6 +15,7 @@ from opgen.spec.declaration import Position
 _EXCERPT_WIDTH = 120
 _MAX_SHOWN = 100
 _MAX_CANDIDATES = 1_000
+_ALIKE = 0.75
 
 
 class Problem(Exception):
@@ -86,7 +87,16 @@ def error_at(position: Position, message: str) -> SpecError:
 def did_you_mean(word: str, known: Iterable[str], otherwise: str = "") -> str:
     by_case = {name.casefold(): name for name in itertools.islice(known, _MAX_CANDIDATES)}
     close = difflib.get_close_matches(word[: limits.NAME_LENGTH].casefold(), list(by_case), n=1)
-    return f"Did you mean `{by_case[close[0]]}`?" if close else otherwise
+    return (
+        f"Did you mean `{by_case[close[0]]}`?" if close and _is_close(word, *close) else otherwise
+    )
+
+
+def _is_close(word: str, name: str) -> bool:
+    """Mostly alike, or one slip apart, as short names can be without that."""
+    matcher = difflib.SequenceMatcher(a=name, b=word[: limits.NAME_LENGTH].casefold())
+    shared = sum(block.size for block in matcher.get_matching_blocks())
+    return matcher.ratio() >= _ALIKE or max(len(word), len(name)) - shared <= 1
 
 
 def spelt_out(char: str) -> str:

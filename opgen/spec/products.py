@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from opgen.graph import products
 from opgen.graph.node import Node, Varies, is_whole
 from opgen.graph.walk import topological
+from opgen.spec import einsum
 from opgen.spec.declaration import Variant
 from opgen.spec.syntax import Expr
 from opgen.spec.written import WrittenOp
 
+if TYPE_CHECKING:
+    from opgen.spec.scope import Scope
 
-def product(left: Node, right: Node, blame: Expr) -> Node:
-    return products.matmul(_array(left, blame, "`@`"), _array(right, blame, "`@`"))
+
+def product(scope: Scope, left: Node, right: Node, blame: Expr) -> Node:
+    pair = _array(left, blame, "`@`"), _array(right, blame, "`@`")
+    return products.matmul(*pair) if scope.op.leaves_frame else einsum.product(scope, *pair, blame)
 
 
-def transposed(operand: Node, blame: Expr) -> Node:
+def transposed(scope: Scope, operand: Node, blame: Expr) -> Node:
+    if not scope.op.leaves_frame:
+        return einsum.transposed(scope, _array(operand, blame, "`.T`"), blame)
     return products.transpose(_array(operand, blame, "`.T`"))
 
 

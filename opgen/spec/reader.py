@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import replace
 from typing import cast
@@ -11,7 +12,7 @@ from opgen.spec.arguments import DTYPES
 from opgen.spec.axis_sets import RuleReader
 from opgen.spec.calling import checked_variadic, read_extra_rows
 from opgen.spec.constants import read_flag, read_number
-from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Output, Param, Variadic
+from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Output, OutputKind, Param, Variadic
 from opgen.spec.document import (
     Mapping,
     Scalar,
@@ -38,10 +39,11 @@ _WITH_AXES = re.compile(r"([^\[\],]*?)\s*\[([^\[\]]*)\]")
 OUTPUT_KEYS = ("formula", "dtype", "extra_rows")
 
 
-def read_op(name: str, key: Scalar, body: Value, problems: Problems) -> WrittenOp:
+def read_op(name: str, key: Scalar, body: Value, problems: Problems, count: int = 0) -> WrittenOp:
+    """`count` is another number of arrays for its variadic input."""
     op = WrittenOp(name, key, body)
     before = problems.count
-    reader = _Reader(op, problems)
+    reader = _Reader(op, problems, count)
     with problems.collect():
         reader.read()
     op.sound = problems.count - before == reader.bad_formulas
@@ -53,15 +55,19 @@ def _is_train_flag(key: Scalar, value: Value | None) -> bool:
     return key.text == TRAIN and is_flag and cast(Scalar, value).text.lower() in ("true", "false")
 
 
-def _leaves_frame(part: Expr) -> bool:
-    if part.form == "chain":
-        return "matmul" in part.value
-    return part.form in ("unary", "call") and part.value in ("transpose", "reshape", "matmul")
+def _leaves_frame(op: WrittenOp) -> bool:
+    """Among named axes, a product is a sum like any other."""
+    forms = (form for declared in op.inputs for form in declared.forms)
+    is_named = all(frame.has_named_axes(form, op.axis_params) for form in forms)
+    used = {(part.form, part.value) for part in op.parts() if part.form in ("unary", "call")}
+    has_product = any(part.form == "chain" and "matmul" in part.value for part in op.parts())
+    has_product |= not used.isdisjoint([("unary", "transpose"), ("call", "matmul")])
+    return ("call", "reshape") in used or (has_product and not is_named)
 
 
 class _Reader:
-    def __init__(self, op: WrittenOp, problems: Problems) -> None:
-        self.op, self.problems = op, problems
+    def __init__(self, op: WrittenOp, problems: Problems, count: int) -> None:
+        self.op, self.problems, self.count = op, problems, count
         self.bad_formulas = self.arguments = 0
         self.lost_a_name = False
         self.keys: dict[str, Scalar] = {}
@@ -98,6 +104,8 @@ class _Reader:
             self._options(fields)
         if misspelt or problems.count - before > self.bad_formulas:
             return
+        if op.updates and not op.outputs:
+            self._no_output()
         for section, found in (("inputs", op.inputs), ("outputs", op.outputs)):
             if not found:
                 problems.add(op.key.problem(f"the op `{op.name}` has no `{section}`"))
@@ -107,7 +115,7 @@ class _Reader:
             op.variadic = checked_variadic(op, op.variadic, self.keys[op.variadic.name])
         self._add_tested_choices()
         has_lists = any(declared.count for declared in op.inputs)
-        op.leaves_frame = has_lists or any(map(_leaves_frame, op.parts()))
+        op.leaves_frame = has_lists or _leaves_frame(op)
         if op.leaves_frame and op.declared_axes:
             advice = "Write the product as a sum over a named axis, as in `sum(a * b, k)`."
             raise op.key.problem("declared axes cannot stand beside `@`, `.T` or a list", advice)
@@ -171,7 +179,7 @@ class _Reader:
                 name = self._declare(key, "input")
                 declared = arguments.read_input(name, value, axis_params, self.problems)
                 if count := arguments.variadic_count(value):
-                    self._variadic(key, declared, count)
+                    self._variadic(key, declared, self.count or count)
                 else:
                     op.inputs.append(declared)
         self.lost_a_name |= self.problems.count > before  # That of an axis, perhaps.
@@ -180,8 +188,9 @@ class _Reader:
         if len(set().union(*named)) > limits.AXES:
             raise section.problem(f"the inputs name too many axes: the limit is {limits.AXES}")
         op.axes.counted = op.axes.named = frame.merge(named)
-        for axis in (axis for axis in op.frame if axis[0].isdigit()):
-            text = axis.rstrip("'")
+        for axis in (axis for axis in op.frame if axis[0].isdigit() or axis[-1] == "'"):
+            name = axis.rstrip("'")
+            text = name if name.isdigit() else f"len({name})"
             op.lengths[axis] = self._formula(
                 Scalar(section.source, section.row, section.column, text, "")
             )
@@ -239,7 +248,8 @@ class _Reader:
         axes.named = frame.merge(
             [tuple(a for a in own if a != ELLIPSIS) for own in lists], axes.counted
         )
-        axes.is_used = bool(op.declared_axes) or axes.named != axes.counted
+        is_square = any(axis.endswith("'") for axis in axes.counted)
+        axes.is_used = bool(op.declared_axes) or axes.named != axes.counted or is_square
         if len(axes.named) > limits.AXES:
             raise op.key.problem(f"`{op.name}` names too many axes: the limit is {limits.AXES}")
 
@@ -287,13 +297,33 @@ class _Reader:
                 if "formula" not in fields:
                     raise key.problem(f"the output `{name}` has no `formula`")
                 self.op.results[name] = self._formula(fields["formula"])
-                dtype = self._dtype(fields["dtype"]) if "dtype" in fields else None
+                kind, dtype = self._type(fields.get("dtype"), self.op.results[name])
                 rows = (
                     read_extra_rows(self.op, fields["extra_rows"])
                     if "extra_rows" in fields
                     else None
                 )
-                self.op.outputs.append(Output(name, dtype, rows))
+                self.op.outputs.append(Output(name, dtype, rows, kind))
+
+    def _no_output(self) -> None:
+        """A call computes the one number that costs least, and returns None in its place."""
+        key = self.op.key
+        names = ("result" + "_" * count for count in itertools.count())
+        name = self._declare(
+            replace(key, text=next(filter(self.op.names.is_free, names))), "output"
+        )
+        self.op.results[name] = self._formula(replace(key, text="sum(0)"))
+        self.op.outputs.append(Output(name, kind="none"))
+
+    def _type(self, value: Value | None, formula: Formula) -> tuple[OutputKind, str | None]:
+        """An output's kind, and the dtype that kernels give it. float64 holds ints up to 2**53."""
+        text, tree = "" if value is None else scalar_of(value, "`dtype`").text, formula.tree
+        is_index = tree is not None and tree.form == "call" and tree.value in ("argmax", "argmin")
+        if text == "int" or (is_index and value is None):
+            return "int", "float64"
+        if text == "bool":
+            return "bool", None
+        return "float", None if value is None else self._dtype(value)
 
     def _dtype(self, value: Value) -> str:
         text = scalar_of(value, "`dtype`").text
@@ -307,7 +337,8 @@ class _Reader:
         if name is not None and name in always_float:
             return name
         if text not in DTYPES:
-            message = f"`dtype` must be a required float input or one of {listed(DTYPES)}"
+            known = listed([*DTYPES, "int", "bool"])
+            message = f"`dtype` must be a required float input or one of {known}"
             raise value.problem(message, did_you_mean(text, [*DTYPES, *always_float]))
         return text
 
@@ -361,7 +392,7 @@ class _Reader:
         if "see" in fields:
             references = [scalar_of(item, "a reference") for item in items_of(fields["see"])]
             options["see"] = tuple(reference.text.strip() for reference in references)
-        if "examples" in fields:
+        if "examples" in fields and not self.count:
             self.op.examples = items_of(fields["examples"])
 
     def _signature(self, value: Value | None) -> None:

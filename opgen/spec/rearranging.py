@@ -1,4 +1,4 @@
-"""`concat`, `chunk`, `split`, `roll`, `flip` and `pad`: shorthand for subscripts."""
+"""`concat`, `stack`, `split`, `roll`, `pad`, `gather` and the like: shorthand for subscripts."""
 
 from __future__ import annotations
 
@@ -6,42 +6,41 @@ import itertools
 from collections.abc import Sequence
 
 from opgen.graph import indexing
-from opgen.graph.node import NAN, ZERO, Node, apply, as_float, equal, is_whole, number, where
-from opgen.spec import limits
+from opgen.graph.axes import Axes, common
+from opgen.graph.node import (
+    NAN,
+    ZERO,
+    Node,
+    apply,
+    as_float,
+    equal,
+    is_whole,
+    number,
+    reduction,
+    where,
+)
+from opgen.graph.walk import reduced_axes
+from opgen.spec import frame, limits
 from opgen.spec.declaration import ELLIPSIS
+from opgen.spec.frame import Frame
 from opgen.spec.functions import Function, bind
 from opgen.spec.indices import FOLDED, bound_of_slice, exact, wide
+from opgen.spec.orders import BLANK
 from opgen.spec.problems import listed
 from opgen.spec.scope import Scope
-from opgen.spec.subscripts import along_slice, fixed, items_of, length_of, require_all_axes
+from opgen.spec.subscripts import (
+    along_slice,
+    axis_of,
+    counted_axis,
+    fixed,
+    items_of,
+    length_of,
+    whole,
+)
 from opgen.spec.syntax import Expr
 from opgen.spec.values import Meaning, Text, as_node
 
 _PAD_MODES = {"edge": "clamp", "replicate": "clamp", "circular": "wrap"} | {k: k for k in FOLDED}
-
-
-def axis_of(scope: Scope, operand: Node, written: Expr | int, call: Expr) -> str:
-    """One of the operand's own axes, by its name or by its number among them."""
-    scope.require_frame(call)
-    axes, order = scope.op.axes, scope.orders.of(operand)
-    require_all_axes(scope, operand)
-    if isinstance(written, Expr) and written.form == "name" and written.value in axes.named:
-        if found := [axis for axis in order if axes.family(axis) == written.value]:
-            return found[0]
-        raise written.problem(f"an operand of `{call.value}` has no axis `{written.value}`")
-    node = number(written) if isinstance(written, int) else scope.meaning(written)
-    if not isinstance(node, Node) or not is_whole(node):
-        raise call.problem(f"`{call.value}` takes one axis, by its name or its number")
-    side = order if node.attr >= 0 else order[::-1]
-    steps = int(node.attr if node.attr >= 0 else -node.attr - 1)
-    named = side[: side.index(ELLIPSIS)] if ELLIPSIS in side else side
-    if steps < len(named):
-        return named[steps]
-    if axes.is_implicit and ELLIPSIS in side and steps < limits.AXES:
-        short = steps + 1 - len(named)
-        axes.name_ends(*((short, 0) if node.attr >= 0 else (0, short)))
-    shown = ", ".join(map(axes.family, order))
-    raise call.problem(f"the axis {node.attr} is not one of the named axes among [{shown}]")
 
 
 def _moved(scope: Scope, operand: Node, axis: str, index: Node) -> Node:
@@ -49,7 +48,7 @@ def _moved(scope: Scope, operand: Node, axis: str, index: Node) -> Node:
     result, order = indexing.load(operand, {axis: exact(index)}), scope.orders.of(operand)
     placed = tuple(new for a in order for new in (scope.orders.of(index) if a == axis else [a]))
     scope.orders.note(result, placed, scope.orders.removed_from(operand))
-    scope.op.axes.is_used = True
+    scope.op.axes.use()
     return result
 
 
@@ -179,7 +178,114 @@ def _pad(scope: Scope, call: Expr) -> Node:
     return result
 
 
+def _gather(scope: Scope, call: Expr) -> Node:
+    """`take_along_axis`, and PyTorch's `gather`, which has its arguments in another order."""
+    names = ("x", "axis", "index") if call.value == "gather" else ("x", "indices", "axis")
+    bound = bind(call, names, 3)
+    written = bound.get("index") or bound["indices"]
+    operand, index = scope.node(bound["x"]), whole(scope, written, "an index")
+    axes, axis = scope.op.axes, axis_of(scope, operand, bound["axis"], call)
+    if axes.is_implicit:
+        axes.loosen(axis, call)
+    ours, theirs = scope.orders.of(operand), scope.orders.layout(index)
+    others = [(a, b) for a, b in zip(ours, theirs, strict=False) if a != axis and b != BLANK]
+    if len(ours) != len(theirs) or any(axes.family(a) != axes.family(b) for a, b in others):
+        shown = ", ".join(axes.family(a) if a != axis else "any" for a in ours)
+        advice = "Or write a subscript, as in `x[b, ids]`."
+        raise written.problem(f"the indices of `{call.value}` need the axes [{shown}]", advice)
+    result = _moved(scope, operand, axis, index)
+    scope.subscripts[result] = bound["x"].value if bound["x"].form == "name" else "a formula"
+    return result
+
+
+def _unstack(scope: Scope, call: Expr) -> Meaning:
+    bound = bind(call, ("x", "axis"), 2)
+    operand = scope.node(bound["x"])
+    axes = scope.axes(bound["axis"], operand)
+    if (count := _fixed_length(scope, axes)) is None:
+        advice = f"Give it under `lengths`, as a number from 1 to {limits.LIST_LENGTH}."
+        raise bound["axis"].problem("`unstack` needs a named axis of constant length", advice)
+    if scope.op.axes.along(operand, axes) != axes:
+        raise bound["axis"].problem("`unstack` needs the whole axis, not a slice of it")
+    return tuple(reduction("pick", operand, axes, number(index)) for index in range(count))
+
+
+def _fixed_length(scope: Scope, axes: Axes) -> int | None:
+    formula = scope.op.lengths.get(str(*axes)) if len(axes) == 1 else None
+    length = NAN if formula is None else scope.node(formula.expr)
+    return int(length.attr) if is_whole(length) and 1 <= length.attr <= limits.LIST_LENGTH else None
+
+
+def _stack(scope: Scope, call: Expr) -> Node:
+    bound = bind(call, ("values", "axis"), 1)
+    values, written = scope.meaning(bound["values"]), bound.get("axis")
+    if not isinstance(values, tuple) or not values:
+        raise bound["values"].problem("write `stack((a, b), axis)`")
+    parts = [as_node(value, bound["values"]) for value in values]
+    order: Frame | None = None
+    if written is not None and written.form == "name" and written.value in scope.op.axes.named:
+        name = written.value
+    else:
+        name, order = _stacked_axis(scope, parts, written, call)
+    if (count := _fixed_length(scope, frozenset([name]))) is None:
+        place = along_slice(scope, name, number(len(parts)), call, "the result of stack")
+    elif count == len(parts):
+        place = scope.position(name)
+    else:
+        raise bound["values"].problem(f"`stack` needs a tuple of {count} values for this axis")
+    result = parts[-1]
+    for index, part in reversed(list(enumerate(parts[:-1]))):
+        result = where(equal(place, index), part, result)
+    result = indexing.spread(result, common(result.collapsed, place.collapsed))
+    if order is None:
+        return result
+    (own,) = scope.orders.of(place)
+    return scope.orders.arranged(result, tuple(own if axis == name else axis for axis in order))
+
+
+def _stacked_axis(
+    scope: Scope, parts: Sequence[Node], written: Expr | None, call: Expr
+) -> tuple[str, Frame]:
+    """The axis that the parts have lost at this place, or else a new one. And the result's."""
+    scope.require_frame(call)
+    axes, at = scope.op.axes, ZERO if written is None else scope.node(written)
+    axes.use()
+    order = frame.merge([scope.orders.of(part) for part in parts])
+    named = order if at.op == "number" and at.attr >= 0 else order[::-1]
+    reach = named.index(ELLIPSIS) if ELLIPSIS in named else len(named)
+    if not is_whole(at) or not -reach - 1 <= at.attr <= reach:
+        if axes.is_implicit and is_whole(at) and ELLIPSIS in order:
+            counted_axis(scope, parts[0], int(at.attr) + (1 if at.attr < 0 else -1), call)
+        raise call.problem("`stack` takes the name of an axis, or its place among the named ones")
+    place, names = int(at.attr) % (len(order) + 1), tuple(map(axes.family, order))
+    lost = {a for p in parts for a in (*scope.orders.removed_from(p), *reduced_axes(p))} - {*names}
+    fits = (
+        name
+        for name in axes.named
+        if name in lost - {ELLIPSIS}
+        and _fixed_length(scope, frozenset([name])) in (None, len(parts))
+        and [a for a in axes.named if a in (*names, name)].index(name) == place
+    )
+    spelt = (str(len(parts)) + "'" * count for count in itertools.count())
+    name = next(itertools.chain(fits, (each for each in spelt if each not in names)))
+    axes.add(name, call)
+    return name, (*order[:place], name, *order[place:])
+
+
+def _swapped(scope: Scope, call: Expr) -> Node:
+    """`.mT` is read as the call with one argument."""
+    bound = bind(call, ("x", "dim0", "dim1"), 1 if call.value == "matrix_transpose" else 3)
+    operand = scope.node(bound["x"])
+    a, b = (axis_of(scope, operand, bound.get(f"dim{n}", n - 2), call) for n in (0, 1))
+    scope.op.axes.use()
+    order = tuple({a: b, b: a}.get(axis, axis) for axis in scope.orders.of(operand))
+    return scope.orders.positional(scope.orders.arranged(operand, order))
+
+
 FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(["concat", "concatenate", "cat"], _concat),
     **{"chunk": _chunk, "split": _split, "roll": _roll, "flip": _flip, "pad": _pad},
+    **dict.fromkeys(["gather", "take_along_axis", "take_along_dim"], _gather),
+    **dict.fromkeys(["matrix_transpose", "swapaxes", "transpose"], _swapped),
+    **{"stack": _stack, "unstack": _unstack},
 }

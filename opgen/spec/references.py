@@ -14,7 +14,10 @@ from opgen.spec.vocabulary import BUILT_IN
 from opgen.spec.written import Formula, WrittenOp
 
 _UNSUPPORTED = {
-    **dict.fromkeys(["dot", "einsum"], "Write `a @ b`, or `sum(a * b, axis)`."),
+    "dot": "Write `a @ b`, or `sum(a * b, axis)`.",
+    **dict.fromkeys(["sort", "argsort", "topk"], "Sort outside the op, and pass the indices."),
+    "arange": "An axis's name is the position along it, as in `j <= i`.",
+    **dict.fromkeys(["tril", "triu", "eye"], "Compare positions, as in `where(j <= i, x, 0)`."),
     **dict.fromkeys(["zeros_like", "ones_like", "full_like"], "Write the number: it broadcasts."),
     **dict.fromkeys(
         ["float", "float32", "float64", "astype", "to", "type_as", "array", "asarray", "tensor"],
@@ -25,7 +28,6 @@ _UNSUPPORTED = {
         "Inputs line up by their named axes, as in `float[b, k]` and `float[b]`.",
     ),
     "norm": "Write `sqrt(sum(x**2, axis))`.",
-    "transpose": "`.T` reverses the axes.",
     "σ": "For the logistic function, write `sigmoid`.",
     "Φ": "For the normal distribution function, write `ndtr`.",
     "Γ": "Write `gamma`.",
@@ -65,9 +67,6 @@ def check_references(
                     callees[part] = callee
                     if callee.scan is not None:
                         problems.add(part.problem(f"a formula cannot call the scan `{part.value}`"))
-                    elif feature := callee.own_call_feature:
-                        message = f"a formula cannot call `{part.value}`, which uses {feature}"
-                        problems.add(part.problem(message, "Write its formula out here."))
                 elif part.value not in BUILT_IN:
                     problems.add(_unknown_function(part, op, op_names()))
                 elif part.value == "grad" and section != "backward":

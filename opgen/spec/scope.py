@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 
-from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, union
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, union
 from opgen.graph.node import (
     EULER,
     FALSE,
@@ -18,6 +19,7 @@ from opgen.graph.node import (
     position,
     where,
 )
+from opgen.graph.walk import reduced_axes, topological
 from opgen.spec import frame, limits, subscripts
 from opgen.spec.constants import NAMED, Constants
 from opgen.spec.declaration import ELLIPSIS
@@ -65,6 +67,13 @@ class Scope:
         """The outputs of each inlined call, and the conditions that come with it."""
         self.required: list[Node] = []
         self.subscripts: dict[Node, str] = {}
+        self.updates: dict[str, Node] = {}
+        """The next values that called ops give to inputs."""
+        self.places: set[Expr] = set()
+        """Names that mean an axis in a subscript, though a float has them too."""
+        self.declaring: tuple[Expr | None, tuple[str, ...]] = (None, ())
+        """The formula being lowered, and the axes that its key declares."""
+        self.fresh = itertools.count().__next__
         self.orders = Orders(op.axes)
         self.recurrences = Recurrences(self)
         self.dropped = DroppedAxes(op.axes.counted if op.frame else ())
@@ -95,8 +104,7 @@ class Scope:
 
     def _line_up(self, node: Node, expr: Expr) -> None:
         self.op.axes.meet(self.op.axes.present(node))
-        if self.op.axes.is_implicit:
-            self.orders.require_aligned(node, expr)
+        self.orders.require_aligned(node, expr)
 
     def position(self, axis: str) -> Node:
         return position(frozenset([axis]), frozenset(self.op.frame) - {axis})
@@ -129,7 +137,7 @@ class Scope:
             case "unary":
                 operand = self.node(expr.args[0])
                 if expr.value == "transpose":
-                    return transposed(operand, expr)
+                    return transposed(self, operand, expr)
                 return -operand if expr.value == "neg" else operand
             case "compare":
                 return self._compare(expr)
@@ -149,15 +157,15 @@ class Scope:
             return self.meaning(taken if condition is TRUE else otherwise)
         return where(condition, self.node(taken), self.node(otherwise))
 
-    def axes(self, expr: Expr) -> Axes:
+    def axes(self, expr: Expr, operand: Node | None = None) -> Axes:
         """Where an axis is expected, a named axis comes before any other meaning of the name."""
         if expr.form == "name" and expr.value in self.op.frame:
             return frozenset([expr.value])
         if expr.form == "tuple":
-            return self._join([self.axes(item) for item in expr.args], expr)
-        return self.as_axes(self.meaning(expr), expr)
+            return self._join([self.axes(item, operand) for item in expr.args], expr)
+        return self.as_axes(self.meaning(expr), expr, operand)
 
-    def as_axes(self, meaning: Meaning, expr: Expr) -> Axes:
+    def as_axes(self, meaning: Meaning, expr: Expr, operand: Node | None = None) -> Axes:
         match meaning:
             case AxisSet(axes):
                 if not axes.issubset(self.op.frame):
@@ -167,9 +175,9 @@ class Scope:
             case Missing(""):
                 return ALL_AXES
             case tuple():
-                return self._join([self.as_axes(item, expr) for item in meaning], expr)
+                return self._join([self.as_axes(item, expr, operand) for item in meaning], expr)
             case Node() if is_whole(meaning):
-                return self.numbered_axis(int(meaning.attr), expr)
+                return self.numbered_axis(int(meaning.attr), expr, operand)
         advice = "A param needs `type: axis` to be one." if expr.form == "name" else ""
         raise expr.problem("an axis is a whole number, a named axis or an axis param", advice)
 
@@ -178,8 +186,11 @@ class Scope:
             advice = f"The axes are {listed(self.op.frame)}."
             raise blame.problem("beside joined axes or `:axis`, give an axis by its name", advice)
 
-    def numbered_axis(self, axis: int, blame: Expr) -> Axes:
+    def numbered_axis(self, axis: int, blame: Expr, operand: Node | None = None) -> Axes:
         self._require_numbered_axes(blame)
+        if operand is not None and self._has_own_numbers(operand, blame):
+            own = subscripts.counted_axis(self, operand, axis, blame)
+            return frozenset([self.op.axes.family(own)])
         declared = self.op.axes.counted if self.op.frame else ()
         fixed = bool(declared) and ELLIPSIS not in declared
         rank = len(declared) if fixed else limits.AXES
@@ -188,6 +199,20 @@ class Scope:
             raise blame.problem(f"the axis {axis} is out of range", advice)
         self._numbered |= {axis}
         return frozenset([frame.name_of(axis, declared) or axis])
+
+    def _has_own_numbers(self, operand: Node, blame: Expr) -> bool:
+        """Beside subscripts, numbers count an operand's axes, which may not be the frame's."""
+        axes = self.op.axes
+        own = tuple(map(axes.family, self.orders.layout(operand))) if axes.is_used else ()
+        if not own or own == axes.counted:
+            return False
+        is_plain = own == tuple(axis for axis in axes.counted if axis in own)
+        if axes.is_implicit and is_plain and not self.orders.removed_from(operand):
+            return False
+        parts = set(topological([operand]))
+        if any(k in parts and common(reduced_axes(k), operand.collapsed) for k, _ in self.kept):
+            raise blame.problem("beside subscripts and `keepdims`, give an axis by its name")
+        return True
 
     def _join(self, parts: list[Axes], expr: Expr) -> Axes:
         joined = NO_AXES
@@ -200,6 +225,8 @@ class Scope:
         return joined
 
     def _name(self, expr: Expr) -> Meaning:
+        if expr in self.places:
+            return self.place_along(expr.value, expr)
         name = None if expr.qualified else self.op.names.resolve(expr.value)
         # An axis keeps its name until a `let` of that name is defined.
         if name is not None and (name in self.meanings or expr.value not in self.op.frame):
@@ -249,7 +276,7 @@ class Scope:
         total = self.node(expr.args[0])
         for op, operand in zip(expr.value, expr.args[1:], strict=True):
             if op == "matmul":
-                total = product(total, self.node(operand), operand)
+                total = product(self, total, self.node(operand), operand)
             elif op not in ("and", "or"):
                 right = self.node(operand)
                 if op == "pow" and total.kind == right.kind == "bool":

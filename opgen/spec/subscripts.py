@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from opgen.graph import indexing
@@ -18,14 +19,18 @@ from opgen.graph.node import (
     apply,
     as_float,
     equal,
+    is_whole,
+    number,
     reduction,
     where,
 )
-from opgen.graph.walk import arrays_in
+from opgen.graph.walk import arrays_in, topological
+from opgen.spec import limits
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
 from opgen.spec.indices import FOLDED, bound_of_slice, exact, is_whole_valued, wide
 from opgen.spec.new_axes import AxesChanged
+from opgen.spec.orders import BLANK
 from opgen.spec.problems import listed
 from opgen.spec.syntax import Expr
 
@@ -80,14 +85,69 @@ def require_all_axes(scope: Scope, table: Node) -> None:
         raise AxesChanged
 
 
+def axis_of(scope: Scope, operand: Node, written: Expr | int, call: Expr) -> str:
+    """One of the operand's own axes, by its name or by its number among them."""
+    scope.require_frame(call)
+    axes = scope.op.axes
+    require_all_axes(scope, operand)
+    if isinstance(written, Expr) and written.form == "name" and written.value in axes.named:
+        if found := [a for a in scope.orders.of(operand) if axes.family(a) == written.value]:
+            return found[0]
+        raise written.problem(f"an operand of `{call.value}` has no axis `{written.value}`")
+    node = number(written) if isinstance(written, int) else scope.meaning(written)
+    if not isinstance(node, Node) or not is_whole(node):
+        raise call.problem(f"`{call.value}` takes one axis, by its name or its number")
+    return counted_axis(scope, operand, int(node.attr), call)
+
+
+def counted_axis(scope: Scope, operand: Node, place: int, blame: Expr) -> str:
+    axes, order = scope.op.axes, scope.orders.layout(operand)
+    side, steps = (order, place) if place >= 0 else (order[::-1], ~place)
+    named = side[: side.index(ELLIPSIS)] if ELLIPSIS in side else side
+    if steps < len(named) and named[steps] != BLANK:
+        return named[steps]
+    if axes.is_implicit and ELLIPSIS in side and steps < limits.AXES:
+        short = steps + 1 - len(named)
+        axes.name_ends(*((short, 0) if place >= 0 else (0, short)))
+    shown = ", ".join(map(axes.family, order))
+    raise blame.problem(f"the axis {place} is not one of the named axes among [{shown}]")
+
+
 def subscripted(scope: Scope, table: Node, expr: Expr) -> Node:
     subject = expr.args[0]
     name = scope.op.names.resolve(subject.value) if subject.form == "name" else None
     order = scope.orders.named.get(name or "") or scope.orders.of(table)
+    if BLANK in scope.orders.layout(table):
+        raise subject.problem("a value with an axis from `None` cannot have subscripts")
+    if any(map(_is_blank, items_of(expr.args[1]))):
+        return _with_blanks(scope, table, order, expr)
     items = matched(scope, order, expr)
     require_all_axes(scope, table)
     outside = next((given.outside for given in scope.op.inputs if given.name == name), None)
     return taken(scope, table, order, items, outside, subject.value if name else "a formula")
+
+
+def _is_blank(item: Expr) -> bool:
+    return item.form == "literal" and item.value is None
+
+
+def _with_blanks(scope: Scope, table: Node, order: Frame, expr: Expr) -> Node:
+    """`x[:, None]` is `x`, which lines up by name. What it meets must agree by position too."""
+    subject, subscript = expr.args
+    if scope.op.axes.is_implicit:
+        advice = "Name the inputs' axes, as in `float[b, k]` and `float[b]`, or use `keepdims`."
+        raise subscript.problem("`None` as a subscript needs named axes", advice)
+    items = items_of(subscript)
+    plain = replace(subscript, form="tuple", args=tuple(i for i in items if not _is_blank(i)))
+    result = subscripted(scope, table, replace(expr, args=(subject, plain)))
+    if any(item.form != "slice" and not is_dots(item) for item in plain.args):
+        raise subscript.problem("beside `None`, a subscript can have only slices and `...`")
+    layout = list(scope.orders.of(result))
+    dots = next((n for n, item in enumerate(items) if is_dots(item)), len(items))
+    rank = len(order) + len(items) - len(plain.args)
+    for place in (n for n, item in enumerate(items) if _is_blank(item)):
+        layout.insert(place if place < dots else place + rank - len(items), BLANK)
+    return scope.orders.positional(result, tuple(layout))
 
 
 def taken(
@@ -110,7 +170,7 @@ def taken(
     families = [scope.op.axes.family(axis) for axis in placed]
     removed = {scope.op.axes.family(axis) for axis in indices}.difference(families)
     scope.orders.note(result, tuple(placed), scope.orders.removed_from(table).union(removed))
-    scope.op.axes.is_used = True
+    scope.op.axes.use()
     return result
 
 
@@ -157,9 +217,12 @@ def index_of(scope: Scope, axis: str, item: Expr) -> Node | None:
         if name not in axes.counted and name not in scope.op.lengths:
             axes.lengths.setdefault(name, (name, length_of(axis), f"the axis {name}"))
         return scope.place_along(name, item)
-    if item.form == "literal" and item.value is None:
-        advice = "Values line up by their named axes, as in `float[b, k]` and `float[b]`."
-        raise item.problem("a subscript cannot add an axis", advice)
+    pending = [item]
+    while pending:
+        part = pending.pop()
+        pending += part.args if part.form in ("chain", "unary") else ()
+        if named_axis(scope, part) is not None:
+            scope.places.add(part)
     index = whole(scope, item, "a subscript")
     if axes.is_implicit and arrays_in(index):
         advice = "Name them, as in `table: float[v, d]` and `ids: int[n]`."
@@ -214,10 +277,17 @@ def along_slice(
     """The position along a slice of `axis` that has this length."""
     axes, key = scope.op.axes, (blame, scope.member, key)
     own = axes.slice_of(axis, key, blame)
-    if axes.lengths.setdefault(key, (own, length, text))[1] is not length:
-        raise blame.problem("a length cannot depend on a choice or a bool param")
-    axes.is_used = True
+    require_length(scope, key, (own, length, text), blame)
+    axes.use()
     return scope.position(own)
+
+
+def require_length(scope: Scope, key: Hashable, entry: tuple[str, Node, str], blame: Expr) -> None:
+    """`entry` is an axis, the length that it has or must have, and where the spec says so."""
+    if any(part.op == "size" for part in topological([entry[1]])):
+        raise blame.problem("a length cannot use `size`", "Write `len(axis)`.")
+    if scope.op.axes.lengths.setdefault(key, entry)[1] is not entry[1]:
+        raise blame.problem("a length cannot depend on a choice or a bool param")
 
 
 def declared(scope: Scope, name: str, node: Node, blame: Expr) -> Node:
@@ -233,5 +303,7 @@ def declared(scope: Scope, name: str, node: Node, blame: Expr) -> Node:
     order = scope.orders.named[name] = tuple(own.get(axis, axis) for axis in names)
     if len(own) < len(names):
         node = indexing.spread(node, frozenset(axes.frame).difference(order))
-    scope.orders.note(node, order)
+    if node.op == "array" or node in scope.meanings.values():
+        return scope.orders.arranged(node, order)
+    scope.orders.declare(node, order)
     return node

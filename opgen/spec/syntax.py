@@ -15,9 +15,9 @@ from opgen.spec.problems import Problem
 from opgen.spec.tokens import Token, exact_number, tokenize
 
 _ATTRIBUTE_ADVICE = {
-    "mT": "`.T` reverses the axes.",
     "shape": "For the length of an axis, write `size(x, axis)`.",
     "values": "Leave it out: `max` and `min` give only the values.",
+    "indices": "Write `argmax(x, axis)` or `argmin(x, axis)`.",
 }
 _LITERALS = {"True": True, "False": False, "None": None}
 _OPERATORS: dict[type, str] = {
@@ -147,6 +147,9 @@ class _Parser:
                 expr.value = ...
             case ast.Attribute() if self._token(node.attr).text == "T":
                 expr.form, expr.value, children = "unary", "transpose", [node.value]
+            case ast.Attribute() if self._token(node.attr).text == "mT":
+                expr.form, expr.value, expr.qualified = "call", "matrix_transpose", True
+                children = [node.value]
             case ast.Attribute():
                 self._attribute(node, expr, depth)
             case ast.Subscript(value=ast.Attribute() as a) if self._token(a.attr).text == "shape":

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from opgen.graph import custom
 from opgen.graph.axes import common, covers
-from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_float
+from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_bool, as_float
 from opgen.graph.walk import reduced_axes, substitute, topological
 from opgen.spec import frame, subscripts
 from opgen.spec.calls import Callee, inline
@@ -24,6 +24,7 @@ from opgen.spec.frame import Frame
 from opgen.spec.functions import needless_keepdims
 from opgen.spec.indices import is_whole_valued
 from opgen.spec.new_axes import AxesChanged
+from opgen.spec.orders import BLANK
 from opgen.spec.placing import held_by, lacked_by, placed
 from opgen.spec.problems import AlreadyReported, PastALimit, Problem, Problems
 from opgen.spec.products import has_steps
@@ -111,7 +112,7 @@ def declare(
         op.frame,
         draws,
         examples=tuple(examples),
-        formulas={key: formula.text for key, formula in (op.lets | op.results).items()},
+        formulas={_key_of(op, key): each.text for key, each in (op.lets | op.results).items()},
         has_steps=stepped,
         axis_sets=op.axis_sets,
         lengths=lowering.lengths,
@@ -120,6 +121,20 @@ def declare(
         derived=tuple(derived),
         **op.options,
     )
+
+
+def _key_of(op: WrittenOp, name: str) -> str:
+    axes = op.declared_axes.get(name) if name in op.lets else None
+    return name if axes is None else f"{name}[{', '.join(axes)}]"
+
+
+def _as_kind(node: Node, kind: str) -> Node:
+    """An int or a bool as the float that casts to it."""
+    if kind not in ("int", "bool"):
+        return node
+    if kind == "bool":
+        return as_bool(node)
+    return node if is_whole_valued(node) else apply("trunc", node)
 
 
 def _axes_of(scope: Scope, name: str, output: Node) -> Frame:
@@ -208,20 +223,25 @@ class _Lowering:
         self._check_lengths(scope)
         for key, formula in op.lets.items():
             self._bind_let(scope, key, formula)
-        rules, domain = [], []
+        rules, domain, kinds = [], [], {output.name: output.kind for output in op.outputs}
         results = op.results | ({} if scope.training else op.inference)
         for name, formula in results.items():
             with self.problems.collect():
                 try:
-                    self._bind(scope, name, scope.node(formula.expr), formula.expr)
+                    scope.declaring = formula.expr, op.declared_axes.get(name, ())
+                    node = scope.node(formula.expr)
+                    if BLANK in scope.orders.layout(node) and name not in op.declared_axes:
+                        raise formula.expr.problem("an output cannot keep an axis from `None`")
+                    self._bind(scope, name, _as_kind(node, kinds[name]), formula.expr)
                 except Problem:
                     scope.meanings[name] = AlreadyReported()
                     raise
                 _require_axes_kept(cast(Node, scope.meanings[name]), scope)
-        named = {
-            name: node for name in results if isinstance(node := scope.meanings.get(name), Node)
-        }
-        outputs = list(map(as_float, named.values()))
+        named = {name: own for name in results if isinstance(own := scope.meanings.get(name), Node)}
+        outputs = [
+            apply("stop_gradient", as_float(node)) if kinds[name] == "int" else as_float(node)
+            for name, node in named.items()
+        ]
         axes = [_axes_of(scope, *item) for item in named.items() if op.axes.is_used]
         for name in scope.recurrences.unused_initial() if len(named) == len(results) else ():
             if not op.inference and isinstance(scope.meanings.get(name), Node):
@@ -243,7 +263,7 @@ class _Lowering:
         lets = {
             name: node
             for name, node in scope.meanings.items()
-            if op.names.roles[name] == "let" and isinstance(node, Node) and node in used
+            if op.names.roles.get(name) == "let" and isinstance(node, Node) and node in used
         }
         if rules:
             outputs = custom.with_backward(outputs, rules)
@@ -271,9 +291,11 @@ class _Lowering:
 
     def _updates(self, scope: Scope, leaves: Mapping[str, Node]) -> dict[str, Node]:
         """An input that is absent, or whose next value is itself, is left alone."""
-        updates = {}
+        updates = dict(scope.updates)
         for name, formula in self.op.updates.items():
             with self.problems.collect():
+                if name in updates:
+                    raise formula.expr.problem(f"`{name}` is updated by a called op too")
                 if (
                     name in leaves
                     and (node := scope.node(formula.expr)) is not scope.meanings[name]
@@ -361,7 +383,9 @@ class _Lowering:
     def _drawn(self, draw: Draw) -> Node:
         """A draw has the inputs' axes, or those of the slices that it meets."""
         axes = self.op.axes
-        if self.op.frame and axes.uncounted:
+        if draw.axes is not None:
+            self.draw_axes[draw.name] = draw.axes
+        elif self.op.frame and axes.uncounted:
             self.draw_axes[draw.name] = tuple(axes.loose(axis, draw.name) for axis in axes.counted)
         return _leaf_of(draw, self.draw_axes.get(draw.name), self.op.frame)
 
@@ -369,6 +393,7 @@ class _Lowering:
         """A let may fail in a variant that does not read it, but it must work in some variant."""
         names = key.split(", ")
         try:
+            scope.declaring = formula.expr, self.op.declared_axes.get(key, ())
             meaning = scope.meaning(formula.expr)
             if len(names) == 1:
                 self._bind(scope, key, meaning, formula.expr)

@@ -258,4 +258,4 @@ def test_tangents_and_second_derivatives(name):
 
 
 def test_the_docstring_gives_the_axes():
-    assert "y has the axes [b, h, i, e]" in inspect.getdoc(op_named("capped_window_attention"))
+    assert "y[b, h, i, e] = sum(" in inspect.getdoc(op_named("capped_window_attention"))

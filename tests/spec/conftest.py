@@ -7,6 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 
+import opgen
 from opgen.errors import SpecError
 from opgen.graph.exact import evaluate_primitive, from_fraction
 from opgen.graph.node import REDUCTIONS
@@ -112,3 +113,27 @@ def error_of():
         return str(caught.value)
 
     return message
+
+
+@pytest.fixture
+def agrees():
+    """Compares an op's value and gradient with NumPy code. A shape may be the array itself."""
+
+    def check(op, reference, shapes):
+        rng = np.random.default_rng(0)
+        point = [rng.normal(size=s) if isinstance(s, tuple) else s for s in shapes]
+        moves = [rng.normal(size=s) if isinstance(s, tuple) else 0 for s in shapes]
+        with opgen.config(backend="numpy"):
+            y, pullback = op.vjp(*point)
+            np.testing.assert_allclose(y, np.asarray(reference(*point)), 1e-9, 1e-12, strict=True)
+            gradients = pullback(seed := rng.normal(size=y.shape))
+            up, down = (
+                reference(
+                    *(p + h * d if np.ndim(d) else p for p, d in zip(point, moves, strict=True))
+                )
+                for h in (1e-6, -1e-6)
+            )
+        slope = sum(np.sum(g * d) for g, d in zip(gradients, moves, strict=True) if g is not None)
+        np.testing.assert_allclose(slope, np.sum(seed * (up - down)) / 2e-6, 1e-5, 1e-8)
+
+    return check

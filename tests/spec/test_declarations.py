@@ -135,7 +135,7 @@ def test_backward_may_use_lets_and_outputs(declare):
         ({"inputs": "[x, _z]"}, "not a valid input name"),
         ({"inputs": "{x: list(0)}"}, "n from 1 to"),
         ({"inputs": "{x: float32}"}, "not an input type"),
-        ({"inputs": "{x: 'float[b, b]'}"}, "given twice"),
+        ({"inputs": "{x: 'float[..., b, ...]'}"}, "given twice"),
         ({"inputs": "{x: float | float}"}, "different kinds"),
         ({"inputs": "{x: {optional: true}}"}, "`x` is optional"),
         ({"inputs": "{x: 'float[b]'}", "formula": "sum(x, 1)"}, "axis 1 is out of range"),

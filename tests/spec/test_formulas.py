@@ -152,7 +152,7 @@ def test_variance_and_size(declare, evaluate):
         ("x is 0", "only compares with `None`"),
         ("0,5*x", "A decimal point"),
         ("x @ 2", "`@` needs an array"),
-        ("x.mT", "`.T` reverses the axes"),
+        ("x.indices", "Write `argmax(x, axis)`"),
         ("x.reshape(-1, -1)", "only one extent"),
         ("reshape(x, (2, x))", "must be a whole number"),
         ("x.exp", "`exp(x, ...)`"),

@@ -47,11 +47,6 @@ def test_a_mistake_names_its_cause(sections, expected, spec, error_of):
     assert expected in error_of(spec(**sections))
 
 
-def test_an_op_with_its_own_layout_cannot_be_inlined(spec, error_of):
-    callee = spec("sum(x, a)", name="g", axes="{a: others(0)}")
-    assert "cannot call `g`, which uses `axes`" in error_of(callee + spec("g(x)"))
-
-
 def test_a_running_sum_and_a_position_follow_the_callers_axis(spec):
     callee = spec("cumsum(x, axis) + position(axis)", name="g", params="{axis: axis}")
     _, caller = load_text(callee + spec("g(x, 1)"))

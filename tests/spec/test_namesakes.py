@@ -16,6 +16,7 @@ ARRAYS = {
     "b": np.array([[0.5, 0.25, 0.2], [0.9, 0.3, 0.6]]),
     "c": np.array([[1.5, 2.25, 3.0], [4.0, 1.1, 2.5]]),
 }
+ALONG_AXES = ("cumsum", "load", "position", "scan", "spread")
 FLOAT32 = {"rtol": 3e-6, "atol": 1e-6}
 CALLS = ["a", "c", "a, b", "b, c", "a, 1", "a, 0.5", "2, c", "a, b, c", "a, 0.5, 1"]
 # Each prefix, what has its functions, and what makes its arrays. A method's prefix is its operand.
@@ -55,7 +56,7 @@ def disagreements(declare, evaluate, monkeypatch):
             except SpecError:
                 continue
             nodes = topological(op.variants[0].outputs)
-            if op.draws or op.has_steps or any(node.op in ("cumsum", "load") for node in nodes):
+            if op.draws or op.has_steps or any(node.op in ALONG_AXES for node in nodes):
                 continue  # The small evaluator has none of these.
             ours = evaluate(op, **ARRAYS)
             finite = np.isfinite(theirs)  # At a pole, libraries differ over inf and NaN.
