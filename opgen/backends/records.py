@@ -9,13 +9,14 @@ from opgen.backends.definitions import Definitions, Form
 from opgen.backends.literals import Call, Code, Words
 from opgen.backends.loop_form import Block, block_of
 from opgen.backends.numpy_functions import PythonFunction, print_function
-from opgen.derive.functions import Like
+from opgen.derive.functions import Like, Value
 from opgen.derive.loops import Span
 from opgen.derive.recurrences import is_part
-from opgen.graph.axes import ordered
+from opgen.graph.axes import NO_AXES, Axes, ordered
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import arrays_in, topological
 from opgen.lower.fusion import Body, Fused, is_argument, is_per_row
+from opgen.lower.masks import mask_of
 from opgen.lower.programs import Lowered, LoweredVariant, step_of
 from opgen.lower.recompute import without_caches
 from opgen.lower.steps import ArrayWork, steps_of
@@ -108,6 +109,13 @@ def _span(span: Span) -> record.Span:
     return tuple(sorted(((name, ordered(axes)) for name, axes in span), key=repr))
 
 
+def _named(prefix: str, axes: Axes) -> str:
+    """A name made of the axes' own, or nothing if they have none. A slice has its axis's."""
+    names = [str(axis).partition("'")[0] for axis in ordered(axes) if isinstance(axis, str)]
+    is_plain = len(names) == len(axes) and all(n.isidentifier() and n != "axis" for n in names)
+    return prefix + "_".join(names) if names and is_plain else ""
+
+
 def _like(like: Like) -> str | record.Axes:
     return like.name or ordered(like.collapsed)
 
@@ -152,6 +160,8 @@ class _ProgramPrinter:
             "from_frame": self._from_frame,
             "arguments": _unusual_arguments(function),
         }
+        if kernels and (mask := mask_of(lowered.outputs)):
+            keywords["mask"] = record.Mask(ordered(mask.axes), self._live(mask.live))
         if self._scalars:
             leaves = self._leaves(topological(self._scalars.values()))
             function = print_function(self._scalars, leaves, self._lets, {}, masked=False)
@@ -161,6 +171,11 @@ class _ProgramPrinter:
             keywords["scalar_arguments"] = _unusual_arguments(function)
         outputs = Words(" ".join(terms)) if kernels else reads
         return Call("program", (code, outputs, *self._declared(steps)), keywords)
+
+    def _live(self, condition: Node) -> Any:
+        lowered = Lowered((Value("live", condition, NO_AXES, Like("", NO_AXES)),))
+        name, summary = f"{self._name}_mask", "The pairs of positions that count."
+        return program_record(self._definitions, name, lowered, summary, kernels=False)
 
     def _declared(self, steps: tuple[record.Kernel | record.ArrayStep, ...]) -> list[Any]:
         scalars = {name for node, name in self._names.items() if node.varies != Varies.PER_ELEMENT}
@@ -209,7 +224,9 @@ class _ProgramPrinter:
                     name, summary = f"{self._name}_step", "One step of a recurrence."
                     step = program_record(self._definitions, name, step_of(node), summary)
                     loop = loop._replace(step=step, reverse=node.attr.reverse)
-                self._row_names[node] = names[loop] = names.get(loop) or self._namer.fresh("rows")
+                if loop not in names:
+                    names[loop] = self._namer.fresh(_named("along_", node.attr.axes) or "rows")
+                self._row_names[node] = names[loop]
                 self._from_frame[names[loop]] = loop
         return self._row_names
 
@@ -225,7 +242,8 @@ class _ProgramPrinter:
 
     def _new_name(self, node: Node) -> str:
         if node.op in _LEAVES:
-            name = self._namer.fresh(node.op)
+            prefix = {"position": "", "count": "len_"}.get(node.op, f"{node.op}_")
+            name = self._namer.fresh(_named(prefix, node.attr[0]) or node.op)
             axes, over = map(ordered, node.attr[:2])
             if node.op == "position":
                 self._from_frame[name] = record.Position(axes, over)

@@ -8,6 +8,7 @@ operands can share one loop.
 | one of `FOLDS` | the term | one for each row |
 | `cumsum`, `suffix_sum`, `cummax` | the term, perhaps a level | one at each entry |
 | `load` | a table, its indices | the entry at the indices |
+| `padded` | the same | the same, or 0 where an index is not on its axis |
 | `scatter` | a term, its indices | a table, with each term added at its indices |
 | `delay`, `advance` | a term, an edge | the entry before or after each, or else the edge |
 | one of `PRODUCTS` | two factors | the sum of their product |
@@ -74,6 +75,14 @@ def load(table: Node, indices: Sequence[Node], axes: Axes, over: Axes) -> Node:
     if covers(table.collapsed, axes):
         return where(on_axes(indices, axes), table, NAN)
     loop = Loop("load", axes, over)
+    return make("reduce", (table, *indices), loop, varies=Varies.PER_ELEMENT, collapsed=over)
+
+
+def padded(table: Node, indices: Sequence[Node], axes: Axes, over: Axes) -> Node:
+    """It is made once derivatives have been taken, and so has none."""
+    if covers(table.collapsed, axes):
+        return where(on_axes(indices, axes), table, 0)
+    loop = Loop("padded", axes, over)
     return make("reduce", (table, *indices), loop, varies=Varies.PER_ELEMENT, collapsed=over)
 
 

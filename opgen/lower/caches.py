@@ -10,14 +10,15 @@ from opgen.graph.node import ONE, Node, Varies, array
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import substitute, topological
 from opgen.lower.hoist import is_moderate
+from opgen.lower.pairs import Sizes
 
 # Reading one more array from memory, in the units of `Primitive.cost`.
 _READ_COST = 25
 
 
-def row_statistics(forward: Sequence[Node], backward: Sequence[Node]) -> list[Node]:
+def row_statistics(forward: Sequence[Node], backward: Sequence[Node], sizes: Sizes) -> list[Node]:
     """The forward reductions that backward reads. Keeping one costs a value per row."""
-    known = {node for node in topological(forward) if node.op == "reduce"}
+    known = {n for n in topological(forward) if n.op == "reduce" and sizes.is_worth_keeping(n)}
     for scan in [node for node in known if is_scan(node)]:
         known = known.union(parts_of(scan)) - {scan}
     return [node for node in topological(backward, known.__contains__) if node in known]

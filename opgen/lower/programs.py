@@ -22,7 +22,9 @@ from opgen.lower.curves import fenced
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
 from opgen.lower.loads import with_loads_first
+from opgen.lower.pairs import Sizes
 from opgen.lower.share import share_exponentials, with_squares
+from opgen.lower.shifts import with_shifts_as_loads
 from opgen.lower.units import Units, values_only
 from opgen.names import Namer
 from opgen.spec.declaration import Declaration, Variant
@@ -82,6 +84,8 @@ class Lowering:
             outputs = self._function.outputs
             outputs = _with_terms(outputs, fenced(with_sums_shared([o.term for o in outputs])))
             self._function = self._function._replace(outputs=outputs)
+        shapes = [leaf.collapsed for leaf in variant.leaves.values() if leaf.op == "array"]
+        self._sizes = Sizes(declaration.frame, shapes + [o.over for o in self._function.outputs])
         self._value = self._lower(self._function, order=0)
         self._rows = tuple(
             dict.fromkeys(
@@ -152,7 +156,9 @@ class Lowering:
                 terms, found = self._units.stabilize(terms, seeds, min(order, 2))
                 terms = multiply_by_reciprocals(hoist_row_work(with_finite_angles(terms), seeds))
                 choices.extend(found)
-            return self._expander.expand(with_loads_first(rewrite(values_only(terms), with_steps)))
+            terms = with_loads_first(rewrite(values_only(terms), with_steps))
+            terms = with_shifts_as_loads(terms, self._declaration.lengths)
+            return self._expander.expand(self._sizes.with_pairs_by_rows(terms))
 
         terms = lowered([output.term for output in function.outputs], False, order)
         lets = values_only([self._framer.convert(let) for let in self._variant.lets.values()])
@@ -170,7 +176,7 @@ class Lowering:
         namer = Namer([*self._function.taken, *seeds, *(output.name for output in vjp.outputs)])
         outputs, terms = reuse_outputs(value.outputs, _terms(vjp))
         statistics, leaves = [], {}
-        for node in row_statistics(_terms(value), terms):
+        for node in row_statistics(_terms(value), terms, self._sizes):
             name = namer.numbered(f"row_{node.attr.how}")
             statistics.append(Value(name, node, node.collapsed, Like("", node.collapsed)))
             leaves[node] = array(name, collapsed=node.collapsed)

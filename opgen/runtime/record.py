@@ -147,6 +147,14 @@ class Rows(NamedTuple):
     reverse: bool = False
 
 
+class Mask(NamedTuple):
+    """The pairs of positions along two axes that can reach a program's outputs."""
+
+    axes: Axes
+    program: Program
+    """Gives `live`, and reads no array."""
+
+
 class Stage(NamedTuple):
     """One scalar body: statements of C that set the variables of `writes` from those of `reads`."""
 
@@ -237,6 +245,7 @@ class Program(NamedTuple):
     from_frame: Mapping[str, Count | Position | First | Rows] = _NOTHING
     caches: tuple[str, ...] = ()
     """The outputs of `value` that it reads instead of computing them again."""
+    mask: Mask | None = None
 
 
 class Result(NamedTuple):

@@ -13,7 +13,9 @@ from opgen.runtime.arrays.library import ArrayLibrary, replaced
 from opgen.runtime.planner import Shape
 
 
-def load(library: ArrayLibrary, table: Any, indices: Mapping[int, Any], dtype: DType) -> Any:
+def load(
+    library: ArrayLibrary, table: Any, indices: Mapping[int, Any], dtype: DType, outside: float
+) -> Any:
     """It reads no other entry, so the table is converted only once they are taken."""
     xp, rank, lengths = library.xp, table.ndim, table.shape
     keyed = _varying(indices, rank)
@@ -33,7 +35,7 @@ def load(library: ArrayLibrary, table: Any, indices: Mapping[int, Any], dtype: D
 
     def masked() -> Any:
         safe = [xp.where(inside[axis], index, 0) for axis, index in indices.items()]
-        return xp.where(valid, taken(safe), math.nan)
+        return xp.where(valid, taken(safe), outside)
 
     inside = {axis: (index >= 0) & (index < lengths[axis]) for axis, index in indices.items()}
     valid = functools.reduce(operator.and_, inside.values())

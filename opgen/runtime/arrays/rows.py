@@ -81,15 +81,17 @@ class Rows:
         axes = (self._frame.one_axis((axis,)) for axis in self._rows.axes)
         return {axis: self._array(i, _INDEX) for axis, i in zip(axes, indices, strict=True)}
 
-    def load(self, table: Any, *indices: Any) -> Any:
-        """The entries at an index for each axis, or NaN where one is out of range."""
+    def _load(self, outside: float, table: Any, *indices: Any) -> Any:
+        """The entries at an index for each axis, or `outside` where one is out of range."""
         at = self._indexed(indices)
         shape = tuple(self._frame.shape[a] if a in at else n for a, n in enumerate(table.shape))
         if not all(shape[axis] for axis in at):
-            return self._terms(math.nan)
-        return lookups.load(
-            self._library, self._library.broadcast_to(table, shape), at, self._dtype
-        )
+            return self._terms(outside)
+        table = self._library.broadcast_to(table, shape)
+        return lookups.load(self._library, table, at, self._dtype, outside)
+
+    load = partialmethod(_load, math.nan)
+    padded = partialmethod(_load, 0.0)
 
     def scatter(self, term: Any, *indices: Any) -> Any:
         """Adds each term to its place in a table of zeros, unless that is out of range."""

@@ -1,0 +1,54 @@
+"""Tells arrays of pairs, such as attention's scores, from those that are cheap to hold.
+
+No extent is known here, so a value is one of pairs if no input or output has all of its axes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from opgen.derive.loops import FOLDS, PRODUCTS, reduce
+from opgen.derive.recurrences import is_part
+from opgen.graph.axes import Axes, covers
+from opgen.graph.node import Node
+from opgen.graph.walk import rewrite, topological
+
+
+class Sizes:
+    def __init__(self, frame: Sequence[str], shapes: Iterable[Axes]) -> None:
+        """`shapes` are the axes that each input and output lacks."""
+        self._frame, self._shapes = frame, set(shapes)
+
+    def is_of_pairs(self, node: Node) -> bool:
+        return not any(covers(node.collapsed, lacking) for lacking in self._shapes)
+
+    def is_worth_keeping(self, node: Node) -> bool:
+        """Whether backward should read this `reduce` node instead of computing it again."""
+        if is_part(node) or node.attr.how == "scan":
+            return True
+        if any(covers(node.collapsed, own) and node.collapsed != own for own in self._shapes):
+            return True
+        below = {part.attr.how for part in topological([node]) if part.op == "reduce"}
+        return not self.is_of_pairs(node) and not below <= {*FOLDS, "load", "padded"}
+
+    def with_pairs_by_rows(self, roots: Sequence[Node]) -> list[Node]:
+        """A reduction over all the axes of pairs takes two steps, so that blocks of rows will do."""
+
+        def by_rows(node: Node) -> Node:
+            if node.op != "reduce" or node.attr.how not in FOLDS or node.attr.how == "prod":
+                return node
+            (how, axes, over), (term,) = node.attr, node.args
+            named = [frozenset([axis]) for axis in self._frame if axis in axes]
+            if len(named) < max(len(axes), 2) or not self._reads_pairs(term):
+                return node
+            rows = named[-1]
+            return reduce(how, reduce(how, term, rows, over), axes - rows, over | rows)
+
+        return rewrite(roots, by_rows)
+
+    def _is_stored_pairs(self, node: Node) -> bool:
+        is_stored = node.op == "reduce" and node.attr.how in (*FOLDS, *PRODUCTS, "load", "padded")
+        return is_stored and self.is_of_pairs(node)
+
+    def _reads_pairs(self, term: Node) -> bool:
+        return any(map(self._is_stored_pairs, topological([term], lambda n: n.op == "reduce")))
