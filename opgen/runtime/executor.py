@@ -116,12 +116,13 @@ class Executor:
 
         try:
             plan = self._plan(key, program, arrays, places, outs)
+            runner = plan.runner(params) if plan else on_numpy
         except (BackendUnavailable, CompileError) as error:
             if not self._may_use_numpy:
                 raise
-            plan = None
+            runner = on_numpy
             warn_of_numpy(error, frame.op)
-        return remember(self._runners, key, plan.runner(params) if plan else on_numpy)
+        return remember(self._runners, key, runner)
 
     def _plan(
         self,

@@ -164,3 +164,42 @@ def merge_dimensions(
             extents.append(shape[axis])
             steps.append(step)
     return tuple(extents), [tuple(step[i] for step in steps) for i in range(len(strides))]
+
+
+def launch_of(
+    kernel: Kernel,
+    reads: Sequence[Operand],
+    writes: Sequence[Operand],
+    loop: Shape,
+    rows: Shape,
+    order: Sequence[int],
+    kinds: Mapping[str, str],
+    compute: np.dtype[Any],
+) -> Launch:
+    """The operands have a stride for each axis of `loop`, whose loops nest in `order`."""
+    stages, live = prune(kernel, [write.name for write in writes])
+    per_row, every = {*kernel.row_inputs, *row_results(stages)}, (*reads, *writes)
+    strides = [operand.strides for operand in every]
+    kept, kept_strides = merge_dimensions(loop, [a for a in order if a not in rows], strides)
+    reduced, row_strides = merge_dimensions(loop, [a for a in order if a in rows], strides)
+    operands = [
+        operand._replace(strides=outer + inner, per_row=operand.name in per_row)
+        for operand, outer, inner in zip(every, kept_strides, row_strides, strict=True)
+    ]
+
+    def is_summed(write: Operand) -> bool:
+        return math.prod(write.layout.shape) != math.prod(kept if write.per_row else kept + reduced)
+
+    others = {*(name for stage in stages for name in written_by(stage)), *(o.name for o in reads)}
+    return Launch(
+        tuple(stages),
+        frozenset(live),
+        kinds,
+        compute,
+        kept,
+        reduced,
+        tuple(operands[: len(reads)]),
+        tuple(write._replace(summed=is_summed(write)) for write in operands[len(reads) :]),
+        tuple(name for name in live if name not in others),
+        kernel,
+    )

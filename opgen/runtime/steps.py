@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
 from opgen.runtime.arrays import time_loops
+from opgen.runtime.blocks.looped import LoopedPhase
+from opgen.runtime.blocks.native import NativePhase
+from opgen.runtime.blocks.phases import Phase, Planner
+from opgen.runtime.blocks.work import Arrays
 from opgen.runtime.engines import Run, Target, prepared_together
 from opgen.runtime.frame import Frame, JoinedPlace, OneStep, Place, scalar_values
 from opgen.runtime.library import picker
@@ -19,10 +22,9 @@ from opgen.runtime.planner import (
     Operand,
     Shape,
     dense_strides,
+    launch_of,
     live_kernels,
-    merge_dimensions,
     prune,
-    row_results,
     written_by,
 )
 from opgen.runtime.record import ArrayStep, First, Kernel, Position, Program, Rows
@@ -58,6 +60,8 @@ class Plan:
         arrays: Mapping[str, Any],
         places: Mapping[str, Place],
         outs: Sequence[Any],
+        *,
+        in_blocks: bool = True,
     ) -> None:
         self._program, self._frame, self._target = program, frame, target
         self._places = dict(places)
@@ -71,8 +75,12 @@ class Plan:
             if is_array(array)
         }
         self._steps: list[_Step] = []
-        for kernel, stores in live_kernels(program, places):
-            self._steps.append(self._prepare(kernel, stores))
+        live = live_kernels(program, places)
+        if in_blocks and self._may_use_blocks(live):
+            self._prepare_in_blocks(live, [*self._layouts, *places])
+        else:
+            for kernel, stores in live:
+                self._steps.append(self._prepare(kernel, stores))
         launches = {n: step.run for n, step in enumerate(self._steps) if type(step.run) is Launch}
         self._is_one_kernel = len(launches) == len(self._steps) == 1
         runs = prepared_together(target.engine, list(launches.values()))
@@ -148,6 +156,49 @@ class Plan:
                 self._places[name] = place.retyped(FLOAT64) if is_index else place
         return self._places[name]
 
+    def _may_use_blocks(self, live: Sequence[tuple[Kernel | ArrayStep, list[str]]]) -> bool:
+        engine, xp, _ = self._target
+        is_able = xp is not np if engine.on_device else hasattr(engine, "launcher")
+        return is_able and (len(live) > 1 or any(type(step) is ArrayStep for step, _ in live))
+
+    def _prepare_in_blocks(
+        self, live: Sequence[tuple[Kernel | ArrayStep, list[str]]], given: Sequence[str]
+    ) -> None:
+        program, target = self._program, self._target
+        constants = (n for n, c in program.from_frame.items() if isinstance(c, Position | First))
+        names = {*self._index, *constants, *(name for step, _ in live for name in step.stores)}
+        strides = {
+            name: self._aligned_strides(name, self._layouts.get(name) or self._new_layout(name, ()))
+            for name in given
+        }
+        arrays = Arrays(program, self._frame, self._place, names, strides)
+        works = [arrays.work(step, stores) for step, stores in live]
+        order = arrays.memory_order(works)
+        planner = Planner(arrays, order, self._drawn, on_device=target.engine.on_device)
+        for part in planner.arranged(works, given):
+            if isinstance(part, Phase):
+                self._steps.append(self._prepare_phase(part, arrays))
+            else:
+                self._steps.append(self._prepare(part.step, list(part.stores)))
+
+    def _prepare_phase(self, phase: Phase, arrays: Arrays) -> _Step:
+        target, names = self._target, (*phase.reads, *phase.results)
+        for name in names:
+            self._place(name)
+            if name not in self._index:
+                self._add(name, None)
+            if name not in self._layouts:
+                is_free = name not in arrays.strides and not target.engine.on_device
+                is_free &= name not in self._drawn
+                self._layouts[name] = self._new_layout(name, phase.order if is_free else ())
+        if target.engine.on_device:
+            for_params = LoopedPhase(phase, arrays, target, Plan).for_params
+        else:
+            layouts, aligned = self._layouts, self._aligned_strides
+            for_params = NativePhase(phase, arrays, target, layouts, aligned, self._drawn).for_params
+        operands = tuple(map(self._index.__getitem__, names))
+        return _Step(_Unbound(for_params), (), operands, operands[len(phase.reads) :])
+
     def _prepare_array_step(self, step: ArrayStep) -> _Step:
         program, frame, target = self._program, self._frame, self._target
         rows, reads, stores = program.from_frame[step.rows], list(map(self._place, step.reads)), []
@@ -185,44 +236,20 @@ class Plan:
         reads = sorted((name for name in given if name in self._index), key=self._index.__getitem__)
         stores.sort(key=self._index.__getitem__)
 
-        loop, row_axes = frame.without(kernel.over), frame.resolve(kernel.axes)
+        loop, rows = frame.without(kernel.over), frame.resolve(kernel.axes)
         order = self._memory_order(reads, loop)
-        per_row = {*kernel.row_inputs, *row_results(stages)}
-        for name in (*reads, *stores):
+
+        def operand(name: str) -> Operand:
             if name not in self._layouts:
                 self._layouts[name] = self._new_layout(name, order)
-        strides = [self._aligned_strides(name) for name in (*reads, *stores)]
-        kept, kept_strides = merge_dimensions(
-            loop, [a for a in order if a not in row_axes], strides
-        )
-        reduced, row_strides = merge_dimensions(loop, [a for a in order if a in row_axes], strides)
-        operands = [
-            Operand(name, self._layouts[name], outer + inner, name in per_row, name in self._drawn)
-            for name, outer, inner in zip((*reads, *stores), kept_strides, row_strides, strict=True)
-        ]
-        writes = [
-            operand._replace(
-                summed=math.prod(operand.layout.shape)
-                != math.prod(kept if operand.per_row else kept + reduced)
-            )
-            for operand in operands[len(reads) :]
-        ]
-        scalars = tuple(name for name in given if name not in self._index)
-        launch = Launch(
-            tuple(stages),
-            frozenset(live),
-            program.kinds,
-            frame.compute,
-            kept,
-            reduced,
-            tuple(operands[: len(reads)]),
-            tuple(writes),
-            scalars,
-            kernel,
-            self._target.threads,
-        )
+            strides = self._aligned_strides(name)
+            return Operand(name, self._layouts[name], strides, drawn=name in self._drawn)
+
+        operands = (list(map(operand, names)) for names in (reads, stores))
+        launch = launch_of(kernel, *operands, loop, rows, order, program.kinds, frame.compute)
+        launch = launch._replace(threads=self._target.threads)
         indices = tuple(self._index[name] for name in (*reads, *stores))
-        return _Step(launch, scalars, indices, indices[len(reads) :])
+        return _Step(launch, launch.scalars, indices, indices[len(reads) :])
 
     def _memory_order(self, reads: Sequence[str], loop: Shape) -> list[int]:
         """The frame's axes, outermost first, as they lie in the first array that spans the loop."""
@@ -246,9 +273,9 @@ class Plan:
         own = [place.axes.index(a) for a in order if a in place.axes] if permuted else None
         return Layout(place.dtype, place.shape, dense_strides(place.shape, itemsize, own))
 
-    def _aligned_strides(self, name: str) -> Shape:
+    def _aligned_strides(self, name: str, layout: Layout | None = None) -> Shape:
         place, strides = self._place(name), [0] * len(self._frame.shape)
-        own = place.split_strides(self._layouts[name].strides)
+        own = place.split_strides((layout or self._layouts[name]).strides)
         for axis, stride in zip(place.axes, own, strict=True):
             strides[axis] = 0 if place.aligned[axis] == 1 else stride
         return tuple(strides)

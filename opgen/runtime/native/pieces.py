@@ -24,8 +24,8 @@ _LOOP = """
 
 class Piece(NamedTuple):
     source: str
-    kind: Literal["loop", "library", "launcher"] = "loop"
-    """A loop or routine may share a file with others. The other kinds have one each."""
+    kind: Literal["loop", "routine", "library", "launcher"] = "loop"
+    """A loop may share a file with others. A routine is a loop with a file and options of its own."""
     options: tuple[str, ...] = ()
 
     @property
@@ -34,7 +34,7 @@ class Piece(NamedTuple):
 
     @property
     def text(self) -> str:
-        if self.kind == "loop":
+        if self.kind in ("loop", "routine"):
             return _LOOP.format(name=self.name, source=self.source)
         return self.source
 

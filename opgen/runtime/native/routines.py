@@ -6,6 +6,7 @@ Their signatures are in `tile.h`.
 from __future__ import annotations
 
 from opgen.runtime.native.loops import Loop
+from opgen.runtime.native.pieces import Piece
 
 REDUCTIONS = ("sum", "max", "min", "prod")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -31,11 +32,27 @@ def drawer(stored: str, tile: str) -> Loop:
     return _routine("draw", "OG_DRAWER", stored, tile, _SUFFIXES[tile])
 
 
+def fetcher(table: str, result: str) -> Loop:
+    return _routine("lookup", "OG_FETCHER", table, result)
+
+
+def adder(terms: str, table: str) -> Loop:
+    return _routine("lookup", "OG_ADDER", terms, table)
+
+
+def multiplier(dtype: str) -> Piece:
+    """Like BLAS, and unlike a kernel, it may fuse its multiplications and additions."""
+    source = f'#define T {"float" if dtype == "float32" else "double"}\n#include "routines/product.h"'
+    return Piece(source, "routine", ("-ffp-contract=fast", "-O2"))
+
+
 def every_routine() -> list[Loop]:
     """All that a schedule can ask for."""
     routines = [mover(stored, "float64") for stored in _INTEGERS]
+    routines += [fetcher(stored, "float64") for stored in _INTEGERS]
     for tile in _SUFFIXES:
         routines += [mover("bool", tile), *(reducer(how, tile) for how in REDUCTIONS)]
         for stored in _FLOATS:
             routines += [mover(stored, tile), mover(tile, stored), drawer(stored, tile)]
+            routines += [adder(stored, tile), *(fetcher(stored, other) for other in _FLOATS)]
     return list(dict.fromkeys(routines))

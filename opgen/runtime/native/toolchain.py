@@ -77,7 +77,7 @@ class Toolchain:
 
 def source_context() -> str:
     """What a source means: the text of every header, and the flags that bear on results."""
-    return digest([*_FLAGS, fingerprint(HEADERS)])
+    return digest([*_FLAGS, fingerprint(HEADERS), fingerprint(HEADERS.parent / "scan")])
 
 
 def _seconds() -> int:

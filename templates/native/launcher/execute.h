@@ -2,7 +2,7 @@
 
 typedef struct {
     const og_plan *plan;
-    char *const *data;
+    char *const *data; /* For a draw, the number of its first entry. */
     const og_draw *draws;
     const double *scalars;
     double *sums;     /* Per task, for the outputs that are summed into. */
@@ -98,7 +98,8 @@ static inline void load(og_cursor *c, word index, word operand) {
     if (held->offset == offset && held->lines == lines && held->width == c->width) return;
     *held = (og_gathered){offset, lines, c->width};
     if (from->drawn)
-        ((og_drawer *)from->routine)(tile.data, &c->job->draws[operand], offset, w.line_stride,
+        ((og_drawer *)from->routine)(tile.data, &c->job->draws[operand],
+                                     (uintptr_t)c->job->data[operand] + offset, w.line_stride,
                                      w.stride, lines, c->width);
     else
         move(c, from, window_of_tile(tile, slot), w, lines);

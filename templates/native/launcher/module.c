@@ -13,6 +13,7 @@
 #include "blocks.h"
 #include "checksums.h"
 #include "execute.h"
+#include "blockwise.h"
 #include "layouts.h"
 
 /* Below this, giving up the GIL costs more than the kernel takes. */
@@ -100,6 +101,7 @@ static PyObject *Launch_run(Launch *self, PyObject *const *args, Py_ssize_t coun
         bool written = i >= p->n_reads;
         if (o->drawn) {
             if (!read_stream(array, &draws[i])) goto failed;
+            data[i] = NULL;
             continue;
         }
         if (written) {
@@ -169,6 +171,41 @@ static PyTypeObject Launch_type = {
     .tp_methods = Launch_methods,
 };
 
+static PyObject *run_blocks(PyObject *module, PyObject *args) {
+    PyArrayObject *code, *blocks, *tasks;
+    PyObject *launches, *given;
+    word bytes, threads;
+    if (!PyArg_ParseTuple(args, "O!O!O!O!nnO!", &PyArray_Type, &code, &PyArray_Type, &blocks,
+                          &PyArray_Type, &tasks, &PyTuple_Type, &launches, &bytes, &threads,
+                          &PyTuple_Type, &given))
+        return NULL;
+    const og_plan *plans[Py_SIZE(launches) + 1];
+    char *arrays[Py_SIZE(given) + 1];
+    og_draw draws[Py_SIZE(given) + 1];
+    word doubles = 0, n_tasks = PyArray_SIZE(tasks) - 1;
+    if (n_tasks < 1) Py_RETURN_NONE;
+    for (word i = 0; i < Py_SIZE(launches); i++) {
+        plans[i] = &((Launch *)PyTuple_GET_ITEM(launches, i))->plan;
+        if (workspace_size(plans[i]) > doubles) doubles = workspace_size(plans[i]);
+    }
+    for (word i = 0; i < Py_SIZE(given); i++) {
+        PyObject *array = PyTuple_GET_ITEM(given, i);
+        arrays[i] = PyArray_Check(array) ? PyArray_BYTES((PyArrayObject *)array) : NULL;
+        if (PyTuple_Check(array) && !read_stream(array, &draws[i])) return NULL;
+    }
+    threads = smaller(smaller(threads, n_tasks), MAX_THREADS), bytes = (bytes + 63) / 64 * 64;
+    const word each = bytes + (doubles + 7) / 8 * 64;
+    og_phase phase = {PyArray_DATA(code), PyArray_DATA(blocks), PyArray_DATA(tasks),
+                      PyArray_DIM(blocks, 1) - 1, plans, arrays, draws,
+                      take_block(NULL, threads * each), threads, bytes, each};
+    if (!phase.scratch) return PyErr_NoMemory();
+    Py_BEGIN_ALLOW_THREADS
+    run_tasks(run_blocks_of, &phase, n_tasks, threads);
+    Py_END_ALLOW_THREADS
+    release_block(NULL, phase.scratch, 0);
+    return phase.out_of_memory ? PyErr_NoMemory() : Py_NewRef(Py_None);
+}
+
 static PyObject *set_pool_limit(PyObject *module, PyObject *bytes) {
     size_t limit = PyLong_AsSize_t(bytes);
     if (PyErr_Occurred()) return NULL;
@@ -205,6 +242,8 @@ static PyMethodDef functions[] = {
     {"set_fallback_key", set_fallback_key, METH_O, "The key function for other kinds of array."},
     {"empty", (PyCFunction)(void (*)(void))empty, METH_FASTCALL,
      "empty(shape, dtype): an array from the pool."},
+    {"run_blocks", run_blocks, METH_VARARGS,
+     "run_blocks(code, blocks, tasks, launches, scratch_bytes, threads, arrays)"},
     {"set_pool_limit", set_pool_limit, METH_O, "Bound the bytes of freed outputs that are kept."},
     {"pooled_bytes", pooled_bytes, METH_NOARGS, "The bytes of freed outputs that are kept."},
     {NULL}};

@@ -1,0 +1,223 @@
+"""The calls of C that make one block of a phase. See `launcher/blockwise.h`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from opgen.runtime.arguments import FLOAT64, DType
+from opgen.runtime.blocks.phases import Phase
+from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, Work, long_axes
+from opgen.runtime.native import routines
+from opgen.runtime.native.pieces import Piece
+from opgen.runtime.planner import (
+    Launch,
+    Layout,
+    Operand,
+    Shape,
+    dense_strides,
+    launch_of,
+    merge_dimensions,
+    row_results,
+)
+from opgen.runtime.record import Kernel
+
+SCRATCH = -1
+_LINE = 64
+
+
+class View(NamedTuple):
+    """The part of an array that a block sees, with a stride for each axis of the frame."""
+
+    array: int
+    """Its place among those of the call, or `SCRATCH`."""
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+    moves: tuple[tuple[int, int], ...] = ()
+    """The axes along which it moves with the block, each with its stride."""
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Call(NamedTuple):
+    target: Launch | Piece | None
+    """None stands for filling a view with zeros."""
+    views: Sequence[View]
+    words: Sequence[int] = ()
+
+
+class Block:
+    """`whole` has the arrays that outlive it, and `excess` the rounding errors of their sums."""
+
+    def __init__(
+        self,
+        phase: Phase,
+        arrays: Arrays,
+        shape: Shape,
+        whole: Mapping[str, View],
+        excess: Mapping[str, View],
+        drawn: Collection[str],
+    ) -> None:
+        self._phase, self._arrays, self._shape, self._drawn = phase, arrays, shape, drawn
+        self._compute, self._excess = arrays.frame.compute, excess
+        self._views = {n: view._replace(shape=self._cut(view.shape)) for n, view in whole.items()}
+        self._taken: list[View] = []
+        self.calls: list[Call] = []
+        self.scratch_bytes = 0
+        for number, work in enumerate(phase.works):
+            add = self._kernel if work.how == "kernel" else self._array_step
+            add(work._replace(loop=self._cut(work.loop)))
+            later = {self._views.get(n) for w in phase.works[number + 1 :] for n in w.reads}
+            self._taken = [view for view in self._taken if view in later]
+
+    def _cut(self, shape: Shape) -> Shape:
+        return tuple(map(min, shape, self._shape))
+
+    def _scratch(self, shape: Shape, dtype: DType, outermost: Collection[int] = ()) -> View:
+        order = sorted(self._phase.order, key=lambda axis: axis not in outermost)
+        strides = dense_strides(shape, dtype.itemsize, order)
+        strides = tuple(0 if n == 1 else stride for n, stride in zip(shape, strides, strict=True))
+        view = View(SCRATCH, dtype, shape, strides)
+        for other in sorted(self._taken, key=lambda other: other.offset):
+            if view.offset + view.bytes > other.offset:
+                # Arrays a multiple of 4 KiB apart would stall each other's loads.
+                end = other.offset + -(-other.bytes // _LINE) * _LINE + 5 * _LINE
+                view = view._replace(offset=max(view.offset, end))
+        self._taken.append(view)
+        self.scratch_bytes = max(self.scratch_bytes, view.offset + view.bytes)
+        return view
+
+    def _as_type(self, name: str, dtype: DType) -> View:
+        if (view := self._views[name]).dtype == dtype:
+            return view
+        converted = self._scratch(view.shape, dtype)
+        self._move("load", view.shape, converted, view)
+        return converted
+
+    def _result(self, name: str, is_direct: bool, outermost: Collection[int] = ()) -> View:
+        """Where a step writes `name`. `_deliver` takes it from there."""
+        place = self._arrays.place(name)
+        if name not in self._views:
+            self._views[name] = self._scratch(self._cut(place.aligned), place.dtype, outermost)
+        if is_direct or name not in self._phase.results:
+            return self._views[name]
+        return self._scratch(self._views[name].shape, self._compute, outermost)
+
+    def _deliver(self, name: str, written: View) -> None:
+        if written == (view := self._views[name]):
+            return
+        if self._phase.results[name]:
+            self._move("scatter", view.shape, written, view, self._excess[name])
+        else:
+            self._move("load", view.shape, view, written)
+
+    def _kernel(self, work: Work) -> None:
+        assert isinstance(work.step, Kernel)
+        views, per_row = {n: self._views[n] for n in work.reads}, row_results(work.step.stages)
+        for name in work.stores:
+            # A kernel writes its sums densely.
+            is_direct = self._arrays.summed(work, name) <= (work.rigid if name in per_row else set())
+            views[name] = self._result(name, is_direct and not self._phase.results.get(name))
+        operands = [
+            Operand(n, Layout(v.dtype, v.shape, v.strides), v.strides, drawn=n in self._drawn)
+            for n, v in views.items()
+        ]
+        reads, writes = operands[: len(work.reads)], operands[len(work.reads) :]
+        frame, kinds = self._arrays.frame, self._arrays.program.kinds
+        rows, order = frame.resolve(work.step.axes), self._phase.order
+        launch = launch_of(work.step, reads, writes, work.loop, rows, order, kinds, frame.compute)
+        self.calls.append(Call(launch, list(views.values())))
+        for name in work.stores:
+            self._deliver(name, views[name])
+
+    def _array_step(self, work: Work) -> None:
+        if work.how in PRODUCTS:
+            self._product(work)
+            return
+        (name,), source = work.stores, self._views[work.reads[0]]
+        indices = [self._as_type(index, FLOAT64) for index in work.reads[1:]]
+        if work.how in LOADS:
+            dense, table, others = self._result(name, is_direct=True), source, []
+        elif self._phase.results.get(name):
+            dense, table, others = source, self._views[name], [self._excess[name]]
+        else:
+            dense, table = source, self._result(name, is_direct=False)
+            others = [self._scratch(table.shape, self._compute)]
+            self.calls += [Call(None, [view], [view.bytes]) for view in (table, *others)]
+        # A table does not move along an axis that is indexed.
+        fixed = (
+            view._replace(moves=tuple((a, n) for a, n in view.moves if a not in work.indexed))
+            for view in (table, *others)
+        )
+        self._move(work.how, work.loop, dense, *fixed, at=dict(zip(work.indexed, indices, strict=True)))
+        if work.how == "scatter":
+            self._deliver(name, table)
+
+    def _move(
+        self,
+        how: str,
+        loop: Shape,
+        dense: View,
+        table: View,
+        *excess: View,
+        at: Mapping[int, View] | None = None,
+    ) -> None:
+        """See `routines/lookup.h`."""
+        at, shape = at or {}, self._arrays.frame.shape
+        along = tuple(0 if axis in at else stride for axis, stride in enumerate(table.strides))
+        strides = [dense.strides, along, *(index.strides for index in at.values())]
+        order = sorted(self._phase.order, key=lambda axis: -abs(dense.strides[axis]) or -math.inf)
+        extents, merged = merge_dimensions(loop, order, strides)
+        dims = list(zip(extents, *merged, strict=True))
+        unit = (1,) + (0,) * len(strides)
+        line = _taken(dims, [dim for dim in dims if dim[0] >= SHORT // 2][-1:] or dims[-1:], unit)
+        lines = _taken(dims, sorted(dim for dim in dims if not any(dim[3:]))[-1:], unit)
+        words = [len(at), len(dims), how == "padded", *lines[:3], *line]
+        words += [n for axis in at for n in (shape[axis], table.strides[axis])]
+        words += [n for dim in dims for n in dim]
+        routine = routines.adder if how == "scatter" else routines.fetcher
+        ends = (dense, table) if how == "scatter" else (table, dense)
+        piece = Piece(routine(*(view.dtype.name for view in ends)).source)
+        self.calls.append(Call(piece, [dense, table, *at.values(), *excess], words))
+
+    def _product(self, work: Work) -> None:
+        """See `arrays/product.h`."""
+        (name,), free = work.stores, self._arrays.free_axes(work) & long_axes(work.loop)
+        left, right = (self._as_type(operand, self._compute) for operand in work.reads)
+        whole, longest = self._views.get(name), max((work.loop[axis] for axis in free), default=1)
+
+        def columns(view: View) -> list[int]:
+            return [axis for axis in free if view.strides[axis] == self._compute.itemsize]
+
+        is_direct = whole is not None and whole.dtype == self._compute
+        if whole is not None and free:
+            is_direct &= any(work.loop[a] >= min(SHORT // 2, longest) for a in columns(whole))
+        result = self._result(name, is_direct, outermost=set(range(len(work.loop))) - free)
+        is_swapped = any(left.shape[axis] > 1 for axis in columns(result))
+        left, right = (right, left) if is_swapped else (left, right)
+        dims: list[Shape] = []
+        for leader in (result, left):
+            axes = [a for a in long_axes(work.loop) if bool(result.strides[a]) == (leader is result)]
+            axes.sort(key=lambda axis: -abs(leader.strides[axis]))
+            strides = [left.strides, right.strides, result.strides]
+            extents, merged = merge_dimensions(work.loop, axes, strides)
+            dims += zip(extents, *merged, strict=True)
+        unit, item = (1, 0, 0, 0), self._compute.itemsize
+        across = _taken(dims, [dim for dim in dims if not dim[1] and dim[3] == item], unit)
+        down = _taken(dims, sorted(dim for dim in dims if not dim[2] and dim[3])[-1:], unit)
+        deep = _taken(dims, sorted(dim for dim in dims if not dim[3])[-1:], unit)
+        adds = result == whole and bool(self._phase.results[name])
+        words = [PRODUCTS.index(work.how), is_swapped, adds, len(dims)]
+        words += [n for dim in (down, across, deep, *dims) for n in dim]
+        self.calls.append(Call(routines.multiplier(self._compute.name), [left, right, result], words))
+        self._deliver(name, result)
+
+
+def _taken(dims: list[Shape], chosen: Sequence[Shape], otherwise: Shape) -> Shape:
+    """The first of `chosen`, which leaves `dims`."""
+    return dims.pop(dims.index(chosen[0])) if chosen else otherwise

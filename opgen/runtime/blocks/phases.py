@@ -1,0 +1,232 @@
+"""Chooses which steps run together, along which axes they are cut, and into blocks of what size.
+
+Every choice follows from shapes and strides, never from the number of threads.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, Work, long_axes
+from opgen.runtime.planner import Shape
+
+_CACHE_BYTES = 256 << 10
+_DEVICE_BYTES = 16 << 20
+_LEAST_ROWS = 64  # Of a product, which packs its other operand for each block.
+_LEAST_LINE = 256
+_LONG_RUN = 256  # Bytes that could have been read in the time that a jump in memory takes.
+_PLAIN_PRODUCT = 2**26  # Multiplications in one matrix, from which BLAS is quicker.
+_MOST_CUTS, _MOST_AXES = 4, 8
+ENOUGH_TASKS = 8
+
+
+class Phase(NamedTuple):
+    works: list[Work]
+    sizes: dict[int, int]
+    """A block's extent along each axis that is cut, from the outermost."""
+    order: Shape
+    """The axes of a block's own arrays, from the outermost."""
+    results: dict[str, frozenset[int]]
+    """The arrays that outlive a block, each with the cut axes along which it is summed."""
+
+    @property
+    def reads(self) -> list[str]:
+        made = {name for work in self.works for name in work.stores}
+        return [n for n in dict.fromkeys(n for w in self.works for n in w.reads) if n not in made]
+
+    def window(self, shape: Shape) -> Shape:
+        return tuple(min(n, self.sizes.get(axis, n)) for axis, n in enumerate(shape))
+
+
+class _Split(NamedTuple):
+    before: list[Work]
+    phase: Phase
+    after: list[Work]
+
+
+class Planner:
+    def __init__(
+        self, arrays: Arrays, order: Shape, drawn: Collection[str], *, on_device: bool
+    ) -> None:
+        """On a device, blocks serve only to bound the memory."""
+        self._arrays, self._order, self._drawn, self._on_device = arrays, order, drawn, on_device
+        given = sum(map(arrays.bytes, arrays.strides))
+        self._budget = max(_DEVICE_BYTES, given) if on_device else _CACHE_BYTES
+
+    def arranged(self, works: list[Work], wanted: Collection[str]) -> list[Work | Phase]:
+        """`works`, in an order in which some stretches of them are phases."""
+        found: list[Work | Phase] = []
+        while splits := list(self._splits(works, wanted)):
+            before, phase, works = max(splits, key=lambda split: self._gain(split.phase))
+            read = {name for work in (*phase.works, *works) for name in work.reads}
+            found += [*self.arranged(before, read.union(wanted)), phase]
+        return [*found, *works]
+
+    def _is_large(self, name: str) -> bool:
+        """Such an array is computed again wherever that spares storing it."""
+        arrays = self._arrays
+        return arrays.size(name) > arrays.most_given and arrays.bytes(name) > self._budget
+
+    def _is_reason(self, work: Work) -> bool:
+        is_quicker = work.how != "kernel" and not self._on_device
+        return is_quicker or any(map(self._is_large, work.stores))
+
+    def _can_join(self, work: Work) -> bool:
+        arrays, names = self._arrays, (*work.reads, *work.stores)
+        if not math.prod(work.loop) or not all(map(arrays.size, names)):
+            return False
+        if work.how in PRODUCTS:
+            left, right, result = map(arrays.axes, names)
+            own = math.prod(work.loop[a] for a in long_axes(work.loop) - (left & right & result))
+            return own < _PLAIN_PRODUCT or any(map(self._is_large, names))
+        if work.how in LOADS:
+            return not arrays.summed(work, work.stores[0])
+        is_drawn = self._on_device and any(name in self._drawn for name in work.reads)
+        return work.how in ("kernel", "scatter") and not is_drawn
+
+    def _splits(self, works: list[Work], wanted: Collection[str]) -> Iterator[_Split]:
+        able = [work for work in works if self._can_join(work)]
+        if not any(map(self._is_reason, able)):
+            return
+        spanned = frozenset().union(*(long_axes(work.loop) for work in able))
+        longest = sorted(spanned, key=lambda axis: -self._arrays.frame.shape[axis])[:_MOST_AXES]
+        axes = [axis for axis in self._order if axis in longest]
+        for count in range(_MOST_CUTS + 1):
+            for cuts in itertools.combinations(axes, count):
+                split = self._split(works, {id(work) for work in able}, cuts, wanted)
+                if not any(map(self._is_reason, split.phase.works)):
+                    continue
+                yield split._replace(phase=self._sized(split.phase))
+                if not cuts and self._held_bytes(split.phase) <= self._budget:
+                    return
+
+    def _split(
+        self, works: list[Work], able: set[int], cuts: Shape, wanted: Collection[str]
+    ) -> _Split:
+        before, inside, after = list[Work](), list[Work](), list[Work]()
+        made, late = set[str](), set[str]()
+        for work in works:
+            waits = not late.isdisjoint(work.reads)
+            if not waits and id(work) in able and self._can_cut(work, cuts, made):
+                inside.append(work)
+                for name in work.stores:
+                    (made if self._arrays.summed(work, name).isdisjoint(cuts) else late).add(name)
+            elif waits or not made.isdisjoint(work.reads):
+                after.append(work)
+                late.update(work.stores)
+            else:
+                before.append(work)
+        needed = {name for work in after for name in work.reads}
+        again = self._making(inside, needed, {n for n in made if self._is_large(n)})
+        needed = needed.union(wanted, *(work.reads for work in again))
+        needed.difference_update(*(work.stores for work in again))
+        results = {
+            name: self._arrays.summed(work, name).intersection(cuts)
+            for work in inside
+            for name in work.stores
+            if name in needed
+        }
+        inside = self._making(inside, results, made | late)
+        phase = Phase(inside, dict.fromkeys(cuts, 1), self._order, results)
+        return _Split(before, phase, again + after)
+
+    def _can_cut(self, work: Work, cuts: Shape, made: set[str]) -> bool:
+        needs_whole = work.indexed if self._on_device or work.table in made else ()
+        if not work.rigid.union(needs_whole).isdisjoint(cuts):
+            return False
+        # What lacks a cut axis would be computed for each block along it.
+        return long_axes(work.loop).issuperset(cuts) or all(
+            self._is_large(name) and self._arrays.summed(work, name).isdisjoint(cuts)
+            for name in work.stores
+        )
+
+    def _making(self, works: list[Work], wanted: Collection[str], may: set[str]) -> list[Work]:
+        """Those that lead to the `wanted` arrays, making only what they `may`."""
+        needed, found = set(wanted), []
+        for work in reversed(works):
+            if stores := tuple(name for name in work.stores if name in needed and name in may):
+                found.append(work if stores == work.stores else self._arrays.work(work.step, stores))
+                needed.update(found[-1].reads)
+        return found[::-1]
+
+    def _sized(self, phase: Phase) -> Phase:
+        arrays, shape, cuts = self._arrays, self._arrays.frame.shape, list(phase.sizes)
+        products = [work for work in phase.works if work.how in PRODUCTS]
+        rows = frozenset().union(*map(arrays.free_axes, products))
+        sizes = {axis: min(shape[axis], _LEAST_ROWS if axis in rows else 1) for axis in cuts}
+        for work in phase.works:
+            line = [axis for axis in self._order if work.loop[axis] >= SHORT][-1:]
+            for axis in (sizes.keys() & line) - rows:
+                sizes[axis] = min(shape[axis], _LEAST_LINE)
+        # Products do best on square blocks, and all else on long stretches of memory.
+        for growing in ([a for a in cuts if a in rows], *([a] for a in reversed(cuts))):
+            while short := [axis for axis in reversed(growing) if sizes[axis] < shape[axis]]:
+                axis = min(short, key=sizes.__getitem__)
+                larger = sizes | {axis: min(2 * sizes[axis], shape[axis])}
+                if self._held_bytes(phase._replace(sizes=larger)) > self._budget:
+                    break
+                sizes = larger
+        # Kernels vectorise along the innermost axis, and a product's rows are outside its columns.
+        extents = phase._replace(sizes=sizes).window(shape)
+        order = sorted(self._order, key=lambda a: (extents[a] >= SHORT, a not in rows & set(cuts)))
+        return phase._replace(sizes=sizes, order=tuple(order))
+
+    def _held_bytes(self, phase: Phase) -> int:
+        """The most that a block has in use at once, with the largest array that streams by."""
+        arrays, cuts = self._arrays, phase.sizes.keys()
+
+        def window(name: str) -> int:
+            return math.prod(phase.window(arrays.place(name).aligned)) * arrays.frame.compute.itemsize
+
+        most, held = 0, dict[str, int]()
+        for work in reversed(phase.works):
+            held |= {n: window(n) for n in (*work.reads, *work.stores) if n not in arrays.strides}
+            passing = [n for n in (*work.reads, *work.stores) if n in arrays.strides]
+            streamed = (window(n) for n in passing if n != work.table and arrays.axes(n) >= cuts)
+            most = max(most, sum(held.values()) + max(streamed, default=0))
+            held = {name: size for name, size in held.items() if name not in work.stores}
+        return most
+
+    def _gain(self, phase: Phase) -> float:
+        """Roughly, the bytes that need not go to memory and back."""
+        arrays, shape = self._arrays, self._arrays.frame.shape
+        counts = {axis: -(-shape[axis] // size) for axis, size in phase.sizes.items()}
+        held = self._held_bytes(phase)
+        own = (name for work in phase.works for name in work.stores if name not in phase.results)
+        gain = 2 * sum(map(arrays.bytes, own)) / (1 + math.log2(max(held / self._budget, 1)) / 8)
+        gain += 1000 * len(phase.works) - 8 * max(held - self._budget, 0)
+        for name in (*phase.reads, *phase.results):
+            repeats = math.prod(n for axis, n in counts.items() if axis not in arrays.axes(name))
+            is_table = any(name == work.table for work in phase.works)
+            gain -= arrays.bytes(name) * (0 if is_table else min(repeats - 1, 64) / 64)
+            gain -= arrays.bytes(name) * _LONG_RUN / self._run(phase, name)
+        shared = shared_axis(phase, counts, arrays)
+        return gain - (0 if shared is None else 3 * copied_bytes(phase, shared, arrays))
+
+    def _run(self, phase: Phase, name: str) -> int:
+        """The bytes of an array that a block finds side by side."""
+        place, strides = self._arrays.place(name), self._arrays.strides.get(name)
+        run, window = place.dtype.itemsize, phase.window(place.aligned)
+        axes = sorted(range(len(window)), key=lambda a: abs(strides[a])) if strides else None
+        for axis in axes or reversed(self._order):
+            run *= window[axis]
+            if window[axis] < place.aligned[axis]:
+                break
+        return run
+
+
+def copied_bytes(phase: Phase, axis: int, arrays: Arrays) -> int:
+    return sum(arrays.bytes(name) for name, summed in phase.results.items() if axis in summed)
+
+
+def shared_axis(phase: Phase, counts: Mapping[int, int], arrays: Arrays) -> int | None:
+    """If the blocks that add to different entries are too few to keep threads busy: an axis along
+    which tasks each add to a copy. `counts` are the blocks along each axis."""
+    summed = frozenset[int]().union(*phase.results.values())
+    if math.prod(n for axis, n in counts.items() if axis not in summed) >= ENOUGH_TASKS:
+        return None
+    axes: Sequence[int] = [axis for axis in counts if axis in summed and counts[axis] > 1]
+    return min(axes, key=lambda axis: copied_bytes(phase, axis, arrays), default=None)

@@ -1,0 +1,102 @@
+"""A program's steps and arrays, by the numbers of their axes in one call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from opgen.runtime.frame import Frame, Place
+from opgen.runtime.planner import Shape, given_to, prune, row_results
+from opgen.runtime.record import ArrayStep, Kernel, Program, Rows
+
+LOADS = ("load", "padded")
+PRODUCTS = ("dot", "gated_dot", "steep_dot")
+SHORT = 16
+"""Fewer entries do not fill a vector."""
+
+
+def long_axes(shape: Shape) -> frozenset[int]:
+    return frozenset(axis for axis, extent in enumerate(shape) if extent != 1)
+
+
+class Work(NamedTuple):
+    step: Kernel | ArrayStep
+    how: str
+    """An array step's, or `kernel`."""
+    reads: tuple[str, ...]
+    """Arrays alone."""
+    stores: tuple[str, ...]
+    loop: Shape
+    rigid: frozenset[int]
+    """The axes that it must have whole."""
+    indexed: Shape = ()
+    """Those of its table, one for each index."""
+
+    @property
+    def table(self) -> str:
+        """The array that is read or written at the indices, if there is one."""
+        return self.reads[0] if self.how in LOADS else self.stores[0] if self.indexed else ""
+
+
+class Arrays:
+    """`strides` gives those of the arrays that the caller passes or gets, along the frame's axes."""
+
+    def __init__(
+        self,
+        program: Program,
+        frame: Frame,
+        place: Callable[[str], Place],
+        names: Collection[str],
+        strides: dict[str, Shape],
+    ) -> None:
+        self.program, self.frame, self.place = program, frame, place
+        self._names, self.strides = names, strides
+        self.most_given = max(math.prod(place(name).aligned) for name in strides)
+
+    def work(self, step: Kernel | ArrayStep, stores: Sequence[str]) -> Work:
+        frame = self.frame
+        if isinstance(step, Kernel):
+            stages, live = prune(step, stores)
+            reads = tuple(n for n in given_to(stages) if n in live and n in self._names)
+            rigid = frozenset(frame.resolve(step.axes) if row_results(stages) else ())
+            return Work(step, "kernel", reads, tuple(stores), frame.without(step.over), rigid)
+        rows = self.program.from_frame[step.rows]
+        assert isinstance(rows, Rows)
+        is_lookup = step.how in (*LOADS, "scatter")
+        indexed = tuple(frame.one_axis((axis,)) for axis in rows.axes) if is_lookup else ()
+        loop = frame.without(step.over)
+        return Work(step, step.how, step.reads, step.stores, loop, frozenset(), indexed)
+
+    def axes(self, name: str) -> frozenset[int]:
+        return long_axes(self.place(name).aligned)
+
+    def size(self, name: str) -> int:
+        return math.prod(self.place(name).aligned)
+
+    def bytes(self, name: str) -> int:
+        return self.size(name) * self.place(name).dtype.itemsize
+
+    def summed(self, work: Work, name: str) -> frozenset[int]:
+        """The axes of its loop along which several blocks would add to an entry of a result."""
+        scattered = work.indexed if work.how == "scatter" else ()
+        return long_axes(work.loop) - self.axes(name).difference(scattered)
+
+    def free_axes(self, product: Work) -> frozenset[int]:
+        """The rows and columns of a product's result."""
+        left, right = map(self.axes, product.reads)
+        return (left ^ right) & self.axes(product.stores[0])
+
+    def memory_order(self, works: Sequence[Work]) -> Shape:
+        """The frame's axes from the outermost to the innermost, as the given arrays have them."""
+        pace: dict[int, tuple[float, int]] = {}
+        for name, strides in self.strides.items():
+            for axis in (axis for axis in self.axes(name) if strides[axis]):
+                own = abs(strides[axis]) / self.place(name).dtype.itemsize, -self.size(name)
+                pace[axis] = min(pace.get(axis, own), own)
+        # A slice that no given array has lies as the axis that it is taken from.
+        for work in works:
+            for axis, index in zip(work.indexed, work.reads[1:], strict=False):
+                pace = {own: pace[axis] for own in self.axes(index) if axis in pace} | pace
+        axes = reversed(range(len(self.frame.shape)))
+        return tuple(sorted(axes, key=lambda axis: pace.get(axis, (math.inf, 0)))[::-1])

@@ -1,0 +1,153 @@
+/* Moves entries between a dense array and the places in a table that indices give.
+ * OG_FETCHER(table, dense) reads them, and OG_ADDER(dense, table) adds to them.
+ *
+ * The arrays are the dense one, the table, the indices as doubles, and for an adder what each sum
+ * has in excess. The words are an `og_lookup`; each index's stride along the line; each index's
+ * length and table stride; then for each outer dimension its extent, and a stride for the dense
+ * array, the table and each index. */
+#ifndef OG_LOOKUP_H
+#define OG_LOOKUP_H
+
+#include <stdbool.h>
+
+#include "convert.h"
+
+typedef struct {
+    word extent, dense, table;
+} og_dimension;
+
+typedef struct {
+    word indices, outer, pads;
+    og_dimension lines, line; /* No index varies from one of the lines to the next. */
+} og_lookup;
+
+/* `table` is NULL where an index is out of range. `excess` is so many bytes further on. */
+typedef void og_transfer(char *dense, char *table, word excess, og_dimension lines, og_dimension run,
+                         bool pads);
+
+static inline bool og_is_inside(double index, word length) { return index >= 0 && index < length; }
+
+/* How many of `most` indices, which start inside the table, stay there and step by `*pace`. */
+static inline word og_progression(const char *at, word stride, word most, word length, word *pace) {
+#define OG_INDEX(n) *(const double *)(at + (n) * stride)
+    *pace = 0;
+    if (!stride) return most;
+    if (most < 2 || !og_is_inside(OG_INDEX(1), length)) return 1;
+    const double first = OG_INDEX(0), step = OG_INDEX(1) - first;
+    word count = 2;
+    while (count < most && OG_INDEX(count) == first + count * step) {
+        int64_t differ = stride != sizeof(double) || count + 32 > most;
+        if (!differ)
+            for (int k = 0; k < 32; k++)
+                differ |= ((const double *)at)[count + k] != (first + count * step) + k * step;
+        count += differ ? 1 : 32;
+        for (int k = 0; differ && k < 30 && count < most && OG_INDEX(count) == first + count * step; k++)
+            count++;
+    }
+    *pace = (word)step;
+    if (og_is_inside(OG_INDEX(count - 1), length)) return count;
+    return 1 + (word)(step > 0 ? (length - 1 - first) / step : first / -step);
+}
+
+/* Cuts one line into runs, along each of which the table is read at an even pace. */
+OG_INLINED void og_each_run(const og_lookup *asked, char *const *data, word excess,
+                            og_transfer *transfer) {
+    const word *strides = (const word *)(asked + 1), *axes = strides + asked->indices;
+    const og_dimension line = asked->line;
+    for (word at = 0, most = line.extent; at < line.extent;) {
+        og_dimension run = {most < line.extent - at ? most : line.extent - at, line.dense, line.table};
+        char *table = data[1] + at * line.table;
+        for (word n = 0, pace; table && n < asked->indices; n++) {
+            const char *index = data[2 + n] + at * strides[n];
+            const word length = axes[2 * n], stride = axes[2 * n + 1];
+            if (og_is_inside(*(const double *)index, length)) {
+                run.extent = og_progression(index, strides[n], run.extent, length, &pace);
+                table += (word)*(const double *)index * stride, run.table += pace * stride;
+                continue;
+            }
+            word count = strides[n] ? 1 : run.extent;
+            while (count < run.extent && !og_is_inside(*(const double *)(index + count * strides[n]), length))
+                count++;
+            table = NULL, run.extent = count;
+        }
+        char *dense = data[0] + at * line.dense;
+        if (run.extent < 8 && run.extent < asked->lines.extent)
+            transfer(dense, table, excess, run, asked->lines, asked->pads);
+        else
+            transfer(dense, table, excess, asked->lines, run, asked->pads);
+        at += run.extent;
+        /* Beside an index that jumps about, another would be followed to its end every time. */
+        if (asked->indices > 1) most = 4 * run.extent;
+    }
+}
+
+OG_INLINED void og_look_up(const word *words, char *const *given, bool adds, og_transfer *transfer) {
+    const og_lookup *asked = (const og_lookup *)words;
+    const word arrays = 2 + asked->indices;
+    const word *outer = (const word *)(asked + 1) + 3 * asked->indices;
+    const word excess = adds ? (word)((uintptr_t)given[arrays] - (uintptr_t)given[1]) : 0;
+    word counters[asked->outer + 1];
+    char *data[arrays];
+    memset(counters, 0, sizeof counters), memcpy(data, given, sizeof data);
+    for (word d = 0; d >= 0;) {
+        og_each_run(asked, data, excess, transfer);
+        for (d = asked->outer - 1; d >= 0; d--) {
+            const word *dimension = outer + d * (1 + arrays);
+            const word steps = ++counters[d] < dimension[0] ? 1 : 1 - dimension[0];
+            for (word n = 0; n < arrays; n++) data[n] += steps * dimension[1 + n];
+            if (counters[d] < dimension[0]) break;
+            counters[d] = 0;
+        }
+    }
+}
+
+#define OG_TRANSFER                                                                         \
+    OG_INLINED void OG_SCALAR_BODY(char *dense, char *table, word excess, og_dimension lines, \
+                                   og_dimension run, bool pads)
+
+#define OG_FETCHER(From, To)                                                                 \
+    OG_TRANSFER {                                                                            \
+        const og_##To##_item outside = og_##To##_of_float(pads ? 0 : __builtin_nanf(""));    \
+        const bool are_adjacent = run.dense == sizeof outside && run.table == sizeof(og_##From##_item); \
+        for (word line = 0; line < lines.extent; line++) {                                   \
+            char *restrict to = dense + line * lines.dense;                                  \
+            const char *restrict from = table ? table + line * lines.table : NULL;           \
+            if (!table && run.dense == sizeof outside)                                       \
+                for (word i = 0; i < run.extent; i++) memcpy(to + i * sizeof outside, &outside, sizeof outside); \
+            else if (!table)                                                                 \
+                for (word i = 0; i < run.extent; i++) memcpy(to + i * run.dense, &outside, sizeof outside); \
+            else if (are_adjacent) {                                                         \
+                OG_CONVERT(From, To, to, from, run.extent)                                   \
+            } else                                                                           \
+                for (word i = 0; i < run.extent; i++) {                                      \
+                    OG_CONVERT(From, To, to + i * run.dense, from + i * run.table, 1)        \
+                }                                                                            \
+        }                                                                                    \
+    }                                                                                        \
+    void OG_LOOP(const word *words, char *const *data) { og_look_up(words, data, false, OG_SCALAR_BODY); }
+
+/* Kahan's summation, so that the error does not grow with the repeats of an index. */
+#define OG_ADD(From, To, term, sum)                                                \
+    {                                                                              \
+        og_##From##_item x;                                                        \
+        memcpy(&x, term, sizeof x);                                                \
+        og_##To##_item *const total = (void *)(sum), *const over = (void *)((uintptr_t)total + excess); \
+        const og_##To##_item corrected = OG_CONVERTED(From, To, x) - *over, next = *total + corrected; \
+        const og_##To##_item gained = (next - *total) - corrected;                 \
+        *over = gained - gained == 0 ? gained : 0, *total = next;                  \
+    }
+
+#define OG_ADDER(From, To)                                                                   \
+    OG_TRANSFER {                                                                            \
+        const word term = sizeof(og_##From##_item), sum = sizeof(og_##To##_item);            \
+        for (word line = 0; table && line < lines.extent; line++) {                          \
+            char *const from = dense + line * lines.dense, *const to = table + line * lines.table; \
+            if (run.dense == term && run.table == sum)                                       \
+                OG_INDEPENDENT for (word i = 0; i < run.extent; i++) OG_ADD(From, To, from + i * term, to + i * sum) \
+            else                                                                             \
+                for (word i = 0; i < run.extent; i++) OG_ADD(From, To, from + i * run.dense, to + i * run.table) \
+        }                                                                                    \
+    }                                                                                        \
+    void OG_LOOP(const word *words, char *const *data) { og_look_up(words, data, true, OG_SCALAR_BODY); }
+
+#endif
