@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import keyword
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -112,8 +114,13 @@ def _span(span: Span) -> record.Span:
 def _named(prefix: str, axes: Axes) -> str:
     """A name made of the axes' own, or nothing if they have none. A slice has its axis's."""
     names = [str(axis).partition("'")[0] for axis in ordered(axes) if isinstance(axis, str)]
-    is_plain = len(names) == len(axes) and all(n.isidentifier() and n != "axis" for n in names)
+    is_plain = len(names) == len(axes) and all(map(_is_plain, names))
     return prefix + "_".join(names) if names and is_plain else ""
+
+
+def _is_plain(axis: str) -> bool:
+    """`axis` is the usual name of a param, which says nothing."""
+    return bool(re.fullmatch(r"[A-Za-z]\w*", axis, re.A)) and axis not in ("axis", *keyword.kwlist)
 
 
 def _like(like: Like) -> str | record.Axes:

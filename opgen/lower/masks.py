@@ -107,7 +107,7 @@ def _value(op: str, args: Sequence[float | None]) -> float | None:
             return 1
         case "div", (0, _):
             return 0
-        case (("add" | "sub", (a, None)) | ("add", (None, a))) if a is not None and math.isinf(a):
+        case ("add" | "sub", (a, None)) | ("add", (None, a)) if a is not None and math.isinf(a):
             return a
         case "exp", (a,) if a == -math.inf:
             return 0

@@ -32,7 +32,7 @@ class Sizes:
         return not self.is_of_pairs(node) and not below <= {*FOLDS, "load", "padded"}
 
     def with_pairs_by_rows(self, roots: Sequence[Node]) -> list[Node]:
-        """A reduction over all the axes of pairs takes two steps, so that blocks of rows will do."""
+        """A reduction over all of some pairs takes two steps, so that blocks of rows will do."""
 
         def by_rows(node: Node) -> Node:
             if node.op != "reduce" or node.attr.how not in FOLDS or node.attr.how == "prod":

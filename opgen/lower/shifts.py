@@ -129,6 +129,8 @@ def _fetched(term: Node, indices: Sequence[Node], axes: Axes, over: Axes) -> Nod
             return -_fetched(inner, indices, axes, over)
         case "gate", (seed, factor) if covers(factor.collapsed, axes):
             return apply("gate", _fetched(seed, indices, axes, over), factor)
-        case "where", (condition, inner, zero) if zero is ZERO and covers(condition.collapsed, axes):
+        case "where", (condition, inner, zero) if zero is ZERO and covers(
+            condition.collapsed, axes
+        ):
             return where(condition, _fetched(inner, indices, axes, over), 0)
     return padded(term, indices, axes, over)

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
 from opgen.runtime.arrays import time_loops
@@ -195,7 +197,9 @@ class Plan:
             for_params = LoopedPhase(phase, arrays, target, Plan).for_params
         else:
             layouts, aligned = self._layouts, self._aligned_strides
-            for_params = NativePhase(phase, arrays, target, layouts, aligned, self._drawn).for_params
+            for_params = NativePhase(
+                phase, arrays, target, layouts, aligned, self._drawn
+            ).for_params
         operands = tuple(map(self._index.__getitem__, names))
         return _Step(_Unbound(for_params), (), operands, operands[len(phase.reads) :])
 
@@ -245,8 +249,8 @@ class Plan:
             strides = self._aligned_strides(name)
             return Operand(name, self._layouts[name], strides, drawn=name in self._drawn)
 
-        operands = (list(map(operand, names)) for names in (reads, stores))
-        launch = launch_of(kernel, *operands, loop, rows, order, program.kinds, frame.compute)
+        taken, made = list(map(operand, reads)), list(map(operand, stores))
+        launch = launch_of(kernel, taken, made, loop, rows, order, program.kinds, frame.compute)
         launch = launch._replace(threads=self._target.threads)
         indices = tuple(self._index[name] for name in (*reads, *stores))
         return _Step(launch, launch.scalars, indices, indices[len(reads) :])

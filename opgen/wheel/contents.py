@@ -13,7 +13,7 @@ from opgen.runtime.copier import copier
 from opgen.runtime.native import general
 from opgen.runtime.native.engine import pieces_of
 from opgen.runtime.native.pieces import Piece
-from opgen.runtime.native.routines import every_routine
+from opgen.runtime.native.routines import every_block_routine, every_routine
 from opgen.runtime.native.schedule import Schedule
 from opgen.runtime.native.tiling import tile
 from opgen.runtime.planner import (
@@ -57,13 +57,16 @@ def kernels_of(records: Sequence[Record]) -> Iterator[tuple[Program, Kernel | Ar
 def general_pieces(records: Sequence[Record]) -> list[Piece]:
     """Enough for any launch of those kernels."""
     sources, scalars = [routine.source for routine in every_routine()], 0
+    has_blocks = False
     for program, kernel, compute in kernels_of(records):
+        has_blocks |= len(program.steps) > 1 or not isinstance(kernel, Kernel)
         if not isinstance(kernel, Kernel):
             continue
         stages = [stage for stage in kernel.stages if isinstance(stage, Stage)]
         sources += [general.body_loop(s, program.kinds, _C_TYPES[compute]) for s in stages]
         scalars = max(scalars, len(given_to(kernel.stages)))
-    return [Piece(source) for source in (*sources, *general.every_fill(scalars))]
+    pieces = [Piece(source) for source in (*sources, *general.every_fill(scalars))]
+    return pieces + (every_block_routine() if has_blocks else [])
 
 
 def common_pieces(records: Sequence[Record]) -> list[Piece]:

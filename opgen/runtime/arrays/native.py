@@ -1,11 +1,9 @@
-"""NumPy, with running sums and scatters in C."""
+"""NumPy, with running sums in C."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any
-
-import numpy as np
 
 from opgen.runtime.arguments import DType
 from opgen.runtime.arrays import compiled as native
@@ -15,13 +13,9 @@ from opgen.runtime.engines import Target
 
 
 def _source(how: str, operands: int) -> str | None:
-    if how == "scatter":
-        return template("arrays/exact_sum.h") + template("arrays/scatter.h")
     if how in ("cumsum", "suffix_sum", "cummax"):
         kind = "MAXIMA" if how == "cummax" else "WEIGHED_SUMS" if operands > 1 else "SUMS"
-        return (
-            f"#define KIND {kind}\n{template('arrays/exact_sum.h')}{template('arrays/running.h')}"
-        )
+        return f"#define KIND {kind}\n{template('arrays/running.h')}"
     return None
 
 
@@ -48,10 +42,3 @@ class NativeArrays(HostArrays):
         arrays = (terms, terms if level is None else _dense(level), result)
         self._entry([*terms.shape, how == "suffix_sum", *map(native.address, arrays)])
         return result
-
-    def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
-        order = np.argsort(rows, kind="stable")
-        sums = self._empty((count, terms.shape[1]), terms.dtype)
-        arrays = (_dense(terms), order, rows[order], sums)
-        self._entry([*terms.shape, count, *map(native.address, arrays)])
-        return sums

@@ -121,7 +121,9 @@ class Block:
         views, per_row = {n: self._views[n] for n in work.reads}, row_results(work.step.stages)
         for name in work.stores:
             # A kernel writes its sums densely.
-            is_direct = self._arrays.summed(work, name) <= (work.rigid if name in per_row else set())
+            is_direct = self._arrays.summed(work, name) <= (
+                work.rigid if name in per_row else set()
+            )
             views[name] = self._result(name, is_direct and not self._phase.results.get(name))
         operands = [
             Operand(n, Layout(v.dtype, v.shape, v.strides), v.strides, drawn=n in self._drawn)
@@ -154,7 +156,9 @@ class Block:
             view._replace(moves=tuple((a, n) for a, n in view.moves if a not in work.indexed))
             for view in (table, *others)
         )
-        self._move(work.how, work.loop, dense, *fixed, at=dict(zip(work.indexed, indices, strict=True)))
+        self._move(
+            work.how, work.loop, dense, *fixed, at=dict(zip(work.indexed, indices, strict=True))
+        )
         if work.how == "scatter":
             self._deliver(name, table)
 
@@ -202,7 +206,9 @@ class Block:
         left, right = (right, left) if is_swapped else (left, right)
         dims: list[Shape] = []
         for leader in (result, left):
-            axes = [a for a in long_axes(work.loop) if bool(result.strides[a]) == (leader is result)]
+            axes = [
+                a for a in long_axes(work.loop) if bool(result.strides[a]) == (leader is result)
+            ]
             axes.sort(key=lambda axis: -abs(leader.strides[axis]))
             strides = [left.strides, right.strides, result.strides]
             extents, merged = merge_dimensions(work.loop, axes, strides)
@@ -214,7 +220,9 @@ class Block:
         adds = result == whole and bool(self._phase.results[name])
         words = [PRODUCTS.index(work.how), is_swapped, adds, len(dims)]
         words += [n for dim in (down, across, deep, *dims) for n in dim]
-        self.calls.append(Call(routines.multiplier(self._compute.name), [left, right, result], words))
+        self.calls.append(
+            Call(routines.multiplier(self._compute.name), [left, right, result], words)
+        )
         self._deliver(name, result)
 
 

@@ -63,7 +63,9 @@ class Grid:
 
     def _masked_axes(self, arrays: Arrays) -> Shape:
         phase = self._phase
-        axes = sorted(self._frame.resolve(self._mask.axes if self._mask else ()), key=phase.order.index)
+        axes = sorted(
+            self._frame.resolve(self._mask.axes if self._mask else ()), key=phase.order.index
+        )
         axes.sort(key=lambda axis: axis not in phase.sizes)
         if len(axes) != 2 or axes[0] not in phase.sizes:
             return ()

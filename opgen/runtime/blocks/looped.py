@@ -35,8 +35,12 @@ class LoopedPhase:
             whole = [place.align(array) for place, array in zip(reads, given, strict=False)]
             totals = [xp.zeros(place.shape, arrays.frame.compute) for place in results]
             aligned = [place.align(total) for place, total in zip(results, totals, strict=True)]
-            for starts, extents in zip(blocks.starts.tolist(), blocks.extents.tolist(), strict=True):
-                box = {a: slice(s, s + n) for a, s, n in zip(blocks.axes, starts, extents, strict=True)}
+            for starts, extents in zip(
+                blocks.starts.tolist(), blocks.extents.tolist(), strict=True
+            ):
+                box = {
+                    a: slice(s, s + n) for a, s, n in zip(blocks.axes, starts, extents, strict=True)
+                }
                 parts = tuple(_part(array, box) for array in whole)
                 if (key := (*extents, layouts.key(parts))) not in runners:
                     shape = blocks.shape(arrays.frame.shape, extents)
@@ -51,7 +55,9 @@ class LoopedPhase:
         if key not in self._plans:
             phase, arrays, window = self._phase, self._arrays, Window(self._arrays.frame, shape)
             window.places |= {name: window.part(arrays.place(name)) for name in phase.reads}
-            places = {n: window.part(arrays.place(n)).retyped(window.compute) for n in phase.results}
+            places = {
+                n: window.part(arrays.place(n)).retyped(window.compute) for n in phase.results
+            }
             named, outs = dict(zip(phase.reads, parts, strict=True)), (None,) * len(places)
             self._plans[key] = self._plan(
                 self._program, window, self._target, named, places, outs, in_blocks=False

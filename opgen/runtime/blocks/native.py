@@ -11,25 +11,18 @@ import numpy as np
 from opgen.runtime.blocks.calls import Block, View
 from opgen.runtime.blocks.grid import Blocks, Grid
 from opgen.runtime.blocks.phases import ENOUGH_TASKS, Phase, copied_bytes, shared_axis
-from opgen.runtime.blocks.work import Arrays
+from opgen.runtime.blocks.results import Repeats, Result, Sum
+from opgen.runtime.blocks.work import PRODUCTS, Arrays
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
 from opgen.runtime.native.pieces import LAUNCHER, Piece
-from opgen.runtime.planner import Launch, Layout, Shape, dense_strides
+from opgen.runtime.planner import Launch, Layout, Shape
 
 _KERNEL, _ROUTINE, _CLEAR = range(3)
 _COPY = -1
 """In place of an axis: the number of the copy that a block adds to."""
 _MOST_TASKS = 256
-
-
-class _Sum(NamedTuple):
-    """A result that blocks add to. Its totals lie as it does, in so many copies."""
-
-    result: int
-    copies: int
-    order: Shape
 
 
 class _Encoded(NamedTuple):
@@ -40,8 +33,6 @@ class _Encoded(NamedTuple):
     tasks: Any
     launches: tuple[Any, ...]
     scratch_bytes: int
-    used: frozenset[int]
-    """The arrays of the call that some block reads or writes."""
 
 
 class NativePhase:
@@ -58,7 +49,6 @@ class NativePhase:
         self._phase, self._arrays, self._drawn = phase, arrays, drawn
         self._engine: Any = target.engine
         self._threads, self._grid = target.threads, Grid(phase, arrays)
-        self._layouts = [layouts[name] for name in phase.results]
         self._encoded: dict[Any, _Encoded] = {}
         shape = arrays.frame.shape
         counts = {axis: -(-shape[axis] // size) for axis, size in phase.sizes.items()}
@@ -66,21 +56,38 @@ class NativePhase:
         self._apart = {axis: count for axis, count in counts.items() if axis not in summed}
         self._shared = shared_axis(phase, counts, arrays)
         self._copies = 1 if self._shared is None else self._copies_along(self._shared, counts)
-        names = [*phase.reads, *phase.results]
         self._views = {
             name: self._view(number, name, layouts[name], aligned(name, layouts[name]))
-            for number, name in enumerate(names)
+            for number, name in enumerate(phase.reads)
         }
         self._excess: dict[str, View] = {}
-        self._sums: list[_Sum] = []
-        for number, (name, along) in enumerate(phase.results.items()):
-            if along:
-                self._add_sum(number, name, len(names) + 2 * len(self._sums), aligned)
-        self._zeroed = [
-            number
-            for number, (name, along) in enumerate(phase.results.items())
-            if not along and self._grid.masked and self._grid.masked[1] in arrays.axes(name)
-        ]
+        self._results = [self._result(name, layouts[name], counts) for name in phase.results]
+        for name, result in zip(phase.results, self._results, strict=True):
+            number = len(self._views) + len(self._excess)
+            view = self._view(number, name, result.layout, aligned(name, result.layout))
+            if self._shared in phase.results[name]:
+                view = view._replace(moves=(*view.moves, (_COPY, view.bytes)))
+            self._views[name], self._excess[name] = view, view._replace(array=number + 1)
+
+    def _result(self, name: str, layout: Layout, counts: Mapping[int, int]) -> Result:
+        phase, arrays, launcher = self._phase, self._arrays, self._engine.launcher
+        if not (along := phase.results[name]):
+            has_gaps = not arrays.axes(name).isdisjoint(self._grid.masked[1:])
+            return Result(layout, launcher, has_gaps=has_gaps)
+        work = next(work for work in phase.works if name in work.stores)
+        repeats = Repeats(math.prod(counts[axis] for axis in along))
+        if work.how == "scatter":
+            index, summed = work.reads[1], arrays.summed(work, name)
+            repeats = Repeats(math.prod(work.loop[axis] for axis in summed))
+            if index in phase.reads and arrays.place(index).dtype.kind in "iu":
+                each = math.prod(work.loop[axis] for axis in summed - arrays.axes(index))
+                length = arrays.frame.shape[work.indexed[0]]
+                is_counted = work.indexed[0] in arrays.axes(name)
+                repeats = Repeats(each, phase.reads.index(index), length) if is_counted else repeats
+        elif work.how in PRODUCTS:
+            repeats = Repeats(1)  # As in BLAS, partial products are simply added.
+        copies = self._copies if self._shared in along else 1
+        return Sum(layout, launcher, arrays.frame.compute, copies, repeats)
 
     def _copies_along(self, axis: int, counts: Mapping[int, int]) -> int:
         """Together they take no more memory than the phase's arrays do, unless they are two."""
@@ -94,54 +101,21 @@ class NativePhase:
         moves = tuple((axis, strides[axis]) for axis in self._grid.axes)
         return View(number, layout.dtype, self._arrays.place(name).aligned, strides, 0, moves)
 
-    def _add_sum(
-        self, result: int, name: str, number: int, aligned: Callable[[str, Layout], Shape]
-    ) -> None:
-        layout, compute = self._layouts[result], self._arrays.frame.compute
-        order = _order_of(layout)
-        layout = Layout(compute, layout.shape, dense_strides(layout.shape, compute.itemsize, order))
-        view = self._view(number, name, layout, aligned(name, layout))
-        copies = self._copies if self._shared in self._phase.results[name] else 1
-        view = view._replace(moves=(*view.moves, (_COPY, view.bytes * (copies > 1))))
-        self._views[name], self._excess[name] = view, view._replace(array=number + 1)
-        self._sums.append(_Sum(result, copies, order))
-
     def for_params(self, params: Mapping[str, Any]) -> Run:
         if (encoded := self._encoded.get(key := self._grid.key(params))) is None:
             encoded = remember(self._encoded, key, self._encode(self._grid.blocks(params)))
         values = scalar_values(self._arrays.program, self._arrays.frame, params)
         code = encoded.code.copy()
         code.view(np.float64)[list(encoded.scalars)] = [values[n] for n in encoded.scalars.values()]
-        launcher, compute = self._engine.launcher, self._arrays.frame.compute
         plan = (code, encoded.blocks, encoded.tasks, encoded.launches, encoded.scratch_bytes)
-        orders, count = list(map(_order_of, self._layouts)), len(self._phase.reads)
+        run_blocks, count = self._engine.launcher.run_blocks, len(self._phase.reads)
 
         def run(scalars: Any, *given: Any) -> tuple[Any, ...]:
-            results = list(given[count:])
-            buffers = []
-            for number, copies, order in self._sums:
-                shape = (copies, *(self._layouts[number].shape[axis] for axis in order))
-                buffers += [launcher.empty(shape, compute), None]
-                buffers[-2].fill(0)
-                if len(given) + len(buffers) - 1 in encoded.used:
-                    buffers[-1] = launcher.empty(shape, compute)
-                    buffers[-1].fill(0)
-            summed = {each.result for each in self._sums}
-            for number, (layout, order) in enumerate(zip(self._layouts, orders, strict=True)):
-                if results[number] is None and number not in summed:
-                    memory = launcher.empty(tuple(layout.shape[a] for a in order), layout.dtype)
-                    results[number] = _in_own_order(memory, order)
-            for number in self._zeroed:
-                results[number].fill(0)
-            launcher.run_blocks(*plan, self._threads, (*given[:count], *results, *buffers))
-            with np.errstate(all="ignore"):
-                for (number, _, order), totals in zip(self._sums, buffers[::2], strict=True):
-                    total = _in_own_order(_added_up(totals, launcher), order)
-                    if results[number] is None:
-                        results[number] = total.astype(self._layouts[number].dtype, copy=False)
-                    else:
-                        results[number][...] = total
-            return tuple(results)
+            reads, pairs = given[:count], list(zip(self._results, given[count:], strict=True))
+            buffers = [each for result, out in pairs for each in result.buffers(out, reads)]
+            run_blocks(*plan, self._threads, (*reads, *buffers))
+            written = zip(pairs, buffers[::2], strict=True)
+            return tuple([result.finished(out, array) for (result, out), array in written])
 
         return run
 
@@ -184,7 +158,6 @@ class NativePhase:
             firsts,
             tuple(run.__self__ for run in runs),
             max((variant.scratch_bytes for variant in variants), default=0),
-            frozenset(v.array for variant in variants for call in variant.calls for v in call.views),
         )
 
     def _tasks(self, blocks: Blocks) -> tuple[Any, Any]:
@@ -199,18 +172,3 @@ class NativePhase:
             cells = cells * count + numbers(axis)
         count = math.prod(self._apart.values())
         return cells * min(count, _MOST_TASKS) // count * self._copies + copies, copies
-
-
-def _order_of(layout: Layout) -> Shape:
-    return tuple(sorted(range(len(layout.shape)), key=lambda axis: -abs(layout.strides[axis])))
-
-
-def _in_own_order(memory: Any, order: Shape) -> Any:
-    """`memory` has an array's axes in `order`."""
-    return memory.transpose(sorted(range(len(order)), key=order.__getitem__))
-
-
-def _added_up(copies: Any, launcher: Any) -> Any:
-    if len(copies) == 1:
-        return copies[0, ...]
-    return np.add.reduce(copies, 0, out=launcher.empty(copies.shape[1:], copies.dtype))

@@ -16,7 +16,7 @@ from opgen.runtime.planner import Shape
 _CACHE_BYTES = 256 << 10
 _DEVICE_BYTES = 16 << 20
 _LEAST_ROWS = 64  # Of a product, which packs its other operand for each block.
-_LEAST_LINE = 256
+_LEAST_LINE = 64
 _LONG_RUN = 256  # Bytes that could have been read in the time that a jump in memory takes.
 _PLAIN_PRODUCT = 2**26  # Multiplications in one matrix, from which BLAS is quicker.
 _MOST_CUTS, _MOST_AXES = 4, 8
@@ -148,7 +148,9 @@ class Planner:
         needed, found = set(wanted), []
         for work in reversed(works):
             if stores := tuple(name for name in work.stores if name in needed and name in may):
-                found.append(work if stores == work.stores else self._arrays.work(work.step, stores))
+                found.append(
+                    work if stores == work.stores else self._arrays.work(work.step, stores)
+                )
                 needed.update(found[-1].reads)
         return found[::-1]
 
@@ -161,12 +163,19 @@ class Planner:
             line = [axis for axis in self._order if work.loop[axis] >= SHORT][-1:]
             for axis in (sizes.keys() & line) - rows:
                 sizes[axis] = min(shape[axis], _LEAST_LINE)
+        # Each block packs anew the factors that it shares with others, which must be worth it.
+        factors = {name for work in products for name in (*work.reads, *work.stores)}
+        shared = [name for name in factors if not arrays.axes(name) >= set(cuts)]
+        packed = sum(
+            math.prod(phase._replace(sizes=sizes).window(arrays.place(n).aligned)) for n in shared
+        )
+        budget = max(self._budget, packed * arrays.frame.compute.itemsize * 5 // 8)
         # Products do best on square blocks, and all else on long stretches of memory.
         for growing in ([a for a in cuts if a in rows], *([a] for a in reversed(cuts))):
-            while short := [axis for axis in reversed(growing) if sizes[axis] < shape[axis]]:
+            while short := [axis for axis in reversed(growing) if 2 * sizes[axis] < shape[axis]]:
                 axis = min(short, key=sizes.__getitem__)
-                larger = sizes | {axis: min(2 * sizes[axis], shape[axis])}
-                if self._held_bytes(phase._replace(sizes=larger)) > self._budget:
+                larger = sizes | {axis: 2 * sizes[axis]}
+                if self._held_bytes(phase._replace(sizes=larger)) > budget:
                     break
                 sizes = larger
         # Kernels vectorise along the innermost axis, and a product's rows are outside its columns.
@@ -179,7 +188,9 @@ class Planner:
         arrays, cuts = self._arrays, phase.sizes.keys()
 
         def window(name: str) -> int:
-            return math.prod(phase.window(arrays.place(name).aligned)) * arrays.frame.compute.itemsize
+            return (
+                math.prod(phase.window(arrays.place(name).aligned)) * arrays.frame.compute.itemsize
+            )
 
         most, held = 0, dict[str, int]()
         for work in reversed(phase.works):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import Shape, given_to, prune, row_results
-from opgen.runtime.record import ArrayStep, Kernel, Program, Rows
+from opgen.runtime.record import ArrayStep, Kernel, Program, Reduce, Rows
 
 LOADS = ("load", "padded")
 PRODUCTS = ("dot", "gated_dot", "steep_dot")
@@ -40,7 +40,7 @@ class Work(NamedTuple):
 
 
 class Arrays:
-    """`strides` gives those of the arrays that the caller passes or gets, along the frame's axes."""
+    """`strides` has those of the arrays that the caller passes or gets, along the frame's axes."""
 
     def __init__(
         self,
@@ -59,7 +59,9 @@ class Arrays:
         if isinstance(step, Kernel):
             stages, live = prune(step, stores)
             reads = tuple(n for n in given_to(stages) if n in live and n in self._names)
-            rigid = frozenset(frame.resolve(step.axes) if row_results(stages) else ())
+            reduces = any(isinstance(stage, Reduce) for stage in stages)
+            needs_rows = reduces or not row_results(stages).isdisjoint(stores)
+            rigid = frozenset(frame.resolve(step.axes) if needs_rows else ())
             return Work(step, "kernel", reads, tuple(stores), frame.without(step.over), rigid)
         rows = self.program.from_frame[step.rows]
         assert isinstance(rows, Rows)

@@ -25,7 +25,7 @@ _LOOP = """
 class Piece(NamedTuple):
     source: str
     kind: Literal["loop", "routine", "library", "launcher"] = "loop"
-    """A loop may share a file with others. A routine is a loop with a file and options of its own."""
+    """A loop may share a file with others. A routine is one with a file and options of its own."""
     options: tuple[str, ...] = ()
 
     @property

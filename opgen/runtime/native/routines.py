@@ -42,17 +42,25 @@ def adder(terms: str, table: str) -> Loop:
 
 def multiplier(dtype: str) -> Piece:
     """Like BLAS, and unlike a kernel, it may fuse its multiplications and additions."""
-    source = f'#define T {"float" if dtype == "float32" else "double"}\n#include "routines/product.h"'
+    source = (
+        f'#define T {"float" if dtype == "float32" else "double"}\n#include "routines/product.h"'
+    )
     return Piece(source, "routine", ("-ffp-contract=fast", "-O2"))
 
 
 def every_routine() -> list[Loop]:
     """All that a schedule can ask for."""
     routines = [mover(stored, "float64") for stored in _INTEGERS]
-    routines += [fetcher(stored, "float64") for stored in _INTEGERS]
     for tile in _SUFFIXES:
         routines += [mover("bool", tile), *(reducer(how, tile) for how in REDUCTIONS)]
         for stored in _FLOATS:
             routines += [mover(stored, tile), mover(tile, stored), drawer(stored, tile)]
-            routines += [adder(stored, tile), *(fetcher(stored, other) for other in _FLOATS)]
     return list(dict.fromkeys(routines))
+
+
+def every_block_routine() -> list[Piece]:
+    """All that blocks can ask for beside their kernels."""
+    loops = [fetcher(stored, "float64") for stored in _INTEGERS]
+    loops += [fetcher(table, result) for table in _FLOATS for result in _FLOATS]
+    loops += [adder(terms, table) for terms in _FLOATS for table in _SUFFIXES]
+    return [*(Piece(loop.source) for loop in loops), *map(multiplier, _SUFFIXES)]

@@ -2,7 +2,8 @@
  * OG_FETCHER(table, dense) reads them, and OG_ADDER(dense, table) adds to them.
  *
  * The arrays are the dense one, the table, the indices as doubles, and for an adder what each sum
- * has in excess. The words are an `og_lookup`; each index's stride along the line; each index's
+ * has in excess, or the table again if its sums have few terms.
+ * The words are an `og_lookup`; each index's stride along the line; each index's
  * length and table stride; then for each outer dimension its extent, and a stride for the dense
  * array, the table and each index. */
 #ifndef OG_LOOKUP_H
@@ -50,8 +51,8 @@ static inline word og_progression(const char *at, word stride, word most, word l
 }
 
 /* Cuts one line into runs, along each of which the table is read at an even pace. */
-OG_INLINED void og_each_run(const og_lookup *asked, char *const *data, word excess,
-                            og_transfer *transfer) {
+static inline void og_each_run(const og_lookup *asked, char *const *data, word excess,
+                               og_transfer *transfer) {
     const word *strides = (const word *)(asked + 1), *axes = strides + asked->indices;
     const og_dimension line = asked->line;
     for (word at = 0, most = line.extent; at < line.extent;) {
@@ -81,15 +82,31 @@ OG_INLINED void og_each_run(const og_lookup *asked, char *const *data, word exce
     }
 }
 
-OG_INLINED void og_look_up(const word *words, char *const *given, bool adds, og_transfer *transfer) {
+#define OG_ROWS_AHEAD 3
+
+/* Asks for the start of the row that a single index will soon choose. */
+static inline void og_prefetch_row(const og_lookup *asked, char *const *data, word pace) {
+    const word *axis = (const word *)(asked + 1) + 1;
+    const double index = *(const double *)(data[2] + OG_ROWS_AHEAD * pace);
+    const word bytes = og_is_inside(index, axis[0]) ? asked->line.extent * asked->line.table : 0;
+    for (word byte = 0; byte < bytes && byte < 512; byte += 64)
+        __builtin_prefetch(data[1] + (word)index * axis[1] + byte);
+}
+
+__attribute__((noinline)) static void
+og_look_up(const word *words, char *const *given, bool adds, og_transfer *transfer) {
     const og_lookup *asked = (const og_lookup *)words;
     const word arrays = 2 + asked->indices;
     const word *outer = (const word *)(asked + 1) + 3 * asked->indices;
     const word excess = adds ? (word)((uintptr_t)given[arrays] - (uintptr_t)given[1]) : 0;
+    const word *innermost = outer + (asked->outer - 1) * (1 + arrays), *along_line = outer - 3;
+    const bool has_rows = asked->indices == 1 && asked->outer && asked->lines.extent == 1 && !*along_line;
     word counters[asked->outer + 1];
     char *data[arrays];
     memset(counters, 0, sizeof counters), memcpy(data, given, sizeof data);
     for (word d = 0; d >= 0;) {
+        if (has_rows && counters[asked->outer - 1] + OG_ROWS_AHEAD < innermost[0])
+            og_prefetch_row(asked, data, innermost[3]);
         og_each_run(asked, data, excess, transfer);
         for (d = asked->outer - 1; d >= 0; d--) {
             const word *dimension = outer + d * (1 + arrays);
@@ -102,8 +119,8 @@ OG_INLINED void og_look_up(const word *words, char *const *given, bool adds, og_
 }
 
 #define OG_TRANSFER                                                                         \
-    OG_INLINED void OG_SCALAR_BODY(char *dense, char *table, word excess, og_dimension lines, \
-                                   og_dimension run, bool pads)
+    static void OG_SCALAR_BODY(char *dense, char *table, word excess, og_dimension lines,   \
+                               og_dimension run, bool pads)
 
 #define OG_FETCHER(From, To)                                                                 \
     OG_TRANSFER {                                                                            \
@@ -137,15 +154,29 @@ OG_INLINED void og_look_up(const word *words, char *const *given, bool adds, og_
         *over = gained - gained == 0 ? gained : 0, *total = next;                  \
     }
 
+#define OG_ADD_PLAINLY(From, To, term, sum)                       \
+    {                                                             \
+        og_##From##_item x;                                       \
+        memcpy(&x, term, sizeof x);                               \
+        *(og_##To##_item *)(sum) += OG_CONVERTED(From, To, x);    \
+    }
+
+#define OG_ALONG_RUN(ADD, From, To)                                                                 \
+    if (run.dense == term && run.table == sum) {                                                    \
+        OG_INDEPENDENT for (word i = 0; i < run.extent; i++) ADD(From, To, from + i * term, to + i * sum) \
+    } else                                                                                          \
+        for (word i = 0; i < run.extent; i++) ADD(From, To, from + i * run.dense, to + i * run.table)
+
 #define OG_ADDER(From, To)                                                                   \
     OG_TRANSFER {                                                                            \
         const word term = sizeof(og_##From##_item), sum = sizeof(og_##To##_item);            \
         for (word line = 0; table && line < lines.extent; line++) {                          \
             char *const from = dense + line * lines.dense, *const to = table + line * lines.table; \
-            if (run.dense == term && run.table == sum)                                       \
-                OG_INDEPENDENT for (word i = 0; i < run.extent; i++) OG_ADD(From, To, from + i * term, to + i * sum) \
-            else                                                                             \
-                for (word i = 0; i < run.extent; i++) OG_ADD(From, To, from + i * run.dense, to + i * run.table) \
+            if (excess) {                                                                    \
+                OG_ALONG_RUN(OG_ADD, From, To)                                               \
+            } else {                                                                         \
+                OG_ALONG_RUN(OG_ADD_PLAINLY, From, To)                                       \
+            }                                                                                \
         }                                                                                    \
     }                                                                                        \
     void OG_LOOP(const word *words, char *const *data) { og_look_up(words, data, true, OG_SCALAR_BODY); }
