@@ -10,20 +10,25 @@ from typing import Any
 
 import numpy as np
 
+from opgen.graph.indexing import indices_of
 from opgen.graph.node import COMPARISONS, is_whole
 from opgen.graph.walk import topological
 from opgen.testing import equalities
 from opgen.testing.dtypes import DType, bits_of, float_info
+from opgen.testing.fitting import fitting_shapes
 from opgen.testing.frames import Array, Frame, Shape
 from opgen.testing.oracle import Quantity
 from opgen.testing.points import Generator, Point, Search, moderate
 from opgen.testing.settings import Setting
 from opgen.testing.steps import SteppedSetting
+from opgen.testing.tape import Tape
 from opgen.testing.truth import Problem
+from opgen.testing.unroll import Unroller, range_conditions
 
 # Past the widest vector loop, with a tail.
 _TILED_LENGTH = 67
 DISTINCT_ENTRIES = 6
+_MOST_SHAPES = 4
 _ROUND = (-1, 0, 0.5, 2, 2)
 TYPES = {"float": np.float64, "int": np.int64, "bool": np.bool_}
 
@@ -65,6 +70,7 @@ def tiling(setting: Setting, length: int) -> Frame | None:
     rank = setting.least_rank + setting.has_free_rank
     frame = setting.frame((1,) * rank)
     owned = [setting.axes_of(name, frame) for name in setting.arrays]
+    owned += [setting.output_axes(index, frame) for index in setting.variant.axes]
     shared = [axis for axis in range(rank) if all(axis in own for own in owned)]
     if not shared:
         return None
@@ -98,18 +104,20 @@ def laid_along(
     """Points, repeated to fill `frame`. The seeds have a row for each output, or moving input."""
     moving, places = setting.moving, np.arange(cotangents.shape[1])
 
-    def laid(column: Array, name: str | None = None) -> Array:
-        array = np.resize(column, frame.shape)
-        return array if name is None else frame.public(array, setting.axes_of(name, frame))
+    def as_input(column: Array, name: str) -> Array:
+        return frame.public(np.resize(column, frame.shape), setting.axes_of(name, frame))
+
+    def as_output(column: Array, index: int) -> Array:
+        return frame.public(np.resize(column, frame.shape), setting.output_axes(index, frame))
 
     return Case(
         setting,
         [],
-        {name: laid(column, name) for name, column in columns.items()},
-        {name: laid(row, name) for name, row in zip(moving, tangents, strict=False)},
-        list(map(laid, cotangents)),
-        {name: laid(places * len(moving) + i, name) for i, name in enumerate(moving)},
-        [laid(places * len(cotangents) + j) for j in range(len(cotangents))],
+        {name: as_input(column, name) for name, column in columns.items()},
+        {name: as_input(row, name) for name, row in zip(moving, tangents, strict=False)},
+        [as_output(row, j) for j, row in enumerate(cotangents)],
+        {name: as_input(places * len(moving) + i, name) for i, name in enumerate(moving)},
+        [as_output(places * len(cotangents) + j, j) for j in range(len(cotangents))],
     )
 
 
@@ -125,7 +133,8 @@ class Geometry:
     scale: float = 1
     """Multiplies the usual size of entries. If it is not 1, the written form may well fail."""
 
-    def frame(self, setting: Setting, rng: Generator) -> Frame:
+    def frames(self, setting: Setting, rng: Generator) -> Iterator[Frame]:
+        """Subscripts and slices may need other lengths than those of `shape`."""
         exact = setting.exact_axes(setting.frame(self.shape))
         repeats = {
             axis: _repeating(length, rng)
@@ -136,7 +145,8 @@ class Geometry:
             exact.get(axis) or min(length, DISTINCT_ENTRIES)
             for axis, length in enumerate(self.shape)
         )
-        return replace(setting.frame(shape), repeats=repeats)
+        for each in fitting_shapes(setting, shape) if setting.subscripted_axes else [shape]:
+            yield replace(setting.frame(each), repeats=repeats)
 
     def axes(self, setting: Setting, name: str, frame: Frame) -> tuple[int, ...]:
         squeezed = (self.squeezed or {}).get(name, ())
@@ -157,14 +167,27 @@ def find_problem(
     setting: Setting, search: Search, geometry: Geometry, rng: Generator, bits: int
 ) -> Problem | None:
     """Arrays at which the formula is defined, and well enough behaved for a result to tell."""
-    frame = geometry.frame(setting, rng)
+    frames = itertools.islice(geometry.frames(setting, rng), _MOST_SHAPES)
+    found = (_problem_in(frame, setting, search, geometry, rng, bits) for frame in frames)
+    return next(filter(None, found), None)
+
+
+def _problem_in(
+    frame: Frame, setting: Setting, search: Search, geometry: Geometry, rng: Generator, bits: int
+) -> Problem | None:
     # An input that is broadcast along an empty axis still has an entry there.
-    filled = replace(frame, shape=tuple(max(extent, 1) for extent in frame.shape))
+    held = {axis for name in setting.arrays for axis in setting.axes_of(name, frame)}
+    filled = replace(frame, shape=tuple(max(n * (a in held), 1) for a, n in enumerate(frame.shape)))
+    corners: dict[str, Any] = {
+        name: (*map(slice, geometry.shape_of(setting, name, frame)), ...) for name in setting.arrays
+    }
     for attempt, full in enumerate(attempts(setting, search, filled, geometry, rng)):
-        values = dict(setting.numbers)
-        for name, array in (full | _indices(setting, filled, rng, attempt)).items():
-            corner: Any = (*map(slice, geometry.shape_of(setting, name, frame)), ...)
-            values[name] = array[corner]
+        for indices in _indices(setting, frame, filled.shape, rng, attempt):
+            values = setting.numbers | {n: a[corners[n]] for n, a in (full | indices).items()}
+            if Unroller(Tape(bits), frame, values).holds(range_conditions(setting.variant)):
+                break
+        else:
+            continue
         values |= (
             {} if 0 in frame.shape else equalities.scaled(setting.variant.domain, frame, values)
         )
@@ -228,19 +251,25 @@ def attempts(
             yield arrays
 
 
-def index_inputs(setting: Setting) -> dict[str, Any]:
-    """The int inputs that a `pick` reads, each with its axes."""
+def index_inputs(setting: Setting, *, checked: bool = False) -> dict[str, Any]:
+    """The int inputs that subscripts read, each with its axes. `checked` leaves out `outside`."""
     return {
-        leaf.attr.name: pick.attr
-        for pick in setting.reductions
-        if pick.op == "pick"
-        for leaf in topological(pick.args[1:])
+        leaf.attr.name: frozenset([axis])
+        for node in topological([*setting.variant.outputs, *setting.variant.updates.values()])
+        if node.op == "pick"
+        or node in setting.variant.subscripts
+        or (node.op == "load" and not checked)
+        for axis, index in indices_of(node).items()
+        for leaf in topological([index])
         if leaf.op == "array" and leaf.kind == "int"
     }
 
 
-def _indices(setting: Setting, frame: Frame, rng: Generator, attempt: int) -> dict[str, Array]:
-    """Indices in range; at first also one that the formula singles out, such as an ignored one."""
+def _indices(
+    setting: Setting, frame: Frame, shape: Shape, rng: Generator, attempt: int
+) -> Iterator[dict[str, Array]]:
+    """Indices on their axes, or beyond where `outside` allows; at first also one that the formula
+    singles out, such as an ignored one. Then, as they may be shifted or scaled, other ranges."""
     compared = [
         int(arg.attr) if is_whole(arg) else setting.numbers[arg.attr[0]]
         for node in setting.nodes
@@ -248,18 +277,27 @@ def _indices(setting: Setting, frame: Frame, rng: Generator, attempt: int) -> di
         for arg in node.args
         if is_whole(arg) or arg.op == "param"
     ]
-    arrays = {}
+    arrays, checked = {}, index_inputs(setting, checked=True)
     for name, axes in index_inputs(setting).items():
-        (axis,) = frame.resolve(axes)
-        entries = frame.repeats.get(axis, np.arange(frame.shape[axis]))
+        axis = frame.one_of(axes, frame.shape)
+        entries = frame.repeats.get(axis, np.arange(max(frame.shape[axis], 1)))
         alone = np.flatnonzero(np.bincount(entries)[entries] == 1)
+        alone = alone if name in checked else np.arange(-2, len(entries) + 2)
         # The index may be shifted before use, so later attempts keep clear of the ends.
-        arrays[name] = rng.choice(
-            alone if attempt < 3 or len(alone) < 3 else alone[1:-1], frame.shape
-        )
+        arrays[name] = rng.choice(alone if attempt < 3 or len(alone) < 3 else alone[1:-1], shape)
         if compared and attempt < 2 and arrays[name].size > frame.shape[axis]:
             arrays[name].flat[0] = rng.choice(compared)
-    return arrays
+    yield arrays
+    for low, count in ((0, 3), (1, 2), (0, 2), (1, 1), (0, 1)) if arrays else ():
+        yield {name: low + array % count for name, array in arrays.items()}
+    for example in setting.declaration.examples:
+        given = {name: np.ravel(x) for name, x in example.arguments.items() if name in arrays}
+        yield arrays | {
+            name: rng.choice(x, shape)
+            for name, x in given.items()
+            if x.size and x.dtype.kind == "i"
+        }
+    yield {}
 
 
 def array_case(setting: Setting, problem: Problem, geometry: Geometry, bits: int) -> Case:
@@ -271,9 +309,7 @@ def array_case(setting: Setting, problem: Problem, geometry: Geometry, bits: int
     def as_outputs(arrays: Sequence[Array]) -> list[Array]:
         if problem.steps:
             return list(arrays)
-        nodes = setting.variant.outputs
-        dropped = [() if geometry.keepdims else frame.dropped_by(node) for node in nodes]
-        kept = [tuple(axis for axis in range(frame.rank) if axis not in gone) for gone in dropped]
+        kept = (setting.output_axes(i, frame, geometry.keepdims) for i in range(len(arrays)))
         return list(map(frame.public, arrays, kept))
 
     def as_inputs(arrays: Sequence[Array]) -> dict[str, Array]:

@@ -21,6 +21,10 @@ from opgen.spec.declaration import ELLIPSIS
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 
+_ACROSS_ELEMENTS = frozenset(
+    [*REDUCTIONS, *STRUCTURAL, "size", "position", "cumsum", "length", "load", "spread", "previous"]
+)
+
 
 class BadAxes(ValueError):
     """An axis is outside the frame, or is named twice."""
@@ -35,10 +39,7 @@ def _reduced_axes(output: Node) -> Axes:
 
 def row_dependent(roots: Sequence[Node]) -> set[Node]:
     """The nodes that need more than one element of each array."""
-    return dependents(
-        topological(roots),
-        lambda node: node.op in (*REDUCTIONS, *STRUCTURAL, "size", "position", "cumsum"),
-    )
+    return dependents(topological(roots), lambda node: node.op in _ACROSS_ELEMENTS)
 
 
 def dropped_axes(output: Node) -> Axes:
@@ -61,6 +62,8 @@ class Frame:
     """The runs of names that outputs and draws have as one axis."""
     kept: frozenset[int] = frozenset()
     """The axes that an output keeps even where it reduces them."""
+    new_axes: Mapping[str, str] = field(default_factory=dict)
+    """See `Declaration.new_axes`."""
 
     @staticmethod
     def of(
@@ -68,11 +71,13 @@ class Frame:
         shape: Shape,
         axis_params: Mapping[str, Any],
         joined: tuple[tuple[str, ...], ...] = (),
+        new_axes: Mapping[str, str] | None = None,
     ) -> Frame:
+        new_axes = new_axes or {}
         rank, names, position = len(shape), {}, 0
         widths = {name: 1 for name in named if name != ELLIPSIS}
         for name in (name for name in named if name.startswith(":")):
-            unsplit = rank - sum(len(run) - 1 for run in joined)
+            unsplit = rank - len(new_axes) - sum(len(run) - 1 for run in joined)
             widths[name] = _numbered(axis_params[name[1:]], unsplit)
         if (free := rank - sum(widths.values())) < 0:
             raise BadAxes(named)
@@ -80,12 +85,19 @@ class Frame:
             width = widths.get(name, free)
             names[name] = tuple(range(position, position + width))
             position += width
+        frame = Frame(shape, names, joined=joined, new_axes=new_axes)
         for name, value in axis_params.items():
-            given = range(rank) if value is None else np.atleast_1d(value).tolist()
-            names[name] = tuple(_numbered(axis, rank) for axis in given)
-            if len(set(names[name])) < len(given):
+            given = range(len(frame.counted)) if value is None else np.atleast_1d(value).tolist()
+            names[name] = frame.ordered(given)
+            if len(set(names[name])) < len(names[name]):
                 raise BadAxes(name)
-        return Frame(shape, names, joined=joined)
+        return frame
+
+    @functools.cached_property
+    def counted(self) -> tuple[int, ...]:
+        """The axes that numbers count."""
+        new = self.ordered(self.new_axes)
+        return tuple(axis for axis in range(self.rank) if axis not in new)
 
     @property
     def rank(self) -> int:
@@ -96,9 +108,21 @@ class Frame:
         for axis in axes:
             if axis is None:
                 found += range(self.rank)
+            elif isinstance(axis, str):
+                found += self.names[axis]
             else:
-                found += self.names[axis] if isinstance(axis, str) else [_numbered(axis, self.rank)]
+                own = self.counted[_numbered(axis, len(self.counted))]
+                slices = (n for n, of in self.new_axes.items() if of and own in self.names[of])
+                found += [own, *self.ordered(slices)]
         return tuple(found)
+
+    def one_of(self, axes: Axes, shape: Shape) -> int:
+        """A number stands for an axis and its slices, of which an array has only one."""
+        return max(self.resolve(axes, len(shape)), key=lambda axis: shape[axis] != 1)
+
+    def without(self, axes: Axes) -> Shape:
+        gone = self.resolve(axes)
+        return tuple(1 if axis in gone else extent for axis, extent in enumerate(self.shape))
 
     def resolve(self, axes: Axes, rank: int = 0) -> tuple[int, ...]:
         """`rank` is that of the array in question, which only matters where it is `Unaligned`."""
@@ -119,13 +143,12 @@ class Frame:
             counts = np.multiply.outer(counts, copies)
         return counts
 
-    def entry_at(self, axis: int, extent: int, index: float) -> int | None:
-        """The entry that an index picks: None if it is out of range or is one of many copies."""
+    def entries_at(self, axis: int, extent: int, indices: Array) -> Array:
+        """The entries that indices pick: -1 for one that is out of range or one of many copies."""
         entries = self.repeats[axis] if self._is_long(axis, extent) else np.arange(extent)
-        if not 0 <= index < len(entries):
-            return None
-        entry = int(entries[int(index)])
-        return entry if np.count_nonzero(entries == entry) == 1 else None
+        alone = np.where(np.bincount(entries)[entries] == 1, entries, -1)
+        inside = (indices >= 0) & (indices < len(entries))
+        return np.asarray(np.append(alone, -1)[np.where(inside, indices, -1).astype(int)])
 
     def expand(self, array: Array) -> Array:
         """An array that the oracle sees, with its long axes at full length."""

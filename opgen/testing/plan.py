@@ -20,7 +20,7 @@ from opgen.testing.cases import (
     problem_at,
 )
 from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of
-from opgen.testing.frames import BadAxes, Frame, Shape, dropped_axes
+from opgen.testing.frames import BadAxes, Frame, Shape
 from opgen.testing.points import (
     Bracket,
     Generator,
@@ -146,8 +146,9 @@ class Plan:
     def _empty(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         setting = settings[0]
         shape = frame_shape(setting, 3, rank=2)
-        picked = {axis for node in _picks(setting) for axis in setting.frame(shape).resolve(node)}
-        axes = [axis for axis in range(len(shape)) if axis not in picked]
+        frame = setting.frame(shape)
+        picked = {axis for node in _picks(setting) for axis in frame.resolve(node)}
+        axes = [axis for axis in frame.counted if axis not in picked]
         for axis in axes if self._gets_matrix(settings) else ():
             empty = (*shape[:axis], 0, *shape[axis + 1 :])
             squeezes = [None, *_broadcasts(setting, shape)[:1]]
@@ -161,17 +162,21 @@ class Plan:
             not self._gets_matrix(settings)
         ):
             return
-        rank = max(setting.least_rank, 3) if setting.has_free_rank else setting.least_rank
+        rank, keepdims = _rank(setting, 3), setting.takes_keepdims
         shape = tuple(3 if axis == 1 else 2 for axis in range(rank))
-        dropped = map(dropped_axes, setting.variant.outputs)
-        keepdims = any(map(self.declaration.removes_axes, dropped))
         yield from self.array_cases(setting, dtype, [Geometry(shape, keepdims=keepdims)])
         for i, other in enumerate(_other_axes(setting, full=self.full)):
             wider = shape + (2,) * (other.least_rank - rank)
             geometries = [Geometry(wider, keepdims=keepdims and i % 2 == 1)]
             if self.full and i < 3:
                 length, across = ((4097, 3), (300, 19), (129, 5))[i]
-                geometries.append(Geometry(frame_shape(other, length, rank=rank, across=across)))
+                geometries.append(
+                    Geometry(
+                        frame_shape(
+                            other, length, rank=rank - len(self.declaration.new_axes), across=across
+                        )
+                    )
+                )
             yield from self.array_cases(other, dtype, geometries)
         if self.full and settings is self.settings[0]:
             # The half types differ from float32 only in how they are loaded and stored.
@@ -261,20 +266,29 @@ def _generator(setting: Setting, dtype: DType, label: object) -> Any:
 
 
 def _picks(setting: Setting) -> list[Any]:
-    return [node.attr for node in setting.reductions if node.op == "pick"]
+    picks = (node for node in setting.reductions if node.op == "pick")
+    return [node.attr for node in picks if node not in setting.variant.subscripts]
+
+
+def _rank(setting: Setting, counted: int) -> int:
+    """That of a frame in which inputs have `counted` axes, as far as the op allows."""
+    wanted = counted + len(setting.declaration.new_axes)
+    return max(setting.least_rank, wanted) if setting.has_free_rank else setting.least_rank
 
 
 def frame_shape(setting: Setting, length: int, *, rank: int = 1, across: int = 2) -> Shape:
     """A frame with `length` along the first reduced axis, or else along the last."""
     if setting.declaration.has_steps:
         return ()
-    rank = rank if setting.is_elementwise else max(rank, 2)
-    rank = max(setting.least_rank, rank) if setting.has_free_rank else setting.least_rank
+    rank = _rank(setting, rank if setting.is_elementwise else max(rank, 2))
     frame = setting.frame((1,) * rank)
     rows = [frame.resolve(node.attr) for node in setting.reductions]
     along = next((axes[-1] for axes in rows if axes), rank - 1)
-    wide = rank - 1 if along != rank - 1 else 0
-    return tuple(length if axis == along else across if axis == wide else 2 for axis in range(rank))
+    lengths = {rank - 1 if along != rank - 1 else 0: across}
+    # Along two entries, a step back is also a step ahead, and along equal axes either will do.
+    subscripted = sorted({a for axes in setting.subscripted_axes for a in frame.resolve(axes)})
+    lengths |= zip(subscripted, itertools.cycle((4, 3)))
+    return tuple((lengths | {along: length}).get(axis, 2) for axis in range(rank))
 
 
 def _broadcasts(setting: Setting, shape: Shape) -> list[dict[str, tuple[int, ...]]]:
@@ -297,7 +311,7 @@ def _broadcasts(setting: Setting, shape: Shape) -> list[dict[str, tuple[int, ...
 
     def fills_frame(squeezed: dict[str, tuple[int, ...]]) -> bool:
         held = (set(setting.axes_of(n, frame)) - set(squeezed.get(n, ())) for n in given)
-        return len(set().union(*held)) == frame.rank
+        return set().union(*held) == {a for n in given for a in setting.axes_of(n, frame)}
 
     return [] if anchored else list(filter(fills_frame, options))
 
@@ -317,7 +331,7 @@ def _other_axes(setting: Setting, *, full: bool) -> Iterator[Setting]:
         for value in values:
             other = replace(setting, params={**setting.params, name: value})
             try:
-                frame = other.frame((1,) * max(other.least_rank, 3 * other.has_free_rank))
+                frame = other.frame((1,) * _rank(other, 3))
             except BadAxes:
                 continue
             # Axes that one reduction names twice are an error.

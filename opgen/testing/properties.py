@@ -55,7 +55,7 @@ def forward_mode(trial: Trial) -> None:
 def finite_differences(trial: Trial) -> None:
     precise = replace(trial.caller, dtype=FLOAT64)
     for case in _differentiable(trial.cases("plain")):
-        if not case.setting.variant.has_true_gradient or case.problems[0].trace(64).on_kink:
+        if not case.setting.variant.has_true_gradient or not case.problems[0].trace(64).is_smooth:
             # Differences do not show the gradient there, so the oracle must.
             _reverse(trial, trial.caller, case)
             continue
@@ -203,7 +203,7 @@ def _refuses(trial: Trial, case: Case, error: type[Exception], what: str) -> Non
 def _bad_index(trial: Trial, case: Case) -> None:
     """An index far out of range is refused, or on a device gives NaN, wherever it is used."""
     (problem,) = case.problems
-    for name in index_inputs(case.setting).keys() & case.arrays.keys():
+    for name in index_inputs(case.setting, checked=True).keys() & case.arrays.keys():
         far = 10**9
         bad = replace(problem, values={**problem.values, name: 0 * problem.values[name] + far})
         if problem.trace(trial.bits).singular or not bad.trace(trial.bits).singular:

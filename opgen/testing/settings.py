@@ -16,7 +16,7 @@ from opgen.graph.node import REDUCTIONS, Node
 from opgen.graph.walk import topological
 from opgen.runtime.axis_sets import AxisSets
 from opgen.spec.declaration import ELLIPSIS, TRAIN, Declaration, Draw, InputForm, Variant
-from opgen.testing.frames import BadAxes, Frame, Shape, row_dependent
+from opgen.testing.frames import BadAxes, Frame, Shape, dropped_axes, row_dependent
 from opgen.testing.labels import name_of
 from opgen.testing.points import Generator, Search, moderate, seeded
 from opgen.testing.tape import Tape
@@ -84,7 +84,13 @@ class Setting:
 
     @functools.cached_property
     def is_elementwise(self) -> bool:
-        if self.declaration.joined or self.declaration.lengths or self.declaration.has_steps:
+        declaration = self.declaration
+        if (
+            declaration.joined
+            or declaration.lengths
+            or declaration.derived
+            or declaration.has_steps
+        ):
             return False
         return not row_dependent([*self.variant.outputs, *self.variant.domain])
 
@@ -107,7 +113,18 @@ class Setting:
     def ordered_axes(self) -> list[Axes]:
         """The axes along which the order of the entries matters."""
         found = [node.attr[0] for node in self.nodes if node.op == "position"]
-        return found + [node.attr for node in self.nodes if node.op == "cumsum"]
+        return found + [n.attr for n in self.nodes if n.op == "cumsum"] + self.subscripted_axes
+
+    @functools.cached_property
+    def subscripted_axes(self) -> list[Axes]:
+        """Those that subscripts read, that recurrences run along, or that lengths tie together."""
+        derived = self.declaration.derived
+        nodes = topological([*self.variant.outputs, *self.variant.updates.values()])
+        found = [n.attr for n in nodes if n.op == "load" or n in self.variant.subscripts]
+        found += [node.attr.axes for node in nodes if node.op == "scan"]
+        found += [node.attr[0] for node in nodes if node.op == "position" and self.variant.axes]
+        found += [n.attr for n in topological(n for _, n, _ in derived) if n.op == "length"]
+        return found + [frozenset([axis]) for axis, _, _ in derived]
 
     def exact_axes(self, frame: Frame) -> dict[int, int | None]:
         """The axes whose entries cannot stand for several, each with its length if fixed."""
@@ -120,8 +137,27 @@ class Setting:
 
     def axes_of(self, name: str, frame: Frame) -> tuple[int, ...]:
         """The frame axes that an array has, in its own order."""
-        named = self.named_axes(name)
-        return tuple(range(frame.rank)) if named is None else frame.ordered(named)
+        drawn = (draw.axes for draw in self.draws if draw.name == name)
+        if (named := next(drawn, self.named_axes(name))) is not None:
+            return frame.ordered(named)
+        pairs = (pair for x in self.declaration.inputs if x.name == name for pair in x.moved)
+        moved = {frame.names[name][0]: frame.names[to][0] for name, to in pairs}
+        return tuple(moved.get(axis, axis) for axis in frame.counted)
+
+    def output_axes(self, index: int, frame: Frame, keepdims: bool = False) -> tuple[int, ...]:
+        node, named = self.variant.outputs[index], self.variant.axes.get(index)
+        lacking = frame.resolve(dropped_axes(node) if named is None else node.collapsed)
+        axes = range(frame.rank) if named is None else frame.ordered(named)
+        return tuple(a for a in axes if keepdims or a in frame.kept or a not in lacking)
+
+    @property
+    def takes_keepdims(self) -> bool:
+        """Whether `keepdims` would change an output."""
+        if not self.variant.axes:
+            return any(map(self.declaration.removes_axes, map(dropped_axes, self.variant.outputs)))
+        frame = self.frame((1,) * self.least_rank)
+        axes = functools.partial(self.output_axes, frame=frame)
+        return any(axes(index) != axes(index, keepdims=True) for index in self.variant.axes)
 
     @property
     def axis_params(self) -> dict[str, Any]:
@@ -140,7 +176,7 @@ class Setting:
         return least
 
     def _least_written_rank(self) -> int:
-        named = sum(name.isidentifier() for name in self.declaration.frame)
+        named = sum(name != ELLIPSIS and name[0] != ":" for name in self.declaration.frame)
         nodes = topological([*self.variant.outputs, *self.variant.domain])
         written = [axis for n in nodes if n.op in (*REDUCTIONS, "size") for axis in n.attr]
         written += [axis for axes in self.ordered_axes for axis in axes]
@@ -148,18 +184,23 @@ class Setting:
         numbers = [
             axis for axis in written + given if axis is not None and not isinstance(axis, str)
         ]
-        needed = [int(max(axis + 1, -axis)) for axis in numbers]
+        needed = [int(max(axis + 1, -axis)) + len(self.declaration.new_axes) for axis in numbers]
         return max([named, *needed]) if self.has_free_rank else named
 
     def frame(self, shape: Shape) -> Frame:
         declaration = self.declaration
-        frame = Frame.of(declaration.frame, shape, self.axis_params, declaration.joined)
+        frame = Frame.of(
+            declaration.frame, shape, self.axis_params, declaration.joined, declaration.new_axes
+        )
         shapes = dict.fromkeys(self.arrays, (1,) * self.aligned_rank)
+        counted = tuple(shape[axis] for axis in frame.counted)
         try:
-            sets = AxisSets(declaration.name, declaration.axis_sets, shape, shapes, self.params)
+            sets = AxisSets(declaration.name, declaration.axis_sets, counted, shapes, self.params)
         except (TypeError, ValueError) as error:
             raise BadAxes(error) from None
-        return replace(frame, names={**frame.names, **sets.named}, kept=frozenset(sets.kept))
+        names = {name: frame.ordered(axes) for name, axes in sets.named.items()}
+        kept = frozenset(frame.ordered(sets.kept))
+        return replace(frame, names={**frame.names, **names}, kept=kept)
 
     def distribution(self, draw: Draw) -> list[float]:
         """A draw's p, shift and scale."""
@@ -217,7 +258,10 @@ def settings_of(declaration: Declaration, variant: Variant) -> list[Setting]:
 
     def near(name: str) -> Callable[[Generator], Any]:
         if leaves[name].kind == "int":
-            return lambda rng: defaults.get(name, 1) + int(rng.integers(1, 3))
+            # A window or a stride shows only where it is shorter than its axis.
+            start = defaults.get(name, 1)
+            start = 1 if variant.axes and start > 3 else start
+            return lambda rng: start + int(rng.integers(1, 3))
         return lambda rng: (defaults.get(name) or 1) * rng.uniform(0.6, 1.4)
 
     found: list[Setting] = []

@@ -22,7 +22,7 @@ from opgen.testing.settings import Setting
 from opgen.testing.steps import SteppedSetting
 from opgen.testing.tape import Tape
 from opgen.testing.truth import Problem
-from opgen.testing.unroll import Unroller
+from opgen.testing.unroll import Unroller, range_conditions
 
 _MOST_COMBINATIONS = 15**4
 # A call with products has many arrays, and one of a scan takes its cell through many patterns.
@@ -55,10 +55,9 @@ def _choices(setting: Setting, dtype: DType) -> dict[str, Any]:
 
 
 def _is_accepted(setting: Setting, frame: Frame, values: Mapping[str, Any]) -> bool:
-    """Whether the op's `require`s let these through."""
+    """Whether the op's `require`s, and its checks of subscripts, let these through."""
     conditions = [node.args[0] for node in setting.variant.required]
-    found = Unroller(Tape(64), frame, values).unroll(*conditions) if conditions else []
-    return all(holds.all() for holds in found)
+    return Unroller(Tape(64), frame, values).holds(conditions + range_conditions(setting.variant))
 
 
 def _accepted(setting: Setting, dtype: DType, choices: dict[str, Any]) -> dict[str, Any]:
@@ -66,7 +65,8 @@ def _accepted(setting: Setting, dtype: DType, choices: dict[str, Any]) -> dict[s
     for required in setting.variant.required:
         leaves = arrays_in(required.args[0])
         if len(leaves) == 1 and not row_dependent(required.args[:1]):
-            alone = replace(setting, variant=replace(setting.variant, required=(required,)))
+            variant = replace(setting.variant, required=(required,), subscripts={})
+            alone = replace(setting, variant=variant)
             name = leaves[0].attr.name
             choices[name] = [
                 x

@@ -15,6 +15,10 @@ from opgen.testing.oracle import ORDER, Quantity
 from opgen.testing.plan import Plan
 
 ORDER_NAMES = ("value", "gradient", "second derivative")
+_ADVICE = (
+    "A `domain` that gives a range for each input shows the tests where to look. If its slices "
+    "and subscripts need special lengths or indices, add an entry to `examples` that has them."
+)
 
 
 class Trial:
@@ -40,7 +44,10 @@ class Trial:
         names = (f"float{self.bits} {name}" for name in ORDER_NAMES[: ORDER[quantity] + 1])
         as_written = not self.plan.declaration.stabilize or any(n in self._inexact for n in names)
         as_written = as_written or ORDER[quantity] >= _first_chained_order(case)
-        judge = Judge(self.dtype, as_written, self.where, self.plan.declaration.scan is not None)
+        recurs = any(node.op == "scan" for node in case.setting.nodes)
+        judge = Judge(
+            self.dtype, as_written, self.where, recurs or bool(self.plan.declaration.scan)
+        )
         for result in results:
             self.judged += judge.check(case, quantity, result)
 
@@ -54,16 +61,14 @@ class Trial:
         for variant in self.plan.untested(self.dtype):
             setting = f" with {describe(variant.when)}" if variant.when else ""
             raise AssertionError(
-                f"{self.where}{setting}: found no point where the formula is defined. "
-                "A `domain` that gives a range for each input shows the tests where to look."
+                f"{self.where}{setting}: found no point where the formula is defined. {_ADVICE}"
             )
 
     def finish(self) -> None:
         if not self.judged:
             raise AssertionError(
                 f"{self.where}: nothing was checked, as no point was found where the "
-                "formula is defined. A `domain` that gives a range for each input shows the tests "
-                "where to look."
+                f"formula is defined. {_ADVICE}"
             )
 
 

@@ -104,7 +104,9 @@ class Trace:
                 if problem.steps
                 else Unroller(tape, frame, values, moving).formula(variant)
             )
-        self.on_kink = any(decision.margin == 0 for decision in tape.decisions)
+        ties = [decision.operands for decision in tape.decisions if decision.margin == 0]
+        self.on_kink = bool(ties)
+        self.is_smooth = not any(tape.varies[slot] for operands in ties for slot, _ in operands)
         self.tangents, self.cotangents = _seeds(problem.seeds, inputs, outputs)
         for slots, seeds in zip(outputs, self.cotangents, strict=True):
             # An infinite output has no slope, and a cotangent of 0 leaves it out.
@@ -117,7 +119,7 @@ class Trace:
             calls,
             _elements(frame, inputs, self.tangents),
             _elements(frame, outputs, self.cotangents),
-            chained=problem.steps is not None,
+            chained=problem.steps is not None or bool(variant.axes),
         )
         self.has_rules, self.singular = bool(calls), self.oracle.singular
 

@@ -9,14 +9,17 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import mpmath
 import numpy as np
 
+from opgen.graph import indexing
+from opgen.graph.axes import Axes
 from opgen.graph.node import COMPARISONS, REDUCTIONS, Node
-from opgen.graph.walk import topological
+from opgen.graph.walk import conditions_of_use, topological
 from opgen.spec.declaration import Variant
 from opgen.testing import equalities
 from opgen.testing.frames import Array, Frame
@@ -55,8 +58,41 @@ Formula = Callable[[Tape, Mapping[str, Any], tuple[str, ...]], Unrolled]
 
 
 @functools.lru_cache(maxsize=512)
-def _order(roots: tuple[Node, ...]) -> list[Node]:
-    return topological(roots, stop=lambda node: node.op == "custom")
+def _order(roots: tuple[Node, ...], given: frozenset[Node]) -> list[Node]:
+    return topological(roots, stop=lambda node: node.op in ("custom", "scan") or node in given)
+
+
+@functools.lru_cache(maxsize=64)
+def _unbound(roots: tuple[Node, ...]) -> dict[Node, frozenset[Node]]:
+    """The states and cotangents that each node reads, and that only a node above it supplies."""
+    found: dict[Node, frozenset[Node]] = {}
+    for node in topological(roots):
+        own = frozenset([node] if node.op in ("previous", "grad") else [])
+        found[node] = own.union(*(found[arg] for arg in node.args))
+        if node.op == "scan":
+            found[node] -= set(indexing.pieces_of(node)[0])
+        elif node.op == "custom":
+            found[node] = frozenset(leaf for leaf in found[node] if leaf.op != "grad")
+    return found
+
+
+def range_conditions(variant: Variant) -> list[Node]:
+    """What a call must meet for its subscripts to be accepted. No expected value rests on it."""
+    return _range_conditions((*variant.outputs, *variant.updates.values()), (*variant.subscripts,))
+
+
+@functools.lru_cache(maxsize=64)
+def _range_conditions(roots: tuple[Node, ...], subscripts: tuple[Node, ...]) -> list[Node]:
+    if not subscripts:
+        return []
+    unbound = _unbound(roots)
+    used = conditions_of_use(roots, lambda node: node.op == "custom", lambda c: not unbound[c])
+    return [
+        ~used[node] | ((index >= 0) & (index < indexing.length(frozenset([axis]))))
+        for node in subscripts
+        for axis, index in (indexing.indices_of(node).items() if node in used else ())
+        if not unbound[index]
+    ]
 
 
 class Unroller:
@@ -75,33 +111,40 @@ class Unroller:
         self.calls: list[Call] = []
         self._values, self._moving, self._slots = values, moving, slots or {}
         self._arrays: dict[Node, Array] = {}
+        self._given: frozenset[Node] = frozenset()
+        self._histories: dict[Node, list[Array]] = {}
 
     def unroll(self, *roots: Node) -> list[Array]:
-        for node in _order(roots):
-            if node not in self._arrays and node.op != "custom":
+        for node in _order(roots, self._given):
+            if node not in self._arrays and node.op not in ("custom", "scan"):
                 self._arrays[node] = self._node(node)
         return [self._arrays[root] for root in roots]
 
+    def holds(self, conditions: Sequence[Node]) -> bool:
+        return all(array.all() for array in self.unroll(*conditions))
+
     def formula(self, variant: Variant) -> Unrolled:
-        """Each output fills the frame, but for the axes that it reduces."""
+        """Each output fills the frame, but for the axes that it reduces or is said to lack."""
         inputs = self.unroll(*(variant.leaves[name] for name in self._moving))
         outputs = self.unroll(*variant.outputs)
         for i, node in enumerate(variant.outputs if self.frame.rank else ()):
             reduced = self.frame.reduced_by(node)
-            own = enumerate(zip(outputs[i].shape, self.frame.shape, strict=True))
+            whole = self.frame.without(node.collapsed) if variant.axes else self.frame.shape
+            own = enumerate(zip(outputs[i].shape, whole, strict=True))
             outputs[i] = np.broadcast_to(
                 outputs[i], [a if k in reduced else b for k, (a, b) in own]
             )
-        return Unrolled(inputs, outputs, self.calls, self._holds(variant.domain))
+        in_domain = self._holds_apart([*variant.domain, *range_conditions(variant)])
+        return Unrolled(inputs, outputs, self.calls, in_domain)
 
-    def _holds(self, domain: Sequence[Node]) -> bool:
+    def _holds_apart(self, domain: Sequence[Node]) -> bool:
         """On a tape of its own, since its branches are not the formula's."""
         values = dict(self._values)
         for name, slots in self._slots.items() if domain else ():
             numbers = np.frompyfunc(self.tape.values.__getitem__, 1, 1)
             values[name] = slots if slots.dtype == bool else numbers(slots)
         apart = Unroller(Tape(self.tape.bits), self.frame, values)
-        return all(holds.all() for holds in apart.unroll(*equalities.split(domain)[1]))
+        return apart.holds(equalities.split(domain)[1])
 
     def leaf(self, name: str, kind: str) -> Array:
         if name in self._slots:
@@ -117,12 +160,13 @@ class Unroller:
     def rules(self, call: Call, cotangents: Mapping[int, Array]) -> list[tuple[Slot, Slot, int]]:
         """(argument, its declared gradient, copies), given the slots of each cotangent."""
         stale: set[Node] = set()
-        for node in _order(call.custom.args):
+        for node in topological(call.custom.args, lambda node: node.op == "custom"):
             if node.op == "grad":
                 self._arrays[node] = cotangents.get(node.attr, self._scalar(self.tape.constant(0)))
                 stale.add(node)
             elif node.op != "custom" and stale.intersection(node.args):
                 self._arrays.pop(node, None)
+                self._histories.pop(node, None)
                 stale.add(node)
         arrays = self.unroll(*call.custom.args)
         found: list[tuple[Slot, Slot, int]] = []
@@ -142,10 +186,15 @@ class Unroller:
             return self._result(node)
         if op == "position":
             return self._position(node)
+        if op == "part":
+            return self._history(node.args[0])[node.attr]
         args = [self._arrays[arg] for arg in node.args]
-        if op == "size":
-            axes = self.frame.resolve(node.attr, args[0].ndim)
-            return self._scalar(tape.constant(int(self.frame.counts(args[0].shape, axes).sum())))
+        if op in ("size", "length"):
+            shape = args[0].shape if args else self.frame.shape
+            axes = self.frame.resolve(node.attr, len(shape))
+            return self._scalar(tape.constant(int(self.frame.counts(shape, axes).sum())))
+        if op == "spread":
+            return self._spread(args[0], node.attr)
         if op == "matmul":
             return self._product(*args)
         if op == "transpose":
@@ -154,8 +203,8 @@ class Unroller:
             return args[0].reshape([_whole(tape.values[extent.item()]) for extent in args[1:]])
         if op == "cumsum":
             return self._cumsum(node, *args)
-        if op == "pick":
-            return self._pick(node, *args)
+        if op in ("pick", "load"):
+            return self._gather(node, *args)
         if op in REDUCTIONS:
             return self._reduce(node, *args)
         if op == "where":
@@ -165,7 +214,7 @@ class Unroller:
         if op in COMPARISONS:
             whole = any(arg.kind == "int" for arg in node.args)
             return self._map(functools.partial(tape.compare, op, whole=whole), args, bool)
-        if op == "to_float":
+        if op in ("to_float", "widen"):
             is_flag = node.args[0].kind == "bool"
             return np.where(args[0], tape.constant(1), tape.constant(0)) if is_flag else args[0]
         return self._map(functools.partial(tape.apply, op), args)
@@ -182,9 +231,39 @@ class Unroller:
         return np.array(list(map(function, *columns)), kind).reshape(args[0].shape)
 
     def _position(self, node: Node) -> Array:
-        (axis,), over = map(self.frame.resolve, node.attr)
-        shape = [1 if a in over else extent for a, extent in enumerate(self.frame.shape)]
-        return self._map(lambda index: self.tape.constant(index), [np.indices(shape)[axis]])
+        shape = self.frame.without(node.attr[1])
+        places = np.indices(shape)[self.frame.one_of(node.attr[0], shape)]
+        return self._map(lambda index: self.tape.constant(index), [places])
+
+    def _spread(self, array: Array, lacking: Axes) -> Array:
+        return np.broadcast_to(array, np.broadcast_shapes(array.shape, self.frame.without(lacking)))
+
+    def _history(self, scan: Node) -> list[Array]:
+        """Each state at all steps. A step is written like any formula, on one slab of the frame."""
+        if scan in self._histories:
+            return self._histories[scan]
+        leaves, formulas, initial = indexing.pieces_of(scan)
+        unbound, time = _unbound((scan,)), scan.attr.axes
+
+        def is_outside(node: Node) -> bool:
+            return node.op not in ("custom", "scan") and unbound[node] <= unbound[scan]
+
+        outside = list(filter(is_outside, topological(formulas, is_outside)))
+        arrays = dict(zip(outside, self.unroll(*outside), strict=True))
+        histories = [np.empty(self.frame.without(leaf.collapsed), int) for leaf in leaves]
+        axis, states = self.frame.one_of(time, histories[0].shape), self.unroll(*initial)
+        slab = replace(self.frame, shape=self.frame.without(time))
+        for now in range(self.frame.shape[axis])[:: -1 if scan.attr.reverse else 1]:
+            step = Unroller(self.tape, slab, self._values)
+            step._arrays = {n: a.take([now], axis, mode="clip") for n, a in arrays.items()}
+            for leaf, state in zip(leaves, states, strict=True):
+                step._arrays[leaf] = step._spread(state, leaf.collapsed)
+            step.calls, step._given = self.calls, frozenset(step._arrays)
+            states = step.unroll(*formulas)
+            for history, state in zip(histories, states, strict=True):
+                history.swapaxes(0, axis)[now] = state.swapaxes(0, axis)[0]
+        self._histories[scan] = histories
+        return histories
 
     def _result(self, node: Node) -> Array:
         tape, custom = self.tape, node.args[1]
@@ -197,7 +276,8 @@ class Unroller:
         value = np.broadcast_to(value, np.broadcast_shapes(value.shape, kept))
         slots = self._map(lambda a: tape.write("result", (a, tape.write("input", data=0))), [value])
         # Calls whose rules are the same share a `custom`.
-        free = [c for c in self.calls if c.custom is custom and node.attr not in c.results]
+        alike = (c for c in self.calls if c.custom is custom and c.unroller is self)
+        free = [c for c in alike if node.attr not in c.results]
         if not free:
             self.calls.append(Call(self, custom, {}))
         (free[0] if free else self.calls[-1]).results[node.attr] = slots
@@ -221,7 +301,7 @@ class Unroller:
         return np.array([self.tape.linear(row, [1] * len(row)) for row in rows], int).reshape(shape)
 
     def _cumsum(self, node: Node, operand: Array) -> Array:
-        (axis,) = self.frame.resolve(node.attr, operand.ndim)
+        axis = self.frame.one_of(node.attr, operand.shape)
         sums = np.empty_like(operand)
         for place in np.ndindex(operand.shape):
             row: Any = (*place[:axis], slice(place[axis] + 1), *place[axis + 1 :])
@@ -240,20 +320,20 @@ class Unroller:
             product = tape.write("mul", (product, factor))
         return product
 
-    def _pick(self, node: Node, operand: Array, index: Array) -> Array:
-        operand = np.array(operand, ndmin=index.ndim)
-        (axis,) = self.frame.resolve(node.attr, operand.ndim)
-        length = operand.shape[axis]
-        shape = np.broadcast_shapes(
-            (*operand.shape[:axis], 1, *operand.shape[axis + 1 :]), index.shape
-        )
-        rows = np.broadcast_to(operand, (*shape[:axis], length, *shape[axis + 1 :]))
-        picked = np.empty(shape, int)
-        for place, slot in np.ndenumerate(np.broadcast_to(index, shape)):
-            entry = self.frame.entry_at(axis, length, float(self.tape.values[slot]))
-            where = (*place[:axis], entry, *place[axis + 1 :])
-            picked[place] = self.tape.constant(math.nan) if entry is None else rows[where]
-        return picked
+    def _gather(self, node: Node, table: Array, *indices: Array) -> Array:
+        """A `pick` or a `load` shares the table's slots. Off its ends it finds NaN."""
+        table = np.array(table, ndmin=indices[0].ndim)
+        places, missed = list(np.indices(table.shape, sparse=True)), np.zeros((), bool)
+        for name, index in zip(indexing.indices_of(node), indices, strict=True):
+            axis = self.frame.one_of(frozenset([name]), table.shape)
+            extent = (table if node.op == "pick" else self.frame).shape[axis]
+            numbers = self._map(lambda slot: float(self.tape.values[slot]), [index], float)
+            entries = self.frame.entries_at(axis, extent, numbers)
+            places[axis], missed = entries.clip(0, table.shape[axis] - 1), missed | (entries < 0)
+        if not table.size:
+            return np.full(np.broadcast(missed, *places).shape, self.tape.constant(math.nan))
+        found = table[tuple(places)]
+        return np.where(missed, self.tape.constant(math.nan), found) if missed.any() else found
 
 
 def _whole(extent: Any) -> int:

@@ -22,7 +22,7 @@ def _plans(plan: Plan) -> list[Plan]:
             replace(
                 plan.declaration,
                 outputs=tuple(map(Output, variant.updates)),
-                variants=(replace(variant, outputs=tuple(variant.updates.values())),),
+                variants=(replace(variant, outputs=tuple(variant.updates.values()), axes={}),),
             ),
             full=False,
         )
