@@ -193,7 +193,7 @@ class Lowering:
 
     def _uses(self) -> dict[Node, Node]:
         """When each written node counts, for those that can be checked before any recurrence."""
-        roots = values_only(self._variant.outputs)
+        roots = values_only([*self._variant.outputs, *self._variant.updates.values()])
         looped: set[Node] = set()
         for node in topological(roots):
             if node.op == "previous" or (node.op != "scan" and not looped.isdisjoint(node.args)):
