@@ -21,6 +21,9 @@ from opgen.testing.oracle import Quantity
 Layout = Callable[[Any, Any], Any]
 """From an array library and an array, to an equal array that lies differently in memory."""
 
+_CAST = {"int": "int64", "bool": "bool"}
+_TANGENT = "the tangent of {}"
+
 
 def contiguous(xp: Any, array: Any) -> Any:
     return array
@@ -87,7 +90,7 @@ class Caller:
         primals, tangents, rest = self._split(case)
         with self.configured(case):
             found, changes = self.op.jvp(primals, tangents, **rest)
-        return self._outputs(case, found, "{}"), self._outputs(case, changes, "the tangent of {}")
+        return self._outputs(case, found, "{}"), self._outputs(case, changes, _TANGENT)
 
     def hvp(self, case: Case) -> list[Result]:
         primals, tangents, rest = self._split(case)
@@ -134,13 +137,13 @@ class Caller:
         given = (array for name, array in case.arrays.items() if name_of(name) in inputs)
         floats = any(array.dtype.kind == "f" for array in given)
         default = self.dtype if floats else np.dtype(np.float64)
-        dtypes = {output.name: output.dtype for output in case.setting.declaration.outputs}
+        dtypes = {y.name: _CAST.get(y.kind, y.dtype) for y in case.setting.declaration.outputs}
         names = (dtypes[name_of(label)] for label in case.setting.outputs)
         declared = (case.setting.params.get(name or "", name) for name in names)
         return [default if name in (None, *inputs) else dtype_named(str(name)) for name in declared]
 
     def _blank(self, places: Array, dtype: DType) -> Any:
-        return self.send(np.full(places.shape, np.nan), dtype)
+        return self.send(np.full(places.shape, -1.0 if dtype.kind in "ib" else np.nan), dtype)
 
     def _split(self, case: Case) -> tuple[tuple[Any, ...], tuple[Any, ...], dict[str, Any]]:
         rest, names = self.arguments(case), [x.name for x in case.setting.declaration.inputs]
@@ -157,9 +160,20 @@ class Caller:
         return list(nested(dict(zip(case.setting.outputs, arrays, strict=False))).values())
 
     def _outputs(self, case: Case, found: Any, label: str) -> list[Result]:
-        arrays = labelled((y.name for y in case.setting.declaration.outputs), unpacked(found))
-        columns = zip(arrays, arrays.values(), case.by_output, self._types(case), strict=True)
-        return [self._result(label.format(y), *rest) for y, *rest in columns]
+        outputs, results = case.setting.declaration.outputs, []
+        arrays = labelled((y.name for y in outputs), unpacked(found))
+        absent = ("none", *_CAST) if label == _TANGENT else ("none",)
+        kinds = {y.name: y.kind for y in outputs}
+        for y, *rest in zip(case.setting.outputs, case.by_output, self._types(case), strict=True):
+            if (kinds[name_of(y)] in absent) == (y in arrays):
+                problem = "should be None" if y in arrays else "is missing"
+                raise AssertionError(f"{self.where}: {label.format(y)} {problem}")
+            nothing = Result(label.format(y), np.zeros(rest[0].shape), rest[0])
+            results.append(
+                self._result(nothing.label, arrays.pop(y), *rest) if y in arrays else nothing
+            )
+        assert not arrays, f"{self.where}: the call also returned {list(arrays)}"
+        return results
 
     def _inputs(
         self, case: Case, found: Sequence[Any], wanted: Sequence[str], what: str
@@ -177,7 +191,7 @@ class Caller:
         result = Result(label, self.receive(array), places)
         if result.array.dtype != dtype:
             raise AssertionError(f"{self.where}: {label} is {result.array.dtype}, not {dtype}")
-        return result
+        return result._replace(array=result.array.astype(float)) if dtype.kind in "ib" else result
 
     def _require_untouched(self, case: Case, arguments: Mapping[str, Any]) -> None:
         names = dict.fromkeys(map(name_of, case.arrays))

@@ -53,6 +53,7 @@ def examples(trial: Trial) -> None:
         results = labelled((output.name for output in declaration.outputs), found)
         for label, expected in arrays_of(declaration, example.expected).items():
             result = caller.receive(results[label])
+            result = result.astype(float) if result.dtype.kind in "ib" else result
             actual, expected = result.astype(float), expected.astype(float)
             right = actual.shape == expected.shape
             if right:

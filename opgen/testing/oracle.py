@@ -288,9 +288,18 @@ class Oracle:
             return weight if data[0][i] == data[1] else weight * data[0][i] / data[1]
         if op == "mul":
             return weight * values[args[1 - i]]
-        step, operands = self._step_for(args[i]), [values[arg] for arg in args]
-        operands[i] += step
-        return weight * (evaluate_primitive(op, *operands) - values[slot]) / step
+        operands = [values[arg] for arg in args]
+
+        def change(step: Real) -> Real:
+            moved = [*operands[:i], operands[i] + step, *operands[i + 1 :]]
+            return evaluate_primitive(op, *moved) - values[slot]
+
+        step, size = self._step_for(args[i]), mpmath.mag(self.tape.values[args[i]] or 1)
+        if size < -_RELEVANT_BITS:
+            # As for exp(-1e9): log needs a step in proportion to it, and exp would not notice one.
+            step = mpmath.ldexp(self._step, size)
+            step = step if change(step) else self._step
+        return weight * change(step) / step
 
     def _forward(self, values: Values, tangents: Weights) -> Values:
         if not self._calls:

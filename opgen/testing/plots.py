@@ -66,7 +66,9 @@ def curves(accuracy: Accuracy, op: Any) -> Picture | None:
     for axes, title, line in zip(figure.subplots(1, 3), _TITLES, lines, strict=True):
         _draw_curve(axes, places, line)
         _style(axes, title, name)
-    held = {n: np.round(v + 0, 3).tolist() for n, v in case.arrays.items() if n != name or v.size > 1}
+    held = {
+        n: np.round(v + 0, 3).tolist() for n, v in case.arrays.items() if n != name or v.size > 1
+    }
     fixed = ", ".join(f"{n} = {v}" for n, v in {**held, **setting.params}.items())
     along = name if setting.is_elementwise else f"the first entry of {name}"
     what = declaration.outputs[0].name + ("" if setting.is_elementwise else " (first entry)")

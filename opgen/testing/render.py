@@ -63,6 +63,8 @@ def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
         "axes": reduces or declaration.axis_sets,
         "extra_rows": any(output.extra_rows for output in declaration.outputs),
     }
+    if all(output.kind == "none" for output in declaration.outputs):
+        return ["updates"], []
     if declaration.scan:
         # Only these run its time loops. The others would compile the cell's kernels one by one.
         layouts = {n: bodies.pop(n) for n in list(bodies) if n not in _OF_TIME_LOOPS} | layouts

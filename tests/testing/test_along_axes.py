@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from opgen.compiler import load_op
@@ -13,7 +14,7 @@ from opgen.testing.report import render_report, section_of
 
 ROOT = Path(__file__).parents[2]
 KERNELS = load_files([ROOT / "examples/kernels.yaml", ROOT / "tests/compiler/test_subscripts.yaml"])
-USUAL = {"causal_attention", "rope", "advantage", "embedding_bag", "differences", "oscillator"}
+USUAL = {"linear_cross_entropy", "rope", "advantage", "differences", "oscillator"}
 
 AWKWARD = """
 halves: {inputs: [x], let: {"a, b": "split(x, 2, -1)"}, outputs: {y: a * sin(b)}}
@@ -44,6 +45,23 @@ both_ways:
   inputs: {x: "float[i, j]"}
   let: {"down[i, j]": "tanh(down[i - 1, j] + x)"}
   outputs: {"left[i, j]": "left[i, j + 1] * x / 2 + down"}
+running:
+  inputs: [x, w]
+  outputs: {y: "cumprod(x * w, -1)", z: "cummax(x, 0)"}
+classifies:
+  inputs: {x: "float[b, k]"}
+  outputs:
+    best: {formula: "argmax(x, k)", dtype: int}
+    positive: {formula: x > 0, dtype: bool}
+    y: "x[b, argmin(x, k)]"
+contracts: {inputs: [x, w], outputs: {y: "einsum('ij,kj->ki', x, w)"}}
+takes:
+  inputs: {x: "float[b, k]", at: "int[b, n]"}
+  outputs: {y: "take_along_axis(x, at, 1)"}
+square: {inputs: {s: "float[n, n]"}, outputs: {y: "s[n, n]**2"}}
+only_updates:
+  inputs: {x: "float[t]", at: "int[n]", m: {type: "float[n]", const: true}}
+  updates: {m: "m + x[at]"}
 odd_length:
   inputs: {x: "float[t]"}
   outputs: {y: "x[997:] * x[:3]"}
@@ -75,6 +93,13 @@ def test_an_example_is_asked_for_where_no_shape_is_found(declare):
     Checks(load_op(declare(shown))).values("numpy-float32")
 
 
+def test_an_index_out_of_range_in_an_update_changes_nothing():
+    op, kept = load_op(AWKWARD_OPS[-1]), np.zeros(2)
+    with pytest.raises(IndexError, match="out of range"):
+        op(np.ones(3), np.array([0, 7]), kept)
+    assert not kept.any()
+
+
 def spec(outputs, outside=0, extra=""):
     x = f'{{type: "float[b, t]", outside: {outside}}}'
     inputs = f'{{x: {x}, w: "float[b, t]", at: "int[b]"}}'
@@ -101,6 +126,10 @@ FAULTS = {
         spec(RECURRENCE),
         spec("y[b, t]: stop_gradient(y[b, t - 1]) * w + x"),
     ),
+    "int output": (
+        "values",
+        *(spec(f'y: {{formula: "{how}(x, t)", dtype: int}}') for how in ("argmax", "argmin")),
+    ),
     "unchecked index": ("axes", spec("y: w[b, at] * x"), spec("y: w[b, at % len(t)] * x")),
 }
 
@@ -114,7 +143,7 @@ def test_a_planted_fault_is_caught(impostor, fault):
 
 
 @pytest.mark.parametrize(
-    "declaration", [d for d in KERNELS if is_full() or d.name == "advantage"], ids=lambda d: d.name
+    "declaration", [d for d in KERNELS if is_full() or d.name == "edges"], ids=lambda d: d.name
 )
 def test_accuracy_is_measured_and_reported(declaration):
     op = load_op(declaration)
