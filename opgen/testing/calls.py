@@ -164,14 +164,15 @@ class Caller:
         arrays = labelled((y.name for y in outputs), unpacked(found))
         absent = ("none", *_CAST) if label == _TANGENT else ("none",)
         kinds = {y.name: y.kind for y in outputs}
-        for y, *rest in zip(case.setting.outputs, case.by_output, self._types(case), strict=True):
+        columns = zip(case.setting.outputs, case.by_output, self._types(case), strict=True)
+        for y, places, dtype in columns:
             if (kinds[name_of(y)] in absent) == (y in arrays):
                 problem = "should be None" if y in arrays else "is missing"
                 raise AssertionError(f"{self.where}: {label.format(y)} {problem}")
-            nothing = Result(label.format(y), np.zeros(rest[0].shape), rest[0])
-            results.append(
-                self._result(nothing.label, arrays.pop(y), *rest) if y in arrays else nothing
-            )
+            if y in arrays:
+                results.append(self._result(label.format(y), arrays.pop(y), places, dtype))
+            else:
+                results.append(Result(label.format(y), np.zeros(places.shape), places))
         assert not arrays, f"{self.where}: the call also returned {list(arrays)}"
         return results
 

@@ -182,7 +182,7 @@ def _problem_in(
         name: (*map(slice, geometry.shape_of(setting, name, frame)), ...) for name in setting.arrays
     }
     for attempt, full in enumerate(attempts(setting, search, filled, geometry, rng)):
-        for indices in _indices(setting, frame, filled.shape, rng, attempt):
+        for indices in index_arrays(setting, frame, filled.shape, rng, attempt):
             values = setting.numbers | {n: a[corners[n]] for n, a in (full | indices).items()}
             if Unroller(Tape(bits), frame, values).holds(range_conditions(setting.variant)):
                 break
@@ -265,7 +265,7 @@ def index_inputs(setting: Setting, *, checked: bool = False) -> dict[str, Any]:
     }
 
 
-def _indices(
+def index_arrays(
     setting: Setting, frame: Frame, shape: Shape, rng: Generator, attempt: int
 ) -> Iterator[dict[str, Array]]:
     """Indices on their axes, or beyond where `outside` allows; at first also one that the formula

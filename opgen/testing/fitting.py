@@ -39,12 +39,8 @@ def derived(setting: Setting, shape: Shape) -> Shape | None:
 def fits(setting: Setting, shape: Shape) -> bool:
     """Whether the subscripts that read no array are in range, and the oracle can afford it."""
     frame = setting.frame(shape)
-    lacking = map(frame.resolve, {node.collapsed for node in setting.nodes if node.op == "array"})
-    lacking = itertools.chain(
-        lacking, (frame.resolve(y.collapsed) for y in setting.variant.outputs)
-    )
-    sizes = (math.prod(n for a, n in enumerate(shape) if a not in gone) for gone in lacking)
-    if max(sizes) > _MOST_ENTRIES:
+    passed = (*setting.arrays.values(), *setting.variant.outputs)
+    if max(math.prod(frame.without(node.collapsed)) for node in passed) > _MOST_ENTRIES:
         return False
     conditions = [node for node in range_conditions(setting.variant) if not arrays_in(node)]
     return Unroller(Tape(64), frame, setting.numbers).holds(conditions)

@@ -323,7 +323,8 @@ class Unroller:
     def _gather(self, node: Node, table: Array, *indices: Array) -> Array:
         """A `pick` or a `load` shares the table's slots. Off its ends it finds NaN."""
         table = np.array(table, ndmin=indices[0].ndim)
-        places, missed = list(np.indices(table.shape, sparse=True)), np.zeros((), bool)
+        places: list[Array] = list(np.indices(table.shape, sparse=True))
+        missed = np.zeros((), bool)
         for name, index in zip(indexing.indices_of(node), indices, strict=True):
             axis = self.frame.one_of(frozenset([name]), table.shape)
             extent = (table if node.op == "pick" else self.frame).shape[axis]

@@ -93,7 +93,7 @@ def test_ties_in_a_row_are_split_evenly(problem):
 def test_a_long_row_is_that_of_its_repeated_entries(problem, declare):
     declaration = declare("f: {inputs: [x], outputs: {y: 'log(sum(exp(x), axis=0))'}}")
     setting = settings_of(declaration, declaration.variants[0])[0]
-    frame, x = Geometry((70001,)).frame(setting, seeded()), np.linspace(-1, 1, 6)
+    frame, x = next(Geometry((70001,)).frames(setting, seeded())), np.linspace(-1, 1, 6)
     (value,), slopes, _ = answers(problem("log(sum(exp(x), axis=0))", frame, x=x))
     full = np.exp(frame.expand(x))
     assert len(full) == 70001
