@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.derive.loops import at_start, delay, reduce
-from opgen.graph.axes import NO_AXES, Axes
+from opgen.graph.axes import NO_AXES, Axes, ordered
 from opgen.graph.custom import released
 from opgen.graph.indexing import Time
 from opgen.graph.node import ZERO, Node, Varies, apply, array, as_float, equal, make
@@ -114,7 +114,7 @@ def tangents(
         return [ZERO] * len(loop.states)
     initial, moves = given[: len(loop.states)], given[len(loop.states) :]
     moving = {leaf: move for leaf, move in zip(loop.inputs, moves, strict=True) if move is not ZERO}
-    carried, seeds = _stand_ins(loop.states, "carried"), _stand_ins(list(moving), "seed")
+    carried, seeds = _stand_ins(loop, "carried"), _stand_ins(loop, "seed", list(moving))
     leaves = dict(zip((*loop.states, *moving), (*carried, *seeds), strict=True))
     outer = _at_every_step(scan) | dict(zip(seeds, moving.values(), strict=True))
     steps = substitute(released(push_forward(loop.steps, leaves)), outer)
@@ -131,7 +131,7 @@ def cotangents(
     """
     loop, outer = scan.attr, _at_every_step(scan)
     states, time = loop.states, Time(loop.axes, not loop.reverse)
-    totals, carried = _stand_ins(states, "total"), _stand_ins(states, "carried")
+    totals, carried = _stand_ins(loop, "total"), _stand_ins(loop, "carried")
     found = pull_back(loop.steps, totals, [*states, *loop.inputs])
     terms = released([term for term, _ in found])
 
@@ -151,9 +151,10 @@ def cotangents(
         yield operand, term, over
 
 
-def _stand_ins(leaves: Sequence[Node], role: str) -> list[Node]:
-    # No input can have these names.
-    return [array(f"{role} {leaf.attr.name}", collapsed=leaf.collapsed) for leaf in leaves]
+def _stand_ins(loop: Recurrence, role: str, leaves: Sequence[Node] | None = None) -> list[Node]:
+    # No input can have these names, nor can those of a recurrence along another axis around this.
+    prefix, leaves = f"{role} {ordered(loop.axes)}", loop.states if leaves is None else leaves
+    return [array(f"{prefix} {leaf.attr.name}", collapsed=leaf.collapsed) for leaf in leaves]
 
 
 def _at_every_step(scan: Node) -> dict[Node, Node]:
