@@ -174,6 +174,7 @@ def _param(op: str, param: Param, value: Any) -> Any:
         if param.type == "float" and isinstance(value, numbers.Real):
             return float(value)
         if param.type == "int":
+            float(operator.index(value))  # Formulas make floats of it.
             return operator.index(value)
         if param.type == "axis":
             listed = isinstance(value, tuple | list)

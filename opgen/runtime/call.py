@@ -54,6 +54,7 @@ class Call:
         self._when = library.setting(inputs, params, settings.train, self.frame.compute)
         self.variant = library.variant(self._when)
         constants = (*self.variant.value.from_frame.values(), *self.variant.vjp.from_frame.values())
+        indices.require_countable(self.frame, constants)
         indexed = [each for each in (*constants, *self.variant.picks) if type(each) in _INDEXED]
         if any(self.frame.count(Count(each.axes, each.over)) > _EXACT_FLOAT32 for each in indexed):
             # Positions along the axis are compared in the compute type.

@@ -26,8 +26,8 @@ from opgen.runtime.record import (
 )
 from opgen.runtime.splitting import ELLIPSIS, Names, Splitting
 
-_LONGEST = 2**40
-"""Of an axis whose length is worked out. No memory holds more, and indices stay exact."""
+_LONGEST, _GROWTH = 2**32, 64
+"""A length that is worked out is absurd past the first, and so many times those that it reads."""
 
 
 class Place(NamedTuple):
@@ -339,10 +339,10 @@ class Frame:
         """An input that names no axes may have given an axis a length, or be broadcast along it."""
         reasons = {axis: f"in {name}" for axis, name in enumerate(setters)}
         for name, function, reads, text in self._record.signature.derived:
-            (axis,), counts = self._named[name], (self.count(Count(axes)) for axes in reads)
+            (axis,), counts = self._named[name], [self.count(Count(axes)) for axes in reads]
             with np.errstate(all="ignore"):
                 length = function(*self._params.values(), *counts)
-            if not 0 <= length <= _LONGEST or length % 1:
+            if not 0 <= length <= max(_LONGEST, _GROWTH * sum(counts)) or length % 1:
                 raise ValueError(f"{self.op}: {text} would have a length of {length:g}")
             if (axis in fixed or self.shape[axis] != 1) and self.shape[axis] != length:
                 raise ValueError(

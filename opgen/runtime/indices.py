@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opgen.runtime import reference
 from opgen.runtime.frame import Frame
-from opgen.runtime.record import Count, Pick
+from opgen.runtime.record import Count, Pick, Rows
 
+_MOST_POINTS = 2**62
 _FEW = 32  # Up to here, Python finds the largest index sooner than NumPy starts a reduction.
 
 
 class BadIndex(IndexError, ValueError):
     """An index is not on its axis."""
+
+
+def require_countable(frame: Frame, constants: Iterable[Any]) -> None:
+    """Small arrays can make a loop over more points than an index can count."""
+    for loop in (frame.without(each.over) for each in constants if type(each) is Rows):
+        if all(type(extent) is int for extent in loop) and math.prod(loop) > _MOST_POINTS:
+            lengths = " by ".join(str(extent) for extent in loop if extent != 1)
+            raise ValueError(f"{frame.op}: a loop over {lengths} points is too large")
 
 
 def require_one_per_row(frame: Frame, pick: Pick) -> None:
@@ -56,7 +66,8 @@ def range_check(
         found = reference.evaluate(pick.program, frame, params, named, ("index", "bad"))
         index, bad = np.broadcast_arrays(found["index"], found["bad"])
         if bad.any():
-            axis = f"the axis {pick.axes[0]} of {pick.array}," if pick.array else "an axis"
+            name = str(pick.axes[0]).removeprefix("axis ").partition("'")[0]
+            axis = f"the axis {name} of {pick.array}," if pick.array else "an axis"
             raise BadIndex(
                 f"{frame.op}: {pick.source or 'an index'} has the value {index[bad][0].real:.0f}, "
                 f"which is out of range for {axis} of length {length}"

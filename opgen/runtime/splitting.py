@@ -59,7 +59,8 @@ class Splitting:
     def _fix(self, axis: str, length: Any) -> None:
         if length < 0:
             raise ValueError(f"{self._op}: these params make the length of {axis} {int(length)}")
-        self._known[axis], self._reasons[axis] = (int(length),), f"{axis} = {int(length)}"
+        reason = "an axis of length" if axis[0].isdigit() else f"{axis} ="
+        self._known[axis], self._reasons[axis] = (int(length),), f"{reason} {int(length)}"
 
     def _learn(self, name: str, axis: str, extents: Shape, fixed: bool) -> None:
         if fixed and extents != self._known[axis]:
@@ -81,8 +82,9 @@ class Splitting:
             widths[ELLIPSIS] = max(len(shape) - sum(widths.values()) + 1, 0)
         if sum(widths.values()) != len(shape):
             shown = ", ".join(_shown(runs[a]) if a in runs else a for a in widths)
+            hint = "; if its ends overlap, name its axes" * ({"axis 0", "axis -1"} <= {*axes})
             raise ValueError(
-                f"{self._op}: {name} must have the axes [{shown}], but has shape {shape}"
+                f"{self._op}: {name} must have the axes [{shown}], but has shape {shape}{hint}"
             )
         parts = []
         for axis, width in widths.items():
