@@ -129,6 +129,55 @@ ROWS["log_ndtr_slope"] = _EXPANDED | {
 }
 
 
+def _stirling_rest(x: Node, order: int) -> Node:
+    """The tail of Stirling's series for lgamma, or its derivative. From `_STIRLING_FROM` on, what
+    it leaves out is below 1e-17."""
+    total, inverse = ZERO, 1 / x
+    for power, denominator in zip(range(9, 0, -2), (1188, -1680, 1260, -360, 12), strict=True):
+        term = Fraction(-power if order else 1, denominator)
+        total = term + (total if total is ZERO else total * inverse * inverse)
+    return total * inverse * inverse if order else total * inverse
+
+
+def _betaln(a: Node, b: Node) -> Node:
+    """For a large argument two of the three terms would cancel, so they are taken together."""
+    large, small = apply("maximum", a, b), apply("minimum", a, b)
+    plain = apply("lgamma", large) - apply("lgamma", a + b)
+    together = small - (large - Fraction(1, 2)) * apply("log1p", small / large)
+    together += _stirling_rest(large, 0) - _stirling_rest(a + b, 0) - small * apply("log", a + b)
+    return apply("lgamma", small) + where((large > _STIRLING_FROM) & (small > 0), together, plain)
+
+
+def _polygamma_drop(a: Node, b: Node, order: Node) -> Node:
+    plain = apply("polygamma", a, order) - apply("polygamma", a + b, order)
+    if order is not ZERO:
+        return plain
+    rest = _stirling_rest(a, 1) - _stirling_rest(a + b, 1)
+    together = rest - apply("log1p", b / a) - b / (a + b) / a / 2
+    return where((a > _STIRLING_FROM) & (b > 0), together, plain)
+
+
+ROWS["betaln"] = _EXPANDED | {
+    "arity": 2,
+    "symbolic": sympy.Function("betaln"),
+    "exact": special_reals.betaln,
+    "expansion": _betaln,
+    "partials": lambda a, b: [apply("polygamma_drop", a, b, 0), apply("polygamma_drop", b, a, 0)],
+    "spellings": ("betaln",),
+}
+ROWS["polygamma_drop"] = _EXPANDED | {
+    "arity": 3,
+    "symbolic": lambda a, b, n: sympy.polygamma(n, a) - sympy.polygamma(n, a + b),
+    "exact": special_reals.polygamma_drop,
+    "expansion": _polygamma_drop,
+    "partials": lambda a, b, n: [
+        apply("polygamma_drop", a, b, n + 1),
+        -apply("polygamma", a + b, n + 1),
+        ZERO,
+    ],
+}
+
+
 def _sinc(x: Node) -> Node:
     """Whole turns come off first, since pi * x rounds, and the sine is small near each."""
     whole = apply("round", x)
@@ -143,26 +192,8 @@ def _logit(p: Node) -> Node:
     return where(is_central, 2 * apply("atanh", 2 * p - 1), apply("log", p / (1 - p)))
 
 
-def _stirling_rest(x: Node) -> Node:
-    """lgamma(x) less (x - 1/2) log(x) - x + log(2 pi) / 2, to 1e-17 from `_STIRLING_FROM` on."""
-    total, square = ZERO, 1 / x**2
-    for denominator in (1188, -1680, 1260, -360, 12):
-        total = Fraction(1, denominator) + (total if total is ZERO else total * square)
-    return total / x
-
-
-def _betaln(a: Node, b: Node) -> Node:
-    """For a large argument, two of the three terms would cancel, so they are taken together."""
-    large, small = where(a > b, a, b), where(a > b, b, a)
-    plain = apply("lgamma", large) - apply("lgamma", a + b)
-    together = small - (large - Fraction(1, 2)) * apply("log1p", small / large)
-    together += _stirling_rest(large) - _stirling_rest(a + b) - small * apply("log", a + b)
-    return apply("lgamma", small) + where((large > _STIRLING_FROM) & (small > 0), together, plain)
-
-
 SHORTHANDS: dict[str, Callable[..., Node]] = {
     "sinc": _sinc,
-    "betaln": _betaln,
     "logit": _logit,
     "lerp": lambda start, end, weight: (1 - weight) * start + weight * end,
     "ndtr": _ndtr,

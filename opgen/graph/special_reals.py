@@ -249,3 +249,18 @@ def polygamma(x: Real, n: Real) -> Real:
     if x <= 0 and isint(x):
         return inf if odd else nan
     return (1 if odd else -1) * mpmath.factorial(n) * zeta(x, n + 1)
+
+
+@_guarded
+def polygamma_drop(a: Real, b: Real, n: Real) -> Real:
+    """polygamma(n, a) - polygamma(n, a + b), where the order -1 is lgamma."""
+    if a > 0 and abs(b) < mpmath.ldexp(a, -mp.prec // 2):
+        return -b * polygamma(a + b / 2, n + 1)
+    at = reals.lgamma if n < 0 else lambda x: polygamma(x, n)
+    with mpmath.extraprec(mp.prec // 2):
+        return at(a) - at(mpmath.fadd(a, b, exact=True))
+
+
+@_guarded
+def betaln(a: Real, b: Real) -> Real:
+    return reals.lgamma(min(a, b)) + polygamma_drop(max(a, b), min(a, b), mpf(-1))

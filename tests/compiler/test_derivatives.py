@@ -19,7 +19,7 @@ LOGICAL = {"and", "or", "not", "where", "lt", "le", "gt", "ge", "eq", "ne", "to_
 SMOOTH = [
     name
     for name, row in PRIMITIVES.items()
-    if row.arity and name not in LOGICAL | {"stop_gradient", "polygamma"}
+    if row.arity and name not in LOGICAL | {"stop_gradient", "polygamma", "polygamma_drop"}
 ]
 
 

@@ -114,7 +114,19 @@ def test_special_functions_keep_their_digits():
         assert_allclose(compiled("[p]", "logit(p)")(p), special.logit(p), 1e-15)
         a, b = np.array([[0.5, 3, 21, 1e12, 2, 1e9], [0.5, 40, 21, 1.5, 1e7, 1e9]])
         exact = [float(mpmath.log(mpmath.beta(*at))) for at in zip(a, b, strict=True)]
-        assert_allclose(compiled("[a, b]", "betaln(a, b)")(a, b), exact, 2e-14)
+        assert_allclose(
+            compiled("[a, b]", "betaln(a, b)", "  stabilize: false")(a, b), exact, 2e-14
+        )
+
+
+def test_the_derivatives_of_betaln():
+    op, one = compiled("[a, b]", "betaln(a, b)", "  stabilize: false"), np.ones(2)
+    a, b = np.array([0.5, 1e12]), np.array([2.5, 1.0])
+    with opgen.config(backend="numpy"):
+        assert_allclose(op.vjp(a, b)[1](one)[0], [special.psi(0.5) - special.psi(3), -1e-12], 1e-14)
+        by_a, by_b = op.hvp([a, b], one, [None, one])
+    assert_allclose(by_a, -special.polygamma(1, a + b))
+    assert_allclose(by_b, special.polygamma(1, b) + by_a)
 
 
 @pytest.mark.parametrize(
