@@ -30,7 +30,10 @@ ODD += ["None", "null", "true", "0", "-1", " if ", " else ", " in ", " is ", "np
 @functools.cache
 def seeds() -> list[str]:
     texts = [op.source for op in load_files(sorted(ROOT.glob("specs/*.yaml")))]
-    texts += re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/specs.md").read_text("utf-8"))
+    for path in ("examples/kernels.yaml", "tests/spec/test_kernels.yaml"):
+        texts += [op.source for op in load_files([ROOT / path])]
+    for page in ("docs/specs.md", "docs/subscripts.md"):
+        texts += re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / page).read_text("utf-8"))
     cases = json.loads((ROOT / "tests/spec/typed_specs.json").read_text("utf-8"))
     return [text for text in texts if len(text) < 1200] + [case["text"] for case in cases]
 

@@ -212,7 +212,8 @@ def _kept(declaration: Declaration, op: Op) -> list[str]:
         if any(served.items() <= setting.items() for served in variant.when)
     )
     labels = {draw.name: " (drawn again, not stored)" for draw in declaration.draws}
-    labels |= dict.fromkeys(variant.vjp.caches, " (one per row)")
+    for cache in variant.vjp.caches:
+        labels[cache] = " (a state at every step)" if "part" in cache else " (one per row)"
     labels |= {output.name: " (the output)" for output in declaration.outputs}
     lines = []
     for gradient, reads in variant.vjp.outputs.items():

@@ -25,6 +25,7 @@ LITERAL_DIGITS = 1_000
 """Also the largest exponent of a literal."""
 CONSTANT_BITS = 8_192
 POLYGAMMA_ORDER = 100
+AXIS_LENGTH = 2**32
 SLICES = 128
 PIECES = 32
 LAG = 64

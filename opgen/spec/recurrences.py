@@ -5,6 +5,7 @@ Until all that such a group reads is defined, its values are formulas over `prev
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from opgen.graph import indexing
@@ -20,7 +21,8 @@ from opgen.spec.syntax import Expr
 if TYPE_CHECKING:
     from opgen.spec.scope import Scope
 
-_ADVICE = "A recurrence reads its own axis a constant number of steps away, as in `h[b, t - 1]`."
+_ADVICE = "A recurrence reads itself a literal number of steps away, as in `h[b, t - 1]`."
+_ALONG = (*REDUCTIONS, *RUNNING, "load")
 
 
 class _State(NamedTuple):
@@ -36,6 +38,8 @@ class Recurrences:
         self._states: dict[str, _State] = {}
         self._time: tuple[str, bool] = ("", False)
         """The group's axis, and whether it runs backwards."""
+        self._within: dict[str, tuple[Node, Time]] = {}
+        """For a state that reads itself along a second axis: its value a step back there."""
         self._finished: dict[str, tuple[Time, Node]] = {}
 
     def is_open(self, name: str) -> bool:
@@ -47,8 +51,8 @@ class Recurrences:
 
     def _moving(self, roots: list[Node]) -> set[Node]:
         leaves = {leaf for state in self._states.values() for leaf in state.lags}
-        order = topological(roots, lambda node: node.op == "scan") if leaves else []
-        return dependents(order, leaves.__contains__)
+        leaves.update(leaf for leaf, _ in self._within.values())
+        return dependents(topological(roots) if leaves else [], leaves.__contains__)
 
     def read(self, name: str, expr: Expr) -> Node | None:
         """None if it is defined, and is read at the same step."""
@@ -62,28 +66,54 @@ class Recurrences:
         if not self._states and shifts:
             self._time = self._time_among(shifts, name)
         time, reverse = self._time
+        lacking = frozenset(axes.frame).difference(order)
         if time not in shifts:
             if name in scope.meanings:
                 return None
-            raise expr.problem(f"`{name}` is read before it is defined, which is a cycle", _ADVICE)
+            return self._read_within(name, _State(order, [], expr), items, shifts)
         if (shifts[time] > 0) != reverse:
             raise expr.problem(f"this reads both earlier and later steps of `{time}`: a cycle")
         if (lag := abs(shifts[time])) > limits.LAG:
             raise expr.problem(f"a recurrence may read at most {limits.LAG} steps away")
         lags = self._states.setdefault(name, _State(order, [], expr)).lags
-        lacking = frozenset(axes.frame).difference(order)
         lags += [indexing.previous(f"{name} {n}", lacking) for n in range(len(lags), lag)]
         others = {axis: item for axis, item in items.items() if axes.family(axis) != time}
-        return subscripts.taken(scope, lags[lag - 1], order, others, None, name)
+        is_grid = not all(any(_shift(time, item) for item in read) for read in self._reads(name))
+        outside = self._initial(name, self._states[name]) if is_grid else None
+        return subscripts.taken(scope, lags[lag - 1], order, others, outside, name)
 
-    def _time_among(self, shifts: dict[str, int], name: str) -> tuple[str, bool]:
-        """The axis along which every shifted read of `name` goes the same way."""
+    def _read_within(
+        self, name: str, state: _State, items: dict[str, Expr], shifts: dict[str, int]
+    ) -> Node:
+        """`r[i, j - 1]` beside `r[i - 1, j]`: a recurrence along j, inside each step along i."""
+        scope, axes = self._scope, self._scope.op.axes
+        along = [axis for axis in state.order if abs(shifts.get(axes.family(axis), 0)) == 1]
+        others = (item for axis, item in items.items() if axis not in along)
+        is_plain = all(item.form == "name" or subscripts.is_dots(item) for item in others)
+        time = Time(frozenset(along), any(steps > 0 for steps in shifts.values()))
+        leaf = indexing.previous(f"{name} within", frozenset(axes.frame).difference(state.order))
+        if len(along) != 1 or not is_plain or name not in self._states:
+            message = f"`{name}` is read before it is defined, which is a cycle"
+            raise state.blame.problem(message, _ADVICE)
+        if self._within.setdefault(name, (leaf, time))[1] != time or len(self._within) > 1:
+            raise state.blame.problem("only one state can run along a second axis, and one way")
+        rest = {axis: item for axis, item in items.items() if axis not in along}
+        if subscripts.taken(scope, leaf, state.order, rest, None, name) is not leaf:
+            raise state.blame.problem(f"this reads `{name}` elsewhere at the same step: a cycle")
+        return leaf
+
+    def _reads(self, name: str) -> list[Sequence[Expr]]:
+        """The subscripts on `name` in its own formula."""
         op = self._scope.op
-        reads = [
+        return [
             subscripts.items_of(part.args[1])
             for part in op.formula_of(name).expr.parts()
             if part.form == "index" and op.names.resolve(str(part.args[0].value)) == name
         ]
+
+    def _time_among(self, shifts: dict[str, int], name: str) -> tuple[str, bool]:
+        """The axis along which every shifted read of `name` goes the same way."""
+        reads = self._reads(name)
 
         def is_time(axis: str) -> bool:
             return all(any(_shift(axis, i) * shifts[axis] > 0 for i in items) for items in reads)
@@ -97,12 +127,12 @@ class Recurrences:
             return
         values = [scope.meanings[name] for name in states]
         if not all(isinstance(value, Node) for value in values):
-            self._states = {}
+            self._states, self._within = {}, {}
             return
         try:
             self._close([as_float(value) for value in values if isinstance(value, Node)])
         finally:
-            self._states = {}
+            self._states, self._within = {}, {}
 
     def _close(self, values: list[Node]) -> None:
         scope, states, axes = self._scope, self._states, self._scope.op.axes
@@ -112,12 +142,14 @@ class Recurrences:
         axes.meet(times)
         time, blame = Time(frozenset(times), self._time[1]), next(iter(states.values())).blame
         for node in self._moving(values):
-            if node.op in (*REDUCTIONS, *RUNNING, "load") and covers(node.attr, time.axes):
+            if node.op in _ALONG and covers(node.attr, time.axes):
                 message = f"this recurrence also reads itself all along `{self._time[0]}`: a cycle"
                 raise blame.problem(message, _ADVICE)
         leaves, steps, initial = [], [], []
         for (name, state), value in zip(states.items(), values, strict=True):
-            self._finished[name] = time, self._initial(name, state, time)
+            self._finished[name] = time, self._initial(name, state)
+            if name in self._within:
+                value = self._along_second_axis(name, value)
             leaves += state.lags
             steps += [value, *state.lags[:-1]]
             initial += [self._finished[name][1]] * len(state.lags)
@@ -130,18 +162,34 @@ class Recurrences:
                 index = wide(scope.position(times[0])) + (lag if time.reverse else -lag)
                 known[leaf] = self._at_step(name, parts[name], index)
                 scope.orders.note(known[leaf], state.order)
+        for name, (leaf, second) in self._within.items():
+            place = wide(scope.position(str(*second.axes))) + (1 if second.reverse else -1)
+            length = indexing.length(second.axes)
+            known[leaf] = indexing.at_step(
+                parts[name], place, self._finished[name][1], second, length
+            )
         self._replace(known | dict(zip(values, parts.values(), strict=True)))
         scope.meanings |= parts
 
-    def _initial(self, name: str, state: _State, time: Time) -> Node:
+    def _along_second_axis(self, name: str, value: Node) -> Node:
+        (leaf, time), start = self._within[name], self._finished[name][1]
+        inside = dependents(topological([value]), lambda node: node is leaf)
+        crosses = any(n.op in _ALONG and covers(n.attr, time.axes) for n in inside)
+        if crosses or len(self._states) > 1 or not covers(start.collapsed, time.axes):
+            message = "a recurrence along two axes has one state, read one step back along each,"
+            raise self._states[name].blame.problem(f"{message} and an `initial` with neither axis")
+        return indexing.part(indexing.scan([leaf, value, start], time), 0)
+
+    def _initial(self, name: str, state: _State) -> Node:
         scope = self._scope
+        kept = [axis for axis in state.order if scope.op.axes.family(axis) != self._time[0]]
         if (formula := scope.op.initial.get(name)) is None:
             return ZERO
         node = scope.node(formula.expr)
         own = scope.op.axes.present(node)
-        scope.op.axes.meet([*own, *(axis for axis in state.order if axis not in time.axes)])
-        if self._moving([node]) or any(a not in state.order or a in time.axes for a in own):
-            allowed = ", ".join(scope.op.axes.family(a) for a in state.order if a not in time.axes)
+        scope.op.axes.meet([*own, *kept])
+        if self._moving([node]) or any(axis not in kept for axis in own):
+            allowed = ", ".join(map(scope.op.axes.family, kept))
             raise formula.expr.problem(f"the initial `{name}` may have only the axes [{allowed}]")
         return as_float(node)
 

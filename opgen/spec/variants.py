@@ -13,7 +13,7 @@ from opgen.graph import custom
 from opgen.graph.axes import common, covers
 from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_bool, as_float
 from opgen.graph.walk import reduced_axes, substitute, topological
-from opgen.spec import frame, subscripts
+from opgen.spec import frame, limits, subscripts
 from opgen.spec.calls import Callee, inline
 from opgen.spec.constants import Constants, from_python
 from opgen.spec.declaration import TRAIN, Declaration, Draw, Example, Param, Variant
@@ -314,13 +314,16 @@ class _Lowering:
                 if is_negative or node.varies == Varies.PER_ELEMENT or not is_whole_valued(node):
                     advice = "Build it from whole numbers, int params and `len`."
                     raise formula.expr.problem("a length must be a whole number", advice)
+                if node.op == "number" and node.attr > limits.AXIS_LENGTH:
+                    raise formula.expr.problem(f"a length may be at most {limits.AXIS_LENGTH:,}")
                 parts, known = topological([node]), node
                 if not any(part.op in ("length", "size") for part in parts):
                     known = self.lengths.setdefault(axis, node)
                 if any(part.op == "size" for part in parts):
                     raise formula.expr.problem("a length cannot use `size`", "Write `len(axis)`.")
                 if axis not in self.lengths or axis not in self.op.axes.counted:
-                    entry = (axis, node, f"the axis {axis}, by `lengths`,")
+                    text = f"the axis {axis}, by `lengths`,"
+                    entry = (axis, node, f"the last axis {axis[:-1]}" if "'" in axis else text)
                     known = self.op.axes.lengths.setdefault(axis, entry)[1]
                 if known is not node:
                     raise formula.expr.problem("a length cannot depend on a choice or a bool param")
