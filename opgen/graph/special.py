@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from fractions import Fraction
+from math import factorial
 from typing import Any
 
 import sympy
@@ -15,7 +16,8 @@ from opgen.graph import special_reals
 from opgen.graph.node import INF, NAN, PI, ZERO, Node, apply, equal, where
 
 _SCALAR_COST = 400
-_STIRLING_FROM = 20
+_STIRLING_FROM, _STIRLING_DEGREE = 12, 16
+"""From there on, so many powers of Stirling's series give float64's precision."""
 _EXPANDED: dict[str, Any] = {"arity": 1, "numpy": None, "c": None, "cost": 120}
 _ROOT_2, _ROOT_PI = apply("sqrt", 2), apply("sqrt", PI)
 
@@ -129,14 +131,18 @@ ROWS["log_ndtr_slope"] = _EXPANDED | {
 }
 
 
-def _stirling_rest(x: Node, order: int) -> Node:
-    """The tail of Stirling's series for lgamma, or its derivative. From `_STIRLING_FROM` on, what
-    it leaves out is below 1e-17."""
-    total, inverse = ZERO, 1 / x
-    for power, denominator in zip(range(9, 0, -2), (1188, -1680, 1260, -360, 12), strict=True):
-        term = Fraction(-power if order else 1, denominator)
-        total = term + (total if total is ZERO else total * inverse * inverse)
-    return total * inverse * inverse if order else total * inverse
+def _power_gap(x: Node, b: Node, power: int) -> Node:
+    """x**-power - (x + b)**-power, which does not cancel for a small b."""
+    return -apply("expm1", -power * apply("log1p", b / x)) * (1 / x) ** power
+
+
+def _stirling_gap(x: Node, b: Node, order: int) -> Node:
+    """How much the Bernoulli terms of polygamma's series fall from x to x + b, in magnitude."""
+    total = ZERO
+    for k in range(_STIRLING_DEGREE, 0, -2):
+        weight = Fraction(str(sympy.bernoulli(k))) * factorial(k + order - 1) / factorial(k)
+        total += weight * _power_gap(x, b, k + order)
+    return total
 
 
 def _betaln(a: Node, b: Node) -> Node:
@@ -144,17 +150,19 @@ def _betaln(a: Node, b: Node) -> Node:
     large, small = apply("maximum", a, b), apply("minimum", a, b)
     plain = apply("lgamma", large) - apply("lgamma", a + b)
     together = small - (large - Fraction(1, 2)) * apply("log1p", small / large)
-    together += _stirling_rest(large, 0) - _stirling_rest(a + b, 0) - small * apply("log", a + b)
+    together += _stirling_gap(large, small, -1) - small * apply("log", a + b)
     return apply("lgamma", small) + where((large > _STIRLING_FROM) & (small > 0), together, plain)
 
 
 def _polygamma_drop(a: Node, b: Node, order: Node) -> Node:
+    """For positive arguments, the two series are subtracted term by term."""
+    n, far = int(order.attr), a + _STIRLING_FROM
+    total = factorial(n - 1) * _power_gap(far, b, n) if n else apply("log1p", b / far)
+    total += _stirling_gap(far, b, n) + Fraction(factorial(n), 2) * _power_gap(far, b, n + 1)
+    for step in reversed(range(_STIRLING_FROM)):
+        total += factorial(n) * _power_gap(a + step, b, n + 1)
     plain = apply("polygamma", a, order) - apply("polygamma", a + b, order)
-    if order is not ZERO:
-        return plain
-    rest = _stirling_rest(a, 1) - _stirling_rest(a + b, 1)
-    together = rest - apply("log1p", b / a) - b / (a + b) / a / 2
-    return where((a > _STIRLING_FROM) & (b > 0), together, plain)
+    return where((a > 0) & (b > 0), total if n % 2 else -total, plain)
 
 
 ROWS["betaln"] = _EXPANDED | {
