@@ -51,6 +51,8 @@ class Binding:
     def match(self, slots: Sequence[Slot], node: Node, what: str, blame: Expr) -> Argument:
         """A slot `:axis` must be in `axes` already."""
         if node.varies != Varies.PER_ELEMENT:
+            if any(len(slot) > 1 for slot in slots):
+                raise blame.problem(f"{what} has joined axes, so it must be an array")
             return Argument(node, slots, ())
         order, rest = self._scope.orders.of(node), list(slots)
         if rest and rest[0][0].startswith(":"):

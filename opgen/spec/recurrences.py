@@ -5,8 +5,8 @@ Until all that such a group reads is defined, its values are formulas over `prev
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opgen.graph import indexing
 from opgen.graph.axes import covers
@@ -196,12 +196,14 @@ class Recurrences:
     def _replace(self, known: dict[Node, Node]) -> None:
         """The group's other values are now formulas over its states at all steps."""
         scope = self._scope
-        nodes = [node for node in scope.meanings.values() if isinstance(node, Node)]
+        nodes = _nodes_in(tuple(scope.meanings.values()))
         moving = self._moving(nodes)
         known = {old: new for old, new in known.items() if old in moving}
         new = rewritten(nodes, replacements=known, stop=lambda node: node not in moving)
         for name, meaning in scope.meanings.items():
-            scope.meanings[name] = new[meaning] if isinstance(meaning, Node) else meaning
+            scope.meanings[name] = _renewed(meaning, new)
+        for node in filter(moving.__contains__, nodes):
+            scope.orders.note(new[node], scope.orders.of(node))
         scope.subscripts |= {new[n]: label for n, label in scope.subscripts.items() if n in new}
         scope.required += [new[node] for node in scope.required if node in new]
 
@@ -235,6 +237,18 @@ class Recurrences:
 
     def unused_initial(self) -> list[str]:
         return [name for name in self._scope.op.initial if name not in self._finished]
+
+
+def _nodes_in(meaning: object) -> list[Node]:
+    if isinstance(meaning, tuple):
+        return [node for item in meaning for node in _nodes_in(item)]
+    return [meaning] if isinstance(meaning, Node) else []
+
+
+def _renewed(meaning: Any, new: Mapping[Node, Node]) -> Any:
+    if isinstance(meaning, tuple):
+        return tuple(_renewed(item, new) for item in meaning)
+    return new[meaning] if isinstance(meaning, Node) else meaning
 
 
 def _shift(axis: str, item: Expr) -> int:
