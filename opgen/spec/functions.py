@@ -104,6 +104,8 @@ def _extreme(scope: Scope, call: Expr) -> Node:
     if len(call.args) == 2:
         literal = second.args[0] if second.form == "unary" else second
         named = second.form == "name" and second.value in scope.op.axes.named
+        if (named or literal.form == "whole") and _compares_positions(scope, call):
+            return apply(elementwise, *map(scope.node, call.args))
         if literal.form == "whole" or (named and scope.op.names.resolve(second.value)):
             text = second.value if named else scope.node(second)
             advice = f"Write `{elementwise}(x, {text})` or `{call.value}(x, axis={text})`."
@@ -125,6 +127,18 @@ def _extreme(scope: Scope, call: Expr) -> Node:
     return functools.reduce(
         functools.partial(apply, elementwise), map(as_node, meanings, call.args)
     )
+
+
+def _compares_positions(scope: Scope, call: Expr) -> bool:
+    """As in `min(i, j)` and `max(t - 1, 0)`, where a reduction would have nothing to do."""
+    if not scope.op.frame:
+        return False
+    first, second = scope.node(call.args[0]), call.args[1]
+    ops = {part.op for part in topological([first])}
+    own = map(scope.op.axes.family, scope.op.axes.present(first))
+    if second.form != "name":
+        return "position" in ops and ops.isdisjoint(["array", "previous"])
+    return ("position" in ops or scope.op.axes.is_used) and second.value not in own
 
 
 def one_axis(axes: Axes, call: Expr) -> Axes:

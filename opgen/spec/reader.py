@@ -36,6 +36,7 @@ KEYS = (
 )
 _BESIDE_SCAN = ("scan", "doc", "see", "examples")
 _WITH_AXES = re.compile(r"([^\[\],]*?)\s*\[([^\[\]]*)\]")
+_OUTER_COMMA = re.compile(r",(?![^\[\]]*\])")
 OUTPUT_KEYS = ("formula", "dtype", "extra_rows")
 
 
@@ -98,6 +99,7 @@ class _Reader:
                 if section in fields:
                     read(fields[section])
                     unread.remove(section)
+        self._name_axes_as_subscripted()
         self._name_new_axes()
         op.has_all_names = bool(op.inputs) and not (misspelt or unread or self.lost_a_name)
         with problems.collect():
@@ -234,6 +236,24 @@ class _Reader:
         what = "a `let` or an output that declares its axes"
         self.op.initial = self._overrides(section, list(self.op.declared_axes), what)
 
+    def _name_axes_as_subscripted(self) -> None:
+        """In `y[i, j]: sum(a[i, k] * b[k, j], k)`, the subscripts declare the inputs' axes."""
+        op, found = self.op, dict[str | None, tuple[str, ...]]()
+        keys = op.declared_axes.values()
+        if op.axes.counted or not keys or any(ELLIPSIS in axes for axes in keys):
+            return
+        for subject, subscript in (part.args for part in op.parts() if part.form == "index"):
+            items = subscripts.items_of(subscript)
+            names = [i.value for i in items if i.form == "name" and not op.names.resolve(i.value)]
+            if subject.form == "name" and len(set(names)) == len(items):
+                found.setdefault(op.names.resolve(subject.value), tuple(names))
+        if all(i.name in found and not i.count and i.forms[0].axes is None for i in op.inputs):
+            op.inputs = [
+                replace(i, forms=tuple(replace(form, axes=found[i.name]) for form in i.forms))
+                for i in op.inputs
+            ]
+            op.axes.counted = op.axes.named = frame.merge([found[i.name] for i in op.inputs])
+
     def _name_new_axes(self) -> None:
         """Keys declare some, `lengths` others, and so does a new name as a whole subscript."""
         op, axes = self.op, self.op.axes
@@ -284,7 +304,7 @@ class _Reader:
         for key, value in entries_of(section, "`let`"):
             with self.problems.collect():
                 formula = self._formula(value)
-                texts = [key.text] if "[" in key.text else key.text.split(",")
+                texts = _OUTER_COMMA.split(key.text)
                 names = [self._with_axes(replace(key, text=text.strip()), "let") for text in texts]
                 self.op.lets[", ".join(names)] = formula
 

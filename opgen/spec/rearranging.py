@@ -59,7 +59,8 @@ def _concat(scope: Scope, call: Expr) -> Node:
         raise bound["arrays"].problem(f"write `{call.value}((a, b), axis)`")
     parts = [as_node(value, bound["arrays"]) for value in values]
     own = [axis_of(scope, part, bound.get("axis", 0), call) for part in parts]
-    if len(set(map(scope.op.axes.family, own))) > 1:
+    names = {*map(scope.op.axes.family, own)}
+    if any(len(names & {*map(scope.op.axes.family, scope.orders.of(x))}) > 1 for x in parts):
         raise call.problem("these are not the same axis in every operand", "Give it by its name.")
     edges = [ZERO, *itertools.accumulate(map(length_of, own))]
     place = along_slice(scope, own[0], edges[-1], call, f"the result of {call.value}")

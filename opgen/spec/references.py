@@ -27,6 +27,7 @@ _UNSUPPORTED = {
         ["unsqueeze", "squeeze", "expand_dims"],
         "Inputs line up by their named axes, as in `float[b, k]` and `float[b]`.",
     ),
+    **dict.fromkeys(["int", "long"], "Write `trunc(x)` or `floor(x)`, which can be a subscript."),
     "norm": "Write `sqrt(sum(x**2, axis))`.",
     "σ": "For the logistic function, write `sigmoid`.",
     "Φ": "For the normal distribution function, write `ndtr`.",

@@ -24,7 +24,7 @@ from opgen.graph.node import (
     reduction,
     where,
 )
-from opgen.graph.walk import arrays_in, topological
+from opgen.graph.walk import arrays_in, substitute, topological
 from opgen.spec import limits
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
@@ -243,7 +243,19 @@ def fixed(scope: Scope, expr: Expr, what: str) -> Node:
     node = whole(scope, expr, what)
     if node.varies == Varies.PER_ELEMENT:
         raise expr.problem(f"{what} may use only numbers, params and `len`")
-    return node
+    sizes = [n for n in topological([node], lambda n: n.op == "size") if n.op == "size"]
+    return substitute([node], {size: _as_length(scope, size, expr) for size in sizes})[0]
+
+
+def _as_length(scope: Scope, size: Node, blame: Expr) -> Node:
+    """`x.shape[-1]` in a bound is the length of that axis."""
+    (operand,), (axis, *others) = size.args, size.attr
+    require_all_axes(scope, operand)
+    if isinstance(axis, int):
+        axis = counted_axis(scope, operand, axis, blame)
+    if others or axis not in scope.op.axes.present(operand):
+        raise blame.problem("`size` here takes one of its operand's axes", "Or write `len(axis)`.")
+    return length_of(axis)
 
 
 def _slice(scope: Scope, axis: str, item: Expr) -> Node:
@@ -297,6 +309,8 @@ def declared(scope: Scope, name: str, node: Node, blame: Expr) -> Node:
     if extra := [axis for axis in own if axis not in names]:
         them = extra[0] if len(extra) == 1 else f"({', '.join(extra)})"
         advice = f"Nothing is summed implicitly: write `sum(..., {them})`, or declare it."
+        if axes.is_implicit:
+            advice = "Name the axes of the inputs too, as in `x: float[b, t]`."
         raise blame.problem(
             f"`{name}` is left with {listed(extra)}, which it does not declare", advice
         )

@@ -401,7 +401,13 @@ class _Lowering:
             if len(names) == 1:
                 self._bind(scope, key, meaning, formula.expr)
             elif isinstance(meaning, tuple) and len(meaning) == len(names):
-                scope.meanings.update(zip(names, meaning, strict=True))
+                for name, item in zip(names, meaning, strict=True):
+                    if name in self.op.declared_axes:
+                        item = subscripts.declared(
+                            scope, name, as_node(item, formula.expr), formula.expr
+                        )
+                    scope.meanings[name] = item
+                scope.recurrences.close_if_whole()
             else:
                 raise formula.expr.problem(f"`{key}` needs {len(names)} values")
             self.lets_lowered.add(key)

@@ -78,7 +78,7 @@ class WrittenOp:
         return () if self.leaves_frame else self.axes.frame
 
     def formula_of(self, name: str) -> Formula:
-        return self.lets.get(name) or self.results[name]
+        return next(f for key, f in (self.lets | self.results).items() if name in key.split(", "))
 
     @property
     def axis_params(self) -> list[str]:

@@ -20,6 +20,10 @@ def compiled(inputs, formula, more=""):
 
 
 CASES = [
+    (TD, "x * min(t, d)", [(2, 3)], lambda x: x * [[0, 0, 0], [0, 1, 1]]),
+    (TD, "x[max(t - 1, 0), min(d + 1, 1)]", [(3, 2)], lambda x: x[[0, 0, 1]][:, [1, 1]]),
+    ("[x]", "x[..., x.shape[-1] // 2:]", [(2, 4)], lambda x: x[:, 2:]),
+    (QK, "concat((q, k), 1)", [(2, 3, 4), (2, 5, 4)], lambda q, k: np.hstack([q, k])),
     (TD, "x @ x.T", [(3, 4)], lambda x: x @ x.T),
     (TD, "2 * x.T", [(3, 4)], lambda x: 2 * x.T),
     (TD, "sum(x.T, 0) + sum(x, 1)", [(3, 4)], lambda x: 2 * x.sum(1)),

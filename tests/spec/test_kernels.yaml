@@ -221,3 +221,29 @@ axis_named_input:
     k: {type: "float[i, d]", outside: 0}
   outputs:
     y[i, d]: q * sum(w * k[i - k, d], k)
+
+bare_product:
+  inputs: [a, b]
+  outputs:
+    y[j, i]: sum(a[i, k] * b[k, j], k)
+
+called_cell:
+  inputs:
+    x: float[t, b, g]
+    w: float[u, g]
+  let:
+    c[t, b, u], h[t, b, u]: cell(c[t - 1], x + h[t - 1] @ w)
+  outputs:
+    y: h * c
+
+cell:
+  inputs:
+    before: float[u]
+    gates: float[(half, u)]
+  lengths: {half: 2}
+  let:
+    keep, new: unstack(gates, half)
+    c: sigmoid(keep) * before + new
+  outputs:
+    state: c
+    h: tanh(c)
