@@ -12,9 +12,10 @@ import numpy as np
 
 from opgen.spec.declaration import Declaration
 from opgen.testing.calls import contiguous, gapped, shifted, transposed
-from opgen.testing.cases import Case, Geometry, array_case, problem_at
+from opgen.testing.cases import Case, Geometry, array_case, index_arrays, index_inputs, problem_at
 from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of, dtype_named
-from opgen.testing.frames import Array, BadAxes, Frame, dropped_axes
+from opgen.testing.fitting import derived, fits
+from opgen.testing.frames import Array, BadAxes, Frame
 from opgen.testing.labels import name_of
 from opgen.testing.settings import Setting
 from opgen.testing.steps import SteppedSetting
@@ -36,6 +37,8 @@ _ATTEMPTS = 4
 # The oracle sees all entries of a table this short, so that any of them can be picked.
 _SHORT_TABLE = 4
 _WILD = (np.nan, np.inf, -np.inf, 0)
+_SUBSCRIPTED = (0, 1, 1, 2, 2, 3, 3, 3, 4, 4, 5, 5, 6, 7, 9)
+_STRAYS = (-1, -2, -100, 100, 2**24 + 1, 2**31 - 1, -(2**31), 2**32, 2**53 + 1, 2**63 - 1, -(2**63))
 
 
 def backwards(xp: Any, array: Any) -> Any:
@@ -114,7 +117,7 @@ def random_arguments(declaration: Declaration, rng: Random) -> Arguments:
         shape = (rng.choice([32, 33, 65] if is_long else [1, 2, 3, 4]), *lengths)
     else:
         setting, rank = _ranked(declaration, params, rng)
-        shape = _shape(setting, rank, rng)
+        shape = (_fitting_shape if setting.subscripted_axes else _shape)(setting, rank, rng)
     shared = rng.choice(_FLOATS) if rng.random() < 0.75 or (scan and scan.layers) else None
     kinds = {x.name: x.forms[0].kind for x in declaration.inputs}
     dtypes = {n: shared or rng.choice(_FLOATS) for n, kind in kinds.items() if kind == "float"}
@@ -126,7 +129,6 @@ def random_arguments(declaration: Declaration, rng: Random) -> Arguments:
     )
     layouts = {name: rng.choice(list(LAYOUTS)) for name in strided if rng.random() < 0.6}
     wrt = tuple(name for name in kinds if kinds[name] == "float" and rng.random() < 0.5)
-    dropped = map(dropped_axes, setting.variant.outputs)
     return Arguments(
         rng.getrandbits(32),
         shape,
@@ -135,7 +137,7 @@ def random_arguments(declaration: Declaration, rng: Random) -> Arguments:
         dtypes,
         layouts,
         wrt or None,
-        keepdims=not scan and any(map(declaration.removes_axes, dropped)) and rng.random() < 0.3,
+        keepdims=not scan and setting.takes_keepdims and rng.random() < 0.3,
         threads=rng.choice([1, 2, 3]),
     )
 
@@ -175,6 +177,17 @@ def _shape(setting: Setting, rank: int, rng: Random) -> tuple[int, ...]:
         axis = max((a for a in range(rank) if a != special), key=shape.__getitem__)
         shape[axis] = (shape[axis] + 1) // 2
     return tuple(shape)
+
+
+def _fitting_shape(setting: Setting, rank: int, rng: Random) -> tuple[int, ...]:
+    frame = setting.frame((1,) * rank)
+    subscripted = {axis for axes in setting.subscripted_axes for axis in frame.resolve(axes)}
+    for _ in range(4 * _ATTEMPTS):
+        lengths = enumerate(_shape(setting, rank, rng))
+        shape = tuple(rng.choice(_SUBSCRIPTED) if a in subscripted else n for a, n in lengths)
+        if _frame(setting, shape, np.random.default_rng(0)) is not None:
+            break
+    return shape
 
 
 def _picked(setting: Setting, frame: Frame) -> int | None:
@@ -233,12 +246,16 @@ def case_of(setting: Setting, arguments: Arguments, types: Types) -> Case | None
     geometry = Geometry(arguments.shape, arguments.squeezed, arguments.keepdims)
     shapes = setting.shapes if isinstance(setting, SteppedSetting) else {}
     frame = Frame() if shapes else _frame(setting, arguments.shape, rng)
-    for _ in range(_ATTEMPTS):
+    if frame is None:
+        return None
+    for attempt in range(_ATTEMPTS):
         values, ties = dict(setting.numbers), rng.random() < 0.15
         for name in setting.arrays:
             shape = shapes[name] if shapes else geometry.shape_of(setting, name, frame)
             if name == INDEX:
                 array = _indices(shape, frame, _picked(setting, frame) or 0, rng)
+            elif name in index_inputs(setting):
+                array = next(index_arrays(setting, frame, shape, rng, attempt))[name]
             else:
                 array = _entries(types.arrays[name], shape, rng, ties)
             if arguments.layouts.get(name) == "zero_strides" and array.size and frame.rank:
@@ -258,7 +275,7 @@ def _has_bad_index(tape: Tape) -> bool:
     return any(entry.op == "constant" and math.isnan(entry.data) for entry in tape.entries)
 
 
-def _frame(setting: Setting, shape: tuple[int, ...], rng: np.random.Generator) -> Frame:
+def _frame(setting: Setting, shape: tuple[int, ...], rng: np.random.Generator) -> Frame | None:
     """The oracle sees at most eight distinct entries, which repeat at random to fill `shape`."""
     exact = setting.exact_axes(setting.frame(shape))
     picked = _picked(setting, setting.frame(shape))
@@ -271,7 +288,9 @@ def _frame(setting: Setting, shape: tuple[int, ...], rng: np.random.Generator) -
         if axis not in exact and shape[axis] > distinct:
             seen[axis], repeats[axis] = distinct, _repeating(shape[axis], distinct, rng)
         room //= max(seen[axis], 1)
-    return replace(setting.frame(tuple(seen)), repeats=repeats)
+    if (whole := derived(setting, tuple(seen))) is None or not fits(setting, whole):
+        return None
+    return replace(setting.frame(whole), repeats=repeats)
 
 
 def _repeating(length: int, distinct: int, rng: np.random.Generator) -> Array:
@@ -296,6 +315,15 @@ def _entries(dtype: DType, shape: tuple[int, ...], rng: np.random.Generator, tie
         return np.asarray(rng.integers(-2, 4, shape) * rng.choice([1, 1, 1, 7]))
     drawn = rng.choice(_ROUND, shape) if ties else 1.5 * rng.standard_normal(shape)
     return np.asarray(drawn).astype(dtype).astype(float)
+
+
+def stray_arrays(case: Case, arguments: Arguments) -> dict[str, Array]:
+    """The case's arrays, with about half of each index array negative or huge."""
+    rng, arrays = np.random.default_rng(arguments.seed), dict(case.arrays)
+    for name in index_inputs(case.setting):
+        shape = arrays[name].shape
+        arrays[name] = np.where(rng.random(shape) < 0.5, rng.choice(_STRAYS, shape), arrays[name])
+    return arrays
 
 
 def wild_arrays(case: Case, arguments: Arguments) -> dict[str, Array]:

@@ -22,6 +22,7 @@ from opgen.spec import load_text
 from opgen.spec.declaration import Declaration
 from opgen.stabilize import Choice, Context, Stabilizer
 from opgen.testing.calls import packed, unpacked
+from opgen.testing.cases import index_inputs
 from opgen.testing.cuda_host import received, sent
 from opgen.testing.dtypes import DType
 from opgen.testing.frames import Array
@@ -38,6 +39,7 @@ from tools.differential.arguments import (
     case_of,
     random_arguments,
     setting_of,
+    stray_arrays,
     wild_arrays,
 )
 from tools.differential.families import spec_of
@@ -146,12 +148,30 @@ class Experiment:
             if judge.check(self.case, quantity, Result(label, np.asarray(array), places)):
                 judged.add(quantity)
         self._check_wild(backend)
+        if index_inputs(self._setting):
+            self._check_strays(backend)
         return judged
+
+    def _check_strays(self, backend: str) -> None:
+        """Any index is refused, or read as on NumPy. A device cannot refuse, and must survive."""
+
+        def nans(name: str) -> list[Any] | None:
+            try:
+                found = self.results(name, stray_arrays(self.case, self._arguments))
+            except IndexError:
+                return None
+            return [
+                np.isnan(np.asarray(x, float)).tolist() for q, _, x, *_ in found if q == "value"
+            ]
+
+        expected, actual = nans("numpy"), nans(backend)
+        if actual != expected and not (backend == "cupy" and expected is None):
+            raise AssertionError(f"{backend}: stray indices are not met as they are on NumPy")
 
     def _check_wild(self, backend: str) -> None:
         """Among NaNs and infinities, seeds of 0 give 0, and values are NaN where NumPy's are."""
         references = self._wild_on_numpy
-        found = references if backend == "numpy" else self.results(backend, wild=True)
+        found = references if backend == "numpy" else self.results(backend, self._wild, 0)
         for (quantity, label, array, *_), reference in zip(found, references, strict=True):
             actual, expected = np.asarray(array, float), np.asarray(reference[2], float)
             wrong = np.isnan(actual) != np.isnan(expected) if quantity == "value" else actual != 0
@@ -166,14 +186,19 @@ class Experiment:
 
     @functools.cached_property
     def _wild_on_numpy(self) -> list[_Found]:
-        return self.results("numpy", wild=True)
+        return self.results("numpy", self._wild, 0)
 
-    def results(self, backend: str, *, wild: bool = False) -> list[_Found]:
+    def results(
+        self, backend: str, point: dict[str, Array] | None = None, scale: int = 1
+    ) -> list[_Found]:
+        """At the case's arrays, or at `point`. `scale` multiplies the seeds."""
         case, types, op = self.case, self._types, self._op
         self._on_device = backend == "cupy"
         inputs = [x.name for x in self.declaration.inputs]
-        point, scale = (self._wild, 0) if wild else (case.arrays, 1)
-        arrays = {name: self._laid(name, a, types.arrays[name]) for name, a in point.items()}
+        arrays = {
+            name: self._laid(name, a, types.arrays[name])
+            for name, a in (point or case.arrays).items()
+        }
         before = {name: _on_host(array).tobytes() for name, array in arrays.items()}
         rest = nested(arrays)
         primals = tuple(map(rest.pop, inputs))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from random import Random
 
-from tools.differential.formulas import INDEX, Writer, random_spec
+from tools.differential.along_axes import attention, recurrences, subscripts
+from tools.differential.formulas import INDEX, random_spec
+from tools.differential.parts import Parts, declared
 from tools.differential.terms import Spec, Term
 
 _NORMALISING = [
@@ -16,50 +18,12 @@ _NORMALISING = [
 _IN_LOGS = ["{0} - log(sum(exp({0}), @))", "{1} - log(sum(exp({0} + {1}), @))"]
 
 
-class _Parts:
-    """Draws terms over chosen names."""
-
-    def __init__(self, rng: Random, inputs: dict[str, str], axes: Sequence[str] = ()) -> None:
-        self.rng, self.writer = rng, Writer(rng, reduces=bool(axes))
-        self.writer.inputs, self.writer.axes = inputs, list(axes) or ["-1"]
-        self.writer.last_axis = self.writer.axes[-1]
-        self.let: dict[str, Term] = {}
-        if rng.random() < 0.3:
-            self.writer.params["a"] = "0.75"
-            self.writer.scalars += ["a"] * 8
-
-    def term(self, names: Sequence[str], budgets: Sequence[int] = (0, 0, 1, 2)) -> Term:
-        """A term that has all the axes of the first of `names`."""
-        self.writer.floats, first = list(names), Term(names[0])
-        if not (budget := self.rng.choice(budgets)):
-            return first
-        return Term(self.rng.choice(["{} + {}", "{} * {}"]), (first, self.writer.real(budget)))
-
-    def name(self, term: Term) -> str:
-        self.let[name := f"p{len(self.let)}"] = term
-        return name
-
-    def spec(self, *results: Sequence[str]) -> Spec:
-        outputs = {name: self.term(names) for name, names in zip("yzu", results, strict=False)}
-        writer = self.writer
-        return Spec("f", writer.inputs, outputs, writer.params, writer.random, self.let)
-
-
-def _declared(rng: Random, axes: dict[str, str]) -> dict[str, str]:
-    """Each letter is an axis. Inputs come in any order that leaves one frame possible."""
-    order = rng.sample(letters := sorted(set("".join(axes.values()))), len(letters))
-    return {
-        name: f"{'int' if name == INDEX else 'float'}[{', '.join(sorted(own, key=order.index))}]"
-        for name, own in axes.items()
-    }
-
-
 def contractions(rng: Random) -> Spec:
     """Sums of products over named axes, where each factor lacks an axis."""
     batch, inner = rng.choice(["", "", "d"]), rng.choice(["k", "k", "k", "kl"])
     axes = {"x": f"b{inner}{batch}", "w": f"c{inner}{rng.choice(['', batch])}"}
     axes["v"] = rng.choice(["bc", "c", inner, "ck"])
-    parts, summed = _Parts(rng, _declared(rng, axes)), f"({', '.join(inner)},)"
+    parts, summed = Parts(rng, declared(rng, axes)), f"({', '.join(inner)},)"
     left, right = (
         parts.term([name, *(["v"] if set(axes["v"]) <= set(axes[name]) else [])]) for name in "xw"
     )
@@ -77,7 +41,7 @@ def lookups(rng: Random) -> Spec:
     """`pick` where the index has axes that the table lacks."""
     table, index = rng.choice(["k", "kc", "kc", "kcd"]), rng.choice(["b", "b", "bl", "bd", "bc"])
     axes = {"x": table, INDEX: index, "w": rng.choice([table, "k"]), "v": rng.choice(["b", index])}
-    parts = _Parts(rng, _declared(rng, axes), ["k"][: rng.random() < 0.3])
+    parts = Parts(rng, declared(rng, axes), ["k"][: rng.random() < 0.3])
     parts.writer.picks = False
     rows = [
         parts.name(Term(f"pick({{}}, {INDEX}, k)", (parts.term(names),)))
@@ -91,8 +55,8 @@ def chains(rng: Random) -> Spec:
     """Reductions along alternating axes, each of the result of the last."""
     named = rng.random() < 0.5
     axes = {"x": rng.choice(["bk", "bk", "bck"]), "w": rng.choice(["b", "k", "bk"])}
-    inputs = _declared(rng, axes) if named else dict.fromkeys(axes, "float")
-    parts, in_logs = _Parts(rng, inputs), rng.random() < 0.3
+    inputs = declared(rng, axes) if named else dict.fromkeys(axes, "float")
+    parts, in_logs = Parts(rng, inputs), rng.random() < 0.3
     last = parts.name(Term("{}" if in_logs else "{}**2 + 0.5", (parts.term(["x", "w"]),)))
     along = rng.sample(["b", "k"] if named else ["-2", "-1"], 2)
     for step in range(rng.randint(2, 7)):
@@ -104,7 +68,7 @@ def chains(rng: Random) -> Spec:
 
 def products(rng: Random) -> Spec:
     """`@`, `.T` and `reshape` of matrices, whose extents are letters here."""
-    parts = _Parts(rng, dict.fromkeys("xwv", "float"), ["0", "-1"][: 2 * (rng.random() < 0.5)])
+    parts = Parts(rng, dict.fromkeys("xwv", "float"), ["0", "-1"][: 2 * (rng.random() < 0.5)])
     shapes = {"x": "nk", "w": rng.choice(["km", "mk"]), "v": rng.choice(["nm", "mm", "kn"])}
     parts.writer.reads_x = False
     if rng.random() < 0.15:
@@ -142,7 +106,7 @@ def scans(rng: Random) -> Spec:
     multiplies, layers = rng.random() < 0.5, rng.random() < 0.3
     axes = [] if rng.random() < 0.5 else ["-1"] if multiplies or layers else ["0", "-1", "-1"]
     states = ["h", "c"][: rng.choice([1, 1, 2])]
-    parts = _Parts(rng, dict.fromkeys([*states, "x", "w"], "float"), axes)
+    parts = Parts(rng, dict.fromkeys([*states, "x", "w"], "float"), axes)
     writer, names = parts.writer, [*states, "x", "w"]
     if rng.random() < 0.15:
         writer.add_callee()
@@ -170,7 +134,17 @@ def scans(rng: Random) -> Spec:
 
 
 FAMILIES: dict[str, Callable[[Random], Spec]] = {
-    family.__name__: family for family in (contractions, lookups, chains, products, scans)
+    family.__name__: family
+    for family in (
+        contractions,
+        lookups,
+        chains,
+        products,
+        scans,
+        subscripts,
+        attention,
+        recurrences,
+    )
 }
 
 

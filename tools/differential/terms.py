@@ -57,6 +57,8 @@ class Spec:
     callee: Spec | None = None
     scan: str = ""
     """The `scan` of an op `s`, which follows this one."""
+    lengths: Mapping[str, str] = field(default_factory=dict)
+    initial: Mapping[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         outputs = {name: f'"{term}"' for name, term in self.outputs.items()}
@@ -64,6 +66,7 @@ class Spec:
             outputs[name] = f"{{formula: {outputs[name]}, dtype: {self.dtypes[name]}}}"
         sections = {
             **{"inputs": self.inputs, "params": self.params, "random": self.random},
+            **{"lengths": self.lengths, "initial": self.initial},
             **{"let": self.let, "outputs": outputs, "backward": self.backward},
         }
         lines = [*([str(self.callee)] if self.callee else []), f"{self.name}:"]
@@ -77,7 +80,16 @@ class Spec:
         """Some of these are not valid, as where a name that is still used has gone."""
         if self.callee:
             yield replace(self, callee=None)
-        for section in ("outputs", "backward", "let", "dtypes", "random", "params", "inputs"):
+        for section in (
+            "outputs",
+            "backward",
+            "let",
+            "dtypes",
+            "random",
+            "params",
+            "inputs",
+            "initial",
+        ):
             entries = getattr(self, section)
             for name in entries:
                 yield replace(self, **{section: {n: e for n, e in entries.items() if n != name}})
