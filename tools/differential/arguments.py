@@ -20,6 +20,7 @@ from opgen.testing.labels import name_of
 from opgen.testing.settings import Setting
 from opgen.testing.steps import SteppedSetting
 from opgen.testing.tape import Tape
+from tools.differential.blocks import BLOCKINGS
 from tools.differential.formulas import INDEX
 
 # Around the widths of a vector, a warp, a block, a tile, a thread's task and a resident row.
@@ -85,11 +86,13 @@ class Arguments:
     wrt: tuple[str, ...] | None
     keepdims: bool
     threads: int
+    blocking: tuple[int, int] | None
+    """See `BLOCKINGS`."""
 
     def simpler(self) -> Iterator[Arguments]:
         plain = {n: "float64" if "float" in dtype else "int64" for n, dtype in self.dtypes.items()}
         changes: list[dict[str, Any]] = [{"layouts": {}}, {"dtypes": plain}, {"squeezed": {}}]
-        changes += [{"wrt": None}, {"keepdims": False}, {"threads": 1}]
+        changes += [{"wrt": None}, {"keepdims": False}, {"threads": 1}, {"blocking": None}]
         for axis, length in enumerate(self.shape):
             shorter = (n for n in (1, 2, 3, 65, 4097) if n < length)
             changes += [
@@ -139,6 +142,7 @@ def random_arguments(declaration: Declaration, rng: Random) -> Arguments:
         wrt or None,
         keepdims=not scan and setting.takes_keepdims and rng.random() < 0.3,
         threads=rng.choice([1, 2, 3]),
+        blocking=rng.choice([None, *BLOCKINGS]),
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Iterator
@@ -42,6 +43,7 @@ from tools.differential.arguments import (
     stray_arrays,
     wild_arrays,
 )
+from tools.differential.blocks import tiny_blocks
 from tools.differential.families import spec_of
 from tools.differential.terms import Spec
 
@@ -213,14 +215,17 @@ class Experiment:
         wrt = tuple(name for name in self._arguments.wrt or () if name in moving) or None
         config = opgen.config(backend=backend, threads=self._arguments.threads)
         by_name = dict(zip(inputs, primals, strict=True))
-        with config, warnings.catch_warnings():
+        blocking = self._arguments.blocking
+        blocks = tiny_blocks(*blocking) if blocking else contextlib.nullcontext()
+        with config, blocks, warnings.catch_warnings():
             warnings.simplefilter("error")
             values = op(**by_name, **rest, out=self._out())
             saved, pullback = op.vjp(**by_name, **rest, wrt=wrt)
+            gradients = pullback(packed(cotangents), out=self._gradients_out(wrt or moving))
             found = [
                 *self._by_output("value", values),
                 *self._by_output("value", saved),
-                *self._by_input("vjp", pullback(packed(cotangents)), wrt or moving),
+                *self._by_input("vjp", gradients, wrt or moving),
                 *self._by_output("jvp", op.jvp(primals, tangents, **rest)[1]),
                 *self._by_input("hvp", op.hvp(primals, cotangents, tangents, **rest), moving),
             ]
@@ -239,6 +244,16 @@ class Experiment:
         pairs = zip(self.case.by_output, self._types.outputs, strict=True)
         blanks = [self._laid("out", np.full(at.shape, np.nan), dtype) for at, dtype in pairs]
         return packed(self._as_outputs(blanks))
+
+    def _gradients_out(self, wanted: tuple[str, ...]) -> Any:
+        if self._arguments.layouts.get("out", "zero_strides") == "zero_strides":
+            return None
+        blanks = {
+            label: self._laid("out", np.full(places.shape, np.nan), self._types.arrays[label])
+            for label, places in self.case.by_input.items()
+            if name_of(label) in wanted
+        }
+        return tuple(nested(blanks).get(given.name) for given in self.declaration.inputs)
 
     def _as_outputs(self, arrays: list[Array]) -> tuple[Any, ...]:
         return tuple(nested(dict(zip(self.case.setting.outputs, arrays, strict=True))).values())

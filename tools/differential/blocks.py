@@ -1,0 +1,31 @@
+"""Makes the runtime cut small arrays into blocks, as it otherwise does only with large ones."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from opgen.runtime import steps
+from opgen.runtime.blocks import grid, phases, results
+from opgen.runtime.blocks.work import Arrays
+
+BLOCKINGS = ((1, 64), (2, 16), (2, 4), (4, 8), (1, 2))
+"""The least extent of a block, and how many times its budget fits in the largest array."""
+
+
+@contextlib.contextmanager
+def tiny_blocks(least: int, parts: int) -> Iterator[None]:
+    def planner(arrays: Arrays, *arguments: Any, **options: Any) -> phases.Planner:
+        made = phases.Planner(arrays, *arguments, **options)
+        made._budget = max(arrays.most_given * arrays.frame.compute.itemsize // parts, 1)
+        return made
+
+    with (
+        mock.patch.object(steps, "Planner", planner),
+        mock.patch.multiple(phases, _LEAST_ROWS=least, _LEAST_LINE=least, _LONG_RUN=least),
+        mock.patch.object(grid, "_STEP", least),
+        mock.patch.object(results, "_FEW_TERMS", least),
+    ):
+        yield
