@@ -63,8 +63,9 @@ class Plan:
         places: Mapping[str, Place],
         outs: Sequence[Any],
         *,
-        in_blocks: bool = True,
+        block: Sequence[tuple[Kernel | ArrayStep, list[str]]] = (),
     ) -> None:
+        """The plan of one `block` runs just those steps, each for those of its stores."""
         self._program, self._frame, self._target = program, frame, target
         self._places = dict(places)
         self._index = {name: index for index, name in enumerate([*arrays, *places])}
@@ -77,8 +78,8 @@ class Plan:
             if is_array(array)
         }
         self._steps: list[_Step] = []
-        live = live_kernels(program, places)
-        if in_blocks and self._may_use_blocks(live):
+        live = block or live_kernels(program, places)
+        if not block and self._may_use_blocks(live):
             self._prepare_in_blocks(live, [*self._layouts, *places])
         else:
             for kernel, stores in live:

@@ -21,7 +21,6 @@ class LoopedPhase:
         self._grid, self._plans = Grid(phase, arrays), dict[Any, Any]()
         constants = arrays.program.from_frame.items()
         self._program = arrays.program._replace(
-            steps=tuple(work.step._replace(stores=work.stores) for work in phase.works),
             from_frame={n: each for n, each in constants if not isinstance(each, Position | First)},
         )
 
@@ -59,8 +58,9 @@ class LoopedPhase:
                 n: window.part(arrays.place(n)).retyped(window.compute) for n in phase.results
             }
             named, outs = dict(zip(phase.reads, parts, strict=True)), (None,) * len(places)
+            block = [(work.step, list(work.stores)) for work in phase.works]
             self._plans[key] = self._plan(
-                self._program, window, self._target, named, places, outs, in_blocks=False
+                self._program, window, self._target, named, places, outs, block=block
             )
         return self._plans[key]
 
