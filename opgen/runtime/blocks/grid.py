@@ -50,8 +50,9 @@ class Blocks(NamedTuple):
     extents: Any
 
     def shape(self, frame: Shape, extents: Shape) -> Shape:
+        """No step of a phase spans an empty axis, so its arrays all have one entry there."""
         own = dict(zip(self.axes, extents, strict=True))
-        return tuple(own.get(axis, extent) for axis, extent in enumerate(frame))
+        return tuple(own.get(axis, max(extent, 1)) for axis, extent in enumerate(frame))
 
 
 class Grid:
