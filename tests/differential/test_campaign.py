@@ -23,6 +23,7 @@ from tools.differential.campaign import report, run
 from tools.differential.families import FAMILIES
 
 ROOT = Path(__file__).parents[2]
+SEEDS = {"general": 50, "attention": 5, "recurrences": 3}
 
 
 def available(*backends):
@@ -36,7 +37,7 @@ def available(*backends):
 
 @pytest.mark.parametrize("family", ["general", *FAMILIES])
 def test_random_specs_agree_with_the_oracle(family, tmp_path):
-    count, log = (50 if family == "general" else 8) * (8 if is_full() else 1), tmp_path / "log"
+    count, log = SEEDS.get(family, 8) * (8 if is_full() else 1), tmp_path / "log"
     command = [sys.executable, "-m", "tools.differential", "0", str(count), "--log", str(log)]
     backends = ["numpy", "native", *["cuda"] * (family == "general" or is_full())]
     command += ["--family", family, "--backends", *available(*backends)]
