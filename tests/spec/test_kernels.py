@@ -256,6 +256,13 @@ def test_a_recurrence_along_two_axes_runs_natively():
     assert_allclose(found["native"], found["numpy"])
 
 
+@pytest.mark.parametrize("name", ["soft_dtw", "called_cell"])
+def test_on_a_device(cupy, name):
+    point = point_of(name)
+    found = op_named(name)(*map(cupy.asarray, point))
+    assert_allclose(found.get(), CASES[name][0](*point))
+
+
 def test_axes_loads_and_recurrences_are_shown():
     text = describe(declarations()["wave"], op_named("wave"))
     assert text.startswith("wave(u0, c, steps=4) -> u[t, x]")
