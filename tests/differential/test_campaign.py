@@ -133,11 +133,19 @@ def lost_terms_of_a_weight_gradient(patch):
     patch.setattr(interpreter, "joined", lambda arrays: joined(arrays[1:] or arrays))
 
 
+def reversed_scatter(patch):
+    add_rows = HostArrays.add_rows
+    patch.setattr(HostArrays, "add_rows", lambda *given: add_rows(*given)[::-1])
+
+
 @pytest.mark.parametrize(
     ("plant", "family"),
     [
         (reversed_inner_axis, "contractions"),
         (repeated_indices_counted_once, "lookups"),
+        (reversed_scatter, "subscripts"),
+        (reversed_inner_axis, "attention"),
+        (wrong_slope, "recurrences"),
         (halved_maximum_slope, "chains"),
         (lost_terms_of_a_weight_gradient, "products"),
         (lost_terms_of_a_weight_gradient, "scans"),
