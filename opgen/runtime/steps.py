@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from opgen.runtime.arrays import steps as array_steps
 from opgen.runtime.arrays import time_loops
 from opgen.runtime.blocks.looped import LoopedPhase
 from opgen.runtime.blocks.native import NativePhase
-from opgen.runtime.blocks.phases import Phase, Planner
+from opgen.runtime.blocks.phases import PAIRS_PER_ENTRY, Phase, Planner
 from opgen.runtime.blocks.work import Arrays
 from opgen.runtime.engines import Run, Target, prepared_together
 from opgen.runtime.frame import Frame, JoinedPlace, OneStep, Place, scalar_values
@@ -162,7 +163,11 @@ class Plan:
     def _may_use_blocks(self, live: Sequence[tuple[Kernel | ArrayStep, list[str]]]) -> bool:
         engine, xp, _ = self._target
         is_able = xp is not np if engine.on_device else hasattr(engine, "launcher")
-        return is_able and (len(live) > 1 or any(type(step) is ArrayStep for step, _ in live))
+        if not is_able or len(live) != 1:
+            return is_able and bool(live)
+        sizes = (math.prod(place.aligned) for place in self._frame.places.values())
+        is_over_pairs = math.prod(self._frame.shape) > PAIRS_PER_ENTRY * max(sizes, default=1)
+        return is_over_pairs or type(live[0][0]) is ArrayStep
 
     def _prepare_in_blocks(
         self, live: Sequence[tuple[Kernel | ArrayStep, list[str]]], given: Sequence[str]

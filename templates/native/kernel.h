@@ -23,6 +23,9 @@ typedef double og_int;
     void OG_LOOP(const og_tile *restrict tiles, const double *restrict scalars, ptrdiff_t lines, \
                  ptrdiff_t width, const char *const *restrict ahead)
 #define OG_LINE(type, tile, line) ((type *)((tile).data + (line) * (tile).stride))
+#define OG_SINGLE(type, name, tile) \
+    type name;                      \
+    __builtin_memcpy(&name, OG_LINE(char, tile, line), sizeof name);
 #define OG_EACH_LINE for (ptrdiff_t line = 0; line < lines; line++)
 
 /* The launcher never passes an output that overlaps another tile. */

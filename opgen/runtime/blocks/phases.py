@@ -19,6 +19,7 @@ _LEAST_ROWS = 64  # Of a product, which packs its other operand for each block.
 _LEAST_LINE = 64
 _LONG_RUN = 256  # Bytes that could have been read in the time that a jump in memory takes.
 _PLAIN_PRODUCT = 2**26  # Multiplications in one matrix, from which BLAS is quicker.
+PAIRS_PER_ENTRY = 64
 _MOST_CUTS, _MOST_AXES = 4, 8
 ENOUGH_TASKS = 8
 
@@ -71,7 +72,9 @@ class Planner:
         return arrays.size(name) > arrays.most_given and arrays.bytes(name) > self._budget
 
     def _is_reason(self, work: Work) -> bool:
-        is_quicker = work.how != "kernel" and not self._on_device
+        # A kernel over pairs adds up faster in a block's own arrays, which lie as its loops run.
+        is_over_pairs = math.prod(work.loop) > PAIRS_PER_ENTRY * self._arrays.most_given
+        is_quicker = (work.how != "kernel" or is_over_pairs) and not self._on_device
         return is_quicker or any(map(self._is_large, work.stores))
 
     def _can_join(self, work: Work) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from opgen.runtime.native.bodies import call_of, loop_around
@@ -33,6 +34,12 @@ class Writes(NamedTuple):
     """How many arrays it asks for, and the size of their items."""
     streamed: Collection[str] = ()
     """Those of `kept` that go to memory, past the caches."""
+    totals: Mapping[str, str] = MappingProxyType({})
+    """Added, line upon line, into the row value of this name."""
+
+    @property
+    def every(self) -> set[str]:
+        return {*self.kept, *self.stacked, *self.folded, *self.totals}
 
 
 def lanes_of(name: str) -> str:
@@ -49,10 +56,18 @@ def goes_by_blocks(tiling: Tiling, stage: Stage) -> bool:
 
 
 def instantiate(
-    launch: Launch, tiling: Tiling, stage: Stage, writes: Writes, halves: Mapping[str, str]
+    launch: Launch,
+    tiling: Tiling,
+    stage: Stage,
+    writes: Writes,
+    halves: Mapping[str, str],
+    singles: Collection[str],
 ) -> Loop:
-    """`halves` gives the type of each tile that is not of floats, and is converted by blocks."""
-    wanted = {*writes.kept, *writes.stacked, *writes.folded}
+    """`halves` gives the type of each tile that is not of floats, and is converted by blocks.
+
+    `singles` have one value for each line.
+    """
+    wanted = writes.every
     reads = {read for name in wanted for read in stage.writes[name]}
     row_values = frozenset() if stage.per_row else launch.row_values
     slots: list[str] = []
@@ -82,6 +97,9 @@ def instantiate(
             per_line.append(f"const char *const h{local} = OG_LINE(char, {tile_of(name)}, line);")
             before.append(f"OG_WIDEN({halves[name]}, {local}, h{local})")
             return f"{local}[j]"
+        if name in singles:
+            per_line.append(f"OG_SINGLE({stored}, {local}, {tile_of(name)})")
+            return local
         line = f"OG_LINE({stored}, {tile_of(name)}, {'0' if name in row_values else 'line'})"
         if name in row_values and not tiling.rows_across:
             per_line.append(f"const {stored} {local} = {line}[line];")
@@ -111,6 +129,9 @@ def instantiate(
         if name in writes.stacked:
             per_call.append(f"OG_STACK(t{index}, {tile_of(name)})")
             stores.append(f"t{index}[i] += {term};")
+        if name in writes.totals:
+            per_call.append(f"OG_STACK(total{index}, {tile_of(writes.totals[name])})")
+            stores.append(f"total{index}[i] += {term};")
         if name in writes.folded:
             per_line.append(f"OG_PARTIAL_SUMS(lanes{index})")
             stores.append(f"lanes{index}[j] += {term};")

@@ -23,6 +23,7 @@ _PLAIN, _STACKED, _HELD = range(3)
 
 _NEAR = 4096  # Bytes ahead that a single pass asks for.
 _MOST_AHEAD = 6
+_FEW_LINES = 8  # So many are summed in the compute type, by the loop that makes them.
 _STREAMED_BYTES = 2**25
 _STREAMED_LINE = 512  # A line's ragged end is written twice, which is slow past the caches.
 
@@ -50,6 +51,7 @@ class Schedule:
             for work in passes:
                 self._carried.update(self._from_earlier(work))
         self._halves = self._converted_by_loops()
+        self._singles = self._one_for_each_line()
         self._held: set[str] = set()
         self._ahead = self._prefetches(passes)
         loaded = [name for name in self._reads if name in self._rows]
@@ -110,7 +112,7 @@ class Schedule:
         elif operand.summed:
             routine = routines.mover("float64", stored)
             adders = [routines.reducer("sum", tile), routines.reducer("sum", "float64")]
-        elif operand.name in self._halves:
+        elif operand.name in self._halves or operand.name in self._singles:
             pass
         elif stored != tile or not self._has_whole_lines(operand, strides):
             ends = (stored, tile) if operand.name in self._reads else (tile, stored)
@@ -150,6 +152,20 @@ class Schedule:
             ):
                 found[name] = dtype.name
         return found
+
+    def _one_for_each_line(self) -> set[str]:
+        """The arrays that are broadcast along the lines, and that loops can read as they are."""
+        launch, tiling = self._launch, self._tiling
+        if not tiling.converts or tiling.flat or not tiling.long_lines:
+            return set()
+        terms = {stage.term for stage in launch.stages if isinstance(stage, Reduce)}
+        return {
+            operand.name
+            for operand, strides in zip(launch.reads, tiling.strides, strict=False)
+            if not (operand.drawn or operand.per_row or operand.name in terms)
+            and not strides[len(tiling.kept) - 1 if tiling.rows_across else -1]
+            and operand.layout.dtype.name == self._tile_type(operand.name)
+        }
 
     def _prefetches(self, passes: Sequence[Sweep]) -> dict[int, list[tuple[int, int]]]:
         """For each stage, by id, the (operand, distance) of the memory that it should ask for.
@@ -226,7 +242,7 @@ class Schedule:
         calls = [(stage, self._writes_of(stage, work), True) for stage in work.stages]
         if not self._tiling.resident:
             calls = self._recomputed(self._from_earlier(work)) + calls
-        made = [(stage, {*w.kept, *w.stacked, *w.folded}) for stage, w, _ in calls]
+        made = [(stage, writes.every) for stage, writes, _ in calls]
         names = [name for stage, wanted in made for name in self._inputs(stage, wanted)]
         names += [reduction.term for reduction in work.reductions]
         block: list[Instruction] = [
@@ -237,6 +253,8 @@ class Schedule:
         for stage, writes, stores in calls:
             block += self._call(stage, writes, stores=stores)
         for how, term, result in work.reductions:
+            if any(result in writes.totals.values() for _, writes, _ in calls):
+                continue
             folded = how == "sum" and any(term in writes.folded for _, writes, _ in calls)
             slot = self._slot(lanes_of(term) if folded else term)
             of_tile = routines.reducer(how, self._tile_type(term))
@@ -250,11 +268,17 @@ class Schedule:
         live, tiling = self._live_writes(stage), self._tiling
         count = len(self._ahead[id(stage)])
         prefetches = (count, self._item_size if count else 0)
-        if tiling.rows_across or tiling.flat or not goes_by_blocks(tiling, stage):
+        is_short = tiling.rows_across and tiling.chunks == 1 and tiling.tile_reduced <= _FEW_LINES
+        if tiling.rows_across != is_short or tiling.flat or not goes_by_blocks(tiling, stage):
             return Writes(live, prefetches=prefetches)
         folded = live & {term for how, term, _ in work.reductions if how == "sum"}
         still_read = {reduction.term for reduction in work.reductions if reduction.how != "sum"}
         still_read |= self._carried.union(self._writes, *(s.reads for s in work.stages))
+        if is_short:
+            totals = {
+                r.term: r.result for r in work.reductions if r.how == "sum" and r.term in live
+            }
+            return Writes(live - (folded - still_read), prefetches=prefetches, totals=totals)
         kept_strides = {
             name: tiling.strides[self._writes[name]][: len(tiling.kept)]
             for name in live.intersection(self._writes)
@@ -283,9 +307,12 @@ class Schedule:
         if self._tiling.general:
             *fills, loop = general.loops(self._launch, self._tiling, stage, writes)
         else:
-            fills, loop = [], instantiate(self._launch, self._tiling, stage, writes, self._halves)
+            kinds = self._halves, self._singles
+            fills, loop = [], instantiate(self._launch, self._tiling, stage, writes, *kinds)
         written = [name for name in loop.slots if name not in stage.reads]
-        stored = [name for name in written if stores and name in self._writes]
+        stored = [
+            name for name in written if stores and name in self._writes and name in stage.writes
+        ]
         direct = set() if stage.per_row else set(stored) - self._carried
         block: list[Instruction] = [
             [_HOLD, self._slot(name)]
@@ -304,7 +331,8 @@ class Schedule:
         return self._slots.setdefault(name, len(self._slots))
 
     def _load(self, name: str) -> Instruction:
-        return [_POINT if name in self._halves else _LOAD, self._slot(name), self._reads[name]]
+        is_in_place = name in self._halves or name in self._singles
+        return [_POINT if is_in_place else _LOAD, self._slot(name), self._reads[name]]
 
     def _store(self, name: str, stacked: bool = False) -> Instruction:
         form = _HELD if name in self._held else _STACKED if stacked else _PLAIN

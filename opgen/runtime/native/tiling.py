@@ -50,7 +50,7 @@ class Tiling(NamedTuple):
     beyond_cache: bool
     """Whether the arrays are so large that loops should prefetch, and write past the caches."""
     converts: bool = True
-    """Whether loops may read and write half types themselves."""
+    """Whether loops may read and write half types, and read broadcast arrays, themselves."""
     general: bool = False
     """Whether to use the loops of `general.py`. They take no `Writes` but those that are kept."""
 

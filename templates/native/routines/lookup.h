@@ -28,23 +28,36 @@ typedef void og_transfer(char *dense, char *table, word excess, og_dimension lin
 
 static inline bool og_is_inside(double index, word length) { return index >= 0 && index < length; }
 
+#define OG_TESTED 32 /* The indices that are compared at once. */
+#define OG_INDEX(n) *(const double *)(at + (n) * stride)
+
+/* How many of `most` indices, which start outside the table, stay there. */
+static inline word og_absence(const char *at, word stride, word most, word length) {
+    word count = stride ? 1 : most;
+    for (const double end = length; stride == sizeof(double) && count + OG_TESTED <= most; count += OG_TESTED) {
+        const double *indices = (const double *)at + count;
+        int64_t inside = 0;
+        for (int k = 0; k < OG_TESTED; k++) inside |= (indices[k] >= 0) & (indices[k] < end);
+        if (inside) break;
+    }
+    while (count < most && !og_is_inside(OG_INDEX(count), length)) count++;
+    return count;
+}
+
 /* How many of `most` indices, which start inside the table, stay there and step by `*pace`. */
 static inline word og_progression(const char *at, word stride, word most, word length, word *pace) {
-#define OG_INDEX(n) *(const double *)(at + (n) * stride)
     *pace = 0;
     if (!stride) return most;
     if (most < 2 || !og_is_inside(OG_INDEX(1), length)) return 1;
     const double first = OG_INDEX(0), step = OG_INDEX(1) - first;
     word count = 2;
-    while (count < most && OG_INDEX(count) == first + count * step) {
-        int64_t differ = stride != sizeof(double) || count + 32 > most;
-        if (!differ)
-            for (int k = 0; k < 32; k++)
-                differ |= ((const double *)at)[count + k] != (first + count * step) + k * step;
-        count += differ ? 1 : 32;
-        for (int k = 0; differ && k < 30 && count < most && OG_INDEX(count) == first + count * step; k++)
-            count++;
-    }
+    if (stride == sizeof(double) && most > 2 && OG_INDEX(2) - OG_INDEX(1) == step)
+        for (const double *indices = (const double *)at; count + OG_TESTED <= most; count += OG_TESTED) {
+            int64_t differ = 0;
+            for (int k = 0; k < OG_TESTED; k++) differ |= indices[count + k] - indices[count + k - 1] != step;
+            if (differ) break;
+        }
+    while (count < most && OG_INDEX(count) - OG_INDEX(count - 1) == step) count++;
     *pace = (word)step;
     if (og_is_inside(OG_INDEX(count - 1), length)) return count;
     return 1 + (word)(step > 0 ? (length - 1 - first) / step : first / -step);
@@ -66,10 +79,7 @@ static inline void og_each_run(const og_lookup *asked, char *const *data, word e
                 table += (word)*(const double *)index * stride, run.table += pace * stride;
                 continue;
             }
-            word count = strides[n] ? 1 : run.extent;
-            while (count < run.extent && !og_is_inside(*(const double *)(index + count * strides[n]), length))
-                count++;
-            table = NULL, run.extent = count;
+            table = NULL, run.extent = og_absence(index, strides[n], run.extent, length);
         }
         char *dense = data[0] + at * line.dense;
         if (run.extent < 8 && run.extent < asked->lines.extent)
