@@ -14,7 +14,7 @@ from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import topological
 from opgen.names import Namer
 
-RESERVED = frozenset(["np", "special", "dtype", "need", "found", "float", "bool", "int"])
+RESERVED = frozenset(["np", "rt", "special", "dtype", "need", "found", "float", "bool", "int"])
 _SCALAR_TYPES = {"float": "float", "wide": "float", "int": "int", "bool": "bool"}
 _PYTHON_OPERATORS = frozenset(["add", "sub", "mul", "neg"])
 

@@ -141,7 +141,7 @@ def _apply(name: str, *operands: Any) -> Any:
 
 
 class _Namespace:
-    """Stands for both `np` and `special`."""
+    """Stands for `np`, `rt` and `special`."""
 
     def __getattr__(self, name: str) -> Any:
         constant = getattr(np, name, None)
@@ -150,6 +150,9 @@ class _Namespace:
 
     def asarray(self, value: Any, dtype: Any) -> Any:
         return value.astype(dtype) if isinstance(value, Term) else np.asarray(value, dtype)
+
+    def gate(self, seed: Any, slope: Any) -> Any:
+        return self.where(seed == 0.0, 0.0, seed * slope)
 
     def zeros_like(self, _: Term) -> float:
         return 0.0
@@ -212,7 +215,7 @@ def _outputs(
             values[name] = frame.count(constant)
         else:
             values[name] = frame.constant(constant, counter)
-    names = program.function.__globals__ | {"np": _Namespace(), "special": _Namespace()}
+    names = program.function.__globals__ | dict.fromkeys(["np", "rt", "special"], _Namespace())
     function = types.FunctionType(program.function.__code__, names)
     terms, found = function(*map(values.get, program.arguments)), {}
     for name in wanted:

@@ -35,7 +35,7 @@ class Primitive:
     partials: Callable[..., Sequence[Node]] | None = None
     """Replaces SymPy's derivatives where they have a kink, overflow or cancel."""
     expansion: Callable[..., Node] | None = None
-    """The same value in simpler primitives, so that kernels share its parts."""
+    """The same value in simpler primitives. Kernels use it, to share its parts, if `c` is None."""
     spellings: tuple[str, ...] = ()
     """The names that a formula may call it by."""
     holomorphic: bool = False
@@ -166,7 +166,8 @@ _row("where", 3, _symbolic_where, lambda c, a, b: a if c else b, "np.where({0}, 
 
 # A product in which a left factor of exactly 0 wins, even against inf or NaN. It is a primitive so
 # that it differentiates by the product rule, which its expansion would not at 0.
-_row("gate", 2, operator.mul, lambda a, b: a if a == 0 else a * b, None, None, 2, holomorphic=True,
+_row("gate", 2, operator.mul, lambda a, b: a if a == 0 else a * b,
+     "rt.gate({0}, {1})", "og_gate({0}, {1})", 3, holomorphic=True,
      partials=lambda a, b: [b, a], expansion=lambda a, b: where(equal(a, 0), 0, a * b))
 _row("stop_gradient", 1, _same, _same, None, None, 0, partials=_flat, expansion=_same,
      spellings=("stop_gradient",), holomorphic=True)

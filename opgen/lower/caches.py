@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from opgen.derive import Value
+from opgen.derive.loops import PRODUCTS
 from opgen.derive.recurrences import is_scan, parts_of
 from opgen.graph.node import ONE, Node, Varies, array
 from opgen.graph.primitives import PRIMITIVES
@@ -22,6 +23,15 @@ def row_statistics(forward: Sequence[Node], backward: Sequence[Node], sizes: Siz
     for scan in [node for node in known if is_scan(node)]:
         known = known.union(parts_of(scan)) - {scan}
     return [node for node in topological(backward, known.__contains__) if node in known]
+
+
+def repeats_products(forward: Sequence[Node], gradients: Sequence[Value], sizes: Sizes) -> bool:
+    """Whether backward would compute products again, for gradients small enough to keep."""
+    terms = [gradient.term for gradient in gradients]
+    kept = set(row_statistics(forward, terms, sizes))
+    repeated = set(topological(terms, kept.__contains__)).intersection(topological(forward)) - kept
+    has_product = any(node.op == "reduce" and node.attr.how in PRODUCTS for node in repeated)
+    return has_product and not any(map(sizes.is_of_pairs, terms))
 
 
 def reuse_outputs(outputs: Sequence[Value], backward: list[Node]) -> tuple[list[Value], list[Node]]:

@@ -15,6 +15,7 @@ from opgen.graph.walk import rewritten
 _COMMUTATIVE = frozenset(["add", "mul", "and", "or", "eq", "ne"])
 _LARGEST_UNROLLED_POWER = 8
 _MINUS_ONE = -ONE
+_LARGE = 2**127
 
 
 class Expander:
@@ -46,12 +47,23 @@ class Expander:
             return _power(node.args[0], node.args[1].attr)
         if node.op == "mul" and _MINUS_ONE in node.args:
             return -node.args[node.args[0] is _MINUS_ONE]
-        if row is None or row.expansion is None:
+        if node.op == "gate" and _is_finite(node.args[1]):
+            return node.args[0] * node.args[1]
+        if row is None or row.expansion is None or row.c is not None:
             return None
-        if self._holomorphic and node.op != "gate":
+        if self._holomorphic:
             symbols = [sympy.Symbol(f"x{index}") for index in range(row.arity)]
             return from_sympy(row.symbolic(*symbols), dict(zip(symbols, node.args, strict=True)))
         return row.expansion(*node.args)
+
+
+def _is_finite(factor: Node) -> bool:
+    """Whatever the arguments are. Even a bounded function passes a NaN on."""
+    if factor.op == "where":
+        return all(value.op == "number" and abs(value.attr) < _LARGE for value in factor.args[1:])
+    if factor.op == "number":
+        return bool(abs(factor.attr) < _LARGE)
+    return factor.op == "to_float" and factor.args[0].kind == "bool"
 
 
 def _power(base: Node, exponent: Fraction) -> Node | None:

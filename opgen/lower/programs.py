@@ -12,12 +12,23 @@ from opgen.derive.functions import Argument, Like
 from opgen.derive.loops import Loop, is_array_step, on_axis
 from opgen.derive.recurrences import is_scan
 from opgen.derive.shift import shift_exponentials
-from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, Axis, common
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, Axis, common, covers
 from opgen.graph.indexing import indices_of
-from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, array, as_float, make, where
+from opgen.graph.node import (
+    ONE,
+    REDUCTIONS,
+    RUNNING,
+    ZERO,
+    Node,
+    apply,
+    array,
+    as_float,
+    make,
+    where,
+)
 from opgen.graph.walk import arrays_in, conditions_of_use, rewrite, substitute, topological
 from opgen.lower.angles import with_finite_angles
-from opgen.lower.caches import reuse_outputs, row_statistics
+from opgen.lower.caches import repeats_products, reuse_outputs, row_statistics
 from opgen.lower.curves import fenced
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
@@ -176,8 +187,19 @@ class Lowering:
         namer = Namer([*self._function.taken, *seeds, *(output.name for output in vjp.outputs)])
         outputs, terms = reuse_outputs(value.outputs, _terms(vjp))
         statistics, leaves = [], {}
-        for node in row_statistics(_terms(value), terms, self._sizes):
-            name = namer.numbered(f"row_{node.attr.how}")
+        if self._is_loss(value) and repeats_products(_terms(value), vjp.outputs, self._sizes):
+            # Only the scale of a loss's gradients is unknown while its products are at hand.
+            (seed,), outputs = (seed.leaf for seed in vjp.seeds), []
+            units = substitute(_terms(vjp), {seed: ONE})
+            terms = [apply("gate", seed, unit) for unit in units]
+            stems = {
+                u: f"unit_{o.name}_" for u, o in zip(units, vjp.outputs, strict=True) if u.args
+            }
+        else:
+            found = row_statistics(_terms(value), terms, self._sizes)
+            stems = {node: f"row_{node.attr.how}" for node in found}
+        for node, stem in stems.items():
+            name = namer.numbered(stem)
             statistics.append(Value(name, node, node.collapsed, Like("", node.collapsed)))
             leaves[node] = array(name, collapsed=node.collapsed)
         terms = substitute(terms, leaves)
@@ -190,6 +212,11 @@ class Lowering:
             value._replace(outputs=forward),
             vjp._replace(outputs=_with_terms(vjp.outputs, terms), caches=tuple(caches)),
         )
+
+    def _is_loss(self, value: Lowered) -> bool:
+        frame = frozenset(self._declaration.frame) or ALL_AXES
+        is_one_number = [covers(output.over, frame) for output in value.outputs] == [True]
+        return is_one_number and self._variant.has_true_gradient
 
     def _uses(self) -> dict[Node, Node]:
         """When each written node counts, for those that can be checked before any recurrence."""

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from opgen.runtime.extra import ExtraFile as ExtraFile
 from opgen.runtime.planner import given_to, live_kernels, prune, written_by
 from opgen.runtime.record import *  # noqa: F403
@@ -16,6 +18,11 @@ from opgen.runtime.record import C_TYPES, ArrayStep, Axes, Kernel, Program, RawK
 
 _KINDS = {name: kind for kind, name in C_TYPES.items()}
 _OWN_ARGUMENTS = {"dtype": "_dtype", "need": "_need"}
+
+
+def gate(seed: Any, slope: Any) -> Any:
+    """A product in which a cotangent of 0 wins, even against inf and NaN."""
+    return np.where(seed == 0, 0.0, seed * slope)
 
 
 def body(

@@ -13,6 +13,11 @@ template <typename A, typename B> OG_INLINE auto og_where(bool condition, A a, B
     return condition ? a : b;
 }
 
+/* A product in which a cotangent of 0 wins, even against inf and NaN. */
+template <typename A, typename B> OG_INLINE auto og_gate(A seed, B slope) {
+    return og_where(seed == (A)0, (decltype(seed * slope))0, seed * slope);
+}
+
 #define OG_UNARY(name, libm)                                 \
     OG_INLINE float og_##name(float x) { return libm##f(x); } \
     OG_INLINE double og_##name(double x) { return libm(x); }

@@ -16,6 +16,12 @@ typedef double og_int;
                     __auto_type og_otherwise = (otherwise);   \
                     (condition) ? og_taken : og_otherwise; })
 
+/* A product in which a cotangent of 0 wins, even against inf and NaN. */
+#define og_gate(seed, slope)                                   \
+    __extension__({ __auto_type og_seed = (seed);              \
+                    __auto_type og_product = og_seed * (slope); \
+                    og_seed == 0 ? 0 : og_product; })
+
 /* A write that nobody wants goes to a local variable, so the work behind it is never emitted. */
 #define OG_BODY(...) OG_INLINE void OG_SCALAR_BODY(__VA_ARGS__)
 

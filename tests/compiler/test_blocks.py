@@ -37,6 +37,13 @@ CASES = {
         """,
         *((17, 3), (22, 3)),
     ),
+    "a loss": (
+        """
+        inputs: {x: "float[n, d]", w: "float[v, d]"}
+        outputs: {y: "mean(log(sum(exp(sum(x * w, d)), v)), n)"}
+        """,
+        *((17, 3), (22, 3)),
+    ),
     "sums both ways": (
         """
         inputs: {x: "float[i, d]", z: "float[j, d]"}
@@ -167,3 +174,10 @@ def test_the_pairs_are_never_stored(make_op):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3000 * 3000 / 10
+
+
+def test_a_loss_makes_its_gradients_on_the_way(make_op):
+    op, (x, w) = make_op(CASES["a loss"][0]), normal((5, 3), (7, 3))
+    pullback, weights = op.vjp(x, w)[1], np.exp(x @ w.T)
+    assert not {"x", "w"} & set(pullback.saved)
+    assert_allclose(pullback(3.0)[0], 3 * (weights / weights.sum(1, keepdims=True)) @ w / 5)

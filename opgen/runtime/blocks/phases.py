@@ -19,6 +19,7 @@ _LEAST_ROWS = 64  # Of a product, which packs its other operand for each block.
 _LEAST_LINE = 64
 _LONG_RUN = 256  # Bytes that could have been read in the time that a jump in memory takes.
 _PLAIN_PRODUCT = 2**26  # Multiplications in one matrix, from which BLAS is quicker.
+_WORK_PER_TASK = 2**17
 PAIRS_PER_ENTRY = 64
 _MOST_CUTS, _MOST_AXES = 4, 8
 ENOUGH_TASKS = 8
@@ -103,7 +104,7 @@ class Planner:
                 if not any(map(self._is_reason, split.phase.works)):
                     continue
                 yield split._replace(phase=self._sized(split.phase))
-                if not cuts and self._held_bytes(split.phase) <= self._budget:
+                if not cuts and self._fits(split.phase, self._budget):
                     return
 
     def _split(
@@ -178,13 +179,18 @@ class Planner:
             while short := [axis for axis in reversed(growing) if 2 * sizes[axis] < shape[axis]]:
                 axis = min(short, key=sizes.__getitem__)
                 larger = sizes | {axis: 2 * sizes[axis]}
-                if self._held_bytes(phase._replace(sizes=larger)) > budget:
+                if not self._fits(phase._replace(sizes=larger), budget):
                     break
                 sizes = larger
         # Kernels vectorise along the innermost axis, and a product's rows are outside its columns.
         extents = phase._replace(sizes=sizes).window(shape)
         order = sorted(self._order, key=lambda a: (extents[a] >= SHORT, a not in rows & set(cuts)))
         return phase._replace(sizes=sizes, order=tuple(order))
+
+    def _fits(self, phase: Phase, budget: int) -> bool:
+        """Whether a block is small enough for its memory, and for threads to share the work."""
+        most = max(_WORK_PER_TASK, _work(phase._replace(sizes={})) / (2 * ENOUGH_TASKS))
+        return self._held_bytes(phase) <= budget and (self._on_device or _work(phase) <= most)
 
     def _held_bytes(self, phase: Phase) -> int:
         """The most that a block has in use at once, with the largest array that streams by."""
@@ -205,12 +211,14 @@ class Planner:
         return most
 
     def _gain(self, phase: Phase) -> float:
-        """Roughly, the bytes that need not go to memory and back."""
+        """Roughly, the bytes that need not go to memory and back, less what the blocks cost."""
         arrays, shape = self._arrays, self._arrays.frame.shape
         counts = {axis: -(-shape[axis] // size) for axis, size in phase.sizes.items()}
         held = self._held_bytes(phase)
         own = (name for work in phase.works for name in work.stores if name not in phase.results)
-        gain = 2 * sum(map(arrays.bytes, own)) / (1 + math.log2(max(held / self._budget, 1)) / 8)
+        gain: float = sum(arrays.bytes(name) * (8 if self._is_large(name) else 2) for name in own)
+        gain /= 1 + math.log2(max(held / self._budget, 1)) / 8
+        gain -= 0 if self._on_device else 4 * max(_work(phase) - _WORK_PER_TASK, 0)
         gain += 1000 * len(phase.works) - 8 * max(held - self._budget, 0)
         for name in (*phase.reads, *phase.results):
             repeats = math.prod(n for axis, n in counts.items() if axis not in arrays.axes(name))
@@ -230,6 +238,13 @@ class Planner:
             if window[axis] < place.aligned[axis]:
                 break
         return run
+
+
+def _work(phase: Phase) -> float:
+    """In one block, counted in entries of a kernel."""
+    sizes = (math.prod(phase.window(work.loop)) for work in phase.works)
+    pairs = zip(sizes, phase.works, strict=True)
+    return sum(size / 32 if work.how in PRODUCTS else size for size, work in pairs)
 
 
 def copied_bytes(phase: Phase, axis: int, arrays: Arrays) -> int:
