@@ -81,7 +81,8 @@ class Plan:
         self._steps: list[_Step] = []
         live = block or live_kernels(program, places)
         if not block and self._may_use_blocks(live):
-            self._prepare_in_blocks(live, [*self._layouts, *places])
+            read = {name for output in places for name in program.outputs[output]}
+            self._prepare_in_blocks(live, [*(n for n in self._layouts if n in read), *places])
         else:
             for kernel, stores in live:
                 self._steps.append(self._prepare(kernel, stores))
