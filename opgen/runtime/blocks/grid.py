@@ -68,7 +68,7 @@ class Grid:
             self._frame.resolve(self._mask.axes if self._mask else ()), key=phase.order.index
         )
         axes.sort(key=lambda axis: axis not in phase.sizes)
-        if len(axes) != 2 or axes[0] not in phase.sizes:
+        if len(axes) != 2 or axes[0] not in phase.sizes or not self._frame.shape[axes[1]]:
             return ()
         rows, columns = axes
         if any(n not in arrays.strides and arrays.axes(n) >= set(axes) for n in phase.results):
