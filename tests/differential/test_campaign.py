@@ -62,6 +62,16 @@ def test_the_judge_accepts_right_results_at_awkward_points(seed):
     assert outcome.judged
 
 
+@pytest.mark.parametrize(
+    ("family", "seed", "backend"),
+    [("attention", 63, "native"), ("subscripts", 9, "cuda")],
+    ids=["a mask along an empty axis", "a block that needs only some of a kernel's stores"],
+)
+def test_awkward_blocks_run(family, seed, backend):
+    (outcome,) = run([seed], available(backend), family=family)
+    assert outcome.status == "passed", outcome.message
+
+
 def wrong_slope(patch):
     row = dataclasses.replace(PRIMITIVES["tanh"], partials=lambda x: [1 - apply("tanh", x)])
     patch.setitem(PRIMITIVES, "tanh", row)

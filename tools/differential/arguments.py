@@ -142,7 +142,8 @@ def random_arguments(declaration: Declaration, rng: Random) -> Arguments:
         wrt or None,
         keepdims=not scan and setting.takes_keepdims and rng.random() < 0.3,
         threads=rng.choice([1, 2, 3]),
-        blocking=rng.choice([None, *BLOCKINGS]),
+        # Each shape of block is more kernels to compile.
+        blocking=rng.choice([*[None] * (1 if setting.subscripted_axes else 15), *BLOCKINGS]),
     )
 
 
