@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from opgen.graph.custom import is_fence
 from opgen.graph.node import TRUE, Node, Varies, array
@@ -45,13 +47,13 @@ def _with_variables(
     return [new[root] for root in roots], {name: value for value, name in variables.items()}
 
 
-def _spelt_out(choice: Choice, shared: dict[Node, Node]) -> Choice:
-    """Its note and warning, in the spec's own names."""
-    note, warning = choice.note, choice.warning
-    for variable, value in reversed(shared.items()):
-        if (name := variable.attr.name) in note + warning:
-            note, warning = (text.replace(name, f"({formula(value)})") for text in (note, warning))
-    return Choice(choice.node, note, warning)
+def _spelt_out(choice: Choice, shared: Mapping[Node, Node], form: Node) -> Choice:
+    """In the spec's own names, and with the `form` that it has in the program."""
+    texts = [choice.note, choice.warning, choice.alarm]
+    for variable, value in reversed(list(shared.items())):
+        if (name := variable.attr[0]) in "".join(texts):
+            texts = [text.replace(name, f"({formula(value)})") for text in texts]
+    return Choice(form, *texts)
 
 
 class Units:
@@ -89,7 +91,8 @@ class Units:
         stable, more = self._stabilize_curves(
             substitute(stable[: len(roots)], values), seeds, order
         )
-        return stable, [*(_spelt_out(choice, shared) for choice in choices), *more]
+        forms = substitute([choice.node for choice in choices], values)
+        return stable, [*map(_spelt_out, choices, itertools.repeat(shared), forms), *more]
 
     def _stabilize_units(
         self, roots: Sequence[Node], seeds: Collection[Node], order: int
@@ -117,9 +120,11 @@ class Units:
                 new[node] = rebuild(node, [new[arg] for arg in node.args])
                 continue
             leaves = stand_ins(node, curves[node])
-            choices.append(self._choose(substitute([node], leaves)[0], TRUE, order, ()))
+            choice = self._choose(substitute([node], leaves)[0], TRUE, order, ())
             back = {leaf: new[part] for part, leaf in leaves.items()}
-            new[node] = substitute([choices[-1].node], back)[0]
+            new[node] = substitute([choice.node], back)[0]
+            spelt = _spelt_out(choice, {leaves[curves[node]]: curves[node]}, new[node])
+            choices.append(replace(spelt, note=choice.note))
         return [new[root] for root in roots], choices
 
     def _choose(self, unit: Node, condition: Node, order: int, beside: tuple[Node, ...]) -> Choice:

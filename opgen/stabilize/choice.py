@@ -31,3 +31,5 @@ class Choice:
     """What was rewritten and why, in one line; empty if the unit was left alone."""
     warning: str = ""
     """The range and the subexpression at fault, if the unit stays inaccurate."""
+    alarm: str = ""
+    """If that is so at ordinary inputs too: a few words on it, which follow the result's name."""

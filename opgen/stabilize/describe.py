@@ -10,7 +10,7 @@ import numpy as np
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import topological
 from opgen.stabilize.machine import LEAVES
-from opgen.stabilize.measure import WRONG, Bench
+from opgen.stabilize.measure import WRONG, Bench, rough_log2
 from opgen.stabilize.model import FORMATS
 
 _INFIX = {
@@ -21,6 +21,9 @@ _INFIX = {
 _MAX_TEXT = 70
 # A few ULP over the target is not worth a user's attention.
 _WARNING_FACTOR = 8
+# What a build tells of: losing half of the digits, with no input beyond these sizes.
+_ORDINARY = (2.0**-14, 2.0**14)
+_MOST_SHOWN = 5
 _REMEDIES = ("expm1", "log1p", "log1pexp", "logaddexp", "sigmoid", "hypot", "erfc", "erfcx")
 
 
@@ -44,6 +47,8 @@ def _spelt(node: Node, depth: int, outer: int) -> str:
         return node.op
     if depth == 0:
         return "..."
+    if node.op == "reduce":
+        return f"{node.attr.how}({_spelt(node.args[0], depth - 1, 0)})"
     if node.op in _INFIX:
         sign, rank = _INFIX[node.op]
         left = _spelt(node.args[0], depth - 1, rank + (node.op == "pow"))
@@ -144,3 +149,18 @@ def warning(bench: Bench, form: Node) -> str:
         f"{size} at {failing.sum()} of {bench.inside.sum()} points with {', '.join(spans)}: "
         f"{fault(bench, position)} at {point}"
     )
+
+
+def alarm(bench: Bench, form: Node) -> str:
+    """The most ordinary point at which the form is far off, if any is ordinary."""
+    errors = np.where(bench.inside & (bench.weight >= 1 / 2), bench.errors(form), 0)
+    sizes = abs(np.array(list(bench.points.values())))
+    sizes = np.where(sizes == 0, 1, sizes).astype(np.float64)
+    ordinary = ((sizes >= _ORDINARY[0]) & (sizes <= _ORDINARY[1])).all(axis=0)
+    failing = ordinary & (errors > 2.0 ** (FORMATS[bench.bits].digits // 2))
+    if not failing.any():
+        return ""
+    position = int(np.argmin(np.where(failing, abs(rough_log2(sizes)).max(axis=0), np.inf)))
+    point = [f"{leaf.attr[0]} = {column[position]:.6g}" for leaf, column in bench.points.items()]
+    size = "wrong" if errors[position] >= 2**22 else f"off by {errors[position]:.0f} ULP"
+    return f"is {size} at {', '.join(point[:_MOST_SHOWN])}" + ", ..." * (len(point) > _MOST_SHOWN)

@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     """Empty if the unit is left as written."""
     note: str = ""
     warning: str = ""
+    alarm: str = ""
 
 
 def digest(text: str, length: int) -> str:
@@ -85,17 +86,18 @@ def parsed(text: str) -> Mapping[str, Entry]:
             fields = json.loads(body)
         except (ValueError, RecursionError):
             continue
-        if isinstance(fields, list) and [type(field) for field in fields] == [str] * 3:
-            note, warning, form = fields
-            if (note + warning).isprintable():
-                entries[key] = Entry(form, note, warning)
+        if isinstance(fields, list) and len(fields) > 2 and set(map(type, fields)) == {str}:
+            note, warning, form, *alarm = fields
+            if len(alarm) == bool(warning) and "".join([note, warning, *alarm]).isprintable():
+                entries[key] = Entry(form, note, warning, *alarm)
     return entries
 
 
 def printed(entries: Mapping[str, Entry]) -> str:
     lines = [HEADER]
     for key, entry in sorted(entries.items()):
-        body = json.dumps([entry.note, entry.warning, entry.form])
+        alarm = [entry.alarm] if entry.warning else []
+        body = json.dumps([entry.note, entry.warning, entry.form, *alarm])
         lines.append(f"{key} {digest(key + body, 6)} {body}")
     return "\n".join(lines) + "\n"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize import describe, lock, work
 from opgen.stabilize.choice import Choice, Context
+from opgen.stabilize.exponents import needs_exponents, with_exponents_apart
 from opgen.stabilize.lock import Entry, parsed
 from opgen.stabilize.machine import LEAVES, WORTH_SHARING, Expander, leaves_of, own_cost
 from opgen.stabilize.measure import Bench, Reference
@@ -41,6 +43,10 @@ class Stabilizer:
         """The cheapest accurate form of `unit` that is found."""
         if is_trivial(unit):
             return Choice(unit)
+        if needs_exponents(unit):
+            wide = replace(context, bits=64, beside=())
+            built = with_exponents_apart(unit, context.bits, lambda u: self.stabilize(u, wide).node)
+            return Choice(built, "rewritten with exponents apart, as its parts leave the range")
         leaves = leaves_of(unit)
         problem = canonical(unit, context)
         beside = _shareable(context.beside, leaves)
@@ -54,9 +60,7 @@ class Stabilizer:
             assert form is not None
         self._used[key] = entry
         names = {f"${index}": leaf.attr[0] for index, leaf in enumerate(leaves)}
-        return Choice(
-            form, describe.renamed(entry.note, names), describe.renamed(entry.warning, names)
-        )
+        return Choice(form, *(describe.renamed(text, names) for text in entry[1:]))
 
     def lock_text(self) -> str:
         """The choices that this instance has given out."""
@@ -148,19 +152,21 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
 
     count = len(topological([problem.unit]))
     if count > _MAX_NODES:
-        form = piecewise(problem.unit, solve)
+        form, alarm = piecewise(problem.unit, solve), "is too large to be measured"
         if form is problem.unit:
-            return Entry("", "", f"not measured, and left as written: it has {count} operations")
+            warning = f"not measured, and left as written: it has {count} operations"
+            return Entry("", "", warning, alarm)
         note = "rewritten in its functions of one input"
-        return Entry(
-            lock.encoded(form), note, f"not measured as a whole: it has {count} operations"
-        )
+        warning = f"not measured as a whole: it has {count} operations"
+        return Entry(lock.encoded(form), note, warning, alarm)
     points = reference(problem).sample
     numbers = ~np.isnan(list(points.points.values())).any(axis=0)
     if not (points.inside & numbers).any():
-        return Entry("", "", "not measured, and left as written: no point of its domain was found")
+        warning = "not measured, and left as written: no point of its domain was found"
+        return Entry("", "", warning, "is not measured, as no point of its domain was found")
     form, bench = search(Bench(reference(problem), bits, beside=beside), solve)
     warning = describe.warning(bench, form)
+    alarm = warning and describe.alarm(bench, form)
     if form is problem.unit:
-        return Entry("", "", warning)
-    return Entry(lock.encoded(form), describe.note(bench, form), warning)
+        return Entry("", "", warning, alarm)
+    return Entry(lock.encoded(form), describe.note(bench, form), warning, alarm)
