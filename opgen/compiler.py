@@ -31,13 +31,16 @@ _PROGRAM_NAMES = {
     "jvp": "gradient",
     "hvp": "second derivative",
 }
+_SUBJECTS = {"value": "the output", "vjp": "the gradient of"}
 
 
 class Compiled(NamedTuple):
     source: str
     """The module, a page break, and its extra file."""
     warnings: tuple[str, ...]
-    """Where the op stays inaccurate."""
+    """At most one: where a value or a gradient is far off at ordinary inputs."""
+    findings: tuple[str, ...]
+    """Everywhere that the op stays inaccurate."""
 
 
 class AccuracyWarning(UserWarning):
@@ -48,20 +51,20 @@ def compile_op(
     declaration: Declaration, stabilizer: Stabilizer, loans: Loans | None = None
 ) -> Compiled:
     """With `loans`, the module imports those regions from others in its package."""
-    found: dict[str, None] = {}
+    found: dict[str, str] = {}
     if declaration.has_steps:
         parts = cut(declaration)
         regions = [_settings(r, stabilizer, found) for r in parts.regions]
         source = print_stepped_module(declaration, parts, regions, loans or {})
     else:
         source = print_module(declaration, _settings(declaration, stabilizer, found))
-    return Compiled(source, tuple(found))
+    return Compiled(source, tuple(filter(None, found.values()))[:1], tuple(found))
 
 
 def _settings(
-    declaration: Declaration, stabilizer: Stabilizer, found: dict[str, None]
+    declaration: Declaration, stabilizer: Stabilizer, found: dict[str, str]
 ) -> list[Setting]:
-    """Each variant's programs. Their warnings are added to `found`."""
+    """Each variant's programs. Their findings are added to `found`, each with any warning."""
     settings, op = [], declaration.name.partition("#")[0]
     for variant in declaration.variants:
         lowered = {
@@ -70,9 +73,13 @@ def _settings(
         for bits, result in lowered.items():
             for name, program in result.programs.items():
                 label = f"{op}: the float{bits} {_PROGRAM_NAMES[name]}"
-                found |= {
-                    f"{label}: {text}": None for text in (program.warnings if program else ())
-                }
+                alarms = program.alarms if program and name in _SUBJECTS else ()
+                warning = "".join(
+                    f"{op}: in float{bits}, {_SUBJECTS[name]} {owner} {text}. See `opgen check`."
+                    for owner, text in alarms[:1]
+                )
+                for text in program.warnings if program else ():
+                    found.setdefault(f"{label}: {text}", warning)
         graphs = [
             [p and p.outputs for p in result.programs.values()]
             + [result.update and result.update.outputs]

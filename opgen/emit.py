@@ -47,10 +47,10 @@ def op_files(
 ) -> Built:
     # A stabiliser of its own keeps an op's bytes independent of what was compiled before it.
     stabilizer = Stabilizer(lock)
-    source, warnings = compile_op(declaration, stabilizer, loans[declaration.name])
+    source, warnings, findings = compile_op(declaration, stabilizer, loans[declaration.name])
     module, _, extra = source.partition(PAGE_BREAK)
     tests = render_tests(
-        declaration, project.package, project.import_root, warnings, origins[declaration.name]
+        declaration, project.package, project.import_root, findings, origins[declaration.name]
     )
     module_path, tests_path = project.files_of(declaration.name)
     return Built(

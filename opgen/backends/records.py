@@ -102,6 +102,7 @@ def variant_record(
         ),
         counted=variant.counted,
         is_true_gradient=variant.is_true_gradient,
+        doubt=variant.doubt,
         update=variant.update
         and check(f"update{suffix}", variant.update, "The inputs' next values."),
     )

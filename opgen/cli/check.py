@@ -41,6 +41,7 @@ def check(
     """
     from rich.console import Console
 
+    from opgen.cli.project import findings_of
     from opgen.testing.accuracy import LIMITS
 
     console, chosen = Console(highlight=False, markup=False), choose_backend(backend)
@@ -49,6 +50,8 @@ def check(
     for accuracy, _ in measured(names, specs, chosen, points, seed):
         console.print()
         console.print(_table(accuracy))
+        for finding in findings_of(accuracy.declaration, specs):
+            console.print(finding)
         verdicts[accuracy.declaration.name] = accuracy.passes
     limits = f"{LIMITS[0]} ULP in a value, {LIMITS[1]} in a first derivative, no worse than written"
     if failed := [name for name, passes in verdicts.items() if not passes]:

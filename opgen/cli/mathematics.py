@@ -84,7 +84,7 @@ def _signature(declaration: Declaration) -> str:
 def _gradients(declaration: Declaration) -> list[str]:
     """Partial derivatives if the op is elementwise, and else what its pullback computes."""
     variant = declaration.variants[0]
-    function = function_of(declaration, variant, Framer(declaration, variant), shift=False)
+    function = function_of(declaration, variant, Framer(declaration, variant), variant.outputs)
     if not function.inputs:
         return ["None: no input has a gradient."]
     if any(node.op in _ALONG_AXES for node in topological(variant.outputs)):

@@ -32,6 +32,18 @@ class FoundOp(NamedTuple):
         return run_module(self.declaration.name, self.source)
 
 
+def findings_of(
+    declaration: Declaration, specs: Sequence[str | os.PathLike[str]] | None
+) -> tuple[str, ...]:
+    """Everywhere that the build found the op inaccurate."""
+    shipped = folder_of("opgen.ops") / "opgen.lock"
+    if _is_shipped(declaration) and shipped.exists():
+        lock = shipped.read_text(encoding="utf-8")
+    else:
+        lock = Ledger(find_project([Path(path) for path in specs or ()])).lock
+    return compile_op(declaration, Stabilizer(lock)).findings
+
+
 def load_ops(
     names: Sequence[str] | None, specs: Sequence[str | os.PathLike[str]] | None = None
 ) -> list[tuple[Declaration, Op]]:

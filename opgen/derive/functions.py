@@ -10,7 +10,6 @@ from opgen.derive.forward import push_forward
 from opgen.derive.frame import Framer
 from opgen.derive.loops import first
 from opgen.derive.reverse import Cotangent, pull_back
-from opgen.derive.shift import shift_exponentials
 from opgen.graph.axes import Axes
 from opgen.graph.custom import released
 from opgen.graph.node import Node, array, where
@@ -52,9 +51,9 @@ class Function(NamedTuple):
 
 
 def function_of(
-    declaration: Declaration, variant: Variant, framer: Framer, *, shift: bool
+    declaration: Declaration, variant: Variant, framer: Framer, terms: Sequence[Node]
 ) -> Function:
-    terms = shift_exponentials(variant.outputs) if shift else variant.outputs
+    """`terms` equal the variant's outputs."""
     framer.note_results([*variant.outputs, *terms])
     outputs = []
     for index, (output, term) in enumerate(zip(declaration.outputs, terms, strict=True)):

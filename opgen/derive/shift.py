@@ -8,14 +8,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from opgen.graph.axes import covers
-from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, number, reduction, running, where
-from opgen.graph.walk import rebuild, rewrite, topological
+from opgen.graph.custom import grad
+from opgen.graph.node import (
+    INF,
+    ONE,
+    ZERO,
+    Node,
+    Varies,
+    apply,
+    make,
+    number,
+    reduction,
+    running,
+    where,
+)
+from opgen.graph.walk import rebuild, result, rewrite, topological
 
 _SUMS = ("sum", "mean")
 _MAX_DEPTH = 32
+_DOMINANT = Fraction(3, 4)
 
 
 class _Peak(NamedTuple):
@@ -26,14 +41,22 @@ class _Peak(NamedTuple):
     depth: int = 0
 
 
-def shift_exponentials(roots: Sequence[Node]) -> list[Node]:
+def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -> list[Node]:
+    """With `differentiated`, in a form whose value is of no account but for its derivatives."""
     if not any(node.op in (*_SUMS, "cumsum") for node in topological(roots)):
         return list(roots)
-    return rewrite(roots, _Shifter().visit)
+    shifter = _Shifter()
+    shifted = rewrite(roots, shifter.visit)
+    return list(map(shifter.pivoted, shifted)) if differentiated else shifted
 
 
 def _finite(exponent: Node) -> Node:
     return apply("stop_gradient", where(abs(exponent) < INF, exponent, 0))
+
+
+def _of_others(term: Node, share: Node) -> Node:
+    """The sum along a row, without the entry whose share is dominant, if there is one."""
+    return reduction("sum", where(share > _DOMINANT, 0, term), share.args[1].attr)
 
 
 class _Shifter:
@@ -51,6 +74,26 @@ class _Shifter:
         if peak is not None and peak.depth < _MAX_DEPTH and node not in self._quotients:
             self._peaks[node] = peak
         return node
+
+    def pivoted(self, node: Node) -> Node:
+        """The slope of a share near 1 cancels, unless its own cotangent is first taken from all.
+
+        That changes nothing else, as the shares of a row add up to 1.
+        """
+        if not self._is_share(node):
+            return node
+        axes, exponent, seed = node.args[1].attr, node.args[0].args[0], grad(0)
+        pivot = reduction("sum", where(node > _DOMINANT, seed, 0), axes)
+        mean = _of_others(seed * node, node) - pivot * _of_others(node, node)
+        rule = ((seed - pivot) - mean) * node
+        return result(apply("stop_gradient", node), make("custom", (exponent, rule)), 0)
+
+    def _is_share(self, node: Node) -> bool:
+        """Whether it is a shifted exponential over its own sum."""
+        if node not in self._quotients or node.op != "div":
+            return False
+        above, below = node.args
+        return above.op == "exp" and below.op == "sum" and below.args[0] is above
 
     def _is_summed(self, node: Node) -> bool:
         return node in self._peaks and self._peaks[node].summed
@@ -76,6 +119,8 @@ class _Shifter:
             case "log1p", (b,) if self._is_summed(b):
                 shift = _finite(apply("maximum", self._peaks[b].exponent, 0))
                 return shift + apply("log1p", self._scaled(b, shift) + apply("expm1", -shift))
+            case "sub", (a, b) if a is ONE and self._is_share(b):
+                return where(b > _DOMINANT, _of_others(b, b), node)
             case "sub", (a, b) if b in self._logs:
                 shift, rest = self._logs[b]
                 return (a - shift) - rest
@@ -107,7 +152,22 @@ class _Shifter:
             return self._shifted(above.args[0] - self._log(below))
         if node.op == "pick" and node.args[0] in self._quotients:
             return rebuild(node, [self._log(node.args[0]), node.args[1]])
+        if self._is_made_of_shares(node) and any(map(self._is_made_of_shares, node.args)):
+            a, b = map(self._log, node.args)
+            return apply({"mul": "add", "div": "sub", "add": "logaddexp"}[node.op], a, b)
         return apply("log", node)
+
+    def _is_made_of_shares(self, root: Node) -> bool:
+        """By products, quotients and sums, of shares that may underflow and positive numbers."""
+        parts = topological([root], self._is_share)
+        others = [part for part in parts if not self._is_share(part)]
+        return (
+            len(others) < len(parts)
+            and len(others) < _MAX_DEPTH
+            and all(
+                p.op in ("mul", "div", "add") or (p.op == "number" and p.attr > 0) for p in others
+            )
+        )
 
     def _exponent(self, node: Node) -> Node:
         if node in self._peaks:

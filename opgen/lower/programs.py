@@ -10,11 +10,15 @@ from opgen.derive.fences import with_sums_shared
 from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
 from opgen.derive.loops import Loop, is_array_step, on_axis
+from opgen.derive.norms import with_norms_gathered
 from opgen.derive.recurrences import is_scan
 from opgen.derive.shift import shift_exponentials
+from opgen.derive.smooth import smoothed
+from opgen.derive.weights import with_zero_weights
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, Axis, common, covers
 from opgen.graph.indexing import indices_of
 from opgen.graph.node import (
+    FALSE,
     ONE,
     REDUCTIONS,
     RUNNING,
@@ -30,6 +34,7 @@ from opgen.graph.walk import arrays_in, conditions_of_use, rewrite, substitute, 
 from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import repeats_products, reuse_outputs, row_statistics
 from opgen.lower.curves import fenced
+from opgen.lower.doubts import doubt_of
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
 from opgen.lower.loads import with_loads_first
@@ -38,6 +43,7 @@ from opgen.lower.share import share_exponentials, with_squares
 from opgen.lower.shifts import with_shifts_as_loads
 from opgen.lower.units import Units, values_only
 from opgen.names import Namer
+from opgen.runtime.record import Doubt
 from opgen.spec.declaration import Declaration, Variant
 from opgen.stabilize import Choice, Stabilizer
 from opgen.stabilize.describe import formula
@@ -56,6 +62,8 @@ class Lowered(NamedTuple):
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     draws: tuple[str, ...] = ()
+    alarms: tuple[tuple[str, str], ...] = ()
+    """Those of the warnings that hold at ordinary inputs, each after its input or output."""
 
 
 class IndexCheck(NamedTuple):
@@ -79,6 +87,7 @@ class LoweredVariant(NamedTuple):
     requirements: tuple[tuple[str, Lowered], ...] = ()
     counted: tuple[tuple[tuple[str, ...], Any], ...] = ()
     is_true_gradient: bool = False
+    doubt: Doubt | None = None
 
 
 class Lowering:
@@ -90,14 +99,16 @@ class Lowering:
         self._units = Units(stabilizer, declaration, variant, bits)
         self._framer = Framer(declaration, variant, self._stays_apart)
         self._expander = Expander(holomorphic=bits == COMPLEX)
-        self._function = function_of(declaration, variant, self._framer, shift=self._rewrites)
+        self._function = self._function_of(variant.outputs)
+        self._smooth = self._function
+        """The same function, in the form that is differentiated."""
         if self._rewrites:
-            outputs = self._function.outputs
-            outputs = _with_terms(outputs, fenced(with_sums_shared([o.term for o in outputs])))
-            self._function = self._function._replace(outputs=outputs)
+            self._smooth = self._function_of(smoothed(variant.outputs), differentiated=True)
         shapes = [leaf.collapsed for leaf in variant.leaves.values() if leaf.op == "array"]
         self._sizes = Sizes(declaration.frame, shapes + [o.over for o in self._function.outputs])
-        self._value = self._lower(self._function, order=0)
+        self._doubt = self._doubt_output()
+        outputs = (*self._function.outputs, *self._doubt)
+        self._value = self._lower(self._function._replace(outputs=outputs), order=0)
         self._rows = tuple(
             dict.fromkeys(
                 node.attr
@@ -105,6 +116,39 @@ class Lowering:
                 if node.op == "reduce" and not is_array_step(node)
             )
         )
+
+    def _function_of(self, terms: Sequence[Node], *, differentiated: bool = False) -> Function:
+        declaration, variant = self._declaration, self._variant
+        if not self._rewrites:
+            return function_of(declaration, variant, self._framer, terms)
+        moving = (variant.leaves.get(given.name) for given in declaration.inputs if not given.const)
+        terms = with_zero_weights(terms, {x for x in moving if x is not None and x.kind == "float"})
+        terms = shift_exponentials(with_norms_gathered(terms), differentiated=differentiated)
+        function = function_of(declaration, variant, self._framer, terms)
+        terms = fenced(with_sums_shared([output.term for output in function.outputs]))
+        return function._replace(outputs=_with_terms(function.outputs, terms))
+
+    def _doubt_output(self) -> tuple[Value, ...]:
+        """If there is one: how many rows may need a wider type."""
+        is_whole_op = "#" not in self._declaration.name
+        terms = [output.term for output in self._function.outputs]
+        if not (self._rewrites and is_whole_op) or (doubt := doubt_of(terms)) is FALSE:
+            return ()
+        name = Namer(self._function.taken).fresh("doubt")
+        return (Value(name, as_float(doubt), doubt.collapsed, Like("", ALL_AXES)),)
+
+    def _doubt_record(self) -> Doubt | None:
+        if not self._doubt:
+            return None
+        gradients = derivative(self._smooth, ["vjp"])
+        seeds, reads = {seed.leaf.attr.name for seed in gradients.seeds}, {}
+        for output in gradients.outputs:
+            (term,) = values_only([output.term])
+            folds = (node for node in topological([term]) if node.op == "reduce")
+            # A gradient that reduces nothing but cotangents has nothing to lose.
+            if any(set(_array_names(fold)) - seeds for fold in folds):
+                reads[output.name] = _array_names(term)
+        return Doubt(self._doubt[0].name, reads)
 
     def _stays_apart(self, product: Node) -> bool:
         """Not if the stabiliser joins its factors, as it does those of `exp(a) * exp(b)`."""
@@ -117,7 +161,7 @@ class Lowering:
 
     def derivative(self, path: Sequence[str]) -> Lowered:
         order = len(path) + list(path).count("hvp")
-        return self._lower(derivative(self._function, path), order)._replace(rows=self._rows)
+        return self._lower(derivative(self._smooth, path), order)._replace(rows=self._rows)
 
     def variant(self) -> LoweredVariant:
         value, vjp = self._with_caches(self._value, self.derivative(["vjp"]))
@@ -140,6 +184,7 @@ class Lowering:
             self._requirements(),
             tuple((_array_names(operand), axis) for operand, axis in self._variant.counted),
             self._variant.has_true_gradient,
+            self._doubt_record(),
         )
 
     def _update(self) -> Lowered | None:
@@ -155,6 +200,8 @@ class Lowering:
     def _lower(self, function: Function, order: int) -> Lowered:
         seeds, choices = {seed.leaf for seed in function.seeds}, list[Choice]()
 
+        alarms: list[tuple[str, str]] = []
+
         def with_steps(node: Node) -> Node:
             if not is_scan(node):
                 return node
@@ -165,6 +212,10 @@ class Lowering:
         def lowered(terms: Sequence[Node], as_written: bool, order: int) -> list[Node]:
             if self._rewrites and not as_written:
                 terms, found = self._units.stabilize(terms, seeds, min(order, 2))
+                for choice in (choice for choice in found if choice.alarm):
+                    owners = zip(function.outputs, terms, strict=False)
+                    names = (o.like.name for o, t in owners if choice.node in topological([t]))
+                    alarms.append((next(names, function.outputs[0].like.name), choice.alarm))
                 terms = multiply_by_reciprocals(hoist_row_work(with_finite_angles(terms), seeds))
                 choices.extend(found)
             terms = with_loads_first(rewrite(values_only(terms), with_steps))
@@ -180,12 +231,13 @@ class Lowering:
             notes=tuple(dict.fromkeys(choice.note for choice in choices if choice.note)),
             warnings=tuple(dict.fromkeys(choice.warning for choice in choices if choice.warning)),
             draws=tuple(draw.name for draw in self._declaration.draws),
+            alarms=tuple(alarms),
         )
 
     def _with_caches(self, value: Lowered, vjp: Lowered) -> tuple[Lowered, Lowered]:
         seeds = [seed.leaf.attr.name for seed in vjp.seeds]
         namer = Namer([*self._function.taken, *seeds, *(output.name for output in vjp.outputs)])
-        outputs, terms = reuse_outputs(value.outputs, _terms(vjp))
+        outputs, terms = reuse_outputs(value.outputs[: len(self._function.outputs)], _terms(vjp))
         statistics, leaves = [], {}
         if self._is_loss(value) and repeats_products(_terms(value), vjp.outputs, self._sizes):
             # Only the scale of a loss's gradients is unknown while its products are at hand.

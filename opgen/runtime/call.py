@@ -15,6 +15,7 @@ from opgen.runtime.frame import Frame
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.pullback import Backward
 from opgen.runtime.record import Count, Draw, Pick, Position, Program, Requirement
+from opgen.runtime.retry import RetryingExecutor
 from opgen.runtime.seeds import are_same, checked_outs, checked_wrt
 from opgen.runtime.steps import Runner
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
@@ -81,7 +82,10 @@ class Call:
             indices.require_one_per_row(self.frame, pick)
         if reframe is not None:
             self.frame = reframe(self.frame)
-        executor = Executor(library, settings, xp, self.frame, params, self.variant)
+        self.variant = library.with_doubt_saved(self.variant)
+        job = (library, settings, xp, self.frame, params, self.variant)
+        executor = RetryingExecutor(*job, self._when) if self.variant.doubt else Executor(*job)
+        self._paths = getattr(executor, "paths", {})
         self.place, self.run = executor.place, executor.run
         self.runner, self.writer = executor.runner, executor.writer
         self.checks: list[Callable[[Values], None]] = []
@@ -137,7 +141,10 @@ class Call:
 
     def program(self, path: tuple[str, ...]) -> Program:
         """A derivative such as ("vjp",) or ("hvp", "vjp"); () is the op's value."""
-        return self.library.program(self._when, self.variant, path)
+        program = self.library.program(self._when, self.variant, path)
+        if program is not self.variant.vjp:
+            self._paths[id(program)] = path
+        return program
 
     def streams(self, rng: Any, given: Sequence[Any]) -> Values:
         """For each draw: the array given, a new stream, or None if this call does not read it."""

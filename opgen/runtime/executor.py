@@ -14,7 +14,7 @@ from opgen.runtime.devices import may_overlap
 from opgen.runtime.dispatch import target_for, warn_of_numpy
 from opgen.runtime.engines import BackendUnavailable, CompileError
 from opgen.runtime.frame import Frame, Place
-from opgen.runtime.library import Library, remember
+from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.record import Program, Variant
 from opgen.runtime.seeds import are_same
 from opgen.runtime.steps import Plan, Runner
@@ -135,7 +135,7 @@ class Executor:
         """None on the NumPy back end."""
         if self._target is None:
             return None
-        key = (key, self._frame.key, self._target)
+        key = (key, self._frame.key, self._frame.compute, self._target)
         if (plan := self._plans.get(key)) is not None:
             return plan
         plan = Plan(program, self._frame, self._target, arrays, places, outs)
@@ -154,13 +154,15 @@ class Executor:
         if whole and all(name in arrays for output in wanted for name in whole.outputs[output]):
             return self.runner(whole, arrays, wanted, outs, unrounded)
         count, names, absent = len(arrays), (*arrays, *caches), (None,) * len(caches)
-        first = self.runner(self._variant.value, arrays, caches, absent, unrounded=True)
+        inputs = {n: a for n, a in arrays.items() if n not in (*program.seeds, *program.caches)}
+        read = picker(list(map(names.index, inputs)))
+        first = self.runner(self._variant.value, inputs, caches, absent, unrounded=True)
         second: Runner | None = None
 
         def runner(given: Values) -> Values:
             nonlocal second
             known, outs = given[:count], given[count:]
-            known += first(known + absent)
+            known += first(read(known) + absent)
             if second is None:
                 named = dict(zip(names, known, strict=True))
                 second = self.runner(program, named, wanted, outs, unrounded)

@@ -34,6 +34,7 @@ class Library:
         self.record = record
         self.plans: dict[Any, Any] = {}
         self._derived: dict[Any, Any] = {}
+        self._doubting: dict[int, Program] = {}
 
     def setting(
         self, inputs: Mapping[str, Any], params: Mapping[str, Any], train: bool, compute: DType
@@ -58,6 +59,25 @@ class Library:
             if any(served.items() <= when.items() for served in variant.when):
                 return variant
         raise ValueError(f"{self.record.name}: these arguments cannot be combined")
+
+    def with_doubt_saved(self, variant: Variant) -> Variant:
+        """Its `vjp` reads the doubt as a cache, and all that it would need in a wider type."""
+        doubt, vjp = variant.doubt, variant.vjp
+        if doubt is None or not doubt.reads:
+            return variant
+        if id(vjp) not in self._doubting:
+            outputs = {
+                name: tuple(dict.fromkeys((*reads, *doubt.reads[name], doubt.name)))
+                if name in doubt.reads
+                else reads
+                for name, reads in vjp.outputs.items()
+            }
+            like = {**vjp.like, doubt.name: variant.value.like[doubt.name]}
+            caches = (*vjp.caches, doubt.name)
+            self._doubting.setdefault(
+                id(vjp), vjp._replace(outputs=outputs, like=like, caches=caches)
+            )
+        return variant._replace(vjp=self._doubting[id(vjp)])
 
     def program(self, when: Mapping[str, Any], variant: Variant, path: tuple[str, ...]) -> Program:
         if len(path) > 1:

@@ -277,6 +277,15 @@ class Requirement(NamedTuple):
     """Gives `broken`, the number of places where the condition is needed and does not hold."""
 
 
+class Doubt(NamedTuple):
+    """Tells when a call must be run again in a wider type. See `opgen.runtime.retry`."""
+
+    name: str
+    """The output of `value` that is then not 0."""
+    reads: Mapping[str, tuple[str, ...]] = _NOTHING
+    """For each gradient that must be run again too, all that it reads if it has no caches."""
+
+
 class Further(NamedTuple):
     """The programs of a variant that its op's extra file holds."""
 
@@ -321,6 +330,7 @@ class Variant(NamedTuple):
     """Axes that pasted code counts on the broadcast of some inputs, and not on the frame."""
     is_true_gradient: bool = False
     """Whether `vjp` is known to be the derivative of `value`, with no part of it declared."""
+    doubt: Doubt | None = None
 
     @property
     def jvp(self) -> Program | None:

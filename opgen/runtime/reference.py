@@ -68,7 +68,7 @@ def evaluate(
                 kind = program.kinds.get(name, "float")
                 array = drawn(array, place)
             else:
-                kind = str(kind_of(array.dtype))
+                kind = kind_of(array.dtype) or "float"  # A cache may be a `longdouble`.
             dtype = {"float": frame.compute, "int": np.int64, "bool": np.bool_}[kind]
             values[name] = place.align(array).astype(dtype, copy=False)
         return program.function(*map(values.get, program.arguments))

@@ -27,7 +27,7 @@ def _implementation(name: str) -> Callable[..., Any]:
 
 def _evaluate(name: str, x: Any) -> Any:
     # In float64, because SciPy's float32 loops are several units in the last place off.
-    wide = np.asarray(x, np.result_type(x, np.float64))
+    wide = np.asarray(x, np.complex128 if np.iscomplexobj(x) else np.float64)
     return np.asarray(_implementation(name)(wide), np.result_type(x))
 
 

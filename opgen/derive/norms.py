@@ -1,0 +1,151 @@
+"""Gathers the factors of a product that are functions of one norm, wherever its brackets stand.
+
+`w * sin(n) / n` becomes `w * (sin(n) / n)`, a curve whose limit at 0 the stabiliser finds. Powers
+of a norm become one power of the sum beneath it, so `sqrt(s)**2` is `s`. These are identities, and
+so they are applied before differentiation.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from opgen.graph.axes import covers
+from opgen.graph.node import ONE, Node, Varies, apply, is_whole, number
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.walk import rebuild, topological
+
+_LINEAR = ("sum", "mean", "load", "pick")
+_MAX_FACTORS = 12
+
+
+class _Factor(NamedTuple):
+    base: Node
+    power: Fraction
+
+
+class _Product(NamedTuple):
+    """`rest` times the `factors`, each a function of one sum of squares."""
+
+    rest: Node
+    factors: tuple[_Factor, ...] = ()
+
+    def to_power(self, power: Fraction) -> _Product:
+        return _Product(self.rest**power, tuple(_Factor(b, p * power) for b, p in self.factors))
+
+
+def with_norms_gathered(roots: Sequence[Node]) -> list[Node]:
+    order = topological(roots)
+    if not any(map(_is_sum_of_squares, order)):
+        return list(roots)
+    gatherer, new = _Gatherer(), dict[Node, Node]()
+    for node in order:
+        new[node] = gatherer.visit(rebuild(node, [new[arg] for arg in node.args]))
+    return [new[root] for root in roots]
+
+
+def _is_sum_of_squares(node: Node) -> bool:
+    """Or of any other terms that are plainly not negative."""
+
+    def is_square(term: Node) -> bool:
+        if term.op == "pow":
+            base, power = term.args
+            return base.op == "abs" or (is_whole(power) and power.attr % 2 == 0)
+        return term.op == "mul" and term.args[0] is term.args[1]
+
+    return node.op in ("sum", "mean") and is_square(node.args[0])
+
+
+def _raised(base: Node, power: Fraction) -> Node:
+    return apply("sqrt", base) if power == Fraction(1, 2) else base ** number(power)
+
+
+class _Gatherer:
+    def __init__(self) -> None:
+        self._sum_of: dict[Node, Node] = {}
+        """For each function of one sum of squares, that sum."""
+        self._products: dict[Node, _Product] = {}
+
+    def visit(self, node: Node) -> Node:
+        self._note(node)
+        product = self._factorised(node)
+        if product is None or not 0 < len(product.factors) <= _MAX_FACTORS:
+            product = _Product(ONE, (_Factor(node, Fraction(1)),)) if node in self._sum_of else None
+        elif self._is_worth_gathering(node, product):
+            node = self._gathered(product)
+            for part in topological([node], self._sum_of.__contains__):
+                self._note(part)
+        if product is not None:
+            self._products[node] = product
+        return node
+
+    def _note(self, node: Node) -> None:
+        sums = {self._sum_of.get(a) for a in node.args if a.varies == Varies.PER_ELEMENT}
+        if _is_sum_of_squares(node):
+            self._sum_of[node] = node
+        elif node.op in PRIMITIVES and len(sums) == 1 and (total := sums.pop()) is not None:
+            self._sum_of[node] = total
+
+    def _factorised(self, node: Node) -> _Product | None:
+        if _is_sum_of_squares(node) or not any(arg in self._products for arg in node.args):
+            return None
+        a, b = (self._products.get(arg) or _Product(arg) for arg in (node.args * 2)[:2])
+        match node.op:
+            case "mul":
+                return _Product(a.rest * b.rest, a.factors + b.factors)
+            case "div":
+                return _Product(a.rest / b.rest, a.factors + b.to_power(Fraction(-1)).factors)
+            case "neg":
+                return a._replace(rest=-a.rest)
+            case "pow" if is_whole(node.args[1]):
+                return a.to_power(node.args[1].attr)
+            case "pow" | "sqrt" if a.rest is ONE and self._are_powers(a.factors):
+                power = Fraction(1, 2) if node.op == "sqrt" else node.args[1].attr
+                return a.to_power(power) if isinstance(power, Fraction) else None
+            case "add" | "sub" if Counter(a.factors) == Counter(b.factors):
+                return a._replace(rest=apply(node.op, a.rest, b.rest))
+            case op if op in _LINEAR and all(
+                covers(f.base.collapsed, node.attr) for f in a.factors
+            ):
+                inner = rebuild(node, [a.rest, *node.args[1:]])
+                return (
+                    a._replace(rest=inner) if a.rest.collapsed == node.args[0].collapsed else None
+                )
+        return None
+
+    def _are_powers(self, factors: Sequence[_Factor]) -> bool:
+        return len(factors) == 1 and self._sum_of[factors[0].base] is factors[0].base
+
+    def _is_worth_gathering(self, node: Node, product: _Product) -> bool:
+        """Whether this very operation could make 0/0 at the zero vector, or in a derivative."""
+        if node.op not in ("mul", "div", "pow"):
+            return False
+        if node.op == "pow":
+            return node.args[0].op in ("sqrt", "pow") and self._are_powers(product.factors)
+        sides = [self._products.get(arg) or _Product(arg) for arg in node.args]
+        left, right = ({self._sum_of[f.base] for f in side.factors} for side in sides)
+        own = [f for f in product.factors if self._sum_of[f.base] in left & right]
+        powers = [f.power for f in own if f.base is self._sum_of[f.base]]
+        if len(powers) > 1 and not all(power < 0 for power in powers):
+            return True
+        return any(f.power < 0 for f in own) and any(f.power > 0 for f in own)
+
+    def _gathered(self, product: _Product) -> Node:
+        groups: dict[Node, dict[Node, Fraction]] = {}
+        for base, power in product.factors:
+            powers = groups.setdefault(self._sum_of[base], {})
+            powers[base] = powers.get(base, Fraction(0)) + power
+        result = product.rest
+        for powers in groups.values():
+            above, below = (
+                functools.reduce(
+                    operator.mul, (_raised(b, s * p) for b, p in powers.items() if s * p > 0), ONE
+                )
+                for s in (1, -1)
+            )
+            result = result / below if above is ONE else result * (above / below)
+        return result

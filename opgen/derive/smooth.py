@@ -1,0 +1,127 @@
+"""Takes out the guards and kinks across which a whole formula is smooth, for its derivatives.
+
+A guard's branch is flat and a tie shares its slope, which is right for the part, but need not be
+for the whole: `maximum(x, 0) + log(1 + exp(-abs(x)))` has no kink. Smoothness is measured, by
+differences in high precision, at several values of all else that the formula reads.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import mpmath
+
+from opgen.graph.exact import evaluate_primitive, from_fraction
+from opgen.graph.node import FALSE, TRUE, ZERO, Node, Varies, where
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.walk import rebuild, rewritten, topological
+
+_BITS, _STEP = 400, 2.0**-60
+_TRIALS, _LEAST_TRIALS = 12, 2
+_MOST_NODES, _MOST_SEAMS = 200, 8
+Seam = tuple[Node, Node]
+"""The place where two values are equal."""
+
+
+def smoothed(roots: Sequence[Node]) -> list[Node]:
+    order = topological(roots)
+    regions = {*roots, *(arg for node in order if _is_operand(node) for arg in node.args)}
+    new: dict[Node, Node] = {}
+    for node in order:
+        new[node] = rebuild(node, [new[arg] for arg in node.args])
+        if node in regions and node.kind == "float":
+            new[node] = _without_seams(new[node])
+    return [new[root] for root in roots]
+
+
+def _is_operand(node: Node) -> bool:
+    """Whether an elementwise region ends here."""
+    return node.op not in (*PRIMITIVES, "number") or node.op == "stop_gradient"
+
+
+def _without_seams(root: Node) -> Node:
+    order = topological([root], _is_operand)
+    if len(order) > _MOST_NODES:
+        return root
+    for guards, seam in list(dict.fromkeys(_seams(order)))[:_MOST_SEAMS]:
+        trial = _unguarded(root, seam) if guards else _one_sided(root, seam)
+        if trial is not root and _is_smooth(root, seam, singular=trial if guards else None):
+            root = trial
+    return root
+
+
+def _seams(order: Sequence[Node]) -> Iterator[tuple[bool, Seam]]:
+    """Each with whether it is a guard's."""
+    for node in order:
+        if node.varies != Varies.PER_ELEMENT or any(arg.kind != "float" for arg in node.args):
+            continue
+        if node.op in ("eq", "ne", "maximum", "minimum"):
+            a, b = sorted(node.args, key=lambda arg: -arg.varies)
+            yield node.op in ("eq", "ne"), (a.args[0] if a.op == "neg" and b is ZERO else a, b)
+        elif node.op == "abs":
+            yield False, (node.args[0], ZERO)
+
+
+def _unguarded(root: Node, seam: Seam) -> Node:
+    tests = (n for n in topological([root]) if n.op in ("eq", "ne") and set(n.args) == set(seam))
+    known = {test: FALSE if test.op == "eq" else TRUE for test in tests}
+    return rewritten([root], replacements=known, stop=_is_operand)[root]
+
+
+def _one_sided(root: Node, seam: Seam) -> Node:
+    """With every kink on the seam following the same side of it."""
+    (a, b), forms = seam, dict[Node, Node]()
+    for node in topological([root], _is_operand):
+        if node.op == "abs" and node.args[0] in (a - b, b - a):
+            forms[node] = where(a >= b, a - b, b - a if b is not ZERO else -a)
+        elif node.op in ("maximum", "minimum"):
+            for high, low in [(a, b), (b, -a)] if b is ZERO else [(a, b)]:
+                if set(node.args) == {high, low}:
+                    sides = (high, low) if node.op == "maximum" else (low, high)
+                    forms[node] = where(a >= b, *sides)
+    return rewritten([root], replacements=forms, stop=_is_operand)[root]
+
+
+def _is_smooth(root: Node, seam: Seam, singular: Node | None) -> bool:
+    """Whether the curvature is the same on the seam and on both sides, wherever it is real.
+
+    `singular` must have no value on the seam. If it has, its guard is there for other points.
+    """
+    uniform, passed = random.Random(0).random, 0
+    operands = [n for n in topological([root, *seam], _is_operand) if _is_operand(n)]
+    with mpmath.workprec(_BITS):
+        for trial in range(_TRIALS):
+            scale, offset = 4.0 ** (trial % 3), 0.5 * (trial % 2)
+            given = {node: _drawn(node, (uniform() - offset) * scale) for node in operands}
+            level = _value(seam[1], given)
+            points = [given | {seam[0]: level + k * mpmath.mpf(_STEP)} for k in range(-2, 3)]
+            values = [_value(root, point) for point in points]
+            if not all(map(mpmath.isfinite, values)):
+                if any(map(mpmath.isfinite, values[:2] + values[3:])):
+                    return False
+                continue
+            bends = [(values[k - 1] - 2 * values[k] + values[k + 1]) / _STEP**2 for k in (1, 2, 3)]
+            if max(bends) - min(bends) > 2.0**-30 * (1 + abs(bends[1])):
+                return False
+            if singular is not None and not mpmath.isnan(_value(singular, points[2])):
+                return False
+            passed += 1
+    return passed >= _LEAST_TRIALS
+
+
+def _drawn(node: Node, number: float) -> Any:
+    if node.kind == "bool":
+        return number * 64 % 1 < 0.5
+    return mpmath.mpf(round(number) if node.kind == "int" else number)
+
+
+def _value(root: Node, given: Mapping[Node, Any]) -> Any:
+    values = dict(given)
+    for node in topological([root], given.__contains__):
+        if node.op == "number":
+            values[node] = from_fraction(node.attr)
+        elif node not in given:
+            values[node] = evaluate_primitive(node.op, *(values[arg] for arg in node.args))
+    return values[root]

@@ -1,0 +1,222 @@
+"""The condition under which a call is run again in a wider type: see `opgen.runtime.retry`.
+
+No rewriting restores what a reduction has lost to overflow, underflow or rounding, and guarding
+against that would cost every row a pass. So a kernel only looks at the values whose loss would be
+magnified. Each test lets the arithmetic find the type's limits, so it serves both float types.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+from opgen.derive.loops import count, reduce
+from opgen.graph.node import FALSE, INF, TRUE, Node, Varies, as_float, equal, is_whole
+from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
+from opgen.graph.walk import dependents, substitute, topological
+from opgen.lower.curves import curves_of
+from opgen.lower.units import values_only
+
+_SUMS = ("sum", "dot", "cumsum")
+_MONOMIAL = ("mul", "gate", "div", "pow", "sqrt", "cbrt", "abs", "neg")
+_LOGS = ("log", "log2", "log10")
+_SLOW_TO_GROW = (*_LOGS, "log1p", "log1pexp", "logaddexp", "lgamma")
+_STEEP_AT_ONE = ("acos", "asin", "acosh", "atanh")
+_FLOORS = ("add", "maximum")
+_MAX_TERMS = 16
+
+
+def doubt_of(roots: Sequence[Node]) -> Node:
+    """FALSE if there is nothing to doubt."""
+    order = topological(roots)
+    # With their fences, the values tested are the very ones that the outputs compute.
+    written = dict(zip(values_only(order), order, strict=True))
+    tests = dict.fromkeys(_Doubts(values_only(roots)).tests())
+    return substitute([functools.reduce(operator.or_, tests, FALSE)], written)[0]
+
+
+def _how(node: Node) -> str:
+    return node.attr.how if node.op == "reduce" else ""
+
+
+def _region(*roots: Node) -> list[Node]:
+    """The elementwise work on floats that gives these values, and its operands."""
+    return topological(roots, lambda node: node.op == "reduce" or node.kind == "bool")
+
+
+def _is_transcendental(node: Node) -> bool:
+    return node.op in PRIMITIVES and node.op != "pow" and PRIMITIVES[node.op].cost >= TRANSCENDENTAL
+
+
+def _is_shifted(node: Node) -> bool:
+    return node.op == "exp" and any(_how(part) in ("max", "cummax") for part in _region(node))
+
+
+def _is_floored(node: Node) -> bool:
+    return node.op in _FLOORS and any(arg.varies != Varies.PER_ELEMENT for arg in node.args)
+
+
+def _terms(node: Node) -> list[Node]:
+    terms = [node]
+    while len(terms) < _MAX_TERMS and any(term.op in ("add", "sub") for term in terms):
+        terms = [p for term in terms for p in (term.args if term.op in ("add", "sub") else [term])]
+    return terms
+
+
+def _inputs(node: Node) -> set[Node]:
+    return {part for part in topological([node]) if part.op == "array" and part.kind == "float"}
+
+
+def _is_negligible(ratio: Node) -> Node:
+    return equal(1 + ratio, 1)
+
+
+def _cancels(total: Node, size: Node) -> Node:
+    """By 7 bits of a float32's, or 17 of a float64's."""
+    return _is_negligible((abs(total) / size / 2) ** 3)
+
+
+def _is_nonzero(node: Node) -> Node:
+    """FALSE only where the exact value is 0, as in a row of zeros, which is no rarity."""
+    if node.op in ("mul", "gate"):
+        return _is_nonzero(node.args[0]) & _is_nonzero(node.args[1])
+    if node.op in _MONOMIAL:
+        return _is_nonzero(node.args[0])
+    if _how(node) == "sum" and node.args[0].op == "pow":
+        base = node.args[0].args[0]
+        return reduce("sum", abs(base), node.attr.axes, node.attr.over) > 0
+    return ~equal(node, 0) if node.op == "array" else TRUE
+
+
+class _Doubts:
+    def __init__(self, roots: Sequence[Node]) -> None:
+        order = topological(roots, lambda node: node.kind == "bool")
+        self._order = [n for n in order if n.kind == "float" and n.varies == Varies.PER_ELEMENT]
+        self._gathered = dependents(order, lambda node: _how(node) in (*_SUMS, "prod", "part"))
+        self._unbounded: set[Node] = set()
+        """The reductions that can leave the range although their inputs lie in it."""
+        self._users: dict[Node, list[Node]] = defaultdict(list)
+        for node in order:
+            if self._is_unbounded(node):
+                self._unbounded.add(node)
+            for arg in node.args:
+                self._users[arg].append(node)
+        self._repaired: set[Node] = set()
+        """Inside a curve, and so in the stabiliser's care."""
+        for curve, variable in curves_of(roots).items():
+            inside = topological([curve], functools.partial(operator.is_, variable))
+            self._repaired |= dependents(
+                [n for n in inside if n is not variable], _is_transcendental
+            )
+        self._seen: set[tuple[Node, bool]] = set()
+
+    def _is_unbounded(self, node: Node) -> bool:
+        if _how(node) not in _SUMS:
+            return _how(node) in ("prod", "part")
+        parts = _region(*node.args)
+        picks = any(p.op == "eq" and p.args[0].op == "position" for p in parts)
+        if picks or any(part.op in _SLOW_TO_GROW or _is_shifted(part) for part in parts):
+            return False
+        return any(p in self._unbounded or (p.op, p.kind) == ("array", "float") for p in parts)
+
+    def _sums_in(self, node: Node) -> list[Node]:
+        return [part for part in _region(node) if part in self._unbounded]
+
+    def tests(self) -> Iterator[Node]:
+        for node in (node for node in reversed(self._order) if node in self._gathered):
+            first = node.args[0]
+            if node.op == "div":
+                yield from self._range(node.args[1], divides=True)
+                yield from self._mean(node)
+            elif node.op == "pow" and not (is_whole(node.args[1]) and node.args[1].attr > 0):
+                yield from self._range(first, node.args[1].op != "number" or node.args[1].attr < 0)
+            elif node.op in ("sqrt", "cbrt"):
+                yield from self._range(node, divides=False)
+            elif node.op in _LOGS:
+                yield from self._range(first, divides=False)
+            elif node.op in _STEEP_AT_ONE and self._sums_in(first):
+                yield _cancels(abs(first) - 1, as_float(TRUE))
+            elif node.op == "log1p" and first.op == "neg" and first not in self._repaired:
+                yield _cancels(1 + first, as_float(TRUE))
+            elif node.op in ("add", "sub") and self._is_bound_to_cancel(node):
+                yield from self._cancellation(node)
+            elif _how(node) == "prod":
+                yield from self._range(node, divides=False)
+            elif _how(node) == "sum":
+                yield from self._centring(node)
+
+    def _has_floor(self, root: Node) -> bool:
+        """Whether an `eps` hides what underflows beneath it."""
+        users = self._users[root]
+        return bool(users) and all(map(_is_floored, users))
+
+    def _mean(self, quotient: Node) -> Iterator[Node]:
+        above, below = quotient.args
+        is_mean = below.op == "to_float" and below.args[0].op == "count"
+        is_mean = is_mean and not any(map(_is_transcendental, _region(*above.args)))
+        if _how(above) == "sum" and above in self._unbounded and (is_mean or self._sums_in(below)):
+            yield ~(abs(above) < INF)
+
+    def _range(self, node: Node, divides: bool, underflows: bool = True) -> Iterator[Node]:
+        """For a value whose relative error counts. The derivatives of a quotient square it."""
+        if node not in self._gathered or not self._seen.isdisjoint({(node, divides), (node, True)}):
+            return
+        self._seen.add((node, divides))
+        if node.op in _MONOMIAL:
+            underflows &= not (node.op == "sqrt" and self._has_floor(node))
+            for arg in node.args:
+                yield from self._range(arg, divides, underflows)
+            is_product = sum(arg in self._gathered for arg in node.args) == 2 or node.op == "pow"
+            if not is_product:
+                return
+        if node in self._repaired:
+            return
+        if node.op in ("add", "sub"):
+            yield from self._cancellation(node)
+        is_unbounded = bool(self._sums_in(node))
+        # In float32: from 2**-75 to 2**64 for a divisor, and else from 2**-110 to 2**112.
+        large, small = (
+            (node * node,) * 2 if divides else (abs(node) * 2**16, node * Fraction(1, 2**40))
+        )
+        if is_unbounded:
+            yield ~(large < INF)
+        is_share = node.op != "reduce" and any(part.op == "exp" for part in _region(node))
+        if underflows and (is_unbounded or (is_share and not _is_floored(node))):
+            yield equal(small, 0) & _is_nonzero(node)
+
+    def _is_bound_to_cancel(self, node: Node) -> bool:
+        """Raw moments and lgammas of the same data, or a share taken from a constant.
+
+        Other differences, such as that of two distances, cross zero in the ordinary course.
+        """
+        if any(user.op in ("add", "sub") for user in self._users[node]):
+            return False
+        terms = _terms(node)
+        rows = [t for t in terms if self._sums_in(t) and t.collapsed == node.collapsed]
+        rows = [t for t in rows if all(part.op != "array" for part in _region(t))]
+        if len(rows) == 1 and len(terms) == 2 and any(t.op == "number" for t in terms):
+            parts = _region(rows[0])
+            is_ratio = any(p.op == "div" and p.args[1] in self._gathered for p in parts)
+            return is_ratio or _how(rows[0]) == "prod"
+        inputs = list(map(_inputs, rows))
+        return any(a <= b or b <= a for n, a in enumerate(inputs) for b in inputs[:n])
+
+    def _cancellation(self, node: Node) -> Iterator[Node]:
+        terms = _terms(node)
+        subtracts = any(
+            part.op in ("sub", "neg") for part in topological([node], terms.__contains__)
+        )
+        if subtracts and node not in self._repaired:
+            yield _cancels(node, functools.reduce(operator.add, map(abs, terms)))
+
+    def _centring(self, total: Node) -> Iterator[Node]:
+        """A mean is rounded, which shows in deviations that are a small share of it."""
+        term, loop = total.args[0], total.attr
+        if term.op == "pow" and term.args[1].attr == 2 and term.args[0].op == "sub":
+            mean = term.args[0].args[1]
+            if mean.op == "div" and _how(mean.args[0]) == "sum" and mean.args[0].attr == loop:
+                length = as_float(count(loop.axes, loop.over))
+                yield _is_negligible(total / (mean * mean * (256 * length)))

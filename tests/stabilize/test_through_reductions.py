@@ -1,0 +1,277 @@
+"""Formulas with reductions, guards and special functions, against mpmath, on every back end."""
+
+import functools
+import warnings
+
+import mpmath
+import numpy as np
+import pytest
+from mpmath import exp, fprod, fsum, log, sqrt
+
+import opgen
+from opgen import ops
+
+TOLERANCES = {"float32": 2e-5, "float64": 1e-11}
+
+
+@functools.cache
+def compiled(formula, inputs, extra=""):
+    """A name in capitals is `const`. An input is a row if the formula names the axis k."""
+    kind = "float[..., k]" if ", k)" in formula else "float"
+    listed = (f'{n}: {{type: "{kind}", const: {str(n.isupper()).lower()}}}' for n in inputs.split())
+    text = f'f: {{inputs: {{{", ".join(listed)}}}, outputs: {{y: "{formula}"}}, {extra}}}'
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        return opgen.compile(text).f
+
+
+@pytest.fixture(params=["numpy", "native", "cupy"])
+def run(request):
+    xp = request.getfixturevalue("cupy") if request.param == "cupy" else np
+
+    def run(op, arrays, seed=1):
+        with opgen.config(backend=request.param):
+            y, pullback = op.vjp(*map(xp.asarray, arrays))
+            found = [y, *pullback(xp.asarray(np.broadcast_to(seed, y.shape).astype(y.dtype)))]
+        return [x.get() if hasattr(x, "get") else x for x in found]
+
+    run.on_device = xp is not np
+    return run
+
+
+def exactly(function, arrays):
+    """The value, and the gradients of its sum. A singular point is approached from beside."""
+    with mpmath.workprec(3000):
+        step, point = mpmath.mpf(2) ** -1200, []
+        for array in arrays:
+            beside = [mpmath.mpf(float(x)) or mpmath.mpf(2) ** -1100 for x in array.ravel()]
+            point.append(np.array(beside, object).reshape(array.shape))
+
+        def at(point):
+            return np.array(function(*(x[()] for x in point)), object)
+
+        value, gradients = at(point), []
+        for array in point:
+            gradients.append(np.zeros(array.shape))
+            for index in np.ndindex(array.shape):
+                array[index] += step
+                gradients[-1][index] = np.sum(at(point) - value) / step
+                array[index] -= step
+        return [value.astype(float), *gradients]
+
+
+def assert_right(found, expected, dtype):
+    for actual, exact in zip(found, expected, strict=True):
+        if actual is not None:
+            allowed = max(TOLERANCES[dtype] * abs(exact).max(), np.finfo(dtype).tiny)
+            np.testing.assert_allclose(actual, exact, rtol=0, atol=allowed)
+
+
+def norm(x):
+    return sqrt(fsum(x * x))
+
+
+def mean(x):
+    return fsum(x) / len(x)
+
+
+def softmax(x):
+    powers = np.array([exp(each) for each in x])
+    return powers / fsum(powers)
+
+
+def divergence(p, q):
+    return fsum(a * log(a / b) for a, b in zip(p, q, strict=True))
+
+
+def bell(start, end):
+    return mpmath.ncdf(end) - mpmath.ncdf(start)
+
+
+F32, F64 = "float32", "float64"
+# fmt: off
+CASES = {
+    "huge norm": ("sqrt(sum(x**2, k))", "x", norm, F32, [[3e30, -4e30]]),
+    "tiny norm": ("sqrt(sum(x**2, k))", "x", norm, F32, [[3e-30, -4e-30]]),
+    "float64 norm": ("sqrt(sum(x**2, k))", "x", norm, F64, [[3e-200, -4e-200]]),
+    "float64 product": ("prod(x, k)", "x", fprod, F64, [[1e200, 1e200, 1e-200, 1e-200]]),
+    "geometric mean": ("prod(x, k)**(1/3)", "x", lambda x: mpmath.cbrt(fprod(x)), F32,
+                       [[1e-20, 3e-21, 2e-19]]),
+    "weighted mean": ("sum(w*x, k) / sum(w, k)", "w x", lambda w, x: fsum(w * x) / fsum(w), F32,
+                      [[3, 5], [3e38, 1e38]]),
+    "raw variance": ("mean(x**2, k) - mean(x, k)**2", "x", lambda x: mean(x * x) - mean(x) ** 2,
+                     F32, [[1000.1, 1000.2, 1000.7]]),
+    "raw covariance": ("mean(x*z, k) - mean(x, k)*mean(z, k)", "x z",
+                       lambda x, z: mean(x * z) - mean(x) * mean(z), F32,
+                       [[1000.1, 1000.2, 1000.7], [-500, -500.3, -499]]),
+    "offset row": ("(x - mean(x, k)) / std(x, k) * N", "x N",
+                   lambda x, n: (x - mean(x)) / sqrt(mean((x - mean(x)) ** 2)) * n, F32,
+                   [[10000.1, 10000.2, 10000.7], [1, 3, -2]]),
+    "cosine distance": ("1 - sum(x*z, k) / sqrt(sum(x**2, k)*sum(z**2, k))", "x z",
+                        lambda x, z: 1 - fsum(x * z) / norm(x) / norm(z), F32,
+                        [[1, 2, 3], [1, 2.001, 3]]),
+    "small angle": ("acos(sum(x*z, k) / sqrt(sum(x**2, k)*sum(z**2, k)))", "x z",
+                    lambda x, z: mpmath.acos(fsum(x * z) / norm(x) / norm(z)), F32,
+                    [[1, 2, 3], [1, 2.001, 3]]),
+    "any of": ("1 - prod(1 - x, k)", "x", lambda x: 1 - fprod(1 - x), F32, [[1e-8, 3e-9]]),
+    "exponential map": ("tanh(sqrt(sum(x**2, k))) * (x / sqrt(sum(x**2, k)))", "x",
+                        lambda x: x * (mpmath.tanh(norm(x)) / norm(x)), F32, [[0, 0, 0]]),
+    "cubed norm": ("sqrt(sum(x**2, k))**3", "x", lambda x: norm(x) ** 3, F64, [[0, 0]]),
+    "divergence": ("sum(softmax(x, k) * log(softmax(x, k) / softmax(z, k)), k)", "x z",
+                   lambda x, z: divergence(softmax(x), softmax(z)), F64,
+                   [[0, 1, -2000], [-1000, 0.5, 0]]),
+    "complement": ("log(1 - softmax(x, k))", "x", lambda x: [log(1 - p) for p in softmax(x)], F64,
+                   [[80, 0, 1]]),
+    "dirichlet": ("lgamma(sum(x, k)) - lgamma(sum(x, k) + sum(N, k))", "x N",
+                  lambda x, n: mpmath.loggamma(fsum(x)) - mpmath.loggamma(fsum(x) + fsum(n)), F32,
+                  [[3e6, 1e6], [2, 5]]),
+    "far slice": ("log(ndtr(z) - ndtr(x))", "x z", lambda x, z: log(bell(x, z)), F64, [40, 40.5]),
+    "whole curve": ("log(ndtr(z) - ndtr(x))", "x z", lambda x, z: log(bell(x, z)), F64, [-9, 8]),
+    "thin slice": ("log(ndtr(z) - ndtr(x))", "x z", lambda x, z: log(bell(x, z)), F64,
+                   [-1.5, -1.5 + 1e-9]),
+    "slice by erf": ("exp(-x**2/2) / ((1 + erf(x/sqrt(2)))/2 - (1 + erf(z/sqrt(2)))/2)", "x z",
+                     lambda x, z: exp(-x * x / 2) / bell(z, x), F32, [-30, -29.9]),
+    "bessel ratio": ("i1(x) / i0(x)", "x", lambda x: mpmath.besseli(1, x) / mpmath.besseli(0, x),
+                     F32, [-900]),
+    "small bessel": ("log(i0(x))", "x", lambda x: log(mpmath.besseli(0, x)), F64, [1e-9]),
+    "large bessel": ("log(i0(x))", "x", lambda x: log(mpmath.besseli(0, x)), F64, [1e4]),
+    "guarded sinc": ("where(x != 1, log(x) / (x - 1), 1)", "x",
+                     lambda x: log(x) / (x - 1) if x != 1 else 1, F32, [1]),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_value_and_gradients_are_right(run, name):
+    formula, inputs, function, dtype, point = CASES[name]
+    arrays = [np.array(each, dtype) for each in point]
+    found = run(compiled(formula, inputs), arrays)
+    if run.on_device and name.startswith("float64"):
+        # A device has no type wider than float64.
+        assert not 0 < found[0] < np.inf
+    else:
+        assert_right(found, exactly(function, arrays), dtype)
+
+
+@pytest.mark.parametrize("scale", [3e20, 1e38])
+def test_shipped_norms_hold_at_any_scale(run, scale):
+    x, w = np.float32([3, -2, 1]) * np.float32(scale), np.float32([1, 2, -1])
+    for op, arrays, function in [
+        (ops.rms_norm, [x, w], lambda x, w: x / sqrt(mean(x * x)) * w),
+        (
+            ops.layer_normalization,
+            [x, w, w],
+            lambda x, w, b: (x - mean(x)) / sqrt(mean((x - mean(x)) ** 2)) * w + b,
+        ),
+        (ops.normalize, [x[None]], lambda x: x / norm(x[0])),
+        (
+            ops.cosine_similarity,
+            [x[None], w[None]],
+            lambda x, w: [fsum((x * w)[0]) / norm(x[0]) / norm(w[0])],
+        ),
+    ]:
+        assert_right(run(op, arrays), exactly(function, arrays), F32)
+
+
+def test_the_gradient_of_a_dominant_share_keeps_its_digits(run):
+    _, gradient = run(ops.softmax, [np.float32([0, -20])], [1, 0])
+    np.testing.assert_allclose(gradient, [2.0611536e-9, -2.0611536e-9], rtol=1e-5)
+
+
+def test_a_count_of_zero_wins_against_a_probability_of_zero(run):
+    op = compiled("sum(N*log(x) + M*log(1 - x), k)", "N M x")
+    y, _, _, gradient = run(op, np.float32([[0, 2], [3, 0], [0, 1]]))
+    assert (y, *gradient) == (0, -3, 2)
+    assert np.isnan(run(op, np.float32([[0, 2], [3, 0], [np.nan, 1]]))[0])
+
+
+def test_a_recurrence_whose_state_overflows(run):
+    op = opgen.compile("""
+    wkv:
+      inputs: {k: "float[t]", v: "float[t]"}
+      let:
+        a[t]: a[t - 1] / 2 + exp(k) * v
+        b[t]: b[t - 1] / 2 + exp(k)
+      outputs:
+        y[t]: (a[t - 1] + 3 * exp(k) * v) / (b[t - 1] + 3 * exp(k))
+    """).wkv
+
+    def wkv(keys, values):
+        a = b = 0
+        for k, v in zip(keys, values, strict=True):
+            yield (a + 3 * exp(k) * v) / (b + 3 * exp(k))
+            a, b = a / 2 + exp(k) * v, b / 2 + exp(k)
+
+    arrays = list(np.float32([[-110, -109, 100, 101], [1, 2, -3, 5]]))
+    assert_right(run(op, arrays), exactly(lambda *x: list(wkv(*x)), arrays), F32)
+
+
+@pytest.mark.parametrize(
+    ("formula", "curvature"),
+    [
+        ("sqrt(sum(x**2, k))**2", 2),
+        ("sum(abs(x)**2, k)", 2),
+        ("sum(maximum(x, 0) + log(1 + exp(-abs(x))), k)", 1 / 4),
+        ("sum(minimum(x, 0) - log1p(exp(-abs(x))), k)", -1 / 4),
+        ("sum(maximum(x, 0)**2, k)", 1 / 2),  # A real kink keeps its shared slope.
+    ],
+)
+def test_second_derivatives_at_zero(formula, curvature):
+    (found,) = compiled(formula, "x").hvp((np.zeros(2),), np.ones(()), (np.array([1.0, 0]),))
+    np.testing.assert_allclose(found, [curvature, 0], rtol=1e-14)
+
+
+def test_further_derivatives_are_run_again_too():
+    op, x = compiled("sqrt(sum(x**2, k))", "x"), np.float32([3e30, -4e30])
+    move = np.float32([1, 0])
+    np.testing.assert_allclose(op.jvp((x,), (move,)), [5e30, 0.6], rtol=1e-6)
+    (found,) = op.hvp((x,), np.float32(1), (move,))
+    np.testing.assert_allclose(found, [0.64 / 5e30, 0.48 / 5e30], rtol=1e-6)
+    np.testing.assert_allclose(opgen.grad(op)(x), [0.6, -0.8], rtol=1e-6)
+
+
+def test_out_is_filled_by_the_second_run():
+    x, out = np.float32([[3e30, -4e30], [3, 4]]), np.empty((2, 2), np.float32)
+    for _ in range(2):
+        assert ops.normalize(x, 0, out=out) is out
+        np.testing.assert_allclose(out, [[0.6, -0.8], [0.6, 0.8]], rtol=1e-6)
+
+
+def test_ordinary_rows_and_rows_of_zeros_are_not_run_again(monkeypatch):
+    from opgen.runtime.retry import RetryingExecutor
+
+    runs = []
+    monkeypatch.setattr(RetryingExecutor, "_may_gain", lambda *_: runs.append(1))
+    x = np.random.default_rng(0).normal(size=(50, 8)).astype(np.float32)
+    x[3] = 0
+    ops.rms_norm(x, x[0]), ops.layer_normalization(x, x[0], x[0]), ops.normalize(x)
+    ops.cosine_similarity(x, x[::-1]), compiled("sqrt(sum(x**2, k))", "x")(x)
+    assert not runs
+    ops.normalize(x * np.float32(1e30))
+    assert runs
+
+
+def test_pytorch_tensors_are_run_again():
+    import torch
+
+    x = torch.tensor([[3e30, -4e30]], requires_grad=True)
+    ops.normalize(x)[0, 0].backward()
+    np.testing.assert_allclose(x.grad, [[0.64 / 5e30, 0.48 / 5e30]], rtol=1e-6)
+    batched = torch.vmap(ops.normalize)(torch.stack([x, x / 1e30]).detach())
+    np.testing.assert_allclose(batched, [[[0.6, -0.8]]] * 2, rtol=1e-5)
+
+
+def test_a_build_warns_once_and_briefly_and_only_of_ordinary_inputs():
+    from opgen.compiler import compile_op
+    from opgen.spec import load_text
+    from opgen.stabilize import Stabilizer
+
+    def built(formula):
+        text = f"f: {{inputs: [x], outputs: {{fine: 2*x, y: '{formula}'}}}}"
+        return compile_op(load_text(text)[0], Stabilizer())
+
+    loud, quiet = built("sin(x + 10**15)"), built("lgamma(x + 1)")
+    (warning,) = loud.warnings
+    assert warning.startswith("f: in float64, the output y is wrong at x = ") and len(warning) < 100
+    assert len(loud.findings) > 1
+    assert quiet.findings and not quiet.warnings
