@@ -32,14 +32,16 @@ class Sizes:
         return not self.is_of_pairs(node) and not below <= {*FOLDS, "load", "padded"}
 
     def with_pairs_by_rows(self, roots: Sequence[Node]) -> list[Node]:
-        """A reduction over all of some pairs takes two steps, so that blocks of rows will do."""
+        """A reduction over the axes of different arrays takes two steps: blocks of rows will do."""
 
         def by_rows(node: Node) -> Node:
             if node.op != "reduce" or node.attr.how not in FOLDS or node.attr.how == "prod":
                 return node
             (how, axes, over), (term,) = node.attr, node.args
             named = [frozenset([axis]) for axis in self._frame if axis in axes]
-            if len(named) < max(len(axes), 2) or not self._reads_pairs(term):
+            holders = [{n for n, own in enumerate(self._shapes) if not covers(own, a)} for a in named]
+            is_across = len(named) == len(axes) > 1 and all(holders) and not set.intersection(*holders)
+            if not is_across or not self._reads_pairs(term):
                 return node
             rows = named[-1]
             return reduce(how, reduce(how, term, rows, over), axes - rows, over | rows)

@@ -164,11 +164,12 @@ class Lowering:
         return self._lower(derivative(self._smooth, path), order)._replace(rows=self._rows)
 
     def variant(self) -> LoweredVariant:
-        value, vjp = self._with_caches(self._value, self.derivative(["vjp"]))
+        vjp = self.derivative(["vjp"])
         try:
             jvp = self.derivative(["jvp"])
         except NotLinear:
             jvp = None
+        value, vjp = self._with_caches(self._value, vjp, is_linear=jvp is not None)
         outputs = self._variant.outputs
         reductions = [n for n in topological(outputs) if n.op in (*REDUCTIONS, *RUNNING, "size")]
         extremes = [node for node in reductions if node.op in ("max", "min")]
@@ -234,12 +235,12 @@ class Lowering:
             alarms=tuple(alarms),
         )
 
-    def _with_caches(self, value: Lowered, vjp: Lowered) -> tuple[Lowered, Lowered]:
+    def _with_caches(self, value: Lowered, vjp: Lowered, *, is_linear: bool) -> tuple[Lowered, Lowered]:
         seeds = [seed.leaf.attr.name for seed in vjp.seeds]
         namer = Namer([*self._function.taken, *seeds, *(output.name for output in vjp.outputs)])
         outputs, terms = reuse_outputs(value.outputs[: len(self._function.outputs)], _terms(vjp))
         statistics, leaves = [], {}
-        if self._is_loss(value) and repeats_products(_terms(value), vjp.outputs, self._sizes):
+        if is_linear and self._is_loss(value) and repeats_products(_terms(value), vjp.outputs, self._sizes):
             # Only the scale of a loss's gradients is unknown while its products are at hand.
             (seed,), outputs = (seed.leaf for seed in vjp.seeds), []
             units = substitute(_terms(vjp), {seed: ONE})
@@ -267,8 +268,7 @@ class Lowering:
 
     def _is_loss(self, value: Lowered) -> bool:
         frame = frozenset(self._declaration.frame) or ALL_AXES
-        is_one_number = [covers(output.over, frame) for output in value.outputs] == [True]
-        return is_one_number and self._variant.has_true_gradient
+        return [covers(output.over, frame) for output in value.outputs] == [True]
 
     def _uses(self) -> dict[Node, Node]:
         """When each written node counts, for those that can be checked before any recurrence."""

@@ -127,6 +127,9 @@ def _fetched(term: Node, indices: Sequence[Node], axes: Axes, over: Axes) -> Nod
     match term.op, term.args:
         case "neg", (inner,):
             return -_fetched(inner, indices, axes, over)
+        case "mul", (a, b) if "number" in (a.op, b.op):
+            factor, inner = (a, b) if a.op == "number" else (b, a)
+            return factor * _fetched(inner, indices, axes, over)
         case "gate", (seed, factor) if covers(factor.collapsed, axes):
             return apply("gate", _fetched(seed, indices, axes, over), factor)
         case "where", (condition, inner, zero) if zero is ZERO and covers(

@@ -162,11 +162,14 @@ class Planner:
         arrays, shape, cuts = self._arrays, self._arrays.frame.shape, list(phase.sizes)
         products = [work for work in phase.works if work.how in PRODUCTS]
         rows = frozenset().union(*map(arrays.free_axes, products))
-        sizes = {axis: min(shape[axis], _LEAST_ROWS if axis in rows else 1) for axis in cuts}
-        for work in phase.works:
-            line = [axis for axis in self._order if work.loop[axis] >= SHORT][-1:]
-            for axis in (sizes.keys() & line) - rows:
-                sizes[axis] = min(shape[axis], _LEAST_LINE)
+        sizes = dict(phase.sizes)
+        lines = ({a for a in self._order if w.loop[a] >= SHORT} for w in phase.works)
+        groups = [frozenset([max(line, key=self._order.index)]) for line in lines if line]
+        for group in (*groups, *(side for work in products for side in arrays.sides(work))):
+            for axis in (axis for axis in reversed(cuts) if axis in group):
+                others = math.prod(sizes.get(a, shape[a]) for a in group - {axis})
+                least = _LEAST_ROWS if products else _LEAST_LINE
+                sizes[axis] = max(sizes[axis], min(shape[axis], -(-least // others)))
         # Each block packs anew the factors that it shares with others, which must be worth it.
         factors = {name for work in products for name in (*work.reads, *work.stores)}
         shared = [name for name in factors if not arrays.axes(name) >= set(cuts)]
@@ -201,11 +204,12 @@ class Planner:
                 math.prod(phase.window(arrays.place(name).aligned)) * arrays.frame.compute.itemsize
             )
 
+        own = {name for work in phase.works for name in work.stores}.difference(phase.results)
         most, held = 0, dict[str, int]()
         for work in reversed(phase.works):
-            held |= {n: window(n) for n in (*work.reads, *work.stores) if n not in arrays.strides}
-            passing = [n for n in (*work.reads, *work.stores) if n in arrays.strides]
-            streamed = (window(n) for n in passing if n != work.table and arrays.axes(n) >= cuts)
+            held |= {name: window(name) for name in (*work.reads, *work.stores) if name in own}
+            passing = {*work.reads, *work.stores} - own - {work.table}
+            streamed = (window(name) for name in passing if arrays.axes(name) >= cuts)
             most = max(most, sum(held.values()) + max(streamed, default=0))
             held = {name: size for name, size in held.items() if name not in work.stores}
         return most

@@ -84,10 +84,14 @@ class Arrays:
         scattered = work.indexed if work.how == "scatter" else ()
         return long_axes(work.loop) - self.axes(name).difference(scattered)
 
+    def sides(self, product: Work) -> list[frozenset[int]]:
+        """The axes of a product's rows, of its columns, and of its sums."""
+        left, right, result = map(self.axes, (*product.reads, *product.stores))
+        return [(left - right) & result, (right - left) & result, (left | right) - result]
+
     def free_axes(self, product: Work) -> frozenset[int]:
-        """The rows and columns of a product's result."""
-        left, right = map(self.axes, product.reads)
-        return (left ^ right) & self.axes(product.stores[0])
+        rows, columns, _ = self.sides(product)
+        return rows | columns
 
     def memory_order(self, works: Sequence[Work]) -> Shape:
         """The frame's axes from the outermost to the innermost, as the given arrays have them."""

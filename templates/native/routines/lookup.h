@@ -33,7 +33,7 @@ static inline bool og_is_inside(double index, word length) { return index >= 0 &
 
 /* How many of `most` indices, which start outside the table, stay there. */
 static inline word og_absence(const char *at, word stride, word most, word length) {
-    word count = stride ? 1 : most;
+    word count = 1;
     for (const double end = length; stride == sizeof(double) && count + OG_TESTED <= most; count += OG_TESTED) {
         const double *indices = (const double *)at + count;
         int64_t inside = 0;
@@ -47,7 +47,6 @@ static inline word og_absence(const char *at, word stride, word most, word lengt
 /* How many of `most` indices, which start inside the table, stay there and step by `*pace`. */
 static inline word og_progression(const char *at, word stride, word most, word length, word *pace) {
     *pace = 0;
-    if (!stride) return most;
     if (most < 2 || !og_is_inside(OG_INDEX(1), length)) return 1;
     const double first = OG_INDEX(0), step = OG_INDEX(1) - first;
     word count = 2;
@@ -63,23 +62,36 @@ static inline word og_progression(const char *at, word stride, word most, word l
     return 1 + (word)(step > 0 ? (length - 1 - first) / step : first / -step);
 }
 
+/* The last long stretch that was found of an index's line, inside the table or outside. */
+typedef struct {
+    const char *line;
+    word first, end, pace;
+} og_stretch;
+
 /* Cuts one line into runs, along each of which the table is read at an even pace. */
 static inline void og_each_run(const og_lookup *asked, char *const *data, word excess,
-                               og_transfer *transfer) {
+                               og_stretch *known, og_transfer *transfer) {
     const word *strides = (const word *)(asked + 1), *axes = strides + asked->indices;
     const og_dimension line = asked->line;
-    for (word at = 0, most = line.extent; at < line.extent;) {
-        og_dimension run = {most < line.extent - at ? most : line.extent - at, line.dense, line.table};
+    for (word at = 0; at < line.extent;) {
+        const word rest = line.extent - at;
+        og_dimension run = {rest, line.dense, line.table};
         char *table = data[1] + at * line.table;
-        for (word n = 0, pace; table && n < asked->indices; n++) {
+        for (word n = 0; table && n < asked->indices; n++) {
             const char *index = data[2 + n] + at * strides[n];
             const word length = axes[2 * n], stride = axes[2 * n + 1];
-            if (og_is_inside(*(const double *)index, length)) {
-                run.extent = og_progression(index, strides[n], run.extent, length, &pace);
-                table += (word)*(const double *)index * stride, run.table += pace * stride;
-                continue;
+            const bool is_inside = og_is_inside(*(const double *)index, length);
+            og_stretch *last = &known[2 * n + is_inside], own = {data[2 + n], at, line.extent, 0};
+            if (last->line == own.line && last->first <= at && at < last->end)
+                own = *last;
+            else if (strides[n]) {
+                own.end = at + (is_inside ? og_progression(index, strides[n], rest, length, &own.pace)
+                                          : og_absence(index, strides[n], rest, length));
+                if (own.end - at >= 8) *last = own;
             }
-            table = NULL, run.extent = og_absence(index, strides[n], run.extent, length);
+            if (own.end - at < run.extent || !is_inside) run.extent = own.end - at;
+            table = is_inside ? table + (word)*(const double *)index * stride : NULL;
+            run.table += own.pace * stride;
         }
         char *dense = data[0] + at * line.dense;
         if (run.extent < 8 && run.extent < asked->lines.extent)
@@ -87,8 +99,6 @@ static inline void og_each_run(const og_lookup *asked, char *const *data, word e
         else
             transfer(dense, table, excess, asked->lines, run, asked->pads);
         at += run.extent;
-        /* Beside an index that jumps about, another would be followed to its end every time. */
-        if (asked->indices > 1) most = 4 * run.extent;
     }
 }
 
@@ -113,11 +123,13 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
     const bool has_rows = asked->indices == 1 && asked->outer && asked->lines.extent == 1 && !*along_line;
     word counters[asked->outer + 1];
     char *data[arrays];
+    og_stretch known[2 * arrays];
+    memset(known, 0, sizeof known);
     memset(counters, 0, sizeof counters), memcpy(data, given, sizeof data);
     for (word d = 0; d >= 0;) {
         if (has_rows && counters[asked->outer - 1] + OG_ROWS_AHEAD < innermost[0])
             og_prefetch_row(asked, data, innermost[3]);
-        og_each_run(asked, data, excess, transfer);
+        og_each_run(asked, data, excess, known, transfer);
         for (d = asked->outer - 1; d >= 0; d--) {
             const word *dimension = outer + d * (1 + arrays);
             const word steps = ++counters[d] < dimension[0] ? 1 : 1 - dimension[0];
