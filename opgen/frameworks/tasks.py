@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.runtime import layouts
+from opgen.runtime import layouts, updates
 from opgen.runtime.arguments import DType, checked_params, named_dtype
 from opgen.runtime.call import Call
 from opgen.runtime.config import Settings, thread_count
@@ -181,6 +181,14 @@ def execute(
         task = task._replace(settings=within(task.settings, threads))
         runner = remember(_runners, key, _runner(task, arrays, xp))
     return runner(arrays)
+
+
+def update(task: Task, arrays: tuple[Any, ...], threads: int) -> None:
+    """Run an op's `updates` on NumPy arrays, in place."""
+    call = task._replace(settings=within(task.settings, threads)).call(arrays, np)
+    named, program = dict(zip(task.given, arrays, strict=True)), call.program(task.path)
+    names = (str(program.like[output]) for output in task.wanted)
+    updates.overwrite(call, named, {name: named[name] for name in names})
 
 
 def _runner(task: Task, arrays: tuple[Any, ...], xp: Any) -> Runner:

@@ -17,7 +17,7 @@ from opgen.frameworks.adapter import Adapter, Bound, Values, names_draws
 from opgen.frameworks.operators import Operators, Sample
 from opgen.frameworks.scans import ScanTask
 from opgen.frameworks.stepped import Stepped
-from opgen.frameworks.tasks import CARRIED, KEY, Task
+from opgen.frameworks.tasks import CARRIED, KEY, Task, beside_arrays, update
 from opgen.frameworks.torch_checkpoints import as_at_first
 from opgen.frameworks.torch_functions import (
     has_own_loop,
@@ -34,6 +34,8 @@ from opgen.frameworks.torch_tensors import (
     compute,
     form_of,
     from_numpy,
+    on_shared_threads,
+    to_numpy,
     torch_dtype,
     zeros,
 )
@@ -48,6 +50,16 @@ __all__ = ["adapter", "register"]
 
 _described = operator.attrgetter("shape", "dtype", "device", "requires_grad")
 _PARAM_DTYPES = {"float": torch.float64, "int": torch.int64}
+
+
+def _are_in_reach(arrays: Sequence[Any], targets: Sequence[Any]) -> bool:
+    """Whether NumPy can see these very `targets`, each of whose entries has a place of its own."""
+    return all(x.is_cpu for x in arrays) and all(
+        any(x is given for given in arrays)
+        and x.is_contiguous()
+        and not (x.is_neg() or x.is_conj())
+        for x in targets
+    )
 
 
 class _Torch(Adapter):
@@ -160,7 +172,11 @@ class _Torch(Adapter):
 
     def overwrite(self, task: Task, arrays: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
         with torch.no_grad():
-            before = [target.clone() for target in targets]
+            before = [x if task.op.record.signature.only_updates else x.clone() for x in targets]
+            if is_plain(arrays) and not beside_arrays(task) and _are_in_reach(arrays, targets):
+                on_shared_threads(task, update, task, tuple(map(to_numpy, arrays)))
+                torch.autograd.graph.increment_version(list(targets))
+                return before
             for target, value in zip(targets, run(task, [x.detach() for x in arrays]), strict=True):
                 target.copy_(value)
         return before

@@ -39,8 +39,12 @@ class Sizes:
                 return node
             (how, axes, over), (term,) = node.attr, node.args
             named = [frozenset([axis]) for axis in self._frame if axis in axes]
-            holders = [{n for n, own in enumerate(self._shapes) if not covers(own, a)} for a in named]
-            is_across = len(named) == len(axes) > 1 and all(holders) and not set.intersection(*holders)
+            holders = [
+                {n for n, own in enumerate(self._shapes) if not covers(own, a)} for a in named
+            ]
+            is_across = (
+                len(named) == len(axes) > 1 and all(holders) and not set.intersection(*holders)
+            )
             if not is_across or not self._reads_pairs(term):
                 return node
             rows = named[-1]

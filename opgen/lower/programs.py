@@ -235,12 +235,18 @@ class Lowering:
             alarms=tuple(alarms),
         )
 
-    def _with_caches(self, value: Lowered, vjp: Lowered, *, is_linear: bool) -> tuple[Lowered, Lowered]:
+    def _with_caches(
+        self, value: Lowered, vjp: Lowered, *, is_linear: bool
+    ) -> tuple[Lowered, Lowered]:
         seeds = [seed.leaf.attr.name for seed in vjp.seeds]
         namer = Namer([*self._function.taken, *seeds, *(output.name for output in vjp.outputs)])
         outputs, terms = reuse_outputs(value.outputs[: len(self._function.outputs)], _terms(vjp))
         statistics, leaves = [], {}
-        if is_linear and self._is_loss(value) and repeats_products(_terms(value), vjp.outputs, self._sizes):
+        if (
+            is_linear
+            and self._is_loss(value)
+            and repeats_products(_terms(value), vjp.outputs, self._sizes)
+        ):
             # Only the scale of a loss's gradients is unknown while its products are at hand.
             (seed,), outputs = (seed.leaf for seed in vjp.seeds), []
             units = substitute(_terms(vjp), {seed: ONE})

@@ -88,6 +88,7 @@ class Call:
         self._paths = getattr(executor, "paths", {})
         self.place, self.run = executor.place, executor.run
         self.runner, self.writer = executor.runner, executor.writer
+        self.is_native = executor.is_native
         self.checks: list[Callable[[Values], None]] = []
         """Each raises on bad entries in the call's arrays. A device gives NaN instead."""
         picks = [p for p in self.variant.picks if indices.needs_entries(self.frame, p, params)]

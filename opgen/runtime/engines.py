@@ -31,6 +31,11 @@ class Target(NamedTuple):
     threads: int
 
 
+def is_native(engine: Engine) -> bool:
+    """Whether it has the launcher, which runs blocks and can overwrite what a kernel reads."""
+    return hasattr(type(engine), "launcher")
+
+
 def prepared_together(engine: Engine, launches: Sequence[Launch]) -> list[Run]:
     """An engine with a method `prepare_all` can compile them side by side."""
     together = getattr(engine, "prepare_all", None)

@@ -12,7 +12,7 @@ from opgen.runtime.arguments import is_array
 from opgen.runtime.config import Settings, chosen_backend
 from opgen.runtime.devices import may_overlap
 from opgen.runtime.dispatch import target_for, warn_of_numpy
-from opgen.runtime.engines import BackendUnavailable, CompileError
+from opgen.runtime.engines import BackendUnavailable, CompileError, is_native
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.record import Program, Variant
@@ -38,6 +38,7 @@ class Executor:
         self._may_use_numpy = xp is np and chosen_backend(settings) is None
         self._runners: dict[Any, Runner] = {}
         self.on_device = self._target is not None and self._target.engine.on_device
+        self.is_native = self._target is not None and is_native(self._target.engine)
 
     def place(self, program: Program, name: str) -> Place:
         return self._frame.place(program.like.get(name, name))

@@ -30,6 +30,8 @@ class Operand(NamedTuple):
     """Not an array but a `Stream`. Its strides count elements; draws are rounded to its dtype."""
     summed: bool = False
     """An output that several iterations add to. It is dense."""
+    in_place: bool = False
+    """An output that is also one of the arrays read."""
 
 
 class Launch(NamedTuple):

@@ -111,6 +111,10 @@ class Signature(NamedTuple):
     """The axes that numbers do not count. Each has the axis that it is a slice of, or ""."""
     derived: tuple[Length, ...] = ()
 
+    @property
+    def only_updates(self) -> bool:
+        return all(output.kind == "none" for output in self.outputs)
+
 
 class Count(NamedTuple):
     """A scalar: the number of entries along `axes`, in `span`, or in the frame less `over`."""

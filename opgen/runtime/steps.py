@@ -16,7 +16,7 @@ from opgen.runtime.blocks.looped import LoopedPhase
 from opgen.runtime.blocks.native import NativePhase
 from opgen.runtime.blocks.phases import PAIRS_PER_ENTRY, Phase, Planner
 from opgen.runtime.blocks.work import Arrays
-from opgen.runtime.engines import Run, Target, prepared_together
+from opgen.runtime.engines import Run, Target, is_native, prepared_together
 from opgen.runtime.frame import Frame, JoinedPlace, OneStep, Place, scalar_values
 from opgen.runtime.library import picker
 from opgen.runtime.planner import (
@@ -78,6 +78,8 @@ class Plan:
             for name, array in [*arrays.items(), *zip(places, outs, strict=True)]
             if is_array(array)
         }
+        taken = {id(array) for array in arrays.values() if array is not None}
+        self._in_place = {name for name, out in zip(places, outs, strict=True) if id(out) in taken}
         self._steps: list[_Step] = []
         live = block or live_kernels(program, places)
         if not block and self._may_use_blocks(live):
@@ -163,7 +165,7 @@ class Plan:
 
     def _may_use_blocks(self, live: Sequence[tuple[Kernel | ArrayStep, list[str]]]) -> bool:
         engine, xp, _ = self._target
-        is_able = xp is not np if engine.on_device else hasattr(engine, "launcher")
+        is_able = xp is not np if engine.on_device else is_native(engine)
         if not is_able or len(live) != 1:
             return is_able and bool(live)
         sizes = (math.prod(place.aligned) for place in self._frame.places.values())
@@ -254,7 +256,8 @@ class Plan:
             if name not in self._layouts:
                 self._layouts[name] = self._new_layout(name, order)
             strides = self._aligned_strides(name)
-            return Operand(name, self._layouts[name], strides, drawn=name in self._drawn)
+            kinds = {"drawn": name in self._drawn, "in_place": name in self._in_place}
+            return Operand(name, self._layouts[name], strides, **kinds)
 
         taken, made = list(map(operand, reads)), list(map(operand, stores))
         launch = launch_of(kernel, taken, made, loop, rows, order, program.kinds, frame.compute)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+from opgen.runtime import layouts
+from opgen.runtime.arguments import is_array
+from opgen.runtime.record import Kernel, Program, Stage
 
 if TYPE_CHECKING:
     from opgen.runtime.call import Call
@@ -29,8 +33,34 @@ def apply_updates(call: Call, given: Sequence[Any], arrays: Sequence[Any]) -> tu
             raise ValueError(f"{label} cannot be read-only")
         if call.frame.places[name].aligned != call.frame.without(program.over.get(output, ())):
             raise ValueError(f"{label} cannot be broadcast, but has shape {target.shape}")
-    values = call.run(program, named, tuple(program.outputs))
-    named |= {name: named[name].copy() for name in targets}
-    for target, value in zip(targets.values(), values, strict=True):
+    is_read = not call.library.record.signature.only_updates
+    before = named | {name: named[name].copy() for name in targets if is_read}
+    overwrite(call, named, targets)
+    return tuple(before.values())
+
+
+def overwrite(call: Call, named: Mapping[str, Any], targets: Mapping[str, Any]) -> None:
+    """Run the update on `named` arrays, into the `targets`, by the names of their inputs."""
+    program = call.variant.update
+    assert program is not None
+    wanted, outs = tuple(program.outputs), tuple(targets.values())
+    others = tuple(a for name, a in named.items() if name not in targets and is_array(a))
+    if (
+        call.is_native
+        and _is_one_pass(program)
+        and all(named[name] is x and x.flags.forc for name, x in targets.items())
+        and all(call.frame.places[name].aligned == call.frame.shape for name in targets)
+        and layouts.out_key(others, outs) is not None
+    ):
+        call.runner(program, named, wanted, outs)((*named.values(), *outs))
+        return
+    for target, value in zip(outs, call.run(program, named, wanted), strict=True):
         target[...] = value
-    return tuple(named.values())
+
+
+def _is_one_pass(program: Program) -> bool:
+    """Whether each entry is read for the last time where it is written."""
+    match program.steps:
+        case (Kernel(stages=(Stage(per_row=False),)),):
+            return True
+    return False

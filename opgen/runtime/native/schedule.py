@@ -45,6 +45,8 @@ class Schedule:
         }
         self._slots: dict[str, int] = {}
         self._carried: set[str] = set()
+        # A loop may go over an entry twice, so these are written only once their tile is done.
+        self._in_place = {operand.name for operand in launch.writes if operand.in_place}
         self._blocks: list[list[Instruction]] = []
         passes = sweeps_of(launch.stages)
         if tiling.resident:
@@ -147,6 +149,7 @@ class Schedule:
             if (
                 not (operand.drawn or operand.summed or is_repeated or name in terms | self._rows)
                 and strides[-1] == 2
+                and not operand.in_place
                 and (name in self._reads or len(users) == 1)
                 and all(goes_by_blocks(tiling, stage) for stage in users)
             ):
@@ -217,7 +220,7 @@ class Schedule:
             name in s.reads if isinstance(s, Stage) else name == s.term for s in launch.stages
         )
         return (
-            not (read or operand.summed or tiling.rows_across)
+            not (read or operand.summed or operand.in_place or tiling.rows_across)
             and (tiling.whole_blocks or tiling.tile_reduced >= _STREAMED_LINE)
             and launch.size * launch.compute.itemsize >= _STREAMED_BYTES
             and operand.layout.dtype.name == self._tile_type(name)
@@ -313,7 +316,7 @@ class Schedule:
         stored = [
             name for name in written if stores and name in self._writes and name in stage.writes
         ]
-        direct = set() if stage.per_row else set(stored) - self._carried
+        direct = set() if stage.per_row else set(stored) - self._carried - self._in_place
         block: list[Instruction] = [
             [_HOLD, self._slot(name)]
             if name in self._held
