@@ -86,7 +86,9 @@ def checkout_on_the_path(simulated: bool) -> Iterator[None]:
 def tests(only: str, seconds: float) -> Finished:
     generated = [f"tests/generated/test_{name}.py" for name in _KINDS.split()]
     workers = ["-n", "auto", "--maxprocesses", "8"] if importlib.util.find_spec("xdist") else []
-    chosen = ["tests/cuda", *generated, "-k", f"cuda and ({only})" if only else "cuda"]
+    files = [f"tests/compiler/test_{name}.py" for name in ("array_steps", "blocks", "subscripts")]
+    on_device = "(cuda or cupy or a_device)"
+    chosen = ["tests/cuda", *generated, *files, "-k", f"{on_device} and ({only or on_device})"]
     return run(["-m", "pytest", "-q", "--tb=line", *workers, *chosen], seconds)
 
 
@@ -129,6 +131,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="make gpu", description=__doc__)
     parser.add_argument("--simulated", action="store_true", help="rehearse, at tiny sizes")
     parser.add_argument("--only", default="", help="choose among the tests, as pytest's -k does")
+    parser.add_argument("--kernels", action="store_true", help="time examples/kernels.yaml instead")
     parser.add_argument("--report", type=Path, default=ROOT / "gpu-report.md")
     options, deadline = parser.parse_args(), time.monotonic() + _SECONDS
     if missing := [name for name in _MODULES.split() if not importlib.util.find_spec(name)]:
@@ -139,6 +142,12 @@ def main() -> int:
             sys.exit(
                 f"{machine.errors[-2000:]}\nNo GPU can be used. Is this installed?\n{_INSTALL}"
             )
+        if options.kernels:
+            arguments = ["-m", "benchmarks.kernels", "--device", "cuda", "--rounds", "3"]
+            timed = run(arguments, deadline - time.monotonic())
+            options.report.write_text(f"{machine.output}\n{timed.ending}\n", encoding="utf-8")
+            print(timed.ending)
+            return int(timed.status != 0)
         tested = tests(options.only, _SHARE_FOR_TESTS * _SECONDS)
         lines = ["# opgen on a GPU", "", machine.output, "## Tests", "", tested.ending, ""]
         options.report.write_text("\n".join(lines), encoding="utf-8")
