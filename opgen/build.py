@@ -45,7 +45,6 @@ def build(
 
     # Importing the compiler takes longer than all of the above.
     from opgen import emit, origins, workers
-    from opgen.recurrent.loans import loans_among
     from opgen.spec import load_files
     from opgen.stabilize import merge_locks
 
@@ -54,14 +53,12 @@ def build(
     emit.check_names(declarations)
     output.refuse_foreign(project, project.files(names))
 
-    files_read, loans = origins.of_each(project, declarations), loans_among(declarations)
+    files_read = origins.of_each(project, declarations)
     built = {
-        op.name: found
-        for op in declarations
-        if (found := ledger.recall(op, files_read[op.name], loans[op.name]))
+        op.name: found for op in declarations if (found := ledger.recall(op, files_read[op.name]))
     }
     stale = [op for op in declarations if op.name not in built]
-    compile_one = functools.partial(emit.op_files, project, ledger.lock, files_read, loans)
+    compile_one = functools.partial(emit.op_files, project, ledger.lock, files_read)
     for done, (op, result) in enumerate(workers.run_each(compile_one, stale), start=1):
         built[op.name] = result
         if progress:
@@ -82,7 +79,7 @@ def build(
         changes = output.compare(project, lay_out())
     else:
         changes = output.publish(project, lay_out, warn)
-        ledger.save(declarations, files_read, loans, built, files, others)
+        ledger.save(declarations, files_read, built, files, others)
     return Outcome(names, [op.name for op in stale], _warnings(built), changes)
 
 

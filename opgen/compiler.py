@@ -7,16 +7,13 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opgen.backends.module import Setting, print_fragment, print_module
+from opgen.backends.module import Setting, print_fragment, print_lineup, print_module
 from opgen.graph.node import REDUCTIONS, RUNNING, Node
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import dependents, topological
 from opgen.lower.fixed_inputs import with_fixed_inputs
 from opgen.lower.programs import COMPLEX, Lowering
 from opgen.lower.units import values_only
-from opgen.recurrent.loans import Loans
-from opgen.recurrent.module import print_stepped_module
-from opgen.recurrent.steps import cut
 from opgen.runtime import record
 from opgen.runtime.extra import run_module
 from opgen.runtime.op import Op
@@ -24,6 +21,7 @@ from opgen.spec import load_text
 from opgen.spec.declaration import Declaration, Variant
 from opgen.spec.variadic import resized
 from opgen.stabilize import Stabilizer
+from opgen.unfold import Unfolded, flat, layers, unfolded
 
 _PROGRAM_NAMES = {
     "value": "value",
@@ -32,6 +30,7 @@ _PROGRAM_NAMES = {
     "hvp": "second derivative",
 }
 _SUBJECTS = {"value": "the output", "vjp": "the gradient of"}
+_MOVES = ("where", "reduce", "spread", "scan", "part")
 
 
 class Compiled(NamedTuple):
@@ -47,35 +46,42 @@ class AccuracyWarning(UserWarning):
     """An op is inaccurate somewhere in its domain, and the stabiliser found no remedy."""
 
 
-def compile_op(
-    declaration: Declaration, stabilizer: Stabilizer, loans: Loans | None = None
-) -> Compiled:
-    """With `loans`, the module imports those regions from others in its package."""
+def compile_op(declaration: Declaration, stabilizer: Stabilizer) -> Compiled:
     found: dict[str, str] = {}
-    if declaration.has_steps:
-        parts = cut(declaration)
-        regions = [_settings(r, stabilizer, found) for r in parts.regions]
-        source = print_stepped_module(declaration, parts, regions, loans or {})
-    else:
-        source = print_module(declaration, _settings(declaration, stabilizer, found))
-    return Compiled(source, tuple(filter(None, found.values()))[:1], tuple(found))
+    parts = _usual(declaration)
+    settings, dropout = _settings(parts, stabilizer, found), None
+    if declaration.scan and declaration.scan.layers:
+        (between,) = load_text(layers.dropout_spec(declaration.name))
+        dropout = between, _settings(_usual(between), stabilizer, found)
+    named = [part.named for part in parts if part.named]
+    return Compiled(
+        print_module(declaration, settings, named, dropout),
+        tuple(filter(None, found.values()))[:1],
+        tuple(found),
+    )
+
+
+def _usual(declaration: Declaration) -> list[Unfolded]:
+    """The variants that a module holds."""
+    parts = (unfolded(declaration, number) for number in range(len(declaration.variants)))
+    return [part for part in parts if part is not None]
 
 
 def _settings(
-    declaration: Declaration, stabilizer: Stabilizer, found: dict[str, str]
+    parts: Sequence[Unfolded], stabilizer: Stabilizer, found: dict[str, str]
 ) -> list[Setting]:
     """Each variant's programs. Their findings are added to `found`, each with any warning."""
-    settings, op = [], declaration.name.partition("#")[0]
-    for variant in declaration.variants:
+    settings = []
+    for declaration, variant, _ in parts:
         lowered = {
             bits: Lowering(declaration, variant, bits, stabilizer).variant() for bits in (32, 64)
         }
         for bits, result in lowered.items():
             for name, program in result.programs.items():
-                label = f"{op}: the float{bits} {_PROGRAM_NAMES[name]}"
+                label = f"{declaration.name}: the float{bits} {_PROGRAM_NAMES[name]}"
                 alarms = program.alarms if program and name in _SUBJECTS else ()
                 warning = "".join(
-                    f"{op}: in float{bits}, {_SUBJECTS[name]} {owner} {text}. See `opgen check`."
+                    f"{declaration.name}: in float{bits}, {_SUBJECTS[name]} {owner} {text}. See `opgen check`."
                     for owner, text in alarms[:1]
                 )
                 for text in program.warnings if program else ():
@@ -114,24 +120,37 @@ def resized_source(op: record.Record, count: int) -> str:
 
 
 def declaration_of(op: record.Record) -> Declaration:
-    name, _, region = op.name.partition("#")
-    whole = next(declaration for declaration in load_text(op.spec) if declaration.name == name)
-    return cut(whole).regions[int(region)] if region else whole
+    return next(declaration for declaration in load_text(op.spec) if declaration.name == op.name)
+
+
+def _unfolded(op: record.Record, when: Mapping[str, Any]) -> Unfolded:
+    whole = declaration_of(op)
+    variants = enumerate(flat(whole).variants)
+    number = next(n for n, variant in variants if variant.when.items() <= when.items())
+    part = unfolded(whole, number, when.get("_pattern"))
+    assert part is not None
+    return part
+
+
+def lineup_source(op: record.Record, when: Mapping[str, Any]) -> str:
+    """The axes of an op with products, for other ranks than its module holds."""
+    named = _unfolded(op, when).named
+    assert named is not None
+    return print_lineup(op.name, named)
 
 
 def program_source(op: record.Record, when: Mapping[str, Any], path: Sequence[str]) -> str:
     """A derivative that the op's module does not hold, from the spec that it carries."""
-    return print_fragment(op.name.partition("#")[0], _lowering(op, when).derivative(path))
+    return print_fragment(op.name, _lowering(op, when).derivative(path))
 
 
 def variant_source(op: record.Record, when: Mapping[str, Any]) -> str:
-    """A variant that the op's module lacks: for complex numbers, or from `with_fixed_inputs`."""
-    return print_fragment(op.name.partition("#")[0], _lowering(op, when).variant())
+    """A variant that the op's module lacks: for complex numbers, other ranks or fixed inputs."""
+    return print_fragment(op.name, _lowering(op, when).variant())
 
 
 def _lowering(op: record.Record, when: Mapping[str, Any]) -> Lowering:
-    declaration = declaration_of(op)
-    variant = next(v for v in declaration.variants if v.when.items() <= when.items())
+    declaration, variant, _ = _unfolded(op, when)
     if when["_bits"] == COMPLEX and (fault := _not_holomorphic(variant)) is not None:
         raise TypeError(
             f"{op.name}: complex inputs need a holomorphic formula, but this one uses `{fault}`"
@@ -148,7 +167,7 @@ def _not_holomorphic(variant: Variant) -> str | None:
     order = topological(values_only(variant.outputs), stop=lambda node: node.op == "size")
     varying = dependents([node for node in order if node.op != "size"], is_input)
     for node in order:
-        if node not in varying or is_input(node) or node.op == "where":
+        if node not in varying or is_input(node) or node.op in _MOVES:
             continue
         if node.op in ("max", "min"):
             return node.op

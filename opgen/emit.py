@@ -13,7 +13,6 @@ from opgen.errors import SpecError
 from opgen.ledger import Built
 from opgen.origins import Origins
 from opgen.project import Project, ProjectError
-from opgen.recurrent.loans import Loans
 from opgen.runtime.extra import PAGE_BREAK
 from opgen.runtime.record import INTERFACE
 from opgen.spec import error_at
@@ -42,12 +41,11 @@ def op_files(
     project: Project,
     lock: str,
     origins: Mapping[str, Origins],
-    loans: Mapping[str, Loans],
     declaration: Declaration,
 ) -> Built:
     # A stabiliser of its own keeps an op's bytes independent of what was compiled before it.
     stabilizer = Stabilizer(lock)
-    source, warnings, findings = compile_op(declaration, stabilizer, loans[declaration.name])
+    source, warnings, findings = compile_op(declaration, stabilizer)
     module, _, extra = source.partition(PAGE_BREAK)
     tests = render_tests(
         declaration, project.package, project.import_root, findings, origins[declaration.name]

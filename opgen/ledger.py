@@ -24,7 +24,6 @@ from opgen.runtime.folders import folder_of
 
 if TYPE_CHECKING:
     from opgen.origins import Origins
-    from opgen.recurrent.loans import Loans
     from opgen.spec.declaration import Declaration
     from opgen.spec.library import Library
 
@@ -70,16 +69,10 @@ class Ledger:
         built = {name: found for name in self._last["ops"] if (found := self._read(name))}
         return built if len(built) == len(self._last["ops"]) else None
 
-    def recall(
-        self, declaration: Declaration, origins: Origins | None = None, loans: Loans | None = None
-    ) -> Built | None:
-        """Only if it borrows just `loans`, and with `origins` if its spec files have not moved."""
+    def recall(self, declaration: Declaration, origins: Origins | None = None) -> Built | None:
+        """With `origins`, only if its spec files have not moved."""
         entry = self._last["ops"].get(declaration.name)
-        if (
-            entry
-            and entry["key"] == _key(declaration, loans)
-            and origins in (None, entry["origins"])
-        ):
+        if entry and entry["key"] == _key(declaration) and origins in (None, entry["origins"]):
             return self._read(declaration.name)
         return None
 
@@ -87,7 +80,6 @@ class Ledger:
         self,
         declarations: Sequence[Declaration],
         origins: Mapping[str, Origins],
-        loans: Mapping[str, Loans],
         built: Mapping[str, Built],
         files: Mapping[Path, str],
         others: Sequence[str],
@@ -97,7 +89,7 @@ class Ledger:
         for declaration in declarations:
             op = built[declaration.name]
             ops[declaration.name] = {
-                "key": _key(declaration, loans[declaration.name]),
+                "key": _key(declaration),
                 "origins": origins[declaration.name],
                 "checksum": stamps.checksum("".join(op.texts)),
                 "lock": op.lock,
@@ -137,7 +129,7 @@ def _specs_digest(project: Project) -> str:
     return stamps.checksum(repr([places, *(file.read_bytes() for file in files)]))
 
 
-def _key(declaration: Declaration, loans: Loans | None) -> str:
+def _key(declaration: Declaration) -> str:
     """Covers the op's own text, and that of each shipped op that it could be calling."""
     texts, seen = [declaration.source], set()
     for text in texts:
@@ -145,7 +137,7 @@ def _key(declaration: Declaration, loans: Loans | None) -> str:
             if word not in seen:
                 seen.add(word)
                 texts += filter(None, [_shipped_text(word)])
-    return stamps.checksum("\0".join([*texts, repr(loans or {})]))
+    return stamps.checksum("\0".join(texts))
 
 
 @functools.cache

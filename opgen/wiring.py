@@ -13,16 +13,9 @@ def register() -> None:
     hooks.is_being_compiled = handover.is_being_compiled
     hooks.torch_module = handover.torch_module
     hooks.compiler = _compiler
-    hooks.scan_derivatives = _scan_derivatives
 
 
 def _compiler() -> ModuleType:
     from opgen import compiler
 
     return compiler
-
-
-def _scan_derivatives() -> ModuleType:
-    from opgen.autodiff import scans
-
-    return scans

@@ -71,13 +71,13 @@ def signature(declaration: Declaration) -> record.Signature:
         unbroadcast=declaration.unbroadcast,
         axis_sets=declaration.axis_sets,
         new_axes=declaration.new_axes,
-        derived=tuple(_length(*each, names) for each in declaration.derived),
-        lengths={axis: function(length) for axis, length in declaration.lengths.items()},
+        derived=tuple(length(*each, names) for each in declaration.derived),
+        lengths={axis: function(node) for axis, node in declaration.lengths.items()},
         variadic=record.Variadic(*astuple(declaration.variadic)) if declaration.variadic else None,
     )
 
 
-def _length(axis: str, node: Node, text: str, params: list[str]) -> record.Length:
+def length(axis: str, node: Node, text: str, params: list[str]) -> record.Length:
     namer, lengths = Namer(params), [part for part in topological([node]) if part.op == "length"]
     names = [namer.numbered("n") for _ in lengths]
     plain = substitute(

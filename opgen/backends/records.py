@@ -228,6 +228,8 @@ class _ProgramPrinter:
                 loop = record.Rows(ordered(node.attr.axes), ordered(node.attr.over))
                 if node.attr.how == "scatter":
                     loop = loop._replace(onto=ordered(node.attr.onto))
+                elif node.attr.how == "view":
+                    loop = loop._replace(renamed=node.attr.renamed)
                 elif node.attr.how == "scan":
                     name, summary = f"{self._name}_step", "One step of a recurrence."
                     step = program_record(self._definitions, name, step_of(node), summary)

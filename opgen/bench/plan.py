@@ -30,7 +30,7 @@ class Subject:
         self._op = run_module(self.name, source)
 
     def cases(self, sizes: Sizes, like: Case) -> Iterator[Case]:
-        if self._declaration.has_steps:
+        if self._declaration.leaves_frame:
             for batch, hidden in sizes.scans or scan_cases.SHAPES:
                 steps = sizes.steps or scan_cases.STEPS
                 yield like._replace(size=batch * hidden, row=hidden, steps=steps)
@@ -39,6 +39,6 @@ class Subject:
                 yield like._replace(size=size, row=row)
 
     def job(self, case: Case) -> Job:
-        if self._declaration.has_steps:
+        if self._declaration.leaves_frame:
             return scan_cases.job_for(self._declaration, self._source, case)
         return cases.job_for(self._declaration, self._op, self._source, self._shipped, case)

@@ -26,7 +26,7 @@ def job_for(declaration: Declaration, source: str, case: Case) -> Job:
     scan = declaration.scan
     if scan and scan.layers and declaration.name in built_ins.LAYERS:
         job = _in_layers(declaration, source, case)
-    elif scan and not (scan.layers or scan.cell.has_steps or scan.cell.frame):
+    elif scan and not (scan.layers or scan.cell.leaves_frame or scan.cell.frame):
         job = _plain(declaration, scan, source, case)
     else:
         raise Unsupported("its signature does not tell the sizes of its matrices or sequences")

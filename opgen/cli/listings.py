@@ -33,7 +33,7 @@ def _functions(module: str) -> str:
 
 def kernels(declaration: Declaration, op: Op, language: str) -> str:
     """The text that one typical call compiles. Nothing is compiled to find it."""
-    if declaration.has_steps:
+    if declaration.leaves_frame:
         raise ProjectError(
             f"{declaration.name} runs several steps, not one kernel each way. Its kernels are "
             "in its generated module, or in that of its cell."

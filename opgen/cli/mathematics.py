@@ -60,7 +60,7 @@ class _Printer(StrPrinter):  # type: ignore[misc]
 def describe(declaration: Declaration, op: Op) -> str:
     formulas = declaration.shown_formulas
     sections = {_signature(declaration): [declaration.doc, *declaration.see], "Formula": formulas}
-    if declaration.has_steps:
+    if declaration.leaves_frame:
         sections["Gradients"] = ["Not shown for an op with matrix products, lists or a scan."]
     else:
         when = declaration.variants[0].when

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from opgen.derive.loops import (
     Span,
+    View,
     accumulate,
     contract,
     count,
@@ -41,7 +42,7 @@ from opgen.graph.node import (
 from opgen.graph.walk import rebuild, reduced_axes, result, topological
 from opgen.spec.declaration import ELLIPSIS, Declaration, Variant
 
-_FRAME = ""
+WHOLE_FRAME = ""
 """In a span, an array as large as the frame."""
 
 _CONTRACTIONS = {"mul": "dot", "gate": "gated_dot"}
@@ -122,7 +123,7 @@ class Framer:
             for form in given.forms
             if given.name in self._arrays and form.kind == self._arrays[given.name].kind
         }
-        self._named[_FRAME] = declaration.frame
+        self._named[WHOLE_FRAME] = declaration.frame
         # An input along an axis param or set takes its lengths from the others.
         fitted = {n for n, axes in self._named.items() if not set(axes) <= set(declaration.frame)}
         self._shapers = set(self._arrays) - self._draws - fitted
@@ -149,6 +150,8 @@ class Framer:
     def output_shape(self, index: int) -> OutputShape:
         output, own = self._variant.outputs[index], self._variant.axes.get(index)
         self.convert(output)
+        if self._variant.shapes:
+            return OutputShape(*self._variant.shapes[index])
         reduced = reduced_axes(output)
         dropped, span = common(output.collapsed, reduced), self._spans[output]
         if own is not None:
@@ -160,8 +163,11 @@ class Framer:
     def _span_of(self, node: Node) -> Span:
         if node.op == "array":
             return frozenset([(node.attr.name, NO_AXES)])
-        if node.op in ("position", "previous", "spread", "part"):
-            return frozenset([(_FRAME, node.collapsed)])
+        state = node.args[0].args[node.attr] if node.op == "part" else node
+        if state.op == "previous" and state.attr[0] in self._variant.spans:
+            return self._variant.spans[state.attr[0]]
+        if node.op in ("position", "previous", "spread", "part") or type(node.attr) is View:
+            return frozenset([(WHOLE_FRAME, node.collapsed)])
         if node.op == "grad":
             return frozenset((name, NO_AXES) for name in self._arrays)
         if node.op in ("size", "custom"):
@@ -242,7 +248,7 @@ class Framer:
         """Whether `span` is certain to be as long as the frame along `axes`."""
         declaration, frame = self._declaration, frozenset(self._declaration.frame)
         whole = {name for name, reduced in span if covers(over, reduced)}
-        if _FRAME in whole:
+        if WHOLE_FRAME in whole:
             return True
         has_all = whole & self._draws or whole >= self._shapers or not declaration.broadcast
         if whole and has_all and not declaration.new_axes:

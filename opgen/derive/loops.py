@@ -11,6 +11,8 @@ operands can share one loop.
 | `padded` | the same | the same, or 0 where an index is not on its axis |
 | `scatter` | a term, its indices | a table, with each term added at its indices |
 | `delay`, `advance` | a term, an edge | the entry before or after each, or else the edge |
+| `last`, `earliest` | a term, an edge | the entry at that end, or the edge if there is none |
+| `view` | a term | its entries, in their order along some axes, along others |
 | one of `PRODUCTS` | two factors | the sum of their product |
 | `scan`, `part` | see `opgen.derive.recurrences` | |
 
@@ -52,6 +54,13 @@ class Scatter(NamedTuple):
     over: Axes
     onto: Axes
     """The axes that the table lacks."""
+
+
+class View(NamedTuple):
+    how: str
+    axes: Axes
+    over: Axes
+    renamed: tuple[tuple[str, ...], tuple[str, ...]]
 
 
 def _along_rows(how: str, operands: Sequence[Node], axes: Axes, over: Axes) -> Node:
@@ -97,6 +106,20 @@ def scatter(term: Node, indices: Sequence[Node], axes: Axes, over: Axes, onto: A
 def delay(term: Node, edge: Node, time: Time, over: Axes) -> Node:
     """The term one step earlier in `time`."""
     return accumulate("advance" if time.reverse else "delay", [term, edge], time.axes, over)
+
+
+def at_end(term: Node, edge: Node, time: Time, over: Axes) -> Node:
+    """The term after the last step in `time`."""
+    return _along_rows("earliest" if time.reverse else "last", [term, edge], time.axes, over)
+
+
+def view(
+    term: Node, source: Sequence[str], target: Sequence[str], over: Axes | None = None
+) -> Node:
+    over = term.collapsed if over is None else over
+    loop = View("view", frozenset(source), over, (tuple(source), tuple(target)))
+    collapsed = over.union(source).difference(target)
+    return make("reduce", (term,), loop, varies=Varies.PER_ELEMENT, collapsed=collapsed)
 
 
 def at_start(term: Node, time: Time, over: Axes) -> Node:

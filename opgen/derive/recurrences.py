@@ -3,6 +3,8 @@
 A `scan` node takes the initial states, and then the operands: all that its steps read and that
 needs no state, so that it is computed for every step at once. The steps are closed formulas in its
 `attr`. They keep the frame's axes, and run in a frame whose time axis has length 1.
+
+A step's products are too costly to compute again, so each is a further state, which no step reads.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opgen.derive.loops import at_start, delay, reduce
+from opgen.derive.loops import PRODUCTS, at_end, delay, reduce
 from opgen.graph.axes import NO_AXES, Axes, ordered
 from opgen.graph.custom import released
 from opgen.graph.indexing import Time
@@ -32,6 +34,8 @@ class Recurrence(NamedTuple):
     steps: tuple[Node, ...]
     is_linear: bool
     """Whether it is a derivative, in which there is nothing to stabilise."""
+    carried: int
+    """How many of the states a step may read. The others only keep a value of each step."""
 
 
 class Part(NamedTuple):
@@ -47,6 +51,14 @@ def is_scan(node: Node) -> bool:
 
 def is_part(node: Node) -> bool:
     return node.op == "reduce" and node.attr.how == "part"
+
+
+def _is_product(node: Node) -> bool:
+    return node.op == "reduce" and node.attr.how in PRODUCTS
+
+
+def has_products(scan: Node) -> bool:
+    return any(map(_is_product, topological(scan.attr.steps)))
 
 
 def parts_of(scan: Node) -> list[Node]:
@@ -71,8 +83,8 @@ def recurrence(
     *,
     is_linear: bool = False,
 ) -> Node:
-    """`steps` are the next values of `states`, which are leaves."""
-    order = topological(steps)
+    """`steps` are the next values of `states`, which are leaves, and then any values to keep."""
+    order, carried = topological(steps), len(states)
     inside = dependents(order, set(states).__contains__)
     # Between a `hold` or a `grad` and its `result`, a declared gradient is not yet whole.
     unfinished: set[Node] = set()
@@ -82,6 +94,10 @@ def recurrence(
         ):
             unfinished.add(node)
     inside |= unfinished
+    if not is_linear:
+        steps = [*steps, *(n for n in order if n in inside - unfinished and _is_product(n))]
+    kept = (array(f"kept {n}", collapsed=step.collapsed) for n, step in enumerate(steps[carried:]))
+    states, initial = [*states, *kept], [*initial, *[ZERO] * (len(steps) - carried)]
     edge = [n for n in topological(steps, lambda n: n not in inside) if n not in inside]
     namer = Namer(node.attr[0] for node in order if node.op == "param")
     leaves = {state: array(namer.numbered("state"), collapsed=state.collapsed) for state in states}
@@ -100,6 +116,7 @@ def recurrence(
         (*operands,),
         closed,
         is_linear,
+        carried,
     )
     args = (*initial, *operands.values())
     return make("reduce", args, loop, varies=Varies.PER_ELEMENT, collapsed=NO_AXES)
@@ -119,7 +136,8 @@ def tangents(
     outer = _at_every_step(scan) | dict(zip(seeds, moving.values(), strict=True))
     steps = substitute(released(push_forward(loop.steps, leaves)), outer)
     time = Time(loop.axes, loop.reverse)
-    return parts_of(recurrence(carried, steps, initial, time, is_linear=True))
+    count = loop.carried
+    return parts_of(recurrence(carried[:count], steps, initial[:count], time, is_linear=True))
 
 
 def cotangents(
@@ -129,26 +147,41 @@ def cotangents(
 
     The recurrence that runs the other way carries the cotangent of the state before each step.
     """
-    loop, outer = scan.attr, _at_every_step(scan)
-    states, time = loop.states, Time(loop.axes, not loop.reverse)
-    totals, carried = _stand_ins(loop, "total"), _stand_ins(loop, "carried")
-    found = pull_back(loop.steps, totals, [*states, *loop.inputs])
+    loop, outer, count = scan.attr, _at_every_step(scan), scan.attr.carried
+    states, time = loop.states[:count], Time(loop.axes, not loop.reverse)
+    totals, carried = _stand_ins(loop, "total"), _stand_ins(loop, "carried", states)
+    seeded = [n for n, seed in enumerate(seeds) if n < count or seed is not ZERO]
+    steps, leaves = [loop.steps[n] for n in seeded], [*states, *loop.inputs]
+    found = pull_back(steps, [totals[n] for n in seeded], leaves)
     terms = released([term for term, _ in found])
 
     def given(later: Sequence[Node]) -> Mapping[Node, Node]:
-        return outer | dict(zip(totals, map(add, seeds, later), strict=True))
+        sums = map(add, seeds, [*later, *[ZERO] * (len(seeds) - count)])
+        return {**outer, **dict(zip(totals, sums, strict=True))}
 
     summed = [
         reduce("sum", term, state.collapsed, over)
         for state, term, (_, over) in zip(states, terms, found, strict=False)
     ]
-    zeros = [ZERO] * len(states)
-    back = recurrence(carried, substitute(summed, given(carried)), zeros, time, is_linear=True)
-    for initial, part in zip(scan.args, parts_of(back), strict=False):
-        yield initial, at_start(part, Time(loop.axes, loop.reverse), part.collapsed), part.collapsed
-    terms = substitute(terms, given([_step_before(part, ZERO, time) for part in parts_of(back)]))
-    for operand, term, (_, over) in list(zip(scan.args, terms, found, strict=True))[len(states) :]:
+    kept = _worth_keeping(terms[count:], totals, loop.axes) if has_products(scan) else []
+    steps, zeros = substitute([*summed, *kept], given(carried)), [ZERO] * count
+    parts = parts_of(recurrence(carried, steps, zeros, time, is_linear=True))
+    for initial, part in zip(scan.args, parts[:count], strict=False):
+        first = at_end(part, ZERO, time, part.collapsed)
+        yield initial, first, first.collapsed
+    known = given([_step_before(part, ZERO, time) for part in parts[:count]])
+    terms = substitute(terms[count:], {**known, **dict(zip(kept, parts[count:], strict=True))})
+    operands = scan.args[len(loop.states) :]
+    for operand, term, (_, over) in zip(operands, terms, found[count:], strict=True):
         yield operand, term, over
+
+
+def _worth_keeping(terms: Sequence[Node], totals: Sequence[Node], time: Axes) -> list[Node]:
+    """The operands' cotangents at each step, and what products sum over time for the weights."""
+    order = topological(terms)
+    summed = [arg for n in order if _is_product(n) and time <= n.attr.axes for arg in n.args]
+    moving = dependents(order, set(totals).__contains__)
+    return [n for n in dict.fromkeys([*summed, *terms]) if n in moving and not time <= n.collapsed]
 
 
 def _stand_ins(loop: Recurrence, role: str, leaves: Sequence[Node] | None = None) -> list[Node]:
@@ -158,11 +191,12 @@ def _stand_ins(loop: Recurrence, role: str, leaves: Sequence[Node] | None = None
 
 
 def _at_every_step(scan: Node) -> dict[Node, Node]:
-    """What each leaf of the steps stands for."""
+    """What each leaf of the steps stands for, and each value that they keep."""
     loop, time = scan.attr, Time(scan.attr.axes, scan.attr.reverse)
     before = map(_step_before, parts_of(scan), scan.args, [time] * len(loop.states))
     values = (*before, *scan.args[len(loop.states) :])
-    return dict(zip((*loop.states, *loop.inputs), values, strict=True))
+    kept = list(zip(loop.steps, parts_of(scan), strict=True))[loop.carried :]
+    return dict([*kept, *zip((*loop.states, *loop.inputs), values, strict=True)])
 
 
 def _step_before(part: Node, initial: Node, time: Time) -> Node:

@@ -12,7 +12,7 @@ from opgen.graph.node import ONE, ZERO, Node, as_float, equal, where
 from opgen.graph.partials import Slope, add
 from opgen.graph.walk import rebuild
 
-_DELAYS = ("delay", "advance")
+_DELAYS, _ENDS = ("delay", "advance"), ("last", "earliest")
 
 
 def tangent(node: Node, tangent_of: Callable[[Node], Node], later_orders: int) -> Node:
@@ -22,7 +22,7 @@ def tangent(node: Node, tangent_of: Callable[[Node], Node], later_orders: int) -
         a, b = node.args
         pairs = [(tangent_of(a), b), (tangent_of(b), a)]
         return add(*(loops.contract("gated_dot", *pair, axes, over) for pair in pairs))
-    if how in _DELAYS:
+    if how in _DELAYS + _ENDS:
         inner, edge = map(tangent_of, node.args)
         return inner if inner is edge is ZERO else rebuild(node, [inner, edge])
     if how == "cummax" or (inner := tangent_of(node.args[0])) is ZERO:
@@ -48,6 +48,12 @@ def cotangents(
     elif how in _DELAYS:
         yield first, loops.delay(seed, ZERO, Time(axes, how == "delay"), over), over
         yield others[0], loops.at_start(seed, Time(axes, how == "advance"), over), over
+    elif how in _ENDS:
+        yield first, loops.at_start(seed, Time(axes, how == "last"), over), over
+        yield others[0], where(equal(loops.count(axes), 0), seed, 0), node.collapsed
+    elif how == "view":
+        source, target = node.attr.renamed
+        yield first, loops.view(seed, target, source, node.collapsed), over
     elif how == "load":
         onto = first.collapsed - axes
         yield first, loops.scatter(seed, others, axes, over, onto), onto

@@ -4,7 +4,7 @@ An adapter (`torch`, `jax`, `autograd`, `dask`) holds only what is particular to
 PyTorch's has helpers, whose names start with `torch_`.
 `adapter` is what they do alike with a call. `tasks` describes one run of one of an op's programs,
 and `rules` differentiates such a run into others. `operators` runs a program on a framework's own
-operators, and `lent` on GPU memory that it owns. `stepped` serves scans and ops with products.
+operators, and `lent` on GPU memory that it owns.
 """
 
 from __future__ import annotations

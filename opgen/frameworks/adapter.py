@@ -98,11 +98,9 @@ class Adapter:
                 drawn[name] = sampled(self.operators(bound.like), sample, stream, kind, form)
         return drawn
 
-    def stepped(self, op: Any, inputs: Values, params: Values, *options: Any) -> Any:
-        """The value of a scan, or of an op with products."""
-        from opgen.frameworks.stepped import Stepped
-
-        return Stepped(self, op, inputs, params).value(*options)
+    def seed_apart(self, rng: Any, number: int, op: str) -> Any:
+        """The `rng` for one of the calls that a call is made of. A generator moves on by itself."""
+        return rng
 
     def widened(self, op: Any, inputs: Values) -> Values:
         """For mixed precision: an op that insists on one dtype gets the widest."""
@@ -111,8 +109,7 @@ class Adapter:
             return framework_of(x) == self.name and kind_of(self.form(x).dtype) == "float"
 
         dtypes = {self.form(x).dtype for x in leaves(inputs) if is_float(x)}
-        scan = getattr(op.record, "scan", None)
-        if len(dtypes) < 2 or (op.record.signature.broadcast and not (scan and scan.layers)):
+        if len(dtypes) < 2 or op.record.signature.broadcast:
             return inputs
         widest = promoted([FLOAT32, *dtypes])
         return mapped(lambda x: self.operators(x).cast(x, widest) if is_float(x) else x, inputs)
@@ -235,8 +232,6 @@ class Adapter:
         returned: Sequence[bool],
     ) -> Any:
         self.refuse_out(op, out)
-        if op.has_steps:
-            return self.stepped(op, inputs, params, keepdims, rng, draws, returned)
         return self.outputs(self.bind(op, inputs, params, keepdims, rng, draws), returned)
 
     def vjp(

@@ -67,17 +67,13 @@ defjvp_argnums(_program, _jvp)
 
 
 class _Operators(Operators):
-    """Only what `stepped` asks for."""
+    """Only what a scan in layers asks for."""
 
     xp = autograd.numpy
     form = staticmethod(_form)
 
     def cast(self, array: Any, dtype: DType) -> Any:
         return array if _form(array).dtype == dtype else array.astype(dtype)
-
-    def broadcast_to(self, array: Any, shape: Any) -> Any:
-        # Its own `broadcast_to` has no gradient when it adds axes.
-        return array * np.ones(shape, _form(array).dtype)
 
 
 class _Autograd(Adapter):
@@ -98,17 +94,6 @@ class _Autograd(Adapter):
 
     def operators(self, like: Any) -> Operators:
         return _Operators()
-
-    def stepped(self, op: Any, inputs: Values, params: Values, *options: Any) -> Any:
-        return super().stepped(op, _unboxed(inputs), params, *options)
-
-
-def _unboxed(value: Any) -> Any:
-    """A traced list as a list of traced arrays."""
-    plain = getval(value)
-    if not isinstance(plain, list | tuple):
-        return value
-    return type(plain)(_unboxed(value[index]) for index in range(len(plain)))
 
 
 adapter = _Autograd()

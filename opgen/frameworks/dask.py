@@ -11,7 +11,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from opgen.frameworks.adapter import Adapter, Bound, Values, fresh_streams
+from opgen.frameworks.adapter import Adapter, Bound, fresh_streams
 from opgen.frameworks.tasks import Task, execute, joins_of, reads_of
 from opgen.runtime import philox
 from opgen.runtime.arguments import FLOAT32, promoted
@@ -38,11 +38,13 @@ class _Dask(Adapter):
                 f"{op}: the shape of {name} is unknown; call `.compute_chunk_sizes()` first"
             )
 
-    def stepped(self, op: Any, inputs: Values, params: Values, *options: Any) -> Any:
-        raise TypeError(
-            f"{op.record.name}: scans and ops with products take no dask arrays; "
-            "use `map_blocks` to call the op on NumPy blocks, each with whole sequences"
-        )
+    def bind(self, op: Any, *arguments: Any, **options: Any) -> Bound:
+        if op.record.signature.scan or op.record.signature.lineups is not None:
+            raise TypeError(
+                f"{op.record.name}: scans and ops with products take no dask arrays; "
+                "use `map_blocks` to call the op on NumPy blocks, each with whole sequences"
+            )
+        return super().bind(op, *arguments, **options)
 
     def zeros(self, place: Place, like: Any) -> Any:
         return da.zeros(place.shape, dtype=place.dtype)

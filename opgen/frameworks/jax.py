@@ -27,7 +27,6 @@ _canonical = jax.dtypes.canonicalize_dtype
 
 class _Operators(Operators):
     xp, special, renamed = jnp, jax.scipy.special, {"lgamma": "gammaln"}
-    scan = staticmethod(jax.lax.scan)
 
     def form(self, array: Any) -> Form:
         return Form(array.shape, array.dtype)
@@ -201,6 +200,9 @@ class _Jax(Adapter):
         if weak and (strong := [x.dtype for x in floats if id(x) not in weak]):
             inputs = tuple(x.astype(promoted(strong)) if id(x) in weak else x for x in inputs)
         return super().bind(op, inputs, *rest, **options)
+
+    def seed_apart(self, rng: Any, number: int, op: str) -> Any:
+        return jax.random.fold_in(rng, number) if isinstance(rng, jax.Array) else rng
 
     def generator(self, op: str, rng: Any, like: Any) -> Sample | None:
         if isinstance(rng, int | np.integer):

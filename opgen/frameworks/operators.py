@@ -29,8 +29,6 @@ class Operators(ArrayLibrary):
     renamed: Mapping[str, str] = {}
     lacks: Collection[str] = ()
     """Those of `special.FALLBACKS` that `apply` does not have."""
-    scan: Callable[..., Any] | None = None
-    """A loop in the library's graph, with the signature of `jax.lax.scan`."""
 
     def function(self, name: str) -> Callable[..., Any]:
         """By its name in NumPy or `opgen.runtime.special`."""

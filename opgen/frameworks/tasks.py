@@ -107,14 +107,14 @@ def encoded(task: tuple[Any, ...]) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def decoded(kind: Callable[..., Any], op: Any, text: str) -> Any:
+def decoded(op: Any, text: str) -> Task:
     def frozen(value: Any) -> Any:
         if isinstance(value, dict):
             return named_dtype(value["dtype"]).type
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
     params, keepdims, settings, *rest = frozen(json.loads(text))
-    return kind(op, params, keepdims, Settings(*settings), *rest)
+    return Task(op, params, keepdims, Settings(*settings), *rest)
 
 
 def within(settings: Settings, threads: int | None) -> Settings:

@@ -15,12 +15,9 @@ from torch.autograd import forward_ad
 from opgen.frameworks import live, rules
 from opgen.frameworks.adapter import Adapter, Bound, Values, names_draws
 from opgen.frameworks.operators import Operators, Sample
-from opgen.frameworks.scans import ScanTask
-from opgen.frameworks.stepped import Stepped
-from opgen.frameworks.tasks import CARRIED, KEY, Task, beside_arrays, update
+from opgen.frameworks.tasks import CARRIED, KEY, Task
 from opgen.frameworks.torch_checkpoints import as_at_first
 from opgen.frameworks.torch_functions import (
-    has_own_loop,
     is_plain,
     name_of,
     needed_of,
@@ -42,7 +39,7 @@ from opgen.frameworks.torch_tensors import (
 from opgen.runtime.arguments import Placeholder
 from opgen.runtime.config import config, current
 from opgen.runtime.library import remember
-from opgen.runtime.nests import leaves, mapped
+from opgen.runtime.nests import mapped
 from opgen.runtime.record import Param
 from opgen.runtime.streams import next_call
 
@@ -72,7 +69,7 @@ class _Torch(Adapter):
 
     def value(self, op: Any, inputs: Values, params: Values, out: Any, *options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return self.traced(op, live.train, inputs, params, out, *options)
+            return self.traced(op, None, inputs, params, out, *options)
         if not _has_modes_or_draws(op):
             return self._eager(op, inputs, params, out, *options)
         keepdims, rng, *others = options
@@ -85,7 +82,7 @@ class _Torch(Adapter):
     def traced(
         self,
         op: Any,
-        train: bool,
+        train: bool | None,
         inputs: Values,
         params: Values,
         out: Any,
@@ -94,7 +91,8 @@ class _Torch(Adapter):
         draws: Values = (),
         returned: Sequence[bool] = (),
     ) -> Any:
-        """The call as Dynamo sees it."""
+        """The call as Dynamo sees it. A `train` of None is the one in force."""
+        train = live.train if train is None else train
         self.refuse_out(op, out)
         return _in_graph(name_of(id(op)), train, inputs, params, (keepdims, rng, draws, returned))
 
@@ -104,7 +102,7 @@ class _Torch(Adapter):
         keepdims, rng, draws, returned = options
         given = [x for x in inputs if x is not None]
         known = key = None
-        usual = out is None and not (draws and names_draws(draws, returned)) and not op.has_steps
+        usual = out is None and not (draws and names_draws(draws, returned))
         usual = usual and not any(map(torch.is_tensor, params))
         if usual and is_plain(given) and forward_ad._current_level < 0:
             # Checking the arguments again would take longer than a small kernel does.
@@ -133,22 +131,10 @@ class _Torch(Adapter):
         results = record(recording, *given) if recording else compute(task, given)
         return results[0] if len(task.wanted) == 1 else results[: len(task.wanted)]
 
-    def stepped(self, op: Any, inputs: Values, params: Values, *options: Any) -> Any:
-        keepdims, rng, draws, returned = options
-        arrays = [x for x in leaves(inputs) if torch.is_tensor(x)]
-        if names_draws(draws, returned) or not has_own_loop(arrays):
-            with _C._DisableAutocast():
-                return Stepped(self, op, inputs, _as_numbers(params)).value(*options)
-        params, carried = self.carried(op, params, arrays[0])
-        stepped = Stepped(self, op, inputs, params)
-        task = ScanTask.of(op, stepped.call, keepdims, tuple(carried))
-        key = [_key(op.record.name, rng)] if task.draws else []
-        return stepped.packed(run(task, [*stepped.arrays, *carried.values(), *key]))
-
     def carried(self, op: Any, params: Values, like: Any) -> tuple[Values, dict[str, Any]]:
         signature, plain, carried = op.record.signature, [], {}
         # These ints shape arrays, and off the CPU a draw's parameters are constants of the graph.
-        kinds = ["float"] if signature.lengths or op.has_steps else ["float", "int"]
+        kinds = ["float"] if signature.lengths or signature.lineups else ["float", "int"]
         kinds = kinds if like.is_cpu or not signature.draws else []
         for param, value in zip(signature.params, params, strict=True):
             if param.type in kinds and (tensor := _changing(param, value)) is not None:
@@ -207,7 +193,7 @@ _checked: dict[Any, tuple[Task, Any]] = {}
 
 @functools.cache
 def _has_modes_or_draws(op: Any) -> bool:
-    if op.has_steps or op.record.signature.draws:
+    if op.record.signature.draws:
         return True
     return any("train" in when for variant in op.record.variants for when in variant.when)
 

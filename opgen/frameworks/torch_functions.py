@@ -16,18 +16,13 @@ from torch.autograd import forward_ad
 
 from opgen.frameworks import names, rules
 from opgen.frameworks.adapter import Values
-from opgen.frameworks.scans import ScanTask, following_symbols
 from opgen.frameworks.tasks import Task, decoded, encoded, settled
 from opgen.frameworks.torch_tensors import (
     compute,
     form_of,
-    from_numpy,
-    on_shared_threads,
-    to_numpy,
     torch_dtype,
     zeros,
 )
-from opgen.runtime import hooks
 from opgen.runtime.op import Op
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -57,7 +52,7 @@ def _operator(op: Any) -> Any:
 
 
 def _define(op: Any, space: str, name: str) -> Any:
-    task_of = functools.partial(decoded, ScanTask if op.has_steps else Task, op)
+    task_of = functools.partial(decoded, op)
 
     def dense(function: Any) -> Any:
         # A compiled graph relies on the strides that `fake` promises.
@@ -66,14 +61,10 @@ def _define(op: Any, space: str, name: str) -> Any:
         ]
 
     def kernel(task: Any, given: Sequence[Any]) -> Values:
-        return compute(*settled(task, given)) if type(task) is Task else compute(task, given)
+        return compute(*settled(task, given))
 
     def fake(given: Sequence[Any], text: str) -> list[Any]:
-        task, forms = task_of(text), list(map(form_of, given))
-        if type(task) is Task or task.wanted:
-            results = task.result_forms(forms)
-        else:
-            results = following_symbols(task.result_forms, forms, lambda n: n.node.hint)
+        results = task_of(text).result_forms(list(map(form_of, given)))
         return [given[0].new_empty(shape, dtype=torch_dtype(dtype)) for shape, dtype in results]
 
     qualified, tags = f"{space}::{name}", (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout)
@@ -105,8 +96,6 @@ def needed_of(given: Sequence[Any]) -> tuple[bool, ...]:
 def run(task: Any, given: Sequence[Any]) -> Values:
     if _C._get_tracing_state():  # `torch.jit.trace` can save an operator, but not a function.
         return tuple(_operator(task.op)(list(given), encoded(task)))
-    if type(task) is not Task:
-        return _run_scan(task, given)
     if plain := is_plain(given):
         task, given = settled(task, given)
     needed = needed_of(given)
@@ -200,62 +189,3 @@ class _Transformable(_Rules):
         ]
         results = run(recording.task._replace(batch=recording.task.batch + 1), leading)
         return results, (0,) * len(results)
-
-
-def has_own_loop(given: Sequence[Any]) -> bool:
-    """A scan's own loop runs on the CPU, and has only a first derivative, in reverse mode."""
-    batched = _is_transformed() or any(map(_is_legacy_batched, given))
-    return given[0].is_cpu and not batched and forward_ad._current_level < 0
-
-
-def _run_scan(task: ScanTask, given: Sequence[Any]) -> Values:
-    records = True in needed_of(given)
-    if has_own_loop(given) and not records:
-        return (compute if is_plain(given) else _dispatched)(task, given)
-    if has_own_loop(given) and not task.wanted:
-        return _Scan.apply(task, *given)
-    arrays, cotangents = task.split(given)
-    with torch.set_grad_enabled(records or bool(task.wanted)), _C._DisableAutocast():
-        # One tensor may be passed twice, and each place gets only its own gradient.
-        apart = [x.view_as(x) for x in arrays]
-        moving = [apart[position].requires_grad_() for position in task.wanted]
-        results = task.stepwise(hooks.adapter_for(task.op.record.name, given), apart)
-        if not moving:
-            return tuple(results)
-        seeded = [results[index].requires_grad_() for index in task.seeded]
-    found = torch.autograd.grad(seeded, moving, cotangents, None, records, allow_unused=True)
-    return tuple(
-        torch.zeros_like(x) if g is None else g for g, x in zip(found, moving, strict=True)
-    )
-
-
-class _Scan(torch.autograd.Function):
-    """The pullback rides on a saved tensor, so whatever frees or offloads those drops it too."""
-
-    @staticmethod
-    def forward(ctx: Any, task: ScanTask, *given: Any) -> Values:
-        ctx.task, holder = task, given[0].new_empty(0)
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(holder, *given)
-        if not is_plain(given):
-            return _dispatched(task, given)
-        needed = task.transposed(ctx.needs_input_grad[1:], ()).wanted
-        results, holder.pullback = on_shared_threads(
-            task, task.forward, [*map(to_numpy, given)], needed
-        )
-        return tuple(map(from_numpy, results))
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Any) -> Values:
-        holder, *given = ctx.saved_tensors
-        task = ctx.task.transposed(ctx.needs_input_grad[1:], cotangents)
-        seeds = [cotangents[index] for index in task.seeded]
-        if not seeds:
-            return (None,) * (1 + len(given))
-        is_last = not torch.is_grad_enabled() and has_own_loop(given) and is_plain(seeds)
-        if is_last and hasattr(holder, "pullback"):
-            pulled = on_shared_threads(task, holder.pullback, task, list(map(to_numpy, seeds)))
-            found = tuple(map(from_numpy, pulled))
-        else:
-            found = _run_scan(task, given + seeds)
-        return None, *map(dict(zip(task.wanted, found, strict=True)).get, range(len(given)))

@@ -124,9 +124,7 @@ def _runner_for(tensor: Any) -> Any:
 
 def _on_host(task: Any, given: Sequence[Any]) -> Values:
     arrays = tuple(map(to_numpy, given))
-    if type(task) is Task:
-        return tuple(map(from_numpy, on_shared_threads(task, execute, task, arrays, np)))
-    return tuple(map(from_numpy, on_shared_threads(task, task.execute, arrays)))
+    return tuple(map(from_numpy, on_shared_threads(task, execute, task, arrays, np)))
 
 
 def _on_operators(task: Task, given: Sequence[Any]) -> Values:

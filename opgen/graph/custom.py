@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Sequence
 
-from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, union
 from opgen.graph.node import ONE, ZERO, Node, Varies, as_float, make
 from opgen.graph.walk import dependents, rebuild, result, rewritten, substitute, topological
 
@@ -90,10 +90,10 @@ def unseeded(rule: Node) -> Node:
 
 
 def fixed_in_cotangents(rule: Node, results: Sequence[Node]) -> Axes:
-    """The axes along which none of the cotangents that a rule reads can vary."""
+    """The axes that a rule has reduced, or along which none of its cotangents can vary."""
     seeded = seeded_parts(rule)
     shapes = (node.collapsed for node in results if grad(node.attr) in seeded)
-    return functools.reduce(common, shapes, ALL_AXES)
+    return union(functools.reduce(common, shapes, ALL_AXES), rule.collapsed)
 
 
 def loop_of_rule(argument: Node, rule: Node, results: Sequence[Node]) -> Axes:

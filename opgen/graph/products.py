@@ -1,6 +1,6 @@
 """Matrix products, transposes and reshapes: the nodes that leave their operands' frame.
 
-No kernel holds one. `opgen.recurrent` cuts a formula at them, and compiles the parts between.
+No kernel holds one: `opgen.unfold` writes them as sums and views, once ranks are known.
 """
 
 from __future__ import annotations

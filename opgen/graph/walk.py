@@ -95,7 +95,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return make(node.op, args, node.attr, varies=node.varies, collapsed=node.collapsed)
     if node.op == "result":
         return result(args[0], args[1], node.attr, *args[2:])
-    if node.op in ("custom", "hold"):
+    if node.op in ("custom", "hold", "cotangent"):
         return make(node.op, args, node.attr)
     return apply(node.op, *args)
 
@@ -124,6 +124,10 @@ def with_axes(
             return indexing.previous(node.attr[0], lacking(node.attr[1]))
         case "scan":
             return indexing.scan(args, node.attr._replace(axes=along(node.attr.axes)))
+        case "reduce":
+            loop = node.attr._replace(axes=along(node.attr.axes), over=lacking(node.attr.over))
+            collapsed = lacking(node.collapsed)
+            return make("reduce", tuple(args), loop, varies=node.varies, collapsed=collapsed)
     return rebuild(node, args)
 
 

@@ -10,12 +10,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 
+from opgen.derive.loops import Span
 from opgen.graph.axes import NO_AXES, Axes, Axis
 from opgen.graph.node import Node, array
 from opgen.graph.walk import topological, with_axes
 from opgen.spec.declaration import Variant
 
-Numbers = tuple[int, ...]
+Numbers = tuple[Axis, ...]
 
 
 def with_fixed_inputs(
@@ -25,6 +26,9 @@ def with_fixed_inputs(
 
     def numbered(axes: Axes) -> Axes:
         return NO_AXES.union(*(numbers[axis] for axis in axes))
+
+    def renumbered(span: Span) -> Span:
+        return frozenset((name, numbered(axes)) for name, axes in span)
 
     groups = (variant.leaves, variant.lets, variant.updates)
     roots = [*variant.outputs, *variant.domain, *(n for group in groups for n in group.values())]
@@ -45,4 +49,6 @@ def with_fixed_inputs(
         subscripts={new[node]: name for node, name in variant.subscripts.items()},
         domain=tuple(new[node] for node in variant.domain),
         updates=updates,
+        shapes=tuple((numbered(a), numbered(b), renumbered(c), d) for a, b, c, d in variant.shapes),
+        spans={name: renumbered(span) for name, span in variant.spans.items()},
     )

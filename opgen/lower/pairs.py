@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from opgen.derive.loops import FOLDS, PRODUCTS, reduce
-from opgen.derive.recurrences import is_part
 from opgen.graph.axes import Axes, covers
 from opgen.graph.node import Node
 from opgen.graph.walk import rewrite, topological
@@ -24,8 +23,8 @@ class Sizes:
 
     def is_worth_keeping(self, node: Node) -> bool:
         """Whether backward should read this `reduce` node instead of computing it again."""
-        if is_part(node) or node.attr.how == "scan":
-            return True
+        if node.attr.how in ("view", "delay", "advance"):
+            return False
         if any(covers(node.collapsed, own) and node.collapsed != own for own in self._shapes):
             return True
         below = {part.attr.how for part in topological([node]) if part.op == "reduce"}

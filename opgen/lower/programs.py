@@ -125,14 +125,14 @@ class Lowering:
         terms = with_zero_weights(terms, {x for x in moving if x is not None and x.kind == "float"})
         terms = shift_exponentials(with_norms_gathered(terms), differentiated=differentiated)
         function = function_of(declaration, variant, self._framer, terms)
-        terms = fenced(with_sums_shared([output.term for output in function.outputs]))
+        terms = _fenced([output.term for output in function.outputs])
         return function._replace(outputs=_with_terms(function.outputs, terms))
 
     def _doubt_output(self) -> tuple[Value, ...]:
         """If there is one: how many rows may need a wider type."""
-        is_whole_op = "#" not in self._declaration.name
+        has_loop = self._declaration.scan is not None
         terms = [output.term for output in self._function.outputs]
-        if not (self._rewrites and is_whole_op) or (doubt := doubt_of(terms)) is FALSE:
+        if has_loop or not self._rewrites or (doubt := doubt_of(terms)) is FALSE:
             return ()
         name = Namer(self._function.taken).fresh("doubt")
         return (Value(name, as_float(doubt), doubt.collapsed, Like("", ALL_AXES)),)
@@ -326,6 +326,16 @@ class Lowering:
         plain = index.args[1] if index.op == "where" and index.args[2] is ZERO else index
         source = plain.attr.name if plain.op == "array" else ""
         return IndexCheck(axes, over, Lowered(tuple(outputs)), source, of)
+
+
+def _fenced(terms: Sequence[Node]) -> list[Node]:
+    def in_steps(node: Node) -> Node:
+        if not is_scan(node):
+            return node
+        loop = node.attr._replace(steps=tuple(_fenced(node.attr.steps)))
+        return make("reduce", node.args, loop, varies=node.varies, collapsed=node.collapsed)
+
+    return fenced(with_sums_shared(rewrite(terms, in_steps)))
 
 
 def _array_names(root: Node) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from opgen.runtime.config import Settings
 from opgen.runtime.copier import COPY, copier
 from opgen.runtime.executor import Executor
 from opgen.runtime.frame import Frame
+from opgen.runtime.framing import frame_for
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.pullback import Backward
 from opgen.runtime.record import Count, Draw, Pick, Position, Program, Requirement
@@ -51,8 +52,10 @@ class Call:
         self.outputs = tuple(output.name for output in signature.outputs)
         given = {name: a for name, a in zip(self.names, arrays, strict=True) if a is not None}
         inputs = {item.name: given[item.name] for item in signature.inputs if item.name in given}
-        self.frame = Frame(library.record, inputs, params)
-        self._when = library.setting(inputs, params, settings.train, self.frame.compute)
+        self.frame, self._when = frame_for(library, inputs, params, settings.train)
+        self._when["_bits"] = (
+            0 if self.frame.compute.kind == "c" else 8 * self.frame.compute.itemsize
+        )
         self.variant = library.variant(self._when)
         constants = (*self.variant.value.from_frame.values(), *self.variant.vjp.from_frame.values())
         indices.require_countable(self.frame, constants)
@@ -60,7 +63,7 @@ class Call:
         if any(self.frame.count(Count(each.axes, each.over)) > _EXACT_FLOAT32 for each in indexed):
             # Positions along the axis are compared in the compute type.
             self.frame.compute = np.promote_types(self.frame.compute, np.float64)
-            self._when = library.setting(inputs, params, settings.train, self.frame.compute)
+            self._when["_bits"] = self._when["_bits"] and 64
             self.variant = library.variant(self._when)
         if (fixed := self.frame.fixed_inputs(self.variant)) is not None:
             self._when["_fixed"], usual = fixed, self.variant
@@ -164,9 +167,8 @@ class Call:
         """The values that the kernels see for a draw."""
         if not isinstance(draw, Stream):
             return draw
-        signature = self.library.record.signature
-        kind, axes = next((d.kind, d.axes) for d in signature.draws if d.name == name)
-        over = () if axes is None else tuple(a for a in signature.frame if a not in axes)
+        kind = next(d.kind for d in self.library.record.signature.draws if d.name == name)
+        over = self.frame.lacked_by(name)
         (values,) = self.run(copier(name, over), {name: draw}, (COPY,))
         return values != 0 if kind == "bool" else values
 

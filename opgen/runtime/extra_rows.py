@@ -156,7 +156,7 @@ def _replaced(values: Sequence[Any], index: int, value: Any) -> Values:
     return (*values[:index], value, *values[index + 1 :])
 
 
-def _library(array: Any) -> Any:
+def library_of(array: Any) -> Any:
     """NumPy stands in for those that take over its functions: CuPy, Dask and `opgen.grad`."""
     owner = type(array).__module__.partition(".")[0]
     return sys.modules[_LIBRARIES.get(owner, "numpy")]
@@ -164,7 +164,7 @@ def _library(array: Any) -> Any:
 
 def _zeros_like(array: Any) -> Any:
     if not isinstance(array, np.ndarray) and not is_device_array(array):
-        return _library(array).zeros_like(array)
+        return library_of(array).zeros_like(array)
     return zeros_like(array, array_module([array], ""))
 
 
@@ -173,6 +173,6 @@ def _extended(values: Sequence[Any], index: int, rest: Any) -> Values:
     head = values[index]
     if head is None:
         return tuple(values)
-    xp = _library(head)
+    xp = library_of(head)
     rest = xp.as_tensor(rest).to(head) if xp.__name__ == "torch" else rest.astype(head.dtype)
     return _replaced(values, index, xp.concatenate([head, rest]))

@@ -136,14 +136,19 @@ class Frame:
             names = given.forms[str(kind_of(place.dtype))]
             free = self._all if names is None else self.resolve(tuple({ELLIPSIS} & set(names)))
             if axes := [a for a in free if a in reduced and place.aligned[a] != self.shape[a]]:
-                fixed.append((given.name, tuple(axes)))
+                fixed.append((given.name, self._labels(axes)))
         if not fixed:
             return None
-        rank = len(self.shape)
+        rank = len(self._counted)
         used = {axis for axes in variant.reduces for axis in axes}
         params = (name for name in self._axis_params if name in used)
         every = (None, *range(-rank, rank), *self._named, *params)
-        return tuple((axis, self._numbers(axis)) for axis in every), tuple(fixed)
+        return tuple((axis, self._labels(self._numbers(axis))) for axis in every), tuple(fixed)
+
+    def _labels(self, axes: Sequence[int]) -> Axes:
+        """As a formula gives them: by number, unless numbers do not count them."""
+        names = {own[0]: name for name, own in self._named.items() if own}
+        return tuple(self._counted.index(a) if a in self._counted else names[a] for a in axes)
 
     def place_outputs(self, variant: Variant, keepdims: bool) -> None:
         outputs = self._record.signature.outputs
@@ -157,14 +162,15 @@ class Frame:
                 )
         results = variant.results or [Result()] * len(outputs)
         for output, result, dtype in zip(outputs, results, self._output_dtypes, strict=True):
-            dropped, narrowed = self.resolve(result.dropped), self.resolve(result.narrowed)
-            own, full = self._span_shape(result.span), self.without(result.dropped)
-            aligned = tuple((own if axis in narrowed else full)[axis] for axis in self._all)
-            gone = set() if keepdims else set(dropped) - self._kept
-            kept = tuple(axis for axis in self._in_order(result.axes) if axis not in gone)
-            self.places[output.name] = Place(aligned, kept, dtype).joining(
-                self._joins(kept, self._runs)
-            )
+            self.places[output.name] = self._output_place(output.name, result, dtype, keepdims)
+
+    def _output_place(self, name: str, result: Result, dtype: DType, keepdims: bool) -> Place:
+        dropped, narrowed = self.resolve(result.dropped), self.resolve(result.narrowed)
+        own, full = self._span_shape(result.span), self.without(result.dropped)
+        aligned = tuple((own if axis in narrowed else full)[axis] for axis in self._all)
+        gone = set() if keepdims else set(dropped) - self._kept
+        kept = tuple(axis for axis in self._in_order(result.axes) if axis not in gone)
+        return Place(aligned, kept, dtype).joining(self._joins(kept, self._runs))
 
     def _in_order(self, names: Sequence[str] | None) -> Shape:
         return self._all if names is None else sum(map(self._named.__getitem__, names), ())
@@ -183,11 +189,14 @@ class Frame:
                     "here; name the axes in the spec, or count them from the back"
                 )
 
-    def place_draw(self, name: str, given: Any, kind: str) -> None:
+    def _draw_place(self, name: str) -> Place:
         draws = self._record.signature.draws
         axes = self._in_order(next(draw.axes for draw in draws if draw.name == name))
         aligned = tuple(extent if axis in axes else 1 for axis, extent in enumerate(self.shape))
-        place = Place(aligned, axes, self.dtype).joining(self._joins(axes, self._runs))
+        return Place(aligned, axes, self.dtype).joining(self._joins(axes, self._runs))
+
+    def place_draw(self, name: str, given: Any, kind: str) -> None:
+        place = self._draw_place(name)
         if given is None:
             self.places[name] = place
             return
@@ -198,6 +207,13 @@ class Frame:
         if kind == "float" and given.dtype != self.dtype and not self._record.signature.broadcast:
             raise TypeError(f"{self.op}: {name} must be {self.dtype}, but is {given.dtype}")
         self.places[name] = place.retyped(given.dtype)
+
+    def lacked_by(self, name: str) -> Axes:
+        """The named axes that an array has no part of."""
+        own = set(self.places[name].axes)
+        return tuple(
+            axis for axis, numbers in self._named.items() if numbers and own.isdisjoint(numbers)
+        )
 
     def place(self, like: str | Axes) -> Place:
         if isinstance(like, str):

@@ -16,5 +16,3 @@ torch_module: Callable[[Any, dict[str, Any]], Any]
 """From an op and its keywords to a layer."""
 compiler: Callable[[], Any]
 """Loads what makes the programs that a module lacks, and an op that is unpickled with no module."""
-scan_derivatives: Callable[[], Any]
-"""Loads what traces a scan, for `opgen.grad` and for derivatives beyond the first."""

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from opgen.runtime import hooks
-from opgen.runtime.arguments import DType, kind_of
-from opgen.runtime.record import Program, Record, Variant
+from opgen.runtime.arguments import kind_of
+from opgen.runtime.record import Lineup, Program, Record, Variant
 
 _CACHE_ENTRIES = 256
 _Value = TypeVar("_Value")
@@ -37,12 +37,11 @@ class Library:
         self._doubting: dict[int, Program] = {}
 
     def setting(
-        self, inputs: Mapping[str, Any], params: Mapping[str, Any], train: bool, compute: DType
+        self, inputs: Mapping[str, Any], params: Mapping[str, Any], train: bool
     ) -> dict[str, Any]:
-        """Everything that chooses among variants. `_bits` is 0 for complex numbers."""
+        """What chooses among variants, but for `_bits`, which is 0 for complex numbers."""
         signature = self.record.signature
-        bits = 0 if compute.kind == "c" else 8 * compute.itemsize
-        when: dict[str, Any] = {"train": train, "_bits": bits}
+        when: dict[str, Any] = {"train": train}
         when |= {i.name: None for i in signature.inputs}
         when |= {name: kind_of(array.dtype) for name, array in inputs.items()}
         for param in signature.params:
@@ -53,7 +52,7 @@ class Library:
         return when
 
     def variant(self, when: Mapping[str, Any]) -> Variant:
-        if when["_bits"] == 0 or "_fixed" in when:
+        if when["_bits"] == 0 or "_fixed" in when or "_pattern" in when:
             return self._derive("variant_source", when)
         for variant in self.record.variants:
             if any(served.items() <= when.items() for served in variant.when):
@@ -89,6 +88,10 @@ class Library:
                 "so it has no forward-mode derivative"
             )
         return program
+
+    def lineup(self, when: Mapping[str, Any]) -> Lineup:
+        """The axes of an op with products, for `when["_pattern"]`."""
+        return self._derive("lineup_source", when)
 
     def resized(self, count: int) -> Any:
         """The op for `count` arrays in its variadic input."""

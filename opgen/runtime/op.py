@@ -1,6 +1,6 @@
 """The base class of generated ops. They add typed signatures, and this chooses what does the work.
 
-    Op -> Variadic -> ExtraRows -> Casts -> Core, or SteppedCore for a scan or an op with products
+    Op -> Variadic -> ExtraRows -> Lists -> Casts -> Core, or Op -> Layers -> Core
 
 An op has only the wrappers that its signature needs, so a plain call goes straight to its core.
 """
@@ -29,12 +29,11 @@ class Op:
 
     by_id: ClassVar[WeakValueDictionary[int, Op]] = WeakValueDictionary()
 
-    def __init__(self, record: Any) -> None:
+    def __init__(self, record: Record) -> None:
         Op.by_id[id(self)] = self
         self.record, self.__name__ = record, record.name
-        self.has_steps = not isinstance(record, Record)
-        self.core: Any = _stepped_core(self) if self.has_steps else Core(record, self)
-        self._methods = _wrapped(self.core)
+        self.core = Core(record, self)
+        self._methods = _wrapped(self)
         # So that Python's own errors about arguments name the op.
         for name in ("__call__", "vjp", "jvp", "hvp"):
             if (method := vars(type(self)).get(name)) is not None:
@@ -62,18 +61,22 @@ class Op:
         return _imported, (module,)
 
 
-def _stepped_core(op: Op) -> Methods:
-    from opgen.runtime.recurrent.op import SteppedCore
+def _wrapped(op: Op) -> Methods:
+    core = op.core
+    methods: Methods = core
+    signature = core.record.signature
+    if layers := core.record.layers:
+        from opgen.runtime.layers import Layers
 
-    return SteppedCore(op, [Op(region) for region in op.record.regions])
-
-
-def _wrapped(core: Any) -> Methods:
-    methods, signature = core, core.record.signature
+        return Layers(op, Op(layers.dropout).core)
     if any(output.kind != "float" for output in signature.outputs):
         from opgen.runtime.casts import Casts
 
         methods = Casts(core.record, methods)
+    if signature.lists:
+        from opgen.runtime.lists import Lists
+
+        methods = Lists(op, methods)
     if any(output.extra_rows for output in signature.outputs):
         from opgen.runtime.extra_rows import ExtraRows
 

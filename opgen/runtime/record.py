@@ -19,6 +19,10 @@ Span = tuple[tuple[str, Axes], ...]
 C_TYPES = {"float": "T", "wide": "double", "int": "og_int", "bool": "bool"}
 """For each kind of value. `T` is the compute type."""
 
+TIME = "t'"
+"""The axis that the `scan` key adds to its cell's frame."""
+UNIT, DROPPED = "1", ""
+"""In a `Lineup`, axes of length 1. An output has the second only with `keepdims`."""
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
 
@@ -93,6 +97,46 @@ class Length(NamedTuple):
     text: str
 
 
+class Pattern(NamedTuple):
+    """All about a call that decides the axes of an op with NumPy's products."""
+
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    """Each input's, with 2 for any length but 1."""
+    params: tuple[tuple[str, Any], ...]
+    """The `axis` params."""
+    ones: tuple[tuple[int, int], ...] = ()
+    """The extents of reshapes that are 1, each by the number of its reshape and its place."""
+
+
+class Lineup(NamedTuple):
+    """The axes of one variant of an op with NumPy's products, for arrays of certain ranks."""
+
+    when: Mapping[str, Any]
+    frame: tuple[str, ...]
+    arrays: Mapping[str, tuple[str, ...]]
+    """Those of each input, draw and output. An input may lack its first, or be broadcast."""
+    equal: Mapping[str, str] = _NOTHING
+    """For some axes, another that has the same length."""
+    fills: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """An axis, and inputs that must together have all of it."""
+    params: Mapping[str, Any] = _NOTHING
+    """The `axis` params that it is for."""
+    reshapes: tuple[tuple[tuple[str, ...], tuple[Length, ...]], ...] = ()
+    is_usual: bool = True
+    """False if it was made for one `Pattern`."""
+
+
+class Scan(NamedTuple):
+    over: tuple[str, ...]
+    """The inputs that have a time axis."""
+    carry: Mapping[str, str]
+    """For each state, the cell's output that is its next value."""
+    sources: Mapping[str, str]
+    """For each output, the cell's: those of the last states, and then those of every step."""
+    axis: int = 0
+    in_layers: bool = False
+
+
 class Signature(NamedTuple):
     inputs: tuple[Input, ...]
     params: tuple[Param, ...]
@@ -110,6 +154,11 @@ class Signature(NamedTuple):
     new_axes: Mapping[str, str] = _NOTHING
     """The axes that numbers do not count. Each has the axis that it is a slice of, or ""."""
     derived: tuple[Length, ...] = ()
+    lists: Mapping[str, tuple[str, ...]] = _NOTHING
+    """For each `list(n)`, the inputs that stand for its arrays."""
+    lineups: tuple[Lineup, ...] | None = None
+    """If its axes depend on ranks, those for which the module has programs."""
+    scan: Scan | None = None
 
     @property
     def only_updates(self) -> bool:
@@ -149,6 +198,8 @@ class Rows(NamedTuple):
     step: Program | None = None
     """That of a `scan`. Its seeds are the states, then the operands."""
     reverse: bool = False
+    renamed: tuple[Axes, Axes] = ((), ())
+    """The axes that a `view` takes, in order, and those that it gives."""
 
 
 class Mask(NamedTuple):
@@ -345,11 +396,18 @@ class Variant(NamedTuple):
         return self.further().hvp
 
 
+class Layers(NamedTuple):
+    dropout: Record
+    bidirectional: bool = False
+
+
 class Record(NamedTuple):
     name: str
     signature: Signature
     variants: tuple[Variant, ...]
     read_spec: Callable[[], str]
+    layers: Layers | None = None
+    """For a scan in layers. The rest is then of one pass, along padded sequences."""
 
     @property
     def spec(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,9 @@ from opgen.runtime.blocks.work import Arrays
 from opgen.runtime.engines import Run, Target, is_native, prepared_together
 from opgen.runtime.frame import Frame, JoinedPlace, OneStep, Place, scalar_values
 from opgen.runtime.library import picker
+from opgen.runtime.loops.groups import reads_of, with_loops
+from opgen.runtime.loops.native import NativeLoop
+from opgen.runtime.loops.work import Scene, is_scan
 from opgen.runtime.planner import (
     Launch,
     Layout,
@@ -81,13 +85,19 @@ class Plan:
         taken = {id(array) for array in arrays.values() if array is not None}
         self._in_place = {name for name, out in zip(places, outs, strict=True) if id(out) in taken}
         self._steps: list[_Step] = []
-        live = block or live_kernels(program, places)
-        if not block and self._may_use_blocks(live):
-            read = {name for output in places for name in program.outputs[output]}
-            self._prepare_in_blocks(live, [*(n for n in self._layouts if n in read), *places])
-        else:
-            for kernel, stores in live:
-                self._steps.append(self._prepare(kernel, stores))
+        steps = block or self._with_loops(live_kernels(program, places))
+        for is_loop, parts in itertools.groupby(steps, lambda part: type(part[0]) is NativeLoop):
+            live = list(parts)
+            if not is_loop and not block and self._may_use_blocks(live):
+                later = steps[steps.index(live[-1]) + 1 :]
+                read = {name for part in later for name in reads_of(part)}
+                handed_on = [name for _, stores in live for name in stores if name in read]
+                read = {name for part in live for name in reads_of(part)}
+                given = [name for name in self._layouts if name in read]
+                self._prepare_in_blocks(live, [*given, *places, *handed_on])
+            else:
+                for kernel, stores in live:
+                    self._steps.append(self._prepare(kernel, stores))
         launches = {n: step.run for n, step in enumerate(self._steps) if type(step.run) is Launch}
         self._is_one_kernel = len(launches) == len(self._steps) == 1
         runs = prepared_together(target.engine, list(launches.values()))
@@ -163,6 +173,25 @@ class Plan:
                 self._places[name] = place.retyped(FLOAT64) if is_index else place
         return self._places[name]
 
+    def _with_loops(self, live: list[Any]) -> list[Any]:
+        frame, target, constants = self._frame, self._target, self._program.from_frame.items()
+        if not any(is_scan(step) for step, _ in live) or not hasattr(target.engine, "launcher"):
+            return live
+        if frame.compute.kind == "c" or not all(frame.shape) or isinstance(frame, OneStep):
+            return live
+        names = {name for name, each in constants if isinstance(each, Position | First)}
+        names.update(self._layouts, *(stores for _, stores in live))
+        scene = Scene(self._program, frame, self._place, names, self._drawn)
+        return with_loops(live, list(self._places), scene, target)
+
+    def _prepare_loop(self, loop: NativeLoop) -> _Step:
+        for name in loop.stores:
+            if name not in self._index:
+                self._add(name, None)
+            self._layouts.setdefault(name, self._new_layout(name, ()))
+        operands = tuple(self._index[name] for name in (*loop.reads, *loop.stores))
+        return _Step(_Unbound(loop.for_params), (), operands, operands[len(loop.reads) :])
+
     def _may_use_blocks(self, live: Sequence[tuple[Kernel | ArrayStep, list[str]]]) -> bool:
         engine, xp, _ = self._target
         is_able = xp is not np if engine.on_device else is_native(engine)
@@ -233,7 +262,9 @@ class Plan:
         operands = tuple(self._index[name] for name in (*step.reads, *step.stores))
         return _Step(_Unbound(for_params), (), operands, operands[len(reads) :])
 
-    def _prepare(self, kernel: Kernel | ArrayStep, stores: list[str]) -> _Step:
+    def _prepare(self, kernel: Kernel | ArrayStep | NativeLoop, stores: list[str]) -> _Step:
+        if isinstance(kernel, NativeLoop):
+            return self._prepare_loop(kernel)
         if isinstance(kernel, ArrayStep):
             return self._prepare_array_step(kernel)
         frame, program = self._frame, self._program

@@ -66,6 +66,11 @@ def next_call(rng: Any, op: str) -> tuple[int, int]:
     return _key_of_seed(rng, f"{op}: rng, unless it is a numpy.random.Generator,"), 0
 
 
+def seed_apart(rng: Any, number: int, op: str) -> int:
+    """A seed for one of the calls that a call is made of."""
+    return _hashed(*next_call(rng, op), number)
+
+
 def _before_fork() -> None:
     global _child_call
     _child_call = next(_default[1])

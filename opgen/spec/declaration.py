@@ -142,6 +142,10 @@ class Variant:
     """In an op with subscripts, each output's own axes in order. `keepdims` keeps no others."""
     subscripts: Mapping[Node, str] = field(default_factory=dict)
     """The loads whose indices a call checks, each with what the spec calls its table."""
+    shapes: tuple[Any, ...] = ()
+    """Each output's `OutputShape`, where `opgen.unfold` knows it better than the graph shows."""
+    spans: Mapping[str, Any] = field(default_factory=dict)
+    """By name, the `Span` of each state that may be narrower than the frame."""
 
     @property
     def has_true_gradient(self) -> bool:
@@ -195,9 +199,9 @@ class Declaration:
     unbroadcast: tuple[str, ...] = ()
     """The inputs that a list under `broadcast` leaves out."""
     stabilize: bool = True
-    has_steps: bool = False
-    """Whether it is a scan or has products or lists. If so its arrays share no frame, and
-    `opgen.recurrent` compiles it."""
+    leaves_frame: bool = False
+    """Whether it is a scan, or has lists or NumPy's products. If so its formulas have no frame
+    until `opgen.unfold` gives them one."""
     scan: Scan | None = None
     """For a scan, `variants`, `draws` and `formulas` are those of its cell."""
     axis_sets: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)

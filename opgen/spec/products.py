@@ -1,4 +1,4 @@
-"""`@`, `.T` and `reshape` in formulas, and what an op that uses them may not do."""
+"""`@`, `.T` and `reshape` in formulas, as sums over named axes or else as in NumPy."""
 
 from __future__ import annotations
 
@@ -47,20 +47,18 @@ def _array(node: Node, blame: Expr, what: str) -> Node:
     return node
 
 
-def has_steps(op: WrittenOp, variants: Sequence[Variant]) -> bool:
-    """Whether the op is more than one frame of arrays. Raises if it is, but cannot be."""
+def leaves_frame(op: WrittenOp, variants: Sequence[Variant]) -> bool:
+    """Whether its arrays line up as in NumPy. Raises if they do, but it relies on their names."""
     nodes = topological(output for variant in variants for output in variant.outputs)
     has_products = any(node.op in products.STRUCTURAL for node in nodes)
     if not has_products and not any(declared.count for declared in op.inputs):
         return False
     what = "`@`, `.T`, `reshape` or `list(n)`"
-    if op.backward:
-        advice = "Declare the estimator as an op of its own, and call that here."
-        blame = next(iter(op.backward.values())).expr
-        raise blame.problem(f"an op with {what} cannot have `backward`", advice)
-    along_axis = (f"`{node.op}`" for node in nodes if node.op in ("position", "cumsum"))
-    if feature := op.own_call_feature or next(along_axis, ""):
-        raise op.key.problem(f"`{op.name}` cannot use {feature} beside {what}")
+    if feature := op.frame_feature:
+        advice = "Name the axes of every input, and `@` is a sum like any other."
+        raise op.key.problem(
+            f"`{op.name}` has {feature}, which needs named axes beside {what}", advice
+        )
     axes = {axis for declared in op.inputs for form in declared.forms for axis in form.axes or ()}
     if op.frame or axes.intersection(op.axis_params):
         advice = "Leave the axes out: such an op's arrays line up from the back, as in NumPy."

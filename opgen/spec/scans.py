@@ -51,7 +51,7 @@ def declare_scan(
         draws=cell.draws,
         examples=examples,
         formulas=cell.formulas,
-        has_steps=True,
+        leaves_frame=True,
         scan=scan,
         **op.options,
     )

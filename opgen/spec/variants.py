@@ -27,7 +27,7 @@ from opgen.spec.new_axes import AxesChanged
 from opgen.spec.orders import BLANK
 from opgen.spec.placing import held_by, lacked_by, placed
 from opgen.spec.problems import AlreadyReported, PastALimit, Problem, Problems
-from opgen.spec.products import has_steps
+from opgen.spec.products import leaves_frame
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
 from opgen.spec.values import AxisSet, Meaning, Missing, Several, as_node, meaning_of
@@ -97,7 +97,7 @@ def declare(
     if problems.count > before or not all(formula.tree for formula in op.formulas()):
         return None
     with problems.collect():
-        stepped = has_steps(op, variants)
+        stepped = leaves_frame(op, variants)
     if problems.count > before:
         return None
     return Declaration(
@@ -113,7 +113,7 @@ def declare(
         draws,
         examples=tuple(examples),
         formulas={_key_of(op, key): each.text for key, each in (op.lets | op.results).items()},
-        has_steps=stepped,
+        leaves_frame=stepped,
         axis_sets=op.axis_sets,
         lengths=lowering.lengths,
         variadic=op.variadic,

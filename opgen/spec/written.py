@@ -92,17 +92,23 @@ class WrittenOp:
         return not any(f.joined or (f.axes and f.axes[0].startswith(":")) for f in forms)
 
     @property
-    def own_call_feature(self) -> str:
-        """What it uses, if anything, that has a meaning only when it is called from Python."""
+    def frame_feature(self) -> str:
+        """What it uses, if anything, that has a meaning only in one frame of named axes."""
         used = {
             "`axes`": self.axis_sets,
             "`lengths`": self.lengths,
-            "subscripts": self.declared_axes,
+            "`extra_rows`": any(output.extra_rows for output in self.outputs),
+            "joined axes or `:axis`": not self.numbers_axes,
+        }
+        return next((feature for feature, found in used.items() if found), "")
+
+    @property
+    def own_call_feature(self) -> str:
+        """What it uses, if anything, that concerns a whole call and not one step of a scan."""
+        used = {
             "`updates`": self.updates,
             "a variadic input": self.variadic,
             "`extra_rows`": any(output.extra_rows for output in self.outputs),
-            "joined axes or `:axis`": not self.numbers_axes,
-            "a dtype or shape param": any(p.type in ("dtype", "shape") for p in self.params),
         }
         return next((feature for feature, found in used.items() if found), "")
 

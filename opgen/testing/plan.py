@@ -278,7 +278,7 @@ def _rank(setting: Setting, counted: int) -> int:
 
 def frame_shape(setting: Setting, length: int, *, rank: int = 1, across: int = 2) -> Shape:
     """A frame with `length` along the first reduced axis, or else along the last."""
-    if setting.declaration.has_steps:
+    if setting.declaration.leaves_frame:
         return ()
     rank = _rank(setting, rank if setting.is_elementwise else max(rank, 2))
     frame = setting.frame((1,) * rank)

@@ -35,7 +35,7 @@ class Picture(NamedTuple):
 def curves(accuracy: Accuracy, op: Any) -> Picture | None:
     """The first output along the first entry of the first input, with all else held."""
     declaration = accuracy.declaration
-    if declaration.has_steps:
+    if declaration.leaves_frame:
         return None
     setting = next(iter(settings_of(declaration, declaration.variants[0])), None)
     if setting is None or not setting.moving:

@@ -148,7 +148,7 @@ def _forward(trial: Trial, caller: Caller, case: Case) -> list[Result]:
 
 def _second(trial: Trial, caller: Caller, case: Case) -> None:
     found, setting = caller.hvp(case), case.setting
-    is_cut_up = setting.declaration.has_steps and not setting.variant.has_true_gradient
+    is_cut_up = setting.declaration.leaves_frame and not setting.variant.has_true_gradient
     if is_cut_up and not _forward(trial, caller, case):
         # A `backward` that is not linear meets the second cotangent in parts, one from each
         # region. No formula says what those are, so only the results' shapes and dtypes count.

@@ -44,7 +44,9 @@ def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
     cell = declaration.scan.cell if declaration.scan else declaration
     settings = [Setting(cell, group[0], {}) for group in distinct_variants(cell)]
     smooth = [setting for setting in settings if setting.moving]
-    reduces = any(s.reductions if declaration.has_steps else not s.is_elementwise for s in settings)
+    reduces = any(
+        s.reductions if declaration.leaves_frame else not s.is_elementwise for s in settings
+    )
     bodies = {
         "values": True,
         "gradients": smooth,

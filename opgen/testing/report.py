@@ -68,7 +68,7 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
 def _mathml(declaration: Declaration) -> list[str]:
     """The equations that SymPy can set. The page also shows every formula as it was typed."""
     printer, lines = _Printer({"ln_notation": False}), []
-    for name, expression in () if declaration.has_steps else equations(declaration):
+    for name, expression in () if declaration.leaves_frame else equations(declaration):
         try:
             left, right = (printer.doprint(side) for side in (sympy.Symbol(name), expression))
         except (AttributeError, TypeError, ValueError, IndexError):

@@ -89,7 +89,7 @@ class Setting:
             declaration.joined
             or declaration.lengths
             or declaration.derived
-            or declaration.has_steps
+            or declaration.leaves_frame
         ):
             return False
         return not row_dependent([*self.variant.outputs, *self.variant.domain])

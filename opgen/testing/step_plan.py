@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opgen.runtime.recurrent.loop import INTERVAL
+from opgen.runtime.layer_calls import LayeredCall
 from opgen.spec.declaration import Declaration, Scan
 from opgen.testing.calls import Caller
 from opgen.testing.cases import TYPES, Case, Geometry, attempts, index_inputs, problem_at, tells
@@ -27,12 +27,12 @@ from opgen.testing.truth import Problem
 
 # The lengths that extents take in turn, the batch first. The oracle's work grows with each.
 _LENGTHS, _FULL_LENGTHS, _MANY = (2, 3, 2), (3, 4, 2, 3), (200, 3, 2)
-_DROPOUT = 0.375
+_LONG, _DROPOUT = 35, 0.375
 _ANY = Geometry(())
 
 
 def plan_for(declaration: Declaration, op: Any, *, full: bool) -> Plan:
-    if declaration.has_steps:
+    if declaration.leaves_frame:
         return SteppedPlan(declaration, op, full=full)
     return Plan(declaration, full=full)
 
@@ -91,9 +91,8 @@ class SteppedPlan(Plan):
         with caller.configured(case):
             if self._scan and self._scan.layers:
                 inputs = [given[x.name] for x in self.declaration.inputs]
-                call = op.core.call(inputs, [given[p.name] for p in self.declaration.params])
-                call.bind(call.leaves.arrays, False, SEED, [None] * len(self.declaration.draws))
-                kept = {n: s.mask != 0 for n, s in enumerate(call.sweeps) if s.mask is not None}
+                params = tuple(given[p.name] for p in self.declaration.params)
+                kept = _kept_by_dropout(op, tuple(inputs), params)
             drawn = labelled(names, op(**given)[-len(names) :] if names else ())
         leaves = {**setting.leaves, **{n: setting.variant.leaves[name_of(n)] for n in drawn}}
         shapes = {**setting.shapes, **{label: array.shape for label, array in drawn.items()}}
@@ -131,9 +130,9 @@ class SteppedPlan(Plan):
         return self._cases(dtype, *settings[:count])
 
     def _long(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
-        """Past the first checkpoint. A cell with products has none."""
-        if self._scan and not self._scan.cell.has_steps:
-            yield from self._cases(dtype, self.shaped(settings[0], steps=INTERVAL + 3))
+        """The oracle can afford many steps only of a cell with no products."""
+        if self._scan and not self._scan.cell.leaves_frame:
+            yield from self._cases(dtype, self.shaped(settings[0], steps=_LONG))
 
     def _random(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         """Enough draws to show their distribution. That is too large for the oracle."""
@@ -158,6 +157,20 @@ class SteppedPlan(Plan):
         for name in setting.cell.axis_params:
             other = replace(setting.cell, params={**setting.cell.params, name: -2})
             yield from self._cases(dtype, self.shaped(other))
+
+
+def _kept_by_dropout(op: Any, inputs: tuple[Any, ...], params: tuple[Any, ...]) -> dict[int, Any]:
+    """For each sweep that has dropout, what it leaves of an input of ones."""
+    draws, kept = (None,) * len(op.record.signature.draws), {}
+    call = LayeredCall(op._methods.outline, inputs, params, rng=SEED, draws=draws)
+
+    def apply(part: Any, arrays: Any) -> Any:
+        if part[1] is None:
+            kept[part[0]] = call.run("value", part, [np.ones_like(arrays[0])], None) != 0
+        return call.outputs(part, call.run("value", part, arrays, None))
+
+    call.stack.forward(call.arrays, apply)
+    return kept
 
 
 def _filled(setting: SteppedSetting) -> Case:

@@ -83,7 +83,7 @@ class Fitter:
             )
         for ranks, pool, given in tries:
             try:
-                dims = self._unaligned(ranks) if cell.declaration.has_steps else self._aligned()
+                dims = self._unaligned(ranks) if cell.declaration.leaves_frame else self._aligned()
             except (ValueError, IndexError):
                 continue
             if (shapes := self._settled(given or self._measured(dims, {}, pool))) is not None:

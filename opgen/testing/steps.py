@@ -1,6 +1,6 @@
 """Writes an op with products, or a scan, on a tape: its cell's formula, once for each step.
 
-It shares nothing with `opgen.recurrent`: no cut, no packing and no merged product.
+It shares nothing with `opgen.unfold`: no inferred axis, no recurrence and no padding.
 """
 
 from __future__ import annotations
@@ -125,7 +125,7 @@ class Steps:
     def take(self, slots: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs of one step. Arrays are in the shapes that a caller of the cell sees."""
         cell = self._cell
-        if cell.declaration.has_steps:
+        if cell.declaration.leaves_frame:
             frame: Frame = Unaligned(axis_params=cell.axis_params)
         else:
             frame, slots = self._aligned(slots)

@@ -124,7 +124,7 @@ def _patterned(plan: Plan, setting: Setting, dtype: DType) -> Iterator[Batch]:
         return Batch(replace(case, arrays=arrays), lambda number: problem, 1)
 
     for case in plan.array_cases(setting, dtype, [geometry]):
-        count = _PRODUCT_CASES if plan.declaration.has_steps else _ARRAY_CASES
+        count = _PRODUCT_CASES if plan.declaration.leaves_frame else _ARRAY_CASES
         count = _SCAN_CASES if plan.declaration.scan else count
         for each in (batch(case) for _ in range(count * (4 if plan.full else 1))):
             problem = each.problem(0)

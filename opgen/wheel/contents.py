@@ -39,8 +39,9 @@ _SHAPES: tuple[_Shape, ...] = (
 
 
 def records_of(ops: Sequence[Any]) -> list[Record]:
-    """A scan, or an op with products, has a record for each of its regions."""
-    return [record for op in ops for record in getattr(op.record, "regions", [op.record])]
+    """A scan in layers has a second, for its dropout."""
+    records = [op.record for op in ops]
+    return records + [record.layers.dropout for record in records if record.layers]
 
 
 def kernels_of(records: Sequence[Record]) -> Iterator[tuple[Program, Kernel | ArrayStep, DType]]:

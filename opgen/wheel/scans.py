@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import opgen
-from opgen.runtime.recurrent.record import Scan
 from opgen.spec import load_text
+from opgen.spec.declaration import Scan
 from opgen.testing.dtypes import FLOAT32
 from opgen.testing.labels import nested
 from opgen.testing.step_plan import plan_for
@@ -18,11 +18,11 @@ from opgen.testing.step_plan import plan_for
 
 def call_typically(op: Any) -> None:
     """Each variant, for values and for all gradients. A call that this misses runs step by step."""
-    scan: Scan = op.record.scan
     declaration = next(each for each in load_text(op.record.spec) if each.name == op.record.name)
-    plan = plan_for(declaration, op, full=False)
+    plan, scan = plan_for(declaration, op, full=False), declaration.scan
+    assert scan is not None
     cases = [each for case in plan.cases("plain", FLOAT32) for each in (case, *plan.aliases(case))]
-    changes = (0,) if scan.layers else (0, -1, 1)
+    changes = (0,) if scan.layers or scan.cell.leaves_frame else (0, -1, 1)
     for case, dtype, change in itertools.product(cases, (np.float32, np.float64), changes):
         # Not every cell takes another number of axes.
         refusals = (ValueError, IndexError) if change else ()
@@ -32,7 +32,8 @@ def call_typically(op: Any) -> None:
                 **case.setting.params
             }
             op(**given)
-            op.vjp(**given)
+            results, pullback = op.vjp(**given)
+            pullback(results)
 
 
 def _like(name: str, array: Any, scan: Scan, dtype: Any, change: int) -> Any:

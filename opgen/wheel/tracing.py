@@ -48,7 +48,7 @@ def pieces_used(ops: Sequence[Any], scripts: Sequence[Path], root: Path) -> list
             NativeArrays(Target(tracer, np, 1)).prepare(kernel.how, len(kernel.reads), compute)
     with opgen.config(backend="native"):
         for op in ops:
-            if getattr(op.record, "scan", None):
+            if op.record.signature.scan:
                 # It imports the compiler, which other packages need not wait for.
                 from opgen.wheel.scans import call_typically
 

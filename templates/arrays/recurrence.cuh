@@ -1,4 +1,5 @@
-/* The time loop of `recurrence.h` on a GPU. A thread takes one column, with its states in registers. */
+/* The time loop of an elementwise recurrence, along the middle axis of (outer, length, inner).
+ * A thread takes one column, with its states in registers. */
 struct og_strided {
     char *data;
     og_int outer, pace;

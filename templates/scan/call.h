@@ -1,4 +1,4 @@
-/* What all of a scan's native code shares: the launcher's threads, and the calls made at a step. */
+/* What products, time loops and other array steps share: the launcher's threads. */
 #include "tile.h"
 
 typedef ptrdiff_t word;
@@ -16,7 +16,4 @@ static inline word useful_threads(team crew, double work) {
     return shares < 1 ? 1 : shares < crew.threads ? (word)shares : crew.threads;
 }
 
-/* A kernel, a product or a copy, on some rows. */
-#define OG_STEP_CALL(name) \
-    void name(const og_tile *tiles, const double *scalars, ptrdiff_t lines, ptrdiff_t width)
 #define OG_ROW_OF(type, tile, line) ((type *)((tile).data + (line) * (tile).stride))

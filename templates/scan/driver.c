@@ -1,243 +1,272 @@
-/* The native time loop: one pass of a cell over its sequences, forward or backward.
+/* Takes a loop's passes over time, on several threads. No result depends on their number.
  *
- * A pass packs its matrices, and then takes time a stretch of steps at a time. In a stretch,
- * sequences never meet, so each thread takes some rows through all its steps. Products that need no
- * state take the stretch's rows together. No result depends on the number of threads.
- * `T`, call.h and products.h come first. passes.py writes the tables. */
+ * With no products, a task takes one tile of the states through every pass, and keeps what later
+ * passes need of it. With products, a pass takes time a stretch of steps at a time: the products
+ * that need no state, then the steps, in which each thread has some lines, then the rest.
+ * `T`, call.h, loop.h and products.h come first. `opgen/runtime/loops/native.py` writes the tables. */
 
-/* What follows the object's head in a NumPy array. NumPy's ABI fixes these fields. */
 typedef struct {
-    char *data;
-    int ndim;
-    const ptrdiff_t *shape, *strides;
-} array;
+    word array, offset, step, line, by_outer, by_line, by_column, by_slot, by_start;
+} buffer;
 
-/* An array of one row, or of one axis, gives that row to every sequence. */
-static matrix as_matrix(const array *a) {
-    if (a->ndim < 2) return (matrix){a->data, 0, ITEM};
-    return (matrix){a->data, a->shape[0] > 1 ? a->strides[0] : 0, a->strides[1]};
-}
+/* In a gated product a 0 of the cotangent wins against inf and NaN. In a steep one, a 0 of the
+ * other factor also wins against inf. */
+enum { PLAIN, GATED, STEEP };
 
-static product product_into(const array *result, matrix left, matrix right, word depth, int adds) {
-    const word height = result->shape[0], width = result->shape[1];
-    return (product){left, right, {result->data, width * ITEM}, height, depth, width, adds};
-}
-
-/* The rows that a buffer has. */
-enum { EACH_SEQUENCE, EACH_STEP, EACH_STEP_OF_STRETCH };
 typedef struct {
-    word buffer, offset, span;
-} use;
-
-typedef OG_STEP_CALL(step_call);
-/* A call with no function ends a list. */
-typedef struct {
-    step_call *function;
-    word width, scalar, count;
-    use uses[];
-} call;
-
-/* One of the arrays that make up a packed matrix. */
-typedef struct {
-    word buffer, is_transposed;
-    window at;
-    use packed;
-} part;
+    word buffer, is_transposed, packed, depth, width, guard;
+} fixed_matrix;
 
 /* The gradient of a matrix: the transpose of `left`, times `right`. */
 typedef struct {
-    use left, right;
-    word buffer;
+    word left, right, result, height, width, guard, is_seed_left;
 } outer;
 
+/* Running sums, by outer index, line and lane, and which of those the result has. */
 typedef struct {
-    const call *before, *steps, *after;
-    const part *parts;
+    word sums, result, extents[3], keeps[3];
+} total;
+
+enum { BEFORE, STEPS, AFTER };
+
+typedef struct {
+    void (*stages[3])(const visit *);
+    word work[3], reverse;
     const outer *outers;
-    const double *scalars;
-    word part_count, outer_count, packed_entries, step_work, lifted_work;
-    word is_backward, array_head, buffer_count;
+    word outer_count;
 } pass;
 
-/* Step t has the rows from offsets[t] * scale up to offsets[t + 1] * scale. */
+typedef struct {
+    const pass *passes;
+    const fixed_matrix *matrices;
+    const total *totals;
+    const word *widths;
+    word pass_count, matrix_count, total_count, buffer_count;
+    word steps, outers, lines, width, stretch;
+    word tile_lines, tile_width, divides_lanes, tasks, slots, array_head;
+} loop;
+
 typedef struct {
     team crew;
-    const pass *pass;
-    const word *offsets;
-    word steps, scale, reverse, stretch_rows;
-    const char *arrays[]; /* Python objects, whose heads take `array_head` bytes. */
+    const loop *loop;
+    const buffer *buffers;
+    const double *scalars;
+    word own;
+    const char *arrays[]; /* NumPy's. The address of the data follows `array_head` bytes. */
 } request;
+
+static char *data_of(const request *r, word array) {
+    char *data = *(char *const *)(r->arrays[array] + r->loop->array_head);
+    return array == r->own ? (char *)PANELS(data) : data;
+}
+
+typedef struct {
+    word outer, line, column, slot, start;
+} position;
+
+static strided located(const request *r, word number, position at) {
+    const buffer *b = r->buffers + number;
+    const word tile = at.outer * b->by_outer + at.line * b->by_line + at.column * b->by_column;
+    const word offset = b->offset + tile + at.slot * b->by_slot - at.start * b->by_start;
+    return (strided){data_of(r, b->array) + offset, b->step, b->line};
+}
+
+static void locate_all(const request *r, position at, strided *found) {
+    for (word k = 0; k < r->loop->buffer_count; k++) found[k] = located(r, k, at);
+}
+
+static void finish_totals(const request *r) {
+    for (const total *t = r->loop->totals; t < r->loop->totals + r->loop->total_count; t++)
+        for (int writes = 0; writes < 2; writes++)
+            for (word o = 0; o < t->extents[0]; o++)
+                for (word line = 0; line < t->extents[1]; line++) {
+                    const position kept = {o * t->keeps[0], line * t->keeps[1]};
+                    const double *from = (double *)located(r, t->sums, (position){o, line}).data;
+                    double *to = (double *)located(r, t->sums, kept).data;
+                    T *result = (T *)located(r, t->result, kept).data;
+                    const word width = t->keeps[2] ? t->extents[2] : 1;
+                    if (writes && to == from)
+                        for (word i = 0; i < width; i++) result[i] = to[i];
+                    else if (!writes && !t->keeps[2])
+                        for (word i = to == from; i < t->extents[2]; i++) *to += from[i];
+                    else if (!writes && to != from)
+                        for (word i = 0; i < width; i++) to[i] += from[i];
+                }
+}
 
 typedef struct {
     const request *asked;
-    const matrix *buffers;
-    const call *lifted;
-    word reverse, start, end, tasks;
-} stretch;
+    const pass *pass;
+    word stage, start, end, tasks;
+} job;
 
-static word first_row(const request *asked, word time) {
-    return asked->offsets[time] * asked->scale;
+static void take_tiles(void *context, word slot) {
+    const job *all = context;
+    const request *r = all->asked;
+    const loop *l = r->loop;
+    const word across = l->divides_lanes ? pieces(l->width, l->tile_width) : 1;
+    const word down = pieces(l->lines, l->tile_lines);
+    strided at[l->buffer_count];
+    for (word n = l->tasks * slot / all->tasks; n < l->tasks * (slot + 1) / all->tasks; n++) {
+        position p = {n / across / down, n / across % down * l->tile_lines, 0, slot};
+        p.column = n % across * l->tile_width;
+        const word last = l->divides_lanes ? p.column + 1 : l->width;
+        for (; p.column < last; p.column += l->tile_width) {
+            const word width = smaller(l->tile_width, l->width - p.column);
+            const word lines = smaller(l->tile_lines, l->lines - p.line);
+            const visit v = {at, r->scalars, &width, 0, l->steps, l->steps, lines, 1, 1, p.column > 0};
+            locate_all(r, p, at);
+            for (word k = 0; k < l->pass_count; k++) l->passes[k].stages[STEPS](&v);
+        }
+    }
 }
 
-static word rows_between(const request *asked, word start, word end) {
-    return first_row(asked, end) - first_row(asked, start);
+void og_tiles(const request *r) {
+    const loop *l = r->loop;
+    double work = 0;
+    for (word k = 0; k < l->pass_count; k++) work += l->passes[k].work[STEPS];
+    const word threads = useful_threads(r->crew, work * l->steps * l->outers * l->lines);
+    job all = {r, .tasks = smaller(threads, l->slots)};
+    r->crew.run_tasks(take_tiles, &all, all.tasks, all.tasks);
+    finish_totals(r);
 }
 
-/* For each span, the row of a sequence at a step. */
-typedef struct {
-    word in[3];
-} position;
+typedef int mask __attribute__((vector_size(VECTOR_BYTES)));
 
-static position position_of(const stretch *s, word time, word sequence) {
-    const word row = first_row(s->asked, time) + sequence;
-    return (position){{sequence, row, row - first_row(s->asked, s->start)}};
-}
-
-static og_tile tile_at(const stretch *s, const use *u, const position *at) {
-    const matrix *buffer = s->buffers + u->buffer;
-    return (og_tile){buffer->data + at->in[u->span] * buffer->down + u->offset, buffer->down};
-}
+#define ENTRY(m, row, column) (*(const T *)corner(m, row, column).data)
 
 static matrix in_rows(og_tile tile) { return (matrix){tile.data, tile.stride, ITEM}; }
 
-static void make_calls(const stretch *s, const call *next, word time, word first, word lines) {
-    const position at = position_of(s, time, first);
-    for (; next->function; next = (const call *)(next->uses + next->count)) {
-        og_tile tiles[next->count];
-        for (word k = 0; k < next->count; k++) tiles[k] = tile_at(s, next->uses + k, &at);
-        next->function(tiles, s->asked->pass->scalars + next->scalar, lines, next->width);
+static int is_finite(og_tile tile, word rows, word width) {
+    vector zeros = {0}; /* x - x is 0 or NaN, and a NaN's bits survive an `or`. */
+    T zero = 0;
+    for (word row = 0; row < rows; row++) {
+        const T *entries = LINE(tile, row);
+        word i = 0;
+        for (; i + LANES <= width; i += LANES) {
+            const vector own = *(const vector *)(entries + i);
+            zeros = (vector)((mask)zeros | (mask)(own - own));
+        }
+        for (; i < width; i++) zero += entries[i] - entries[i];
     }
+    for (word i = 0; i < LANES; i++) zero += zeros[i];
+    return zero == 0;
 }
 
-/* Where a task's sequences start, so that all tasks have about the same number of steps. */
-static word first_sequence(const stretch *s, word task) {
-    const word due = rows_between(s->asked, s->start, s->end) * task / s->tasks;
-    word low = 0, high = task ? rows_between(s->asked, s->start, s->start + 1) : 0;
-    while (low < high && task < s->tasks) {
-        word middle = (low + high) / 2, rows = 0;
-        for (word t = s->start; t < s->end; t++)
-            rows += smaller(middle, rows_between(s->asked, t, t + 1));
-        if (rows < due) low = middle + 1;
-        else high = middle;
-    }
-    return high;
+/* Entry by entry, for operands that are not all finite. */
+static void multiply_guarded(const product *p, word guard, int is_seed_left) {
+    for (word i = 0; i < p->height; i++)
+        for (word j = 0; j < p->width; j++) {
+            double sum = p->adds ? LINE(p->result, i)[j] : 0;
+            for (word k = 0; k < p->depth; k++) {
+                const T a = ENTRY(p->left, i, k), b = ENTRY(p->right, k, j);
+                const T seed = is_seed_left ? a : b, other = is_seed_left ? b : a;
+                if (seed != 0 && !(guard == STEEP && other == 0 && seed == seed)) sum += a * b;
+            }
+            LINE(p->result, i)[j] = sum;
+        }
 }
 
-static void take_sequences(void *context, word task) {
-    const stretch *s = context;
-    const word first = first_sequence(s, task), last = first_sequence(s, task + 1);
-    for (word n = s->start; n < s->end; n++) {
-        const word time = s->reverse ? s->end - 1 - (n - s->start) : n;
-        const word lines = smaller(rows_between(s->asked, time, time + 1), last) - first;
-        if (lines > 0) make_calls(s, s->asked->pass->steps, time, first, lines);
-    }
+static matrix unpacked(const request *r, const fixed_matrix *m) {
+    const strided at = located(r, m->buffer, (position){0});
+    const matrix found = {at.data, at.step, at.line};
+    return m->is_transposed ? transposed(found) : found;
+}
+
+static void pack_matrix(void *context, word task) {
+    const request *r = context;
+    const fixed_matrix *m = r->loop->matrices + task;
+    const window whole = {0, m->depth, 0, m->width, m->depth, m->width};
+    pack(unpacked(r, m), whole, data_of(r, r->own) + m->packed);
+}
+
+static void times_matrix(const visit *v, word number, og_tile left, og_tile result, word rows) {
+    const request *r = v->request;
+    const fixed_matrix *m = r->loop->matrices + number;
+    times_packed(in_rows(left), data_of(r, r->own) + m->packed, result, rows, m->depth, m->width, 0);
+    if (m->guard == PLAIN || is_finite(result, rows, m->width)) return;
+    const product p = {in_rows(left), unpacked(r, m), result, rows, m->depth, m->width};
+    multiply_guarded(&p, m->guard, 1);
+}
+
+static void make_visit(const job *j, word start, word end, word first, word lines) {
+    const request *r = j->asked;
+    const loop *l = r->loop;
+    const int is_head = start == 0, is_tail = end == l->steps, reverse = j->pass->reverse;
+    strided at[l->buffer_count];
+    locate_all(r, (position){.line = first, .start = j->start}, at);
+    const visit v = {at, r->scalars, l->widths, start, end, l->steps, lines,
+                     reverse ? is_tail : is_head, reverse ? is_head : is_tail, 0, times_matrix, r};
+    j->pass->stages[j->stage](&v);
+}
+
+static void take_lines(void *context, word task) {
+    const job *j = context;
+    const word lines = j->asked->loop->lines, first = lines * task / j->tasks;
+    make_visit(j, j->start, j->end, first, lines * (task + 1) / j->tasks - first);
 }
 
 #define LIFTED_ROWS (8 * BLOCK_ROWS)
 
+/* All the lines of a few steps, or some lines of one. */
 static void take_rows(void *context, word task) {
-    const stretch *s = context;
-    const word first = task * LIFTED_ROWS, rows = rows_between(s->asked, s->start, s->end);
-    make_calls(s, s->lifted, s->start, first, smaller(LIFTED_ROWS, rows - first));
+    const job *j = context;
+    const word lines = j->asked->loop->lines, parts = larger(lines / LIFTED_ROWS, 1);
+    const word steps = pieces(LIFTED_ROWS, lines), start = j->start + task / parts * steps;
+    const word first = lines * (task % parts) / parts, last = lines * (task % parts + 1) / parts;
+    make_visit(j, start, smaller(start + steps, j->end), first, last - first);
 }
 
-static void run_lifted(stretch s, const call *calls, word rows) {
-    const team crew = s.asked->crew;
-    const word threads = useful_threads(crew, (double)rows * s.asked->pass->lifted_work);
-    s.lifted = calls;
-    if (calls->function) crew.run_tasks(take_rows, &s, pieces(rows, LIFTED_ROWS), threads);
-}
-
-static const array *array_of(const request *asked, word buffer) {
-    return (const array *)(asked->arrays[buffer] + asked->pass->array_head);
-}
-
-static void run_stretch(stretch s, int adds) {
-    const request *asked = s.asked;
-    const pass *p = asked->pass;
-    const word rows = rows_between(asked, s.start, s.end);
-    if (!rows) return;
-    s.tasks = useful_threads(asked->crew, (double)rows * p->step_work);
-    s.tasks = smaller(s.tasks, rows_between(asked, s.start, s.start + 1));
-    run_lifted(s, p->before, rows);
-    asked->crew.run_tasks(take_sequences, &s, s.tasks, s.tasks);
-    run_lifted(s, p->after, rows);
-    const position at = position_of(&s, s.start, 0);
-    product all[p->outer_count + 1];
-    for (word i = 0; i < p->outer_count; i++) {
-        const outer *o = p->outers + i;
-        const matrix left = in_rows(tile_at(&s, &o->left, &at));
-        const matrix right = in_rows(tile_at(&s, &o->right, &at));
-        all[i] = product_into(array_of(asked, o->buffer), transposed(left), right, rows, adds);
+static void run_outers(const job *j, int adds) {
+    const request *r = j->asked;
+    const word rows = (j->end - j->start) * r->loop->lines;
+    const position at = {.start = j->start};
+    product all[j->pass->outer_count + 1];
+    word count = 0;
+    for (const outer *o = j->pass->outers; o < j->pass->outers + j->pass->outer_count; o++) {
+        const og_tile left = OG_TILE(located(r, o->left, at), j->start);
+        const og_tile right = OG_TILE(located(r, o->right, at), j->start);
+        const og_tile result = {located(r, o->result, at).data, o->width * ITEM};
+        all[count] = (product){
+            transposed(in_rows(left)), in_rows(right), result, o->height, rows, o->width, adds};
+        const int minds_left = o->guard == STEEP || (o->guard && !o->is_seed_left);
+        const int minds_right = o->guard == STEEP || (o->guard && o->is_seed_left);
+        if ((minds_left && !is_finite(left, rows, o->height)) ||
+            (minds_right && !is_finite(right, rows, o->width)))
+            multiply_guarded(all + count, o->guard, o->is_seed_left);
+        else
+            count++;
     }
-    multiply(asked->crew, all, p->outer_count);
+    multiply(r->crew, all, count);
 }
 
-static void pack_part(void *context, word task) {
-    const stretch *s = context;
-    const part *own = s->asked->pass->parts + task;
-    const matrix source = s->buffers[own->buffer];
-    char *packed = s->buffers[own->packed.buffer].data + own->packed.offset;
-    pack(own->is_transposed ? transposed(source) : source, own->at, packed);
+static void run_stretch(job j, int adds) {
+    const team crew = j.asked->crew;
+    const word lines = j.asked->loop->lines, steps = j.end - j.start;
+    const word lifted = pieces(steps, pieces(LIFTED_ROWS, lines)) * larger(lines / LIFTED_ROWS, 1);
+    for (j.stage = BEFORE; j.stage <= AFTER; j.stage++) {
+        const word threads = useful_threads(crew, (double)steps * lines * j.pass->work[j.stage]);
+        j.tasks = smaller(threads, lines);
+        if (j.stage == STEPS) crew.run_tasks(take_lines, &j, j.tasks, j.tasks);
+        else if (j.pass->stages[j.stage]) crew.run_tasks(take_rows, &j, lifted, threads);
+    }
+    run_outers(&j, adds);
 }
 
 /* Copying an entry takes about as long as this many multiplications. */
 #define PACKING_WORK 40
 
-/* As many steps as fit, after the `done` that this pass has taken. */
-static stretch next_stretch(stretch s, word done) {
-    const request *asked = s.asked;
-    s.start = s.reverse ? asked->steps - done - 1 : done;
-    s.end = s.start + 1;
-    while (done + s.end - s.start < asked->steps &&
-           rows_between(asked, s.start - s.reverse, s.end + !s.reverse) <= asked->stretch_rows)
-        s.start -= s.reverse, s.end += !s.reverse;
-    return s;
-}
-
-void og_pass(const request *asked) {
-    const pass *p = asked->pass;
-    matrix buffers[p->buffer_count];
-    for (word i = 0; i < p->buffer_count; i++) buffers[i] = as_matrix(array_of(asked, i));
-    stretch s = {asked, buffers, .reverse = asked->reverse != p->is_backward};
-    const word threads = useful_threads(asked->crew, (double)p->packed_entries * PACKING_WORK);
-    asked->crew.run_tasks(pack_part, &s, p->part_count, threads);
-    for (word done = 0, rows = 0; done < asked->steps; done += s.end - s.start) {
-        s = next_stretch(s, done);
-        run_stretch(s, rows > 0);
-        rows += rows_between(asked, s.start, s.end);
-    }
-}
-
-OG_STEP_CALL(og_clear) {
-    for (word line = 0; line < lines; line++) memset(LINE(tiles[0], line), 0, width * ITEM);
-}
-
-OG_STEP_CALL(og_copy) { copy_rows(tiles[0], tiles[1], lines, width); }
-
-OG_STEP_CALL(og_add) {
-    for (word line = 0; line < lines; line++) {
-        const T *restrict from = LINE(tiles[0], line);
-        T *restrict to = LINE(tiles[1], line);
-        word i = 0;
-        for (; i + LANES <= width; i += LANES) *(vector *)(to + i) += *(const vector *)(from + i);
-        for (; i < width; i++) to[i] += from[i];
-    }
-}
-
-/* tiles: the left operand, the packed matrix, the result. scalars: the depth, and whether to add. */
-OG_STEP_CALL(og_product) {
-    times_packed(in_rows(tiles[0]), tiles[1].data, tiles[2], lines, scalars[0], width, scalars[1]);
-}
-
-typedef struct {
-    team crew;
-    const array *left, *right, *result;
-} operands;
-
-/* `result = left @ right`, for arrays that are aligned and not empty. */
-void og_matmul(const operands *of) {
-    const word depth = of->left->shape[1];
-    product only = product_into(of->result, as_matrix(of->left), as_matrix(of->right), depth, 0);
-    multiply(of->crew, &only, 1);
+void og_stretches(const request *r) {
+    const loop *l = r->loop;
+    double entries = 0;
+    for (word k = 0; k < l->matrix_count; k++) entries += l->matrices[k].depth * l->matrices[k].width;
+    const word threads = useful_threads(r->crew, entries * PACKING_WORK);
+    r->crew.run_tasks(pack_matrix, (void *)r, l->matrix_count, threads);
+    for (const pass *p = l->passes; p < l->passes + l->pass_count; p++)
+        for (word done = 0; done < l->steps; done += l->stretch) {
+            const word count = smaller(l->stretch, l->steps - done);
+            const word start = p->reverse ? l->steps - done - count : done;
+            run_stretch((job){r, p, .start = start, .end = start + count}, done > 0);
+        }
+    finish_totals(r);
 }

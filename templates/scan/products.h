@@ -26,7 +26,7 @@
 #define ITEM ((word)sizeof(T))
 #define LANES (VECTOR_BYTES / ITEM)
 #define PANEL (VECTORS * LANES)
-_Static_assert(64 % PANEL == 0, "passes.py leaves room for panels of 64 columns");
+_Static_assert(64 % PANEL == 0, "loops/native.py leaves room for panels of 64 columns");
 #define CACHE_LINE 64
 /* So many rows of a panel stay in the first-level cache while all blocks use them. */
 #if defined(__AVX512F__) && !defined(__AVX512VBMI2__)

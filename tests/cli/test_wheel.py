@@ -135,14 +135,14 @@ def test_every_call_runs_natively_with_no_compiler(installed, instruction_set):
 
 def test_a_scan_keeps_its_time_loop_in_c_at_the_usual_ranks(installed):
     code = (
-        "import numpy as np, shaken; from opgen.runtime.recurrent import sweeps\n"
-        "choose, chosen = sweeps.loop_for, set()\n"
-        "sweeps.loop_for = lambda *a: chosen.add(choose(*a).__module__) or choose(*a)\n"
+        "import numpy as np, shaken; from opgen.runtime.loops.native import NativeLoop\n"
+        "run, runs = NativeLoop._run, []\n"
+        "NativeLoop._run = lambda *a: runs.append(1) or run(*a)\n"
         "for shape in [(9, 7), (9, 5, 2048), (9, 2, 5, 7)]:\n"
         "    shaken.decay.vjp(x=np.ones(shape), h=np.ones(shape[1:]))\n"
-        "print(*chosen)"
+        "print(len(runs))"
     )
-    assert installed.python(code).stdout == "opgen.runtime.recurrent.fused\n"
+    assert installed.python(code).stdout == "3\n"
 
 
 @pytest.mark.parametrize("name", ["elu", "softmax", "layer_normalization"])

@@ -16,8 +16,8 @@ from opgen.graph import partials
 from opgen.graph.node import TRUE, apply
 from opgen.graph.primitives import PRIMITIVES
 from opgen.runtime.arrays.host import HostArrays
+from opgen.runtime.arrays.rows import Rows
 from opgen.runtime.engines import BackendUnavailable
-from opgen.runtime.recurrent import interpreter
 from opgen.testing.backends import is_full, load_backend
 from tools.differential.campaign import report, run
 from tools.differential.families import FAMILIES
@@ -139,8 +139,14 @@ def repeated_indices_counted_once(patch):
 
 
 def lost_terms_of_a_weight_gradient(patch):
-    joined = interpreter.joined
-    patch.setattr(interpreter, "joined", lambda arrays: joined(arrays[1:] or arrays))
+    def guarded_matmul(self, a, b, dtype, steep):
+        return a[..., 1:] @ b[..., 1:, :]
+
+    patch.setattr(HostArrays, "guarded_matmul", guarded_matmul)
+
+
+def a_state_read_a_step_late(patch):
+    patch.setattr(Rows, "delay", lambda self, term, edge: self._terms(term))
 
 
 def reversed_scatter(patch):
@@ -158,7 +164,7 @@ def reversed_scatter(patch):
         (wrong_slope, "recurrences"),
         (halved_maximum_slope, "chains"),
         (lost_terms_of_a_weight_gradient, "products"),
-        (lost_terms_of_a_weight_gradient, "scans"),
+        (a_state_read_a_step_late, "scans"),
     ],
 )
 def test_each_family_finds_a_fault_in_its_feature(monkeypatch, plant, family):

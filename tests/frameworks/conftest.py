@@ -37,8 +37,7 @@ class Sample(NamedTuple):
 
     @property
     def has_true_gradient(self):
-        records = getattr(self.op.record, "regions", [self.op.record])
-        return all(variant.is_true_gradient for record in records for variant in record.variants)
+        return all(variant.is_true_gradient for variant in self.op.record.variants)
 
     def function(self, convert=np.asarray):
         fixed = {n: convert(x) for n, x in self.arrays.items() if n not in self.moving}
@@ -84,23 +83,26 @@ def sample_of(name):
     return sample
 
 
-def catalogue(has_steps):
-    ops = {name: getattr(opgen.ops, name) for name in opgen.ops.__all__}
-    return [name for name, op in ops.items() if isinstance(op, Op) and op.has_steps == has_steps]
+def catalogue(leaves_frame):
+    records = {
+        name: getattr(getattr(opgen.ops, name), "record", None) for name in opgen.ops.__all__
+    }
+    return [n for n, r in records.items() if r and declaration_of(r).leaves_frame == leaves_frame]
 
 
-@pytest.fixture(params=catalogue(has_steps=False) if FULL else ONE_PER_LOOP_SHAPE)
+@pytest.fixture(params=catalogue(leaves_frame=False) if FULL else ONE_PER_LOOP_SHAPE)
 def sample(request):
     return sample_of(request.param)
 
 
-@pytest.fixture(params=catalogue(has_steps=True) if FULL else ["gru_cell", "n_step_birnn"])
+@pytest.fixture(params=catalogue(leaves_frame=True) if FULL else ["gru_cell", "n_step_birnn"])
 def stepped(request, normal):
     """A function to a flat tuple, and random inputs shaped like those of the spec's example."""
     op = getattr(opgen.ops, request.param)
-    options = dict(declaration_of(op.record).examples[0].arguments)
-    names = [given.name for given in op.record.signature.inputs if given.name in options]
-    if op.record.scan and op.record.scan.layers:
+    declaration = declaration_of(op.record)
+    options = dict(declaration.examples[0].arguments)
+    names = [given.name for given in declaration.inputs if given.name in options]
+    if op.record.layers:
         options[names[-1]] = [options[names[-1]][0]] * 3
     values = [normal(*np.shape(options.pop(name))) for name in names]
     return lambda *xs: tuple(leaves([op(**dict(zip(names, xs, strict=True)), **options)])), values

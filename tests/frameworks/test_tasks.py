@@ -13,7 +13,7 @@ def batched(op, arrays, *params):
     signature = op.record.signature
     given = tuple(item.name for item in signature.inputs[: len(arrays)])
     task = Task(op, params, False, current.get(), given, (), (signature.outputs[0].name,), batch=1)
-    assert decoded(Task, op, encoded(task)) == task
+    assert decoded(op, encoded(task)) == task
     return execute(task, arrays)[0]
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import opgen
-from opgen.runtime.recurrent.machine import Machine
 from opgen.testing.labels import flattened
 
 
@@ -81,18 +80,6 @@ def test_zoneout_draws_afresh_at_each_step(ops, gru_arguments):
     assert (still == ~update.reshape(still.shape)).all()
     assert still.mean() == pytest.approx(0.25, abs=0.02)
     assert (still[1:] & still[:-1]).mean() == pytest.approx(0.25**2, abs=0.015)
-
-
-def test_products_are_lifted_merged_and_deferred(ops, gru_arguments, monkeypatch):
-    shapes, matmul = [], Machine.matmul
-    monkeypatch.setattr(
-        Machine, "matmul", lambda m, a, b: shapes.append((*a.shape, b.shape[1])) or matmul(m, a, b)
-    )
-    with opgen.config(backend="numpy"):
-        everything(ops.n_step_gru, gru_arguments(batches=(3, 2, 2), layers=1))
-    in_loop = [(3, 4, 12), (2, 4, 12), (2, 4, 12), (4, 12, 2), (4, 12, 2), (4, 12, 3)]
-    outside = [(7, 5, 12), (7, 12, 5), (12, 7, 5), (12, 7, 4)]
-    assert sorted(map(sorted, shapes)) == sorted(map(sorted, outside + in_loop))
 
 
 def test_the_number_of_threads_changes_no_bit(ops, gru_arguments):
@@ -176,7 +163,7 @@ def replaced(nested, path, value):
         ("xs", (2,), np.ones((3, 5)), "xs[2] has shape (3, 5) after xs[1] of shape (2, 5)"),
         ("xs", (1,), np.ones((2, 6)), "xs[1] must have shape (2, 5), but has shape (2, 6)"),
         ("hx", (), np.ones((2, 4, 4)), "hx must have shape (2, 3, 4)"),
-        ("hx", (), np.ones((2, 3, 6)), "hx must have shape (2, 3, 4), but has shape (2, 3, 6)"),
+        ("hx", (), np.ones((2, 3, 6)), "hx[0] must have shape (3, 4), but has shape (3, 6)"),
         ("dropout_ratio", (), 1.0, "must satisfy 0 <= dropout_ratio < 1"),
         ("n_layers", (), 0, "must satisfy n_layers >= 1"),
     ],
@@ -206,7 +193,7 @@ def test_mixed_devices_are_named(ops, gru_arguments, monkeypatch):
     class OnDevice:
         device = type("Device", (), {"id": 0})
 
-    target = "opgen.runtime.recurrent.arguments.is_device_array"
+    target = "opgen.runtime.layer_calls.is_device_array"
     monkeypatch.setattr(target, lambda array: isinstance(array, OnDevice))
     given = gru_arguments()
     with pytest.raises(TypeError, match=r"xs\[1\] is on CUDA device 0, but hx is on the CPU"):
@@ -218,7 +205,10 @@ def test_errors_of_plain_scans_and_products(ops):
     for call, expected in [
         (lambda: ops.min_gru(0.0, ones((2, 3, 4)), ones((2, 5, 4))), "k has 3, v has 5"),
         (lambda: ops.min_gru(0.0, ones(3), ones(3)), "k needs a time axis 1"),
-        (lambda: ops.min_gru(ones(5), ones((2, 3, 4)), ones((2, 3, 4))), "h is (5,), k is (2, 4)"),
+        (
+            lambda: ops.min_gru(ones(5), ones((2, 3, 4)), ones((2, 3, 4))),
+            "h of shape (5,) and k of",
+        ),
         (
             lambda: ops.mlp(ones((2, 3)), [ones((4, 3)), ones((5, 6))]),
             "w[1] must have shape (4, 6)",

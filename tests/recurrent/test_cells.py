@@ -2,25 +2,30 @@
 
 import functools
 import itertools
+import types
 
 import numpy as np
 import pytest
 
 import opgen
 from opgen import ops as shipped
-from opgen.runtime.recurrent import fused, interpreter, layers, loop, native_loop, op, sweeps
+from opgen.runtime import packing, stack
+from opgen.runtime.arrays import time_loops
+from opgen.runtime.arrays.host import HostArrays
+from opgen.runtime.loops.native import NativeLoop
 from opgen.testing import Checks
+from opgen.testing.labels import flattened
 from opgen.testing.render import checks_for
 
 # Each op, with the time loop that it must get on the native back end.
 LOOPS = {
     **dict.fromkeys(["mlp", "attention", "cosine", "maxout", "clipped_cell"]),
-    **dict.fromkeys(["normed", "chained", "chained_plain", "independent"], native_loop),
-    **dict.fromkeys(["delayed", "n_step_zoneout_gru", "clipped"], native_loop),
-    **dict.fromkeys(["batch_normed", "fast_weights", "centred", "summed"], loop),
-    **dict.fromkeys(["min_gru", "selective_scan", "lif", "mamba", "noisy"], fused),
+    **dict.fromkeys(["normed", "chained", "chained_plain"], "stretches"),
+    **dict.fromkeys(["delayed", "n_step_zoneout_gru", "clipped"], "stretches"),
+    **dict.fromkeys(["batch_normed", "fast_weights", "summed"], "python"),
+    "centred": "tiles",
+    **dict.fromkeys(["min_gru", "selective_scan", "lif", "mamba", "noisy", "independent"], "tiles"),
 }
-FUSED = [name for name in LOOPS if LOOPS[name] is fused]
 
 
 @pytest.fixture(scope="module")
@@ -41,18 +46,27 @@ def test_longer_sequences_in_both_directions(target):
 
 @pytest.mark.parametrize("name", [name for name in LOOPS if LOOPS[name] or name == "attention"])
 def test_native(name, checks, monkeypatch):
-    chosen, choose = set(), sweeps.loop_for
-    monkeypatch.setattr(sweeps, "loop_for", lambda *a: chosen.add(choose(*a)) or choose(*a))
+    chosen, run = set(), NativeLoop._run
+
+    def watched(loop, *arguments):
+        chosen.add("stretches" if loop._schedule.roles.has_products else "tiles")
+        return run(loop, *arguments)
+
+    monkeypatch.setattr(NativeLoop, "_run", watched)
     checks(name).gradients("native-float64")
-    assert chosen == ({LOOPS[name].run_loop} if LOOPS[name] else set())
+    assert chosen == {LOOPS[name]} - {None} or LOOPS[name] == "python"
 
 
-@pytest.mark.parametrize("name", FUSED)
-def test_fused_cuda_kernels(name, checks, ops):
+@pytest.mark.parametrize("name", ["min_gru", "mamba"])
+def test_an_elementwise_step_is_one_cuda_kernel(name, checks, monkeypatch):
+    runs, run = [], time_loops._Fused._run
+    monkeypatch.setattr(time_loops._Fused, "_run", lambda *a: runs.append(1) or run(*a))
     checks(name).gradients("cuda-float32")
-    plans = getattr(ops, name).core.shared.plans.values()
-    scans = [s for plan in plans for s in plan.prepared.values() if isinstance(s, fused._Scan)]
-    assert any(hasattr(scan.forward, "code") for scan in scans)
+    assert runs
+
+
+def test_layers_on_a_gpu(checks):
+    checks("n_step_birnn").gradients("cuda-float32")
 
 
 @pytest.mark.parametrize("name", ["noisy", "n_step_zoneout_gru"])
@@ -66,22 +80,34 @@ def test_half_types(name, checks):
 
 
 def test_the_checks_catch_a_lost_time_step(ops, monkeypatch):
-    joined = interpreter.joined
-    monkeypatch.setattr(interpreter, "joined", lambda arrays: joined(arrays[1:] or arrays))
-    with pytest.raises(AssertionError, match="the gradient by ws"):
+    product = HostArrays.guarded_matmul
+
+    def faulty(self, a, b, *arguments, **options):
+        start = int(a.shape[-1] > 3)  # Only a sum over all rows of all steps is that long.
+        return product(self, a[..., start:], b[..., start:, :], *arguments, **options)
+
+    monkeypatch.setattr(HostArrays, "guarded_matmul", faulty)
+    with pytest.raises(AssertionError, match="the gradient by"):
         Checks(ops.n_step_rnn).gradients("numpy-float64")
 
 
 def test_the_checks_catch_idle_rows_that_change(ops, monkeypatch):
-    with_idle = loop._Loop._with_idle
-    monkeypatch.setattr(loop._Loop, "_with_idle", lambda s, now, old: with_idle(s, now, 0 * old))
+    mask = packing.Packer.mask
+    monkeypatch.setattr(packing.Packer, "mask", lambda *arguments: mask(*arguments) | True)
     with pytest.raises(AssertionError):
         Checks(ops.n_step_rnn).values("numpy-float64")
 
 
 def test_the_checks_catch_dropout_that_is_not_rescaled(ops, monkeypatch):
-    drawn = layers.drawn
-    monkeypatch.setattr(layers, "drawn", lambda *arguments: np.sign(drawn(*arguments)))
+    forward = stack.Stack.forward
+
+    def faulty(self, arrays, apply):
+        def unscaled(part, given):
+            return apply(part, given if part[1] else [given[0] * 0.625])
+
+        return forward(self, arrays, unscaled)
+
+    monkeypatch.setattr(stack.Stack, "forward", faulty)
     with pytest.raises(AssertionError, match="hy is wrong"):
         Checks(ops.n_step_rnn).values("numpy-float64")
 
@@ -90,7 +116,7 @@ def test_the_checks_catch_dropout_that_is_not_rescaled(ops, monkeypatch):
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-3), ("float64", 1e-11)])
 @pytest.mark.parametrize("check", ["values", "gradients"])
 def test_the_checks_catch_a_small_error_in_the_smallest_entry(
-    name, dtype, error, check, checks, monkeypatch
+    name, dtype, error, check, checks, ops, monkeypatch
 ):
     def spoilt(arrays):
         entries = [(abs(x), n, i) for n, a in enumerate(arrays) for i, x in np.ndenumerate(a) if x]
@@ -98,24 +124,30 @@ def test_the_checks_catch_a_small_error_in_the_smallest_entry(
         arrays[number][index] *= 1 + error
         return arrays
 
-    def faulty(*arguments):
-        results, pullback = forward(*arguments)
-        if check == "gradients":
-            flat = pullback.flat
-            pullback.flat = lambda seeds: spoilt(flat(seeds))
-        return spoilt(results) if check == "values" else results, pullback
+    def faulty(results):
+        spoilt([array for array in flattened([results]) if array is not None])
+        return results
 
-    run, forward = getattr(checks(name), check), op.forward
+    def vjp(*arguments, **options):
+        results, pullback = real.vjp(*arguments, **options)
+        return results, lambda *seeds, **more: faulty(pullback(*seeds, **more))
+
+    def value(*arguments, **options):
+        return faulty(real.value(*arguments, **options))
+
+    run, real = getattr(checks(name), check), ops.load(name)._methods
     run(f"numpy-{dtype}")
-    monkeypatch.setattr(op, "forward", faulty)
+    changed = {"value": value} if check == "values" else {"vjp": vjp}
+    methods = {"value": real.value, "vjp": real.vjp, "jvp": real.jvp, "hvp": real.hvp} | changed
+    monkeypatch.setattr(ops.load(name), "_methods", types.SimpleNamespace(**methods))
     with pytest.raises(AssertionError, match="is wrong at index"):
         run(f"numpy-{dtype}")
 
 
 def test_a_deep_scan_is_not_excused_by_its_error_bound(checks, monkeypatch):
     checks("normed").gradients("numpy-float32")
-    packed = layers._packed
-    monkeypatch.setattr(layers, "_packed", lambda *arguments: 1.01 * packed(*arguments))
+    backward = stack.Stack.backward
+    monkeypatch.setattr(stack.Stack, "backward", lambda s, h, y, *r: backward(s, h, 1.01 * y, *r))
     with pytest.raises(AssertionError, match="is wrong at index"):
         checks("normed").gradients("numpy-float32")
 

@@ -16,8 +16,8 @@ import opgen
 from opgen import ops as shipped
 from opgen.runtime.arrays import compiled as native
 from opgen.runtime.engines import CompileError
+from opgen.runtime.loops import buffers
 from opgen.runtime.native import toolchain
-from opgen.runtime.recurrent import passes
 from opgen.testing.labels import flattened
 
 
@@ -109,7 +109,7 @@ def test_dtypes(dtype, tolerance, gru_arguments):
 
 @pytest.mark.parametrize("rows", [1, 7, 12])
 def test_stretches_of_any_length_in_both_directions(rows, gru_arguments, monkeypatch):
-    monkeypatch.setattr(passes, "_STRETCH_ROWS", rows)
+    monkeypatch.setattr(buffers, "STRETCH_ROWS", rows)
     op = fresh(shipped.n_step_bigru)
     given = gru_arguments(batches=(5, 5, 4, 2, 2, 1, 1, 0), inputs=4) | {"n_layers": 1}
     assert_back_ends_agree(op, given)
@@ -122,7 +122,7 @@ def test_a_time_loop_that_does_not_compile(gru_arguments, monkeypatch):
     def fail(*sources, **options):
         raise CompileError("the compiler is out of memory")
 
-    monkeypatch.setattr(native, "compile_together", fail)
+    monkeypatch.setattr(native, "time_loop", fail)
     monkeypatch.delenv("OPGEN_BACKEND", raising=False)
     given = gru_arguments()
     with pytest.raises(CompileError, match="out of memory"):
@@ -230,4 +230,4 @@ def test_the_c_is_vectorised_for_other_machines(
         command = [compiler, *toolchain._FLAGS, *toolchain._GCC_FLAGS, *flags, *piece.options]
         command += ["-iquote", toolchain.HEADERS, "-S", "-o-", "-xc", "-"]
         text = subprocess.run(command, input=piece.text, capture_output=True, text=True).stdout
-        assert re.search(fused_product if "og_pass" in piece.text else division, text)
+        assert re.search(fused_product if "og_stretches" in piece.text else division, text)

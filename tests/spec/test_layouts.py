@@ -30,7 +30,6 @@ MANY = "{xs: {variadic: 2}}"
         ({"inputs": "{x: 'float[b?, ...]'}"}, "a fixed number of axes"),
         ({"formula": "cumsum(x, (0, 1))"}, "exactly one axis"),
         ({"formula": "one_hot(x, 0)"}, "must be an int"),
-        ({"formula": "cumsum(x @ x, 0)"}, "cannot use `cumsum` beside"),
         ({"updates": "{x: 2*x}"}, "a float input with `const: true`"),
         ({"inputs": STATE, "updates": "{s: x}"}, "an axis that `s` does not have"),
         ({"inputs": MANY, "formula": "xs + total(xs)"}, "several arrays"),

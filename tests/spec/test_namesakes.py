@@ -56,7 +56,7 @@ def disagreements(declare, evaluate, monkeypatch):
             except SpecError:
                 continue
             nodes = topological(op.variants[0].outputs)
-            if op.draws or op.has_steps or any(node.op in ALONG_AXES for node in nodes):
+            if op.draws or op.leaves_frame or any(node.op in ALONG_AXES for node in nodes):
                 continue  # The small evaluator has none of these.
             ours = evaluate(op, **ARRAYS)
             finite = np.isfinite(theirs)  # At a pole, libraries differ over inf and NaN.

@@ -26,7 +26,7 @@ def test_a_list_passes_through_a_call():
         "inner: {inputs: {x: float, w: list(2)}, outputs: {y: 'x @ w[-1].T'}}\n"
         "outer: {inputs: {a: float, v: list(2)}, outputs: {y: 'inner(a, v)'}}"
     )
-    assert outer.has_steps
+    assert outer.leaves_frame
     assert outer.variants[0].outputs[0] is matmul(array("a"), transpose(array("v[1]")))
 
 
@@ -70,7 +70,6 @@ def test_a_bad_scan(fields, expected):
         ("f: {inputs: [x], scan: {cell: cell}}", "a scan has no `inputs`"),
         ("f: {inputs: {w: list(2)}, outputs: {y: 'w[2]'}}", "from 0 to 1"),
         ("f: {inputs: [x], outputs: {y: 'cell(x, x, x, 1)[0]'}}", "a list of 2 arrays"),
-        ("f: {inputs: [x], outputs: {y: x @ x}, backward: {x: grad(y)}}", "an op of its own"),
         ("f: {inputs: {x: 'float[b, k]', w: }, outputs: {y: 'sum(x @ w, k)'}}", "by its number"),
         (
             "s: {scan: {cell: cell, over: x, carry: {h: y}}}\nf: {inputs: [x], outputs: {y: s(x)}}",

@@ -24,7 +24,7 @@ def test_examples_hold_and_the_source_reloads(name, evaluate):
     # The small evaluator knows only plain frames. The other ops' generated tests run theirs.
     nodes = topological(output for variant in op.variants for output in variant.outputs)
     along_axis = any(node.op in ("position", "cumsum") for node in nodes)
-    plain = not (op.has_steps or op.axis_sets or op.joined or along_axis)
+    plain = not (op.leaves_frame or op.axis_sets or op.joined or along_axis)
     for example in op.examples if plain else ():
         (expected,) = example.expected.values()
         np.testing.assert_allclose(evaluate(op, **example.arguments), np.squeeze(expected), 1e-7)

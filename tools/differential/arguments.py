@@ -113,9 +113,9 @@ def setting_of(declaration: Declaration, params: Mapping[str, Any]) -> Setting:
 def random_arguments(declaration: Declaration, rng: Random) -> Arguments:
     params = {"a": rng.uniform(-2, 2), "j": rng.randint(-1, 3), "flag": rng.random() < 0.5}
     scan = declaration.scan
-    if declaration.has_steps:
+    if declaration.leaves_frame:
         setting = setting_of(scan.cell if scan else declaration, params)
-        is_long = scan and not (scan.layers or scan.cell.has_steps) and rng.random() < 0.15
+        is_long = scan and not (scan.layers or scan.cell.leaves_frame) and rng.random() < 0.15
         lengths = [rng.choice([1, 2] if is_long else [1, 2, 2, 3, 3, 5]) for _ in range(3)]
         shape = (rng.choice([32, 33, 65] if is_long else [1, 2, 3, 4]), *lengths)
     else:
@@ -135,7 +135,7 @@ def random_arguments(declaration: Declaration, rng: Random) -> Arguments:
     return Arguments(
         rng.getrandbits(32),
         shape,
-        {} if declaration.has_steps else _squeezed(setting, shape, rng),
+        {} if declaration.leaves_frame else _squeezed(setting, shape, rng),
         params | dict(setting.params),
         dtypes,
         layouts,

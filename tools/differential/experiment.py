@@ -120,14 +120,14 @@ class Experiment:
 
     @functools.cached_property
     def _op(self) -> Op:
-        if self._is_whole or self.declaration.has_steps:
+        if self._is_whole or self.declaration.leaves_frame:
             return load_op(self.declaration, self._stabilizer)
         return _op_for(self._setting)
 
     def _setting_for(self, arguments: Arguments) -> Setting:
         declaration, scan = self.declaration, self.declaration.scan
         setting = setting_of(scan.cell if scan else declaration, arguments.params)
-        if not declaration.has_steps:
+        if not declaration.leaves_frame:
             return setting
         steps, *lengths = arguments.shape
         shaped = SteppedPlan(declaration, self._op, full=False).shaped(setting, lengths, steps)
@@ -137,7 +137,7 @@ class Experiment:
 
     def check(self, backend: str) -> set[Quantity]:
         """Raises AssertionError if a result is wrong. Returns those that could have been."""
-        if not self.declaration.has_steps and has_empty_extreme(self.case):
+        if not self.declaration.leaves_frame and has_empty_extreme(self.case):
             try:
                 self.results(backend)
             except ValueError:
@@ -178,7 +178,7 @@ class Experiment:
             actual, expected = np.asarray(array, float), np.asarray(reference[2], float)
             wrong = np.isnan(actual) != np.isnan(expected) if quantity == "value" else actual != 0
             # A matrix product multiplies its zeros too.
-            if wrong.any() and (quantity == "value" or not self.declaration.has_steps):
+            if wrong.any() and (quantity == "value" or not self.declaration.leaves_frame):
                 index = tuple(map(int, np.argwhere(wrong)[0]))
                 raise WrongAmongNaNs(
                     f"{backend}: with seeds of 0, {label} is {actual[index]} at index {index}, not "

@@ -31,12 +31,12 @@ def c_type(dtype: DType) -> str:
 
 
 def _kernels(source: str, dtype: DType) -> Piece:
-    headers = template("scan/call.h") + template("scan/rows.h")
+    headers = template("scan/call.h") + template("scan/loop.h")
     return Piece(f'#include "kernel.h"\n{headers}#define T {c_type(dtype)}\n{source}', "library")
 
 
 def _driver(dtype: DType) -> Piece:
-    files = (template(f"scan/{name}") for name in ("call.h", "products.h", "driver.c"))
+    files = (template(f"scan/{name}") for name in ("call.h", "loop.h", "products.h", "driver.c"))
     # Like BLAS, and unlike a kernel, a product may fuse its multiplications and additions.
     # Its vectors are written out, so -O3 would only take longer.
     options = ("-ffp-contract=fast", "-O2")
@@ -44,18 +44,13 @@ def _driver(dtype: DType) -> Piece:
 
 
 def kernels(source: str, dtype: DType) -> ctypes.CDLL:
-    """`source` may use the math library, the macros of rows.h, and `T`."""
+    """`source` may use the math library, the macros of loop.h, and `T`."""
     return _loaded(_kernels(source, dtype))
 
 
-@functools.cache
-def driver(dtype: DType) -> ctypes.CDLL:
-    return _loaded(_driver(dtype))
-
-
-def compile_together(sources: Sequence[str], dtype: DType, *, with_driver: bool) -> None:
-    """Have the compiler work on all of these at once, where it has work to do."""
-    _loaded(*(_kernels(source, dtype) for source in sources), *[_driver(dtype)] * with_driver)
+def time_loop(source: str, dtype: DType) -> tuple[ctypes.CDLL, ctypes.CDLL]:
+    """A loop's own functions, and the driver that calls them. They are compiled side by side."""
+    return _loaded(_kernels(source, dtype), _driver(dtype)), _loaded(_driver(dtype))
 
 
 @functools.cache
@@ -68,12 +63,6 @@ def address(values: Any) -> int:
     return _word_at(id(values) + ARRAY_HEAD).value
 
 
-def is_loaded(target: Target) -> bool:
-    """Whether `launcher` can be had without compiling, which may fail."""
-    engine: Any = target.engine
-    return LAUNCHER in engine.store.loaded
-
-
 def launcher(target: Target) -> Any:
     engine: Any = target.engine
     return engine.launcher
@@ -83,8 +72,3 @@ def run(function: Any, target: Target, words: Sequence[int]) -> None:
     """Call `function` with a structure that holds the `team` of call.h, and then `words`."""
     request = array.array("q", [launcher(target).run_tasks, target.threads, *words])
     function(ctypes.c_void_p(request.buffer_info()[0]))
-
-
-def multiply(a: Any, b: Any, result: Any, target: Target) -> None:
-    """`result = a @ b`, for matrices that are aligned and not empty."""
-    run(driver(result.dtype).og_matmul, target, [id(m) + ARRAY_HEAD for m in (a, b, result)])

@@ -77,6 +77,33 @@ class Rows:
     delay = partialmethod(_moved, False)
     advance = partialmethod(_moved, True)
 
+    def _end(self, index: int, term: Any, edge: Any) -> Any:
+        """Like `view`, it gives no array that shares its operand's memory."""
+        before = (slice(None),) * self._axis
+        if not self._loop[self._axis]:
+            return self._array(edge, self._dtype) * 1
+        return self._terms(term)[(*before, slice(index, index + 1 or None))] * 1
+
+    last = partialmethod(_end, -1)
+    earliest = partialmethod(_end, 0)
+
+    def view(self, term: Any) -> Any:
+        """The entries that lie along some axes, in that order along others."""
+        frame, loop = self._frame, self._loop
+        source, target = (
+            [n for a in own for n in frame.resolve((a,))] for own in self._rows.renamed
+        )
+        rest = [axis for axis in range(len(loop)) if axis not in (*source, *target)]
+        gained, lost = (
+            [a for a in target if a not in source],
+            [a for a in source if a not in target],
+        )
+        shape = tuple(
+            frame.shape[a] if a in target else 1 if a in lost else n for a, n in enumerate(loop)
+        )
+        entries = self._library.permuted(self._terms(term) * 1, rest + source + gained)
+        return self._library.ungrouped(entries, rest + target + lost, shape)
+
     def _indexed(self, indices: Sequence[Any]) -> dict[int, Any]:
         axes = (self._frame.one_axis((axis,)) for axis in self._rows.axes)
         return {axis: self._array(i, _INDEX) for axis, i in zip(axes, indices, strict=True)}

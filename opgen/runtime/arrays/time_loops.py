@@ -1,6 +1,6 @@
-"""The time loop of a recurrence, on a back end that runs kernels.
+"""The time loop of a recurrence that `opgen.runtime.loops` does not take.
 
-A step that is one elementwise body runs inside one kernel, in C or CUDA. Any other is a plan, which
+On a GPU, a step that is one elementwise body runs inside one kernel. Any other is a plan, which
 Python calls at each step.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime import layouts
-from opgen.runtime.arrays import compiled as native
+from opgen.runtime.arrays.compiled import c_type
 from opgen.runtime.arrays.library import WholeLoop, replaced
 from opgen.runtime.arrays.rows import Step
 from opgen.runtime.cuda.headers import OPTIONS, headers_for, template
@@ -29,7 +29,7 @@ def prepared(
     program: Program, frame: OneStep, target: Target, plan: Callable[..., Any]
 ) -> Callable[[Mapping[str, Any]], Step]:
     """From a call's params to its step. `plan` makes a `Plan`."""
-    if (body := _only_body(program, frame)) is not None:
+    if target.xp is not np and (body := _only_body(program, frame)) is not None:
         return _Fused(program, body, frame, target).for_params
     places = {name: frame.place(program.like[name]) for name in program.outputs}
     outs, plans = (None,) * len(places), dict[Any, Any]()
@@ -60,7 +60,7 @@ def _only_body(program: Program, frame: OneStep) -> Stage | None:
 
 
 class _Fused:
-    """Its arrays are (outer, time, inner), with no gaps along the last. See `recurrence.h`."""
+    """Its arrays are (outer, time, inner), with no gaps along the last. See `recurrence.cuh`."""
 
     def __init__(self, program: Program, body: Stage, frame: OneStep, target: Target) -> None:
         self._program, self._frame, self._target = program, frame, target
@@ -76,14 +76,10 @@ class _Fused:
             f"#define SCALARS {len(self._scalars)}\n{body.function('OG_INLINE void body(')}\n"
             f"#define OG_STEP body({arguments})\n"
         )
-        if target.engine.on_device:
-            name = f"og_recurrence_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
-            head = f"typedef {native.c_type(frame.compute)} T;\n#define OG_NAME {name}\n"
-            code = headers_for(body.calls) + head + source + template("arrays/recurrence.cuh")
-            self._kernel = target.xp.RawKernel(code, name, options=OPTIONS)
-        else:
-            code = source + template("arrays/recurrence.h")
-            self._kernel = native.kernels(code, frame.compute).og_run
+        name = f"og_recurrence_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+        head = f"typedef {c_type(frame.compute)} T;\n#define OG_NAME {name}\n"
+        code = headers_for(body.calls) + head + source + template("arrays/recurrence.cuh")
+        self._kernel = target.xp.RawKernel(code, name, options=OPTIONS)
 
     def for_params(self, params: Mapping[str, Any]) -> Step:
         values = scalar_values(self._program, self._frame, params)
@@ -95,21 +91,17 @@ class _Fused:
     ) -> list[Any]:
         target, dtype, shape = self._target, self._frame.compute, states[0].shape
         xp, outer, inner = target.xp, math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-        empty = xp.empty if target.engine.on_device else native.launcher(target).empty
-        results = [empty(replaced(shape, axis, length), dtype) for _ in states]
+        results = [xp.empty(replaced(shape, axis, length), dtype) for _ in states]
         views, words = [], [outer, length, inner, reverse]
         for array in (*states, *operands, *results):
             steps = array.shape[axis]
             view = xp.broadcast_to(array, replaced(shape, axis, steps)).reshape(outer, steps, inner)
             has_gaps = inner > 1 and view.strides[2] != dtype.itemsize
-            view = view.copy() if has_gaps or not getattr(view.flags, "aligned", True) else view
+            view = view.copy() if has_gaps else view
             views.append(view)
-            address = view.data.ptr if target.engine.on_device else native.address(view)
-            words += [address, view.strides[0], view.strides[1] if steps > 1 else 0]
+            words += [view.data.ptr, view.strides[0], view.strides[1] if steps > 1 else 0]
         words += scalars
-        if not target.engine.on_device:
-            native.run(self._kernel, target, words)
-        elif outer * inner:
+        if outer * inner:
             # CuPy passes a NumPy array of one entry by value.
             argument = np.array([(words,)], [("words", np.int64, (len(words),))])
             self._kernel((-(-outer * inner // _BLOCK),), (_BLOCK,), (argument,))

@@ -1,0 +1,148 @@
+"""Says where a loop finds each value: in the program's arrays, or in one array of its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.runtime.arguments import DType
+from opgen.runtime.frame import Place
+from opgen.runtime.loops.schedule import Life, Schedule
+from opgen.runtime.loops.work import AxisSet, Scene, Value
+from opgen.runtime.planner import Shape, dense_strides, merge_dimensions
+
+# Enough rows for a product to run at full speed, and few enough to stay in the cache.
+STRETCH_ROWS = 1024
+_TILE_ENTRIES, _FEWEST_COLUMNS, _MOST_LINES = 1024, 64, 16
+_CACHE_LINE = 64
+
+
+class Buffer(NamedTuple):
+    """As in driver.c. All but the first count bytes."""
+
+    array: int
+    offset: int = 0
+    step: int = 0
+    line: int = 0
+    by_outer: int = 0
+    by_line: int = 0
+    by_column: int = 0
+    by_slot: int = 0
+    by_start: int = 0
+
+
+class Buffers:
+    def __init__(self, schedule: Schedule, scene: Scene, slots: int) -> None:
+        """At most `slots` tasks run at a time."""
+        self._schedule, self._scene, self._roles = schedule, scene, schedule.roles
+        time, outer, lines, lanes, has_products = schedule.roles
+        self.steps, self.outers, self.lines = map(self.extent, ([time], outer, lines))
+        self.width = 1 if has_products else self.extent(lanes)
+        made = [schedule.pattern(operation.result) for operation in schedule.operations]
+        divides_lines = all(has_lines for has_lines, _ in made)
+        self.tile_width, self.tile_lines = self.width, self.lines
+        if not schedule.needs_whole_lanes:
+            share = _TILE_ENTRIES // (1 if divides_lines else self.lines)
+            self.tile_width = min(self.width, max(share - share % 16, _FEWEST_COLUMNS))
+        if divides_lines and not has_products:
+            self.tile_lines = min(max(256 // self.tile_width, 1), _MOST_LINES, self.lines)
+        self.divides_lanes = all(lane is not None for _, lane in made)
+        """Whether different tasks may take the pieces of a line."""
+        self.stretch = min(self.steps, max(STRETCH_ROWS // self.lines, 1))
+        pieces = -(-self.width // self.tile_width) if self.divides_lanes else 1
+        self.tasks = self.outers * -(-self.lines // self.tile_lines) * pieces
+        self.slots = 1 if has_products else min(slots, self.tasks)
+        self.size = 0
+        """Of the loop's own array."""
+        products = [o for o in schedule.operations if o.kind in ("product", "outer")]
+        self._dense = {v for o in products for v in (o.result, *o.reads) if time in v.axes}
+
+    def extent(self, axes: Iterable[int]) -> int:
+        return math.prod(self._scene.frame.shape[axis] for axis in axes)
+
+    def dtype(self, value: Value) -> DType:
+        known = {"double": np.float64, "unsigned char": np.bool_}
+        return np.dtype(known.get(value.type, self._scene.frame.compute))
+
+    def reserved(self, size: int) -> int:
+        """An offset. The odd line between buffers keeps them from evicting each other."""
+        offset = self.size
+        self.size += size + -size % _CACHE_LINE + _CACHE_LINE
+        return offset
+
+    def own(self, value: Value, array: int, *, is_total: bool) -> Buffer:
+        life, itemsize = self._schedule.lives[value], self.dtype(value).itemsize
+        has_lines, lane = self._schedule.pattern(value)
+        steps = {Life.STRETCH: self.stretch, Life.HISTORY: self.steps}.get(life, 0)
+        is_shared = is_total or self._roles.has_products
+        lines, width = (self.lines, self.extent(value.axes & self._roles.lanes))
+        if not is_shared:
+            lines, width = self.tile_lines, min(width, self.tile_width)
+        line = width * itemsize
+        tile = line * (lines if has_lines else 1)
+        size, line, step = tile * max(steps, 1), line * has_lines, tile * bool(steps)
+        if not is_shared:
+            size += -size % _CACHE_LINE
+            return Buffer(array, self.reserved(size * self.slots), step, line, by_slot=size)
+        offset, column = self.reserved(size * self.outers), itemsize * (lane is not None)
+        rolling = step * (life == Life.STRETCH)
+        return Buffer(array, offset, step, line, size, line, column, by_start=rolling)
+
+    def in_array(self, value: Value, array: int, strides: Shape) -> Buffer | None:
+        """None unless the loop can step through it. `strides` are along the frame's axes."""
+        time, outer, lines, lanes, _ = self._roles
+        place = self._scene.place(value.array)
+        own = frozenset(a for a in lanes if place.aligned[a] > 1)
+        found = []
+        for group in (outer, frozenset([time]), lines, own):
+            _, (merged,) = merge_dimensions(self._scene.frame.shape, sorted(group), [strides])
+            if len(merged) > 1:
+                return None
+            found.append(sum(merged))
+        by_outer, step, line, lane = found
+        if own and lane != self.dtype(value).itemsize:
+            return None
+        if value in self._dense and self.steps > 1:
+            line = line if lines else step
+            if step != line * self.lines:
+                return None
+        return Buffer(array, 0, step, line, by_outer, line, lane)
+
+    def usual(self, value: Value) -> tuple[Shape, list[int]]:
+        """A shape in the frame that `in_array` takes, if its axes lie in memory in this order."""
+        time, outer, lines, lanes, _ = self._roles
+        whole, axes = self._scene.frame.shape, self._own_axes(self._scene.place(value.array))
+        for group in (outer, lines):
+            axes |= group if axes & group else frozenset()
+        first = [*sorted(outer), time, *sorted(lines)]
+        order = first + [axis for axis in range(len(whole)) if axis not in first]
+        return tuple(n if axis in axes else 1 for axis, n in enumerate(whole)), order
+
+    @staticmethod
+    def _own_axes(place: Place) -> AxisSet:
+        return frozenset(axis for axis, extent in enumerate(place.aligned) if extent > 1)
+
+    def usual_strides(self, value: Value) -> Shape:
+        shape, order = self.usual(value)
+        strides = dense_strides(shape, self.dtype(value).itemsize, order)
+        return tuple(stride * (n > 1) for stride, n in zip(strides, shape, strict=True))
+
+    def made_usual(self, value: Value, array: Any) -> Any:
+        shape, order = self.usual(value)
+        aligned = np.broadcast_to(self._scene.place(value.array).align(array), shape)
+        return aligned.transpose(order).astype(self.dtype(value), order="C")
+
+    def from_usual(self, value: Value, array: Any) -> Any:
+        place, (_, order) = self._scene.place(value.array), self.usual(value)
+        aligned = array.transpose(np.argsort(order))
+        return place.unaligned(aligned).astype(place.dtype, order="C")
+
+
+def aligned_strides(place: Place, strides: Shape) -> Shape:
+    found = [0] * len(place.aligned)
+    for axis, stride in zip(place.axes, place.split_strides(strides), strict=True):
+        found[axis] = stride * (place.aligned[axis] > 1)
+    return tuple(found)

@@ -1,0 +1,75 @@
+"""Chooses the steps of a program that run inside its time loops."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from opgen.runtime.engines import BackendUnavailable, Target
+from opgen.runtime.loops.native import NativeLoop
+from opgen.runtime.loops.work import Roles, Scene, Unfit, Work, is_scan, roles_of
+from opgen.runtime.planner import prune
+from opgen.runtime.record import Kernel
+
+Live = tuple[Any, list[str]]
+"""A step, and the stores needed of it."""
+
+
+def with_loops(
+    steps: Sequence[Live], wanted: Collection[str], scene: Scene, target: Target
+) -> list[Live]:
+    """`steps`, with a `NativeLoop` in place of scans and of the work that can join them."""
+    around = [name for name in scene.arrays if isinstance(scene.program.like.get(name, name), str)]
+    for scan in (step for step, _ in steps if is_scan(step)):
+        roles = roles_of(scan, scene, [name for name in around if _is_placed(name, scene)])
+        before, inside, after = _divided(steps, scene, roles)
+        if not any(is_scan(step) for step, _ in inside):
+            continue
+        needed = {*wanted, *(name for live in after for name in reads_of(live))}
+        work = Work(scene, roles)
+        for live in inside:
+            work.add(*live)
+        try:
+            loop = NativeLoop(work, [n for n in work.stored if n in needed], scene, roles, target)
+        except BackendUnavailable:
+            break  # With no compiler, only the loops that a wheel holds can be had.
+        earlier = with_loops(before, {*needed, *loop.reads}, scene, target)
+        return [*earlier, (loop, list(loop.stores)), *with_loops(after, wanted, scene, target)]
+    return list(steps)
+
+
+def _is_placed(name: str, scene: Scene) -> bool:
+    return scene.program.like.get(name, name) in scene.frame.places
+
+
+def reads_of(live: Live) -> set[str]:
+    step, stores = live
+    return set(prune(step, stores)[1] if isinstance(step, Kernel) else step.reads) - set(stores)
+
+
+def _divided(steps: Sequence[Live], scene: Scene, roles: Roles) -> list[list[Live]]:
+    """What must run before the loop, what runs inside it, and what must wait for it."""
+    trial, stages = Work(scene, roles), []
+    looped, late = set[str](), set[str]()
+    for live in steps:
+        (step, stores), reads = live, reads_of(live)
+        try:
+            trial.add(step, stores)
+            whole = {name for name in stores if roles.time not in trial.stored[name].axes}
+            fits = True
+        except Unfit:
+            whole, fits = set(stores), False
+        if not looped.isdisjoint(reads) or (fits and is_scan(step)):
+            stages.append(1 if fits and late.isdisjoint(reads) else 2)
+            looped.update(stores)
+            late.update(whole if stages[-1] == 1 else stores)
+        else:
+            stages.append(int(not whole))
+        for name in stores if stages[-1] != 1 else ():
+            trial.stored.pop(name, None)
+    early: set[str] = set()
+    for number, live in reversed(list(enumerate(steps))):
+        if not stages[number] or not early.isdisjoint(live[1]):
+            stages[number] = 0
+            early |= reads_of(live)
+    return [[live for live, s in zip(steps, stages, strict=True) if s == n] for n in range(3)]

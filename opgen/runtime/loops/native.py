@@ -1,0 +1,187 @@
+"""Compiles a loop, writes the tables that `templates/scan/driver.c` reads, and runs it."""
+
+from __future__ import annotations
+
+import array
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.runtime import layouts
+from opgen.runtime.arrays import compiled
+from opgen.runtime.engines import Run, Target
+from opgen.runtime.frame import scalar_values
+from opgen.runtime.library import remember
+from opgen.runtime.loops.buffers import Buffer, Buffers, aligned_strides
+from opgen.runtime.loops.schedule import Pass, Schedule
+from opgen.runtime.loops.source import STAGES, Source
+from opgen.runtime.loops.work import Operation, Roles, Scene, Value, Work
+from opgen.runtime.planner import Shape, dense_strides
+
+_WIDEST_PANEL = 64
+_WORK_PER_ENTRY = 20
+"""What one operation costs, in multiplications of a product."""
+_is_aligned = operator.attrgetter("flags.aligned")
+
+
+class _Tables(NamedTuple):
+    """For one layout of the arrays that a loop is given."""
+
+    buffers: array.array[int]
+    copied: list[int]
+
+
+class NativeLoop:
+    """It stands among a program's steps: from the arrays `reads` to the arrays `stores`."""
+
+    def __init__(
+        self, work: Work, stores: Sequence[str], scene: Scene, roles: Roles, target: Target
+    ) -> None:
+        self._scene, self._target, self._compute = scene, target, scene.frame.compute
+        self._schedule = schedule = Schedule(work, stores, scene, roles)
+        self._source = source = Source(schedule)
+        self.reads, self.stores = tuple(v.array for v in schedule.given), tuple(stores)
+        self._library, driver = compiled.time_loop(source.text, self._compute)
+        self._entry = driver.og_stretches if roles.has_products else driver.og_tiles
+        self._memory = memory = Buffers(schedule, scene, target.threads)
+        self._matrices = {o.reads[1] for o in source.products}
+        self._own = len(self.reads) + len(stores)
+        self._forms: list[tuple[Shape, Any]] = []
+        self._finishers: list[tuple[int, Callable[[Any], Any]]] = []
+        totals = [operation for operation in schedule.operations if operation.kind == "total"]
+        sums = {operation.result for operation in totals}
+        self._made = [self._result(value) for value in schedule.results] + [
+            memory.own(value, self._own, is_total=value in sums)
+            for value in list(source.buffers)[self._own :]
+        ]
+        self._lists = [_table(map(self._outer, each.outers)) for each in schedule.passes]
+        self._lists += [
+            _table(itertools.starmap(self._pass, enumerate(schedule.passes))),
+            _table(map(self._product, source.products)),
+            _table(map(self._total, totals)),
+            _table([[memory.extent([lane]) for lane in source.lanes]]),
+        ]
+        counts = [len(schedule.passes), len(source.products), len(totals), len(source.buffers)]
+        sizes = [memory.steps, memory.outers, memory.lines, memory.width, memory.stretch]
+        tiling = [memory.tile_lines, memory.tile_width, memory.divides_lanes, memory.tasks]
+        addresses = [table.buffer_info()[0] for table in self._lists[-4:]]
+        self._head = _table([addresses, counts, sizes, tiling, [memory.slots, compiled.ARRAY_HEAD]])
+        self._forms.append(((memory.size + _WIDEST_PANEL,), np.dtype(np.uint8)))
+        self._tables: dict[Any, _Tables] = {}
+
+    def _result(self, value: Value) -> Buffer:
+        """It is written where it belongs, or else in the usual layout and then copied."""
+        memory, place, number = self._memory, self._scene.place(value.array), len(self._forms)
+        index, dtype = len(self.reads) + number, memory.dtype(value)
+        strides = aligned_strides(place, dense_strides(place.shape, dtype.itemsize))
+        is_matrix = len(value.axes & self._schedule.roles.lanes) > 1
+        if buffer := Buffer(index) if is_matrix else memory.in_array(value, index, strides):
+            self._forms.append((place.shape, dtype))
+            if dtype != place.dtype:
+                self._finishers.append((number, operator.methodcaller("astype", place.dtype)))
+            return buffer
+        shape, order = memory.usual(value)
+        self._forms.append((tuple(shape[axis] for axis in order), dtype))
+        self._finishers.append((number, functools.partial(memory.from_usual, value)))
+        buffer = memory.in_array(value, index, memory.usual_strides(value))
+        assert buffer is not None
+        return buffer
+
+    def _width(self, value: Value) -> int:
+        return self._memory.extent(value.axes & self._schedule.roles.lanes)
+
+    def _pass(self, number: int, each: Pass) -> list[int]:
+        def work(operations: Iterable[Operation]) -> int:
+            return sum(
+                self._width(o.result)
+                * (self._width(o.reads[0]) if o.kind == "product" else _WORK_PER_ENTRY)
+                for o in operations
+            )
+
+        stages = (each.before, each.steps, each.after)
+        functions = [
+            compiled.function_address(self._library, f"{name}{number}")
+            if blocks or name == "steps"
+            else 0
+            for name, blocks in zip(STAGES, stages, strict=True)
+        ]
+        works = [work(itertools.chain(*blocks)) for blocks in stages]
+        outers = self._lists[number].buffer_info()[0]
+        return [*functions, *works, each.reverse, outers, len(each.outers)]
+
+    def _product(self, product: Operation) -> list[int]:
+        (guard, summed), matrix = product.detail, product.reads[1]
+        depth, width = self._memory.extent(summed), self._width(product.result)
+        size = depth * (width + -width % _WIDEST_PANEL) * self._compute.itemsize
+        is_transposed = bool(matrix.axes) and min(matrix.axes) not in summed
+        packed = self._memory.reserved(size)
+        return [self._source.buffers[matrix], is_transposed, packed, depth, width, guard]
+
+    def _outer(self, outer: Operation) -> list[int]:
+        """The operand on the left is the one whose lanes are the rows of the result."""
+        place, (seed, other) = self._scene.place(outer.result.array), outer.reads
+        rows = [axis for axis in place.axes if axis in outer.result.axes][:-1]
+        left, right = (other, seed) if rows and rows[0] not in outer.detail[1] else (seed, other)
+        numbers = [self._source.buffers[value] for value in (left, right, outer.result)]
+        return [*numbers, self._width(left), self._width(right), outer.detail[0], left is seed]
+
+    def _total(self, total: Operation) -> list[int]:
+        _, outer, lines, lanes, _ = self._schedule.roles
+        own, kept = total.result.axes, total.detail.axes
+        numbers = [self._source.buffers[value] for value in (total.result, total.detail)]
+        extents = [self._memory.extent(own & group) for group in (outer, lines, lanes)]
+        return [*numbers, *extents, *(bool(kept & group) for group in (outer, lines, lanes))]
+
+    def _tables_for(self, given: Sequence[Any], *, copies_all: bool) -> _Tables:
+        memory, buffers, copied = self._memory, [], []
+        for index, (value, own) in enumerate(zip(self._schedule.given, given, strict=True)):
+            strides = aligned_strides(self._scene.place(value.array), own.strides)
+            buffer = self._given(value, index, strides)
+            if buffer is None or copies_all or own.dtype != memory.dtype(value):
+                buffer = self._given(value, index, memory.usual_strides(value))
+                copied.append(index)
+            assert buffer is not None
+            buffers.append(buffer)
+        return _Tables(_table([*buffers, *self._made]), copied)
+
+    def _given(self, value: Value, index: int, strides: Shape) -> Buffer | None:
+        if value in self._matrices and len(value.axes) > 1:
+            return Buffer(index, 0, *(strides[axis] for axis in sorted(value.axes)))
+        buffer = self._memory.in_array(value, index, strides)
+        if buffer and value in self._matrices:
+            return buffer._replace(step=buffer.by_column, line=0)
+        return buffer
+
+    def for_params(self, params: Mapping[str, Any]) -> Run:
+        programs = {id(program): program for program, _ in self._source.scalars}
+        values = {key: scalar_values(p, self._scene.frame, params) for key, p in programs.items()}
+        numbers = [float(values[id(program)][name]) for program, name in self._source.scalars]
+        scalars, count = array.array("d", [*numbers, 0]), len(self.reads)
+        return lambda _, *arrays: self._run(scalars, arrays[:count], arrays[count:])
+
+    def _run(self, scalars: Any, given: Sequence[Any], outs: Sequence[Any]) -> tuple[Any, ...]:
+        key = (layouts.key(given), all(map(_is_aligned, given)))
+        if (tables := self._tables.get(key)) is None:
+            tables = remember(self._tables, key, self._tables_for(given, copies_all=not key[1]))
+        arrays = list(given)
+        for index in tables.copied:
+            arrays[index] = self._memory.made_usual(self._schedule.given[index], given[index])
+        made = list(itertools.starmap(compiled.launcher(self._target).empty, self._forms))
+        words = [table.buffer_info()[0] for table in (self._head, tables.buffers, scalars)]
+        compiled.run(self._entry, self._target, [*words, self._own, *map(id, arrays + made)])
+        del made[-1]  # The loop's own.
+        for number, finish in self._finishers:
+            made[number] = finish(made[number])
+        for number, out in enumerate(outs):
+            if out is not None:
+                out[...] = made[number]
+                made[number] = out
+        return tuple(made)
+
+
+def _table(rows: Iterable[Sequence[int]]) -> array.array[int]:
+    return array.array("q", [*itertools.chain.from_iterable(rows), 0])

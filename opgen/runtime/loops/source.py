@@ -1,0 +1,161 @@
+"""Prints the passes of a loop as C functions, each of which takes a `visit` of loop.h."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opgen.runtime.loops.schedule import Block, Life, Schedule
+from opgen.runtime.loops.work import BodyCall, Operation, Scalar, Value
+from opgen.runtime.record import Stage
+
+STAGES = ("before", "steps", "after")
+
+
+class Source:
+    """The text holds no length and no stride, so it serves every size."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule, self._time = schedule, schedule.roles.time
+        kept = (value for value, life in schedule.lives.items() if life != Life.REGISTER)
+        self.buffers = {v: n for n, v in enumerate([*schedule.given, *schedule.results, *kept])}
+        self.scalars: list[Scalar] = []
+        self.products: list[Operation] = []
+        self.lanes: list[int] = []
+        self._bodies: dict[str, tuple[str, Stage]] = {}
+        self._used: dict[int, None] = {}
+        functions = []
+        for number, each in enumerate(schedule.passes):
+            time = "v->end - 1 - (n - v->start)" if each.reverse else "n"
+            steps = [
+                *self._once("v->is_first", each.start),
+                f"OG_EACH_STEP {{ const word t = {time};",
+                *(line for block in each.steps for line in self._block(block, "lines")),
+                "}",
+                *self._once("v->is_last", each.end),
+            ]
+            functions.append(self._function(f"steps{number}", steps))
+            for stage, blocks in (("before", each.before), ("after", each.after)):
+                if lines := [line for block in blocks for line in self._lifted(block)]:
+                    functions.append(self._function(f"{stage}{number}", lines))
+        bodies = [
+            stage.function(f"OG_INLINE void {name}(") for name, stage in self._bodies.values()
+        ]
+        self.text = "\n".join([*bodies, *functions, ""])
+
+    def _function(self, name: str, lines: Sequence[str]) -> str:
+        head = [f"void {name}(const visit *restrict v) {{", "const word lines = v->lines;"]
+        head += [f"const word width{n} = v->widths[{n}];" for n in range(len(self.lanes))]
+        head += [f"const double s{n} = v->scalars[{n}];" for n in range(len(self.scalars))]
+        head += [f"const strided a{n} = v->at[{n}];" for n in self._used]
+        self._used = {}
+        return "\n".join([*head, *lines, "}"])
+
+    def _once(self, condition: str, operations: Sequence[Operation]) -> list[str]:
+        blocks = (self._nest([operation], is_start=True) for operation in operations)
+        return [f"if ({condition}) {{ const word t = 0;", *(n for b in blocks for n in b), "}"]
+
+    def _lifted(self, block: Block) -> list[str]:
+        if block[0].kind == "product":
+            product = self._block(block, "lines * (v->end - t)")
+            return ["{ const word t = v->start;", *product, "}"]
+        return ["OG_EACH_STEP { const word t = n;", *self._block(block, "lines"), "}"]
+
+    def _block(self, block: Block, rows: str) -> list[str]:
+        first = block[0]
+        if first.kind == "product":
+            self.products.append(first)
+            left, result = (f"OG_TILE({self._at(v)}, t)" for v in (first.reads[0], first.result))
+            return [f"v->multiply(v, {len(self.products) - 1}, {left}, {result}, {rows});"]
+        return self._fold(first) if first.kind == "fold" else self._nest(block)
+
+    def _at(self, value: Value) -> str:
+        self._used[self.buffers[value]] = None
+        return f"a{self.buffers[value]}"
+
+    def _row(self, value: Value, time: str = "t") -> str:
+        time = time if self._time in value.axes else "0"
+        return f"OG_ROW({value.type}, {self._at(value)}, {time}, line)"
+
+    def _loops(self, operation: Operation) -> tuple[str, str]:
+        """The loop over lines, and the width of each."""
+        has_lines, lane = self._schedule.loop_of(operation)
+        if lane is not None and lane not in self.lanes:
+            self.lanes.append(lane)
+        width = "1" if lane is None else f"width{self.lanes.index(lane)}"
+        return f"for (word line = 0; line < {'lines' if has_lines else 1}; line++) {{", width
+
+    def _fold(self, fold: Operation) -> list[str]:
+        (each_line, width), (term,), how = self._loops(fold), fold.reads, fold.detail
+        keeps_lines, lane = self._schedule.pattern(fold.result)
+        lines = [each_line, f"double *const to = {self._row(fold.result)};"]
+        lines.append(f"const {term.type} *const terms = {self._row(term)};")
+        if lane is None:
+            lines.append(f"double term; OG_ROW_{how}(term, terms, {width})")
+            width, entry = "1", "term"
+        else:
+            entry = "terms[i]"
+        first = f"OG_ALONG({width}) to[i] = {entry};"
+        later = f"OG_ALONG({width}) to[i] = OG_{how}(to[i], {entry});"
+        return [*lines, first if keeps_lines else f"if (!line) {{ {first} }} else {later}", "}"]
+
+    def _nest(self, block: Block, *, is_start: bool = False) -> list[str]:
+        (each_line, width), names = self._loops(block[0]), dict[Value, str]()
+        outside, inside = [each_line], list[str]()
+
+        def entry(value: Value, time: str = "t", *, is_read: bool = True) -> str:
+            row = f"p{len(outside)}"
+            if is_read and self._schedule.pattern(value)[1] is None:
+                outside.append(f"const {value.type} {row} = *{self._row(value, time)};")
+                return row
+            outside.append(f"{value.type} *const {row} = {self._row(value, time)};")
+            return f"{row}[i]"
+
+        def read(value: Value) -> str:
+            return names.get(value) or names.setdefault(value, entry(value))
+
+        called: set[BodyCall] = set()
+        for operation in block:
+            kind, result, name = operation.kind, operation.result, f"x{len(inside)}"
+            if kind == "total":
+                change = "= 0" if is_start else f"+= {read(operation.reads[0])}"
+                inside.append(f"{entry(result, is_read=False)} {change};")
+                continue
+            if kind == "body" and operation.detail not in called:
+                called.add(call := operation.detail)
+                own = [o for o in block if o.detail is call]
+                given = {value: read(value) for o in own for value in o.reads}
+                inside += self._call(call, given, name)
+                made = {
+                    value: f"{name}_{n}"
+                    for n, value in enumerate(map(call.results.get, call.stage.writes))
+                }
+                names |= {o.result: made[o.result] for o in own}
+            elif kind == "shift":
+                edge, step = ("v->steps - 1", "+") if operation.detail else ("0", "-")
+                earlier = entry(operation.reads[0], f"t {step} (t != {edge})")
+                chosen = f"og_where(t == {edge}, (T){read(operation.reads[1])}, (T){earlier})"
+                inside.append(f"const T {name} = {chosen};")
+                names[result] = name
+            elif kind != "body":
+                inside.append(f"const {result.type} {name} = {read(operation.reads[0])};")
+                names[result] = name
+            if result in self.buffers:
+                target = entry(result, is_read=False)
+                adds = f"(v->adds ? {target} : 0) + " * (result in self._schedule.piecewise)
+                inside.append(f"{target} = {adds}{names[result]};")
+        return [*outside, f"OG_ALONG({width}) {{", *inside, "}}"]
+
+    def _call(self, call: BodyCall, given: dict[Value, str], name: str) -> list[str]:
+        """Its results are `name` and a number. The compiler drops those that nothing reads."""
+        stage, arguments = call.stage, []
+        for argument in map(call.arguments.get, stage.reads):
+            if isinstance(argument, Scalar):
+                arguments.append(f"s{len(self.scalars)}")
+                self.scalars.append(argument)
+            else:
+                arguments.append("0" if argument is None else given.get(argument, "0"))
+        writes = stage.variables[len(stage.reads) :]
+        arguments += [f"&{name}_{n}" for n in range(len(writes))]
+        body, _ = self._bodies.setdefault(stage.function(""), (f"body{len(self._bodies)}", stage))
+        declared = " ".join(f"{kind} {name}_{n};" for n, (kind, _) in enumerate(writes))
+        return [declared, f"{body}({', '.join(arguments)});"]

@@ -1,0 +1,303 @@
+"""Restates a program's steps as operations on the values of one time step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from opgen.runtime.frame import Frame, Place
+from opgen.runtime.planner import live_kernels, prune
+from opgen.runtime.record import ArrayStep, Axes, Kernel, Program, Reduce, Rows, Stage
+
+AxisSet = frozenset[int]
+GUARDS = ("dot", "gated_dot", "steep_dot")
+"""The products, as driver.c numbers them."""
+
+
+class Unfit(Exception):
+    """The loop cannot take this step."""
+
+
+@dataclass(eq=False)
+class Value:
+    axes: AxisSet
+    """Those of the frame along which it varies. Only time may have a length of 1."""
+    type: str = "T"
+    array: str = ""
+    """The program's array in which it lies, if the loop is given it or must give it."""
+
+
+class Scalar(NamedTuple):
+    program: Program
+    name: str
+
+
+@dataclass(eq=False)
+class BodyCall:
+    """A kernel's scalar body. It has an operation for each of its results."""
+
+    stage: Stage
+    arguments: dict[str, Value | Scalar]
+    results: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Operation:
+    """
+    | kind | gives | detail |
+    | --- | --- | --- |
+    | body | one result of a body | its `BodyCall` |
+    | copy | its operand | |
+    | fold | a reduction within the step | sum, max, min or prod |
+    | shift | its operand one step before, or else the edge | whether time runs backwards |
+    | product | rows times a fixed matrix | its guard, and the axes that it sums |
+    | outer | the product of two operands' rows, summed over time | its guard, the first's axes |
+    | total | a running sum for each entry | the value that is the sum of those |
+    | start, load, save, end | a state: at first, before and after a step, at last | its scan |
+    """
+
+    kind: Literal[
+        "body", "copy", "fold", "shift", "product", "outer", "total", "start", "load", "save", "end"
+    ]
+    result: Value
+    reads: tuple[Value, ...]
+    detail: Any = None
+
+
+class Roles(NamedTuple):
+    """A step's value is a matrix of lines and lanes, for each index along the outer axes."""
+
+    time: int
+    outer: AxisSet
+    lines: AxisSet
+    lanes: AxisSet
+    """A value has at most one of these."""
+    has_products: bool
+
+    @property
+    def apart(self) -> AxisSet:
+        """The axes that threads may always divide among them."""
+        return self.lines if self.has_products else self.outer
+
+
+class Scene(NamedTuple):
+    """What is known of a program's arrays."""
+
+    program: Program
+    frame: Frame
+    place: Callable[[str], Place]
+    arrays: Collection[str]
+    drawn: Collection[str]
+
+    def rows(self, step: ArrayStep, program: Program | None = None) -> Rows:
+        rows = (program or self.program).from_frame[step.rows]
+        assert isinstance(rows, Rows)
+        return rows
+
+    def loop(self, over: Axes, time: int) -> AxisSet:
+        gone, extents = self.frame.resolve(over), enumerate(self.frame.shape)
+        return frozenset(a for a, n in extents if a not in gone and (n > 1 or a == time))
+
+    def axes(self, name: str, time: int) -> AxisSet:
+        place, like = self.place(name), self.program.like.get(name, name)
+        if not isinstance(like, str):
+            return self.loop(like, time)
+        own = (a for a in place.axes if place.aligned[a] == self.frame.shape[a])
+        return self.loop((), time).intersection(own)
+
+    def type(self, name: str) -> str:
+        dtype = self.place(name).dtype
+        is_wide = dtype.kind in "iu" or dtype == np.float64 != self.frame.compute
+        return "unsigned char" if dtype.kind == "b" else "double" if is_wide else "T"
+
+
+def is_scan(step: object) -> bool:
+    return isinstance(step, ArrayStep) and step.how == "scan"
+
+
+def roles_of(scan: ArrayStep, scene: Scene, around: Sequence[str]) -> Roles:
+    """`around` are arrays whose order in memory is worth following."""
+    rows, shape = scene.rows(scan), scene.frame.shape
+    step, time = rows.step, scene.frame.one_axis(rows.axes)
+    assert step is not None
+    every = scene.loop((), time) - {time}
+    operands = list(zip(step.seeds, scan.reads, strict=True))[len(step.outputs) :]
+    fixed = {seed: axes for seed, name in operands if time not in (axes := scene.axes(name, time))}
+    for dot in (s for s in step.steps if isinstance(s, ArrayStep) and s.how in GUARDS):
+        for matrix in (fixed[name] for name in dot.reads if name in fixed):
+            lines = scene.loop((*dot.over, *dot.axes), time) - matrix - {time}
+            return Roles(time, frozenset(), lines, every - lines, True)
+    own = sorted(every & frozenset().union(*(scene.axes(name, time) for name in scan.stores)))
+    timed = (scene.place(name) for name in around if time in scene.axes(name, time))
+    innermost = {a for p in timed for a in [a for a in p.axes if p.aligned[a] > 1][-1:]}
+    # Lanes must lie side by side. Sums are cheaper across lines, so the longest axis gets them.
+    own.sort(key=lambda axis: (axis in innermost, axis in innermost and shape[axis]))
+    lanes = [own.pop()] if own and (own[-1] in innermost or time not in innermost) else []
+    return Roles(time, frozenset(own[:-1]), frozenset(own[-1:]), frozenset(lanes), False)
+
+
+class Work:
+    """`add` takes steps in their order, and raises `Unfit` at one that the loop cannot run."""
+
+    def __init__(self, scene: Scene, roles: Roles) -> None:
+        self._scene, self._roles, self._time = scene, roles, roles.time
+        self.operations: list[Operation] = []
+        self.given: dict[str, Value] = {}
+        self.stored: dict[str, Value] = {}
+        self._ends: dict[str, tuple[Value, Rows]] = {}
+
+    def add(self, step: Kernel | ArrayStep, stores: Collection[str]) -> None:
+        found = self._step(self._scene.program, step, stores, self._read)
+        for name in stores:
+            self.stored[name] = self._summed(*found[name], self._scene.axes(name, self._time))
+
+    def _read(self, name: str) -> Value | None:
+        """None for a scalar."""
+        scene = self._scene
+        if name in scene.drawn:
+            raise Unfit
+        if name in scene.arrays and name not in self.stored and name not in self.given:
+            self.given[name] = Value(scene.axes(name, self._time), scene.type(name), name)
+        return self.stored.get(name) or self.given.get(name)
+
+    def _new(self, kind: Any, axes: AxisSet, reads: Any, detail: Any, type: str = "T") -> Value:
+        self.operations.append(Operation(kind, Value(axes, type), tuple(reads), detail))
+        return self.operations[-1].result
+
+    def _checked(self, axes: AxisSet) -> AxisSet:
+        time, outer, lines, lanes, _ = roles = self._roles
+        is_whole = axes >= roles.apart | {time} and axes <= outer | lines | lanes | {time}
+        if not is_whole or len(axes & lanes) > 1:
+            raise Unfit
+        return axes
+
+    def _step(
+        self, program: Program, step: Any, stores: Collection[str], read: Callable[[str], Any]
+    ) -> dict[str, tuple[Value, AxisSet]]:
+        """Each result, with its axes as this step names them."""
+        if isinstance(step, Kernel):
+            return self._kernel(program, step, stores, read)
+        rows, reads = self._scene.rows(step, program), list(map(read, step.reads))
+        if step.how == "scan":
+            return self._scan(step, rows, reads)
+        loop, axes = self._scene.loop(rows.over, self._time), self._scene.frame.resolve(rows.axes)
+        if step.how in GUARDS:
+            is_inner = program is not self._scene.program
+            named = [
+                frozenset() if is_inner else self._scene.axes(n, self._time) for n in step.reads
+            ]
+            guard, summed = GUARDS.index(step.how), loop.intersection(axes)
+            value = self._product(guard, loop, summed, reads, named)
+        elif step.how in ("delay", "advance") and axes == (self._time,):
+            if self._time in reads[1].axes:
+                raise Unfit
+            value = self._new("shift", self._checked(loop), reads, step.how == "advance")
+        elif step.how in ("last", "earliest") and step.reads[0] in self._ends:
+            state, scan = self._ends[step.reads[0]]
+            if scan.reverse != (step.how == "earliest") or loop != state.axes | {self._time}:
+                raise Unfit
+            value = self._new("end", state.axes, [state], scan)
+        elif step.how == "view" and self._roles.has_products:
+            source, target = (self._scene.loop((), self._time) & self._all(a) for a in rows.renamed)
+            if not source | target <= self._roles.lanes:
+                raise Unfit
+            renamed = self._checked(self._checked(loop) - source | target)
+            return {step.stores[0]: (self._filled(reads[0], loop), renamed)}
+        else:
+            raise Unfit
+        return {step.stores[0]: (value, value.axes)}
+
+    def _all(self, axes: Axes) -> AxisSet:
+        return frozenset(self._scene.frame.resolve(axes))
+
+    def _filled(self, value: Value, axes: AxisSet) -> Value:
+        """In the compute type, and with an entry for each of `axes`."""
+        is_full = len(value.axes) == len(axes) and value.type == "T"
+        return value if is_full else self._new("copy", axes, [value], None)
+
+    def _kernel(
+        self, program: Program, kernel: Kernel, stores: Collection[str], read: Callable[[str], Any]
+    ) -> dict[str, tuple[Value, AxisSet]]:
+        loop = self._checked(self._scene.loop(kernel.over, self._time))
+        row = self._checked(loop - self._all(kernel.axes))
+        (stages, live), own = prune(kernel, stores), dict[str, Value]()
+        for stage in stages:
+            if isinstance(stage, Reduce):
+                term = own.get(stage.term) or read(stage.term)
+                own[stage.result] = self._folded(stage.how, self._filled(term, loop), loop, row)
+                continue
+            if stage.outlined:
+                raise Unfit
+            wanted = {name: needs for name, needs in stage.writes.items() if name in live}
+            names = dict.fromkeys(name for needs in wanted.values() for name in needs)
+            call = BodyCall(stage, {n: own.get(n) or read(n) or Scalar(program, n) for n in names})
+            types = dict(zip(stage.writes, stage.variables[len(stage.reads) :], strict=True))
+            for name, needs in wanted.items():
+                reads = [v for n in needs if isinstance(v := call.arguments[n], Value)]
+                kind = "T" if types[name][0] in ("T", "bool") else "double"
+                value = self._new("body", row if stage.per_row else loop, reads, call, kind)
+                own[name] = call.results[name] = value
+        return {name: (own[name], own[name].axes) for name in stores}
+
+    def _folded(self, how: str, term: Value, loop: AxisSet, kept: AxisSet) -> Value:
+        return term if loop == kept else self._new("fold", kept, [term], how, "double")
+
+    def _summed(self, value: Value, axes: AxisSet, kept: AxisSet) -> Value:
+        """To the shape of the array that stores it."""
+        if self._time not in axes:
+            if axes != kept:
+                raise Unfit
+            return value
+        if self._time in kept:
+            return self._folded("sum", value, axes, self._checked(kept))
+        groups = (self._roles.outer, self._roles.lines)
+        if any(group & kept and not group <= kept for group in groups):
+            raise Unfit
+        self._new("total", axes - {self._time}, [value], total := Value(kept), "double")
+        return total
+
+    def _product(
+        self, guard: int, loop: AxisSet, summed: AxisSet, reads: list[Value], named: list[AxisSet]
+    ) -> Value:
+        """`named` are the operands' axes. A view has other names for those of its value."""
+        time, _, lines, lanes, has_products = self._roles
+        if not has_products:
+            raise Unfit
+        if summed == lines | {time}:
+            if not all(len(self._checked(axes) - summed) <= 1 for axes in named):
+                raise Unfit
+            if named[0] & named[1] != summed or named[0] | named[1] != loop:
+                raise Unfit
+            return self._new(
+                "outer", loop - summed, map(self._filled, reads, named), (guard, named[0])
+            )
+        left, matrix = reads if guard or time in reads[0].axes else reads[::-1]
+        columns = self._checked(loop - summed) & lanes
+        is_fixed = matrix.array and matrix.type == "T" and matrix.axes == summed | columns
+        if not is_fixed or not summed <= lanes or len(summed) > 1:
+            raise Unfit
+        operands = [self._filled(left, self._checked(loop - columns)), matrix]
+        return self._new("product", loop - summed, operands, (guard, summed))
+
+    def _scan(self, scan: ArrayStep, rows: Rows, reads: list[Value]) -> dict[str, Any]:
+        step, time = rows.step, self._time
+        if step is None or self._scene.frame.resolve(rows.axes) != (time,):
+            raise Unfit
+        known, states = dict(zip(step.seeds, reads, strict=True)), []
+        for seed, initial in zip(step.seeds[: len(step.outputs)], reads, strict=False):
+            axes = self._checked(self._scene.loop(tuple(step.like[seed]), time))
+            if time in initial.axes and not initial.array:
+                raise Unfit
+            states.append(self._new("start", axes - {time}, [initial], rows))
+            known[seed] = self._new("load", axes, states[-1:], rows)
+        for inner, stores in live_kernels(step, step.outputs):
+            found = self._step(step, inner, stores, known.get)
+            known |= {name: value for name, (value, _) in found.items()}
+        for state, name, store in zip(states, step.outputs, scan.stores, strict=True):
+            self.operations.append(Operation("save", state, (known[name],), rows))
+            self._ends[store] = state, rows
+        pairs = zip(scan.stores, step.outputs, states, strict=True)
+        return {store: (known[name], state.axes | {time}) for store, name, state in pairs}

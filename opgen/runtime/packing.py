@@ -1,0 +1,128 @@
+"""Packed sequences, whose rows follow one another step by step, as arrays with a time axis."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime.arguments import DType, array_module
+from opgen.runtime.extra_rows import library_of
+
+# Starting a run costs about as much as this many rows of padding.
+_MOST_PADDING = 160
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Steps that one call of the core takes, each padded to the batch of the first."""
+
+    start: int
+    row: int
+    batches: tuple[int, ...]
+
+    @property
+    def steps(self) -> slice:
+        return slice(self.start, self.start + len(self.batches))
+
+
+def runs_of(batches: tuple[int, ...], may_pad: bool) -> list[Run]:
+    if batches[0] == batches[-1]:
+        return [Run(0, 0, batches)]
+    edges, padding = [0], 0
+    for time, batch in enumerate(batches):
+        padding += batches[edges[-1]] - batch
+        if padding > _MOST_PADDING * may_pad:
+            edges, padding = [*edges, time], 0
+    rows = [0, *itertools.accumulate(batches)]
+    return [Run(a, rows[a], batches[a:b]) for a, b in itertools.pairwise([*edges, len(batches)])]
+
+
+@functools.lru_cache(maxsize=64)
+def _running(batches: tuple[int, ...]) -> Any:
+    return np.arange(batches[0]) < np.array(batches)[:, None]
+
+
+@functools.lru_cache(maxsize=64)
+def _sources(batches: tuple[int, ...]) -> Any:
+    """The packed row behind each padded one."""
+    running = _running(batches)
+    return running.cumsum().reshape(running.shape) - 1
+
+
+class Packer:
+    """Moves arrays of any library with its own functions, which it can then differentiate."""
+
+    def __init__(self, op: str, like: Any, adapter: Any) -> None:
+        self._op, self._like, self._adapter, self._xp = op, like, adapter, library_of(like)
+
+    def constant(self, array: Any) -> Any:
+        if self._adapter:
+            return self._adapter.constant(array, self._like)
+        return array_module([getattr(self._like, "_value", self._like)], self._op).asarray(array)
+
+    def dtype(self, array: Any) -> DType:
+        return self._adapter.form(array).dtype if self._adapter else array.dtype
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        if array is None or self.dtype(array) == dtype:
+            return array
+        return (
+            self._adapter.operators(self._like).cast(array, dtype)
+            if self._adapter
+            else array.astype(dtype)
+        )
+
+    def joined(self, parts: Sequence[Any], axis: int = 0) -> Any:
+        return parts[0] if len(parts) == 1 else self._xp.concatenate(list(parts), axis)
+
+    def stacked(self, parts: Sequence[Any]) -> Any:
+        is_plain = set(map(type, parts)) == {np.ndarray}
+        return np.array(parts) if is_plain else self._xp.stack(list(parts))
+
+    def flipped(self, array: Any, reverse: bool) -> Any:
+        if not reverse:
+            return array
+        return array.flip(0) if hasattr(array, "unbind") else array[::-1]
+
+    def steps(self, rows: Any, batches: tuple[int, ...]) -> tuple[Any, ...]:
+        """One array for each step."""
+        if hasattr(rows, "unbind"):
+            return tuple(rows.split(batches))
+        if type(rows) is np.ndarray and batches[0] == batches[-1]:
+            return tuple(rows.reshape(len(batches), batches[0], *rows.shape[1:]))
+        return tuple(self._xp.split(rows, list(itertools.accumulate(batches[:-1]))))
+
+    def mask(self, run: Run, rank: int) -> Any:
+        """Which sequences run at each step, for states of this rank."""
+        batches = run.batches
+        if batches[0] == batches[-1]:
+            return self.constant(np.ones((len(batches), 1), bool))
+        return self.constant(_running(batches).reshape(len(batches), -1, *[1] * (rank - 1)))
+
+    def padded(self, rows: Any, run: Run, *, with_zeros: bool = False) -> Any:
+        """By default the padding repeats rows, which are in the cell's domain."""
+        batches, count = run.batches, sum(run.batches)
+        if batches[0] == batches[-1]:
+            own = rows if count == rows.shape[0] else rows[run.row : run.row + count]
+            return own.reshape((len(batches), batches[0], *rows.shape[1:]))
+        found = rows[self.constant(run.row + _sources(batches))]
+        if with_zeros:
+            found[self.constant(~_running(batches))] = 0
+        return found
+
+    def packed(self, padded: Any, run: Run) -> Any:
+        batches = run.batches
+        rows = padded.reshape((len(batches) * batches[0], *padded.shape[2:]))
+        if batches[0] == batches[-1]:
+            return rows
+        return rows[self.constant(np.flatnonzero(_running(batches)))]
+
+    def with_idle(self, running: Any, before: Any) -> Any:
+        """The rows of the sequences that a run leaves out stay as they were."""
+        count = running.shape[0]
+        return running if count == before.shape[0] else self.joined([running, before[count:]])
