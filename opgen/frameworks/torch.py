@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 from opgen.frameworks import live, rules
 from opgen.frameworks.adapter import Adapter, Bound, Values, names_draws
 from opgen.frameworks.operators import Operators, Sample
-from opgen.frameworks.tasks import CARRIED, KEY, Task
+from opgen.frameworks.tasks import CARRIED, KEY, Task, beside_arrays, update
 from opgen.frameworks.torch_checkpoints import as_at_first
 from opgen.frameworks.torch_functions import (
     is_plain,
