@@ -81,7 +81,8 @@ def _settings(
                 label = f"{declaration.name}: the float{bits} {_PROGRAM_NAMES[name]}"
                 alarms = program.alarms if program and name in _SUBJECTS else ()
                 warning = "".join(
-                    f"{declaration.name}: in float{bits}, {_SUBJECTS[name]} {owner} {text}. See `opgen check`."
+                    f"{declaration.name}: in float{bits}, {_SUBJECTS[name]} {owner} {text}. "
+                    "See `opgen check`."
                     for owner, text in alarms[:1]
                 )
                 for text in program.warnings if program else ():
