@@ -20,6 +20,7 @@ from opgen.graph.node import Node, Varies
 from opgen.graph.walk import topological
 
 _IDENTITIES = {"sum": 0, "prod": 1, "max": -math.inf, "min": math.inf}
+_ARITHMETIC = {"gate": "mul", "and": "mul", "or": "add"}
 _MOST_TRIED = 16
 
 
@@ -101,11 +102,11 @@ def _value(op: str, args: Sequence[float | None]) -> float | None:
             return a if a == b else None
         case "where", (condition, a, b):
             return a if condition else b
-        case ("and" | "mul" | "gate", _) if 0 in args:
+        case ("gate", (0, _)) | ("and" | "mul" | "gate", (0, None) | (None, 0)):
             return 0
         case "or", _ if 1 in args:
             return 1
-        case "div", (0, _):
+        case "div", (0, divisor) if divisor != 0:
             return 0
         case ("add" | "sub", (a, None)) | ("add", (None, a)) if a is not None and math.isinf(a):
             return a
@@ -117,6 +118,6 @@ def _value(op: str, args: Sequence[float | None]) -> float | None:
             return a
         case "not", (a,):
             return not a
-        case ("neg" | "add" | "sub" | "mul", _):
-            return float(getattr(operator, op)(*args))
+        case ("neg" | "add" | "sub" | "mul" | "gate" | "and" | "or", _):
+            return float(getattr(operator, _ARITHMETIC.get(op, op))(*args))
     return None

@@ -172,11 +172,7 @@ def _is_worse(suspect: _Suspect, problem: Problem, truth: Truth, entry: int, dty
     if not np.isfinite(forms[1]):
         # A gradient's sums are scaled once they are complete, which needs a little headroom.
         sizes = np.concatenate([abs(array.ravel() * 1.0) for array in case.arrays.values()])
-        if reduces and quantity == "vjp" and (sizes[sizes < np.inf] > info.max / 2).any():
-            return False
-        # Where the inputs' last bits move a result beyond the range, to stay in it is luck.
-        overflows = reduces and np.isinf(forms[1]) and np.isfinite(sizes).all()
-        return not (overflows and truth.conditioning(quantity)[entry] * info.eps > info.max)
+        return not (reduces and quantity == "vjp" and (sizes[sizes < np.inf] > info.max / 2).any())
     # Roundings that happen to cancel are luck, which no other form need match.
     luck = RunningError(truth.oracle, bits_of(dtype), uncertain=False).bound(quantity)[entry]
     if math.isinf(luck) and not reduces:

@@ -40,7 +40,10 @@ class Phase(NamedTuple):
         return [n for n in dict.fromkeys(n for w in self.works for n in w.reads) if n not in made]
 
     def window(self, shape: Shape) -> Shape:
-        return tuple(min(n, self.sizes.get(axis, n)) for axis, n in enumerate(shape))
+        window = list(shape)
+        for axis, size in self.sizes.items():
+            window[axis] = min(window[axis], size)
+        return tuple(window)
 
 
 class _Split(NamedTuple):
@@ -62,10 +65,21 @@ class Planner:
         """`works`, in an order in which some stretches of them are phases."""
         found: list[Work | Phase] = []
         while splits := list(self._splits(works, wanted)):
-            before, phase, works = max(splits, key=lambda split: self._gain(split.phase))
+            before, phase, works = self._best(splits)
             read = {name for work in (*phase.works, *works) for name in work.reads}
             found += [*self.arranged(before, read.union(wanted)), phase]
         return [*found, *works]
+
+    def _best(self, splits: list[_Split]) -> _Split:
+        """Sizing a phase is the slow part, and its gain is at most what it spares."""
+        best, most = splits[0], -math.inf
+        for split in sorted(splits, key=lambda split: -self._spared(split.phase)):
+            if self._spared(split.phase) <= most:
+                break
+            phase = self._sized(split.phase)
+            if (gain := self._gain(phase)) > most:
+                best, most = split._replace(phase=phase), gain
+        return best
 
     def _is_large(self, name: str) -> bool:
         """Such an array is computed again wherever that spares storing it."""
@@ -101,9 +115,9 @@ class Planner:
         for count in range(_MOST_CUTS + 1):
             for cuts in itertools.combinations(axes, count):
                 split = self._split(works, {id(work) for work in able}, cuts, wanted)
-                if not any(map(self._is_reason, split.phase.works)):
+                if not any(map(self._is_reason, split.phase.works)) or _writes_twice(split.phase):
                     continue
-                yield split._replace(phase=self._sized(split.phase))
+                yield split
                 if not cuts and self._fits(split.phase, self._budget):
                     return
 
@@ -214,16 +228,20 @@ class Planner:
             held = {name: size for name, size in held.items() if name not in work.stores}
         return most
 
+    def _spared(self, phase: Phase) -> int:
+        """Roughly, the bytes that need not go to memory and back. A step's call counts too."""
+        own = (name for work in phase.works for name in work.stores if name not in phase.results)
+        spared = sum(self._arrays.bytes(n) * (8 if self._is_large(n) else 2) for n in own)
+        return spared + 1000 * len(phase.works)
+
     def _gain(self, phase: Phase) -> float:
-        """Roughly, the bytes that need not go to memory and back, less what the blocks cost."""
+        """What it spares, less what its blocks cost."""
         arrays, shape = self._arrays, self._arrays.frame.shape
         counts = {axis: -(-shape[axis] // size) for axis, size in phase.sizes.items()}
         held = self._held_bytes(phase)
-        own = (name for work in phase.works for name in work.stores if name not in phase.results)
-        gain: float = sum(arrays.bytes(name) * (8 if self._is_large(name) else 2) for name in own)
-        gain /= 1 + math.log2(max(held / self._budget, 1)) / 8
+        gain = self._spared(phase) / (1 + math.log2(max(held / self._budget, 1)) / 8)
         gain -= 0 if self._on_device else 4 * max(_work(phase) - _WORK_PER_TASK, 0)
-        gain += 1000 * len(phase.works) - 8 * max(held - self._budget, 0)
+        gain -= 8 * max(held - self._budget, 0)
         for name in (*phase.reads, *phase.results):
             repeats = math.prod(n for axis, n in counts.items() if axis not in arrays.axes(name))
             is_table = any(name == work.table for work in phase.works)
@@ -242,6 +260,12 @@ class Planner:
             if window[axis] < place.aligned[axis]:
                 break
         return run
+
+
+def _writes_twice(phase: Phase) -> bool:
+    """Whether several blocks would make the same part of a result, perhaps at the same time."""
+    writers = (work for work in phase.works if not phase.results.keys().isdisjoint(work.stores))
+    return not all(long_axes(work.loop).issuperset(phase.sizes) for work in writers)
 
 
 def _work(phase: Phase) -> float:

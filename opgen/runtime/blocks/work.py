@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ SHORT = 16
 """Fewer entries do not fill a vector."""
 
 
+@functools.lru_cache(maxsize=1024)
 def long_axes(shape: Shape) -> frozenset[int]:
     return frozenset(axis for axis, extent in enumerate(shape) if extent != 1)
 
@@ -50,7 +52,7 @@ class Arrays:
         names: Collection[str],
         strides: dict[str, Shape],
     ) -> None:
-        self.program, self.frame, self.place = program, frame, place
+        self.program, self.frame, self.place = program, frame, functools.cache(place)
         self._names, self.strides = names, strides
         self.most_given = max(math.prod(place(name).aligned) for name in strides)
 

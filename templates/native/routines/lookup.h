@@ -23,8 +23,8 @@ typedef struct {
 } og_lookup;
 
 /* `table` is NULL where an index is out of range. `excess` is so many bytes further on. */
-typedef void og_transfer(char *dense, char *table, word excess, og_dimension lines, og_dimension run,
-                         bool pads);
+typedef void og_transfer(char *dense, char *table, word excess, const og_dimension *outer,
+                         const og_dimension *inner, bool pads);
 
 static inline bool og_is_inside(double index, word length) { return index >= 0 && index < length; }
 
@@ -95,17 +95,17 @@ static inline void og_each_run(const og_lookup *asked, char *const *data, word e
         }
         char *dense = data[0] + at * line.dense;
         if (run.extent < 8 && run.extent < asked->lines.extent)
-            transfer(dense, table, excess, run, asked->lines, asked->pads);
+            transfer(dense, table, excess, &run, &asked->lines, asked->pads);
         else
-            transfer(dense, table, excess, asked->lines, run, asked->pads);
+            transfer(dense, table, excess, &asked->lines, &run, asked->pads);
         at += run.extent;
     }
 }
 
-#define OG_ROWS_AHEAD 3
+#define OG_ROWS_AHEAD 12
 
 /* Asks for the start of the row that a single index will soon choose. */
-static inline void og_prefetch_row(const og_lookup *asked, char *const *data, word pace) {
+OG_INLINED void og_prefetch_row(const og_lookup *asked, char *const *data, word pace) {
     const word *axis = (const word *)(asked + 1) + 1;
     const double index = *(const double *)(data[2] + OG_ROWS_AHEAD * pace);
     const word bytes = og_is_inside(index, axis[0]) ? asked->line.extent * asked->line.table : 0;
@@ -140,12 +140,19 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
     }
 }
 
-#define OG_TRANSFER                                                                         \
-    static void OG_SCALAR_BODY(char *dense, char *table, word excess, og_dimension lines,   \
-                               og_dimension run, bool pads)
+/* The dimensions are read word by word. A wider load of what was just stored would wait for every
+ * store before it, and so for the last run's cache misses. */
+#define OG_TRANSFER(...)                                                                       \
+    static void OG_SCALAR_BODY(char *dense, char *table, word excess, const og_dimension *outer, \
+                               const og_dimension *inner, bool pads) {                         \
+        const volatile og_dimension *const a = outer, *const b = inner;                        \
+        const og_dimension lines = {a->extent, a->dense, a->table};                            \
+        const og_dimension run = {b->extent, b->dense, b->table};                              \
+        __VA_ARGS__                                                                            \
+    }
 
 #define OG_FETCHER(From, To)                                                                 \
-    OG_TRANSFER {                                                                            \
+    OG_TRANSFER(                                                                             \
         const og_##To##_item outside = og_##To##_of_float(pads ? 0 : __builtin_nanf(""));    \
         const bool are_adjacent = run.dense == sizeof outside && run.table == sizeof(og_##From##_item); \
         for (word line = 0; line < lines.extent; line++) {                                   \
@@ -162,7 +169,7 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
                     OG_CONVERT(From, To, to + i * run.dense, from + i * run.table, 1)        \
                 }                                                                            \
         }                                                                                    \
-    }                                                                                        \
+    )                                                                                        \
     void OG_LOOP(const word *words, char *const *data) { og_look_up(words, data, false, OG_SCALAR_BODY); }
 
 /* Kahan's summation, so that the error does not grow with the repeats of an index. */
@@ -190,7 +197,7 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
         for (word i = 0; i < run.extent; i++) ADD(From, To, from + i * run.dense, to + i * run.table)
 
 #define OG_ADDER(From, To)                                                                   \
-    OG_TRANSFER {                                                                            \
+    OG_TRANSFER(                                                                             \
         const word term = sizeof(og_##From##_item), sum = sizeof(og_##To##_item);            \
         for (word line = 0; table && line < lines.extent; line++) {                          \
             char *const from = dense + line * lines.dense, *const to = table + line * lines.table; \
@@ -200,7 +207,7 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
                 OG_ALONG_RUN(OG_ADD_PLAINLY, From, To)                                       \
             }                                                                                \
         }                                                                                    \
-    }                                                                                        \
+    )                                                                                        \
     void OG_LOOP(const word *words, char *const *data) { og_look_up(words, data, true, OG_SCALAR_BODY); }
 
 #endif
