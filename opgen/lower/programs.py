@@ -16,6 +16,7 @@ from opgen.derive.shift import shift_exponentials
 from opgen.derive.smooth import smoothed
 from opgen.derive.weights import with_zero_weights
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, Axis, common, covers
+from opgen.graph.custom import with_fences
 from opgen.graph.indexing import indices_of
 from opgen.graph.node import (
     FALSE,
@@ -30,6 +31,7 @@ from opgen.graph.node import (
     make,
     where,
 )
+from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import arrays_in, conditions_of_use, rewrite, substitute, topological
 from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import repeats_products, reuse_outputs, row_statistics
@@ -332,7 +334,10 @@ def _fenced(terms: Sequence[Node]) -> list[Node]:
     def in_steps(node: Node) -> Node:
         if not is_scan(node):
             return node
-        loop = node.attr._replace(steps=tuple(_fenced(node.attr.steps)))
+        # A state that another follows from is computed once, or the two would drift apart.
+        read = {arg for part in topological(node.attr.steps) for arg in part.args}
+        shared = {step for step in node.attr.steps if step in read and step.op in PRIMITIVES}
+        loop = node.attr._replace(steps=tuple(_fenced(with_fences(node.attr.steps, shared))))
         return make("reduce", node.args, loop, varies=node.varies, collapsed=node.collapsed)
 
     return fenced(with_sums_shared(rewrite(terms, in_steps)))
