@@ -15,9 +15,10 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from opgen.graph.axes import covers
-from opgen.graph.node import ONE, Node, Varies, apply, is_whole, number
-from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import rebuild, topological
+from opgen.graph.node import ONE, ZERO, Node, Varies, apply, array, equal, is_whole, number, where
+from opgen.graph.partials import partial
+from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
+from opgen.graph.walk import rebuild, substitute, topological
 
 _LINEAR = ("sum", "mean", "load", "pick")
 _MAX_FACTORS = 12
@@ -64,10 +65,24 @@ def _raised(base: Node, power: Fraction) -> Node:
     return apply("sqrt", base) if power == Fraction(1, 2) else base ** number(power)
 
 
+def _quotient(above: Node, below: Node, total: Node) -> Node:
+    """With its limit at the zero vector, by l'Hôpital's rule, unless it is a curve."""
+    norm, variable = apply("sqrt", total), array("norm'")
+    parts = topological([above], lambda part: part is total or part.op not in PRIMITIVES)
+    variables = {p for p in parts if p.op not in PRIMITIVES and p.varies == Varies.PER_ELEMENT}
+    costs = (PRIMITIVES[p.op].cost for p in parts if p.op in PRIMITIVES and p.op != "pow")
+    is_curve = variables == {total} and max(costs, default=0) >= TRANSCENDENTAL
+    if below is not norm or norm not in parts or is_curve:
+        return above / below
+    slope = partial(substitute([above], {norm: variable})[0], variable)
+    limit = substitute([slope], {variable: ZERO})[0]
+    return where(equal(total, 0) & equal(above, 0), limit, above / below)
+
+
 class _Gatherer:
     def __init__(self) -> None:
         self._sum_of: dict[Node, Node] = {}
-        """For each function of one sum of squares, that sum."""
+        """For each function of one sum of squares and of its row's constants, that sum."""
         self._products: dict[Node, _Product] = {}
 
     def visit(self, node: Node) -> Node:
@@ -84,11 +99,12 @@ class _Gatherer:
         return node
 
     def _note(self, node: Node) -> None:
-        sums = {self._sum_of.get(a) for a in node.args if a.varies == Varies.PER_ELEMENT}
+        sums = {self._sum_of[arg] for arg in node.args if arg in self._sum_of}
         if _is_sum_of_squares(node):
             self._sum_of[node] = node
-        elif node.op in PRIMITIVES and len(sums) == 1 and (total := sums.pop()) is not None:
-            self._sum_of[node] = total
+        elif node.op in PRIMITIVES and len(sums) == 1:
+            (total,) = sums
+            self._sum_of |= {node: total} if covers(node.collapsed, total.attr) else {}
 
     def _factorised(self, node: Node) -> _Product | None:
         if _is_sum_of_squares(node) or not any(arg in self._products for arg in node.args):
@@ -140,12 +156,12 @@ class _Gatherer:
             powers = groups.setdefault(self._sum_of[base], {})
             powers[base] = powers.get(base, Fraction(0)) + power
         result = product.rest
-        for powers in groups.values():
+        for total, powers in groups.items():
             above, below = (
                 functools.reduce(
                     operator.mul, (_raised(b, s * p) for b, p in powers.items() if s * p > 0), ONE
                 )
                 for s in (1, -1)
             )
-            result = result / below if above is ONE else result * (above / below)
+            result = result / below if above is ONE else result * _quotient(above, below, total)
         return result

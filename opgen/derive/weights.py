@@ -5,6 +5,8 @@ A limit holds params, int inputs and `const` inputs fixed, and along n = 0, `n *
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Collection, Sequence
 
 from opgen.graph.node import Node, Varies, equal, where
@@ -23,13 +25,16 @@ def with_zero_weights(roots: Sequence[Node], moving: Collection[Node]) -> list[N
     def guarded(node: Node) -> Node:
         if node.op != "mul":
             return node
-        for other, log in (node.args, node.args[::-1]):
-            log = log.args[0] if log.op == "neg" else log
-            if log.op in _ZERO_AT and _can_vanish(log.args[0]):
-                factors = topological([other], lambda part: part.op != "mul" or is_weight(part))
-                if weight := next(([part] for part in factors if is_weight(part)), None):
-                    is_void = equal(weight[0], 0) & equal(log.args[0], _ZERO_AT[log.op])
-                    return where(is_void, 0, node)
+        for other, logs in (node.args, node.args[::-1]):
+            terms = topological([logs], lambda part: part.op not in ("add", "sub", "neg"))
+            poles = [
+                equal(log.args[0], _ZERO_AT[log.op])
+                for log in terms
+                if log.op in _ZERO_AT and _can_vanish(log.args[0])
+            ]
+            factors = topological([other], lambda part: part.op != "mul" or is_weight(part))
+            if poles and (weights := list(filter(is_weight, factors))):
+                return where(equal(weights[0], 0) & functools.reduce(operator.or_, poles), 0, node)
         return node
 
     return rewrite(roots, guarded)

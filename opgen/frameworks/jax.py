@@ -68,6 +68,14 @@ class _Operators(Operators):
     def matmul(self, a: Any, b: Any) -> Any:
         return jnp.matmul(a, b, precision="highest")
 
+    def unless(self, doubt: Any, results: Any, in_float64: Callable[[], Any]) -> Any:
+        def again() -> Any:
+            with jax.enable_x64():
+                found = in_float64()
+            return dict(zip(found, _varying([*found.values()], [*results.values()]), strict=True))
+
+        return jax.lax.cond(doubt.any(), again, lambda: results)
+
     def branch(self, condition: Any, quick: Callable[[], Any], general: Callable[[], Any]) -> Any:
         return jax.lax.cond(condition.all(), quick, general)
 

@@ -17,7 +17,7 @@ from opgen.runtime.arrays import rows
 from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.frame import Frame, OneStep, Place
 from opgen.runtime.planner import Shape
-from opgen.runtime.record import Count, Program, Rows
+from opgen.runtime.record import Count, Program, Rows, Variant
 from opgen.runtime.streams import DISTRIBUTIONS, Stream
 
 
@@ -45,6 +45,10 @@ class Operators(ArrayLibrary):
     def as_array(self, operand: Any, dtype: DType) -> Any:
         is_number = isinstance(operand, int | float | complex | np.generic | np.ndarray)
         return self.number(operand, dtype) if is_number else self.cast(operand, dtype)
+
+    def unless(self, doubt: Any, results: Any, in_float64: Callable[[], Any]) -> Any:
+        """A library that cannot branch without waiting for its device keeps the `results`."""
+        return results
 
     def widened(self, array: Any) -> Any:
         return self.cast(array, np.promote_types(self.form(array).dtype, np.float64))
@@ -173,25 +177,54 @@ class _RowsOfTerms:
 
 def evaluate(library: Operators, task: Task, arrays: Sequence[Any]) -> list[Any]:
     call = task.call([library.form(array) for array in arrays])
-    program, aligned = call.program(task.path), {}
-    for name, array in zip(task.given, arrays, strict=True):
-        place, kind = call.place(program, name), str(kind_of(library.form(array).dtype))
+    program, given = call.program(task.path), dict(zip(task.given, arrays, strict=True))
+    quick = functools.partial(_results, library, call.params, call.frame, call.variant)
+    retry, doubt = call.retry, call.variant.doubt
+    redone = [name for name in task.wanted if task.path or name in call.outputs]
+    found = quick(program, given, task.wanted)
+    if retry and doubt and redone and id(program) in retry.paths and call.frame.compute == FLOAT32:
+        inputs = {name: array for name, array in given.items() if name not in program.caches}
+        if doubt.name not in given and set(call.variant.value.outputs[doubt.name]) <= set(given):
+            own = {name: array for name, array in inputs.items() if name not in program.seeds}
+            given |= quick(call.variant.value, own, [doubt.name])
+        if doubt.name in given:
+            found |= library.unless(
+                given[doubt.name],
+                {name: found[name] for name in redone},
+                lambda: _results(library, call.params, *retry.wider(program), inputs, redone),
+            )
+    return [found[name] for name in task.wanted]
+
+
+def _results(
+    library: Operators,
+    params: Mapping[str, Any],
+    frame: Frame,
+    variant: Variant,
+    program: Program,
+    given: Mapping[str, Any],
+    wanted: Sequence[str],
+) -> dict[str, Any]:
+    def place_of(name: str) -> Place:
+        return frame.place(program.like.get(name, name))
+
+    aligned = {}
+    for name, array in given.items():
+        place, kind = place_of(name), str(kind_of(library.form(array).dtype))
         in_order = library.permuted(
             array.reshape(place.split_shape), np.argsort(place.axes).tolist()
         )
         term = Term(library, in_order.reshape(place.aligned))
-        aligned[name] = term.astype(call.frame.compute) if kind == "float" else term
-    zero = Term(library, library.number(0, call.frame.compute))
+        aligned[name] = term.astype(frame.compute) if kind == "float" else term
+    zero = Term(library, library.number(0, frame.compute))
     aligned = dict.fromkeys(program.seeds, zero) | aligned
     with np.errstate(all="ignore"):
-        reads = {name for output in task.wanted for name in program.outputs[output]}
+        reads = {name for output in wanted for name in program.outputs[output]}
         if missing := [name for name in program.caches if name in reads and name not in aligned]:
-            caches = _outputs(
-                library, call.frame, call.params, call.variant.value, aligned, missing
-            )
+            caches = _outputs(library, frame, params, variant.value, aligned, missing)
             aligned |= {name: Term(library, cache) for name, cache in caches.items()}
-        found = _outputs(library, call.frame, call.params, program, aligned, task.wanted)
-    return [_placed(library, found[name], call.place(program, name)) for name in task.wanted]
+        found = _outputs(library, frame, params, program, aligned, wanted)
+    return {name: _placed(library, found[name], place_of(name)) for name in wanted}
 
 
 def _outputs(

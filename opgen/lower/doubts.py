@@ -52,7 +52,14 @@ def _is_transcendental(node: Node) -> bool:
 
 
 def _is_shifted(node: Node) -> bool:
-    return node.op == "exp" and any(_how(part) in ("max", "cummax") for part in _region(node))
+    """Whether it is an exponential over the largest of its row, so that their sum is moderate."""
+    peaks = [part for part in _region(node) if _how(part) in ("max", "cummax")]
+    return node.op == "exp" and any(_inputs(node) <= _inputs(peak) for peak in peaks)
+
+
+def _has_shares(total: Node) -> bool:
+    """Whether its terms are divided by another sum, as those of a softmax are."""
+    return any(p.op == "div" and _how(p.args[1]) == "sum" for p in _region(*total.args))
 
 
 def _is_floored(node: Node) -> bool:
@@ -118,8 +125,10 @@ class _Doubts:
             return _how(node) in ("prod", "part")
         parts = _region(*node.args)
         picks = any(p.op == "eq" and p.args[0].op == "position" for p in parts)
-        if picks or any(part.op in _SLOW_TO_GROW or _is_shifted(part) for part in parts):
+        if picks or any(part.op in _SLOW_TO_GROW for part in parts):
             return False
+        if any(map(_is_shifted, parts)):
+            return _has_shares(node)
         return any(p in self._unbounded or (p.op, p.kind) == ("array", "float") for p in parts)
 
     def _sums_in(self, node: Node) -> list[Node]:
@@ -200,7 +209,7 @@ class _Doubts:
         if len(rows) == 1 and len(terms) == 2 and any(t.op == "number" for t in terms):
             parts = _region(rows[0])
             is_ratio = any(p.op == "div" and p.args[1] in self._gathered for p in parts)
-            return is_ratio or _how(rows[0]) == "prod"
+            return is_ratio or _how(rows[0]) == "prod" or _has_shares(rows[0])
         inputs = list(map(_inputs, rows))
         return any(a <= b or b <= a for n, a in enumerate(inputs) for b in inputs[:n])
 

@@ -105,7 +105,7 @@ class Lowering:
         self._smooth = self._function
         """The same function, in the form that is differentiated."""
         if self._rewrites:
-            self._smooth = self._function_of(smoothed(variant.outputs), differentiated=True)
+            self._smooth = self._function_of(variant.outputs, differentiated=True)
         shapes = [leaf.collapsed for leaf in variant.leaves.values() if leaf.op == "array"]
         self._sizes = Sizes(declaration.frame, shapes + [o.over for o in self._function.outputs])
         self._doubt = self._doubt_output()
@@ -124,8 +124,10 @@ class Lowering:
         if not self._rewrites:
             return function_of(declaration, variant, self._framer, terms)
         moving = (variant.leaves.get(given.name) for given in declaration.inputs if not given.const)
+        terms = with_norms_gathered(terms)
+        terms = smoothed(terms) if differentiated else terms
         terms = with_zero_weights(terms, {x for x in moving if x is not None and x.kind == "float"})
-        terms = shift_exponentials(with_norms_gathered(terms), differentiated=differentiated)
+        terms = shift_exponentials(terms, differentiated=differentiated)
         function = function_of(declaration, variant, self._framer, terms)
         terms = _fenced([output.term for output in function.outputs])
         return function._replace(outputs=_with_terms(function.outputs, terms))

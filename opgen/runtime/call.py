@@ -88,7 +88,7 @@ class Call:
         self.variant = library.with_doubt_saved(self.variant)
         job = (library, settings, xp, self.frame, params, self.variant)
         executor = RetryingExecutor(*job, self._when) if self.variant.doubt else Executor(*job)
-        self._paths = getattr(executor, "paths", {})
+        self.retry = executor if isinstance(executor, RetryingExecutor) else None
         self.place, self.run = executor.place, executor.run
         self.runner, self.writer = executor.runner, executor.writer
         self.is_native = executor.is_native
@@ -146,8 +146,8 @@ class Call:
     def program(self, path: tuple[str, ...]) -> Program:
         """A derivative such as ("vjp",) or ("hvp", "vjp"); () is the op's value."""
         program = self.library.program(self._when, self.variant, path)
-        if program is not self.variant.vjp:
-            self._paths[id(program)] = path
+        if self.retry and program is not self.variant.vjp:
+            self.retry.paths[id(program)] = path
         return program
 
     def streams(self, rng: Any, given: Sequence[Any]) -> Values:

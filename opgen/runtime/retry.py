@@ -59,14 +59,18 @@ class RetryingExecutor(Executor):
         if self._doubt in variant.vjp.caches:
             self.paths[id(variant.vjp)] = ("vjp",)
 
+    def wider(self, program: Program) -> tuple[Frame, Variant, Program]:
+        """Where and how one of `paths` is run again."""
+        frame, variant = copy.copy(self._frame), self._library.variant(self._wide_when)
+        frame.compute = FLOAT64 if frame.compute == FLOAT32 else np.dtype(np.longdouble)
+        path = self.paths[id(program)]
+        return frame, variant, self._library.program(self._wide_when, variant, path)
+
     @functools.cached_property
     def _wide(self) -> Executor:
-        frame, settings = copy.copy(self._frame), self._settings
-        if frame.compute == FLOAT32:
-            frame.compute = FLOAT64
-        else:
-            frame.compute, settings = np.dtype(np.longdouble), settings._replace(backend="numpy")
-        variant = self._library.variant(self._wide_when)
+        frame, variant, _ = self.wider(self._variant.value)
+        settings = self._settings
+        settings = settings if frame.compute == FLOAT64 else settings._replace(backend="numpy")
         return Executor(self._library, settings, self._xp, frame, self._params, variant)
 
     @property
@@ -142,8 +146,7 @@ class RetryingExecutor(Executor):
 
     def _widened(self, job: _Job, given: Values, first: Values = ()) -> Values:
         """Row statistics stay as they are, since no gradient will read them."""
-        library, path = self._library, self.paths[id(job.program)]
-        program = library.program(self._wide_when, library.variant(self._wide_when), path)
+        path, program = self.paths[id(job.program)], self.wider(job.program)[2]
         redone = tuple(name for name in job.wanted if path or name in self._own)
         return self._in_part(self._wide, program, redone, job, given, first)
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from opgen.graph.node import ONE, PI, ZERO, Node, Varies, apply, equal, is_whole, number, where
 from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
-from opgen.graph.walk import dependents, rebuild, rewritten, topological
-from opgen.stabilize.machine import LEAVES, leaves_of
+from opgen.graph.walk import dependents, rebuild, topological
+from opgen.stabilize.machine import leaves_of
 from opgen.stabilize.pieces import Solver
 from opgen.stabilize.truth import is_decision
 
@@ -100,14 +100,9 @@ def needs_exponents(unit: Node) -> bool:
     return is_tamed or (bool(growing) and any(node.op == "exp" for node in order))
 
 
-def with_exponents_apart(unit: Node, bits: int, solve: Solver) -> Node:
-    """`solve` stabilises the other parts, for float64. Float32 would blur a large exponent."""
-    form = _Tracker(unit, solve).scaled(unit).whole()
-    if bits == 64:
-        return form
-    inputs = [n for n in topological([unit], is_decision) if n.op in LEAVES or is_decision(n)]
-    wide = {node: apply("widen", node) if node.kind == "float" else node for node in inputs}
-    return apply("narrow", rewritten([form], replacements=wide)[form])
+def with_exponents_apart(unit: Node, solve: Solver) -> Node:
+    """For float64, as float32 would blur a large exponent. `solve` stabilises the other parts."""
+    return _Tracker(unit, solve).scaled(unit).whole()
 
 
 def _bessel(x: Node, order: int) -> _Scaled:

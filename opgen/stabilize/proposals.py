@@ -232,10 +232,12 @@ def with_huge_for_infinite(form: Node, leaf: Node, bits: int) -> Iterator[Node]:
         yield substitute([form], {leaf: where(equal(abs(leaf), INF), huge, leaf)})[0]
 
 
-def widened(form: Node) -> Node:
-    """The same operations in float64. Conditions keep their precision, which is their meaning."""
-    inputs = [
-        node for node in topological([form], is_decision) if node.op in LEAVES or is_decision(node)
-    ]
+def widened(form: Node, written: Node | None = None) -> Node:
+    """The same operations in float64. Conditions keep their precision, which is their meaning.
+
+    If the form was made for float64, that holds only for those that are `written`.
+    """
+    order = topological([form if written is None else written], is_decision)
+    inputs = [*leaves_of(form), *filter(is_decision, order)]
     wide = {node: apply("widen", node) if node.kind == "float" else node for node in inputs}
     return apply("narrow", substitute([form], wide)[0])

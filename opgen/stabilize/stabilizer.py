@@ -19,6 +19,7 @@ from opgen.stabilize.lock import Entry, parsed
 from opgen.stabilize.machine import LEAVES, WORTH_SHARING, Expander, leaves_of, own_cost
 from opgen.stabilize.measure import Bench, Reference
 from opgen.stabilize.pieces import piecewise
+from opgen.stabilize.proposals import widened
 from opgen.stabilize.sampling import Problem, conjuncts, sample
 from opgen.stabilize.search import search
 
@@ -45,7 +46,8 @@ class Stabilizer:
             return Choice(unit)
         if needs_exponents(unit):
             wide = replace(context, bits=64, beside=())
-            built = with_exponents_apart(unit, context.bits, lambda u: self.stabilize(u, wide).node)
+            built = with_exponents_apart(unit, lambda part: self.stabilize(part, wide).node)
+            built = widened(built, unit) if context.bits == 32 else built
             return Choice(built, "rewritten with exponents apart, as its parts leave the range")
         leaves = leaves_of(unit)
         problem = canonical(unit, context)

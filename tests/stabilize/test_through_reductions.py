@@ -116,6 +116,19 @@ CASES = {
     "any of": ("1 - prod(1 - x, k)", "x", lambda x: 1 - fprod(1 - x), F32, [[1e-8, 3e-9]]),
     "exponential map": ("tanh(sqrt(sum(x**2, k))) * (x / sqrt(sum(x**2, k)))", "x",
                         lambda x: x * (mpmath.tanh(norm(x)) / norm(x)), F32, [[0, 0, 0]]),
+    "clipped norm": ("x * minimum(sqrt(sum(x**2, k)), 2) / sqrt(sum(x**2, k))", "x",
+                     lambda x: x * (min(norm(x), 2) / norm(x)), F32, [[0, 0]]),
+    "quaternion": ("atan2(sqrt(sum(x**2, k)), sum(w, k)) * x / sqrt(sum(x**2, k))", "x w",
+                   lambda x, w: x * (mpmath.atan2(norm(x), fsum(w)) / norm(x)), F32,
+                   [[0, 0], [0.5, 0.25]]),
+    "3-norm": ("(sum(abs(x)**3, k)**(1/3))**3", "x", lambda x: fsum(abs(x) ** 3), F32, [[0, 0]]),
+    "mixture": ("log(sum(N * softmax(x, k), k))", "x N", lambda x, n: log(fsum(n * softmax(x))),
+                F32, [[0, -200, -201], [0, 1, 2]]),
+    "ratio of sums": ("log(sum(exp(x), k) / sum(exp(z), k))", "x z",
+                      lambda x, z: log(fsum(map(exp, x)) / fsum(map(exp, z))), F32,
+                      [[0, 1], [200, 201]]),
+    "impurity": ("1 - sum(softmax(x, k)**2, k)", "x", lambda x: 1 - fsum(softmax(x) ** 2), F32,
+                 [[20, 0, 1]]),
     "cubed norm": ("sqrt(sum(x**2, k))**3", "x", lambda x: norm(x) ** 3, F64, [[0, 0]]),
     "divergence": ("sum(softmax(x, k) * log(softmax(x, k) / softmax(z, k)), k)", "x z",
                    lambda x, z: divergence(softmax(x), softmax(z)), F64,
@@ -275,3 +288,13 @@ def test_a_build_warns_once_and_briefly_and_only_of_ordinary_inputs():
     assert warning.startswith("f: in float64, the output y is wrong at x = ") and len(warning) < 100
     assert len(loud.findings) > 1
     assert quiet.findings and not quiet.warnings
+
+
+def test_jax_arrays_are_run_again_without_x64():
+    import jax
+
+    x = jax.numpy.asarray([[3e30, -4e30]], "float32")
+    slope = jax.grad(lambda x: ops.normalize(x)[0, 0])
+    np.testing.assert_allclose(ops.normalize(x), [[0.6, -0.8]], rtol=1e-6)
+    for function in (slope, jax.jit(slope), lambda x: jax.vmap(slope)(x[None])[0]):
+        np.testing.assert_allclose(function(x), [[0.64 / 5e30, 0.48 / 5e30]], rtol=1e-6)
