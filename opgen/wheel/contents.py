@@ -75,6 +75,7 @@ def common_pieces(records: Sequence[Record]) -> list[Piece]:
     pieces = []
     for record, variant, compute in _variants(records):
         outputs, gradients = [o.name for o in record.signature.outputs], list(variant.vjp.outputs)
+        outputs += [variant.doubt.name] if variant.doubt else []
         requests = [(variant.value, outputs), (variant.value, [*outputs, *variant.vjp.caches])]
         requests += [(variant.vjp, gradients), (variant.vjp, gradients[:1])]
         weights = [given.name for given in record.signature.inputs[1:]]
