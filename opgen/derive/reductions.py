@@ -47,7 +47,8 @@ def cotangents(
             yield own, loops.contract(guarded, seed, other, lacking, over), lacking
     elif how in _DELAYS:
         yield first, loops.delay(seed, ZERO, Time(axes, how == "delay"), over), over
-        yield others[0], loops.at_start(seed, Time(axes, how == "advance"), over), over
+        edge = loops.at_end(seed, ZERO, Time(axes, how == "delay"), over)
+        yield others[0], edge, edge.collapsed
     elif how in _ENDS:
         yield first, loops.at_start(seed, Time(axes, how == "last"), over), over
         yield others[0], where(equal(loops.count(axes), 0), seed, 0), node.collapsed

@@ -40,6 +40,7 @@ from opgen.lower.doubts import doubt_of
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
 from opgen.lower.loads import with_loads_first
+from opgen.lower.narrow import narrow_values
 from opgen.lower.pairs import Sizes
 from opgen.lower.share import share_exponentials, with_squares
 from opgen.lower.shifts import with_shifts_as_loads
@@ -342,6 +343,7 @@ def _fenced(terms: Sequence[Node]) -> list[Node]:
         loop = node.attr._replace(steps=tuple(_fenced(with_fences(node.attr.steps, shared))))
         return make("reduce", node.args, loop, varies=node.varies, collapsed=node.collapsed)
 
+    terms = with_fences(terms, set(narrow_values(topological(terms))))
     return fenced(with_sums_shared(rewrite(terms, in_steps)))
 
 

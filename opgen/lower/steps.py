@@ -14,6 +14,7 @@ from opgen.derive.recurrences import is_part, is_scan, parts_of
 from opgen.graph.node import Node, Varies, array, make
 from opgen.graph.walk import rewritten, topological
 from opgen.lower.fusion import Fused, fuse
+from opgen.lower.narrow import narrow_values
 from opgen.lower.programs import Lowered
 from opgen.names import Namer
 
@@ -51,7 +52,7 @@ class _Waves:
         roots = [output.term for output in lowered.outputs]
         self._order = topological(roots)
         self._uses = Counter([*roots, *(arg for node in self._order for arg in node.args)])
-        self._links = set(chain_links(self._order))
+        self._links = {*chain_links(self._order), *narrow_values(self._order)}
         self._wave: dict[Node, int] = {}
         for node in self._order:
             below = max((self._wave[arg] + (arg in self._links) for arg in node.args), default=0)

@@ -120,6 +120,13 @@ class Frame:
     def key(self) -> Any:
         return (self.shape, *self.places.values(), *self._axis_params.values())
 
+    @property
+    def pattern(self) -> Any:
+        """Like `key`, but it tells only which lengths are 1."""
+        places = ((*(n == 1 for n in p.aligned), p.axes, p.dtype) for p in self.places.values())
+        named = (*self._named.items(), *self._axis_params.values(), *self.places)
+        return (self.compute, *(n == 1 for n in self.shape), *places, named)
+
     def fixed_inputs(self, variant: Variant) -> tuple[Any, ...] | None:
         """If `variant` cannot broadcast these inputs along its reduced axes: the frame's axes
         under each name and number, and the axes along which each such input is fixed."""

@@ -14,7 +14,7 @@ from opgen.runtime.arguments import DType, array_module
 from opgen.runtime.extra_rows import library_of
 
 # Starting a run costs about as much as this many rows of padding.
-_MOST_PADDING = 160
+_MOST_PADDING = 100
 
 
 @dataclass(frozen=True, eq=False)

@@ -185,6 +185,8 @@ class Plan:
         return with_loops(live, list(self._places), scene, target)
 
     def _prepare_loop(self, loop: NativeLoop) -> _Step:
+        for name in loop.reads:
+            self._place(name)
         for name in loop.stores:
             if name not in self._index:
                 self._add(name, None)

@@ -30,11 +30,13 @@ def c_type(dtype: DType) -> str:
     return "double" if dtype.itemsize == 8 else "float"
 
 
+@functools.lru_cache(maxsize=256)
 def _kernels(source: str, dtype: DType) -> Piece:
     headers = template("scan/call.h") + template("scan/loop.h")
     return Piece(f'#include "kernel.h"\n{headers}#define T {c_type(dtype)}\n{source}', "library")
 
 
+@functools.cache
 def _driver(dtype: DType) -> Piece:
     files = (template(f"scan/{name}") for name in ("call.h", "loop.h", "products.h", "driver.c"))
     # Like BLAS, and unlike a kernel, a product may fuse its multiplications and additions.

@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from opgen.runtime.engines import BackendUnavailable, Target
+from opgen.runtime.library import remember
 from opgen.runtime.loops.native import NativeLoop
+from opgen.runtime.loops.schedule import Schedule
+from opgen.runtime.loops.source import Source
 from opgen.runtime.loops.work import Roles, Scene, Unfit, Work, is_scan, roles_of
 from opgen.runtime.planner import prune
 from opgen.runtime.record import Kernel
 
 Live = tuple[Any, list[str]]
 """A step, and the stores needed of it."""
+
+
+class _Group(NamedTuple):
+    """It holds for any lengths, so a new one needs only new tables."""
+
+    before: list[Live]
+    after: list[Live]
+    needed: set[str]
+    schedule: Schedule
+    source: Source
+
+
+_groups: dict[Any, tuple[Sequence[Live], _Group | None]] = {}
 
 
 def with_loops(
@@ -22,20 +38,36 @@ def with_loops(
     around = [name for name in scene.arrays if isinstance(scene.program.like.get(name, name), str)]
     for scan in (step for step, _ in steps if is_scan(step)):
         roles = roles_of(scan, scene, [name for name in around if _is_placed(name, scene)])
-        before, inside, after = _divided(steps, scene, roles)
-        if not any(is_scan(step) for step, _ in inside):
+        listed = tuple((id(step), *stores) for step, stores in steps)
+        key = (listed, frozenset(wanted), frozenset(scene.drawn), roles, scene.frame.pattern)
+        # The steps are kept with it, so that nothing else can get their ids.
+        _, group = _groups.get(key) or remember(
+            _groups, key, (steps, _group(steps, wanted, scene, roles))
+        )
+        if group is None:
             continue
-        needed = {*wanted, *(name for live in after for name in reads_of(live))}
-        work = Work(scene, roles)
-        for live in inside:
-            work.add(*live)
+        before, after, needed, schedule, source = group
         try:
-            loop = NativeLoop(work, [n for n in work.stored if n in needed], scene, roles, target)
+            loop = NativeLoop(schedule, source, scene, target)
         except BackendUnavailable:
             break  # With no compiler, only the loops that a wheel holds can be had.
         earlier = with_loops(before, {*needed, *loop.reads}, scene, target)
         return [*earlier, (loop, list(loop.stores)), *with_loops(after, wanted, scene, target)]
     return list(steps)
+
+
+def _group(
+    steps: Sequence[Live], wanted: Collection[str], scene: Scene, roles: Roles
+) -> _Group | None:
+    before, inside, after = _divided(steps, scene, roles)
+    if not any(is_scan(step) for step, _ in inside):
+        return None
+    needed = {*wanted, *(name for live in after for name in reads_of(live))}
+    work = Work(scene, roles)
+    for live in inside:
+        work.add(*live)
+    schedule = Schedule(work, [name for name in work.stored if name in needed], scene, roles)
+    return _Group(before, after, needed, schedule, Source(schedule))
 
 
 def _is_placed(name: str, scene: Scene) -> bool:

@@ -19,7 +19,7 @@ from opgen.runtime.library import remember
 from opgen.runtime.loops.buffers import Buffer, Buffers, aligned_strides
 from opgen.runtime.loops.schedule import Pass, Schedule
 from opgen.runtime.loops.source import STAGES, Source
-from opgen.runtime.loops.work import Operation, Roles, Scene, Value, Work
+from opgen.runtime.loops.work import Operation, Scene, Value
 from opgen.runtime.planner import Shape, dense_strides
 
 _WIDEST_PANEL = 64
@@ -38,18 +38,16 @@ class _Tables(NamedTuple):
 class NativeLoop:
     """It stands among a program's steps: from the arrays `reads` to the arrays `stores`."""
 
-    def __init__(
-        self, work: Work, stores: Sequence[str], scene: Scene, roles: Roles, target: Target
-    ) -> None:
+    def __init__(self, schedule: Schedule, source: Source, scene: Scene, target: Target) -> None:
         self._scene, self._target, self._compute = scene, target, scene.frame.compute
-        self._schedule = schedule = Schedule(work, stores, scene, roles)
-        self._source = source = Source(schedule)
-        self.reads, self.stores = tuple(v.array for v in schedule.given), tuple(stores)
+        self._schedule, self._source, roles = schedule, source, schedule.roles
+        self.reads = tuple(value.array for value in schedule.given)
+        self.stores = tuple(value.array for value in schedule.results)
         self._library, driver = compiled.time_loop(source.text, self._compute)
         self._entry = driver.og_stretches if roles.has_products else driver.og_tiles
         self._memory = memory = Buffers(schedule, scene, target.threads)
         self._matrices = {o.reads[1] for o in source.products}
-        self._own = len(self.reads) + len(stores)
+        self._own = len(self.reads) + len(self.stores)
         self._forms: list[tuple[Shape, Any]] = []
         self._finishers: list[tuple[int, Callable[[Any], Any]]] = []
         totals = [operation for operation in schedule.operations if operation.kind == "total"]

@@ -15,6 +15,7 @@ from opgen.runtime.record import ArrayStep, Axes, Kernel, Program, Reduce, Rows,
 AxisSet = frozenset[int]
 GUARDS = ("dot", "gated_dot", "steep_dot")
 """The products, as driver.c numbers them."""
+_ALONG_TIME = ("delay", "advance", "last", "earliest")
 
 
 class Unfit(Exception):
@@ -139,6 +140,15 @@ def roles_of(scan: ArrayStep, scene: Scene, around: Sequence[str]) -> Roles:
     return Roles(time, frozenset(own[:-1]), frozenset(own[-1:]), frozenset(lanes), False)
 
 
+class _State(NamedTuple):
+    reverse: bool
+    initial: Value
+    axes: AxisSet
+    memory: Value
+    scan: Rows
+    before: Value
+
+
 class Work:
     """`add` takes steps in their order, and raises `Unfit` at one that the loop cannot run."""
 
@@ -147,7 +157,7 @@ class Work:
         self.operations: list[Operation] = []
         self.given: dict[str, Value] = {}
         self.stored: dict[str, Value] = {}
-        self._ends: dict[str, tuple[Value, Rows]] = {}
+        self._states: dict[str, _State] = {}
 
     def add(self, step: Kernel | ArrayStep, stores: Collection[str]) -> None:
         found = self._step(self._scene.program, step, stores, self._read)
@@ -191,15 +201,9 @@ class Work:
             ]
             guard, summed = GUARDS.index(step.how), loop.intersection(axes)
             value = self._product(guard, loop, summed, reads, named)
-        elif step.how in ("delay", "advance") and axes == (self._time,):
-            if self._time in reads[1].axes:
-                raise Unfit
-            value = self._new("shift", self._checked(loop), reads, step.how == "advance")
-        elif step.how in ("last", "earliest") and step.reads[0] in self._ends:
-            state, scan = self._ends[step.reads[0]]
-            if scan.reverse != (step.how == "earliest") or loop != state.axes | {self._time}:
-                raise Unfit
-            value = self._new("end", state.axes, [state], scan)
+        elif step.how in _ALONG_TIME and axes == (self._time,) and self._time not in reads[1].axes:
+            rows = rows._replace(reverse=step.how in ("advance", "earliest"))
+            value = self._along_time(step, rows, self._checked(loop), *reads)
         elif step.how == "view" and self._roles.has_products:
             source, target = (self._scene.loop((), self._time) & self._all(a) for a in rows.renamed)
             if not source | target <= self._roles.lanes:
@@ -209,6 +213,20 @@ class Work:
         else:
             raise Unfit
         return {step.stores[0]: (value, value.axes)}
+
+    def _along_time(
+        self, step: ArrayStep, rows: Rows, loop: AxisSet, term: Value, edge: Value
+    ) -> Value:
+        """A state has these at hand, if they go its own way."""
+        is_end, known = step.how in ("last", "earliest"), self._states.get(step.reads[0])
+        if known and known[:3] == (rows.reverse, edge, loop):
+            memory, rows, before = known[3:]
+            return self._new("end", memory.axes, [memory], rows) if is_end else before
+        if not is_end:
+            return self._new("shift", loop, [term, edge], rows.reverse)
+        memory = self._new("start", loop - {self._time}, [edge], rows)
+        self.operations.append(Operation("save", memory, (term,), rows))
+        return self._new("end", memory.axes, [memory], rows)
 
     def _all(self, axes: Axes) -> AxisSet:
         return frozenset(self._scene.frame.resolve(axes))
@@ -287,17 +305,17 @@ class Work:
         if step is None or self._scene.frame.resolve(rows.axes) != (time,):
             raise Unfit
         known, states = dict(zip(step.seeds, reads, strict=True)), []
-        for seed, initial in zip(step.seeds[: len(step.outputs)], reads, strict=False):
+        for seed, initial, store in zip(step.seeds, reads, scan.stores, strict=False):
             axes = self._checked(self._scene.loop(tuple(step.like[seed]), time))
             if time in initial.axes and not initial.array:
                 raise Unfit
             states.append(self._new("start", axes - {time}, [initial], rows))
             known[seed] = self._new("load", axes, states[-1:], rows)
+            self._states[store] = _State(rows.reverse, initial, axes, states[-1], rows, known[seed])
         for inner, stores in live_kernels(step, step.outputs):
             found = self._step(step, inner, stores, known.get)
             known |= {name: value for name, (value, _) in found.items()}
-        for state, name, store in zip(states, step.outputs, scan.stores, strict=True):
+        for state, name in zip(states, step.outputs, strict=True):
             self.operations.append(Operation("save", state, (known[name],), rows))
-            self._ends[store] = state, rows
         pairs = zip(scan.stores, step.outputs, states, strict=True)
         return {store: (known[name], state.axes | {time}) for store, name, state in pairs}
