@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class LinedUp(Frame):
             raise Unusual
         extents = {name: self._extents(name, shape) for name, shape in shapes.items()}
         self._lengths = self._voted(extents)
-        leading = self._leading(extents, shapes)
+        leading = self._leading_of(extents.values())
         for name in (*[TIME] * (self._record.signature.scan is not None), *lineup.frame):
             start, width = (
                 sum(map(len, self._named.values())),
@@ -92,16 +92,13 @@ class LinedUp(Frame):
         own = (self._leading_shape if a == ELLIPSIS else (self._length(a),) for a in self._named)
         return sum(own, ())
 
-    def _leading(self, extents: Mapping[str, Any], shapes: Mapping[str, Shape]) -> Shape:
+    def _leading_of(self, extents: Iterable[Mapping[str, Any]]) -> Shape:
+        """Arrays whose leading axes do not broadcast may never meet."""
         found: Shape = ()
-        widest = ""
-        for name, own in extents.items():
+        for own in extents:
             if (both := _broadcast(found, own[ELLIPSIS])) is None:
-                raise ValueError(
-                    f"{self.op}: {widest} of shape {shapes[widest]} and "
-                    f"{name} of shape {shapes[name]} do not broadcast"
-                )
-            found, widest = both, widest if both == found else name
+                raise Unusual
+            found = both
         return found
 
     def _reshape(self, number: int, source: Any, targets: Any) -> None:
@@ -142,10 +139,7 @@ class LinedUp(Frame):
             return any(
                 axis in own and (own[axis] != 1 or self._length(axis) == 1) for own in extents
             )
-        found: Any = ()
-        for own in extents:
-            found = _broadcast(found, own[ELLIPSIS])
-        return bool(found == self._leading_shape)
+        return self._leading_of(extents) == self._leading_shape
 
     def _expected(self, name: str) -> Shape:
         return tuple(self._length(a) for a in self._lineup.arrays[name] if a != ELLIPSIS)

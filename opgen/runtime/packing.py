@@ -14,7 +14,9 @@ from opgen.runtime.arguments import DType, array_module
 from opgen.runtime.extra_rows import library_of
 
 # Starting a run costs about as much as this many rows of padding.
-_MOST_PADDING = 100
+_MOST_PADDING = 64
+# Each new shape must be planned, so runs come in few lengths.
+_STRIDE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ def runs_of(batches: tuple[int, ...], may_pad: bool) -> list[Run]:
     edges, padding = [0], 0
     for time, batch in enumerate(batches):
         padding += batches[edges[-1]] - batch
-        if padding > _MOST_PADDING * may_pad:
+        if padding > _MOST_PADDING * may_pad and not (may_pad and time % _STRIDE):
             edges, padding = [*edges, time], 0
     rows = [0, *itertools.accumulate(batches)]
     return [Run(a, rows[a], batches[a:b]) for a, b in itertools.pairwise([*edges, len(batches)])]

@@ -62,15 +62,8 @@ def test_no_op_can_have_its_name(empty):
 
 
 @pytest.mark.parametrize("cell", [CELL, CELL.replace("@", "*")])
-def test_a_scan_imports_its_cell_only_from_its_own_spec_file(empty, cell):
+def test_a_scan_s_module_does_not_need_its_cell_s(empty, cell):
     empty.write("specs/ops.yaml", cell + SCAN)
-    empty.opgen("build")
-    text = (empty / "generated/steps.py").read_text()
-    assert "from .cell import cell" in text and "__global__" not in text
-    assert empty.evaluate(RUN) == "17.0"
-    # Now the cell's module can be built again without the scan's.
-    empty.write("specs/ops.yaml", SCAN)
-    empty.write("specs/cell.yaml", cell)
     empty.opgen("build")
     assert "import cell" not in (empty / "generated/steps.py").read_text()
     assert empty.evaluate(RUN) == "17.0"

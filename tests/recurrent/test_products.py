@@ -134,3 +134,10 @@ def test_a_declared_gradient_that_sums_a_broadcast_axis_counts_it_once(inputs, m
     op = make_op(f"inputs: {inputs}\noutputs: {{y: x * w}}\nbackward: {{w: 'sum(grad(y) * x, 0)'}}")
     x, w, g = normal((3, 2), (2,), (3, 2))
     assert_allclose(op.vjp(x, w)[1](g)[1], (g * x).sum(0))
+
+
+def test_arrays_that_never_meet_need_not_broadcast(make_op):
+    op = make_op("inputs: [x, v, w]\noutputs: {y: x @ w, z: v @ w}")
+    x, v, w = normal((3, 2), (4, 2), (2, 5))
+    for found, expected in zip(op(x, v, w), (x @ w, v @ w), strict=True):
+        assert_allclose(found, expected)
