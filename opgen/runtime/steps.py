@@ -41,11 +41,12 @@ Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 
 
 _EXACT = ("int", "wide")
+_MOST_KEPT = 2**16
 
 
 class _Step(NamedTuple):
     run: Any
-    """A `Run`, or the `Launch` or `_Unbound` that it is made from."""
+    """A `Run`, or the `Launch`, `NativePhase` or `_Unbound` that it is made from."""
     scalars: tuple[str, ...]
     operands: tuple[int, ...]
     """Where its reads and writes are, among the plan's arrays."""
@@ -106,25 +107,33 @@ class Plan:
 
     def runner(self, params: Mapping[str, Any]) -> Runner:
         values = scalar_values(self._program, self._frame, params)
-        steps = [
-            (
-                run.for_params(params) if type(run) is _Unbound else run,
-                tuple(float(values[name]) for name in scalars),
-                picker(operands),
-                writes,
-            )
-            for run, scalars, operands, writes in self._steps
-        ]
-        extras, results = tuple(self._extras), picker(self._results)
-        if len(steps) == 1 and list(self._steps[0].writes) == self._results:
+        given = len(self._index) - len(self._extras)
+        known = [*[None] * given, *self._extras]
+        pending, steps = [], []
+        for step in self._steps:
+            run = step.run
+            if type(run) is NativePhase:
+                fixed = {name: known[n] for name, n in self._index.items() if known[n] is not None}
+                run = run.for_params(params, fixed)
+            elif type(run) is _Unbound:
+                run = run.for_params(params)
+            scalars, operands = tuple(float(values[n]) for n in step.scalars), picker(step.operands)
+            if self._is_fixed(step, known):
+                for index, array in zip(step.writes, run(scalars, *operands(known)), strict=True):
+                    known[index], array.flags.writeable = array, False
+            else:
+                pending.append(step)
+                steps.append((run, scalars, operands, step.writes))
+        extras, results = tuple(known[given:]), picker(self._results)
+        if len(steps) == 1 and list(pending[0].writes) == self._results:
             ((run, scalars, operands, _),) = steps
-            if not extras and self._steps[0].operands == tuple(range(len(self._index))):
+            if not extras and pending[0].operands == tuple(range(len(self._index))):
                 if self._is_one_kernel and getattr(self._target.engine, "takes_one_tuple", False):
                     return functools.partial(run, scalars)
                 return lambda arrays: run(scalars, *arrays)
             return lambda arrays: run(scalars, *operands(arrays + extras))
 
-        releases = self._releases()
+        releases = self._releases(pending)
 
         def run_steps(arrays: tuple[Any, ...]) -> tuple[Any, ...]:
             known = [*arrays, *extras]
@@ -137,10 +146,18 @@ class Plan:
 
         return run_steps
 
-    def _releases(self) -> list[list[int]]:
+    def _is_fixed(self, step: _Step, known: Sequence[Any]) -> bool:
+        """Whether it makes a few values from positions and params alone, as most indices are."""
+        if self._target.engine.on_device or not set(self._results).isdisjoint(step.writes):
+            return False
+        layouts = (self._layouts[name] for name, n in self._index.items() if n in step.writes)
+        is_known = all(known[index] is not None for index in step.operands[: -len(step.writes)])
+        return is_known and all(math.prod(layout.shape) <= _MOST_KEPT for layout in layouts)
+
+    def _releases(self, steps: Sequence[_Step]) -> list[list[int]]:
         """For each step, the arrays that nothing needs after it."""
-        last_use = {index: n for n, step in enumerate(self._steps) for index in step.operands}
-        releases: list[list[int]] = [[] for _ in self._steps]
+        last_use = {index: n for n, step in enumerate(steps) for index in step.operands}
+        releases: list[list[int]] = [[] for _ in steps]
         for index in last_use.keys() - self._results:
             releases[last_use[index]].append(index)
         return releases
@@ -175,7 +192,7 @@ class Plan:
 
     def _with_loops(self, live: list[Any]) -> list[Any]:
         frame, target, constants = self._frame, self._target, self._program.from_frame.items()
-        if not any(is_scan(step) for step, _ in live) or not hasattr(target.engine, "launcher"):
+        if not any(is_scan(step) for step, _ in live) or not is_native(target.engine):
             return live
         if frame.compute.kind == "c" or not all(frame.shape) or isinstance(frame, OneStep):
             return live
@@ -233,15 +250,14 @@ class Plan:
                 is_free = name not in arrays.strides and not target.engine.on_device
                 is_free &= name not in self._drawn
                 self._layouts[name] = self._new_layout(name, phase.order if is_free else ())
+        run: _Unbound | NativePhase
         if target.engine.on_device:
-            for_params = LoopedPhase(phase, arrays, target, Plan).for_params
+            run = _Unbound(LoopedPhase(phase, arrays, target, Plan).for_params)
         else:
-            layouts, aligned = self._layouts, self._aligned_strides
-            for_params = NativePhase(
-                phase, arrays, target, layouts, aligned, self._drawn
-            ).for_params
+            strides = self._aligned_strides
+            run = NativePhase(phase, arrays, target, self._layouts, strides, self._drawn)
         operands = tuple(map(self._index.__getitem__, names))
-        return _Step(_Unbound(for_params), (), operands, operands[len(phase.reads) :])
+        return _Step(run, (), operands, operands[len(phase.reads) :])
 
     def _prepare_array_step(self, step: ArrayStep) -> _Step:
         program, frame, target = self._program, self._frame, self._target

@@ -68,6 +68,14 @@ CASES = {
         """,
         *((13, 19), (13, 19)),
     ),
+    "slices of slices": (
+        """
+        inputs: {u: "float[i, j]"}
+        let: {grown: "exp(u[::-1, 2:])"}
+        outputs: {y: "grown[1:, 1:] * grown[1:, :-1] + sin(grown[1:, 1:])[:, ::-1] * u[1:, 3:]"}
+        """,
+        (13, 22),
+    ),
     "dropout of pairs": (
         """
         inputs: {x: "float[i, d]", z: "float[j, d]"}

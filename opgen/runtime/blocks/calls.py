@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from opgen.runtime.arguments import FLOAT64, DType
 from opgen.runtime.blocks.phases import Phase
+from opgen.runtime.blocks.slices import Slice
 from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, Work, long_axes
 from opgen.runtime.native import routines
 from opgen.runtime.native.pieces import Piece
@@ -62,6 +63,7 @@ class Block:
         whole: Mapping[str, View],
         excess: Mapping[str, View],
         drawn: Collection[str],
+        slices: Mapping[str, Sequence[Slice]],
     ) -> None:
         self._phase, self._arrays, self._shape, self._drawn = phase, arrays, shape, drawn
         self._compute, self._excess = arrays.frame.compute, excess
@@ -69,10 +71,17 @@ class Block:
         self._taken: list[View] = []
         self.calls: list[Call] = []
         self.scratch_bytes = 0
+        owners: dict[str, str] = {}
         for number, work in enumerate(phase.works):
-            add = self._kernel if work.how == "kernel" else self._array_step
-            add(work._replace(loop=self._cut(work.loop)))
-            later = {self._views.get(n) for w in phase.works[number + 1 :] for n in w.reads}
+            name, work = work.stores[0], work._replace(loop=self._cut(work.loop))
+            if name in slices and (view := self._sliced(work, slices[name])):
+                self._views[name], owners[name] = view, owners.get(work.table, work.table)
+            elif work.how == "kernel":
+                self._kernel(work)
+            else:
+                self._array_step(work)
+            read = (name for each in phase.works[number + 1 :] for name in each.reads)
+            later = {self._views.get(owners.get(name, name)) for name in read}
             self._taken = [view for view in self._taken if view in later]
 
     def _cut(self, shape: Shape) -> Shape:
@@ -91,6 +100,24 @@ class Block:
         self._taken.append(view)
         self.scratch_bytes = max(self.scratch_bytes, view.offset + view.bytes)
         return view
+
+    def _sliced(self, load: Work, slices: Sequence[Slice]) -> View | None:
+        """None if kernels would find gaps in its lines, and are better off with a copy."""
+        table, indexed = self._views[load.table], dict(zip(load.indexed, slices, strict=True))
+
+        def through(axis: int, own: int) -> int:
+            by_indices = sum(each.steps[axis] * table.strides[a] for a, each in indexed.items())
+            return by_indices + (0 if axis in indexed else own)
+
+        strides = tuple(
+            0 if n == 1 else through(a, table.strides[a]) for a, n in enumerate(load.loop)
+        )
+        line = [axis for axis in self._phase.order if load.loop[axis] > 1][-1:]
+        if any(strides[axis] != table.dtype.itemsize for axis in line):
+            return None
+        offset = table.offset + sum(each.first * table.strides[a] for a, each in indexed.items())
+        moves = tuple((a, through(a, dict(table.moves).get(a, 0))) for a in range(len(strides)))
+        return View(table.array, table.dtype, load.loop, strides, offset, moves)
 
     def _as_type(self, name: str, dtype: DType) -> View:
         if (view := self._views[name]).dtype == dtype:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from opgen.runtime.blocks.calls import Block, View
 from opgen.runtime.blocks.grid import Blocks, Grid
 from opgen.runtime.blocks.phases import ENOUGH_TASKS, Phase, copied_bytes, shared_axis
 from opgen.runtime.blocks.results import Repeats, Result, Sum
+from opgen.runtime.blocks.slices import Slice, slices_of
 from opgen.runtime.blocks.work import PRODUCTS, Arrays
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
@@ -101,9 +102,11 @@ class NativePhase:
         moves = tuple((axis, strides[axis]) for axis in self._grid.axes)
         return View(number, layout.dtype, self._arrays.place(name).aligned, strides, 0, moves)
 
-    def for_params(self, params: Mapping[str, Any]) -> Run:
-        if (encoded := self._encoded.get(key := self._grid.key(params))) is None:
-            encoded = remember(self._encoded, key, self._encode(self._grid.blocks(params)))
+    def for_params(self, params: Mapping[str, Any], known: Mapping[str, Any]) -> Run:
+        """`known` has the arrays that are the same in every call."""
+        slices = slices_of(self._phase, self._arrays, known)
+        if (encoded := self._encoded.get(key := (self._grid.key(params), *slices.items()))) is None:
+            encoded = remember(self._encoded, key, self._encode(self._grid.blocks(params), slices))
         values = scalar_values(self._arrays.program, self._arrays.frame, params)
         code = encoded.code.copy()
         code.view(np.float64)[list(encoded.scalars)] = [values[n] for n in encoded.scalars.values()]
@@ -119,11 +122,11 @@ class NativePhase:
 
         return run
 
-    def _encode(self, blocks: Blocks) -> _Encoded:
+    def _encode(self, blocks: Blocks, slices: Mapping[str, Sequence[Slice]]) -> _Encoded:
         shapes, kinds = np.unique(blocks.extents, axis=0, return_inverse=True)
         phase, arrays = self._phase, self._arrays
         variants = [
-            Block(phase, arrays, shape, self._views, self._excess, self._drawn)
+            Block(phase, arrays, shape, self._views, self._excess, self._drawn, slices)
             for shape in (blocks.shape(arrays.frame.shape, own) for own in shapes.tolist())
         ]
         targets = [call.target for variant in variants for call in variant.calls]
