@@ -36,7 +36,7 @@ def kernels(declaration: Declaration, op: Op, language: str) -> str:
     if declaration.leaves_frame:
         raise ProjectError(
             f"{declaration.name} runs several steps, not one kernel each way. Its kernels are "
-            "in its generated module, or in that of its cell."
+            "in its generated module."
         )
     size, row = cases.sizes_for(op, [2**16], [1024], "contiguous")[0]
     try:

@@ -49,6 +49,7 @@ def with_fixed_inputs(
         subscripts={new[node]: name for node, name in variant.subscripts.items()},
         domain=tuple(new[node] for node in variant.domain),
         updates=updates,
+        steps=(),
         shapes=tuple((numbered(a), numbered(b), renumbered(c), d) for a, b, c, d in variant.shapes),
         spans={name: renumbered(span) for name, span in variant.spans.items()},
     )

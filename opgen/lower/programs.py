@@ -211,9 +211,7 @@ class Lowering:
         def with_steps(node: Node) -> Node:
             if not is_scan(node):
                 return node
-            steps = tuple(lowered(node.attr.steps, node.attr.is_linear, 0))
-            loop = node.attr._replace(steps=steps)
-            return make("reduce", node.args, loop, varies=node.varies, collapsed=node.collapsed)
+            return _with_steps(node, lowered(node.attr.steps, node.attr.is_linear, 0))
 
         def lowered(terms: Sequence[Node], as_written: bool, order: int) -> list[Node]:
             if self._rewrites and not as_written:
@@ -283,7 +281,8 @@ class Lowering:
 
     def _uses(self) -> dict[Node, Node]:
         """When each written node counts, for those that can be checked before any recurrence."""
-        roots = values_only([*self._variant.outputs, *self._variant.updates.values()])
+        variant = self._variant
+        roots = values_only([*(variant.steps or variant.outputs), *variant.updates.values()])
         looped: set[Node] = set()
         for node in topological(roots):
             if node.op == "previous" or (node.op != "scan" and not looped.isdisjoint(node.args)):
@@ -296,14 +295,20 @@ class Lowering:
             if node.op in checked and looped.isdisjoint(node.args[checked[node.op]])
         }
 
+    def _as_written(self, terms: Sequence[Node]) -> list[Node]:
+        def with_steps(node: Node) -> Node:
+            return _with_steps(node, self._as_written(node.attr.steps)) if is_scan(node) else node
+
+        return self._expander.expand(rewrite(values_only(terms), with_steps))
+
     def _requirements(self) -> tuple[tuple[str, Lowered], ...]:
         required, uses = values_only(self._variant.required), self._uses()
         found = []
         for node in (node for node in required if node in uses and node.op == "where"):
             broken = self._framer.convert(where(uses[node] & ~node.args[0], 1, 0))
-            (term,) = self._expander.expand([as_float(broken)])
+            (term,) = self._as_written([as_float(broken)])
             output = Value("broken", term, term.collapsed, Like("", ALL_AXES))
-            found.append((formula(node.args[0]), Lowered((output,))))
+            found.append((formula(_with_states_named(node.args[0])), Lowered((output,))))
         return tuple(found)
 
     def _index_checks(self) -> tuple[IndexCheck, ...]:
@@ -322,7 +327,7 @@ class Lowering:
     def _index_check(self, index: Node, axis: Axis, over: Axes, used: Node, of: str) -> IndexCheck:
         index, axes = self._framer.convert(index), frozenset([axis])
         bad = self._framer.convert(used) & ~on_axis(index, axes, over)
-        terms = self._expander.expand(values_only([index, bad]))
+        terms = self._as_written([index, bad])
         outputs = (
             Value(name, term, NO_AXES, Like("", NO_AXES))
             for name, term in zip(["index", "bad"], terms, strict=True)
@@ -333,6 +338,17 @@ class Lowering:
         return IndexCheck(axes, over, Lowered(tuple(outputs)), source, of)
 
 
+def _with_states_named(root: Node) -> Node:
+    """A scan's state before each step goes by the name of its first value."""
+    delays = (n for n in topological([root]) if n.op == "reduce" and n.attr.how == "delay")
+    return substitute([root], {node: node.args[1] for node in delays})[0]
+
+
+def _with_steps(scan: Node, steps: Sequence[Node]) -> Node:
+    loop = scan.attr._replace(steps=tuple(steps))
+    return make("reduce", scan.args, loop, varies=scan.varies, collapsed=scan.collapsed)
+
+
 def _fenced(terms: Sequence[Node]) -> list[Node]:
     def in_steps(node: Node) -> Node:
         if not is_scan(node):
@@ -340,8 +356,7 @@ def _fenced(terms: Sequence[Node]) -> list[Node]:
         # A state that another follows from is computed once, or the two would drift apart.
         read = {arg for part in topological(node.attr.steps) for arg in part.args}
         shared = {step for step in node.attr.steps if step in read and step.op in PRIMITIVES}
-        loop = node.attr._replace(steps=tuple(_fenced(with_fences(node.attr.steps, shared))))
-        return make("reduce", node.args, loop, varies=node.varies, collapsed=node.collapsed)
+        return _with_steps(node, _fenced(with_fences(node.attr.steps, shared)))
 
     terms = with_fences(terms, set(narrow_values(topological(terms))))
     return fenced(with_sums_shared(rewrite(terms, in_steps)))

@@ -142,6 +142,8 @@ class Variant:
     """In an op with subscripts, each output's own axes in order. `keepdims` keeps no others."""
     subscripts: Mapping[Node, str] = field(default_factory=dict)
     """The loads whose indices a call checks, each with what the spec calls its table."""
+    steps: tuple[Node, ...] = ()
+    """The outputs of a scan's cell at every step, in which a call checks what it must."""
     shapes: tuple[Any, ...] = ()
     """Each output's `OutputShape`, where `opgen.unfold` knows it better than the graph shows."""
     spans: Mapping[str, Any] = field(default_factory=dict)

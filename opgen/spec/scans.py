@@ -152,10 +152,10 @@ def _declare_arguments(op: WrittenOp, scan: Scan) -> None:
     for role, items in (("input", op.inputs), ("param", op.params), ("draw", cell.draws)):
         for item in items:
             declare(item.name, role)
-    dtypes = {output.name: output.dtype for output in cell.outputs if not scan.layers}
+    own = {output.name: output for output in cell.outputs if not scan.layers}
     sources = [*(following for _, following in scan.carry), *scan.emit]
     for name, source in zip(outputs, sources, strict=True):
-        op.outputs.append(Output(declare(name, "output"), dtypes.get(source)))
+        op.outputs.append(replace(own.get(source, Output("")), name=declare(name, "output")))
         op.results[name] = Formula("", None)
 
 

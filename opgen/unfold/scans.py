@@ -13,7 +13,7 @@ from opgen.graph.indexing import Time
 from opgen.graph.node import Node, array, make
 from opgen.graph.walk import topological, with_axes
 from opgen.runtime.record import TIME
-from opgen.spec.declaration import ELLIPSIS, Declaration, Output, Scan, Variant
+from opgen.spec.declaration import ELLIPSIS, Declaration, Scan, Variant
 from opgen.unfold import layers, lists
 from opgen.unfold.products import cotangent
 
@@ -27,7 +27,7 @@ def outline(op: Declaration, cell: Declaration) -> Declaration:
         cell,
         name=op.name,
         source=op.source,
-        outputs=tuple(Output(output.name, output.dtype) for output in op.outputs),
+        outputs=op.outputs,
         frame=(TIME, *(cell.frame or [ELLIPSIS])),
         new_axes={TIME: "", **cell.new_axes},
         derived=cell.derived + _renamed_states(cell, op.scan),
@@ -100,12 +100,15 @@ class _Timing:
         whole = indexing.scan([*before.values(), *steps, *initial], _TIME)
         parts = [indexing.part(whole, number) for number in range(len(initial))]
         pairs = list(zip(parts, initial, strict=True))
-        earlier = (delay(part, first, _TIME, part.collapsed) for part, first in pairs)
+        delayed = (delay(part, first, _TIME, part.collapsed) for part, first in pairs)
+        earlier = dict(zip(before, delayed, strict=True))
         known = {
             self._outputs[i]: part for i, part in zip(self._carry.values(), parts, strict=True)
         }
-        outside = self._with_states(dict(zip(before, earlier, strict=True)), known)
+        outside = self._with_states(earlier, known)
+        again = self._with_states(earlier)
         found = lists.mapped(self._variant, outside.get)
+        checked = lists.mapped(self._variant, again.get)
         last = [at_end(part, first, _TIME, part.collapsed) for part, first in pairs]
         shapes = [self._shape(index, _TIME.axes) for index in self._carry.values()]
         return replace(
@@ -113,6 +116,9 @@ class _Timing:
             leaves={**found.leaves, **dict(zip(before, initial, strict=True))},
             outputs=(*last, *(outside[self._outputs[index]] for index in self._emit)),
             axes={},
+            steps=checked.outputs,
+            required=checked.required,
+            subscripts=checked.subscripts,
             shapes=(*shapes, *(self._shape(index, NO_AXES) for index in self._emit)),
             spans={
                 f"of {state}": shape.span | {(WHOLE_FRAME, shape.narrowed | lacking[state])}

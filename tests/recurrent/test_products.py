@@ -141,3 +141,21 @@ def test_arrays_that_never_meet_need_not_broadcast(make_op):
     x, v, w = normal((3, 2), (4, 2), (2, 5))
     for found, expected in zip(op(x, v, w), (x @ w, v @ w), strict=True):
         assert_allclose(found, expected)
+
+
+def test_a_scan_checks_its_states_and_casts_what_it_emits():
+    scan = opgen.compile(
+        """
+        cell:
+          inputs: [h, x]
+          outputs:
+            n: require(h > 0, h + sigmoid(x) - 1)
+            above: {formula: h > 1, dtype: bool}
+        scan:
+          scan: {cell: cell, over: x, carry: {h: n}, emit: above}
+        """
+    ).scan
+    last, above = scan(1.25, np.zeros((3, 1)))
+    assert (last.tolist(), above.dtype, above.tolist()) == ([-0.25], bool, [[1], [0], [0]])
+    with pytest.raises(ValueError, match="every entry must satisfy h > 0"):
+        scan(1.25, np.zeros((4, 1)))
