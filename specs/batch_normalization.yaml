@@ -25,7 +25,9 @@ batch_normalization:
     known_mean: m if running_mean is None else running_mean
     known_var: v if running_var is None else running_var
   outputs:
-    y: gamma * (x - m) / sqrt(v + eps) + beta
+    y:
+      formula: gamma * (x - m) / sqrt(v + eps) + beta
+      dtype: x
   inference:
     y: gamma * (x - known_mean) / sqrt(known_var + eps) + beta
   updates:
@@ -50,7 +52,9 @@ fixed_batch_normalization:
     feature: aligned(gamma, 1) if axis is None else others(axis)
   domain: var >= 0
   outputs:
-    y: gamma * (x - mean) / sqrt(var + eps) + beta
+    y:
+      formula: gamma * (x - mean) / sqrt(var + eps) + beta
+      dtype: x
   examples:
     - {x: [[1], [5]], gamma: [2], beta: [1], mean: [3], var: [4], eps: 0, y: [[-1], [3]]}
 
@@ -85,7 +89,9 @@ batch_renormalization:
     next_mean: decay * running_mean + (1 - decay) * m
     next_var: decay * running_var + (1 - decay) * v * n / maximum(n - 1, 1)
   outputs:
-    y: gamma * ((x - m) / s * r + d) + beta
+    y:
+      formula: gamma * ((x - m) / s * r + d) + beta
+      dtype: x
   inference:
     y: gamma * (x - running_mean) / running_s + beta
   updates:
@@ -110,7 +116,9 @@ fixed_batch_renormalization:
     feature: aligned(gamma, 1)
   domain: var >= 0
   outputs:
-    y: gamma * (x - mean) / sqrt(var + eps) + beta
+    y:
+      formula: gamma * (x - mean) / sqrt(var + eps) + beta
+      dtype: x
   examples:
     - {x: [[1], [5]], gamma: [2], beta: [1], mean: [3], var: [4], eps: 0, y: [[-1], [3]]}
 
@@ -127,7 +135,9 @@ group_normalization:
   signature: [x, groups, gamma, beta, eps]
   lengths: {group: groups}
   outputs:
-    y: gamma * (x - mean(x, (member, ...))) / sqrt(var(x, (member, ...)) + eps) + beta
+    y:
+      formula: gamma * (x - mean(x, (member, ...))) / sqrt(var(x, (member, ...)) + eps) + beta
+      dtype: x
   examples:
     - {x: [[1, 3, 0, 8]], groups: 2, gamma: [1, 2, 3, 4], beta: [0, 0, 1, 1], eps: 0,
        y: [[-1, 2, -2, 5]]}

@@ -10,7 +10,9 @@ layer_normalization:
   params:
     eps: {default: 1e-5, range: eps >= 0}
   outputs:
-    y: gamma * (x - mean(x, channel)) / sqrt(var(x, channel) + eps) + beta
+    y:
+      formula: gamma * (x - mean(x, channel)) / sqrt(var(x, channel) + eps) + beta
+      dtype: x
   examples: [{x: [[1, 3]], gamma: [1, 2], beta: [0, 1], y: [[-0.999995, 2.99999]]}]
 
 rms_norm:
@@ -22,7 +24,9 @@ rms_norm:
   params:
     eps: {default: 1e-6, range: eps >= 0}
   outputs:
-    y: x / sqrt(mean(x**2, channel) + eps) * weight
+    y:
+      formula: x / sqrt(mean(x**2, channel) + eps) * weight
+      dtype: x
   examples: [{x: [[1, 7]], weight: [1, 2], y: [[0.199999996, 2.79999994]]}]
 
 add_rms_norm:
@@ -35,8 +39,10 @@ add_rms_norm:
   params:
     eps: {default: 1e-6, range: eps >= 0}
   outputs:
-    y: rms_norm(x + residual, weight, eps)
-    total: x + residual
+    y:
+      formula: rms_norm(x + residual, weight, eps)
+      dtype: x
+    total: {formula: x + residual, dtype: residual}
   examples: [{x: [[1, 3]], residual: [[0, 4]], weight: [1, 2], y: [[0.199999996, 2.79999994]]}]
 
 normalize:
