@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
+import os
 import sys
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -13,31 +16,50 @@ from opgen.runtime.streams import seed
 
 if TYPE_CHECKING:
     from opgen.autodiff.transforms import grad, value_and_grad, vjp
+    from opgen.python.function import op
+    from opgen.python.symbolic import from_sympy
 else:
+    _MODULES = dict.fromkeys(["grad", "value_and_grad", "vjp"], "autodiff.transforms")
+    _MODULES |= {"op": "python.function", "from_sympy": "python.symbolic"}
 
     def __getattr__(name: str) -> Any:
-        # On first use, so that importing an op does not load the tape.
-        if name not in ("grad", "value_and_grad", "vjp"):
+        # On first use, so that importing an op loads neither the tape nor the tracer.
+        if name not in _MODULES:
             raise AttributeError(f"module 'opgen' has no attribute {name!r}")
-        from opgen.autodiff import transforms
-
-        return globals().setdefault(name, getattr(transforms, name))
+        module = importlib.import_module(f"opgen.{_MODULES[name]}")
+        return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
 
 
 __version__ = "0.1.0"
-__all__ = ["SpecError", "compile", "config", "grad", "seed", "value_and_grad", "vjp"]
+__all__ = [
+    "SpecError",
+    "compile",
+    "config",
+    "from_sympy",
+    "grad",
+    "op",
+    "seed",
+    "value_and_grad",
+    "vjp",
+]
 
 sys.meta_path.append(outdated.Finder)
 wiring.register()
 
 
-def compile(spec: str) -> SimpleNamespace:
-    """Compile the ops in the YAML text `spec`, with no files. They are attributes of the result."""
-    from opgen.compiler import compile_text
+def compile(spec: str | Mapping[str, Any] | os.PathLike[str]) -> SimpleNamespace:
+    """Compile the ops of YAML text, a dict or a `Path`. They are attributes of the result."""
+    from opgen.compiler import compile_all
+    from opgen.python.dicts import as_yaml
+    from opgen.spec import load_files, load_text
 
-    if not isinstance(spec, str):
-        raise TypeError(f"opgen.compile takes YAML text, not {type(spec).__name__}")
-    return compile_text(spec)
+    if isinstance(spec, os.PathLike):
+        return compile_all(load_files([spec]))
+    if not isinstance(spec, str | Mapping):
+        raise TypeError(
+            f"opgen.compile takes YAML text, a dict or a Path, not {type(spec).__name__}"
+        )
+    return compile_all(load_text(spec if isinstance(spec, str) else as_yaml(spec)))

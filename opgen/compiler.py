@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import types
 import warnings
 from collections.abc import Mapping, Sequence
@@ -105,14 +106,35 @@ def load_op(declaration: Declaration, stabilizer: Stabilizer | None = None) -> O
 
 
 def compile_text(text: str) -> types.SimpleNamespace:
+    return compile_all(load_text(text))
+
+
+def compile_all(declarations: Sequence[Declaration]) -> types.SimpleNamespace:
     stabilizer = Stabilizer()
-    ops = {}
-    for declaration in load_text(text):
-        compiled = compile_op(declaration, stabilizer)
-        for warning in compiled.warnings:
-            warnings.warn(warning, AccuracyWarning, stacklevel=3)
-        ops[declaration.name] = run_module(declaration.name, compiled.source)
+    ops = {op.name: run_module(op.name, _with_warnings(op, stabilizer)) for op in declarations}
     return types.SimpleNamespace(**ops)
+
+
+def source_of(text: str) -> str:
+    """The module of a spec's only op."""
+    return _with_warnings(load_text(text)[0], Stabilizer())
+
+
+def typeset(spec: str) -> str:
+    """LaTeX for the first op of a spec."""
+    from opgen.backends import notebook
+
+    return notebook.typeset(load_text(spec)[0])
+
+
+def _with_warnings(declaration: Declaration, stabilizer: Stabilizer) -> str:
+    compiled = compile_op(declaration, stabilizer)
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "opgen":
+        frame, level = frame.f_back, level + 1
+    for warning in compiled.warnings:
+        warnings.warn(warning, AccuracyWarning, stacklevel=level)
+    return compiled.source
 
 
 def resized_source(op: record.Record, count: int) -> str:

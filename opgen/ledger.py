@@ -126,7 +126,16 @@ def _specs_digest(project: Project) -> str:
     files = project.spec_files()
     places = [os.path.relpath(file.resolve(), project.tests.resolve()) for file in files]
     files += specs_under(folder_of("opgen.specs"))
-    return stamps.checksum(repr([places, *(file.read_bytes() for file in files)]))
+    return stamps.checksum(repr([places, *map(_content, files)]))
+
+
+def _content(file: Path) -> bytes | str:
+    if file.suffix != ".py":
+        return file.read_bytes()
+    # What it imports may have changed.
+    from opgen.python.files import specs_in
+
+    return specs_in(file, file.read_bytes())
 
 
 def _key(declaration: Declaration) -> str:

@@ -15,7 +15,7 @@ from opgen.project import Project, find_project
 def build(
     specs: Annotated[
         list[Path] | None,
-        typer.Argument(help="Spec files, or folders of them.", show_default="specs"),
+        typer.Argument(help="Spec files, folders of them, or .py files.", show_default="specs"),
     ] = None,
     output: Annotated[
         Path | None,

@@ -24,7 +24,8 @@ def show(
     ] = None,
 ) -> None:
     """Print an op's formula, its derived gradients and what backward keeps, or its source."""
-    from opgen.cli import listings, mathematics
+    from opgen.backends import mathematics
+    from opgen.cli import listings
     from opgen.cli.project import find_ops
 
     (found,) = find_ops([name], specs)

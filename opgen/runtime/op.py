@@ -39,6 +39,14 @@ class Op:
             if (method := vars(type(self)).get(name)) is not None:
                 method.__qualname__ = f"{record.name}.{name}".removesuffix(".__call__")
 
+    @property
+    def spec(self) -> str:
+        """YAML that builds to this op."""
+        return self.record.spec
+
+    def _repr_latex_(self) -> str:
+        return hooks.compiler().typeset(self.spec)
+
     def module(self, **arguments: Any) -> Any:
         """A `torch.nn.Module` that calls the op with these keywords, and follows `.eval()`.
 

@@ -59,6 +59,10 @@ def _read(path: str) -> str:
         raise Problem(Position(path, 1, 1), f"cannot read the file: {error.strerror}") from None
     if len(data) > limits.FILE_BYTES:
         raise yaml_text.too_large(path)
+    if path.endswith(".py"):
+        from opgen.python.files import specs_in
+
+        return specs_in(path, data)
     return yaml_text.decode(data, path)
 
 

@@ -4,7 +4,8 @@ import pytest
 import sympy
 
 import opgen
-from opgen.cli import COMMANDS, listings, mathematics
+from opgen.backends import mathematics
+from opgen.cli import COMMANDS, listings
 from opgen.cli.project import load_ops
 from opgen.compiler import load_op
 from opgen.spec import load_text

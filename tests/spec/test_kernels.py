@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, log_softmax, logsumexp, softmax
 
 import opgen
-from opgen.cli.mathematics import describe
+from opgen.backends.mathematics import describe
 from opgen.compiler import load_op
 from opgen.spec import load_files
 

@@ -65,7 +65,7 @@ def describe(declaration: Declaration, op: Op) -> str:
     else:
         when = declaration.variants[0].when
         setting = ", ".join(f"{k}={v}" for k, v in when.items() if k != TRAIN)
-        sections[f"Gradients{f', for {setting}' if setting else ''}"] = _gradients(declaration)
+        sections[f"Gradients{f', for {setting}' if setting else ''}"] = gradients(declaration)
         sections["Backward keeps"] = _kept(declaration, op)
     return "\n\n".join(
         "\n".join([title, *(f"  {_one_line(line)}" for line in lines if line)])
@@ -81,7 +81,7 @@ def _signature(declaration: Declaration) -> str:
     return f"{declaration.call_text} -> {', '.join(declaration.shown_outputs.values()) or None}"
 
 
-def _gradients(declaration: Declaration) -> list[str]:
+def gradients(declaration: Declaration) -> list[str]:
     """Partial derivatives if the op is elementwise, and else what its pullback computes."""
     variant = declaration.variants[0]
     function = function_of(declaration, variant, Framer(declaration, variant), variant.outputs)
