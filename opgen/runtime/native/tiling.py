@@ -94,7 +94,8 @@ def tile(launch: Launch) -> Tiling:
         # A square tile uses whole cache lines of an operand that lies the other way round.
         longest = 2 * BLOCK if any(crossing) else _RUN * BLOCK if reduces else size
         tile_reduced = _cut(reduced[-1], longest)
-        most_lines = _RUN if any(write.summed for write in launch.writes) and not flat else size
+        stacks = any(write.summed and not write.per_row for write in launch.writes)
+        most_lines = _RUN if stacks and not flat else size
         together = size // tile_reduced if any(crossing) else size // max(reduced[-1], 1)
         tile_kept = max(1, min(kept[-1], together, most_lines))
         if flat:
