@@ -92,7 +92,8 @@ class RetryingExecutor(Executor):
         job = _Job(program, tuple(arrays), wanted, unrounded)
         key = (id(program), *job[1:], layouts.key((*arrays.values(), *outs)))
         if (runner := self._runners.get(key)) is None:
-            make = self._on_device if self.on_device else self._derived if path else self._forward
+            on_host = self._derived if path else self._forward
+            make = on_host if self._xp is np else self._on_device
             runner = remember(self._runners, key, make(job, arrays, outs))
         return runner
 
