@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from opgen import output, stamps
 from opgen.ledger import Built, Ledger
-from opgen.project import Project
+from opgen.project import Project, ProjectError
 
 Progress = Callable[[str, int, int], None]
 """Told each op's name as it is compiled, with how many are done and how many there are to do."""
@@ -26,6 +26,8 @@ class Outcome(NamedTuple):
     compiled: list[str]
     warnings: list[str]
     changes: output.Changes
+    has_new_runtime: bool = False
+    """Whether that of a standalone package was out of date."""
 
 
 def build(
@@ -39,6 +41,17 @@ def build(
 
     `warn` is told of each file that was edited by hand, before it is replaced.
     """
+    outcome = _build_ops(project, check, progress, warn)
+    if not project.standalone and not project.was_standalone:
+        return outcome
+    from opgen import standalone
+
+    return outcome._replace(has_new_runtime=standalone.sync(project, check))
+
+
+def _build_ops(
+    project: Project, check: bool, progress: Progress | None, warn: Callable[[str], None]
+) -> Outcome:
     ledger = Ledger(project)
     if (built := ledger.recall_all()) is not None and output.has_only(project, built):
         return Outcome(sorted(built), [], _warnings(built), output.Changes())
@@ -70,6 +83,8 @@ def build(
     def lay_out() -> dict[Path, str]:
         nonlocal others, files
         others = origins.built_elsewhere(project, names)
+        if others and project.standalone != project.was_standalone:
+            raise ProjectError("To change --standalone, build all the package's spec files.")
         old = stamps.read(project.output / stamps.LOCK) if others else None
         lock = merge_locks([old.text if old else "", *(built[name].lock for name in names)])
         files = emit.package_files(project, built, lock, others)

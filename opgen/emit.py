@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from opgen import stamps
+from opgen import stamps, standalone
 from opgen.backends.module import template, variable_of
 from opgen.compiler import compile_op
 from opgen.errors import SpecError
@@ -47,6 +47,8 @@ def op_files(
     stabilizer = Stabilizer(lock)
     source, warnings, findings = compile_op(declaration, stabilizer)
     module, _, extra = source.partition(PAGE_BREAK)
+    if project.standalone:
+        module, extra = map(standalone.relative, (module, extra))
     tests = render_tests(
         declaration, project.package, project.import_root, findings, origins[declaration.name]
     )
@@ -74,6 +76,8 @@ def package_files(
     init = template("package.py.jinja").render(
         interface=INTERFACE, ops=[(name, variable_of(name)) for name in names], exports=exports
     )
+    if project.standalone:
+        init = standalone.relative(init)
     paths = [path for name in others for path in (project.extra_of(name), *project.files_of(name))]
     kept = {path: found.text for path in paths if (found := stamps.read(path))}
     texts = [text for name in sorted(built) for text in built[name].texts]

@@ -50,7 +50,8 @@ class Ledger:
         self._project = project
         self._path = project.output / "__pycache__" / "opgen-ledger.json"
         tools = [fingerprint(), sys.version, *map(importlib.metadata.version, _LIBRARIES)]
-        self._settings = repr((tools, project.package, project.import_root, project.exports))
+        layout = project.package, project.import_root, project.exports, project.standalone
+        self._settings = repr((tools, *layout))
         self._specs = _specs_digest(project)
         lock = stamps.read(project.output / stamps.LOCK)
         self.lock = lock.text if lock else ""

@@ -7,7 +7,7 @@ import os
 import sys
 import tomllib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ _DEFAULTS: dict[str, Any] = {
     "package": "",
     "exports": [],
 }
+RUNTIME = "_opgen"
+"""The folder in which a standalone package has its runtime."""
 _LISTS = ("specs", "exports")
 _SPEC_SUFFIXES = (".yaml", ".yml")
 _TAKEN_PACKAGES = sys.stdlib_module_names | {"numpy", "opgen", "pytest"}
@@ -44,6 +46,11 @@ class Project:
     """Hand-written functions, as `module.name`, that the package offers beside its ops."""
     usual_specs: tuple[Path, ...] = ()
     """What `specs` are when a build names none."""
+    standalone: bool = False
+
+    @property
+    def was_standalone(self) -> bool:
+        return stamps.read(self.output / RUNTIME / "__init__.py") is not None
 
     @property
     def import_root(self) -> str | None:
@@ -91,9 +98,15 @@ def specs_under(folder: Path) -> list[Path]:
 
 
 def find_project(
-    specs: Sequence[Path] = (), output: Path | None = None, tests: Path | None = None
+    specs: Sequence[Path] = (),
+    output: Path | None = None,
+    tests: Path | None = None,
+    standalone: bool | None = None,
 ) -> Project:
-    """The project of the current folder. Arguments override `[tool.opgen]` and the defaults."""
+    """The project of the current folder. Arguments override `[tool.opgen]` and the defaults.
+
+    A package stays standalone until `standalone` is False.
+    """
     root, table = _find_settings()
     settings = _DEFAULTS | table
     own_output, own_tests = root / settings["output"], root / settings["tests"]
@@ -111,7 +124,7 @@ def find_project(
     for name in exports:
         if "." not in name or not _is_import_name(name):
             raise ProjectError(f"`{name}` in [tool.opgen] exports must have the form module.name")
-    return Project(
+    project = Project(
         specs=tuple(specs) or tuple(root / name for name in named),
         output=output,
         tests=tests,
@@ -120,6 +133,7 @@ def find_project(
         exports=tuple(exports) if is_own else (),
         usual_specs=tuple(root / name for name in named) if is_own or not specs else (),
     )
+    return replace(project, standalone=project.was_standalone if standalone is None else standalone)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,7 +67,7 @@ def find_ops(
         if name not in own and name not in shipped:
             advice = did_you_mean(name, [*shipped, *own])
             raise ProjectError(f"There is no op named `{name}`. {advice}".strip())
-    ledger = Ledger(project) if own else None
+    ledger = Ledger(replace(project, standalone=False)) if own else None
     return [
         FoundOp(own[name], _own_source(own[name], ledger), _is_shipped(own[name]))
         if ledger and name in own

@@ -51,13 +51,17 @@ def wheel(
     ] = None,
 ) -> None:
     """Pack a generated package with its native kernels, so that it needs no C compiler."""
+    from opgen import standalone
     from opgen.wheel import Distribution, build_wheel
 
     project = find_project(output=folder)
-    distribution = Distribution.checked(package or project.package, name, version, requires or [])
+    distribution = Distribution.checked(
+        package or project.package, name, version, requires or [], project.standalone
+    )
     if folder is None and opgen.build.build(project, check=True).changes:
         raise ProjectError(f"{project.output} is missing or stale: run `opgen build` first.")
-    if stamps.needs_another_interface(project.output / "__init__.py"):
+    has_other_runtime = project.standalone and standalone.sync(project, check=True)
+    if has_other_runtime or stamps.needs_another_interface(project.output / "__init__.py"):
         raise ProjectError(f"{project.output} is for another opgen: run `opgen build` first.")
     with progress_display("compiled for") as progress:
         path = build_wheel(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from opgen.runtime.folders import own_module
 from opgen.runtime.planner import Launch
 
 Run = Callable[..., tuple[Any, ...]]
@@ -66,7 +66,7 @@ def backend_names() -> list[str]:
 def load(name: str, *, fully: bool = True) -> Engine:
     """Unless `fully`, an engine may put off compiling its own parts until its first launch."""
     if name not in _engines:
-        _engines.setdefault(name, importlib.import_module(_MODULES[name]).load())
+        _engines.setdefault(name, own_module(_MODULES[name]).load())
     if check := getattr(_engines[name], "check", None):
         check(fully=fully)
     return _engines[name]

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import importlib
 from pathlib import Path
+from types import ModuleType
+
+ROOT = __name__.removesuffix(".runtime.folders")
+"""`opgen`, or the name of a standalone package's copy of it."""
+
+
+def own_module(name: str) -> ModuleType:
+    return importlib.import_module(ROOT + name.removeprefix("opgen"))
 
 
 def folder_of(package: str) -> Path:
-    return Path(importlib.import_module(package).__path__[0])
+    return Path(own_module(package).__path__[0])

@@ -1,11 +1,12 @@
-"""Scalar special functions under SciPy's names, for machines without SciPy."""
+"""Scalar special functions under SciPy's names, for machines without SciPy.
+
+A standalone package may have no mpmath either, so only those that need it import it.
+"""
 
 from __future__ import annotations
 
 import math
 from math import erf, erfc
-
-import mpmath
 
 __all__ = ["digamma", "erf", "erfc", "erfcinv", "erfcx", "erfinv", "gamma", "gammaln"]
 
@@ -15,6 +16,8 @@ def erfcx(x: float) -> float:
         return 1 / math.sqrt(math.pi) / x
     if x < -30:
         return math.inf
+    import mpmath
+
     with mpmath.workprec(200):
         return float(mpmath.exp(mpmath.mpf(x) ** 2) * mpmath.erfc(x))
 
@@ -38,6 +41,8 @@ def gammaln(x: float) -> float:
 def digamma(x: float) -> float:
     if x <= 0 and not x % 1 > 0:
         return -math.copysign(math.inf, x) if x == 0 else math.nan
+    import mpmath
+
     with mpmath.workprec(100):
         return float(mpmath.psi(0, x))
 
@@ -45,6 +50,8 @@ def digamma(x: float) -> float:
 def erfinv(x: float) -> float:
     if not abs(x) < 0.5:
         return math.copysign(erfcinv(1 - abs(x)), x)
+    import mpmath
+
     with mpmath.workprec(100):
         return float(mpmath.erfinv(x)) if abs(x) > 1e-9 else x * 0.886226925452758
 
@@ -54,6 +61,8 @@ def erfcinv(x: float) -> float:
         return math.inf if x == 0 else -math.inf if x == 2 else math.nan
     if x > 0.5:
         return erfinv(1 - x)
+    import mpmath
+
     with mpmath.workprec(100):
         start = math.sqrt(-math.log(x))
         return float(mpmath.findroot(lambda y: mpmath.log(mpmath.erfc(y) / x), start))

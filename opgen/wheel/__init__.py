@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from opgen import __version__, stamps
-from opgen.project import ProjectError
+from opgen.project import RUNTIME, ProjectError
 from opgen.runtime.engines import BackendUnavailable, CompileError
 from opgen.runtime.native import cache, packs
 from opgen.runtime.native.batches import compile_all
@@ -89,6 +89,8 @@ def _copy_modules(package: Path, target: Path) -> None:
     for path in package.iterdir():
         if path.suffix in (".py", ".pyi") and path.is_file():
             shutil.copyfile(path, target / path.name)
+        elif path.name == RUNTIME:
+            shutil.copytree(path, target / RUNTIME, ignore=shutil.ignore_patterns("__pycache__"))
         elif (path / "__init__.py").is_file():
             _copy_modules(path, target / path.name)
 

@@ -30,7 +30,12 @@ class Distribution(NamedTuple):
 
     @classmethod
     def checked(
-        cls, package: str, name: str | None, version: str, requires: list[str]
+        cls,
+        package: str,
+        name: str | None,
+        version: str,
+        requires: list[str],
+        standalone: bool = False,
     ) -> Distribution:
         # Inside another's package, the wheel would write over that one's files.
         for part in (package, package.partition(".")[0]):
@@ -50,8 +55,9 @@ class Distribution(NamedTuple):
             raise ProjectError(f"`{version}` is not a version, such as 1.2.0 or 2.0rc1.") from None
         except InvalidRequirement as error:
             raise ProjectError(f"--requires takes a requirement as pip does: {error}") from None
-        if not any(canonicalize_name(each.name) == "opgen" for each in requirements):
-            requirements.insert(0, Requirement(f"opgen>={opgen.__version__}"))
+        needed = Requirement("numpy>=2.0" if standalone else f"opgen>={opgen.__version__}")
+        if not any(canonicalize_name(each.name) == needed.name for each in requirements):
+            requirements.insert(0, needed)
         return cls(package, name, version, tuple(map(str, requirements)))
 
 

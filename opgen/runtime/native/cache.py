@@ -69,7 +69,7 @@ def keep(produced: Path, names: Sequence[str]) -> Path | None:
     return first
 
 
-def cached_file(key_parts: Sequence[str], suffix: str, produce: Callable[[Path], None]) -> Path:
+def cached_file(key_parts: Sequence[str], suffix: str, produce: Callable[[Path], object]) -> Path:
     """The file for this key; `produce` writes it to the path that it is given if it is missing."""
     name = digest(key_parts) + suffix
     if path := find(name):

@@ -10,7 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from opgen.runtime.fingerprint import digest
+from opgen.runtime.fingerprint import digest, digest_of_bytes
+from opgen.runtime.folders import ROOT
+from opgen.runtime.native import cache
 
 _LOOP = """
 #include "kernel.h"
@@ -41,6 +43,11 @@ class Piece(NamedTuple):
     def load(self, path: Path) -> Any:
         """The address of a loop, the `CDLL` of a library, or the launcher's module."""
         if self.kind == "launcher":
+            if ROOT != "opgen":  # It keeps state, so each copy of the runtime needs its own file.
+                content = path.read_bytes()
+                path = cache.cached_file(
+                    [ROOT, digest_of_bytes(content)], ".so", lambda new: new.write_bytes(content)
+                )
             loader = importlib.machinery.ExtensionFileLoader("opgen_launcher", str(path))
             spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=str(path))
             module = importlib.util.module_from_spec(spec)
