@@ -192,7 +192,8 @@ class Work:
             return self._kernel(program, step, stores, read)
         rows, reads = self._scene.rows(step, program), list(map(read, step.reads))
         if step.how == "scan":
-            return self._scan(step, rows, reads)
+            # Scans may share a record, but its identity must tell their operations apart.
+            return self._scan(step, rows._replace(), reads)
         loop, axes = self._scene.loop(rows.over, self._time), self._scene.frame.resolve(rows.axes)
         if step.how in GUARDS:
             is_inner = program is not self._scene.program
