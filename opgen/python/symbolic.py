@@ -190,7 +190,7 @@ class _Writer:
     def _named(self, text: str) -> str:
         if len(text) < 12:
             return text
-        self._lets[name := self._namer.like(f"t{len(self._lets) + 1}")] = text
+        self._lets[name := self._namer.like(f"u{len(self._lets) + 1}")] = text
         return name
 
     def _formula(self, node: Any, share: bool = True) -> str:

@@ -26,6 +26,11 @@ class Refused(Exception):
 
     where: tuple[str, int] | None = None
 
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        if trace := active.get(None):
+            trace.refusals.append(self)
+
 
 class Axis:
     """Axes that meet become one, unless some value has both."""
@@ -126,6 +131,8 @@ class Trace:
         """The params whose values Python itself has looked at."""
         self.counted: dict[str, Value] = {}
         """The ints that arithmetic takes or gives, by term."""
+        self.refusals: list[Refused] = []
+        """A function that catches one would go on as it does not untraced."""
         self.is_repeatable = True
         self.where: tuple[str, int] | None = None
         self._present: dict[str, frozenset[Axis]] = {}

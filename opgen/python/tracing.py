@@ -71,6 +71,8 @@ def _traced(
         return lambda arrays: make([part(arrays) for part in parts])
 
     pack = packer(reader.run(call, inputs, params))
+    if trace.refusals:
+        raise trace.refusals[0]
     dtypes = [given.dtype for _, given, _ in trace.inputs.values() if given.kind == "float"]
     is_wide = "float64" in dtypes or any(given.kind == "int" for _, given in outputs)
     outputs[0] = with_exact_ints(outputs[0][0], 53 if is_wide else 24), outputs[0][1]

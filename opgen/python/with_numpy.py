@@ -133,6 +133,8 @@ class Array(NDArrayOperatorsMixin):
     def flatten(self) -> Any:
         return self.ravel().copy()
 
+    # So that code which asks `isinstance(x, np.ndarray)` takes the branch that it would untraced.
+    __class__ = property(lambda self: np.ndarray)  # type: ignore[assignment]
     T = property(transpose)
     mT = property(lambda self: self.swapaxes(-1, -2))
     __bool__ = __float__ = __int__ = __index__ = item = tolist = _refuse(NO_VALUES)

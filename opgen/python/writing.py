@@ -79,7 +79,7 @@ def write(
                 names[term] = term if axis.name == "..." else _axis_name(axis, namer)
                 lengths.extend([(names[term], spelt(axis.length))] if axis.length else [])
         elif term not in names:
-            names[term] = namer.first(_numbered("t"))
+            names[term] = namer.first(_numbered("u"))
         return names[term]
 
     def spelt(formula: str) -> str:

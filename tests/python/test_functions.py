@@ -43,6 +43,13 @@ def writes_through_a_view(x):
     return y
 
 
+def catches(x):
+    try:
+        return x * float(x.sum())  # here
+    except Exception:
+        return x
+
+
 def misfits(x):
     return x + x.T  # here
 
@@ -57,6 +64,7 @@ class Reversed(torch.autograd.Function):
     ("function", "convert", "message"),
     [
         *((branches, c, "where") for c in (np.asarray, torch.tensor, jax.numpy.asarray)),
+        *((catches, c, "where") for c in (np.asarray, torch.tensor)),
         *((masks, c, "where") for c in (np.asarray, torch.tensor)),
         *((sorts, c, "sort` cannot") for c in (np.asarray, torch.tensor)),
         *((changes_its_argument, c, "caller's") for c in (np.asarray, torch.tensor)),
@@ -83,6 +91,11 @@ def test_it_follows_what_the_function_reaches():
         np.testing.assert_array_equal(shifted(X), X + shift)
     noisy = opgen.op(lambda x: x + torch.rand(x.shape))
     assert not noisy(torch.tensor(X)).equal(noisy(torch.tensor(X)))
+
+
+def test_a_traced_array_is_an_ndarray():
+    op = opgen.op(lambda x: 2 * x if isinstance(x, np.ndarray) else x)
+    np.testing.assert_array_equal(op(X), 2 * X)
 
 
 def test_ints_too_large_for_the_floats_are_refused():
