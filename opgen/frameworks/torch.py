@@ -134,7 +134,8 @@ class _Torch(Adapter):
     def carried(self, op: Any, params: Values, like: Any) -> tuple[Values, dict[str, Any]]:
         signature, plain, carried = op.record.signature, [], {}
         # These ints shape arrays, and off the CPU a draw's parameters are constants of the graph.
-        kinds = ["float"] if signature.lengths or signature.lineups else ["float", "int"]
+        has_shapes = signature.lengths or signature.lineups is not None
+        kinds = ["float"] if has_shapes else ["float", "int"]
         kinds = kinds if like.is_cpu or not signature.draws else []
         for param, value in zip(signature.params, params, strict=True):
             if param.type in kinds and (tensor := _changing(param, value)) is not None:
