@@ -23,6 +23,21 @@ typedef struct visit {
 #define OG_EACH_STEP for (word n = v->start, end = v->end; n < end; n++)
 #define OG_ALONG(width) OG_INDEPENDENT for (word i = 0; i < (width); i++)
 
+/* For math functions, which are bound by latency. See OG_EACH_BLOCK for the byte operation. */
+#define OG_INTERLEAVED(width, ...)                                              \
+    {                                                                           \
+        unsigned char pace[OG_BLOCK] = {0};                                    \
+        word start = 0;                                                         \
+        for (; start + OG_BLOCK <= (width); start += OG_BLOCK)                \
+            OG_INDEPENDENT for (int j = 0; j < OG_BLOCK; j++) {                \
+                const word i = start + j;                                       \
+                __VA_ARGS__                                                     \
+                pace[j]++;                                                      \
+            }                                                                   \
+        __asm__ volatile("" : : "m"(pace));                                     \
+        OG_INDEPENDENT for (word i = start; i < (width); i++) { __VA_ARGS__ }   \
+    }
+
 #define OG_sum(total, term) ((total) + (term))
 #define OG_prod(total, term) ((total) * (term))
 #define OG_max(total, term) ((term) > (total) || (term) != (term) ? (term) : (total))

@@ -143,6 +143,8 @@ class Source:
                 target = entry(result, is_read=False)
                 adds = f"(v->adds ? {target} : 0) + " * (result in self._schedule.piecewise)
                 inside.append(f"{target} = {adds}{names[result]};")
+        if width != "1" and any(call.stage.calls for call in called):
+            return [*outside, f"OG_INTERLEAVED({width},", *inside, ")}"]
         return [*outside, f"OG_ALONG({width}) {{", *inside, "}}"]
 
     def _call(self, call: BodyCall, given: dict[Value, str], name: str) -> list[str]:

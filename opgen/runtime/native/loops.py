@@ -52,7 +52,9 @@ def is_double(launch: Launch, name: str) -> bool:
 
 
 def goes_by_blocks(tiling: Tiling, stage: Stage) -> bool:
-    return tiling.long_lines and not stage.per_row and len(stage.code) < _LONGEST_BLOCKED
+    """Across rows, the values of the rows make a long line too."""
+    is_along_line = not stage.per_row or (tiling.rows_across and bool(stage.calls))
+    return tiling.long_lines and is_along_line and len(stage.code) < _LONGEST_BLOCKED
 
 
 def instantiate(
