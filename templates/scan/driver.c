@@ -9,10 +9,6 @@ typedef struct {
     word array, offset, step, line, by_outer, by_line, by_column, by_slot, by_start;
 } buffer;
 
-/* In a gated product a 0 of the cotangent wins against inf and NaN. In a steep one, a 0 of the
- * other factor also wins against inf. */
-enum { PLAIN, GATED, STEEP };
-
 typedef struct {
     word buffer, is_transposed, packed, depth, width, guard;
 } fixed_matrix;
@@ -131,41 +127,7 @@ void og_tiles(const request *r) {
     finish_totals(r);
 }
 
-typedef int mask __attribute__((vector_size(VECTOR_BYTES)));
-
-#define ENTRY(m, row, column) (*(const T *)corner(m, row, column).data)
-
 static matrix in_rows(og_tile tile) { return (matrix){tile.data, tile.stride, ITEM}; }
-
-static int is_finite(og_tile tile, word rows, word width) {
-    vector zeros = {0}; /* x - x is 0 or NaN, and a NaN's bits survive an `or`. */
-    T zero = 0;
-    for (word row = 0; row < rows; row++) {
-        const T *entries = LINE(tile, row);
-        word i = 0;
-        for (; i + LANES <= width; i += LANES) {
-            const vector own = *(const vector *)(entries + i);
-            zeros = (vector)((mask)zeros | (mask)(own - own));
-        }
-        for (; i < width; i++) zero += entries[i] - entries[i];
-    }
-    for (word i = 0; i < LANES; i++) zero += zeros[i];
-    return zero == 0;
-}
-
-/* Entry by entry, for operands that are not all finite. */
-static void multiply_guarded(const product *p, word guard, int is_seed_left) {
-    for (word i = 0; i < p->height; i++)
-        for (word j = 0; j < p->width; j++) {
-            double sum = p->adds ? LINE(p->result, i)[j] : 0;
-            for (word k = 0; k < p->depth; k++) {
-                const T a = ENTRY(p->left, i, k), b = ENTRY(p->right, k, j);
-                const T seed = is_seed_left ? a : b, other = is_seed_left ? b : a;
-                if (seed != 0 && !(guard == STEEP && other == 0 && seed == seed)) sum += a * b;
-            }
-            LINE(p->result, i)[j] = sum;
-        }
-}
 
 static matrix unpacked(const request *r, const fixed_matrix *m) {
     const strided at = located(r, m->buffer, (position){0});
@@ -184,7 +146,7 @@ static void times_matrix(const visit *v, word number, og_tile left, og_tile resu
     const request *r = v->request;
     const fixed_matrix *m = r->loop->matrices + number;
     times_packed(in_rows(left), data_of(r, r->own) + m->packed, result, rows, m->depth, m->width, 0);
-    if (m->guard == PLAIN || is_finite(result, rows, m->width)) return;
+    if (m->guard == PLAIN || is_finite(in_rows(result), rows, m->width)) return;
     const product p = {in_rows(left), unpacked(r, m), result, rows, m->depth, m->width};
     multiply_guarded(&p, m->guard, 1);
 }
@@ -231,8 +193,8 @@ static void run_outers(const job *j, int adds) {
             transposed(in_rows(left)), in_rows(right), result, o->height, rows, o->width, adds};
         const int minds_left = o->guard == STEEP || (o->guard && !o->is_seed_left);
         const int minds_right = o->guard == STEEP || (o->guard && o->is_seed_left);
-        if ((minds_left && !is_finite(left, rows, o->height)) ||
-            (minds_right && !is_finite(right, rows, o->width)))
+        if ((minds_left && !is_finite(in_rows(left), rows, o->height)) ||
+            (minds_right && !is_finite(in_rows(right), rows, o->width)))
             multiply_guarded(all + count, o->guard, o->is_seed_left);
         else
             count++;

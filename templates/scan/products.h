@@ -248,3 +248,41 @@ static void multiply(team crew, product *all, word count) {
     }
     crew.run_tasks(make_tile, all, tasks, threads);
 }
+
+/* In a gated product a 0 of the cotangent wins against inf and NaN. In a steep one, a 0 of the
+ * other factor also wins against inf. */
+enum { PLAIN, GATED, STEEP };
+
+#define ENTRY(m, row, column) (*(const T *)corner(m, row, column).data)
+
+static int is_finite(matrix m, word rows, word columns) {
+    if (m.across != ITEM && m.down == ITEM) return is_finite(transposed(m), columns, rows);
+    /* Zero times a number is zero, and times anything else NaN. */
+    vector zeros[4] = {0};
+    T zero = 0;
+    for (word i = 0; i < rows; i++) {
+        const vector *line = (const vector *)corner(m, i, 0).data;
+        word j = 0;
+        for (; m.across == ITEM && j + 4 * LANES <= columns; j += 4 * LANES, line += 4)
+            _Pragma("GCC unroll 4") for (int v = 0; v < 4; v++) zeros[v] += line[v] * 0;
+        for (; m.across == ITEM && j + LANES <= columns; j += LANES) zeros[0] += *line++ * 0;
+        for (; j < columns; j++) zero += ENTRY(m, i, j) * 0;
+    }
+    for (int lane = 0; lane < LANES; lane++)
+        zero += zeros[0][lane] + zeros[1][lane] + zeros[2][lane] + zeros[3][lane];
+    return zero == 0;
+}
+
+/* Entry by entry, for operands that are not all finite. */
+static void multiply_guarded(const product *p, word guard, int is_seed_left) {
+    for (word i = 0; i < p->height; i++)
+        for (word j = 0; j < p->width; j++) {
+            double sum = p->adds ? LINE(p->result, i)[j] : 0;
+            for (word k = 0; k < p->depth; k++) {
+                const T a = ENTRY(p->left, i, k), b = ENTRY(p->right, k, j);
+                const T seed = is_seed_left ? a : b, other = is_seed_left ? b : a;
+                if (seed != 0 && !(guard == STEEP && other == 0 && seed == seed)) sum += a * b;
+            }
+            LINE(p->result, i)[j] = sum;
+        }
+}
