@@ -114,7 +114,8 @@ class Packer:
             return own.reshape((len(batches), batches[0], *rows.shape[1:]))
         found = rows[self.constant(run.row + _sources(batches))]
         if with_zeros:
-            found[self.constant(~_running(batches))] = 0
+            # To index by a mask, a device would be waited for.
+            found[tuple(map(self.constant, np.nonzero(~_running(batches))))] = 0
         return found
 
     def packed(self, padded: Any, run: Run) -> Any:
