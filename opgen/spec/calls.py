@@ -113,9 +113,10 @@ class _Call:
 
     def _bind(self, bound: dict[str, Expr]) -> Variant:
         op, scope, written = self.op, self.scope, self.written
-        forms = {
-            declared.name: self._input(declared, bound.get(declared.name)) for declared in op.inputs
-        }
+        # A comprehension would take one more frame for each call within a call.
+        forms = {}
+        for declared in op.inputs:
+            forms[declared.name] = self._input(declared, bound.get(declared.name))
         arrays = dict(self.arguments)
         self.operand = max(arrays.values(), key=lambda x: len(scope.orders.of(x)), default=ZERO)
         for param in op.params:

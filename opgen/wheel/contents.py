@@ -25,7 +25,7 @@ from opgen.runtime.planner import (
     prune,
     row_results,
 )
-from opgen.runtime.record import ArrayStep, Count, Kernel, Program, Record, Stage, Variant
+from opgen.runtime.record import ArrayStep, Count, Kernel, Program, Record, Rows, Stage, Variant
 
 _C_TYPES: dict[DType, str] = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 
@@ -50,8 +50,11 @@ def kernels_of(records: Sequence[Record]) -> Iterator[tuple[Program, Kernel | Ar
         own = [variant.value, variant.vjp, *variant.further(), variant.update]
         own += [pick.program for pick in variant.picks]
         own += [requirement.program for requirement in variant.requirements]
-        for program in (*own, copier("draw")):
+        own.append(copier("draw"))
+        for program in own:
             if program is not None:
+                # With no compiler, a time loop that was not packed runs its steps one by one.
+                own += [rows.step for rows in program.from_frame.values() if isinstance(rows, Rows)]
                 yield from ((program, kernel, compute) for kernel in program.steps)
 
 

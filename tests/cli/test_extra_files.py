@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opgen
-from opgen.runtime import derived
+from opgen.runtime import extra
 
 CELL = """\
 cell:
@@ -48,8 +48,8 @@ def test_one_from_a_later_build_is_refused_until_the_op_is_imported_again(projec
 
 def test_an_op_with_no_files_runs_its_extra_text_once_and_only_when_asked(monkeypatch):
     f = opgen.compile("f: {inputs: [x], outputs: {y: x * x}}").f
-    names, run = [], derived.run_module
-    monkeypatch.setattr(derived, "run_module", lambda n, text: names.append(n) or run(n, text))
+    names, run = [], extra.run_module
+    monkeypatch.setattr(extra, "run_module", lambda n, text: names.append(n) or run(n, text))
     x = np.array([3.0])
     assert f.vjp(x)[1](x) == (18,) and names == []
     assert (f.jvp([x], [x])[1], f.hvp([x], x, [x])[0]) == (18, 18)

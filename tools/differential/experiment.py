@@ -167,7 +167,7 @@ class Experiment:
             ]
 
         expected, actual = nans("numpy"), nans(backend)
-        if actual != expected and not (backend == "cupy" and expected is None):
+        if actual != expected and not (backend in ("cupy", "cuda-host") and expected is None):
             raise AssertionError(f"{backend}: stray indices are not met as they are on NumPy")
 
     def _check_wild(self, backend: str) -> None:

@@ -16,6 +16,7 @@ from opgen.runtime.fingerprint import digest, fingerprint
 from opgen.runtime.folders import folder_of
 
 HEADERS = folder_of("opgen.templates") / "native"
+_PRODUCTS = HEADERS.parent / "scan"
 
 # Contraction stays off: a value that two stages compute must have the same bits in both.
 _FLAGS = (
@@ -77,7 +78,7 @@ class Toolchain:
 
 def source_context() -> str:
     """What a source means: the text of every header, and the flags that bear on results."""
-    return digest([*_FLAGS, fingerprint(HEADERS), fingerprint(HEADERS.parent / "scan")])
+    return digest([*_FLAGS, fingerprint(HEADERS), fingerprint(_PRODUCTS)])
 
 
 def _seconds() -> int:
