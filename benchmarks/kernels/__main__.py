@@ -66,7 +66,8 @@ def main() -> None:
         stored = {name: stored[name] for name in CASES if name in stored}
         RESULTS.write_text(json.dumps(stored, indent=1) + "\n")
         region = r"(?s)(?<=<!-- kernels -->\n).*?(?=<!-- end -->)"
-        PAGE.write_text(re.sub(region, table(stored) + "\n", PAGE.read_text("utf-8")), "utf-8")
+        page = re.sub(region, table(stored) + "\n", PAGE.read_text("utf-8"), count=1)
+        PAGE.write_text(page, "utf-8")
 
 
 if __name__ == "__main__":
