@@ -68,7 +68,7 @@ def _is_idle(
         return not any(covers(lacking, frozenset([axis])) for axis in axes)
 
     for node in (node for node in order if node.op == "reduce"):
-        how, along, over = node.attr[:3]
+        how, _, over = node.attr[:3]
         values = [known.get(arg) for arg in node.args]
         if how in ("load", "padded"):
             is_harmless = not spans(node.args[0].collapsed)

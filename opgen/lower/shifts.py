@@ -15,6 +15,7 @@ from opgen.derive.loops import count, padded, reduce
 from opgen.graph.axes import Axes, Axis, covers, ordered
 from opgen.graph.node import ZERO, Node, apply, position, where
 from opgen.graph.walk import rewrite, topological
+from opgen.spec.indices import wide
 
 
 class _Shift(NamedTuple):
@@ -47,14 +48,10 @@ def _is(node: Node, how: str) -> bool:
     return node.op == "reduce" and node.attr.how == how
 
 
-def _wide(node: Node) -> Node:
-    return apply("widen", node)
-
-
 def _inside(lookup: Node) -> Node:
     """The test that `outside: 0` puts around a subscript."""
     pairs = zip(lookup.args[1:], ordered(lookup.attr.axes), strict=True)
-    tests = ((i >= 0) & (_wide(i) < _wide(count(frozenset([axis])))) for i, axis in pairs)
+    tests = ((i >= 0) & (wide(i) < wide(count(frozenset([axis])))) for i, axis in pairs)
     return functools.reduce(operator.and_, tests)
 
 
@@ -85,7 +82,7 @@ def _as_load(scatter: Node, lengths: Mapping[str, Node]) -> Node:
 def _position(axis: Axis, scatter: Node) -> Node:
     """It lacks every other axis, as the index's own position does."""
     own = next(node for node in topological(scatter.args[1:]) if node.op == "position")
-    return _wide(position(frozenset([axis]), (own.collapsed | own.attr[0]) - {axis}))
+    return wide(position(frozenset([axis]), (own.collapsed | own.attr[0]) - {axis}))
 
 
 def _shift_of(index: Node, indexed: Axis, lengths: Mapping[str, Node]) -> _Shift | None:
@@ -94,7 +91,7 @@ def _shift_of(index: Node, indexed: Axis, lengths: Mapping[str, Node]) -> _Shift
     if indexed not in axes and len(axes) != 1:
         return None
     axis, period = indexed if indexed in axes else axes.pop(), None
-    length = _wide(count(frozenset([axis])))
+    length = wide(count(frozenset([axis])))
     if (
         index.op == "mod"
         and axis == indexed
@@ -114,7 +111,7 @@ def _linear(index: Node, axes: Axes) -> tuple[bool, Node] | None:
         if len(varying) != 1:
             return None
         if len(index.args) == 2:
-            other = _wide(index.args[1 - varying[0]])
+            other = wide(index.args[1 - varying[0]])
             is_subtracted = is_mirrored != (index.op == "sub" and varying == [0])
             rest = rest - other if is_subtracted else rest + other
         is_mirrored ^= index.op == "neg" or (index.op == "sub" and varying == [1])

@@ -166,6 +166,11 @@ class Plan:
         self._index[name] = len(self._index)
         self._extras.append(array)
 
+    def _reserve(self, name: str) -> None:
+        """Give a result a place among the plan's arrays, unless it has one."""
+        if name not in self._index:
+            self._add(name, None)
+
     def _add_constant(self, name: str, constant: Position | First, array: Any) -> None:
         """On a device each call makes its own, as the next may be on another stream or device."""
         frame, (engine, xp, _) = self._frame, self._target
@@ -205,8 +210,7 @@ class Plan:
         for name in loop.reads:
             self._place(name)
         for name in loop.stores:
-            if name not in self._index:
-                self._add(name, None)
+            self._reserve(name)
             self._layouts.setdefault(name, self._new_layout(name, ()))
         operands = tuple(self._index[name] for name in (*loop.reads, *loop.stores))
         return _Step(_Unbound(loop.for_params), (), operands, operands[len(loop.reads) :])
@@ -244,8 +248,7 @@ class Plan:
         target, names = self._target, (*phase.reads, *phase.results)
         for name in names:
             self._place(name)
-            if name not in self._index:
-                self._add(name, None)
+            self._reserve(name)
             if name not in self._layouts:
                 is_free = name not in arrays.strides and not target.engine.on_device
                 is_free &= name not in self._drawn
@@ -265,8 +268,7 @@ class Plan:
         assert isinstance(rows, Rows)
         for name in step.stores:
             over = program.over.get(name, ()) if name in program.outputs else program.like[name]
-            if name not in self._index:
-                self._add(name, None)
+            self._reserve(name)
             self._layouts.setdefault(name, self._new_layout(name, ()))
             stores.append((self._place(name), tuple(over)))
         library = array_steps.library_for(target)
@@ -293,8 +295,7 @@ class Plan:
             if isinstance(program.from_frame.get(name), Position | First):
                 self._place(name)
         for name in stores:
-            if name not in self._index:
-                self._add(name, None)
+            self._reserve(name)
         reads = sorted((name for name in given if name in self._index), key=self._index.__getitem__)
         stores.sort(key=self._index.__getitem__)
 

@@ -217,7 +217,7 @@ class Block:
         self.calls.append(Call(piece, [dense, table, *at.values(), *excess], words))
 
     def _product(self, work: Work) -> None:
-        """See `arrays/product.h`."""
+        """See `routines/product.h`."""
         (name,), free = work.stores, self._arrays.free_axes(work) & long_axes(work.loop)
         left, right = (self._as_type(operand, self._compute) for operand in work.reads)
         whole, longest = self._views.get(name), max((work.loop[axis] for axis in free), default=1)

@@ -51,8 +51,7 @@ class NativePhase:
         self._engine: Any = target.engine
         self._threads, self._grid = target.threads, Grid(phase, arrays)
         self._encoded: dict[Any, _Encoded] = {}
-        shape = arrays.frame.shape
-        counts = {axis: -(-shape[axis] // size) for axis, size in phase.sizes.items()}
+        counts = phase.counts(arrays.frame.shape)
         summed = frozenset[int]().union(*phase.results.values())
         self._apart = {axis: count for axis, count in counts.items() if axis not in summed}
         self._shared = shared_axis(phase, counts, arrays)

@@ -39,6 +39,10 @@ class Phase(NamedTuple):
         made = {name for work in self.works for name in work.stores}
         return [n for n in dict.fromkeys(n for w in self.works for n in w.reads) if n not in made]
 
+    def counts(self, shape: Shape) -> dict[int, int]:
+        """The blocks along each axis that is cut."""
+        return {axis: -(-shape[axis] // size) for axis, size in self.sizes.items()}
+
     def window(self, shape: Shape) -> Shape:
         window = list(shape)
         for axis, size in self.sizes.items():
@@ -236,8 +240,7 @@ class Planner:
 
     def _gain(self, phase: Phase) -> float:
         """What it spares, less what its blocks cost."""
-        arrays, shape = self._arrays, self._arrays.frame.shape
-        counts = {axis: -(-shape[axis] // size) for axis, size in phase.sizes.items()}
+        arrays, counts = self._arrays, phase.counts(self._arrays.frame.shape)
         held = self._held_bytes(phase)
         gain = self._spared(phase) / (1 + math.log2(max(held / self._budget, 1)) / 8)
         gain -= 0 if self._on_device else 4 * max(_work(phase) - _WORK_PER_TASK, 0)

@@ -13,6 +13,7 @@ from opgen.runtime.record import ArrayStep, Kernel, Program, Reduce, Rows
 
 LOADS = ("load", "padded")
 PRODUCTS = ("dot", "gated_dot", "steep_dot")
+"""In the order in which products.h numbers their guards."""
 SHORT = 16
 """Fewer entries do not fill a vector."""
 

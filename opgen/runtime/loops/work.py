@@ -8,13 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from opgen.runtime.blocks.work import PRODUCTS
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import live_kernels, prune
 from opgen.runtime.record import ArrayStep, Axes, Kernel, Program, Reduce, Rows, Stage
 
 AxisSet = frozenset[int]
-GUARDS = ("dot", "gated_dot", "steep_dot")
-"""The products, as driver.c numbers them."""
 _ALONG_TIME = ("delay", "advance", "last", "earliest")
 
 
@@ -127,7 +126,7 @@ def roles_of(scan: ArrayStep, scene: Scene, around: Sequence[str]) -> Roles:
     every = scene.loop((), time) - {time}
     operands = list(zip(step.seeds, scan.reads, strict=True))[len(step.outputs) :]
     fixed = {seed: axes for seed, name in operands if time not in (axes := scene.axes(name, time))}
-    for dot in (s for s in step.steps if isinstance(s, ArrayStep) and s.how in GUARDS):
+    for dot in (s for s in step.steps if isinstance(s, ArrayStep) and s.how in PRODUCTS):
         for matrix in (fixed[name] for name in dot.reads if name in fixed):
             lines = scene.loop((*dot.over, *dot.axes), time) - matrix - {time}
             return Roles(time, frozenset(), lines, every - lines, True)
@@ -195,12 +194,12 @@ class Work:
             # Scans may share a record, but its identity must tell their operations apart.
             return self._scan(step, rows._replace(), reads)
         loop, axes = self._scene.loop(rows.over, self._time), self._scene.frame.resolve(rows.axes)
-        if step.how in GUARDS:
+        if step.how in PRODUCTS:
             is_inner = program is not self._scene.program
             named = [
                 frozenset() if is_inner else self._scene.axes(n, self._time) for n in step.reads
             ]
-            guard, summed = GUARDS.index(step.how), loop.intersection(axes)
+            guard, summed = PRODUCTS.index(step.how), loop.intersection(axes)
             value = self._product(guard, loop, summed, reads, named)
         elif step.how in _ALONG_TIME and axes == (self._time,) and self._time not in reads[1].axes:
             rows = rows._replace(reverse=step.how in ("advance", "earliest"))
