@@ -11,6 +11,8 @@ import numpy as np
 from opgen.runtime.record import ArrayStep, Kernel, Program, Reduce, Stage
 
 Shape = tuple[int, ...]
+PAIRS_PER_ENTRY = 64
+"""A loop that is so many times as long as any of its arrays runs over pairs."""
 
 
 class Layout(NamedTuple):
@@ -88,6 +90,11 @@ def live_kernels(
             live.append((kernel, stores))
             needed.update(prune(kernel, needed)[1] if isinstance(kernel, Kernel) else kernel.reads)
     return live[::-1]
+
+
+def reads_of(live: tuple[Any, list[str]]) -> set[str]:
+    step, stores = live
+    return set(prune(step, stores)[1] if isinstance(step, Kernel) else step.reads) - set(stores)
 
 
 def prune(kernel: Kernel, wanted: Collection[str]) -> tuple[list[Stage | Reduce], list[str]]:

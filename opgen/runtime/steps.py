@@ -6,24 +6,18 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
 from opgen.runtime.arrays import time_loops
-from opgen.runtime.blocks.looped import LoopedPhase
-from opgen.runtime.blocks.native import NativePhase
-from opgen.runtime.blocks.phases import PAIRS_PER_ENTRY, Phase, Planner
-from opgen.runtime.blocks.work import Arrays
 from opgen.runtime.engines import Run, Target, is_native, prepared_together
 from opgen.runtime.frame import Frame, JoinedPlace, OneStep, Place, scalar_values
 from opgen.runtime.library import picker
-from opgen.runtime.loops.groups import reads_of, with_loops
-from opgen.runtime.loops.native import NativeLoop
-from opgen.runtime.loops.work import Scene, is_scan
 from opgen.runtime.planner import (
+    PAIRS_PER_ENTRY,
     Launch,
     Layout,
     Operand,
@@ -32,9 +26,16 @@ from opgen.runtime.planner import (
     launch_of,
     live_kernels,
     prune,
+    reads_of,
     written_by,
 )
 from opgen.runtime.record import ArrayStep, First, Kernel, Position, Program, Rows
+
+# The methods import `blocks` and `loops`, which would double the first call of a plain kernel.
+if TYPE_CHECKING:
+    from opgen.runtime.blocks.phases import Phase
+    from opgen.runtime.blocks.work import Arrays
+    from opgen.runtime.loops.native import NativeLoop
 
 Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 """From the arrays read, then an array or None for each output, to the outputs."""
@@ -46,7 +47,7 @@ _MOST_KEPT = 2**16
 
 class _Step(NamedTuple):
     run: Any
-    """A `Run`, or the `Launch`, `NativePhase` or `_Unbound` that it is made from."""
+    """A `Run`, or the `Launch` or `_Unbound` that it is made from."""
     scalars: tuple[str, ...]
     operands: tuple[int, ...]
     """Where its reads and writes are, among the plan's arrays."""
@@ -54,7 +55,13 @@ class _Step(NamedTuple):
 
 
 class _Unbound(NamedTuple):
-    for_params: Callable[[Mapping[str, Any]], Run]
+    for_params: Callable[..., Run]
+    takes_fixed: bool = False
+    """Whether it is given, after the params, the arrays that are the same in every call."""
+
+
+def _is_loop(step: Kernel | ArrayStep | NativeLoop) -> bool:
+    return not isinstance(step, Kernel | ArrayStep)
 
 
 class Plan:
@@ -87,7 +94,7 @@ class Plan:
         self._in_place = {name for name, out in zip(places, outs, strict=True) if id(out) in taken}
         self._steps: list[_Step] = []
         steps = block or self._with_loops(live_kernels(program, places))
-        for is_loop, parts in itertools.groupby(steps, lambda part: type(part[0]) is NativeLoop):
+        for is_loop, parts in itertools.groupby(steps, lambda part: _is_loop(part[0])):
             live = list(parts)
             if not is_loop and not block and self._may_use_blocks(live):
                 later = steps[steps.index(live[-1]) + 1 :]
@@ -112,7 +119,7 @@ class Plan:
         pending, steps = [], []
         for step in self._steps:
             run = step.run
-            if type(run) is NativePhase:
+            if type(run) is _Unbound and run.takes_fixed:
                 fixed = {name: known[n] for name, n in self._index.items() if known[n] is not None}
                 run = run.for_params(params, fixed)
             elif type(run) is _Unbound:
@@ -197,10 +204,14 @@ class Plan:
 
     def _with_loops(self, live: list[Any]) -> list[Any]:
         frame, target, constants = self._frame, self._target, self._program.from_frame.items()
-        if not any(is_scan(step) for step, _ in live) or not is_native(target.engine):
+        has_scan = any(type(step) is ArrayStep and step.how == "scan" for step, _ in live)
+        if not has_scan or not is_native(target.engine):
             return live
         if frame.compute.kind == "c" or not all(frame.shape) or isinstance(frame, OneStep):
             return live
+        from opgen.runtime.loops.groups import with_loops
+        from opgen.runtime.loops.work import Scene
+
         names = {name for name, each in constants if isinstance(each, Position | First)}
         names.update(self._layouts, *(stores for _, stores in live))
         scene = Scene(self._program, frame, self._place, names, self._drawn)
@@ -227,6 +238,9 @@ class Plan:
     def _prepare_in_blocks(
         self, live: Sequence[tuple[Kernel | ArrayStep, list[str]]], given: Sequence[str]
     ) -> None:
+        from opgen.runtime.blocks.phases import Phase, Planner
+        from opgen.runtime.blocks.work import Arrays
+
         program, target = self._program, self._target
         constants = (n for n, c in program.from_frame.items() if isinstance(c, Position | First))
         names = {*self._index, *constants, *(name for step, _ in live for name in step.stores)}
@@ -245,6 +259,9 @@ class Plan:
                 self._steps.append(self._prepare(part.step, list(part.stores)))
 
     def _prepare_phase(self, phase: Phase, arrays: Arrays) -> _Step:
+        from opgen.runtime.blocks.looped import LoopedPhase
+        from opgen.runtime.blocks.native import NativePhase
+
         target, names = self._target, (*phase.reads, *phase.results)
         for name in names:
             self._place(name)
@@ -253,12 +270,12 @@ class Plan:
                 is_free = name not in arrays.strides and not target.engine.on_device
                 is_free &= name not in self._drawn
                 self._layouts[name] = self._new_layout(name, phase.order if is_free else ())
-        run: _Unbound | NativePhase
         if target.engine.on_device:
             run = _Unbound(LoopedPhase(phase, arrays, target, Plan).for_params)
         else:
             strides = self._aligned_strides
-            run = NativePhase(phase, arrays, target, self._layouts, strides, self._drawn)
+            native = NativePhase(phase, arrays, target, self._layouts, strides, self._drawn)
+            run = _Unbound(native.for_params, takes_fixed=True)
         operands = tuple(map(self._index.__getitem__, names))
         return _Step(run, (), operands, operands[len(phase.reads) :])
 
@@ -283,10 +300,10 @@ class Plan:
         return _Step(_Unbound(for_params), (), operands, operands[len(reads) :])
 
     def _prepare(self, kernel: Kernel | ArrayStep | NativeLoop, stores: list[str]) -> _Step:
-        if isinstance(kernel, NativeLoop):
-            return self._prepare_loop(kernel)
         if isinstance(kernel, ArrayStep):
             return self._prepare_array_step(kernel)
+        if not isinstance(kernel, Kernel):
+            return self._prepare_loop(kernel)
         frame, program = self._frame, self._program
         stages, live = prune(kernel, stores)
         written = {name for stage in stages for name in written_by(stage)}

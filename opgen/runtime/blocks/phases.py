@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, Work, long_axes
-from opgen.runtime.planner import Shape
+from opgen.runtime.planner import PAIRS_PER_ENTRY, Shape
 
 _CACHE_BYTES = 256 << 10
 _DEVICE_BYTES = 16 << 20
@@ -20,7 +20,6 @@ _LEAST_LINE = 64
 _LONG_RUN = 256  # Bytes that could have been read in the time that a jump in memory takes.
 _PLAIN_PRODUCT = 2**26  # Multiplications in one matrix, from which BLAS is quicker.
 _WORK_PER_TASK = 2**17
-PAIRS_PER_ENTRY = 64
 _MOST_CUTS, _MOST_AXES = 4, 8
 ENOUGH_TASKS = 8
 

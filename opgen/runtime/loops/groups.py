@@ -11,8 +11,7 @@ from opgen.runtime.loops.native import NativeLoop
 from opgen.runtime.loops.schedule import Schedule
 from opgen.runtime.loops.source import Source
 from opgen.runtime.loops.work import Roles, Scene, Unfit, Work, is_scan, roles_of
-from opgen.runtime.planner import prune
-from opgen.runtime.record import Kernel
+from opgen.runtime.planner import reads_of
 
 Live = tuple[Any, list[str]]
 """A step, and the stores needed of it."""
@@ -72,11 +71,6 @@ def _group(
 
 def _is_placed(name: str, scene: Scene) -> bool:
     return scene.program.like.get(name, name) in scene.frame.places
-
-
-def reads_of(live: Live) -> set[str]:
-    step, stores = live
-    return set(prune(step, stores)[1] if isinstance(step, Kernel) else step.reads) - set(stores)
 
 
 def _divided(steps: Sequence[Live], scene: Scene, roles: Roles) -> list[list[Live]]:
