@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from opgen.runtime import steps
 from opgen.runtime.blocks import grid, phases, results
 from opgen.runtime.blocks.work import Arrays
 
@@ -17,13 +16,13 @@ BLOCKINGS = ((1, 64), (2, 16), (2, 4), (4, 8), (1, 2))
 
 @contextlib.contextmanager
 def tiny_blocks(least: int, parts: int) -> Iterator[None]:
-    def planner(arrays: Arrays, *arguments: Any, **options: Any) -> phases.Planner:
-        made = phases.Planner(arrays, *arguments, **options)
-        made._budget = max(arrays.most_given * arrays.frame.compute.itemsize // parts, 1)
-        return made
+    class TinyPlanner(phases.Planner):
+        def __init__(self, arrays: Arrays, *arguments: Any, **options: Any) -> None:
+            super().__init__(arrays, *arguments, **options)
+            self._budget = max(arrays.most_given * arrays.frame.compute.itemsize // parts, 1)
 
     with (
-        mock.patch.object(steps, "Planner", planner),
+        mock.patch.object(phases, "Planner", TinyPlanner),
         mock.patch.multiple(phases, _LEAST_ROWS=least, _LEAST_LINE=least, _LONG_RUN=least),
         mock.patch.object(grid, "_STEP", least),
         mock.patch.object(results, "_FEW_TERMS", least),
