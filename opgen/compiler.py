@@ -146,7 +146,8 @@ def declaration_of(op: record.Record) -> Declaration:
     return next(declaration for declaration in load_text(op.spec) if declaration.name == op.name)
 
 
-def _unfolded(op: record.Record, when: Mapping[str, Any]) -> Unfolded:
+def unfolded_for(op: record.Record, when: Mapping[str, Any]) -> Unfolded:
+    """The variant that a call with the setting `when` runs."""
     whole = declaration_of(op)
     variants = enumerate(flat(whole).variants)
     number = next(n for n, variant in variants if variant.when.items() <= when.items())
@@ -157,30 +158,30 @@ def _unfolded(op: record.Record, when: Mapping[str, Any]) -> Unfolded:
 
 def lineup_source(op: record.Record, when: Mapping[str, Any]) -> str:
     """The axes of an op with products, for other ranks than its module holds."""
-    named = _unfolded(op, when).named
+    named = unfolded_for(op, when).named
     assert named is not None
     return print_lineup(op.name, named)
 
 
 def program_source(op: record.Record, when: Mapping[str, Any], path: Sequence[str]) -> str:
     """A derivative that the op's module does not hold, from the spec that it carries."""
-    return print_fragment(op.name, _lowering(op, when).derivative(path))
+    return print_fragment(op.name, lowering_for(op, when).derivative(path))
 
 
 def variant_source(op: record.Record, when: Mapping[str, Any]) -> str:
     """A variant that the op's module lacks: for complex numbers, other ranks or fixed inputs."""
-    return print_fragment(op.name, _lowering(op, when).variant())
+    return print_fragment(op.name, lowering_for(op, when).variant())
 
 
-def _lowering(op: record.Record, when: Mapping[str, Any]) -> Lowering:
-    declaration, variant, _ = _unfolded(op, when)
+def lowering_for(op: record.Record, when: Mapping[str, Any], lock: str = "") -> Lowering:
+    declaration, variant, _ = unfolded_for(op, when)
     if when["_bits"] == COMPLEX and (fault := _not_holomorphic(variant)) is not None:
         raise TypeError(
             f"{op.name}: complex inputs need a holomorphic formula, but this one uses `{fault}`"
         )
     if "_fixed" in when:
         variant = with_fixed_inputs(variant, *map(dict, when["_fixed"]))
-    return Lowering(declaration, variant, when["_bits"], Stabilizer())
+    return Lowering(declaration, variant, when["_bits"], Stabilizer(lock))
 
 
 def _not_holomorphic(variant: Variant) -> str | None:

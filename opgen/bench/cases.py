@@ -153,7 +153,7 @@ def _joined(names: Sequence[str], lengths: list[Shape], runs: Sequence[Sequence[
     return sum(lengths, ())
 
 
-def _param_settings(declaration: Declaration, case: Case) -> Iterator[dict[str, Any]]:
+def param_settings(declaration: Declaration, case: Case) -> Iterator[dict[str, Any]]:
     """Defaults, except that axes are the last one. A param with none gets each guess in turn."""
     options = {}
     for param in declaration.params:
@@ -178,7 +178,7 @@ def bind(declaration: Declaration, op: Op, case: Case) -> Call:
     blank = {n: np.broadcast_to(np.zeros((), dtypes[leaves[n].kind]), shapes[n]) for n in shapes}
     inputs = tuple(blank.get(given.name) for given in declaration.inputs)
     fault = ""
-    for params in _param_settings(declaration, case):
+    for params in param_settings(declaration, case):
         try:
             return op.core.bind(
                 inputs, tuple(params.values()), draws=(None,) * len(declaration.draws)

@@ -37,12 +37,15 @@ def findings_of(
     declaration: Declaration, specs: Sequence[str | os.PathLike[str]] | None
 ) -> tuple[str, ...]:
     """Everywhere that the build found the op inaccurate."""
+    return compile_op(declaration, Stabilizer(lock_of(declaration, specs))).findings
+
+
+def lock_of(declaration: Declaration, specs: Sequence[str | os.PathLike[str]] | None) -> str:
+    """The stabiliser's choices in the package that the op is built into."""
     shipped = folder_of("opgen.ops") / "opgen.lock"
     if _is_shipped(declaration) and shipped.exists():
-        lock = shipped.read_text(encoding="utf-8")
-    else:
-        lock = Ledger(find_project([Path(path) for path in specs or ()])).lock
-    return compile_op(declaration, Stabilizer(lock)).findings
+        return shipped.read_text(encoding="utf-8")
+    return Ledger(find_project([Path(path) for path in specs or ()])).lock
 
 
 def load_ops(
@@ -85,8 +88,7 @@ def _own_source(declaration: Declaration, ledger: Ledger) -> str:
 def shipped_source(declaration: Declaration) -> str:
     stems = (declaration.name, extra.stem_of(declaration.name))
     module, rest = (stamps.read(folder_of("opgen.ops") / f"{stem}.py") for stem in stems)
-    # A scan's module may import its cell's.
-    if module and rest and not declaration.scan:
+    if module and rest:
         return module.text + extra.PAGE_BREAK + rest.text
     return compile_op(declaration, Stabilizer()).source
 

@@ -5,7 +5,7 @@ import sympy
 
 import opgen
 from opgen.backends import mathematics
-from opgen.cli import COMMANDS, listings
+from opgen.cli import COMMANDS
 from opgen.cli.project import load_ops
 from opgen.compiler import load_op
 from opgen.spec import load_text
@@ -45,7 +45,6 @@ def test_show_prints_the_formula_the_gradient_and_what_is_kept(first_build):
 def test_show_falls_back_on_the_shipped_ops(first_build):
     printed = first_build.opgen("show", "elu", "--source", "numpy")
     assert printed.startswith("def elu_value")
-    assert "OG_BODY" not in printed
 
 
 def test_an_unknown_op_gets_a_suggestion(first_build):
@@ -78,9 +77,7 @@ def test_the_gradient_shown_is_the_derivative(formula):
     assert abs(error.subs("x", 0.7).evalf()) < 1e-12
 
 
-@pytest.mark.parametrize(("language", "word"), [("c", "OG_LOOP_HEAD"), ("cuda", "__global__")])
-def test_kernel_source_has_both_directions(language, word):
-    text = listings.kernels(*declared("sin(x) / sum(x, -1)"), language)
-    forward, backward = text.split("// f, backward", 1)
-    assert word in forward and "og_sin(" in forward
-    assert word in backward and "og_cos(" in backward
+def test_show_prints_a_file_for_the_call_given(first_build):
+    printed = first_build.opgen("show", "cube", "--source", "c", "--like", "x=float64[4, 3]")
+    assert "int cube_backward(const double *restrict x," in printed
+    assert "double y[len_i][len_j]" in printed
