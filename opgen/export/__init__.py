@@ -67,6 +67,13 @@ def _includes(language: str, code: str) -> str:
     return "\n".join(text for words, text in found if re.search(rf"\b({words})\b", code))
 
 
+def _comment(text: str) -> str:
+    """The spec's text must not end the comment, open another, or hold a trigraph."""
+    text = re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", text)
+    lines = ("".join(c if c.isprintable() else " " for c in line) for line in text.split("\n"))
+    return "\n".join(["/*", *(f" * {line}".rstrip() for line in lines), " */"])
+
+
 class _File:
     def __init__(self, op: Op, sample: Sample, language: str, lock: str) -> None:
         self._sample, self._language = sample, language
@@ -108,7 +115,7 @@ class _File:
         functions = [self._function(*each) for each in self._programs.items()]
         code = "\n\n".join("\n".join(function.lines()) for function in functions)
         code = "\n\n".join([*helpers_for(code), code])
-        parts = [self._comment(written, functions), _includes(self._language, code), code]
+        parts = [self._introduction(written, functions), _includes(self._language, code), code]
         return "\n\n".join(filter(None, parts)) + "\n"
 
     def _function(self, suffix: str, program: Lowered) -> FunctionPrinter:
@@ -120,7 +127,7 @@ class _File:
         arguments = [*given.values(), *outputs.values()]
         return FunctionPrinter(self._space, name, arguments, body, arranger.names)
 
-    def _comment(self, declaration: Declaration, functions: Sequence[FunctionPrinter]) -> str:
+    def _introduction(self, declaration: Declaration, functions: Sequence[FunctionPrinter]) -> str:
         text = self._text
         lines = textwrap.wrap(f"{declaration.name}, written by opgen. {declaration.doc}", _WIDTH)
         lines += ["", *(f"    {formula}" for formula in declaration.shown_formulas), ""]
@@ -132,12 +139,7 @@ class _File:
         lines.append("")
         for note in self._notes(functions):
             lines += textwrap.wrap(note, _WIDTH, initial_indent="- ", subsequent_indent="  ")
-        # The spec's text must not end the comment, open another, or hold a trigraph.
-        body = (
-            "\n".join(lines).strip().replace("*/", "* /").replace("/*", "/ *").replace("??", "? ?")
-        )
-        first, *rest = body.splitlines()
-        return "\n".join([f"/* {first}", *(f" * {line}".rstrip() for line in rest), " */"])
+        return _comment("\n".join(lines).strip())
 
     def _shown(self, name: str, buffer: Buffer) -> str:
         shape = "".join(f"[{self._text(n).code}]" for n in self._space.shape(self._likes[name]))

@@ -2,13 +2,14 @@
 
 import ast
 import json
+import subprocess
 
 import numpy as np
 import pytest
 
 import opgen
-from opgen.cli import listings
 from opgen.compiler import compile_op, run_module
+from opgen.export import source_file
 from opgen.runtime.extra import PAGE_BREAK
 from opgen.spec import load_text
 from opgen.stabilize import Stabilizer
@@ -42,8 +43,8 @@ def test_text_stays_text(formula):
     assert load_text(op.record.spec)[0].doc == TEXT
     with opgen.config(backend="numpy"):
         assert [op(np.ones((1, 1)), p).item() for p in (TEXT, "*/")] == [1, 2]
-    for language in ("c", "cuda") if formula == "x" else ():
-        assert "MARK" not in listings.kernels(declaration, op, language)
+    comment, code = source_file(op, "c").split("*/", 1)
+    assert "MARK" in comment and "MARK" not in code and comment.replace("\n", "").isprintable()
 
 
 @pytest.mark.parametrize("role", ["inputs", "params", "let"])
@@ -62,3 +63,5 @@ def test_names_collide_with_nothing(role):
     for backend in ("numpy", "native", host_backend()):
         with opgen.config(backend=backend):
             np.testing.assert_array_equal(op(first, *others), np.full(3, expected))
+    command = ["cc", "-fsyntax-only", "-xc", "-"]
+    subprocess.run(command, input=source_file(op, "c"), text=True, check=True)
