@@ -15,7 +15,7 @@ from opgen.runtime.record import C_TYPES, Kernel, Reduce, Stage
 
 # Assignments. A longer block becomes a function, whose text is that of the C body and stands once.
 _LONGEST_REPEATED = 8
-_INDENT = "    "
+INDENT = "    "
 
 
 def print_kernel(
@@ -62,7 +62,7 @@ class _KernelPrinter:
         for key, function in self._functions.items():
             pieces += [_function_head(function, self._blocks[key]), self._blocks[key], "}\n"]
         lines = ["template <typename T, typename P> __global__ void OG_BOUNDS"]
-        lines += _call(f"{self._name}(", ["og_plan<P> plan", *self._parameters()], ") {", 0)
+        lines += call_lines(f"{self._name}(", ["og_plan<P> plan", *self._parameters()], ") {", 0)
         if self._has_rows:
             lines += self._rows()
         else:
@@ -88,7 +88,7 @@ class _KernelPrinter:
     def _rows(self) -> list[str]:
         inputs = [variable for name, variable in self._arrays.items() if name in self._per_row]
         listed = ["plan", *inputs, *self._stores.values()]
-        lines = _call("for (og_rows row(", listed, ");", 1, "row.open(); row.close()) {")
+        lines = call_lines("for (og_rows row(", listed, ");", 1, "row.open(); row.close()) {")
         so_far: list[Stage] = []
         for sweep in sweeps_of(self._stages):
             for stage in sweep.row_stages:
@@ -98,9 +98,9 @@ class _KernelPrinter:
             for _, _, result in sweep.reductions:
                 if result in self._stores:
                     lines.append(
-                        f"{_INDENT * 2}{self._stores[result]}[row] = {self._known[result]};"
+                        f"{INDENT * 2}{self._stores[result]}[row] = {self._known[result]};"
                     )
-        return [*lines, f"{_INDENT}}}"]
+        return [*lines, f"{INDENT}}}"]
 
     def _sweep(self, sweep: Sweep, so_far: list[Stage], within: str, depth: int) -> list[str]:
         """Nothing is carried from an earlier sweep: what this one needs is computed again."""
@@ -115,7 +115,7 @@ class _KernelPrinter:
         listed += [self._results[reduction.result] for reduction in sweep.reductions]
         listed += [self._stores[name] for name in stores]
         ending = "pack.load(); pack.store()) OG_EACH(i, pack) {"
-        lines = _call("for (og_packs pack(", [within, *listed], ");", depth, ending)
+        lines = call_lines("for (og_packs pack(", [within, *listed], ");", depth, ending)
 
         blocks = [self._blocks[id(stage)] for stage in stages]
         reads = (read for b in blocks for each in b.needed_for(live) for read in each.reads)
@@ -129,11 +129,11 @@ class _KernelPrinter:
             assert isinstance(stage, Stage)
             lines += self._block(stage, live, known, stores, added, depth + 1)
         lines += [
-            f"{_INDENT * (depth + 1)}{self._results[result]}.add(i, {known[term]});"
+            f"{INDENT * (depth + 1)}{self._results[result]}.add(i, {known[term]});"
             for _, term, result in sweep.reductions
             if term in known
         ]
-        return [*lines, f"{_INDENT * depth}}}"]
+        return [*lines, f"{INDENT * depth}}}"]
 
     def _block(
         self,
@@ -145,7 +145,7 @@ class _KernelPrinter:
         depth: int,
     ) -> list[str]:
         """Its values join `known`, but for the terms that are `added` to a reduction at once."""
-        block, margin = self._blocks[id(stage)], _INDENT * depth
+        block, margin = self._blocks[id(stage)], INDENT * depth
 
         def variable(name: str) -> str:
             if name in stores:
@@ -158,7 +158,7 @@ class _KernelPrinter:
             known |= {name: variable(name) for name in block.writes}
             own = [f"{C_TYPES[k]} {known[n]};" for n, k in block.writes.items() if n not in stores]
             arguments = [known[name] for name in (*block.reads, *block.writes)]
-            return filled(own, margin) + _call(f"{function}<T>(", arguments, ");", depth)
+            return filled(own, margin) + call_lines(f"{function}<T>(", arguments, ");", depth)
         lines = []
         for name, kind, code in block.needed_for(wanted):
             value = code.format_map(known)
@@ -184,10 +184,14 @@ def _function_head(name: str, block: Block) -> str:
     variables, count = declare.body(**body_arguments(block)).variables, len(block.reads)
     parameters = [f"{kind} {variable}" for kind, variable in variables[:count]]
     parameters += [f"{kind} &{variable}" for kind, variable in variables[count:]]
-    return "\n".join(_call(f"template <typename T> OG_INLINE void {name}(", parameters, ") {", 0))
+    return "\n".join(
+        call_lines(f"template <typename T> OG_INLINE void {name}(", parameters, ") {", 0)
+    )
 
 
-def _call(opening: str, items: Sequence[str], closing: str, depth: int, *rest: str) -> list[str]:
+def call_lines(
+    opening: str, items: Sequence[str], closing: str, depth: int, *rest: str
+) -> list[str]:
     words = [*(f"{item}," for item in items[:-1]), items[-1] + closing, *rest]
     words[0] = opening + words[0]
-    return filled(words, _INDENT * depth, _INDENT * (depth + 2))
+    return filled(words, INDENT * depth, INDENT * (depth + 2))

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from opgen.backends.c_family import body_arguments, identifier
 from opgen.backends.cuda_kernels import print_kernel
+from opgen.backends.cuda_scans import ScanPrinter
 from opgen.backends.literals import Call, Code, Words, literal
 from opgen.backends.loop_form import Block
 from opgen.backends.numpy_functions import PythonFunction
+from opgen.backends.scan_form import Form, Outline, ScanForm
 from opgen.names import Namer
 from opgen.runtime import record
-
-Form = list[Block | record.Reduce]
 
 
 class FunctionDefinition(NamedTuple):
@@ -31,6 +31,8 @@ class Definitions:
         self.kernels: dict[str, Call] = {}
         self.programs: dict[str, Call] = {}
         self.further: list[record.Further] = []
+        self.outlines: dict[Code, Outline] = {}
+        """Those of `programs`."""
         self._kernel_names = Namer()
         self._known: dict[Hashable, Code] = {}
 
@@ -43,8 +45,13 @@ class Definitions:
             self.functions.append(definition)
         return self._known[function]
 
-    def program(self, name: str, key: Hashable, declared: Callable[[], Call]) -> Code:
-        return self._constant(self.programs, name, key, declared)
+    def program(
+        self, name: str, key: Hashable, declared: Callable[[], tuple[Call, Outline]]
+    ) -> Code:
+        if key not in self._known:
+            call, outline = declared()
+            self.outlines[self._constant(self.programs, name, key, lambda: call)] = outline
+        return self._known[key]
 
     def kernel(
         self,
@@ -59,24 +66,43 @@ class Definitions:
             id(part): self._body(name, part, uses) if isinstance(part, Block) else part
             for part in form
         }
-        unnamed = "\0" * len(identifier(name))
         # C has neither quotes nor backslashes here, since every name has been made an identifier.
         text = "".join(
             piece if isinstance(piece, str) else f'""" + {stages[id(piece)].text}.code + """'
-            for piece in print_kernel(unnamed, outline, form, scalars)
+            for piece in print_kernel(_unnamed(name), outline, form, scalars)
         )
-
-        def declared() -> Call:
-            own = self._kernel_names.fresh(identifier(name))
-            return Call("RawKernel", (own, Code(f'"""{text.replace(unnamed, own)}"""')), {})
-
         keywords = {
-            "cuda": self._constant(self.kernels, f"{name}_cuda", text, declared),
+            "cuda": self._cuda(name, text),
             "axes": outline.axes,
             "over": outline.over,
             "row_inputs": Words(" ".join(outline.row_inputs)),
         }
         return Call("kernel", tuple(stages[id(part)] for part in form), keywords)
+
+    def time_loop(
+        self, name: str, program: Outline, time: record.Axes, steps: tuple[int, ...]
+    ) -> record.TimeLoop:
+        form = ScanForm(program, time, steps)
+        printer = ScanPrinter(form)
+        return record.TimeLoop(
+            self._cuda(name, printer.text(_unnamed(name))),
+            steps,
+            time,
+            tuple(form.arrays.values()),
+            tuple(array for array, _, _ in form.writes.values()),
+            tuple(form.scalars.values()),
+            tuple(form.joins.values()),
+            tuple(sorted(form.calls)),
+            printer.checkpoints,
+            len(printer.histories),
+        )
+
+    def _cuda(self, name: str, text: str) -> Any:
+        def declared() -> Call:
+            own = self._kernel_names.fresh(identifier(name))
+            return Call("RawKernel", (own, Code(f'"""{text.replace(_unnamed(name), own)}"""')), {})
+
+        return self._constant(self.kernels, f"{name}_cuda", text, declared)
 
     def _body(self, name: str, block: Block, uses: Sequence[set[str]]) -> Code:
         only: dict[str, list[str]] = {}
@@ -100,3 +126,8 @@ class Definitions:
             )
             section[self._known[key].text] = value
         return self._known[key]
+
+
+def _unnamed(name: str) -> str:
+    """It holds a kernel's place in its text, so that equal kernels are found."""
+    return "\0" * len(identifier(name))

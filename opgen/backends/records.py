@@ -7,10 +7,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from opgen.backends.definitions import Definitions, Form
+from opgen.backends.definitions import Definitions
 from opgen.backends.literals import Call, Code, Words
 from opgen.backends.loop_form import Block, block_of
 from opgen.backends.numpy_functions import PythonFunction, print_function
+from opgen.backends.scan_form import Form, Outline, Scanned, groups_of
 from opgen.derive.functions import Like, Value
 from opgen.derive.loops import Span
 from opgen.derive.recurrences import is_part
@@ -41,7 +42,7 @@ _SUMMARIES = {
 def program_record(
     definitions: Definitions, name: str, lowered: Lowered, summary: str, *, kernels: bool = True
 ) -> Any:
-    def declared() -> Call:
+    def declared() -> tuple[Call, Outline]:
         return _ProgramPrinter(definitions, name, lowered).program(summary, kernels)
 
     return definitions.program(name, (lowered.outputs, lowered.seeds, lowered.caches), declared)
@@ -141,10 +142,11 @@ class _ProgramPrinter:
         self._kinds: dict[str, str] = {}
         self._scalars: dict[str, Node] = {}
         self._row_names: dict[Node, str] = {}
+        self._scans: dict[str, Scanned] = {}
         self._forms: dict[int, Form] = {}
         """By the `id` of the stages that outline each."""
 
-    def program(self, summary: str, kernels: bool) -> Call:
+    def program(self, summary: str, kernels: bool) -> tuple[Call, Outline]:
         lowered = self._lowered
         leaves, rows = self._leaves(self._order), self._rows()
         terms = {output.name: output.term for output in lowered.outputs}
@@ -178,15 +180,23 @@ class _ProgramPrinter:
             keywords["scalars"] = self._definitions.function(name, function, summary)
             keywords["scalar_arguments"] = _unusual_arguments(function)
         outputs = Words(" ".join(terms)) if kernels else reads
-        return Call("program", (code, outputs, *self._declared(steps)), keywords)
+        scalars = {name for node, name in self._names.items() if node.varies != Varies.PER_ELEMENT}
+        declared = self._declared(steps, scalars)
+        whole = Outline(steps, self._forms, seeds, list(terms), scalars, lowered.draws, self._scans)
+        keywords["loops"] = tuple(
+            self._definitions.time_loop(f"{self._name}_loop", whole, *group)
+            for group in groups_of(whole)
+        )
+        return Call("program", (code, outputs, *declared), keywords), whole
 
     def _live(self, condition: Node) -> Any:
         lowered = Lowered((Value("live", condition, NO_AXES, Like("", NO_AXES)),))
         name, summary = f"{self._name}_mask", "The pairs of positions that count."
         return program_record(self._definitions, name, lowered, summary, kernels=False)
 
-    def _declared(self, steps: tuple[record.Kernel | record.ArrayStep, ...]) -> list[Any]:
-        scalars = {name for node, name in self._names.items() if node.varies != Varies.PER_ELEMENT}
+    def _declared(
+        self, steps: tuple[record.Kernel | record.ArrayStep, ...], scalars: set[str]
+    ) -> list[Any]:
         whole = record.Program(dict, (), {}, steps)
         uses: dict[int, list[set[str]]] = {id(step): [] for step in steps}
         for output in self._lowered.outputs:
@@ -238,6 +248,10 @@ class _ProgramPrinter:
                     names[loop] = self._namer.fresh(_named("along_", node.attr.axes) or "rows")
                 self._row_names[node] = names[loop]
                 self._from_frame[names[loop]] = loop
+                if node.attr.how == "scan":
+                    over = tuple(ordered(state.collapsed) for state in node.attr.states)
+                    outline = self._definitions.outlines[step]
+                    self._scans[names[loop]] = Scanned(outline, loop.reverse, over)
         return self._row_names
 
     def _arrays_read(self, term: Node) -> tuple[str, ...]:

@@ -274,6 +274,28 @@ class Kernel(NamedTuple):
     """The arrays read that do not vary along a row."""
 
 
+class TimeLoop(NamedTuple):
+    """One CUDA kernel for some of a program's steps: scans along `axes`, and the work around them.
+
+    It takes `reads`, `writes`, `scalars` and `rows`, in that order. See `templates/cuda/scans.cuh`.
+    """
+
+    cuda: RawKernel
+    steps: tuple[int, ...]
+    axes: Axes
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    scalars: tuple[tuple[str, str], ...] = ()
+    """Each after the `Rows` of the scan whose step has it, or "" if the program does."""
+    rows: tuple[tuple[Axes, Axes], ...] = ()
+    """The `axes` and `over` of its reductions."""
+    calls: tuple[str, ...] = ()
+    checkpoints: int = 0
+    """The states that are saved before each stretch of steps."""
+    histories: int = 0
+    """Those that a thread keeps at every step of a stretch."""
+
+
 class Program(NamedTuple):
     """A function of arrays, both as NumPy code and as a list of steps for the other back ends."""
 
@@ -301,6 +323,8 @@ class Program(NamedTuple):
     caches: tuple[str, ...] = ()
     """The outputs of `value` that it reads instead of computing them again."""
     mask: Mask | None = None
+    loops: tuple[TimeLoop, ...] = ()
+    """Of those that share a step, a device runs the first that suits the call."""
 
 
 class Result(NamedTuple):

@@ -205,12 +205,15 @@ class Plan:
     def _with_loops(self, live: list[Any]) -> list[Any]:
         frame, target, constants = self._frame, self._target, self._program.from_frame.items()
         has_scan = any(type(step) is ArrayStep and step.how == "scan" for step, _ in live)
-        if not has_scan or not is_native(target.engine):
+        if not has_scan or not all(frame.shape):
             return live
-        if frame.compute.kind == "c" or not all(frame.shape) or isinstance(frame, OneStep):
+        if target.xp is not np:
+            from opgen.runtime.loops.device import with_loops
+        elif is_native(target.engine) and frame.compute.kind != "c" and type(frame) is not OneStep:
+            from opgen.runtime.loops.groups import with_loops
+        else:
             return live
-        from opgen.runtime.loops.groups import with_loops
-        from opgen.runtime.loops.work import Scene
+        from opgen.runtime.loops.scene import Scene
 
         names = {name for name, each in constants if isinstance(each, Position | First)}
         names.update(self._layouts, *(stores for _, stores in live))

@@ -54,8 +54,8 @@ def inspect(launches: Sequence[Launch]) -> dict[Instance, Compiled]:
     return found
 
 
-def assemble(text: str) -> Compiled:
-    return _assembled(text, [])[0]
+def assemble(text: str, expressions: Sequence[str] = ()) -> Compiled:
+    return _assembled(text, list(expressions))[0]
 
 
 def _assembled(text: str, expressions: list[str]) -> tuple[Compiled, dict[str, str]]:

@@ -102,10 +102,12 @@ struct og_parameter {
 };
 
 /* As functions, these would be instantiated for each parameter, and slow the compiler down. */
-#define OG_OPERAND                 \
+#define OG_OPERAND_TYPES           \
     typedef og_operand_of<P, K> O; \
     typedef typename O::value V;   \
-    typedef typename O::stored S;  \
+    typedef typename O::stored S
+#define OG_OPERAND    \
+    OG_OPERAND_TYPES; \
     typedef og_kept<O, P::sums> Kept
 #define OG_OFFSET(thread) (thread)->offset(O::place, O::per_row)
 #define OG_STEP(thread) \

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from opgen.runtime.arguments import DType
 from opgen.runtime.planner import Shape
@@ -12,12 +12,6 @@ from opgen.runtime.planner import Shape
 
 def replaced(shape: Shape, axis: int, extent: int) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
-
-
-class WholeLoop(NamedTuple):
-    """In place of a recurrence's step: a function that takes the other arguments of `loop`."""
-
-    run: Callable[..., Sequence[Any]]
 
 
 class ArrayLibrary:

@@ -12,10 +12,10 @@ import numpy as np
 from opgen.runtime import record
 from opgen.runtime.arguments import DType
 from opgen.runtime.arrays import lookups
-from opgen.runtime.arrays.library import ArrayLibrary, WholeLoop, replaced
+from opgen.runtime.arrays.library import ArrayLibrary, replaced
 from opgen.runtime.frame import Frame
 
-Step = Callable[[Sequence[Any]], Sequence[Any]] | WholeLoop
+Step = Callable[[Sequence[Any]], Sequence[Any]]
 """From the states and operands of one step of a recurrence to the next states."""
 _INDEX = np.dtype(np.int64)
 
@@ -138,8 +138,6 @@ class Rows:
         states, given, length = arrays[:count], arrays[count:], frame.shape[axis]
         if not length:
             return [self._library.broadcast_to(s, replaced(s.shape, axis, 0)) for s in states]
-        if isinstance(self._step, WholeLoop):
-            return self._step.run(states, given, axis, length, self._rows.reverse)
         return self._library.loop(self._step, states, given, axis, length, self._rows.reverse)
 
     def _contract(self, guard: str, left: Any, right: Any) -> Any:

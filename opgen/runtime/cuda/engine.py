@@ -39,14 +39,14 @@ class CudaEngine:
 
     def precompile(self, launches: Sequence[Launch]) -> None:
         instances = [instance_of(loop) for launch in launches for loop in schedule(launch).passes]
-        self._compiled(instances, self._cupy.cuda.runtime.getDevice())
+        self.compiled(instances, self._cupy.cuda.runtime.getDevice())
 
     def prepare(self, launch: Launch) -> Run:
         cuda = self._cupy.cuda
         passes, scratch = schedule(launch)
         instances = list(map(instance_of, passes))
         steps = [(tiling.grid(loop), _arguments(loop, launch.scalars)) for loop in passes]
-        on_device = functools.cache(lambda device: self._compiled(instances, device))
+        on_device = functools.cache(lambda device: self.compiled(instances, device))
         first_write = len(launch.reads)
 
         def run(scalars: Sequence[float], *arrays: Any) -> tuple[Any, ...]:
@@ -73,7 +73,7 @@ class CudaEngine:
         memory = self._cupy.cuda.alloc(math.prod(layout.shape) * layout.dtype.itemsize)
         return self._cupy.ndarray(layout.shape, layout.dtype, memory, layout.strides)
 
-    def _compiled(self, instances: Sequence[Instance], device: int) -> list[Any]:
+    def compiled(self, instances: Sequence[Instance], device: int) -> list[Any]:
         """A `cupy.RawKernel` for each. `device` is the current one."""
         new = [each for each in dict.fromkeys(instances) if (each, device) not in self._kernels]
         for code in dict.fromkeys(each.code for each in new):

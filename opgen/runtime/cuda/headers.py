@@ -25,6 +25,7 @@ _HEADERS = {
     "cuda/rows.cuh": ("loops",),
     "cuda/loops.cuh": ("loops",),
     "cuda/complex.cuh": ("complex",),
+    "cuda/scans.cuh": ("scans",),
 }
 _COMPLEX = (
     "abs acos acosh asin asinh atan atanh cos cosh exp exp2 expm1 fma log log10 log1p log2 pow sin "
@@ -38,7 +39,7 @@ def template(path: str) -> str:
 
 
 def headers_for(needs: Collection[str]) -> str:
-    """`needs` are a kernel's `Stage.calls`, and any of `draws`, `loops` and `complex`."""
+    """`needs` are a kernel's `Stage.calls`, and any of `draws`, `loops`, `scans` and `complex`."""
     paths = (p for p, askers in _HEADERS.items() if not askers or any(a in needs for a in askers))
     return "".join(map(template, paths))
 

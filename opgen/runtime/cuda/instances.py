@@ -6,6 +6,7 @@ that a thread takes of each array are neighbours, are one and the same, or lie a
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from opgen.runtime.cuda import tiling
 from opgen.runtime.cuda.headers import check_complex
 from opgen.runtime.cuda.loops import Access, Pass
-from opgen.runtime.record import Stage
+from opgen.runtime.record import Stage, TimeLoop
 
 _C_TYPES = {
     "bool": "bool",
@@ -61,6 +62,26 @@ def instance_of(loop: Pass) -> Instance:
     name, code = loop.kernel.cuda
     expression = f"{name}<{_c_type(compute)}, og_pass<{', '.join(map(str, described))}>>"
     return Instance(code, frozenset([*needs, "loops"]), expression)
+
+
+def scan_instance(
+    loop: TimeLoop, compute: Any, sizes: Sequence[int], operands: Sequence[tuple[Any, Any, bool]]
+) -> Instance:
+    """Each operand has its value's type, its array's if it is used, and whether it is summed."""
+    needs, described = {*loop.calls, "loops", "scans"}, list(map(str, sizes))
+    if compute.kind == "c":
+        check_complex(loop.calls)
+        needs.add("complex")
+    for position, (value, stored, is_summed) in enumerate(operands):
+        used = (
+            ""
+            if stored is None
+            else f", {_c_type(stored)}, og_{'summed' if is_summed else 'single'}"
+        )
+        described.append(f"og_operand<{position}, {_c_type(value)}{used}>")
+    name, code = loop.cuda
+    expression = f"{name}<{_c_type(compute)}, og_scan<{', '.join(described)}>>"
+    return Instance(code, frozenset(needs), expression)
 
 
 def real_type(dtype: np.dtype[Any]) -> np.dtype[Any]:

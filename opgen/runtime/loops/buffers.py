@@ -10,8 +10,9 @@ import numpy as np
 
 from opgen.runtime.arguments import DType
 from opgen.runtime.frame import Place
+from opgen.runtime.loops.scene import AxisSet, Scene
 from opgen.runtime.loops.schedule import Life, Schedule
-from opgen.runtime.loops.work import AxisSet, Scene, Value
+from opgen.runtime.loops.work import Value
 from opgen.runtime.planner import Shape, dense_strides, merge_dimensions
 
 # Enough rows for a product to run at full speed, and few enough to stay in the cache.
@@ -139,10 +140,3 @@ class Buffers:
         place, (_, order) = self._scene.place(value.array), self.usual(value)
         aligned = array.transpose(np.argsort(order))
         return place.unaligned(aligned).astype(place.dtype, order="C")
-
-
-def aligned_strides(place: Place, strides: Shape) -> Shape:
-    found = [0] * len(place.aligned)
-    for axis, stride in zip(place.axes, place.split_strides(strides), strict=True):
-        found[axis] = stride * (place.aligned[axis] > 1)
-    return tuple(found)

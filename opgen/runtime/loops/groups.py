@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 from opgen.runtime.engines import BackendUnavailable, Target
 from opgen.runtime.library import remember
 from opgen.runtime.loops.native import NativeLoop
+from opgen.runtime.loops.scene import Live, Scene
 from opgen.runtime.loops.schedule import Schedule
 from opgen.runtime.loops.source import Source
-from opgen.runtime.loops.work import Roles, Scene, Unfit, Work, is_scan, roles_of
+from opgen.runtime.loops.work import Roles, Unfit, Work, is_scan, roles_of
 from opgen.runtime.planner import reads_of
-
-Live = tuple[Any, list[str]]
-"""A step, and the stores needed of it."""
 
 
 class _Group(NamedTuple):

@@ -16,10 +16,11 @@ from opgen.runtime.arrays import compiled
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
-from opgen.runtime.loops.buffers import Buffer, Buffers, aligned_strides
+from opgen.runtime.loops.buffers import Buffer, Buffers
+from opgen.runtime.loops.scene import Scene
 from opgen.runtime.loops.schedule import Pass, Schedule
 from opgen.runtime.loops.source import STAGES, Source
-from opgen.runtime.loops.work import Operation, Scene, Value
+from opgen.runtime.loops.work import Operation, Value
 from opgen.runtime.planner import Shape, dense_strides
 
 _WIDEST_PANEL = 64
@@ -75,7 +76,7 @@ class NativeLoop:
         """It is written where it belongs, or else in the usual layout and then copied."""
         memory, place, number = self._memory, self._scene.place(value.array), len(self._forms)
         index, dtype = len(self.reads) + number, memory.dtype(value)
-        strides = aligned_strides(place, dense_strides(place.shape, dtype.itemsize))
+        strides = self._scene.strides(value.array, dense_strides(place.shape, dtype.itemsize))
         is_matrix = len(value.axes & self._schedule.roles.lanes) > 1
         if buffer := Buffer(index) if is_matrix else memory.in_array(value, index, strides):
             self._forms.append((place.shape, dtype))
@@ -137,7 +138,7 @@ class NativeLoop:
     def _tables_for(self, given: Sequence[Any], *, copies_all: bool) -> _Tables:
         memory, buffers, copied = self._memory, [], []
         for index, (value, own) in enumerate(zip(self._schedule.given, given, strict=True)):
-            strides = aligned_strides(self._scene.place(value.array), own.strides)
+            strides = self._scene.strides(value.array, own.strides)
             buffer = self._given(value, index, strides)
             if buffer is None or copies_all or own.dtype != memory.dtype(value):
                 buffer = self._given(value, index, memory.usual_strides(value))

@@ -6,7 +6,8 @@ import enum
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from opgen.runtime.loops.work import Operation, Roles, Scene, Value, Work
+from opgen.runtime.loops.scene import Scene
+from opgen.runtime.loops.work import Operation, Roles, Value, Work
 
 Block = list[Operation]
 """Operations that share one loop nest, or a single fold or product."""

@@ -6,14 +6,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from opgen.runtime.blocks.work import PRODUCTS
-from opgen.runtime.frame import Frame, Place
+from opgen.runtime.loops.scene import AxisSet, Scene
 from opgen.runtime.planner import live_kernels, prune
 from opgen.runtime.record import ArrayStep, Axes, Kernel, Program, Reduce, Rows, Stage
 
-AxisSet = frozenset[int]
 _ALONG_TIME = ("delay", "advance", "last", "earliest")
 
 
@@ -81,37 +78,6 @@ class Roles(NamedTuple):
     def apart(self) -> AxisSet:
         """The axes that threads may always divide among them."""
         return self.lines if self.has_products else self.outer
-
-
-class Scene(NamedTuple):
-    """What is known of a program's arrays."""
-
-    program: Program
-    frame: Frame
-    place: Callable[[str], Place]
-    arrays: Collection[str]
-    drawn: Collection[str]
-
-    def rows(self, step: ArrayStep, program: Program | None = None) -> Rows:
-        rows = (program or self.program).from_frame[step.rows]
-        assert isinstance(rows, Rows)
-        return rows
-
-    def loop(self, over: Axes, time: int) -> AxisSet:
-        gone, extents = self.frame.resolve(over), enumerate(self.frame.shape)
-        return frozenset(a for a, n in extents if a not in gone and (n > 1 or a == time))
-
-    def axes(self, name: str, time: int) -> AxisSet:
-        place, like = self.place(name), self.program.like.get(name, name)
-        if not isinstance(like, str):
-            return self.loop(like, time)
-        own = (a for a in place.axes if place.aligned[a] == self.frame.shape[a])
-        return self.loop((), time).intersection(own)
-
-    def type(self, name: str) -> str:
-        dtype = self.place(name).dtype
-        is_wide = dtype.kind in "iu" or dtype == np.float64 != self.frame.compute
-        return "unsigned char" if dtype.kind == "b" else "double" if is_wide else "T"
 
 
 def is_scan(step: object) -> bool:

@@ -1,0 +1,255 @@
+"""Runs a program's `TimeLoop`s: shares the states among threads, and launches each kernel."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.runtime import layouts
+from opgen.runtime.blocks.work import long_axes
+from opgen.runtime.copier import COPY, copying
+from opgen.runtime.cuda.instances import scan_instance
+from opgen.runtime.cuda.loops import value_type
+from opgen.runtime.engines import Run, Target
+from opgen.runtime.frame import scalar_values
+from opgen.runtime.library import remember
+from opgen.runtime.loops.scene import AxisSet, Live, Scene
+from opgen.runtime.planner import (
+    Layout,
+    Operand,
+    Shape,
+    dense_strides,
+    launch_of,
+    merge_dimensions,
+    reads_of,
+)
+from opgen.runtime.record import Program, Rows, TimeLoop
+
+# Powers of two, of the threads in a block. Larger ones leave fewer parts of sums.
+_WARP_BITS, _PLAIN_BITS, _SUMMING_BITS, _MOST_BITS = 5, 6, 8, 10
+_HISTORY_BYTES, _LONGEST_STRETCH = 512, 64
+_MOST_WORDS = 512  # Of a kernel's parameters.
+_TOTAL_WORDS = 5  # Room for an `og_running_sum` of any type, aligned.
+
+
+def with_loops(
+    steps: Sequence[Live], wanted: Collection[str], scene: Scene, target: Target
+) -> list[Live]:
+    """`steps`, with a `DeviceLoop` in place of those of each time loop that suits this call."""
+    steps, program = list(steps), scene.program
+    for loop in program.loops:
+        members = {id(program.steps[number]) for number in loop.steps}
+        inside = [live for live in steps if id(live[0]) in members]
+        made = {name for number in loop.steps for name in program.steps[number].stores}
+        others = [live for live in steps if id(live[0]) not in members]
+        is_taken = any(
+            isinstance(step, DeviceLoop) and not set(step.loop.steps).isdisjoint(loop.steps)
+            for step, _ in others
+        )
+        if is_taken or not inside or len(scene.frame.resolve(loop.axes)) != 1:
+            continue
+        before, after, late = list[Live](), list[Live](), set[str]()
+        for live in others:
+            waits = not reads_of(live).isdisjoint(made | late)
+            (after if waits else before).append(live)
+            late.update(live[1] if waits else ())
+        reads = {name for live in inside for name in reads_of(live)}
+        needed = {*wanted, *(name for live in after for name in reads_of(live))}
+        fused = DeviceLoop(loop, scene, target, reads, needed)
+        if fused.fits and reads.isdisjoint(late):
+            steps = [*before, (fused, list(fused.stores)), *after]
+    return steps
+
+
+class _Write(NamedTuple):
+    own: AxisSet
+    summed: AxisSet
+    """The axes that its terms have and it lacks."""
+
+
+class _Tiling(NamedTuple):
+    """Each dimension is some neighbouring axes of the frame, of which the last is named."""
+
+    extents: Shape
+    axes: Shape
+    bits: Shape
+
+    def along(self, strides: Shape) -> list[int]:
+        return [strides[axis] for axis in self.axes]
+
+    def lanes(self, axes: AxisSet) -> int:
+        found = 0
+        for axis, bits in zip(self.axes, self.bits, strict=True):
+            found = found << bits | (2**bits - 1) * (axis in axes)
+        return found
+
+    @property
+    def tiles(self) -> Shape:
+        return tuple(-(-n // 2**bits) for n, bits in zip(self.extents, self.bits, strict=True))
+
+
+class DeviceLoop:
+    """It stands among a program's steps: from the arrays `reads` to the arrays `stores`."""
+
+    def __init__(
+        self, loop: TimeLoop, scene: Scene, target: Target, reads: set[str], needed: set[str]
+    ) -> None:
+        self.loop, self._scene, self._target, frame = loop, scene, target, scene.frame
+        self.reads = tuple(name for name in loop.reads if name in reads)
+        self.stores = tuple(name for name in loop.writes if name in needed)
+        self._time = time = frame.one_axis(loop.axes)
+        self._writes = {name: self._write(name) for name in self.stores}
+        self._rows = [
+            long_axes(frame.without(over)).intersection(frame.resolve(axes))
+            for axes, over in loop.rows
+        ]
+        self._groups = [*self._rows, *itertools.chain(*self._writes.values())]
+        given = (long_axes(scene.place(name).aligned) for name in self.reads)
+        self._axes = frozenset[int]().union(*given, *self._groups) - {time}
+        joined = frozenset[int]().union(*self._rows)
+        words = (len(loop.reads) + 2 * len(loop.writes) + 2) * (len(self._axes) + 4)
+        self.fits = (
+            time not in joined
+            and sum(_bits(frame.shape[axis]) for axis in joined) <= _MOST_BITS
+            and words + len(loop.scalars) + len(loop.rows) <= _MOST_WORDS
+        )
+        """Whether a block has room for whole rows, and a launch for the parameters."""
+        self._launches: dict[Any, Any] = {}
+
+    def _write(self, name: str) -> _Write:
+        program, own = self._scene.program, long_axes(self._scene.place(name).aligned)
+        over = program.over.get(name, ()) if name in program.outputs else program.like[name]
+        return _Write(own, long_axes(self._scene.frame.without(tuple(over))) - own)
+
+    def for_params(self, params: Mapping[str, Any]) -> Run:
+        frame, scalars, count = self._scene.frame, [], len(self.reads)
+        for rows, name in self.loop.scalars:
+            program = _step_of(self._scene.program, rows)
+            number = scalar_values(program, frame, params)[name]
+            with np.errstate(over="ignore"):
+                scalars.append(value_type(program.kinds.get(name), frame.compute).type(number))
+
+        def run(_: Any, *arrays: Any) -> tuple[Any, ...]:
+            given, outs = arrays[:count], arrays[count:]
+            if (launch := self._launches.get(key := layouts.key(given))) is None:
+                launch = remember(self._launches, key, self._prepared(given))
+            return tuple(map(_delivered, launch(scalars, given), outs))
+
+        return run
+
+    def _tiling(self, strides: Sequence[Shape]) -> _Tiling:
+        """Neighbouring threads follow memory, as the largest arrays lie in it."""
+        shape = self._scene.frame.shape
+        largest = sorted(strides, key=lambda s: -math.prod(shape[a] for a in self._axes if s[a]))
+        order = sorted(self._axes, key=lambda a: -next((abs(s[a]) for s in largest if s[a]), 0))
+        dense = dense_strides(shape, 1, order)
+        groups = (self._axes, *self._groups)
+        marks = [tuple(n * (axis in group) for axis, n in enumerate(dense)) for group in groups]
+        extents, (paces, *_) = merge_dimensions(shape, order, [*marks, *strides])
+        axes = tuple(next(a for a in order if dense[a] == pace) for pace in paces)
+        if not axes:
+            return _Tiling((1,), (-1,), (_WARP_BITS,))  # No group has this axis.
+        joined = frozenset[int]().union(*self._rows)
+        summed = frozenset[int]().union(*(write.summed for write in self._writes.values()))
+        bits = [_bits(n) * (axis in joined) for n, axis in zip(extents, axes, strict=True)]
+        for _ in range(sum(bits), _SUMMING_BITS if summed & self._axes else _PLAIN_BITS):
+            if short := [d for d in reversed(range(len(bits))) if 2 ** bits[d] < extents[d]]:
+                # Sums share a block evenly. What is left goes to the innermost dimension.
+                sums = [d for d in short if axes[d] in summed]
+                bits[min(sums, key=bits.__getitem__) if sums else short[0]] += 1
+        bits[0] += max(_WARP_BITS - sum(bits), 0)
+        return _Tiling(extents, axes, tuple(bits))
+
+    def _prepared(self, given: Sequence[Any]) -> Any:
+        """A function from the scalars and arrays like those `given` to the results."""
+        loop, scene, time, cupy = self.loop, self._scene, self._time, self._target.xp
+        compute, length = scene.frame.compute, scene.frame.shape[time]
+        dtypes = {name: array.dtype for name, array in zip(self.reads, given, strict=True)}
+        strides = {n: scene.strides(n, a.strides) for n, a in zip(self.reads, given, strict=True)}
+        strides |= {name: scene.strides(name) for name in self.stores}
+        tiling = self._tiling(list(strides.values()))
+        rank, threads, blocks = len(tiling.axes), 2 ** sum(tiling.bits), math.prod(tiling.tiles)
+        words = {name: [strides[name][time], *tiling.along(strides[name])] for name in self.reads}
+        forms, adders = {}, {}
+        for name, (own, summed) in self._writes.items():
+            place, by_tile = scene.place(name), [0] * rank
+            forms[name], dtypes[name] = place.shape, place.dtype
+            parts = [
+                n if a in summed else 1 for a, n in zip(tiling.axes, tiling.tiles, strict=True)
+            ]
+            if math.prod(parts) > 1:
+                dtypes[name], forms[name] = self._type(name), (math.prod(parts), *place.shape)
+                size = dtypes[name].itemsize
+                strides[name] = tuple(n // place.dtype.itemsize * size for n in strides[name])
+                spaced = dense_strides(tuple(parts), math.prod(place.shape) * size)
+                by_tile = [stride * (n > 1) for stride, n in zip(spaced, parts, strict=True)]
+                adders[name] = self._adder(forms[name], dtypes[name], place.dtype)
+            repeated = sum(2**d for d, axis in enumerate(tiling.axes) if axis not in own | summed)
+            words[name] = [strides[name][time], *tiling.along(strides[name]), *by_tile]
+            words[name] += [repeated, time in summed, tiling.lanes(summed)]
+        stretch = _HISTORY_BYTES // (max(loop.histories, 1) * compute.itemsize)
+        stretch = min(max(stretch, 1), _LONGEST_STRETCH)
+        kept = loop.checkpoints * -(-length // stretch) * blocks * threads * compute.itemsize
+        names, sums = (*loop.reads, *loop.writes), {n for n, w in self._writes.items() if w.summed}
+        operands = [(self._type(name), dtypes.get(name), name in sums) for name in names]
+        instance = scan_instance(loop, compute, (rank, threads, stretch), operands)
+        # The key of a launch has its device.
+        (kernel,) = self._target.engine.compiled([instance], cupy.cuda.runtime.getDevice())  # type: ignore[attr-defined]
+        rows = [np.int64(tiling.lanes(row)) for row in self._rows]
+        widths = dict.fromkeys(loop.reads, rank + 2)
+        widths |= dict.fromkeys(loop.writes, 2 * rank + 5 + _TOTAL_WORDS)
+
+        def launch(scalars: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+            made = {name: cupy.empty(shape, dtypes[name]) for name, shape in forms.items()}
+            arrays = dict(zip(self.reads, given, strict=True)) | made
+            checkpoints = cupy.cuda.alloc(kept)
+            head = _packed([checkpoints.ptr, length, *tiling.extents, *tiling.bits])
+            packed = (
+                _packed([arrays[n].data.ptr, *words[n]] if n in arrays else [], widths[n])
+                for n in names
+            )
+            kernel((blocks,), (threads,), (head, *packed, *scalars, *rows))
+            for name, add in adders.items():
+                made[name] = add((), made[name], None)[0].reshape(forms[name][1:])
+            return list(made.values())
+
+        return launch
+
+    def _type(self, name: str) -> Any:
+        return value_type(self._scene.program.kinds.get(name), self._scene.frame.compute)
+
+    def _adder(self, parts: Shape, dtype: Any, stored: Any) -> Run:
+        """It adds up the sums that the tiles leave, one array after another."""
+        count, size = parts[0], math.prod(parts[1:])
+        strides = (size * dtype.itemsize, dtype.itemsize)
+        read = Operand("parts", Layout(dtype, (count, size), strides), strides)
+        write = Operand(COPY, Layout(stored, (size,), (stored.itemsize,)), (0, stored.itemsize))
+        launch = launch_of(copying("parts"), [read], [write], (count, size), (), (0, 1), {}, dtype)
+        return self._target.engine.prepare(launch)
+
+
+def _bits(extent: int) -> int:
+    return (extent - 1).bit_length()
+
+
+def _step_of(program: Program, rows: str) -> Program:
+    found = program.from_frame.get(rows)
+    return found.step if isinstance(found, Rows) and found.step else program
+
+
+def _packed(words: Sequence[int], width: int = 0) -> Any:
+    """CuPy passes a NumPy array of one entry by value."""
+    padded = [*words, *[0] * (width - len(words))]
+    return np.array([(padded,)], [("words", np.int64, (len(padded),))])
+
+
+def _delivered(result: Any, out: Any) -> Any:
+    """A later pass reads the inputs again, so none may be overwritten before the end."""
+    if out is None:
+        return result
+    out[...] = result
+    return out
