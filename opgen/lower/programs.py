@@ -36,6 +36,7 @@ from opgen.graph.walk import arrays_in, conditions_of_use, rewrite, substitute, 
 from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import repeats_products, reuse_outputs, row_statistics
 from opgen.lower.curves import fenced
+from opgen.lower.delays import with_delays
 from opgen.lower.doubts import doubt_of
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
@@ -223,7 +224,7 @@ class Lowering:
                 terms = multiply_by_reciprocals(hoist_row_work(with_finite_angles(terms), seeds))
                 choices.extend(found)
             terms = with_loads_first(rewrite(values_only(terms), with_steps))
-            terms = with_shifts_as_loads(terms, self._declaration.lengths)
+            terms = with_delays(with_shifts_as_loads(terms, self._declaration.lengths))
             return self._expander.expand(self._sizes.with_pairs_by_rows(terms))
 
         terms = lowered([output.term for output in function.outputs], False, order)

@@ -1,7 +1,12 @@
 /* What products, time loops and other array steps share: the launcher's threads. */
 #include "tile.h"
 
-typedef ptrdiff_t word;
+#define CACHE_LINE 64
+#define PANELS(packed) ((T *)(((uintptr_t)(packed) + CACHE_LINE - 1) & -(uintptr_t)CACHE_LINE))
+
+static inline word smaller(word a, word b) { return a < b ? a : b; }
+static inline word larger(word a, word b) { return a > b ? a : b; }
+static inline word pieces(word length, word piece) { return (length + piece - 1) / piece; }
 
 typedef struct {
     void (*run_tasks)(void (*run)(void *context, word task), void *context, word tasks, word threads);

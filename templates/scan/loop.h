@@ -1,27 +1,12 @@
-/* What driver.c and a loop's own functions share. `opgen/runtime/loops/source.py` prints those. */
+/* What a loop's own functions are made of. `opgen/runtime/loops/source.py` prints those. */
 
-/* A value's first lane, and the bytes from one time step and from one line to the next. */
-typedef struct {
-    char *data;
-    word step, line;
-} strided;
-
-/* Some lines and lanes, at the steps from `start` up to `end`. */
-typedef struct visit {
-    const strided *at;
-    const double *scalars;
-    const word *widths;
-    word start, end, steps, lines;
-    int is_first, is_last; /* Of its pass. */
-    int adds;              /* Whether earlier lanes of these lines have left their sums. */
-    void (*multiply)(const struct visit *, word product, og_tile left, og_tile result, word rows);
-    const void *request;
-} visit;
-
-#define OG_TILE(at, time) ((og_tile){(at).data + (time) * (at).step, (at).line})
-#define OG_ROW(type, at, time, row) OG_ROW_OF(type, OG_TILE(at, time), row)
 #define OG_EACH_STEP for (word n = v->start, end = v->end; n < end; n++)
 #define OG_ALONG(width) OG_INDEPENDENT for (word i = 0; i < (width); i++)
+
+#define OG_AHEAD 2
+static inline void og_fetch(og_tile coming) {
+    for (int k = 0; k < OG_BLOCK * (int)sizeof(T); k += CACHE_LINE) __builtin_prefetch(coming.data + k);
+}
 
 /* For math functions, which are bound by latency. See OG_EACH_BLOCK for the byte operation. */
 #define OG_INTERLEAVED(width, ...)                                              \
@@ -43,18 +28,53 @@ typedef struct visit {
 #define OG_max(total, term) ((term) > (total) || (term) != (term) ? (term) : (total))
 #define OG_min(total, term) ((term) < (total) || (term) != (term) ? (term) : (total))
 
-/* Independent partial sums let the compiler use vectors without reordering anything. */
-#define OG_ROW_sum(total, terms, width)                                                       \
-    {                                                                                         \
-        double sums[8] = {0};                                                                 \
-        word at = 0;                                                                          \
-        for (; at + 16 <= (width); at += 16)                                                  \
-            _Pragma("GCC unroll 1") for (int k = 0; k < 8; k++)                               \
-                sums[k] += (double)(terms)[at + k] + (terms)[at + 8 + k];                     \
-        total = ((sums[0] + sums[4]) + (sums[2] + sums[6])) +                                 \
-                ((sums[1] + sums[5]) + (sums[3] + sums[7]));                                  \
-        for (; at < (width); at++) total += (terms)[at];                                      \
+/* A sum takes a few terms at a time in the compute type, and goes on in double. */
+#define OG_FEW 16
+
+static inline double og_sum_along(const T *terms, word width) {
+    typedef T four __attribute__((vector_size(4 * sizeof(T)), aligned(1)));
+    double total = 0;
+    word at = 0;
+    for (; at + OG_BLOCK <= width; at += OG_BLOCK) {
+        T sums[OG_FEW];
+        _Pragma("GCC unroll 1") for (int k = 0; k < OG_FEW; k++) {
+            const T *term = terms + at + k;
+            sums[k] = (term[0] + term[OG_FEW]) + (term[2 * OG_FEW] + term[3 * OG_FEW]);
+        }
+        const four *parts = (const four *)sums, sum = (parts[0] + parts[2]) + (parts[1] + parts[3]);
+        total += (sum[0] + sum[2]) + (sum[1] + sum[3]);
     }
+    for (; at + OG_FEW <= width; at += OG_FEW) {
+        const four *parts = (const four *)(terms + at);
+        const four sum = (parts[0] + parts[2]) + (parts[1] + parts[3]);
+        total += (sum[0] + sum[2]) + (sum[1] + sum[3]);
+    }
+    for (; at < width; at++) total += terms[at];
+    return total;
+}
+
+static inline __attribute__((always_inline)) void og_sum_columns(
+    double *restrict totals, og_tile terms, word lines, word width
+) {
+    T sums[OG_BLOCK];
+    OG_ALONG(width) totals[i] = 0;
+    for (word line = 0; line < lines;) {
+        OG_ALONG(width) sums[i] = 0;
+        for (const word end = smaller(line + OG_FEW, lines); line < end; line++)
+            OG_ALONG(width) sums[i] += OG_ROW_OF(T, terms, line)[i];
+        OG_ALONG(width) totals[i] += sums[i];
+    }
+}
+
+static inline void og_sum_down(double *totals, og_tile terms, word lines, word width) {
+    for (; width >= OG_BLOCK; width -= OG_BLOCK, totals += OG_BLOCK, terms.data += sizeof(T[OG_BLOCK]))
+        og_sum_columns(totals, terms, lines, OG_BLOCK);
+    if (width) og_sum_columns(totals, terms, lines, width);
+}
+
+#define OG_ROW_sum(total, terms, width)                                 \
+    if (sizeof *(terms) == sizeof(T)) total = og_sum_along((const T *)(terms), width); \
+    else { OG_ROW_FOLD(OG_sum, total, terms, width) }
 #define OG_ROW_FOLD(next, total, terms, width) \
     total = (terms)[0];                        \
     for (word at = 1; at < (width); at++) total = next(total, (terms)[at]);

@@ -27,20 +27,14 @@
 #define LANES (VECTOR_BYTES / ITEM)
 #define PANEL (VECTORS * LANES)
 _Static_assert(64 % PANEL == 0, "loops/native.py leaves room for panels of 64 columns");
-#define CACHE_LINE 64
 /* So many rows of a panel stay in the first-level cache while all blocks use them. */
 #if defined(__AVX512F__) && !defined(__AVX512VBMI2__)
 #define SLAB_DEPTH 64 /* Before Ice Lake, 128 would fill it. */
 #else
 #define SLAB_DEPTH 128
 #endif
-#define PANELS(packed) ((T *)(((uintptr_t)(packed) + CACHE_LINE - 1) & -(uintptr_t)CACHE_LINE))
 
 #define LINE(tile, line) OG_ROW_OF(T, tile, line)
-
-static inline word smaller(word a, word b) { return a < b ? a : b; }
-static inline word larger(word a, word b) { return a > b ? a : b; }
-static inline word pieces(word length, word piece) { return (length + piece - 1) / piece; }
 
 typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T))));
 typedef T four __attribute__((vector_size(4 * sizeof(T)), aligned(1)));

@@ -83,6 +83,36 @@ def test_any_layout_of_a_single_kernel_twice(layout, ops):
         assert_back_ends_agree(ops.mamba, given)
 
 
+TIME_LAST = """
+inputs:
+  x: {type: "float[b, c, t]", outside: 0}
+  into: float[b, n, t]
+  a: float[c, n]
+  reset: bool[b, c, t]
+stabilize: false
+let:
+  h[b, c, n, t]: where(reset, 0, h[b, c, n, t - 1]) / (1 + (a * x)**2) + into * x[b, c, t + 1]
+outputs:
+  y[b, c, t]: sum(h * into, n) + x[b, c, t - 1]
+"""
+
+
+@pytest.mark.parametrize(
+    ("sizes", "layout"),
+    [
+        ((2, 70, 19, 35), np.copy),
+        ((1, 5, 1, 1700), LAYOUTS["backwards"]),
+        ((3, 2, 2, 2), unaligned),
+    ],
+)
+def test_arrays_that_lie_along_time(sizes, layout, make_op):
+    (b, c, n, t), normal = sizes, np.random.default_rng(0).normal
+    given = {"x": (b, c, t), "into": (b, n, t), "a": (c, n)}
+    given = {name: normal(size=shape) for name, shape in given.items()}
+    given["reset"] = normal(size=(b, c, t)) > 1
+    assert_back_ends_agree(make_op(TIME_LAST), each_array(layout, given))
+
+
 @pytest.mark.parametrize(
     ("batches", "inputs", "hidden"),
     [
@@ -225,9 +255,10 @@ def test_the_c_is_vectorised_for_other_machines(
     monkeypatch.setattr(native, "_loaded", lambda *own: pieces.update(own) or load(*own))
     everything(fresh(shipped.n_step_gru), gru_arguments(dtype=np.float32))
     everything(fresh(ops.min_gru), {"h": k[:, 0], "k": k, "v": k})
+    pieces = [piece for piece in pieces if "take_tiles" not in piece.text]
     assert len(pieces) == 5
     for piece in pieces:
         command = [compiler, *toolchain._FLAGS, *toolchain._GCC_FLAGS, *flags, *piece.options]
         command += ["-iquote", toolchain.HEADERS, "-S", "-o-", "-xc", "-"]
         text = subprocess.run(command, input=piece.text, capture_output=True, text=True).stdout
-        assert re.search(fused_product if "og_stretches" in piece.text else division, text)
+        assert re.search(fused_product if "times_matrix" in piece.text else division, text)

@@ -32,13 +32,14 @@ def c_type(dtype: DType) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _kernels(source: str, dtype: DType) -> Piece:
-    headers = template("scan/call.h") + template("scan/loop.h")
-    return Piece(f'#include "kernel.h"\n{headers}#define T {c_type(dtype)}\n{source}', "library")
+    headers = "".join(template(f"scan/{name}") for name in ("call.h", "visit.h", "loop.h"))
+    return Piece(f'#include "kernel.h"\n#define T {c_type(dtype)}\n{headers}{source}', "library")
 
 
 @functools.cache
-def _driver(dtype: DType) -> Piece:
-    files = (template(f"scan/{name}") for name in ("call.h", "loop.h", "products.h", "driver.c"))
+def _driver(dtype: DType, has_products: bool) -> Piece:
+    own = ("products.h", "stretches.c") if has_products else ("tiles.c",)
+    files = (template(f"scan/{name}") for name in ("call.h", "visit.h", "driver.h", *own))
     # Like BLAS, and unlike a kernel, a product may fuse its multiplications and additions.
     # Its vectors are written out, so -O3 would only take longer.
     options = ("-ffp-contract=fast", "-O2")
@@ -50,9 +51,10 @@ def kernels(source: str, dtype: DType) -> ctypes.CDLL:
     return _loaded(_kernels(source, dtype))
 
 
-def time_loop(source: str, dtype: DType) -> tuple[ctypes.CDLL, ctypes.CDLL]:
-    """A loop's own functions, and the driver that calls them. They are compiled side by side."""
-    return _loaded(_kernels(source, dtype), _driver(dtype)), _loaded(_driver(dtype))
+def time_loop(source: str, dtype: DType, has_products: bool) -> tuple[ctypes.CDLL, Any]:
+    """A loop's own functions, and the one that calls them. They are compiled side by side."""
+    driver = _driver(dtype, has_products)
+    return _loaded(_kernels(source, dtype), driver), _loaded(driver).og_run
 
 
 @functools.cache

@@ -3,5 +3,5 @@
 `device` launches the CUDA kernels that a module holds for them. The rest makes the native loop.
 `work` restates steps as operations on one time step's values, and `groups` chooses the steps.
 `schedule` orders the operations and says where each value lies, `source` prints them as C, and
-`buffers` lays out the memory that `native` hands to `templates/scan/driver.c`.
+`buffers` lays out the memory that `native` hands to a driver in `templates/scan/`.
 """

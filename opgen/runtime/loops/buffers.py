@@ -18,11 +18,12 @@ from opgen.runtime.planner import Shape, dense_strides, merge_dimensions
 # Enough rows for a product to run at full speed, and few enough to stay in the cache.
 STRETCH_ROWS = 1024
 _TILE_ENTRIES, _FEWEST_COLUMNS, _MOST_LINES = 1024, 64, 16
+_TURNED_ENTRIES, _FEWEST_STEPS = 8192, 16
 _CACHE_LINE = 64
 
 
 class Buffer(NamedTuple):
-    """As in driver.c. All but the first count bytes."""
+    """As in driver.h. All but the first count bytes."""
 
     array: int
     offset: int = 0
@@ -39,7 +40,7 @@ class Buffers:
     def __init__(self, schedule: Schedule, scene: Scene, slots: int) -> None:
         """At most `slots` tasks run at a time."""
         self._schedule, self._scene, self._roles = schedule, scene, schedule.roles
-        time, outer, lines, lanes, has_products = schedule.roles
+        time, outer, lines, lanes, has_products, turns = schedule.roles
         self.steps, self.outers, self.lines = map(self.extent, ([time], outer, lines))
         self.width = 1 if has_products else self.extent(lanes)
         made = [schedule.pattern(operation.result) for operation in schedule.operations]
@@ -48,11 +49,16 @@ class Buffers:
         if not schedule.needs_whole_lanes:
             share = _TILE_ENTRIES // (1 if divides_lines else self.lines)
             self.tile_width = min(self.width, max(share - share % 16, _FEWEST_COLUMNS))
+            self.tile_width = min(self.tile_width, _FEWEST_COLUMNS) if turns else self.tile_width
         if divides_lines and not has_products:
             self.tile_lines = min(max(256 // self.tile_width, 1), _MOST_LINES, self.lines)
+            self.tile_lines = 1 if turns else self.tile_lines
         self.divides_lanes = all(lane is not None for _, lane in made)
         """Whether different tasks may take the pieces of a line."""
-        self.stretch = min(self.steps, max(STRETCH_ROWS // self.lines, 1))
+        stretch = max(STRETCH_ROWS // self.lines, 1) if has_products else self.steps
+        if turns:
+            stretch = max(_TURNED_ENTRIES // (self.tile_lines * self.tile_width), _FEWEST_STEPS)
+        self.stretch = min(self.steps, stretch)
         pieces = -(-self.width // self.tile_width) if self.divides_lanes else 1
         self.tasks = self.outers * -(-self.lines // self.tile_lines) * pieces
         self.slots = 1 if has_products else min(slots, self.tasks)
@@ -92,9 +98,24 @@ class Buffers:
         rolling = step * (life == Life.STRETCH)
         return Buffer(array, offset, step, line, size, line, column, by_start=rolling)
 
+    def is_turned(self, value: Value) -> bool:
+        return self._roles.turns and value.axes >= self._roles.lanes | {self._roles.time}
+
+    def staged(self, value: Value, array: int) -> Buffer:
+        """For a stretch of an array that is turned, and one more step at each end."""
+        has_lines, step = (
+            self._schedule.pattern(value)[0],
+            self.tile_width * self.dtype(value).itemsize,
+        )
+        line = step * (self.stretch + 2)
+        size = line * (self.tile_lines if has_lines else 1)
+        size += -size % _CACHE_LINE
+        offset = self.reserved(size * self.slots) + step
+        return Buffer(array, offset, step, line * has_lines, by_slot=size, by_start=step)
+
     def in_array(self, value: Value, array: int, strides: Shape) -> Buffer | None:
         """None unless the loop can step through it. `strides` are along the frame's axes."""
-        time, outer, lines, lanes, _ = self._roles
+        time, outer, lines, lanes, *_ = self._roles
         place = self._scene.place(value.array)
         own = frozenset(a for a in lanes if place.aligned[a] > 1)
         found = []
@@ -104,7 +125,7 @@ class Buffers:
                 return None
             found.append(sum(merged))
         by_outer, step, line, lane = found
-        if own and lane != self.dtype(value).itemsize:
+        if own and lane != self.dtype(value).itemsize and not self.is_turned(value):
             return None
         if value in self._dense and self.steps > 1:
             line = line if lines else step
@@ -114,7 +135,7 @@ class Buffers:
 
     def usual(self, value: Value) -> tuple[Shape, list[int]]:
         """A shape in the frame that `in_array` takes, if its axes lie in memory in this order."""
-        time, outer, lines, lanes, _ = self._roles
+        time, outer, lines, lanes, *_ = self._roles
         whole, axes = self._scene.frame.shape, self._own_axes(self._scene.place(value.array))
         for group in (outer, lines):
             axes |= group if axes & group else frozenset()

@@ -1,4 +1,4 @@
-"""Compiles a loop, writes the tables that `templates/scan/driver.c` reads, and runs it."""
+"""Compiles a loop, writes the tables that `templates/scan/driver.h` describes, and runs it."""
 
 from __future__ import annotations
 
@@ -44,8 +44,9 @@ class NativeLoop:
         self._schedule, self._source, roles = schedule, source, schedule.roles
         self.reads = tuple(value.array for value in schedule.given)
         self.stores = tuple(value.array for value in schedule.results)
-        self._library, driver = compiled.time_loop(source.text, self._compute)
-        self._entry = driver.og_stretches if roles.has_products else driver.og_tiles
+        self._library, self._entry = compiled.time_loop(
+            source.text, self._compute, roles.has_products
+        )
         self._memory = memory = Buffers(schedule, scene, target.threads)
         self._matrices = {o.reads[1] for o in source.products}
         self._own = len(self.reads) + len(self.stores)
@@ -57,18 +58,22 @@ class NativeLoop:
             memory.own(value, self._own, is_total=value in sums)
             for value in list(source.buffers)[self._own :]
         ]
-        self._lists = [_table(map(self._outer, each.outers)) for each in schedule.passes]
-        self._lists += [
-            _table(itertools.starmap(self._pass, enumerate(schedule.passes))),
-            _table(map(self._product, source.products)),
-            _table(map(self._total, totals)),
-            _table([[memory.extent([lane]) for lane in source.lanes]]),
+        self._staged = {
+            number: memory.staged(value, self._own)
+            for number, value in enumerate([*schedule.given, *schedule.results])
+            if memory.is_turned(value)
+        }
+        self._lists: list[array.array[int]] = []
+        lists = [
+            *self._listed(list(itertools.starmap(self._pass, enumerate(schedule.passes)))),
+            *self._listed(list(map(self._product, source.products))),
+            *self._listed(list(map(self._total, totals))),
+            self._listed([[memory.extent([lane])] for lane in source.lanes])[0],
+            len(source.buffers),
         ]
-        counts = [len(schedule.passes), len(source.products), len(totals), len(source.buffers)]
         sizes = [memory.steps, memory.outers, memory.lines, memory.width, memory.stretch]
         tiling = [memory.tile_lines, memory.tile_width, memory.divides_lanes, memory.tasks]
-        addresses = [table.buffer_info()[0] for table in self._lists[-4:]]
-        self._head = _table([addresses, counts, sizes, tiling, [memory.slots, compiled.ARRAY_HEAD]])
+        self._head = _table([lists, sizes, tiling, [memory.slots, compiled.ARRAY_HEAD]])
         self._forms.append(((memory.size + _WIDEST_PANEL,), np.dtype(np.uint8)))
         self._tables: dict[Any, _Tables] = {}
 
@@ -109,8 +114,25 @@ class NativeLoop:
             for name, blocks in zip(STAGES, stages, strict=True)
         ]
         works = [work(itertools.chain(*blocks)) for blocks in stages]
-        outers = self._lists[number].buffer_info()[0]
-        return [*functions, *works, each.reverse, outers, len(each.outers)]
+        outers, turns = list(map(self._outer, each.outers)), self._turns(each)
+        return [*functions, *works, each.reverse, *self._listed(outers), *self._listed(turns)]
+
+    def _listed(self, rows: Sequence[Sequence[int]]) -> tuple[int, int]:
+        """The address of a table that is kept, and its length."""
+        self._lists.append(_table(rows))
+        return self._lists[-1].buffer_info()[0], len(rows)
+
+    def _turns(self, each: Pass) -> list[list[int]]:
+        operations, buffers = list(itertools.chain(*each.steps)), self._source.buffers
+        made = {operation.result for operation in operations}
+        used = made.union(*(operation.reads for operation in operations))
+        shifted = {operation.reads[0] for operation in operations if operation.kind == "shift"}
+        return [
+            [len(buffers) + place, number, self._memory.dtype(value).itemsize]
+            + [self._schedule.pattern(value)[0], value in made, value in shifted]
+            for place, number in enumerate(self._staged)
+            if (value := list(buffers)[number]) in used
+        ]
 
     def _product(self, product: Operation) -> list[int]:
         (guard, summed), matrix = product.detail, product.reads[1]
@@ -129,7 +151,7 @@ class NativeLoop:
         return [*numbers, self._width(left), self._width(right), outer.detail[0], left is seed]
 
     def _total(self, total: Operation) -> list[int]:
-        _, outer, lines, lanes, _ = self._schedule.roles
+        _, outer, lines, lanes, *_ = self._schedule.roles
         own, kept = total.result.axes, total.detail.axes
         numbers = [self._source.buffers[value] for value in (total.result, total.detail)]
         extents = [self._memory.extent(own & group) for group in (outer, lines, lanes)]
@@ -145,7 +167,11 @@ class NativeLoop:
                 copied.append(index)
             assert buffer is not None
             buffers.append(buffer)
-        return _Tables(_table([*buffers, *self._made]), copied)
+        buffers += self._made
+        turned = [buffers[number] for number in self._staged]
+        return _Tables(
+            _table([*map(self._staged.get, range(len(buffers)), buffers), *turned]), copied
+        )
 
     def _given(self, value: Value, index: int, strides: Shape) -> Buffer | None:
         if value in self._matrices and len(value.axes) > 1:

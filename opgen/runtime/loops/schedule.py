@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from opgen.runtime.loops.scene import Scene
-from opgen.runtime.loops.work import Operation, Roles, Value, Work
+from opgen.runtime.loops.work import BodyCall, Operation, Roles, Value, Work
 
 Block = list[Operation]
 """Operations that share one loop nest, or a single fold or product."""
@@ -56,7 +56,12 @@ class Schedule:
             if value not in self._makers
         ]
         self.lives: dict[Value, Life] = {}
-        self.passes = [self._staged(*each) for each in self._in_passes()]
+        passes = self._in_passes()
+        if not roles.has_products:
+            passes = [(reverse, self._with_copies(own)) for reverse, own in passes]
+            self.operations = [operation for _, own in passes for operation in own]
+            self._makers = {o.result: o for o in self.operations if o.kind != "save"}
+        self.passes = [self._staged(*each) for each in passes]
         self._find_lives()
         self.piecewise = self._piecewise()
         """The results that add up over the pieces into which the lanes are cut."""
@@ -93,15 +98,14 @@ class Schedule:
         return {o.result for o in self.operations if not folded.isdisjoint(o.reads)}
 
     def _in_passes(self) -> list[tuple[bool, list[Operation]]]:
-        """Passes take turns in direction. Only a later one can read a value at another step."""
+        """Passes take turns in direction."""
         operations, makers = self.operations, self._makers
         first = next((o.detail.reverse for o in operations if o.kind in _OF_STATES), False)
         number, of_scan = dict.fromkeys(operations, 0), dict[int, int]()
         known = None
         while known != (known := dict(of_scan)):
             for operation in operations:
-                earlier = (number[makers[v]] for v in operation.reads if v in makers)
-                least = max((n + (operation.kind == "shift") for n in earlier), default=0)
+                least = max((number[makers[v]] for v in operation.reads if v in makers), default=0)
                 if operation.kind in _OF_STATES:
                     least = max(least, of_scan.get(id(operation.detail), 0))
                     least += (least + first + operation.detail.reverse) % 2
@@ -113,11 +117,40 @@ class Schedule:
             if operation.kind not in _OF_STATES:
                 number[operation] = latest.get(operation.result, number[operation])
             for value in operation.reads:
-                due = number[operation] - (operation.kind == "shift")
-                latest[value] = min(latest.get(value, due), due)
+                latest[value] = min(latest.get(value, number[operation]), number[operation])
         return [
             (bool((n + first) % 2), [o for o in operations if number[o] == n])
             for n in sorted(set(number.values()))
+        ]
+
+    def _with_copies(self, operations: list[Operation]) -> list[Operation]:
+        """Those of a pass, and copies of earlier ones: of values as large as the states, only the
+        states themselves are worth their trip through memory."""
+        whole, wanted = self.roles.lines | self.roles.lanes, set(operations)
+        copies: dict[Value, Value] = {}
+        read = {value for operation in operations for value in operation.reads}
+        for operation in reversed(self.operations):
+            value = operation.result
+            is_cheap = operation.kind in ("body", "copy", "shift") and value.axes >= whole
+            if is_cheap and value in read and operation not in wanted:
+                wanted.add(operation)
+                read.update(operation.reads)
+                copies[value] = Value(value.axes, value.type)
+        calls = {
+            call: BodyCall(
+                call.stage, _renamed(call.arguments, copies), _renamed(call.results, copies)
+            )
+            for call in {operation.detail for operation in wanted if operation.kind == "body"}
+        }
+        return [
+            Operation(
+                o.kind,
+                copies.get(o.result, o.result),
+                tuple(copies.get(value, value) for value in o.reads),
+                calls[o.detail] if o.kind == "body" else o.detail,
+            )
+            for o in self.operations
+            if o in wanted
         ]
 
     def _staged(self, reverse: bool, operations: list[Operation]) -> Pass:
@@ -145,6 +178,9 @@ class Schedule:
         def key(operation: Operation) -> Hashable:
             return operation if operation.kind in ("fold", "product") else self.loop_of(operation)
 
+        def is_wide(operation: Operation) -> bool:
+            return operation.result.axes >= self.roles.lines | self.roles.lanes
+
         makers = {o.result: o for o in operations if o.kind != "save"}
         loads = {o.reads[0]: o for o in operations if o.kind == "load"}
         waiting = {o: {makers[v] for v in o.reads if v in makers} for o in operations}
@@ -161,7 +197,8 @@ class Schedule:
             ready = [
                 operation for operation, needs in waiting.items() if not needs & waiting.keys()
             ]
-            leader = min(ready, key=lambda o: (o.kind != "product", o not in urgent))
+            # Narrow work comes first, so that the wide work need not stop for it.
+            leader = min(ready, key=lambda o: (o.kind != "product", o not in urgent, is_wide(o)))
             blocks.append([])
             for operation in list(waiting):
                 # A body that reads only memory can stay in registers if it waits for its reader.
@@ -191,6 +228,10 @@ class Schedule:
                     if life == Life.STEP and made[1] != 1:
                         life = Life.STRETCH
                     self.lives[value] = max(self.lives[value], life)
+
+
+def _renamed(named: Mapping[str, Any], copies: Mapping[Value, Value]) -> dict[str, Any]:
+    return {name: copies.get(v, v) if isinstance(v, Value) else v for name, v in named.items()}
 
 
 def _upstream(operations: Sequence[Operation], ends: Iterable[Operation]) -> set[Operation]:

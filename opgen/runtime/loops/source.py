@@ -1,14 +1,16 @@
-"""Prints the passes of a loop as C functions, each of which takes a `visit` of loop.h."""
+"""Prints the passes of a loop as C functions, each of which takes a `visit` of visit.h."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from opgen.runtime.loops.schedule import Block, Life, Schedule
+from opgen.runtime.loops.schedule import Block, Life, Pass, Schedule
 from opgen.runtime.loops.work import BodyCall, Operation, Scalar, Value
 from opgen.runtime.record import Stage
 
 STAGES = ("before", "steps", "after")
+# Arrays in one nest. With more, four vectors of each do not fit in the registers.
+_MOST_INTERLEAVED = 12
 
 
 class Source:
@@ -29,6 +31,7 @@ class Source:
             steps = [
                 *self._once("v->is_first", each.start),
                 f"OG_EACH_STEP {{ const word t = {time};",
+                *self._fetches(each),
                 *(line for block in each.steps for line in self._block(block, "lines")),
                 "}",
                 *self._once("v->is_last", each.end),
@@ -49,6 +52,16 @@ class Source:
         head += [f"const strided a{n} = v->at[{n}];" for n in self._used]
         self._used = {}
         return "\n".join([*head, *lines, "}"])
+
+    def _fetches(self, each: Pass) -> list[str]:
+        """A tile's rows lie far apart in the program's arrays, too far for the processor."""
+        roles, ahead = self._schedule.roles, "t - OG_AHEAD" if each.reverse else "t + OG_AHEAD"
+        used = (v for block in each.steps for o in block for v in (*o.reads, o.result))
+        return [
+            f"og_fetch(OG_TILE({self._at(value)}, {ahead}));"
+            for value in dict.fromkeys(used)
+            if value.array and self._time in value.axes and not (roles.has_products or roles.turns)
+        ]
 
     def _once(self, condition: str, operations: Sequence[Operation]) -> list[str]:
         blocks = (self._nest([operation], is_start=True) for operation in operations)
@@ -87,6 +100,9 @@ class Source:
     def _fold(self, fold: Operation) -> list[str]:
         (each_line, width), (term,), how = self._loops(fold), fold.reads, fold.detail
         keeps_lines, lane = self._schedule.pattern(fold.result)
+        if how == "sum" and term.type == "T" and lane is not None and not keeps_lines:
+            totals = f"OG_ROW(double, {self._at(fold.result)}, t, 0)"
+            return [f"og_sum_down({totals}, OG_TILE({self._at(term)}, t), lines, {width});"]
         lines = [each_line, f"double *const to = {self._row(fold.result)};"]
         lines.append(f"const {term.type} *const terms = {self._row(term)};")
         if lane is None:
@@ -143,7 +159,11 @@ class Source:
                 target = entry(result, is_read=False)
                 adds = f"(v->adds ? {target} : 0) + " * (result in self._schedule.piecewise)
                 inside.append(f"{target} = {adds}{names[result]};")
-        if width != "1" and any(call.stage.calls for call in called):
+        if (
+            width != "1"
+            and any(call.stage.calls for call in called)
+            and len(outside) <= _MOST_INTERLEAVED
+        ):
             return [*outside, f"OG_INTERLEAVED({width},", *inside, ")}"]
         return [*outside, f"OG_ALONG({width}) {{", *inside, "}}"]
 

@@ -49,7 +49,7 @@ class Operation:
     | body | one result of a body | its `BodyCall` |
     | copy | its operand | |
     | fold | a reduction within the step | sum, max, min or prod |
-    | shift | its operand one step before, or else the edge | whether time runs backwards |
+    | shift | an array one step before, or else the edge | whether time runs backwards |
     | product | rows times a fixed matrix | its guard, and the axes that it sums |
     | outer | the product of two operands' rows, summed over time | its guard, the first's axes |
     | total | a running sum for each entry | the value that is the sum of those |
@@ -73,6 +73,8 @@ class Roles(NamedTuple):
     lanes: AxisSet
     """A value has at most one of these."""
     has_products: bool
+    turns: bool = False
+    """Whether the arrays lie along time, so that each stretch is copied to lie along the lanes."""
 
     @property
     def apart(self) -> AxisSet:
@@ -100,9 +102,11 @@ def roles_of(scan: ArrayStep, scene: Scene, around: Sequence[str]) -> Roles:
     timed = (scene.place(name) for name in around if time in scene.axes(name, time))
     innermost = {a for p in timed for a in [a for a in p.axes if p.aligned[a] > 1][-1:]}
     # Lanes must lie side by side. Sums are cheaper across lines, so the longest axis gets them.
-    own.sort(key=lambda axis: (axis in innermost, axis in innermost and shape[axis]))
-    lanes = [own.pop()] if own and (own[-1] in innermost or time not in innermost) else []
-    return Roles(time, frozenset(own[:-1]), frozenset(own[-1:]), frozenset(lanes), False)
+    turns = bool(own) and time in innermost and innermost.isdisjoint(own)
+    own.sort(key=lambda axis: (turns or axis in innermost) * shape[axis])
+    return Roles(
+        time, frozenset(own[:-2]), frozenset(own[-2:-1]), frozenset(own[-1:]), False, turns
+    )
 
 
 class _State(NamedTuple):
@@ -143,7 +147,7 @@ class Work:
         return self.operations[-1].result
 
     def _checked(self, axes: AxisSet) -> AxisSet:
-        time, outer, lines, lanes, _ = roles = self._roles
+        time, outer, lines, lanes, *_ = roles = self._roles
         is_whole = axes >= roles.apart | {time} and axes <= outer | lines | lanes | {time}
         if not is_whole or len(axes & lanes) > 1:
             raise Unfit
@@ -188,11 +192,12 @@ class Work:
         if known and known[:3] == (rows.reverse, edge, loop):
             memory, rows, before = known[3:]
             return self._new("end", memory.axes, [memory], rows) if is_end else before
-        if not is_end:
+        if term.array and not is_end:
             return self._new("shift", loop, [term, edge], rows.reverse)
         memory = self._new("start", loop - {self._time}, [edge], rows)
+        before = self._new("load", loop, [memory], rows)
         self.operations.append(Operation("save", memory, (term,), rows))
-        return self._new("end", memory.axes, [memory], rows)
+        return self._new("end", memory.axes, [memory], rows) if is_end else before
 
     def _all(self, axes: Axes) -> AxisSet:
         return frozenset(self._scene.frame.resolve(axes))
@@ -247,7 +252,7 @@ class Work:
         self, guard: int, loop: AxisSet, summed: AxisSet, reads: list[Value], named: list[AxisSet]
     ) -> Value:
         """`named` are the operands' axes. A view has other names for those of its value."""
-        time, _, lines, lanes, has_products = self._roles
+        time, _, lines, lanes, has_products, _ = self._roles
         if not has_products:
             raise Unfit
         if summed == lines | {time}:
