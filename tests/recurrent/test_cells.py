@@ -10,7 +10,7 @@ import pytest
 import opgen
 from opgen import ops as shipped
 from opgen.runtime import packing, stack
-from opgen.runtime.arrays import time_loops
+from opgen.runtime.arrays.cuda import CudaArrays
 from opgen.runtime.arrays.host import HostArrays
 from opgen.runtime.loops.native import NativeLoop
 from opgen.testing import Checks
@@ -57,12 +57,10 @@ def test_native(name, checks, monkeypatch):
     assert chosen == {LOOPS[name]} - {None} or LOOPS[name] == "python"
 
 
-@pytest.mark.parametrize("name", ["min_gru", "mamba"])
-def test_an_elementwise_step_is_one_cuda_kernel(name, checks, monkeypatch):
-    runs, run = [], time_loops._Fused._run
-    monkeypatch.setattr(time_loops._Fused, "_run", lambda *a: runs.append(1) or run(*a))
+@pytest.mark.parametrize("name", ["mamba", "noisy", "independent"])
+def test_a_step_with_no_product_loops_inside_a_cuda_kernel(name, checks, monkeypatch):
+    monkeypatch.setattr(CudaArrays, "loop", lambda *_: pytest.fail("Python takes the steps"))
     checks(name).gradients("cuda-float32")
-    assert runs
 
 
 def test_layers_on_a_gpu(checks):
