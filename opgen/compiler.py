@@ -64,7 +64,8 @@ def compile_op(declaration: Declaration, stabilizer: Stabilizer) -> Compiled:
 
 def _usual(declaration: Declaration) -> list[Unfolded]:
     """The variants that a module holds."""
-    parts = (unfolded(declaration, number) for number in range(len(declaration.variants)))
+    numbered = enumerate(declaration.variants)
+    parts = (unfolded(declaration, n) for n, variant in numbered if declaration.holds(variant))
     return [part for part in parts if part is not None]
 
 
@@ -169,7 +170,7 @@ def program_source(op: record.Record, when: Mapping[str, Any], path: Sequence[st
 
 
 def variant_source(op: record.Record, when: Mapping[str, Any]) -> str:
-    """A variant that the op's module lacks: for complex numbers, other ranks or fixed inputs."""
+    """A variant that the op's module lacks, such as one for complex numbers or other ranks."""
     return print_fragment(op.name, lowering_for(op, when).variant())
 
 

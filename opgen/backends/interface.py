@@ -45,6 +45,7 @@ def signature(declaration: Declaration) -> record.Signature:
                 {form.kind: form.joined for form in i.forms if form.joined},
                 i.forms[0].first_axis_optional,
                 dict(i.moved),
+                i.broadcast,
             )
             for i in declaration.inputs
         ),

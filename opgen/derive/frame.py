@@ -118,7 +118,7 @@ class Framer:
         self._arrays = {name: leaf for name, leaf in variant.leaves.items() if leaf.op == "array"}
         self._draws = {draw.name for draw in declaration.draws}
         self._named: dict[str, tuple[str, ...]] = {
-            given.name: (form.axes or ())[form.first_axis_optional :]
+            given.name: () if given.broadcast else (form.axes or ())[form.first_axis_optional :]
             for given in declaration.inputs
             for form in given.forms
             if given.name in self._arrays and form.kind == self._arrays[given.name].kind

@@ -21,6 +21,7 @@ from opgen.lower.curves import curves_of
 from opgen.lower.units import values_only
 
 _SUMS = ("sum", "dot", "cumsum")
+_MOVES = ("load", "padded", "view", "delay", "advance")
 _MONOMIAL = ("mul", "gate", "div", "pow", "sqrt", "cbrt", "abs", "neg")
 _LOGS = ("log", "log2", "log10")
 _SLOW_TO_GROW = (*_LOGS, "log1p", "log1pexp", "logaddexp", "lgamma")
@@ -121,6 +122,8 @@ class _Doubts:
         self._seen: set[tuple[Node, bool]] = set()
 
     def _is_unbounded(self, node: Node) -> bool:
+        if _how(node) in _MOVES:
+            return bool(self._sums_in(node.args[0]))
         if _how(node) not in _SUMS:
             return _how(node) in ("prod", "part")
         parts = _region(*node.args)

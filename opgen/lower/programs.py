@@ -108,7 +108,10 @@ class Lowering:
         """The same function, in the form that is differentiated."""
         if self._rewrites:
             self._smooth = self._function_of(variant.outputs, differentiated=True)
-        shapes = [leaf.collapsed for leaf in variant.leaves.values() if leaf.op == "array"]
+        # A mask that may broadcast does not show that arrays with all of its axes are affordable.
+        masks = {given.name for given in declaration.inputs if given.broadcast}
+        arrays = (leaf for name, leaf in variant.leaves.items() if name not in masks)
+        shapes = [leaf.collapsed for leaf in arrays if leaf.op == "array"]
         self._sizes = Sizes(declaration.frame, shapes + [o.over for o in self._function.outputs])
         self._doubt = self._doubt_output()
         outputs = (*self._function.outputs, *self._doubt)

@@ -142,6 +142,7 @@ class Frame:
             # The graph already shows which named axes an input lacks.
             names = given.forms[str(kind_of(place.dtype))]
             free = self._all if names is None else self.resolve(tuple({ELLIPSIS} & set(names)))
+            free = self.resolve(names) if names and given.broadcast else free
             if axes := [a for a in free if a in reduced and place.aligned[a] != self.shape[a]]:
                 fixed.append((given.name, self._labels(axes)))
         if not fixed:
@@ -332,9 +333,11 @@ class Frame:
         extents, setters = [1] * rank, [""] * rank
         fixed: set[int] = set()
         # Declared axes come first: their lengths are exact, and others broadcast against them.
-        for name in sorted(declared, key=lambda name: declared[name] is None):
+        loose = {given.name for given in signature.inputs if given.broadcast}
+        for name in sorted(declared, key=lambda name: declared[name] is None or name in loose):
             shape = shapes[name]
             axes, exact = self._axes_of(name, declared[name], len(shape))
+            exact = set() if name in loose else exact
             aligned = [1] * rank
             for axis, extent in zip(axes, shape, strict=True):
                 aligned[axis] = extent

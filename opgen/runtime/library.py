@@ -52,12 +52,11 @@ class Library:
         return when
 
     def variant(self, when: Mapping[str, Any]) -> Variant:
-        if when["_bits"] == 0 or "_fixed" in when or "_pattern" in when:
-            return self._derive("variant_source", when)
-        for variant in self.record.variants:
+        is_usual = when["_bits"] != 0 and "_fixed" not in when and "_pattern" not in when
+        for variant in self.record.variants if is_usual else ():
             if any(served.items() <= when.items() for served in variant.when):
                 return variant
-        raise ValueError(f"{self.record.name}: these arguments cannot be combined")
+        return self._derive("variant_source", when)
 
     def with_doubt_saved(self, variant: Variant) -> Variant:
         """Its `vjp` reads the doubt as a cache, and all that it would need in a wider type."""

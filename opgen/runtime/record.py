@@ -47,6 +47,8 @@ class Input(NamedTuple):
     first_axis_optional: bool = False
     moved: Mapping[str, str] = _NOTHING
     """If it names no axes: for some of the frame's, the slice that it lies along instead."""
+    broadcast: bool = False
+    """Whether the axes that it names broadcast as others do."""
 
 
 class Param(NamedTuple):

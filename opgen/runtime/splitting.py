@@ -33,7 +33,7 @@ class Splitting:
         self.widths: dict[str, int] = {}
         """For each name of the form `:axis`, how many axes it stands for."""
         self.shortened: dict[str, Names] = {}
-        """The axes of each input that leaves out its optional first one."""
+        """The axes of each input that leaves out some in front."""
         self._known: dict[str, Shape] = {}
         self._reasons: dict[str, str] = {}
         for axis, length_of in signature.lengths.items():
@@ -42,7 +42,11 @@ class Splitting:
         for given in signature.inputs:
             kind = str(kind_of(arrays[given.name].dtype)) if given.name in arrays else ""
             axes = given.forms.get(kind)
-            if axes and axes[0] in signature.frame:
+            if axes and given.broadcast:
+                named = tuple(axis for axis in axes if axis != ELLIPSIS)
+                if (missing := len(named) - len(self.shapes[given.name])) > 0:
+                    self.shortened[given.name] = named[missing:]
+            elif axes and axes[0] in signature.frame:
                 self.runs[given.name] = given.joined.get(kind, ())
                 rank = len(axes) - sum(len(run) - 1 for run in self.runs[given.name])
                 if given.first_axis_optional and len(self.shapes[given.name]) < rank:

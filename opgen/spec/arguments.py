@@ -24,7 +24,7 @@ from opgen.spec.names import Names
 from opgen.spec.problems import Problems, did_you_mean, listed
 from opgen.spec.tokens import normal_form
 
-INPUT_KEYS = ("type", "optional", "const", "variadic", "outside")
+INPUT_KEYS = ("type", "optional", "const", "broadcast", "variadic", "outside")
 PARAM_KEYS = ("default", "type", "range", "choices")
 PARAM_TYPES = ("float", "int", "bool", "axis", "dtype", "shape", "choice")
 DTYPES = ("float16", "bfloat16", "float32", "float64")
@@ -60,8 +60,10 @@ def read_input(name: str, value: Value | None, axis_params: list[str], problems:
         if len({form.kind for form in forms}) < len(forms):
             raise scalar.problem("alternatives must be of different kinds, such as `int | float`")
     flags: dict[str, Any] = {
-        key: read_flag(fields[key], f"`{key}`") for key in INPUT_KEYS[1:3] if key in fields
+        key: read_flag(fields[key], f"`{key}`") for key in INPUT_KEYS[1:4] if key in fields
     }
+    if flags.get("broadcast") and any(form.joined or not form.axes for form in forms):
+        raise fields["broadcast"].problem("`broadcast` is for named axes that are not joined")
     outside = _outside(fields["outside"]) if "outside" in fields else None
     return Input(name, forms, count=count, outside=outside, **flags)
 

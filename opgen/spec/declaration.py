@@ -52,6 +52,8 @@ class Input:
     """What a subscript finds beyond its ends: a number, `clamp`, `wrap` or `reflect`."""
     moved: tuple[tuple[str, str], ...] = ()
     """If it names no axes: for some of the frame's, the slice that it lies along instead."""
+    broadcast: bool = False
+    """Whether the axes that it names broadcast as others do."""
 
     @property
     def members(self) -> tuple[str, ...]:
@@ -220,6 +222,27 @@ class Declaration:
     name and place it takes in a result, or ""."""
     derived: tuple[tuple[str, Node, str], ...] = ()
     """In order: an axis, a length that it has or must have, and where the spec says so."""
+    prebuilt: Literal["all", "examples"] = "all"
+
+    def holds(self, variant: Variant) -> bool:
+        """Whether the op's module has the variant. Any other is compiled on first use."""
+        if self.prebuilt == "all":
+            return True
+        calls = [{}, *(example.arguments for example in self.examples)]
+        return any(self._chooses(arguments, variant) for arguments in calls)
+
+    def _chooses(self, arguments: Mapping[str, Any], variant: Variant) -> bool:
+        """In either mode. What `arguments` leaves out is as in the first variant."""
+        chosen = {name: value for name, value in self.variants[0].when.items() if name != TRAIN}
+        for given in (x for x in self.inputs if x.name in arguments):
+            entry = arguments[given.name]
+            while isinstance(entry, list) and entry:
+                entry = entry[0]
+            chosen[given.name] = type(entry).__name__
+        for each in (p for p in self.params if p.name in arguments):
+            value = arguments[each.name]
+            chosen[each.name] = value is not None if each.optional else value
+        return all(chosen.get(name, value) == value for name, value in variant.when.items())
 
     @property
     def shown_outputs(self) -> dict[str, str]:

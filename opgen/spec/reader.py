@@ -32,7 +32,7 @@ from opgen.spec.written import Formula, WrittenOp
 KEYS = (
     *("inputs", "params", "signature", "let", "outputs", "backward", "domain", "random"),
     *("inference", "broadcast", "stabilize", "doc", "see", "examples", "scan"),
-    *("axes", "lengths", "updates", "initial"),
+    *("axes", "lengths", "updates", "initial", "prebuilt"),
 )
 _BESIDE_SCAN = ("scan", "doc", "see", "examples")
 _WITH_AXES = re.compile(r"([^\[\],]*?)\s*\[([^\[\]]*)\]")
@@ -406,6 +406,10 @@ class _Reader:
                     options["unbroadcast"] = self._other_inputs(fields[key])
                 elif key in fields:
                     options[key] = read_flag(fields[key], f"`{key}`")
+        if "prebuilt" in fields:
+            options["prebuilt"] = scalar_of(fields["prebuilt"], "`prebuilt`").text
+            if options["prebuilt"] not in ("all", "examples"):
+                raise fields["prebuilt"].problem("`prebuilt` is `all` or `examples`")
         if "doc" in fields and not fields["doc"].is_null:
             options["doc"] = scalar_of(fields["doc"], "`doc` (quote it if it has a colon)").text
             options["doc"] = options["doc"].strip()

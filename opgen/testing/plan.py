@@ -50,7 +50,7 @@ class Plan:
 
     def __init__(self, declaration: Declaration, *, full: bool) -> None:
         self.declaration, self.full = declaration, full
-        self._groups = distinct_variants(declaration)
+        self._groups = distinct_variants(declaration, full=full)
         self._cache: dict[Any, Any] = {}
 
     @functools.cached_property

@@ -227,10 +227,10 @@ class Setting:
         return sample
 
 
-def distinct_variants(declaration: Declaration) -> list[list[Variant]]:
-    """The variants, grouped by their formulas."""
+def distinct_variants(declaration: Declaration, *, full: bool = True) -> list[list[Variant]]:
+    """The variants, grouped by their formulas. Unless `full`, only those that the module holds."""
     groups: dict[object, list[Variant]] = {}
-    for variant in declaration.variants:
+    for variant in (each for each in declaration.variants if full or declaration.holds(each)):
         key = (variant.outputs, tuple(variant.leaves.values()), variant.domain)
         groups.setdefault(key, []).append(variant)
     return list(groups.values())
