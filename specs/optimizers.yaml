@@ -5,7 +5,7 @@ adamw:
   see: https://arxiv.org/abs/1711.05101
   inputs: [param, grad, exp_avg, exp_avg_sq]
   broadcast: false
-  params:
+  params: &adamw_params
     step: {type: int, range: step >= 1}
     lr: {default: 1e-3, range: lr >= 0}
     beta1: {default: 0.9, range: 0 <= beta1 < 1}
@@ -23,3 +23,13 @@ adamw:
     new_exp_avg: m
     new_exp_avg_sq: v
   examples: [{param: [1], grad: [2], exp_avg: [0], exp_avg_sq: [0], step: 1, new_param: [0.99899]}]
+
+adamw_:
+  doc: One step of adamw, which overwrites param and both moments in one pass.
+  see: https://arxiv.org/abs/1711.05101
+  inputs: {param: {const: true}, grad: {const: true}, exp_avg: {const: true}, exp_avg_sq: {const: true}}
+  broadcast: false
+  params: *adamw_params
+  let:
+    p, m, v: adamw(param, grad, exp_avg, exp_avg_sq, step, lr, beta1, beta2, eps, weight_decay)
+  updates: {param: p, exp_avg: m, exp_avg_sq: v}

@@ -20,10 +20,11 @@ REFERENCE = (ROOT / "docs/specs.md").read_text(encoding="utf-8")
 @pytest.mark.parametrize("name", OPS)
 def test_examples_hold_and_the_source_reloads(name, evaluate):
     op = OPS[name]
-    assert op.doc and op.see and op.examples
+    assert op.doc and op.see and (op.examples or not op.shown_outputs)
     # The small evaluator knows only plain frames. The other ops' generated tests run theirs.
     nodes = topological(output for variant in op.variants for output in variant.outputs)
-    along_axis = any(node.op in ("position", "cumsum") for node in nodes)
+    along_axis = any(node.op in ("position", "cumsum", "length") for node in nodes)
+    along_axis |= bool(op.variants[0].axes)
     plain = not (op.leaves_frame or op.axis_sets or op.joined or along_axis)
     for example in op.examples if plain else ():
         (expected,) = example.expected.values()
