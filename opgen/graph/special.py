@@ -16,7 +16,7 @@ from opgen.graph import special_reals
 from opgen.graph.node import INF, NAN, PI, ZERO, Node, apply, equal, where
 
 _SCALAR_COST = 400
-_STIRLING_FROM, _STIRLING_DEGREE = 12, 16
+STIRLING_FROM, _STIRLING_DEGREE = 12, 16
 """From there on, so many powers of Stirling's series give float64's precision."""
 _EXPANDED: dict[str, Any] = {"arity": 1, "numpy": None, "c": None, "cost": 120}
 _ROOT_2, _ROOT_PI = apply("sqrt", 2), apply("sqrt", PI)
@@ -136,13 +136,21 @@ def _power_gap(x: Node, b: Node, power: int) -> Node:
     return -apply("expm1", -power * apply("log1p", b / x)) * (1 / x) ** power
 
 
+def stirling_weights(order: int) -> dict[int, Fraction]:
+    """The Bernoulli terms of polygamma's series, by power of 1/x, the highest first.
+
+    The order -1 is `lgamma`. The terms of an even order are to be negated.
+    """
+    return {
+        k + order: Fraction(str(sympy.bernoulli(k))) * factorial(k + order - 1) / factorial(k)
+        for k in range(_STIRLING_DEGREE, 0, -2)
+    }
+
+
 def _stirling_gap(x: Node, b: Node, order: int) -> Node:
     """How much the Bernoulli terms of polygamma's series fall from x to x + b, in magnitude."""
-    total = ZERO
-    for k in range(_STIRLING_DEGREE, 0, -2):
-        weight = Fraction(str(sympy.bernoulli(k))) * factorial(k + order - 1) / factorial(k)
-        total += weight * _power_gap(x, b, k + order)
-    return total
+    weights = stirling_weights(order).items()
+    return sum((weight * _power_gap(x, b, power) for power, weight in weights), ZERO)
 
 
 def _betaln(a: Node, b: Node) -> Node:
@@ -151,15 +159,15 @@ def _betaln(a: Node, b: Node) -> Node:
     plain = apply("lgamma", large) - apply("lgamma", a + b)
     together = small - (large - Fraction(1, 2)) * apply("log1p", small / large)
     together += _stirling_gap(large, small, -1) - small * apply("log", a + b)
-    return apply("lgamma", small) + where((large > _STIRLING_FROM) & (small > 0), together, plain)
+    return apply("lgamma", small) + where((large > STIRLING_FROM) & (small > 0), together, plain)
 
 
 def _polygamma_drop(a: Node, b: Node, order: Node) -> Node:
     """For positive arguments, the two series are subtracted term by term."""
-    n, far = int(order.attr), a + _STIRLING_FROM
+    n, far = int(order.attr), a + STIRLING_FROM
     total = factorial(n - 1) * _power_gap(far, b, n) if n else apply("log1p", b / far)
     total += _stirling_gap(far, b, n) + Fraction(factorial(n), 2) * _power_gap(far, b, n + 1)
-    for step in reversed(range(_STIRLING_FROM)):
+    for step in reversed(range(STIRLING_FROM)):
         total += factorial(n) * _power_gap(a + step, b, n + 1)
     plain = apply("polygamma", a, order) - apply("polygamma", a + b, order)
     return where((a > 0) & (b > 0), total if n % 2 else -total, plain)

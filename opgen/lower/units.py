@@ -20,6 +20,7 @@ from opgen.lower.curves import FROM_FRAME, curves_of, stand_ins
 from opgen.spec.declaration import Declaration, Variant
 from opgen.stabilize import Choice, Context, Stabilizer
 from opgen.stabilize.describe import formula
+from opgen.stabilize.gammas import gamma_sums
 
 _TRANSPARENT = frozenset(["result", "hold", "stop_gradient"])
 _MAX_NEIGHBOURS = 8
@@ -64,6 +65,7 @@ class Units:
     ) -> None:
         self._stabilizer = stabilizer
         self._bits = bits
+        self._is_wide = any(map(gamma_sums, values_only(variant.outputs)))
         self._domain = _domain(declaration, variant)
         self._ranges = values_only(
             [
@@ -131,9 +133,10 @@ class Units:
         for known in (TRUE, condition):
             if (unit, known) in self._chosen:
                 return self._chosen[unit, known]
-        certain = (*self._ranges, condition)
+        # Both compute types then ask for one choice, which is searched for once.
+        certain, beside = (*self._ranges, condition), () if self._is_wide else beside
         choice = self._stabilizer.stabilize(
-            unit, Context(self._bits, self._domain, self._defaults, order, beside, certain)
+            unit, Context(self._bits, self._domain, self._defaults, order, beside, certain, self._is_wide)
         )
         self._chosen[unit, condition] = choice
         return choice

@@ -22,6 +22,8 @@ class Context:
     """The forms already chosen for the same program, whose parts the unit can share."""
     certain: tuple[Node, ...] = ()
     """Further conditions, outside which the unit's value is never seen."""
+    is_wide: bool = False
+    """Whether float32 is to be computed in float64, which costs little beside special functions."""
 
 
 @dataclass(frozen=True)

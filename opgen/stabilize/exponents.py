@@ -15,6 +15,7 @@ from typing import NamedTuple
 from opgen.graph.node import ONE, PI, ZERO, Node, Varies, apply, equal, is_whole, number, where
 from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
 from opgen.graph.walk import dependents, rebuild, topological
+from opgen.stabilize.bessels import FAR, far_form
 from opgen.stabilize.machine import leaves_of
 from opgen.stabilize.pieces import Solver
 from opgen.stabilize.truth import is_decision
@@ -155,6 +156,14 @@ class _Tracker:
         return node.op == "exp" and node.varies != Varies.NEVER
 
     def _scale(self, node: Node) -> _Scaled:
+        found = self._carried(node)
+        sums = [node] if node.op in ("add", "sub") and node in self._special else []
+        for x in dict.fromkeys(part.args[0] for part in topological(sums) if _is_bessel(part)):
+            if (far := far_form(node, x)) is not None:
+                return _Scaled(where(x > FAR, far, found.whole()), {})
+        return found
+
+    def _carried(self, node: Node) -> _Scaled:
         if is_decision(node) or not (node in self._special or self._has_exponent(node)):
             return _Scaled(self._plain(node), {})
         if found := _slice_of(node):

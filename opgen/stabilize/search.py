@@ -50,13 +50,16 @@ _BARGAINS = 2
 _RESCUE_STEPS = 30_000
 
 
-def search(bench: Bench, solve: Solver) -> tuple[Node, Bench]:
-    """The cheapest accurate form that is found, and all the points that it was judged at."""
+def search(bench: Bench, solve: Solver, *known: Node) -> tuple[Node, Bench]:
+    """The cheapest accurate form that is found, and all the points that it was judged at.
+
+    `known` are equal forms to start from.
+    """
     accurate = bench.losses(bench.unit).sum() <= _NEGLIGIBLE_LOSS
     if accurate and not _may_be_wasteful(bench):
         return bench.unit, bench
     work.restart()
-    state = _Search(bench)
+    state = _Search(bench, known)
     form = state.simplified() if accurate else state.repaired(solve)
     thrift = Thrift(state.bench, state.is_as_good)
     form = thrift.economised(form)
@@ -88,9 +91,10 @@ def _fenced(form: Node, unit: Node, domain: tuple[Node, ...]) -> Node:
 
 
 class _Search:
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, known: tuple[Node, ...]) -> None:
         self.candidates = dict.fromkeys([Candidate(bench.unit), Candidate(NAN, approximate=True)])
-        self.plan = Plan(bench.unit)
+        self.candidates |= dict.fromkeys(map(Candidate, known))
+        self.plan = Plan(known[0] if known else bench.unit)
         self.tried = np.zeros(0, bool)
         self.fruitless = 0
         self.dearest = 5 * cost_of([bench.expand(bench.unit)]) + 400

@@ -15,10 +15,11 @@ from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize import describe, lock, work
 from opgen.stabilize.choice import Choice, Context
 from opgen.stabilize.exponents import needs_exponents, with_exponents_apart
+from opgen.stabilize.gammas import gamma_sums, with_gammas_apart
 from opgen.stabilize.lock import Entry, parsed
 from opgen.stabilize.machine import LEAVES, WORTH_SHARING, Expander, leaves_of, own_cost
 from opgen.stabilize.measure import Bench, Reference
-from opgen.stabilize.pieces import piecewise
+from opgen.stabilize.pieces import Solver, piecewise
 from opgen.stabilize.proposals import widened
 from opgen.stabilize.sampling import Problem, conjuncts, sample
 from opgen.stabilize.search import search
@@ -28,6 +29,8 @@ _ONE_AT_A_TIME = threading.RLock()
 _MAX_NODES = 260
 _NESTED_STEPS = 3_000
 _DENSITY = (1.2, 1.1, 0.45)
+_EXPONENTS_APART = "rewritten with exponents apart, as its parts leave the range"
+_GAMMAS_APART = "rewritten with Stirling's series, as large gammas cancel"
 # These round nothing, so they neither make an error nor magnify one.
 _EXACT = frozenset(
     ["neg", "abs", "sign", "copysign", "maximum", "minimum", "where", "to_float", "stop_gradient"]
@@ -44,11 +47,15 @@ class Stabilizer:
         """The cheapest accurate form of `unit` that is found."""
         if is_trivial(unit):
             return Choice(unit)
+        if context.bits == 32 and (context.is_wide or needs_exponents(unit) or gamma_sums(unit)):
+            choice = self.stabilize(unit, replace(context, bits=64, beside=()))
+            # Only what is far off in float64 shows in float32.
+            warning = choice.warning if choice.alarm else ""
+            return replace(choice, node=widened(choice.node, unit), warning=warning)
         if needs_exponents(unit):
-            wide = replace(context, bits=64, beside=())
-            built = with_exponents_apart(unit, lambda part: self.stabilize(part, wide).node)
-            built = widened(built, unit) if context.bits == 32 else built
-            return Choice(built, "rewritten with exponents apart, as its parts leave the range")
+            alone = replace(context, beside=())
+            built = with_exponents_apart(unit, lambda part: self.stabilize(part, alone).node)
+            return Choice(built, _EXPONENTS_APART)
         leaves = leaves_of(unit)
         problem = canonical(unit, context)
         beside = _shareable(context.beside, leaves)
@@ -152,6 +159,8 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
         with work.apart(_NESTED_STEPS):
             return Stabilizer().stabilize(function, Context(bits, order=problem.order)).node
 
+    if gamma_sums(problem.unit):
+        return _with_gammas_apart(problem, solve)
     count = len(topological([problem.unit]))
     if count > _MAX_NODES:
         form, alarm = piecewise(problem.unit, solve), "is too large to be measured"
@@ -172,3 +181,21 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
     if form is problem.unit:
         return Entry("", "", warning, alarm)
     return Entry(lock.encoded(form), describe.note(bench, form), warning, alarm)
+
+
+def _with_gammas_apart(problem: Problem, solve: Solver) -> Entry:
+    """A search over several inputs would take a minute to find this form, or fail."""
+    unit, context = problem.unit, Context(64, problem.domain, dict(problem.defaults), problem.order)
+
+    def stabilized(part: Node) -> Node:
+        return part if problem.order == 2 else Stabilizer().stabilize(part, context).node
+
+    form, note = with_gammas_apart(unit, stabilized), _GAMMAS_APART
+    if problem.order == 2:
+        return Entry(lock.encoded(form), note, "built by rule, and not measured")
+    bench = Bench(reference(problem), 64)
+    if len(bench.points) == 1 and describe.warning(bench, form):
+        found, bench = search(bench, solve, form)
+        form = min(form, found, key=lambda each: bench.losses(each).sum())
+    warning = describe.warning(bench, form)
+    return Entry(lock.encoded(form), note, warning, warning and describe.alarm(bench, form))

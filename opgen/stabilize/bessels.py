@@ -1,0 +1,95 @@
+"""Far out, Bessel functions differ only in the later terms of their series, so these are subtracted."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from fractions import Fraction
+from typing import NamedTuple
+
+from opgen.graph.node import PI, ZERO, Node, apply, is_whole, number
+
+FAR = 32
+"""From there on, `_TERMS` terms give float64's precision, even if the first few cancel."""
+_TERMS, _MAX_POWER = 24, 8
+
+
+class _Series(NamedTuple):
+    """The sum of `terms[k] * x**(top - k)`, times powers of the three things in `scale`."""
+
+    terms: tuple[Fraction, ...]
+    top: Fraction = Fraction(0)
+    scale: tuple[Fraction, ...] = (Fraction(0),) * 3
+    """Of exp(x), 2 and pi."""
+
+    def times(self, other: _Series, power: int = 1) -> _Series:
+        """`power` is 1 or -1."""
+        a, b, terms = self.terms, other.terms, list[Fraction]()
+        for k in range(min(len(a), len(b))):
+            known = a if power > 0 else terms
+            rest = sum(known[i] * b[k - i] for i in range(k))
+            terms.append(a[k] * b[0] + rest if power > 0 else (a[k] - rest) / b[0])
+        scale = tuple(p + power * q for p, q in zip(self.scale, other.scale, strict=True))
+        return _Series(tuple(terms), self.top + power * other.top, scale)
+
+    def plus(self, other: _Series, sign: int) -> _Series | None:
+        top = max(self.top, other.top)
+        if self.scale != other.scale or (self.top - other.top) % 1:
+            return None
+        a, b = ((Fraction(0),) * int(top - part.top) + part.terms for part in (self, other))
+        sums = [p + sign * q for p, q in zip(a, b, strict=False)]
+        terms = tuple(itertools.dropwhile(lambda term: not term, sums))
+        return _Series(terms, top - len(sums) + len(terms), self.scale) if terms else None
+
+
+def _constant(value: Fraction | int) -> _Series:
+    return _Series((Fraction(value),) + (Fraction(0),) * (_TERMS - 1))
+
+
+def _bessel(order: int) -> _Series:
+    terms, half = [Fraction(1)], Fraction(1, 2)
+    for k in range(1, _TERMS):
+        terms.append(terms[-1] * Fraction((2 * k - 1) ** 2, 8 * k))
+    for _ in range(order):
+        terms = [term + (half - k) * terms[k - 1] * (k > 0) for k, term in enumerate(terms)]
+    return _Series(tuple(terms), -half, (Fraction(1), -half, -half))
+
+
+@functools.lru_cache(maxsize=1024)
+def _series(node: Node, x: Node) -> _Series | None:
+    if node is x:
+        return _constant(1)._replace(top=Fraction(1))
+    if node is PI or (node.op == "exp" and node.args[0] in (x, -x)):
+        powers = (0, 0, 1) if node is PI else (1 if node.args[0] is x else -1, 0, 0)
+        return _constant(1)._replace(scale=tuple(map(Fraction, powers)))
+    if node.op == "number":
+        return _constant(node.attr) if node.attr else None
+    if node.op == "i0_derivative" and node.args[0] is x and is_whole(node.args[1]):
+        return _bessel(int(node.args[1].attr))
+    parts = [_series(arg, x) for arg in node.args]
+    if not parts or (a := parts[0]) is None or (b := parts[-1]) is None:
+        return None
+    match node.op:
+        case "neg":
+            return a.times(_constant(-1))
+        case "add" | "sub":
+            return a.plus(b, 1 if node.op == "add" else -1)
+        case "mul" | "gate" | "div":
+            return a.times(b, -1 if node.op == "div" else 1)
+        case "pow" if is_whole(node.args[1]) and 0 < node.args[1].attr <= _MAX_POWER:
+            return functools.reduce(_Series.times, [a] * int(node.args[1].attr))
+    return None
+
+
+def far_form(total: Node, x: Node) -> Node | None:
+    """For x beyond `FAR`, if `total` is a sum of two functions of x alone whose first terms cancel."""
+    whole, first = _series(total, x), _series(total.args[0], x)
+    if whole is None or first is None or whole.top >= first.top or whole.scale[0]:
+        return None
+    value = ZERO
+    for term in reversed(whole.terms):
+        value = value * (1 / x) + term
+    _, twos, pis = whole.scale
+    value *= number(2) ** twos * PI**pis if twos or pis else 1
+    value = value * apply("sqrt", x) if whole.top % 1 else value
+    return value * (1 / x) ** -(whole.top // 1) if whole.top // 1 else value
