@@ -21,7 +21,7 @@ from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
 from opgen.graph.walk import rebuild, substitute, topological
 
 _LINEAR = ("sum", "mean", "load", "pick")
-_MAX_FACTORS = 12
+_MAX_FACTORS, _MAX_ORDER = 12, 4
 
 
 class _Factor(NamedTuple):
@@ -72,11 +72,14 @@ def _quotient(above: Node, below: Node, total: Node) -> Node:
     variables = {p for p in parts if p.op not in PRIMITIVES and p.varies == Varies.PER_ELEMENT}
     costs = (PRIMITIVES[p.op].cost for p in parts if p.op in PRIMITIVES and p.op != "pow")
     is_curve = variables == {total} and max(costs, default=0) >= TRANSCENDENTAL
-    if below is not norm or norm not in parts or is_curve:
+    powers = {_raised(total, Fraction(k, 2)): k for k in range(1, _MAX_ORDER + 1)}
+    if below not in powers or norm not in parts or is_curve:
         return above / below
-    slope = partial(substitute([above], {norm: variable})[0], variable)
-    limit = substitute([slope], {variable: ZERO})[0]
-    return where(equal(total, 0) & equal(above, 0), limit, above / below)
+    slope, vanishes = substitute([above], {norm: variable, total: variable**2})[0], equal(total, 0)
+    for order in range(1, powers[below] + 1):
+        vanishes &= equal(substitute([slope], {variable: ZERO})[0], 0)
+        slope = partial(slope, variable) / order
+    return where(vanishes, substitute([slope], {variable: ZERO})[0], above / below)
 
 
 class _Gatherer:

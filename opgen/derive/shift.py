@@ -7,6 +7,7 @@ written formula's derivatives of every order. That is why this runs before diffe
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -20,6 +21,9 @@ from opgen.graph.node import (
     Node,
     Varies,
     apply,
+    as_float,
+    equal,
+    is_whole,
     make,
     number,
     reduction,
@@ -31,6 +35,8 @@ from opgen.graph.walk import rebuild, result, rewrite, topological
 _SUMS = ("sum", "mean")
 _MAX_DEPTH = 32
 _DOMINANT = Fraction(3, 4)
+# So near 0, so many terms of the series of expm1 give float64's precision.
+_NEAR_ZERO, _SERIES_TERMS = Fraction(1, 2**7), 6
 
 
 class _Peak(NamedTuple):
@@ -47,16 +53,26 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
         return list(roots)
     shifter = _Shifter()
     shifted = rewrite(roots, shifter.visit)
-    return list(map(shifter.pivoted, shifted)) if differentiated else shifted
+    return list(map(shifter.pivoted if differentiated else shifter.sharpened, shifted))
+
+
+def _is_count(node: Node) -> bool:
+    return is_whole(node) and node.attr > 0
 
 
 def _finite(exponent: Node) -> Node:
     return apply("stop_gradient", where(abs(exponent) < INF, exponent, 0))
 
 
-def _of_others(term: Node, share: Node) -> Node:
-    """The sum along a row, without the entry whose share is dominant, if there is one."""
-    return reduction("sum", where(share > _DOMINANT, 0, term), share.args[1].attr)
+def _beside_largest(total: Node) -> Node:
+    """A sum of shifted exponentials less 1, to which those that are exactly 1 add no rounding."""
+    (term,) = total.args
+    is_top = equal(term.args[0], 0)
+    # The value leaves them out, but the derivatives must not.
+    other = apply("stop_gradient", where(is_top, 0, term))
+    other = result(other, make("custom", (term.args[0], grad(0) * term)), 0)
+    tops = reduction("sum", as_float(is_top), total.attr)
+    return reduction("sum", other, total.attr) + (tops - 1)
 
 
 class _Shifter:
@@ -80,13 +96,42 @@ class _Shifter:
 
         That changes nothing else, as the shares of a row add up to 1.
         """
+        if self._is_log_share(node):
+            return self._pivoted_log(node)
         if not self._is_share(node):
             return node
         axes, exponent, seed = node.args[1].attr, node.args[0].args[0], grad(0)
         pivot = reduction("sum", where(node > _DOMINANT, seed, 0), axes)
-        mean = _of_others(seed * node, node) - pivot * _of_others(node, node)
+        other = where(node > _DOMINANT, 0, node)
+        mean = reduction("sum", seed * other, axes) - pivot * reduction("sum", other, axes)
         rule = ((seed - pivot) - mean) * node
         return result(apply("stop_gradient", node), make("custom", (exponent, rule)), 0)
+
+    def _pivoted_log(self, node: Node) -> Node:
+        """Near 0, one less the share comes from the logarithm's own digits."""
+        gap, seed, sharp = node.args[0], grad(0), self.sharpened(node)
+        total = reduction("sum", seed, node.args[1].args[0].attr)
+        series = number(Fraction(1, math.factorial(_SERIES_TERMS)))
+        for k in range(_SERIES_TERMS - 1, 0, -1):
+            series = series * sharp + Fraction(1, math.factorial(k))
+        is_near = sharp > -_NEAR_ZERO
+        share = where(is_near, series * sharp, apply("exp", sharp))
+        rule = where(is_near, seed - total, seed) - apply("gate", total, share)
+        return result(apply("stop_gradient", sharp), make("custom", (gap, rule)), 0)
+
+    def sharpened(self, node: Node) -> Node:
+        """The logarithm of a share near 1 is minus the sum of the others."""
+        if not self._is_log_share(node):
+            return node
+        gap, total = node.args[0], node.args[1].args[0]
+        return gap - apply("log1p", _beside_largest(total))
+
+    def _is_log_share(self, node: Node) -> bool:
+        if node.op != "sub" or node.args[1].op != "log":
+            return False
+        total = node.args[1].args[0]
+        is_shifted = any(rest is node.args[1] for _, rest in self._logs.values())
+        return is_shifted and total.op == "sum" and total.args[0] is apply("exp", node.args[0])
 
     def _is_share(self, node: Node) -> bool:
         """Whether it is a shifted exponential over its own sum."""
@@ -120,7 +165,11 @@ class _Shifter:
                 shift = _finite(apply("maximum", self._peaks[b].exponent, 0))
                 return shift + apply("log1p", self._scaled(b, shift) + apply("expm1", -shift))
             case "sub", (a, b) if a is ONE and self._is_share(b):
-                return where(b > _DOMINANT, _of_others(b, b), node)
+                return where(
+                    b > _DOMINANT,
+                    reduction("sum", where(b > _DOMINANT, 0, b), b.args[1].attr),
+                    node,
+                )
             case "sub", (a, b) if b in self._logs:
                 shift, rest = self._logs[b]
                 return (a - shift) - rest
@@ -192,6 +241,8 @@ class _Shifter:
                 for weight in (a, b):
                     if weight not in self._peaks and weight.varies == Varies.PER_ELEMENT:
                         exponent = where(weight, exponent, -INF)
+            case "pow", (a, p) if _is_count(p):
+                exponent = p * self._exponent(a)
             case "div", (a, b) if b not in self._peaks:
                 exponent = self._exponent(a)
             case "sum" | "mean", (a,):
@@ -222,6 +273,8 @@ class _Shifter:
             case "mul", (a, b):
                 weight, growing = (b, a) if a in self._peaks else (a, b)
                 return apply("gate", weight, self._scaled(growing, shift))
+            case "pow", (a, p):
+                return self._scaled(a, shift / p) ** p
             case "div", (a, b):
                 return self._scaled(a, shift) / b
             case "sum" | "mean" | "pick", (a, *index):

@@ -74,7 +74,7 @@ class _Operators(Operators):
                 found = in_float64()
             return dict(zip(found, _varying([*found.values()], [*results.values()]), strict=True))
 
-        return jax.lax.cond(doubt.any(), again, lambda: results)
+        return jax.lax.cond((doubt > 0).any(), again, lambda: results)
 
     def branch(self, condition: Any, quick: Callable[[], Any], general: Callable[[], Any]) -> Any:
         return jax.lax.cond(condition.all(), quick, general)

@@ -180,6 +180,7 @@ def evaluate(library: Operators, task: Task, arrays: Sequence[Any]) -> list[Any]
     program, given = call.program(task.path), dict(zip(task.given, arrays, strict=True))
     quick = functools.partial(_results, library, call.params, call.frame, call.variant)
     retry, doubt = call.retry, call.variant.doubt
+    doubt = None if doubt and doubt.is_vote else doubt
     redone = [name for name in task.wanted if task.path or name in call.outputs]
     found = quick(program, given, task.wanted)
     if retry and doubt and redone and id(program) in retry.paths and call.frame.compute == FLOAT32:

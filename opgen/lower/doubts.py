@@ -13,12 +13,26 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-from opgen.derive.loops import count, reduce
-from opgen.graph.node import FALSE, INF, TRUE, Node, Varies, as_float, equal, is_whole
+from opgen.derive.loops import FOLDS, count, reduce
+from opgen.graph.axes import covers
+from opgen.graph.node import (
+    FALSE,
+    INF,
+    ONE,
+    TRUE,
+    ZERO,
+    Node,
+    Varies,
+    as_float,
+    equal,
+    is_whole,
+    where,
+)
 from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
 from opgen.graph.walk import dependents, substitute, topological
 from opgen.lower.curves import curves_of
 from opgen.lower.units import values_only
+from opgen.runtime.record import SURE_DOUBT
 
 _SUMS = ("sum", "dot", "cumsum")
 _MOVES = ("load", "padded", "view", "delay", "advance")
@@ -28,15 +42,26 @@ _SLOW_TO_GROW = (*_LOGS, "log1p", "log1pexp", "logaddexp", "lgamma")
 _STEEP_AT_ONE = ("acos", "asin", "acosh", "atanh")
 _FLOORS = ("add", "maximum")
 _MAX_TERMS = 16
+# Some results are near 0 by chance, and are accurate beside the rest of their array.
+_VOTES_AGAINST = 3
 
 
 def doubt_of(roots: Sequence[Node]) -> Node:
-    """FALSE if there is nothing to doubt."""
+    """A term whose sum is above 0 if the call is doubted. ZERO if there is nothing to doubt."""
     order = topological(roots)
     # With their fences, the values tested are the very ones that the outputs compute.
     written = dict(zip(values_only(order), order, strict=True))
-    tests = dict.fromkeys(_Doubts(values_only(roots)).tests())
-    return substitute([functools.reduce(operator.or_, tests, FALSE)], written)[0]
+    doubts = _Doubts(values_only(roots))
+    sure, likely = (
+        functools.reduce(operator.or_, dict.fromkeys(tests), FALSE)
+        for tests in (doubts.tests(), doubts.votes())
+    )
+    vote = ZERO if likely is FALSE else where(likely, 1, -_VOTES_AGAINST)
+    return substitute([where(sure, SURE_DOUBT, vote)], written)[0]
+
+
+def is_vote(doubt: Node) -> bool:
+    return doubt.args[1] is ONE
 
 
 def _how(node: Node) -> str:
@@ -61,6 +86,17 @@ def _is_shifted(node: Node) -> bool:
 def _has_shares(total: Node) -> bool:
     """Whether its terms are divided by another sum, as those of a softmax are."""
     return any(p.op == "div" and _how(p.args[1]) == "sum" for p in _region(*total.args))
+
+
+def _is_share(node: Node) -> bool:
+    """Whether it can underflow at ordinary inputs."""
+    return node.op != "reduce" and any(part.op in ("exp", "sigmoid") for part in _region(node))
+
+
+def _is_of_rows(node: Node) -> bool:
+    """Whether it is made of reductions, and has none of the axes that they reduce."""
+    folds = [part for part in _region(node) if part.op == "reduce"]
+    return bool(folds) and all(covers(node.collapsed, fold.attr.axes) for fold in folds)
 
 
 def _is_floored(node: Node) -> bool:
@@ -101,6 +137,7 @@ def _is_nonzero(node: Node) -> Node:
 
 class _Doubts:
     def __init__(self, roots: Sequence[Node]) -> None:
+        self._roots = roots
         order = topological(roots, lambda node: node.kind == "bool")
         self._order = [n for n in order if n.kind == "float" and n.varies == Varies.PER_ELEMENT]
         self._gathered = dependents(order, lambda node: _how(node) in (*_SUMS, "prod", "part"))
@@ -160,6 +197,39 @@ class _Doubts:
             elif _how(node) == "sum":
                 yield from self._centring(node)
 
+    def votes(self) -> Iterator[Node]:
+        """For results of whole rows that are small beside their terms, as a loss near 0 is.
+
+        An op with array steps has none: to run it again costs too much for what may be chance.
+        """
+        if any(_how(node) not in ("", *FOLDS) for node in self._order):
+            return
+        for node in reversed(
+            topological(filter(_is_of_rows, self._roots), self._hides_cancellation)
+        ):
+            if node not in self._gathered or node in self._repaired or not _is_of_rows(node):
+                continue
+            terms = _terms(node)
+            logs = [term for term in terms if term.op in _LOGS and term in self._gathered]
+            if logs and all(
+                _how(t) in ("max", "sum") or t.op == "where" for t in {*terms} - {*logs}
+            ):
+                # The logarithm of a sum near 1. Where it is not, what cancels is the inputs' doing.
+                yield _cancels(abs(node) + abs(logs[0]), ONE)
+            elif sum(term in self._gathered for term in terms) > 1:
+                yield from self._cancellation(node)
+            elif _how(node) == "sum" and any(map(self._is_log_of_shares, _region(*node.args))):
+                yield _cancels(node, ONE)
+
+    def _is_log_of_shares(self, node: Node) -> bool:
+        return node.op in _LOGS and _how(node.args[0]) == "sum" and node.args[0] in self._gathered
+
+    def _hides_cancellation(self, node: Node) -> bool:
+        """Whether a result can be accurate though an operand of `node` is not."""
+        if _how(node) == "sum":
+            return not _is_of_rows(node.args[0])
+        return node.op not in (*_MONOMIAL, "where")
+
     def _has_floor(self, root: Node) -> bool:
         """Whether an `eps` hides what underflows beneath it."""
         users = self._users[root]
@@ -182,7 +252,7 @@ class _Doubts:
             for arg in node.args:
                 yield from self._range(arg, divides, underflows)
             is_product = sum(arg in self._gathered for arg in node.args) == 2 or node.op == "pow"
-            if not is_product:
+            if not is_product and not (node.op == "div" and _is_share(node.args[0])):
                 return
         if node in self._repaired:
             return
@@ -195,8 +265,7 @@ class _Doubts:
         )
         if is_unbounded:
             yield ~(large < INF)
-        is_share = node.op != "reduce" and any(part.op == "exp" for part in _region(node))
-        if underflows and (is_unbounded or (is_share and not _is_floored(node))):
+        if underflows and (is_unbounded or (_is_share(node) and not _is_floored(node))):
             yield equal(small, 0) & _is_nonzero(node)
 
     def _is_bound_to_cancel(self, node: Node) -> bool:
@@ -231,4 +300,5 @@ class _Doubts:
             mean = term.args[0].args[1]
             if mean.op == "div" and _how(mean.args[0]) == "sum" and mean.args[0].attr == loop:
                 length = as_float(count(loop.axes, loop.over))
-                yield _is_negligible(total / (mean * mean * (256 * length)))
+                # Where none is left, the mean was exact.
+                yield _is_negligible(total / (mean * mean * (256 * length))) & (total > 0)

@@ -10,6 +10,7 @@ from opgen.derive.fences import with_sums_shared
 from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
 from opgen.derive.loops import Loop, is_array_step, on_axis
+from opgen.derive.moments import with_moments_centred
 from opgen.derive.norms import with_norms_gathered
 from opgen.derive.recurrences import is_scan
 from opgen.derive.shift import shift_exponentials
@@ -19,7 +20,6 @@ from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, Axis, common, covers
 from opgen.graph.custom import with_fences
 from opgen.graph.indexing import indices_of
 from opgen.graph.node import (
-    FALSE,
     ONE,
     REDUCTIONS,
     RUNNING,
@@ -37,7 +37,7 @@ from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import repeats_products, reuse_outputs, row_statistics
 from opgen.lower.curves import fenced
 from opgen.lower.delays import with_delays
-from opgen.lower.doubts import doubt_of
+from opgen.lower.doubts import doubt_of, is_vote
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
 from opgen.lower.loads import with_loads_first
@@ -100,6 +100,7 @@ class Lowering:
     ) -> None:
         self._declaration, self._variant = declaration, variant
         self._rewrites = declaration.stabilize and bits != COMPLEX
+        self._bits = bits
         self._units = Units(stabilizer, declaration, variant, bits)
         self._framer = Framer(declaration, variant, self._stays_apart)
         self._expander = Expander(holomorphic=bits == COMPLEX)
@@ -129,7 +130,8 @@ class Lowering:
         if not self._rewrites:
             return function_of(declaration, variant, self._framer, terms)
         moving = (variant.leaves.get(given.name) for given in declaration.inputs if not given.const)
-        terms = with_norms_gathered(terms)
+        # This costs a pass, which float32 spends only once it is doubted.
+        terms = with_norms_gathered(with_moments_centred(terms) if self._bits == 64 else terms)
         terms = smoothed(terms) if differentiated else terms
         terms = with_zero_weights(terms, {x for x in moving if x is not None and x.kind == "float"})
         terms = shift_exponentials(terms, differentiated=differentiated)
@@ -141,10 +143,10 @@ class Lowering:
         """If there is one: how many rows may need a wider type."""
         has_loop = self._declaration.scan is not None
         terms = [output.term for output in self._function.outputs]
-        if has_loop or not self._rewrites or (doubt := doubt_of(terms)) is FALSE:
+        if has_loop or not self._rewrites or (doubt := doubt_of(terms)) is ZERO:
             return ()
         name = Namer(self._function.taken).fresh("doubt")
-        return (Value(name, as_float(doubt), doubt.collapsed, Like("", ALL_AXES)),)
+        return (Value(name, doubt, doubt.collapsed, Like("", ALL_AXES)),)
 
     def _doubt_record(self) -> Doubt | None:
         if not self._doubt:
@@ -157,7 +159,7 @@ class Lowering:
             # A gradient that reduces nothing but cotangents has nothing to lose.
             if any(set(_array_names(fold)) - seeds for fold in folds):
                 reads[output.name] = _array_names(term)
-        return Doubt(self._doubt[0].name, reads)
+        return Doubt(self._doubt[0].name, reads, is_vote(self._doubt[0].term))
 
     def _stays_apart(self, product: Node) -> bool:
         """Not if the stabiliser joins its factors, as it does those of `exp(a) * exp(b)`."""

@@ -136,7 +136,10 @@ class Units:
         # Both compute types then ask for one choice, which is searched for once.
         certain, beside = (*self._ranges, condition), () if self._is_wide else beside
         choice = self._stabilizer.stabilize(
-            unit, Context(self._bits, self._domain, self._defaults, order, beside, certain, self._is_wide)
+            unit,
+            Context(
+                self._bits, self._domain, self._defaults, order, beside, certain, self._is_wide
+            ),
         )
         self._chosen[unit, condition] = choice
         return choice

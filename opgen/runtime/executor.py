@@ -59,7 +59,7 @@ class Executor:
         direct = self._direct(program, arrays, wanted, outs) if outs else (None,) * len(wanted)
         runner = self.runner(program, arrays, wanted, direct, unrounded)
         results = runner((*arrays.values(), *direct))
-        return results if outs is None else _filled(outs, results)
+        return results if outs is None else filled(outs, results)
 
     def writer(
         self, program: Program, arrays: Mapping[str, Any], wanted: tuple[str, ...], outs: Values
@@ -111,9 +111,7 @@ class Executor:
 
         def on_numpy(given: Values) -> Values:
             named = dict(zip(names, given, strict=False))
-            return _filled(
-                given[len(names) :], reference.run(program, frame, params, named, places)
-            )
+            return filled(given[len(names) :], reference.run(program, frame, params, named, places))
 
         try:
             plan = self._plan(key, program, arrays, places, outs)
@@ -172,7 +170,7 @@ class Executor:
         return runner
 
 
-def _filled(outs: Values, results: Values) -> Values:
+def filled(outs: Values, results: Values) -> Values:
     """Each result, in its `out` if it has one."""
     for out, result in zip(outs, results, strict=True):
         if out is not None and out is not result:

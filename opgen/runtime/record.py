@@ -358,13 +358,19 @@ class Requirement(NamedTuple):
     """Gives `broken`, the number of places where the condition is needed and does not hold."""
 
 
+SURE_DOUBT = 2**40
+"""What one entry adds to a doubt that it cannot be outvoted in."""
+
+
 class Doubt(NamedTuple):
     """Tells when a call must be run again in a wider type. See `opgen.runtime.retry`."""
 
     name: str
-    """The output of `value` that is then not 0."""
+    """The output of `value` that is then above 0."""
     reads: Mapping[str, tuple[str, ...]] = _NOTHING
     """For each gradient that must be run again too, all that it reads if it has no caches."""
+    is_vote: bool = False
+    """Whether it only ever says that most results are small beside the terms that made them."""
 
 
 class Further(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from opgen.runtime.arguments import kind_of
 from opgen.runtime.arrays import rows
 from opgen.runtime.arrays.host import HOST, wide_sum
+from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.frame import Frame, OneStep, Place
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Count, Program, Rows
@@ -27,12 +28,14 @@ def drawn(stream: Stream, place: Place) -> Any:
     return values.reshape(place.shape).astype(place.dtype, copy=False)
 
 
-def _constants(program: Program, frame: Frame, params: Mapping[str, Any]) -> dict[str, Any]:
+def _constants(
+    program: Program, frame: Frame, params: Mapping[str, Any], library: ArrayLibrary
+) -> dict[str, Any]:
     values: dict[str, Any] = {**params, "_dtype": frame.compute.type}
     for name, constant in program.from_frame.items():
         if isinstance(constant, Rows):
-            step = constant.step and _step(constant.step, OneStep(frame, constant), params)
-            values[name] = rows.Rows(HOST, frame, constant, step or None)
+            step = constant.step and _step(constant.step, OneStep(frame, constant), params, library)
+            values[name] = rows.Rows(library, frame, constant, step or None)
         elif isinstance(constant, Count):
             values[name] = frame.count(constant)
         else:
@@ -40,14 +43,18 @@ def _constants(program: Program, frame: Frame, params: Mapping[str, Any]) -> dic
     return values
 
 
-def _step(program: Program, frame: Frame, params: Mapping[str, Any]) -> rows.Step:
-    constants = {**_constants(program, frame, params), "_need": program.outputs}
+def _step(
+    program: Program, frame: Frame, params: Mapping[str, Any], library: ArrayLibrary
+) -> rows.Step:
+    constants = {**_constants(program, frame, params, library), "_need": program.outputs}
     shapes = {name: frame.place(program.like[name]).aligned for name in program.outputs}
 
     def step(arrays: Sequence[Any]) -> list[Any]:
         values = constants | dict(zip(program.seeds, arrays, strict=True))
         found = program.function(*map(values.get, program.arguments))
-        return [HOST.broadcast_to(HOST.cast(found[n], frame.compute), shapes[n]) for n in shapes]
+        return [
+            library.broadcast_to(library.cast(found[n], frame.compute), shapes[n]) for n in shapes
+        ]
 
     return step
 
@@ -60,17 +67,36 @@ def evaluate(
     wanted: Sequence[str],
 ) -> Mapping[str, Any]:
     """The terms of the `wanted` outputs, aligned in the frame but not yet of their own shapes."""
-    values = {**_constants(program, frame, params), "_need": wanted}
+    read = {name: arrays[name] for output in wanted for name in program.outputs[output]}
+    return terms(program, frame, params, operands(program, frame, read), wanted)
+
+
+def operands(program: Program, frame: Frame, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Aligned, and in the types that they compute in."""
+    values = {}
     with np.errstate(all="ignore"):
-        for name in {name for output in wanted for name in program.outputs[output]}:
-            array, place = arrays[name], frame.place(program.like.get(name, name))
+        for name, array in arrays.items():
+            place = frame.place(program.like.get(name, name))
             if isinstance(array, Stream):
                 kind = program.kinds.get(name, "float")
                 array = drawn(array, place)
             else:
-                kind = kind_of(array.dtype) or "float"  # A cache may be a `longdouble`.
+                kind = kind_of(array.dtype) or "float"
             dtype = {"float": frame.compute, "int": np.int64, "bool": np.bool_}[kind]
             values[name] = place.align(array).astype(dtype, copy=False)
+    return values
+
+
+def terms(
+    program: Program,
+    frame: Frame,
+    params: Mapping[str, Any],
+    aligned: Mapping[str, Any],
+    wanted: Sequence[str],
+    library: ArrayLibrary = HOST,
+) -> Mapping[str, Any]:
+    values = {**_constants(program, frame, params, library), "_need": wanted, **aligned}
+    with np.errstate(all="ignore"):
         return program.function(*map(values.get, program.arguments))
 
 
@@ -88,7 +114,7 @@ def run(
     with np.errstate(all="ignore"):
         for name, place in places.items():
             loop = frame.without(program.over.get(name, ()))
-            result = _sum_to(np.asarray(terms[name], frame.compute), loop, place)
+            result = sum_to(np.asarray(terms[name], frame.compute), loop, place)
             if not result.flags.writeable or any(np.may_share_memory(result, a) for a in in_use):
                 result = result.copy()
             in_use.append(result)
@@ -96,7 +122,7 @@ def run(
     return tuple(results)
 
 
-def _sum_to(term: Any, loop: Shape, place: Place) -> Any:
+def sum_to(term: Any, loop: Shape, place: Place) -> Any:
     if term.shape != loop:
         term = np.broadcast_to(term, loop)
     if summed := tuple(axis for axis, extent in enumerate(loop) if place.aligned[axis] != extent):

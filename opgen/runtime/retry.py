@@ -1,7 +1,7 @@
 """Runs a call again in a wider type, if its kernels doubt their results.
 
-Float32 goes to float64 on the same back end, and float64 to NumPy's `longdouble`. The forward pass
-hands its doubt to backward as a cache, so ordinary gradients pay nothing for it.
+Float32 goes to float64 on the same back end, and float64 to `opgen.runtime.mending`. The forward
+pass hands its doubt to backward as a cache, so ordinary gradients pay nothing for it.
 
 A device cannot tell of its doubt unless the call waits. So there float32 arrays are always
 computed in float64, and no others ever are.
@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -19,11 +20,16 @@ import numpy as np
 from opgen.runtime import layouts
 from opgen.runtime.arguments import FLOAT32, FLOAT64, is_array
 from opgen.runtime.config import Settings
-from opgen.runtime.executor import Executor, Values
+from opgen.runtime.executor import Executor, Values, filled
 from opgen.runtime.frame import Frame
 from opgen.runtime.library import Library, picker, remember
-from opgen.runtime.record import Program, Variant
+from opgen.runtime.record import SURE_DOUBT, Program, Variant
 from opgen.runtime.steps import Runner
+
+_FEW_ENTRIES = 128
+"""A call of no more takes every means. A larger one is mended only where it is surely wrong."""
+_FREE_ON_DEVICE = 2**14
+"""Up to so many entries, float64 takes no longer than the launch."""
 
 
 class _Job(NamedTuple):
@@ -52,6 +58,7 @@ class RetryingExecutor(Executor):
         assert variant.doubt is not None
         self._library, self._settings, self._xp = library, settings, xp
         self._doubt, self._wide_when = variant.doubt.name, {**when, "_bits": 64}
+        self._is_vote = variant.doubt.is_vote
         self._quick = Executor(library, settings, xp, frame, params, variant)
         self._own = {output.name for output in library.record.signature.outputs}
         self.paths: dict[int, tuple[str, ...]] = {id(variant.value): ()}
@@ -60,23 +67,23 @@ class RetryingExecutor(Executor):
             self.paths[id(variant.vjp)] = ("vjp",)
 
     def wider(self, program: Program) -> tuple[Frame, Variant, Program]:
-        """Where and how one of `paths` is run again."""
+        """Where and how one of `paths` is run in float64."""
         frame, variant = copy.copy(self._frame), self._library.variant(self._wide_when)
-        frame.compute = FLOAT64 if frame.compute == FLOAT32 else np.dtype(np.longdouble)
+        frame.compute = FLOAT64
         path = self.paths[id(program)]
         return frame, variant, self._library.program(self._wide_when, variant, path)
 
     @functools.cached_property
     def _wide(self) -> Executor:
         frame, variant, _ = self.wider(self._variant.value)
-        settings = self._settings
-        settings = settings if frame.compute == FLOAT64 else settings._replace(backend="numpy")
-        return Executor(self._library, settings, self._xp, frame, self._params, variant)
+        return Executor(self._library, self._settings, self._xp, frame, self._params, variant)
 
     @property
-    def _is_set(self) -> Callable[[Any], Any]:
+    def _level(self) -> Callable[[Any], Any]:
         """Under `vmap` there is a doubt for each member of the batch."""
-        return bool if set(self.place(self._variant.value, self._doubt).shape) <= {1} else np.any
+        if set(self.place(self._variant.value, self._doubt).shape) <= {1}:
+            return np.ndarray.item
+        return functools.partial(np.max, initial=0)
 
     def runner(
         self,
@@ -98,31 +105,32 @@ class RetryingExecutor(Executor):
         return runner
 
     def _on_device(self, job: _Job, arrays: Mapping[str, Any], outs: Values) -> Runner:
-        if self._frame.dtype == self._frame.compute == FLOAT32:
+        is_worth_it = not self._is_vote or math.prod(self._frame.shape) <= _FREE_ON_DEVICE
+        if self._frame.dtype == self._frame.compute == FLOAT32 and is_worth_it:
             return functools.partial(self._widened, job)
         if self._doubt not in job.wanted:
             return self._quick.runner(job.program, arrays, job.wanted, outs, job.unrounded)
         # Gathering a doubt that nothing will read would cost a launch.
         needed = tuple(name for name in job.wanted if name != self._doubt)
-        return functools.partial(self._in_part, self._quick, job.program, needed, job)
+        return functools.partial(self._in_part, self._quick.run, job.program, needed, job)
 
     def _forward(self, job: _Job, arrays: Mapping[str, Any], outs: Values) -> Runner:
         more = () if self._doubt in job.wanted else (self._doubt,)
         wanted, absent, count = job.wanted + more, (None,) * len(more), len(job.wanted)
         quick = self._quick.runner(job.program, arrays, wanted, outs + absent, job.unrounded)
-        index, is_set = wanted.index(self._doubt), self._is_set
+        index, level_of = wanted.index(self._doubt), self._level
 
         def runner(given: Values) -> Values:
             results = quick(given + absent)
-            if is_set(results[index]) and self._may_gain(given):
-                return self._widened(job, given, results)
+            if (level := level_of(results[index])) > 0 and self._may_gain(level, given):
+                return self._again(job, given, results)
             return results[:count]
 
         return runner
 
     def _derived(self, job: _Job, arrays: Mapping[str, Any], outs: Values) -> Runner:
         quick = self._quick.runner(job.program, arrays, job.wanted, outs, job.unrounded)
-        value, is_set = self._variant.value, self._is_set
+        value, level_of = self._variant.value, self._level
         if self._doubt in arrays:
             find: Runner = picker([job.names.index(self._doubt)])
         elif set(reads := value.outputs[self._doubt]) <= set(arrays):
@@ -134,26 +142,68 @@ class RetryingExecutor(Executor):
             return quick
 
         def runner(given: Values) -> Values:
-            if is_set(find(given)[0]) and self._may_gain(given):
-                return self._widened(job, given)
+            if (level := level_of(find(given)[0])) > 0 and self._may_gain(level, given):
+                return self._again(job, given)
             return quick(given)
 
         return runner
 
-    def _may_gain(self, given: Values) -> bool:
-        """Missing data is common, and `longdouble` is slow."""
-        arrays = filter(is_array, given) if self._frame.compute == FLOAT64 else ()
-        return not any(np.isnan(array).any() for array in arrays)
+    @property
+    def _is_small(self) -> bool:
+        return math.prod(self._frame.shape) <= _FEW_ENTRIES
+
+    def _may_gain(self, level: float, given: Values) -> bool:
+        is_sure = level > SURE_DOUBT / 2
+        return self._frame.compute == FLOAT32 or (
+            (is_sure or self._is_small) and _has_no_nan(given)
+        )
+
+    def _again(self, job: _Job, given: Values, first: Values = ()) -> Values:
+        if self._frame.compute == FLOAT32:
+            results = self._widened(job, given, first)
+            # Float64 has 29 bits to lose before float32 would show it.
+            is_lost = not all(np.isfinite(result).all() for result in self._redone(job, results))
+            if not (self._is_small or is_lost) or not self._doubts_in_float64(job, given):
+                return results
+        program = self.wider(job.program)[2]
+        return self._in_part(self._mended, program, self._names_redone(job), job, given, first)
+
+    def _doubts_in_float64(self, job: _Job, given: Values) -> bool:
+        variant = self._library.variant(self._wide_when)
+        if variant.doubt is None or not _has_no_nan(given[: len(job.names)]):
+            return False
+        name, arrays = variant.doubt.name, dict(zip(job.names, given, strict=False))
+        if not arrays.keys() >= {*(reads := variant.value.outputs[name])}:
+            return True
+        (doubt,) = self._wide.run(variant.value, {read: arrays[read] for read in reads}, (name,))
+        return bool(self._level(doubt) > (0 if self._is_small else SURE_DOUBT / 2))
+
+    def _names_redone(self, job: _Job) -> tuple[str, ...]:
+        """Row statistics stay as they are, since no gradient will read them."""
+        return tuple(n for n in job.wanted if self.paths[id(job.program)] or n in self._own)
+
+    def _redone(self, job: _Job, results: Values) -> Values:
+        return tuple(results[job.wanted.index(name)] for name in self._names_redone(job))
 
     def _widened(self, job: _Job, given: Values, first: Values = ()) -> Values:
-        """Row statistics stay as they are, since no gradient will read them."""
-        path, program = self.paths[id(job.program)], self.wider(job.program)[2]
-        redone = tuple(name for name in job.wanted if path or name in self._own)
-        return self._in_part(self._wide, program, redone, job, given, first)
+        program = self.wider(job.program)[2]
+        return self._in_part(self._wide.run, program, self._names_redone(job), job, given, first)
+
+    def _mended(
+        self, program: Program, arrays: Any, wanted: tuple[str, ...], outs: Values, unrounded: bool
+    ) -> Values:
+        """As `Executor.run`."""
+        from opgen.runtime.mending import Mender
+
+        frame, variant, _ = self.wider(self._variant.value)
+        frame.compute = np.dtype(np.longdouble)
+        places = {name: self.place(program, name) for name in wanted}
+        places = {n: p.retyped(frame.compute) if unrounded else p for n, p in places.items()}
+        return filled(outs, Mender(variant, program, frame, self._params).run(arrays, places))
 
     def _in_part(
         self,
-        executor: Executor,
+        run: Callable[..., Values],
         program: Program,
         part: tuple[str, ...],
         job: _Job,
@@ -165,9 +215,7 @@ class RetryingExecutor(Executor):
             n: a for n, a in zip(job.names, given, strict=False) if n not in job.program.caches
         }
         outs = dict(zip(job.wanted, given[len(job.names) :], strict=True))
-        found = executor.run(
-            program, arrays, part, (*map(outs.get, part),), unrounded=job.unrounded
-        )
+        found = run(program, arrays, part, (*map(outs.get, part),), unrounded=job.unrounded)
         if job.unrounded:
             with np.errstate(over="ignore"):
                 found = tuple(array.astype(self._frame.compute, copy=False) for array in found)
@@ -176,3 +224,8 @@ class RetryingExecutor(Executor):
             place = self.place(job.program, name)
             results[name] = self._xp.empty(place.shape, place.dtype)
         return tuple(results[name] for name in job.wanted)
+
+
+def _has_no_nan(given: Values) -> bool:
+    """Missing data is common, and mending is slow."""
+    return not any(np.isnan(array).any() for array in given if is_array(array))

@@ -12,6 +12,8 @@ import numpy as np
 from opgen.runtime import special_series
 
 _HALF_ROOT_PI = 0.886226925452758
+_IN_MPMATH = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "gammaln": "loggamma"}
+"""Those that `opgen.runtime.decimals` computes to all its digits, as it does `polygamma`."""
 
 
 @functools.cache
@@ -26,6 +28,8 @@ def _implementation(name: str) -> Callable[..., Any]:
 
 
 def _evaluate(name: str, x: Any) -> Any:
+    if hasattr(x, "special"):
+        return x.special(_IN_MPMATH.get(name), _implementation(name))
     # In float64, because SciPy's float32 loops are several units in the last place off.
     wide = np.asarray(x, np.complex128 if np.iscomplexobj(x) else np.float64)
     return np.asarray(_implementation(name)(wide), np.result_type(x))
@@ -33,6 +37,8 @@ def _evaluate(name: str, x: Any) -> Any:
 
 def _by_order(function: Callable[..., Any], x: Any, *rest: Any) -> Any:
     """Calls `function` on flat float64 arrays, once for each order, which is the last operand."""
+    if any(hasattr(operand, "special") for operand in (x, *rest)):
+        return _by_order(function, *(np.asarray(operand, np.float64) for operand in (x, *rest)))
     *operands, orders = np.broadcast_arrays(x, *rest)
     dtype = np.result_type(x, *rest[:-1])
     result = np.full(orders.shape, np.nan, np.result_type(dtype, np.float64))
@@ -69,6 +75,8 @@ def polygamma(x: Any, n: Any) -> Any:
     def of_order(x: Any, n: int) -> Any:
         return special_series.polygamma(x, n) if n else _evaluate("digamma", x)
 
+    if hasattr(x, "special"):
+        return x.special("psi", lambda n, x: _by_order(of_order, x, n), n)
     return _by_order(of_order, x, n)
 
 
@@ -105,7 +113,7 @@ def erfcinv(x: Any) -> Any:
         for _ in range(3):
             tail -= (tail * tail + log - np.log(erfcx(tail))) * _HALF_ROOT_PI * erfcx(tail)
         y[subnormal] = tail
-    return y.astype(np.result_type(x))
+    return y if hasattr(x, "special") else y.astype(np.result_type(x))
 
 
 def erfcx_derivative(x: Any, order: Any) -> Any:

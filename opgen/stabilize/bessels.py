@@ -1,4 +1,4 @@
-"""Far out, Bessel functions differ only in the later terms of their series, so these are subtracted."""
+"""Far out, Bessel functions differ only late in their series, so the series are subtracted."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def _series(node: Node, x: Node) -> _Series | None:
 
 
 def far_form(total: Node, x: Node) -> Node | None:
-    """For x beyond `FAR`, if `total` is a sum of two functions of x alone whose first terms cancel."""
+    """For x beyond `FAR`, if `total` adds two functions of x alone whose first terms cancel."""
     whole, first = _series(total, x), _series(total.args[0], x)
     if whole is None or first is None or whole.top >= first.top or whole.scale[0]:
         return None

@@ -19,7 +19,20 @@ from typing import Any, NamedTuple
 import sympy
 from sympy.polys.matrices import DomainMatrix
 
-from opgen.graph.node import INF, ONE, PI, TRUE, ZERO, Node, Varies, apply, array, is_whole, number, where
+from opgen.graph.node import (
+    INF,
+    ONE,
+    PI,
+    TRUE,
+    ZERO,
+    Node,
+    Varies,
+    apply,
+    array,
+    is_whole,
+    number,
+    where,
+)
 from opgen.graph.special import STIRLING_FROM, stirling_weights
 from opgen.graph.walk import dependents, rewritten, substitute, topological
 from opgen.stabilize.machine import leaves_of
@@ -77,7 +90,9 @@ def _terms(node: Node) -> list[_Term]:
         return any(map(_is_function, topological([part], lambda n: n.op not in _LINEAR)))
 
     def mapped(part: Node, change: Any) -> list[_Term]:
-        return [t._replace(weight=change(t.weight), written=change(t.written)) for t in _terms(part)]
+        return [
+            t._replace(weight=change(t.weight), written=change(t.written)) for t in _terms(part)
+        ]
 
     match node.op, node.args:
         case "add" | "sub", (a, b):
@@ -124,7 +139,9 @@ def with_gammas_apart(unit: Node, solve: Solver) -> Node:
     """For float64. `solve` stabilises the parts that hold no gamma."""
     sums = {total: array(f"sum {index}'") for index, total in enumerate(gamma_sums(unit))}
     outer = rewritten([unit], replacements=sums, stop=is_decision)[unit]
-    return substitute([solve(outer)], {leaf: _best(total, solve) for total, leaf in sums.items()})[0]
+    return substitute([solve(outer)], {leaf: _best(total, solve) for total, leaf in sums.items()})[
+        0
+    ]
 
 
 def _form(terms: Iterable[Node | _Form]) -> _Form:
@@ -201,7 +218,10 @@ class _Field:
 
     def form(self, ratio: Ratio) -> _Form:
         """Factors above and below take turns, which keeps the running product in range."""
-        (top, above), (bottom, below) = _bounded(ratio).numer.factor_list(), ratio.denom.factor_list()
+        (top, above), (bottom, below) = (
+            _bounded(ratio).numer.factor_list(),
+            ratio.denom.factor_list(),
+        )
         value = number(_fraction(top) / _fraction(bottom))
         size = abs(value)
         lists = ([f for f, power in side for _ in range(power)] for side in (above, below))
@@ -296,7 +316,7 @@ class _Split:
         return [self._field.form(total)]
 
     def _groups(self) -> list[tuple[Ratio, Ratio]]:
-        """Weights and ratios. Of n, k and n - k, the weights are the two that add up to the other."""
+        """Weights and ratios. Of n, k and n - k, the weights are the two that add up to n."""
         field, logs = self._field, {x: weight for x, weight in self._logs.items() if weight}
         parts = list(dict.fromkeys(map(_without_constant, logs.values())))
         arguments = [_without_constant(x) for x in logs]

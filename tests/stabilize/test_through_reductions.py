@@ -6,7 +6,7 @@ import warnings
 import mpmath
 import numpy as np
 import pytest
-from mpmath import exp, fprod, fsum, log, sqrt
+from mpmath import exp, fprod, fsum, log, loggamma, sqrt
 
 import opgen
 from opgen import ops
@@ -148,6 +148,29 @@ CASES = {
                      F32, [-900]),
     "small bessel": ("log(i0(x))", "x", lambda x: log(mpmath.besseli(0, x)), F64, [1e-9]),
     "large bessel": ("log(i0(x))", "x", lambda x: log(mpmath.besseli(0, x)), F64, [1e4]),
+    "bessel slope": ("1 - i1(x) / i0(x)", "x",
+                     lambda x: 1 - mpmath.besseli(1, x) / mpmath.besseli(0, x), F64, [1e9]),
+    "log beta": ("lgamma(x) + lgamma(z) - lgamma(x + z)", "x z",
+                 lambda x, z: loggamma(x) + loggamma(z) - loggamma(x + z), F64, [1e20, 3]),
+    "poisson": ("N*log(x) - x - lgamma(N + 1)", "x N",
+                lambda x, n: n * log(x) - x - loggamma(n + 1), F64, [1.00001e12, 1e12]),
+    "dispersion": ("lgamma(x + N) - lgamma(x) - (x + N)*log(x + 50) + x*log(x)", "x N",
+                   lambda x, n: loggamma(x + n) - loggamma(x) - (x + n) * log(x + 50) + x * log(x),
+                   F64, [6e16, 39]),
+    "far raw moments": ("mean(x**3, k) - 3*mean(x, k)*mean(x**2, k) + 2*mean(x, k)**3", "x",
+                        lambda x: mean((x - mean(x)) ** 3), F64, [[1e9, 1e9 + 0.1, 1e9 + 7]]),
+    "squared sum": ("sum(exp(x), k)**2 / sum(exp(2*x), k)", "x",
+                    lambda x: fsum(map(exp, x)) ** 2 / fsum(map(exp, 2 * x)), F32, [[900, 901]]),
+    "versine": ("x * (1 - cos(sum(w, k) * sqrt(sum(x**2, k)))) / sum(x**2, k)", "x w",
+                lambda x, w: x * (2 * mpmath.sin(fsum(w) * norm(x) / 2) ** 2 / fsum(x * x)), F32,
+                [[0, 0], [0.25, 1]]),
+    "log-sum-exp near 0": ("log(sum(exp(x), k))", "x", lambda x: log(fsum(map(exp, x))), F32,
+                           [[0, -15, -16]]),
+    "close shares": ("sum(softmax(x, k) * log(softmax(x, k) / softmax(z, k)), k)", "x z",
+                     lambda x, z: divergence(softmax(x), softmax(z)), F32,
+                     [[1, 2, 3], [1, 2.001, 3]]),
+    "close norms": ("sqrt(sum(x**2, k)) - sqrt(sum(z**2, k))", "x z",
+                    lambda x, z: norm(x) - norm(z), F32, [[1e4, 1], [1e4, 2]]),
     "guarded sinc": ("where(x != 1, log(x) / (x - 1), 1)", "x",
                      lambda x: log(x) / (x - 1) if x != 1 else 1, F32, [1]),
 }
@@ -164,6 +187,62 @@ def test_value_and_gradients_are_right(run, name):
         assert not 0 < found[0] < np.inf
     else:
         assert_right(found, exactly(function, arrays), dtype)
+
+
+WEIGHTED_VARIANCE = "sum(w*x**2, k)/sum(w, k) - (sum(w*x, k)/sum(w, k))**2"
+
+
+def weighted_variance(w, x):
+    return fsum(w * (x - fsum(w * x) / fsum(w)) ** 2) / fsum(w)
+
+
+# fmt: off
+BEYOND_FLOAT64 = {
+    "moments": (WEIGHTED_VARIANCE, "w x", weighted_variance, F64,
+                [[1, 2, 0.3], [1e12, 1e12 + 1, 1e12 + 5]]),
+    "any of": ("log(1 - prod(1 - x, k))", "x", lambda x: log(1 - fprod(1 - x)), F32,
+               [[1e-30, 3e-30]]),
+    "angle": ("acos(sum(x*z, k) / sqrt(sum(x**2, k)*sum(z**2, k)))", "x z",
+              lambda x, z: mpmath.acos(fsum(x * z) / norm(x) / norm(z)), F64, [[1, 2], [1, 2 + 1e-12]]),
+    "dirichlet": ("lgamma(sum(x, k)) - lgamma(sum(x, k) + sum(N, k))", "x N",
+                  lambda x, n: loggamma(fsum(x)) - loggamma(fsum(x) + fsum(n)), F64,
+                  [[3e15, 1e15], [2, 5]]),
+    "confident": ("log(sum(exp(x), k))", "x", lambda x: log(fsum(map(exp, x))), F64, [[0, -80]]),
+    "running sums": ("sum(cumsum(x, k)**2, k) - 3*sum(x, k)**2", "x",
+                     lambda x: fsum(np.cumsum(x) ** 2) - 3 * fsum(x) ** 2, F64, [[1e13, 0.1, 0.7]]),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("run", ["numpy", "native"], indirect=True)
+@pytest.mark.parametrize("name", BEYOND_FLOAT64)
+def test_rows_that_float64_cannot_hold_are_mended(run, name):
+    formula, inputs, function, dtype, point = BEYOND_FLOAT64[name]
+    arrays = [np.array(each, dtype) for each in point]
+    assert_right(run(compiled(formula, inputs), arrays), exactly(function, arrays), dtype)
+
+
+def test_a_few_rows_of_a_large_call_are_mended_and_too_many_are_warned_of(monkeypatch):
+    op, rng = compiled(WEIGHTED_VARIANCE, "w x"), np.random.default_rng(0)
+    w, x = rng.uniform(1, 2, 5), rng.integers(0, 99, (3, 400, 5)) * 1.0
+    y, pullback = op.vjp(w, x)
+    x[1, ::100] += 1e14
+    far, far_pullback = op.vjp(w, x)
+    np.testing.assert_allclose(far, y, rtol=1e-12)
+    x[1, ::100] -= 1e14
+    expected = pullback(np.ones_like(y))
+    x[1, ::100] += 1e14
+    for found, exact in zip(far_pullback(np.ones_like(y)), expected, strict=True):
+        np.testing.assert_allclose(found, exact, rtol=1e-10, atol=1e-11)
+    monkeypatch.setattr("opgen.runtime.mending._MOST_ENTRIES", 50)
+    with pytest.warns(RuntimeWarning, match="f: 2 of this call's rows cancel"):
+        op(w, x)
+
+
+def test_the_logarithm_of_a_dominant_share_keeps_its_digits(run):
+    y, gradient = run(ops.log_softmax, [np.float32([0, -20])], [1, 0])
+    np.testing.assert_allclose(y, [-2.0611536e-9, -20], rtol=1e-6)
+    np.testing.assert_allclose(gradient, [2.0611536e-9, -2.0611536e-9], rtol=1e-5)
 
 
 @pytest.mark.parametrize("scale", [3e20, 1e38])
@@ -259,6 +338,9 @@ def test_ordinary_rows_and_rows_of_zeros_are_not_run_again(monkeypatch):
     x[3] = 0
     ops.rms_norm(x, x[0]), ops.layer_normalization(x, x[0], x[0]), ops.normalize(x)
     ops.cosine_similarity(x, x[::-1]), compiled("sqrt(sum(x**2, k))", "x")(x)
+    x[7, 0], labels = 50, np.zeros(50, int)
+    ops.softmax_cross_entropy(x, labels), ops.logsumexp(x, 1)
+    ops.layer_normalization(np.full((2, 8), 3, np.float32), x[0], x[0])
     assert not runs
     ops.normalize(x * np.float32(1e30))
     assert runs

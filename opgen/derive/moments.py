@@ -1,0 +1,91 @@
+"""Takes raw moments about the mean, where the formula is the same about any point.
+
+`mean(x**2) - mean(x)**2` does not change if a constant is taken from x, and cancels least if that
+is the mean. Whether a difference is such is found by computing it exactly, at two random rows.
+"""
+
+from __future__ import annotations
+
+import operator
+import random
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from opgen.graph.axes import Axes, covers
+from opgen.graph.node import Node, apply, is_whole, reduction
+from opgen.graph.walk import rebuild, substitute, topological
+
+_SUMS = ("sum", "mean")
+_ARITHMETIC = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")}
+_ARITHMETIC |= {"div": operator.truediv, "pow": operator.pow, "to_float": lambda x: x}
+_LENGTH, _MAX_NODES, _MAX_POWER = 7, 80, 8
+
+
+def with_moments_centred(roots: Sequence[Node]) -> list[Node]:
+    new: dict[Node, Node] = {}
+    centred: set[Node] = set()
+    for node in topological(roots):
+        new[node] = rebuild(node, [new[arg] for arg in node.args])
+        if node.op in ("add", "sub") and (found := _centred(new[node], centred)) is not None:
+            new[node] = found
+            centred.add(found)
+    return [new[root] for root in roots]
+
+
+def _is_arithmetic(node: Node) -> bool:
+    if node.op == "pow":
+        return is_whole(node.args[1]) and abs(node.args[1].attr) <= _MAX_POWER
+    return node.op in _ARITHMETIC
+
+
+def _centred(root: Node, done: set[Node]) -> Node | None:
+    outside = topological([root], lambda node: node in done or not _is_arithmetic(node))
+    sums = [node for node in outside if node.op in _SUMS]
+    if len(sums) < 2 or len({total.attr for total in sums}) > 1:
+        return None
+    axes = sums[0].attr
+    inside = topological((total.args[0] for total in sums), lambda node: not _is_arithmetic(node))
+    rows = [n for n in inside if not _is_arithmetic(n) and not covers(n.collapsed, axes)]
+    order = topological([root], lambda n: n in done or not (_is_arithmetic(n) or n in sums))
+    if not rows or len(order) > _MAX_NODES or any(row.kind != "float" for row in rows):
+        return None
+    try:
+        is_invariant = _is_invariant(
+            order, {*sums, *filter(_is_arithmetic, order)} - done, rows, axes
+        )
+    except ZeroDivisionError:
+        return None
+    # With a weight beside it, a row's mean could be that of the entries which do not count.
+    if not is_invariant or not any(node.op in ("mul", "pow") for node in inside):
+        return None
+    means = {row: row - apply("stop_gradient", reduction("mean", row, axes)) for row in rows}
+    return substitute([root], means)[0]
+
+
+def _is_invariant(order: list[Node], computed: set[Node], rows: list[Node], axes: Axes) -> bool:
+    rng = random.Random(0)
+
+    def drawn(count: int) -> Any:
+        return np.array([Fraction(int(rng.random() * 2**30) + 1) for _ in range(count)])
+
+    given = {n: drawn(_LENGTH if n in rows else 1) for n in order if n not in computed}
+    given |= {n: np.array([n.attr]) for n in given if n.op == "number"}
+    lengths = (n for n in given if n.op in ("size", "length") and n.attr == axes)
+    given |= {n: np.array([Fraction(_LENGTH)]) for n in lengths}
+    moved = given | {row: given[row] + drawn(1) for row in rows}
+    return bool((_value(order, given) == _value(order, moved)).all())
+
+
+def _value(order: list[Node], given: Mapping[Node, Any]) -> Any:
+    values = dict(given)
+    for node in (node for node in order if node not in given):
+        args = [values[arg] for arg in node.args]
+        if node.op in _SUMS:
+            total = np.broadcast_to(args[0], _LENGTH).sum(keepdims=True)
+            values[node] = total / _LENGTH if node.op == "mean" else total
+        else:
+            values[node] = _ARITHMETIC[node.op](*args)
+    return values[order[-1]]

@@ -1,0 +1,169 @@
+"""Arrays of numbers with 100 digits and almost any exponent, on which NumPy functions can run."""
+
+from __future__ import annotations
+
+import decimal
+import functools
+import operator
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime.arguments import DType
+from opgen.runtime.arrays.host import HostArrays
+from opgen.runtime.planner import Shape
+
+_DIGITS, _SURE_DIGITS = 100, 90
+CONTEXT = decimal.Context(_DIGITS, Emin=-(10**15), Emax=10**15, traps=[])
+"""With no traps, it gives NaN and infinities as floats do."""
+_NOISE = Decimal(10) ** -_SURE_DIGITS
+_SURE = decimal.Context(_SURE_DIGITS, Emin=CONTEXT.Emin, Emax=CONTEXT.Emax, traps=[])
+
+
+def _sum(a: Decimal, b: Decimal) -> Decimal:
+    """What is left only by rounding is 0, as the root of a distance to itself needs."""
+    total = a + b
+    return Decimal(0) if abs(total) < abs(a) * _NOISE else total
+
+
+def _from_mpmath(name: str, in_float64: Callable[..., Any]) -> Callable[..., Decimal]:
+    """A standalone package may have no mpmath."""
+
+    def function(*args: Decimal) -> Decimal:
+        rough = float(in_float64(*map(float, args)))
+        try:
+            import mpmath
+        except ImportError:
+            return Decimal(rough)
+        # Far beyond a float's range, mpmath could take any time.
+        if not all(x.is_finite() and x.adjusted() < 300 for x in args) or not abs(rough) < np.inf:
+            return Decimal(rough)
+        with mpmath.workdps(_DIGITS):
+            found = getattr(mpmath, name)(*(mpmath.mpf(str(_SURE.plus(x))) for x in args))
+            return CONTEXT.create_decimal(mpmath.nstr(found.real, _DIGITS))
+
+    return function
+
+
+def _pick(wins: Callable[[Decimal, Decimal], bool]) -> Callable[[Decimal, Decimal], Decimal]:
+    return lambda a, b: a if a.is_nan() or wins(a, b) else b
+
+
+def _rounding(mode: str) -> Callable[[Decimal], Decimal]:
+    return lambda x: x.to_integral_value(mode)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": _sum,
+    "subtract": lambda a, b: _sum(a, b.copy_negate()),
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "power": lambda x, p: x**p if p else Decimal(1),
+    "negative": Decimal.copy_negate,
+    "absolute": Decimal.copy_abs,
+    "copysign": Decimal.copy_sign,
+    "sign": lambda x: x.compare(0),
+    "maximum": _pick(operator.ge),
+    "minimum": _pick(operator.le),
+    "floor": _rounding(decimal.ROUND_FLOOR),
+    "ceil": _rounding(decimal.ROUND_CEILING),
+    "trunc": _rounding(decimal.ROUND_DOWN),
+    "rint": _rounding(decimal.ROUND_HALF_EVEN),
+    "sqrt": Decimal.sqrt,
+    "hypot": lambda a, b: (a * a + b * b).sqrt(),
+    "exp": Decimal.exp,
+    "exp2": lambda x: 2**x,
+    "expm1": lambda x: x + x * x / 2 if abs(x) ** 2 < _NOISE else x.exp() - 1,
+    "log": Decimal.ln,
+    "log1p": lambda x: x - x * x / 2 if abs(x) ** 2 < _NOISE else (1 + x).ln(),
+    "log2": lambda x: x.ln() / Decimal(2).ln(),
+    "log10": Decimal.log10,
+    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    **{
+        name: _from_mpmath(name.replace("arc", "a"), getattr(np, name))
+        for stem in ("sin", "cos", "tan")
+        for name in (stem, f"{stem}h", f"arc{stem}", f"arc{stem}h")
+        if name != "cosh"
+    },
+    "arctan2": _from_mpmath("atan2", np.arctan2),
+}
+_TESTS: dict[str, Callable[..., bool]] = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "isnan": Decimal.is_nan,
+    "isinf": Decimal.is_infinite,
+    "isfinite": Decimal.is_finite,
+}
+
+
+def _plain(operand: Any) -> Any:
+    """An array of objects, every one of which is a `Decimal`."""
+    array = np.asarray(operand)
+    if array.dtype != object and array.dtype.kind != "i":
+        array = array.astype(np.float64)
+    return np.asarray(np.frompyfunc(Decimal, 1, 1)(array), object)
+
+
+def decimals(operand: Any) -> Decimals:
+    return _plain(operand).view(Decimals)
+
+
+def rounded(array: Any) -> Any:
+    return _plain(array).astype(np.float64)
+
+
+def _each(function: Callable[..., Any], *operands: Any) -> Any:
+    return np.frompyfunc(function, len(operands), 1)(*map(_plain, operands))
+
+
+def _in_float64(function: Callable[..., Any]) -> Callable[..., Decimal]:
+    return lambda *args: Decimal(float(function(*map(float, args))))
+
+
+class Decimals(np.ndarray[Any, Any]):
+    """Use them under `decimal.localcontext(CONTEXT)`."""
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        name = ufunc.__name__
+        if name == "matmul":
+            return decimals(_plain(operands[0]) @ _plain(operands[1]))
+        if name in _TESTS:
+            return np.asarray(_each(_TESTS[name], *operands), bool)
+        function = np.frompyfunc(_FUNCTIONS.get(name) or _in_float64(ufunc), ufunc.nin, 1)
+        return decimals(getattr(function, method)(*map(_plain, operands), **options))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        found = super().__array_function__(function, types, args, options)
+        return decimals(found) if getattr(found, "dtype", None) == np.dtype(object) else found
+
+    def special(self, name: str | None, in_float64: Callable[..., Any], *first: Any) -> Decimals:
+        """`name` is mpmath's for the function, if it has one. It takes `first` before `self`."""
+        function = _from_mpmath(name, in_float64) if name else _in_float64(in_float64)
+        return decimals(_each(function, *first, self))
+
+
+class _DecimalArrays(HostArrays):
+    def cast(self, array: Any, dtype: DType) -> Any:
+        return decimals(array) if dtype.kind == "f" else np.asarray(array).astype(dtype)
+
+    def reduce(self, how: str, array: Any, axes: Shape) -> Any:
+        name = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}[how]
+        fold = functools.partial(getattr(np, name).reduce, keepdims=True)
+        return functools.reduce(lambda found, axis: fold(found, axis=axis), axes, array)
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        return a @ b
+
+    def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
+        sums = _plain(np.zeros((count + 1, terms.shape[1])))
+        np.add.at(sums, rows, _plain(terms))
+        return decimals(sums[:count])
+
+
+DECIMALS = _DecimalArrays()

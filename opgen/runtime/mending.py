@@ -1,0 +1,168 @@
+"""The last resort for a doubted call: NumPy's `longdouble`, then 100 digits for the rows that
+even that doubts. An entry takes up to 100 µs with so many digits, so only so many are mended.
+"""
+
+from __future__ import annotations
+
+import decimal
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime import reference
+from opgen.runtime.arrays.host import HOST
+from opgen.runtime.arrays.library import ArrayLibrary
+from opgen.runtime.decimals import CONTEXT, DECIMALS, decimals, rounded
+from opgen.runtime.frame import Frame, Place
+from opgen.runtime.planner import Shape
+from opgen.runtime.record import SURE_DOUBT, Count, Program, Rows, Variant
+
+_MOST_ENTRIES, _ENTRIES_PER_ROW = 2**16, 16
+# A sum that is exactly 0 looks like one that has cancelled, and a mask can make many.
+_MOST_FALSE_ALARMS = 8
+_SAME = 2.0**-50
+
+
+class _OneRow(Frame):
+    """A frame in which some axes have length 1. Formulas still count them whole."""
+
+    def __init__(self, whole: Frame, batch: Shape) -> None:
+        vars(self).update(vars(whole))
+        self._whole, self.batch = whole, batch
+
+        def narrowed(shape: Shape) -> Shape:
+            return tuple(1 if axis in batch else n for axis, n in enumerate(shape))
+
+        self.shape = narrowed(whole.shape)
+        self.places = {n: p._replace(aligned=narrowed(p.aligned)) for n, p in whole.places.items()}
+
+    def count(self, count: Count) -> int:
+        return self._whole.count(count)
+
+
+def _joined_axes(program: Program, frame: Frame) -> set[int]:
+    """Those along which one entry's result depends on the others, or on its position."""
+    axes: set[int] = set()
+    for constant in program.from_frame.values():
+        axes.update(() if isinstance(constant, Count) else frame.resolve(constant.axes))
+        if isinstance(constant, Rows):
+            axes.update(*map(frame.resolve, constant.renamed))
+            axes.update(_joined_axes(constant.step, frame) if constant.step else ())
+    return axes
+
+
+class Mender:
+    """Runs one of the programs of `variant`. `frame` computes in `longdouble`."""
+
+    def __init__(
+        self, variant: Variant, program: Program, frame: Frame, params: Mapping[str, Any]
+    ) -> None:
+        self._variant, self._program, self._frame, self._params = variant, program, frame, params
+
+    def run(self, arrays: Mapping[str, Any], places: Mapping[str, Place]) -> tuple[Any, ...]:
+        """It makes its own caches, as those that were saved have a float's digits at most."""
+        program, value, frame = self._program, self._variant.value, self._frame
+        reads = {name for output in places for name in program.outputs[output]}
+        caches = {n: frame.place(program.like.get(n, n)) for n in program.caches if n in reads}
+        needed = reads.difference(caches).union(*(value.outputs[name] for name in caches))
+        operands = reference.operands(program, frame, {name: arrays[name] for name in needed})
+        doubts = self._doubts(arrays)
+        joined = _joined_axes(program, frame) | _joined_axes(value, frame)
+        joined.update(*(_summed(value, name, frame, place) for name, place in caches.items()))
+        batch = tuple(a for a, n in enumerate(doubts.shape) if n > 1 and a not in joined)
+        along = tuple(axis for axis in range(len(frame.shape)) if axis not in batch)
+
+        def compute(frame: Frame, given: Any, library: ArrayLibrary) -> dict[str, Any]:
+            saved = self._row_sums(value, frame, given, caches, along, library) if caches else {}
+            return self._row_sums(program, frame, given | saved, places, along, library)
+
+        with np.errstate(all="ignore"):
+            found = {name: np.array(x) for name, x in compute(frame, operands, HOST).items()}
+            doubted = (doubts > 0).any(along, keepdims=True)
+            for array in operands.values():
+                doubted = doubted & np.isfinite(array).all(along, keepdims=True)
+            left = _mend(found, operands, doubted, _OneRow(frame, batch), compute)
+            if left and doubts.max() >= SURE_DOUBT:
+                _warn(frame.op, left)
+            return tuple(reference.sum_to(found[n], found[n].shape, p) for n, p in places.items())
+
+    def _doubts(self, arrays: Mapping[str, Any]) -> Any:
+        """Each entry's share. Backward may lack the arrays that would tell, and then doubts all."""
+        value, doubt, frame = self._variant.value, self._variant.doubt, self._frame
+        if doubt is None or not arrays.keys() >= {*value.outputs[doubt.name]}:
+            return np.broadcast_to(float(doubt is not None), frame.shape)
+        term = reference.evaluate(value, frame, self._params, arrays, [doubt.name])[doubt.name]
+        return np.broadcast_to(term, frame.without(value.over.get(doubt.name, ())))
+
+    def _row_sums(
+        self,
+        program: Program,
+        frame: Frame,
+        given: Mapping[str, Any],
+        places: Mapping[str, Place],
+        along: Shape,
+        library: ArrayLibrary,
+    ) -> dict[str, Any]:
+        """Each output's term, summed to its place along those axes alone."""
+        terms = reference.terms(program, frame, self._params, given, tuple(places), library)
+        found = {}
+        for name, place in places.items():
+            loop = frame.without(program.over.get(name, ()))
+            term = library.broadcast_to(library.cast(terms[name], frame.compute), loop)
+            axes = tuple(axis for axis in _summed(program, name, frame, place) if axis in along)
+            found[name] = library.reduce("sum", term, axes) if axes else term
+        return found
+
+
+def _summed(program: Program, name: str, frame: Frame, place: Place) -> list[int]:
+    loop = frame.without(program.over.get(name, ()))
+    return [axis for axis, extent in enumerate(loop) if place.aligned[axis] == 1 != extent]
+
+
+def _mend(
+    found: Mapping[str, Any],
+    operands: Mapping[str, Any],
+    doubted: Any,
+    row: _OneRow,
+    compute: Callable[[Frame, Any, ArrayLibrary], Mapping[str, Any]],
+) -> int:
+    """Changes the doubted rows of `found`. Returns how many it could not afford."""
+    indices, false_alarms = np.argwhere(doubted), 0
+    affordable = _MOST_ENTRIES // (math.prod(row.shape) + _ENTRIES_PER_ROW)
+    for index in indices[:affordable]:
+        own = {name: _at(array, row.batch, index) for name, array in operands.items()}
+        with decimal.localcontext(CONTEXT):
+            own = {n: decimals(a) if a.dtype.kind == "f" else a for n, a in own.items()}
+            exact = compute(row, own, DECIMALS)
+        changed = [_replace(_at(found[n], row.batch, index), rounded(exact[n])) for n in found]
+        false_alarms = 0 if any(changed) else false_alarms + 1
+        if false_alarms == _MOST_FALSE_ALARMS:
+            return 0
+    return max(len(indices) - affordable, 0)
+
+
+def _at(array: Any, batch: Shape, index: Any) -> Any:
+    cuts = (
+        slice(i, i + 1) if axis in batch and array.shape[axis] > 1 else slice(None)
+        for axis, i in enumerate(index)
+    )
+    return array[(*cuts, ...)]
+
+
+def _replace(old: Any, new: Any) -> bool:
+    """Whether that changed more than the last bits."""
+    is_same = np.allclose(old, new, _SAME, 0, equal_nan=True)
+    old[...] = new
+    return not is_same
+
+
+def _warn(op: str, rows: int) -> None:
+    warnings.warn(
+        f"{op}: {rows} of this call's rows cancel or leave the range even in extended precision, "
+        "and may have lost digits. Pass fewer entries at a time, or centre or scale them.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
