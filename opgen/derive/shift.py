@@ -111,6 +111,8 @@ class _Shifter:
         """Near 0, one less the share comes from the logarithm's own digits."""
         gap, seed, sharp = node.args[0], grad(0), self.sharpened(node)
         total = reduction("sum", seed, node.args[1].args[0].attr)
+        # Beside an infinite entry, no share moves.
+        total = where(equal(sharp.args[1], INF), 0, total)
         series = number(Fraction(1, math.factorial(_SERIES_TERMS)))
         for k in range(_SERIES_TERMS - 1, 0, -1):
             series = series * sharp + Fraction(1, math.factorial(k))

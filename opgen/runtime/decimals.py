@@ -102,12 +102,15 @@ _TESTS: dict[str, Callable[..., bool]] = {
 }
 
 
+def _converted(number: Any) -> Decimal:
+    return number if type(number) is Decimal else Decimal(float(number))
+
+
 def _plain(operand: Any) -> Any:
     """An array of objects, every one of which is a `Decimal`."""
-    array = np.asarray(operand)
-    if array.dtype != object and array.dtype.kind != "i":
-        array = array.astype(np.float64)
-    return np.asarray(np.frompyfunc(Decimal, 1, 1)(array), object)
+    if isinstance(operand, Decimals):
+        return operand.view(np.ndarray)
+    return np.asarray(np.frompyfunc(_converted, 1, 1)(np.asarray(operand)), object)
 
 
 def decimals(operand: Any) -> Decimals:
@@ -140,7 +143,8 @@ class Decimals(np.ndarray[Any, Any]):
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         found = super().__array_function__(function, types, args, options)
-        return decimals(found) if getattr(found, "dtype", None) == np.dtype(object) else found
+        is_numbers = getattr(found, "dtype", None) == np.dtype(object)
+        return decimals(np.asarray(found)) if is_numbers else found
 
     def special(self, name: str | None, in_float64: Callable[..., Any], *first: Any) -> Decimals:
         """`name` is mpmath's for the function, if it has one. It takes `first` before `self`."""

@@ -82,6 +82,7 @@ class Mender:
         with np.errstate(all="ignore"):
             found = {name: np.array(x) for name, x in compute(frame, operands, HOST).items()}
             doubted = (doubts > 0).any(along, keepdims=True)
+            doubted &= 0 not in frame.shape
             for array in operands.values():
                 doubted = doubted & np.isfinite(array).all(along, keepdims=True)
             left = _mend(found, operands, doubted, _OneRow(frame, batch), compute)

@@ -152,12 +152,14 @@ def warning(bench: Bench, form: Node) -> str:
 
 
 def alarm(bench: Bench, form: Node) -> str:
-    """The most ordinary point at which the form is far off, if any is ordinary."""
+    """The most ordinary point at which the form is far off, if any is ordinary and no pole."""
     errors = np.where(bench.inside & (bench.weight >= 1 / 2), bench.errors(form), 0)
     sizes = abs(np.array(list(bench.points.values())))
     sizes = np.where(sizes == 0, 1, sizes).astype(np.float64)
     ordinary = ((sizes >= _ORDINARY[0]) & (sizes <= _ORDINARY[1])).all(axis=0)
-    failing = ordinary & (errors > 2.0 ** (FORMATS[bench.bits].digits // 2))
+    failing = (
+        ordinary & np.isfinite(bench.exact) & (errors > 2.0 ** (FORMATS[bench.bits].digits // 2))
+    )
     if not failing.any():
         return ""
     position = int(np.argmin(np.where(failing, abs(rough_log2(sizes)).max(axis=0), np.inf)))

@@ -258,6 +258,8 @@ class _Split:
         self._field = field = _Field([*(term.weight for term in terms), *arguments.values()])
         self._logs: dict[Ratio, Ratio] = {}
         """From each argument to its weight."""
+        self._sizes: list[Ratio] = []
+        """The large part of the weight that each `lgamma` gives its logarithm, with no sign."""
         self._fractions: list[Ratio] = []
         self._remainders: list[_Form] = []
         self.holds = functools.reduce(operator.and_, dict.fromkeys(t.holds for t in terms))
@@ -282,6 +284,8 @@ class _Split:
         log, fraction = _leading_terms(x, order)
         self._logs[x] = self._logs.get(x, 0) + weight * log
         self._fractions.append(weight * fraction)
+        if order < 0 and weight:
+            self._sizes.append(_without_constant(x) * weight / self._field.field(weight.numer.LC))
 
     def forms(self, *, is_whole_sum: bool) -> list[list[Node | _Form]]:
         """With each logarithm whole, and perhaps with its first term moved into the fraction."""
@@ -319,9 +323,11 @@ class _Split:
         """Weights and ratios. Of n, k and n - k, the weights are the two that add up to n."""
         field, logs = self._field, {x: weight for x, weight in self._logs.items() if weight}
         parts = list(dict.fromkeys(map(_without_constant, logs.values())))
-        arguments = [_without_constant(x) for x in logs]
-        sums = {a + b for a, b in itertools.combinations(arguments, 2) if a and b}
-        simple = [x for x in arguments if x not in sums and {x, -x} & {*parts}]
+        pairs = itertools.permutations(self._sizes, 2)
+        gaps = [a - b for a, b in pairs if len((a - b).numer) < max(len(a.numer), len(b.numer))]
+        sizes = [*self._sizes, *(gap for gap in gaps if min(gap.numer.coeffs(), default=0) > 0)]
+        sums = {a + b for a, b in itertools.combinations(sizes, 2) if a and b}
+        simple = [x for x in dict.fromkeys(sizes) if x not in sums]
         columns = [field.constant(1), *simple, *parts, *logs.values()]
         common = functools.reduce(lambda a, b: a.lcm(b), (each.denom for each in columns))
         polynomials = [each.numer * common.quo(each.denom) for each in columns]
