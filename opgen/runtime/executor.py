@@ -135,9 +135,9 @@ class Executor:
         if self._target is None:
             return None
         key = (key, self._frame.key, self._frame.compute, self._target)
-        if (plan := self._plans.get(key)) is not None:
+        if (plan := self._plans.get(key)) is not None and plan.suits(self._params):
             return plan
-        plan = Plan(program, self._frame, self._target, arrays, places, outs)
+        plan = Plan(program, self._frame, self._target, arrays, places, outs, params=self._params)
         return remember(self._plans, key, plan)
 
     def _without_caches(

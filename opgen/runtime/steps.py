@@ -34,7 +34,7 @@ from opgen.runtime.record import ArrayStep, First, Kernel, Position, Program, Ro
 # The methods import `blocks` and `loops`, which would double the first call of a plain kernel.
 if TYPE_CHECKING:
     from opgen.runtime.blocks.phases import Phase
-    from opgen.runtime.blocks.work import Arrays
+    from opgen.runtime.blocks.work import Arrays, Work
     from opgen.runtime.loops.native import NativeLoop
 
 Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
@@ -77,8 +77,13 @@ class Plan:
         outs: Sequence[Any],
         *,
         block: Sequence[tuple[Kernel | ArrayStep, list[str]]] = (),
+        params: Mapping[str, Any] | None = None,
     ) -> None:
-        """The plan of one `block` runs just those steps, each for those of its stores."""
+        """The plan of one `block` runs just those steps, each for those of its stores.
+
+        With `params` it may build in the indices that they give, and then `suits` no others.
+        """
+        self._params, self._assumed = params, dict[str, Any]()
         self._program, self._frame, self._target = program, frame, target
         self._places = dict(places)
         self._index = {name: index for index, name in enumerate([*arrays, *places])}
@@ -111,6 +116,10 @@ class Plan:
         runs = prepared_together(target.engine, list(launches.values()))
         for number, run in zip(launches, runs, strict=True):
             self._steps[number] = self._steps[number]._replace(run=run)
+
+    def suits(self, params: Mapping[str, Any]) -> bool:
+        values = scalar_values(self._program, self._frame, params) if self._assumed else {}
+        return all(values[name] == value for name, value in self._assumed.items())
 
     def runner(self, params: Mapping[str, Any]) -> Runner:
         values = scalar_values(self._program, self._frame, params)
@@ -254,12 +263,30 @@ class Plan:
         arrays = Arrays(program, self._frame, self._place, names, strides)
         works = [arrays.work(step, stores) for step, stores in live]
         order = arrays.memory_order(works)
+        works = self._with_nests(works, given, arrays)
         planner = Planner(arrays, order, self._drawn, on_device=target.engine.on_device)
         for part in planner.arranged(works, given):
             if isinstance(part, Phase):
                 self._steps.append(self._prepare_phase(part, arrays))
             else:
                 self._steps.append(self._prepare(part.step, list(part.stores)))
+
+    def _with_nests(self, works: list[Work], wanted: Sequence[str], arrays: Arrays) -> list[Work]:
+        from opgen.runtime.blocks import inlining
+
+        program, frame, params = self._program, self._frame, self._params
+        if params is None or not inlining.may_inline(works, arrays, self._target.engine):
+            return works
+        constants = {n: c for n, c in program.from_frame.items() if isinstance(c, Position | First)}
+        known = {name: frame.constant(constant, np) for name, constant in constants.items()}
+        if makers := inlining.index_makers(works, arrays, known):
+            places = {name: self._place(name) for work in makers for name in work.stores}
+            block, outs = [(work.step, list(work.stores)) for work in makers], (None,) * len(places)
+            plan = Plan(program, frame, self._target, {}, places, outs, block=block)
+            known |= zip(places, plan.runner(params)(outs), strict=True)
+            values = scalar_values(program, frame, params)
+            self._assumed |= {name: values[name] for step in plan._steps for name in step.scalars}
+        return inlining.with_nests(works, wanted, arrays, known, self._drawn)
 
     def _prepare_phase(self, phase: Phase, arrays: Arrays) -> _Step:
         from opgen.runtime.blocks.looped import LoopedPhase

@@ -7,9 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.runtime.arguments import FLOAT64, DType
+from opgen.runtime.blocks.cells import Cells, request
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.slices import Slice
-from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, Work, long_axes
+from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, View, Work, long_axes
 from opgen.runtime.native import routines
 from opgen.runtime.native.pieces import Piece
 from opgen.runtime.planner import (
@@ -28,45 +29,34 @@ SCRATCH = -1
 _LINE = 64
 
 
-class View(NamedTuple):
-    """The part of an array that a block sees, with a stride for each axis of the frame."""
-
-    array: int
-    """Its place among those of the call, or `SCRATCH`."""
-    dtype: DType
-    shape: Shape
-    strides: Shape
-    offset: int = 0
-    moves: tuple[tuple[int, int], ...] = ()
-    """The axes along which it moves with the block, each with its stride."""
-
-    @property
-    def bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-
 class Call(NamedTuple):
     target: Launch | Piece | None
     """None stands for filling a view with zeros."""
     views: Sequence[View]
-    words: Sequence[int] = ()
+    words: Sequence[int | Piece] = ()
+    scalars: Sequence[str] = ()
+    """Their values follow the words."""
 
 
 class Block:
-    """`whole` has the arrays that outlive it, and `excess` the rounding errors of their sums."""
+    """`whole` has the arrays that outlive it, and `excess` the rounding errors of their sums.
+
+    `axes` are those of its coordinates.
+    """
 
     def __init__(
         self,
         phase: Phase,
         arrays: Arrays,
         shape: Shape,
+        axes: Shape,
         whole: Mapping[str, View],
         excess: Mapping[str, View],
         drawn: Collection[str],
         slices: Mapping[str, Sequence[Slice]],
     ) -> None:
         self._phase, self._arrays, self._shape, self._drawn = phase, arrays, shape, drawn
-        self._compute, self._excess = arrays.frame.compute, excess
+        self._compute, self._excess, self._axes = arrays.frame.compute, excess, axes
         self._views = {n: view._replace(shape=self._cut(view.shape)) for n, view in whole.items()}
         self._taken: list[View] = []
         self.calls: list[Call] = []
@@ -78,6 +68,8 @@ class Block:
                 self._views[name], owners[name] = view, owners.get(work.table, work.table)
             elif work.how == "kernel":
                 self._kernel(work)
+            elif work.how == "nest":
+                self._nest(phase.works[number])
             else:
                 self._array_step(work)
             read = (name for each in phase.works[number + 1 :] for name in each.reads)
@@ -138,7 +130,7 @@ class Block:
     def _deliver(self, name: str, written: View) -> None:
         if written == (view := self._views[name]):
             return
-        if self._phase.results[name]:
+        if self._phase.results.get(name):
             self._move("scatter", view.shape, written, view, self._excess[name])
         else:
             self._move("load", view.shape, view, written)
@@ -160,9 +152,30 @@ class Block:
         frame, kinds = self._arrays.frame, self._arrays.program.kinds
         rows, order = frame.resolve(work.step.axes), self._phase.order
         launch = launch_of(work.step, reads, writes, work.loop, rows, order, kinds, frame.compute)
-        self.calls.append(Call(launch, list(views.values())))
+        self.calls.append(Call(launch, list(views.values()), (), launch.scalars))
         for name in work.stores:
             self._deliver(name, views[name])
+
+    def _nest(self, work: Work) -> None:
+        arrays = self._arrays
+        views = {name: self._views[name] for name in work.reads}
+        views |= {name: self._result(name, is_direct=True) for name in work.stores}
+        summed = (name for name in work.stores if arrays.summed(work, name))
+        sums = {name: self._scratch(views[name].shape, FLOAT64) for name in summed}
+        compute = "float" if self._compute.itemsize == 4 else "double"
+        cells = Cells(work.nest, views | sums, sums, arrays.frame.shape, self._shape, compute)
+        loops = [
+            (self._axes.index(axis) if axis in self._axes else -1, self._shape[axis])
+            for axis in work.nest.extents
+        ]
+        words = request(loops, [view.bytes for view in sums.values()], len(views), cells.words())
+        origins = [
+            view._replace(moves=tuple((a, dict(view.moves).get(a, 0) - view.strides[a]) for a in self._axes))
+            for view in (views | sums).values()
+        ]
+        self.calls.append(Call(routines.NEST, [*origins, *sums.values()], words, cells.scalars))
+        for name, view in sums.items():
+            self._deliver(name, view)
 
     def _array_step(self, work: Work) -> None:
         if work.how in PRODUCTS:

@@ -75,6 +75,8 @@ class Grid:
             return ()
         for work in phase.works:
             spanned = long_axes(work.loop)
+            if work.nest and not work.rigid.union(*work.shifted.values()).isdisjoint(axes):
+                return ()
             if columns in work.indexed or (columns in spanned and rows not in spanned):
                 return ()
         return rows, columns

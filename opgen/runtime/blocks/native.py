@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.runtime.blocks.calls import Block, View
+from opgen.runtime.blocks.calls import Block
 from opgen.runtime.blocks.grid import Blocks, Grid
 from opgen.runtime.blocks.phases import ENOUGH_TASKS, Phase, copied_bytes, shared_axis
 from opgen.runtime.blocks.results import Repeats, Result, Sum
 from opgen.runtime.blocks.slices import Slice, slices_of
-from opgen.runtime.blocks.work import PRODUCTS, Arrays
+from opgen.runtime.blocks.work import PRODUCTS, Arrays, View
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
@@ -125,30 +125,32 @@ class NativePhase:
         shapes, kinds = np.unique(blocks.extents, axis=0, return_inverse=True)
         phase, arrays = self._phase, self._arrays
         variants = [
-            Block(phase, arrays, shape, self._views, self._excess, self._drawn, slices)
+            Block(phase, arrays, shape, blocks.axes, self._views, self._excess, self._drawn, slices)
             for shape in (blocks.shape(arrays.frame.shape, own) for own in shapes.tolist())
         ]
         targets = [call.target for variant in variants for call in variant.calls]
-        self._engine.store.load([LAUNCHER, *(each for each in targets if isinstance(each, Piece))])
+        named = (w for variant in variants for c in variant.calls for w in (c.target, *c.words))
+        self._engine.store.load([LAUNCHER, *(each for each in named if isinstance(each, Piece))])
+        loaded = self._engine.store.loaded
         runs = self._engine.prepare_all([each for each in targets if isinstance(each, Launch)])
         code, scalars, entries, launched = list[int](), dict[int, str](), [], 0
         for variant in variants:
             entries.append(len(code))
             code.append(len(variant.calls))
-            for target, views, words in variant.calls:
-                names = target.scalars if isinstance(target, Launch) else ()
+            for target, views, words, names in variant.calls:
                 if isinstance(target, Launch):
                     code += [_KERNEL, launched]
                     launched += 1
                 else:
-                    code += [_ROUTINE, self._engine.store.loaded[target]] if target else [_CLEAR, 0]
+                    code += [_ROUTINE, loaded[target]] if target else [_CLEAR, 0]
                 code += [len(views), len(words) + len(names)]
                 for view in views:
                     moves = dict(view.moves)
                     code += [view.array, view.offset]
                     code += [moves.get(axis, 0) for axis in (*blocks.axes, _COPY)]
+                code += [loaded[word] if isinstance(word, Piece) else word for word in words]
                 scalars |= dict(enumerate(names, start=len(code)))
-                code += [*words, *[0] * len(names)]
+                code += [0] * len(names)
         tasks, copies = self._tasks(blocks)
         order = np.argsort(tasks, kind="stable")
         table = np.column_stack([np.array(entries, np.int64)[kinds.ravel()], blocks.starts, copies])

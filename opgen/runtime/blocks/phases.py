@@ -106,7 +106,7 @@ class Planner:
         if work.how in LOADS:
             return not arrays.summed(work, work.stores[0])
         is_drawn = self._on_device and any(name in self._drawn for name in work.reads)
-        return work.how in ("kernel", "scatter") and not is_drawn
+        return work.how in ("kernel", "nest", "scatter") and not is_drawn
 
     def _splits(self, works: list[Work], wanted: Collection[str]) -> Iterator[_Split]:
         able = [work for work in works if self._can_join(work)]
@@ -141,7 +141,7 @@ class Planner:
             else:
                 before.append(work)
         needed = {name for work in after for name in work.reads}
-        again = self._making(inside, needed, {n for n in made if self._is_large(n)})
+        again = self._arrays.leading_to(inside, needed, {n for n in made if self._is_large(n)})
         needed = needed.union(wanted, *(work.reads for work in again))
         needed.difference_update(*(work.stores for work in again))
         results = {
@@ -150,30 +150,19 @@ class Planner:
             for name in work.stores
             if name in needed
         }
-        inside = self._making(inside, results, made | late)
+        inside = self._arrays.leading_to(inside, results, made | late)
         phase = Phase(inside, dict.fromkeys(cuts, 1), self._order, results)
         return _Split(before, phase, again + after)
 
     def _can_cut(self, work: Work, cuts: Shape, made: set[str]) -> bool:
-        needs_whole = work.indexed if self._on_device or work.table in made else ()
-        if not work.rigid.union(needs_whole).isdisjoint(cuts):
+        shifted = (axes for name, axes in work.shifted.items() if name in made)
+        if not work.rigid.union(*shifted, work.indexed if self._on_device else ()).isdisjoint(cuts):
             return False
         # What lacks a cut axis would be computed for each block along it.
         return long_axes(work.loop).issuperset(cuts) or all(
             self._is_large(name) and self._arrays.summed(work, name).isdisjoint(cuts)
             for name in work.stores
         )
-
-    def _making(self, works: list[Work], wanted: Collection[str], may: set[str]) -> list[Work]:
-        """Those that lead to the `wanted` arrays, making only what they `may`."""
-        needed, found = set(wanted), []
-        for work in reversed(works):
-            if stores := tuple(name for name in work.stores if name in needed and name in may):
-                found.append(
-                    work if stores == work.stores else self._arrays.work(work.step, stores)
-                )
-                needed.update(found[-1].reads)
-        return found[::-1]
 
     def _sized(self, phase: Phase) -> Phase:
         arrays, shape, cuts = self._arrays, self._arrays.frame.shape, list(phase.sizes)

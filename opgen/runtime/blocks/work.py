@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
+from opgen.runtime.arguments import DType
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import Shape, given_to, prune, row_results
 from opgen.runtime.record import ArrayStep, Kernel, Program, Reduce, Rows
 
 LOADS = ("load", "padded")
+LOOKUPS = (*LOADS, "scatter")
 PRODUCTS = ("dot", "gated_dot", "steep_dot")
 """In the order in which products.h numbers their guards."""
 SHORT = 16
@@ -23,10 +26,27 @@ def long_axes(shape: Shape) -> frozenset[int]:
     return frozenset(axis for axis, extent in enumerate(shape) if extent != 1)
 
 
+class View(NamedTuple):
+    """The part of an array that a block sees, with a stride for each axis of the frame."""
+
+    array: int
+    """Its place among those of the call, or -1 for the thread's scratch memory."""
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+    moves: tuple[tuple[int, int], ...] = ()
+    """The axes along which it moves with the block, each with its stride."""
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
 class Work(NamedTuple):
     step: Kernel | ArrayStep
     how: str
-    """An array step's, or `kernel`."""
+    """An array step's, `kernel` or `nest`."""
     reads: tuple[str, ...]
     """Arrays alone."""
     stores: tuple[str, ...]
@@ -35,6 +55,9 @@ class Work(NamedTuple):
     """The axes that it must have whole."""
     indexed: Shape = ()
     """Those of its table, one for each index."""
+    nest: Any = None
+    shifted: Mapping[str, frozenset[int]] = MappingProxyType({})
+    """For some of its reads, the axes along which it needs entries beyond its block's."""
 
     @property
     def table(self) -> str:
@@ -68,10 +91,30 @@ class Arrays:
             return Work(step, "kernel", reads, tuple(stores), frame.without(step.over), rigid)
         rows = self.program.from_frame[step.rows]
         assert isinstance(rows, Rows)
-        is_lookup = step.how in (*LOADS, "scatter")
+        is_lookup = step.how in LOOKUPS
         indexed = tuple(frame.one_axis((axis,)) for axis in rows.axes) if is_lookup else ()
         loop = frame.without(step.over)
-        return Work(step, step.how, step.reads, step.stores, loop, frozenset(), indexed)
+        shifted = {step.reads[0]: frozenset(indexed)} if step.how in LOADS else {}
+        return Work(step, step.how, step.reads, step.stores, loop, frozenset(), indexed, None, shifted)
+
+    def leading_to(
+        self, works: Sequence[Work], wanted: Collection[str], may: Collection[str] | None = None
+    ) -> list[Work]:
+        """Those that the `wanted` arrays need, each making only what it must and `may`."""
+        needed, found = set(wanted), []
+        for work in reversed(works):
+            stores = tuple(n for n in work.stores if n in needed and (may is None or n in may))
+            if stores:
+                is_same = stores == work.stores or work.nest
+                found.append(work._replace(stores=stores) if is_same else self.work(work.step, stores))
+                needed.update(found[-1].reads)
+        return found[::-1]
+
+    def is_array(self, name: str) -> bool:
+        return name in self._names
+
+    def rows(self, kernel: Work) -> frozenset[int]:
+        return long_axes(kernel.loop).intersection(self.frame.resolve(kernel.step.axes))
 
     def axes(self, name: str) -> frozenset[int]:
         return long_axes(self.place(name).aligned)

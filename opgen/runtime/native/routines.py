@@ -12,6 +12,7 @@ REDUCTIONS = ("sum", "max", "min", "prod")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 _SUFFIXES = {"float32": "f32", "float64": "f64"}
+NEST = Piece('#include "routines/nest.h"\nOG_NEST_DRIVER')
 
 
 def _routine(header: str, macro: str, *arguments: str) -> Loop:

@@ -9,7 +9,7 @@ typedef struct {
     word kind, target, n_operands, n_words;
 } og_call;
 
-typedef void og_routine(const word *words, char *const *data);
+typedef void og_routine(const word *words, char *const *data, const word *coordinates);
 
 typedef struct {
     const word *code, *blocks, *tasks; /* A task has the blocks up to the next one's first. */
@@ -34,7 +34,7 @@ static const word *make_call(og_phase *phase, const word *at, const word *coordi
         data[n] = (char *)((uintptr_t)base + offset);
         if (!base) draws[n] = phase->draws[at[0]];
     }
-    if (call->kind == OG_ROUTINE) ((og_routine *)call->target)(at, data);
+    if (call->kind == OG_ROUTINE) ((og_routine *)call->target)(at, data, coordinates);
     if (call->kind == OG_CLEAR) memset(data[0], 0, at[0]);
     if (call->kind == OG_KERNEL) {
         og_job job = {phase->plans[call->target], data, draws, (const double *)at};

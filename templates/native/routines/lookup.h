@@ -170,7 +170,7 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
                 }                                                                            \
         }                                                                                    \
     )                                                                                        \
-    void OG_LOOP(const word *words, char *const *data) { og_look_up(words, data, false, OG_SCALAR_BODY); }
+    void OG_LOOP(const word *words, char *const *data, const word *unused) { og_look_up(words, data, false, OG_SCALAR_BODY); }
 
 /* Kahan's summation, so that the error does not grow with the repeats of an index. */
 #define OG_ADD(From, To, term, sum)                                                \
@@ -208,6 +208,6 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
             }                                                                                \
         }                                                                                    \
     )                                                                                        \
-    void OG_LOOP(const word *words, char *const *data) { og_look_up(words, data, true, OG_SCALAR_BODY); }
+    void OG_LOOP(const word *words, char *const *data, const word *unused) { og_look_up(words, data, true, OG_SCALAR_BODY); }
 
 #endif

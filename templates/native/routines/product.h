@@ -34,7 +34,7 @@ static void along(const request *r, word d, char *left, char *right, char *resul
               adds || (n && !own.result));
 }
 
-void OG_LOOP(const word *words, char *const *data) {
+void OG_LOOP(const word *words, char *const *data, const word *unused) {
     const request *r = (const request *)words;
     along(r, 0, data[0], data[1], data[2], r->adds);
 }

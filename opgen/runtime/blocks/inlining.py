@@ -1,0 +1,208 @@
+"""Chooses the arrays that are never stored, and joins each step that reads them into one nest."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from opgen.runtime.blocks import pieces
+from opgen.runtime.blocks.nests import MOST_UNROLLED, Inlined, Nest, nest_of
+from opgen.runtime.blocks.work import LOADS, LOOKUPS, SHORT, Arrays, Work, long_axes
+from opgen.runtime.engines import Engine
+from opgen.runtime.native import packs
+from opgen.runtime.planner import Shape, given_to, prune, row_results
+from opgen.runtime.record import Kernel, Reduce, Stage
+
+LEAST_ENTRIES = 2**15
+"""Fewer are not worth the compiling of a nest."""
+_MOST_STEPS = 100
+_MOST_SOURCES = 32
+_MOST_REPEATS = {True: 2, False: 32}
+"""How often each entry may be computed, by whether it is costly."""
+_CHEAP_CODE = 400
+_CHEAP = {"abs", "ceil", "copysign", "floor", "fma", "maximum", "minimum", "mod", "round", "sign"}
+_MOST_KNOWN = 2**16
+
+
+def index_makers(works: Sequence[Work], arrays: Arrays, constants: Collection[str]) -> list[Work]:
+    """Those that lead from `constants` and params alone to the indices of large lookups."""
+    known, able = set(constants), []
+    for work in works:
+        is_small = math.prod(work.loop) <= _MOST_KNOWN or sum(n > SHORT for n in work.loop) == 1
+        if work.how == "kernel" and is_small and known.issuperset(work.reads):
+            known.update(work.stores)
+            able.append(work)
+    indices = {name for work in works if work.how in LOOKUPS for name in work.reads[1:]}
+    return arrays.leading_to(able, indices)
+
+
+def may_inline(works: Sequence[Work], arrays: Arrays, engine: Engine) -> bool:
+    """A wheel holds no nests, since they follow from shapes."""
+    if engine.on_device or packs.imported():
+        return False
+    sizes = [math.prod(work.loop) for work in works if work.how in LOOKUPS]
+    is_large = max(sizes, default=0) >= LEAST_ENTRIES
+    return is_large and all(arrays.frame.shape) and len(works) <= _MOST_STEPS
+
+
+def with_nests(
+    works: Sequence[Work],
+    wanted: Collection[str],
+    arrays: Arrays,
+    known: Mapping[str, Any],
+    drawn: Collection[str],
+) -> list[Work]:
+    """`known` has the arrays that are the same in every call."""
+    return _Inliner(works, arrays, known, drawn).works(wanted)
+
+
+class _Inliner:
+    def __init__(
+        self, works: Sequence[Work], arrays: Arrays, known: Mapping[str, Any], drawn: Collection[str]
+    ) -> None:
+        self._works, self._arrays, self._shape = works, arrays, arrays.frame.shape
+        self._drawn, self._order = set(drawn), arrays.memory_order(works)
+        self._unrolled = {axis for work in works for axis in self._short_rows(work)}
+        self._known: dict[str, Any] = {}
+        for name in {n for work in works if work.how in LOOKUPS for n in work.reads[1:]}:
+            shorter = sorted(arrays.axes(name), key=self._shape.__getitem__)[:-1]
+            if name in known and self._size(shorter) <= SHORT:
+                self._known[name] = arrays.place(name).align(known[name])
+                self._unrolled.update(shorter)
+        self._sources = {
+            work.stores[0]: sources
+            for work in works
+            if work.how == "scatter" and (sources := self._inverted(work))
+        }
+
+    def works(self, wanted: Collection[str]) -> list[Work]:
+        """A step that cannot be a nest needs its operands stored, and then the choice is new."""
+        refused = {id(work) for work in self._works if not self._is_able(work)}
+        while True:
+            inlined = Inlined(self._makers(wanted, refused), self._known, self._sources)
+            found = []
+            for work in self._works:
+                if not (stores := tuple(n for n in work.stores if n not in inlined.makers)):
+                    continue
+                own = self._arrays.work(work.step, stores)
+                gains = stores[0] in self._sources or not inlined.makers.keys().isdisjoint(own.reads)
+                if id(work) in refused or not gains:
+                    found.append(own)
+                elif (nest := self._nest(own, inlined)) is not None:
+                    found.append(nest)
+                else:
+                    refused.add(id(work))
+                    break
+            else:
+                return self._arrays.leading_to(found, wanted)
+
+    def _size(self, axes: Collection[int]) -> int:
+        return math.prod(self._shape[axis] for axis in axes)
+
+    def _stages(self, work: Work) -> Sequence[Stage | Reduce]:
+        return prune(work.step, work.stores)[0] if isinstance(work.step, Kernel) else ()
+
+    def _short_rows(self, work: Work) -> frozenset[int]:
+        rows = work.rigid & long_axes(work.loop)
+        is_short = self._size(rows) <= MOST_UNROLLED and all(self._shape[a] <= SHORT for a in rows)
+        return rows if is_short else frozenset()
+
+    def _inverted(self, scatter: Work) -> list[Any]:
+        """Empty unless each entry of its table has a few terms, at known places."""
+        arrays, (name,), indices = self._arrays, scatter.stores, scatter.reads[1:]
+        axes, summed = [a for n in indices for a in arrays.axes(n)], arrays.summed(scatter, name)
+        if not (
+            self._known.keys() >= set(indices)
+            and arrays.axes(name).issuperset(scatter.indexed)
+            and len(summed.intersection(axes)) == len(axes)
+            and self._size(summed.difference(axes)) <= SHORT
+        ):
+            return []
+        sources = [
+            pieces.sources_of(self._known[index], self._shape[axis], _MOST_SOURCES)
+            for index, axis in zip(indices, scatter.indexed, strict=True)
+        ]
+        return [] if any(each is None for each in sources) else sources
+
+    def _is_able(self, work: Work) -> bool:
+        if work.how != "kernel":
+            return work.how in LOADS or work.stores[0] in self._sources
+        stages = self._stages(work)
+        if not self._drawn.isdisjoint(work.reads) or any(
+            isinstance(stage, Stage) and stage.outlined for stage in stages
+        ):
+            return False
+        if work.rigid & long_axes(work.loop) <= self._unrolled:
+            return True
+        # A long row may only be summed into a result.
+        sums = {stage.result for stage in stages if isinstance(stage, Reduce) and stage.how == "sum"}
+        reduced = {stage.result for stage in stages if isinstance(stage, Reduce)}
+        reads = (read for stage in stages for read in given_to([stage]))
+        per_row = row_results(stages).intersection(work.stores)
+        return reduced | per_row <= sums and sums.isdisjoint(reads)
+
+    def _is_costly(self, work: Work) -> bool:
+        return any(
+            isinstance(stage, Reduce) or len(stage.code) > _CHEAP_CODE or set(stage.calls) - _CHEAP
+            for stage in self._stages(work)
+        )
+
+    def _makers(self, wanted: Collection[str], refused: Collection[int]) -> dict[str, Work]:
+        """By the names of the arrays to inline."""
+        arrays, makers = self._arrays, {}
+        reads = defaultdict[str, float](float, dict.fromkeys([*wanted, *self._known], math.inf))
+        for work in reversed(self._works):
+            repeats = {name: reads[name] / arrays.size(name) for name in work.stores}
+            is_costly = self._is_costly(work)
+            most = math.inf if work.how in LOADS else _MOST_REPEATS[is_costly] + 0.1
+            names = [n for n in work.stores if repeats[n] < most and self._has_few_terms(work, n)]
+            if id(work) in refused or (is_costly and len(names) < len(work.stores)):
+                names = []
+            makers |= dict.fromkeys(names, work)
+            runs = max((repeats[n] for n in names), default=0) + (len(names) < len(work.stores))
+            runs = math.inf if id(work) in refused else runs * math.prod(work.loop)
+            for name in work.reads:
+                reads[name] += runs * (self._share_read(work) if name == work.table else 1)
+        return makers
+
+    def _has_few_terms(self, work: Work, name: str) -> bool:
+        return work.how == "scatter" or self._arrays.summed(work, name) <= self._unrolled
+
+    def _share_read(self, load: Work) -> float:
+        """Of its entries, those that are in its table. Infinite if the table must be in memory."""
+        share = 1.0
+        for name, axis in zip(load.reads[1:], load.indexed, strict=True):
+            if (index := self._known.get(name)) is None:
+                return math.inf
+            share *= max(((index >= 0) & (index < self._shape[axis])).mean(), 1e-9)
+        return share
+
+    def _loops(self, work: Work) -> tuple[Shape, set[int]]:
+        """Its loops from the outermost, and the axes to unroll: also any inside the last loop."""
+        spanned = long_axes(work.loop)
+        spanned = self._arrays.axes(work.stores[0]) if work.how == "scatter" else spanned
+        loops = [axis for axis in self._order if axis in spanned - self._unrolled]
+        while loops and self._shape[loops[-1]] < SHORT:
+            loops.pop()
+        return tuple(loops), set(spanned).difference(loops)
+
+    def _nest(self, work: Work, inlined: Inlined) -> Work | None:
+        loops, unrolled = self._loops(work)
+        if not loops or self._size(unrolled) > MOST_UNROLLED:
+            return None
+        if (nest := nest_of(work, loops, unrolled, self._arrays, inlined)) is None:
+            return None
+        shifted = _shifted(nest)
+        loop = tuple(n if axis in loops else 1 for axis, n in enumerate(self._shape))
+        return Work(work.step, "nest", tuple(shifted), work.stores, loop, nest.whole, (), nest, shifted)
+
+
+def _shifted(nest: Nest) -> dict[str, frozenset[int]]:
+    """For each array that it reads, the axes along which that is not where its loops are."""
+    found = defaultdict[str, frozenset[int]](frozenset)
+    for array, known, others in (term.attr for term in nest.terms if term.op == "read"):
+        moved = (a for a, index in known if index != pieces.straight(a, nest.extents.get(a, 0)))
+        found[array] = found[array].union(moved, others)
+    return dict(found)

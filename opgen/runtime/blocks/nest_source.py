@@ -1,0 +1,184 @@
+"""Prints a nest as C, for some of its cells. See `routines/nest.h`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from opgen.runtime.blocks.nests import Entry, Nest, Term
+from opgen.runtime.blocks.pieces import Index
+from opgen.runtime.native.bodies import is_tried
+from opgen.runtime.record import Stage
+
+_FOLDS = {"sum": "({} + {})", "prod": "({} * {})", "max": "og_maximum({}, {})"}
+_FOLDS["min"] = "og_minimum({}, {})"
+
+Number = Index | tuple[str, int]
+"""What a cell is told when it runs: a flag, or an array's stride along an axis. With no array's
+name, that axis's length."""
+
+
+class Access(NamedTuple):
+    """Where an entry lies, in bytes."""
+
+    pointer: int
+    offset: int
+    step: int | None
+    """Along a line. None if the code is told when it runs."""
+    stored: str
+
+
+class Source(NamedTuple):
+    text: str
+    numbers: list[Number]
+
+
+def live_terms(nest: Nest, stores: Sequence[int], flags: Mapping[Index, int]) -> list[int]:
+    """`flags` has those that the code may take as fixed."""
+    live = set(stores)
+    for number in reversed(range(len(nest.terms))):
+        if number in live:
+            term = nest.terms[number]
+            live.update(term.args[1:2] if _is_outside(term, flags) else term.args)
+    return sorted(live)
+
+
+def _is_outside(term: Term, flags: Mapping[Index, int]) -> bool:
+    return term.op == "guard" and any(flags.get(flag) == 0 for flag in term.attr[0])
+
+
+class Printer:
+    def __init__(
+        self,
+        nest: Nest,
+        live: Sequence[int],
+        flags: Mapping[Index, int],
+        accesses: Mapping[Entry, Access],
+        scalars: Sequence[str],
+    ) -> None:
+        self._nest, self._flags, self._accesses, self._scalars = nest, flags, accesses, scalars
+        self._writes: dict[int, list[Term]] = {}
+        for term in (nest.terms[number] for number in live if nest.terms[number].op == "write"):
+            self._writes.setdefault(term.attr[0], []).append(term)
+        self._numbers: dict[Number, str] = {}
+        self._bodies: dict[int, tuple[str, Stage]] = {}
+        self._names: dict[int, str] = {}
+        self._variables: dict[str, str] = {}
+        """By their definitions, so that what is the same in these cells is computed once."""
+        self._varying = {"i"}
+        self._per_line: list[str] = []
+        self._per_entry: list[str] = []
+
+    def source(
+        self, stores: Sequence[tuple[Entry, int]], summed: Collection[str], compute: str, block: int
+    ) -> Source:
+        totals = []
+        for entry, term in stores:
+            value, access = self._value(term), self._accesses[entry]
+            if entry.array not in summed:
+                kind = "double" if self._nest.terms[term].type in ("double", "og_int") else "float"
+                kind = "double" if compute == "double" else kind
+                store = f"OG_STORE({access.stored}, {kind}, {self._address(access)}, {value});"
+            elif access.step == 0:
+                store = f"OG_ADD_TO_LANE({len(totals)}, {value});"
+                totals.append(access)
+            else:
+                store = f"OG_ADD_TO_ENTRY({self._address(access)}, {value});"
+            self._per_entry.append(store)
+        pointers = sorted({access.pointer for access in self._accesses.values()})
+        holds = " && ".join(f"!down[{access.pointer}]" for access in totals) or "true"
+        lines = [
+            f'#include "routines/nest.h"\n#define T {compute}',
+            *(
+                stage.function(f"OG_INLINE void {name}(og_trial og_on_trial, ")
+                for name, stage in self._bodies.values()
+            ),
+            "OG_CELL_HEAD {",
+            *(f"const word {name} = numbers[{n}];" for n, name in enumerate(self._numbers.values())),
+            *(f"const double s{n} = scalars[{n}];" for n in range(len(self._scalars))),
+            f"OG_BEFORE_LINES({block}, {len(totals)}, {holds})",
+            "OG_EACH_LINE {",
+            *(f"OG_POINTER({pointer})" for pointer in pointers),
+            f"char *const totals[] = {{{''.join(self._address(t) + ', ' for t in totals)}0}};",
+            *self._per_line,
+            f"OG_ALONG_LINE({int(any(is_tried(stage) for _, stage in self._bodies.values()))},",
+            *self._per_entry,
+            ")}\nOG_AFTER_LINES }\n#undef T",
+        ]
+        return Source("\n".join(lines), list(self._numbers))
+
+    def _address(self, access: Access) -> str:
+        step = f"a{access.pointer}" if access.step is None else access.step
+        return f"p{access.pointer} + {access.offset}" + (f" + i * {step}" if step else "")
+
+    def _number(self, number: Number) -> str:
+        return self._numbers.setdefault(number, f"n{len(self._numbers)}")
+
+    def _defined(self, statement: str, reads: Collection[str]) -> str:
+        """The name that takes the place of `@`."""
+        if statement not in self._variables:
+            name = self._variables[statement] = f"v{len(self._variables)}"
+            varies = not self._varying.isdisjoint(read.partition("_")[0] for read in reads)
+            self._varying.update([name] if varies else ())
+            (self._per_entry if varies else self._per_line).append(statement.replace("@", name))
+        return self._variables[statement]
+
+    def _value(self, number: int) -> str:
+        if number not in self._names:
+            self._names[number] = self._printed(self._nest.terms[number])
+        return self._names[number]
+
+    def _printed(self, term: Term) -> str:
+        if term.op == "write":
+            return self._written(term)
+        if term.op == "number":
+            return f"(T){term.attr}"
+        if _is_outside(term, self._flags):
+            return self._value(term.args[1])
+        args = list(map(self._value, term.args))
+        if term.op == "scalar":
+            text = f"s{self._scalars.index(term.attr)}"
+        elif term.op == "read":
+            access, found = self._accesses[term.attr], zip(args, term.attr.found, strict=True)
+            places = [self._place(index, term.attr.array, axis) for index, axis in found]
+            text = f"OG_READ({access.stored}, {' + '.join([self._address(access), *places])})"
+            args += ["i"] if access.step != 0 else []
+        elif term.op == "guard":
+            (flags, axes), (value, fill, *indices) = term.attr, args
+            tests = [self._number(flag) for flag in flags if flag not in self._flags]
+            pairs = zip(indices, axes, strict=True)
+            tests += [f"og_is_on({index}, {self._number(('', axis))})" for index, axis in pairs]
+            if not tests:
+                return value
+            text = f"OG_IF_INSIDE({' & '.join(tests)}, ({term.type}){value}, {fill})"
+        else:
+            # A product has more range in the wider type, as it has in a kernel.
+            kind = "double" if term.op == "prod" else term.type
+            text = _tree(_FOLDS[term.op], [f"({kind}){arg}" for arg in args])
+        return self._defined(f"const {term.type} @ = {text};", args)
+
+    def _place(self, index: str, array: str, axis: int) -> str:
+        length, stride = self._number(("", axis)), self._number((array, axis))
+        return self._defined(f"const word @ = og_place({index}, {length}, {stride});", [index])
+
+    def _written(self, term: Term) -> str:
+        call, name = term.attr
+        stage = self._nest.calls[call]
+        given = {
+            read: self._value(arg)
+            for write in self._writes[call]
+            for read, arg in zip(stage.writes[write.attr[1]], write.args, strict=True)
+        }
+        body, _ = self._bodies.setdefault(id(stage), (f"OG_STAGE({len(self._bodies)})", stage))
+        kinds = [kind for kind, _ in stage.variables[len(stage.reads) :]]
+        # Unlike 0, an argument of 1 fails no trial.
+        arguments = [given.get(read, "1") for read in stage.reads]
+        arguments += [f"&@_{n}" for n in range(len(kinds))]
+        declared = "".join(f"{kind} @_{n}; " for n, kind in enumerate(kinds))
+        statement = f"{declared}{body}(og_on_trial, {', '.join(arguments)});"
+        return f"{self._defined(statement, given.values())}_{list(stage.writes).index(name)}"
+
+
+def _tree(pair: str, terms: Sequence[str]) -> str:
+    half = len(terms) // 2
+    return pair.format(_tree(pair, terms[:half]), _tree(pair, terms[half:])) if half else terms[0]

@@ -1,0 +1,171 @@
+/* Runs a nest on one block. Its loops are cut into cells, in each of which every array is read at
+ * an even pace, so a cell's code checks no known index. See opgen/runtime/blocks/cells.py.
+ *
+ * The words are an `og_nest`; an `og_window_of_loop` for each loop; the bytes of each array of
+ * sums; the cells; and the scalars. A cell is an `og_cell`; where it starts and ends along each
+ * loop; for each pointer its array, its offset and a stride for each loop; and its numbers.
+ * The arrays point at where entry 0 would be, even if the block holds only a part of them. */
+#ifndef OG_NEST_H
+#define OG_NEST_H
+
+#include <stdbool.h>
+
+#include "storage.h"
+
+typedef struct {
+    word loops, sums, arrays, cells, words;
+} og_nest;
+
+typedef struct {
+    word coordinate, extent; /* The coordinate is -1 if blocks have the whole loop. */
+} og_window_of_loop;
+
+/* Gives whether a trial has failed. With `is_slow` it makes none. */
+#define OG_CELL(name)                                                                        \
+    int name(char *const *restrict at, const word *restrict down, const word *restrict across, \
+             const word *restrict numbers, const double *restrict scalars, word lines, word width, \
+             bool is_slow)
+#define OG_CELL_HEAD OG_CELL(OG_LOOP)
+typedef OG_CELL(og_cell_code);
+
+typedef struct {
+    og_cell_code *code;
+    word pointers, numbers;
+} og_cell;
+
+static inline int og_run_cell(const og_nest *nest, const og_cell *cell, char *const *data,
+                              const word *coordinates, bool is_slow) {
+    const og_window_of_loop *windows = (const og_window_of_loop *)(nest + 1);
+    const word loops = nest->loops, count = cell->pointers, each = 2 + loops;
+    const word *spans = (const word *)(cell + 1), *pointers = spans + 2 * loops;
+    word skipped[loops], extents[loops], counters[loops], down[count], across[count];
+    for (word d = 0; d < loops; d++) {
+        const word start = windows[d].coordinate < 0 ? 0 : coordinates[windows[d].coordinate];
+        const word first = start > spans[2 * d] ? start : spans[2 * d];
+        const word end = start + windows[d].extent < spans[2 * d + 1] ? start + windows[d].extent : spans[2 * d + 1];
+        if (end <= first) return 0;
+        skipped[d] = first - spans[2 * d], extents[d] = end - first, counters[d] = 0;
+    }
+    /* The code runs along the last loop, for each step of the longest of the others. */
+    word longest = -1;
+    for (word d = 0; d < loops - 1; d++)
+        if (longest < 0 || extents[d] >= extents[longest] || extents[d] >= 8) longest = d;
+    const word lines = longest < 0 ? 1 : extents[longest], width = extents[loops - 1];
+    if (longest >= 0) extents[longest] = 1;
+    char *at[count];
+    for (word n = 0; n < count; n++) {
+        const word *own = pointers + n * each, *strides = own + 2;
+        word offset = own[1];
+        for (word d = 0; d < loops; d++) offset += skipped[d] * strides[d];
+        at[n] = (char *)((uintptr_t)data[own[0]] + offset);
+        down[n] = longest < 0 ? 0 : strides[longest], across[n] = strides[loops - 1];
+    }
+    const double *scalars = (const double *)(nest + 1) + nest->words;
+    for (word d = 0; d >= 0;) {
+        if (cell->code(at, down, across, pointers + count * each, scalars, lines, width, is_slow)) return 1;
+        for (d = loops - 2; d >= 0; d--) {
+            const word steps = ++counters[d] < extents[d] ? 1 : 1 - extents[d];
+            for (word n = 0; steps && n < count; n++) at[n] += steps * pointers[n * each + 2 + d];
+            if (counters[d] < extents[d]) break;
+            counters[d] = 0;
+        }
+    }
+    return 0;
+}
+
+/* If a trial fails, the block starts again. */
+#define OG_NEST_DRIVER                                                                          \
+    void OG_LOOP(const word *words, char *const *data, const word *coordinates) {               \
+        const og_nest *nest = (const og_nest *)words;                                           \
+        const word *sums = (const word *)(nest + 1) + 2 * nest->loops;                          \
+        for (int is_slow = 0, failed = 1; failed; is_slow = 1) {                                \
+            for (word n = 0; n < nest->sums; n++) memset(data[nest->arrays + n], 0, sums[n]);   \
+            const word *at = sums + nest->sums;                                                 \
+            failed = 0;                                                                         \
+            for (word n = 0; n < nest->cells && !failed; n++) {                                 \
+                const og_cell *cell = (const og_cell *)at;                                      \
+                failed = og_run_cell(nest, cell, data, coordinates, is_slow);                   \
+                at = (const word *)(cell + 1) + 2 * nest->loops + cell->numbers +               \
+                     cell->pointers * (2 + nest->loops);                                        \
+            }                                                                                   \
+        }                                                                                       \
+    }
+
+/* The rest is for the code of cells. */
+
+#define OG_JOIN(a, b) a##b
+#define OG_STAGE_OF(body, number) OG_JOIN(body, _##number)
+#define OG_STAGE(number) OG_STAGE_OF(OG_SCALAR_BODY, number)
+
+#define OG_POINTER(n)                            \
+    char *const p##n = at[n] + line * down[n]; \
+    const word a##n = across[n];
+#define OG_ITEM(stored, address) \
+    (((struct __attribute__((packed)) { og_##stored##_item x; } *)(address))->x)
+#define OG_READ(stored, address) og_read_##stored(OG_ITEM(stored, address))
+#define OG_STORE(stored, type, address, value) OG_ITEM(stored, address) = og_##stored##_of_##type(value)
+
+OG_INLINE int og_is_on(double index, word length) { return (index >= 0) & (index < (double)length); }
+
+OG_INLINE word og_place(double index, word length, word stride) {
+    return (word)og_zero_if_f64(!og_is_on(index, length), index) * stride;
+}
+
+/* By bits, since GCC builds a vector's mask from a scalar condition bit by bit. */
+#define OG_BLEND(S, Bits, mask, a, b) \
+    og_from_bits_##S((og_bits_##S(a) & (Bits)(mask)) | (og_bits_##S(b) & ~(Bits)(mask)))
+#define OG_IF_INSIDE(flag, value, fill)                                   \
+    _Generic(value, float: OG_BLEND(f32, int32_t, -(flag), value, fill), \
+             default: OG_BLEND(f64, int64_t, -(flag), value, fill))
+
+/* Sums are doubles. One along a line first collects in lanes, of at most OG_RUN terms each, which
+ * go on from line to line if the sum `holds`. */
+#define OG_RUN 32
+#define OG_BEFORE_LINES(entries, sums, all_hold) \
+    enum { block = entries, n_sums = sums };     \
+    const bool holds = all_hold;                 \
+    _Alignas(64) T lanes[n_sums + 1][block];     \
+    memset(lanes, 0, n_sums * sizeof *lanes);    \
+    int failed = 0, run = 0;
+#define OG_AFTER_LINES return failed;
+#define OG_ADD_TO_LANE(n, term) \
+    if (in_block) lanes[n][j] += OG_ONCE(term); else *(double *)totals[n] += term
+#define OG_ADD_TO_ENTRY(address, term) *(double *)(address) += OG_ONCE(term)
+
+#define OG_SETTLER(T)                                                                               \
+    __attribute__((noinline, unused)) static void og_settle_##T(T *lanes, int block, int sums,      \
+                                                                char *const *totals) {              \
+        typedef T four __attribute__((vector_size(4 * sizeof(T))));                                 \
+        for (int n = 0; n < sums; n++) {                                                            \
+            four *own = (four *)(lanes + n * block), sum = {0};                                     \
+            for (int k = 0; k < block / 4; k += 4) sum += (own[k] + own[k + 1]) + (own[k + 2] + own[k + 3]); \
+            *(double *)totals[n] += (sum[0] + sum[2]) + (sum[1] + sum[3]);                          \
+        }                                                                                           \
+        memset(lanes, 0, sums * block * sizeof(T));                                                 \
+    }
+OG_SETTLER(float)
+OG_SETTLER(double)
+#define OG_SETTLE _Generic(**lanes, float: og_settle_float, default: og_settle_double)(*lanes, block, n_sums, totals)
+
+/* The last block steps back to end with the line. Short lines, and slow runs, go entry by entry. */
+#define OG_ALONG_LINE(is_tried, ...)                                                       \
+    if (width >= block && !is_slow) {                                                      \
+        const og_trial og_on_trial = is_tried ? &failed : 0;                               \
+        for (word done = 0; done < width; done += block) {                                 \
+            const word start = done < width - block ? done : width - block;                \
+            const int repeated = (int)(done - start), in_block = 1;                        \
+            OG_INDEPENDENT for (int j = 0; j < block; j++) {                               \
+                const word i = start + j;                                                  \
+                __VA_ARGS__                                                                \
+            }                                                                              \
+            const bool ends = done + block >= width && (!holds || line + 1 == lines);      \
+            if (n_sums && (++run == OG_RUN || ends)) OG_SETTLE, run = 0;                   \
+        }                                                                                  \
+    } else                                                                                 \
+        for (word i = 0; i < width; i++) {                                                 \
+            const int j = 0, repeated = 0, in_block = 0;                                   \
+            __VA_ARGS__                                                                    \
+            __asm__ volatile("");                                                          \
+        }
+
+#endif
