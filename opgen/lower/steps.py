@@ -12,6 +12,7 @@ from opgen.derive.functions import Like
 from opgen.derive.loops import is_array_step
 from opgen.derive.recurrences import is_part, is_scan, parts_of
 from opgen.graph.node import Node, Varies, array, make
+from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rewritten, topological
 from opgen.lower.fusion import Fused, fuse
 from opgen.lower.narrow import narrow_values
@@ -19,6 +20,7 @@ from opgen.lower.programs import Lowered
 from opgen.names import Namer
 
 _EXACT_FLOAT32 = 2**24
+_LOOKUPS = ("load", "padded", "scatter")
 
 
 class ArrayWork(NamedTuple):
@@ -52,7 +54,9 @@ class _Waves:
         roots = [output.term for output in lowered.outputs]
         self._order = topological(roots)
         self._uses = Counter([*roots, *(arg for node in self._order for arg in node.args)])
+        self._of_positions = _of_positions(self._order)
         self._links = {*chain_links(self._order), *narrow_values(self._order)}
+        self._links.difference_update(topological(self._of_positions))
         self._wave: dict[Node, int] = {}
         for node in self._order:
             below = max((self._wave[arg] + (arg in self._links) for arg in node.args), default=0)
@@ -62,6 +66,9 @@ class _Waves:
         outputs = self._lowered.outputs
         direct = {o.term: o for o in outputs if self._uses[o.term] == 1 and is_array_step(o.term)}
         direct = {term: output for term, output in direct.items() if output.over == term.collapsed}
+        fixed = [self._scratch(node, "terms") for node in self._of_positions]
+        self._add_kernels(fixed)
+        self._keep(fixed)
         handed_on = self._handed_on()
         for wave in range(max(self._wave.values(), default=0) + 1):
             for node in self._order:
@@ -97,7 +104,7 @@ class _Waves:
     def _is_in_memory(self, node: Node) -> bool:
         if node.op == "array":
             return node.attr.name not in self._lowered.draws
-        return is_array_step(node) or node.op == "position"
+        return is_array_step(node) or node.op == "position" or node in self._stored
 
     def _scratch(self, node: Node, stem: str) -> Value:
         # A constant may be an index, which float32 would round.
@@ -117,3 +124,25 @@ class _Waves:
         new = rewritten([output.term for output in outputs], replacements=stored)
         ready = [output._replace(term=new[output.term]) for output in outputs]
         self._found.steps.extend(fuse(ready, self._lowered.rows))
+
+
+def _of_positions(order: Sequence[Node]) -> list[Node]:
+    """The indices of lookups that read no array, and beside them the conditions on one position.
+
+    They come first, in kernels of their own, so that a call can work them out once.
+    """
+    lookups = [node for node in order if node.op == "reduce" and node.attr.how in _LOOKUPS]
+    if not lookups or any(map(is_scan, order)):
+        return []
+    positions: dict[Node, frozenset[Node]] = {}
+    for node in order:
+        if node.op == "position":
+            positions[node] = frozenset([node])
+        elif node.varies != Varies.PER_ELEMENT:
+            positions[node] = frozenset()
+        elif node.op in PRIMITIVES and all(arg in positions for arg in node.args):
+            positions[node] = frozenset().union(*map(positions.__getitem__, node.args))
+    found = [index for node in lookups for index in node.args[1:] if positions.get(index)]
+    read = (arg for node in order if node not in positions for arg in node.args)
+    found += [arg for arg in read if arg.kind == "bool" and len(positions.get(arg, ())) == 1]
+    return [node for node in dict.fromkeys(found) if node.op != "position"]

@@ -265,6 +265,7 @@ class Plan:
         order = arrays.memory_order(works)
         works = self._with_nests(works, given, arrays)
         planner = Planner(arrays, order, self._drawn, on_device=target.engine.on_device)
+        self._places |= {name: arrays.place(name) for work in works for name in work.stores}
         for part in planner.arranged(works, given):
             if isinstance(part, Phase):
                 self._steps.append(self._prepare_phase(part, arrays))

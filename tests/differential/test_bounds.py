@@ -71,13 +71,14 @@ def value_and_gradients(op, arrays, xp=np):
 
 def agree_with_numpy(backend, xp):
     ops, rng = opgen.compile(SPECS), np.random.default_rng(0)
+    blockings = itertools.cycle([(1, 64), (2, 4)])
     for (name, *given), is_cut in itertools.product(calls(), (True, False)[: 1 + is_full()]):
         # Plans are kept with the op.
         op = getattr(opgen.compile(SPECS) if is_full() else ops, name)
         arrays = [rng.normal(size=each) if type(each) is tuple else each for each in given]
         with opgen.config(backend="numpy"):
             expected = value_and_gradients(op, arrays)
-        blocks = tiny_blocks(1, 64) if is_cut else contextlib.nullcontext()
+        blocks = tiny_blocks(*next(blockings)) if is_cut else contextlib.nullcontext()
         with opgen.config(backend=backend), blocks:
             for found, reference in zip(value_and_gradients(op, arrays, xp), expected, strict=True):
                 assert_allclose(found, reference, atol=1e-12, strict=True, err_msg=name)

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from opgen.runtime.blocks import grid, phases, results
+from opgen.runtime.blocks import grid, inlining, phases, results
 from opgen.runtime.blocks.work import Arrays
 
 BLOCKINGS = ((1, 64), (2, 16), (2, 4), (4, 8), (1, 2))
-"""The least extent of a block, and how many times its budget fits in the largest array."""
+"""The least extent of a block, and how many times its budget fits in the largest array.
+Those with large blocks also inline their lookups, which takes more compiling."""
 
 
 @contextlib.contextmanager
@@ -26,5 +27,8 @@ def tiny_blocks(least: int, parts: int) -> Iterator[None]:
         mock.patch.multiple(phases, _LEAST_ROWS=least, _LEAST_LINE=least, _LONG_RUN=least),
         mock.patch.object(grid, "_STEP", least),
         mock.patch.object(results, "_FEW_TERMS", least),
+        mock.patch.multiple(inlining, _LEAST_ENTRIES=1, SHORT=least)
+        if parts < 16
+        else contextlib.nullcontext(),
     ):
         yield

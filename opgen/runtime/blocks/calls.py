@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from opgen.runtime.arguments import FLOAT64, DType
 from opgen.runtime.blocks.cells import Cells, request
+from opgen.runtime.blocks.nest_source import EXCESS
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.slices import Slice
 from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, View, Work, long_axes
@@ -159,23 +160,43 @@ class Block:
     def _nest(self, work: Work) -> None:
         arrays = self._arrays
         views = {name: self._views[name] for name in work.reads}
-        views |= {name: self._result(name, is_direct=True) for name in work.stores}
-        summed = (name for name in work.stores if arrays.summed(work, name))
-        sums = {name: self._scratch(views[name].shape, FLOAT64) for name in summed}
-        compute = "float" if self._compute.itemsize == 4 else "double"
-        cells = Cells(work.nest, views | sums, sums, arrays.frame.shape, self._shape, compute)
+        if work.table:
+            views[work.table], views[EXCESS] = self._table(work)
+            sums = {}
+        else:
+            views |= {name: self._result(name, is_direct=True) for name in work.stores}
+            summed = (name for name in work.stores if arrays.summed(work, name))
+            sums = {name: self._scratch(views[name].shape, FLOAT64) for name in summed}
+        cells = Cells(
+            work.nest, views | sums, sums, arrays.frame.shape, self._shape, self._compute.itemsize
+        )
         loops = [
             (self._axes.index(axis) if axis in self._axes else -1, self._shape[axis])
             for axis in work.nest.extents
         ]
         words = request(loops, [view.bytes for view in sums.values()], len(views), cells.words())
-        origins = [
-            view._replace(moves=tuple((a, dict(view.moves).get(a, 0) - view.strides[a]) for a in self._axes))
-            for view in (views | sums).values()
-        ]
+        origins = [self._origin(view) for view in (views | sums).values()]
         self.calls.append(Call(routines.NEST, [*origins, *sums.values()], words, cells.scalars))
-        for name, view in sums.items():
-            self._deliver(name, view)
+        for name in work.stores:
+            self._deliver(name, sums.get(name, views[name]))
+
+    def _origin(self, view: View) -> View:
+        """Where the entry at the start of the frame would be."""
+        moves = dict(view.moves)
+        moves |= {axis: moves.get(axis, 0) - view.strides[axis] for axis in self._axes}
+        return view._replace(moves=tuple(moves.items()))
+
+    def _table(self, scatter: Work) -> tuple[View, View]:
+        """What a scatter adds to, and where it keeps the rounding errors."""
+        name = scatter.table
+        if self._phase.results.get(name):
+            return self._views[name], self._excess[name]
+        table = self._result(name, is_direct=False)
+        if table.dtype != self._compute:
+            table = self._scratch(table.shape, self._compute)
+        views = table, self._scratch(table.shape, self._compute)
+        self.calls += [Call(None, [view], [view.bytes]) for view in views]
+        return views
 
     def _array_step(self, work: Work) -> None:
         if work.how in PRODUCTS:
@@ -184,13 +205,9 @@ class Block:
         (name,), source = work.stores, self._views[work.reads[0]]
         indices = [self._as_type(index, FLOAT64) for index in work.reads[1:]]
         if work.how in LOADS:
-            dense, table, others = self._result(name, is_direct=True), source, []
-        elif self._phase.results.get(name):
-            dense, table, others = source, self._views[name], [self._excess[name]]
+            dense, table, others = self._result(name, is_direct=True), source, list[View]()
         else:
-            dense, table = source, self._result(name, is_direct=False)
-            others = [self._scratch(table.shape, self._compute)]
-            self.calls += [Call(None, [view], [view.bytes]) for view in (table, *others)]
+            dense, (table, *others) = source, self._table(work)
         # A table does not move along an axis that is indexed.
         fixed = (
             view._replace(moves=tuple((a, n) for a, n in view.moves if a not in work.indexed))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.runtime.blocks.nest_source import Access, Number, Printer, live_terms
+from opgen.runtime.blocks.nest_source import EXCESS, Access, Number, Printer, live_terms
 from opgen.runtime.blocks.nests import Entry, Nest
 from opgen.runtime.blocks.pieces import Index
 from opgen.runtime.blocks.work import SHORT, View
@@ -40,11 +40,11 @@ class Cells:
         summed: Collection[str],
         frame: Shape,
         window: Shape,
-        compute: str,
+        itemsize: int,
     ) -> None:
         """`views` has all that it reads, and the results wanted. `window` is a block's shape."""
         self._nest, self._views, self._summed = nest, views, summed
-        self._frame, self._window, self._compute = frame, window, compute
+        self._frame, self._window, self._itemsize = frame, window, itemsize
         self._stores = [(entry, term) for entry, term in nest.stores if entry.array in views]
         self._line = list(nest.extents)[-1]
         self._shared: dict[Shape, _Code] = {}
@@ -78,7 +78,9 @@ class Cells:
     def _entries(self, flags: Mapping[Index, int]) -> list[Entry]:
         terms = map(self._nest.terms.__getitem__, self._live(flags))
         reads = (term.attr for term in terms if term.op == "read")
-        return list(dict.fromkeys([*reads, *(entry for entry, _ in self._stores)]))
+        written = [entry for entry, _ in self._stores]
+        excess = (entry._replace(array=EXCESS) for entry in written if entry.found)
+        return list(dict.fromkeys([*reads, *written, *excess]))
 
     def _address(self, entry: Entry, box: Box) -> _Address:
         strides, offset, own = dict.fromkeys(box, 0), 0, self._views[entry.array].strides
@@ -97,8 +99,7 @@ class Cells:
 
     def _own_code(self, box: Box, addresses: Mapping[Entry, _Address]) -> _Code:
         """It knows its flags, and which entries are neighbours."""
-        guards = (term.attr[0] for term in self._nest.terms if term.op == "guard")
-        flags = {flag: _at(flag, box)[0] for own in guards for flag in own}
+        flags = {flag: _at(flag, box)[0] for flag in self._nest.flags}
         pointers, accesses = list[Entry](), {}
         for entry in sorted(self._entries(flags), key=addresses.__getitem__):
             own, last = addresses[entry], addresses[pointers[-1]] if pointers else None
@@ -127,9 +128,11 @@ class Cells:
     ) -> _Code:
         width = min(box[self._line][1] - box[self._line][0], self._window[self._line])
         # The last block of a line repeats some entries of the one before.
-        block = next((n for n in (64, 32) if -width % n <= width // 8), SHORT)
-        printer = Printer(self._nest, self._live(flags), flags, accesses, self.scalars)
-        text, numbers = printer.source(self._stores, self._summed, self._compute, block)
+        block = next((n for n in (64, 32) if n <= width and -width % n <= width // 8), SHORT)
+        printer = Printer(
+            self._nest, self._live(flags), flags, accesses, self.scalars, self._itemsize
+        )
+        text, numbers = printer.source(self._stores, self._summed, block)
         return _Code(Piece(text), pointers, numbers)
 
 
@@ -142,7 +145,10 @@ def _at(index: Index, box: Box) -> tuple[int, int]:
 
 
 def request(
-    loops: Sequence[tuple[int, int]], sums: Sequence[int], arrays: int, cells: list[list[int | Piece]]
+    loops: Sequence[tuple[int, int]],
+    sums: Sequence[int],
+    arrays: int,
+    cells: list[list[int | Piece]],
 ) -> list[int | Piece]:
     """`loops` has each one's number among a block's coordinates, or -1, and its extent there.
     `sums` has the bytes of the results to clear, which follow the other `arrays` a second time."""

@@ -12,11 +12,10 @@ from opgen.runtime.blocks.nests import MOST_UNROLLED, Inlined, Nest, nest_of
 from opgen.runtime.blocks.work import LOADS, LOOKUPS, SHORT, Arrays, Work, long_axes
 from opgen.runtime.engines import Engine
 from opgen.runtime.native import packs
-from opgen.runtime.planner import Shape, given_to, prune, row_results
+from opgen.runtime.planner import Shape, given_to, needed_for, prune, row_results
 from opgen.runtime.record import Kernel, Reduce, Stage
 
-LEAST_ENTRIES = 2**15
-"""Fewer are not worth the compiling of a nest."""
+_LEAST_ENTRIES = 2**15  # Fewer are not worth the compiling of a nest.
 _MOST_STEPS = 100
 _MOST_SOURCES = 32
 _MOST_REPEATS = {True: 2, False: 32}
@@ -27,15 +26,22 @@ _MOST_KNOWN = 2**16
 
 
 def index_makers(works: Sequence[Work], arrays: Arrays, constants: Collection[str]) -> list[Work]:
-    """Those that lead from `constants` and params alone to the indices of large lookups."""
+    """Those that lead from `constants` and params alone to indices and conditions."""
     known, able = set(constants), []
     for work in works:
         is_small = math.prod(work.loop) <= _MOST_KNOWN or sum(n > SHORT for n in work.loop) == 1
         if work.how == "kernel" and is_small and known.issuperset(work.reads):
             known.update(work.stores)
             able.append(work)
+    return arrays.leading_to(able, _deciding(works, arrays))
+
+
+def _deciding(works: Sequence[Work], arrays: Arrays) -> set[str]:
+    """The indices and the conditions."""
     indices = {name for work in works if work.how in LOOKUPS for name in work.reads[1:]}
-    return arrays.leading_to(able, indices)
+    return indices.union(
+        n for w in works for n in w.stores if arrays.program.kinds.get(n) == "bool"
+    )
 
 
 def may_inline(works: Sequence[Work], arrays: Arrays, engine: Engine) -> bool:
@@ -43,7 +49,7 @@ def may_inline(works: Sequence[Work], arrays: Arrays, engine: Engine) -> bool:
     if engine.on_device or packs.imported():
         return False
     sizes = [math.prod(work.loop) for work in works if work.how in LOOKUPS]
-    is_large = max(sizes, default=0) >= LEAST_ENTRIES
+    is_large = max(sizes, default=0) >= _LEAST_ENTRIES
     return is_large and all(arrays.frame.shape) and len(works) <= _MOST_STEPS
 
 
@@ -55,18 +61,49 @@ def with_nests(
     drawn: Collection[str],
 ) -> list[Work]:
     """`known` has the arrays that are the same in every call."""
-    return _Inliner(works, arrays, known, drawn).works(wanted)
+    loaded = {work.stores[0] for work in works if work.how in LOADS}
+    parts = ([w] if loaded.isdisjoint(w.reads) else _cut_after_sums(w, arrays) for w in works)
+    return _Inliner([w for each in parts for w in each], arrays, known, drawn).works(wanted)
+
+
+def _cut_after_sums(work: Work, arrays: Arrays) -> list[Work]:
+    """A nest can add up a long row but not go on from there, as a mean does."""
+    kernel = work.step
+    if not isinstance(kernel, Kernel) or _are_short(arrays.rows(work), arrays.frame.shape):
+        return [work]
+    stages, per_row = prune(kernel, work.stores)[0], row_results(kernel.stages)
+    sums = tuple(stage.result for stage in stages if isinstance(stage, Reduce))
+    later = tuple(name for name in work.stores if name in per_row and name not in sums)
+    ending, read = needed_for(stages, later, sums)
+    if not later or not sums:
+        return [work]
+    over = (*kernel.over, *kernel.axes)
+    for name in sums:
+        arrays.add(name, arrays.frame.place(over))
+    first = (*sums, *(name for name in work.stores if name not in per_row))
+    last = kernel._replace(stages=tuple(ending), stores=later, over=over, row_inputs=tuple(read))
+    return [arrays.work(kernel._replace(stores=first), first), arrays.work(last, later)]
+
+
+def _are_short(axes: Collection[int], shape: Shape) -> bool:
+    extents = [shape[axis] for axis in axes]
+    return math.prod(extents) <= MOST_UNROLLED and max(extents, default=0) <= SHORT
 
 
 class _Inliner:
     def __init__(
-        self, works: Sequence[Work], arrays: Arrays, known: Mapping[str, Any], drawn: Collection[str]
+        self,
+        works: Sequence[Work],
+        arrays: Arrays,
+        known: Mapping[str, Any],
+        drawn: Collection[str],
     ) -> None:
         self._works, self._arrays, self._shape = works, arrays, arrays.frame.shape
         self._drawn, self._order = set(drawn), arrays.memory_order(works)
-        self._unrolled = {axis for work in works for axis in self._short_rows(work)}
+        rows = (work.rigid & long_axes(work.loop) for work in works)
+        self._unrolled = {axis for own in rows if _are_short(own, self._shape) for axis in own}
         self._known: dict[str, Any] = {}
-        for name in {n for work in works if work.how in LOOKUPS for n in work.reads[1:]}:
+        for name in _deciding(works, arrays):
             shorter = sorted(arrays.axes(name), key=self._shape.__getitem__)[:-1]
             if name in known and self._size(shorter) <= SHORT:
                 self._known[name] = arrays.place(name).align(known[name])
@@ -87,7 +124,7 @@ class _Inliner:
                 if not (stores := tuple(n for n in work.stores if n not in inlined.makers)):
                     continue
                 own = self._arrays.work(work.step, stores)
-                gains = stores[0] in self._sources or not inlined.makers.keys().isdisjoint(own.reads)
+                gains = own.how == "scatter" or not inlined.makers.keys().isdisjoint(own.reads)
                 if id(work) in refused or not gains:
                     found.append(own)
                 elif (nest := self._nest(own, inlined)) is not None:
@@ -103,11 +140,6 @@ class _Inliner:
 
     def _stages(self, work: Work) -> Sequence[Stage | Reduce]:
         return prune(work.step, work.stores)[0] if isinstance(work.step, Kernel) else ()
-
-    def _short_rows(self, work: Work) -> frozenset[int]:
-        rows = work.rigid & long_axes(work.loop)
-        is_short = self._size(rows) <= MOST_UNROLLED and all(self._shape[a] <= SHORT for a in rows)
-        return rows if is_short else frozenset()
 
     def _inverted(self, scatter: Work) -> list[Any]:
         """Empty unless each entry of its table has a few terms, at known places."""
@@ -128,7 +160,7 @@ class _Inliner:
 
     def _is_able(self, work: Work) -> bool:
         if work.how != "kernel":
-            return work.how in LOADS or work.stores[0] in self._sources
+            return work.how in LOOKUPS
         stages = self._stages(work)
         if not self._drawn.isdisjoint(work.reads) or any(
             isinstance(stage, Stage) and stage.outlined for stage in stages
@@ -137,7 +169,9 @@ class _Inliner:
         if work.rigid & long_axes(work.loop) <= self._unrolled:
             return True
         # A long row may only be summed into a result.
-        sums = {stage.result for stage in stages if isinstance(stage, Reduce) and stage.how == "sum"}
+        sums = {
+            stage.result for stage in stages if isinstance(stage, Reduce) and stage.how == "sum"
+        }
         reduced = {stage.result for stage in stages if isinstance(stage, Reduce)}
         reads = (read for stage in stages for read in given_to([stage]))
         per_row = row_results(stages).intersection(work.stores)
@@ -151,7 +185,7 @@ class _Inliner:
 
     def _makers(self, wanted: Collection[str], refused: Collection[int]) -> dict[str, Work]:
         """By the names of the arrays to inline."""
-        arrays, makers = self._arrays, {}
+        arrays, makers = self._arrays, dict[str, Work]()
         reads = defaultdict[str, float](float, dict.fromkeys([*wanted, *self._known], math.inf))
         for work in reversed(self._works):
             repeats = {name: reads[name] / arrays.size(name) for name in work.stores}
@@ -168,7 +202,9 @@ class _Inliner:
         return makers
 
     def _has_few_terms(self, work: Work, name: str) -> bool:
-        return work.how == "scatter" or self._arrays.summed(work, name) <= self._unrolled
+        if work.how == "scatter":
+            return name in self._sources
+        return self._arrays.summed(work, name) <= self._unrolled
 
     def _share_read(self, load: Work) -> float:
         """Of its entries, those that are in its table. Infinite if the table must be in memory."""
@@ -181,8 +217,8 @@ class _Inliner:
 
     def _loops(self, work: Work) -> tuple[Shape, set[int]]:
         """Its loops from the outermost, and the axes to unroll: also any inside the last loop."""
-        spanned = long_axes(work.loop)
-        spanned = self._arrays.axes(work.stores[0]) if work.how == "scatter" else spanned
+        name = work.stores[0]
+        spanned = self._arrays.axes(name) if name in self._sources else long_axes(work.loop)
         loops = [axis for axis in self._order if axis in spanned - self._unrolled]
         while loops and self._shape[loops[-1]] < SHORT:
             loops.pop()
@@ -195,8 +231,14 @@ class _Inliner:
         if (nest := nest_of(work, loops, unrolled, self._arrays, inlined)) is None:
             return None
         shifted = _shifted(nest)
-        loop = tuple(n if axis in loops else 1 for axis, n in enumerate(self._shape))
-        return Work(work.step, "nest", tuple(shifted), work.stores, loop, nest.whole, (), nest, shifted)
+        work = work._replace(
+            how="nest", reads=tuple(shifted), rigid=nest.whole, nest=nest, shifted=shifted
+        )
+        if any(entry.found for entry, _ in nest.stores):
+            return work
+        return work._replace(
+            loop=tuple(n if a in loops else 1 for a, n in enumerate(self._shape)), indexed=()
+        )
 
 
 def _shifted(nest: Nest) -> dict[str, frozenset[int]]:

@@ -19,6 +19,7 @@ from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
 from opgen.runtime.native.pieces import LAUNCHER, Piece
 from opgen.runtime.planner import Launch, Layout, Shape
+from opgen.runtime.record import ArrayStep
 
 _KERNEL, _ROUTINE, _CLEAR = range(3)
 _COPY = -1
@@ -76,8 +77,8 @@ class NativePhase:
             return Result(layout, launcher, has_gaps=has_gaps)
         work = next(work for work in phase.works if name in work.stores)
         repeats = Repeats(math.prod(counts[axis] for axis in along))
-        if work.how == "scatter":
-            index, summed = work.reads[1], arrays.summed(work, name)
+        if name == work.table and isinstance(work.step, ArrayStep):
+            index, summed = work.step.reads[1], arrays.summed(work, name)
             repeats = Repeats(math.prod(work.loop[axis] for axis in summed))
             if index in phase.reads and arrays.place(index).dtype.kind in "iu":
                 each = math.prod(work.loop[axis] for axis in summed - arrays.axes(index))

@@ -8,10 +8,14 @@ from typing import NamedTuple
 from opgen.runtime.blocks.nests import Entry, Nest, Term
 from opgen.runtime.blocks.pieces import Index
 from opgen.runtime.native.bodies import is_tried
+from opgen.runtime.planner import Shape
 from opgen.runtime.record import Stage
 
 _FOLDS = {"sum": "({} + {})", "prod": "({} * {})", "max": "og_maximum({}, {})"}
 _FOLDS["min"] = "og_minimum({}, {})"
+
+EXCESS = "what sums have in excess"
+"""In place of an array's name: the rounding errors of a scatter's table."""
 
 Number = Index | tuple[str, int]
 """What a cell is told when it runs: a flag, or an array's stride along an axis. With no array's
@@ -55,7 +59,10 @@ class Printer:
         flags: Mapping[Index, int],
         accesses: Mapping[Entry, Access],
         scalars: Sequence[str],
+        itemsize: int,
     ) -> None:
+        """`itemsize` is that of the compute type."""
+        self._itemsize = itemsize
         self._nest, self._flags, self._accesses, self._scalars = nest, flags, accesses, scalars
         self._writes: dict[int, list[Term]] = {}
         for term in (nest.terms[number] for number in live if nest.terms[number].op == "write"):
@@ -68,12 +75,18 @@ class Printer:
         self._varying = {"i"}
         self._per_line: list[str] = []
         self._per_entry: list[str] = []
+        self._per_block: list[str] = []
+        self._rows: dict[str, str] = {}
+        """The lines that indices choose, each with its step."""
 
     def source(
-        self, stores: Sequence[tuple[Entry, int]], summed: Collection[str], compute: str, block: int
+        self, stores: Sequence[tuple[Entry, int]], summed: Collection[str], block: int
     ) -> Source:
-        totals = []
+        totals, compute = list[Access](), "float" if self._itemsize == 4 else "double"
         for entry, term in stores:
+            if entry.found:
+                self._scatter(entry, self._nest.terms[term])
+                continue
             value, access = self._value(term), self._accesses[entry]
             if entry.array not in summed:
                 kind = "double" if self._nest.terms[term].type in ("double", "og_int") else "float"
@@ -87,6 +100,9 @@ class Printer:
             self._per_entry.append(store)
         pointers = sorted({access.pointer for access in self._accesses.values()})
         holds = " && ".join(f"!down[{access.pointer}]" for access in totals) or "true"
+        is_tried_first = not self._per_block and any(is_tried(s) for _, s in self._bodies.values())
+        per_line = [*(f"OG_POINTER({pointer})" for pointer in pointers), *self._per_line]
+        ahead = [f"og_fetch({row}, width * {step});" for row, step in self._rows.items()]
         lines = [
             f'#include "routines/nest.h"\n#define T {compute}',
             *(
@@ -94,22 +110,42 @@ class Printer:
                 for name, stage in self._bodies.values()
             ),
             "OG_CELL_HEAD {",
-            *(f"const word {name} = numbers[{n}];" for n, name in enumerate(self._numbers.values())),
+            *(
+                f"const word {name} = numbers[{n}];"
+                for n, name in enumerate(self._numbers.values())
+            ),
             *(f"const double s{n} = scalars[{n}];" for n in range(len(self._scalars))),
-            f"OG_BEFORE_LINES({block}, {len(totals)}, {holds})",
+            f"OG_BEFORE_LINES({block}, {len(totals)}, {holds}, {len(self._per_block)})",
             "OG_EACH_LINE {",
-            *(f"OG_POINTER({pointer})" for pointer in pointers),
+            *([f"OG_LINES_AHEAD({len(ahead)}) {{", *per_line, *ahead, "}"] if ahead else ()),
+            *per_line,
             f"char *const totals[] = {{{''.join(self._address(t) + ', ' for t in totals)}0}};",
-            *self._per_line,
-            f"OG_ALONG_LINE({int(any(is_tried(stage) for _, stage in self._bodies.values()))},",
+            f"OG_ALONG_LINE({int(is_tried_first)}, {' '.join(self._per_block)},",
             *self._per_entry,
             ")}\nOG_AFTER_LINES }\n#undef T",
         ]
         return Source("\n".join(lines), list(self._numbers))
 
-    def _address(self, access: Access) -> str:
+    def _scatter(self, entry: Entry, term: Term) -> None:
+        """A block's terms wait until it is done, since several may go to one entry."""
+        (value, *indices), held = map(self._value, term.args), len(self._per_block)
+        mask, places = self._mask((), indices, entry.found), self._places(entry, indices)
+        access, excess = self._accesses[entry], self._accesses[entry._replace(array=EXCESS)]
+        self._per_entry.append(f"OG_HOLD({held}, OG_IF_INSIDE({mask}, (T){value}, 0));")
+        if access.step == self._itemsize and self._varying.isdisjoint(places):
+            rows = (
+                " + ".join([self._address(each, "start"), *places]) for each in (access, excess)
+            )
+            self._per_block.append(f"OG_ADD_ROW({held}, {', '.join(rows)});")
+        else:
+            place = " + ".join([f"i * a{access.pointer}", *places])
+            self._per_entry.append(f"held_places[{held}][j] = {place};")
+            tables = (self._address(each, "0") for each in (access, excess))
+            self._per_block.append(f"OG_ADD_EACH({held}, {', '.join(tables)});")
+
+    def _address(self, access: Access, along: str = "i") -> str:
         step = f"a{access.pointer}" if access.step is None else access.step
-        return f"p{access.pointer} + {access.offset}" + (f" + i * {step}" if step else "")
+        return f"p{access.pointer} + {access.offset}" + (f" + {along} * {step}" if step else "")
 
     def _number(self, number: Number) -> str:
         return self._numbers.setdefault(number, f"n{len(self._numbers)}")
@@ -133,33 +169,45 @@ class Printer:
             return self._written(term)
         if term.op == "number":
             return f"(T){term.attr}"
+        if term.op == "flag":
+            return (
+                str(self._flags[term.attr]) if term.attr in self._flags else self._number(term.attr)
+            )
         if _is_outside(term, self._flags):
             return self._value(term.args[1])
         args = list(map(self._value, term.args))
         if term.op == "scalar":
             text = f"s{self._scalars.index(term.attr)}"
         elif term.op == "read":
-            access, found = self._accesses[term.attr], zip(args, term.attr.found, strict=True)
-            places = [self._place(index, term.attr.array, axis) for index, axis in found]
+            access, places = self._accesses[term.attr], self._places(term.attr, args)
             text = f"OG_READ({access.stored}, {' + '.join([self._address(access), *places])})"
             args += ["i"] if access.step != 0 else []
         elif term.op == "guard":
             (flags, axes), (value, fill, *indices) = term.attr, args
-            tests = [self._number(flag) for flag in flags if flag not in self._flags]
-            pairs = zip(indices, axes, strict=True)
-            tests += [f"og_is_on({index}, {self._number(('', axis))})" for index, axis in pairs]
-            if not tests:
+            if not (told := [flag for flag in flags if flag not in self._flags]) and not axes:
                 return value
-            text = f"OG_IF_INSIDE({' & '.join(tests)}, ({term.type}){value}, {fill})"
+            text = f"OG_IF_INSIDE({self._mask(told, indices, axes)}, ({term.type}){value}, {fill})"
         else:
             # A product has more range in the wider type, as it has in a kernel.
             kind = "double" if term.op == "prod" else term.type
             text = _tree(_FOLDS[term.op], [f"({kind}){arg}" for arg in args])
         return self._defined(f"const {term.type} @ = {text};", args)
 
-    def _place(self, index: str, array: str, axis: int) -> str:
-        length, stride = self._number(("", axis)), self._number((array, axis))
-        return self._defined(f"const word @ = og_place({index}, {length}, {stride});", [index])
+    def _mask(self, flags: Sequence[Index], indices: Sequence[str], axes: Shape) -> str:
+        tests, pairs = list(map(self._number, flags)), zip(indices, axes, strict=True)
+        tests += [f"og_is_on({index}, {self._number(('', axis))})" for index, axis in pairs]
+        return self._defined(f"const int @ = -({' & '.join(tests)});", indices)
+
+    def _places(self, entry: Entry, indices: Sequence[str]) -> list[str]:
+        """What the indices that are data add to an entry's address."""
+        places, access = [], self._accesses[entry]
+        for index, axis in zip(indices, entry.found, strict=True):
+            length, stride = self._number(("", axis)), self._number((entry.array, axis))
+            statement = f"const word @ = og_place({index}, {length}, {stride});"
+            places.append(self._defined(statement, [index]))
+        if places and access.step and self._varying.isdisjoint(places):
+            self._rows[" + ".join([self._address(access, "0"), *places])] = str(access.step)
+        return places
 
     def _written(self, term: Term) -> str:
         call, name = term.attr

@@ -35,8 +35,10 @@ class Term(NamedTuple):
     | --- | --- | --- |
     | `read` | indices that are data | an `Entry` |
     | `scalar`, `number` | | its name, or its text |
+    | `flag` | | a known condition, as an `Index` |
     | `write` | the reads that it needs | the number of its call, and its name |
     | `guard` | a value, its fill, indices that are data | flags, and those indices' axes |
+    | `scatter` | a value, the indices at which it is added | |
     | a fold | its terms | |
     """
 
@@ -67,12 +69,17 @@ class Nest(NamedTuple):
     whole: frozenset[int]
     """The axes that it unrolls, wholly or in part."""
 
+    @property
+    def flags(self) -> list[Index]:
+        guarding = (flag for term in self.terms if term.op == "guard" for flag in term.attr[0])
+        return [*guarding, *(term.attr for term in self.terms if term.op == "flag")]
+
 
 class Inlined(NamedTuple):
     makers: Mapping[str, Work]
     """Of the arrays that are not stored."""
     known: Mapping[str, Any]
-    """The indices that follow from positions and params, with the frame's rank."""
+    """The indices and conditions that follow from positions and params, with the frame's rank."""
     sources: Mapping[str, Sequence[Any]]
     """For the result of each scatter, `pieces.sources_of` its indices."""
 
@@ -124,7 +131,12 @@ class _Tracer:
 
     def nest(self, work: Work, axes: Shape, copies: Mapping[int, Sequence[Index]]) -> Nest:
         stores = []
-        for name in work.stores:
+        is_adding = work.how == "scatter" and work.table not in self._inlined.sources
+        for point in _points(copies) if is_adding else ():
+            known = ((a, point[a]) for a in self._arrays.axes(work.table).difference(work.indexed))
+            term = self._term("scatter", "T", [self._entry(name, point) for name in work.reads])
+            stores.append((Entry(work.table, tuple(known), work.indexed), term))
+        for name in () if is_adding else work.stores:
             own, (value, spanned) = self._arrays.axes(name), self._definition(work, name)
             for point in _points({a: each for a, each in copies.items() if a in own}):
                 others = _points({a: each for a, each in copies.items() if a in spanned - own})
@@ -175,6 +187,10 @@ class _Tracer:
         axes = sorted(self._arrays.axes(name))
         found = {axis: term for axis, term in (found or {}).items() if axis in axes}
         point = {axis: point[axis] for axis in axes if axis not in found}
+        if name in self._inlined.known and self._type(name) == "bool" and not found:
+            loop, values = self._known(self._inlined.known[name], axes, point)
+            self._indices.add(flag := pieces.flag_of(loop, values != 0))
+            return self._term("flag", "bool", (), flag)
         if (maker := self._inlined.makers.get(name)) is None:
             self._indices.update(point.values())
             entry = Entry(name, tuple(point.items()), tuple(found))
@@ -189,7 +205,9 @@ class _Tracer:
         key = (id(work.step), name, frozenset(point.items()))
         if key not in self._values:
             make = self._loaded if work.how in LOADS else self._scattered
-            self._values[key] = (self._computed if work.how == "kernel" else make)(work, name, point)
+            self._values[key] = (self._computed if work.how == "kernel" else make)(
+                work, name, point
+            )
         return self._values[key]
 
     def _computed(self, work: Work, name: str, point: Point) -> int:
@@ -209,8 +227,8 @@ class _Tracer:
             self._code += len(stage.code)
         return self._term("write", self._type(name), args, (self._calls[key][0], name))
 
-    def _known(self, table: Any, axes: Collection[int], point: Point) -> tuple[int | None, Any]:
-        return pieces.looked_up(table, [point[a] if a in axes else _NO for a in range(table.ndim)])
+    def _known(self, table: Any, axes: Collection[int], point: Point) -> tuple[Index, Any]:
+        return pieces.entries_at(table, [point[a] if a in axes else _NO for a in range(table.ndim)])
 
     def _loaded(self, work: Work, name: str, point: Point) -> int:
         there, found, flags = dict(point), dict[int, int](), []
@@ -219,9 +237,8 @@ class _Tracer:
                 found[axis] = self._entry(index, point)
                 continue
             loop, values = self._known(self._inlined.known[index], self._arrays.axes(index), point)
-            inside = (values >= 0) & (values < self._shape[axis])
-            flags.append(pieces.flag_of(loop, inside))
-            there[axis] = pieces.index_of(loop, np.where(inside, values, 0).astype(np.intp))
+            flags.append(pieces.flag_of(loop, (values >= 0) & (values < self._shape[axis])))
+            there[axis] = pieces.index_of(loop, values, flags[-1])
         fill = self._term("number", "T", (), "0" if work.how == "padded" else "OG_NAN")
         if _NO in flags:
             return fill
@@ -253,10 +270,19 @@ class _Tracer:
     def _sources(self, index: str, target: Index, sources: Any) -> Iterator[tuple[Index, Point]]:
         """Each of the places at which an index has the `target` value, and whether there is one."""
         shape = self._arrays.place(index).aligned
-        for places in sources[:, target.values()]:
-            if (flag := pieces.flag_of(target.axis, places >= 0)) != _NO:
-                own = np.unravel_index(np.maximum(places, 0), shape)
-                yield flag, {a: pieces.index_of(target.axis, own[a]) for a in long_axes(shape)}
+        axes = sorted(long_axes(shape))
+        for row in sources:
+            loop, places = pieces.entries_at(row, [target])
+            if (flag := pieces.flag_of(loop, places >= 0)) != _NO:
+                lengths = [shape[axis] for axis in axes]
+                own = np.unravel_index(places.clip(0), lengths) if len(axes) > 1 else [places]
+                yield (
+                    flag,
+                    {
+                        a: pieces.index_of(loop, each, flag)
+                        for a, each in zip(axes, own, strict=False)
+                    },
+                )
 
 
 def _points(copies: Mapping[int, Sequence[Index]]) -> Iterator[Point]:

@@ -46,35 +46,54 @@ def straight(axis: int, extent: int, first: int = 0, step: int = 1) -> Index:
     return Index(axis, (0, extent), (first,), (step,))
 
 
-def looked_up(table: Any, indices: Sequence[Index]) -> tuple[int | None, Any]:
-    """The loop along which an entry of `table` changes, and its values along that."""
-    axes = {index.axis for index in indices} - {None}
-    if len(axes) > 1:
+def entries_at(table: Any, indices: Sequence[Index]) -> tuple[Index, Any]:
+    """The loop along which an entry of `table` changes, cut as the indices are, and its values."""
+    moving = [index for index in indices if index.axis is not None]
+    if len({index.axis for index in moving}) > 1:
         raise Irregular(None)
-    return next(iter(axes), None), np.atleast_1d(table[tuple(each.values() for each in indices)])
+    starts = tuple(sorted({start for index in moving for start in index.starts}))
+    loop = moving[0]._replace(starts=starts) if moving else fixed(0)
+    if len(moving) == 1 and len(loop.steps) == 1 and loop.steps[0] > 0:
+        along = slice(loop.firsts[0], None, loop.steps[0])
+        line = table[tuple(each.firsts[0] if each.axis is None else along for each in indices)]
+        return loop, line[: starts[-1]]
+    return loop, table[tuple(each.values() for each in indices)]
 
 
-def flag_of(axis: int | None, truths: Any) -> Index:
+def flag_of(loop: Index, truths: Any) -> Index:
     """Each of its pieces is all 0 or all 1."""
-    return _cut(axis, truths.astype(np.intp), np.flatnonzero(np.diff(truths)) + 1)
+    return _cut(loop.axis, truths.view(np.int8), np.flatnonzero(np.diff(truths)) + 1)
 
 
-def index_of(axis: int | None, values: Any) -> Index:
-    corners = np.flatnonzero(np.diff(values, 2)) + 1
-    # A corner lies on two straight stretches, and goes to the longer.
-    lengths = np.diff(corners, prepend=0, append=len(values) - 1)
-    return _cut(axis, values, np.unique(corners + (lengths[:-1] >= lengths[1:])))
+def index_of(loop: Index, values: Any, flag: Index) -> Index:
+    """It is 0 where `flag` is. Cuts that are made anyway are kept, so that no others are needed."""
+    with np.errstate(invalid="ignore"):
+        values, cuts = values.astype(np.intp), list[Any]()
+    for first, end, truth in zip(
+        flag.starts, (*flag.starts[1:-1], None), flag.firsts, strict=False
+    ):
+        if not truth:
+            values[first:end] = 0
+    bounds = sorted({*loop.starts, *flag.starts[:-1]})
+    for first, end in itertools.pairwise(bounds):
+        steps = np.diff(values[first:end])
+        corners = np.flatnonzero(steps[1:] != steps[:-1]) + 1
+        # A corner lies on two straight stretches, and goes to the longer.
+        lengths = np.diff(corners, prepend=0, append=end - first - 1)
+        cuts += [first + corners + (lengths[:-1] >= lengths[1:]), [end]]
+    return _cut(loop.axis, values, np.unique(np.concatenate(cuts))[:-1])
 
 
 def _cut(axis: int | None, values: Any, cuts: Any) -> Index:
+    if values[-1] == values[0] and (values == values[0]).all():
+        return fixed(int(values[0]))
     if len(cuts) >= _MOST_PIECES:
         raise Irregular(axis)
     starts = (0, *cuts.tolist(), len(values))
     steps = tuple(
         int(values[a + 1] - values[a]) if b - a > 1 else 0 for a, b in itertools.pairwise(starts)
     )
-    firsts = tuple(values[list(starts[:-1])].tolist())
-    return fixed(firsts[0]) if steps == (0,) else Index(axis, starts, firsts, steps)
+    return Index(axis, starts, tuple(values[list(starts[:-1])].tolist()), steps)
 
 
 def sources_of(index: Any, length: int, most: int) -> Any | None:

@@ -19,6 +19,7 @@ PRODUCTS = ("dot", "gated_dot", "steep_dot")
 """In the order in which products.h numbers their guards."""
 SHORT = 16
 """Fewer entries do not fill a vector."""
+_NEGLIGIBLE = 64  # An array that is so many times smaller than another has no say in their order.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -76,15 +77,24 @@ class Arrays:
         names: Collection[str],
         strides: dict[str, Shape],
     ) -> None:
-        self.program, self.frame, self.place = program, frame, functools.cache(place)
-        self._names, self.strides = names, strides
+        self.program, self.frame, self.strides = program, frame, strides
+        self._place, self._places = place, dict[str, Place | None].fromkeys(names)
         self.most_given = max(math.prod(place(name).aligned) for name in strides)
+
+    def place(self, name: str) -> Place:
+        if (place := self._places.get(name)) is None:
+            place = self._places[name] = self._place(name)
+        return place
+
+    def add(self, name: str, place: Place) -> None:
+        """Makes an array of a value that the program keeps inside a kernel."""
+        self._places.setdefault(name, place)
 
     def work(self, step: Kernel | ArrayStep, stores: Sequence[str]) -> Work:
         frame = self.frame
         if isinstance(step, Kernel):
             stages, live = prune(step, stores)
-            reads = tuple(n for n in given_to(stages) if n in live and n in self._names)
+            reads = tuple(n for n in given_to(stages) if n in live and n in self._places)
             reduces = any(isinstance(stage, Reduce) for stage in stages)
             needs_rows = reduces or not row_results(stages).isdisjoint(stores)
             rigid = frozenset(frame.resolve(step.axes) if needs_rows else ())
@@ -95,7 +105,9 @@ class Arrays:
         indexed = tuple(frame.one_axis((axis,)) for axis in rows.axes) if is_lookup else ()
         loop = frame.without(step.over)
         shifted = {step.reads[0]: frozenset(indexed)} if step.how in LOADS else {}
-        return Work(step, step.how, step.reads, step.stores, loop, frozenset(), indexed, None, shifted)
+        return Work(
+            step, step.how, step.reads, step.stores, loop, frozenset(), indexed, None, shifted
+        )
 
     def leading_to(
         self, works: Sequence[Work], wanted: Collection[str], may: Collection[str] | None = None
@@ -106,12 +118,14 @@ class Arrays:
             stores = tuple(n for n in work.stores if n in needed and (may is None or n in may))
             if stores:
                 is_same = stores == work.stores or work.nest
-                found.append(work._replace(stores=stores) if is_same else self.work(work.step, stores))
+                found.append(
+                    work._replace(stores=stores) if is_same else self.work(work.step, stores)
+                )
                 needed.update(found[-1].reads)
         return found[::-1]
 
     def is_array(self, name: str) -> bool:
-        return name in self._names
+        return name in self._places
 
     def rows(self, kernel: Work) -> frozenset[int]:
         return long_axes(kernel.loop).intersection(self.frame.resolve(kernel.step.axes))
@@ -127,7 +141,7 @@ class Arrays:
 
     def summed(self, work: Work, name: str) -> frozenset[int]:
         """The axes of its loop along which several blocks would add to an entry of a result."""
-        scattered = work.indexed if work.how == "scatter" else ()
+        scattered = work.indexed if name == work.table else ()
         return long_axes(work.loop) - self.axes(name).difference(scattered)
 
     def sides(self, product: Work) -> list[frozenset[int]]:
@@ -144,6 +158,9 @@ class Arrays:
         pace: dict[int, tuple[float, int]] = {}
         for name, strides in self.strides.items():
             for axis in (axis for axis in self.axes(name) if strides[axis]):
+                largest = max(self.size(n) for n in self.strides if axis in self.axes(n))
+                if self.size(name) * _NEGLIGIBLE < largest:
+                    continue
                 own = abs(strides[axis]) / self.place(name).dtype.itemsize, -self.size(name)
                 pace[axis] = min(pace.get(axis, own), own)
         # A slice that no given array has lies as the axis that it is taken from.

@@ -11,6 +11,7 @@
 
 #include <stdbool.h>
 
+#include "compensated.h"
 #include "convert.h"
 
 typedef struct {
@@ -172,15 +173,11 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
     )                                                                                        \
     void OG_LOOP(const word *words, char *const *data, const word *unused) { og_look_up(words, data, false, OG_SCALAR_BODY); }
 
-/* Kahan's summation, so that the error does not grow with the repeats of an index. */
-#define OG_ADD(From, To, term, sum)                                                \
-    {                                                                              \
-        og_##From##_item x;                                                        \
-        memcpy(&x, term, sizeof x);                                                \
-        og_##To##_item *const total = (void *)(sum), *const over = (void *)((uintptr_t)total + excess); \
-        const og_##To##_item corrected = OG_CONVERTED(From, To, x) - *over, next = *total + corrected; \
-        const og_##To##_item gained = (next - *total) - corrected;                 \
-        *over = gained - gained == 0 ? gained : 0, *total = next;                  \
+#define OG_ADD(From, To, term, sum)                                                                \
+    {                                                                                              \
+        og_##From##_item x;                                                                        \
+        memcpy(&x, term, sizeof x);                                                                \
+        OG_ADD_COMPENSATED(og_##To##_item, OG_CONVERTED(From, To, x), sum, (uintptr_t)(sum) + excess) \
     }
 
 #define OG_ADD_PLAINLY(From, To, term, sum)                       \

@@ -10,6 +10,7 @@
 
 #include <stdbool.h>
 
+#include "compensated.h"
 #include "storage.h"
 
 typedef struct {
@@ -24,7 +25,7 @@ typedef struct {
 #define OG_CELL(name)                                                                        \
     int name(char *const *restrict at, const word *restrict down, const word *restrict across, \
              const word *restrict numbers, const double *restrict scalars, word lines, word width, \
-             bool is_slow)
+             word first, bool is_slow)
 #define OG_CELL_HEAD OG_CELL(OG_LOOP)
 typedef OG_CELL(og_cell_code);
 
@@ -46,11 +47,12 @@ static inline int og_run_cell(const og_nest *nest, const og_cell *cell, char *co
         if (end <= first) return 0;
         skipped[d] = first - spans[2 * d], extents[d] = end - first, counters[d] = 0;
     }
-    /* The code runs along the last loop, for each step of the longest of the others. */
+    /* The code runs along the last loop, for each step of another: the last that is long. */
     word longest = -1;
     for (word d = 0; d < loops - 1; d++)
-        if (longest < 0 || extents[d] >= extents[longest] || extents[d] >= 8) longest = d;
+        if (longest < 0 || extents[d] >= extents[longest] || extents[d] >= 32) longest = d;
     const word lines = longest < 0 ? 1 : extents[longest], width = extents[loops - 1];
+    const word first = spans[2 * loops - 2] + skipped[loops - 1];
     if (longest >= 0) extents[longest] = 1;
     char *at[count];
     for (word n = 0; n < count; n++) {
@@ -62,7 +64,7 @@ static inline int og_run_cell(const og_nest *nest, const og_cell *cell, char *co
     }
     const double *scalars = (const double *)(nest + 1) + nest->words;
     for (word d = 0; d >= 0;) {
-        if (cell->code(at, down, across, pointers + count * each, scalars, lines, width, is_slow)) return 1;
+        if (cell->code(at, down, across, pointers + count * each, scalars, lines, width, first, is_slow)) return 1;
         for (d = loops - 2; d >= 0; d--) {
             const word steps = ++counters[d] < extents[d] ? 1 : 1 - extents[d];
             for (word n = 0; steps && n < count; n++) at[n] += steps * pointers[n * each + 2 + d];
@@ -114,58 +116,84 @@ OG_INLINE word og_place(double index, word length, word stride) {
 /* By bits, since GCC builds a vector's mask from a scalar condition bit by bit. */
 #define OG_BLEND(S, Bits, mask, a, b) \
     og_from_bits_##S((og_bits_##S(a) & (Bits)(mask)) | (og_bits_##S(b) & ~(Bits)(mask)))
-#define OG_IF_INSIDE(flag, value, fill)                                   \
-    _Generic(value, float: OG_BLEND(f32, int32_t, -(flag), value, fill), \
-             default: OG_BLEND(f64, int64_t, -(flag), value, fill))
+#define OG_IF_INSIDE(mask, value, fill)                                \
+    _Generic(value, float: OG_BLEND(f32, int32_t, mask, value, fill), \
+             default: OG_BLEND(f64, int64_t, mask, value, fill))
 
-/* Sums are doubles. One along a line first collects in lanes, of at most OG_RUN terms each, which
- * go on from line to line if the sum `holds`. */
-#define OG_RUN 32
-#define OG_BEFORE_LINES(entries, sums, all_hold) \
-    enum { block = entries, n_sums = sums };     \
-    const bool holds = all_hold;                 \
-    _Alignas(64) T lanes[n_sums + 1][block];     \
-    memset(lanes, 0, n_sums * sizeof *lanes);    \
+/* Rows that indices choose are asked for some lines before they are needed. */
+#define OG_LINES_AHEAD(rows)                                                          \
+    for (word ahead = rows < 8 ? 8 / rows : 1, now = line, line = now ? now + ahead : 0; \
+         line <= now + ahead && line < lines; line++)
+OG_INLINE void og_fetch(const char *row, word bytes) {
+    for (word byte = 0; byte < bytes + 63 && byte < 1024; byte += 64) __builtin_prefetch(row + byte);
+}
+
+#define OG_BEFORE_LINES(entries, sums, all_hold, scatters) \
+    enum { block = entries, n_sums = sums };               \
+    const bool holds = all_hold;                           \
+    _Alignas(64) T lanes[n_sums + 1][block];               \
+    _Alignas(64) T held_terms[scatters + 1][block];        \
+    word held_places[scatters + 1][block];                 \
+    OG_CLEAR_LANES                                         \
     int failed = 0, run = 0;
 #define OG_AFTER_LINES return failed;
+
+/* Sums are doubles. One along a line first collects in lanes, of at most OG_RUN terms each, which
+ * go on from line to line if every such sum `holds` still. */
+#define OG_RUN 32
+#define OG_UNROLLED _Pragma("GCC unroll 64")
+#define OG_CLEAR_LANES \
+    OG_UNROLLED for (int n = 0; n < n_sums; n++) for (int j = 0; j < block; j++) lanes[n][j] = 0;
 #define OG_ADD_TO_LANE(n, term) \
     if (in_block) lanes[n][j] += OG_ONCE(term); else *(double *)totals[n] += term
 #define OG_ADD_TO_ENTRY(address, term) *(double *)(address) += OG_ONCE(term)
+#define OG_SETTLE                                                                    \
+    OG_UNROLLED for (int n = 0; n < n_sums; n++) {                                   \
+        typedef T four __attribute__((vector_size(4 * sizeof(T))));                  \
+        _Alignas(64) T sixteen[16];                                                  \
+        _Pragma("GCC unroll 1") for (int j = 0; j < 16; j++) {                       \
+            sixteen[j] = lanes[n][j];                                                \
+            OG_UNROLLED for (int k = 16; k < block; k += 16) sixteen[j] += lanes[n][j + k]; \
+        }                                                                            \
+        const four *const part = (four *)sixteen, sum = (part[0] + part[1]) + (part[2] + part[3]); \
+        *(double *)totals[n] += (sum[0] + sum[2]) + (sum[1] + sum[3]);               \
+    }                                                                                \
+    OG_CLEAR_LANES
 
-#define OG_SETTLER(T)                                                                               \
-    __attribute__((noinline, unused)) static void og_settle_##T(T *lanes, int block, int sums,      \
-                                                                char *const *totals) {              \
-        typedef T four __attribute__((vector_size(4 * sizeof(T))));                                 \
-        for (int n = 0; n < sums; n++) {                                                            \
-            four *own = (four *)(lanes + n * block), sum = {0};                                     \
-            for (int k = 0; k < block / 4; k += 4) sum += (own[k] + own[k + 1]) + (own[k + 2] + own[k + 3]); \
-            *(double *)totals[n] += (sum[0] + sum[2]) + (sum[1] + sum[3]);                          \
-        }                                                                                           \
-        memset(lanes, 0, sums * block * sizeof(T));                                                 \
-    }
-OG_SETTLER(float)
-OG_SETTLER(double)
-#define OG_SETTLE _Generic(**lanes, float: og_settle_float, default: og_settle_double)(*lanes, block, n_sums, totals)
+/* A scatter's sums are compensated, unless their `excess` is the table itself. */
+#define OG_HOLD(n, term) held_terms[n][j] = OG_ONCE(term)
+#define OG_ADD_ROW(n, table, excess) OG_ADD_HELD(n, table, excess, j * sizeof(T), OG_INDEPENDENT)
+#define OG_ADD_EACH(n, table, excess) OG_ADD_HELD(n, table, excess, held_places[n][j], )
+#define OG_ADD_HELD(n, table, excess, place, PRAGMA)                                      \
+    if (table == excess) {                                                                \
+        PRAGMA for (int j = 0; j < count; j++) *(T *)(table + place) += held_terms[n][j]; \
+    } else                                                                                \
+        PRAGMA for (int j = 0; j < count; j++)                                            \
+            OG_ADD_COMPENSATED(T, held_terms[n][j], table + place, excess + place)
 
-/* The last block steps back to end with the line. Short lines, and slow runs, go entry by entry. */
-#define OG_ALONG_LINE(is_tried, ...)                                                       \
-    if (width >= block && !is_slow) {                                                      \
-        const og_trial og_on_trial = is_tried ? &failed : 0;                               \
-        for (word done = 0; done < width; done += block) {                                 \
-            const word start = done < width - block ? done : width - block;                \
-            const int repeated = (int)(done - start), in_block = 1;                        \
-            OG_INDEPENDENT for (int j = 0; j < block; j++) {                               \
-                const word i = start + j;                                                  \
-                __VA_ARGS__                                                                \
-            }                                                                              \
-            const bool ends = done + block >= width && (!holds || line + 1 == lines);      \
-            if (n_sums && (++run == OG_RUN || ends)) OG_SETTLE, run = 0;                   \
-        }                                                                                  \
-    } else                                                                                 \
-        for (word i = 0; i < width; i++) {                                                 \
-            const int j = 0, repeated = 0, in_block = 0;                                   \
-            __VA_ARGS__                                                                    \
-            __asm__ volatile("");                                                          \
+/* A line's first and last blocks overlap their neighbours, so that those are aligned and all are
+ * whole. Short lines, and slow runs, go entry by entry. */
+#define OG_ALONG_LINE(is_tried, after_block, ...)                                        \
+    if (width >= block && !is_slow) {                                                    \
+        const og_trial og_on_trial = is_tried ? &failed : 0;                             \
+        const int lead = width >= 8 * block ? first % 16 : 0;                            \
+        for (word done = 0, start = 0; done < width;) {                                  \
+            const int repeated = (int)(done - start), in_block = 1, count = block;       \
+            OG_INDEPENDENT for (int j = 0; j < block; j++) {                             \
+                const word i = start + j;                                                \
+                __VA_ARGS__                                                              \
+            }                                                                            \
+            after_block                                                                  \
+            done = start + block, start = start ? done : done - lead;                    \
+            if (start > width - block) start = width - block;                            \
+            const bool ends = done >= width && (!holds || line + 1 == lines);            \
+            if (n_sums && (++run == OG_RUN || ends)) { OG_SETTLE run = 0; }              \
+        }                                                                                \
+    } else                                                                               \
+        for (word i = 0; i < width; i++) {                                               \
+            const word j = 0, repeated = 0, in_block = 0, count = 1, start = i;          \
+            __VA_ARGS__ after_block                                                      \
+            __asm__ volatile("");                                                        \
         }
 
 #endif
