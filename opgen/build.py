@@ -58,6 +58,7 @@ def _build_ops(
 
     # Importing the compiler takes longer than all of the above.
     from opgen import emit, origins, workers
+    from opgen.backends.module import twins_among
     from opgen.spec import load_files
     from opgen.stabilize import merge_locks
 
@@ -66,12 +67,12 @@ def _build_ops(
     emit.check_names(declarations)
     output.refuse_foreign(project, project.files(names))
 
-    files_read = origins.of_each(project, declarations)
-    built = {
-        op.name: found for op in declarations if (found := ledger.recall(op, files_read[op.name]))
-    }
+    files_read, twins = origins.of_each(project, declarations), twins_among(declarations)
+    # A module that imports from another is out of date once that has gone.
+    places = {name: {**files_read[name], "": twins.get(name, "")} for name in names}
+    built = {op.name: found for op in declarations if (found := ledger.recall(op, places[op.name]))}
     stale = [op for op in declarations if op.name not in built]
-    compile_one = functools.partial(emit.op_files, project, ledger.lock, files_read)
+    compile_one = functools.partial(emit.op_files, project, ledger.lock, files_read, twins)
     for done, (op, result) in enumerate(workers.run_each(compile_one, stale), start=1):
         built[op.name] = result
         if progress:
@@ -94,7 +95,7 @@ def _build_ops(
         changes = output.compare(project, lay_out())
     else:
         changes = output.publish(project, lay_out, warn)
-        ledger.save(declarations, files_read, built, files, others)
+        ledger.save(declarations, places, built, files, others)
     return Outcome(names, [op.name for op in stale], _warnings(built), changes)
 
 

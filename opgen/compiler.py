@@ -47,7 +47,8 @@ class AccuracyWarning(UserWarning):
     """An op is inaccurate somewhere in its domain, and the stabiliser found no remedy."""
 
 
-def compile_op(declaration: Declaration, stabilizer: Stabilizer) -> Compiled:
+def compile_op(declaration: Declaration, stabilizer: Stabilizer, twin: str = "") -> Compiled:
+    """The module imports the programs of any `twin`."""
     found: dict[str, str] = {}
     parts = _usual(declaration)
     settings, dropout = _settings(parts, stabilizer, found), None
@@ -56,7 +57,7 @@ def compile_op(declaration: Declaration, stabilizer: Stabilizer) -> Compiled:
         dropout = between, _settings(_usual(between), stabilizer, found)
     named = [part.named for part in parts if part.named]
     return Compiled(
-        print_module(declaration, settings, named, dropout),
+        print_module(declaration, settings, named, dropout, twin),
         tuple(filter(None, found.values()))[:1],
         tuple(found),
     )

@@ -41,11 +41,14 @@ def op_files(
     project: Project,
     lock: str,
     origins: Mapping[str, Origins],
+    twins: Mapping[str, str],
     declaration: Declaration,
 ) -> Built:
     # A stabiliser of its own keeps an op's bytes independent of what was compiled before it.
     stabilizer = Stabilizer(lock)
-    source, warnings, findings = compile_op(declaration, stabilizer)
+    source, warnings, findings = compile_op(
+        declaration, stabilizer, twins.get(declaration.name, "")
+    )
     module, _, extra = source.partition(PAGE_BREAK)
     if project.standalone:
         module, extra = map(standalone.relative, (module, extra))

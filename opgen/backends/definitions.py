@@ -26,6 +26,7 @@ class FunctionDefinition(NamedTuple):
 class Definitions:
     def __init__(self, namer: Namer, op: str) -> None:
         self.namer, self._op = namer, op
+        self.imports: list[str] = []
         self.functions: list[FunctionDefinition] = []
         self.bodies: dict[str, Call] = {}
         self.kernels: dict[str, Call] = {}
@@ -102,7 +103,8 @@ class Definitions:
             own = self._kernel_names.fresh(identifier(name))
             return Call("RawKernel", (own, Code(f'"""{text.replace(_unnamed(name), own)}"""')), {})
 
-        return self._constant(self.kernels, f"{name}_cuda", text, declared)
+        key = tuple(text.replace("\0", "").split())
+        return self._constant(self.kernels, f"{name}_cuda", key, declared)
 
     def _body(self, name: str, block: Block, uses: Sequence[set[str]]) -> Code:
         only: dict[str, list[str]] = {}

@@ -114,7 +114,7 @@ def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
         ]
         return f"rt.{type(value).__name__}(", items, ")"
     if isinstance(value, Mapping):
-        return "{", [(f"{_atom(key)}: ", item) for key, item in value.items()], "}"
+        return "{", [(f"{_one_line(key)}: ", item) for key, item in value.items()], "}"
     if isinstance(value, tuple | list):
         opening, closing = "()" if isinstance(value, tuple) else "[]"
         return opening, [("", item) for item in value], closing

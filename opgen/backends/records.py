@@ -28,7 +28,7 @@ from opgen.runtime import declare, record
 from opgen.runtime.planner import live_kernels, prune
 
 _LEAVES = frozenset(["array", "param", "count", "position", "first"])
-
+_LONGEST_LAMBDA = 85
 
 _SUMMARIES = {
     "value": "The outputs",
@@ -129,6 +129,24 @@ def _like(like: Like) -> str | record.Axes:
     return like.name or ordered(like.collapsed)
 
 
+def _grouped(named: Mapping[str, Any]) -> dict[Any, Words]:
+    return {
+        shared: Words(" ".join(name for name in named if named[name] == shared))
+        for shared in named.values()
+    }
+
+
+def _step(step: record.ArrayStep) -> Call:
+    return Call("step", (step.how, *map(Words, map(" ".join, step[1:3])), step.rows), {})
+
+
+def _lambda(function: PythonFunction) -> Code | None:
+    """If it is short enough."""
+    names = ", ".join(each.partition(":")[0] for each in function.parameters)
+    text = f"lambda {names}: {function.lines[0].removeprefix('return ')}"
+    return Code(text) if len(function.lines) == 1 and len(text) < _LONGEST_LAMBDA else None
+
+
 class _ProgramPrinter:
     def __init__(self, definitions: Definitions, name: str, lowered: Lowered) -> None:
         self._definitions, self._name, self._lowered = definitions, name, lowered
@@ -159,13 +177,13 @@ class _ProgramPrinter:
         reads = {name: Words(" ".join(self._arrays_read(term))) for name, term in terms.items()}
         seeds = [seed.leaf.attr.name for seed in lowered.seeds]
         usual = declare.usual_likes(seeds, list(terms))
+        over = {output.name: ordered(output.over) for output in lowered.outputs}
+        implied = declare.usual_overs(self._like, list(terms))
         keywords: dict[str, Any] = {
             "seeds": Words(" ".join(seeds)),
             "caches": Words(" ".join(cache.leaf.attr.name for cache in lowered.caches)),
-            "like": {name: of for name, of in self._like.items() if of != usual.get(name, name)},
-            "over": {
-                output.name: ordered(output.over) for output in lowered.outputs if output.over
-            },
+            "like": _grouped({n: of for n, of in self._like.items() if of != usual.get(n, n)}),
+            "over": _grouped({n: axes for n, axes in over.items() if axes != implied.get(n, ())}),
             "kinds": self._kinds,
             "from_frame": self._from_frame,
             "arguments": _unusual_arguments(function),
@@ -177,7 +195,9 @@ class _ProgramPrinter:
             function = print_function(self._scalars, leaves, self._lets, {}, masked=False)
             summary = "What the kernels need that is the same for every element."
             name = f"_{self._name}_scalars"
-            keywords["scalars"] = self._definitions.function(name, function, summary)
+            keywords["scalars"] = _lambda(function) or self._definitions.function(
+                name, function, summary
+            )
             keywords["scalar_arguments"] = _unusual_arguments(function)
         outputs = Words(" ".join(terms)) if kernels else reads
         scalars = {name for node, name in self._names.items() if node.varies != Varies.PER_ELEMENT}
@@ -208,7 +228,7 @@ class _ProgramPrinter:
                 self._name, step, self._forms[id(step.stages)], scalars, uses[id(step)]
             )
             if isinstance(step, record.Kernel)
-            else step
+            else _step(step)
             for step in steps
         ]
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opgen import stamps
+from opgen.backends.module import needs_its_package
 from opgen.compiler import compile_op
 from opgen.ledger import Ledger
 from opgen.project import ProjectError, find_project, specs_under
@@ -80,7 +81,7 @@ def find_ops(
 
 
 def _own_source(declaration: Declaration, ledger: Ledger) -> str:
-    if built := ledger.recall(declaration):
+    if (built := ledger.recall(declaration)) and not needs_its_package(built.module):
         return built.module + extra.PAGE_BREAK + built.extra
     return compile_op(declaration, Stabilizer(ledger.lock)).source
 
@@ -88,7 +89,7 @@ def _own_source(declaration: Declaration, ledger: Ledger) -> str:
 def shipped_source(declaration: Declaration) -> str:
     stems = (declaration.name, extra.stem_of(declaration.name))
     module, rest = (stamps.read(folder_of("opgen.ops") / f"{stem}.py") for stem in stems)
-    if module and rest:
+    if module and rest and not needs_its_package(module.text):
         return module.text + extra.PAGE_BREAK + rest.text
     return compile_op(declaration, Stabilizer()).source
 

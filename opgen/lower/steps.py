@@ -70,6 +70,8 @@ class _Waves:
         self._add_kernels(fixed)
         self._keep(fixed)
         handed_on = self._handed_on()
+        shared = self._serving_as_scratch()
+        direct |= {term: output for term, output in shared.items() if is_array_step(term)}
         for wave in range(max(self._wave.values(), default=0) + 1):
             for node in self._order:
                 if self._wave[node] == wave and is_array_step(node) and not is_part(node):
@@ -78,11 +80,23 @@ class _Waves:
                     reads = tuple(self._stored.get(arg, arg) for arg in node.args)
                     self._found.steps.append(ArrayWork(node, reads, tuple(r.name for r in results)))
                     self._keep(results)
-            kept = [self._scratch(node, "terms") for node in handed_on if self._wave[node] == wave]
-            own = [o for o in outputs if self._wave[o.term] == wave and o.term not in direct]
+            due = (node for node in handed_on if self._wave[node] == wave)
+            kept = [shared.get(node) or self._scratch(node, "terms") for node in due]
+            own = [o for o in outputs if self._wave[o.term] == wave]
+            own = [o for o in own if o is not direct.get(o.term) and o not in kept]
             self._add_kernels([*own, *kept])
             self._keep(kept)
         return self._found
+
+    def _serving_as_scratch(self) -> dict[Node, Value]:
+        """The caches and states that an array step makes or reads. They need no second array."""
+        touched = {n for node in self._order if is_array_step(node) for n in (node, *node.args)}
+        return {
+            term: output
+            for output in self._lowered.outputs
+            if (term := output.term) in touched and term.kind == "float" and term.args
+            if output.like == Like("", term.collapsed) and output.over == term.collapsed
+        }
 
     def _handed_on(self) -> list[Node]:
         """Links, the operands of array steps, and the reductions that a later wave reads."""

@@ -63,13 +63,19 @@ def kernel(
     return Kernel(stages, cuda, (), axes, over, tuple(row_inputs.split()))
 
 
+def step(how: str, reads: str, stores: str, rows: str) -> ArrayStep:
+    """`program` adds the axes, which are those of `rows`."""
+    return ArrayStep(how, tuple(reads.split()), tuple(stores.split()), rows, ())
+
+
 def program(
     function: Callable[..., dict[str, Any]],
     outputs: str | Mapping[str, str],
     *steps: Kernel | ArrayStep,
     seeds: str = "",
     caches: str = "",
-    like: Mapping[str, str | Axes] | None = None,
+    like: Mapping[str | Axes, str] | None = None,
+    over: Mapping[Axes, str] | None = None,
     kinds: Mapping[str, str] | None = None,
     arguments: str = "",
     scalars: Callable[..., Mapping[str, Any]] | None = None,
@@ -78,10 +84,13 @@ def program(
 ) -> Program:
     """The arguments are named as the functions name them, unless they are listed.
 
+    `like` and `over` list the arrays after what they have in common.
     With no steps to tell it, `outputs` also says which arrays each reads.
     """
     taken = _arguments(function, arguments)
     found = Program(function, tuple(taken), {}, (), tuple(seeds.split()), **rest)
+    steps = tuple(_with_axes(each, found) for each in steps)
+    likes = _by_name(like)
     if isinstance(outputs, str):
         found = found._replace(steps=with_stores(steps, outputs.split()))
         arrays = [name for name in taken if taken[name] == "Array" and name not in found.from_frame]
@@ -90,12 +99,29 @@ def program(
         reads = {name: tuple(listed.split()) for name, listed in outputs.items()}
     return found._replace(
         outputs=reads,
-        like={**usual_likes(found.seeds, list(reads)), **(like or {})},
+        like={**usual_likes(found.seeds, list(reads)), **likes},
+        over={**usual_overs(likes, list(reads)), **_by_name(over)},
         kinds={**declared_kinds(steps), **(kinds or {})},
         scalars=scalars,
         scalar_arguments=tuple(_arguments(scalars, scalar_arguments)) if scalars else (),
         caches=tuple(caches.split()),
     )
+
+
+def _with_axes(step: Kernel | ArrayStep, program: Program) -> Kernel | ArrayStep:
+    if isinstance(step, Kernel):
+        return step
+    rows = program.from_frame[step.rows]
+    return step._replace(axes=rows.axes, over=rows.over)
+
+
+def _by_name(groups: Mapping[Any, str] | None) -> dict[str, Any]:
+    return {name: shared for shared, names in (groups or {}).items() for name in names.split()}
+
+
+def usual_overs(likes: Mapping[str, str | Axes], outputs: Sequence[str]) -> dict[str, Axes]:
+    """An output that is not like one of the op's arrays has no sum left to take."""
+    return {name: like for name in outputs if isinstance(like := likes.get(name), tuple) and like}
 
 
 def usual_arguments(parameters: Sequence[str]) -> list[str]:
@@ -135,11 +161,9 @@ def with_stores(
 
 def _arguments(function: Callable[..., Any], listed: str) -> dict[str, str]:
     """Each argument's name in the record, and its annotation."""
-    annotations = {
-        name: kind for name, kind in function.__annotations__.items() if name != "return"
-    }
-    names = listed.split() or usual_arguments(list(annotations))
-    return dict(zip(names, annotations.values(), strict=True))
+    own = function.__code__.co_varnames[: function.__code__.co_argcount]
+    names = listed.split() or usual_arguments(own)
+    return {n: function.__annotations__.get(p, "") for n, p in zip(names, own, strict=True)}
 
 
 def _arrays_read(program: Program, output: str, arrays: Sequence[str]) -> tuple[str, ...]:

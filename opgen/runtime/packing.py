@@ -97,7 +97,10 @@ class Packer:
             return tuple(rows.split(batches))
         if type(rows) is np.ndarray and batches[0] == batches[-1]:
             return tuple(rows.reshape(len(batches), batches[0], *rows.shape[1:]))
-        return tuple(self._xp.split(rows, list(itertools.accumulate(batches[:-1]))))
+        edges = [0, *itertools.accumulate(batches)]
+        if type(rows) is np.ndarray:
+            return tuple([rows[start:end] for start, end in itertools.pairwise(edges)])
+        return tuple(self._xp.split(rows, edges[1:-1]))
 
     def mask(self, run: Run, rank: int) -> Any:
         """Which sequences run at each step, for states of this rank."""

@@ -67,3 +67,16 @@ def test_a_scan_s_module_does_not_need_its_cell_s(empty, cell):
     empty.opgen("build")
     assert "import cell" not in (empty / "generated/steps.py").read_text()
     assert empty.evaluate(RUN) == "17.0"
+
+
+def test_a_bidirectional_scan_imports_the_programs_of_its_twin_while_it_has_one(empty):
+    scan = "{cell: cell, over: x, carry: {h: y}, emit: y, layers: true"
+    cell = "cell: {inputs: [x, h], stabilize: false, outputs: {y: x + 2 * h}}\n"
+    both = f"both: {{scan: {scan}, bidirectional: true}}}}\n"
+    call = "ops.both(1, 0, np.ones((2, 1, 1)), np.ones((2, 1, 1)))[1][0].tolist()"
+    for twin in (f"one: {{scan: {scan}}}}}\n", ""):
+        empty.write("specs/ops.yaml", cell + twin + both)
+        empty.opgen("build")
+        assert ("from .one import" in (empty / "generated/both.py").read_text()) == bool(twin)
+        assert empty.evaluate(call) == "[[3.0, 7.0]]"
+        assert "def both_value" in empty.opgen("show", "both", "--source", "numpy")
