@@ -5,20 +5,26 @@ INSTALLED := .venv/installed
 # Tests start hundreds of interpreters, and with no bytecode each would compile opgen again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build lint test test-full test-sanitized bench gpu
+.PHONY: build lint types current test test-full test-sanitized bench gpu
 
 build: $(INSTALLED)
 	$(BIN)/opgen build
 
-lint: $(INSTALLED)
+lint: types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+types: $(INSTALLED)
+	$(BIN)/mypy
+
+current: $(INSTALLED)
 	$(BIN)/opgen build --check
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --strict-skips
+
+# The linters use one core, so the build runs beside them. tests/costly.py orders the tests' files.
+test: $(INSTALLED)
+	$(MAKE) --jobs=2 lint current
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder --strict-skips
 
 # Every dtype, layout and back end for every op.
 test-full:
@@ -39,7 +45,8 @@ bench: $(INSTALLED)
 gpu:
 	$(PYTHON) -m tools.gpu $(OPTIONS)
 
+# Most of the dependencies' modules are never imported, so they are not compiled ahead.
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -66,7 +67,7 @@ def find_ops(
     wanted = list(dict.fromkeys(names or own))
     shipped = {}
     if not wanted or not own.keys() >= set(wanted):
-        shipped = {op.name: op for op in load_files(specs_under(folder_of("opgen.specs")))}
+        shipped = {op.name: op for op in load_files(_shipped_files(set(wanted) - own.keys()))}
     for name in wanted:
         if name not in own and name not in shipped:
             advice = did_you_mean(name, [*shipped, *own])
@@ -78,6 +79,15 @@ def find_ops(
         else FoundOp(shipped[name], shipped_source(shipped[name]), True)
         for name in wanted or shipped
     ]
+
+
+def _shipped_files(names: Collection[str]) -> list[Path]:
+    """Those that declare these ops, as reading all takes a second. All, if a name is in none."""
+    files, found = specs_under(folder_of("opgen.specs")), dict[str, Path]()
+    for file in files:
+        declared = re.findall(r"(?m)^(\w+):", file.read_text(encoding="utf-8"))
+        found |= {name: file for name in declared if name in names}
+    return sorted(set(found.values())) if found and len(found) == len(names) else files
 
 
 def _own_source(declaration: Declaration, ledger: Ledger) -> str:

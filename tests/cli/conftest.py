@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.cli import forked
+
 SPEC = """\
 scale:
   inputs: [x]
@@ -27,6 +29,12 @@ soft:
   outputs:
     y: exp(x) - 1
 """
+
+
+def _checked(found, printed, status):
+    assert found == status, printed
+    assert "Traceback" not in printed
+    return printed
 
 
 class Folder:
@@ -62,12 +70,12 @@ class Folder:
     def python(self, *args, status=0):
         process = self.start(*args)
         printed = process.communicate()[0]
-        assert process.returncode == status, printed
-        assert "Traceback" not in printed
-        return printed
+        return _checked(process.returncode, printed, status)
 
     def opgen(self, *args, status=0, prelude=""):
-        """`prelude` runs first, in the same process."""
+        """`prelude` runs first, in the same process, which is then a new interpreter."""
+        if not prelude and not self.environment:
+            return _checked(*forked.run(self.path, args), status)
         program = ["-c", f"{prelude}\nfrom opgen.cli import main\nmain()"]
         return self.python(*(program if prelude else ["-m", "opgen"]), *args, status=status)
 
@@ -99,6 +107,7 @@ def first_build(tmp_path_factory):
     folder.write("specs/ops.yaml", SPEC)
     folder.environment = {"PYTHONHASHSEED": "1"}
     folder.printed = folder.opgen("build")
+    folder.environment = {}
     return folder
 
 

@@ -34,7 +34,7 @@ def test_an_op_from_outside_the_specs_stays_while_its_file_holds_it(project):
 
 
 def test_an_edit_fails_the_op_and_its_callers_until_it_is_built(project):
-    arguments = ("-m", "pytest", "-q", "--tb=line", "-k", "is_current")
+    arguments = ("-m", "pytest", "-q", "--assert=plain", "--tb=line", "-k", "is_current")
     project.edit("specs/ops.yaml", "cube:", "# A comment changes nothing.\ncube:")
     assert "4 passed" in project.python(*arguments)
     project.edit("specs/ops.yaml", "by * x", "by * x * x")

@@ -5,6 +5,7 @@ from numpy.lib.stride_tricks import as_strided
 from opgen.runtime import engines
 from opgen.runtime.cuda import tiling
 from opgen.runtime.cuda.passes import schedule
+from opgen.testing.backends import is_full
 
 SOFTMAX = [
     "m = max x",
@@ -176,11 +177,11 @@ def test_alignment_and_stride_change_no_bit(engine, case):
         np.testing.assert_array_equal(reduce_rows(engine, case, copy), reduce_rows(engine, case, x))
 
 
-def test_a_float32_sum_of_a_hundred_million_values(engine, case):
+def test_a_float32_sum_of_tens_of_millions_of_values(engine, case):
     part = np.random.default_rng(0).uniform(0.05, 0.15, 10**6).astype("f4")
-    x = np.broadcast_to(part, (100, 10**6))
+    x = np.broadcast_to(part, (100 if is_full() else 20, 10**6))
     (total,) = case(["s = sum x"], {"x": x}, {"s": (1, 1)}, (0, 1)).run(engine)
-    assert total.item() == pytest.approx(100 * part.sum(dtype="f8"), rel=1e-6)
+    assert total.item() == pytest.approx(len(x) * part.sum(dtype="f8"), rel=1e-6)
 
 
 def test_offsets_beyond_32_bits(engine, cupy, case):

@@ -4,6 +4,7 @@ Run `python tests/stabilize/score.py fields.json [backend] [names...]` for the t
 """
 
 import ast
+import functools
 import json
 import math
 import random
@@ -41,9 +42,13 @@ def compiled(case):
     spec = {"inputs": case["inputs"], "outputs": {"result": case["formula"]}}
     if case.get("domain"):
         spec["domain"] = case["domain"]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return opgen.compile(yaml.safe_dump({"f": spec})).f
+    return _compiled(yaml.safe_dump({"f": spec}))
+
+
+@functools.cache
+def _compiled(text):
+    with warnings.catch_warnings(action="ignore"):
+        return opgen.compile(text).f
 
 
 class _ExactLiterals(ast.NodeTransformer):
