@@ -83,8 +83,9 @@ def variant_record(
             check("bad_index", found, "Finds bad indices.", False),
             source,
             array,
+            screen and check("bad_indices", screen, "Counts the bad indices."),
         )
-        for axes, over, found, source, array in variant.picks
+        for axes, over, found, source, array, screen in variant.picks
     )
     return record.Variant(
         (),

@@ -51,7 +51,8 @@ def indices_of(node: Node) -> dict[Axis, Node]:
 def spread(value: Node, lacking: Axes) -> Node:
     if value.collapsed == lacking:
         return value
-    collapsed = common(value.collapsed, lacking)
+    # A cotangent varies along the whole frame until it is told its output's axes.
+    collapsed = lacking if value.op == "grad" else common(value.collapsed, lacking)
     return make(
         "spread", (value,), lacking, value.kind, varies=Varies.PER_ELEMENT, collapsed=collapsed
     )

@@ -37,7 +37,7 @@ COMPARISONS = frozenset(["lt", "le", "gt", "ge", "eq", "ne"])
 REDUCTIONS = frozenset(["sum", "mean", "max", "min", "prod", "pick"])
 RUNNING = frozenset(["cumsum", "cummax"])
 _LOGICAL = frozenset(["and", "or", "not"])
-_CLOSED_OVER_INTS = frozenset(["add", "sub", "mul", "neg"])
+_CLOSED_OVER_INTS = frozenset(["add", "sub", "mul", "neg", "low_bits"])
 _CONVERSIONS: dict[str, Kind] = {"to_float": "float", "widen": "wide", "narrow": "float"}
 _FOLDS: dict[str, Callable[..., Any]] = {
     "add": operator.add,

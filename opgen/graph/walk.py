@@ -120,6 +120,8 @@ def with_axes(
             return indexing.load(args[0], dict(zip(axes, args[1:], strict=True)))
         case "spread":
             return indexing.spread(args[0], lacking(node.attr))
+        case "axes":
+            return make("axes", attr=lacking(node.attr))
         case "previous":
             return indexing.previous(node.attr[0], lacking(node.attr[1]))
         case "scan":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.derive import Function, NotLinear, Value, derivative, function_of
@@ -35,6 +35,7 @@ from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import arrays_in, conditions_of_use, rewrite, substitute, topological
 from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import repeats_products, reuse_outputs, row_statistics
+from opgen.lower.checks import Checks
 from opgen.lower.curves import fenced
 from opgen.lower.delays import with_delays
 from opgen.lower.doubts import doubt_of, is_vote
@@ -46,6 +47,7 @@ from opgen.lower.pairs import Sizes
 from opgen.lower.share import share_exponentials, with_squares
 from opgen.lower.shifts import with_shifts_as_loads
 from opgen.lower.units import Units, values_only
+from opgen.lower.whole_numbers import with_exact_indices
 from opgen.names import Namer
 from opgen.runtime.record import Doubt
 from opgen.spec.declaration import Declaration, Variant
@@ -77,6 +79,7 @@ class IndexCheck(NamedTuple):
     source: str
     array: str
     """Empty for a `pick`."""
+    screen: Lowered | None
 
 
 class LoweredVariant(NamedTuple):
@@ -181,7 +184,7 @@ class Lowering:
         except NotLinear:
             jvp = None
         value, vjp = self._with_caches(self._value, vjp, is_linear=jvp is not None)
-        outputs = self._variant.outputs
+        outputs, checks = self._variant.outputs, Checks(self._variant)
         reductions = [n for n in topological(outputs) if n.op in (*REDUCTIONS, *RUNNING, "size")]
         extremes = [node for node in reductions if node.op in ("max", "min")]
         return LoweredVariant(
@@ -190,10 +193,13 @@ class Lowering:
             tuple(d.name for d in self._declaration.draws if d.name in self._variant.leaves),
             tuple(dict.fromkeys(node.attr for node in reductions)),
             tuple(dict.fromkeys((n.op, n.attr - n.args[0].collapsed) for n in extremes)),
-            self._index_checks(),
+            tuple(dict.fromkeys(self._index_checks(checks))),
             self._update(),
             self._framer.needs_whole_rows,
-            self._requirements(),
+            tuple(
+                (formula(shown), self._counting(self._framer.convert(broken)))
+                for shown, broken in checks.conditions()
+            ),
             tuple((_array_names(operand), axis) for operand, axis in self._variant.counted),
             self._variant.has_true_gradient,
             self._doubt_record(),
@@ -230,6 +236,7 @@ class Lowering:
                 choices.extend(found)
             terms = with_loads_first(rewrite(values_only(terms), with_steps))
             terms = with_delays(with_shifts_as_loads(terms, self._declaration.lengths))
+            terms = with_exact_indices(terms)
             return self._expander.expand(self._sizes.with_pairs_by_rows(terms))
 
         terms = lowered([output.term for output in function.outputs], False, order)
@@ -285,69 +292,32 @@ class Lowering:
         frame = frozenset(self._declaration.frame) or ALL_AXES
         return [covers(output.over, frame) for output in value.outputs] == [True]
 
-    def _uses(self) -> dict[Node, Node]:
-        """When each written node counts, for those that can be checked before any recurrence."""
-        variant = self._variant
-        roots = values_only([*(variant.steps or variant.outputs), *variant.updates.values()])
-        looped: set[Node] = set()
-        for node in topological(roots):
-            if node.op == "previous" or (node.op != "scan" and not looped.isdisjoint(node.args)):
-                looped.add(node)
-        uses = conditions_of_use(roots, lambda _: False, lambda node: node not in looped)
-        checked = {"where": slice(1), "pick": slice(1, None), "load": slice(1, None)}
-        return {
-            node: used
-            for node, used in uses.items()
-            if node.op in checked and looped.isdisjoint(node.args[checked[node.op]])
-        }
-
     def _as_written(self, terms: Sequence[Node]) -> list[Node]:
         def with_steps(node: Node) -> Node:
             return _with_steps(node, self._as_written(node.attr.steps)) if is_scan(node) else node
 
-        return self._expander.expand(rewrite(values_only(terms), with_steps))
+        return self._expander.expand(with_exact_indices(rewrite(values_only(terms), with_steps)))
 
-    def _requirements(self) -> tuple[tuple[str, Lowered], ...]:
-        required, uses = values_only(self._variant.required), self._uses()
-        found = []
-        for node in (node for node in required if node in uses and node.op == "where"):
-            broken = self._framer.convert(where(uses[node] & ~node.args[0], 1, 0))
-            (term,) = self._as_written([as_float(broken)])
-            output = Value("broken", term, term.collapsed, Like("", ALL_AXES))
-            found.append((formula(_with_states_named(node.args[0])), Lowered((output,))))
-        return tuple(found)
+    def _counting(self, broken: Node) -> Lowered:
+        (term,) = self._as_written([as_float(where(broken, 1, 0))])
+        return Lowered((Value("broken", term, term.collapsed, Like("", ALL_AXES)),))
 
-    def _index_checks(self) -> tuple[IndexCheck, ...]:
-        subscripts = self._variant.subscripts
-        arrays = dict(zip(values_only(list(subscripts)), subscripts.values(), strict=True))
-        checks = []
-        for node, used in self._uses().items():
-            if node.op != "pick" and node not in arrays:
+    def _index_checks(self, checks: Checks) -> Iterator[IndexCheck]:
+        for written, axis, over, used, of in checks.indices():
+            if self._declaration.is_on_fixed_axis(written, axes := frozenset([axis])):
                 continue
-            over = common(*(a.collapsed for a in node.args)) if node.op == "pick" else NO_AXES
-            for axis, index in indices_of(node).items():
-                if not self._declaration.is_on_fixed_axis(index, frozenset([axis])):
-                    checks.append(self._index_check(index, axis, over, used, arrays.get(node, "")))
-        return tuple(dict.fromkeys(checks))
-
-    def _index_check(self, index: Node, axis: Axis, over: Axes, used: Node, of: str) -> IndexCheck:
-        index, axes = self._framer.convert(index), frozenset([axis])
-        bad = self._framer.convert(used) & ~on_axis(index, axes, over)
-        terms = self._as_written([index, bad])
-        outputs = (
-            Value(name, term, NO_AXES, Like("", NO_AXES))
-            for name, term in zip(["index", "bad"], terms, strict=True)
-        )
-        # `where(used, t, 0)` is in range wherever t is.
-        plain = index.args[1] if index.op == "where" and index.args[2] is ZERO else index
-        source = plain.attr.name if plain.op == "array" else ""
-        return IndexCheck(axes, over, Lowered(tuple(outputs)), source, of)
-
-
-def _with_states_named(root: Node) -> Node:
-    """A scan's state before each step goes by the name of its first value."""
-    delays = (n for n in topological([root]) if n.op == "reduce" and n.attr.how == "delay")
-    return substitute([root], {node: node.args[1] for node in delays})[0]
+            index = self._framer.convert(written)
+            bad = self._framer.convert(used) & ~on_axis(index, axes, over)
+            outputs = (
+                Value(name, term, NO_AXES, Like("", NO_AXES))
+                for name, term in zip(["index", "bad"], self._as_written([index, bad]), strict=True)
+            )
+            # `where(used, t, 0)` is in range wherever t is.
+            plain = index.args[1] if index.op == "where" and index.args[2] is ZERO else index
+            source = plain.attr.name if plain.op == "array" else ""
+            is_costly = any(map(is_scan, topological([bad]))) or (not source and arrays_in(index))
+            screen = self._counting(bad) if is_costly else None
+            yield IndexCheck(axes, over, Lowered(tuple(outputs)), source, of, screen)
 
 
 def _with_steps(scan: Node, steps: Sequence[Node]) -> Node:

@@ -96,9 +96,8 @@ class Call:
         """Each raises on bad entries in the call's arrays. A device gives NaN instead."""
         picks = [p for p in self.variant.picks if indices.needs_entries(self.frame, p, params)]
         if not executor.on_device:
-            required = self.variant.requirements
-            self.checks += [indices.range_check(self.frame, p, params, self.names) for p in picks]
-            self.checks += map(self._requirement_check, required)
+            self.checks += map(self._range_check, picks)
+            self.checks += map(self._requirement_check, self.variant.requirements)
         self.has_preliminaries = bool(self.checks or self.variant.update)
         """Whether there are entries to check or inputs to update before a program runs."""
         self.plain: tuple[Runner, Values] | None = None
@@ -116,21 +115,32 @@ class Call:
         # A tracer warns if its extents are compared.
         return any(type(n) is int and n == 0 for n in map(self.frame.count, counts))
 
-    def _requirement_check(self, requirement: Requirement) -> Callable[[Values], None]:
-        reads = requirement.program.outputs["broken"]
+    def _counter(self, program: Program) -> Callable[[Values], Any]:
+        """From the call's arrays to the number of entries that `program` finds broken."""
+        reads = program.outputs["broken"]
         select, runners = picker(list(map(self.names.index, reads))), dict[Any, Runner]()
 
-        def check(arrays: Values) -> None:
+        def count(arrays: Values) -> Any:
             read = select(arrays)
             if (runner := runners.get(key := layouts.key(read))) is None:
                 named = dict(zip(reads, read, strict=True))
-                runner = runners[key] = self.runner(
-                    requirement.program, named, ("broken",), (None,)
-                )
-            if runner((*read, None))[0].item():
+                runner = runners[key] = self.runner(program, named, ("broken",), (None,))
+            return runner((*read, None))[0].item()
+
+        return count
+
+    def _requirement_check(self, requirement: Requirement) -> Callable[[Values], None]:
+        count = self._counter(requirement.program)
+
+        def check(arrays: Values) -> None:
+            if count(arrays):
                 raise ValueError(f"{self.op}: every entry must satisfy {requirement.text}")
 
         return check
+
+    def _range_check(self, pick: Pick) -> Callable[[Values], None]:
+        screen = pick.screen and self._counter(pick.screen)
+        return indices.range_check(self.frame, pick, self.params, self.names, screen or None)
 
     def _distribution(self, draw: Draw, given: Any) -> tuple[Any, ...] | None:
         """The last fields of the draw's `Stream`, or None if this call does not read it."""

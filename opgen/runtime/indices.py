@@ -53,7 +53,7 @@ def needs_entries(frame: Frame, pick: Pick, params: Mapping[str, Any]) -> bool:
 
 
 def range_check(
-    frame: Frame, pick: Pick, params: Mapping[str, Any], names: Sequence[str]
+    frame: Frame, pick: Pick, params: Mapping[str, Any], names: Sequence[str], screen: Callable[[Any], Any] | None = None
 ) -> Callable[[Sequence[Any]], None]:
     """A function of arrays, first those called `names`, that raises on an index out of range."""
     length = frame.count(Count(pick.axes, pick.over))
@@ -62,14 +62,19 @@ def range_check(
     def check(arrays: Sequence[Any]) -> None:
         if source is not None and _all_below(arrays[source], length):
             return
+        if screen is not None and not screen(arrays):
+            return
         named = dict(zip(names, arrays, strict=False))
         found = reference.evaluate(pick.program, frame, params, named, ("index", "bad"))
         index, bad = np.broadcast_arrays(found["index"], found["bad"])
         if bad.any():
             name = str(pick.axes[0]).removeprefix("axis ").partition("'")[0]
             axis = f"the axis {name} of {pick.array}," if pick.array else "an axis"
+            # After the first bad index of a recurrence, the others are NaN.
+            value = min(index[bad].real.tolist(), key=math.isnan)
+            shown = value if isinstance(value, int) else f"{value:.0f}"
             raise BadIndex(
-                f"{frame.op}: {pick.source or 'an index'} has the value {index[bad][0].real:.0f}, "
+                f"{frame.op}: {pick.source or 'an index'} has the value {shown}, "
                 f"which is out of range for {axis} of length {length}"
             )
 

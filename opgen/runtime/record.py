@@ -350,6 +350,8 @@ class Pick(NamedTuple):
     """An input such that, if all of it is in range, so is the index."""
     array: str = ""
     """What is subscripted, as the spec writes it. Empty for a `pick`."""
+    screen: Program | None = None
+    """Where the index takes work: kernels that count the bad ones, as a `Requirement`'s do."""
 
 
 class Requirement(NamedTuple):

@@ -83,6 +83,8 @@ def operands(program: Program, frame: Frame, arrays: Mapping[str, Any]) -> dict[
             else:
                 kind = kind_of(array.dtype) or "float"
             dtype = {"float": frame.compute, "int": np.int64, "bool": np.bool_}[kind]
+            if kind == "int" and array.dtype == np.uint64 and array.max(initial=0) >= 2**63:
+                dtype = np.uint64
             values[name] = place.align(array).astype(dtype, copy=False)
     return values
 

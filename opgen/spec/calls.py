@@ -282,7 +282,7 @@ class _Call:
             elif node.op == "previous":
                 name, lacking = node.attr
                 copies[node] = previous(f"{name} {self.number}", self._lacking(lacking))
-            elif node.op in ("length", "load", "spread", "scan"):
+            elif node.op in ("length", "load", "spread", "scan", "axes"):
                 copies[node] = with_axes(node, args, self._own, self._lacking)
             else:
                 copies[node] = rebuild(node, args)

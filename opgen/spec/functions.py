@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from opgen.graph import custom
+from opgen.graph import custom, indexing
 from opgen.graph.axes import ALL_AXES, Axes
 from opgen.graph.node import (
     COMPARISONS,
@@ -30,7 +30,7 @@ from opgen.graph.walk import topological
 from opgen.spec import limits
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.dropped import KEEPDIMS
-from opgen.spec.indices import is_whole_valued
+from opgen.spec.indices import exact, is_whole_valued
 from opgen.spec.prefixes import CORRECTIONS
 from opgen.spec.problems import PastALimit, Problem, did_you_mean, listed
 from opgen.spec.products import product, reshaped
@@ -151,7 +151,7 @@ def index_of(scope: Scope, expr: Expr) -> Node:
     index = scope.node(expr)
     if index.kind == "bool" or not is_whole_valued(index):
         raise expr.problem("the index must be an int", "Declare it, as in `t: int[b]`.")
-    return index
+    return exact(index) if index.kind == "int" else index
 
 
 def _pick(scope: Scope, call: Expr) -> Node:
@@ -305,7 +305,12 @@ def _grad(scope: Scope, call: Expr) -> Node:
     name = scope.op.names.resolve(output.value) if output.form == "name" else None
     if name is None or name not in outputs:
         raise output.problem("`grad` takes an output's name", f"The outputs are {listed(outputs)}.")
-    return custom.grad(outputs.index(name))
+    seed, value = custom.grad(outputs.index(name)), scope.meanings.get(name)
+    if not scope.op.axes.is_used or not isinstance(value, Node):
+        return seed
+    # Beside subscripts an output has only its own axes, and so has its cotangent.
+    order = scope.orders.named.get(name) or scope.orders.of(value)
+    return scope.orders.arranged(indexing.spread(seed, value.collapsed), order)
 
 
 def _primitive(op: str, scope: Scope, call: Expr) -> Node:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from opgen.graph.node import Node, Varies, apply, is_whole, where
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import rewritten, topological
+from opgen.graph.walk import rebuild, topological
 
 _ROUNDING = frozenset(["floor", "ceil", "round", "trunc", "sign", "position"])
+_ARITHMETIC = frozenset(["add", "sub", "mul", "neg"])
 _CLOSED = frozenset(
     ["add", "sub", "mul", "neg", "abs", "mod", "fmod", "maximum", "minimum", "where", "widen"]
     + ["to_float", "stop_gradient", "spread", "load", "pick", "sum", "max", "min", "cumsum"]
@@ -17,6 +18,8 @@ _CLOSED = frozenset(
 
 def is_whole_valued(root: Node) -> bool:
     def is_certain(node: Node) -> bool:
+        if node.op == "reduce" and node.attr.how in ("load", "padded"):
+            return is_whole_valued(node.args[0])
         return node.kind in ("int", "bool") or node.op in _ROUNDING or is_whole(node)
 
     def keeps_whole(node: Node) -> bool:
@@ -30,27 +33,38 @@ def _is_natural(node: Node) -> bool:
 
 
 def exact(index: Node) -> Node:
-    """With its arithmetic on whole numbers in float64.
+    """With its arithmetic on whole numbers in float64, which neither rounds them nor overflows.
 
     What rounds a real number stays as written, as its fraction may be used beside it.
     """
 
     def is_kept(node: Node) -> bool:
-        if node.op not in PRIMITIVES or node.varies != Varies.PER_ELEMENT or node.kind != "float":
+        if node.op not in PRIMITIVES or node.kind in ("bool", "wide"):
             return True
-        leaves = (part for part in topological([node]) if not part.args)
-        return node.op in _ROUNDING and not all(map(is_whole_valued, leaves))
+        parts = topological([node])
+        if node.kind == "int":
+            is_open = any(part.op in ("array", "param") for part in parts)
+            return not is_open or not any(part.op in _ARITHMETIC for part in parts)
+        leaves = (part for part in parts if not part.args)
+        is_fraction = node.op in _ROUNDING and not all(map(is_whole_valued, leaves))
+        return node.varies != Varies.PER_ELEMENT and node.op != "to_float" or is_fraction
 
     if is_kept(index):
         return index
-    parts = topological([index], is_kept)
-    wide = {node: apply("widen", node) for node in parts if node.op == "position"}
-    wide |= {n: apply("widen", n.args[0]) for n in parts if n.op == "to_float" and _of_int(n)}
-    return rewritten([index], replacements=wide, stop=is_kept)[index]
+    new: dict[Node, Node] = {}
+    for node in topological([index], is_kept):
+        if is_kept(node):
+            is_widened = node.op == "position" or node.kind == "int" or _is_lookup_of_ints(node)
+            new[node] = wide(node) if is_widened else node
+        elif node.op == "to_float" and new[node.args[0]].kind == "wide":
+            new[node] = new[node.args[0]]
+        else:
+            new[node] = rebuild(node, [new[arg] for arg in node.args])
+    return new[index]
 
 
-def _of_int(conversion: Node) -> bool:
-    return conversion.args[0].kind == "int"
+def _is_lookup_of_ints(node: Node) -> bool:
+    return node.op in ("load", "pick") and node.args[0].op in ("to_float", "widen")
 
 
 def wide(node: Node) -> Node:

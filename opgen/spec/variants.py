@@ -11,8 +11,8 @@ from typing import Any, cast
 
 from opgen.graph import custom
 from opgen.graph.axes import common, covers
-from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_bool, as_float
-from opgen.graph.walk import reduced_axes, substitute, topological
+from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_bool, as_float, make
+from opgen.graph.walk import reduced_axes, result, substitute, topological
 from opgen.spec import frame, limits, subscripts
 from opgen.spec.calls import Callee, inline
 from opgen.spec.constants import Constants, from_python
@@ -135,6 +135,12 @@ def _as_kind(node: Node, kind: str) -> Node:
     if kind == "bool":
         return as_bool(node)
     return node if is_whole_valued(node) else apply("trunc", node)
+
+
+def _with_own_axes(output: Node) -> Node:
+    """It does not gain those of the arrays that its declared gradients read."""
+    value, rules = output.args
+    return result(value, rules, output.attr, make("axes", attr=value.collapsed))
 
 
 def _axes_of(scope: Scope, name: str, output: Node) -> Frame:
@@ -267,6 +273,7 @@ class _Lowering:
         }
         if rules:
             outputs = custom.with_backward(outputs, rules)
+            outputs = list(map(_with_own_axes, outputs)) if op.axes.is_used else outputs
         return Variant(
             when,
             leaves,

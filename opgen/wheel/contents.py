@@ -48,7 +48,7 @@ def kernels_of(records: Sequence[Record]) -> Iterator[tuple[Program, Kernel | Ar
     """All that a call can run without deriving anything."""
     for _, variant, compute in _variants(records):
         own = [variant.value, variant.vjp, *variant.further(), variant.update]
-        own += [pick.program for pick in variant.picks]
+        own += [each for pick in variant.picks for each in (pick.program, pick.screen)]
         own += [requirement.program for requirement in variant.requirements]
         own.append(copier("draw"))
         for program in own:

@@ -15,7 +15,7 @@ from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import substitute
 
 inf, nan = np.inf, np.nan
-LOGICAL = {"and", "or", "not", "where", "lt", "le", "gt", "ge", "eq", "ne", "to_float"}
+LOGICAL = {"and", "or", "not", "where", "lt", "le", "gt", "ge", "eq", "ne", "to_float", "low_bits"}
 SMOOTH = [
     name
     for name, row in PRIMITIVES.items()

@@ -17,7 +17,7 @@ from opgen.runtime.frame import Frame
 
 Step = Callable[[Sequence[Any]], Sequence[Any]]
 """From the states and operands of one step of a recurrence to the next states."""
-_INDEX = np.dtype(np.int64)
+_INDEX, _DIGIT = np.dtype(np.int64), 22
 
 
 class Rows:
@@ -103,6 +103,17 @@ class Rows:
         )
         entries = self._library.permuted(self._terms(term) * 1, rest + source + gained)
         return self._library.ungrouped(entries, rest + target + lost, shape)
+
+    def _bits(self, lowest: int, integers: Any) -> Any:
+        """As many of their bits, from the `lowest` up, as float32 holds. The last have the sign."""
+        is_unsigned = getattr(integers.dtype, "kind", "") == "u" and integers.dtype.itemsize == 8
+        digit = (integers if is_unsigned else self._library.cast(integers, _INDEX)) >> lowest
+        digit = digit if lowest + _DIGIT > 64 else digit & (2**_DIGIT - 1)
+        return self._library.cast(digit, self._dtype) * 2.0**lowest
+
+    low_bits = partialmethod(_bits, 0)
+    middle_bits = partialmethod(_bits, _DIGIT)
+    high_bits = partialmethod(_bits, 2 * _DIGIT)
 
     def _indexed(self, indices: Sequence[Any]) -> dict[int, Any]:
         axes = (self._frame.one_axis((axis,)) for axis in self._rows.axes)
