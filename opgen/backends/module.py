@@ -31,8 +31,8 @@ SPEC: Any = Code("_EXTRA.spec")
 _TWIN_VARIANTS: Any = Code("_ONE_WAY.variants")
 _DECLARE = "from opgen.runtime import declare as rt"
 _TYPES = (
-    *("Array", "ArrayLike", "Arrays", "Axis", "DTypeLike", "Entries", "FloatType"),
-    *("Need", "Out", "Reducer", "Rng", "Shape", "Wrt"),
+    *("Along", "Array", "ArrayLike", "Arrays", "Axis", "DTypeLike", "Entries", "FloatType"),
+    *("Need", "Out", "Rng", "Shape", "Wrt"),
 )
 _IMPORTS = (
     ("opgen.runtime.op", ("Op", "Pullback")),

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from opgen.backends.literals import filled
 from opgen.backends.statements import ATOM, UNARY, Printer, Text, formatted
+from opgen.derive.loops import FOLDS
 from opgen.derive.recurrences import is_part
+from opgen.graph.axes import Axes
 from opgen.graph.node import Kind, Node, Varies
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import topological
@@ -27,9 +31,11 @@ class PythonFunction(NamedTuple):
 
 
 class _NumPyPrinter(Printer):
-    def __init__(self, lets: Mapping[Node, str], rows: Callable[[Node], str]) -> None:
+    def __init__(
+        self, lets: Mapping[Node, str], rows: Callable[[Node], str], has_own_axes: bool = False
+    ) -> None:
         super().__init__(Namer(RESERVED), lets)
-        self._rows = rows
+        self._rows, self._has_own_axes = rows, has_own_axes
         self.uses_dtype = False
 
     def literal(self, value: float | bool, kind: Kind) -> Text:
@@ -42,11 +48,14 @@ class _NumPyPrinter(Printer):
         return Text(code, UNARY if code.startswith("-") else ATOM)
 
     def operation(self, node: Node, operands: list[Text]) -> Text:
+        if node.op == "numpy":
+            self.uses_dtype |= "dtype" in node.attr
+            least = ATOM if node.attr.startswith("{0}[") else 0
+            return Text(node.attr.format(*(operand.bound(least) for operand in operands)))
         if is_part(node):
             return Text(f"{operands[0].code}[{node.attr.number}]")
         if node.op == "reduce":
-            listed = ", ".join(operand.code for operand in operands)
-            return Text(f"{self._rows(node)}.{node.attr.how}({listed})")
+            return Text(self._along(node, ", ".join(operand.code for operand in operands)))
         template = PRIMITIVES[node.op].numpy
         assert template is not None, f"{node.op} should have been expanded"
         if node.varies == Varies.PER_CALL:
@@ -62,10 +71,20 @@ class _NumPyPrinter(Printer):
         self.uses_dtype |= "dtype" in template
         return formatted(node.op, template, operands)
 
+    def _along(self, node: Node, operands: str) -> str:
+        how, axes = node.attr.how, self._rows(node)
+        if how in FOLDS:
+            return f"np.{how}({operands}, axis={axes}, keepdims=True)"
+        if how == "cumsum" and len(node.args) == 1:
+            return f"np.cumsum({operands}, axis={axes})"
+        return f"rt.scan({axes}, {operands})" if self._has_own_axes else f"{axes}.{how}({operands})"
+
 
 def _scalar_operation(node: Node, template: str, operands: list[Text]) -> Text:
     """Arithmetic on params stays in Python numbers, which do not widen the arrays they meet."""
     if node.op in ("to_float", "widen", "narrow"):
+        if node.args[0].op != "param" and node.args[0].kind in ("float", "wide"):
+            return operands[0]
         return Text(f"float({operands[0].code})")
     if node.op == "not":
         return Text(f"np.logical_not({operands[0].code})")
@@ -86,18 +105,20 @@ def print_function(
     rows: Mapping[Node, str],
     *,
     masked: bool,
+    axes: Mapping[str, str] | None = None,
 ) -> PythonFunction:
     """`arguments` names every leaf, and `rows` the object that performs each reduction.
 
-    If `masked`, the function computes only the outputs that its caller needs.
+    If `masked`, the function computes only the outputs that its caller needs. `axes` are given
+    if arrays have only their own: for each list of axes, the arrays that have it.
     """
-    printer = _NumPyPrinter(lets, lambda node: row_names[rows[node]])
+    printer = _NumPyPrinter(lets, lambda node: row_names[rows[node]], bool(axes))
     given = {node: printer.local_name(name) for node, name in arguments.items()}
     row_names = {name: printer.local_name(name) for name in dict.fromkeys(rows.values())}
     statements, results = printer.statements(list(outputs.values()), given.get)
     names = [*arguments.values(), *row_names]
     parameters = [f"{name}: {_annotation(node)}" for node, name in given.items()]
-    parameters += [f"{name}: Reducer" for name in row_names.values()]
+    parameters += [f"{name}: Along" for name in row_names.values()]
     if printer.uses_dtype:
         names.append("_dtype")
         parameters.append("dtype: FloatType")
@@ -109,7 +130,35 @@ def print_function(
         lines = _guarded(outputs, steps, entries)
     else:
         lines = [f"{name} = {code}" for _, name, code in statements] + _returned(entries)
+    lines[:0] = _axes_comment(
+        axes or {}, [n for leaf, n in arguments.items() if leaf.op == "array"], outputs
+    )
     return PythonFunction(tuple(names), tuple(parameters), tuple(lines))
+
+
+def _axes_comment(axes: Mapping[str, str], *groups: Iterable[str]) -> list[str]:
+    """As in `x[b, t], w[t] -> y[b]`. A slice goes by the name of its axis."""
+    own = {name: re.sub(r"'\d+", "", key) for key, names in axes.items() for name in names.split()}
+    sides = [[f"{name}[{own[name]}]," for name in group if name in own] for group in groups]
+    words = " -> ".join("\n".join(side).rstrip(",") for side in sides).split("\n")
+    return [f"# {line.lstrip()}" for line in filled(words, " " * 6)] if axes else []
+
+
+def cotangent_names(order: Sequence[Node], lets: Mapping[Node, str]) -> dict[Node, str]:
+    """Where a `let` is a product, or a sum with one: the factor that its transposes share."""
+    products: dict[tuple[Node, Axes], set[str]] = {}
+    for node, name in lets.items():
+        for term in topological([node], lambda part: part.op != "add"):
+            if term.op == "reduce" and term.attr.how == "dot" and term.collapsed == node.collapsed:
+                for factor in term.args:
+                    products.setdefault((factor, term.collapsed), set()).add(name)
+    found: dict[Node, set[str]] = {}
+    for node in order:
+        if node.op == "reduce" and node.attr.how in ("gated_dot", "steep_dot"):
+            seed, factor = node.args
+            if owners := products.get((factor, seed.collapsed)):
+                found[seed] = found.get(seed, owners) & owners
+    return {seed: f"grad_{min(names)}" for seed, names in found.items() if len(names) == 1}
 
 
 def print_lambda(results: Sequence[Node], params: Sequence[str]) -> str:

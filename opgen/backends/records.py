@@ -10,11 +10,12 @@ from typing import Any
 from opgen.backends.definitions import Definitions
 from opgen.backends.literals import Call, Code, Words
 from opgen.backends.loop_form import Block, block_of
-from opgen.backends.numpy_functions import PythonFunction, print_function
+from opgen.backends.numpy_functions import PythonFunction, cotangent_names, print_function
+from opgen.backends.own_axes import with_own_axes
 from opgen.backends.scan_form import Form, Outline, Scanned, groups_of
 from opgen.derive.functions import Like, Value
 from opgen.derive.loops import Span
-from opgen.derive.recurrences import is_part
+from opgen.derive.recurrences import is_part, is_scan
 from opgen.graph.axes import NO_AXES, Axes, ordered
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import arrays_in, topological
@@ -45,7 +46,9 @@ def program_record(
     def declared() -> tuple[Call, Outline]:
         return _ProgramPrinter(definitions, name, lowered).program(summary, kernels)
 
-    return definitions.program(name, (lowered.outputs, lowered.seeds, lowered.caches), declared)
+    return definitions.program(
+        name, (lowered.outputs, lowered.seeds, lowered.caches, lowered.frame), declared
+    )
 
 
 def variant_record(
@@ -167,9 +170,8 @@ class _ProgramPrinter:
 
     def program(self, summary: str, kernels: bool) -> tuple[Call, Outline]:
         lowered = self._lowered
-        leaves, rows = self._leaves(self._order), self._rows()
         terms = {output.name: output.term for output in lowered.outputs}
-        function = print_function(terms, leaves, self._lets, rows, masked=True)
+        function, axes = self._function(terms)
         code = self._definitions.function(self._name, function, summary, lowered.notes)
         for leaf, like in (*lowered.seeds, *lowered.caches):
             self._like[leaf.attr.name] = _like(like)
@@ -188,6 +190,7 @@ class _ProgramPrinter:
             "kinds": self._kinds,
             "from_frame": self._from_frame,
             "arguments": _unusual_arguments(function),
+            "axes": {own: Words(names) for own, names in axes.items()},
         }
         if kernels and (mask := mask_of(lowered.outputs)):
             keywords["mask"] = record.Mask(ordered(mask.axes), self._live(mask.live))
@@ -209,6 +212,21 @@ class _ProgramPrinter:
             for group in groups_of(whole)
         )
         return Call("program", (code, outputs, *declared), keywords), whole
+
+    def _function(self, terms: Mapping[str, Node]) -> tuple[PythonFunction, dict[str, str]]:
+        """With any `axes` for its record."""
+        lets = cotangent_names(self._order, self._lets) | self._lets
+        if (own := with_own_axes(self._lowered)) is None:
+            # Its steps must take what it does, which may be a batch.
+            leaves, self._lowered = self._leaves(self._order), self._lowered._replace(frame=())
+            return print_function(terms, leaves, lets, self._rows(), masked=True), {}
+        leaves, axes = self._leaves(topological(own.outputs.values())), dict[str, str]()
+        steps = {own.new[node]: name for node, name in self._rows().items() if is_scan(node)}
+        for array, names in own.axes.items():
+            key, name = ", ".join(names), array if isinstance(array, str) else leaves[array]
+            axes[key] = f"{axes.get(key, '')} {name}".lstrip()
+        lets = {own.new[node]: name for node, name in lets.items() if node in own.new}
+        return print_function(own.outputs, leaves, lets, steps, masked=True, axes=axes), axes
 
     def _live(self, condition: Node) -> Any:
         lowered = Lowered((Value("live", condition, NO_AXES, Like("", NO_AXES)),))
@@ -263,10 +281,13 @@ class _ProgramPrinter:
                     loop = loop._replace(renamed=node.attr.renamed)
                 elif node.attr.how == "scan":
                     name, summary = f"{self._name}_step", "One step of a recurrence."
-                    step = program_record(self._definitions, name, step_of(node), summary)
+                    step = program_record(
+                        self._definitions, name, step_of(node, self._lowered), summary
+                    )
                     loop = loop._replace(step=step, reverse=node.attr.reverse)
                 if loop not in names:
-                    names[loop] = self._namer.fresh(_named("along_", node.attr.axes) or "rows")
+                    prefix, unnamed = ("step_", "step") if loop.step else ("along_", "rows")
+                    names[loop] = self._namer.fresh(_named(prefix, node.attr.axes) or unnamed)
                 self._row_names[node] = names[loop]
                 self._from_frame[names[loop]] = loop
                 if node.attr.how == "scan":

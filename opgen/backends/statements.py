@@ -80,7 +80,7 @@ class Printer(abc.ABC):
             text = self.operation(node, [text_of(arg, kind) for arg in node.args])
             long = len(text.code) > _LONGEST_OPERAND
             is_step = uses[node] > 1 or (node not in final and (long or node in self._lets))
-            if is_step or node in named:
+            if (is_step and not text.code.isidentifier()) or node in named:
                 name = named.get(node) or self.temporary(self._lets.get(node))
                 statements.append(Statement(node, name, text.code))
                 text = Text(name)

@@ -13,7 +13,7 @@ operands can share one loop.
 | `delay`, `advance` | a term, an edge | the entry before or after each, or else the edge |
 | `last`, `earliest` | a term, an edge | the entry at that end, or the edge if there is none |
 | `view` | a term | its entries, in their order along some axes, along others |
-| `low_bits`, `middle_bits`, `high_bits` | ints | parts that add up to them, and that float32 holds |
+| `low_bits`, `middle_bits`, `high_bits` | ints | parts of them that float32 holds |
 | one of `PRODUCTS` | two factors | the sum of their product |
 | `scan`, `part` | see `opgen.derive.recurrences` | |
 

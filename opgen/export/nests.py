@@ -126,6 +126,8 @@ class Arranger:
             return space.guarded(self._table(first), at, inside, other)
         if how == "scatter":
             return self._scatter(node, first, args[1:])
+        if how.endswith("_bits"):
+            return terms.digits(args[0])[how]
         if how == "view":
             return self._view(first, *node.attr.renamed)
         axis, rest = space.one_axis(axes, over), [converted(arg, "float") for arg in args[1:]]

@@ -84,6 +84,15 @@ def converted(node: Node, kind: Kind) -> Node:
     return make(op, (node,), kind=kind)
 
 
+def digits(integer: Node) -> dict[str, Node]:
+    """Three floats that add up to it exactly."""
+    low = exactly("low_bits", integer)
+    rest = exactly("sub", integer, low)
+    middle = exactly("remainder", rest, variable(str(2**44)))
+    parts = {"high_bits": exactly("sub", rest, middle), "middle_bits": middle, "low_bits": low}
+    return {how: converted(part, "float") for how, part in parts.items()}
+
+
 def whole(node: Node) -> Node | None:
     """The same value in ints, if it is a sum of products of them."""
     if node.varies == Varies.NEVER:

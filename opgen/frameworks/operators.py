@@ -11,9 +11,9 @@ import numpy as np
 
 from opgen.frameworks.special import COMPOSED, FALLBACKS
 from opgen.frameworks.tasks import Form, Task
-from opgen.runtime import special
+from opgen.runtime import reference, special
 from opgen.runtime.arguments import FLOAT32, DType, kind_of, promoted
-from opgen.runtime.arrays import rows
+from opgen.runtime.arrays import functions, rows
 from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.frame import Frame, OneStep, Place
 from opgen.runtime.planner import Shape
@@ -145,7 +145,12 @@ def _apply(name: str, *operands: Any) -> Any:
 class _Namespace:
     """Stands for `np`, `rt` and `special`."""
 
+    def __init__(self, along_axes: Callable[[str], Any] | None = None) -> None:
+        self._along_axes = along_axes
+
     def __getattr__(self, name: str) -> Any:
+        if self._along_axes and name in functions.NAMES:
+            return self._along_axes(name)
         constant = getattr(np, name, None)
         is_function = constant is None or isinstance(constant, np.ufunc) or name == "where"
         return functools.partial(_apply, name) if is_function else constant
@@ -160,19 +165,20 @@ class _Namespace:
         return 0.0
 
 
-class _RowsOfTerms:
-    def __init__(self, library: Operators, plain: rows.Rows) -> None:
-        self._library, self._rows = library, plain
+def _unwrapped(operand: Any) -> Any:
+    if type(operand) is tuple:
+        return tuple(map(_unwrapped, operand))
+    return operand.array if isinstance(operand, Term) else operand
 
-    def __getattr__(self, how: str) -> Callable[..., Any]:
-        def operation(*operands: Any) -> Any:
-            arrays = (x.array if isinstance(x, Term) else x for x in operands)
-            found = getattr(self._rows, how)(*arrays)
-            if how == "scan":
-                return [Term(self._library, state) for state in found]
-            return Term(self._library, found)
 
-        return operation
+def _on_terms(library: Operators, function: Callable[..., Any]) -> Callable[..., Any]:
+    def operation(*operands: Any, **options: Any) -> Any:
+        found = function(*_unwrapped(operands), **options)
+        if isinstance(found, list):
+            return [Term(library, state) for state in found]
+        return Term(library, found)
+
+    return operation
 
 
 def evaluate(library: Operators, task: Task, arrays: Sequence[Any]) -> list[Any]:
@@ -237,26 +243,52 @@ def _outputs(
     wanted: Sequence[str],
 ) -> dict[str, Any]:
     """They are aligned in the frame, and of the compute type."""
+    if program.axes and frame.sample is not frame:
+
+        def one(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
+            terms = {name: Term(library, array) for name, array in arrays.items()}
+            return _terms(library, frame.sample, params, program, terms, wanted)
+
+        plain = {name: term.array for name, term in aligned.items()}
+        terms = reference.by_samples(library, program, frame, plain, one, wanted)
+    else:
+        terms = _terms(library, frame, params, program, aligned, wanted)
+    found = {}
+    for name in wanted:
+        loop, place = reference.loop_of(program, frame, name), program.like.get(name, name)
+        extents = zip(loop, frame.place(place).aligned, strict=True)
+        summed = tuple(axis for axis, (full, own) in enumerate(extents) if own != full)
+        whole = library.broadcast_to(terms[name], loop)
+        found[name] = library.reduce("sum", whole, summed) if summed else whole
+    return found
+
+
+def _terms(
+    library: Operators,
+    frame: Frame,
+    params: Mapping[str, Any],
+    program: Program,
+    aligned: Mapping[str, Term],
+    wanted: Sequence[str],
+) -> dict[str, Any]:
     values = {**params, **aligned, "_dtype": frame.compute.type, "_need": wanted}
     counter = types.SimpleNamespace(arange=lambda count: Term(library, library.arange(count)))
+    bound, adapted = (
+        functions.Functions(library, frame.compute),
+        functools.partial(_on_terms, library),
+    )
     for name, constant in program.from_frame.items():
         if isinstance(constant, Rows):
             step = _step(library, frame, params, constant) if constant.step else None
-            values[name] = _RowsOfTerms(library, rows.Rows(library, frame, constant, step))
+            values[name] = functions.along(library, frame, constant, step, adapted)
         elif isinstance(constant, Count):
             values[name] = frame.count(constant)
         else:
             values[name] = frame.constant(constant, counter)
-    names = program.function.__globals__ | dict.fromkeys(["np", "rt", "special"], _Namespace())
-    function = types.FunctionType(program.function.__code__, names)
-    terms, found = function(*map(values.get, program.arguments)), {}
-    for name in wanted:
-        loop, place = frame.without(program.over.get(name, ())), program.like.get(name, name)
-        extents = zip(loop, frame.place(place).aligned, strict=True)
-        summed = tuple(axis for axis, (full, own) in enumerate(extents) if own != full)
-        whole = library.broadcast_to(_plain(library, terms[name], frame.compute), loop)
-        found[name] = library.reduce("sum", whole, summed) if summed else whole
-    return found
+    namespace = _Namespace(lambda name: adapted(getattr(bound, name)))
+    modules = dict.fromkeys(["np", "rt", "special"], namespace)
+    terms = reference.called(program, frame, values, modules)
+    return {name: _plain(library, terms[name], frame.compute) for name in wanted}
 
 
 def _step(library: Operators, frame: Frame, params: Mapping[str, Any], loop: Rows) -> rows.Step:

@@ -157,6 +157,10 @@ class _Batched(Frame):
             for name, place in sample.places.items()
         }
 
+    @property
+    def sample(self) -> Frame:
+        return self._sample
+
     def _moved(self, axes: Shape) -> Shape:
         return tuple(axis + self._leading for axis in axes)
 

@@ -175,9 +175,9 @@ _row("to_float", 1, reals.symbolic_indicator, mpmath.mpf, "np.asarray({0}, dtype
      partials=_flat, holomorphic=True)
 _row("widen", 1, _same, _same, "np.asarray({0}, np.float64)", "(double){0}", 2)
 _row("narrow", 1, _same, _same, "np.asarray({0}, dtype)", "(T){0}", 2)
-# Of an int param, so no kernel has it. Float64 holds the other bits exactly.
+# Of an int, which a native kernel cannot hold. Float64 holds the other bits exactly.
 _row("low_bits", 1, lambda n: sympy.Mod(n, 2**22), lambda n: n % 2**22,
-     "np.bitwise_and({0}, 0x3FFFFF)", None, partials=_flat)
+     "np.bitwise_and({0}, 0x3FFFFF)", "({0} & 0x3FFFFF)", partials=_flat)
 
 _function("exp", 12, exact=reals.exp)
 _function("exp2", 12, symbolic=lambda x: 2**x, exact=lambda x: reals.power(mpmath.mpf(2), x))

@@ -16,7 +16,7 @@ from opgen.spec.declaration import Variant
 
 
 class Index(NamedTuple):
-    index: Node
+    value: Node
     axis: Axis
     over: Axes
     used: Node

@@ -16,9 +16,8 @@ from opgen.derive.recurrences import is_scan
 from opgen.derive.shift import shift_exponentials
 from opgen.derive.smooth import smoothed
 from opgen.derive.weights import with_zero_weights
-from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, Axis, common, covers
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, covers
 from opgen.graph.custom import with_fences
-from opgen.graph.indexing import indices_of
 from opgen.graph.node import (
     ONE,
     REDUCTIONS,
@@ -32,7 +31,7 @@ from opgen.graph.node import (
     where,
 )
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import arrays_in, conditions_of_use, rewrite, substitute, topological
+from opgen.graph.walk import arrays_in, rewrite, substitute, topological
 from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import repeats_products, reuse_outputs, row_statistics
 from opgen.lower.checks import Checks
@@ -70,6 +69,13 @@ class Lowered(NamedTuple):
     draws: tuple[str, ...] = ()
     alarms: tuple[tuple[str, str], ...] = ()
     """Those of the warnings that hold at ordinary inputs, each after its input or output."""
+    frame: tuple[str, ...] = ()
+    declared: tuple[tuple[str, ...], ...] = ()
+    """The orders in which the op's outputs and inputs have their axes."""
+    is_doubted: bool = False
+    """Whether a call may run some rows again, so that it needs their own terms of a sum."""
+    time: Axes = NO_AXES
+    """For a step of a recurrence, the axis along which its arrays have one entry."""
 
 
 class IndexCheck(NamedTuple):
@@ -105,6 +111,9 @@ class Lowering:
         self._rewrites = declaration.stabilize and bits != COMPLEX
         self._bits = bits
         self._units = Units(stabilizer, declaration, variant, bits)
+        orders = [form.axes or () for given in declaration.inputs for form in given.forms]
+        declared = (*variant.axes.values(), *orders)
+        self._axes: dict[str, Any] = {"frame": declaration.frame, "declared": declared}
         self._framer = Framer(declaration, variant, self._stays_apart)
         self._expander = Expander(holomorphic=bits == COMPLEX)
         self._function = self._function_of(variant.outputs)
@@ -249,6 +258,8 @@ class Lowering:
             warnings=tuple(dict.fromkeys(choice.warning for choice in choices if choice.warning)),
             draws=tuple(draw.name for draw in self._declaration.draws),
             alarms=tuple(alarms),
+            is_doubted=bool(self._doubt),
+            **self._axes,
         )
 
     def _with_caches(
@@ -300,7 +311,7 @@ class Lowering:
 
     def _counting(self, broken: Node) -> Lowered:
         (term,) = self._as_written([as_float(where(broken, 1, 0))])
-        return Lowered((Value("broken", term, term.collapsed, Like("", ALL_AXES)),))
+        return Lowered((Value("broken", term, term.collapsed, Like("", ALL_AXES)),), **self._axes)
 
     def _index_checks(self, checks: Checks) -> Iterator[IndexCheck]:
         for written, axis, over, used, of in checks.indices():
@@ -309,7 +320,7 @@ class Lowering:
             index = self._framer.convert(written)
             bad = self._framer.convert(used) & ~on_axis(index, axes, over)
             outputs = (
-                Value(name, term, NO_AXES, Like("", NO_AXES))
+                Value(name, term, term.collapsed, Like("", term.collapsed))
                 for name, term in zip(["index", "bad"], self._as_written([index, bad]), strict=True)
             )
             # `where(used, t, 0)` is in range wherever t is.
@@ -317,7 +328,8 @@ class Lowering:
             source = plain.attr.name if plain.op == "array" else ""
             is_costly = any(map(is_scan, topological([bad]))) or (not source and arrays_in(index))
             screen = self._counting(bad) if is_costly else None
-            yield IndexCheck(axes, over, Lowered(tuple(outputs)), source, of, screen)
+            program = Lowered(tuple(outputs), **self._axes)
+            yield IndexCheck(axes, over, program, source, of, screen)
 
 
 def _with_steps(scan: Node, steps: Sequence[Node]) -> Node:
@@ -350,11 +362,14 @@ def _with_terms(outputs: Sequence[Value], terms: Sequence[Node]) -> tuple[Value,
     return tuple(o._replace(term=term) for o, term in zip(outputs, terms, strict=True))
 
 
-def step_of(scan: Node) -> Lowered:
+def step_of(scan: Node, around: Lowered) -> Lowered:
     """One step of a recurrence, as a program from its states and operands to the next states."""
     loop, leaves = scan.attr, (*scan.attr.states, *scan.attr.inputs)
     outputs = (
         Value(f"next_{state.attr.name}", step, state.collapsed, Like("", state.collapsed))
         for state, step in zip(loop.states, loop.steps, strict=True)
     )
-    return Lowered(tuple(outputs), tuple(Argument(x, Like("", x.collapsed)) for x in leaves))
+    seeds = tuple(Argument(x, Like("", x.collapsed)) for x in leaves)
+    return Lowered(
+        tuple(outputs), seeds, frame=around.frame, declared=around.declared, time=loop.axes
+    )

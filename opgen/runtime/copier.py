@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 
-from opgen.runtime import declare as rt
-from opgen.runtime.record import Axes, Kernel, Program
+from opgen.runtime.record import Axes, Kernel, Program, RawKernel, Stage
 
 COPY = "_copy"
 
-_CUDA = rt.RawKernel(
+_CUDA = RawKernel(
     "og_copy",
     """
 template <typename T, typename P> __global__ void OG_BOUNDS
@@ -21,7 +20,7 @@ og_copy(og_plan<P> plan, og_in<P, 0> x, og_out<P, 1> y) {
 
 
 def copying(name: str) -> Kernel:
-    body = rt.body("T x", "T y", " y = x;", names={"x": name, "y": COPY})
+    body = Stage(" y = x;", (("T", "x"), ("T", "y")), (name,), {COPY: (name,)})
     return Kernel((body,), _CUDA, (COPY,))
 
 

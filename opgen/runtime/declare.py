@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from opgen.runtime.arrays.functions import Functions
+from opgen.runtime.arrays.host import HOST
 from opgen.runtime.extra import ExtraFile as ExtraFile
 from opgen.runtime.planner import given_to, live_kernels, prune, written_by
 from opgen.runtime.record import *  # noqa: F403
@@ -18,6 +20,12 @@ from opgen.runtime.record import C_TYPES, ArrayStep, Axes, Kernel, Program, RawK
 
 _KINDS = {name: kind for kind, name in C_TYPES.items()}
 _OWN_ARGUMENTS = {"dtype": "_dtype", "need": "_need"}
+
+_ON_HOST = Functions(HOST)
+einsum, take, add_at, scan = _ON_HOST.einsum, _ON_HOST.take, _ON_HOST.add_at, _ON_HOST.scan
+cumsum, suffix_sum, cummax = _ON_HOST.cumsum, _ON_HOST.suffix_sum, _ON_HOST.cummax
+delay, advance, last, earliest = _ON_HOST.delay, _ON_HOST.advance, _ON_HOST.last, _ON_HOST.earliest
+low_bits, middle_bits, high_bits = _ON_HOST.low_bits, _ON_HOST.middle_bits, _ON_HOST.high_bits
 
 
 def gate(seed: Any, slope: Any) -> Any:
@@ -80,11 +88,12 @@ def program(
     arguments: str = "",
     scalars: Callable[..., Mapping[str, Any]] | None = None,
     scalar_arguments: str = "",
+    axes: Mapping[str, str] | None = None,
     **rest: Any,
 ) -> Program:
     """The arguments are named as the functions name them, unless they are listed.
 
-    `like` and `over` list the arrays after what they have in common.
+    `like`, `over` and `axes` list the arrays after what they have in common.
     With no steps to tell it, `outputs` also says which arrays each reads.
     """
     taken = _arguments(function, arguments)
@@ -105,6 +114,11 @@ def program(
         scalars=scalars,
         scalar_arguments=tuple(_arguments(scalars, scalar_arguments)) if scalars else (),
         caches=tuple(caches.split()),
+        axes={
+            name: tuple(filter(None, own.split(", ")))
+            for own, names in (axes or {}).items()
+            for name in names.split()
+        },
     )
 
 

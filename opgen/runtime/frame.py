@@ -127,6 +127,11 @@ class Frame:
         named = (*self._named.items(), *self._axis_params.values(), *self.places)
         return (self.compute, *(n == 1 for n in self.shape), *places, named)
 
+    @property
+    def sample(self) -> Frame:
+        """The frame without the axes that a framework's `vmap` has put in front."""
+        return self
+
     def fixed_inputs(self, variant: Variant) -> tuple[Any, ...] | None:
         """If `variant` cannot broadcast these inputs along its reduced axes: the frame's axes
         under each name and number, and the axes along which each such input is fixed."""

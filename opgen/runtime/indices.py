@@ -53,7 +53,11 @@ def needs_entries(frame: Frame, pick: Pick, params: Mapping[str, Any]) -> bool:
 
 
 def range_check(
-    frame: Frame, pick: Pick, params: Mapping[str, Any], names: Sequence[str], screen: Callable[[Any], Any] | None = None
+    frame: Frame,
+    pick: Pick,
+    params: Mapping[str, Any],
+    names: Sequence[str],
+    screen: Callable[[Any], Any] | None = None,
 ) -> Callable[[Sequence[Any]], None]:
     """A function of arrays, first those called `names`, that raises on an index out of range."""
     length = frame.count(Count(pick.axes, pick.over))

@@ -18,7 +18,7 @@ from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.decimals import CONTEXT, DECIMALS, decimals, rounded
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import Shape
-from opgen.runtime.record import SURE_DOUBT, Count, Program, Rows, Variant
+from opgen.runtime.record import SURE_DOUBT, Axes, Count, Program, Rows, Variant
 
 _MOST_ENTRIES, _ENTRIES_PER_ROW = 2**16, 16
 # A sum that is exactly 0 looks like one that has cancelled, and a mask can make many.
@@ -38,6 +38,9 @@ class _OneRow(Frame):
 
         self.shape = narrowed(whole.shape)
         self.places = {n: p._replace(aligned=narrowed(p.aligned)) for n, p in whole.places.items()}
+
+    def resolve(self, axes: Axes) -> Shape:
+        return self._whole.resolve(axes)
 
     def count(self, count: Count) -> int:
         return self._whole.count(count)
@@ -96,7 +99,7 @@ class Mender:
         if doubt is None or not arrays.keys() >= {*value.outputs[doubt.name]}:
             return np.broadcast_to(float(doubt is not None), frame.shape)
         term = reference.evaluate(value, frame, self._params, arrays, [doubt.name])[doubt.name]
-        return np.broadcast_to(term, frame.without(value.over.get(doubt.name, ())))
+        return np.broadcast_to(term, reference.loop_of(value, frame, doubt.name))
 
     def _row_sums(
         self,
@@ -111,7 +114,7 @@ class Mender:
         terms = reference.terms(program, frame, self._params, given, tuple(places), library)
         found = {}
         for name, place in places.items():
-            loop = frame.without(program.over.get(name, ()))
+            loop = reference.loop_of(program, frame, name)
             term = library.broadcast_to(library.cast(terms[name], frame.compute), loop)
             axes = tuple(axis for axis in _summed(program, name, frame, place) if axis in along)
             found[name] = library.reduce("sum", term, axes) if axes else term
@@ -119,7 +122,7 @@ class Mender:
 
 
 def _summed(program: Program, name: str, frame: Frame, place: Place) -> list[int]:
-    loop = frame.without(program.over.get(name, ()))
+    loop = reference.loop_of(program, frame, name)
     return [axis for axis, extent in enumerate(loop) if place.aligned[axis] == 1 != extent]
 
 

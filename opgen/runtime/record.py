@@ -327,6 +327,8 @@ class Program(NamedTuple):
     mask: Mask | None = None
     loops: tuple[TimeLoop, ...] = ()
     """Of those that share a step, a device runs the first that suits the call."""
+    axes: Mapping[str, Axes] = _NOTHING
+    """If `function` takes and gives arrays that have only their own axes: those of each."""
 
 
 class Result(NamedTuple):

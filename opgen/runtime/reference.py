@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+import types
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opgen.runtime.arguments import kind_of
-from opgen.runtime.arrays import rows
+from opgen.runtime.arrays import functions, rows
+from opgen.runtime.arrays.functions import Functions
 from opgen.runtime.arrays.host import HOST, wide_sum
 from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.frame import Frame, OneStep, Place
@@ -28,14 +31,87 @@ def drawn(stream: Stream, place: Place) -> Any:
     return values.reshape(place.shape).astype(place.dtype, copy=False)
 
 
-def _constants(
-    program: Program, frame: Frame, params: Mapping[str, Any], library: ArrayLibrary
+class _Bound:
+    """Stands for a module, but has the `Functions` in place of its own."""
+
+    def __init__(self, module: Any, bound: Functions) -> None:
+        self._module, self._bound = module, bound
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._bound if name in functions.NAMES else self._module, name)
+
+
+def loop_of(program: Program, frame: Frame, name: str) -> Shape:
+    """The shape that an argument, or an output's term, is broadcast to."""
+    if name not in program.axes:
+        return frame.without(program.over.get(name, ()))
+    batch = range(len(frame.shape) - len(frame.sample.shape))
+    own = (*batch, *frame.resolve(program.axes[name]))
+    return tuple(extent if axis in own else 1 for axis, extent in enumerate(frame.shape))
+
+
+def called(
+    program: Program, frame: Frame, values: Mapping[str, Any], modules: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """The terms of a program, from arrays in the frame. `modules` stand for `np` and the like."""
+    function, arguments = program.function, {n: values.get(n) for n in program.arguments}
+    if modules:
+        function = types.FunctionType(function.__code__, {**function.__globals__, **modules})
+    library: Any = modules.get("rt")
+
+    def numbers(name: str) -> Shape:
+        return sum((frame.resolve((axis,)) for axis in program.axes[name]), ())
+
+    for name in program.axes.keys() & arguments.keys():
+        if arguments[name] is not None:
+            whole = library.broadcast_to(arguments[name], loop_of(program, frame, name))
+            arguments[name] = library.own_part(whole, numbers(name))
+    terms = function(*arguments.values())
+    for name in program.axes.keys() & terms.keys():
+        terms[name] = library.in_frame(frame, terms[name], numbers(name))
+    return terms
+
+
+def by_samples(
+    library: ArrayLibrary,
+    program: Program,
+    frame: Frame,
+    arrays: Mapping[str, Any],
+    run: Callable[[Mapping[str, Any]], Mapping[str, Any]],
+    wanted: Sequence[str],
 ) -> dict[str, Any]:
+    """A function whose arrays have only their own axes takes a batch one sample at a time."""
+    batch = frame.shape[: len(frame.shape) - len(frame.sample.shape)]
+    shapes = {name: loop_of(program, frame.sample, name) for name in wanted}
+    terms: dict[str, list[Any]] = {name: [] for name in wanted}
+    whole = {
+        name: library.broadcast_to(x, (*batch, *x.shape[len(batch) :]))
+        for name, x in arrays.items()
+    }
+    for index in np.ndindex(batch):
+        found = run({name: array[index] for name, array in whole.items()})
+        for name, own in terms.items():
+            own.append(library.broadcast_to(found[name], shapes[name]))
+    stack, zero = library.function("stack"), library.as_array(0, frame.compute)
+    return {
+        name: stack(own).reshape((*batch, *own[0].shape)) if own else zero
+        for name, own in terms.items()
+    }
+
+
+def _modules(program: Program, frame: Frame, library: ArrayLibrary) -> dict[str, Any]:
+    if not program.from_frame and not program.axes:
+        return {}
+    bound, own = Functions(library, frame.compute), program.function.__globals__
+    return {name: _Bound(own.get(name), bound) for name in ("np", "rt")}
+
+
+def _constants(program: Program, frame: Frame, params: Mapping[str, Any], library: ArrayLibrary) -> dict[str, Any]:
     values: dict[str, Any] = {**params, "_dtype": frame.compute.type}
     for name, constant in program.from_frame.items():
         if isinstance(constant, Rows):
             step = constant.step and _step(constant.step, OneStep(frame, constant), params, library)
-            values[name] = rows.Rows(library, frame, constant, step or None)
+            values[name] = functions.along(library, frame, constant, step or None)
         elif isinstance(constant, Count):
             values[name] = frame.count(constant)
         else:
@@ -43,18 +119,15 @@ def _constants(
     return values
 
 
-def _step(
-    program: Program, frame: Frame, params: Mapping[str, Any], library: ArrayLibrary
-) -> rows.Step:
+def _step(program: Program, frame: Frame, params: Mapping[str, Any], library: ArrayLibrary) -> rows.Step:
     constants = {**_constants(program, frame, params, library), "_need": program.outputs}
     shapes = {name: frame.place(program.like[name]).aligned for name in program.outputs}
+    modules = _modules(program, frame, library)
 
     def step(arrays: Sequence[Any]) -> list[Any]:
         values = constants | dict(zip(program.seeds, arrays, strict=True))
-        found = program.function(*map(values.get, program.arguments))
-        return [
-            library.broadcast_to(library.cast(found[n], frame.compute), shapes[n]) for n in shapes
-        ]
+        found = called(program, frame, values, modules)
+        return [library.broadcast_to(library.cast(found[n], frame.compute), shapes[n]) for n in shapes]
 
     return step
 
@@ -97,9 +170,12 @@ def terms(
     wanted: Sequence[str],
     library: ArrayLibrary = HOST,
 ) -> Mapping[str, Any]:
+    if program.axes and frame.sample is not frame:
+        one = functools.partial(terms, program, frame.sample, params, wanted=wanted, library=library)
+        return by_samples(library, program, frame, aligned, one, wanted)
     values = {**_constants(program, frame, params, library), "_need": wanted, **aligned}
     with np.errstate(all="ignore"):
-        return program.function(*map(values.get, program.arguments))
+        return called(program, frame, values, _modules(program, frame, library))
 
 
 def run(
@@ -115,7 +191,7 @@ def run(
     results = []
     with np.errstate(all="ignore"):
         for name, place in places.items():
-            loop = frame.without(program.over.get(name, ()))
+            loop = loop_of(program, frame, name)
             result = sum_to(np.asarray(terms[name], frame.compute), loop, place)
             if not result.flags.writeable or any(np.may_share_memory(result, a) for a in in_use):
                 result = result.copy()

@@ -159,8 +159,8 @@ def _require_axes_kept(output: Node, scope: Scope) -> None:
     """An output that loses an axis would do so in spite of `keepdims=True`."""
     if scope.kept and output.collapsed:
         parts = set(topological([output], stop=lambda node: node.op in REDUCTIONS))
-        for result, argument in scope.kept:
-            if result in parts and common(result.collapsed, output.collapsed):
+        for kept, argument in scope.kept:
+            if kept in parts and common(kept.collapsed, output.collapsed):
                 raise needless_keepdims(argument)
 
 

@@ -9,8 +9,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import opgen
-from opgen.compiler import load_op
+from opgen.compiler import compile_op
+from opgen.runtime.extra import run_module
+from opgen.runtime.frame import Frame
+from opgen.runtime.record import Count, Rows
 from opgen.spec import load_files
+from opgen.stabilize import Stabilizer
 
 SPECS = [Path(__file__).parents[2] / "examples/kernels.yaml", Path(__file__).with_suffix(".yaml")]
 CASES = {}
@@ -31,8 +35,13 @@ def declarations():
 
 
 @functools.cache
+def source_named(name):
+    return compile_op(declarations()[name], Stabilizer()).source
+
+
+@functools.cache
 def op_named(name):
-    return load_op(declarations()[name])
+    return run_module(name, source_named(name))
 
 
 def softmax(x):
@@ -257,5 +266,47 @@ def test_tangents_and_second_derivatives(name):
         assert_allclose(inner(op.hvp(point, seed, moves), others), expected, rtol=1e-6, atol=1e-7)
 
 
+@pytest.mark.parametrize(
+    ("name", "spelling"),
+    [
+        ("causal_attention", 'np.einsum("bhid,bhjd->bhij", q, k'),
+        ("allen_cahn_step", "np.roll(u, 1, axis=0)"),
+        ("causal_conv1d", "rt.take(x, np.s_[:, :, "),
+        ("embedding_bag", "rt.take(table, np.s_[ids])"),
+        ("gaussian_sum", "x[:, None] - z"),
+        ("rope", "rt.take(x, np.s_[..., 0 : "),
+    ],
+)
+def test_the_numpy_function_is_plain_numpy(name, spelling):
+    """It runs here with NumPy's own functions, on the arrays as a caller has them."""
+    op, (point, _) = op_named(name), arguments(name, np.random.default_rng(0))
+    program, declared = op.record.variants[-1].value, declarations()[name]
+    assert spelling in source_named(name)
+    given = dict(zip((x.name for x in declared.inputs), point, strict=True))
+    params = {param.name: param.default for param in declared.params}
+    frame = Frame(op.record, given, params)
+    for key, constant in program.from_frame.items():
+        if type(constant) is not Rows:
+            length = frame.count(Count(constant.axes))
+            given[key] = length if type(constant) is Count else np.arange(float(length))
+    given |= {**params, "_dtype": np.float64, "_need": ["y"]}
+    y = program.function(*map(given.get, program.arguments))["y"]
+    assert_allclose(y, CASES[name][0](*point), rtol=1e-11, strict=True)
+
+
 def test_the_docstring_gives_the_axes():
     assert "y[b, h, i, e] = sum(" in inspect.getdoc(op_named("capped_window_attention"))
+
+
+@pytest.mark.parametrize("on_operators", [False, True])
+def test_a_function_on_its_own_axes_takes_a_batch(on_operators, monkeypatch):
+    import torch
+
+    from opgen.frameworks import torch_tensors
+
+    if on_operators:
+        monkeypatch.setattr(torch_tensors, "_runner_for", lambda _: torch_tensors._on_operators)
+    op, x = op_named("sliced_recurrence"), torch.randn(3, 2, 5, dtype=torch.float64)
+    gradient = torch.func.grad(lambda x: op(x).sin().sum())
+    with opgen.config(backend="numpy"):
+        assert_allclose(torch.vmap(gradient)(x), torch.stack(list(map(gradient, x))), rtol=1e-12)

@@ -31,6 +31,9 @@ SPECS = {
         inputs: {table: "float[v, d]", ids: "int[n, k]"}
         outputs:
           y[n, d]: sum(table[ids, d]**2, k)""",
+    "hashed": """
+        inputs: {table: {type: "float[v]", outside: wrap}, ids: "int[n]"}
+        outputs: {"y[n]": "table[31 * ids]**2"}""",
     "halves": """
         inputs: [x]
         let: {"gate, up": "chunk(x, 2, -1)"}
@@ -68,6 +71,7 @@ CASES = {
     "attention": {"q": (2, 4, 5, 3), "k": (2, 2, 6, 3), "v": (2, 2, 6, 4)},
     "convolution": {"x": (3, 9), "w": (3, 4)},
     "bag": {"table": (5, 3), "ids": np.array([[0, 4, 4], [2, 4, 0]])},
+    "hashed": {"table": (7,), "ids": np.array([3, -5, 2**62 + 1, -(2**60) - 3])},
     "halves": {"x": (3, 10)},
     "recurrence": {"u": (2, 5, 3), "A": (3, 4), "h0": (2, 3, 4)},
     "cell": {"x": (5, 3), "w": (3, 3)},

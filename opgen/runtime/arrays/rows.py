@@ -14,6 +14,7 @@ from opgen.runtime.arguments import DType
 from opgen.runtime.arrays import lookups
 from opgen.runtime.arrays.library import ArrayLibrary, replaced
 from opgen.runtime.frame import Frame
+from opgen.runtime.planner import Shape
 
 Step = Callable[[Sequence[Any]], Sequence[Any]]
 """From the states and operands of one step of a recurrence to the next states."""
@@ -119,7 +120,7 @@ class Rows:
         axes = (self._frame.one_axis((axis,)) for axis in self._rows.axes)
         return {axis: self._array(i, _INDEX) for axis, i in zip(axes, indices, strict=True)}
 
-    def _load(self, outside: float, table: Any, *indices: Any) -> Any:
+    def looked_up(self, outside: float, table: Any, *indices: Any) -> Any:
         """The entries at an index for each axis, or `outside` where one is out of range."""
         at = self._indexed(indices)
         shape = tuple(self._frame.shape[a] if a in at else n for a, n in enumerate(table.shape))
@@ -128,13 +129,23 @@ class Rows:
         table = self._library.broadcast_to(table, shape)
         return lookups.load(self._library, table, at, self._dtype, outside)
 
-    load = partialmethod(_load, math.nan)
-    padded = partialmethod(_load, 0.0)
+    load = partialmethod(looked_up, math.nan)
+    padded = partialmethod(looked_up, 0.0)
 
     def scatter(self, term: Any, *indices: Any) -> Any:
         """Adds each term to its place in a table of zeros, unless that is out of range."""
         shape = self._frame.without(self._rows.onto)
         return lookups.scatter(self._library, self._terms(term), self._indexed(indices), shape)
+
+    @property
+    def step_axes(self) -> list[Shape]:
+        """The axes of each operand of `scan`, and then of each of its results."""
+        step, frame = self._rows.step, self._frame
+        assert step is not None
+        gone = [frame.resolve(tuple(step.like[name])) for name in step.seeds]
+        states = gone[: len(step.outputs)]
+        gone = [*((*own, self._axis) for own in states), *gone[len(states) :], *states]
+        return [tuple(a for a in range(len(frame.shape)) if a not in own) for own in gone]
 
     def scan(self, *operands: Any) -> Sequence[Any]:
         """From the initial states, and then what the steps read, to the states at every step."""
