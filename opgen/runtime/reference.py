@@ -106,7 +106,9 @@ def _modules(program: Program, frame: Frame, library: ArrayLibrary) -> dict[str,
     return {name: _Bound(own.get(name), bound) for name in ("np", "rt")}
 
 
-def _constants(program: Program, frame: Frame, params: Mapping[str, Any], library: ArrayLibrary) -> dict[str, Any]:
+def _constants(
+    program: Program, frame: Frame, params: Mapping[str, Any], library: ArrayLibrary
+) -> dict[str, Any]:
     values: dict[str, Any] = {**params, "_dtype": frame.compute.type}
     for name, constant in program.from_frame.items():
         if isinstance(constant, Rows):
@@ -119,7 +121,9 @@ def _constants(program: Program, frame: Frame, params: Mapping[str, Any], librar
     return values
 
 
-def _step(program: Program, frame: Frame, params: Mapping[str, Any], library: ArrayLibrary) -> rows.Step:
+def _step(
+    program: Program, frame: Frame, params: Mapping[str, Any], library: ArrayLibrary
+) -> rows.Step:
     constants = {**_constants(program, frame, params, library), "_need": program.outputs}
     shapes = {name: frame.place(program.like[name]).aligned for name in program.outputs}
     modules = _modules(program, frame, library)
@@ -127,7 +131,9 @@ def _step(program: Program, frame: Frame, params: Mapping[str, Any], library: Ar
     def step(arrays: Sequence[Any]) -> list[Any]:
         values = constants | dict(zip(program.seeds, arrays, strict=True))
         found = called(program, frame, values, modules)
-        return [library.broadcast_to(library.cast(found[n], frame.compute), shapes[n]) for n in shapes]
+        return [
+            library.broadcast_to(library.cast(found[n], frame.compute), shapes[n]) for n in shapes
+        ]
 
     return step
 
@@ -171,7 +177,9 @@ def terms(
     library: ArrayLibrary = HOST,
 ) -> Mapping[str, Any]:
     if program.axes and frame.sample is not frame:
-        one = functools.partial(terms, program, frame.sample, params, wanted=wanted, library=library)
+        one = functools.partial(
+            terms, program, frame.sample, params, wanted=wanted, library=library
+        )
         return by_samples(library, program, frame, aligned, one, wanted)
     values = {**_constants(program, frame, params, library), "_need": wanted, **aligned}
     with np.errstate(all="ignore"):
