@@ -30,7 +30,7 @@ from opgen.graph.node import (
     make,
     where,
 )
-from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
 from opgen.graph.walk import arrays_in, rewrite, substitute, topological
 from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import repeats_products, reuse_outputs, row_statistics
@@ -174,13 +174,15 @@ class Lowering:
         return Doubt(self._doubt[0].name, reads, is_vote(self._doubt[0].term))
 
     def _stays_apart(self, product: Node) -> bool:
-        """Not if the stabiliser joins its factors, as it does those of `exp(a) * exp(b)`."""
-        if not self._rewrites:
-            return True
+        """Not if the stabiliser makes one function of both factors, as of `exp(a) * exp(b)`.
+
+        Merely multiplying in another order is not worth the loss of a matrix product.
+        """
         (written,) = values_only([product])
+        if not self._rewrites or not all(map(_functions_in, written.args)):
+            return True
         (stable,), _ = self._units.stabilize([written], (), 0)
-        shapes = [{arg.collapsed for arg in node.args} for node in (written, stable)]
-        return stable.op in ("mul", "gate") and shapes[0] == shapes[1]
+        return all(node.collapsed != written.collapsed for node in _functions_in(stable))
 
     def derivative(self, path: Sequence[str]) -> Lowered:
         order = len(path) + list(path).count("hvp")
@@ -373,3 +375,9 @@ def step_of(scan: Node, around: Lowered) -> Lowered:
     return Lowered(
         tuple(outputs), seeds, frame=around.frame, declared=around.declared, time=loop.axes
     )
+
+
+def _functions_in(root: Node) -> list[Node]:
+    """The transcendental ones, in the elementwise work that gives `root`."""
+    region = topological([root], lambda node: node.op in ("reduce", *REDUCTIONS))
+    return [n for n in region if n.op in PRIMITIVES and PRIMITIVES[n.op].cost >= TRANSCENDENTAL]

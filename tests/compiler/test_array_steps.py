@@ -110,6 +110,13 @@ def test_a_product_is_one_call_of_blas_for_each_result(make_op):
     assert steps(make_op(PRODUCT), "vjp") == ["gated_dot"] * 2
 
 
+@pytest.mark.parametrize("term", ["silu(x) * w", "x / (1 + x**2) * w", "softplus(x) * sigmoid(w)"])
+def test_a_product_of_activations_is_still_a_matrix_product(make_op, term):
+    op = make_op(spec(f"sum({term}, k)", x="float[i, k]", w="float[k, j]"))
+    assert steps(op, "value")[-1] == "dot"
+    assert steps(op, "vjp").count("gated_dot") == 2
+
+
 def test_factors_that_overflow_apart_stay_together(make_op, run):
     op = make_op(spec("sum(exp(x) * exp(w), k)", x="float[i, k]", w="float[k, j]"))
     y, *_ = run(op, [np.float32([[100, 101]]), np.float32([[-100], [-101]])], 1)
