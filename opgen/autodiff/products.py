@@ -88,3 +88,10 @@ def outer(a: Any, b: Any) -> Any:
 def vdot(a: Any, b: Any) -> Any:
     a, b = as_arrays([a, b])
     return dot(a.conj().ravel(), b.ravel())
+
+
+def cross(a: Any, b: Any) -> Any:
+    """In NumPy's own functions, so that it serves any kind of traced array."""
+    if np.shape(a)[-1:] != (3,) or np.shape(b)[-1:] != (3,):
+        raise ValueError(f"cross: shapes {np.shape(a)} and {np.shape(b)} must both end in 3")
+    return np.roll(a, -1, -1) * np.roll(b, 1, -1) - np.roll(a, 1, -1) * np.roll(b, -1, -1)

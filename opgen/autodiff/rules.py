@@ -26,6 +26,7 @@ RULES |= {
     np.inner: products.inner,
     np.outer: products.outer,
     np.vdot: products.vdot,
+    np.cross: products.cross,
     np.radians: np.deg2rad,
     np.degrees: np.rad2deg,
     np.fabs: rule_of(np.absolute),

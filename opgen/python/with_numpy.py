@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from opgen.autodiff.products import cross
 from opgen.python import formulas, moves
 from opgen.python.formulas import apply, reduce
 from opgen.python.params import Param
@@ -92,6 +93,8 @@ class Array(NDArrayOperatorsMixin):
         name = function.__name__
         if name in ("shape", "ndim", "size", "result_type"):
             return function(*(_hollow(a) if isinstance(a, Array) else a for a in args), **kwargs)
+        if name == "cross" and len(args) == 2 and not kwargs:
+            return cross(*args)
         if (rule := _MOVES.get(name) or _COMPUTED.get(name)) is None:
             raise unknown(f"np.{name}")
         try:

@@ -42,6 +42,7 @@ np.stack([v, ROWS, v], -1); np.stack([v[0], 1.0]); np.hstack([v, 1]); np.vstack(
 np.column_stack([a.T, v]); np.append(v, a); np.split(a, 2, 1)[1]; np.split(v, [3, 1])[2]
 np.array_split(v, 3)[0]; np.split(v, [9])[1]; a @ v; v @ a.T; MASK @ v; a.dot(ROWS); np.dot(2, v)
 a[:, :0] @ a.T[:0]; np.outer(a, v); np.inner(a, a); np.tensordot(a, a); np.tensordot(a, a, (0, 0))
+np.cross(a[:, :3], v[1:])
 np.tensordot(v, a, 0); np.add.reduce(a); np.add.reduce(a, axis=1); np.multiply.outer(a, v)
 np.maximum.reduce(a, axis=None); np.nan_to_num(a); np.pad(a, 1); np.pad(a, ((0, 2), (1, 0)), "edge")
 np.pad(v, 2, constant_values=3); np.sum(a=a); np.sum(a, None, None, None, True); np.sum(a, out=None)
