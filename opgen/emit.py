@@ -8,17 +8,20 @@ from pathlib import Path
 
 from opgen import stamps, standalone
 from opgen.backends.module import template, variable_of
-from opgen.compiler import compile_op
+from opgen.compiler import Compiled, compile_op
 from opgen.errors import SpecError
 from opgen.ledger import Built
 from opgen.origins import Origins
 from opgen.project import Project, ProjectError
-from opgen.runtime.extra import PAGE_BREAK
+from opgen.runtime.extra import PAGE_BREAK, run_module
 from opgen.runtime.record import INTERFACE
 from opgen.spec import error_at
 from opgen.spec.declaration import Declaration
 from opgen.stabilize import Stabilizer
+from opgen.stabilize.lock import Entry
 from opgen.testing import render_tests
+from opgen.testing.hard_rows import inexact_rows
+from opgen.testing.render import reduces_stably
 
 _UNUSABLE_NAMES = {
     r"(?i)con|prn|aux|nul|com\d|lpt\d": "Windows reserves that file name",
@@ -37,6 +40,25 @@ def check_names(declarations: Iterable[Declaration]) -> None:
         raise SpecError("\n".join(map(str, errors)))
 
 
+def measured(declaration: Declaration, stabilizer: Stabilizer, twin: str = "") -> Compiled:
+    """The compiled op, with what running it shows of its reductions and recurrences."""
+    compiled = compile_op(declaration, stabilizer, twin)
+    # Layers would take the oracle long, and their cell is measured by itself.
+    if not reduces_stably(declaration) or (declaration.scan and declaration.scan.layers):
+        return compiled
+
+    def find() -> Entry:
+        source = compile_op(declaration, stabilizer).source if twin else compiled.source
+        names, warning = inexact_rows(declaration, run_module(declaration.name, source))
+        return Entry("", ", ".join(names), warning, warning)
+
+    entry = stabilizer.remembered(declaration.source, find)
+    names = filter(None, entry.note.split(", "))
+    findings = (f"{declaration.name}: the {name} are inaccurate" for name in names)
+    warnings = compiled.warnings or tuple(filter(None, [entry.warning]))
+    return Compiled(compiled.source, warnings, (*compiled.findings, *findings))
+
+
 def op_files(
     project: Project,
     lock: str,
@@ -46,9 +68,7 @@ def op_files(
 ) -> Built:
     # A stabiliser of its own keeps an op's bytes independent of what was compiled before it.
     stabilizer = Stabilizer(lock)
-    source, warnings, findings = compile_op(
-        declaration, stabilizer, twins.get(declaration.name, "")
-    )
+    source, warnings, findings = measured(declaration, stabilizer, twins.get(declaration.name, ""))
     module, _, extra = source.partition(PAGE_BREAK)
     if project.standalone:
         module, extra = map(standalone.relative, (module, extra))

@@ -36,13 +36,15 @@ def check(
 ) -> None:
     """Measure each op's error against the exact value, as written and as generated.
 
-    Exits 1 if an elementwise op is off by over 4 ULP in a value, or 8 in a first derivative, or
-    if any op is worse than written at a structured point, such as a mask or a row of zeros.
+    Exits 1 if an elementwise op is off by over 4 ULP in a value, or 8 in a first derivative; if a
+    reduction or a recurrence is wrong at zero, constant, offset, large, tiny or huge rows; or if
+    any op is worse than written at a structured point, such as a mask.
     """
     from rich.console import Console
 
     from opgen.cli.project import findings_of
     from opgen.testing.accuracy import LIMITS
+    from opgen.testing.hard_rows import LIMIT
 
     console, chosen = Console(highlight=False, markup=False), choose_backend(backend)
     console.print(f"Worst error in ULP, after allowing for conditioning, on the {chosen} back end.")
@@ -53,14 +55,17 @@ def check(
         for finding in findings_of(accuracy.declaration, specs):
             console.print(finding)
         verdicts[accuracy.declaration.name] = accuracy.passes
-    limits = f"{LIMITS[0]} ULP in a value, {LIMITS[1]} in a first derivative, no worse than written"
+    limits = (
+        f"{LIMITS[0]} ULP in a value and {LIMITS[1]} in a first derivative, or along axes "
+        f"{LIMIT[32]} in float32 and {LIMIT[64]:.0e} in float64; no worse than written"
+    )
     if failed := [name for name, passes in verdicts.items() if not passes]:
         console.print(f"\nNot shown to be within the limits ({limits}): {', '.join(failed)}")
         raise typer.Exit(1)
     if not verdicts:
         console.print("\nNo op was measured.")
         raise typer.Exit(1)
-    console.print(f"\nEvery elementwise op is within the limits ({limits}).")
+    console.print(f"\nEvery op is within the limits ({limits}).")
 
 
 def choose_backend(name: str | None) -> str:

@@ -14,9 +14,9 @@ from typing import Any
 import mpmath
 
 from opgen.graph.exact import evaluate_primitive, from_fraction
-from opgen.graph.node import FALSE, TRUE, ZERO, Node, Varies, where
+from opgen.graph.node import FALSE, TRUE, ZERO, Node, Varies, equal, where
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import rebuild, rewritten, topological
+from opgen.graph.walk import rebuild, rewrite, rewritten, topological
 
 _BITS, _STEP = 400, 2.0**-60
 _TRIALS, _LEAST_TRIALS = 12, 2
@@ -33,7 +33,16 @@ def smoothed(roots: Sequence[Node]) -> list[Node]:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
         if node in regions and node.kind == "float":
             new[node] = _without_seams(new[node])
-    return [new[root] for root in roots]
+    return rewrite([new[root] for root in roots], _flat_under_floor)
+
+
+def _flat_under_floor(node: Node) -> Node:
+    """Beside an `eps`, a norm whose squares have all underflowed has no slope that counts."""
+    for root, floor in (node.args, node.args[::-1]) if node.op == "add" else ():
+        is_norm = root.op == "sqrt" and root.args[0].op in ("sum", "mean")
+        if is_norm and floor.varies != Varies.PER_ELEMENT:
+            return where(equal(root.args[0], 0), 0, root) + floor
+    return node
 
 
 def _is_operand(node: Node) -> bool:

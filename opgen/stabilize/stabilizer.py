@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -70,6 +70,12 @@ class Stabilizer:
         self._used[key] = entry
         names = {f"${index}": leaf.attr[0] for index, leaf in enumerate(leaves)}
         return Choice(form, *(describe.renamed(text, names) for text in entry[1:]))
+
+    def remembered(self, subject: str, find: Callable[[], Entry]) -> Entry:
+        """Keeps in the lock what was measured of a whole op, whose spec is `subject`."""
+        key = f"{lock.digest(subject, 20)}-op"
+        self._used[key] = self._locked.get(key) or find()
+        return self._used[key]
 
     def lock_text(self) -> str:
         """The choices that this instance has given out."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.spec.declaration import Declaration
+from opgen.testing import hard_rows
 from opgen.testing.calls import Caller
 from opgen.testing.cases import Case, Geometry, array_case
 from opgen.testing.dtypes import FLOAT32, FLOAT64, DType, bits_of, distance, float_info, ulp
@@ -22,6 +23,7 @@ from opgen.testing.never_worse import Comparison, compare, written_op
 from opgen.testing.oracle import ORDER, Quantity
 from opgen.testing.plan import Plan, frame_shape, scalar_problems, usable_cases
 from opgen.testing.points import Generator, between, moderate, seeded
+from opgen.testing.render import reduces_stably
 from opgen.testing.settings import Setting
 from opgen.testing.step_plan import plan_for
 from opgen.testing.truth import Problem, Truth
@@ -29,7 +31,7 @@ from opgen.testing.truth import Problem, Truth
 LIMITS = (4, 8, math.inf)
 """The ULP that an elementwise op may be off by in a value, a first derivative and a second."""
 
-_ROW_SCALES = (1, 100, 2**-10, 8, 1)
+_ROW_SCALES = (1, 2**-10, 8)
 
 
 class Sample(NamedTuple):
@@ -60,10 +62,14 @@ class Accuracy:
     """With the formula as written, at structured points."""
 
     def exceeds(self, measurement: Measurement) -> bool:
-        """Only elementwise ops have limits: a sum's error also grows with its length."""
         worst = measurement.worst("generated")
-        limit = LIMITS[measurement.order] if self.is_elementwise else math.inf
-        return worst is not None and worst.generated > limit
+        return worst is not None and worst.generated > self.limit(measurement)
+
+    def limit(self, measurement: Measurement) -> float:
+        if self.is_elementwise or measurement.order == 2:
+            return LIMITS[measurement.order]
+        is_promised = reduces_stably(self.declaration)
+        return hard_rows.LIMIT[bits_of(measurement.dtype)] if is_promised else math.inf
 
     @property
     def passes(self) -> bool:
@@ -128,18 +134,24 @@ def _rows(
 ) -> Iterator[tuple[Case, Quantity]]:
     bits = bits_of(dtype)
     quantities: list[Quantity] = ["value", "vjp", "hvp"] if setting.moving else ["value"]
-    for scale in itertools.islice(itertools.cycle(_ROW_SCALES), max(count // 24, 2)):
+    for scale in itertools.islice(itertools.cycle(_ROW_SCALES), max(count // 48, 2)):
         geometry = Geometry(frame_shape(setting, 4), scale=scale)
         if (problem := plan.find(setting, geometry, rng, dtype)) is not None:
             yield from itertools.product([array_case(setting, problem, geometry, bits)], quantities)
+    for _, case in hard_rows.cases_of(plan, setting, dtype):
+        yield from itertools.product([case], quantities[:2])
 
 
 def _samples(case: Case, quantity: Quantity, callers: list[Caller]) -> Iterator[Sample]:
     dtype, count = callers[0].dtype, len(case.problems)
     usual = {param.name: param.default for param in case.setting.declaration.params}
-    forms = [_flattened(caller.results(case, quantity), count) for caller in callers]
+    results = [caller.results(case, quantity) for caller in callers]
+    forms = [_flattened(each, count) for each in results if case.pointwise]
     for number, problem in enumerate(case.problems):
-        errors = [_error(problem, quantity, a[number], b[number], dtype) for a, b in forms]
+        errors = [_error(problem, quantity, a[number], b[number], dtype) for a, b in forms] or [
+            float(np.fmax.reduce([hard_rows.error_of(case, quantity, r, dtype) for r in each]))
+            for each in results
+        ]
         if not any(map(math.isnan, errors)):
             names = [*case.arrays, *(n for n, v in case.setting.numbers.items() if v != usual[n])]
             point = {name: np.asarray(problem.values[name]).tolist() for name in names}

@@ -11,7 +11,7 @@ from unittest import SkipTest
 from opgen.runtime import engines
 from opgen.runtime.planner import Launch
 from opgen.spec import load_text
-from opgen.testing import cuda, draws, examples, never_worse, properties, updates
+from opgen.testing import cuda, draws, examples, hard_rows, never_worse, properties, updates
 from opgen.testing.backends import DRY_RUN, is_full, recorder, resolve, targets
 from opgen.testing.dtypes import DType
 from opgen.testing.plan import Plan
@@ -39,7 +39,8 @@ class Checks:
     """Checks of one op against its formula. Each takes one of `opgen.testing.targets()`.
 
     `inexact` names what the build warned about, such as "float32 gradient". Those results need
-    only be as accurate as the formula as written. `full` overrides OPGEN_TEST_FULL.
+    only be as accurate as the formula as written. Rows that it names, such as "float32 huge rows",
+    are left out. `full` overrides OPGEN_TEST_FULL.
     """
 
     def __init__(self, op: Any, *, inexact: Collection[str] = (), full: bool | None = None) -> None:
@@ -74,6 +75,10 @@ class Checks:
     def never_worse(self, target: str) -> None:
         """At round numbers, equal inputs, masks and zero rows, against the formula as written."""
         self._run(never_worse.never_worse, target)
+
+    def hard_rows(self, target: str) -> None:
+        """Reductions and recurrences at zero, constant, offset, large, tiny and huge rows."""
+        self._run(hard_rows.hard_rows, target)
 
     def examples(self, target: str) -> None:
         self._run(examples.examples, target)

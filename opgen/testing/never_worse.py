@@ -77,7 +77,11 @@ def compare(plan: Plan, caller: Caller, most: int) -> Comparison:
     """Where the two forms differ, the oracle judges the `most` likeliest faults of each order."""
     suspects: dict[Quantity, list[_Suspect]] = {"value": [], "vjp": []}
     points = 0
-    for batch, quantity, written, other in _as_written(plan, caller.dtype):
+    batches = _as_written(plan, caller.dtype)
+    for number, (batch, quantity, written, other) in enumerate(batches):
+        # The calls of a simulated device are slow, and small arrays take many.
+        if caller.backend == "cupy" and not plan.full and batch.points == 1 and number % 6 > 1:
+            continue
         generated = caller.results(batch.case, quantity)
         points += batch.points if quantity == "value" else 0
         for forms in zip(written, other, generated, strict=True):

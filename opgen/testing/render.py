@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from opgen.backends.module import template
 from opgen.spec.declaration import Declaration
+from opgen.testing import hard_rows
 from opgen.testing.labels import name_of
 from opgen.testing.settings import Setting, distinct_variants
 from opgen.testing.trial import ORDER_NAMES
@@ -21,7 +22,7 @@ _IN_LAYERS: dict[str, dict[str, Any]] = {
     },
     **{
         n: {"is_usual": False}
-        for n in ("finite_differences", "kinks", "never_worse", "shapes", "axes")
+        for n in ("finite_differences", "kinks", "never_worse", "shapes", "axes", "hard_rows")
     },
 }
 
@@ -36,7 +37,16 @@ class Test(NamedTuple):
 def inexact_results(warnings: Sequence[str]) -> list[str]:
     """What a build's warnings are about, as `Checks` takes it."""
     names = [f"float{bits} {name}" for bits in (32, 64) for name in ORDER_NAMES]
+    names += [hard_rows.name_of(bits, kind) for bits in (32, 64) for kind in hard_rows.KINDS]
     return [name for name in names if any(f"the {name}" in warning for warning in warnings)]
+
+
+def reduces_stably(declaration: Declaration) -> bool:
+    """Whether it has reductions or a recurrence, gradients, and the promise of accuracy."""
+    cell = declaration.scan.cell if declaration.scan else declaration
+    settings = (Setting(cell, group[0], {}) for group in distinct_variants(cell))
+    along_axes = any(s.moving and (declaration.scan or not s.is_elementwise) for s in settings)
+    return cell.stabilize and along_axes
 
 
 def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
@@ -63,6 +73,7 @@ def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
         "gradient_subsets": any(len(set(map(name_of, s.moving))) > 1 for s in settings),
         "shapes": True,
         "axes": reduces or declaration.axis_sets,
+        "hard_rows": reduces_stably(declaration),
         "extra_rows": any(output.extra_rows for output in declaration.outputs),
     }
     if all(output.kind == "none" for output in declaration.outputs):

@@ -31,7 +31,7 @@ class Trial:
         self.is_dry = backend == DRY_RUN
         self.judged = 0
         """How many results could have been found wrong."""
-        self._inexact = inexact
+        self.inexact = inexact
 
     def cases(self, kind: str) -> list[Case]:
         return self.plan.cases(kind, self.dtype)
@@ -42,7 +42,7 @@ class Trial:
             return
         # A derivative may reuse the orders below it, with their errors.
         names = (f"float{self.bits} {name}" for name in ORDER_NAMES[: ORDER[quantity] + 1])
-        as_written = not self.plan.declaration.stabilize or any(n in self._inexact for n in names)
+        as_written = not self.plan.declaration.stabilize or any(n in self.inexact for n in names)
         as_written = as_written or ORDER[quantity] >= _first_chained_order(case)
         recurs = any(node.op == "scan" for node in case.setting.nodes)
         judge = Judge(

@@ -76,7 +76,9 @@ class Problem:
 
     def nearby(self, bits: int, side: int) -> Trace:
         """The trace a relative 2**-bits away, along a fixed direction."""
-        rng, values = np.random.default_rng(0), dict(self.values)
+        # Opposite ways alone would find a limit of x[0]**2 / sum(x**2).
+        is_row = any(np.size(self.values[name]) > 1 for name in self.moving)
+        rng, values = np.random.default_rng(int(is_row and side < 0)), dict(self.values)
 
         def moved(number: float) -> Fraction:
             step = Fraction(side * int(rng.integers(64, 128)), 2 ** (bits + 6))

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -13,12 +14,14 @@ import opgen
 from opgen.backends import loop_form, statements
 from opgen.derive import frame, reductions
 from opgen.graph import partials
-from opgen.graph.node import TRUE, apply
+from opgen.graph.node import TRUE, ZERO, apply
 from opgen.graph.primitives import PRIMITIVES
 from opgen.runtime.arrays.host import HostArrays
 from opgen.runtime.arrays.rows import Rows
 from opgen.runtime.engines import BackendUnavailable
+from opgen.testing import hard_rows
 from opgen.testing.backends import is_full, load_backend
+from tools.differential import rows
 from tools.differential.campaign import report, run
 from tools.differential.families import FAMILIES
 
@@ -184,3 +187,12 @@ def test_a_find_is_shrunk(monkeypatch):
     text = report(outcome)
     assert "q: 0.9 * tanh(x)\n" in text
     assert "shape=(1, 1)" in text
+
+
+def test_random_reductions_are_right_at_hard_rows_and_silently_wrong_without_doubts(monkeypatch):
+    texts = [rows.formula(Random(seed), "p", 2) for seed in range(4)]
+    assert {rows.verdict(text, "numpy")[0] for text in texts} == {rows.RIGHT}
+    monkeypatch.setattr("opgen.lower.programs.doubt_of", lambda _: ZERO)
+    assert rows.verdict("x / sqrt(sum(x**2, k))", "numpy")[0] == rows.WARNED
+    monkeypatch.setattr(hard_rows, "inexact_rows", lambda *_: hard_rows.Inexact((), ""))
+    assert rows.verdict("x / sqrt(sum(x**2, k))", "numpy")[0] == rows.SILENT

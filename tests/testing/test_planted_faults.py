@@ -5,9 +5,12 @@ import re
 import numpy as np
 import pytest
 
+from opgen import emit
 from opgen.compiler import load_op
+from opgen.stabilize import Stabilizer
 from opgen.testing import Checks
 from opgen.testing.accuracy import measure, table_of
+from opgen.testing.render import inexact_results
 
 EVERY_BACKEND = pytest.mark.parametrize(
     "target", ["numpy-float32", "native-float32", "cuda-float32"]
@@ -169,3 +172,49 @@ def test_the_accuracy_table_fails_a_rewrite_that_is_worse_than_written(declare):
     accuracy = measure(blend, faulty, "numpy", points=24, seed=0)
     assert not accuracy.passes
     assert [row.result for row in table_of(accuracy) if row.exceeds] == ["structured"] * 2
+
+
+ROWS = """
+f:
+  inputs: {{x: "float[b, k]"}}
+  let: {{n: "sqrt(sum(x**2, k))", "a[b, k]": "a[b, k - 1] / 2 + exp(x)"}}
+  outputs: {{y: "{}"}}
+"""
+HARD = {
+    "zero": "x * sin(n) / n",
+    "constant": "log(sum(x**2, k) - sum(x, k)*mean(x, k) + 1e-12)",
+    "offset": "mean(x**2, k) - mean(x, k)**2",
+    "large": "exp(x) / a",
+    "tiny": "x / n",
+    "huge": "x / n",
+}
+
+
+@pytest.mark.parametrize("kind", HARD)
+def test_a_reduction_that_is_left_as_written_is_caught_at_each_kind_of_row(impostor, kind):
+    text, others = ROWS.format(HARD[kind]), [f"float32 {k} rows" for k in HARD if k != kind]
+    checks(impostor(text, text), inexact=others).hard_rows("numpy-float32")
+    unrepaired = impostor(text, text + "  stabilize: false")
+    with pytest.raises(AssertionError, match=f"is wrong at {kind} rows"):
+        checks(unrepaired, inexact=others).hard_rows("numpy-float32")
+
+
+def test_the_accuracy_table_fails_raw_moments_that_are_left_as_written(declare):
+    text = ROWS.format(HARD["offset"])
+    for op, passes in [(text, True), (text + "  stabilize: false", False)]:
+        accuracy = measure(declare(text), load_op(declare(op)), "numpy", points=24, seed=0)
+        assert accuracy.passes == passes
+
+
+def test_a_build_warns_of_rows_that_it_cannot_repair_and_remembers_them(declare, monkeypatch):
+    declaration, stabilizer = (
+        declare(ROWS.format("x * log(sum(x**2, k))")),
+        Stabilizer(),
+    )
+    built = emit.measured(declaration, stabilizer)
+    assert built.warnings == (
+        "f: in float32, the output y is wrong for a row of zeros. See `opgen check`.",
+    )
+    assert "float64 zero rows" in inexact_results(built.findings)
+    monkeypatch.delattr(emit, "inexact_rows")
+    assert emit.measured(declaration, Stabilizer(stabilizer.lock_text())) == built

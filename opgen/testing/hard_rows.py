@@ -1,0 +1,208 @@
+"""Holds reductions and recurrences to the exact value, at rows where their formulas tend to fail.
+
+An entry may be the small difference of large terms, so it is judged beside its array's largest.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgen.spec.declaration import Declaration
+from opgen.testing.calls import Caller
+from opgen.testing.cases import Case, Geometry, array_case
+from opgen.testing.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    DType,
+    bits_of,
+    compute_type,
+    distance,
+    float_info,
+    ulp,
+)
+from opgen.testing.frames import Array
+from opgen.testing.judge import Result, describe
+from opgen.testing.oracle import Quantity
+from opgen.testing.plan import Plan, frame_shape
+from opgen.testing.settings import Setting
+from opgen.testing.step_plan import plan_for
+from opgen.testing.trial import Trial
+from opgen.testing.truth import Trace, Truth
+
+LIMIT = {32: 2**10, 64: 2**20}
+"""In ULP. A call is run again once 7 bits of a float32 cancel, or 17 of a float64."""
+# The share of the limit that is added for each ULP by which the inputs' last bits move the result.
+_PER_CONDITION = 16
+_ROW = 5
+
+KINDS: dict[str, Callable[[Array, int], Array]] = {
+    "zero": lambda x, bits: x * 0,
+    "constant": lambda x, bits: np.full_like(x, x.flat[0] if x.size else 0),
+    "offset": lambda x, bits: x + 2.0 ** (14 if bits == 32 else 30),
+    "large": lambda x, bits: x * (64 if bits == 32 else 512),
+    "tiny": lambda x, bits: x * 2.0 ** (-80 if bits == 32 else -560),
+    "huge": lambda x, bits: x * 2.0 ** (70 if bits == 32 else 530),
+}
+"""From an ordinary array and the compute type. Exponentials of large rows leave the range, and so
+do the squares of tiny and huge ones."""
+_EXACT = ("zero", "constant")
+_ROWS = {
+    "zero": "a row of zeros",
+    "constant": "a constant row",
+    "offset": "a row that is far from 0 beside its spread",
+    "large": "entries in the hundreds",
+}
+"""The kinds that are ordinary enough to be warned of."""
+
+
+class Inexact(NamedTuple):
+    names: tuple[str, ...]
+    """Of the kinds of rows at which an op is wrong."""
+    warning: str
+
+
+class Fault(NamedTuple):
+    kind: str
+    label: str
+    error: float
+    point: str
+    is_gross: bool
+    """Whether the error shows beside 1 too, and not only beside a result that is near 0."""
+
+
+def cases_of(
+    plan: Plan, setting: Setting, dtype: DType, kinds: Collection[str] = KINDS, length: int = _ROW
+) -> Iterator[tuple[str, Case]]:
+    """For each kind: the first input that has a gradient changed to it, or else all of them."""
+    geometry, bits, moving = Geometry(frame_shape(setting, length)), bits_of(dtype), setting.moving
+    for ordinary in plan.array_cases(setting, dtype, [geometry]) if moving else ():
+        (usual,) = ordinary.problems
+        for kind in kinds:
+            for names in dict.fromkeys([moving[:1], moving]):
+                with np.errstate(over="ignore"):
+                    changed = {n: KINDS[kind](usual.values[n], bits).astype(dtype) for n in names}
+                values = {name: array.astype(float) for name, array in changed.items()}
+                if not all(np.isfinite(array).all() for array in values.values()):
+                    continue
+                problem = replace(usual, values={**usual.values, **values})
+                if problem.is_usable(bits) and _tells(problem.trace(bits), kind, dtype):
+                    yield kind, array_case(setting, problem, geometry, bits)
+                    if not plan.full:
+                        break
+
+
+def _tells(trace: Trace, kind: str, dtype: DType) -> bool:
+    """Not if a result is out of range, or if the trace is singular only for lack of digits."""
+    sizes = (abs(trace.oracle.tape.values[output.slot]) for output in trace.oracle.outputs)
+    overflows = any(size >= float_info(dtype).max for size in sizes)
+    return not overflows and (kind in _EXACT or not trace.singular)
+
+
+@functools.lru_cache(maxsize=4)
+def _cases(plan: Plan, dtype: DType, kinds: tuple[str, ...], length: int) -> list[tuple[str, Case]]:
+    """Unless the plan is full, of the first formula that reduces."""
+    reducing = [each[0] for each in plan.settings if each and not each[0].is_elementwise]
+    settings = reducing if plan.full else reducing[:1]
+    return [
+        found for setting in settings for found in cases_of(plan, setting, dtype, kinds, length)
+    ]
+
+
+def error_of(case: Case, quantity: Quantity, result: Result, dtype: DType) -> float:
+    """In ULP of the array's largest entry, after allowing for conditioning. NaN if unknown."""
+    errors = (_error(t, quantity, result, dtype) for t in case.problems[0].truths(bits_of(dtype)))
+    best = math.nan
+    for error in errors:
+        if (best := float(np.fmin(best, error))) <= 1:
+            break
+    return best
+
+
+def _error(truth: Truth, quantity: Quantity, result: Result, dtype: DType) -> float:
+    places, stored, compute = result.places.ravel(), result.array.dtype, compute_type(dtype)
+    high, low = (part[places] for part in truth.exact(quantity))
+    if stored.kind in "biu" or not (known := ~np.isnan(high)).any():
+        return math.nan
+    narrowest, info = min(stored, compute, key=lambda t: float_info(t).max), float_info(compute)
+    gaps = distance(result.array.astype(np.float64).ravel(), high, low, narrowest)[known]
+    largest = abs(high[known]).max()
+    if largest > float_info(narrowest).max:
+        return math.nan
+    # Of a result that is 0 whatever the inputs are, only rounding is left.
+    if not largest and np.isfinite(gaps).all():
+        return 0.0
+    rounding = ulp(largest, stored) if stored.itemsize < compute.itemsize else 0
+    gap, unit = max(gaps.max() - rounding - info.tiny, 0), ulp(largest, compute)
+    if gap > unit and math.isfinite(gap):
+        moved = np.fmax.reduce(truth.conditioning(quantity)[places][known], initial=0) * info.eps
+        unit = unit + moved * _PER_CONDITION / LIMIT[bits_of(dtype)]
+    with np.errstate(over="ignore"):
+        return float(gap / unit) if math.isfinite(unit) else math.nan
+
+
+def _is_gross(case: Case, quantity: Quantity, result: Result, dtype: DType) -> bool:
+    exact = next(case.problems[0].truths(bits_of(dtype))).exact(quantity)[0][result.places]
+    gaps = distance(result.array.astype(np.float64), exact, np.zeros(()), dtype)
+    return bool((gaps[~np.isnan(exact)] > math.sqrt(float_info(dtype).eps)).any())
+
+
+def faults(
+    plan: Plan, caller: Caller, kinds: Collection[str] = KINDS, length: int = _ROW
+) -> Iterator[Fault]:
+    dtype = caller.dtype
+    for kind, case in _cases(plan, dtype, tuple(kinds), length):
+        outputs, gradients = caller.vjp(case)
+        found: dict[Quantity, list[Result]] = {"value": outputs, "vjp": gradients}
+        for quantity, results in found.items():
+            for result in results:
+                if (error := error_of(case, quantity, result, dtype)) > LIMIT[bits_of(dtype)]:
+                    is_gross = _is_gross(case, quantity, result, dtype)
+                    yield Fault(kind, result.label, error, describe(case.arrays), is_gross)
+
+
+def name_of(bits: int, kind: str) -> str:
+    """As `Checks` takes it in `inexact`."""
+    return f"float{bits} {kind} rows"
+
+
+def inexact_rows(declaration: Declaration, op: Any) -> Inexact:
+    """What a build finds, on the NumPy back end."""
+    plan, found = plan_for(declaration, op, full=False), []
+    # If no arguments are found, the generated tests say so.
+    with contextlib.suppress(AssertionError):
+        for dtype in (FLOAT32, FLOAT64):
+            caller = Caller(op, "numpy", dtype, declaration.name)
+            found += [(bits_of(dtype), fault) for fault in faults(plan, caller)]
+    warnings = (
+        f"{declaration.name}: in float{bits}, {_subject(fault.label)} is wrong "
+        f"for {_ROWS[fault.kind]}. See `opgen check`."
+        for bits, fault in found
+        if fault.kind in _ROWS and fault.is_gross
+    )
+    names = dict.fromkeys(name_of(bits, fault.kind) for bits, fault in found)
+    return Inexact(tuple(names), next(warnings, ""))
+
+
+def _subject(label: str) -> str:
+    return label.replace(" by ", " of ") if " " in label else f"the output {label}"
+
+
+def hard_rows(trial: Trial) -> None:
+    kinds = [kind for kind in KINDS if name_of(trial.bits, kind) not in trial.inexact]
+    if trial.caller.backend == "cupy" and trial.dtype.itemsize != 4:
+        # A device runs only float32 in a wider type.
+        kinds = [kind for kind in kinds if kind in _EXACT]
+    # An op may have no such rows in its domain.
+    trial.judged += 1
+    if fault := next(faults(trial.plan, trial.caller, () if trial.is_dry else kinds), None):
+        raise AssertionError(
+            f"{trial.where}: {fault.label} is wrong at {fault.kind} rows\n  point: {fault.point}\n"
+            f"  error: {fault.error:.3g} ULP, where {LIMIT[trial.bits]} are allowed"
+        )
