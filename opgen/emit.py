@@ -43,8 +43,7 @@ def check_names(declarations: Iterable[Declaration]) -> None:
 def measured(declaration: Declaration, stabilizer: Stabilizer, twin: str = "") -> Compiled:
     """The compiled op, with what running it shows of its reductions and recurrences."""
     compiled = compile_op(declaration, stabilizer, twin)
-    # Layers would take the oracle long, and their cell is measured by itself.
-    if not reduces_stably(declaration) or (declaration.scan and declaration.scan.layers):
+    if not reduces_stably(declaration):
         return compiled
 
     def find() -> Entry:

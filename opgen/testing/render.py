@@ -22,7 +22,7 @@ _IN_LAYERS: dict[str, dict[str, Any]] = {
     },
     **{
         n: {"is_usual": False}
-        for n in ("finite_differences", "kinks", "never_worse", "shapes", "axes", "hard_rows")
+        for n in ("finite_differences", "kinks", "never_worse", "shapes", "axes")
     },
 }
 
@@ -42,7 +42,12 @@ def inexact_results(warnings: Sequence[str]) -> list[str]:
 
 
 def reduces_stably(declaration: Declaration) -> bool:
-    """Whether it has reductions or a recurrence, gradients, and the promise of accuracy."""
+    """Whether it has reductions or a recurrence, gradients, and the promise of accuracy.
+
+    Layers would take the oracle long, and their cell is measured by itself.
+    """
+    if declaration.scan and declaration.scan.layers:
+        return False
     cell = declaration.scan.cell if declaration.scan else declaration
     settings = (Setting(cell, group[0], {}) for group in distinct_variants(cell))
     along_axes = any(s.moving and (declaration.scan or not s.is_elementwise) for s in settings)

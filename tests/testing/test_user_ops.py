@@ -8,6 +8,7 @@ import pytest
 from opgen.compiler import load_op
 from opgen.spec import load_text
 from opgen.testing import Checks
+from opgen.testing.hard_rows import KINDS
 from opgen.testing.plan import Plan
 
 SPECS = """
@@ -47,7 +48,8 @@ own_dtypes:
 
 def as_written(declaration):
     op = load_op(replace(declaration, stabilize=False))
-    return op, Checks(op, inexact=["float32 value", "float64 value"], full=False)
+    results = ["value", *(f"{kind} rows" for kind in KINDS)]
+    return op, Checks(op, inexact=[f"float{b} {r}" for b in (32, 64) for r in results], full=False)
 
 
 @pytest.mark.parametrize("declaration", load_text(SPECS), ids=lambda each: each.name)
