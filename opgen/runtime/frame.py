@@ -49,6 +49,11 @@ class Place(NamedTuple):
     def split_strides(self, strides: Shape) -> Shape:
         return strides
 
+    def aligned_strides(self, strides: Shape) -> Shape:
+        """An array's `strides`, along each axis of the frame. They are 0 where it is broadcast."""
+        own = dict(zip(self.axes, self.split_strides(strides), strict=True))
+        return tuple(0 if n == 1 else own.get(axis, 0) for axis, n in enumerate(self.aligned))
+
     def align(self, array: Any) -> Any:
         """A NumPy or CuPy array that has this place, with the frame's axes."""
         order = sorted(range(len(self.axes)), key=self.axes.__getitem__)

@@ -106,7 +106,7 @@ class Packer:
         """Which sequences run at each step, for states of this rank."""
         batches = run.batches
         if batches[0] == batches[-1]:
-            return self.constant(np.ones((len(batches), 1), bool))
+            return self.constant(_running((1,) * len(batches)))
         return self.constant(_running(batches).reshape(len(batches), -1, *[1] * (rank - 1)))
 
     def padded(self, rows: Any, run: Run, *, with_zeros: bool = False) -> Any:

@@ -386,8 +386,4 @@ class Plan:
         return Layout(place.dtype, place.shape, dense_strides(place.shape, itemsize, own))
 
     def _aligned_strides(self, name: str, layout: Layout | None = None) -> Shape:
-        place, strides = self._place(name), [0] * len(self._frame.shape)
-        own = place.split_strides((layout or self._layouts[name]).strides)
-        for axis, stride in zip(place.axes, own, strict=True):
-            strides[axis] = 0 if place.aligned[axis] == 1 else stride
-        return tuple(strides)
+        return self._place(name).aligned_strides((layout or self._layouts[name]).strides)

@@ -2,6 +2,18 @@
 
 A summed write needs a pass along the dimensions that it is broadcast over. A long row is reduced
 in parts, which the next pass joins. Only row values go through scratch.
+
+A pack is the 16 bytes of each array that a thread takes at once.
+
+| work | launch |
+| --- | --- |
+| Elementwise and contiguous | A pack for each thread. Tails move entry by entry. |
+| Elementwise and broadcast, in rows of whole packs | As rows, with one sweep. |
+| Other elementwise work | An entry for each thread. |
+| Rows along memory | Up to a warp for 1,024 entries or fewer, else 256 threads. |
+| Rows across memory | Neighbouring threads take neighbouring rows. |
+| Few long rows | A launch for each sweep, on parts of each row. |
+| A gradient summed across memory, as a bias's | A thread sums a pack of columns. |
 """
 
 from __future__ import annotations

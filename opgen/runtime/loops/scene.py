@@ -46,8 +46,5 @@ class Scene(NamedTuple):
 
     def strides(self, name: str, own: Shape | None = None) -> Shape:
         """Along the frame's axes, from an array's `own`. By default it is in C order."""
-        place, found = self.place(name), [0] * len(self.frame.shape)
-        own = dense_strides(place.shape, place.dtype.itemsize) if own is None else own
-        for axis, stride in zip(place.axes, place.split_strides(own), strict=True):
-            found[axis] = stride * (place.aligned[axis] > 1)
-        return tuple(found)
+        place = self.place(name)
+        return place.aligned_strides(own or dense_strides(place.shape, place.dtype.itemsize))
