@@ -13,10 +13,12 @@ import numpy as np
 from opgen.runtime.arguments import is_device_array
 
 Values = tuple[Any, ...]
-Hasher = Callable[[Values, int], Any]
+Hasher = Callable[..., Any]
 
 
-def _crc32(arrays: Values, threads: int) -> Values | None:
+def _crc32(arrays: Values, threads: int, *call: Any) -> Any:
+    if call:
+        return _crc32(arrays, threads), call[0](*call[1:])
     if not all(isinstance(array, np.ndarray) for array in arrays):
         return None
     return tuple(zlib.crc32(_distinct(array).ravel("K").view(np.uint8).data) for array in arrays)
@@ -24,7 +26,8 @@ def _crc32(arrays: Values, threads: int) -> Values | None:
 
 hasher: Hasher = _crc32
 """A checksum for each array, or None unless all are NumPy arrays. The native launcher puts a
-quicker one here when it is loaded."""
+quicker one here when it is loaded. Given a function and its arguments too, it gives the checksums
+and the function's result, and native kernels take them as they read."""
 
 
 def checksum(array: Any, threads: int, hasher: Hasher) -> Any:

@@ -192,8 +192,11 @@ class Core:
             except (KeyError, TypeError, ValueError):
                 pass
             else:
-                results = runner(inputs + no_outs)
-                pullback = Pullback(backward, backward.select(inputs + results), guarded)
+                if backward.is_watched and guarded:
+                    results, pullback = backward.watched_forward(runner, inputs, no_outs)
+                else:
+                    results = runner(inputs + no_outs)
+                    pullback = Pullback(backward, backward.select(inputs + results), guarded)
                 return results[0] if self._single else results[: len(call.outputs)], pullback
         if device := other_device(inputs):
             with device:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from opgen.runtime.steps import Runner
 
 Values = tuple[Any, ...]
+_WATCHED_ENTRIES = 2**15  # Fewer are read again from the nearest caches.
 
 
 class Rule(NamedTuple):
@@ -30,6 +32,7 @@ class Rule(NamedTuple):
     """From the saved arrays, the pullback's arguments and its `out` to an entry per input."""
     device: Any = None
     threads: int = 1
+    is_watched: bool = False
 
 
 class Backward:
@@ -66,6 +69,9 @@ class Backward:
         """From the call's arrays, then the results of `forward`, to those that are saved."""
         self.device = current_device(call.xp)
         self.threads = thread_count(call.settings)
+        sizes = (math.prod(call.frame.places[name].shape) for name in call.names if name in call.frame.places)
+        self.is_watched = call.is_native and max(sizes, default=0) >= _WATCHED_ENTRIES
+        """Whether its kernels take the checksums of the saved arrays."""
         self.no_outs = (None,) * len(self.wanted)
         first = call.frame.places[call.outputs[0]]
         is_loss = len(call.outputs) == 1 and first.shape == () and call.xp is np
@@ -74,6 +80,14 @@ class Backward:
         self.runners: dict[Any, Runner] = {}
         """By the layouts of the saved arrays and the cotangents."""
         self._writers: dict[Any, Runner] = {}
+
+    def watched_forward(self, runner: Runner, inputs: Values, outs: Values) -> tuple[Values, Pullback]:
+        """The results of a guarded forward pass, and its pullback."""
+        read = tuple(inputs[index] for index in self.saved_indices if index < len(inputs))
+        hasher = checksums.hasher
+        before, results = hasher(read, self.threads, runner, inputs + outs)
+        saved = self.select(inputs + results)
+        return results, Pullback(self, saved, before=before + hasher(saved[len(read) :], self.threads))
 
     def gradients(self, saved: Values, cotangents: Values, out: Any) -> Values:
         numbers = self.loss_types
@@ -137,19 +151,27 @@ class Pullback:
 
     __slots__ = ("_before", "_hasher", "_rule", "_saved")
 
-    def __init__(self, rule: Rule | Backward, saved: Values, guarded: bool = True) -> None:
-        """It need not be `guarded` if its arrays are opgen's own, or have another guard."""
-        self._rule, self._saved = rule, saved
-        self._before = None
+    def __init__(
+        self, rule: Rule | Backward, saved: Values, guarded: bool = True, before: Values | None = None
+    ) -> None:
+        """It need not be `guarded` if its arrays are opgen's own, or have another guard.
+
+        `before` are their checksums, if those are known.
+        """
+        self._rule, self._saved, self._before = rule, saved, before
         if guarded:
             self._hasher = hasher = checksums.hasher
-            self._before = hasher(saved, rule.threads) or self._checksums()
+            self._before = before or hasher(saved, rule.threads) or self._checksums()
 
     def __call__(self, *cotangents: Any, out: Any = None) -> tuple[Any, ...]:
         rule, saved, before = self._rule, self._saved, self._before
         if rule.device and not is_current(rule.device):
             with rule.device:
                 return self(*cotangents, out=out)
+        if before and rule.is_watched and out is None:
+            now, gradients = self._hasher(saved, rule.threads, rule.gradients, saved, cotangents, None)
+            if now == before:
+                return gradients
         if not before or ((now := self._hasher(saved, rule.threads)) and now == before):
             return rule.gradients(saved, cotangents, out)
         labels = (f"{rule.op}: {name}" for name in rule.saved)

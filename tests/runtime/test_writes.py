@@ -28,11 +28,27 @@ def test_a_written_input_is_named(write, step, size, native, monkeypatch):
     hasher = engines.load("native").launcher.checksums if native else checksums._crc32
     monkeypatch.setattr(checksums, "hasher", hasher)
     x = np.linspace(1, 2, size, dtype=np.float32)[::step]
-    _, back = ops.square.vjp(x)
-    assert_array_equal(back(np.ones_like(x))[0], 2 * x)
+    # After a first call, the kernels take the checksums of a large array as they read it.
+    pullbacks = [ops.square.vjp(x)[1] for _ in range(2)]
+    for back in pullbacks:
+        assert_array_equal(back(np.ones_like(x))[0], 2 * x)
     write(x)
-    with pytest.raises(RuntimeError, match="square: x was written in place"):
-        back(np.ones_like(x))
+    for back in pullbacks:
+        with pytest.raises(RuntimeError, match="square: x was written in place"):
+            back(np.ones_like(x))
+
+
+@pytest.mark.parametrize("formula", ["x * x / sum(x)", "x[1:] * x[:-1]"])
+@pytest.mark.parametrize("place", [0, 123_456, -1])
+def test_kernels_that_share_a_row_or_go_by_blocks_see_a_write(make_op, formula, place):
+    op, x = make_op(f"inputs: [x]\nstabilize: false\noutputs:\n  y: {formula}"), np.ones(300_001)
+    op.vjp(x)
+    y, back = op.vjp(x)
+    seed = np.ones_like(y)
+    assert np.isfinite(back(seed)).all()
+    x[place] = 2
+    with pytest.raises(RuntimeError, match="x was written in place"):
+        back(seed)
 
 
 def test_a_written_output_is_named(backend):

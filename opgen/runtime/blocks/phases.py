@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ _DEVICE_BYTES = 16 << 20
 _LEAST_ROWS = 64  # Of a product, which packs its other operand for each block.
 _LEAST_LINE = 64
 _LONG_RUN = 256  # Bytes that could have been read in the time that a jump in memory takes.
-_PLAIN_PRODUCT = 2**26  # Multiplications in one matrix, from which BLAS is quicker.
+_PLAIN_PRODUCT = 2**26  # Multiplications in one matrix, from which cuBLAS and Accelerate win.
 _WORK_PER_TASK = 2**17
 _MOST_CUTS, _MOST_AXES = 4, 8
 ENOUGH_TASKS = 8
@@ -61,6 +62,8 @@ class Planner:
     ) -> None:
         """On a device, blocks serve only to bound the memory."""
         self._arrays, self._order, self._drawn, self._on_device = arrays, order, drawn, on_device
+        # OpenBLAS is no quicker, and its threads go on spinning on cores that others need.
+        self._has_blas = on_device or sys.platform == "darwin"
         given = sum(map(arrays.bytes, arrays.strides))
         self._budget = max(_DEVICE_BYTES, given) if on_device else _CACHE_BYTES
 
@@ -102,7 +105,7 @@ class Planner:
         if work.how in PRODUCTS:
             left, right, result = map(arrays.axes, names)
             own = math.prod(work.loop[a] for a in long_axes(work.loop) - (left & right & result))
-            return own < _PLAIN_PRODUCT or any(map(self._is_large, names))
+            return not self._has_blas or own < _PLAIN_PRODUCT or any(map(self._is_large, names))
         if work.how in LOADS:
             return not arrays.summed(work, work.stores[0])
         is_drawn = self._on_device and any(name in self._drawn for name in work.reads)

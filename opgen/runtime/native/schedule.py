@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from opgen.runtime.native import general, routines
@@ -24,7 +25,7 @@ _PLAIN, _STACKED, _HELD = range(3)
 _NEAR = 4096  # Bytes ahead that a single pass asks for.
 _MOST_AHEAD = 6
 _FEW_LINES = 8  # So many are summed in the compute type, by the loop that makes them.
-_STREAMED_BYTES = 2**25
+_STREAMED_BYTES = 2**25  # Of all the arrays of a launch.
 _STREAMED_LINE = 512  # A line's ragged end is written twice, which is slow past the caches.
 
 Instruction = list[int | Loop]
@@ -210,8 +211,13 @@ class Schedule:
         launch = self._launch
         return min(launch.compute.itemsize, *(o.layout.dtype.itemsize for o in launch.writes))
 
+    @property
+    def _bytes(self) -> int:
+        layouts = (o.layout for o in (*self._launch.reads, *self._launch.writes) if not o.drawn)
+        return sum(math.prod(shape) * dtype.itemsize for dtype, shape, _ in layouts)
+
     def _is_streamed(self, name: str) -> bool:
-        """Whether an output is too large for any cache, and is written in place and not read."""
+        """Whether an output would not stay in any cache, and is written in place and not read."""
         launch, tiling = self._launch, self._tiling
         if name not in self._writes or not tiling.beyond_cache or tiling.flat:
             return False
@@ -222,7 +228,7 @@ class Schedule:
         return (
             not (read or operand.summed or operand.in_place or tiling.rows_across)
             and (tiling.whole_blocks or tiling.tile_reduced >= _STREAMED_LINE)
-            and launch.size * launch.compute.itemsize >= _STREAMED_BYTES
+            and self._bytes >= _STREAMED_BYTES
             and operand.layout.dtype.name == self._tile_type(name)
             and self._has_whole_lines(operand, tiling.strides[self._writes[name]])
         )

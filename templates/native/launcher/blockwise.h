@@ -19,6 +19,8 @@ typedef struct {
     const og_draw *draws;
     char *scratch; /* For each thread, its arrays and then a kernel's workspace. */
     word threads, array_bytes, thread_bytes;
+    og_checksums checksums;
+    word n_blocks;
     atomic_bool out_of_memory, in_use[MAX_THREADS];
 } og_phase;
 
@@ -47,11 +49,15 @@ static void run_blocks_of(void *context, word task) {
     og_phase *phase = context;
     word own = 0;
     while (atomic_exchange(&phase->in_use[own], true)) own = (own + 1) % phase->threads;
+    uint64_t totals[phase->checksums.count + 1];
+    memset(totals, 0, sizeof totals);
     for (word n = phase->tasks[task]; n < phase->tasks[task + 1]; n++) {
         const word *block = phase->blocks + n * (1 + phase->n_coordinates);
         const word *at = phase->code + block[0];
         for (word calls = *at++; calls; calls--)
             at = make_call(phase, at, block + 1, phase->scratch + own * phase->thread_bytes);
+        take_part(phase->checksums, totals, n, phase->n_blocks);
     }
+    hand_in(phase->checksums, totals);
     phase->in_use[own] = false;
 }

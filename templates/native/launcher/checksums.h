@@ -3,18 +3,30 @@
  * Each step is one-to-one in its state, so a change to a single word always shows. */
 #include <string.h>
 
-#define CHECKSUM_PIECE (128 << 10)
-#define CHECKSUM_BUFFER (16 << 10)
+#define CHECKSUM_PIECE (16 << 10)
+#define PIECES_PER_TASK 8
 #define CHECKSUM_CHAINS 8 /* Enough to hide the latency of a product. */
 
+#ifdef __AVX512F__
+typedef uint32_t og_lanes __attribute__((vector_size(64)));
+#else
 typedef uint32_t og_lanes __attribute__((vector_size(32)));
+#endif
 
 /* An array's distinct entries, with axes from the outermost in memory to the innermost. */
 typedef struct {
     const char *data;
     word itemsize, entries, ndim, shape[NPY_MAXDIMS + 1], strides[NPY_MAXDIMS + 1];
     atomic_uint_fast64_t total;
+    word pieces;
+    PyObject *waiting; /* The array, until something takes on its checksum. */
 } og_checksum;
+
+/* The checksums that a kernel takes on the way, of arrays that it reads. */
+typedef struct {
+    og_checksum **each;
+    word count;
+} og_checksums;
 
 static inline uint64_t stirred(uint64_t state, uint64_t next) {
     state = (state ^ next) * 0x9E3779B97F4A7C15u;
@@ -28,23 +40,25 @@ static uint64_t stirred_with(uint64_t state, const char *data, word bytes) {
     return stirred(state, next);
 }
 
+#define STIR(chain, next) (chain = (chain + next) * 0x9E3779B1u, chain ^= chain >> 15)
+
 static uint64_t checksum_of(uint64_t state, const char *data, word bytes) {
-    og_lanes chains[CHECKSUM_CHAINS] = {0};
+    og_lanes chains[CHECKSUM_CHAINS], next;
     if (bytes >= (word)sizeof chains) {
+#pragma GCC unroll 8
+        for (int i = 0; i < CHECKSUM_CHAINS; i++) chains[i] = (og_lanes){0} + 0x7F4A7C15u * (i + 1);
         for (; bytes >= (word)sizeof chains; bytes -= sizeof chains) {
 #pragma GCC unroll 8
-            for (int i = 0; i < CHECKSUM_CHAINS; i++, data += sizeof(og_lanes)) {
-                og_lanes next;
-                memcpy(&next, data, sizeof next);
-                next = (chains[i] + next + 0x7F4A7C15u) * 0x9E3779B1u;
-                chains[i] = next ^ next >> 15;
-            }
+            for (int i = 0; i < CHECKSUM_CHAINS; i++, data += sizeof next)
+                memcpy(&next, data, sizeof next), STIR(chains[i], next);
         }
+        /* Each is stirred once more first, so that changes to two of them do not simply add up. */
 #pragma GCC unroll 8
-        for (int i = 0; i < CHECKSUM_CHAINS; i++) {
-            og_lanes chain = chains[i];
-            state = stirred_with(state, (const char *)&chain, sizeof chain);
-        }
+        for (int i = 0; i < CHECKSUM_CHAINS; i++) STIR(chains[i], 0);
+#pragma GCC unroll 8
+        for (int i = 1; i < CHECKSUM_CHAINS; i++) STIR(chains[0], chains[i]);
+        next = chains[0];
+        state = stirred_with(state, (const char *)&next, sizeof next);
     }
     return stirred_with(state, data, bytes);
 }
@@ -60,28 +74,50 @@ static void gather(char *to, const char *from, word step, word count, word items
     else { GATHER(itemsize); }
 }
 
-static void add_piece(void *context, word piece) {
-    og_checksum *sum = context;
+static inline bool is_dense(const og_checksum *sum) {
+    return sum->ndim == 1 && sum->strides[0] == sum->itemsize;
+}
+
+static uint64_t checksum_of_piece(const og_checksum *sum, word piece) {
     const word size = sum->itemsize, inner = sum->ndim - 1, row = sum->shape[inner];
-    word entry = piece * (CHECKSUM_PIECE / size), filled = 0;
-    const word end = smaller(entry + CHECKSUM_PIECE / size, sum->entries);
-    uint64_t state = piece + 1;
-    if (!inner && sum->strides[0] == size) {
-        sum->total += checksum_of(state, sum->data + entry * size, (end - entry) * size);
-        return;
-    }
-    char buffer[CHECKSUM_BUFFER];
-    while (entry < end) {
+    const word first = piece * (CHECKSUM_PIECE / size);
+    const word end = smaller(first + CHECKSUM_PIECE / size, sum->entries);
+    if (is_dense(sum)) return checksum_of(piece + 1, sum->data + first * size, (end - first) * size);
+    char buffer[CHECKSUM_PIECE];
+    for (word entry = first, count; entry < end; entry += count) {
         const char *from = sum->data;
         for (word axis = inner, rest = entry; axis >= 0; rest /= sum->shape[axis--])
             from += rest % sum->shape[axis] * sum->strides[axis];
-        const word room = smaller(end - entry, CHECKSUM_BUFFER / size - filled);
-        const word count = smaller(row - entry % row, room);
-        gather(buffer + filled * size, from, sum->strides[inner], count, size);
-        entry += count, filled += count;
-        if (count == room) state = checksum_of(state, buffer, filled * size), filled = 0;
+        count = smaller(row - entry % row, end - entry);
+        gather(buffer + (entry - first) * size, from, sum->strides[inner], count, size);
     }
-    sum->total += state;
+    return checksum_of(piece + 1, buffer, (end - first) * size);
+}
+
+static uint64_t checksum_of_part(const og_checksum *sum, word part, word parts) {
+    uint64_t total = 0;
+    for (word n = sum->pieces * part / parts; n < sum->pieces * (part + 1) / parts; n++)
+        total += checksum_of_piece(sum, n);
+    return total;
+}
+
+static inline word tasks_of(const og_checksum *sum) {
+    return (sum->pieces + PIECES_PER_TASK - 1) / PIECES_PER_TASK;
+}
+
+static void add_part(void *context, word task) {
+    og_checksum *sum = context;
+    sum->total += checksum_of_part(sum, task, tasks_of(sum));
+}
+
+/* A kernel calls this after each part of its work. Where it goes through memory in order, as most
+ * do, the same part of each array is then in the cache. */
+static inline void take_part(og_checksums sums, uint64_t *totals, word part, word parts) {
+    for (word n = 0; n < sums.count; n++) totals[n] += checksum_of_part(sums.each[n], part, parts);
+}
+
+static inline void hand_in(og_checksums sums, const uint64_t *totals) {
+    for (word n = 0; n < sums.count; n++) sums.each[n]->total += totals[n];
 }
 
 static void describe_entries(og_checksum *sum, PyArrayObject *array) {
@@ -106,34 +142,66 @@ static void describe_entries(og_checksum *sum, PyArrayObject *array) {
         else shape[d] *= shape[last];
         shape[last] = shape[d], strides[last] = strides[d];
     }
+    const word each = CHECKSUM_PIECE / sum->itemsize;
+    sum->pieces = (sum->entries + each - 1) / each, sum->waiting = (PyObject *)array;
+}
+
+/* Those that this thread's `checksums` is waiting for. */
+static _Thread_local struct {
+    og_checksum *all;
+    word count;
+} watched;
+
+/* `room` is for one pointer for each of the `arrays`. */
+static og_checksums take_on(PyObject *const *arrays, word count, og_checksum **room) {
+    og_checksums found = {room};
+    for (og_checksum *sum = watched.all; sum < watched.all + watched.count; sum++)
+        for (word n = 0; n < count && sum->waiting && found.count < count; n++)
+            if (arrays[n] == sum->waiting) sum->waiting = NULL, room[found.count++] = sum;
+    return found;
+}
+
+static PyObject *finished(og_checksum *sum, word threads) {
+    if (!sum->data) Py_RETURN_NONE;
+    if (sum->waiting) {
+        PyThreadState *state = tasks_of(sum) > 1 ? PyEval_SaveThread() : NULL;
+        run_tasks(add_part, sum, tasks_of(sum), threads);
+        if (state) PyEval_RestoreThread(state);
+    }
+    return PyLong_FromUnsignedLongLong(sum->total);
 }
 
 static PyObject *checksums(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (count != 2 || !PyTuple_Check(args[0]) || !PyLong_Check(args[1]))
+    if (count < 2 || !PyTuple_Check(args[0]) || !PyLong_Check(args[1]))
         return PyErr_Format(PyExc_TypeError, "checksums takes a tuple and a number of threads");
-    word threads = PyLong_AsSsize_t(args[1]);
-    PyObject *found = PyTuple_New(PyTuple_GET_SIZE(args[0]));
-    for (Py_ssize_t i = 0; found && i < PyTuple_GET_SIZE(found); i++) {
-        PyArrayObject *array = (PyArrayObject *)PyTuple_GET_ITEM(args[0], i);
-        if (PyTuple_Check(array)) { /* A stream of draws. */
-            PyTuple_SET_ITEM(found, i, Py_NewRef(Py_None));
-            continue;
-        }
-        if (!PyArray_Check(array)) {
-            Py_DECREF(found);
-            Py_RETURN_NONE;
-        }
-        og_checksum sum;
-        describe_entries(&sum, array);
-        const word each = CHECKSUM_PIECE / sum.itemsize, pieces = (sum.entries + each - 1) / each;
-        PyThreadState *state = pieces > 1 ? PyEval_SaveThread() : NULL;
-        run_tasks(add_piece, &sum, pieces, threads);
-        if (state) PyEval_RestoreThread(state);
-        PyObject *total = PyLong_FromUnsignedLongLong(sum.total);
+    const word threads = PyLong_AsSsize_t(args[1]), arrays = PyTuple_GET_SIZE(args[0]);
+    og_checksum *sums = PyMem_Malloc(arrays * sizeof *sums);
+    if (!sums) return PyErr_NoMemory();
+    bool are_known = true;
+    for (word i = 0; i < arrays; i++) {
+        PyObject *array = PyTuple_GET_ITEM(args[0], i);
+        sums[i].data = NULL, sums[i].waiting = NULL;
+        if (PyArray_Check(array))
+            describe_entries(&sums[i], (PyArrayObject *)array);
+        else /* A tuple is a stream of draws. */
+            are_known &= PyTuple_Check(array);
+    }
+    PyObject *result = Py_None, *found = NULL;
+    if (count > 2) {
+        const __typeof__(watched) outer = watched;
+        watched.all = sums, watched.count = arrays;
+        result = PyObject_Vectorcall(args[2], args + 3, count - 3, NULL);
+        watched = outer;
+    }
+    if (result) found = are_known ? PyTuple_New(arrays) : Py_NewRef(Py_None);
+    for (word i = 0; found && are_known && i < arrays; i++) {
+        PyObject *total = finished(&sums[i], threads);
         if (total)
             PyTuple_SET_ITEM(found, i, total);
         else
             Py_CLEAR(found);
     }
-    return found;
+    PyMem_Free(sums);
+    if (count == 2 || !result) return found;
+    return Py_BuildValue("NN", found, result);
 }

@@ -5,6 +5,7 @@ typedef struct {
     char *const *data; /* For a draw, the number of its first entry. */
     const og_draw *draws;
     const double *scalars;
+    og_checksums checksums;
     double *sums;     /* Per task, for the outputs that are summed into. */
     double *partials; /* Per tile, segment and reduction, when rows are shared between tasks. */
     word pass;        /* The one pass to make, or ALL_PASSES. */
@@ -294,13 +295,18 @@ static void run_task(void *context, word task) {
         if (job->pass <= 0) memset(cursor.sums, 0, p->n_sums * sizeof(double));
     }
     word first = task * p->share + smaller(task, p->rest), end = first + p->share + (task < p->rest);
+    const og_checksums checksums = job->pass <= 0 ? job->checksums : (og_checksums){0};
+    uint64_t totals[checksums.count + 1];
+    for (word n = 0; n < checksums.count; n++) totals[n] = 0;
     for (word unit = first, held = 0; unit < end; unit++) {
         cursor.opens = held == 0, held += p->tile_kept;
         cursor.closes = held + p->tile_kept > RUN || unit + 1 == end;
         if (cursor.closes) held = 0;
         word tile = p->segments > 1 ? unit / p->segments : unit;
         run_unit(&cursor, tile, unit - tile * p->segments);
+        take_part(checksums, totals, unit, p->tiles * p->segments);
     }
+    hand_in(checksums, totals);
     if (cursor.additions >= RUN) settle(cursor.sums, aside, p->n_sums, false, true);
 #ifdef __x86_64__
     __asm__ volatile("sfence" ::: "memory"); /* For OG_STREAM. */

@@ -121,8 +121,11 @@ static PyObject *Launch_run(Launch *self, PyObject *const *args, Py_ssize_t coun
     double *workspace = doubles ? take_block(NULL, doubles * sizeof(double)) : NULL;
     bool done = false;
     if (workspace || !doubles) {
+        const bool is_large = p->elements >= ELEMENTS_WITHOUT_GIL;
+        og_checksum *room[p->n_reads + 1];
         og_job job = {p, data, draws, scalars};
-        PyThreadState *state = p->elements >= ELEMENTS_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
+        if (is_large) job.checksums = take_on(arrays, p->n_reads, room);
+        PyThreadState *state = is_large ? PyEval_SaveThread() : NULL;
         done = execute(&job, workspace);
         if (state) PyEval_RestoreThread(state);
         release_block(NULL, workspace, 0);
@@ -199,6 +202,9 @@ static PyObject *run_blocks(PyObject *module, PyObject *args) {
                       PyArray_DIM(blocks, 1) - 1, plans, arrays, draws,
                       take_block(NULL, threads * each), threads, bytes, each};
     if (!phase.scratch) return PyErr_NoMemory();
+    og_checksum *room[Py_SIZE(given) + 1];
+    phase.checksums = take_on(PySequence_Fast_ITEMS(given), Py_SIZE(given), room);
+    phase.n_blocks = PyArray_DIM(blocks, 0);
     Py_BEGIN_ALLOW_THREADS
     run_tasks(run_blocks_of, &phase, n_tasks, threads);
     Py_END_ALLOW_THREADS
@@ -233,7 +239,8 @@ static PyObject *set_in_framework(PyObject *module, PyObject *flag) {
 static PyMethodDef functions[] = {
     {"set_in_framework", set_in_framework, METH_O, "Whether this thread uses the shared threads."},
     {"checksums", (PyCFunction)(void (*)(void))checksums, METH_FASTCALL,
-     "checksums(arrays, threads): one for each, or None unless all are NumPy arrays or streams."},
+     "checksums(arrays, threads): one for each, or None unless all are NumPy arrays or streams.\n"
+     "checksums(arrays, threads, function, *arguments): those, and the function's result."},
     {"share_threads", share_threads, METH_VARARGS,
      "Takes the addresses of GOMP_parallel, omp_get_max_threads and omp_get_thread_num."},
     {"layout_key", layout_key, METH_O, "Bytes that stand for the layouts of a tuple of arrays."},

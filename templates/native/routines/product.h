@@ -13,17 +13,42 @@ typedef struct {
     dimension down, across, deep, others[];
 } request;
 
-static void one_product(const request *r, char *left, char *right, char *result, bool adds) {
-    const word height = r->down.extent, depth = r->deep.extent, width = r->across.extent;
-    product p = {{left, r->down.left, r->deep.left}, {right, r->deep.right, r->across.right},
-                 {result, r->down.result}, height, depth, width, adds, TALLEST_TILE};
+static bool is_plain(const request *r, const product *p) {
     const bool tests_left = r->guard == STEEP || (r->guard && r->seed_is_right);
     const bool tests_right = r->guard == STEEP || (r->guard && !r->seed_is_right);
-    if ((tests_left && !is_finite(p.left, height, depth)) ||
-        (tests_right && !is_finite(p.right, depth, width)))
-        multiply_guarded(&p, r->guard, !r->seed_is_right);
-    else
+    return (!tests_left || is_finite(p->left, p->height, p->depth)) &&
+           (!tests_right || is_finite(p->right, p->depth, p->width));
+}
+
+static bool has_no_seed(const request *r, const product *p) {
+    const matrix seeds = r->seed_is_right ? transposed(p->right) : p->left;
+    for (word k = 0; k < p->depth; k++)
+        for (word n = 0; n < (r->seed_is_right ? p->width : p->height); n++)
+            if (ENTRY(seeds, n, k) != 0) return false;
+    return true;
+}
+
+/* A guarded product is slow, so the terms that need it are singled out by halves. Those of padding
+ * have no cotangent, and are left out. */
+static void make_product(const request *r, product p) {
+    if (is_plain(r, &p)) {
         for (word tile = 0; tile < tiles_of(&p); tile++) make_tile(&p, tile);
+    } else if (p.adds && has_no_seed(r, &p)) {
+        return;
+    } else if (p.depth == 1) {
+        multiply_guarded(&p, r->guard, !r->seed_is_right);
+    } else {
+        product rest = p;
+        p.depth /= 2, rest.depth -= p.depth, rest.adds = true;
+        rest.left = corner(p.left, 0, p.depth), rest.right = corner(p.right, p.depth, 0);
+        make_product(r, p), make_product(r, rest);
+    }
+}
+
+static void one_product(const request *r, char *left, char *right, char *result, bool adds) {
+    make_product(r, (product){{left, r->down.left, r->deep.left}, {right, r->deep.right, r->across.right},
+                              {result, r->down.result}, r->down.extent, r->deep.extent, r->across.extent,
+                              adds, TALLEST_TILE});
 }
 
 static void along(const request *r, word d, char *left, char *right, char *result, bool adds) {
