@@ -201,9 +201,15 @@ class Adapter:
                     f"{label} must be an array that a call on {self.name} arrays can write to; "
                     "leave it out and keep the statistics yourself, or use `train=False`"
                 )
-        task = task._replace(path=("update",), wanted=tuple(program.outputs))
+        task, _ = self.updating(task, call)
         before = self.overwrite(task, list(named.values()), list(targets.values()))
         return dict(zip(targets, before, strict=True))
+
+    def updating(self, task: Task, call: Call) -> tuple[Task, list[str]]:
+        """The task that makes a call's updates, and the inputs that they are for."""
+        program = call.program(("update",))
+        targets = [str(program.like[output]) for output in program.outputs]
+        return task._replace(path=("update",), wanted=tuple(program.outputs)), targets
 
     def overwrite(self, task: Task, arrays: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
         """Put the task's results in `targets`, with no gradient. Gives copies from before."""

@@ -114,16 +114,17 @@ class _Torch(Adapter):
                 key = None
         if key is None:
             return super().value(op, inputs, params, out, *options)
+        if known is None and (updating := _updating.get(key)):
+            task, targets = updating
+            return self.overwrite(task, given, [given[task.given.index(name)] for name in targets])[0]
         if known is None:
             task, call, named, _ = bound = self.bind(op, inputs, params, keepdims, rng, draws)
-            is_moved = any(x.device != bound.like.device for x in given)
-            if (
-                not is_moved
-                and call.variant.update is None
-                and (KEY in named or not call.variant.draws)
-            ):
-                needed = needed_of(list(named.values()))
-                remember(_checked, key, (task, any(needed) and rules.recording(task, call, needed)))
+            if not any(x.device != bound.like.device for x in given):
+                if op.record.signature.only_updates and call.variant.update and not call.variant.draws:
+                    remember(_updating, key, self.updating(task, call))
+                elif call.variant.update is None and (KEY in named or not call.variant.draws):
+                    needed = needed_of(list(named.values()))
+                    remember(_checked, key, (task, any(needed) and rules.recording(task, call, needed)))
             return self.outputs(bound)
         task, recording = known
         if len(task.given) > len(given):
@@ -190,6 +191,7 @@ class _Torch(Adapter):
 
 adapter = _Torch()
 _checked: dict[Any, tuple[Task, Any]] = {}
+_updating: dict[Any, tuple[Task, list[str]]] = {}
 
 
 @functools.cache

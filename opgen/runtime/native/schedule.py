@@ -46,8 +46,10 @@ class Schedule:
         }
         self._slots: dict[str, int] = {}
         self._carried: set[str] = set()
-        # A loop may go over an entry twice, so these are written only once their tile is done.
-        self._in_place = {operand.name for operand in launch.writes if operand.in_place}
+        # If a loop may go over an entry twice, these are written only once their tile is done.
+        stages = [stage for stage in launch.stages if isinstance(stage, Stage)]
+        repeats = not tiling.whole_blocks or len(stages) > 1 or any(map(is_tried, stages))
+        self._in_place = {operand.name for operand in launch.writes if operand.in_place and repeats}
         self._blocks: list[list[Instruction]] = []
         passes = sweeps_of(launch.stages)
         if tiling.resident:
