@@ -31,6 +31,8 @@ _GCC_FLAGS = (
     "-fno-tree-pre",
     "-fno-thread-jumps",
     "-fno-tree-loop-distribute-patterns",
+    # These keep the chains of a block's vectors interleaved, which gains a tenth.
+    *("-fschedule-insns", "-fsched-pressure"),
 )
 # Kernels need neither Zig's runtime library, which takes 7 s to build, nor its debugging data.
 _ZIG_FLAGS = ("-rtlib=none", "-s")
