@@ -116,15 +116,23 @@ class _Torch(Adapter):
             return super().value(op, inputs, params, out, *options)
         if known is None and (updating := _updating.get(key)):
             task, targets = updating
-            return self.overwrite(task, given, [given[task.given.index(name)] for name in targets])[0]
+            return self.overwrite(task, given, [given[task.given.index(name)] for name in targets])[
+                0
+            ]
         if known is None:
             task, call, named, _ = bound = self.bind(op, inputs, params, keepdims, rng, draws)
             if not any(x.device != bound.like.device for x in given):
-                if op.record.signature.only_updates and call.variant.update and not call.variant.draws:
+                if (
+                    op.record.signature.only_updates
+                    and call.variant.update
+                    and not call.variant.draws
+                ):
                     remember(_updating, key, self.updating(task, call))
                 elif call.variant.update is None and (KEY in named or not call.variant.draws):
                     needed = needed_of(list(named.values()))
-                    remember(_checked, key, (task, any(needed) and rules.recording(task, call, needed)))
+                    remember(
+                        _checked, key, (task, any(needed) and rules.recording(task, call, needed))
+                    )
             return self.outputs(bound)
         task, recording = known
         if len(task.given) > len(given):

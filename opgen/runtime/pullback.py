@@ -69,7 +69,11 @@ class Backward:
         """From the call's arrays, then the results of `forward`, to those that are saved."""
         self.device = current_device(call.xp)
         self.threads = thread_count(call.settings)
-        sizes = (math.prod(call.frame.places[name].shape) for name in call.names if name in call.frame.places)
+        sizes = (
+            math.prod(call.frame.places[name].shape)
+            for name in call.names
+            if name in call.frame.places
+        )
         self.is_watched = call.is_native and max(sizes, default=0) >= _WATCHED_ENTRIES
         """Whether its kernels take the checksums of the saved arrays."""
         self.no_outs = (None,) * len(self.wanted)
@@ -81,13 +85,17 @@ class Backward:
         """By the layouts of the saved arrays and the cotangents."""
         self._writers: dict[Any, Runner] = {}
 
-    def watched_forward(self, runner: Runner, inputs: Values, outs: Values) -> tuple[Values, Pullback]:
+    def watched_forward(
+        self, runner: Runner, inputs: Values, outs: Values
+    ) -> tuple[Values, Pullback]:
         """The results of a guarded forward pass, and its pullback."""
         read = tuple(inputs[index] for index in self.saved_indices if index < len(inputs))
         hasher = checksums.hasher
         before, results = hasher(read, self.threads, runner, inputs + outs)
         saved = self.select(inputs + results)
-        return results, Pullback(self, saved, before=before + hasher(saved[len(read) :], self.threads))
+        return results, Pullback(
+            self, saved, before=before + hasher(saved[len(read) :], self.threads)
+        )
 
     def gradients(self, saved: Values, cotangents: Values, out: Any) -> Values:
         numbers = self.loss_types
@@ -152,7 +160,11 @@ class Pullback:
     __slots__ = ("_before", "_hasher", "_rule", "_saved")
 
     def __init__(
-        self, rule: Rule | Backward, saved: Values, guarded: bool = True, before: Values | None = None
+        self,
+        rule: Rule | Backward,
+        saved: Values,
+        guarded: bool = True,
+        before: Values | None = None,
     ) -> None:
         """It need not be `guarded` if its arrays are opgen's own, or have another guard.
 
@@ -169,7 +181,9 @@ class Pullback:
             with rule.device:
                 return self(*cotangents, out=out)
         if before and rule.is_watched and out is None:
-            now, gradients = self._hasher(saved, rule.threads, rule.gradients, saved, cotangents, None)
+            now, gradients = self._hasher(
+                saved, rule.threads, rule.gradients, saved, cotangents, None
+            )
             if now == before:
                 return gradients
         if not before or ((now := self._hasher(saved, rule.threads)) and now == before):
