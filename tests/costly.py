@@ -8,6 +8,7 @@ import re
 
 import pytest
 
+from opgen.testing import cuda
 from opgen.testing.backends import is_full
 
 # These have dozens of kernels, and the simulated GPU compiles each for every dtype and order.
@@ -37,7 +38,7 @@ def _is_repeated(item):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not is_full():
+    if not is_full() and not cuda.has_gpu():
         left = {item for item in items if _COSTLY.search(item.nodeid) or _is_repeated(item)}
         config.hook.pytest_deselected(items=list(left))
         items[:] = [item for item in items if item not in left]

@@ -10,7 +10,8 @@ from opgen.testing import cuda
 def test_the_rehearsal_writes_a_whole_report(cupy, tmp_path):
     if cuda.has_gpu():
         pytest.skip("needs the simulated GPU")
-    options = f"OPTIONS=--simulated --only subnormals --report {tmp_path}/report.md"
+    chosen = "--only subnormals --timed gelu:float32 softmax:bfloat16"
+    options = f"OPTIONS=--simulated {chosen} --report {tmp_path}/report.md"
     command = ["make", "gpu", f"PYTHON={sys.executable}", options]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

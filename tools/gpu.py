@@ -85,26 +85,36 @@ def checkout_on_the_path(simulated: bool) -> Iterator[None]:
 
 def tests(only: str, seconds: float) -> Finished:
     generated = [f"tests/generated/test_{name}.py" for name in _KINDS.split()]
-    workers = ["-n", "auto", "--maxprocesses", "8"] if importlib.util.find_spec("xdist") else []
+    is_parallel = importlib.util.find_spec("xdist") and not only
+    workers = ["-n", "auto", "--maxprocesses", "8"] if is_parallel else []
     files = [f"tests/compiler/test_{name}.py" for name in ("array_steps", "blocks", "subscripts")]
     on_device = "(cuda or cupy or a_device)"
     chosen = ["tests/cuda", *generated, *files, "-k", f"{on_device} and ({only or on_device})"]
     return run(["-m", "pytest", "-q", "--tb=line", *workers, *chosen], seconds)
 
 
-def benchmarks(simulated: bool, deadline: float) -> tuple[list[str], bool]:
-    """The lines of the report, and whether every command finished and matched its peers."""
+def commands(timed: Sequence[str]) -> Iterator[list[str]]:
+    """Those of the published table. If `timed` has any `OP:DTYPE`, they are cut down to these."""
     from benchmarks.table.sections import SECTIONS
 
+    for words in map(shlex.split, SECTIONS["cuda"]):
+        end = next(n for n, word in enumerate(words) if word.startswith("--"))
+        dtype = words[words.index("--dtype") + 1]
+        if ops := [op for op in words[2:end] if not timed or f"{op}:{dtype}" in timed]:
+            yield [*words[:2], *ops, *words[end:]]
+
+
+def benchmarks(timed: Sequence[str], simulated: bool, deadline: float) -> tuple[list[str], bool]:
+    """The lines of the report, and whether every command finished and matched its peers."""
     lines = ["| op | dtype | time | a copy's time over it | eager over it | compiled over it |"]
     lines, notes, passed = [*lines, "| --- " * 6 + "|"], [], True
-    for command in SECTIONS["cuda"]:
-        arguments = [*shlex.split(command), "--rounds", "3", "--json"]
+    for command in commands(timed):
+        arguments = [*command, "--rounds", "3", "--json"]
         arguments += ["--sizes", "2^11", "--rounds", "1"] * simulated
         finished = run(["-m", *arguments], deadline - time.monotonic())
         passed &= finished.status == 0
         if finished.status not in (0, 1) or not finished.output:
-            notes.append(f"`{command}` did not finish.\n\n{finished.ending}")
+            notes.append(f"`{shlex.join(command)}` did not finish.\n\n{finished.ending}")
             continue
         report = json.loads(finished.output)
         lines += map(_table_row, report["cases"])
@@ -131,6 +141,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="make gpu", description=__doc__)
     parser.add_argument("--simulated", action="store_true", help="rehearse, at tiny sizes")
     parser.add_argument("--only", default="", help="choose among the tests, as pytest's -k does")
+    parser.add_argument("--timed", nargs="*", default=[], metavar="OP:DTYPE", help="time only these")
     parser.add_argument("--kernels", action="store_true", help="time examples/kernels.yaml instead")
     parser.add_argument("--report", type=Path, default=ROOT / "gpu-report.md")
     options, deadline = parser.parse_args(), time.monotonic() + _SECONDS
@@ -151,7 +162,7 @@ def main() -> int:
         tested = tests(options.only, _SHARE_FOR_TESTS * _SECONDS)
         lines = ["# opgen on a GPU", "", machine.output, "## Tests", "", tested.ending, ""]
         options.report.write_text("\n".join(lines), encoding="utf-8")
-        table, passed = benchmarks(options.simulated, deadline)
+        table, passed = benchmarks(options.timed, options.simulated, deadline)
     lines += ["## Forward and backward", "", "The targets are 0.85 of a copy, and 1 of compiled."]
     lines += ["These times are the simulator's, and mean nothing."] * options.simulated
     options.report.write_text("\n".join([*lines, "", *table, ""]), encoding="utf-8")
