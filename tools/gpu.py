@@ -141,7 +141,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="make gpu", description=__doc__)
     parser.add_argument("--simulated", action="store_true", help="rehearse, at tiny sizes")
     parser.add_argument("--only", default="", help="choose among the tests, as pytest's -k does")
-    parser.add_argument("--timed", nargs="*", default=[], metavar="OP:DTYPE", help="time only these")
+    parser.add_argument(
+        "--timed", nargs="*", default=[], metavar="OP:DTYPE", help="time only these"
+    )
     parser.add_argument("--kernels", action="store_true", help="time examples/kernels.yaml instead")
     parser.add_argument("--report", type=Path, default=ROOT / "gpu-report.md")
     options, deadline = parser.parse_args(), time.monotonic() + _SECONDS

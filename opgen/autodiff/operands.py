@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opgen.autodiff.tape import Tracer, concrete
+from opgen.autodiff.tape import concrete
 from opgen.runtime.arguments import is_device_array, kind_of
 
 NUMBERS = (bool, int, float, complex)
@@ -21,7 +21,7 @@ def module_of(*values: Any) -> Any:
 
 
 def as_array(value: Any, xp: Any = np) -> Any:
-    if isinstance(value, Tracer):
+    if hasattr(type(value), "__opgen_op__"):  # Traced by the tape, or by `opgen.op`.
         return value
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise TypeError("a masked array cannot be differentiated; fill it first, with `.filled()`")

@@ -18,10 +18,12 @@ class OpModule(torch.nn.Module):
             inspect.signature(op).bind_partial(**arguments)
         except TypeError as error:
             raise TypeError(f"{op.__name__}.module: {error}") from None
-        if {"train", "training"} & set(arguments) - {p.name for p in op.record.signature.params}:
+        # A decorated function has no record, and no modes.
+        record = getattr(op, "record", None)
+        own = {param.name for param in record.signature.params} if record else set(arguments)
+        if {"train", "training"} & set(arguments) - own:
             raise TypeError(f"{op.__name__}.module: its mode is set by `.train()` and `.eval()`")
-        self._op = op
-        self._has_own_train = any(param.name == "train" for param in op.record.signature.params)
+        self._op, self._has_modes, self._has_own_train = op, record is not None, "train" in own
         self._tensors = [name for name, x in arguments.items() if isinstance(x, torch.Tensor)]
         self._others = {name: x for name, x in arguments.items() if name not in self._tensors}
         for name in self._tensors:
@@ -30,7 +32,7 @@ class OpModule(torch.nn.Module):
 
     def forward(self, *inputs: Any, **arguments: Any) -> Any:
         arguments = self._others | {name: getattr(self, name) for name in self._tensors} | arguments
-        if self.training:
+        if self.training or not self._has_modes:
             return self._op(*inputs, **arguments)
         if self._has_own_train:
             arguments["train"] = False

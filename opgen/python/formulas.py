@@ -16,7 +16,7 @@ _SAME_NAME = """
     exp exp2 expm1 log log2 log10 log1p sqrt rsqrt cbrt square reciprocal abs absolute fabs sign
     floor ceil trunc rint sin cos tan asin acos atan arcsin arccos arctan sinh cosh tanh asinh acosh
     atanh arcsinh arccosh arctanh erf erfc erfinv lgamma gammaln digamma sigmoid expit ndtr log_ndtr
-    ndtri i0 i0e i1 i1e sinc isnan isinf isfinite stop_gradient
+    ndtri i0 i0e i1 i1e sinc isnan isinf isfinite stop_gradient erfcx erfcinv
 """
 _BINARY = "maximum minimum atan2 arctan2 hypot logaddexp copysign fmod remainder"
 _OPERATORS = {
@@ -40,7 +40,13 @@ ELEMENTWISE = {
     **{name: f"{{0}} {sign} {{1}}" for sign, names in _OPERATORS.items() for name in names.split()},
     **{f"{kind}_{name}": text for name, text in _LOGIC.items() for kind in ("logical", "bitwise")},
     **{"neg": "-{0}", "negative": "-{0}", "positive": "{0}", "relu": "where({0} <= 0, 0, {0})"},
+    **{"deg2rad": "{0} * acos(-1) / 180", "rad2deg": "{0} * 180 / acos(-1)"},
+    **{"radians": "{0} * acos(-1) / 180", "degrees": "{0} * 180 / acos(-1)"},
     "trunc_divide": "trunc({0} / {1})",
+    "heaviside": "heaviside({0}, {1})",
+    "log_expit": "-log(1 + exp(-{0}))",
+    "xlogy": "where({0} == 0 and ({1} <= 0 or {1} == inf), 0, {0} * log({1}))",
+    "xlog1py": "where({0} == 0 and ({1} <= -1 or {1} == inf), 0, {0} * log1p({1}))",
 }
 """By the names that the libraries have for them."""
 _CONDITIONS = """
@@ -214,6 +220,14 @@ def variance(value: Value, axis: Any, keepdims: bool, correction: float) -> Valu
     rest = iter(result.dims)
     dims = [() if place in places else next(rest) for place in range(value.ndim)]
     return result.with_dims(dims) if keepdims else result
+
+
+def norm(value: Value, order: float, axis: Any, keepdims: bool) -> Value:
+    if math.isinf(order):
+        return reduce("max" if order > 0 else "min", apply("abs({0})", value), axis, keepdims)
+    plain = {0: ("{0} != 0", "{0}"), 1: ("abs({0})", "{0}"), 2: ("{0}**2", "sqrt({0})")}
+    inner, outer = plain.get(order, ("abs({0})**{1}", "{0}**(1 / {1})"))  # type: ignore[call-overload]
+    return apply(outer, reduce("sum", apply(inner, value, order), axis, keepdims), order)
 
 
 def log_sum_exp(value: Value, axis: Any, keepdims: bool) -> Value:

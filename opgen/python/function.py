@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import pickle
 import sys
 import types
@@ -72,7 +73,42 @@ class Function:
         plan = self._plan(args, kwargs)
         arrays = plan.arrays((*args, *kwargs.values()))
         results, pullback = plan.op.vjp(*arrays, wrt=wrt, **plan.params)
-        return plan.packed(results), lambda cotangent: pullback(cotangent)[: len(plan.places)]
+        packed = plan.packed(results)
+        return packed, lambda *seeds: pullback(*_flat(seeds, packed))[: len(plan.places)]
+
+    def jvp(
+        self, primals: Sequence[Any], tangents: Sequence[Any], **kwargs: Any
+    ) -> tuple[Any, Any]:
+        """The result and its tangent. `primals` are the positional arguments."""
+        plan, arrays, moves = self._moving(primals, tangents, kwargs)
+        results, changes = plan.op.jvp(arrays, moves, **plan.params)
+        return plan.packed(results), plan.packed(changes)
+
+    def hvp(
+        self, primals: Sequence[Any], cotangents: Any, tangents: Sequence[Any], **kwargs: Any
+    ) -> tuple[Any, ...]:
+        """For each array among the arguments, the Hessian-vector product."""
+        plan, arrays, moves = self._moving(primals, tangents, kwargs)
+        seeds = _flat((cotangents,), plan.pack(itertools.repeat(None)))
+        seeds = seeds if len(seeds) > 1 else seeds[0]
+        return plan.op.hvp(arrays, seeds, moves, **plan.params)[: len(plan.places)]
+
+    def module(self, **arguments: Any) -> Any:
+        """A `torch.nn.Module` that calls it with these keywords, and registers their tensors."""
+        return hooks.torch_module(self, arguments)
+
+    def _moving(
+        self, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[_Plan, tuple[Any, ...], tuple[Any, ...]]:
+        """The plan, and the op's own primals and tangents."""
+        if not all(isinstance(each, tuple | list) for each in (primals, tangents)):
+            raise TypeError(f"{self.__name__}: the primals and the tangents must be tuples")
+        if len(primals) != len(tangents):
+            raise ValueError(f"{self.__name__}: each primal needs a tangent, which may be None")
+        plan = self._plan(tuple(primals), kwargs)
+        moves = [tangents[p] if p < len(tangents) else None for p in plan.places]
+        arrays = plan.arrays((*primals, *kwargs.values()))
+        return plan, tuple(arrays), (*moves, *[None] * len(plan.captured))
 
     @property
     def spec(self) -> str:
@@ -161,6 +197,22 @@ class Function:
             inputs=inputs,
         )
         return plan, found.trace.is_repeatable
+
+
+def _flat(seeds: tuple[Any, ...], result: Any) -> tuple[Any, ...]:
+    """One cotangent for each array of a result, from one of its own form or from several."""
+
+    def leaves(seed: Any, like: Any) -> list[Any]:
+        if not isinstance(like, tuple | list | dict):
+            return [seed]
+        keys = list(like) if isinstance(like, dict) else range(len(like))
+        if seed is not None and (
+            not isinstance(seed, tuple | list | dict) or len(seed) != len(like)
+        ):
+            raise TypeError("the cotangent must have the form of the function's result")
+        return [x for key in keys for x in leaves(seed and seed[key], like[key])]
+
+    return tuple(leaves(seeds[0] if len(seeds) == 1 else seeds, result))
 
 
 def _is_array(value: Any) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 from opgen.python.formulas import (
     Labelled,
     apply,
+    combined,
     constant,
     length_of,
     lined_up,
@@ -21,6 +22,13 @@ from opgen.python.formulas import (
 )
 from opgen.python.trace import Axis, Dim, Value, active
 
+PAD_MODES = {
+    "edge": "minimum(maximum(AT, 0), {1} - 1)",
+    "wrap": "AT % {1}",
+    "reflect": "{1} - 1 - abs(AT % (2 * {1} - 2) - ({1} - 1))",
+    "symmetric": "minimum(AT % (2 * {1}), 2 * {1} - 1 - AT % (2 * {1}))",
+}
+
 
 def filled(shape: Sequence[int], number: Any) -> Value:
     return constant(number).with_dims(map(new_dim, shape))
@@ -29,6 +37,12 @@ def filled(shape: Sequence[int], number: Any) -> Value:
 def positions(shape: Sequence[int], place: int) -> Value:
     dims = list(map(new_dim, shape))
     return Value(_position(dims[place]), dims)
+
+
+def along_only(value: Value, place: int) -> Value:
+    """The position along one of its dims, which has at most one axis."""
+    dims = [dim if own == place else () for own, dim in enumerate(value.dims)]
+    return Value(_position(value.dims[place]), dims)
 
 
 def _position(dim: Dim) -> str:
@@ -100,13 +114,63 @@ def sliced(value: Value, place: int, item: slice) -> Value:
     length = f"{whole} - {size - count}" if size - count < count else str(count)
     if count and size % count == 0 and size // count <= count:
         length = _share(whole, size // count)
-    dim, start = new_dim(count, length), str(first)
-    if first > size - first:
-        start = f"{whole} - {size - first}"
-    if dim and first and count and first % count == 0 and "/" in length:
-        start = f"{first // count} * len({dim[0]})".removeprefix("1 * ")
-    step = "" if picked.step == 1 else f"{picked.step} * "
+    dim = new_dim(count, length)
+    start, step = (
+        start_of(picked, size, whole, dim),
+        "" if picked.step == 1 else f"{picked.step} * ",
+    )
     return _along(value, place, dim, lambda at, _: f"{step}{at}" + f" + {start}" * bool(first))
+
+
+def start_of(picked: range, size: int, whole: str, dim: Dim) -> str:
+    """Where a slice starts: after some others like it, or from the end that is nearer."""
+    count, first = len(picked), picked.start
+    if len(dim) == 1 and first and count and first % count == 0 and "/" in dim[0].length:
+        return f"{first // count} * len({dim[0]})".removeprefix("1 * ")
+    return f"{whole} - {size - first}" if first > size - first else str(first)
+
+
+def windows(value: Value, place: int, size: int, step: int = 1, gap: int = 1) -> Value:
+    """A sliding window along a dim. Its own dim comes last, and its entries are `gap` apart."""
+    value = unjoined(value, place := place % value.ndim)
+    whole, span = length_of(value.dims[place]), gap * (size - 1) + 1
+    count = (value.shape[place] - span) // step + 1
+    length = f"{whole} - {span - 1}" if step == 1 else f"({whole} - {span}) // {step} + 1"
+    outer, inner = new_dim(count, length), new_dim(size)
+    index = f"{step} * {_position(outer)} + {gap} * {_position(inner)}"
+    dims = (*value.dims[:place], outer, *value.dims[place + 1 :], inner)
+    return active.get().moved(value, dict.fromkeys(value.dims[place], index), dims)
+
+
+def diagonal(value: Value, offset: int = 0, first: int = 0, second: int = 1) -> Value:
+    first, second = places_of((first, second), value.ndim)
+    starts = {first: max(-offset, 0), second: max(offset, 0)}
+    count = max(min(value.shape[place] - start for place, start in starts.items()), 0)
+    for place, start in starts.items():
+        value = sliced(value, place, slice(start, start + count))
+    rest = [place for place in range(value.ndim) if place not in starts]
+    labels = ["both" if place in starts else place for place in range(value.ndim)]
+    return combined("{0}", [(value, labels)], [*rest, "both"])
+
+
+def tiled(value: Value, counts: Sequence[int]) -> Value:
+    rank = max(value.ndim, len(counts))
+    dims, counts = (
+        [()] * (rank - value.ndim) + [*value.dims],
+        [1] * (rank - len(counts)) + [*counts],
+    )
+    return value.with_dims(new_dim(int(n)) + dim for n, dim in zip(counts, dims, strict=True))
+
+
+def extended(value: Value, widths: Sequence[Sequence[int]], mode: str) -> Value:
+    """Padded with its own entries, in one of NumPy's modes."""
+    for place, (before, after) in enumerate(widths):
+        if before or after:
+            length = f"{length_of(value.dims[place])} + {before + after}"
+            dim = new_dim(value.shape[place] + before + after, length)
+            index = PAD_MODES[mode].replace("AT", f"({{0}} - {before})")
+            value = _along(value, place, dim, index.format)
+    return value
 
 
 def select(value: Value, place: int, index: int) -> Value:

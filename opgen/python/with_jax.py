@@ -13,6 +13,7 @@ from jax.extend import core, source_info_util
 from opgen.python import formulas, moves
 from opgen.python.formulas import apply, reduce, where
 from opgen.python.trace import NO_VALUES, Abstract, Refused, Value, active, kind_of, unknown
+from opgen.python.writes import placed
 
 _NAMES = {
     **{"max": "maximum", "min": "minimum", "logistic": "sigmoid", "rem": "fmod"},
@@ -21,6 +22,7 @@ _NAMES = {
     **{name: f"bitwise_{name}" for name in ("and", "or", "xor", "not")},
 }
 _CALLS = ("jit", "pjit", "closed_call", "core_call", "checkpoint", "remat2", "custom_jvp_call")
+_LONGEST_SCAN = 32
 _REDUCTIONS = {"and": "all", "or": "any"} | {how: how for how in ("sum", "prod", "max", "min")}
 
 
@@ -198,6 +200,52 @@ def _dynamic_slice(shape: Any, x: Value, /, *starts: Value, **_: Any) -> Value:
     return moves.gather((x, labels), indices, range(x.ndim))
 
 
+def _clamped(start: Value, x: Value, part: Value, place: int) -> Value:
+    last = f"({formulas.length_of(x.dims[place])} - {formulas.length_of(part.dims[place])})"
+    return apply("minimum(maximum({0}, 0), {1})", start, Value(last))
+
+
+def _update_slice(_: Any, x: Value, part: Value, /, *starts: Value) -> Value:
+    cut = [place for place in range(x.ndim) if part.shape[place] != x.shape[place]]
+    return placed(x, part, {place: _clamped(starts[place], x, part, place) for place in cut})
+
+
+def _scatter(how: str) -> Callable[..., Value]:
+    """For `.at[...]` with ints and plain slices, which has one window."""
+
+    def rule(_: Any, x: Value, starts: Value, part: Value, /, **options: Any) -> Value:
+        numbers, dims = options["dimension_numbers"], iter(part.dims)
+        if starts.ndim != 1 or numbers.operand_batching_dims:
+            raise Refused("`.at` can be compiled with ints and slices that have no step")
+        gone = numbers.inserted_window_dims
+        part = part.with_dims(() if place in gone else next(dims) for place in range(x.ndim))
+        at = {p: Value("(0)") for p in range(x.ndim) if part.shape[p] != x.shape[p]}
+        for count, place in enumerate(numbers.scatter_dims_to_operand_dims):
+            start = moves.select(starts, 0, count)
+            at[place] = _clamped(start, x, part, place) if options["mode"].name == "CLIP" else start
+        return placed(x, part, at, how)
+
+    return rule
+
+
+def _scan(_: Any, /, *operands: Value, jaxpr: Any, length: int, **options: Any) -> list[Value]:
+    """It is written out step by step."""
+    if not 0 < length <= _LONGEST_SCAN:
+        raise Refused(f"a scan of over {_LONGEST_SCAN} steps needs a spec with a recurrence")
+    fixed, count, order = (
+        options["num_consts"],
+        options["num_carry"],
+        -1 if options["reverse"] else 1,
+    )
+    states, emitted = list(operands[fixed : fixed + count]), []
+    for time in range(length)[::order]:
+        now = [moves.select(x, 0, time) for x in operands[fixed + count :]]
+        results = _evaluate(jaxpr, [*operands[:fixed], *states, *now])
+        states = results[:count]
+        emitted.append(results[count:])
+    return [*states, *(_stack(None, *each, axis=0) for each in zip(*emitted[::order], strict=True))]
+
+
 def _stack(_: Any, *parts: Value, axis: int) -> Value:
     return moves.concat([x.with_dims((*x.dims[:axis], (), *x.dims[axis:])) for x in parts], axis)
 
@@ -206,7 +254,10 @@ _RULES: dict[str, Callable[..., Any]] = {
     **{"broadcast_in_dim": _broadcast, "reshape": _reshape, "slice": _slice, "pad": _pad},
     **{"dot_general": _dot, "select_n": _select, "gather": _gather, "stack": _stack},
     **{how: _running(how) for how in ("cumsum", "cumprod", "cummax")},
-    "dynamic_slice": _dynamic_slice,
+    **{"dynamic_slice": _dynamic_slice, "dynamic_update_slice": _update_slice, "scan": _scan},
+    **{"scatter": _scatter("{1}"), "scatter-add": _scatter("{0} + {1}")},
+    **{"scatter-sub": _scatter("{0} - {1}"), "scatter-mul": _scatter("{0} * {1}")},
+    "tile": lambda _, x, reps: moves.tiled(x, reps),
     "integer_pow": lambda _, x, y: apply(f"{{0}}**({int(y)})", x),
     "clamp": lambda _, low, x, high: apply("minimum(maximum({1}, {0}), {2})", low, x, high),
     "round": lambda _, x, rounding_method: apply(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from opgen.autodiff.products import cross
+from opgen.autodiff import rules, table  # noqa: F401  # The first fills the second.
 from opgen.python import formulas, moves
 from opgen.python.formulas import apply, reduce
 from opgen.python.params import Param
@@ -27,11 +27,17 @@ from opgen.python.trace import (
     active,
     unknown,
 )
+from opgen.python.writes import Window
 from opgen.runtime.arguments import named_dtype
 
 _METHODS = """
     sum mean prod max min any all var std argmax argmin cumsum cumprod clip squeeze swapaxes ravel
-    dot take repeat copy
+    dot take repeat copy diagonal trace round
+"""
+# The tape writes these in terms of other functions of NumPy's, which serves here too.
+_COMPOSED = """
+    moveaxis rollaxis atleast_1d atleast_2d atleast_3d broadcast_arrays hstack vstack column_stack
+    append tensordot inner cross average trace diff
 """
 _UFUNCS = {"invert": "bitwise_not", "float_power": "pow"}
 _REDUCED = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
@@ -93,14 +99,15 @@ class Array(NDArrayOperatorsMixin):
         name = function.__name__
         if name in ("shape", "ndim", "size", "result_type"):
             return function(*(_hollow(a) if isinstance(a, Array) else a for a in args), **kwargs)
-        if name == "cross" and len(args) == 2 and not kwargs:
-            return cross(*args)
-        if (rule := _MOVES.get(name) or _COMPUTED.get(name)) is None:
+        composed = table.RULES[function] if name in _COMPOSED.split() else None
+        if (rule := composed or _MOVES.get(name) or _COMPUTED.get(name)) is None:
             raise unknown(f"np.{name}")
         try:
             inspect.signature(rule).bind(*args, **kwargs)
         except TypeError as error:
             raise Refused(f"`np.{name}` cannot be compiled like this: {error}") from None
+        if composed:
+            return composed(*args, **kwargs)
         if name in _COMPUTED:
             return Array(rule(*args, **kwargs), _dtype_of(function, args, kwargs))
         result, source = rule(*args, **kwargs), args[0]
@@ -109,7 +116,33 @@ class Array(NDArrayOperatorsMixin):
         return list(map(made, result)) if isinstance(result, list) else made(result)
 
     def __getitem__(self, key: Any) -> Array:
-        return Array(_indexed(self.cell.read(), key), self.dtype, self.cell.memory)
+        window = _window(self.cell, key)
+        result = Array(
+            _indexed(self.cell.read(), key) if window is None else window.read(), self.dtype
+        )
+        # An index for each axis gives a scalar, and one that is an array gives a copy.
+        if window is not None and (result.ndim or ... in _items(key)):
+            result.cell = window
+        elif result.ndim and not any(map(_is_array, _items(key))):
+            result.cell = Cell(result.cell.read(), self.cell.memory)
+        return result
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        dtype = item.dtype if hasattr(item, "dtype") else np.asarray(item).dtype
+        value = formulas.converted(_value(item), dtype, self.dtype)
+        if isinstance(key, Array | np.ndarray) and key.dtype == bool and not value.ndim:
+            mask = _value(key)
+            mask = mask.with_dims([*mask.dims, *[()] * (self.ndim - mask.ndim)])
+            self.cell.write(
+                formulas.typed(formulas.where(mask, value, self.cell.read()), self.dtype)
+            )
+        elif (window := _window(self.cell, key)) is not None:
+            shape = window.read().shape
+            if np.broadcast_shapes(shape, value.shape) != shape:
+                raise ValueError(f"the shape {value.shape} cannot be assigned to {shape}")
+            window.write(value)
+        else:
+            raise Refused(f"only slices, or a mask with one number, can be assigned. {NO_WRITES}")
 
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS.split():
@@ -142,9 +175,9 @@ class Array(NDArrayOperatorsMixin):
     mT = property(lambda self: self.swapaxes(-1, -2))
     __bool__ = __float__ = __int__ = __index__ = item = tolist = _refuse(NO_VALUES)
     __array__ = _refuse(
-        "this needs a real array. Leave out `np.asarray`, and join with `np.stack`."
+        "this needs a real array. Leave out `np.asarray`, join with `np.stack`, assign to "
+        "`np.zeros_like(x)`, and write out those of SciPy's functions that are not ufuncs."
     )
-    __setitem__ = _refuse(f"an entry cannot be assigned to. {NO_WRITES}")
     __opgen_op__ = _refuse("a compiled op cannot be traced. Write its formula, or call it outside.")
 
 
@@ -177,11 +210,35 @@ def _dtype_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
         return function(*map(small, args), **{k: small(v) for k, v in kwargs.items()}).dtype
 
 
+def _items(key: Any) -> list[Any]:
+    return list(key) if isinstance(key, tuple) else [key]
+
+
+def _is_array(item: Any) -> bool:
+    return isinstance(item, Array | np.ndarray | list)
+
+
+def _window(cell: Cell, key: Any) -> Cell | None:
+    """The view that a key gives, if it has only slices, ints and `...`."""
+    items = _items(key)
+    if not all(type(i) in (slice, int, type(...)) or isinstance(i, np.integer) for i in items):
+        return None
+    if (spare := cell.read().ndim - sum(item is not ... for item in items)) < 0:
+        return None
+    place = 0
+    for item in items:
+        cell = (
+            cell if item is ... else Window(cell, place, item if type(item) is slice else int(item))
+        )
+        place += spare if item is ... else type(item) is slice
+    return cell
+
+
 def _indexed(value: Value, key: Any) -> Value:
-    items = list(key) if isinstance(key, tuple) else [key]
+    items = _items(key)
     if any((i if isinstance(i, Array) else np.asarray(i)).dtype.kind == "b" for i in items):
         raise Refused(NO_VALUES)
-    is_array = [isinstance(item, Array | np.ndarray | list) for item in items]
+    is_array = list(map(_is_array, items))
     is_gathered = [any(is_array) and not isinstance(i, slice | type(...) | None) for i in items]
     spare = value.ndim - sum(item is not None and item is not ... for item in items)
     if spare < 0:
@@ -221,7 +278,10 @@ def _splitting(function: Any) -> Callable[..., list[Value]]:
 
 
 def _reduction(how: str) -> Callable[..., Value]:
-    return lambda a, axis=None, *, keepdims=False: reduce(how, _value(a), axis, keepdims)
+    def rule(a: Any, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
+        return reduce(how, _value(a if dtype is None else a.astype(dtype)), axis, keepdims)
+
+    return rule
 
 
 def _variance(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Value:
@@ -256,9 +316,13 @@ def _repeat(a: Any, repeats: int, axis: int | None = None) -> Value:
 
 
 def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Value:
-    if mode != "constant" or np.ndim(constant_values):
-        raise Refused("`np.pad` can be compiled only with one constant")
     widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+    if mode in moves.PAD_MODES:
+        return moves.extended(_value(array), widths, mode)
+    if mode != "constant" or np.ndim(constant_values):
+        raise Refused(
+            f"`np.pad` can be compiled with one constant, or {', '.join(moves.PAD_MODES)}"
+        )
     fill = _value(constant_values if array.dtype.kind == "f" else array.dtype.type(constant_values))
     return moves.pad(_value(array), widths, fill)
 
@@ -271,9 +335,26 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
-    if ord is not None and (ord != 2 or len(formulas.places_of(axis, x.ndim)) > 1):
-        raise Refused("only the Euclidean norm can be compiled: write this one out")
-    return apply("sqrt({0})", reduce("sum", apply("{0}**2", _value(x)), axis, keepdims))
+    rank = len(formulas.places_of(axis, x.ndim))
+    if ord is not None and (rank, type(ord) is str) != (1, False) and (rank, ord) != (2, "fro"):
+        raise Refused("of a matrix, only the Frobenius norm can be compiled")
+    return formulas.norm(_value(x), 2 if ord in (None, "fro") else ord, axis, keepdims)
+
+
+def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Value:
+    ends = np.nan_to_num(np.array([np.inf, -np.inf], x.dtype), posinf=posinf, neginf=neginf)
+    formula = "where(isnan({0}), {1}, where(isinf({0}), where({0} > 0, {2}, {3}), {0}))"
+    return apply(formula, _value(x), nan, *ends.tolist())
+
+
+def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    return moves.diagonal(_value(a), offset, axis1, axis2)
+
+
+def _diag(v: Any, k: int = 0) -> Value:
+    if v.ndim != 2:
+        raise Refused("write this `np.diag` as a product with `np.eye`")
+    return _diagonal(v, k)
 
 
 def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Value:
@@ -306,7 +387,7 @@ def _stack(arrays: Sequence[Any], axis: int = 0) -> Value:
     return moves.concat([_value(np.expand_dims(array, axis)) for array in arrays], axis)
 
 
-_COPIES = "copy roll take take_along_axis repeat pad tril triu"
+_COPIES = "copy roll take take_along_axis repeat pad tril triu tile"
 _MOVES: dict[str, Callable[..., Any]] = {
     **{f.__name__: _reshaping(f) for f in (np.reshape, np.squeeze, np.expand_dims)},
     **{f.__name__: _splitting(f) for f in (np.split, np.array_split)},
@@ -322,6 +403,8 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "roll": lambda a, shift, axis=None: moves.roll(_value(a), shift, axis),
     "tril": lambda m, k=0: moves.triangle(_value(m), "<=", k),
     "triu": lambda m, k=0: moves.triangle(_value(m), ">=", k),
+    "tile": lambda A, reps: moves.tiled(_value(A), np.atleast_1d(reps).tolist()),
+    **{"diagonal": _diagonal, "diag": _diag},
     **{"take": _take, "take_along_axis": _take_along_axis, "repeat": _repeat, "pad": _pad},
 }
 """Their results have the dtype of the first argument. A rule refuses what it has no name for."""
@@ -343,9 +426,10 @@ _COMPUTED: dict[str, Callable[..., Value]] = {
         [(_flat_if(a, None)[0], "i"), (_flat_if(b, None)[0], "j")], "ij"
     ),
     "zeros_like": lambda a, dtype=None: _like(a, 0, dtype),
+    "empty_like": lambda a, dtype=None: _like(a, 0, dtype),
     "ones_like": lambda a, dtype=None: _like(a, 1, dtype),
     "round": lambda a: apply("round({0})", _value(a)),
     "sinc": lambda x: apply("sinc({0})", _value(x)),
     **{"full_like": _like, "stack": _stack, "clip": _clip, "norm": _norm},
-    **{"einsum": _einsum, "dot": _dot},
+    **{"einsum": _einsum, "dot": _dot, "nan_to_num": _nan_to_num},
 }

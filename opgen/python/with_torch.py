@@ -29,6 +29,7 @@ from opgen.python.trace import (
     active,
     unknown,
 )
+from opgen.python.writes import Window, scattered
 
 _RESHAPES = "view _unsafe_view reshape _reshape_alias squeeze unsqueeze alias clone contiguous"
 _FILLS = {"zeros": 0, "ones": 1, "empty": 0, "full": None, "scalar_tensor": None}
@@ -122,6 +123,8 @@ class _Tracer(TorchDispatchMode):
             raise Refused(NO_VALUES)
         metas = func(*tree_map(_meta, args), **tree_map(_meta, on_meta))
         first = tree_leaves(metas)[0]
+        if name in _WINDOWS and torch.is_grad_enabled():
+            return Tensor(metas, device, _WINDOWS[name](args[0].cell, *args[1:], **kwargs))
         if name in ("_to_copy", "convert_element_type", "copy"):
             source = args[name == "copy"]
             value = formulas.converted(self._value(source), source.dtype, first.dtype)
@@ -204,6 +207,14 @@ class _Tracer(TorchDispatchMode):
         return result
 
 
+_WINDOWS: dict[str, Callable[..., Cell]] = {
+    "alias": lambda cell: cell,
+    "select": Window,
+    "slice": lambda cell, dim=0, start=None, end=None, step=1: Window(
+        cell, dim, slice(start, end, step)
+    ),
+}
+"""The views that follow writes."""
 _ABOUT_STORAGE = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking")
 
 
@@ -281,12 +292,71 @@ def _clamp(result: Any, x: Value, low: Any = None, high: Any = None) -> Value:
 
 
 def _norm(result: Any, x: Value, order: Any = 2, dim: Any = None, keepdim: bool = False) -> Value:
-    if math.isinf(order):
-        return reduce("max" if order > 0 else "min", apply("abs({0})", x), dim or None, keepdim)
-    inner, outer = {0: ("{0} != 0", "{0}"), 1: ("abs({0})", "{0}"), 2: ("{0}**2", "sqrt({0})")}.get(
-        order, ("abs({0})**{1}", "{0}**(1 / {1})")
+    return formulas.norm(x, order, dim or None, keepdim)
+
+
+def _distances(result: Any, a: Value, b: Value, order: float, *_: Any) -> Value:
+    rows = a.with_dims((*a.dims[:-1], (), a.dims[-1]))
+    columns = b.with_dims((*b.dims[:-2], (), *b.dims[-2:]))
+    return formulas.norm(apply("{0} - {1}", rows, columns), order, -1, False)
+
+
+def _convolution(result: Any, x: Value, w: Value, bias: Value | None, *options: Any) -> Value:
+    steps, paddings, gaps, is_transposed, _, groups = options
+    if is_transposed:
+        raise unknown("conv_transpose")
+    rank = x.ndim - 2
+    steps, paddings, gaps = (list(each) * (rank // len(each)) for each in (steps, paddings, gaps))
+    x = moves.pad(x, [(0, 0), (0, 0), *((n, n) for n in paddings)], formulas.constant(0))
+    x = moves.reshape(x, (x.shape[0], groups, w.shape[1], *x.shape[2:]))
+    for place in range(rank):
+        x = moves.windows(x, 3 + place, w.shape[2 + place], steps[place], gaps[place])
+    w = moves.reshape(w, (groups, w.shape[0] // groups, *w.shape[1:]))
+    places, taps = range(rank), range(rank, 2 * rank)
+    operands = [(x, ["batch", "group", "in", *places, *taps]), (w, ["group", "out", "in", *taps])]
+    y = moves.reshape(formulas.contract(operands, ["batch", "group", "out", *places]), result.shape)
+    return y if bias is None else apply("{0} + {1}", y, bias.with_dims([*bias.dims, *[()] * rank]))
+
+
+def _group_norm(result: Any, x: Value, weight: Any, bias: Any, *sizes: Any) -> tuple[Value, ...]:
+    batch, channels, _, groups, eps = sizes
+    grouped = moves.reshape(x, (batch, groups, channels // groups, *x.shape[2:]))
+    within = range(2, grouped.ndim)
+    mean, spread = (
+        reduce("mean", grouped, within, True),
+        formulas.variance(grouped, within, True, 0),
     )
-    return apply(outer, reduce("sum", apply(inner, x, order), dim or None, keepdim), order)
+    scale = apply("1 / sqrt({0} + {1})", spread, eps)
+    y = moves.reshape(apply("({0} - {1}) * {2}", grouped, mean, scale), x.shape)
+    for sign, given in (pair for pair in (("*", weight), ("+", bias)) if pair[1] is not None):
+        y = apply(f"{{0}} {sign} {{1}}", y, given.with_dims([*given.dims, *[()] * (x.ndim - 2)]))
+    return y, *(each.with_dims(each.dims[:2]) for each in (mean, scale))
+
+
+def _masked_write(
+    result: Any, x: Value, indices: Sequence[Any], value: Value, accumulate: bool = False
+) -> Value:
+    *before, mask = indices
+    if any(before) or not mask.is_condition or math.prod(value.shape) != 1 or accumulate:
+        raise Refused(f"only slices, or a mask with one number, can be assigned. {NO_WRITES}")
+    mask = mask.with_dims([*mask.dims, *[()] * (x.ndim - len(before) - mask.ndim)])
+    return where(mask, value.with_dims(()), x)
+
+
+def _scatter(adds: bool) -> Callable[..., Value]:
+    def rule(result: Any, x: Value, dim: int, index: Value, source: Any, **options: Any) -> Value:
+        others = [place for place in range(x.ndim) if place != dim % x.ndim]
+        is_one = not isinstance(source, Value) or index.shape[dim] == 1
+        if options or not (adds or is_one) or any(index.shape[p] != x.shape[p] for p in others):
+            raise unknown("scatter with these arguments")
+        for place in range(x.ndim) if isinstance(source, Value) else ():
+            source = moves.sliced(source, place, slice(index.shape[place]))
+        part = (
+            source if isinstance(source, Value) else _filled(result, source, [None]).with_dims(())
+        )
+        return scattered(x, dim, index, part, adds=adds)
+
+    return rule
 
 
 def _softmax(result: Any, x: Value, dim: int, half_to_float: bool) -> Value:
@@ -340,6 +410,10 @@ _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["clamp", "clamp_min"], _clamp),
     **{"_softmax": _softmax, "linalg_vector_norm": _norm, "arange": _arange, "var": _variance},
     **{"gather": _gather, "embedding": _embedding, "constant_pad_nd": _pad},
+    **{"_cdist_forward": _distances, "convolution": _convolution, "native_group_norm": _group_norm},
+    **{"index_put": _masked_write, "scatter": _scatter(False), "scatter_add": _scatter(True)},
+    "diagonal": lambda _, x, *options: moves.diagonal(x, *options),
+    "unfold": lambda _, x, dim, size, step: moves.windows(x, dim, size, step),
     "std": lambda *args, **kwargs: apply("sqrt({0})", _variance(*args, **kwargs)),
     "clamp_max": lambda result, x, high: _clamp(result, x, None, high),
     "div": lambda result, x, y, rounding_mode=None: formulas.elementwise(

@@ -55,8 +55,9 @@ def project_in(root, **options):
     return find_project([root / "ops.yaml"], root / "built", root / "tests", **options)
 
 
-def run(folder, missing, script):
-    command = [sys.executable, "-W", "error::UserWarning", "-c", WITHOUT.format(missing) + script]
+def run(folder, missing, script, before=""):
+    program = before + WITHOUT.format(missing) + script
+    command = [sys.executable, "-W", "error::UserWarning", "-c", program]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
@@ -93,6 +94,32 @@ else:
     raise AssertionError("a third derivative needs the compiler")
 """
     run(folder, ["opgen"], script)
+
+
+def test_they_take_jax_arrays(folder):
+    script = """
+import jax
+both = lambda t: (noisy(t, rng=1) + other(t, rng=jax.random.key(0))).sum()
+assert jax.jit(jax.grad(both))(x).tolist() == [6, 24]
+"""
+    run(folder, ["opgen", "sympy", "yaml"], script)
+
+
+def test_they_take_cupy_arrays(folder, cupy):
+    """opgen is loaded only to simulate a GPU, and is then hidden."""
+    before = """
+from opgen.testing import cuda
+cuda.require_device()
+import sys, cupy
+sys.modules.update({name: None for name in sys.modules if name.partition(".")[0] == "opgen"})
+"""
+    script = """
+assert type(noisy.core).__module__.startswith("first.")
+for op in noisy, other:
+    y, pullback = op.vjp(cupy.asarray(x), rng=1)
+    assert y.get().tolist() == [1, 8] and pullback(cupy.ones(2))[0].get().tolist() == [3, 12]
+"""
+    run(folder, [], script, before)
 
 
 def test_the_opgen_that_built_it_takes_over(folder):

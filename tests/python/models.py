@@ -207,3 +207,50 @@ def labels(x, t):
 @case("jax", (2, 3))
 def moved(x):
     return jnp.stack([x, jnp.roll(x, 1, 1)]).reshape(3, 4).T.cumsum(0), jnp.pad(x, 1)
+
+
+@case("torch", (3, 6))
+def assigned(x):
+    y = -x
+    last = y[-1]
+    y[..., 0::2] = x[..., 1::2]
+    y[1:, 3] += x[0, :2]
+    y[x > 0.5] = 2
+    last *= 3
+    return y, last
+
+
+@case("torch", (4, 3), [4])
+def smoothed_targets(x, t):
+    hard = torch.full_like(x, 0.05).scatter_(1, t[:, None], 0.9)
+    counts = torch.zeros_like(x[0]).scatter_add(0, t, x[:, 0])
+    return hard * x + counts + x[:3].diagonal() + x.unfold(0, 2, 2).sum((0, 2))
+
+
+@case("torch", (2, 4, 7), (6, 2, 2), (6,))
+def convolved(x, w, b):
+    y = F.conv1d(x, w, b, stride=2, padding=1, dilation=2, groups=2)
+    return F.group_norm(y, 2, b, b)
+
+
+@case("numpy", (4, 5))
+def edited(u):
+    v = u.copy()
+    row, corner = v[0], v[0, 0]
+    v[::-2, 1:-1] = u[:2, 2:]
+    v[0] -= 1
+    v[u < -1] = 0
+    v[-1, -1] = corner
+    return v, row, np.pad(u[:2, :2], 3, "reflect") + np.pad(u[:2, :2], 3, "symmetric")
+
+
+@case("numpy", (3, 3))
+def composed(a):
+    steps = np.diff(np.hstack([np.tile(a, 2), a]), axis=1)
+    return np.moveaxis(np.tensordot(a, steps, 1), 0, -1) + np.trace(a, 1) * np.diag(a)
+
+
+@case("jax", (3, 4), [1])
+def updated(x, t):
+    y = x.at[t[0], 1:].set(0).at[1:].add(x[:-1])
+    return jax.lax.scan(lambda h, u: (h / 2 + u, h), x[0], jnp.tile(y, (1, 1)), reverse=True)

@@ -38,8 +38,8 @@ def changes_its_argument(x):
 
 def writes_through_a_view(x):
     y = x + 1
-    row = y[0]
-    row *= 2  # here
+    turned = y.T
+    turned *= 2  # here
     return y
 
 
@@ -134,6 +134,36 @@ def test_gradients_on_numpy_and_nesting():
     np.testing.assert_array_equal(opgen.grad(total)(X), 2 * X)
     np.testing.assert_array_equal(total.vjp(X)[1](np.float32(1))[0], 2 * X)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(total))(X), (X * X).sum())
+
+
+def test_forward_mode_and_second_derivatives():
+    op = opgen.op(lambda x, n, *, scale=2.0: {"cube": scale * x**n, "rest": (x * x,)})
+    ones = np.ones_like(X)
+    _, moves = op.jvp((X, 3), (ones, None), scale=1.0)
+    np.testing.assert_allclose([moves["cube"], *moves["rest"]], [3 * X**2, 2 * X])
+    np.testing.assert_allclose(op.hvp((X, 3), {"rest": None, "cube": ones}, (ones, None)), [12 * X])
+    _, pullback = op.vjp(X, 3)
+    np.testing.assert_allclose(pullback({"cube": None, "rest": (ones,)}), [2 * X])
+    with pytest.raises(TypeError, match="form of the function's result"):
+        pullback(ones)
+
+
+def test_as_a_module():
+    layer = opgen.op(models.rms_norm).module(w=torch.nn.Parameter(torch.ones(3)), eps=0.5)
+    x = torch.tensor(X)
+    layer.eval()(x).sum().backward()
+    torch.testing.assert_close(layer.w.grad, models.rms_norm(x, 1, eps=0.5).sum(0))
+
+
+def test_a_spec_with_assignments_serves_other_lengths():
+    def stencil(u: "float[n]"):  # noqa: F821
+        v = np.zeros_like(u)
+        v[1:-1] = u[2:] - u[:-2]
+        v[-1] = u[0]
+        return v
+
+    u = np.arange(7.0) ** 2 + 1
+    np.testing.assert_array_equal(opgen.compile(opgen.op(stencil).spec).stencil(u), stencil(u))
 
 
 def test_inside_the_frameworks_transforms():
