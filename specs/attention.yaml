@@ -44,9 +44,10 @@ rope:
     cos: {type: "float[b, t, d]", const: true, broadcast: true}
     sin: {type: "float[b, t, d]", const: true, broadcast: true}
   let:
-    half: len(d) // 2
+    q1, q2: split(q, 2, d)
+    k1, k2: split(k, 2, d)
   outputs:
-    q_embed[b, h, t, d]: q * cos + concat((-q[..., half:], q[..., :half]), d) * sin
-    k_embed[b, g, t, d]: k * cos + concat((-k[..., half:], k[..., :half]), d) * sin
+    q_embed[b, h, t, d]: q * cos + concat((-q2, q1), d) * sin
+    k_embed[b, g, t, d]: k * cos + concat((-k2, k1), d) * sin
   examples:
     - {q: [[[[1, 2]]]], k: [[[[3, 4]]]], cos: [[[0, 0]]], sin: [[[1, 1]]], q_embed: [[[[-2, 1]]]]}

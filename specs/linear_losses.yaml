@@ -10,6 +10,7 @@ linear_cross_entropy:
     linear_weight: float[v, d]
     target: int[...]
     linear_bias: {type: "float[v]", optional: true}
+  broadcast: []
   params:
     reduction: {default: mean, choices: [mean, sum, none]}
     ignore_index: {type: int, default: -100}

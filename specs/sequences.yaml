@@ -11,9 +11,9 @@ embedding:
   prebuilt: examples
   let:
     row: weight[input, d]
-    is_padding: padding_idx is not None and input in (padding_idx, padding_idx + len(v))
+    held: where(input == padding_idx % len(v), stop_gradient(row), row)
   outputs:
-    y[..., d]: where(is_padding, stop_gradient(row), row)
+    y[..., d]: row if padding_idx is None else require(-len(v) <= padding_idx < len(v), held)
   examples: [{input: [1, 1, 0], weight: [[1, 2], [3, 4]], y: [[3, 4], [3, 4], [1, 2]]}]
 
 causal_conv1d:
