@@ -285,7 +285,8 @@ def index_arrays(
         alone = alone if name in checked else np.arange(-2, len(entries) + 2)
         # The index may be shifted before use, so later attempts keep clear of the ends.
         arrays[name] = rng.choice(alone if attempt < 3 or len(alone) < 3 else alone[1:-1], shape)
-        if compared and attempt < 2 and arrays[name].size > frame.shape[axis]:
+        has_others = any(frame.shape[own] > 1 for own in setting.axes_of(name, frame))
+        if compared and attempt < 2 and has_others and arrays[name].size > frame.shape[axis]:
             arrays[name].flat[0] = rng.choice(compared)
     yield arrays
     for low, count in ((0, 3), (1, 2), (0, 2), (1, 1), (0, 1)) if arrays else ():

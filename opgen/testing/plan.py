@@ -10,12 +10,13 @@ from dataclasses import replace
 from typing import Any
 
 from opgen.graph.walk import arrays_in
-from opgen.spec.declaration import Declaration, Variant
+from opgen.spec.declaration import ELLIPSIS, Declaration, Variant
 from opgen.testing.cases import (
     Case,
     Geometry,
     array_case,
     find_problem,
+    index_inputs,
     pointwise_cases,
     problem_at,
 )
@@ -273,6 +274,9 @@ def _picks(setting: Setting) -> list[Any]:
 def _rank(setting: Setting, counted: int) -> int:
     """That of a frame in which inputs have `counted` axes, as far as the op allows."""
     wanted = counted + len(setting.declaration.new_axes)
+    if any(setting.named_axes(name) == (ELLIPSIS,) for name in index_inputs(setting)):
+        # One index alone could not be repeated, or ignored beside others.
+        wanted = max(wanted, setting.least_rank + 1)
     return max(setting.least_rank, wanted) if setting.has_free_rank else setting.least_rank
 
 

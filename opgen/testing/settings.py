@@ -228,9 +228,15 @@ class Setting:
 
 
 def distinct_variants(declaration: Declaration, *, full: bool = True) -> list[list[Variant]]:
-    """The variants, grouped by their formulas. Unless `full`, only those that the module holds."""
+    """The variants, grouped by their formulas.
+
+    Of those that the module does not hold, `full` takes each that changes one option alone.
+    """
+    usual = declaration.variants[0].when.items()
     groups: dict[object, list[Variant]] = {}
-    for variant in (each for each in declaration.variants if full or declaration.holds(each)):
+    for variant in declaration.variants:
+        if not (declaration.holds(variant) or (full and len(variant.when.items() - usual) == 1)):
+            continue
         key = (variant.outputs, tuple(variant.leaves.values()), variant.domain)
         groups.setdefault(key, []).append(variant)
     return list(groups.values())

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from opgen import ops
 from opgen.compiler import load_op
 from opgen.spec import load_files, load_text
 from opgen.testing import Checks, is_full, targets
@@ -153,3 +154,10 @@ def test_accuracy_is_measured_and_reported(declaration):
     section = section_of(accuracy, op)
     assert len(section.pictures) == 2
     assert declaration.name in render_report([section], "numpy")
+
+
+def test_labels_with_no_named_axis_are_not_all_ignored():
+    plan = Checks(ops.linear_cross_entropy)._plan
+    labels = [case.arrays["target"] for case in plan.cases("ordinary", np.dtype(np.float32))]
+    assert labels and all((each >= 0).any() for each in labels)
+    assert any((each < 0).any() for each in labels)
