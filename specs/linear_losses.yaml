@@ -26,8 +26,9 @@ linear_cross_entropy:
     lse: log(sum(exp(logit), v))
     smoothing: where(label_smoothing == 0, 0, label_smoothing * mean(logit, v))
     wanted: (1 - label_smoothing) * logit[..., target] + smoothing
+    z_loss: where(lse_square_scale == 0, 0, lse_square_scale * lse**2)
     counted: target != ignore_index
-    each: where(counted, lse - wanted + lse_square_scale * lse**2, 0)
+    each: where(counted, lse - wanted + z_loss, 0)
   outputs:
     loss: >
       each if reduction == "none"
