@@ -47,11 +47,13 @@ class AccuracyWarning(UserWarning):
     """An op is inaccurate somewhere in its domain, and the stabiliser found no remedy."""
 
 
-def compile_op(declaration: Declaration, stabilizer: Stabilizer, twin: str = "") -> Compiled:
-    """The module imports the programs of any `twin`."""
+def compile_op(
+    declaration: Declaration, stabilizer: Stabilizer, twin: str = "", *, lazy: bool = False
+) -> Compiled:
+    """The module imports the programs of any `twin`. See `Lowering.variant` for `lazy`."""
     found: dict[str, str] = {}
     parts = _usual(declaration)
-    settings, dropout = _settings(parts, stabilizer, found), None
+    settings, dropout = _settings(parts, stabilizer, found, lazy), None
     if declaration.scan and declaration.scan.layers:
         (between,) = load_text(layers.dropout_spec(declaration.name))
         dropout = between, _settings(_usual(between), stabilizer, found)
@@ -71,13 +73,14 @@ def _usual(declaration: Declaration) -> list[Unfolded]:
 
 
 def _settings(
-    parts: Sequence[Unfolded], stabilizer: Stabilizer, found: dict[str, str]
+    parts: Sequence[Unfolded], stabilizer: Stabilizer, found: dict[str, str], lazy: bool = False
 ) -> list[Setting]:
     """Each variant's programs. Their findings are added to `found`, each with any warning."""
     settings = []
     for declaration, variant, _ in parts:
         lowered = {
-            bits: Lowering(declaration, variant, bits, stabilizer).variant() for bits in (32, 64)
+            bits: Lowering(declaration, variant, bits, stabilizer).variant(lazy=lazy)
+            for bits in (32, 64)
         }
         for bits, result in lowered.items():
             for name, program in result.programs.items():
@@ -130,7 +133,7 @@ def typeset(spec: str) -> str:
 
 
 def _with_warnings(declaration: Declaration, stabilizer: Stabilizer) -> str:
-    compiled = compile_op(declaration, stabilizer)
+    compiled = compile_op(declaration, stabilizer, lazy=True)
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "opgen":
         frame, level = frame.f_back, level + 1

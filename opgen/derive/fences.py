@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from opgen.graph.custom import with_fences
 from opgen.graph.node import Node, Varies
 from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
-from opgen.graph.walk import topological
+from opgen.graph.walk import arrays_in, topological
 
 # More than the second derivative of any shipped op has.
 _MOST_DEPTHS = 6
@@ -49,9 +49,11 @@ def with_sums_shared(roots: Sequence[Node]) -> list[Node]:
     """In a formula of many variables, a sum that feeds a nonlinearity counts as one variable.
 
     Such a sum adds a bare input, as a gate adds its bias, so no rewriting could restore what
-    cancels in it. Each of its other terms counts as one variable too.
+    cancels in it. Each of its other terms counts as one variable too, and so does a score.
     """
     order = topological(roots)
+    if score := _scores(order):
+        return with_fences(roots, score)
     if not _has_many_variables(order):
         return list(roots)
     adds_input, fed, fences = set[Node](), set[Node](), set[Node]()
@@ -72,6 +74,25 @@ def with_sums_shared(roots: Sequence[Node]) -> list[Node]:
         elif node.op in PRIMITIVES and (node in fed or _is_nonlinear(node)):
             fed.update(node.args)
     return with_fences(roots, fences)
+
+
+def _scores(order: Sequence[Node]) -> list[Node]:
+    """The score `(x - mean) / scale` under a formula's one `erf` or `erfc`, if it has one.
+
+    Not if an exponential reads its inputs some other way, as the two may have to be merged.
+    """
+    arguments = {node.args[0] for node in order if node.op in ("erf", "erfc")}
+    if len(arguments) != 1:
+        return []
+    (score,) = arguments
+    while len(parts := [a for a in score.args if a.varies == Varies.PER_ELEMENT]) == 1:
+        if score.op not in ("neg", "mul", "div"):
+            break
+        (score,) = parts
+    inputs = {leaf for leaf in arrays_in(score) if leaf.kind == "float"}
+    powers = (node.args[0] for node in order if node.op == "exp" and node.args[0].args)
+    is_shared = not inputs.isdisjoint(topological(powers, lambda node: node is score))
+    return [score] if _is_computed(score) and len(inputs) > 2 and not is_shared else []
 
 
 def _is_computed(node: Node) -> bool:

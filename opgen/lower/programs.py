@@ -153,9 +153,9 @@ class Lowering:
 
     def _doubt_output(self) -> tuple[Value, ...]:
         """If there is one: how many rows may need a wider type."""
-        has_loop = self._declaration.scan is not None
+        has_layers = self._declaration.scan and self._declaration.scan.layers
         terms = [output.term for output in self._function.outputs]
-        if has_loop or not self._rewrites or (doubt := doubt_of(terms)) is ZERO:
+        if has_layers or not self._rewrites or (doubt := doubt_of(terms)) is ZERO:
             return ()
         name = Namer(self._function.taken).fresh("doubt")
         return (Value(name, doubt, doubt.collapsed, Like("", ALL_AXES)),)
@@ -188,7 +188,8 @@ class Lowering:
         order = len(path) + list(path).count("hvp")
         return self._lower(derivative(self._smooth, path), order)._replace(rows=self._rows)
 
-    def variant(self) -> LoweredVariant:
+    def variant(self, *, lazy: bool = False) -> LoweredVariant:
+        """If `lazy`, second derivatives that would need a search are left until their first use."""
         vjp = self.derivative(["vjp"])
         try:
             jvp = self.derivative(["jvp"])
@@ -198,8 +199,9 @@ class Lowering:
         outputs, checks = self._variant.outputs, Checks(self._variant)
         reductions = [n for n in topological(outputs) if n.op in (*REDUCTIONS, *RUNNING, "size")]
         extremes = [node for node in reductions if node.op in ("max", "min")]
+        hvp = None if lazy and (value.notes or vjp.notes) else self.derivative(["hvp"])
         return LoweredVariant(
-            {"value": value, "vjp": vjp, "jvp": jvp, "hvp": self.derivative(["hvp"])},
+            {"value": value, "vjp": vjp, "jvp": jvp, "hvp": hvp},
             tuple(map(self._framer.output_shape, range(len(outputs)))),
             tuple(d.name for d in self._declaration.draws if d.name in self._variant.leaves),
             tuple(dict.fromkeys(node.attr for node in reductions)),

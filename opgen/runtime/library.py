@@ -78,7 +78,7 @@ class Library:
         return variant._replace(vjp=self._doubting[id(vjp)])
 
     def program(self, when: Mapping[str, Any], variant: Variant, path: tuple[str, ...]) -> Program:
-        if len(path) > 1:
+        if len(path) > 1 or (path == ("hvp",) and variant.hvp is None):
             return self._derive("program_source", when, path)
         program = getattr(variant, path[0]) if path else variant.value
         if program is None:

@@ -382,8 +382,9 @@ class Further(NamedTuple):
 
     jvp: Program | None
     """From a tangent per differentiable input to one per output. None if `backward` forbids it."""
-    hvp: Program
-    """The gradient of `vjp`: from cotangents, then tangents, to one per differentiable input."""
+    hvp: Program | None
+    """The gradient of `vjp`: from cotangents, then tangents, to one per differentiable input.
+    None if it is derived on first use."""
     recomputing_vjp: Program | None = None
     """If `vjp` reads an output: the same with no caches, for when that was rounded or not kept."""
 
@@ -428,7 +429,7 @@ class Variant(NamedTuple):
         return self.further().jvp
 
     @property
-    def hvp(self) -> Program:
+    def hvp(self) -> Program | None:
         return self.further().hvp
 
 

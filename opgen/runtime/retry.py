@@ -215,9 +215,9 @@ class RetryingExecutor(Executor):
             n: a for n, a in zip(job.names, given, strict=False) if n not in job.program.caches
         }
         outs = dict(zip(job.wanted, given[len(job.names) :], strict=True))
-        found = run(program, arrays, part, (*map(outs.get, part),), unrounded=job.unrounded)
-        if job.unrounded:
-            with np.errstate(over="ignore"):
+        with np.errstate(over="ignore"):
+            found = run(program, arrays, part, (*map(outs.get, part),), unrounded=job.unrounded)
+            if job.unrounded:
                 found = tuple(array.astype(self._frame.compute, copy=False) for array in found)
         results = dict(zip(job.wanted, first, strict=False)) | dict(zip(part, found, strict=True))
         for name in (name for name in job.wanted if name not in results):
