@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from opgen.graph.axes import covers
+from opgen.graph.axes import common, covers
 from opgen.graph.custom import grad
 from opgen.graph.node import (
     INF,
@@ -53,7 +53,18 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
         return list(roots)
     shifter = _Shifter()
     shifted = rewrite(roots, shifter.visit)
-    return list(map(shifter.pivoted if differentiated else shifter.sharpened, shifted))
+    if not differentiated:
+        return [_sharpened(root) if shifter.is_log_share(root) else root for root in shifted]
+    order, new = topological(shifted), dict[Node, Node]()
+    # Where a share meets further axes, as in attention, its sums would be those of whole tiles.
+    lacking = functools.reduce(common, (node.collapsed for node in order))
+    for node in order:
+        new[node] = rebuild(node, [new[arg] for arg in node.args])
+        if shifter.is_share(node) and (node in shifted or node.collapsed == lacking):
+            new[node] = _pivoted(new[node])
+        elif node in shifted and shifter.is_log_share(node):
+            new[node] = _pivoted_log(new[node])
+    return [new[root] for root in shifted]
 
 
 def _is_count(node: Node) -> bool:
@@ -75,6 +86,39 @@ def _beside_largest(total: Node) -> Node:
     return reduction("sum", other, total.attr) + (tops - 1)
 
 
+def _pivoted(node: Node) -> Node:
+    """The slope of a share near 1 cancels, unless its own cotangent is first taken from all.
+
+    That changes nothing else, as the shares of a row add up to 1.
+    """
+    axes, exponent, seed = node.args[1].attr, node.args[0].args[0], grad(0)
+    pivot = reduction("sum", where(node > _DOMINANT, seed, 0), axes)
+    other = where(node > _DOMINANT, 0, node)
+    mean = reduction("sum", seed * other, axes) - pivot * reduction("sum", other, axes)
+    rule = ((seed - pivot) - mean) * node
+    return result(apply("stop_gradient", node), make("custom", (exponent, rule)), 0)
+
+
+def _pivoted_log(node: Node) -> Node:
+    """Near 0, one less the share comes from the logarithm's own digits."""
+    gap, seed, sharp = node.args[0], grad(0), _sharpened(node)
+    total = reduction("sum", seed, node.args[1].args[0].attr)
+    # Beside an infinite entry, no share moves.
+    total = where(equal(sharp.args[1], INF), 0, total)
+    series = number(Fraction(1, math.factorial(_SERIES_TERMS)))
+    for k in range(_SERIES_TERMS - 1, 0, -1):
+        series = series * sharp + Fraction(1, math.factorial(k))
+    is_near = sharp > -_NEAR_ZERO
+    share = where(is_near, series * sharp, apply("exp", sharp))
+    rule = where(is_near, seed - total, seed) - apply("gate", total, share)
+    return result(apply("stop_gradient", sharp), make("custom", (gap, rule)), 0)
+
+
+def _sharpened(node: Node) -> Node:
+    """The logarithm of a share near 1 is minus the sum of the others."""
+    return node.args[0] - apply("log1p", _beside_largest(node.args[1].args[0]))
+
+
 class _Shifter:
     def __init__(self) -> None:
         self._peaks: dict[Node, _Peak] = {}
@@ -91,51 +135,14 @@ class _Shifter:
             self._peaks[node] = peak
         return node
 
-    def pivoted(self, node: Node) -> Node:
-        """The slope of a share near 1 cancels, unless its own cotangent is first taken from all.
-
-        That changes nothing else, as the shares of a row add up to 1.
-        """
-        if self._is_log_share(node):
-            return self._pivoted_log(node)
-        if not self._is_share(node):
-            return node
-        axes, exponent, seed = node.args[1].attr, node.args[0].args[0], grad(0)
-        pivot = reduction("sum", where(node > _DOMINANT, seed, 0), axes)
-        other = where(node > _DOMINANT, 0, node)
-        mean = reduction("sum", seed * other, axes) - pivot * reduction("sum", other, axes)
-        rule = ((seed - pivot) - mean) * node
-        return result(apply("stop_gradient", node), make("custom", (exponent, rule)), 0)
-
-    def _pivoted_log(self, node: Node) -> Node:
-        """Near 0, one less the share comes from the logarithm's own digits."""
-        gap, seed, sharp = node.args[0], grad(0), self.sharpened(node)
-        total = reduction("sum", seed, node.args[1].args[0].attr)
-        # Beside an infinite entry, no share moves.
-        total = where(equal(sharp.args[1], INF), 0, total)
-        series = number(Fraction(1, math.factorial(_SERIES_TERMS)))
-        for k in range(_SERIES_TERMS - 1, 0, -1):
-            series = series * sharp + Fraction(1, math.factorial(k))
-        is_near = sharp > -_NEAR_ZERO
-        share = where(is_near, series * sharp, apply("exp", sharp))
-        rule = where(is_near, seed - total, seed) - apply("gate", total, share)
-        return result(apply("stop_gradient", sharp), make("custom", (gap, rule)), 0)
-
-    def sharpened(self, node: Node) -> Node:
-        """The logarithm of a share near 1 is minus the sum of the others."""
-        if not self._is_log_share(node):
-            return node
-        gap, total = node.args[0], node.args[1].args[0]
-        return gap - apply("log1p", _beside_largest(total))
-
-    def _is_log_share(self, node: Node) -> bool:
+    def is_log_share(self, node: Node) -> bool:
         if node.op != "sub" or node.args[1].op != "log":
             return False
         total = node.args[1].args[0]
         is_shifted = any(rest is node.args[1] for _, rest in self._logs.values())
         return is_shifted and total.op == "sum" and total.args[0] is apply("exp", node.args[0])
 
-    def _is_share(self, node: Node) -> bool:
+    def is_share(self, node: Node) -> bool:
         """Whether it is a shifted exponential over its own sum."""
         if node not in self._quotients or node.op != "div":
             return False
@@ -166,7 +173,7 @@ class _Shifter:
             case "log1p", (b,) if self._is_summed(b):
                 shift = _finite(apply("maximum", self._peaks[b].exponent, 0))
                 return shift + apply("log1p", self._scaled(b, shift) + apply("expm1", -shift))
-            case "sub", (a, b) if a is ONE and self._is_share(b):
+            case "sub", (a, b) if a is ONE and self.is_share(b):
                 return where(
                     b > _DOMINANT,
                     reduction("sum", where(b > _DOMINANT, 0, b), b.args[1].attr),
@@ -210,8 +217,8 @@ class _Shifter:
 
     def _is_made_of_shares(self, root: Node) -> bool:
         """By products, quotients and sums, of shares that may underflow and positive numbers."""
-        parts = topological([root], self._is_share)
-        others = [part for part in parts if not self._is_share(part)]
+        parts = topological([root], self.is_share)
+        others = [part for part in parts if not self.is_share(part)]
         return (
             len(others) < len(parts)
             and len(others) < _MAX_DEPTH

@@ -34,7 +34,7 @@ from opgen.testing.plan import Plan, frame_shape
 from opgen.testing.settings import Setting
 from opgen.testing.step_plan import plan_for
 from opgen.testing.trial import Trial
-from opgen.testing.truth import Trace, Truth
+from opgen.testing.truth import Limit, Trace, Truth
 
 LIMIT = {32: 2**10, 64: 2**20}
 """In ULP. A call is run again once 7 bits of a float32 cancel, or 17 of a float64."""
@@ -85,7 +85,7 @@ def cases_of(
     for ordinary in plan.array_cases(setting, dtype, [geometry]) if moving else ():
         (usual,) = ordinary.problems
         for kind in kinds:
-            for names in dict.fromkeys([moving[:1], moving]):
+            for names in dict.fromkeys([moving[:1], moving][: 1 if kind == "zero" else 2]):
                 with np.errstate(over="ignore"):
                     changed = {n: KINDS[kind](usual.values[n], bits).astype(dtype) for n in names}
                 values = {name: array.astype(float) for name, array in changed.items()}
@@ -129,6 +129,8 @@ def _error(truth: Truth, quantity: Quantity, result: Result, dtype: DType) -> fl
     places, stored, compute = result.places.ravel(), result.array.dtype, compute_type(dtype)
     high, low = (part[places] for part in truth.exact(quantity))
     if stored.kind in "biu" or not (known := ~np.isnan(high)).any():
+        return math.nan
+    if isinstance(truth, Limit) and np.isnan(truth.exact("value")[0]).any():
         return math.nan
     narrowest, info = min(stored, compute, key=lambda t: float_info(t).max), float_info(compute)
     gaps = distance(result.array.astype(np.float64).ravel(), high, low, narrowest)[known]

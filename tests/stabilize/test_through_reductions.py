@@ -169,6 +169,8 @@ CASES = {
     "close shares": ("sum(softmax(x, k) * log(softmax(x, k) / softmax(z, k)), k)", "x z",
                      lambda x, z: divergence(softmax(x), softmax(z)), F32,
                      [[1, 2, 3], [1, 2.001, 3]]),
+    "expectation": ("sum(softmax(x, k) * z, k)", "x z", lambda x, z: fsum(softmax(x) * z), F32,
+                    [[0, -20], [1.3, 2]]),
     "close norms": ("sqrt(sum(x**2, k)) - sqrt(sum(z**2, k))", "x z",
                     lambda x, z: norm(x) - norm(z), F32, [[1e4, 1], [1e4, 2]]),
     "guarded sinc": ("where(x != 1, log(x) / (x - 1), 1)", "x",
@@ -276,6 +278,23 @@ def test_a_count_of_zero_wins_against_a_probability_of_zero(run):
     y, _, _, gradient = run(op, np.float32([[0, 2], [3, 0], [0, 1]]))
     assert (y, *gradient) == (0, -3, 2)
     assert np.isnan(run(op, np.float32([[0, 2], [3, 0], [np.nan, 1]]))[0])
+
+
+def test_a_scan_whose_state_overflows():
+    op = opgen.compile("""
+    cell:
+      inputs: [a, b, k]
+      outputs: {y: a / (b + exp(k)), more: a + 3 * exp(k), total: b + exp(k)}
+    means: {scan: {cell: cell, over: k, carry: {a: more, b: total}, emit: y}}
+    """).means
+    y = op(*np.zeros((2, 1), np.float32), np.float32([[100], [100], [100]]))[2]
+    np.testing.assert_allclose(y.ravel(), [0, 1.5, 2], rtol=1e-6)
+
+
+def test_second_derivatives_are_searched_for_on_first_use():
+    op, x = compiled("log(1 + exp(x))", "x"), np.float32([200, 0])
+    assert all(variant.hvp is None for variant in op.record.variants)
+    np.testing.assert_allclose(op.hvp((x,), x * 0 + 1, (x * 0 + 1,))[0], [0, 0.25])
 
 
 def test_a_recurrence_whose_state_overflows(run):
