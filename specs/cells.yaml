@@ -66,7 +66,7 @@ simplified_dropconnect:
   random:
     keep: bernoulli(1 - ratio)
   let:
-    drawn: keep if use_batchwise_mask else sum(keep * (position(batch) == 0), batch)
+    drawn: keep if use_batchwise_mask else sum(keep * (batch == 0), batch)
     kept: mask if mask is not None else drawn if train else 1
     product: sum(W * kept * x, (feature, ...)) / (1 - ratio if train else 1)
   outputs:

@@ -101,6 +101,7 @@ def variant_record(
         nonempty=tuple((how, ordered(axes)) for how, axes in variant.nonempty),
         picks=picks,
         whole_rows=variant.whole_rows,
+        short_rows=variant.short_rows,
         requirements=tuple(
             record.Requirement(text, check("broken", found, "Counts the refused entries."))
             for text, found in variant.requirements

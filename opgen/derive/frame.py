@@ -132,6 +132,8 @@ class Framer:
         self._results: dict[Node, list[Node]] = {}
         self.needs_whole_rows = False
         """Whether a declared gradient may vary along a reduced axis where its result does not."""
+        self.has_short_rows = False
+        """Whether some operand may be broadcast along the axes that reduce it."""
 
     def note_results(self, roots: Sequence[Node]) -> None:
         """Call this before converting roots that will be differentiated."""
@@ -158,6 +160,7 @@ class Framer:
             dropped = union(dropped, frozenset(self._declaration.frame).difference(own))
         if covers(dropped, reduced) or self._fills(span, reduced - dropped, dropped):
             return OutputShape(dropped, NO_AXES, frozenset(), own)
+        self.has_short_rows = True
         return OutputShape(dropped, reduced - dropped, span, own)
 
     def _span_of(self, node: Node) -> Span:
@@ -196,6 +199,12 @@ class Framer:
         if node.op == "result" and rebuild(node, args).collapsed != node.collapsed:
             # A reduction of what does not vary along its axes has become its operand.
             return result(args[0], args[1], node.attr, make("axes", attr=reduced_axes(node)))
+        if node.op in REDUCTIONS | RUNNING and not covers(
+            over := node.args[0].collapsed, node.attr
+        ):
+            self.has_short_rows |= not self._fills(
+                self._spans[node.args[0]], node.attr - over, over
+            )
         if node.op in RUNNING:
             span, over = self._spans[node], node.collapsed
             term = args[0]
@@ -242,6 +251,7 @@ class Framer:
         self.convert(shape := unseeded(rule))
         span = self._spans[argument] | self._spans[shape]
         once = TRUE if self._fills(span, axes - over, over) else first(axes, over, span)
+        self.has_short_rows |= once is not TRUE
         return where(once, self._converted[rule], 0)
 
     def _fills(self, span: Span, axes: Axes, over: Axes) -> bool:

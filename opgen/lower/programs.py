@@ -101,6 +101,7 @@ class LoweredVariant(NamedTuple):
     counted: tuple[tuple[tuple[str, ...], Any], ...] = ()
     is_true_gradient: bool = False
     doubt: Doubt | None = None
+    short_rows: bool = False
 
 
 class Lowering:
@@ -216,6 +217,7 @@ class Lowering:
             tuple((_array_names(operand), axis) for operand, axis in self._variant.counted),
             self._variant.has_true_gradient,
             self._doubt_record(),
+            self._framer.has_short_rows or bool(self._variant.spans),
         )
 
     def _update(self) -> Lowered | None:

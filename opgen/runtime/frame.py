@@ -141,7 +141,8 @@ class Frame:
         """If `variant` cannot broadcast these inputs along its reduced axes: the frame's axes
         under each name and number, and the axes along which each such input is fixed."""
         # A tracer warns if its extents are compared.
-        if not variant.whole_rows and 0 not in [n for n in self.shape if type(n) is int]:
+        is_empty = variant.short_rows and 0 in [n for n in self.shape if type(n) is int]
+        if not variant.whole_rows and not is_empty:
             return None
         reduced = {axis for axes in variant.reduces for axis in self.resolve(axes)}
         reduced = {axis for axis in reduced if variant.whole_rows or self.shape[axis] == 0}

@@ -423,6 +423,8 @@ class Variant(NamedTuple):
     is_true_gradient: bool = False
     """Whether `vjp` is known to be the derivative of `value`, with no part of it declared."""
     doubt: Doubt | None = None
+    short_rows: bool = False
+    """Whether it may reduce an operand that is broadcast, and so is not empty where the frame is."""
 
     @property
     def jvp(self) -> Program | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from opgen.graph import indexing
@@ -35,10 +35,11 @@ class Argument(NamedTuple):
 
 
 class Binding:
-    def __init__(self, scope: Scope, call: Expr, callee: str) -> None:
+    def __init__(self, scope: Scope, call: Expr, callee: str, tag: Hashable = None) -> None:
+        """`tag` tells apart several of one call."""
         scope.require_frame(call)
         scope.op.axes.use()
-        self._scope, self._call, self._callee = scope, call, callee
+        self._scope, self._call, self._callee, self._tag = scope, call, callee, tag
         self._family = scope.op.axes.family
         self.axes: dict[str, Frame] = {}
         """The caller's axes for each name: one, except for `...` and `:axis`."""
@@ -91,7 +92,7 @@ class Binding:
         spanned = (*self.batch, *(axis for axes in self.axes.values() for axis in axes))
         self._owners |= dict.fromkeys(map(self._family, spanned), ELLIPSIS)
         kept = {axis for name in shown for axis in self.matched(name)}
-        for name in sorted(names, key=lambda name: name not in shown):
+        for name in sorted((n for n in names if n not in self.axes), key=lambda n: n not in shown):
             owner, own = families.get(name) or name, self.matched(name)
             # What is left of `float[n, n]` lies along n, whichever of the two it was.
             twins = [a[:-1] for a in own if a[-1] == "'" and a in self._scope.op.axes.counted]
@@ -99,6 +100,14 @@ class Binding:
                 if self._owners.setdefault(self._family(axis), owner) == owner:
                     self.axes.setdefault(name, (axis,))
                     break
+
+    def place(self, name: str, family: str) -> None:
+        """Give a name an axis of that family: its argument's, if that is one."""
+        self._owners[family] = name
+        if own := [axis for axis in self.matched(name) if self._family(axis) == family]:
+            self.axes[name] = (own[0],)
+        else:
+            self.make(name, family)
 
     def matched(self, name: str) -> list[str]:
         return [axis for slot, axis in self._pairs if slot == (name,)]
@@ -144,7 +153,7 @@ class Binding:
         require_length(self._scope, key, (axis, length, where), self._call)
 
     def _key(self, part: object) -> tuple[object, ...]:
-        return self._call, self._scope.member, part
+        return self._call, self._scope.member, self._tag, part
 
     def mapped(self, names: Iterable[str]) -> Frame:
         return tuple(axis for name in names for axis in self.axes.get(name, ()))

@@ -20,6 +20,8 @@ from opgen.graph.node import (
     as_float,
     is_whole,
 )
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.products import STRUCTURAL
 from opgen.graph.walk import rebuild, topological, with_axes
 from opgen.spec import frame
 from opgen.spec.called_axes import CalledAxes
@@ -39,6 +41,7 @@ from opgen.spec.functions import bind, one_axis
 from opgen.spec.indices import is_whole_valued
 from opgen.spec.positions import position_along
 from opgen.spec.problems import listed
+from opgen.spec.products import in_frame
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
 from opgen.spec.values import Meaning, Missing, as_node, is_same, meaning_of
@@ -268,7 +271,12 @@ class _Call:
             if node in copies:
                 continue
             args = [copies[arg] for arg in node.args]
-            if node.op in (*REDUCTIONS, *RUNNING, "size"):
+            if self.op.leaves_frame and self.scope.op.frame and node.op not in PRIMITIVES and args:
+                # Its numbers count the axes of each operand.
+                self.operand = args[0]
+            if node.op in STRUCTURAL and self._is_in_frame:
+                copies[node] = in_frame(self.scope, node, args, self.site)
+            elif node.op in (*REDUCTIONS, *RUNNING, "size"):
                 axes = self.scope.op.axes.along(args[0], self._axes(node.attr))
                 if not axes:
                     copies[node] = ONE if node.op == "size" else args[0]
@@ -288,6 +296,12 @@ class _Call:
                 copies[node] = rebuild(node, args)
                 self.scope.constants.check([copies[node]], self.call)
         return [copies[root] for root in roots]
+
+    @property
+    def _is_in_frame(self) -> bool:
+        caller = self.scope.op
+        along = {a for given in caller.inputs for form in given.forms for a in form.axes or ()}
+        return not caller.leaves_frame and bool(caller.frame or caller.axis_sets or along)
 
     def _own(self, axes: Axes) -> Axes:
         mapped = self._axes(axes)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from opgen.graph.node import Node, as_float, reduction
 from opgen.spec.binding import Binding
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
+from opgen.spec.subscripts import fix_rank
 from opgen.spec.syntax import Expr
 from opgen.spec.values import Text
 
@@ -23,9 +24,14 @@ _EQUATION = re.compile(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?")
 
 
 def _contracted(
-    scope: Scope, call: Expr, label: str, terms: Sequence[tuple[Frame, Node, Expr]], result: Frame
+    scope: Scope,
+    call: Expr,
+    label: str,
+    terms: Sequence[tuple[Frame, Node, Expr]],
+    result: Frame,
+    tag: Hashable = None,
 ) -> Node:
-    binding = Binding(scope, call, label)
+    binding = Binding(scope, call, label, tag)
     arguments = [
         binding.match([(name,) for name in names], as_float(node), f"`{label}`", written)
         for names, node, written in terms
@@ -37,6 +43,10 @@ def _contracted(
     if unmatched := [name for name in names if not binding.matched(name)]:
         raise call.problem(f"`{label}` needs an array with the axis `{unmatched[0]}`")
     summed = [name for name in names if name not in result]
+    if label == "@" and scope.op.axes.is_implicit:
+        # With no names to go by, the result must line up with others from the back.
+        for name, family in zip(result[:0:-1], scope.op.axes.counted[::-1], strict=False):
+            binding.place(name, family)
     binding.share(names, result, {})
     for name in (name for name in names if name not in binding.axes):
         if name in result:
@@ -73,21 +83,32 @@ def _names(term: str) -> Frame:
     return tuple(re.findall(r"\.\.\.|\w", term))
 
 
-def product(scope: Scope, left: Node, right: Node, blame: Expr) -> Node:
+def product(scope: Scope, left: Node, right: Node, blame: Expr, tag: Hashable = None) -> Node:
     """As in NumPy: the last axis of `left` meets the last but one of `right`, or its only one."""
+    _require_matrices(scope, blame)
     orders = [scope.orders.of(node) for node in (left, right)]
-    rows = ("row",) if len(orders[0]) > 1 and orders[0][-2] != ELLIPSIS else ()
-    columns = ("column",) if len(orders[1]) > 1 else ()
-    terms = [((ELLIPSIS, *rows, "k"), left, blame), ((ELLIPSIS, "k", *columns), right, blame)]
-    return _contracted(scope, blame, "@", terms, (ELLIPSIS, *rows, *columns))
+    front = ("row",) if len(orders[0]) > 1 and orders[0][-2] != ELLIPSIS else ()
+    back = ("column",) if len(orders[1]) > 1 else ()
+    terms = [((ELLIPSIS, *front, "k"), left, blame), ((ELLIPSIS, "k", *back), right, blame)]
+    return _contracted(scope, blame, "@", terms, (ELLIPSIS, *front, *back), tag)
 
 
 def transposed(scope: Scope, operand: Node, blame: Expr) -> Node:
+    _require_matrices(scope, blame)
     scope.op.axes.use()
+    if scope.op.axes.is_implicit:
+        fix_rank(scope, operand, 2)
     order = scope.orders.of(operand)
     if ELLIPSIS in order:
         raise blame.problem("`.T` would reverse the `...` too", "Write `.mT` for the last two.")
     return scope.orders.positional(scope.orders.arranged(operand, order[::-1]))
+
+
+def _require_matrices(scope: Scope, blame: Expr) -> None:
+    """Inputs that name no axes are taken to have two or more."""
+    scope.require_frame(blame)
+    if scope.op.axes.is_implicit:
+        scope.op.axes.require_last(2)
 
 
 FUNCTIONS = {"einsum": _einsum}

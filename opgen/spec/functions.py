@@ -287,7 +287,7 @@ def _reshape(scope: Scope, call: Expr) -> Node:
     else:
         operand, shape = map(bind(call, ("x", "shape"), 2).__getitem__, ("x", "shape"))
         extents = list(shape.args) if shape.form == "tuple" else [shape]
-    return reshaped(scope.node(operand), [(scope.node(e), e) for e in extents], call)
+    return reshaped(scope, scope.node(operand), [(scope.node(e), e) for e in extents], call)
 
 
 def _has_kind(scope: Scope, call: Expr) -> Node:

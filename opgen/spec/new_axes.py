@@ -35,6 +35,8 @@ class NewAxes:
         """Whether the op has subscripts, so that each output has only its own axes."""
         self.exact: set[str] = set()
         """The inputs that name no axes, but are subscripted, and so must have them all."""
+        self.ranks: dict[str, int] = {}
+        """Those of them that a formula takes for matrices or vectors."""
         self.lengths: dict[Hashable, tuple[str, Node, str]] = {}
         self._slices: dict[Hashable, str] = {}
         self._family: dict[str, str] = {}
@@ -136,6 +138,11 @@ class NewAxes:
             for axes in (self.counted, self.named)
         )
         raise AxesChanged
+
+    def require_last(self, count: int) -> None:
+        """Give names to at least so many axes behind the `...`."""
+        if (short := count - (len(self.counted) - self.counted.index(ELLIPSIS) - 1)) > 0:
+            self.name_ends(0, short)
 
     def settle(self, held: set[str]) -> None:
         """A loose axis that has met no slice is the one of its name. `held` are the inputs'."""

@@ -16,7 +16,8 @@ def placed(op: WrittenOp, declared: Input) -> Input:
     """An input that names no axes lies along those of the slices that it meets."""
     if not op.frame or declared.forms[0].axes is not None:
         return declared
-    own = {axis: op.axes.loose(axis, declared.name) for axis in op.axes.counted}
+    counted = op.axes.counted[-op.axes.ranks.get(declared.name, 0) :]
+    own = {axis: op.axes.loose(axis, declared.name) for axis in counted}
     if declared.name in op.axes.exact:
         forms = tuple(replace(form, axes=tuple(own.values())) for form in declared.forms)
         return replace(declared, forms=forms)

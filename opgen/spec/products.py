@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from opgen.graph import products
 from opgen.graph.node import Node, Varies, is_whole
 from opgen.graph.walk import topological
-from opgen.spec import einsum
+from opgen.spec import einsum, reshapes
 from opgen.spec.declaration import Variant
 from opgen.spec.syntax import Expr
 from opgen.spec.written import WrittenOp
@@ -28,7 +28,9 @@ def transposed(scope: Scope, operand: Node, blame: Expr) -> Node:
     return products.transpose(_array(operand, blame, "`.T`"))
 
 
-def reshaped(operand: Node, extents: Sequence[tuple[Node, Expr]], blame: Expr) -> Node:
+def reshaped(
+    scope: Scope, operand: Node, extents: Sequence[tuple[Node, Expr]], blame: Expr
+) -> Node:
     for extent, written in extents:
         fractional = extent.varies == Varies.NEVER and not is_whole(extent)
         if fractional or extent.varies == Varies.PER_ELEMENT or extent.kind == "bool":
@@ -38,7 +40,10 @@ def reshaped(operand: Node, extents: Sequence[tuple[Node, Expr]], blame: Expr) -
             raise written.problem("an extent of `reshape` cannot be below -1")
     if sum(is_whole(extent) and extent.attr == -1 for extent, _ in extents) > 1:
         raise blame.problem("only one extent of `reshape` can be -1")
-    return products.reshape(_array(operand, blame, "`reshape`"), [node for node, _ in extents])
+    node, lengths = _array(operand, blame, "`reshape`"), [node for node, _ in extents]
+    if scope.op.leaves_frame:
+        return products.reshape(node, lengths)
+    return reshapes.reshaped(scope, node, lengths, blame)
 
 
 def _array(node: Node, blame: Expr, what: str) -> Node:
@@ -48,19 +53,16 @@ def _array(node: Node, blame: Expr, what: str) -> Node:
 
 
 def leaves_frame(op: WrittenOp, variants: Sequence[Variant]) -> bool:
-    """Whether its arrays line up as in NumPy. Raises if they do, but it relies on their names."""
+    """Whether its arrays line up as in NumPy, for its own products or those of an op it calls."""
     nodes = topological(output for variant in variants for output in variant.outputs)
     has_products = any(node.op in products.STRUCTURAL for node in nodes)
-    if not has_products and not any(declared.count for declared in op.inputs):
-        return False
-    what = "`@`, `.T`, `reshape` or `list(n)`"
-    if feature := op.frame_feature:
-        advice = "Name the axes of every input, and `@` is a sum like any other."
-        raise op.key.problem(
-            f"`{op.name}` has {feature}, which needs named axes beside {what}", advice
-        )
-    axes = {axis for declared in op.inputs for form in declared.forms for axis in form.axes or ()}
-    if op.frame or axes.intersection(op.axis_params):
-        advice = "Leave the axes out: such an op's arrays line up from the back, as in NumPy."
-        raise op.key.problem(f"`{op.name}` cannot align inputs by name beside {what}", advice)
-    return True
+    return has_products or any(declared.count for declared in op.inputs)
+
+
+def in_frame(scope: Scope, node: Node, args: Sequence[Node], call: Expr) -> Node:
+    """A called op's product, transpose or reshape, of the caller's values."""
+    if node.op == "matmul":
+        return einsum.product(scope, args[0], args[1], call, node)
+    if node.op == "transpose":
+        return einsum.transposed(scope, args[0], call)
+    return reshapes.reshaped(scope, args[0], args[1:], call, node)

@@ -11,7 +11,7 @@ from opgen.spec import arguments, frame, limits, subscripts
 from opgen.spec.arguments import DTYPES
 from opgen.spec.axis_sets import RuleReader
 from opgen.spec.calling import checked_variadic, read_extra_rows
-from opgen.spec.constants import read_flag, read_number
+from opgen.spec.constants import NAMED, read_flag, read_number
 from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Output, OutputKind, Param, Variadic
 from opgen.spec.document import (
     Mapping,
@@ -66,6 +66,16 @@ def _leaves_frame(op: WrittenOp) -> bool:
     return ("call", "reshape") in used or (has_product and not is_named)
 
 
+def _needs_frame(op: WrittenOp) -> bool:
+    """Whether its keys or its names tell already. A subscript does once it is lowered."""
+    names = {part.value for part in op.parts() if part.form == "name"}
+    names = {name for name in names if op.names.resolve(name) is None and name not in NAMED}
+    is_own = op.declared_axes or op.axes.named != op.axes.counted or names & {*op.axes.named}
+    given = {axis for declared in op.inputs for form in declared.forms for axis in form.axes or ()}
+    has_keys = op.axis_sets or op.lengths or given.intersection(op.axis_params)
+    return bool(is_own or has_keys or op.has_extra_rows or not op.numbers_axes)
+
+
 class _Reader:
     def __init__(self, op: WrittenOp, problems: Problems, count: int) -> None:
         self.op, self.problems, self.count = op, problems, count
@@ -116,11 +126,9 @@ class _Reader:
         if op.variadic:
             op.variadic = checked_variadic(op, op.variadic, self.keys[op.variadic.name])
         self._add_tested_choices()
-        has_lists = any(declared.count for declared in op.inputs)
-        op.leaves_frame = has_lists or _leaves_frame(op)
-        if op.leaves_frame and op.declared_axes:
-            advice = "Write the product as a sum over a named axis, as in `sum(a * b, k)`."
-            raise op.key.problem("declared axes cannot stand beside `@`, `.T` or a list", advice)
+        op.leaves_frame = any(declared.count for declared in op.inputs) or _leaves_frame(op)
+        if op.leaves_frame and _needs_frame(op):
+            op.enter_frame(op.key)
 
     def _scan(self, body: Mapping, fields: dict[str, Value]) -> None:
         """The rest of `scan` is read once the cell is declared."""

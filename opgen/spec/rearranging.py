@@ -26,6 +26,7 @@ from opgen.spec.frame import Frame
 from opgen.spec.functions import Function, bind
 from opgen.spec.indices import FOLDED, bound_of_slice, exact, wide
 from opgen.spec.orders import BLANK
+from opgen.spec.positions import position_along
 from opgen.spec.problems import listed
 from opgen.spec.scope import Scope
 from opgen.spec.subscripts import (
@@ -46,6 +47,8 @@ _PAD_MODES = {"edge": "clamp", "replicate": "clamp", "circular": "wrap"} | {k: k
 def _moved(scope: Scope, operand: Node, axis: str, index: Node) -> Node:
     """The operand at `index`, which runs along the axis or a slice of it."""
     result, order = indexing.load(operand, {axis: exact(index)}), scope.orders.of(operand)
+    if axis in scope.op.axis_params:
+        return result
     placed = tuple(new for a in order for new in (scope.orders.of(index) if a == axis else [a]))
     scope.orders.note(result, placed, scope.orders.removed_from(operand))
     scope.op.axes.use()
@@ -126,14 +129,23 @@ def _split(scope: Scope, call: Expr) -> Meaning:
     return _pieces(scope, operand, axis, edges, call)
 
 
+def _axis_and_place(scope: Scope, operand: Node, written: Expr, call: Expr) -> tuple[str, Node]:
+    """What keeps an axis's length can take it from a param."""
+    name = scope.op.names.resolve(written.value) if written.form == "name" else None
+    if name is not None and name in scope.op.axis_params:
+        return name, position_along(scope, scope.axes(written), call)
+    axis = axis_of(scope, operand, written, call)
+    return axis, scope.position(axis)
+
+
 def _roll(scope: Scope, call: Expr) -> Node:
     bound = bind(call, ("x", "shift", "axis"), 3)
     result, shifts, axes = scope.node(bound["x"]), items_of(bound["shift"]), items_of(bound["axis"])
     if len(shifts) not in (1, len(axes)):
         raise call.problem("`roll` needs one shift, or one for each axis")
     for shift, written in zip([*shifts] * (len(axes) // len(shifts)), axes, strict=True):
-        axis = axis_of(scope, result, written, call)
-        index = wide(scope.position(axis)) - wide(fixed(scope, shift, "a shift"))
+        axis, place = _axis_and_place(scope, result, written, call)
+        index = wide(place) - wide(fixed(scope, shift, "a shift"))
         result = _moved(scope, result, axis, FOLDED["wrap"](index, wide(length_of(axis))))
     return result
 
@@ -142,8 +154,8 @@ def _flip(scope: Scope, call: Expr) -> Node:
     bound = bind(call, ("x", "axis"), 2)
     result = scope.node(bound["x"])
     for written in items_of(bound["axis"]):
-        axis = axis_of(scope, result, written, call)
-        result = _moved(scope, result, axis, length_of(axis) - 1 - scope.position(axis))
+        axis, place = _axis_and_place(scope, result, written, call)
+        result = _moved(scope, result, axis, length_of(axis) - 1 - place)
     return result
 
 

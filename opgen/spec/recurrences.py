@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from opgen.graph import indexing
 from opgen.graph.axes import covers
 from opgen.graph.indexing import Time
-from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, as_float, where
-from opgen.graph.walk import dependents, rewritten, topological
+from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, apply, as_float, where
+from opgen.graph.walk import arrays_in, dependents, rewritten, substitute, topological
 from opgen.spec import limits, subscripts
 from opgen.spec.frame import Frame
-from opgen.spec.indices import wide
+from opgen.spec.indices import exact, wide
 from opgen.spec.syntax import Expr
 
 if TYPE_CHECKING:
     from opgen.spec.scope import Scope
 
-_ADVICE = "A recurrence reads itself a literal number of steps away, as in `h[b, t - 1]`."
+_ADVICE = "A recurrence reads itself some steps away, as in `h[b, t - 1]` or `h[b, t - n]`."
 _ALONG = (*REDUCTIONS, *RUNNING, "load")
 
 
@@ -30,6 +30,8 @@ class _State(NamedTuple):
     lags: list[Node]
     """Its value one step before, two steps before, and so on."""
     blame: Expr
+    registers: dict[str, Node]
+    """For lags that are not literal: its values before, the latest first, along an axis each."""
 
 
 class Recurrences:
@@ -51,6 +53,7 @@ class Recurrences:
 
     def _moving(self, roots: list[Node]) -> set[Node]:
         leaves = {leaf for state in self._states.values() for leaf in state.lags}
+        leaves.update(leaf for state in self._states.values() for leaf in state.registers.values())
         leaves.update(leaf for leaf, _ in self._within.values())
         return dependents(topological(roots) if leaves else [], leaves.__contains__)
 
@@ -70,24 +73,52 @@ class Recurrences:
         if time not in shifts:
             if name in scope.meanings:
                 return None
-            return self._read_within(name, _State(order, [], expr), items, shifts)
+            return self._read_within(name, _State(order, [], expr, {}), items, shifts)
         if (shifts[time] > 0) != reverse:
             raise expr.problem(f"this reads both earlier and later steps of `{time}`: a cycle")
         if (lag := abs(shifts[time])) > limits.LAG:
             raise expr.problem(f"a recurrence may read at most {limits.LAG} steps away")
-        lags = self._states.setdefault(name, _State(order, [], expr)).lags
+        lags = self._states.setdefault(name, _State(order, [], expr, {})).lags
         lags += [indexing.previous(f"{name} {n}", lacking) for n in range(len(lags), lag)]
         others = {axis: item for axis, item in items.items() if axes.family(axis) != time}
         is_grid = not all(any(_shift(time, item) for item in read) for read in self._reads(name))
         outside = self._initial(name, self._states[name]) if is_grid else None
-        return subscripts.taken(scope, lags[lag - 1], order, others, outside, name)
+        (item,) = (item for axis, item in items.items() if axis not in others)
+        earlier = lags[lag - 1] if _literal(time, item) else self._from_register(name, item)
+        return subscripts.taken(scope, earlier, order, others, outside, name)
+
+    def _from_register(self, name: str, item: Expr) -> Node:
+        """`y[t - n]` or `y[t - 1 - k]`: each step keeps as many values as the lag can reach."""
+        scope, state, family = self._scope, self._states[name], f"lag of {name}"
+        lag = subscripts.offset(scope, item.args[1])
+        for sign, term in zip(item.value[1:], item.args[2:], strict=True):
+            lag = apply(
+                "add" if sign == item.value[0] else "sub", lag, subscripts.offset(scope, term)
+            )
+        parts = topological([lag], lambda node: node.op == "size")
+        places = [node for node in parts if node.op == "position"]
+        if arrays_in(lag) or any(scope.op.axes.family(*p.attr[0]) == self._time[0] for p in places):
+            raise item.problem("a lag may use only numbers, params, `len` and other axes")
+        ends = {place: as_float(indexing.length(place.attr[0])) - 1 for place in places}
+        corners = (substitute([lag], at)[0] for at in (ends, dict.fromkeys(places, ZERO)))
+        longest = apply("maximum", apply("maximum", *corners), 1)
+        scope.op.axes.add(family, item)
+        place = subscripts.along_slice(scope, family, longest, item, f"the longest {family}")
+        (axis,) = place.attr[0]
+        fresh = indexing.previous(f"{name} {axis}", state.lags[0].collapsed - {axis})
+        result = indexing.load(state.registers.setdefault(axis, fresh), {axis: exact(lag - 1)})
+        scope.subscripts[result] = f"the steps before {name}"
+        scope.orders.note(result, state.order)
+        return result
 
     def _read_within(
         self, name: str, state: _State, items: dict[str, Expr], shifts: dict[str, int]
     ) -> Node:
         """`r[i, j - 1]` beside `r[i - 1, j]`: a recurrence along j, inside each step along i."""
         scope, axes = self._scope, self._scope.op.axes
-        along = [axis for axis in state.order if abs(shifts.get(axes.family(axis), 0)) == 1]
+        along = [
+            axis for axis, item in items.items() if abs(_literal(axes.family(axis), item)) == 1
+        ]
         others = (item for axis, item in items.items() if axis not in along)
         is_plain = all(item.form == "name" or subscripts.is_dots(item) for item in others)
         time = Time(frozenset(along), any(steps > 0 for steps in shifts.values()))
@@ -118,7 +149,8 @@ class Recurrences:
         def is_time(axis: str) -> bool:
             return all(any(_shift(axis, i) * shifts[axis] > 0 for i in items) for items in reads)
 
-        time = next(filter(is_time, shifts), next(iter(shifts)))
+        literal = [a for a in shifts if any(_literal(a, i) for items in reads for i in items)]
+        time = next(filter(is_time, [*literal, *shifts]), next(iter([*literal, *shifts])))
         return time, shifts[time] > 0
 
     def close_if_whole(self) -> None:
@@ -152,7 +184,12 @@ class Recurrences:
                 value = self._along_second_axis(name, value)
             leaves += state.lags
             steps += [value, *state.lags[:-1]]
-            initial += [self._finished[name][1]] * len(state.lags)
+            for axis, register in state.registers.items():
+                place = scope.position(axis)
+                older = indexing.load(register, {axis: wide(place) - 1})
+                leaves.append(register)
+                steps.append(where(place < 1, value, older))
+            initial += [self._finished[name][1]] * (len(state.lags) + len(state.registers))
         whole, known = indexing.scan([*leaves, *steps, *initial], time), dict[Node, Node]()
         parts = {name: indexing.part(whole, leaves.index(s.lags[0])) for name, s in states.items()}
         for name, state in states.items():
@@ -162,6 +199,9 @@ class Recurrences:
                 index = wide(scope.position(times[0])) + (lag if time.reverse else -lag)
                 known[leaf] = self._at_step(name, parts[name], index)
                 scope.orders.note(known[leaf], state.order)
+            for leaf in state.registers.values():
+                index = wide(scope.position(times[0])) + (1 if time.reverse else -1)
+                known[leaf] = self._at_step(name, indexing.part(whole, leaves.index(leaf)), index)
         for name, (leaf, second) in self._within.items():
             place = wide(scope.position(str(*second.axes))) + (1 if second.reverse else -1)
             length = indexing.length(second.axes)
@@ -251,7 +291,7 @@ def _renewed(meaning: Any, new: Mapping[Node, Node]) -> Any:
     return new[meaning] if isinstance(meaning, Node) else meaning
 
 
-def _shift(axis: str, item: Expr) -> int:
+def _literal(axis: str, item: Expr) -> int:
     """n for `axis + n`, -n for `axis - n`, and 0 for anything else."""
     if item.form != "chain" or item.value not in (("add",), ("sub",)):
         return 0
@@ -259,3 +299,13 @@ def _shift(axis: str, item: Expr) -> int:
     if (name.form, name.value, steps.form) != ("name", axis, "whole"):
         return 0
     return int(steps.value) * (1 if item.value == ("add",) else -1)
+
+
+def _shift(axis: str, item: Expr) -> int:
+    """As `_literal`, but -1 for `axis - a + b`, and 1 for `axis + a + b`."""
+    if item.form != "chain" or (item.args[0].form, item.args[0].value) != ("name", axis):
+        return _literal(axis, item)
+    if all(term.form == "whole" for term in item.args[1:]) and len(item.args) == 2:
+        return _literal(axis, item)
+    is_sum = {*item.value} <= {"add", "sub"}
+    return -1 if is_sum and item.value[0] == "sub" else int({*item.value} == {"add"})

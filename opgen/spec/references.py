@@ -126,8 +126,6 @@ def _unknown_name(name: Expr, op: WrittenOp, section: str) -> Problem:
     advice = did_you_mean(name.value, known, "Declare it under `inputs`, `params` or `let`.")
     if any(name.value in param.choices for param in op.params):
         advice = f'A choice needs quotes: `"{name.value}"`.'
-    elif any(name.value in (form.axes or ()) for given in op.inputs for form in given.forms):
-        advice = "Beside `@`, `.T`, `reshape` and `list(n)`, give an axis by its number."
     elif any(name in p.args[1].parts() for p in op.parts() if p.form == "index"):
         advice = f"If it is an axis, add it to `lengths`, as in `lengths: {{{name.value}: 3}}`."
     elif name.value in BUILT_IN:

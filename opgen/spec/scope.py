@@ -265,8 +265,8 @@ class Scope:
     def require_frame(self, blame: Expr) -> None:
         """Inputs that name no axes get names for those that subscripts reach."""
         if self.op.leaves_frame:
-            advice = "Write the product as a sum over a named axis, as in `sum(a * b, k)`."
-            raise blame.problem("subscripts cannot stand beside `@`, `.T` or a list", advice)
+            self.op.enter_frame(blame)
+            raise AxesChanged
         if not self.op.frame:
             self.op.axes.counted = self.op.axes.named = (ELLIPSIS,)
             self.op.axes.is_implicit = True

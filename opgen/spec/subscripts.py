@@ -85,6 +85,16 @@ def require_all_axes(scope: Scope, table: Node) -> None:
         raise AxesChanged
 
 
+def fix_rank(scope: Scope, value: Node, rank: int) -> None:
+    """The one input of a value, which names no axes, must have exactly so many."""
+    arrays, axes = arrays_in(value), scope.op.axes
+    axes.require_last(rank)
+    require_all_axes(scope, value)
+    if len(arrays) == 1 and (name := arrays[0].attr.name) in axes.exact - axes.ranks.keys():
+        axes.ranks[name] = rank
+        raise AxesChanged
+
+
 def axis_of(scope: Scope, operand: Node, written: Expr | int, call: Expr) -> str:
     """One of the operand's own axes, by its name or by its number among them."""
     scope.require_frame(call)
@@ -96,7 +106,8 @@ def axis_of(scope: Scope, operand: Node, written: Expr | int, call: Expr) -> str
         raise written.problem(f"an operand of `{call.value}` has no axis `{written.value}`")
     node = number(written) if isinstance(written, int) else scope.meaning(written)
     if not isinstance(node, Node) or not is_whole(node):
-        raise call.problem(f"`{call.value}` takes one axis, by its name or its number")
+        advice = "For an axis param, declare `float[:axis, k, ...]` and give it `k`."
+        raise call.problem(f"`{call.value}` takes one axis, by its name or its number", advice)
     return counted_axis(scope, operand, int(node.attr), call)
 
 
@@ -134,10 +145,9 @@ def _is_blank(item: Expr) -> bool:
 def _with_blanks(scope: Scope, table: Node, order: Frame, expr: Expr) -> Node:
     """`x[:, None]` is `x`, which lines up by name. What it meets must agree by position too."""
     subject, subscript = expr.args
-    if scope.op.axes.is_implicit:
-        advice = "Name the inputs' axes, as in `float[b, k]` and `float[b]`, or use `keepdims`."
-        raise subscript.problem("`None` as a subscript needs named axes", advice)
     items = items_of(subscript)
+    if scope.op.axes.is_implicit:
+        return _moved_for_blanks(scope, table, expr)
     plain = replace(subscript, form="tuple", args=tuple(i for i in items if not _is_blank(i)))
     result = subscripted(scope, table, replace(expr, args=(subject, plain)))
     if any(item.form != "slice" and not is_dots(item) for item in plain.args):
@@ -148,6 +158,39 @@ def _with_blanks(scope: Scope, table: Node, order: Frame, expr: Expr) -> Node:
     for place in (n for n, item in enumerate(items) if _is_blank(item)):
         layout.insert(place if place < dots else place + rank - len(items), BLANK)
     return scope.orders.positional(result, tuple(layout))
+
+
+def _moved_for_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
+    """With no names to line up by, each axis moves to its new place, counted from the back."""
+    axes, items = scope.op.axes, items_of(expr.args[1])
+    kept = [n - len(items) for n, item in enumerate(items) if not _is_blank(item)]
+    is_plain = all(_is_colon(items[place]) for place in kept)
+    if kept and is_plain:
+        axes.require_last(len(items))
+        fix_rank(scope, table, len(kept))
+    order = scope.orders.of(table)
+    if not is_plain or ELLIPSIS in order or len(order) != len(kept):
+        advice = "Name the inputs' axes, as in `float[b, k]` and `float[b]`, or use `keepdims`."
+        message = "with no named axes, `None` can stand only beside a `:` for each axis of an input"
+        raise expr.args[1].problem(message, advice)
+    indices = {}
+    for axis, place in zip(order, kept, strict=True):
+        axes.loosen(axis, expr)
+        if axes.family(axis) != axes.counted[place]:
+            text = f"the axis {place} of this value"
+            indices[axis] = along_slice(
+                scope, axes.counted[place], length_of(axis), expr, text, place
+            )
+    axes.use()
+    if not indices:
+        return table
+    result = _read(scope, table, indices, {}, None, "")
+    scope.orders.note(result, axes.frame)
+    return result
+
+
+def _is_colon(item: Expr) -> bool:
+    return item.form == "slice" and all(map(_is_blank, item.args))
 
 
 def taken(
@@ -217,17 +260,22 @@ def index_of(scope: Scope, axis: str, item: Expr) -> Node | None:
         if name not in axes.counted and name not in scope.op.lengths:
             axes.lengths.setdefault(name, (name, length_of(axis), f"the axis {name}"))
         return scope.place_along(name, item)
+    index = offset(scope, item)
+    if axes.is_implicit and arrays_in(index):
+        advice = "Name them, as in `table: float[v, d]` and `ids: int[n]`."
+        raise item.problem("an array as a subscript needs the inputs' axes", advice)
+    return length_of(axis) + index if index.op == "number" and index.attr < 0 else exact(index)
+
+
+def offset(scope: Scope, item: Expr) -> Node:
+    """A subscript or a term of one, in which an axis's name comes before a float's."""
     pending = [item]
     while pending:
         part = pending.pop()
         pending += part.args if part.form in ("chain", "unary") else ()
         if named_axis(scope, part) is not None:
             scope.places.add(part)
-    index = whole(scope, item, "a subscript")
-    if axes.is_implicit and arrays_in(index):
-        advice = "Name them, as in `table: float[v, d]` and `ids: int[n]`."
-        raise item.problem("an array as a subscript needs the inputs' axes", advice)
-    return length_of(axis) + index if index.op == "number" and index.attr < 0 else exact(index)
+    return whole(scope, item, "a subscript")
 
 
 def whole(scope: Scope, expr: Expr, what: str) -> Node:
@@ -243,8 +291,12 @@ def fixed(scope: Scope, expr: Expr, what: str) -> Node:
     node = whole(scope, expr, what)
     if node.varies == Varies.PER_ELEMENT:
         raise expr.problem(f"{what} may use only numbers, params and `len`")
+    return in_lengths(scope, node, expr)
+
+
+def in_lengths(scope: Scope, node: Node, blame: Expr) -> Node:
     sizes = [n for n in topological([node], lambda n: n.op == "size") if n.op == "size"]
-    return substitute([node], {size: _as_length(scope, size, expr) for size in sizes})[0]
+    return substitute([node], {size: _as_length(scope, size, blame) for size in sizes})[0]
 
 
 def _as_length(scope: Scope, size: Node, blame: Expr) -> Node:

@@ -96,10 +96,6 @@ def declare(
         problems.add(op.ranges[broken.name].expr.problem(message))
     if problems.count > before or not all(formula.tree for formula in op.formulas()):
         return None
-    with problems.collect():
-        stepped = leaves_frame(op, variants)
-    if problems.count > before:
-        return None
     return Declaration(
         op.name,
         op.key.position,
@@ -113,7 +109,7 @@ def declare(
         draws,
         examples=tuple(examples),
         formulas={_key_of(op, key): each.text for key, each in (op.lets | op.results).items()},
-        leaves_frame=stepped,
+        leaves_frame=leaves_frame(op, variants),
         axis_sets=op.axis_sets,
         lengths=lowering.lengths,
         variadic=op.variadic,

@@ -92,15 +92,17 @@ class WrittenOp:
         return not any(f.joined or (f.axes and f.axes[0].startswith(":")) for f in forms)
 
     @property
-    def frame_feature(self) -> str:
-        """What it uses, if anything, that has a meaning only in one frame of named axes."""
-        used = {
-            "`axes`": self.axis_sets,
-            "`lengths`": self.lengths,
-            "`extra_rows`": any(output.extra_rows for output in self.outputs),
-            "joined axes or `:axis`": not self.numbers_axes,
-        }
-        return next((feature for feature, found in used.items() if found), "")
+    def has_extra_rows(self) -> bool:
+        return any(output.extra_rows for output in self.outputs)
+
+    def enter_frame(self, blame: Scalar | Expr) -> None:
+        """From now on its products are sums along axes that the spec names, or that are counted
+        from the back, and no longer follow from the ranks of a call."""
+        for declared in (declared for declared in self.inputs if declared.count):
+            message = f"the arrays of the list `{declared.name}` have no axes to work along"
+            advice = f"Declare it as one array, as in `float[{declared.count}, m, n]`."
+            raise blame.problem(message, advice)
+        self.leaves_frame = False
 
     @property
     def own_call_feature(self) -> str:
@@ -108,7 +110,7 @@ class WrittenOp:
         used = {
             "`updates`": self.updates,
             "a variadic input": self.variadic,
-            "`extra_rows`": any(output.extra_rows for output in self.outputs),
+            "`extra_rows`": self.has_extra_rows,
         }
         return next((feature for feature, found in used.items() if found), "")
 

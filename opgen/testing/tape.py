@@ -198,8 +198,19 @@ class Tape:
         self._decide(((slot, 1),), abs(place - round(place)))
         return self.constant(Fraction(_STAIRS[op](exact)))  # type: ignore[arg-type]
 
+    def _is_from_ints(self, slot: Slot) -> bool:
+        """Whether it is whole, and no float input went into it."""
+        entries = (self.entries[each] for each in self.ancestors([slot]))
+        is_constant = all(entry.args or entry.op == "constant" for entry in entries)
+        return is_constant and bool(mpmath.isint(self.values[slot]))
+
     def _remainder(self, op: str, a: Slot, b: Slot) -> Slot:
         top, bottom = self._rounded(a), self._rounded(b)
+        is_rounded = (top, bottom) != (self.values[a], self.values[b])
+        if is_rounded and bottom and self._is_from_ints(a) and self._is_from_ints(b):
+            whole, divisor = int(self.values[a]), int(self.values[b])
+            ratio = Fraction(whole, divisor)
+            return self.constant(whole - divisor * (math.floor if op == "mod" else int)(ratio))
         if not (math.isfinite(top) and math.isfinite(bottom)) or bottom == 0:
             return self.constant(math.nan)
         ratio = _as_fraction(top) / _as_fraction(bottom)

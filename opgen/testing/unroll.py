@@ -85,6 +85,9 @@ def range_conditions(variant: Variant) -> list[Node]:
 def _range_conditions(roots: tuple[Node, ...], subscripts: tuple[Node, ...]) -> list[Node]:
     if not subscripts:
         return []
+    # A call checks the subscripts of declared gradients too.
+    rules = (n.args[1::2] for n in topological(roots) if n.op == "custom")
+    roots += tuple(rule for own in rules for rule in own)
     unbound = _unbound(roots)
     used = conditions_of_use(roots, lambda node: node.op == "custom", lambda c: not unbound[c])
     return [
@@ -180,8 +183,8 @@ class Unroller:
         tape, op = self.tape, node.op
         if op in ("array", "param"):
             return self.leaf(node.attr[0], node.kind)
-        if op == "number":
-            return self._scalar(tape.constant(node.attr))
+        if op in ("number", "axes"):
+            return self._scalar(tape.constant(node.attr if op == "number" else 0))
         if op == "result":
             return self._result(node)
         if op == "position":
@@ -272,6 +275,7 @@ class Unroller:
         shape = np.broadcast_shapes(*(self._arrays[arg].shape for arg in custom.args[::2]))
         value = self._arrays[node.args[0]]
         reduced = self.frame.reduced_by(node.args[0], len(shape))
+        reduced = self.frame.resolve(node.args[2].attr) if node.args[2:] else reduced
         kept = tuple(1 if axis in reduced else extent for axis, extent in enumerate(shape))
         value = np.broadcast_to(value, np.broadcast_shapes(value.shape, kept))
         slots = self._map(lambda a: tape.write("result", (a, tape.write("input", data=0))), [value])
