@@ -424,7 +424,7 @@ class Variant(NamedTuple):
     """Whether `vjp` is known to be the derivative of `value`, with no part of it declared."""
     doubt: Doubt | None = None
     short_rows: bool = False
-    """Whether it may reduce an operand that is broadcast, and so is not empty where the frame is."""
+    """Whether it may reduce a broadcast operand, which is not empty where the frame is."""
 
     @property
     def jvp(self) -> Program | None:

@@ -119,6 +119,11 @@ def _result(expr: Expr, node: Node, operands: list[_Array]) -> _Array:
     dropped = NO_AXES.union(*(operand.dropped for operand in operands))
     kept = NO_AXES.union(*(operand.kept for operand in operands))
     origin = next((operand.origin for operand in operands if operand.dropped), None)
+    if expr.form == "index" and any(
+        item.value is None for item in expr.args[1].args if item.form == "literal"
+    ):
+        # `Orders` checks that `None` puts the axes back where they were.
+        dropped, kept = NO_AXES, kept | dropped
     if expr.form == "call" and operands:
         reduced = node.collapsed - operands[0].node.collapsed
         if any(key in expr.keywords for key in KEEPDIMS):

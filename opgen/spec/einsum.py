@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from opgen.graph.node import Node, as_float, reduction
+from opgen.graph.walk import arrays_in
 from opgen.spec.binding import Binding
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
@@ -85,7 +86,7 @@ def _names(term: str) -> Frame:
 
 def product(scope: Scope, left: Node, right: Node, blame: Expr, tag: Hashable = None) -> Node:
     """As in NumPy: the last axis of `left` meets the last but one of `right`, or its only one."""
-    _require_matrices(scope, blame)
+    _require_matrices(scope, blame, left, right)
     orders = [scope.orders.of(node) for node in (left, right)]
     front = ("row",) if len(orders[0]) > 1 and orders[0][-2] != ELLIPSIS else ()
     back = ("column",) if len(orders[1]) > 1 else ()
@@ -94,7 +95,7 @@ def product(scope: Scope, left: Node, right: Node, blame: Expr, tag: Hashable = 
 
 
 def transposed(scope: Scope, operand: Node, blame: Expr) -> Node:
-    _require_matrices(scope, blame)
+    _require_matrices(scope, blame, operand)
     scope.op.axes.use()
     if scope.op.axes.is_implicit:
         fix_rank(scope, operand, 2)
@@ -104,11 +105,17 @@ def transposed(scope: Scope, operand: Node, blame: Expr) -> Node:
     return scope.orders.positional(scope.orders.arranged(operand, order[::-1]))
 
 
-def _require_matrices(scope: Scope, blame: Expr) -> None:
+def _require_matrices(scope: Scope, blame: Expr, *operands: Node) -> None:
     """Inputs that name no axes are taken to have two or more."""
     scope.require_frame(blame)
     if scope.op.axes.is_implicit:
         scope.op.axes.require_last(2)
+        return
+    unnamed = {given.name for given in scope.op.inputs if given.forms[0].axes is None}
+    for arrays in map(arrays_in, operands):
+        if arrays and unnamed.issuperset(array.attr.name for array in arrays):
+            message = f"`{arrays[0].attr.name}` names no axes, but other inputs do"
+            raise blame.problem(message, "Name them too, as in `float[k, n]`.")
 
 
 FUNCTIONS = {"einsum": _einsum}

@@ -37,6 +37,8 @@ class NewAxes:
         """The inputs that name no axes, but are subscripted, and so must have them all."""
         self.ranks: dict[str, int] = {}
         """Those of them that a formula takes for matrices or vectors."""
+        self.shifts: dict[str, int] = {}
+        """For those that `x[..., None]` moves: how many of the last axes they lack."""
         self.lengths: dict[Hashable, tuple[str, Node, str]] = {}
         self._slices: dict[Hashable, str] = {}
         self._family: dict[str, str] = {}

@@ -17,6 +17,7 @@ def placed(op: WrittenOp, declared: Input) -> Input:
     if not op.frame or declared.forms[0].axes is not None:
         return declared
     counted = op.axes.counted[-op.axes.ranks.get(declared.name, 0) :]
+    counted = counted[: len(counted) - op.axes.shifts.get(declared.name, 0)]
     own = {axis: op.axes.loose(axis, declared.name) for axis in counted}
     if declared.name in op.axes.exact:
         forms = tuple(replace(form, axes=tuple(own.values())) for form in declared.forms)

@@ -163,6 +163,8 @@ def _with_blanks(scope: Scope, table: Node, order: Frame, expr: Expr) -> Node:
 def _moved_for_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
     """With no names to line up by, each axis moves to its new place, counted from the back."""
     axes, items = scope.op.axes, items_of(expr.args[1])
+    if is_dots(items[0]) and all(map(_is_blank, items[1:])):
+        return _before_blanks(scope, table, expr)
     kept = [n - len(items) for n, item in enumerate(items) if not _is_blank(item)]
     is_plain = all(_is_colon(items[place]) for place in kept)
     if kept and is_plain:
@@ -171,7 +173,7 @@ def _moved_for_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
     order = scope.orders.of(table)
     if not is_plain or ELLIPSIS in order or len(order) != len(kept):
         advice = "Name the inputs' axes, as in `float[b, k]` and `float[b]`, or use `keepdims`."
-        message = "with no named axes, `None` can stand only beside a `:` for each axis of an input"
+        message = "with no named axes, `None` needs `...` before it, or a `:` for each axis"
         raise expr.args[1].problem(message, advice)
     indices = {}
     for axis, place in zip(order, kept, strict=True):
@@ -187,6 +189,34 @@ def _moved_for_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
     result = _read(scope, table, indices, {}, None, "")
     scope.orders.note(result, axes.frame)
     return result
+
+
+def _before_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
+    """`x[..., None]`, of a value whose last axes were reduced, or an input that is always so."""
+    op, (subject, subscript), count = scope.op, expr.args, len(expr.args[1].args) - 1
+    op.axes.require_last(count)
+    op.axes.use()
+    name = op.names.resolve(subject.value) if subject.form == "name" else None
+    if any(given.name == name for given in op.inputs):
+        uses = [p for p in op.parts() if p.form == "name" and op.names.resolve(p.value) == name]
+        alike = {
+            part.args[0]
+            for part in op.parts()
+            if part.form == "index"
+            and [(i.form, i.value) for i in items_of(part.args[1])]
+            == [(i.form, i.value) for i in subscript.args]
+        }
+        if alike.issuperset(uses) and name not in op.axes.shifts:
+            op.axes.shifts[str(name)] = count
+            op.axes.exact.add(str(name))
+            raise AxesChanged
+    order, last = scope.orders.of(table), op.axes.counted[-count:]
+    has_kept = not {node for node, _ in scope.kept}.isdisjoint([table])
+    if has_kept or any(op.axes.family(axis) in last for axis in order):
+        advice = "Name the inputs' axes, as in `float[b, k]` and `float[b]`."
+        message = "with no named axes, this needs a reduced value, or an input with no other use"
+        raise subscript.problem(message, advice)
+    return scope.orders.positional(table, (*order, *[BLANK] * count))
 
 
 def _is_colon(item: Expr) -> bool:

@@ -141,7 +141,7 @@ def test_the_derivatives_of_betaln():
         ('{x: "float[b, c]", w: "float[c, k]"}', "x + x @ w", "in another by position"),
         ('{x: "float[i]"}', "x[:, None]", "an output cannot keep an axis from `None`"),
         (SQUARE, "v + sum(a * v, n)", "one operand has the first axis `n`"),
-        ("[x]", "x[..., None]", "`None` as a subscript needs named axes"),
+        ("[x]", "x[None, ...]", "with no named axes, `None` needs"),
         (TD, 'einsum("i,i", x, x)', "more axes than letters"),
         (TD, 'einsum("ij->k", x)', "the result's `k`"),
         ('{x: "float[b, v]", t: "int[n, k]"}', "gather(x, 1, t)", r"need the axes \[b, any\]"),

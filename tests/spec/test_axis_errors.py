@@ -25,7 +25,7 @@ def compiled(output, *sections, inputs=X):
         (["y[b, t]: x + y[b, t]"], r"(?s)which is a cycle.*`h\[b, t - 1\]`"),
         (["y[b, t]: y[b, t - 1] + y[b, t + 1]"], "both earlier and later steps of `t`"),
         (["y[b, t]: x + sum(y[b, t - 1], t)"], "reads itself all along `t`"),
-        (["y[b, t]: x + y[b, t - n]", N], "a literal number of steps"),
+        (["y[b, t]: x + y[b, t - t // 2]"], "a lag may use only numbers, params"),
         (["y[b, t]: y[b - 1, t] + y[b, t - 1] + y[b, t + 1]"], "second axis, and one way"),
         (["y[b, t]: y[b, t - 1]", "initial: {y: x}"], r"may have only the axes \[b\]"),
         (["y: sum(x * k, k)", "lengths: {k: 10**15}"], "a length may be at most"),

@@ -26,6 +26,8 @@ def softmax(x):
         ("[q, k, v]", "softmax(q @ k.mT) @ v", [(2, 4, 3), (2, 5, 3), (2, 5, 6)]),
         ("[x]", "(x @ x.mT)[..., 1:, :]", [(2, 4, 3)]),
         ("[x, z]", "x[:, None] * z[None, :] - x[:, None]", [(3,), (4,)]),
+        ("[x, w]", "w[..., None] * x / (x**2).sum(-1)[..., None]", [(2, 3, 4), (3,)]),
+        ("{x: 'float[b, k]'}", "x - x.mean(1)[:, None]", [(3, 3)]),
         ("[x]", "(x[:, None, :] - x[None, :, :])**2", [(3, 2)]),
         ("{x: 'float[b, t]'}", "x[:, 1:].reshape(x.shape[0], 2, -1)", [(2, 7)]),
         ("{x: 'float[b, s, t]'}", "x[:, ::2].reshape(-1, 2)[1:]", [(2, 4, 3)]),
@@ -100,6 +102,15 @@ def test_a_param_is_a_lag():
         np.testing.assert_allclose(op(x, n), filtered(x[:, ::-1], np.array(weights))[:, ::-1])
     with pytest.raises(IndexError, match="the steps before y"):
         op(x, 0)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["w[..., None] * x + w", "x.sum(-2)[..., None] * x", "x.sum(-1, keepdims=True)[..., None] * x"],
+)
+def test_a_none_that_would_line_up_otherwise_is_refused(formula):
+    with pytest.raises(SpecError, match="with no named axes"):
+        op_of("[x, w]", f'"{formula}"')
 
 
 def test_a_list_has_no_axes():

@@ -70,7 +70,10 @@ def test_a_bad_scan(fields, expected):
         ("f: {inputs: [x], scan: {cell: cell}}", "a scan has no `inputs`"),
         ("f: {inputs: {w: list(2)}, outputs: {y: 'w[2]'}}", "from 0 to 1"),
         ("f: {inputs: [x], outputs: {y: 'cell(x, x, x, 1)[0]'}}", "a list of 2 arrays"),
-        ("f: {inputs: {x: 'float[b, k]', w: }, outputs: {y: 'sum(x @ w, k)'}}", "by its number"),
+        (
+            "f: {inputs: {x: 'float[b, k]', w: }, outputs: {y: 'sum(x @ w, k)'}}",
+            "`w` names no axes",
+        ),
         (
             "s: {scan: {cell: cell, over: x, carry: {h: y}}}\nf: {inputs: [x], outputs: {y: s(x)}}",
             "cannot call the scan",
