@@ -9,10 +9,18 @@ from opgen.derive.loops import delay
 from opgen.graph import indexing
 from opgen.graph.axes import NO_AXES, Axes, Axis, common
 from opgen.graph.custom import rules_of
-from opgen.graph.node import Node, array, where
-from opgen.graph.walk import conditions_of_use, dependents, rewritten, substitute, topological
+from opgen.graph.node import ZERO, Node, array, where
+from opgen.graph.walk import (
+    arrays_in,
+    conditions_of_use,
+    dependents,
+    rewritten,
+    substitute,
+    topological,
+)
 from opgen.lower.units import values_only
 from opgen.spec.declaration import Variant
+from opgen.spec.indices import is_folded
 
 
 class Index(NamedTuple):
@@ -28,7 +36,8 @@ class Index(NamedTuple):
 class Checks:
     """They reach into declared gradients, and into the steps of recurrences."""
 
-    def __init__(self, variant: Variant) -> None:
+    def __init__(self, variant: Variant, frame: Axes) -> None:
+        self._frame = frame
         labelled = values_only(list(variant.subscripts))
         self._arrays = dict(zip(labelled, variant.subscripts.values(), strict=True))
         self._required = dict.fromkeys(values_only(variant.required))
@@ -45,6 +54,20 @@ class Checks:
                 over = common(*(a.collapsed for a in node.args)) if node.op == "pick" else NO_AXES
                 for axis, index in indexing.indices_of(node).items():
                     yield Index(index, axis, over, used, self._arrays.get(node, ""))
+            elif node.op == "load":
+                yield from self._folded(node, used)
+
+    def _folded(self, load: Node, used: Node) -> Iterator[Index]:
+        """An int that wraps, clamps or reflects is in range if 0 is."""
+        table = load.args[0]
+        for axis, index in indexing.indices_of(load).items():
+            if (
+                is_folded(index, indexing.length(frozenset([axis])))
+                and table.op == "array"
+                and arrays_in(index)
+            ):
+                is_read = indexing.length(self._frame - index.collapsed) > 0
+                yield Index(ZERO, axis, NO_AXES, used & is_read, table.attr.name)
 
     def conditions(self) -> Iterator[tuple[Node, Node]]:
         """Each condition of a `require`, as a message shows it, and where it is broken."""

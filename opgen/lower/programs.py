@@ -197,7 +197,10 @@ class Lowering:
         except NotLinear:
             jvp = None
         value, vjp = self._with_caches(self._value, vjp, is_linear=jvp is not None)
-        outputs, checks = self._variant.outputs, Checks(self._variant)
+        outputs, checks = (
+            self._variant.outputs,
+            Checks(self._variant, frozenset(self._declaration.frame)),
+        )
         reductions = [n for n in topological(outputs) if n.op in (*REDUCTIONS, *RUNNING, "size")]
         extremes = [node for node in reductions if node.op in ("max", "min")]
         hvp = None if lazy and (value.notes or vjp.notes) else self.derivative(["hvp"])

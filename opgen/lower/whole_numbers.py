@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from opgen.derive.loops import Loop
 from opgen.graph.axes import NO_AXES
-from opgen.graph.node import NAN, ZERO, Node, Varies, apply, as_float, make, number, where
+from opgen.graph.node import NAN, ZERO, Node, Varies, apply, as_float, equal, make, number, where
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rebuild, topological
 from opgen.spec.indices import is_whole_valued, wide
@@ -74,7 +74,8 @@ class _Rewriter:
             return rebuild(node, args)
         if node.op == "mod" and is_open[0] and is_whole_valued(node):
             modulus = wide(args[1])
-            found = apply("mod", self._residue(node.args[0], modulus), modulus)
+            divisor = modulus if modulus.op == "number" else where(equal(modulus, 0), 1, modulus)
+            found = apply("mod", self._residue(node.args[0], divisor), modulus)
             return found if node.kind == "wide" else apply("narrow", found)
         cancels = node.op in ("add", "sub") and node.kind == "wide" and all(is_open)
         if cancels or (node.op == "widen" and _is_lookup_of_ints(node.args[0])):

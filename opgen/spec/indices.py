@@ -85,6 +85,12 @@ FOLDED: dict[str, Callable[[Node, Node], Node]] = {
 """From an index and a length, both `wide`, to an index that is in range. As in `np.pad`."""
 
 
+def is_folded(index: Node, length: Node) -> bool:
+    """Whether it is one of `FOLDED`, of some index."""
+    parts = [arg for node in (index, *index.args) for arg in node.args]
+    return any(fold(part, wide(length)) is index for fold in FOLDED.values() for part in parts)
+
+
 def bound_of_slice(bound: Node, length: Node, lowest: int) -> Node:
     """As in NumPy, it counts from the end if negative, and stops at the axis's ends."""
     if bound.op == "number" and bound.attr >= 0:

@@ -19,8 +19,9 @@ import numpy as np
 from opgen.graph import indexing
 from opgen.graph.axes import Axes
 from opgen.graph.node import COMPARISONS, REDUCTIONS, Node
-from opgen.graph.walk import conditions_of_use, topological
+from opgen.graph.walk import arrays_in, conditions_of_use, topological
 from opgen.spec.declaration import Variant
+from opgen.spec.indices import is_folded
 from opgen.testing import equalities
 from opgen.testing.frames import Array, Frame
 from opgen.testing.tape import Slot, Tape
@@ -78,7 +79,17 @@ def _unbound(roots: tuple[Node, ...]) -> dict[Node, frozenset[Node]]:
 
 def range_conditions(variant: Variant) -> list[Node]:
     """What a call must meet for its subscripts to be accepted. No expected value rests on it."""
-    return _range_conditions((*variant.outputs, *variant.updates.values()), (*variant.subscripts,))
+    roots = (*variant.outputs, *variant.updates.values())
+    return [*_range_conditions(roots, (*variant.subscripts,)), *_folded_onto_entries(roots)]
+
+
+@functools.lru_cache(maxsize=64)
+def _folded_onto_entries(roots: tuple[Node, ...]) -> list[Node]:
+    """Nothing can wrap, clamp or reflect onto an empty axis."""
+    loads = (node for node in topological(roots) if node.op == "load")
+    pairs = (pair for node in loads for pair in indexing.indices_of(node).items())
+    lengths = ((indexing.length(frozenset([axis])), index) for axis, index in pairs)
+    return [n > 0 for n, index in lengths if is_folded(index, n) and arrays_in(index)]
 
 
 @functools.lru_cache(maxsize=64)

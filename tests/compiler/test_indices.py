@@ -65,6 +65,22 @@ def test_an_index_that_overflows_is_out_of_range(formula, backend):
         compiled(formula)(TABLE, np.array([-(2**63)]), np.array([-(2**63)]))
 
 
+@pytest.mark.parametrize("outside", ["wrap", "clamp", "reflect"])
+def test_nothing_folds_onto_an_empty_axis(outside):
+    op, ids = compiled("table[a]", outside), np.array([1])
+    with opgen.config(backend="numpy"):
+        assert op(TABLE[:0], ids[:0], ids[:0]).shape == (0,)
+        with pytest.raises(IndexError, match="axis v of table, of length 0"):
+            op(TABLE[:0], ids, ids)
+
+
+def test_an_empty_axis_rolls_by_a_param(make_op):
+    op = make_op("{inputs: [x], params: {k: int}, outputs: {y: 'roll(x, k, -1)'}}")
+    with opgen.config(backend="numpy"):
+        assert op(np.ones((2, 0)), 3).shape == (2, 0)
+        assert op(np.arange(3.0), 2**62).tolist() == [2, 0, 1]
+
+
 def test_an_index_of_a_declared_gradient_is_checked():
     op = opgen.compile("""
 f:

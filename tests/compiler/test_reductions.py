@@ -301,9 +301,8 @@ def test_a_scalar_gradient_summed_over_many_short_rows(make_op, backend):
     assert_allclose(gw, math.fsum(x.flat), rtol=2e-15)
 
 
-def test_an_empty_batch_compiles_nothing_again(formula, monkeypatch):
+def test_an_empty_batch_compiles_nothing_again(formula, backend, monkeypatch):
     op = formula("sum((x - w)**2, 0)", "x, w")
     monkeypatch.setattr(op.core.library, "_derive", None)
-    with opgen.config(backend="numpy"):
-        y, pullback = op.vjp(np.ones((0, 3)), np.ones(3))
-        assert y.tolist() == pullback(np.ones(3))[1].tolist() == [0, 0, 0]
+    y, pullback = op.vjp(np.ones((0, 3)), np.ones(3))
+    assert y.tolist() == pullback(np.ones(3))[1].tolist() == [0, 0, 0]
