@@ -1,8 +1,7 @@
 """The tape behind `opgen.grad`, `opgen.value_and_grad` and `opgen.vjp`.
 
-`tape` is the engine, and knows no op. `programs` makes each generated op a node, `scans` each scan,
-and `ufuncs` maps NumPy's ufuncs to generated ops.
-`structure`, `indexing` and `products` hold the only hand-written
+`tape` is the engine, and knows no op. `programs` makes each generated op a node, and `ufuncs` maps
+NumPy's ufuncs to generated ops. `structure`, `indexing` and `products` hold the only hand-written
 derivatives; `rules` and `shapes` build NumPy's other functions from those. `traced` is the array
 that users' code sees, and `transforms` is what they call.
 

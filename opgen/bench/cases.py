@@ -122,6 +122,8 @@ def _shapes(declaration: Declaration, case: Case) -> dict[str, Shape]:
         extents[named[0]] = (case.size,)
     else:
         extents |= {frame[0]: (case.size // row,), named[-1]: (row,)}
+        if any(given.forms[0].axes == (ELLIPSIS,) for given in declaration.inputs):
+            extents[ELLIPSIS] = (case.size // row,)
     fixed = {name: int(n.attr) for name, n in declaration.lengths.items() if n.op == "number"}
     if fixed and (free := [name for name in named if name not in fixed]):
         extents |= {name: (length,) for name, length in fixed.items()}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from opgen.runtime.nests import leaves
 
 _SAMPLED_ENTRIES = 16384
 
@@ -142,24 +144,10 @@ class Prepared(NamedTuple):
         outputs, gradients = given if job.case.order else (given, ())
         outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
         return [
-            _sample([self.to_numpy(array).reshape(-1) for array in leaves(result)])
+            _sample([self.to_numpy(array).reshape(-1) for array in leaves([result])])
             for result in (*outputs, *gradients)
             if result is not None
         ]
-
-
-def leaves(nested: Any) -> Iterator[Any]:
-    if isinstance(nested, tuple | list):
-        for item in nested:
-            yield from leaves(item)
-    else:
-        yield nested
-
-
-def mapped(function: Callable[[Any], Any], nested: Any) -> Any:
-    if isinstance(nested, tuple | list):
-        return [mapped(function, item) for item in nested]
-    return function(nested)
 
 
 def _sample(parts: Sequence[Any]) -> Any:

@@ -10,11 +10,9 @@ import numpy as np
 from opgen.bench import built_ins, cases
 from opgen.bench.job import Block, Case, Job, Loop, Unsupported
 from opgen.bench.tracing import trace
-from opgen.compiler import compile_op
+from opgen.compiler import load_op
 from opgen.runtime.arguments import named_dtype
-from opgen.runtime.extra import run_module
 from opgen.spec.declaration import Declaration, Scan
-from opgen.stabilize import Stabilizer
 
 SHAPES = ((1, 64), (32, 128), (64, 512))
 """(batch, hidden)"""
@@ -65,7 +63,7 @@ def _in_layers(declaration: Declaration, source: str, case: Case) -> Job:
 def _plain(declaration: Declaration, scan: Scan, source: str, case: Case) -> Job:
     """One step's case, repeated along time. An input that is the same at each step is one row."""
     cell = dataclasses.replace(scan.cell, stabilize=False)
-    op = run_module(cell.name, compile_op(cell, Stabilizer()).source)
+    op = load_op(cell)
     step = cases.job_for(cell, op, source, False, case)
     outputs = [output.name for output in cell.outputs]
     if any(len(block.shape) != 2 for block in step.cotangents):

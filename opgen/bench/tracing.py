@@ -18,6 +18,7 @@ from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import topological
 from opgen.runtime.call import Call
 from opgen.runtime.planner import Shape
+from opgen.runtime.record import Count
 from opgen.spec.declaration import Declaration, Draw
 
 _INFIX = {
@@ -146,9 +147,9 @@ class _Printer:
         shapes = [self._shapes.get(arg, ()) for arg in node.args]
         value, *indices = (
             arg
-            if shape in ((), self._in_frame(shape))
+            if shape == self._in_frame(shape) or operand.varies != Varies.PER_ELEMENT
             else f"{arg}.reshape({self._in_frame(shape)})"
-            for arg, shape in zip(args, shapes, strict=True)
+            for operand, arg, shape in zip(node.args, args, shapes, strict=True)
         )
         if node.op != "pick":
             return self._apply(node.op, value, axes, "keepdims=True") if axes else value
@@ -187,6 +188,8 @@ class _Printer:
                 values[node] = from_fraction(node.attr)
             elif node.op == "param":
                 values[node] = mpmath.mpf(self._call.params[node.attr[0]])
+            elif node.op == "length":
+                values[node] = mpmath.mpf(self._call.frame.count(Count(ordered(node.attr))))
             else:
                 values[node] = evaluate_primitive(node.op, *(values[arg] for arg in node.args))
         value = values[root]

@@ -8,7 +8,8 @@ import cupy
 from cupyx.scipy import special
 
 from opgen.bench.formulas import compose
-from opgen.bench.job import Formula, Job, Prepared, Unsupported, mapped
+from opgen.bench.job import Formula, Job, Prepared, Unsupported
+from opgen.runtime.nests import mapped
 
 _SPECIAL = {
     **{name: getattr(special, name) for name in ("erf", "erfc", "erfcx", "erfinv", "gamma")},

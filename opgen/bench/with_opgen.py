@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from opgen.bench.job import Job, Prepared, Unsupported, mapped
+from opgen.bench.job import Job, Prepared, Unsupported
 from opgen.runtime.extra import run_module
+from opgen.runtime.nests import mapped
 
 
 def load(job: Job) -> Any:

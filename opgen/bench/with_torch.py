@@ -11,7 +11,8 @@ import torch
 
 from opgen.bench import built_ins, peer_arrays
 from opgen.bench.formulas import compose
-from opgen.bench.job import Job, Loop, Prepared, Unsupported, leaves, mapped
+from opgen.bench.job import Job, Loop, Prepared, Unsupported
+from opgen.runtime.nests import leaves, mapped
 
 _BINARY = ("maximum", "minimum", "hypot", "atan2", "copysign", "logaddexp", "fmod")
 

@@ -36,8 +36,9 @@ _METHODS = """
 """
 # The tape writes these in terms of other functions of NumPy's, which serves here too.
 _COMPOSED = """
-    moveaxis rollaxis atleast_1d atleast_2d atleast_3d broadcast_arrays hstack vstack column_stack
-    append tensordot inner cross average trace diff
+    squeeze expand_dims swapaxes matrix_transpose moveaxis rollaxis atleast_1d atleast_2d atleast_3d
+    broadcast_arrays split array_split stack hstack vstack column_stack append tensordot inner cross
+    average trace diff
 """
 _UFUNCS = {"invert": "bitwise_not", "float_power": "pow"}
 _REDUCED = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
@@ -112,8 +113,7 @@ class Array(NDArrayOperatorsMixin):
             return Array(rule(*args, **kwargs), _dtype_of(function, args, kwargs))
         result, source = rule(*args, **kwargs), args[0]
         is_view = isinstance(source, Array) and name not in _COPIES.split()
-        made = partial(Array, dtype=source.dtype, memory=source.cell.memory if is_view else None)
-        return list(map(made, result)) if isinstance(result, list) else made(result)
+        return Array(result, source.dtype, source.cell.memory if is_view else None)
 
     def __getitem__(self, key: Any) -> Array:
         window = _window(self.cell, key)
@@ -259,22 +259,10 @@ def _indexed(value: Value, key: Any) -> Value:
     return moves.take(value, indices, together) if indices else value
 
 
-def _reshaping(function: Any) -> Callable[..., Value]:
-    def rule(a: Any, *args: Any, order: str = "C", **kwargs: Any) -> Value:
-        if order != "C" or any(isinstance(arg, str) for arg in args):
-            raise Refused("only the order `C` can be compiled")
-        return moves.reshape(_value(a), function(_hollow(a), *args, **kwargs).shape)
-
-    return rule
-
-
-def _splitting(function: Any) -> Callable[..., list[Value]]:
-    def rule(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Value]:
-        ranges = function(np.arange(ary.shape[axis]), indices_or_sections)
-        items = [slice(int(r[0]), int(r[-1]) + 1) if len(r) else slice(0) for r in ranges]
-        return [moves.sliced(_value(ary), axis, item) for item in items]
-
-    return rule
+def _reshape(a: Any, *args: Any, order: str = "C", **kwargs: Any) -> Value:
+    if order != "C" or any(isinstance(arg, str) for arg in args):
+        raise Refused("only the order `C` can be compiled")
+    return moves.reshape(_value(a), np.reshape(_hollow(a), *args, **kwargs).shape)
 
 
 def _reduction(how: str) -> Callable[..., Value]:
@@ -383,19 +371,12 @@ def _like(a: Any, fill_value: Any, dtype: Any = None) -> Value:
     return formulas.constant(fill_value).with_dims(_value(a).dims)
 
 
-def _stack(arrays: Sequence[Any], axis: int = 0) -> Value:
-    return moves.concat([_value(np.expand_dims(array, axis)) for array in arrays], axis)
-
-
 _COPIES = "copy roll take take_along_axis repeat pad tril triu tile"
 _MOVES: dict[str, Callable[..., Any]] = {
-    **{f.__name__: _reshaping(f) for f in (np.reshape, np.squeeze, np.expand_dims)},
-    **{f.__name__: _splitting(f) for f in (np.split, np.array_split)},
+    "reshape": _reshape,
     "ravel": lambda a: _flat_if(a, None)[0],
     "copy": lambda a: _value(a),
     "transpose": lambda a, axes=None: moves.permute(_value(a), axes or range(a.ndim)[::-1]),
-    "swapaxes": lambda a, axis1, axis2: moves.swap(_value(a), axis1, axis2),
-    "matrix_transpose": lambda x: moves.swap(_value(x), -1, -2),
     "broadcast_to": lambda array, shape: moves.broadcast(
         _value(array), np.broadcast_to(_hollow(array), shape).shape
     ),
@@ -430,6 +411,6 @@ _COMPUTED: dict[str, Callable[..., Value]] = {
     "ones_like": lambda a, dtype=None: _like(a, 1, dtype),
     "round": lambda a: apply("round({0})", _value(a)),
     "sinc": lambda x: apply("sinc({0})", _value(x)),
-    **{"full_like": _like, "stack": _stack, "clip": _clip, "norm": _norm},
+    **{"full_like": _like, "clip": _clip, "norm": _norm},
     **{"einsum": _einsum, "dot": _dot, "nan_to_num": _nan_to_num},
 }

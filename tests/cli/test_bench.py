@@ -12,9 +12,10 @@ import opgen
 from opgen.bench import built_ins, costs, processes, rounds
 from opgen.bench.contenders import CONTENDERS
 from opgen.bench.formulas import compose
-from opgen.bench.job import Case, Unsupported, leaves
+from opgen.bench.job import Case, Unsupported
 from opgen.bench.plan import Sizes, Subject
 from opgen.cli.project import find_ops
+from opgen.runtime.nests import leaves
 
 QUICK = ("--sizes", "2^8", "--rounds", "2")
 OWN = """\
@@ -106,6 +107,13 @@ def test_bad_options(empty, option):
     assert option[1] in empty.opgen("bench", "elu", *option, status=2)
 
 
+def test_ops_with_subscripts_have_jobs(empty, monkeypatch):
+    monkeypatch.chdir(empty.path)
+    attention, embedding = map(job_of, find_ops(["attention", "embedding"]))
+    assert "cannot write" in attention.formula
+    assert embedding.inputs["input"].shape and "take_along_axis" in embedding.formula.source
+
+
 def test_inputs_and_params_come_from_the_domain(own):
     job = job_of(own["ratio"])
     a, b = (job.inputs[name].filled() for name in "ab")
@@ -130,7 +138,7 @@ def test_out_gives_the_same_results_in_the_same_arrays(own):
     assert rounds.agree(job, results_of("numpy", fresh), results_of("numpy", job))
     with opgen.config(backend="numpy"):
         step = CONTENDERS["numpy"].prepare(job).step
-        assert all(a is b for a, b in zip(leaves(step()), leaves(step()), strict=True))
+        assert all(a is b for a, b in zip(leaves([step()]), leaves([step()]), strict=True))
 
 
 def test_inputs_beside_a_variadic_one_keep_their_places(own):

@@ -88,8 +88,8 @@ if os.environ.get("OPGEN_TEST_FULL"):
     SHIPPED = [name for name, record in records.items() if record and not record.layers]
 
 
-def made_up(shape, dtype=np.float32, least=0.1):
-    values = np.random.default_rng([len(shape), *shape]).uniform(least, 0.9, shape)
+def made_up(shape, dtype=np.float32, least=0.1, name=""):
+    values = np.random.default_rng([len(shape), *shape, *name.encode()]).uniform(least, 0.9, shape)
     return (values if np.dtype(dtype).kind not in "biu" else values > 0.5).astype(dtype)
 
 
@@ -140,7 +140,7 @@ def assert_agrees(file, op, arguments, tolerance=2e-5):
 )
 def test_a_file_gives_the_values_and_gradients(exported, make_op, name, language):
     op = make_op(SPECS[name]) if name in SPECS else getattr(ops, name)
-    arguments = {n: made_up(a) if type(a) is tuple else a for n, a in CASES[name].items()}
+    arguments = {n: made_up(a, name=n) if type(a) is tuple else a for n, a in CASES[name].items()}
     # The others are for the call that `opgen show` makes up, and run at other lengths.
     call = like(arguments) if name in ("softmax", "numpy_style", "reserved") else ""
     assert_agrees(exported(op, language, call), op, arguments)
@@ -152,7 +152,7 @@ def test_shipped_ops_have_files(exported, name):
     call = sample_of(op, declaration_of(op.record), "").call
     kinds = {draw.name: bool for draw in op.record.signature.draws if draw.kind == "bool"}
     places = {n: call.frame.places[n] for n in call.names if n in call.frame.places}
-    arrays = {n: made_up(p.shape, kinds.get(n, p.dtype)) for n, p in places.items()}
+    arrays = {n: made_up(p.shape, kinds.get(n, p.dtype), name=n) for n, p in places.items()}
     assert_agrees(exported(op, "c"), op, arrays | dict(call.params), 2e-4)
 
 

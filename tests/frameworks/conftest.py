@@ -96,7 +96,7 @@ def sample(request):
 
 
 @pytest.fixture(params=catalogue(leaves_frame=True) if FULL else ["gru_cell", "n_step_birnn"])
-def stepped(request, normal):
+def op_with_products(request, normal):
     """A function to a flat tuple, and random inputs shaped like those of the spec's example."""
     op = getattr(opgen.ops, request.param)
     declaration = declaration_of(op.record)

@@ -36,8 +36,8 @@ def test_check_grads(sample):
         check_grads(lambda *xs: function(*map(jnp.asarray, xs)), xs, order=2, eps=1e-6)
 
 
-def test_check_grads_with_products(stepped):
-    function, values = stepped
+def test_check_grads_with_products(op_with_products):
+    function, values = op_with_products
     assert_trees_close(jax.jit(function)(*values), function(*values))
     check_grads(jax.jit(function), values, order=2, eps=1e-6)
 

@@ -78,8 +78,8 @@ def test_gradcheck(sample):
         assert gradgradcheck(function, xs, check_fwd_over_rev=True)
 
 
-def test_gradcheck_with_products(stepped):
-    function, values = stepped
+def test_gradcheck_with_products(op_with_products):
+    function, values = op_with_products
     xs = [torch.tensor(x, requires_grad=True) for x in values]
     assert gradcheck(function, xs, check_forward_ad=True, fast_mode=True)
     assert gradgradcheck(function, xs, check_fwd_over_rev=True, fast_mode=True)
@@ -100,8 +100,8 @@ def test_opcheck(sample):
     assert name == f"opgen_ops::{sample.op.record.name}"
 
 
-def test_opcheck_with_products(stepped):
-    function, values = stepped
+def test_opcheck_with_products(op_with_products):
+    function, values = op_with_products
     assert opcheck(function, [torch.tensor(x, requires_grad=True) for x in values])
 
 
