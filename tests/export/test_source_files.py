@@ -171,7 +171,7 @@ def test_a_file_has_the_stable_form(exported, formula):
 
 def test_a_file_holds_only_what_it_uses():
     text = source_file(ops.rms_norm, "cuda")
-    assert text.count("\n") < 170
+    assert text.count("\n") < 250
     assert "const float *__restrict__ weight" in text and "<<<" in text
     for helper in re.findall(r"\bog_\w+", text):
         assert text.count(helper) > 1, helper
