@@ -133,6 +133,12 @@ class Frame:
         return (self.compute, *(n == 1 for n in self.shape), *places, named)
 
     @property
+    def masks(self) -> Names:
+        """In a scan in layers, any input that says which sequences run at each step."""
+        scan = self._record.signature.scan
+        return scan.over[1:] if scan and scan.in_layers else ()
+
+    @property
     def sample(self) -> Frame:
         """The frame without the axes that a framework's `vmap` has put in front."""
         return self

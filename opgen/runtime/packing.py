@@ -13,8 +13,8 @@ import numpy as np
 from opgen.runtime.arguments import DType, array_module
 from opgen.runtime.extra_rows import library_of
 
-# Starting a run costs about as much as this many rows of padding.
-_MOST_PADDING = 64
+# A run may hold as much padding as rows, and this much more, which costs less than a new run.
+_SPARE_PADDING = 64
 # Each new shape must be planned, so runs come in few lengths.
 _STRIDE = 16
 
@@ -35,11 +35,12 @@ class Run:
 def runs_of(batches: tuple[int, ...], may_pad: bool) -> list[Run]:
     if batches[0] == batches[-1]:
         return [Run(0, 0, batches)]
-    edges, padding = [0], 0
+    edges, excess = [0], 0
     for time, batch in enumerate(batches):
-        padding += batches[edges[-1]] - batch
-        if padding > _MOST_PADDING * may_pad and not (may_pad and time % _STRIDE):
-            edges, padding = [*edges, time], 0
+        padding = batches[edges[-1]] - batch
+        excess += padding - batch
+        if (excess > _SPARE_PADDING and not time % _STRIDE) if may_pad else padding:
+            edges, excess = [*edges, time], -batch
     rows = [0, *itertools.accumulate(batches)]
     return [Run(a, rows[a], batches[a:b]) for a, b in itertools.pairwise([*edges, len(batches)])]
 
@@ -115,7 +116,7 @@ class Packer:
         if batches[0] == batches[-1]:
             own = rows if count == rows.shape[0] else rows[run.row : run.row + count]
             return own.reshape((len(batches), batches[0], *rows.shape[1:]))
-        found = rows[self.constant(run.row + _sources(batches))]
+        found = self._taken(rows, run.row + _sources(batches))
         if with_zeros:
             # To index by a mask, a device would be waited for.
             found[tuple(map(self.constant, np.nonzero(~_running(batches))))] = 0
@@ -126,7 +127,10 @@ class Packer:
         rows = padded.reshape((len(batches) * batches[0], *padded.shape[2:]))
         if batches[0] == batches[-1]:
             return rows
-        return rows[self.constant(np.flatnonzero(_running(batches)))]
+        return self._taken(rows, np.flatnonzero(_running(batches)))
+
+    def _taken(self, rows: Any, numbers: Any) -> Any:
+        return rows[self.constant(numbers)]
 
     def with_idle(self, running: Any, before: Any) -> Any:
         """The rows of the sequences that a run leaves out stay as they were."""

@@ -24,6 +24,11 @@ typedef struct {
     word array, staged, size, has_lines, is_result, margin;
 } turn;
 
+/* A result with a time axis, and the bytes in one of its lines. */
+typedef struct {
+    word buffer, size;
+} series;
+
 enum { BEFORE, STEPS, AFTER };
 
 typedef struct {
@@ -42,8 +47,11 @@ typedef struct {
     word matrix_count;
     const total *totals;
     word total_count;
+    const series *series;
+    word series_count;
     const word *widths;
     word buffer_count;
+    word mask, counts; /* The buffer that idle.h reads, or -1, and an offset for what it finds. */
     word steps, outers, lines, width, stretch;
     word tile_lines, tile_width, divides_lanes, tasks, slots, array_head;
 } loop;

@@ -129,7 +129,7 @@ static void copy_rows(og_tile from, og_tile to, word lines, word width) {
 
 /* Two blocks of four are faster than one of six and one of two. */
 static inline word block_rows(word rest) {
-    return rest > BLOCK_ROWS + 2 || rest == BLOCK_ROWS ? BLOCK_ROWS : rest >= 4 ? 4 : rest >= 2 ? 2 : 1;
+    return rest > 2 * BLOCK_ROWS ? BLOCK_ROWS : rest > BLOCK_ROWS ? (rest + 1) / 2 : rest;
 }
 
 static void times_slab(
@@ -148,7 +148,12 @@ static void times_slab(
         if (columns < PANEL && adds)
             copy_rows(own, (og_tile){memset(edge, 0, sizeof edge), to.stride}, rows, columns);
 #define BLOCK(n) case n: block(n, from, (const vector *)slab, 0, depth, to, adds, coming); break;
-        switch (rows) { BLOCK(1) BLOCK(2) BLOCK(4) BLOCK(BLOCK_ROWS) }
+        switch (rows) {
+            BLOCK(1) BLOCK(2) BLOCK(3) BLOCK(4) BLOCK(5)
+#if BLOCK_ROWS > 5
+            BLOCK(6)
+#endif
+        }
         if (columns < PANEL) copy_rows(to, own, rows, columns);
     }
 }
@@ -192,7 +197,10 @@ typedef struct {
     matrix left, right;
     og_tile result;
     word height, depth, width, adds, tile_height;
+    const word *picks; /* If given, the terms are these rows of `right`, and `left` is transposed. */
 } product;
+
+static inline word term_at(const product *p, word k) { return p->picks ? p->picks[k] : k; }
 
 #define TILE_WIDTH (1024 / ITEM)
 #define TALLEST_TILE 384
@@ -213,14 +221,20 @@ static void make_tile(void *context, word task) {
     T columns[SLAB_DEPTH][TALLEST_TILE + CACHE_LINE / ITEM];
     for (word k = 0; k < p->depth; k += SLAB_DEPTH) {
         const word terms = smaller(SLAB_DEPTH, p->depth - k);
-        matrix left = corner(p->left, i, k);
+        matrix left = corner(p->left, i, term_at(p, k));
+        const int has_gaps = term_at(p, k + terms - 1) - term_at(p, k) >= terms;
         /* Columns that lie a large power of two apart would evict each other from the caches. */
-        if (left.down == ITEM && left.across % 1024 == 0 && width > PANEL) {
-            const og_tile to = {(char *)columns, sizeof *columns};
-            copy_rows((og_tile){left.data, left.across}, to, terms, lines);
-            left = (matrix){to.data, ITEM, to.stride};
+        if (has_gaps || (left.down == ITEM && left.across % 1024 == 0 && width > PANEL)) {
+            for (word n = 0; n < terms; n++)
+                memcpy(columns[n], corner(p->left, i, term_at(p, k + n)).data, lines * ITEM);
+            left = (matrix){(char *)columns, ITEM, sizeof *columns};
         }
-        pack(corner(p->right, k, j), (window){0, terms, 0, width, terms, width}, packed);
+        for (word top = 0, bottom; top < terms; top = bottom) {
+            const word first = term_at(p, k + top);
+            bottom = has_gaps ? top + 1 : terms;
+            while (bottom < terms && term_at(p, k + bottom) == first + bottom - top) bottom++;
+            pack(corner(p->right, first, j), (window){top, bottom, 0, width, terms, width}, packed);
+        }
         times_packed(left, packed, result, lines, terms, width, p->adds || k);
     }
 }
@@ -273,7 +287,7 @@ static void multiply_guarded(const product *p, word guard, int is_seed_left) {
         for (word j = 0; j < p->width; j++) {
             double sum = p->adds ? LINE(p->result, i)[j] : 0;
             for (word k = 0; k < p->depth; k++) {
-                const T a = ENTRY(p->left, i, k), b = ENTRY(p->right, k, j);
+                const T a = ENTRY(p->left, i, term_at(p, k)), b = ENTRY(p->right, term_at(p, k), j);
                 const T seed = is_seed_left ? a : b, other = is_seed_left ? b : a;
                 if (seed != 0 && !(guard == STEEP && other == 0 && seed == seed)) sum += a * b;
             }

@@ -1,5 +1,6 @@
 /* A loop with products. A pass takes time a stretch of steps at a time: the products that need no
- * state, then the steps, in which each thread has some lines, then the rest. Follows products.h. */
+ * state, then the steps, in which each thread has some lines, then the rest.
+ * Follows products.h and idle.h. */
 
 typedef struct {
     const request *asked;
@@ -42,10 +43,33 @@ static void make_visit(const job *j, word start, word end, word first, word line
     j->pass->stages[j->stage](&v);
 }
 
+/* Steps that take equally many of the lines share a visit. Only in STEPS may it have gaps. */
+static void make_visits(const job *j, word start, word end, word first, word last) {
+    const request *r = j->asked;
+    const word way = j->pass->reverse ? -1 : 1, origin = way > 0 ? start : end - 1;
+    for (word done = 0, count; done < end - start; done += count) {
+        const word t = origin + way * done, lines = smaller(lines_at(r, t).taken, last) - first;
+        const int may_join = j->stage == STEPS || lines == r->loop->lines;
+        for (count = 1; may_join && done + count < end - start; count++)
+            if (smaller(lines_at(r, t + way * count).taken, last) - first != lines) break;
+        const word earliest = way > 0 ? t : t + 1 - count;
+        if (lines > 0) make_visit(j, earliest, earliest + count, first, lines);
+    }
+}
+
+/* Tasks get equal numbers of rows. */
+static word first_line(const job *j, word task) {
+    const request *r = j->asked;
+    if (task == j->tasks || r->loop->mask < 0) return r->loop->lines * task / j->tasks;
+    const word share = rows_taken(r, j->start, j->end, r->loop->lines) * task / j->tasks;
+    word line = 0;
+    while (rows_taken(r, j->start, j->end, line) < share) line++;
+    return line;
+}
+
 static void take_lines(void *context, word task) {
     const job *j = context;
-    const word lines = j->asked->loop->lines, first = lines * task / j->tasks;
-    make_visit(j, j->start, j->end, first, lines * (task + 1) / j->tasks - first);
+    make_visits(j, j->start, j->end, first_line(j, task), first_line(j, task + 1));
 }
 
 #define LIFTED_ROWS (8 * BLOCK_ROWS)
@@ -56,25 +80,46 @@ static void take_rows(void *context, word task) {
     const word lines = j->asked->loop->lines, parts = larger(lines / LIFTED_ROWS, 1);
     const word steps = pieces(LIFTED_ROWS, lines), start = j->start + task / parts * steps;
     const word first = lines * (task % parts) / parts, last = lines * (task % parts + 1) / parts;
-    make_visit(j, start, smaller(start + steps, j->end), first, last - first);
+    make_visits(j, start, smaller(start + steps, j->end), first, last);
+}
+
+enum { UNSEEN, FINITE, NOT_FINITE };
+
+/* Gradients share their operands, so `seen` remembers each buffer's answer. */
+static int has_finite_rows(const job *j, word buffer, word width, char *seen) {
+    if (seen[buffer]) return seen[buffer] == FINITE;
+    const strided at = located(j->asked, buffer, (position){.start = j->start});
+    const word steps = j->asked->loop->mask < 0 ? j->end - j->start : 1;
+    seen[buffer] = FINITE;
+    for (word t = j->start; t < j->end; t += steps)
+        if (!is_finite(in_rows(OG_TILE(at, t)), steps * lines_at(j->asked, t).running, width))
+            seen[buffer] = NOT_FINITE;
+    return seen[buffer] == FINITE;
 }
 
 static void run_outers(const job *j, int adds) {
     const request *r = j->asked;
-    const word rows = (j->end - j->start) * r->loop->lines;
+    const word lines = r->loop->lines, is_masked = r->loop->mask >= 0;
+    word *const picks = is_masked ? (word *)(all_counts(r) + r->loop->steps) : NULL;
+    word rows = is_masked ? 0 : (j->end - j->start) * lines;
+    for (word t = j->start; is_masked && t < j->end; t++)
+        for (word line = 0; line < lines_at(r, t).running; line++)
+            picks[rows++] = (t - j->start) * lines + line;
     const position at = {.start = j->start};
     product all[j->pass->outer_count + 1];
     word count = 0;
+    char seen[r->loop->buffer_count];
+    memset(seen, UNSEEN, sizeof seen);
     for (const outer *o = j->pass->outers; o < j->pass->outers + j->pass->outer_count; o++) {
         const og_tile left = OG_TILE(located(r, o->left, at), j->start);
         const og_tile right = OG_TILE(located(r, o->right, at), j->start);
         const og_tile result = {located(r, o->result, at).data, o->width * ITEM};
-        all[count] = (product){
-            transposed(in_rows(left)), in_rows(right), result, o->height, rows, o->width, adds};
+        all[count] = (product){transposed(in_rows(left)), in_rows(right), result, o->height, rows,
+                               o->width, adds, .picks = picks};
         const int minds_left = o->guard == STEEP || (o->guard && !o->is_seed_left);
         const int minds_right = o->guard == STEEP || (o->guard && o->is_seed_left);
-        if ((minds_left && !is_finite(in_rows(left), rows, o->height)) ||
-            (minds_right && !is_finite(in_rows(right), rows, o->width)))
+        if ((minds_left && !has_finite_rows(j, o->left, o->height, seen)) ||
+            (minds_right && !has_finite_rows(j, o->right, o->width, seen)))
             multiply_guarded(all + count, o->guard, o->is_seed_left);
         else
             count++;
@@ -86,8 +131,9 @@ static void run_stretch(job j, int adds) {
     const team crew = j.asked->crew;
     const word lines = j.asked->loop->lines, steps = j.end - j.start;
     const word lifted = pieces(steps, pieces(LIFTED_ROWS, lines)) * larger(lines / LIFTED_ROWS, 1);
+    const double rows = rows_taken(j.asked, j.start, j.end, lines);
     for (j.stage = BEFORE; j.stage <= AFTER; j.stage++) {
-        const word threads = useful_threads(crew, (double)steps * lines * j.pass->work[j.stage]);
+        const word threads = useful_threads(crew, rows * j.pass->work[j.stage]);
         j.tasks = smaller(threads, lines);
         if (j.stage == STEPS) crew.run_tasks(take_lines, &j, j.tasks, j.tasks);
         else if (j.pass->stages[j.stage]) crew.run_tasks(take_rows, &j, lifted, threads);
@@ -104,11 +150,17 @@ void og_run(const request *r) {
     for (word k = 0; k < l->matrix_count; k++) entries += l->matrices[k].depth * l->matrices[k].width;
     const word threads = useful_threads(r->crew, entries * PACKING_WORK);
     r->crew.run_tasks(pack_matrix, (void *)r, l->matrix_count, threads);
+    if (l->mask >= 0) count_lines(r);
     for (const pass *p = l->passes; p < l->passes + l->pass_count; p++)
         for (word done = 0; done < l->steps; done += l->stretch) {
             const word count = smaller(l->stretch, l->steps - done);
             const word start = p->reverse ? l->steps - done - count : done;
             run_stretch((job){r, p, .start = start, .end = start + count}, done > 0);
         }
+    if (l->mask >= 0) {
+        const double idle = l->steps * l->lines - rows_taken(r, 0, l->steps, l->lines);
+        const double work = idle * l->series_count * *l->widths * PACKING_WORK;
+        r->crew.run_tasks(repeat_idle, (void *)r, l->series_count, useful_threads(r->crew, work));
+    }
     finish_totals(r);
 }

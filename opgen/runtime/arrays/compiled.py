@@ -38,7 +38,7 @@ def _kernels(source: str, dtype: DType) -> Piece:
 
 @functools.cache
 def _driver(dtype: DType, has_products: bool) -> Piece:
-    own = ("products.h", "stretches.c") if has_products else ("tiles.c",)
+    own = ("products.h", "idle.h", "stretches.c") if has_products else ("tiles.c",)
     files = (template(f"scan/{name}") for name in ("call.h", "visit.h", "driver.h", *own))
     # Like BLAS, and unlike a kernel, a product may fuse its multiplications and additions.
     # Its vectors are written out, so -O3 would only take longer.

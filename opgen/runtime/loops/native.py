@@ -68,8 +68,10 @@ class NativeLoop:
             *self._listed(list(itertools.starmap(self._pass, enumerate(schedule.passes)))),
             *self._listed(list(map(self._product, source.products))),
             *self._listed(list(map(self._total, totals))),
+            *self._listed([self._series(v) for v in schedule.results if roles.time in v.axes]),
             self._listed([[memory.extent([lane])] for lane in source.lanes])[0],
             len(source.buffers),
+            *self._mask(),
         ]
         sizes = [memory.steps, memory.outers, memory.lines, memory.width, memory.stretch]
         tiling = [memory.tile_lines, memory.tile_width, memory.divides_lanes, memory.tasks]
@@ -97,6 +99,19 @@ class NativeLoop:
 
     def _width(self, value: Value) -> int:
         return self._memory.extent(value.axes & self._schedule.roles.lanes)
+
+    def _series(self, value: Value) -> list[int]:
+        size = self._width(value) * self._memory.dtype(value).itemsize
+        return [self._source.buffers[value], size]
+
+    def _mask(self) -> tuple[int, int]:
+        """Its buffer, and room for two counts a step and for the numbers of a stretch's rows."""
+        memory, roles = self._memory, self._schedule.roles
+        for value in self._schedule.given if roles.has_products else ():
+            if value.array in self._scene.frame.masks and value.axes & roles.lines:
+                words = 2 * memory.steps + memory.stretch * memory.lines
+                return self._source.buffers[value], memory.reserved(8 * words)
+        return -1, 0
 
     def _pass(self, number: int, each: Pass) -> list[int]:
         def work(operations: Iterable[Operation]) -> int:
