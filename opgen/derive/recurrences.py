@@ -4,12 +4,14 @@ A `scan` node takes the initial states, and then the operands: all that its step
 needs no state, so that it is computed for every step at once. The steps are closed formulas in its
 `attr`. They keep the frame's axes, and run in a frame whose time axis has length 1.
 
-A step's products are too costly to compute again, so each is a further state, which no step reads.
+A step's products are too costly to compute again, so each, or the sum that alone reads it, is a
+further state, which no step reads.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.derive.loops import PRODUCTS, at_end, delay, reduce
@@ -95,7 +97,7 @@ def recurrence(
             unfinished.add(node)
     inside |= unfinished
     if not is_linear:
-        steps = [*steps, *(n for n in order if n in inside - unfinished and _is_product(n))]
+        steps = [*steps, *_sums_of_products(steps, inside - unfinished)]
     kept = (array(f"kept {n}", collapsed=step.collapsed) for n, step in enumerate(steps[carried:]))
     states, initial = [*states, *kept], [*initial, *[ZERO] * (len(steps) - carried)]
     edge = [n for n in topological(steps, lambda n: n not in inside) if n not in inside]
@@ -120,6 +122,26 @@ def recurrence(
     )
     args = (*initial, *operands.values())
     return make("reduce", args, loop, varies=Varies.PER_ELEMENT, collapsed=NO_AXES)
+
+
+def _sums_of_products(steps: Sequence[Node], inside: Collection[Node]) -> list[Node]:
+    """Each product, with the operands and other products that are at once added to it.
+
+    Backward then reads one array where it would read each term.
+    """
+    order = [node for node in topological(steps) if node in inside]
+    uses = Counter([*steps, *(arg for node in order for arg in node.args)])
+    found: dict[Node, None] = {}
+    for node in order:
+        terms = [arg for arg in node.args if arg in inside]
+        is_sum = node.op in ("add", "sub") and all(
+            term in found and uses[term] == 1 and term.collapsed == node.collapsed for term in terms
+        )
+        if is_sum and terms and node not in steps:
+            found = dict.fromkeys([*(other for other in found if other not in terms), node])
+        elif _is_product(node):
+            found[node] = None
+    return list(found)
 
 
 def tangents(

@@ -51,10 +51,16 @@ def _running(batches: tuple[int, ...]) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
+def _places(batches: tuple[int, ...], *, idle: bool = False) -> Any:
+    """The numbers of the padded rows that run, or else of the others."""
+    return np.flatnonzero(_running(batches) != idle)
+
+
+@functools.lru_cache(maxsize=64)
 def _sources(batches: tuple[int, ...]) -> Any:
     """The packed row behind each padded one."""
     running = _running(batches)
-    return running.cumsum().reshape(running.shape) - 1
+    return running.cumsum() - 1
 
 
 class Packer:
@@ -66,6 +72,8 @@ class Packer:
     def constant(self, array: Any) -> Any:
         if self._adapter:
             return self._adapter.constant(array, self._like)
+        if type(self._like) is np.ndarray:
+            return array
         return array_module([getattr(self._like, "_value", self._like)], self._op).asarray(array)
 
     def dtype(self, array: Any) -> DType:
@@ -119,18 +127,18 @@ class Packer:
         found = self._taken(rows, run.row + _sources(batches))
         if with_zeros:
             # To index by a mask, a device would be waited for.
-            found[tuple(map(self.constant, np.nonzero(~_running(batches))))] = 0
-        return found
+            found[self.constant(_places(batches, idle=True))] = 0
+        return found.reshape((len(batches), batches[0], *rows.shape[1:]))
 
     def packed(self, padded: Any, run: Run) -> Any:
         batches = run.batches
         rows = padded.reshape((len(batches) * batches[0], *padded.shape[2:]))
         if batches[0] == batches[-1]:
             return rows
-        return self._taken(rows, np.flatnonzero(_running(batches)))
+        return self._taken(rows, _places(batches))
 
     def _taken(self, rows: Any, numbers: Any) -> Any:
-        return rows[self.constant(numbers)]
+        return rows.take(numbers, 0) if type(rows) is np.ndarray else rows[self.constant(numbers)]
 
     def with_idle(self, running: Any, before: Any) -> Any:
         """The rows of the sequences that a run leaves out stay as they were."""

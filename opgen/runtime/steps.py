@@ -148,6 +148,10 @@ class Plan:
                     return functools.partial(run, scalars)
                 return lambda arrays: run(scalars, *arrays)
             return lambda arrays: run(scalars, *operands(arrays + extras))
+        if len(steps) == 1 and set(pending[0].writes) >= set(self._results):
+            ((run, scalars, operands, writes),) = steps
+            results = picker([writes.index(index) for index in self._results])
+            return lambda arrays: results(run(scalars, *operands(arrays + extras)))
 
         releases = self._releases(pending)
 

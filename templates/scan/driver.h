@@ -5,6 +5,7 @@ typedef struct {
     word array, offset, step, line, by_outer, by_line, by_column, by_slot, by_start;
 } buffer;
 
+/* `packed` is an offset. The panels there follow a cache line that says whether to check results. */
 typedef struct {
     word buffer, is_transposed, packed, depth, width, guard;
 } fixed_matrix;

@@ -20,14 +20,21 @@ static void pack_matrix(void *context, word task) {
     const request *r = context;
     const fixed_matrix *m = r->loop->matrices + task;
     const window whole = {0, m->depth, 0, m->width, m->depth, m->width};
-    pack(unpacked(r, m), whole, data_of(r, r->own) + m->packed);
+    char *const room = data_of(r, r->own) + m->packed;
+    pack(unpacked(r, m), whole, room + CACHE_LINE);
+    /* A gate changes nothing beside a finite matrix, which may be quicker to check than results. */
+    const matrix panels = {room + CACHE_LINE, 0, ITEM};
+    const word entries = m->depth * pieces(m->width, PANEL) * PANEL;
+    const int is_small = m->depth < r->loop->steps * r->loop->lines;
+    *room = m->guard == STEEP || (m->guard && !(is_small && is_finite(panels, 1, entries)));
 }
 
 static void times_matrix(const visit *v, word number, og_tile left, og_tile result, word rows) {
     const request *r = v->request;
     const fixed_matrix *m = r->loop->matrices + number;
-    times_packed(in_rows(left), data_of(r, r->own) + m->packed, result, rows, m->depth, m->width, 0);
-    if (m->guard == PLAIN || is_finite(in_rows(result), rows, m->width)) return;
+    const char *room = data_of(r, r->own) + m->packed;
+    times_packed(in_rows(left), room + CACHE_LINE, result, rows, m->depth, m->width, 0);
+    if (!*room || is_finite(in_rows(result), rows, m->width)) return;
     const product p = {in_rows(left), unpacked(r, m), result, rows, m->depth, m->width};
     multiply_guarded(&p, m->guard, 1);
 }

@@ -148,6 +148,25 @@ def test_stretches_of_any_length_in_both_directions(rows, gru_arguments, monkeyp
     assert_close(alone, everything(op, given)[: len(alone)])
 
 
+@pytest.mark.parametrize("spoilt", [None, "x", "w"])
+def test_idle_rows_are_skipped(spoilt, gru_arguments, monkeypatch):
+    """With gaps among the rows of a stretch, a second run, and weights that a gate must guard."""
+    monkeypatch.setattr(buffers, "STRETCH_ROWS", 400)
+    given = gru_arguments([19, 19, 17, 12, 12, 12, 11, 6, 5, 5] + [3] * 9 + [1] * 20, 70, 70, 4)
+    given["ws"][1], given["ws"][2:] = given["ws"][0], [
+        [np.hstack([w, w]) / 2 for w in ws[:3]] + ws[3:] for ws in given["ws"][2:]
+    ]
+    if spoilt:
+        (given["xs"][3] if spoilt == "x" else given["ws"][0][0])[2, 1] = np.inf
+    op, given["n_layers"] = fresh(shipped.n_step_bigru), 2
+    found = everything(op, given)
+    with np.errstate(all="ignore"):
+        expected = everything(op, given, "numpy")
+    for a, b, c in zip(found, expected, everything(op, given, threads=1), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-9, atol=1e-12)
+        np.testing.assert_array_equal(a, c)
+
+
 def test_a_time_loop_that_does_not_compile(gru_arguments, monkeypatch):
     def fail(*sources, **options):
         raise CompileError("the compiler is out of memory")

@@ -19,7 +19,7 @@ from opgen.runtime.planner import Shape, dense_strides, merge_dimensions
 STRETCH_ROWS = 1024
 _TILE_ENTRIES, _FEWEST_COLUMNS, _MOST_LINES = 1024, 64, 16
 _TURNED_ENTRIES, _FEWEST_STEPS = 8192, 16
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 class Buffer(NamedTuple):
@@ -77,7 +77,7 @@ class Buffers:
     def reserved(self, size: int) -> int:
         """An offset. The odd line between buffers keeps them from evicting each other."""
         offset = self.size
-        self.size += size + -size % _CACHE_LINE + _CACHE_LINE
+        self.size += size + -size % CACHE_LINE + CACHE_LINE
         return offset
 
     def own(self, value: Value, array: int, *, is_total: bool) -> Buffer:
@@ -92,7 +92,7 @@ class Buffers:
         tile = line * (lines if has_lines else 1)
         size, line, step = tile * max(steps, 1), line * has_lines, tile * bool(steps)
         if not is_shared:
-            size += -size % _CACHE_LINE
+            size += -size % CACHE_LINE
             return Buffer(array, self.reserved(size * self.slots), step, line, by_slot=size)
         offset, column = self.reserved(size * self.outers), itemsize * (lane is not None)
         rolling = step * (life == Life.STRETCH)
@@ -109,7 +109,7 @@ class Buffers:
         )
         line = step * (self.stretch + 2)
         size = line * (self.tile_lines if has_lines else 1)
-        size += -size % _CACHE_LINE
+        size += -size % CACHE_LINE
         offset = self.reserved(size * self.slots) + step
         return Buffer(array, offset, step, line * has_lines, by_slot=size, by_start=step)
 

@@ -16,7 +16,7 @@ from opgen.runtime.arrays import compiled
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
-from opgen.runtime.loops.buffers import Buffer, Buffers
+from opgen.runtime.loops.buffers import CACHE_LINE, Buffer, Buffers
 from opgen.runtime.loops.scene import Scene
 from opgen.runtime.loops.schedule import Pass, Schedule
 from opgen.runtime.loops.source import STAGES, Source
@@ -154,7 +154,7 @@ class NativeLoop:
         depth, width = self._memory.extent(summed), self._width(product.result)
         size = depth * (width + -width % _WIDEST_PANEL) * self._compute.itemsize
         is_transposed = bool(matrix.axes) and min(matrix.axes) not in summed
-        packed = self._memory.reserved(size)
+        packed = self._memory.reserved(CACHE_LINE + size)
         return [self._source.buffers[matrix], is_transposed, packed, depth, width, guard]
 
     def _outer(self, outer: Operation) -> list[int]:
