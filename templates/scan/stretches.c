@@ -39,28 +39,25 @@ static void times_matrix(const visit *v, word number, og_tile left, og_tile resu
     multiply_guarded(&p, m->guard, 1);
 }
 
-static void make_visit(const job *j, word start, word end, word first, word lines) {
-    const request *r = j->asked;
-    const loop *l = r->loop;
-    const int is_head = start == 0, is_tail = end == l->steps, reverse = j->pass->reverse;
-    strided at[l->buffer_count];
-    locate_all(r, (position){.line = first, .start = j->start}, at);
-    const visit v = {at, r->scalars, l->widths, start, end, l->steps, lines,
-                     reverse ? is_tail : is_head, reverse ? is_head : is_tail, 0, times_matrix, r};
-    j->pass->stages[j->stage](&v);
-}
-
-/* Steps that take equally many of the lines share a visit. Only in STEPS may it have gaps. */
+/* Takes the lines from `first` up to `last`. Steps that have equally many of them share a visit,
+ * unless a product over all its rows would then meet gaps. */
 static void make_visits(const job *j, word start, word end, word first, word last) {
     const request *r = j->asked;
-    const word way = j->pass->reverse ? -1 : 1, origin = way > 0 ? start : end - 1;
+    const loop *l = r->loop;
+    const int reverse = j->pass->reverse, way = reverse ? -1 : 1;
+    strided at[l->buffer_count];
+    locate_all(r, (position){.line = first, .start = j->start}, at);
     for (word done = 0, count; done < end - start; done += count) {
-        const word t = origin + way * done, lines = smaller(lines_at(r, t).taken, last) - first;
-        const int may_join = j->stage == STEPS || lines == r->loop->lines;
+        const word t = reverse ? end - 1 - done : start + done;
+        const word lines = smaller(lines_at(r, t).taken, last) - first;
+        const int may_join = j->stage == STEPS || lines == l->lines;
         for (count = 1; may_join && done + count < end - start; count++)
             if (smaller(lines_at(r, t + way * count).taken, last) - first != lines) break;
-        const word earliest = way > 0 ? t : t + 1 - count;
-        if (lines > 0) make_visit(j, earliest, earliest + count, first, lines);
+        const word from = reverse ? t + 1 - count : t;
+        const int is_head = from == 0, is_tail = from + count == l->steps;
+        const visit v = {at, r->scalars, l->widths, from, from + count, l->steps, lines,
+                         reverse ? is_tail : is_head, reverse ? is_head : is_tail, 0, times_matrix, r};
+        if (lines > 0) j->pass->stages[j->stage](&v);
     }
 }
 
