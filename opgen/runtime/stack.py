@@ -69,7 +69,9 @@ class Stack(NamedTuple):
             seeds, start = above, sum(widths[sweep - sweep % self.directions : sweep])
             if self.directions > 1:
                 seeds = [block[..., start : start + widths[sweep]] for block in above]
-            states, own, blocks = self._sweep_back(sweep, [g[sweep] for g in of_states], seeds, pull)
+            states, own, blocks = self._sweep_back(
+                sweep, [g[sweep] for g in of_states], seeds, pull
+            )
             if self.drops and sweep >= self.directions:
                 blocks = self._padded(*pull((sweep, None), [self._packed(blocks)]), with_zeros=True)
             first.append(states)

@@ -153,9 +153,10 @@ def test_idle_rows_are_skipped(spoilt, gru_arguments, monkeypatch):
     """With gaps among the rows of a stretch, a second run, and weights that a gate must guard."""
     monkeypatch.setattr(buffers, "STRETCH_ROWS", 400)
     given = gru_arguments([19, 19, 17, 12, 12, 12, 11, 6, 5, 5] + [3] * 9 + [1] * 20, 70, 70, 4)
-    given["ws"][1], given["ws"][2:] = given["ws"][0], [
-        [np.hstack([w, w]) / 2 for w in ws[:3]] + ws[3:] for ws in given["ws"][2:]
-    ]
+    given["ws"][1], given["ws"][2:] = (
+        given["ws"][0],
+        [[np.hstack([w, w]) / 2 for w in ws[:3]] + ws[3:] for ws in given["ws"][2:]],
+    )
     if spoilt:
         (given["xs"][3] if spoilt == "x" else given["ws"][0][0])[2, 1] = np.inf
     op, given["n_layers"] = fresh(shipped.n_step_bigru), 2
