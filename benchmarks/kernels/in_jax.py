@@ -106,6 +106,15 @@ def advantage(
     return scan((0.95 * keep).astype(delta.dtype).T, delta.T, True).T
 
 
+def group_normalization(x: Array, gamma: Array, beta: Array) -> Array:
+    standard = jax.nn.standardize(x.reshape(len(x), 32, -1), epsilon=1e-5).reshape(x.shape)
+    return standard * gamma[:, None, None] + beta[:, None, None]
+
+
+def cumsum(x: Array) -> Array:
+    return x.cumsum(-1)
+
+
 ASSOCIATIVE: dict[str, Callable[..., Array]] = {
     "selective_scan": _selective_at_once,
     "advantage": lambda *x: advantage(*x, scan=_associative),

@@ -78,6 +78,14 @@ def advantage(reward: Tensor, value: Tensor, done: Tensor) -> Tensor:
     return torch.stack(steps[:0:-1], 1)
 
 
+def group_normalization(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    return functional.group_norm(x, 32, gamma, beta)
+
+
+def cumsum(x: Tensor) -> Tensor:
+    return x.cumsum(-1)
+
+
 LOOPS = ("selective_scan", "advantage")
 """`torch.compile` would unroll these for minutes."""
 BUILT_IN = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 import statistics
@@ -14,14 +15,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.kernels import in_torch
-from benchmarks.kernels.cases import arguments
+from benchmarks.kernels import in_torch, peak
+from benchmarks.kernels.cases import CASES, arguments
+from opgen import ops
 from opgen.compiler import load_op
 from opgen.spec import load_files
 
 SPECS = Path(__file__).parents[2] / "examples/kernels.yaml"
 _ROUND_SECONDS, _REST_SECONDS = 0.08, 0.02
 Step = Callable[[], Sequence[Any]]
+_SHIPPED: dict[str, Callable[..., Any]] = {
+    "group_normalization": lambda x, *weights: ops.group_normalization(x, 32, *weights),
+    "cumsum": lambda x: ops.cumsum(x, -1),
+}
 
 
 def _on_tensors(function: Callable[..., Any], given: Sequence[Any], device: str) -> Step:
@@ -32,12 +38,15 @@ def _on_tensors(function: Callable[..., Any], given: Sequence[Any], device: str)
         y = function(*tensors)
         if not seeds:
             seeds.append(torch.tensor(_seed(y.shape), device=device))
-        found = y.detach(), *torch.autograd.grad(y, leaves, seeds)
-        if device != "cpu":
-            torch.cuda.synchronize()
-        return found
+        return _finished([y.detach(), *torch.autograd.grad(y, leaves, seeds)], device)
 
     return step
+
+
+def _finished(results: Sequence[Any], device: str) -> Sequence[Any]:
+    if device != "cpu":
+        torch.cuda.synchronize()
+    return results
 
 
 def _seed(shape: Sequence[int]) -> Any:
@@ -58,9 +67,47 @@ def _in_jax(function: Callable[..., Any], given: Sequence[Any]) -> Step:
     return lambda: jax.block_until_ready(both(arrays, seed))
 
 
+def _optimizers(given: Sequence[Any], device: str) -> Iterator[tuple[str, Step]]:
+    """Each step gives the first weight."""
+
+    def weights() -> list[Any]:
+        found = [torch.tensor(x, device=device, requires_grad=True) for x, _ in given]
+        for weight in found:
+            weight.grad = weight.detach() / 2
+        return found
+
+    own, steps = weights(), itertools.count(1)
+    moments = [(torch.zeros_like(weight), torch.zeros_like(weight)) for weight in own]
+
+    @torch.no_grad()
+    def with_opgen() -> Sequence[Any]:
+        step = next(steps)
+        for weight, (first, second) in zip(own, moments, strict=True):
+            ops.adamw_(weight, weight.grad, first, second, step)
+        return _finished([own[0].detach()], device)
+
+    def with_torch(**options: bool) -> Step:
+        optimizer = torch.optim.AdamW(theirs := weights(), **options)
+        return lambda: optimizer.step() or _finished([theirs[0].detach()], device)
+
+    yield "opgen", with_opgen
+    yield "eager", with_torch()
+    yield "built-in", with_torch(fused=True)
+
+
+def _copy(given: Sequence[Any], results: Sequence[Any], device: str) -> Step:
+    """It moves as many bytes as the inputs, the results and one cotangent hold."""
+    total = sum(x.nbytes for x, _ in given) + sum(x.nbytes for x in (*results, results[0]))
+    source, target = torch.ones(2, total // 8, device=device)
+    return lambda: _finished([target.copy_(source)], device)
+
+
 def contenders(name: str, given: Sequence[Any], device: str) -> Iterator[tuple[str, Step]]:
     """opgen and eager PyTorch come first."""
-    op = load_op(next(each for each in load_files([SPECS]) if each.name == name))
+    if name == "adamw_":
+        yield from _optimizers(given, device)
+        return
+    op = _SHIPPED.get(name) or load_op(next(op for op in load_files([SPECS]) if op.name == name))
     yield "opgen", _on_tensors(op, given, device)
     yield "eager", _on_tensors(getattr(in_torch, name), given, device)
     if name in in_torch.BUILT_IN:
@@ -74,14 +121,18 @@ def contenders(name: str, given: Sequence[Any], device: str) -> Iterator[tuple[s
         yield "associative_scan", _in_jax(in_jax.ASSOCIATIVE[name], given)
 
 
-def seconds(steps: dict[str, Step], rounds: int) -> dict[str, float]:
-    """The median over rounds, in which the contenders take turns."""
-    expected = [x.cpu().numpy() for x in steps["eager"]()]
-    for contender, step in steps.items():
-        for found, wanted in zip(step(), expected, strict=True):
+def require_agreement(steps: dict[str, Step]) -> Sequence[Any]:
+    results = {contender: step() for contender, step in steps.items()}
+    for contender, own in results.items():
+        for found, wanted in zip(own, (x.cpu().numpy() for x in results["eager"]), strict=True):
             error = np.abs(np.asarray(found.cpu() if torch.is_tensor(found) else found) - wanted)
             if not error.max() <= 2e-3 * np.abs(wanted).max():
                 sys.exit(f"{contender} differs from eager PyTorch by {error.max():.3g}")
+    return results["eager"]
+
+
+def seconds(steps: dict[str, Step], rounds: int) -> dict[str, float]:
+    """The median over rounds, in which the contenders take turns."""
     times: dict[str, list[float]] = {contender: [] for contender in steps}
     for _ in range(rounds):
         for contender, step in steps.items():
@@ -108,11 +159,21 @@ def peak_bytes(step: Step) -> int:
 
 
 def main(measure: str, name: str, device: str, rounds: str, longest: str) -> None:
-    steps = contenders(name, arguments(name, int(longest) or None), device)
+    case, given = CASES[name], arguments(name, int(longest) or None)
+    steps, found = contenders(name, given, device), dict[str, Any]()
     if measure == "bytes":
-        print(json.dumps({who: peak_bytes(step) for who, step in (next(steps), next(steps))}))
+        found["bytes"] = {who: peak_bytes(step) for who, step in (next(steps), next(steps))}
+        if case.sequence:
+            _, step = next(contenders(name, arguments(name, longer=10), device))
+            found["bytes"]["longer"] = peak_bytes(step)
     else:
-        print(json.dumps(seconds(dict(steps), int(rounds))))
+        results = require_agreement(timed := dict(steps))
+        if case.group == "lookups":
+            timed["copy"] = _copy(given, results, device)
+        found["seconds"] = seconds(timed, int(rounds))
+        if case.multiplications and device == "cpu":
+            found["peak"] = peak.flops(torch.get_num_threads())
+    print(json.dumps(found))
 
 
 if __name__ == "__main__":

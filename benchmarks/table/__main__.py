@@ -4,28 +4,24 @@ from __future__ import annotations
 
 import argparse
 import datetime
-import os
 import shlex
 import subprocess
 import sys
 import time
 
+from benchmarks import allocator
+from benchmarks.kernels import results
 from benchmarks.table import page, store
 from benchmarks.table.sections import NEED_A_GPU, SECTIONS
-
-# These would hold BLAS below the processor's abilities.
-_DROPPED_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
 def run(command: str, *options: str) -> store.Report:
     settings, _, arguments = command.partition("opgen ")
-    environment = {k: v for k, v in os.environ.items() if k not in _DROPPED_VARIABLES}
-    environment |= dict(setting.split("=") for setting in settings.split())
     started = time.monotonic()
     finished = subprocess.run(
         [sys.executable, "-m", "opgen", *shlex.split(arguments), *options, "--json"],
         cwd=store.ROOT,
-        env=environment,
+        env=allocator.environment(settings),
         stdout=subprocess.PIPE,
         text=True,
     )
@@ -71,7 +67,7 @@ def main() -> int:
         return bool(failed)
     reports = store.load()
     page.write(reports)
-    print(page.summary(reports), *page.faults(reports), sep="\n")
+    print(page.summary(reports, results.load()), *page.faults(reports), sep="\n")
     return bool(failed or page.faults(reports))
 
 

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-from opgen.bench.job import Case
-from opgen.bench.results import Row
 
 # Colour, marker, and height within the section's line.
 _STYLES = {
@@ -19,17 +16,15 @@ _OTHER = ("#555555", "D", 0)
 _TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
 
 
-def draw(sections: Mapping[str, Sequence[Row]], path: Path) -> None:
+def draw(points: Sequence[tuple[str, str, float]], path: Path) -> None:
+    """Each point has its section, its size and its ratio."""
     import matplotlib
     from matplotlib.figure import Figure
 
     groups: dict[str, list[tuple[float, int]]] = {}
-    names = [n for n, rows in sections.items() if any(r.get("speedup_over_peer") for r in rows)]
-    for line, name in enumerate(names):
-        for row in sections[name]:
-            if ratio := row["speedup_over_peer"]:
-                label = "scans" if row["steps"] else Case(row["size"]).label
-                groups.setdefault(label, []).append((ratio, line))
+    names = list(dict.fromkeys(name for name, _, _ in points))
+    for name, label, ratio in points:
+        groups.setdefault(label, []).append((ratio, names.index(name)))
 
     # Text stays text and ids are fixed, so that the file is small and the same on each run.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "opgen"}):

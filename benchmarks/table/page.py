@@ -1,16 +1,19 @@
-"""Fills the marked regions of docs/performance.md from the stored results."""
+"""Fills the marked regions of the two pages of figures from the stored results."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+from benchmarks.kernels import results
+from benchmarks.kernels.cases import CASES
 from benchmarks.table import chart, targets
 from benchmarks.table.store import ROOT, Reports
 from opgen.bench.contenders import CONTENDERS
+from opgen.bench.job import Case
 from opgen.bench.results import Row, case_of, notes, time_text
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGE, TABLES = ROOT / "docs" / "performance.md", ROOT / "benchmarks" / "README.md"
 _REGION = re.compile(r"(<!-- results: ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 _TITLES = {
     **{"native": "opgen", "cupy": "opgen", "torch": "PyTorch", "jax": "`jax.jit`"},
@@ -20,16 +23,30 @@ _PACKAGES = {"torch": "PyTorch", "jax": "JAX", "copy": "NumPy", "cupy": "CuPy"}
 
 
 def write(reports: Reports) -> None:
-    PAGE.write_text(filled(PAGE.read_text("utf-8"), reports), "utf-8")
-    chart.draw({name: rows_of(reports, name) for name in reports}, PAGE.with_suffix(".svg"))
+    for page in (PAGE, TABLES):
+        page.write_text(filled(page.read_text("utf-8"), reports, results.load()), "utf-8")
+    kernels = {name: results.fastest_peer(found)[1] for name, found in results.load().items()}
+    points = [(f"kernels: {CASES[name].group}", "other", ratio) for name, ratio in kernels.items()]
+    points += [
+        (name, "other" if row["steps"] else Case(row["size"]).label, row["speedup_over_peer"])
+        for name in reports
+        for row in rows_of(reports, name)
+        if row.get("speedup_over_peer")
+    ]
+    chart.draw(points, PAGE.with_suffix(".svg"))
 
 
-def filled(text: str, reports: Reports) -> str:
-    whole = {"summary": summary, "setting": _setting, "losses": _losses}
+def filled(text: str, reports: Reports, kernels: results.Results) -> str:
+    whole: dict[str, Callable[[], str]] = {
+        "summary": lambda: summary(reports, kernels),
+        "setting": lambda: _setting(reports),
+        "losses": lambda: _losses(reports, kernels),
+        "kernels": lambda: results.table(kernels),
+    }
 
     def region(match: re.Match[str]) -> str:
         name = match[2]
-        body = whole[name](reports) if name in whole else _section(reports, name)
+        body = whole[name]() if name in whole else _section(reports, name)
         return f"{match[1]}{body}\n{match[3]}"
 
     return _REGION.sub(region, text)
@@ -48,13 +65,19 @@ def faults(reports: Reports, sections: Iterable[str] | None = None) -> list[str]
     return found
 
 
-def summary(reports: Reports) -> str:
+def summary(reports: Reports, kernels: results.Results) -> str:
     lines = []
+    for group, (work, least) in targets.KERNEL_TARGETS.items():
+        own = [found for name, found in kernels.items() if CASES[name].group == group]
+        if ratios := [results.fastest_peer(found)[1] for found in own]:
+            measured, met = targets.mean_and_worst(ratios, least)
+            goal = f"{least}×, slower in no case" if least > 1 else "Slower in no case"
+            lines.append([work, goal, measured, "met" if met else "**missed**"])
     for target in targets.TARGETS:
         if target.section not in reports:
             measured, status = "", "not measured"
         elif faults(reports, [target.section]):
-            measured, status = "See the notes under its table", "**incomplete**"
+            measured, status = "See the notes under its full table", "**incomplete**"
         else:
             measured, met = target.judge(rows_of(reports, target.section))
             status = "met" if met else "**missed**"
@@ -81,22 +104,20 @@ def _setting(reports: Reports) -> str:
     )
 
 
-def _losses(reports: Reports) -> str:
-    lines = [
-        [
-            name,
-            f"`{row['op']}`",
-            case_of(row).label,
-            _TITLES[row["fastest_peer"]],
-            _ratio(row["speedup_over_peer"]),
+def _losses(reports: Reports, kernels: results.Results) -> str:
+    peers = ((name, *results.fastest_peer(found)) for name, found in kernels.items())
+    found = {
+        "kernels": [f"`{name}` {ratio:.2f} ({peer})" for name, peer, ratio in peers if ratio < 1]
+    }
+    for name in reports:
+        found[name] = [
+            f"`{row['op']}` at {case_of(row).label} {row['speedup_over_peer']:.2f} "
+            f"({_TITLES[row['fastest_peer']]})"
+            for row in rows_of(reports, name)
+            if (row.get("speedup_over_peer") or 1) < 1
         ]
-        for name in reports
-        for row in rows_of(reports, name)
-        if (row.get("speedup_over_peer") or 1) < 1
-    ]
-    if not lines:
-        return "No peer wins in any case on this page."
-    return _table(["section", "op", "elements", "winner", "ratio"], lines, text_columns=4)
+    lines = [f"- **{name}**: {'; '.join(cases)}." for name, cases in found.items() if cases]
+    return "\n".join(lines) or "No peer wins in any case."
 
 
 def _section(reports: Reports, name: str) -> str:

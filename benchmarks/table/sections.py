@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from benchmarks.allocator import KEEPING
+
 _ELEMENTWISE = "elu gelu gelu_tanh mish softplus swiglu gaussian zoneout"
 _ROWS = "softmax layer_normalization rms_norm softmax_cross_entropy"
 _UNSHIPPED = "--specs benchmarks/formulas.yaml"
 _CELLS = "--specs examples/cells.yaml"
 _SIZES = "--sizes 2^10,2^18,2^24"
 _PEERS = "--peers torch,torch.compile,jax"
-_SMALLER = f"--sizes 2^10,2^18,2^22 --rows 256 {_PEERS}"
+_SMALLER = f"--sizes 2^18,2^22 --rows 256 {_PEERS}"
 _VARIED = f"gelu swiglu softmax layer_normalization {_SMALLER}"
-# glibc then keeps freed memory in one heap, as tcmalloc and jemalloc do.
-_KEEP_FREED_MEMORY = "MALLOC_ARENA_MAX=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000"
 
-SECTIONS = {
+_SECTIONS = {
     "elementwise": [f"opgen bench {_ELEMENTWISE} {_PEERS}"],
     "rows": [f"opgen bench {_ROWS} {_SIZES} {_PEERS}"],
     "unshipped": [f"opgen bench {_UNSHIPPED} {_SIZES} --rows 256 {_PEERS}"],
@@ -22,6 +22,7 @@ SECTIONS = {
     ],
     "float64": [f"opgen bench {_VARIED} --dtype float64"],
     "float16": [f"opgen bench {_VARIED} --dtype float16"],
+    "bfloat16": [f"opgen bench {_VARIED} --dtype bfloat16"],
     "broadcast": [
         f"opgen bench swiglu zoneout log_cosh {_UNSHIPPED} {_SMALLER} --layout broadcast"
     ],
@@ -35,10 +36,7 @@ SECTIONS = {
         " --rows 64 --scans 1x64 --measure first-call --rounds 3"
     ],
     "memory": [f"opgen bench gelu swiglu gaussian {_ROWS} --rows 1024 --measure memory"],
-    "allocator": [
-        f"{_KEEP_FREED_MEMORY} opgen bench gelu swiglu softmax layer_normalization"
-        f" --sizes 2^18,2^24 --rows 1024 {_PEERS}"
-    ],
+    "page-faults": [f"opgen bench gelu softmax --sizes 2^24 --rows 1024 {_PEERS}"],
     "scans": [
         f"opgen bench n_step_zoneout_gru {_CELLS} --scans 1x64,32x128 --peers torch,jax",
         f"opgen bench min_gru selective_scan lif {_CELLS} --scans 8x256 --steps 1000"
@@ -55,5 +53,10 @@ SECTIONS = {
             f"gaussian zoneout {_ROWS} --rows 1024 --peers copy,torch,torch.compile",
         )
     ],
+}
+_AS_INSTALLED = ("first-call", "memory", "page-faults", "cuda")
+SECTIONS = {
+    name: [each if name in _AS_INSTALLED else f"{KEEPING} {each}" for each in commands]
+    for name, commands in _SECTIONS.items()
 }
 NEED_A_GPU = ("cuda",)

@@ -46,7 +46,11 @@ def _twice_at_each_size(rows: Sequence[Row]) -> Verdict:
 
 
 def _never_slower(rows: Sequence[Row], least_mean: float = 1) -> Verdict:
-    mean, worst = statistics.geometric_mean(_ratios(rows)), min(_ratios(rows))
+    return mean_and_worst(_ratios(rows), least_mean)
+
+
+def mean_and_worst(ratios: Sequence[float], least_mean: float) -> Verdict:
+    mean, worst = statistics.geometric_mean(ratios), min(ratios)
     return f"{mean:.2f}×; {worst:.2f}× at worst", mean >= least_mean and worst >= 1
 
 
@@ -88,6 +92,13 @@ def _on_a_gpu(rows: Sequence[Row]) -> Verdict:
 
 _TWICE = "2× at each size, slower in no case"
 _LEVEL = "Slower in no case"
+KERNEL_TARGETS = {
+    "pairs": ("Attention, a fused loss, a sum over pairs", 2),
+    "lookups": ("Rotations, stencils, slices and gathers", 1.5),
+    "scans": ("A selective scan, and advantages", 2),
+    "shipped": ("Group normalisation, `cumsum`, AdamW", 1),
+}
+"""For each group of kernels: what they are, and the least mean ratio."""
 TARGETS = (
     Target("Elementwise ops", _TWICE, "elementwise", _twice_at_each_size),
     Target("Row ops", _TWICE, "rows", _twice_at_each_size),
@@ -95,11 +106,12 @@ TARGETS = (
     Target("`out=` at 2^24", "At most 1.3 times a copy's time", "out", _near_a_copy),
     Target("float64", _LEVEL, "float64", _never_slower),
     Target("float16", _LEVEL, "float16", _never_slower),
+    Target("bfloat16", _LEVEL, "bfloat16", _never_slower),
     Target("Broadcast inputs", _LEVEL, "broadcast", _never_slower),
     Target("Strided inputs", _LEVEL, "strided", _never_slower),
     Target("Double backward", _LEVEL, "double-backward", _never_slower),
     Target("`n_step_gru`", "2×, slower in no case", "gru", lambda rows: _never_slower(rows, 2)),
-    Target("`n_step_lstm`", _LEVEL, "lstm", _never_slower),
+    Target("`n_step_lstm`", "2×, slower in no case", "lstm", lambda rows: _never_slower(rows, 2)),
     Target("One call on 8 elements", "At most 1.5 µs more than `np.exp`", "call", _near_exp),
     Target("First call, cold cache", "At most 1 s", "first-call", _first_call("cold", 1)),
     Target("First call, warm cache", "At most 20 ms", "first-call", _first_call("warm", 0.02)),

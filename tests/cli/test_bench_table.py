@@ -40,21 +40,33 @@ def reports_of(*rows):
     ],
 )
 def test_the_verdict(page, rows, status):
-    _, _, elementwise, other, *_ = page.summary(reports_of(*rows)).splitlines()
+    _, _, elementwise, other, *_ = page.summary(reports_of(*rows), {}).splitlines()
     assert elementwise.endswith(f"| {status} |") and other.endswith("| not measured |")
 
 
 def test_every_loss_is_listed(page):
     template = "Before.\n<!-- results: losses -->\nold\n<!-- end -->\nAfter."
-    lines = page.filled(template, reports_of(row(2**10, 1.01), row(2**18, 0.9))).splitlines()
+    kernels = {
+        "rope": {"seconds": {"opgen": 2, "eager": 4, "jax.jit": 1, "copy": 0.5}},
+        "rotate": {"seconds": {"opgen": 2, "eager": 4, "copy": 0.5}},
+    }
+    reports = reports_of(row(2**10, 1.01), row(2**18, 0.9))
+    lines = page.filled(template, reports, kernels).splitlines()
     assert lines[0] == "Before." and lines[-1] == "After."
-    assert lines[4:-2] == ["| elementwise | `elu` | 2^18 | `jax.jit` | **0.90** |"]
+    assert lines[2:-2] == [
+        "- **kernels**: `rope` 0.50 (jax.jit).",
+        "- **elementwise**: `elu` at 2^18 0.90 (`jax.jit`).",
+    ]
+    assert "| 1.00×; 0.50× at worst | **missed** |" in page.summary(reports, kernels)
 
 
 def test_the_page_has_every_section_as_it_is_stored(page, tmp_path):
     store = importlib.import_module("benchmarks.table.store")
-    text, reports = page.PAGE.read_text("utf-8"), store.load()
-    assert page.filled(text, reports) == text, "run `python -m benchmarks.table --page`"
+    reports, kernels = store.load(), page.results.load()
+    for text in (page.PAGE.read_text("utf-8"), page.TABLES.read_text("utf-8")):
+        assert page.filled(text, reports, kernels) == text, (
+            "run `python -m benchmarks.table --page`"
+        )
     assert [name for name in store.SECTIONS if f"<!-- results: {name} -->" not in text] == []
     store.save(reports, tmp_path / "copy.jsonl")
     assert store.load(tmp_path / "copy.jsonl") == reports

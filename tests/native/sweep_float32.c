@@ -1,6 +1,8 @@
 /* Prints the largest error of one float function over every bit pattern, against its double
- * version, which test_math.py holds to mpmath. Too slow for the suite; docs/native-math.md has
- * the command. */
+ * version, which test_math.py holds to mpmath. Too slow for the suite. To run it:
+ *
+ * cc -O3 -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math \
+ *     -DFUNCTION=exp tests/native/sweep_float32.c -o sweep -lm && ./sweep */
 #include <stdio.h>
 
 #include "../../templates/native/math.h"
