@@ -10,7 +10,7 @@ import numpy as np
 class Case(NamedTuple):
     group: str
     arguments: str
-    """Each is its axes, after `const:`, `bool:`, `small:`, or an axis that it has positions along."""
+    """Each is its axes, after `const:`, `bool:`, `small:`, or the axis that it points along."""
     lengths: dict[str, int]
     multiplications: float = 0
     """In its products, forward and backward, less any that are masked or made twice."""

@@ -42,7 +42,7 @@ class Sizes:
                 {n for n, own in enumerate(self._shapes) if not covers(own, a)} for a in named
             ]
             is_across = (
-                len(named) == len(axes) > 1 and all(holders) and not set.intersection(*holders)
+                len(named) == len(axes) > 1 and any(holders) and not set.intersection(*holders)
             )
             if not is_across or not self._reads_pairs(term):
                 return node

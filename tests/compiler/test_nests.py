@@ -57,6 +57,21 @@ CASES = {
         '"y[i]": "sum(w * sin(x[i, j - 1] + x + where(x > 2, 1048576, 0)), j)"',
         *((5, 90), (5,)),
     ),
+    "pairs of points": (
+        '{x: "float[i, d]", z: "float[j, d]"}',
+        '"y[i]": "sum(exp(-sum((x - z)**2, d)), j)"',
+        *((200, 3), (210, 3)),
+    ),
+    "one array against itself": (
+        '{x: "float[i, d]"}',
+        'y: "sum(where(i != j, 1 / (1 + sum((x[i, d] - x[j, d])**2, d)), 0), (i, j))"',
+        (80, 2),
+    ),
+    "repeated entries": (
+        '{x: "float[i, j]"}\nlengths: {n: 2 * len(j)}',
+        '"y[i, n]": "x[i, n // 2]"',
+        (5, 40),
+    ),
     "bags of rows": (
         '{table: {type: "float[v, d]", outside: 0}, ids: "int[n, k]", w: "float[n, k]"}',
         '"y[n, d]": "sum(w * table[ids, d], k)"',

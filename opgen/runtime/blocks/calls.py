@@ -9,6 +9,7 @@ from typing import NamedTuple
 from opgen.runtime.arguments import FLOAT64, DType
 from opgen.runtime.blocks.cells import Cells, request
 from opgen.runtime.blocks.nest_source import EXCESS
+from opgen.runtime.blocks.nests import Nest
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.slices import Slice
 from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, View, Work, long_axes
@@ -162,17 +163,18 @@ class Block:
         views = {name: self._views[name] for name in work.reads}
         if work.table:
             views[work.table], views[EXCESS] = self._table(work)
-            sums = {}
         else:
             views |= {name: self._result(name, is_direct=True) for name in work.stores}
-            summed = (name for name in work.stores if arrays.summed(work, name))
-            sums = {name: self._scratch(views[name].shape, FLOAT64) for name in summed}
+        nest = _along_memory(work.nest, views.values(), self._shape)
+        outer = set(range(len(self._shape))) - {list(nest.extents)[-1]}
+        summed = (name for name in work.stores if arrays.summed(work, name) and not work.table)
+        sums = {name: self._scratch(views[name].shape, FLOAT64, outer) for name in summed}
         cells = Cells(
-            work.nest, views | sums, sums, arrays.frame.shape, self._shape, self._compute.itemsize
+            nest, views | sums, sums, arrays.frame.shape, self._shape, self._compute.itemsize
         )
         loops = [
             (self._axes.index(axis) if axis in self._axes else -1, self._shape[axis])
-            for axis in work.nest.extents
+            for axis in nest.extents
         ]
         words = request(loops, [view.bytes for view in sums.values()], len(views), cells.words())
         origins = [self._origin(view) for view in (views | sums).values()]
@@ -281,6 +283,21 @@ class Block:
             Call(routines.multiplier(self._compute.name), [left, right, result], words)
         )
         self._deliver(name, result)
+
+
+def _along_memory(nest: Nest, views: Collection[View], window: Shape) -> Nest:
+    """With its lines along the axis in which most of the block's entries lie."""
+
+    def entries_along(axis: int) -> int:
+        dense = (view for view in views if view.strides[axis] == view.dtype.itemsize)
+        return sum(math.prod(view.shape) for view in dense) if window[axis] >= SHORT else 0
+
+    line = max(reversed(nest.extents), key=entries_along)
+    if entries_along(line) * 2 < math.prod(min(window[a], n) for a, n in nest.extents.items()):
+        return nest
+    loops = sorted(nest.extents, key=lambda axis: axis == line)
+    extents, cuts = ({axis: each[axis] for axis in loops} for each in (nest.extents, nest.cuts))
+    return nest._replace(extents=extents, cuts=cuts)
 
 
 def _taken(dims: list[Shape], chosen: Sequence[Shape], otherwise: Shape) -> Shape:

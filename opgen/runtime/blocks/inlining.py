@@ -8,11 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from opgen.runtime.blocks import pieces
-from opgen.runtime.blocks.nests import MOST_UNROLLED, Inlined, Nest, nest_of
+from opgen.runtime.blocks.nests import CHEAP_CALLS, MOST_UNROLLED, Inlined, Nest, nest_of
+from opgen.runtime.blocks.slices import as_slice
 from opgen.runtime.blocks.work import LOADS, LOOKUPS, SHORT, Arrays, Work, long_axes
 from opgen.runtime.engines import Engine
 from opgen.runtime.native import packs
-from opgen.runtime.planner import Shape, given_to, needed_for, prune, row_results
+from opgen.runtime.planner import PAIRS_PER_ENTRY, Shape, given_to, needed_for, prune, row_results
 from opgen.runtime.record import Kernel, Reduce, Stage
 
 _LEAST_ENTRIES = 2**15  # Fewer are not worth the compiling of a nest.
@@ -21,7 +22,6 @@ _MOST_SOURCES = 32
 _MOST_REPEATS = {True: 2, False: 32}
 """How often each entry may be computed, by whether it is costly."""
 _CHEAP_CODE = 400
-_CHEAP = {"abs", "ceil", "copysign", "floor", "fma", "maximum", "minimum", "mod", "round", "sign"}
 _MOST_KNOWN = 2**16
 
 
@@ -48,9 +48,16 @@ def may_inline(works: Sequence[Work], arrays: Arrays, engine: Engine) -> bool:
     """A wheel holds no nests, since they follow from shapes."""
     if engine.on_device or packs.imported():
         return False
-    sizes = [math.prod(work.loop) for work in works if work.how in LOOKUPS]
+    sizes = [math.prod(w.loop) for w in works if w.how in LOOKUPS or _is_of_points(w, arrays)]
     is_large = max(sizes, default=0) >= _LEAST_ENTRIES
     return is_large and all(arrays.frame.shape) and len(works) <= _MOST_STEPS
+
+
+def _is_of_points(work: Work, arrays: Arrays) -> bool:
+    """Whether it is a kernel over pairs of short vectors."""
+    is_over_pairs = math.prod(work.loop) > PAIRS_PER_ENTRY * arrays.most_given
+    rows = work.rigid & long_axes(work.loop)
+    return is_over_pairs and bool(rows) and _are_short(rows, arrays.frame.shape)
 
 
 def with_nests(
@@ -61,7 +68,8 @@ def with_nests(
     drawn: Collection[str],
 ) -> list[Work]:
     """`known` has the arrays that are the same in every call."""
-    loaded = {work.stores[0] for work in works if work.how in LOADS}
+    inlinable = (w for w in works if w.how in LOADS or _is_of_points(w, arrays))
+    loaded = {name for work in inlinable for name in work.stores}
     parts = ([w] if loaded.isdisjoint(w.reads) else _cut_after_sums(w, arrays) for w in works)
     return _Inliner([w for each in parts for w in each], arrays, known, drawn).works(wanted)
 
@@ -104,8 +112,10 @@ class _Inliner:
         self._unrolled = {axis for own in rows if _are_short(own, self._shape) for axis in own}
         self._known: dict[str, Any] = {}
         for name in _deciding(works, arrays):
-            shorter = sorted(arrays.axes(name), key=self._shape.__getitem__)[:-1]
-            if name in known and self._size(shorter) <= SHORT:
+            axes = sorted(arrays.axes(name), key=self._shape.__getitem__)
+            # Along memory, as a filter's taps are, copies would cost more than much code does.
+            shorter, is_along = axes[:-1], axes[-1:] == list(self._order[-1:])
+            if name in known and self._size(shorter) <= (MOST_UNROLLED if is_along else SHORT):
                 self._known[name] = arrays.place(name).align(known[name])
                 self._unrolled.update(shorter)
         self._sources = {
@@ -124,8 +134,7 @@ class _Inliner:
                 if not (stores := tuple(n for n in work.stores if n not in inlined.makers)):
                     continue
                 own = self._arrays.work(work.step, stores)
-                gains = own.how == "scatter" or not inlined.makers.keys().isdisjoint(own.reads)
-                if id(work) in refused or not gains:
+                if id(work) in refused or not self._gains(own, inlined):
                     found.append(own)
                 elif (nest := self._nest(own, inlined)) is not None:
                     found.append(nest)
@@ -134,6 +143,16 @@ class _Inliner:
                     break
             else:
                 return self._arrays.leading_to(found, wanted)
+
+    def _gains(self, work: Work, inlined: Inlined) -> bool:
+        if not inlined.makers.keys().isdisjoint(work.reads):
+            return True
+        if work.how not in LOADS:
+            return work.how == "scatter" or _is_of_points(work, self._arrays)
+        # A plain slice is read where it lies.
+        indices = zip(map(self._known.get, work.reads[1:]), work.indexed, strict=True)
+        is_slice = all(i is not None and as_slice(i, self._shape[axis]) for i, axis in indices)
+        return not is_slice and math.prod(work.loop) >= _LEAST_ENTRIES
 
     def _size(self, axes: Collection[int]) -> int:
         return math.prod(self._shape[axis] for axis in axes)
@@ -179,7 +198,9 @@ class _Inliner:
 
     def _is_costly(self, work: Work) -> bool:
         return any(
-            isinstance(stage, Reduce) or len(stage.code) > _CHEAP_CODE or set(stage.calls) - _CHEAP
+            isinstance(stage, Reduce)
+            or len(stage.code) > _CHEAP_CODE
+            or set(stage.calls) - CHEAP_CALLS
             for stage in self._stages(work)
         )
 
@@ -198,7 +219,12 @@ class _Inliner:
             runs = max((repeats[n] for n in names), default=0) + (len(names) < len(work.stores))
             runs = math.inf if id(work) in refused else runs * math.prod(work.loop)
             for name in work.reads:
-                reads[name] += runs * (self._share_read(work) if name == work.table else 1)
+                # What the unrolled copies of a kernel share is computed once.
+                shared = self._unrolled.intersection(long_axes(work.loop)) - arrays.axes(name)
+                is_table = name == work.table
+                reads[name] += runs * (
+                    self._share_read(work) if is_table else 1 / self._size(shared)
+                )
         return makers
 
     def _has_few_terms(self, work: Work, name: str) -> bool:

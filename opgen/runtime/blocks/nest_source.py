@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.runtime.blocks.nests import Entry, Nest, Term
+from opgen.runtime.blocks.nests import CHEAP_CALLS, Entry, Nest, Term
 from opgen.runtime.blocks.pieces import Index
 from opgen.runtime.native.bodies import is_tried
 from opgen.runtime.planner import Shape
@@ -98,6 +98,9 @@ class Printer:
             else:
                 store = f"OG_ADD_TO_ENTRY({self._address(access)}, {value});"
             self._per_entry.append(store)
+        calls = {call for _, stage in self._bodies.values() for call in stage.calls}
+        if block == 64 and calls - CHEAP_CALLS:
+            self._per_entry.append("OG_INTERLEAVE")
         pointers = sorted({access.pointer for access in self._accesses.values()})
         holds = " && ".join(f"!down[{access.pointer}]" for access in totals) or "true"
         is_tried_first = not self._per_block and any(is_tried(s) for _, s in self._bodies.values())
@@ -131,6 +134,7 @@ class Printer:
         (value, *indices), held = map(self._value, term.args), len(self._per_block)
         mask, places = self._mask((), indices, entry.found), self._places(entry, indices)
         access, excess = self._accesses[entry], self._accesses[entry._replace(array=EXCESS)]
+        self._places(entry._replace(array=EXCESS), indices, like=entry.array)
         self._per_entry.append(f"OG_HOLD({held}, OG_IF_INSIDE({mask}, (T){value}, 0));")
         if access.step == self._itemsize and self._varying.isdisjoint(places):
             rows = (
@@ -198,11 +202,11 @@ class Printer:
         tests += [f"og_is_on({index}, {self._number(('', axis))})" for index, axis in pairs]
         return self._defined(f"const int @ = -({' & '.join(tests)});", indices)
 
-    def _places(self, entry: Entry, indices: Sequence[str]) -> list[str]:
-        """What the indices that are data add to an entry's address."""
+    def _places(self, entry: Entry, indices: Sequence[str], like: str = "") -> list[str]:
+        """What the indices that are data add to its address, with the strides of `like` if given."""
         places, access = [], self._accesses[entry]
         for index, axis in zip(indices, entry.found, strict=True):
-            length, stride = self._number(("", axis)), self._number((entry.array, axis))
+            length, stride = self._number(("", axis)), self._number((like or entry.array, axis))
             statement = f"const word @ = og_place({index}, {length}, {stride});"
             places.append(self._defined(statement, [index]))
         if places and access.step and self._varying.isdisjoint(places):

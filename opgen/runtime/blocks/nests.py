@@ -20,8 +20,21 @@ from opgen.runtime.planner import Shape, row_results, written_by
 from opgen.runtime.record import C_TYPES, Kernel, Reduce
 
 MOST_UNROLLED = 64
-_MOST_TERMS = 1000
-_MOST_CODE = 40_000  # Characters of inlined bodies.
+CHEAP_CALLS = {
+    "abs",
+    "ceil",
+    "copysign",
+    "floor",
+    "fma",
+    "maximum",
+    "minimum",
+    "mod",
+    "round",
+    "sign",
+}
+_MOST_TERMS = 600
+_MOST_CODE = 20_000  # Characters of inlined bodies, which the compiler's time follows.
+_CODE_OF_CALL = 600
 _MOST_CELLS = 400
 _PERIODS = range(2, 9)
 _NO, _YES = pieces.fixed(0), pieces.fixed(1)
@@ -224,7 +237,7 @@ class _Tracer:
         args = [self._made(work, read, point) for read in stage.writes[name]]
         if (key := (id(work.step), id(stage), frozenset(point.items()))) not in self._calls:
             self._calls[key] = (len(self._calls), stage)
-            self._code += len(stage.code)
+            self._code += len(stage.code) + _CODE_OF_CALL * len(set(stage.calls) - CHEAP_CALLS)
         return self._term("write", self._type(name), args, (self._calls[key][0], name))
 
     def _known(self, table: Any, axes: Collection[int], point: Point) -> tuple[Index, Any]:

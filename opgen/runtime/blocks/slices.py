@@ -28,7 +28,7 @@ def slices_of(
         if work.how not in LOADS or work.stores[0] in phase.results:
             continue
         slices = [
-            _as_slice(arrays.place(name).align(known[name]), arrays.frame.shape[axis])
+            as_slice(arrays.place(name).align(known[name]), arrays.frame.shape[axis])
             for name, axis in zip(work.reads[1:], work.indexed, strict=True)
             if name in known
         ]
@@ -37,7 +37,7 @@ def slices_of(
     return found
 
 
-def _as_slice(index: Any, length: int) -> Slice | None:
+def as_slice(index: Any, length: int) -> Slice | None:
     if not 0 <= index.min() <= index.max() < length:
         return None
     differences = [np.diff(index, axis=axis) for axis in range(index.ndim)]

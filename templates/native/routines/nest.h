@@ -95,6 +95,9 @@ static inline int og_run_cell(const og_nest *nest, const og_cell *cell, char *co
 
 /* The rest is for the code of cells. */
 
+/* GCC would unroll a loop of 16 before it could vectorise it. */
+#define OG_VECTORISED _Pragma("GCC unroll 1") OG_INDEPENDENT
+
 #define OG_JOIN(a, b) a##b
 #define OG_STAGE_OF(body, number) OG_JOIN(body, _##number)
 #define OG_STAGE(number) OG_STAGE_OF(OG_SCALAR_BODY, number)
@@ -122,10 +125,10 @@ OG_INLINE word og_place(double index, word length, word stride) {
 
 /* Rows that indices choose are asked for some lines before they are needed. */
 #define OG_LINES_AHEAD(rows)                                                          \
-    for (word ahead = rows < 8 ? 8 / rows : 1, now = line, line = now ? now + ahead : 0; \
+    for (word ahead = rows < 16 ? 16 / rows : 1, now = line, line = now ? now + ahead : 0; \
          line <= now + ahead && line < lines; line++)
 OG_INLINE void og_fetch(const char *row, word bytes) {
-    for (word byte = 0; byte < bytes + 63 && byte < 1024; byte += 64) __builtin_prefetch(row + byte);
+    for (word byte = 0; byte < bytes + 63 && byte < 1024; byte += 64) __builtin_prefetch(row + byte, 0, 2);
 }
 
 #define OG_BEFORE_LINES(entries, sums, all_hold, scatters) \
@@ -135,15 +138,17 @@ OG_INLINE void og_fetch(const char *row, word bytes) {
     _Alignas(64) T held_terms[scatters + 1][block];        \
     word held_places[scatters + 1][block];                 \
     OG_CLEAR_LANES                                         \
+    unsigned char pace[block] = {0};                       \
     int failed = 0, run = 0;
-#define OG_AFTER_LINES return failed;
+#define OG_AFTER_LINES OG_AFTER_BLOCKS return failed;
+#define OG_INTERLEAVE pace[j]++; /* See OG_EACH_BLOCK. */
 
 /* Sums are doubles. One along a line first collects in lanes, of at most OG_RUN terms each, which
  * go on from line to line if every such sum `holds` still. */
 #define OG_RUN 32
 #define OG_UNROLLED _Pragma("GCC unroll 64")
 #define OG_CLEAR_LANES \
-    OG_UNROLLED for (int n = 0; n < n_sums; n++) for (int j = 0; j < block; j++) lanes[n][j] = 0;
+    OG_UNROLLED for (int n = 0; n < n_sums; n++) OG_VECTORISED for (int j = 0; j < block; j++) lanes[n][j] = 0;
 #define OG_ADD_TO_LANE(n, term) \
     if (in_block) lanes[n][j] += OG_ONCE(term); else *(double *)totals[n] += term
 #define OG_ADD_TO_ENTRY(address, term) *(double *)(address) += OG_ONCE(term)
@@ -162,7 +167,7 @@ OG_INLINE void og_fetch(const char *row, word bytes) {
 
 /* A scatter's sums are compensated, unless their `excess` is the table itself. */
 #define OG_HOLD(n, term) held_terms[n][j] = OG_ONCE(term)
-#define OG_ADD_ROW(n, table, excess) OG_ADD_HELD(n, table, excess, j * sizeof(T), OG_INDEPENDENT)
+#define OG_ADD_ROW(n, table, excess) OG_ADD_HELD(n, table, excess, j * sizeof(T), OG_VECTORISED)
 #define OG_ADD_EACH(n, table, excess) OG_ADD_HELD(n, table, excess, held_places[n][j], )
 #define OG_ADD_HELD(n, table, excess, place, PRAGMA)                                      \
     if (table == excess) {                                                                \
@@ -179,7 +184,7 @@ OG_INLINE void og_fetch(const char *row, word bytes) {
         const int lead = width >= 8 * block ? first % 16 : 0;                            \
         for (word done = 0, start = 0; done < width;) {                                  \
             const int repeated = (int)(done - start), in_block = 1, count = block;       \
-            OG_INDEPENDENT for (int j = 0; j < block; j++) {                             \
+            OG_VECTORISED for (int j = 0; j < block; j++) {                              \
                 const word i = start + j;                                                \
                 __VA_ARGS__                                                              \
             }                                                                            \
