@@ -83,7 +83,7 @@ def _cut_after_sums(work: Work, arrays: Arrays) -> list[Work]:
     sums = tuple(stage.result for stage in stages if isinstance(stage, Reduce))
     later = tuple(name for name in work.stores if name in per_row and name not in sums)
     ending, read = needed_for(stages, later, sums)
-    if not later or not sums:
+    if not later or not sums or not arrays.program.kinds.keys().isdisjoint(sums):
         return [work]
     over = (*kernel.over, *kernel.axes)
     for name in sums:
@@ -184,6 +184,10 @@ class _Inliner:
         if not self._drawn.isdisjoint(work.reads) or any(
             isinstance(stage, Stage) and stage.outlined for stage in stages
         ):
+            return False
+        # Its sums are made in the compute type.
+        summed = (name for name in work.stores if self._arrays.summed(work, name))
+        if any(self._arrays.program.kinds.get(name) in ("wide", "int") for name in summed):
             return False
         if work.rigid & long_axes(work.loop) <= self._unrolled:
             return True

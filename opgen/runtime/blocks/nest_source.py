@@ -203,7 +203,7 @@ class Printer:
         return self._defined(f"const int @ = -({' & '.join(tests)});", indices)
 
     def _places(self, entry: Entry, indices: Sequence[str], like: str = "") -> list[str]:
-        """What the indices that are data add to its address, with the strides of `like` if given."""
+        """What the indices that are data add to its address. `like` lends it its strides."""
         places, access = [], self._accesses[entry]
         for index, axis in zip(indices, entry.found, strict=True):
             length, stride = self._number(("", axis)), self._number((like or entry.array, axis))
