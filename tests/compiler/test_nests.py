@@ -163,6 +163,17 @@ def test_indices_with_no_pattern_are_looked_up(make_op, steps):
     assert "load" in steps
 
 
+def test_a_nest_may_wait_for_a_step_on_whole_arrays(make_op, steps):
+    op = make_op("""
+        inputs: {x: "float[i, j]"}
+        let: {total: "cumsum(x * x, j)"}
+        outputs: {y: "total[:, 2:] - total[:, :-2]"}
+    """)
+    x = np.arange(120.0).reshape(3, 40)
+    assert_array_equal(op(x), x[:, 1:-1] ** 2 + x[:, 2:] ** 2)
+    assert "nest" in steps
+
+
 def test_a_stencil_needs_no_memory_but_its_results(make_op):
     op = make_op("""
         inputs: {u: {type: "float[i, j]", outside: clamp}}

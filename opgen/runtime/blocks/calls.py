@@ -296,8 +296,9 @@ def _along_memory(nest: Nest, views: Collection[View], window: Shape) -> Nest:
     if entries_along(line) * 2 < math.prod(min(window[a], n) for a, n in nest.extents.items()):
         return nest
     loops = sorted(nest.extents, key=lambda axis: axis == line)
-    extents, cuts = ({axis: each[axis] for axis in loops} for each in (nest.extents, nest.cuts))
-    return nest._replace(extents=extents, cuts=cuts)
+    return nest._replace(
+        extents={a: nest.extents[a] for a in loops}, cuts={a: nest.cuts[a] for a in loops}
+    )
 
 
 def _taken(dims: list[Shape], chosen: Sequence[Shape], otherwise: Shape) -> Shape:

@@ -70,7 +70,13 @@ class Planner:
     def arranged(self, works: list[Work], wanted: Collection[str]) -> list[Work | Phase]:
         """`works`, in an order in which some stretches of them are phases."""
         found: list[Work | Phase] = []
-        while splits := list(self._splits(works, wanted)):
+        while any(self._can_join(work) and self._is_reason(work) for work in works):
+            if not (splits := list(self._splits(works, wanted))):
+                # All that is worth a phase waits for a step on whole arrays.
+                waited_for = (n for n, work in enumerate(works) if not self._can_join(work))
+                count = 1 + next(waited_for, len(works))
+                found, works = found + works[:count], works[count:]
+                continue
             before, phase, works = self._best(splits)
             read = {name for work in (*phase.works, *works) for name in work.reads}
             found += [*self.arranged(before, read.union(wanted)), phase]
@@ -113,8 +119,6 @@ class Planner:
 
     def _splits(self, works: list[Work], wanted: Collection[str]) -> Iterator[_Split]:
         able = [work for work in works if self._can_join(work)]
-        if not any(map(self._is_reason, able)):
-            return
         spanned = frozenset().union(*(long_axes(work.loop) for work in able))
         longest = sorted(spanned, key=lambda axis: -self._arrays.frame.shape[axis])[:_MOST_AXES]
         axes = [axis for axis in self._order if axis in longest]
