@@ -167,10 +167,22 @@ def test_a_nest_may_wait_for_a_step_on_whole_arrays(make_op, steps):
     op = make_op("""
         inputs: {x: "float[i, j]"}
         let: {total: "cumsum(x * x, j)"}
-        outputs: {y: "total[:, 2:] - total[:, :-2]"}
+        outputs: {y: "total - roll(total, 1, j)"}
     """)
     x = np.arange(120.0).reshape(3, 40)
-    assert_array_equal(op(x), x[:, 1:-1] ** 2 + x[:, 2:] ** 2)
+    total = np.cumsum(x * x, 1)
+    assert_array_equal(op(x), total - np.roll(total, 1, 1))
+    assert "nest" in steps
+
+
+def test_a_step_on_whole_arrays_may_wait_for_a_large_nest(make_op, steps, monkeypatch):
+    monkeypatch.setattr(phases, "_CACHE_BYTES", 512)
+    op = make_op("""
+        inputs: {x: "float[i, d]", z: "float[j, d]"}
+        outputs: {"y[i]": "max(cumsum(sum((x - z)**2, d), j), j)"}
+    """)
+    x, z = arguments("pairs of points")
+    assert_allclose(op(x, z), ((x[:, None] - z) ** 2).sum((1, 2)))
     assert "nest" in steps
 
 

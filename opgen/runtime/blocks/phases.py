@@ -72,10 +72,12 @@ class Planner:
         found: list[Work | Phase] = []
         while any(self._can_join(work) and self._is_reason(work) for work in works):
             if not (splits := list(self._splits(works, wanted))):
-                # All that is worth a phase waits for a step on whole arrays.
+                # All that is worth a phase waits for a step on whole arrays, or it for them.
                 waited_for = (n for n, work in enumerate(works) if not self._can_join(work))
                 count = 1 + next(waited_for, len(works))
-                found, works = found + works[:count], works[count:]
+                for work in works[:count]:
+                    found += self.arranged([work], work.stores) if work.nest else [work]
+                works = works[count:]
                 continue
             before, phase, works = self._best(splits)
             read = {name for work in (*phase.works, *works) for name in work.reads}
