@@ -64,7 +64,7 @@ class Checks:
             if (
                 is_folded(index, indexing.length(frozenset([axis])))
                 and table.op == "array"
-                and arrays_in(index)
+                and (arrays_in(index) or axis in index.collapsed)
             ):
                 is_read = indexing.length(self._frame - index.collapsed) > 0
                 yield Index(ZERO, axis, NO_AXES, used & is_read, table.attr.name)

@@ -6,6 +6,7 @@ Splitting an axis never needs a copy, whatever its stride.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -86,6 +87,7 @@ class Splitting:
             widths[ELLIPSIS] = max(len(shape) - sum(widths.values()) + 1, 0)
         if sum(widths.values()) != len(shape):
             shown = ", ".join(_shown(runs[a]) if a in runs else a for a in widths)
+            shown = re.sub(r"'\d+", "", shown)  # A slice goes by the name of its axis.
             hint = "; if its ends overlap, name its axes" * ({"axis 0", "axis -1"} <= {*axes})
             raise ValueError(
                 f"{self._op}: {name} must have the axes [{shown}], but has shape {shape}{hint}"

@@ -89,7 +89,11 @@ def _folded_onto_entries(roots: tuple[Node, ...]) -> list[Node]:
     loads = (node for node in topological(roots) if node.op == "load")
     pairs = (pair for node in loads for pair in indexing.indices_of(node).items())
     lengths = ((indexing.length(frozenset([axis])), index) for axis, index in pairs)
-    return [n > 0 for n, index in lengths if is_folded(index, n) and arrays_in(index)]
+    return [
+        n > 0
+        for n, index in lengths
+        if is_folded(index, n) and (arrays_in(index) or n.attr <= index.collapsed)
+    ]
 
 
 @functools.lru_cache(maxsize=64)

@@ -36,6 +36,7 @@ f:
         ("table[a[8 - n] - b]", "clamp", lambda a, b, n: min(max(int(HUGE[8 - n]) - b, 0), 6)),
     ],
 )
+@pytest.mark.parametrize("run", ["numpy", "native", "cupy", "jax"], indirect=True)
 def test_huge_ints_find_the_exact_entry(run, formula, outside, index):
     b = HUGE[::-1] - np.array([0, 0, 2, 1, 3, 4, 5, 0, 6])
     wanted = list(map(index, HUGE.tolist(), b.tolist(), range(len(b))))
@@ -94,6 +95,7 @@ f:
         op.vjp(np.ones(2), TABLE, np.array([3, 7]))
 
 
+@pytest.mark.parametrize("run", ["numpy", "native"], indirect=True)
 def test_a_cotangent_has_the_axes_of_its_output(run):
     ops = opgen.compile("""
 thin:
