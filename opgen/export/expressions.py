@@ -97,6 +97,8 @@ class CPrinter(Printer):
             return read if node.op == "entry" else _chosen(operands[0], read, operands[2])
         if node.op == "where":
             return _chosen(*operands)
+        if node.op == "rarely":
+            return operands[0]
         if node.op in _CASTS:
             if self._types[node.args[0].kind] == c_type:
                 return operands[0]

@@ -160,6 +160,9 @@ _operator("or", 2, operator.or_, "{0} | {1}", symbolic=sympy.Or, partials=_flat,
           spellings=("Or", "logical_or"))
 _operator("not", 1, operator.not_, "~{0}", c="!{0}", symbolic=sympy.Not, partials=_flat,
           spellings=("Not", "logical_not"))
+# A condition that seldom holds. A native loop first assumes that it does not, and so skips the work
+# that it guards.
+_row("rarely", 1, _same, _same, "({0})", "og_rarely({0})", 0, partials=_flat)
 _row("where", 3, _symbolic_where, lambda c, a, b: a if c else b, "np.where({0}, {1}, {2})",
      "og_where({0}, {1}, {2})", spellings=("where",),
      partials=lambda c, a, b: [ZERO, where(c, 1, 0), where(c, 0, 1)])

@@ -49,6 +49,9 @@ _MAX_TERMS, _MAX_ATOMS, _MAX_MONOMIALS, _MAX_POWER = 32, 10, 48, 4
 _NEAR, _ATANH_TERMS = Fraction(1, 4), 10
 # The written form is left only for one whose terms are this many times smaller.
 _GAIN = 4
+# The others take several times as long. So they are tried only at a large argument, and only where
+# the written form has lost more than so many bits.
+_LARGE, _SPARE_BITS = 128, {32: 24, 64: 10}
 
 
 class _TooLarge(Exception):
@@ -135,13 +138,13 @@ def gamma_sums(unit: Node) -> list[Node]:
     return list(filter(is_sum, topological([unit], lambda n: is_decision(n) or is_sum(n))))
 
 
-def with_gammas_apart(unit: Node, solve: Solver) -> Node:
-    """For float64. `solve` stabilises the parts that hold no gamma."""
+def with_gammas_apart(unit: Node, solve: Solver, bits: int) -> Node:
+    """To be computed in float64, for a result of `bits`. `solve` stabilises its parts."""
     sums = {total: array(f"sum {index}'") for index, total in enumerate(gamma_sums(unit))}
     outer = rewritten([unit], replacements=sums, stop=is_decision)[unit]
-    return substitute([solve(outer)], {leaf: _best(total, solve) for total, leaf in sums.items()})[
-        0
-    ]
+    return substitute(
+        [solve(outer)], {leaf: _best(total, solve, bits) for total, leaf in sums.items()}
+    )[0]
 
 
 def _form(terms: Iterable[Node | _Form]) -> _Form:
@@ -149,11 +152,20 @@ def _form(terms: Iterable[Node | _Form]) -> _Form:
     return _Form(sum((f.value for f in forms), ZERO), sum((f.size for f in forms), ZERO))
 
 
-def _best(total: Node, solve: Solver) -> Node:
+def _is_factorial(function: Node) -> bool:
+    argument = function.args[0]
+    is_shifted = argument.op == "add" and ONE in argument.args and len(leaves_of(argument)) == 1
+    return function.op == "lgamma" and is_shifted
+
+
+def _best(total: Node, solve: Solver, bits: int) -> Node:
     terms = _terms(total)
     gammas = [term for term in terms if _order(term.function) is not None]
     rest = [solve(term.written) for term in terms if term not in gammas]
-    plain = _form([*(term.written for term in gammas), *rest])
+    # Only a search repairs lgamma(n + 1) near its zero.
+    near_zero = [t.function for t in gammas if _is_factorial(t.function)]
+    written = substitute([t.written for t in gammas], {each: solve(each) for each in near_zero})
+    plain = _form([*written, *rest])
     # A size that overflows, or is NaN, is beaten by any other.
     value, least = plain.value, where(plain.size < INF, plain.size / _GAIN, INF)
     for own, others in [(gammas, rest)] * (len(gammas) > 1 and bool(rest)) + [(terms, [])]:
@@ -165,7 +177,9 @@ def _best(total: Node, solve: Solver) -> Node:
         for form in forms:
             wins = split.holds & (form.size < least)
             value, least = where(wins, form.value, value), where(wins, form.size, least)
-    return value
+    largest = functools.reduce(operator.or_, (t.function.args[0] > _LARGE for t in gammas))
+    cancels = plain.size > abs(plain.value) * 2 ** _SPARE_BITS[bits]
+    return where(apply("rarely", (largest & cancels) | ~(plain.size < INF)), value, plain.value)
 
 
 def _fraction(value: Any) -> Fraction:

@@ -30,6 +30,7 @@ PORTABLE: dict[str, Callable[..., Any]] = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
     "eq": np.equal, "ne": np.not_equal,
     "and": np.logical_and, "or": np.logical_or, "not": np.logical_not, "where": np.where,
+    "rarely": np.asarray,
 }  # fmt: skip
 
 _TINY = 2.0**-60

@@ -47,12 +47,13 @@ class Stabilizer:
         """The cheapest accurate form of `unit` that is found."""
         if is_trivial(unit):
             return Choice(unit)
-        if context.bits == 32 and (context.is_wide or needs_exponents(unit) or gamma_sums(unit)):
+        is_wide = (context.is_wide or needs_exponents(unit)) and not gamma_sums(unit)
+        if context.bits == 32 and is_wide:
             choice = self.stabilize(unit, replace(context, bits=64, beside=()))
             # Only what is far off in float64 shows in float32.
             warning = choice.warning if choice.alarm else ""
             return replace(choice, node=widened(choice.node, unit), warning=warning)
-        if needs_exponents(unit):
+        if needs_exponents(unit) and not gamma_sums(unit):
             alone = replace(context, beside=())
             built = with_exponents_apart(unit, lambda part: self.stabilize(part, alone).node)
             return Choice(built, _EXPONENTS_APART)
@@ -166,7 +167,7 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
             return Stabilizer().stabilize(function, Context(bits, order=problem.order)).node
 
     if gamma_sums(problem.unit):
-        return _with_gammas_apart(problem, solve)
+        return _with_gammas_apart(problem, bits, solve)
     count = len(topological([problem.unit]))
     if count > _MAX_NODES:
         form, alarm = piecewise(problem.unit, solve), "is too large to be measured"
@@ -189,18 +190,19 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
     return Entry(lock.encoded(form), describe.note(bench, form), warning, alarm)
 
 
-def _with_gammas_apart(problem: Problem, solve: Solver) -> Entry:
+def _with_gammas_apart(problem: Problem, bits: int, solve: Solver) -> Entry:
     """A search over several inputs would take a minute to find this form, or fail."""
     unit, context = problem.unit, Context(64, problem.domain, dict(problem.defaults), problem.order)
 
     def stabilized(part: Node) -> Node:
         return part if problem.order == 2 else Stabilizer().stabilize(part, context).node
 
-    form, note = with_gammas_apart(unit, stabilized), _GAMMAS_APART
+    form, note = with_gammas_apart(unit, stabilized, bits), _GAMMAS_APART
+    form = widened(form, unit) if bits == 32 else form
     if problem.order == 2:
         return Entry(lock.encoded(form), note, "built by rule, and not measured")
-    bench = Bench(reference(problem), 64)
-    if len(bench.points) == 1 and describe.warning(bench, form):
+    bench = Bench(reference(problem), bits)
+    if len(bench.points) == 1 and describe.alarm(bench, form):
         found, bench = search(bench, solve, form)
         form = min(form, found, key=lambda each: bench.losses(each).sum())
     warning = describe.warning(bench, form)

@@ -13,6 +13,8 @@ template <typename A, typename B> OG_INLINE auto og_where(bool condition, A a, B
     return condition ? a : b;
 }
 
+OG_INLINE bool og_rarely(bool condition) { return condition; }
+
 /* A product in which a cotangent of 0 wins, even against inf and NaN. */
 template <typename A, typename B> OG_INLINE auto og_gate(A seed, B slope) {
     return og_where(seed == (A)0, (decltype(seed * slope))0, seed * slope);

@@ -33,6 +33,9 @@ OG_INLINE int og_spared(og_trial trial, int unusual) {
     return trial != 0;
 }
 
+#define og_rarely(condition) \
+    __extension__({ const int og_holds = (condition); !og_spared(og_on_trial, og_holds) & og_holds; })
+
 #include "math/coefficients.h"
 
 #define OG_WIDTH 64

@@ -19,7 +19,8 @@ LOGICAL = {"and", "or", "not", "where", "lt", "le", "gt", "ge", "eq", "ne", "to_
 SMOOTH = [
     name
     for name, row in PRIMITIVES.items()
-    if row.arity and name not in LOGICAL | {"stop_gradient", "polygamma", "polygamma_drop"}
+    if row.arity
+    and name not in LOGICAL | {"rarely", "stop_gradient", "polygamma", "polygamma_drop"}
 ]
 
 

@@ -12,7 +12,7 @@ from opgen.testing import cuda_nvrtc
 FUNCTIONS = {
     name: row
     for name, row in PRIMITIVES.items()
-    if row.c and row.c.startswith("og_") and name not in ("where", "gate")
+    if row.c and row.c.startswith("og_") and name not in ("where", "gate", "rarely")
 }
 REAL_ONLY = {"erf", "erfc", "erfcx"}
 HOLOMORPHIC = [name for name, row in FUNCTIONS.items() if row.holomorphic and name not in REAL_ONLY]

@@ -10,6 +10,11 @@ from mpmath import exp, fprod, fsum, log, loggamma, sqrt
 
 import opgen
 from opgen import ops
+from opgen.derive.fences import with_sums_shared
+from opgen.graph.custom import is_fence
+from opgen.graph.node import apply
+from opgen.graph.node import array as leaf
+from opgen.graph.walk import topological
 
 TOLERANCES = {"float32": 2e-5, "float64": 1e-11}
 
@@ -278,6 +283,16 @@ def test_a_count_of_zero_wins_against_a_probability_of_zero(run):
     y, _, _, gradient = run(op, np.float32([[0, 2], [3, 0], [0, 1]]))
     assert (y, *gradient) == (0, -3, 2)
     assert np.isnan(run(op, np.float32([[0, 2], [3, 0], [np.nan, 1]]))[0])
+
+
+def test_a_score_counts_as_one_variable_unless_an_exponential_reads_its_inputs():
+    x, mean, scale = map(leaf, ["x", "mean", "scale"])
+    score = (x - mean) / scale
+    tail = apply("erfc", -(score / 2))
+    (censored,) = with_sums_shared([apply("log", tail) - apply("exp", score)])
+    assert [node.args[0] for node in topological([censored]) if is_fence(node)] == [score]
+    modified = apply("exp", mean - x) * tail
+    assert with_sums_shared([modified]) == [modified]
 
 
 def test_a_scan_whose_state_overflows():

@@ -119,11 +119,13 @@ def scans(rng: Random) -> Spec:
         writer.random["r"] = rng.choice(["normal", "uniform"])
         names.append("r")
     outputs = {}
+    # A state that read nothing with the batch's axes would be repeated along them.
+    read = f"{names[-2]} + {ahead}" if multiplies else "x"
     for state in states:
         change = parts.term(rng.sample(names, len(names)), (1, 2, 3))
         bounded = rng.choice(["{} / 2 + tanh({})", "sin({} + {})"])
         outputs[f"{state}_next"] = Term(
-            bounded, (Term(state), Term("{} + {}", (change, Term(names[-2 - ("r" in names)]))))
+            bounded, (Term(state), Term("{} + {}", (change, Term(read))))
         )
     outputs["y"] = parts.term(["h_next", *names])
     carry, emit = ", ".join(f"{s}: {s}_next" for s in states), rng.choice(["y", "h_next"])

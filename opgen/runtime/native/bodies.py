@@ -30,7 +30,9 @@ def is_tried(stage: Stage) -> bool:
     If the trial fails, it runs its tile again. That is safe because a loop overwrites no input,
     and starts its sums from zero.
     """
-    return len(stage.code) <= _LONGEST_TRIED and not _HAS_SHORT_METHOD.isdisjoint(stage.calls)
+    is_short = len(stage.code) <= _LONGEST_TRIED and not _HAS_SHORT_METHOD.isdisjoint(stage.calls)
+    # A trial leaves out all that is needed only rarely, so its copy of the loop is short too.
+    return is_short or "rarely" in stage.calls
 
 
 def call_of(stage: Stage, arguments: Sequence[str]) -> str:
