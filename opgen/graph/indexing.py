@@ -83,11 +83,6 @@ def part(whole: Node, index: int) -> Node:
     return make("part", (whole,), index, varies=Varies.PER_ELEMENT, collapsed=collapsed)
 
 
-def exact_position(axes: Axes, lacking: Axes) -> Node:
-    """In float64, for arithmetic on indices."""
-    return apply("widen", position(axes, lacking))
-
-
 def at_step(history: Node, index: Node, initial: Node, time: Time, steps: Node) -> Node:
     """A state at any step, of which there are `steps`. Before the first it is `initial`."""
     (axis,) = time.axes

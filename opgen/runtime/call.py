@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime import indices, layouts
+from opgen.runtime.chain import Runner
 from opgen.runtime.config import Settings
 from opgen.runtime.copier import COPY, copier
 from opgen.runtime.executor import Executor
@@ -18,7 +19,6 @@ from opgen.runtime.pullback import Backward
 from opgen.runtime.record import Count, Draw, Pick, Position, Program, Requirement
 from opgen.runtime.retry import RetryingExecutor
 from opgen.runtime.seeds import are_same, checked_outs, checked_wrt
-from opgen.runtime.steps import Runner
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
 
 Values = tuple[Any, ...]

@@ -9,6 +9,7 @@ import numpy as np
 
 from opgen.runtime import layouts, reference
 from opgen.runtime.arguments import is_array
+from opgen.runtime.chain import Runner
 from opgen.runtime.config import Settings, chosen_backend
 from opgen.runtime.devices import may_overlap
 from opgen.runtime.dispatch import target_for, warn_of_numpy
@@ -17,7 +18,7 @@ from opgen.runtime.frame import Frame, Place
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.record import Program, Variant
 from opgen.runtime.seeds import are_same
-from opgen.runtime.steps import Plan, Runner
+from opgen.runtime.steps import Plan
 
 Values = tuple[Any, ...]
 

@@ -17,7 +17,7 @@ from opgen.runtime.seeds import are_same, checked_outs, checked_seeds, one_per_o
 
 if TYPE_CHECKING:
     from opgen.runtime.call import Call
-    from opgen.runtime.steps import Runner
+    from opgen.runtime.chain import Runner
 
 Values = tuple[Any, ...]
 _WATCHED_ENTRIES = 2**15  # Fewer are read again from the nearest caches.

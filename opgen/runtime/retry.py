@@ -19,12 +19,12 @@ import numpy as np
 
 from opgen.runtime import layouts
 from opgen.runtime.arguments import FLOAT32, FLOAT64, is_array
+from opgen.runtime.chain import Runner
 from opgen.runtime.config import Settings
 from opgen.runtime.executor import Executor, Values, filled
 from opgen.runtime.frame import Frame
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.record import SURE_DOUBT, Program, Variant
-from opgen.runtime.steps import Runner
 
 _FEW_ENTRIES = 128
 """A call of no more takes every means. A larger one is mended only where it is surely wrong."""

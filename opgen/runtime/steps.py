@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
 from opgen.runtime.arrays import time_loops
-from opgen.runtime.engines import Run, Target, is_native, prepared_together
+from opgen.runtime.chain import Chain, Runner, Unbound
+from opgen.runtime.engines import Run, Target, is_native
 from opgen.runtime.frame import Frame, JoinedPlace, OneStep, Place, scalar_values
-from opgen.runtime.library import picker
 from opgen.runtime.planner import (
     PAIRS_PER_ENTRY,
-    Launch,
     Layout,
     Operand,
     Shape,
@@ -37,27 +35,8 @@ if TYPE_CHECKING:
     from opgen.runtime.blocks.work import Arrays, Work
     from opgen.runtime.loops.native import NativeLoop
 
-Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
-"""From the arrays read, then an array or None for each output, to the outputs."""
-
-
 _EXACT = ("int", "wide")
 _MOST_KEPT = 2**16
-
-
-class _Step(NamedTuple):
-    run: Any
-    """A `Run`, or the `Launch` or `_Unbound` that it is made from."""
-    scalars: tuple[str, ...]
-    operands: tuple[int, ...]
-    """Where its reads and writes are, among the plan's arrays."""
-    writes: tuple[int, ...]
-
-
-class _Unbound(NamedTuple):
-    for_params: Callable[..., Run]
-    takes_fixed: bool = False
-    """Whether it is given, after the params, the arrays that are the same in every call."""
 
 
 def _is_loop(step: Kernel | ArrayStep | NativeLoop) -> bool:
@@ -86,9 +65,7 @@ class Plan:
         self._params, self._assumed = params, dict[str, Any]()
         self._program, self._frame, self._target = program, frame, target
         self._places = dict(places)
-        self._index = {name: index for index, name in enumerate([*arrays, *places])}
-        self._results = [self._index[name] for name in places]
-        self._extras: list[Any] = []
+        self._chain = Chain(arrays, places)
         self._drawn = {name for name, a in arrays.items() if a is not None and not is_array(a)}
         self._layouts = {
             name: Layout(array.dtype, array.shape, array.strides)
@@ -97,7 +74,6 @@ class Plan:
         }
         taken = {id(array) for array in arrays.values() if array is not None}
         self._in_place = {name for name, out in zip(places, outs, strict=True) if id(out) in taken}
-        self._steps: list[_Step] = []
         steps = block or self._with_loops(live_kernels(program, places))
         for is_loop, parts in itertools.groupby(steps, lambda part: _is_loop(part[0])):
             live = list(parts)
@@ -110,12 +86,8 @@ class Plan:
                 self._prepare_in_blocks(live, [*given, *places, *handed_on])
             else:
                 for kernel, stores in live:
-                    self._steps.append(self._prepare(kernel, stores))
-        launches = {n: step.run for n, step in enumerate(self._steps) if type(step.run) is Launch}
-        self._is_one_kernel = len(launches) == len(self._steps) == 1
-        runs = prepared_together(target.engine, list(launches.values()))
-        for number, run in zip(launches, runs, strict=True):
-            self._steps[number] = self._steps[number]._replace(run=run)
+                    self._prepare(kernel, stores)
+        self._chain.compile(target.engine)
 
     def suits(self, params: Mapping[str, Any]) -> bool:
         values = scalar_values(self._program, self._frame, params) if self._assumed else {}
@@ -123,82 +95,17 @@ class Plan:
 
     def runner(self, params: Mapping[str, Any]) -> Runner:
         values = scalar_values(self._program, self._frame, params)
-        given = len(self._index) - len(self._extras)
-        known = [*[None] * given, *self._extras]
-        pending, steps = [], []
-        for step in self._steps:
-            run = step.run
-            if type(run) is _Unbound and run.takes_fixed:
-                fixed = {name: known[n] for name, n in self._index.items() if known[n] is not None}
-                run = run.for_params(params, fixed)
-            elif type(run) is _Unbound:
-                run = run.for_params(params)
-            scalars, operands = tuple(float(values[n]) for n in step.scalars), picker(step.operands)
-            if self._is_fixed(step, known):
-                for index, array in zip(step.writes, run(scalars, *operands(known)), strict=True):
-                    known[index], array.flags.writeable = array, False
-            else:
-                pending.append(step)
-                steps.append((run, scalars, operands, step.writes))
-        extras, results = tuple(known[given:]), picker(self._results)
-        if len(steps) == 1 and list(pending[0].writes) == self._results:
-            ((run, scalars, operands, _),) = steps
-            if not extras and pending[0].operands == tuple(range(len(self._index))):
-                if self._is_one_kernel and getattr(self._target.engine, "takes_one_tuple", False):
-                    return functools.partial(run, scalars)
-                return lambda arrays: run(scalars, *arrays)
-            return lambda arrays: run(scalars, *operands(arrays + extras))
-        if len(steps) == 1 and set(pending[0].writes) >= set(self._results):
-            ((run, scalars, operands, writes),) = steps
-            results = picker([writes.index(index) for index in self._results])
-            return lambda arrays: results(run(scalars, *operands(arrays + extras)))
-
-        releases = self._releases(pending)
-
-        def run_steps(arrays: tuple[Any, ...]) -> tuple[Any, ...]:
-            known = [*arrays, *extras]
-            for (run, scalars, operands, writes), spent in zip(steps, releases, strict=True):
-                for index, array in zip(writes, run(scalars, *operands(known)), strict=True):
-                    known[index] = array
-                for index in spent:
-                    known[index] = None
-            return results(tuple(known))
-
-        return run_steps
-
-    def _is_fixed(self, step: _Step, known: Sequence[Any]) -> bool:
-        """Whether it makes a few values from positions and params alone, as most indices are."""
-        if self._target.engine.on_device or not set(self._results).isdisjoint(step.writes):
-            return False
-        layouts = (self._layouts[name] for name, n in self._index.items() if n in step.writes)
-        is_known = all(known[index] is not None for index in step.operands[: -len(step.writes)])
-        return is_known and all(math.prod(layout.shape) <= _MOST_KEPT for layout in layouts)
-
-    def _releases(self, steps: Sequence[_Step]) -> list[list[int]]:
-        """For each step, the arrays that nothing needs after it."""
-        last_use = {index: n for n, step in enumerate(steps) for index in step.operands}
-        releases: list[list[int]] = [[] for _ in steps]
-        for index in last_use.keys() - self._results:
-            releases[last_use[index]].append(index)
-        return releases
-
-    def _add(self, name: str, array: Any) -> None:
-        self._index[name] = len(self._index)
-        self._extras.append(array)
-
-    def _reserve(self, name: str) -> None:
-        """Give a result a place among the plan's arrays, unless it has one."""
-        if name not in self._index:
-            self._add(name, None)
+        layouts = {} if self._target.engine.on_device else self._layouts
+        small = [name for name, each in layouts.items() if math.prod(each.shape) <= _MOST_KEPT]
+        return self._chain.runner(params, values, small)
 
     def _add_constant(self, name: str, constant: Position | First, array: Any) -> None:
         """On a device each call makes its own, as the next may be on another stream or device."""
         frame, (engine, xp, _) = self._frame, self._target
-        self._add(name, None if engine.on_device else array)
         if engine.on_device:
-            self._steps.append(
-                _Step(lambda scalars: (frame.constant(constant, xp),), (), (), (self._index[name],))
-            )
+            self._chain.append_maker(name, lambda: frame.constant(constant, xp))
+        else:
+            self._chain.reserve(name, array)
 
     def _place(self, name: str) -> Place:
         if name not in self._places:
@@ -233,14 +140,12 @@ class Plan:
         scene = Scene(self._program, frame, self._place, names, self._drawn)
         return with_loops(live, list(self._places), scene, target)
 
-    def _prepare_loop(self, loop: NativeLoop) -> _Step:
+    def _prepare_loop(self, loop: NativeLoop) -> None:
         for name in loop.reads:
             self._place(name)
         for name in loop.stores:
-            self._reserve(name)
             self._layouts.setdefault(name, self._new_layout(name, ()))
-        operands = tuple(self._index[name] for name in (*loop.reads, *loop.stores))
-        return _Step(_Unbound(loop.for_params), (), operands, operands[len(loop.reads) :])
+        self._chain.append(Unbound(loop.for_params), loop.reads, loop.stores)
 
     def _may_use_blocks(self, live: Sequence[tuple[Kernel | ArrayStep, list[str]]]) -> bool:
         engine, xp, _ = self._target
@@ -259,7 +164,11 @@ class Plan:
 
         program, target = self._program, self._target
         constants = (n for n, c in program.from_frame.items() if isinstance(c, Position | First))
-        names = {*self._index, *constants, *(name for step, _ in live for name in step.stores)}
+        names = {
+            *self._chain.index,
+            *constants,
+            *(name for step, _ in live for name in step.stores),
+        }
         strides = {
             name: self._aligned_strides(name, self._layouts.get(name) or self._new_layout(name, ()))
             for name in given
@@ -272,9 +181,9 @@ class Plan:
         self._places |= {name: arrays.place(name) for work in works for name in work.stores}
         for part in planner.arranged(works, given):
             if isinstance(part, Phase):
-                self._steps.append(self._prepare_phase(part, arrays))
+                self._prepare_phase(part, arrays)
             else:
-                self._steps.append(self._prepare(part.step, list(part.stores)))
+                self._prepare(part.step, list(part.stores))
 
     def _with_nests(self, works: list[Work], wanted: Sequence[str], arrays: Arrays) -> list[Work]:
         from opgen.runtime.blocks import inlining
@@ -290,37 +199,34 @@ class Plan:
             plan = Plan(program, frame, self._target, {}, places, outs, block=block)
             known |= zip(places, plan.runner(params)(outs), strict=True)
             values = scalar_values(program, frame, params)
-            self._assumed |= {name: values[name] for step in plan._steps for name in step.scalars}
+            self._assumed |= {name: values[name] for name in plan._chain.scalars}
         return inlining.with_nests(works, wanted, arrays, known, self._drawn)
 
-    def _prepare_phase(self, phase: Phase, arrays: Arrays) -> _Step:
+    def _prepare_phase(self, phase: Phase, arrays: Arrays) -> None:
         from opgen.runtime.blocks.looped import LoopedPhase
         from opgen.runtime.blocks.native import NativePhase
 
         target, names = self._target, (*phase.reads, *phase.results)
         for name in names:
             self._place(name)
-            self._reserve(name)
             if name not in self._layouts:
                 is_free = name not in arrays.strides and not target.engine.on_device
                 is_free &= name not in self._drawn
                 self._layouts[name] = self._new_layout(name, phase.order if is_free else ())
         if target.engine.on_device:
-            run = _Unbound(LoopedPhase(phase, arrays, target, Plan).for_params)
+            run = Unbound(LoopedPhase(phase, arrays, target, Plan).for_params)
         else:
             strides = self._aligned_strides
             native = NativePhase(phase, arrays, target, self._layouts, strides, self._drawn)
-            run = _Unbound(native.for_params, takes_fixed=True)
-        operands = tuple(map(self._index.__getitem__, names))
-        return _Step(run, (), operands, operands[len(phase.reads) :])
+            run = Unbound(native.for_params, takes_fixed=True)
+        self._chain.append(run, phase.reads, list(phase.results))
 
-    def _prepare_array_step(self, step: ArrayStep) -> _Step:
+    def _prepare_array_step(self, step: ArrayStep) -> None:
         program, frame, target = self._program, self._frame, self._target
         rows, reads, stores = program.from_frame[step.rows], list(map(self._place, step.reads)), []
         assert isinstance(rows, Rows)
         for name in step.stores:
             over = program.over.get(name, ()) if name in program.outputs else program.like[name]
-            self._reserve(name)
             self._layouts.setdefault(name, self._new_layout(name, ()))
             stores.append((self._place(name), tuple(over)))
         library = array_steps.library_for(target)
@@ -331,14 +237,17 @@ class Plan:
             loop = looper(params) if looper else None
             return array_steps.prepared(step.how, rows, frame, library, loop, reads, stores)
 
-        operands = tuple(self._index[name] for name in (*step.reads, *step.stores))
-        return _Step(_Unbound(for_params), (), operands, operands[len(reads) :])
+        self._chain.append(Unbound(for_params), step.reads, step.stores)
 
-    def _prepare(self, kernel: Kernel | ArrayStep | NativeLoop, stores: list[str]) -> _Step:
-        if isinstance(kernel, ArrayStep):
-            return self._prepare_array_step(kernel)
-        if not isinstance(kernel, Kernel):
-            return self._prepare_loop(kernel)
+    def _prepare(self, step: Kernel | ArrayStep | NativeLoop, stores: list[str]) -> None:
+        if isinstance(step, Kernel):
+            self._prepare_kernel(step, stores)
+        elif isinstance(step, ArrayStep):
+            self._prepare_array_step(step)
+        else:
+            self._prepare_loop(step)
+
+    def _prepare_kernel(self, kernel: Kernel, stores: list[str]) -> None:
         frame, program = self._frame, self._program
         stages, live = prune(kernel, stores)
         written = {name for stage in stages for name in written_by(stage)}
@@ -347,9 +256,10 @@ class Plan:
             if isinstance(program.from_frame.get(name), Position | First):
                 self._place(name)
         for name in stores:
-            self._reserve(name)
-        reads = sorted((name for name in given if name in self._index), key=self._index.__getitem__)
-        stores.sort(key=self._index.__getitem__)
+            self._chain.reserve(name)
+        index = self._chain.index
+        reads = sorted((name for name in given if name in index), key=index.__getitem__)
+        stores.sort(key=index.__getitem__)
 
         loop, rows = frame.without(kernel.over), frame.resolve(kernel.axes)
         order = self._memory_order(reads, loop)
@@ -363,9 +273,7 @@ class Plan:
 
         taken, made = list(map(operand, reads)), list(map(operand, stores))
         launch = launch_of(kernel, taken, made, loop, rows, order, program.kinds, frame.compute)
-        launch = launch._replace(threads=self._target.threads)
-        indices = tuple(self._index[name] for name in (*reads, *stores))
-        return _Step(launch, launch.scalars, indices, indices[len(reads) :])
+        self._chain.append(launch._replace(threads=self._target.threads), reads, stores)
 
     def _memory_order(self, reads: Sequence[str], loop: Shape) -> list[int]:
         """The frame's axes, outermost first, as they lie in the first array that spans the loop."""
