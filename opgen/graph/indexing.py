@@ -17,7 +17,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.graph.axes import NO_AXES, Axes, Axis, common, ordered, union
-from opgen.graph.node import Node, Varies, apply, as_float, make, position, where
+from opgen.graph.node import Node, Varies, apply, as_float, make, where
 
 
 class Time(NamedTuple):
