@@ -30,6 +30,7 @@ from opgen.runtime.planner import live_kernels, prune
 
 _LEAVES = frozenset(["array", "param", "count", "position", "first"])
 _LONGEST_LAMBDA = 85
+_DOUBT_NOTE = f"a doubt of {record.SURE_DOUBT} has its row computed again in a wider type"
 
 _SUMMARIES = {
     "value": "The outputs",
@@ -173,7 +174,9 @@ class _ProgramPrinter:
         lowered = self._lowered
         terms = {output.name: output.term for output in lowered.outputs}
         function, axes = self._function(terms)
-        code = self._definitions.function(self._name, function, summary, lowered.notes)
+        is_sure = any(n.op == "number" and n.attr == record.SURE_DOUBT for n in self._order)
+        notes = (*lowered.notes, *[_DOUBT_NOTE] * (lowered.is_doubted and is_sure))
+        code = self._definitions.function(self._name, function, summary, notes)
         for leaf, like in (*lowered.seeds, *lowered.caches):
             self._like[leaf.attr.name] = _like(like)
         self._like |= {output.name: _like(output.like) for output in lowered.outputs}

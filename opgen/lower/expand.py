@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import sympy
 
-from opgen.graph.node import ONE, Node, Varies, apply
+from opgen.graph.node import ONE, ZERO, Node, Varies, apply
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.symbolic import from_sympy
 from opgen.graph.walk import rewritten
@@ -47,6 +47,11 @@ class Expander:
             return _power(node.args[0], node.args[1].attr)
         if node.op == "mul" and _MINUS_ONE in node.args:
             return -node.args[node.args[0] is _MINUS_ONE]
+        if node.op == "not" and node.args[0].op == "not":
+            return node.args[0].args[0]
+        # A recurrence takes its conditions as floats.
+        if node.op == "eq" and node.args[1] is ZERO and _is_of_bool(node.args[0]):
+            return ~node.args[0].args[0]
         if node.op == "gate" and _is_finite(node.args[1]):
             return node.args[0] * node.args[1]
         if row is None or row.expansion is None or row.c is not None:
@@ -63,7 +68,11 @@ def _is_finite(factor: Node) -> bool:
         return all(value.op == "number" and abs(value.attr) < _LARGE for value in factor.args[1:])
     if factor.op == "number":
         return bool(abs(factor.attr) < _LARGE)
-    return factor.op == "to_float" and factor.args[0].kind == "bool"
+    return _is_of_bool(factor)
+
+
+def _is_of_bool(node: Node) -> bool:
+    return node.op == "to_float" and node.args[0].kind == "bool"
 
 
 def _power(base: Node, exponent: Fraction) -> Node | None:

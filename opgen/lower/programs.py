@@ -372,13 +372,25 @@ def _with_terms(outputs: Sequence[Value], terms: Sequence[Node]) -> tuple[Value,
 
 
 def step_of(scan: Node, around: Lowered) -> Lowered:
-    """One step of a recurrence, as a program from its states and operands to the next states."""
+    """One step of a recurrence, as a program from its states and operands to the next states.
+
+    They take the names of the arrays and `let`s that they are given.
+    """
     loop, leaves = scan.attr, (*scan.attr.states, *scan.attr.inputs)
+    lets = {node: name for name, node in around.lets}
+    namer = Namer(node.attr[0] for node in topological(loop.steps) if node.op == "param")
+    named = {}
+    for number, (leaf, source) in enumerate(zip(leaves, scan.args, strict=True)):
+        is_kept = loop.carried <= number < len(loop.states)
+        name = source.attr.name if source.op == "array" else lets.get(source)
+        stem = "kept" if is_kept else "state" if leaf in loop.states else "given"
+        name = namer.fresh(name) if name else namer.numbered(stem)
+        named[leaf] = array(name, leaf.kind, leaf.collapsed)
     outputs = (
-        Value(f"next_{state.attr.name}", step, state.collapsed, Like("", state.collapsed))
-        for state, step in zip(loop.states, loop.steps, strict=True)
+        Value(namer.fresh(f"next_{x.attr.name}"), step, x.collapsed, Like("", x.collapsed))
+        for x, step in zip(named.values(), substitute(loop.steps, named), strict=False)
     )
-    seeds = tuple(Argument(x, Like("", x.collapsed)) for x in leaves)
+    seeds = tuple(Argument(x, Like("", x.collapsed)) for x in named.values())
     return Lowered(
         tuple(outputs), seeds, frame=around.frame, declared=around.declared, time=loop.axes
     )

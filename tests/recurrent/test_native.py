@@ -168,6 +168,24 @@ def test_idle_rows_are_skipped(spoilt, gru_arguments, monkeypatch):
         np.testing.assert_array_equal(a, c)
 
 
+@pytest.mark.parametrize("name", ["n_step_lstm", "n_step_birnn"])
+def test_higher_derivatives_skip_idle_rows(name):
+    normal, gates = np.random.default_rng(0).normal, 8 if name == "n_step_lstm" else 2
+    batches, directions = (6, 6, 4, 4, 3, 1, 1, 1, 1), 1 if name == "n_step_lstm" else 2
+
+    def drawn():
+        states = [normal(size=(directions, 6, 3)) for _ in range(3 - directions)]
+        weights = [normal(size=(directions, gates, *shape)) for shape in ((3, 3), (3,))]
+        return (*states, *weights, [normal(size=(batch, 3)) for batch in batches])
+
+    op, primals, tangents, found = getattr(shipped, name), drawn(), drawn(), []
+    for backend in ("native", "numpy"):
+        with opgen.config(backend=backend):
+            results, changes = op.jvp(primals, tangents, 1, 0.0)
+            found.append(list(flattened([changes, op.hvp(primals, results, tangents, 1, 0.0)])))
+    assert_close(*found, 1e-12)
+
+
 def test_a_time_loop_that_does_not_compile(gru_arguments, monkeypatch):
     def fail(*sources, **options):
         raise CompileError("the compiler is out of memory")
