@@ -20,7 +20,6 @@ from opgen.graph.node import (
     INF,
     ONE,
     TRUE,
-    ZERO,
     Node,
     Varies,
     as_float,
@@ -29,7 +28,7 @@ from opgen.graph.node import (
     where,
 )
 from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
-from opgen.graph.walk import dependents, substitute, topological
+from opgen.graph.walk import conditions_of_use, dependents, substitute, topological
 from opgen.lower.curves import curves_of
 from opgen.lower.units import values_only
 from opgen.runtime.record import SURE_DOUBT
@@ -52,11 +51,12 @@ def doubt_of(roots: Sequence[Node]) -> Node:
     # With their fences, the values tested are the very ones that the outputs compute.
     written = dict(zip(values_only(order), order, strict=True))
     doubts = _Doubts(values_only(roots))
-    sure, likely = (
+    votes = list(doubts.votes())
+    sure, counts, cancels = (
         functools.reduce(operator.or_, dict.fromkeys(tests), FALSE)
-        for tests in (doubts.tests(), doubts.votes())
+        for tests in (doubts.tests(), (used for used, _ in votes), (u & test for u, test in votes))
     )
-    vote = ZERO if likely is FALSE else where(likely, 1, -_VOTES_AGAINST)
+    vote = where(cancels, 1, where(counts, -_VOTES_AGAINST, 0))
     return substitute([where(sure, SURE_DOUBT, vote)], written)[0]
 
 
@@ -197,16 +197,18 @@ class _Doubts:
             elif _how(node) == "sum":
                 yield from self._centring(node)
 
-    def votes(self) -> Iterator[Node]:
-        """For results of whole rows that are small beside their terms, as a loss near 0 is.
+    def votes(self) -> Iterator[tuple[Node, Node]]:
+        """For results of whole rows that are small beside their terms, as a loss near 0 is: where each
+        is used, and its test.
 
         An op with array steps has none: to run it again costs too much for what may be chance.
         """
         if any(_how(node) not in ("", *FOLDS) for node in self._order):
             return
-        for node in reversed(
-            topological(filter(_is_of_rows, self._roots), self._hides_cancellation)
-        ):
+        roots = list(filter(_is_of_rows, self._roots))
+        for node, used in conditions_of_use(
+            roots, self._hides_cancellation, lambda _: True
+        ).items():
             if node not in self._gathered or node in self._repaired or not _is_of_rows(node):
                 continue
             terms = _terms(node)
@@ -215,11 +217,11 @@ class _Doubts:
                 _how(t) in ("max", "sum") or t.op == "where" for t in {*terms} - {*logs}
             ):
                 # The logarithm of a sum near 1. Where it is not, what cancels is the inputs' doing.
-                yield _cancels(abs(node) + abs(logs[0]), ONE)
+                yield used, _cancels(abs(node) + abs(logs[0]), ONE)
             elif sum(term in self._gathered for term in terms) > 1:
-                yield from self._cancellation(node)
+                yield from ((used, test) for test in self._cancellation(node))
             elif _how(node) == "sum" and any(map(self._is_log_of_shares, _region(*node.args))):
-                yield _cancels(node, ONE)
+                yield used, _cancels(node, ONE)
 
     def _is_log_of_shares(self, node: Node) -> bool:
         return node.op in _LOGS and _how(node.args[0]) == "sum" and node.args[0] in self._gathered

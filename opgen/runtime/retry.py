@@ -122,7 +122,7 @@ class RetryingExecutor(Executor):
 
         def runner(given: Values) -> Values:
             results = quick(given + absent)
-            if (level := level_of(results[index])) > 0 and self._may_gain(level, given):
+            if (level := level_of(results[index])) > 0 and self._may_gain(job, level, given):
                 return self._again(job, given, results)
             return results[:count]
 
@@ -142,7 +142,7 @@ class RetryingExecutor(Executor):
             return quick
 
         def runner(given: Values) -> Values:
-            if (level := level_of(find(given)[0])) > 0 and self._may_gain(level, given):
+            if (level := level_of(find(given)[0])) > 0 and self._may_gain(job, level, given):
                 return self._again(job, given)
             return quick(given)
 
@@ -152,10 +152,10 @@ class RetryingExecutor(Executor):
     def _is_small(self) -> bool:
         return math.prod(self._frame.shape) <= _FEW_ENTRIES
 
-    def _may_gain(self, level: float, given: Values) -> bool:
+    def _may_gain(self, job: _Job, level: float, given: Values) -> bool:
         is_sure = level > SURE_DOUBT / 2
         return self._frame.compute == FLOAT32 or (
-            (is_sure or self._is_small) and _has_no_nan(given)
+            (is_sure or self._is_small) and _has_no_nan(job, given)
         )
 
     def _again(self, job: _Job, given: Values, first: Values = ()) -> Values:
@@ -170,7 +170,7 @@ class RetryingExecutor(Executor):
 
     def _doubts_in_float64(self, job: _Job, given: Values) -> bool:
         variant = self._library.variant(self._wide_when)
-        if variant.doubt is None or not _has_no_nan(given[: len(job.names)]):
+        if variant.doubt is None or not _has_no_nan(job, given):
             return False
         name, arrays = variant.doubt.name, dict(zip(job.names, given, strict=False))
         if not arrays.keys() >= {*(reads := variant.value.outputs[name])}:
@@ -226,6 +226,8 @@ class RetryingExecutor(Executor):
         return tuple(results[name] for name in job.wanted)
 
 
-def _has_no_nan(given: Values) -> bool:
-    """Missing data is common, and mending is slow."""
-    return not any(np.isnan(array).any() for array in given if is_array(array))
+def _has_no_nan(job: _Job, given: Values) -> bool:
+    """Missing data is common, and mending is slow. A NaN in a cache may be what needs mending."""
+    named = zip(job.names, given, strict=False)
+    arrays = (array for name, array in named if name not in job.program.caches and is_array(array))
+    return not any(np.isnan(array).any() for array in arrays)

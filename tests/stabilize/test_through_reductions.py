@@ -215,6 +215,8 @@ BEYOND_FLOAT64 = {
     "dirichlet": ("lgamma(sum(x, k)) - lgamma(sum(x, k) + sum(N, k))", "x N",
                   lambda x, n: loggamma(fsum(x)) - loggamma(fsum(x) + fsum(n)), F64,
                   [[3e15, 1e15], [2, 5]]),
+    "inf - inf": ("sum(w*x, k) / sum(w, k)", "w x", lambda w, x: fsum(w * x) / fsum(w), F64,
+                           [[3e159, 1e159], [-3e159, 4e159]]),
     "confident": ("log(sum(exp(x), k))", "x", lambda x: log(fsum(map(exp, x))), F64, [[0, -80]]),
     "running sums": ("sum(cumsum(x, k)**2, k) - 3*sum(x, k)**2", "x",
                      lambda x: fsum(np.cumsum(x) ** 2) - 3 * fsum(x) ** 2, F64, [[1e13, 0.1, 0.7]]),
@@ -293,6 +295,11 @@ def test_a_score_counts_as_one_variable_unless_an_exponential_reads_its_inputs()
     assert [node.args[0] for node in topological([censored]) if is_fence(node)] == [score]
     modified = apply("exp", mean - x) * tail
     assert with_sums_shared([modified]) == [modified]
+
+
+def test_a_row_that_is_ignored_has_no_vote():
+    x = np.float32([[0, 1], [0, -15]])
+    np.testing.assert_allclose(ops.softmax_cross_entropy(x, np.array([-1, 0])), 3.0590227e-7, 1e-5)
 
 
 def test_a_scan_whose_state_overflows():
