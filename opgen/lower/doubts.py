@@ -198,7 +198,7 @@ class _Doubts:
                 yield from self._centring(node)
 
     def votes(self) -> Iterator[tuple[Node, Node]]:
-        """For results of whole rows that are small beside their terms, as a loss near 0 is: where each
+        """For results of rows that are small beside their terms, as a loss near 0 is: where each
         is used, and its test.
 
         An op with array steps has none: to run it again costs too much for what may be chance.
