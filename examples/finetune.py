@@ -152,7 +152,7 @@ def train(contender, options):
 def compare(runs):
     """Prints a table, and returns how far opgen's loss ever is from eager PyTorch's."""
     eager, gaps = runs["eager"], {}
-    table = Table("", "step", "speed", "in mm", "activations", "peak", "loss off by")
+    table = Table("", "step", "speed", "in mm", "kept", "peak", "loss", "off by")
     for name, run in runs.items():
         gaps[name] = (torch.tensor(run.losses) - torch.tensor(eager.losses)).abs().max().item()
         table.add_row(
@@ -162,9 +162,10 @@ def compare(runs):
             f"{run.product_seconds:.2f} s",
             f"{run.activation_bytes / 1e6:,.0f} MB",
             f"{run.peak_bytes / 1e6:,.0f} MB",
+            f"{run.losses[-1]:.4f}",
             f"{gaps[name]:.1e}",
         )
-    print(table, f"Eager's loss went from {eager.losses[0]:.4f} to {eager.losses[-1]:.4f}.")
+    print(table, "kept: for backward. off by: the most that a step's loss differs from eager's.")
     return gaps["opgen"]
 
 
