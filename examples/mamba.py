@@ -50,8 +50,8 @@ def difference(found, expected):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--width", type=int, default=256)
-    parser.add_argument("--length", type=int, default=1024)
-    parser.add_argument("--rounds", type=int, default=5, help="after one that compiles")
+    parser.add_argument("--length", type=int, default=512)
+    parser.add_argument("--rounds", type=int, default=3, help="after one that compiles")
     options = parser.parse_args()
     torch.manual_seed(0)
     config = mamba.MambaConfig(vocab_size=8, hidden_size=options.width, num_hidden_layers=1)
