@@ -267,6 +267,8 @@ def _reshape(a: Any, *args: Any, order: str = "C", **kwargs: Any) -> Value:
 
 def _reduction(how: str) -> Callable[..., Value]:
     def rule(a: Any, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Value:
+        if how == "mean" and dtype is not None and np.dtype(dtype).kind in "biu":
+            raise Refused("a mean in ints cannot be compiled: convert its result instead")
         return reduce(how, _value(a if dtype is None else a.astype(dtype)), axis, keepdims)
 
     return rule
