@@ -116,7 +116,7 @@ class Call:
         return any(type(n) is int and n == 0 for n in map(self.frame.count, counts))
 
     def _counter(self, program: Program) -> Callable[[Values], Any]:
-        """From the call's arrays to the number of entries that `program` finds broken."""
+        """From the call's arrays to whether `program` finds any entry broken."""
         reads = program.outputs["broken"]
         select, runners = picker(list(map(self.names.index, reads))), dict[Any, Runner]()
 
@@ -125,7 +125,8 @@ class Call:
             if (runner := runners.get(key := layouts.key(read))) is None:
                 named = dict(zip(reads, read, strict=True))
                 runner = runners[key] = self.runner(program, named, ("broken",), (None,))
-            return runner((*read, None))[0].item()
+            # Under `vmap` there is a count for each member of the batch.
+            return np.count_nonzero(runner((*read, None))[0])
 
         return count
 

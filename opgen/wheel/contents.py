@@ -33,7 +33,7 @@ _C_TYPES: dict[DType, str] = {np.dtype(np.float32): "float", np.dtype(np.float64
 # No length is a whole number of blocks, since the loops for the others serve those too.
 _Shape = tuple[int, int, bool]
 _SHAPES: tuple[_Shape, ...] = (
-    *((rows, 1000, False) for rows in (2**8, 2**12, 2**14)),
+    *((rows, 1000, False) for rows in (2**8, 2100, 2**14)),
     *((8, 40, False), (1, 2**24 + 1000, False), (40, 8, True), (1000, 250, True)),
 )
 

@@ -34,6 +34,10 @@ gathers:
   outputs:
     y: fixed[at, d] + folded + where(0 <= at < len(i), guarded[at, d], 0)
   stabilize: false
+unfolded:
+  inputs: {fixed: {type: "float[i, d]", outside: 7}, guarded: "float[i, d]", at: "int[n]"}
+  outputs: {y: "fixed[at, d] + where(0 <= at < len(i), guarded[at, d], 0)"}
+  stabilize: false
 checked: {inputs: {x: "float[i, d]", at: "int[n]"}, outputs: {y: "x[at, d]"}, stabilize: false}
 shifts:
   inputs: {x: {type: "float[i, d]", outside: reflect}}
@@ -53,7 +57,8 @@ STRAYS = np.array([*EXACT, 2**53 + 1, 2**63 - 1, -(2**63)])
 def calls():
     lengths = list(itertools.product((0, 1, 3), repeat=2))
     for i, d in lengths if is_full() else [(0, 3), (1, 1), (3, 3)]:
-        yield "gathers", *[(i, d)] * 5, STRAYS
+        # To fold an index onto an empty axis is an error.
+        yield ("gathers", *[(i, d)] * 5, STRAYS) if i else ("unfolded", (i, d), (i, d), STRAYS)
         yield "shifts", (i, d)
     if is_full():
         for at in (STRAYS[:0], STRAYS[-1:], *map(STRAYS.astype, (np.int8, np.int32, np.uint64))):
