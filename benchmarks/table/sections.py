@@ -22,7 +22,8 @@ _SECTIONS = {
     ],
     "float64": [f"opgen bench {_VARIED} --dtype float64"],
     "float16": [f"opgen bench {_VARIED} --dtype float16"],
-    "bfloat16": [f"opgen bench {_VARIED} --dtype bfloat16"],
+    # Over many short rows the peers' bfloat16 sums, for a norm's weights, are a tenth off.
+    "bfloat16": [f"opgen bench {_VARIED.replace('--rows 256', '--rows 4096')} --dtype bfloat16"],
     "broadcast": [
         f"opgen bench swiglu zoneout log_cosh {_UNSHIPPED} {_SMALLER} --layout broadcast"
     ],

@@ -36,7 +36,7 @@ from opgen.frameworks.torch_tensors import (
     torch_dtype,
     zeros,
 )
-from opgen.runtime.arguments import Placeholder
+from opgen.runtime.arguments import Placeholder, checked_params
 from opgen.runtime.config import config, current
 from opgen.runtime.library import remember
 from opgen.runtime.nests import mapped
@@ -114,31 +114,34 @@ class _Torch(Adapter):
                 key = None
         if key is None:
             return super().value(op, inputs, params, out, *options)
-        if known is None and (updating := _updating.get(key)):
-            task, targets = updating
-            return self.overwrite(task, given, [given[task.given.index(name)] for name in targets])[
-                0
-            ]
+        if known is None and op.record.signature.only_updates and not op.record.signature.draws:
+            return self._update(op, inputs, params, keepdims, (op, *key[2:]))
         if known is None:
             task, call, named, _ = bound = self.bind(op, inputs, params, keepdims, rng, draws)
-            if not any(x.device != bound.like.device for x in given):
-                if (
-                    op.record.signature.only_updates
-                    and call.variant.update
-                    and not call.variant.draws
-                ):
-                    remember(_updating, key, self.updating(task, call))
-                elif call.variant.update is None and (KEY in named or not call.variant.draws):
-                    needed = needed_of(list(named.values()))
-                    remember(
-                        _checked, key, (task, any(needed) and rules.recording(task, call, needed))
-                    )
+            is_moved = any(x.device != bound.like.device for x in given)
+            is_keyed = KEY in named or not call.variant.draws
+            if not is_moved and call.variant.update is None and is_keyed:
+                needed = needed_of(list(named.values()))
+                remember(_checked, key, (task, any(needed) and rules.recording(task, call, needed)))
             return self.outputs(bound)
         task, recording = known
         if len(task.given) > len(given):
             given.append(_key(op.record.name, rng))
         results = record(recording, *given) if recording else compute(task, given)
         return results[0] if len(task.wanted) == 1 else results[: len(task.wanted)]
+
+    def _update(self, op: Any, inputs: Values, params: Values, keepdims: bool, key: Any) -> Any:
+        """An optimiser's params change at every step, so only its tensors' checks are remembered."""
+        given = [x for x in inputs if x is not None]
+        if (known := _updating.get(key)) is None:
+            bound = self.bind(op, inputs, params, keepdims)
+            if bound.call.variant.update and all(x.device == bound.like.device for x in given):
+                remember(_updating, key, self.updating(bound.task, bound.call))
+            return self.outputs(bound)
+        task, targets = known
+        task = task._replace(params=_checked_params(op, params))
+        self.overwrite(task, given, [given[task.given.index(name)] for name in targets])
+        return None
 
     def carried(self, op: Any, params: Values, like: Any) -> tuple[Values, dict[str, Any]]:
         signature, plain, carried = op.record.signature, [], {}
@@ -207,6 +210,11 @@ def _has_modes_or_draws(op: Any) -> bool:
     if op.record.signature.draws:
         return True
     return any("train" in when for variant in op.record.variants for when in variant.when)
+
+
+@functools.lru_cache(maxsize=16)
+def _checked_params(op: Any, params: Values) -> Values:
+    return tuple(checked_params(op.record, params).values())
 
 
 def _changing(param: Param, value: Any) -> Any:

@@ -16,7 +16,7 @@ from opgen.runtime.native.loops import (
     lanes_of,
 )
 from opgen.runtime.native.tiling import Tiling
-from opgen.runtime.planner import Launch, Operand, Shape, Sweep, sweeps_of
+from opgen.runtime.planner import Launch, Operand, Shape, Sweep, dense_strides, sweeps_of
 from opgen.runtime.record import Reduce, Stage
 
 _LOAD, _SCRATCH, _AIM, _CALL, _STORE, _REDUCE, _AHEAD, _POINT, _HOLD = range(9)
@@ -188,7 +188,8 @@ class Schedule:
         size = self._item_size
         for index, operand in enumerate((*launch.reads, *launch.writes)):
             row_stride = tiling.strides[index][len(tiling.kept) - 1]
-            packed = row_stride == tiling.reduced[-1] * size or tiling.kept[-1] == 1
+            row = (row_stride, *tiling.strides[index][len(tiling.kept) :])
+            packed = row == dense_strides((1, *tiling.reduced), size) or tiling.kept[-1] == 1
             if operand.drawn or tiling.strides[index][-1] != size or not packed:
                 continue
             # A routine moves a narrower array's whole tile before the loops start, or after.

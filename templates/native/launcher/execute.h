@@ -176,7 +176,11 @@ static void run_block(og_cursor *c, const og_block *block, bool stores) {
         case OG_AIM: aim(c, at[1], at[2]); break;
         case OG_STORE: if (stores) store(c, at[1], at[2], at[3]); break;
         case OG_REDUCE: reduce(c, at[1], at[2], at[4], (og_reducer *)at[5]); break;
-        case OG_AHEAD: c->ahead[at[1]] = c->job->data[at[2]] + c->offsets[at[2]] + at[3]; break;
+        case OG_AHEAD: { /* The chunks of a tile take their turns along one stretch of memory. */
+            const word row = c->row_offsets[at[2]], chunk = c->offsets[at[2]] - row;
+            c->ahead[at[1]] = c->job->data[at[2]] + row + chunk * c->lines + at[3];
+            break;
+        }
         case OG_CALL:
             for (word i = 2; i < at[-1]; i++) c->arguments[i - 2] = c->tiles[at[i]];
             ((og_loop *)at[1])(c->arguments, c->job->scalars, c->plan->flat ? 1 : c->lines,
