@@ -55,7 +55,9 @@ def test_examples_run(page, tmp_path):
     program, specs = list(filter(can_run, blocks(page, "python"))), blocks(page, "yaml")
     if page.name in WALKTHROUGHS:
         python("-m", "opgen", "init", folder=tmp_path)
-        (tmp_path / WALKTHROUGHS[page.name]).write_text(specs[0], "utf-8")
+        text = page.read_text("utf-8").partition(WALKTHROUGHS[page.name])[2]
+        spec = next(spec for spec in specs if spec in text)
+        (tmp_path / WALKTHROUGHS[page.name]).write_text(spec, "utf-8")
         python("-m", "opgen", "build", folder=tmp_path)
         # The other back ends' tests would only add compile time: the program below runs natively.
         python("-m", "pytest", "-q", "-k", "numpy and not swish", folder=tmp_path)

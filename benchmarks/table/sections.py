@@ -22,8 +22,11 @@ _SECTIONS = {
     ],
     "float64": [f"opgen bench {_VARIED} --dtype float64"],
     "float16": [f"opgen bench {_VARIED} --dtype float16"],
-    # Over many short rows the peers' bfloat16 sums, for a norm's weights, are a tenth off.
-    "bfloat16": [f"opgen bench {_VARIED.replace('--rows 256', '--rows 4096')} --dtype bfloat16"],
+    "bfloat16": [
+        f"opgen bench gelu swiglu softmax {_SMALLER} --dtype bfloat16",
+        # Over more rows, the peers' gradients of the weights are up to a tenth off.
+        f"opgen bench layer_normalization --sizes 2^18 --rows 256 {_PEERS} --dtype bfloat16",
+    ],
     "broadcast": [
         f"opgen bench swiglu zoneout log_cosh {_UNSHIPPED} {_SMALLER} --layout broadcast"
     ],

@@ -131,7 +131,7 @@ class _Torch(Adapter):
         return results[0] if len(task.wanted) == 1 else results[: len(task.wanted)]
 
     def _update(self, op: Any, inputs: Values, params: Values, keepdims: bool, key: Any) -> Any:
-        """An optimiser's params change at every step, so only its tensors' checks are remembered."""
+        """An optimiser's params change at every step, so only the tensors' checks are kept."""
         given = [x for x in inputs if x is not None]
         if (known := _updating.get(key)) is None:
             bound = self.bind(op, inputs, params, keepdims)

@@ -21,7 +21,6 @@ _SHORT = 16  # A shorter line does not fill a vector.
 _RUN = 32  # The most terms added one after another in the compute type, before float64 takes over.
 _TASK = 16384
 _BEYOND_CACHE = 2**21  # Elements. Below this, prefetching costs more than it saves.
-_LARGE_STATE = 2**15  # What is updated in place has left the caches since its last update.
 _MAX_SEGMENTS = 32
 _MAX_GROUPS = 64
 
@@ -99,7 +98,7 @@ def tile(launch: Launch) -> Tiling:
         most_lines = _RUN if stacks and not flat else size
         together = size // tile_reduced if any(crossing) else size // max(reduced[-1], 1)
         if reduces and tile_reduced >= 4 * BLOCK and not any(crossing):
-            together = min(together, 2 * size // length)  # Its rows must stay in the cache.
+            together = min(together, 2 * size // max(length, 1))  # To stay in the cache.
         tile_kept = max(1, min(kept[-1], together, most_lines))
         if flat:
             tile_kept = _cut(kept[-1], tile_kept, tile_reduced)
@@ -133,7 +132,7 @@ def tile(launch: Launch) -> Tiling:
         max(1, tasks),
         chunks,
         segments == 1 and chunks * tile_kept * tile_reduced <= 4 * _RESIDENT,
-        launch.size >= (_LARGE_STATE if any(w.in_place for w in launch.writes) else _BEYOND_CACHE),
+        launch.size >= _BEYOND_CACHE,
     )
 
 
