@@ -95,7 +95,8 @@ static inline bits product(const og_instruction *i, bits a, bits b) {
 static bits quotient(const og_instruction *i, bits a, bits b) {
     if (!b) return ~(bits)0;
     if (!is_signed(i->type)) return i->opcode == OP_DIV ? a / b : a % b;
-    const __int128 dividend = (int64_t)a;
+    if ((int64_t)b == -1) return i->opcode == OP_DIV ? -a : 0; /* The least number would trap. */
+    const int64_t dividend = (int64_t)a;
     return i->opcode == OP_DIV ? dividend / (int64_t)b : dividend % (int64_t)b;
 }
 
