@@ -16,7 +16,7 @@ from opgen.compiler import declaration_of, lowering_for, unfolded_for
 from opgen.export.expressions import CPrinter, Dialect, c_name, helpers_for
 from opgen.export.functions import FunctionPrinter
 from opgen.export.nests import Arranger
-from opgen.export.sample import Sample, sample_of
+from opgen.export.sample import sample_of
 from opgen.export.space import Space
 from opgen.export.terms import Buffer
 from opgen.graph.node import Kind
@@ -24,6 +24,7 @@ from opgen.graph.walk import topological
 from opgen.lower.programs import Lowered, LoweredVariant
 from opgen.names import Namer
 from opgen.project import ProjectError
+from opgen.runtime.call import Call
 from opgen.runtime.op import Op
 from opgen.spec.declaration import TRAIN, Declaration
 
@@ -75,11 +76,11 @@ def _comment(text: str) -> str:
 
 
 class _File:
-    def __init__(self, op: Op, sample: Sample, language: str, lock: str) -> None:
-        self._sample, self._language = sample, language
-        self._unfolded = unfolded_for(op.record, sample.when)
+    def __init__(self, op: Op, call: Call, language: str, lock: str) -> None:
+        self._call, self._language = call, language
+        self._unfolded = unfolded_for(op.record, call.when)
         self._declaration = declaration = self._unfolded.declaration
-        lowering = lowering_for(op.record, sample.when, lock)
+        lowering = lowering_for(op.record, call.when, lock)
         self._variant: LoweredVariant = lowering.variant()
         results = {output.name: output.kind for output in declaration.outputs}
         value = self._variant.programs["value"]
@@ -95,17 +96,17 @@ class _File:
         leaves = self._unfolded.variant.leaves
         likes: dict[str, tuple[str, Kind]] = {
             name: (name, leaves[name].kind)
-            for name in sample.call.names
-            if name in leaves and name in sample.call.frame.places
+            for name in call.names
+            if name in leaves and name in call.frame.places
         }
         for program in self._programs.values():
             likes |= {seed.leaf.attr.name: (seed.like.name, "float") for seed in program.seeds}
             for y in program.outputs:
                 kind = results.get(y.name)
                 likes[y.name] = (y.like.name, kind if kind in ("int", "bool") else "float")
-        dialect = Dialect(language == "cuda", sample.when["_bits"])
-        taken = [*likes, *sample.call.params]
-        self._space = space = Space(self._unfolded, sample.call.frame, dialect, taken)
+        dialect = Dialect(language == "cuda", call.when["_bits"])
+        taken = [*likes, *call.params]
+        self._space = space = Space(self._unfolded, call.frame, dialect, taken)
         self._likes = {name: like for name, (like, _) in likes.items()}
         self._buffers = {name: space.argument(name, *like) for name, like in likes.items()}
         self._text = CPrinter(dialect, Namer(), {}).expression
@@ -151,11 +152,11 @@ class _File:
         return f"{buffer.c_type} {buffer.name}{shape or '[1]'}{next(drawn, '')}"
 
     def _notes(self, functions: Sequence[FunctionPrinter]) -> Iterator[str]:
-        space, call, variant = self._space, self._sample.call, self._variant
+        space, call, variant = self._space, self._call, self._variant
         leaves = self._unfolded.variant.leaves
         fixed = {name: value for name, value in call.params.items() if name not in leaves}
         if TRAIN in self._unfolded.variant.when:
-            fixed[TRAIN] = self._sample.when[TRAIN]
+            fixed[TRAIN] = self._call.when[TRAIN]
         if fixed:
             listed = (f"{n}={v!r}" if isinstance(v, str) else f"{n}={v}" for n, v in fixed.items())
             yield f"It is for {', '.join(listed)}."

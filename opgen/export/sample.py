@@ -19,7 +19,6 @@ from opgen.project import ProjectError
 from opgen.runtime.arguments import checked_params, input_arrays, kind_of, named_dtype
 from opgen.runtime.call import Call
 from opgen.runtime.config import Settings
-from opgen.runtime.framing import frame_for
 from opgen.runtime.op import Op
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import UNIT, Input, Signature
@@ -32,18 +31,12 @@ _RANDOM_TRIES, _MOST_UNNAMED, _MOST_SETTINGS = 400, 5, 20
 _EXAMPLE = "--like 'x=float32[8, 64], axis=-1'"
 
 
-class Sample(NamedTuple):
-    call: Call
-    when: Mapping[str, Any]
-    """What `opgen.compiler` finds the call's variant by."""
-
-
 class _Array(NamedTuple):
     dtype: np.dtype[Any]
     shape: Shape | None
 
 
-def sample_of(op: Op, declaration: Declaration, like: str) -> Sample:
+def sample_of(op: Op, declaration: Declaration, like: str) -> Call:
     """`like` has some of the arguments. The rest are defaults, or are made up."""
     signature = op.record.signature
     arrays, params = _parsed(like, signature)
@@ -54,7 +47,7 @@ def sample_of(op: Op, declaration: Declaration, like: str) -> Sample:
     }
     settings = param_settings(declaration, Case(0, _LENGTHS[0], real.name))
     settings = ({n: params.get(n, guess) for n, guess in s.items()} for s in settings)
-    found, faults = list[Sample](), list[str]()
+    found, faults = list[Call](), list[str]()
     for setting in list({repr(s): s for s in settings}.values())[:_MOST_SETTINGS]:
         for inputs in _inputs(op, usual | arrays, setting):
             try:
@@ -63,7 +56,7 @@ def sample_of(op: Op, declaration: Declaration, like: str) -> Sample:
                 faults.append(str(error))
                 continue
             # An axis of length 1 could not be told from one that is broadcast.
-            if min(found[-1].call.frame.shape, default=2) > 1:
+            if min(found[-1].frame.shape, default=2) > 1:
                 return found[-1]
         if found:
             return found[0]
@@ -152,14 +145,9 @@ def _axes(given: Input, signature: Signature, kind: str, rank: int) -> list[list
     return runs
 
 
-def _bound(op: Op, inputs: Mapping[str, Any], params: Mapping[str, Any], train: bool) -> Sample:
+def _bound(op: Op, inputs: Mapping[str, Any], params: Mapping[str, Any], train: bool) -> Call:
     signature, library = op.record.signature, op.core.library
     arrays = tuple(inputs.get(given.name) for given in signature.inputs)
     checked = checked_params(op.record, tuple(params.values()))
     arrays = (*input_arrays(op.record, arrays, np), *[None] * len(signature.draws))
-    call = Call(library, Settings(train, "numpy"), np, arrays, checked, keepdims=False)
-    frame, when = frame_for(library, inputs, call.params, train)
-    when["_bits"] = 8 * call.frame.compute.itemsize
-    if (fixed := frame.fixed_inputs(library.variant(when))) is not None:
-        when["_fixed"] = fixed
-    return Sample(call, when)
+    return Call(library, Settings(train, "numpy"), np, arrays, checked, keepdims=False)

@@ -189,9 +189,9 @@ class Adapter:
 
     def _updated(self, task: Task, call: Call, named: dict[str, Any], inputs: Values) -> Any:
         """Write the running statistics. Gives copies of what they held, for the call to read."""
-        program, targets = call.program(("update",)), {}
-        for output in program.outputs:
-            name = str(program.like[output])
+        task, names = self.updating(task, call)
+        program, targets = call.program(task.path), {}
+        for output, name in zip(program.outputs, names, strict=True):
             label = f"{call.op}: {name} is updated in place, so it"
             if call.frame.places[name].aligned != call.frame.without(program.over.get(output, ())):
                 raise ValueError(f"{label} cannot be broadcast")
@@ -201,7 +201,6 @@ class Adapter:
                     f"{label} must be an array that a call on {self.name} arrays can write to; "
                     "leave it out and keep the statistics yourself, or use `train=False`"
                 )
-        task, _ = self.updating(task, call)
         before = self.overwrite(task, list(named.values()), list(targets.values()))
         return dict(zip(targets, before, strict=True))
 

@@ -52,22 +52,23 @@ class Call:
         self.outputs = tuple(output.name for output in signature.outputs)
         given = {name: a for name, a in zip(self.names, arrays, strict=True) if a is not None}
         inputs = {item.name: given[item.name] for item in signature.inputs if item.name in given}
-        self.frame, self._when = frame_for(library, inputs, params, settings.train)
-        self._when["_bits"] = (
+        self.frame, self.when = frame_for(library, inputs, params, settings.train)
+        # `when` is what the library and the compiler find this call's variant by.
+        self.when["_bits"] = (
             0 if self.frame.compute.kind == "c" else 8 * self.frame.compute.itemsize
         )
-        self.variant = library.variant(self._when)
+        self.variant = library.variant(self.when)
         constants = (*self.variant.value.from_frame.values(), *self.variant.vjp.from_frame.values())
         indices.require_countable(self.frame, constants)
         indexed = [each for each in (*constants, *self.variant.picks) if type(each) in _INDEXED]
         if any(self.frame.count(Count(each.axes, each.over)) > _EXACT_FLOAT32 for each in indexed):
             # Positions along the axis are compared in the compute type.
             self.frame.compute = np.promote_types(self.frame.compute, np.float64)
-            self._when["_bits"] = self._when["_bits"] and 64
-            self.variant = library.variant(self._when)
+            self.when["_bits"] = self.when["_bits"] and 64
+            self.variant = library.variant(self.when)
         if (fixed := self.frame.fixed_inputs(self.variant)) is not None:
-            self._when["_fixed"], usual = fixed, self.variant
-            special = library.variant(self._when)
+            self.when["_fixed"], usual = fixed, self.variant
+            special = library.variant(self.when)
             kept = ("results", "reduces", "requirements", "counted")
             self.variant = special._replace(**{field: getattr(usual, field) for field in kept})
         if self._averages_nothing(self.variant.update):
@@ -87,7 +88,7 @@ class Call:
             self.frame = reframe(self.frame)
         self.variant = library.with_doubt_saved(self.variant)
         job = (library, settings, xp, self.frame, params, self.variant)
-        executor = RetryingExecutor(*job, self._when) if self.variant.doubt else Executor(*job)
+        executor = RetryingExecutor(*job, self.when) if self.variant.doubt else Executor(*job)
         self.retry = executor if isinstance(executor, RetryingExecutor) else None
         self.place, self.run = executor.place, executor.run
         self.runner, self.writer = executor.runner, executor.writer
@@ -156,7 +157,7 @@ class Call:
 
     def program(self, path: tuple[str, ...]) -> Program:
         """A derivative such as ("vjp",) or ("hvp", "vjp"); () is the op's value."""
-        program = self.library.program(self._when, self.variant, path)
+        program = self.library.program(self.when, self.variant, path)
         if self.retry and program is not self.variant.vjp:
             self.retry.paths[id(program)] = path
         return program

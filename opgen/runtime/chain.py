@@ -14,6 +14,14 @@ Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 """From the arrays read, then an array or None for each output, to the outputs."""
 
 
+def filled(outs: Sequence[Any], results: Sequence[Any]) -> tuple[Any, ...]:
+    """Each result, in its `out` if it has one."""
+    for out, result in zip(outs, results, strict=True):
+        if out is not None and out is not result:
+            out[...] = result
+    return tuple(r if out is None else out for out, r in zip(outs, results, strict=True))
+
+
 class Unbound(NamedTuple):
     for_params: Callable[..., Run]
     takes_fixed: bool = False

@@ -9,7 +9,7 @@ import numpy as np
 
 from opgen.runtime import layouts, reference
 from opgen.runtime.arguments import is_array
-from opgen.runtime.chain import Runner
+from opgen.runtime.chain import Runner, filled
 from opgen.runtime.config import Settings, chosen_backend
 from opgen.runtime.devices import may_overlap
 from opgen.runtime.dispatch import target_for, warn_of_numpy
@@ -169,11 +169,3 @@ class Executor:
             return second(known + outs)
 
         return runner
-
-
-def filled(outs: Values, results: Values) -> Values:
-    """Each result, in its `out` if it has one."""
-    for out, result in zip(outs, results, strict=True):
-        if out is not None and out is not result:
-            out[...] = result
-    return tuple(r if out is None else out for out, r in zip(outs, results, strict=True))

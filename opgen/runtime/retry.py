@@ -19,9 +19,9 @@ import numpy as np
 
 from opgen.runtime import layouts
 from opgen.runtime.arguments import FLOAT32, FLOAT64, is_array
-from opgen.runtime.chain import Runner
+from opgen.runtime.chain import Runner, filled
 from opgen.runtime.config import Settings
-from opgen.runtime.executor import Executor, Values, filled
+from opgen.runtime.executor import Executor, Values
 from opgen.runtime.frame import Frame
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.record import SURE_DOUBT, Program, Variant

@@ -149,7 +149,7 @@ def test_a_file_gives_the_values_and_gradients(exported, make_op, name, language
 @pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_ops_have_files(exported, name):
     op = getattr(ops, name)
-    call = sample_of(op, declaration_of(op.record), "").call
+    call = sample_of(op, declaration_of(op.record), "")
     kinds = {draw.name: bool for draw in op.record.signature.draws if draw.kind == "bool"}
     places = {n: call.frame.places[n] for n in call.names if n in call.frame.places}
     arrays = {n: made_up(p.shape, kinds.get(n, p.dtype), name=n) for n, p in places.items()}

@@ -56,7 +56,7 @@ def may_inline(works: Sequence[Work], arrays: Arrays, engine: Engine) -> bool:
 def _is_of_points(work: Work, arrays: Arrays) -> bool:
     """Whether it is a kernel over pairs of short vectors."""
     is_over_pairs = math.prod(work.loop) > PAIRS_PER_ENTRY * arrays.most_given
-    rows = work.rigid & long_axes(work.loop)
+    rows = work.long_rigid
     return is_over_pairs and bool(rows) and _are_short(rows, arrays.frame.shape)
 
 
@@ -108,7 +108,7 @@ class _Inliner:
     ) -> None:
         self._works, self._arrays, self._shape = works, arrays, arrays.frame.shape
         self._drawn, self._order = set(drawn), arrays.memory_order(works)
-        rows = (work.rigid & long_axes(work.loop) for work in works)
+        rows = (work.long_rigid for work in works)
         self._unrolled = {axis for own in rows if _are_short(own, self._shape) for axis in own}
         self._known: dict[str, Any] = {}
         for name in _deciding(works, arrays):
@@ -189,7 +189,7 @@ class _Inliner:
         summed = (name for name in work.stores if self._arrays.summed(work, name))
         if any(self._arrays.program.kinds.get(name) in ("wide", "int") for name in summed):
             return False
-        if work.rigid & long_axes(work.loop) <= self._unrolled:
+        if work.long_rigid <= self._unrolled:
             return True
         # A long row may only be summed into a result.
         sums = {

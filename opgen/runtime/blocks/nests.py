@@ -175,8 +175,7 @@ class _Tracer:
             return name, self._arrays.axes(name) if work.how == "scatter" else long_axes(work.loop)
         rows = self._arrays.rows(work)
         for stage in work.step.stages:
-            is_its_sum = isinstance(stage, Reduce) and stage.how == "sum" and stage.result == name
-            if is_its_sum and isinstance(stage, Reduce):
+            if isinstance(stage, Reduce) and stage.how == "sum" and stage.result == name:
                 return stage.term, long_axes(work.loop)
         is_per_row = name in row_results(work.step.stages)
         return name, long_axes(work.loop) - (rows if is_per_row else frozenset())
@@ -217,10 +216,12 @@ class _Tracer:
             point = {a: index for a, index in point.items() if a not in self._arrays.rows(work)}
         key = (id(work.step), name, frozenset(point.items()))
         if key not in self._values:
-            make = self._loaded if work.how in LOADS else self._scattered
-            self._values[key] = (self._computed if work.how == "kernel" else make)(
-                work, name, point
-            )
+            if work.how == "kernel":
+                self._values[key] = self._computed(work, name, point)
+            elif work.how in LOADS:
+                self._values[key] = self._loaded(work, name, point)
+            else:
+                self._values[key] = self._scattered(work, name, point)
         return self._values[key]
 
     def _computed(self, work: Work, name: str, point: Point) -> int:

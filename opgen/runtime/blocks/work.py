@@ -61,6 +61,10 @@ class Work(NamedTuple):
     """For some of its reads, the axes along which it needs entries beyond its block's."""
 
     @property
+    def long_rigid(self) -> frozenset[int]:
+        return self.rigid & long_axes(self.loop)
+
+    @property
     def table(self) -> str:
         """The array that is read or written at the indices, if there is one."""
         return self.reads[0] if self.how in LOADS else self.stores[0] if self.indexed else ""
@@ -156,10 +160,11 @@ class Arrays:
     def memory_order(self, works: Sequence[Work]) -> Shape:
         """The frame's axes from the outermost to the innermost, as the given arrays have them."""
         pace: dict[int, tuple[float, int]] = {}
+        by_size = sorted(self.strides, key=self.size)
+        largest = {axis: self.size(name) for name in by_size for axis in self.axes(name)}
         for name, strides in self.strides.items():
             for axis in (axis for axis in self.axes(name) if strides[axis]):
-                largest = max(self.size(n) for n in self.strides if axis in self.axes(n))
-                if self.size(name) * _NEGLIGIBLE < largest:
+                if self.size(name) * _NEGLIGIBLE < largest[axis]:
                     continue
                 own = abs(strides[axis]) / self.place(name).dtype.itemsize, -self.size(name)
                 pace[axis] = min(pace.get(axis, own), own)

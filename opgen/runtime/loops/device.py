@@ -11,6 +11,7 @@ import numpy as np
 
 from opgen.runtime import layouts
 from opgen.runtime.blocks.work import long_axes
+from opgen.runtime.chain import filled
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.cuda.instances import scan_instance
 from opgen.runtime.cuda.loops import value_type
@@ -137,7 +138,8 @@ class DeviceLoop:
             given, outs = arrays[:count], arrays[count:]
             if (launch := self._launches.get(key := layouts.key(given))) is None:
                 launch = remember(self._launches, key, self._prepared(given))
-            return tuple(map(_delivered, launch(scalars, given), outs))
+            # A later pass reads the inputs again, so none may be overwritten before the end.
+            return filled(outs, launch(scalars, given))
 
         return run
 
@@ -245,11 +247,3 @@ def _packed(words: Sequence[int], width: int = 0) -> Any:
     """CuPy passes a NumPy array of one entry by value."""
     padded = [*words, *[0] * (width - len(words))]
     return np.array([(padded,)], [("words", np.int64, (len(padded),))])
-
-
-def _delivered(result: Any, out: Any) -> Any:
-    """A later pass reads the inputs again, so none may be overwritten before the end."""
-    if out is None:
-        return result
-    out[...] = result
-    return out
