@@ -2,8 +2,8 @@
 
 `tape` is the engine, and knows no op. `programs` makes each generated op a node, and `ufuncs` maps
 NumPy's ufuncs to generated ops. `structure`, `indexing` and `products` hold the only hand-written
-derivatives; `rules` and `shapes` build NumPy's other functions from those. `traced` is the array
-that users' code sees, and `transforms` is what they call.
+derivatives; `rules` and `shapes` build NumPy's other functions from those. `roots` mends powers
+of a norm at zero. `traced` is the array that users' code sees, and `transforms` is what they call.
 
 A new primitive is a function of plain arrays, and a rule::
 

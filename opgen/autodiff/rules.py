@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from opgen.autodiff import products, structure
 from opgen.autodiff.operands import as_array, as_arrays, module_of, promoted
+from opgen.autodiff.roots import as_root
 from opgen.autodiff.shapes import along
 from opgen.autodiff.table import RULES, rule
 from opgen.autodiff.tape import concrete, is_differentiable
@@ -220,7 +221,8 @@ def _std(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -
 
 def _root(x: Any, degree: float) -> Any:
     """With a slope of 0 at 0, which makes that a norm's gradient there too."""
-    return np.where(x == 0, 0, np.sqrt(x) if degree == 2 else x ** (1 / degree))
+    root = np.where(x == 0, 0, np.sqrt(x) if degree == 2 else x ** (1 / degree))
+    return as_root(root, lambda: x, 1 / degree)
 
 
 @rule(np.linalg.norm)

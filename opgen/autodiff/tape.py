@@ -26,7 +26,9 @@ _open_tapes: set[Tape] = set()
 class Tracer:
     """A value on one tape. That value may itself be traced, by a tape that was opened earlier."""
 
-    __slots__ = ("_node", "_tape", "_value")
+    __slots__ = ("_factors", "_node", "_tape", "_value")
+    _factors: Any
+    """Only `roots` sets it."""
 
     def __init__(self, value: Any, tape: Tape, node: Node) -> None:
         self._value = value

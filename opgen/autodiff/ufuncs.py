@@ -13,6 +13,7 @@ import numpy as np
 
 from opgen.autodiff.operands import NUMBERS, as_array, module_of
 from opgen.autodiff.programs import FirstOrder, pullback_of
+from opgen.autodiff.roots import followed
 from opgen.autodiff.tape import Primitive, Step, Tape, Tracer, concrete, is_traced, next_order
 from opgen.runtime import layouts
 from opgen.runtime.call import Call
@@ -36,7 +37,8 @@ def has_op(ufunc: np.ufunc) -> bool:
 
 def _any_order(ufunc: np.ufunc, *operands: Any) -> Any:
     xp = module_of(*operands)
-    return _ufunc(*[x if type(x) in NUMBERS else as_array(x, xp) for x in operands], ufunc=ufunc)
+    arrays = [x if type(x) in NUMBERS else as_array(x, xp) for x in operands]
+    return followed(ufunc, arrays, _ufunc(*arrays, ufunc=ufunc))
 
 
 @Primitive
