@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from opgen.bench.formulas import compose
-from opgen.bench.job import Block, Case, Formula, Job, Unsupported
+from opgen.bench.job import Block, Case, Formula, Job, Unsupported, compose
 from opgen.bench.tracing import trace
 from opgen.graph.custom import grad
 from opgen.graph.node import apply
@@ -35,6 +34,8 @@ _BLOCK = 2**18
 _PARAM_GUESSES = (1.5, 0.5, 2, 1, 0, -1, 0.01, 10, 1000)
 _MAX_GUESSES = 1000
 _REDRAWS = 200
+_MOST_CHECKED = 2**26
+"""In a larger frame, the written formula may not fit in memory."""
 
 
 def sizes_for(
@@ -111,7 +112,7 @@ def _gradients(declaration: Declaration, call: Call) -> Formula | str:
 def _shapes(declaration: Declaration, case: Case) -> dict[str, Shape]:
     """The last named axis is the row, and the first takes up the rest of the size."""
     row = case.row or case.size
-    frame = declaration.frame or (ELLIPSIS,)
+    frame = tuple(a for a in declaration.frame if a not in declaration.new_axes) or (ELLIPSIS,)
     named = [name for name in frame if name != ELLIPSIS]
     extents: dict[str, Shape] = dict.fromkeys(named, (1,)) | {ELLIPSIS: ()}
     if not named:
@@ -119,15 +120,18 @@ def _shapes(declaration: Declaration, case: Case) -> dict[str, Shape]:
     elif frame == (named[0], ELLIPSIS):
         extents |= {named[0]: (case.size // row,), ELLIPSIS: (row,)}
     elif len(frame) == 1:
-        extents[named[0]] = (case.size,)
+        rank = max(len(given.forms[0].axes or frame) for given in declaration.inputs)
+        extents[named[0]] = (round(case.size ** (1 / rank)),)
     else:
         extents |= {frame[0]: (case.size // row,), named[-1]: (row,)}
         if any(given.forms[0].axes == (ELLIPSIS,) for given in declaration.inputs):
             extents[ELLIPSIS] = (case.size // row,)
-    fixed = {name: int(n.attr) for name, n in declaration.lengths.items() if n.op == "number"}
+    lengths = declaration.lengths.items()
+    fixed = {name: int(n.attr) for name, n in lengths if n.op == "number" and name in named}
     if fixed and (free := [name for name in named if name not in fixed]):
-        extents |= {name: (length,) for name, length in fixed.items()}
         extents[free[-1]] = (max(row // math.prod(fixed.values()), 1),)
+    extents |= {name: (length,) for name, length in (*fixed.items(), *case.lengths)}
+    extents |= {name: extents[of] for name, of in declaration.new_axes.items() if of in extents}
     shapes: dict[str, Shape] = {}
     for given in declaration.inputs:
         if (leaf := declaration.variants[0].leaves.get(given.name)) is not None:
@@ -142,8 +146,8 @@ def _shapes(declaration: Declaration, case: Case) -> dict[str, Shape]:
                 shapes[given.name] = (row,)
             else:
                 names = frame if form.axes is None else form.axes
-                lengths = [extents.get(name, (row,)) for name in names]
-                shapes[given.name] = _joined(names, lengths, form.joined)
+                own = [extents.get(name, (row,)) for name in names]
+                shapes[given.name] = _joined(names, own, form.joined)
     return shapes
 
 
@@ -175,9 +179,12 @@ def param_settings(declaration: Declaration, case: Case) -> Iterator[dict[str, A
 
 def bind(declaration: Declaration, op: Op, case: Case) -> Call:
     """A call of the op with the case's shapes."""
+    if all(output.kind == "none" for output in declaration.outputs):
+        raise Unsupported("it has no outputs, and updates in place are not timed")
     shapes, leaves = _shapes(declaration, case), declaration.variants[0].leaves
     dtypes = {"float": named_dtype(case.dtype), "int": np.dtype(np.int64), "bool": np.dtype(bool)}
     blank = {n: np.broadcast_to(np.zeros((), dtypes[leaves[n].kind]), shapes[n]) for n in shapes}
+    blank |= {name: np.empty_like(blank[name]) for name in declaration.variants[0].updates}
     inputs = tuple(blank.get(given.name) for given in declaration.inputs)
     fault = ""
     for params in param_settings(declaration, case):
@@ -187,7 +194,7 @@ def bind(declaration: Declaration, op: Op, case: Case) -> Call:
             )[0]
         except (TypeError, ValueError) as error:
             fault = str(error)
-    raise Unsupported(f"no arguments that it accepts were found: {fault}")
+    raise Unsupported(f"{fault}. It may need other `--lengths`.")
 
 
 def _entries(declaration: Declaration, call: Call, rng: np.random.Generator) -> dict[str, Any]:
@@ -208,30 +215,32 @@ def _entries(declaration: Declaration, call: Call, rng: np.random.Generator) -> 
         scale = 10 ** rng.uniform(-attempt / 40, attempt / 10 if attempt < 30 else 3, shape)
         return np.asarray(rng.standard_normal(shape) * scale)
 
-    conditions = [*variant.domain, *(abs(output) < apply("inf") for output in variant.outputs)]
+    conditions = list(variant.domain)
+    if math.prod(call.frame.shape) <= _MOST_CHECKED:
+        conditions += [abs(output) < apply("inf") for output in variant.outputs]
     checks, draws = [], {"normal": rng.random, "uniform": rng.random}
     for condition in values_only(conditions):
         with contextlib.suppress(Unsupported):
             checks.append(compose(trace(declaration, call, [condition]), np, _SPECIAL | draws))
-    entries = {name: drawn(name, 0) for name in places}
+    entries, rank = {name: drawn(name, 0) for name in places}, len(call.frame.shape)
     for attempt in range(1, _REDRAWS):
-        bad = np.zeros(call.frame.shape, bool)
         with np.errstate(all="ignore"):
-            for check in checks:
-                bad |= np.logical_not(check(*entries.values())[0])
-        if not bad.any():
-            return entries
+            holds = (np.array(check(*entries.values())[0], bool, ndmin=rank) for check in checks)
+            if (failed := next((each for each in holds if not each.all()), None)) is None:
+                return entries
         for name, place in places.items():
-            others = tuple(axis for axis in range(bad.ndim) if axis not in place.axes)
-            share = bad.mean(others).transpose(np.argsort(np.argsort(place.axes)))
             # An entry that is broadcast is at fault only if it fails wherever it is used.
-            entries[name] = np.where(share == 1, drawn(name, attempt), entries[name])
+            good = failed.any(tuple(a for a in range(rank) if place.aligned[a] == 1), keepdims=True)
+            good = place.unaligned(np.broadcast_to(good, place.aligned))
+            entries[name] = np.where(good, entries[name], drawn(name, attempt))
     raise Unsupported("no inputs were found that are in its domain and give finite outputs")
 
 
 _SPECIAL: dict[str, Any] = {
     **{n: getattr(special, n) for n in ("erf", "erfc", "erfcx", "gamma", "lgamma", "polygamma")},
     "to_float": lambda x: np.asarray(x, np.float64),
+    "constant": np.asarray,
+    "to_index": lambda x, last: np.clip(x.astype(int), 0, last),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "log1pexp": lambda x: np.logaddexp(x, 0),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,9 +28,13 @@ class Case(NamedTuple):
     out: bool = False
     """Whether opgen writes into arrays that exist already."""
     device: str = "cpu"
+    lengths: Sequence[tuple[str, int]] = ()
+    """Of named axes. They take the place of `size` and `row`."""
 
     @property
     def label(self) -> str:
+        if self.lengths:
+            return ",".join(f"{axis}={length}" for axis, length in self.lengths)
         if self.steps and self.row:
             return f"{self.steps} steps of ({self.size // self.row}, {self.row})"
         power = self.size.bit_length() - 1
@@ -62,6 +66,23 @@ class Formula(NamedTuple):
     """Python that defines `formula`, from the job's inputs, in order, to a list of outputs."""
     functions: tuple[str, ...]
     """The names that it leaves to an array library."""
+    constants: Mapping[str, Any]
+    """The NumPy arrays that it reads, such as masks."""
+
+
+def compose(formula: Formula | str, xp: Any, special: Mapping[str, Any]) -> Callable[..., Any]:
+    """`xp` is shaped like NumPy. `special` has what `xp` lacks, or names in its own way."""
+    if isinstance(formula, str):
+        raise Unsupported(formula)
+    names: dict[str, Any] = {"inf": float("inf"), "nan": float("nan")}
+    for name in formula.functions:
+        names[name] = special.get(name) or getattr(xp, name, None)
+        if names[name] is None:
+            raise Unsupported(f"it has no `{name}`")
+    for name, array in formula.constants.items():
+        names[name] = special["to_float" if array.dtype.kind == "f" else "constant"](array)
+    exec(formula.source, names)
+    return names["formula"]
 
 
 class Loop(NamedTuple):
@@ -70,7 +91,7 @@ class Loop(NamedTuple):
     states: tuple[int, ...]
     over: tuple[int, ...]
     """Both are positions among the inputs."""
-    axis: int
+    axis: int = 0
 
 
 class Job(NamedTuple):

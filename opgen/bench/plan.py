@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.bench import cases, scan_cases
@@ -19,6 +19,7 @@ class Sizes(NamedTuple):
     scans: Sequence[tuple[int, int]] = ()
     """(batch, hidden)"""
     steps: int = 0
+    lengths: Mapping[str, int] = {}
 
 
 class Subject:
@@ -26,6 +27,7 @@ class Subject:
 
     def __init__(self, declaration: Declaration, source: str, shipped: bool) -> None:
         self.name = declaration.name
+        self.axes = [axis for axis in declaration.frame if axis not in declaration.new_axes]
         self._declaration, self._source, self._shipped = declaration, source, shipped
         self._op = run_module(self.name, source)
 
@@ -34,6 +36,8 @@ class Subject:
             for batch, hidden in sizes.scans or scan_cases.SHAPES:
                 steps = sizes.steps or scan_cases.STEPS
                 yield like._replace(size=batch * hidden, row=hidden, steps=steps)
+        elif own := [pair for pair in sizes.lengths.items() if pair[0] in self.axes]:
+            yield like._replace(size=1, lengths=own)
         else:
             for size, row in cases.sizes_for(self._op, sizes.elements, sizes.rows, like.layout):
                 yield like._replace(size=size, row=row)

@@ -63,7 +63,7 @@ def _timing(timing: Timing) -> dict[str, Any]:
 
 
 def case_of(row: Row) -> Case:
-    return Case(*(row[name] for name in Case._fields))
+    return Case(**{name: row[name] for name in Case._fields if name in row})
 
 
 def table(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:

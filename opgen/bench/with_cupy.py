@@ -7,8 +7,7 @@ from typing import Any
 import cupy
 from cupyx.scipy import special
 
-from opgen.bench.formulas import compose
-from opgen.bench.job import Formula, Job, Prepared, Unsupported
+from opgen.bench.job import Formula, Job, Prepared, Unsupported, compose
 from opgen.runtime.nests import mapped
 
 _SPECIAL = {

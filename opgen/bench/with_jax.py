@@ -12,8 +12,7 @@ import jax.scipy.special as functions
 import numpy as np
 
 from opgen.bench import built_ins, peer_arrays
-from opgen.bench.formulas import compose
-from opgen.bench.job import Job, Loop, Prepared
+from opgen.bench.job import Job, Loop, Prepared, compose
 
 
 def prepare(job: Job) -> Prepared:
@@ -75,6 +74,11 @@ def _special(dtype: Any, key: Any) -> dict[str, Any]:
     named = ("erf", "erfc", "erfinv", "gamma", "log_ndtr", "zeta")
     return {name: getattr(functions, name) for name in named} | {
         "to_float": lambda x: jnp.asarray(x, dtype),
+        "constant": jnp.asarray,
+        "to_index": lambda x, last: jnp.clip(x.astype(int), 0, last),
+        "scan": lambda states, over, step, *inputs: _scan(
+            Loop(states, over), lambda key, *arrays: step(*arrays), None, list(inputs)
+        ),
         "normal": functools.partial(draw, jax.random.normal),
         "uniform": functools.partial(draw, jax.random.uniform),
         "stop_gradient": jax.lax.stop_gradient,

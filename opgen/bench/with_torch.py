@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from opgen.bench import built_ins, peer_arrays
-from opgen.bench.formulas import compose
-from opgen.bench.job import Job, Loop, Prepared, Unsupported
+from opgen.bench.job import Job, Loop, Prepared, Unsupported, compose
 from opgen.runtime.nests import leaves, mapped
 
 _BINARY = ("maximum", "minimum", "hypot", "atan2", "copysign", "logaddexp", "fmod")
@@ -25,7 +24,7 @@ def eager(job: Job) -> Prepared:
 
 
 def compiled(job: Job) -> Prepared:
-    if job.case.steps:
+    if job.case.steps or "scan" in getattr(job.formula, "functions", ()):
         raise Unsupported("it leaves PyTorch's recurrent layers as they are, and unrolls a loop")
     torch.compiler.reset()
     forward, form = _forward(job)
@@ -127,6 +126,9 @@ def _special(dtype: Any, device: str) -> dict[str, Any]:
 
     return {name: on_tensors(getattr(torch, name)) for name in _BINARY} | {
         "to_float": to_float,
+        "constant": functools.partial(torch.as_tensor, device=device),
+        "to_index": lambda x, last: x.long().clamp(0, last),
+        "scan": lambda states, over, step, *inputs: _scan(Loop(states, over), step, *inputs),
         "normal": lambda shape: torch.randn(shape, dtype=dtype, device=device),
         "uniform": lambda shape: torch.rand(shape, dtype=dtype, device=device),
         "stop_gradient": torch.detach,

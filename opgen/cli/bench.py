@@ -6,7 +6,7 @@ import enum
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,6 +67,9 @@ def bench(
         str, typer.Option(help="Element counts. Default: 2^10,2^18,2^24; for rows, the last two.")
     ] = "",
     rows: Annotated[str, typer.Option(help="Row lengths. Default: 64,1024,32768.")] = "",
+    lengths: Annotated[
+        str, typer.Option(help="Of named axes, as in h=8,i=1024,d=64. The others are 1.")
+    ] = "",
     dtype: DType = DType.float32,
     layout: Annotated[
         Layout, typer.Option(help="Every second entry, or one row for all inputs but the first.")
@@ -111,7 +114,7 @@ def bench(
         raise typer.BadParameter(f"{measure} is measured on the CPU only", param_hint="--measure")
     contenders = _contenders(peers, device)
     elements = _counts(sizes, "--sizes") or _DEFAULT_SIZES.get((device, measure), [])
-    wanted = Sizes(elements, _counts(rows, "--rows"), _shapes(scans), steps)
+    wanted = Sizes(elements, _counts(rows, "--rows"), _shapes(scans), steps, _lengths(lengths))
     try:
         threads = thread_count(Settings(threads=threads))
         named_dtype(dtype)
@@ -119,6 +122,10 @@ def bench(
         raise ProjectError(str(error)) from None
     like = Case(0, None, dtype.value, layout.value, order, out=out, device=device.value)
     subjects = [Subject(f.declaration, f.source, f.shipped) for f in find_ops(names, specs)]
+    axes = dict.fromkeys(axis for subject in subjects for axis in subject.axes)
+    for axis in wanted.lengths.keys() - axes.keys():
+        message = f"`{axis}` is not among the named axes: {', '.join(axes) or 'there are none'}"
+        raise typer.BadParameter(message, param_hint="--lengths")
     planned = [(subject, case) for subject in subjects for case in subject.cases(wanted, like)]
 
     starting = {
@@ -183,22 +190,27 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^,\s]+", text)
 
 
-def _shapes(text: str) -> list[tuple[int, int]]:
-    shapes = []
+def _matches(text: str, pattern: str, option: str, wanted: str) -> Iterator[re.Match[str]]:
     for word in _words(text):
-        if not (parts := re.fullmatch(r"([1-9][0-9]{0,5})x([1-9][0-9]{0,5})", word)):
-            message = f"`{word}` is not a batch and a hidden size, such as 32x128"
-            raise typer.BadParameter(message, param_hint="--scans")
-        shapes.append((int(parts[1]), int(parts[2])))
-    return shapes
+        if not (found := re.fullmatch(pattern, word)):
+            raise typer.BadParameter(f"`{word}` is not {wanted}", param_hint=option)
+        yield found
+
+
+def _shapes(text: str) -> list[tuple[int, int]]:
+    pattern, wanted = "([1-9][0-9]{0,5})x([1-9][0-9]{0,5})", "a batch and a size, such as 32x128"
+    return [(int(m[1]), int(m[2])) for m in _matches(text, pattern, "--scans", wanted)]
+
+
+def _lengths(text: str) -> dict[str, int]:
+    found = _matches(text, r"(\w+|\.{3})=(.+)", "--lengths", "an axis and a length, such as d=64")
+    return {match[1]: _counts(match[2], "--lengths")[0] for match in found}
 
 
 def _counts(text: str, option: str) -> list[int]:
-    counts = []
-    for word in _words(text):
-        parts = re.fullmatch(r"([0-9]{1,10})(?:(?:\^|\*\*)([0-9]{1,2}))?", word)
-        counts.append(int(parts[1]) ** int(parts[2] or 1) if parts else 0)
+    counts, wanted = [], "a count from 1 to 2^32, such as 1000 or 2^20"
+    for found in _matches(text, r"([0-9]{1,10})(?:(?:\^|\*\*)([0-9]{1,2}))?", option, wanted):
+        counts.append(int(found[1]) ** int(found[2] or 1))
         if not 1 <= counts[-1] <= _MAX_ELEMENTS:
-            message = f"`{word}` is not a count from 1 to 2^32, such as 1000 or 2^20"
-            raise typer.BadParameter(message, param_hint=option)
+            raise typer.BadParameter(f"`{found[0]}` is not {wanted}", param_hint=option)
     return counts

@@ -11,8 +11,7 @@ import pytest
 import opgen
 from opgen.bench import built_ins, costs, processes, rounds
 from opgen.bench.contenders import CONTENDERS
-from opgen.bench.formulas import compose
-from opgen.bench.job import Case, Unsupported
+from opgen.bench.job import Case, Unsupported, compose
 from opgen.bench.plan import Sizes, Subject
 from opgen.cli.project import find_ops
 from opgen.runtime.nests import leaves
@@ -47,6 +46,14 @@ weighed:
   inputs: {first: float, xs: {variadic: 2}, last: float}
   stabilize: false
   outputs: {y: first - last * total(xs)}
+mixed:
+  inputs: {x: {type: "float[b, t, d]", outside: wrap}, w: "float[v, d]", ids: "int[b, t]"}
+  stabilize: false
+  let:
+    score[b, t, v]: sum((x[b, t + 1, d] - x[b, t, (d + t) % 2]) * w, d)
+    h[b, t, d]: tanh(h[b, t + 1, d] + w[ids, d])
+  outputs:
+    y[t, b]: sum(where(v <= t, score, 0), v) + sum(h[..., ::2], d)
 nowhere:
   inputs: [x]
   stabilize: false
@@ -61,9 +68,9 @@ def own(tmp_path_factory):
     return {found.declaration.name: found for found in find_ops([], [path])}
 
 
-def job_of(found, **options):
+def job_of(found, lengths=(), **options):
     subject = Subject(found.declaration, found.source, found.shipped)
-    (case,) = subject.cases(Sizes([4096], [16], [(3, 8)], steps=5), Case(0, **options))
+    (case,) = subject.cases(Sizes([4096], [16], [(3, 8)], 5, dict(lengths)), Case(0, **options))
     return subject.job(case)
 
 
@@ -101,17 +108,16 @@ def test_json_names_a_missing_peer_as_skipped(first_build):
         ("--peers", "theano"),
         ("--peers", "cupy.fuse"),
         ("--scans", "0x4"),
+        ("--lengths", "d"),
     ],
 )
 def test_bad_options(empty, option):
     assert option[1] in empty.opgen("bench", "elu", *option, status=2)
 
 
-def test_ops_with_subscripts_have_jobs(empty, monkeypatch):
-    monkeypatch.chdir(empty.path)
-    attention, embedding = map(job_of, find_ops(["attention", "embedding"]))
-    assert "cannot write" in attention.formula
-    assert embedding.inputs["input"].shape and "take_along_axis" in embedding.formula.source
+def test_lengths_choose_the_shapes(empty):
+    printed = empty.opgen("bench", "rope", "--lengths", "t=8,d=2^2", "--peers", "none", *QUICK[2:])
+    assert printed.splitlines()[-1].split()[:2] == ["rope", "t=8,d=4"]
 
 
 def test_inputs_and_params_come_from_the_domain(own):
@@ -214,11 +220,12 @@ def test_peers_compute_the_same_ops(own, empty, peer, table, monkeypatch):
     monkeypatch.chdir(empty.path)
     jobs = [
         job_of(found)
-        for found in find_ops([*table, "gaussian", "zoneout", "n_step_gru", "n_step_lstm"])
+        for found in find_ops([*table, "gaussian", "zoneout", "rope", "n_step_gru", "n_step_lstm"])
     ]
     jobs += [job_of(own[name]) for name in ("elu", "ratio", "scaled", "stepped", "leaky")]
     jobs += [job_of(own["scaled"], layout="strided"), job_of(own["ratio"], order=0)]
     jobs += [job_of(own["ratio"], layout="broadcast", order=2)]
+    jobs += [job_of(own["mixed"], {"b": 2, "t": 5, "d": 4, "v": 3})]
     # In a process of its own, as the benchmark changes a framework's settings.
     with processes.started([peer], threads=1) as (running, _):
         for job in jobs:
