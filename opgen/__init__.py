@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 import sys
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -24,6 +25,8 @@ else:
 
     def __getattr__(name: str) -> Any:
         # On first use, so that importing an op loads neither the tape nor the tracer.
+        if name == "ops":
+            return importlib.import_module("opgen.ops")
         if name not in _MODULES:
             raise AttributeError(f"module 'opgen' has no attribute {name!r}")
         module = importlib.import_module(f"opgen.{_MODULES[name]}")
@@ -59,7 +62,10 @@ def compile(spec: str | Mapping[str, Any] | os.PathLike[str]) -> SimpleNamespace
     if isinstance(spec, os.PathLike):
         return compile_all(load_files([spec]))
     if not isinstance(spec, str | Mapping):
+        advice = "; for a function, use opgen.op" * callable(spec)
         raise TypeError(
-            f"opgen.compile takes YAML text, a dict or a Path, not {type(spec).__name__}"
+            f"opgen.compile takes YAML text, a dict or a Path, not {type(spec).__name__}{advice}"
         )
+    if isinstance(spec, str) and re.fullmatch(r"[^\n]*\.(ya?ml|py)", spec) and ": " not in spec:
+        raise SpecError(f"<spec>:1:1: a str is YAML text; for a file, pass Path({spec!r})")
     return compile_all(load_text(spec if isinstance(spec, str) else as_yaml(spec)))

@@ -79,7 +79,10 @@ class Project:
         found: dict[Path, Path] = {}
         for path in self.specs:
             if not path.exists():
-                raise ProjectError(f"{path}: no such file or folder; `opgen init` starts a project")
+                advice = "name spec files here, not ops" if not path.suffix else "check its path"
+                if path in self.usual_specs:
+                    advice = "go to the project's folder, or start one with `opgen init`"
+                raise ProjectError(f"{path}: no such file or folder; {advice}")
             files = specs_under(path) if path.is_dir() else [path]
             if not files:
                 raise ProjectError(f"{path}: this folder has no .yaml or .yml file")

@@ -104,8 +104,9 @@ def _where(condition: Any, *branches: Any) -> Any:
 @rule(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    a = a if low is None else np.maximum(a, low)
-    return a if high is None else np.minimum(a, high)
+    if high is None:
+        return a.copy() if low is None else np.maximum(a, low)
+    return np.minimum(a if low is None else np.maximum(a, low), high)
 
 
 @rule(np.nan_to_num)

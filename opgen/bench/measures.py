@@ -2,57 +2,62 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+import collections
+import tempfile
+from collections.abc import Mapping
+from typing import Any
 
-from opgen.bench import costs, processes, results
-from opgen.bench.contenders import OWN
-from opgen.bench.job import Job, Unsupported
-from opgen.bench.rounds import race
+from opgen.bench.job import Job
+from opgen.bench.processes import Process
+from opgen.bench.results import Row
+from opgen.bench.rounds import Timing, race
 
-
-class Measure(NamedTuple):
-    run: Callable[[Job], results.Row]
-    versions: Mapping[str, str] = {}
-    """Of each contender that runs."""
-    skipped: Mapping[str, str] = {}
-    hardware: str = ""
+_POOL_MB = 100
+"""A limit that the freed outputs of the default sizes exceed, so that it is put to the test."""
 
 
-@contextlib.contextmanager
-def speed(
-    peers: Sequence[str],
-    threads: int,
-    rounds: int,
-    device: str = "cpu",
-) -> Iterator[Measure]:
-    names = list(dict.fromkeys([OWN[device], *peers]))
-    with processes.started(names, threads, device) as (running, skipped):
-        hardware = results.processor()
-        if device == "cuda":
-            if OWN[device] in skipped:
-                raise Unsupported(skipped[OWN[device]])
-            hardware = running[OWN[device]].ask("device_name")
-        versions = {name: process.version for name, process in running.items()}
-        yield Measure(
-            lambda job: results.race_row(job, race(job, running, rounds)),
-            versions,
-            skipped,
-            hardware,
-        )
+def speed(job: Job, processes: Mapping[str, Process], rounds: int) -> Row:
+    found = race(job, processes, rounds)
+    return _row(job, found.timings) | {
+        "moved_bytes": job.moved_bytes,
+        "skipped": found.skipped,
+        "fastest_peer": found.fastest_peer,
+        "speedup_over_peer": found.speedup_over(found.fastest_peer),
+        "speedup_over_numpy": found.speedup_over("numpy"),
+    }
 
 
-@contextlib.contextmanager
-def first_call(threads: int, rounds: int) -> Iterator[Measure]:
-    yield Measure(
-        lambda job: results.first_call_row(job, costs.first_calls(job, threads, rounds)),
-        hardware=results.processor(),
+def first_call(job: Job, threads: int, rounds: int) -> Row:
+    """In new processes: cold with an empty kernel cache, and then warm."""
+    timings = collections.defaultdict[str, Timing](lambda: Timing("opgen"))
+    with tempfile.TemporaryDirectory() as folder:
+        # An installed package has its bytecode, so a first run writes some.
+        bytecode = {"PYTHONPYCACHEPREFIX": f"{folder}/bytecode", "PYTHONDONTWRITEBYTECODE": ""}
+        _ask_once("first_call", job, threads, bytecode)
+        for number in range(rounds):
+            environment = bytecode | {"OPGEN_CACHE_DIR": f"{folder}/{number}"}
+            for cache in ("cold", "warm"):
+                for part, seconds in _ask_once("first_call", job, threads, environment).items():
+                    timings[f"{cache} {part}"].rounds.append(seconds)
+    return _row(job, timings)
+
+
+def memory(job: Job, threads: int) -> Row:
+    unpooled, pooled = (
+        _ask_once("memory", job, threads, {"OPGEN_POOL_MB": str(limit)}) for limit in (0, _POOL_MB)
     )
+    sizes = {"results": job.result_bytes, "peak with no pool": unpooled["peak"]}
+    return _row(job, {}) | {"bytes": {**sizes, "pool limit": _POOL_MB * 2**20, **pooled}}
 
 
-@contextlib.contextmanager
-def memory(threads: int) -> Iterator[Measure]:
-    yield Measure(
-        lambda job: results.memory_row(job, costs.peaks(job, threads)), hardware=results.processor()
-    )
+def _row(job: Job, timings: Mapping[str, Timing]) -> Row:
+    plain = {n: {"median": t.median, "spread": t.spread, **vars(t)} for n, t in timings.items()}
+    return {"op": job.name, **job.case._asdict(), "timings": plain, "skipped": {}}
+
+
+def _ask_once(method: str, job: Job, threads: int, environment: dict[str, str]) -> Any:
+    process = Process("native", threads, environment=environment)
+    try:
+        return process.ask(method, job)
+    finally:
+        process.close()

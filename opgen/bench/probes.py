@@ -5,48 +5,34 @@ from __future__ import annotations
 import contextlib
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from opgen.bench import with_opgen
 from opgen.bench.job import Job, Unsupported
+from opgen.runtime.extra import run_module
 
 _CALLS = 3
 
 
-class FirstCall(NamedTuple):
-    """Seconds, from a process that has imported the op."""
-
-    value: float
-    gradients: float
-    """For the first call that also asks for gradients, which comes after it."""
-
-
-class Memory(NamedTuple):
-    """Resident bytes, beyond those that the process had with its inputs."""
-
-    peak: int
-    kept: int
-    """Once the results have been freed."""
-
-
-def first_call(job: Job) -> FirstCall:
-    op, times = with_opgen.load(job), []
-    for order in (0, max(job.case.order, 1)):
+def first_call(job: Job) -> dict[str, float]:
+    """Seconds, once the op is imported: for the value, and then for it and the gradients."""
+    op, times = run_module(job.name, job.source), {}
+    for part, order in {"value": 0, "gradients": max(job.case.order, 1)}.items():
         step = with_opgen.prepare(job._replace(case=job.case._replace(order=order)), op).step
         started = time.perf_counter()
         step()
-        times.append(time.perf_counter() - started)
-    return FirstCall(*times)
+        times[part] = time.perf_counter() - started
+    return times
 
 
-def memory(job: Job) -> Memory:
+def memory(job: Job) -> dict[str, int]:
+    """Resident bytes beyond the inputs: at the peak, and once the results have been freed."""
     step = with_opgen.prepare(job).step
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
     before = _resident("VmRSS")
     for _ in range(_CALLS):
         step()
-    return Memory(_resident("VmHWM") - before, _resident("VmRSS") - before)
+    return {"peak": _resident("VmHWM") - before, "kept": _resident("VmRSS") - before}
 
 
 def _resident(field: str) -> int:

@@ -9,9 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from opgen.bench.costs import FirstCalls, Peaks
-from opgen.bench.job import Case, Job
-from opgen.bench.rounds import Race, Timing
+from opgen.bench.job import Case
 
 Row = dict[str, Any]
 _UNITS = ((1e6, "µs"), (1e3, "ms"), (1, "s"))
@@ -23,43 +21,6 @@ def processor() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
-
-
-def race_row(job: Job, race: Race) -> Row:
-    return {
-        "op": job.name,
-        **job.case._asdict(),
-        "moved_bytes": job.moved_bytes,
-        "timings": {name: _timing(timing) for name, timing in race.timings.items()},
-        "skipped": race.skipped,
-        "fastest_peer": race.fastest_peer,
-        "speedup_over_peer": race.speedup_over(race.fastest_peer),
-        "speedup_over_numpy": race.speedup_over("numpy"),
-    }
-
-
-def first_call_row(job: Job, calls: FirstCalls) -> Row:
-    timings = {
-        f"{cache} {part}": _timing(Timing("opgen", rounds=[getattr(call, part) for call in times]))
-        for cache, times in calls._asdict().items()
-        for part in ("value", "gradients")
-    }
-    return {"op": job.name, **job.case._asdict(), "timings": timings, "skipped": {}}
-
-
-def memory_row(job: Job, peaks: Peaks) -> Row:
-    sizes = {
-        "results": peaks.results,
-        "peak with no pool": peaks.unpooled.peak,
-        "pool limit": peaks.pool_limit,
-        "peak": peaks.pooled.peak,
-        "kept": peaks.pooled.kept,
-    }
-    return {"op": job.name, **job.case._asdict(), "bytes": sizes, "timings": {}, "skipped": {}}
-
-
-def _timing(timing: Timing) -> dict[str, Any]:
-    return {"median": timing.median, "spread": timing.spread, **vars(timing)}
 
 
 def case_of(row: Row) -> Case:

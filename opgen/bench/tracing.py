@@ -188,7 +188,7 @@ class _Printer:
             for axis, index in indexing.indices_of(node).items()
         }
         (axis, index), *others = indices.items()
-        if not others and node.args[1].op == "array":
+        if not others and isinstance(index, Term) and node.args[1].op == "array":
             shape = (*table.shape[:axis], 1, *table.shape[axis + 1 :])
             if source.in_frame(index).shape == shape:
                 index = source.in_frame(index)

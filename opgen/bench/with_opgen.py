@@ -14,12 +14,8 @@ from opgen.runtime.extra import run_module
 from opgen.runtime.nests import mapped
 
 
-def load(job: Job) -> Any:
-    return run_module(job.name, job.source)
-
-
 def prepare(job: Job, op: Any = None) -> Prepared:
-    op, xp = op or load(job), np
+    op, xp = op or run_module(job.name, job.source), np
     stored, seeds = job.stored_inputs(), job.seeds()
     if job.case.device == "cuda":
         import cupy

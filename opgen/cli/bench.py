@@ -7,19 +7,13 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from opgen.cli.check import Names, Specs
 from opgen.cli.progress import progress_display
 from opgen.project import ProjectError
-
-if TYPE_CHECKING:
-    from opgen.bench.job import Case
-    from opgen.bench.measures import Measure
-    from opgen.bench.plan import Subject
-    from opgen.bench.results import Row
 
 _MAX_ELEMENTS = 2**32
 _WORK = ("value", "forward and backward", "second derivative")
@@ -57,12 +51,8 @@ _DEFAULT_SIZES = {
 
 
 def bench(
-    names: Annotated[
-        list[str] | None, typer.Argument(metavar="[OP]...", help="The ops to time. Default: all.")
-    ] = None,
-    specs: Annotated[
-        list[Path] | None, typer.Option(help="A spec file or folder. Default: the project's.")
-    ] = None,
+    names: Names = None,
+    specs: Specs = None,
     sizes: Annotated[
         str, typer.Option(help="Element counts. Default: 2^10,2^18,2^24; for rows, the last two.")
     ] = "",
@@ -101,7 +91,8 @@ def bench(
     ] = Quantity.speed,
 ) -> None:
     """Time each op's forward and backward pass, beside the installed peers."""
-    from opgen.bench import measures, results
+    from opgen.bench import measures, processes, results
+    from opgen.bench.contenders import OWN
     from opgen.bench.job import Case, Unsupported
     from opgen.bench.plan import Sizes, Subject
     from opgen.cli.project import find_ops
@@ -128,48 +119,37 @@ def bench(
         raise typer.BadParameter(message, param_hint="--lengths")
     planned = [(subject, case) for subject in subjects for case in subject.cases(wanted, like)]
 
-    starting = {
-        Quantity.speed: lambda: measures.speed(contenders, threads, rounds, device),
-        Quantity.first_call: lambda: measures.first_call(threads, rounds),
-        Quantity.memory: lambda: measures.memory(threads),
-    }
-    try:
-        with starting[measure]() as started:
-            done, unfit = _run(planned, started)
-    except Unsupported as reason:
-        raise ProjectError(f"Nothing can be timed on {device}: {reason}") from None
+    names = [*dict.fromkeys([OWN[device], *contenders])] if measure == Quantity.speed else []
+    with processes.started(names, threads, device) as (running, skipped):
+        if device == Device.cuda and OWN[device] in skipped:
+            raise ProjectError(f"Nothing can be timed on {device}: {skipped[OWN[device]]}")
+        hardware = running["cupy"].ask("device_name") if "cupy" in running else results.processor()
+        run = {
+            Quantity.speed: lambda job: measures.speed(job, running, rounds),
+            Quantity.first_call: lambda job: measures.first_call(job, threads, rounds),
+            Quantity.memory: lambda job: measures.memory(job, threads),
+        }[measure]
+        done, versions = [], {name: process.version for name, process in running.items()}
+        with progress_display("timed") as progress:
+            for number, (subject, case) in enumerate(planned, start=1):
+                try:
+                    done.append(run(subject.job(case)))
+                    progress(f"{subject.name}, {case.label}", number, len(planned))
+                except Unsupported as reason:
+                    skipped[subject.name] = str(reason)
 
-    skipped = {**started.skipped, **unfit}
     if as_json:
-        setting = {"processor": started.hardware, "threads": threads, "versions": started.versions}
+        setting = {"processor": hardware, "threads": threads, "versions": versions}
         typer.echo(json.dumps({**setting, "skipped": skipped, "cases": done}, indent=2))
     else:
-        where = f"{threads} thread(s) of " * (device == Device.cpu) + started.hardware
+        where = f"{threads} thread(s) of " * (device == Device.cpu) + hardware
         title = f"{dtype} {_WORK[order]}{' with out=' * out}, {layout}, on {where}"
-        lines = [title, *results.table(done, list(started.versions))] if done else []
+        lines = [title, *results.table(done, list(versions))] if done else []
         typer.echo("\n".join([*lines, *results.notes(done, skipped)]))
     if not any(row["timings"] or "bytes" in row for row in done):
         raise ProjectError("Nothing could be timed.")
     if not all(timing["agrees"] for row in done for timing in row["timings"].values()):
         raise typer.Exit(1)
-
-
-def _run(
-    planned: Sequence[tuple[Subject, Case]], measure: Measure
-) -> tuple[list[Row], dict[str, str]]:
-    """The results, and why some ops have none."""
-    from opgen.bench.job import Unsupported
-
-    done, unfit = [], {}
-    with progress_display("timed") as progress:
-        for number, (subject, case) in enumerate(planned, start=1):
-            try:
-                done.append(measure.run(subject.job(case)))
-            except Unsupported as reason:
-                unfit[subject.name] = str(reason)
-                continue
-            progress(f"{subject.name}, {case.label}", number, len(planned))
-    return done, unfit
 
 
 def _contenders(peers: str | None, device: str) -> Sequence[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -42,19 +41,23 @@ def check(
     """
     from rich.console import Console
 
-    from opgen.cli.project import findings_of
-    from opgen.testing.accuracy import LIMITS
+    from opgen.cli.project import find_ops, lock_of
+    from opgen.compiler import compile_op
+    from opgen.stabilize import Stabilizer
+    from opgen.testing.accuracy import LIMITS, measure
     from opgen.testing.hard_rows import LIMIT
 
     console, chosen = Console(highlight=False, markup=False), choose_backend(backend)
+    ops, verdicts = find_ops(names, specs), {}
     console.print(f"Worst error in ULP, after allowing for conditioning, on the {chosen} back end.")
-    verdicts = {}
-    for accuracy, _ in measured(names, specs, chosen, points, seed):
+    for found in ops:
+        declaration = found.declaration
+        accuracy = measure(declaration, found.load(), chosen, points, seed)
         console.print()
         console.print(_table(accuracy))
-        for finding in findings_of(accuracy.declaration, specs):
+        for finding in compile_op(declaration, Stabilizer(lock_of(declaration, specs))).findings:
             console.print(finding)
-        verdicts[accuracy.declaration.name] = accuracy.passes
+        verdicts[declaration.name] = accuracy.passes
     limits = (
         f"{LIMITS[0]} ULP in a value and {LIMITS[1]} in a first derivative, or along axes "
         f"{LIMIT[32]} in float32 and {LIMIT[64]:.0e} in float64; no worse than written"
@@ -76,16 +79,6 @@ def choose_backend(name: str | None) -> str:
         return default_backend() if name is None else load_backend(name)
     except (BackendUnavailable, ValueError) as error:
         raise typer.BadParameter(str(error), param_hint="--backend") from None
-
-
-def measured(
-    names: Sequence[str] | None, specs: list[Path] | None, backend: str, points: int, seed: int
-) -> Iterator[tuple[Accuracy, Any]]:
-    from opgen.cli.project import load_ops
-    from opgen.testing.accuracy import measure
-
-    for declaration, op in load_ops(list(names or ()), specs):
-        yield measure(declaration, op, backend, points, seed), op
 
 
 def _table(accuracy: Accuracy) -> Any:

@@ -35,32 +35,17 @@ class FoundOp(NamedTuple):
         return run_module(self.declaration.name, self.source)
 
 
-def findings_of(
-    declaration: Declaration, specs: Sequence[str | os.PathLike[str]] | None
-) -> tuple[str, ...]:
-    """Everywhere that the build found the op inaccurate."""
-    return compile_op(declaration, Stabilizer(lock_of(declaration, specs))).findings
-
-
-def lock_of(declaration: Declaration, specs: Sequence[str | os.PathLike[str]] | None) -> str:
+def lock_of(declaration: Declaration, specs: Sequence[Path] | None) -> str:
     """The stabiliser's choices in the package that the op is built into."""
     shipped = folder_of("opgen.ops") / "opgen.lock"
     if _is_shipped(declaration) and shipped.exists():
         return shipped.read_text(encoding="utf-8")
-    return Ledger(find_project([Path(path) for path in specs or ()])).lock
+    return Ledger(find_project(specs or ())).lock
 
 
-def load_ops(
-    names: Sequence[str] | None, specs: Sequence[str | os.PathLike[str]] | None = None
-) -> list[tuple[Declaration, Op]]:
+def find_ops(names: Sequence[str] | None, specs: Sequence[Path] | None = None) -> list[FoundOp]:
     """The named ops, or with no names all of the project's. `specs` replaces its specs."""
-    return [(found.declaration, found.load()) for found in find_ops(names, specs)]
-
-
-def find_ops(
-    names: Sequence[str] | None, specs: Sequence[str | os.PathLike[str]] | None = None
-) -> list[FoundOp]:
-    project = find_project([Path(path) for path in specs or ()])
+    project = find_project(specs or ())
     own = {}
     if specs or any(path.exists() for path in project.specs):
         own = {op.name: op for op in load_files(project.spec_files())}
@@ -71,6 +56,10 @@ def find_ops(
     for name in wanted:
         if name not in own and name not in shipped:
             advice = did_you_mean(name, [*shipped, *own])
+            if os.path.exists(name) and not name.isidentifier():
+                advice = f"For the ops of a file, write `--specs {name}`."
+            elif not specs and project.files_of(name)[0].is_file():
+                advice = "It was built from a file outside the project's specs: give `--specs`."
             raise ProjectError(f"There is no op named `{name}`. {advice}".strip())
     ledger = Ledger(replace(project, standalone=False)) if own else None
     return [

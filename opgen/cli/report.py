@@ -8,16 +8,8 @@ from typing import Annotated
 
 import typer
 
-from opgen.cli.check import (
-    DEFAULT_POINTS,
-    Backend,
-    Names,
-    Points,
-    Seed,
-    Specs,
-    choose_backend,
-    measured,
-)
+from opgen.cli.check import DEFAULT_POINTS, Backend, Names, Points, Seed, Specs, choose_backend
+from opgen.cli.progress import progress_display
 
 
 def report(
@@ -35,15 +27,16 @@ def report(
     if not output.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
 
-    from rich.console import Console
-
+    from opgen.cli.project import find_ops
+    from opgen.testing.accuracy import measure
     from opgen.testing.report import render_report, section_of
 
-    chosen, sections = choose_backend(backend), []
-    with Console(stderr=True).status("Measuring") as status:
-        for accuracy, op in measured(names, specs, chosen, points, seed):
-            sections.append(section_of(accuracy, op))
-            status.update(f"Measured {accuracy.declaration.name}")
+    chosen, ops, sections = choose_backend(backend), find_ops(names, specs), []
+    with progress_display("measured") as progress:
+        for found in ops:
+            op = found.load()
+            sections.append(section_of(measure(found.declaration, op, chosen, points, seed), op))
+            progress(found.declaration.name, len(sections), len(ops))
     try:
         output.write_text(render_report(sections, chosen), encoding="utf-8")
     except OSError as error:

@@ -8,6 +8,8 @@ from typing import Any
 
 from opgen.python.trace import active
 
+_DECISIONS = "lt le gt ge eq ne bool int round floor ceil trunc floordiv rfloordiv"
+
 
 def _arithmetic(name: str, formula: str) -> Callable[..., Any]:
     def method(self: Param, other: Any = 0) -> Any:
@@ -57,20 +59,5 @@ for _name, _sign in {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "pow": 
     setattr(Param, f"__{_name}__", _arithmetic(f"__{_name}__", f"{{0}} {_sign} {{1}}"))
     setattr(Param, f"__r{_name}__", _arithmetic(f"__r{_name}__", f"{{1}} {_sign} {{0}}"))
 Param.__neg__ = _arithmetic("__neg__", "-{0}")  # type: ignore[method-assign]
-for _name in [
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "bool",
-    "int",
-    "round",
-    "floor",
-    "ceil",
-    "trunc",
-    "floordiv",
-    "rfloordiv",
-]:
+for _name in _DECISIONS.split():
     setattr(Param, f"__{_name}__", _decision(f"__{_name}__"))

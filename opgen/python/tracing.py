@@ -19,7 +19,6 @@ from opgen.python.writing import Written, write
 class Traced(NamedTuple):
     spec: Written
     trace: Trace
-    outputs: list[Abstract]
     pack: Callable[[Any], Any]
     """From an iterator over the op's outputs to what the function returns."""
 
@@ -81,7 +80,7 @@ def _traced(
     defaults = {name: v if type(v) is float else None for name, v in defaults.items()}
     doc = " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
     spec = write(trace, function.__name__, doc, defaults, outputs)
-    return Traced(spec, trace, [given for _, given in outputs], pack)
+    return Traced(spec, trace, pack)
 
 
 def line_of(error: Exception, known: tuple[str, int] | None = None) -> tuple[str, int] | None:

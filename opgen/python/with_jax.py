@@ -12,7 +12,7 @@ from jax.extend import core, source_info_util
 
 from opgen.python import formulas, moves
 from opgen.python.formulas import apply, reduce, where
-from opgen.python.trace import NO_VALUES, Abstract, Refused, Value, active, kind_of, unknown
+from opgen.python.trace import NO_VALUES, Abstract, Dim, Refused, Value, active, kind_of, unknown
 from opgen.python.writes import placed
 
 _NAMES = {
@@ -175,8 +175,7 @@ def _gather(shape: Any, x: Value, starts: Value, /, slice_sizes: Any, **options:
     for count, place in enumerate(numbers.start_index_map):
         start = moves.select(starts, -1, count)
         start = start.with_dims(start.dims[batch.index(p)] if p in batch else () for p in every)
-        last = Value(f"({formulas.length_of(x.dims[place])} - {slice_sizes[place]})")
-        index = apply("minimum(maximum({0}, 0), {1})", start, last)
+        index = _clamped(start, x, place, slice_sizes[place])
         inside.append(formulas.condition("{0} == {1}", start, index))
         if (own := labels.pop(place, None)) is not None:
             along = moves.positions([shape[p] if p == own else 1 for p in every], own)
@@ -192,22 +191,22 @@ def _gather(shape: Any, x: Value, starts: Value, /, slice_sizes: Any, **options:
 def _dynamic_slice(shape: Any, x: Value, /, *starts: Value, **_: Any) -> Value:
     indices = {}
     for place in (place for place in range(x.ndim) if shape[place] != x.shape[place]):
-        last = Value(f"({formulas.length_of(x.dims[place])} - {shape[place]})")
-        along = moves.positions([shape[place]], 0)
-        index = apply("minimum(maximum({0}, 0), {1}) + {2}", starts[place], last, along)
-        indices[place] = index, [place]
+        start = _clamped(starts[place], x, place, shape[place])
+        indices[place] = apply("{0} + {1}", start, moves.positions([shape[place]], 0)), [place]
     labels = [None if place in indices else place for place in range(x.ndim)]
     return moves.gather((x, labels), indices, range(x.ndim))
 
 
-def _clamped(start: Value, x: Value, part: Value, place: int) -> Value:
-    last = f"({formulas.length_of(x.dims[place])} - {formulas.length_of(part.dims[place])})"
-    return apply("minimum(maximum({0}, 0), {1})", start, Value(last))
+def _clamped(start: Value, x: Value, place: int, window: int | Dim) -> Value:
+    """So that a window of that length, which starts there, lies inside `x`."""
+    length = formulas.length_of(window) if isinstance(window, tuple) else window
+    last = Value(f"({formulas.length_of(x.dims[place])} - {length})")
+    return apply("minimum(maximum({0}, 0), {1})", start, last)
 
 
 def _update_slice(_: Any, x: Value, part: Value, /, *starts: Value) -> Value:
     cut = [place for place in range(x.ndim) if part.shape[place] != x.shape[place]]
-    return placed(x, part, {place: _clamped(starts[place], x, part, place) for place in cut})
+    return placed(x, part, {p: _clamped(starts[p], x, p, part.dims[p]) for p in cut})
 
 
 def _scatter(how: str) -> Callable[..., Value]:
@@ -222,7 +221,8 @@ def _scatter(how: str) -> Callable[..., Value]:
         at = {p: Value("(0)") for p in range(x.ndim) if part.shape[p] != x.shape[p]}
         for count, place in enumerate(numbers.scatter_dims_to_operand_dims):
             start = moves.select(starts, 0, count)
-            at[place] = _clamped(start, x, part, place) if options["mode"].name == "CLIP" else start
+            clips = options["mode"].name == "CLIP"
+            at[place] = _clamped(start, x, place, part.dims[place]) if clips else start
         return placed(x, part, at, how)
 
     return rule
@@ -232,11 +232,8 @@ def _scan(_: Any, /, *operands: Value, jaxpr: Any, length: int, **options: Any) 
     """It is written out step by step."""
     if not 0 < length <= _LONGEST_SCAN:
         raise Refused(f"a scan of over {_LONGEST_SCAN} steps needs a spec with a recurrence")
-    fixed, count, order = (
-        options["num_consts"],
-        options["num_carry"],
-        -1 if options["reverse"] else 1,
-    )
+    fixed, count = options["num_consts"], options["num_carry"]
+    order = -1 if options["reverse"] else 1
     states, emitted = list(operands[fixed : fixed + count]), []
     for time in range(length)[::order]:
         now = [moves.select(x, 0, time) for x in operands[fixed + count :]]

@@ -38,8 +38,9 @@ _METHODS = """
 _COMPOSED = """
     squeeze expand_dims swapaxes matrix_transpose moveaxis rollaxis atleast_1d atleast_2d atleast_3d
     broadcast_arrays split array_split stack hstack vstack column_stack append tensordot inner cross
-    average trace diff
+    average trace diff clip outer
 """
+_REDUCTIONS = "sum mean prod max min any all argmax argmin"
 _UFUNCS = {"invert": "bitwise_not", "float_power": "pow"}
 _REDUCED = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 
@@ -69,10 +70,8 @@ def _refuse(message: str) -> Callable[..., Any]:
 
 class Array(NDArrayOperatorsMixin):
     def __init__(self, value: Value, dtype: Any, memory: Memory | None = None) -> None:
-        self.cell, self.dtype = (
-            Cell(formulas.typed(value, np.dtype(dtype)), memory),
-            np.dtype(dtype),
-        )
+        self.dtype = np.dtype(dtype)
+        self.cell = Cell(formulas.typed(value, self.dtype), memory)
         self.shape, self.ndim, self.size = value.shape, value.ndim, int(np.prod(value.shape))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -317,13 +316,6 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values:
     return moves.pad(_value(array), widths, fill)
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    value = _value(a)
-    for how, bound in ("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max):
-        value = value if bound is None else apply(formulas.ELEMENTWISE[how], value, _value(bound))
-    return value
-
-
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
     rank = len(formulas.places_of(axis, x.ndim))
     if ord is not None and (rank, type(ord) is str) != (1, False) and (rank, ord) != (2, "fro"):
@@ -392,10 +384,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
 }
 """Their results have the dtype of the first argument. A rule refuses what it has no name for."""
 _COMPUTED: dict[str, Callable[..., Value]] = {
-    **{
-        how: _reduction(how)
-        for how in ["sum", "mean", "prod", "max", "min", "any", "all", "argmax", "argmin"]
-    },
+    **{how: _reduction(how) for how in _REDUCTIONS.split()},
     **{how: _running(how) for how in ("cumsum", "cumprod")},
     **{"amax": _reduction("max"), "amin": _reduction("min"), "var": _variance},
     "std": lambda a, axis=None, *, ddof=0, keepdims=False: apply(
@@ -405,14 +394,11 @@ _COMPUTED: dict[str, Callable[..., Value]] = {
     "concatenate": lambda arrays, axis=0: moves.concat(
         [_flat_if(array, axis)[0] for array in arrays], axis or 0
     ),
-    "outer": lambda a, b: formulas.contract(
-        [(_flat_if(a, None)[0], "i"), (_flat_if(b, None)[0], "j")], "ij"
-    ),
     "zeros_like": lambda a, dtype=None: _like(a, 0, dtype),
     "empty_like": lambda a, dtype=None: _like(a, 0, dtype),
     "ones_like": lambda a, dtype=None: _like(a, 1, dtype),
     "round": lambda a: apply("round({0})", _value(a)),
     "sinc": lambda x: apply("sinc({0})", _value(x)),
-    **{"full_like": _like, "clip": _clip, "norm": _norm},
+    **{"full_like": _like, "norm": _norm},
     **{"einsum": _einsum, "dot": _dot, "nan_to_num": _nan_to_num},
 }

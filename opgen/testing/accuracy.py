@@ -171,16 +171,13 @@ def _error(
     problem: Problem, quantity: Quantity, actual: Array, types: Array, dtype: DType
 ) -> float:
     """The worst error among a problem's results; NaN if none of them is defined."""
-    best = math.nan
-    for truth in problem.truths(bits_of(dtype)):
-        errors = [
-            _ulps(truth, quantity, entry, value, min(stored, dtype, key=lambda t: t.itemsize))
-            for entry, (value, stored) in enumerate(zip(actual, types, strict=True))
-        ]
-        best = float(np.fmin(best, np.fmax.reduce(errors)))
-        if best <= 1:
-            break
-    return best
+    dtypes = [min(stored, dtype, key=lambda each: each.itemsize) for stored in types]
+
+    def worst(truth: Truth) -> float:
+        ulps = functools.partial(_ulps, truth, quantity)
+        return np.fmax.reduce(list(map(ulps, itertools.count(), actual, dtypes)))
+
+    return problem.least_error(bits_of(dtype), worst)
 
 
 def _ulps(truth: Truth, quantity: Quantity, entry: int, actual: Any, dtype: DType) -> float:
@@ -241,8 +238,9 @@ def table_of(accuracy: Accuracy) -> list[Row]:
             cells.append("no usable point" if worst is None else format_error(error))
             cells.append(format_point(worst.point) if worst and error else "")
         name = ("value", "1st derivative", "2nd derivative")[measurement.order]
-        a, b, c, d = cells
-        rows.append(Row(measurement.dtype.name, name, a, b, c, d, accuracy.exceeds(measurement)))
+        rows.append(
+            Row._make([measurement.dtype.name, name, *cells, accuracy.exceeds(measurement)])
+        )
     return rows + [_comparison_row(*pair) for pair in accuracy.comparisons.items()]
 
 

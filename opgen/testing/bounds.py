@@ -177,14 +177,14 @@ class RunningError:
     def bound(self, quantity: Quantity) -> list[float]:
         """The absolute error of each entry; infinite where the written form may overflow."""
         oracle, rounding = self._oracle, self._rounding
-        by_input = quantity in ("vjp", "hvp")
-        elements = oracle.inputs if by_input else oracle.outputs
+        elements = oracle.elements(quantity)
         if quantity == "value":
             errors = [rounding.errors[y.slot] for y in elements]
         elif self._may_overflow(ORDER[quantity]):
             errors = [math.inf] * len(elements)
         else:
             flow = self._flow_of(quantity)
+            by_input = elements is oracle.inputs
             depth = _summing(sum(y.copies for y in oracle.outputs))
             errors = [
                 (flow[e.slot].error + depth * flow[e.slot].size) / (e.copies if by_input else 1)

@@ -20,7 +20,6 @@ from opgen.testing.frames import Array, Frame, Shape
 from opgen.testing.oracle import Quantity
 from opgen.testing.points import Generator, Point, Search, moderate
 from opgen.testing.settings import Setting
-from opgen.testing.steps import SteppedSetting
 from opgen.testing.tape import Tape
 from opgen.testing.truth import Problem
 from opgen.testing.unroll import Unroller, range_conditions
@@ -61,8 +60,7 @@ def problem_at(
     setting: Setting, frame: Frame, values: Point, dtype: np.dtype[Any], seed: int
 ) -> Problem:
     floor = float(np.finfo(f"float{bits_of(dtype)}").tiny) / 1024
-    steps = setting.unroll if isinstance(setting, SteppedSetting) else None
-    return Problem(setting.variant, frame, values, setting.moving, floor, seed, steps)
+    return Problem(setting.variant, frame, values, setting.moving, floor, seed, setting.steps)
 
 
 def tiling(setting: Setting, length: int) -> Frame | None:

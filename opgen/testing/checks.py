@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection
 from typing import Any
 from unittest import SkipTest
 
+from opgen.compiler import declaration_of
 from opgen.runtime import engines
 from opgen.runtime.planner import Launch
-from opgen.spec import load_text
 from opgen.testing import cuda, draws, examples, hard_rows, never_worse, properties, updates
 from opgen.testing.backends import DRY_RUN, is_full, recorder, resolve, targets
 from opgen.testing.dtypes import DType
@@ -20,19 +20,19 @@ from opgen.testing.trial import Trial
 
 Check = Callable[[Trial], None]
 
-_BODIES: list[Check] = [
-    properties.values,
-    properties.gradients,
-    properties.second_derivatives,
-    properties.forward_mode,
-    properties.finite_differences,
-    properties.kinks,
-    never_worse.never_worse,
-    examples.examples,
-    draws.draws,
-    updates.updates,
-]
-_LAYOUTS: list[Check] = [properties.gradient_subsets, properties.shapes, properties.axes]
+_CHECKS: dict[str, Check] = {}
+_OF_LAYOUTS = ("gradient_subsets", "shapes", "axes")
+_NOT_BATCHED = ("hard_rows", "extra_rows")
+
+
+def _method(check: Check) -> Callable[[Checks, str], None]:
+    def method(self: Checks, target: str) -> None:
+        __tracebackhide__ = True
+        self._run(check, target)
+
+    method.__name__, method.__doc__ = check.__name__, check.__doc__
+    _CHECKS[check.__name__] = check
+    return method
 
 
 class Checks:
@@ -49,61 +49,21 @@ class Checks:
         self._launches: dict[DType, list[Launch]] = {}
         self._compiled: set[tuple[str, DType]] = set()
 
-    def values(self, target: str) -> None:
-        """Every variant's outputs, at seeded points of its domain."""
-        self._run(properties.values, target)
-
-    def gradients(self, target: str) -> None:
-        """`vjp`, against the numerical derivative or the declared `backward`."""
-        self._run(properties.gradients, target)
-
-    def second_derivatives(self, target: str) -> None:
-        self._run(properties.second_derivatives, target)
-
-    def forward_mode(self, target: str) -> None:
-        """`jvp`, against the numerical derivative and against `vjp`."""
-        self._run(properties.forward_mode, target)
-
-    def finite_differences(self, target: str) -> None:
-        """`vjp`, against differences of the op's own float64 values."""
-        self._run(properties.finite_differences, target)
-
-    def kinks(self, target: str) -> None:
-        """On and around each kink, tie, edge of the domain and removable singularity."""
-        self._run(properties.kinks, target)
-
-    def never_worse(self, target: str) -> None:
-        """At round numbers, equal inputs, masks and zero rows, against the formula as written."""
-        self._run(never_worse.never_worse, target)
-
-    def hard_rows(self, target: str) -> None:
-        """Reductions and recurrences at zero, constant, offset, large, tiny and huge rows."""
-        self._run(hard_rows.hard_rows, target)
-
-    def examples(self, target: str) -> None:
-        self._run(examples.examples, target)
-
-    def draws(self, target: str) -> None:
-        """Random draws: their replay, their distribution, and their use in the gradient."""
-        self._run(draws.draws, target)
-
-    def updates(self, target: str) -> None:
-        """What a call leaves in the inputs that it changes in place."""
-        self._run(updates.updates, target)
-
-    def extra_rows(self, target: str) -> None:
-        self._run(updates.extra_rows, target)
-
-    def gradient_subsets(self, target: str) -> None:
-        self._run(properties.gradient_subsets, target)
-
-    def shapes(self, target: str) -> None:
-        """Broadcasting, strides, 0-d and empty arrays, and `out=`."""
-        self._run(properties.shapes, target)
-
-    def axes(self, target: str) -> None:
-        """Other axes, several at once, `keepdims`, long rows, and indices out of range."""
-        self._run(properties.axes, target)
+    values = _method(properties.values)
+    gradients = _method(properties.gradients)
+    second_derivatives = _method(properties.second_derivatives)
+    forward_mode = _method(properties.forward_mode)
+    finite_differences = _method(properties.finite_differences)
+    kinks = _method(properties.kinks)
+    never_worse = _method(never_worse.never_worse)
+    hard_rows = _method(hard_rows.hard_rows)
+    examples = _method(examples.examples)
+    draws = _method(draws.draws)
+    extra_rows = _method(updates.extra_rows)
+    updates = _method(updates.updates)
+    gradient_subsets = _method(properties.gradient_subsets)
+    shapes = _method(properties.shapes)
+    axes = _method(properties.axes)
 
     def cuda_compiles(self) -> None:
         """Every kernel that the other checks launch compiles with CuPy's NVRTC."""
@@ -114,9 +74,7 @@ class Checks:
 
     @functools.cached_property
     def _plan(self) -> Plan:
-        record = self._op.record
-        declaration = next(each for each in load_text(record.spec) if each.name == record.name)
-        return plan_for(declaration, self._op, full=self._full)
+        return plan_for(declaration_of(self._op.record), self._op, full=self._full)
 
     def _run(self, check: Check, target: str) -> None:
         __tracebackhide__ = True
@@ -144,7 +102,8 @@ class Checks:
         if dtype not in self._launches:
             engine = recorder()
             engine.launches.clear()
-            for check in _BODIES + (_LAYOUTS if self._full else []):
+            left_out = _NOT_BATCHED + (() if self._full else _OF_LAYOUTS)
+            for check in (check for name, check in _CHECKS.items() if name not in left_out):
                 # The real run reports whatever goes wrong here, in the check that it belongs to.
                 with contextlib.suppress(Exception):
                     check(Trial(self._op, self._plan, DRY_RUN, dtype, self._inexact))

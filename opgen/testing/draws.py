@@ -29,6 +29,7 @@ _CUMULATIVE: Mapping[str, Callable[[Array], Array]] = {
 
 
 def draws(trial: Trial) -> None:
+    """Random draws: their replay, their distribution, and their use in the gradient."""
     for case in trial.cases("random"):
         caller, names = trial.caller, [draw.name for draw in case.setting.draws]
         outputs, drawn = _call(caller, case, names, rng=SEED)

@@ -41,6 +41,11 @@ def float_info(dtype: DType) -> FloatInfo:
     return FloatInfo(float(info.eps), float(info.tiny), float(info.max))
 
 
+def narrowest(stored: DType, given: DType) -> DType:
+    """Of a result's type and the one that arrays of `given` are computed in, by their range."""
+    return min(stored, compute_type(given), key=lambda dtype: float_info(dtype).max)
+
+
 def ulp(values: Array, dtype: DType) -> Array:
     info = float_info(dtype)
     _, exponents = np.frexp(np.clip(abs(values), info.tiny, info.max))

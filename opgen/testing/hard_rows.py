@@ -17,16 +17,7 @@ import numpy as np
 from opgen.spec.declaration import Declaration
 from opgen.testing.calls import Caller
 from opgen.testing.cases import Case, Geometry, array_case
-from opgen.testing.dtypes import (
-    FLOAT32,
-    FLOAT64,
-    DType,
-    bits_of,
-    compute_type,
-    distance,
-    float_info,
-    ulp,
-)
+from opgen.testing.dtypes import DType, bits_of, compute_type, distance, float_info, narrowest, ulp
 from opgen.testing.frames import Array
 from opgen.testing.judge import Result, describe
 from opgen.testing.oracle import Quantity
@@ -117,12 +108,9 @@ def _cases(plan: Plan, dtype: DType, kinds: tuple[str, ...], length: int) -> lis
 
 def error_of(case: Case, quantity: Quantity, result: Result, dtype: DType) -> float:
     """In ULP of the array's largest entry, after allowing for conditioning. NaN if unknown."""
-    errors = (_error(t, quantity, result, dtype) for t in case.problems[0].truths(bits_of(dtype)))
-    best = math.nan
-    for error in errors:
-        if (best := float(np.fmin(best, error))) <= 1:
-            break
-    return best
+    return case.problems[0].least_error(
+        bits_of(dtype), lambda t: _error(t, quantity, result, dtype)
+    )
 
 
 def _error(truth: Truth, quantity: Quantity, result: Result, dtype: DType) -> float:
@@ -132,10 +120,10 @@ def _error(truth: Truth, quantity: Quantity, result: Result, dtype: DType) -> fl
         return math.nan
     if isinstance(truth, Limit) and np.isnan(truth.exact("value")[0]).any():
         return math.nan
-    narrowest, info = min(stored, compute, key=lambda t: float_info(t).max), float_info(compute)
-    gaps = distance(result.array.astype(np.float64).ravel(), high, low, narrowest)[known]
+    held, info = narrowest(stored, dtype), float_info(compute)
+    gaps = distance(result.array.astype(np.float64).ravel(), high, low, held)[known]
     largest = abs(high[known]).max()
-    if largest > float_info(narrowest).max:
+    if largest > float_info(held).max:
         return math.nan
     # Of a result that is 0 whatever the inputs are, only rounding is left.
     if not largest and np.isfinite(gaps).all():
@@ -179,7 +167,7 @@ def inexact_rows(declaration: Declaration, op: Any) -> Inexact:
     plan, found = plan_for(declaration, op, full=False), []
     # If no arguments are found, the generated tests say so.
     with contextlib.suppress(AssertionError):
-        for dtype in (FLOAT32, FLOAT64):
+        for dtype in map(np.dtype, ("float32", "float64")):
             caller = Caller(op, "numpy", dtype, declaration.name)
             found += [(bits_of(dtype), fault) for fault in faults(plan, caller)]
     warnings = (
@@ -197,13 +185,14 @@ def _subject(label: str) -> str:
 
 
 def hard_rows(trial: Trial) -> None:
+    """Reductions and recurrences at zero, constant, offset, large, tiny and huge rows."""
     kinds = [kind for kind in KINDS if name_of(trial.bits, kind) not in trial.inexact]
     if trial.caller.backend == "cupy" and trial.dtype.itemsize != 4:
         # A device runs only float32 in a wider type.
         kinds = [kind for kind in kinds if kind in _EXACT]
     # An op may have no such rows in its domain.
     trial.judged += 1
-    if fault := next(faults(trial.plan, trial.caller, () if trial.is_dry else kinds), None):
+    if fault := next(faults(trial.plan, trial.caller, kinds), None):
         raise AssertionError(
             f"{trial.where}: {fault.label} is wrong at {fault.kind} rows\n  point: {fault.point}\n"
             f"  error: {fault.error:.3g} ULP, where {LIMIT[trial.bits]} are allowed"

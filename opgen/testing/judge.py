@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opgen.testing.cases import Case
-from opgen.testing.dtypes import DType, bits_of, compute_type, distance, float_info, ulp
+from opgen.testing.dtypes import DType, bits_of, compute_type, distance, float_info, narrowest, ulp
 from opgen.testing.frames import Array
 from opgen.testing.oracle import ORDER, Quantity
 from opgen.testing.truth import Problem, Truth
@@ -47,9 +47,8 @@ class Judge(NamedTuple):
                 f"for {self._shapes(case)}"
             )
         actual, flat = array.astype(np.float64).ravel(), places.ravel()
-        by_input = quantity in ("vjp", "hvp")
         oracle = case.problems[0].trace(bits_of(self.dtype)).oracle
-        width = max(len(oracle.inputs if by_input else oracle.outputs), 1)
+        width = max(len(oracle.elements(quantity)), 1)
         close = self._is_close(case, quantity, actual, flat, array.dtype)
         judged = int(close.sum())
         for number in np.unique(flat[~close] // width):
@@ -82,7 +81,7 @@ class Judge(NamedTuple):
         """The elements that are right with no allowance for conditioning, found all at once."""
         compute = compute_type(self.dtype)
         high, low = (part[places] for part in case.exact(quantity, bits_of(compute)))
-        errors = distance(actual, high, low, min(stored, compute, key=_range))
+        errors = distance(actual, high, low, narrowest(stored, compute))
         return errors <= ULPS[ORDER[quantity]] * ulp(high, compute)
 
     def _judge(
@@ -101,7 +100,7 @@ class Judge(NamedTuple):
         verdict = None
         for truth in problem.truths(bits):
             high, low = (part[entries] for part in truth.exact(quantity))
-            errors = distance(actual, high, low, min(stored, compute_type(self.dtype), key=_range))
+            errors = distance(actual, high, low, narrowest(stored, self.dtype))
             allowed = self._allowed(truth, quantity, entries, errors, stored, case.pointwise)
             if verdict is None:
                 verdict = errors, np.where(np.isnan(high), np.inf, allowed), high
@@ -169,7 +168,3 @@ class Judge(NamedTuple):
 def describe(values: Mapping[str, object]) -> str:
     plain = {n: v.tolist() if isinstance(v, np.ndarray) else v for n, v in values.items()}
     return ", ".join(f"{name}={value!r}" for name, value in plain.items())
-
-
-def _range(dtype: DType) -> float:
-    return float_info(dtype).max

@@ -21,6 +21,7 @@ from opgen.testing.dtypes import (
     compute_type,
     distance,
     float_info,
+    narrowest,
     ulp,
 )
 from opgen.testing.frames import Array
@@ -61,6 +62,7 @@ class _Suspect(NamedTuple):
 
 
 def never_worse(trial: Trial) -> None:
+    """At round numbers, equal inputs, masks and zero rows, against the formula as written."""
     points, found = compare(trial.plan, trial.caller, 0 if trial.is_dry else _MOST_JUDGED)
     trial.judged += points
     if found is not None:
@@ -126,17 +128,17 @@ def _suspects(
     batch: Batch, quantity: Quantity, forms: Sequence[Result], dtype: DType, most: int
 ) -> Iterator[_Suspect]:
     label, stored, places = forms[0]
-    narrowest = min(stored.dtype, compute_type(dtype), key=lambda each: float_info(each).max)
+    held = narrowest(stored.dtype, dtype)
     written, other, generated = (form.array.astype(np.float64).ravel() for form in forms)
-    gap = distance(generated, written, np.zeros(()), narrowest)
-    differ = np.flatnonzero((gap > _allowance(written, quantity, narrowest)) & ~np.isnan(written))
+    gap = distance(generated, written, np.zeros(()), held)
+    differ = np.flatnonzero((gap > _allowance(written, quantity, held)) & ~np.isnan(written))
     with np.errstate(all="ignore"):
         trust = np.nan_to_num(abs(written - other)[differ] / gap[differ], nan=np.inf)
     # The faults of one kind lie side by side.
     trust = np.maximum(trust, (1 + np.arange(len(differ)) * 0.6180339887 % 1) / 64)
     for i in np.argsort(trust)[:most]:
         at = differ[i]
-        pair = narrowest.type(written[at]), narrowest.type(generated[at])
+        pair = held.type(written[at]), held.type(generated[at])
         yield _Suspect(trust[i], batch, quantity, label, int(places.flat[at]), *pair)
 
 

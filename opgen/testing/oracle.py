@@ -85,13 +85,15 @@ class Oracle:
     def singular(self) -> bool:
         return any(map(self.tape.is_singular, self.live))
 
+    def elements(self, quantity: Quantity) -> Sequence[Element]:
+        """Those that it has an entry for."""
+        return self.inputs if quantity in ("vjp", "hvp") else self.outputs
+
     def settle(self, quantity: Quantity, floor: float) -> Values:
         """Each entry to 62 bits, or to within `floor`. NaN for one that never settles."""
         bits = min(_LEAST_BITS + self._spread() + 3 * self._angle_bits, _MOST_BITS)
         if self._is_out_of_reach(quantity):
-            unknown = [mpmath.nan] * len(
-                self.inputs if quantity in ("vjp", "hvp") else self.outputs
-            )
+            unknown = [mpmath.nan] * len(self.elements(quantity))
             self._settled_at[quantity] = bits, unknown
             return unknown
         while True:

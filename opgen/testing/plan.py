@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from opgen.graph.walk import arrays_in
 from opgen.spec.declaration import ELLIPSIS, Declaration, Variant
@@ -42,8 +42,21 @@ _MANY_DRAWS = 20011
 # Points get fewer as the formula grows, to keep this product of nodes and evaluations.
 _WORK, _FEWEST_POINTS, _MOST_POINTS = 4000, 8, 48
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 _RANGES = (moderate, between(-24, 0), moderate, between(1, 7), moderate, between(-40, 30))
 _WIDE_RANGES = (moderate, between(-60, -20), moderate, between(4, 9.5), between(-200, 200))
+
+
+def _remembered(method: _Method) -> _Method:
+    """For as long as its plan lives."""
+
+    @functools.wraps(method)
+    def recall(plan: Plan, *arguments: Any) -> Any:
+        if (key := (method, *arguments)) not in plan._cache:
+            plan._cache[key] = method(plan, *arguments)
+        return plan._cache[key]
+
+    return cast(_Method, recall)
 
 
 class Plan:
@@ -59,13 +72,13 @@ class Plan:
         """For each distinct formula: its default params, then other ones."""
         return [settings_of(self.declaration, group[0]) for group in self._groups]
 
+    @_remembered
     def cases(self, kind: str, dtype: DType) -> list[Case]:
         """`kind` names one of the methods below."""
-        if (kind, dtype) not in self._cache:
-            make = getattr(self, f"_{kind}")
-            found = (make(settings, dtype) for settings in self.settings if settings)
-            self._cache[kind, dtype] = list(itertools.chain(*found))
-        return self._cache[kind, dtype]
+        chosen = [settings for settings in self.settings if settings]
+        if kind in ("block", "shapes", "empty"):
+            chosen = list(filter(self._gets_matrix, chosen))
+        return [case for settings in chosen for case in getattr(self, f"_{kind}")(settings, dtype)]
 
     def untested(self, dtype: DType) -> list[Variant]:
         """The variants for which no usable point was found."""
@@ -129,14 +142,11 @@ class Plan:
 
     def _block(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         """An array of at least two axes, where the op allows, to lay out in various ways."""
-        if self._gets_matrix(settings):
-            shape = frame_shape(settings[0], _ROW if self.full else 3, rank=2)
-            yield from self.array_cases(settings[0], dtype, [Geometry(shape)])
+        shape = frame_shape(settings[0], _ROW if self.full else 3, rank=2)
+        return self.array_cases(settings[0], dtype, [Geometry(shape)])
 
     def _shapes(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         setting = settings[0]
-        if not self._gets_matrix(settings):
-            return
         shape = frame_shape(setting, _ROW if self.full else 3, rank=2)
         geometries = [Geometry((1,) * setting.least_rank)]
         geometries += [Geometry(shape, squeezed) for squeezed in _broadcasts(setting, shape)]
@@ -149,19 +159,15 @@ class Plan:
         shape = frame_shape(setting, 3, rank=2)
         frame = setting.frame(shape)
         picked = {axis for node in _picks(setting) for axis in frame.resolve(node)}
-        axes = [axis for axis in frame.counted if axis not in picked]
-        for axis in axes if self._gets_matrix(settings) else ():
+        for axis in (axis for axis in frame.counted if axis not in picked):
             empty = (*shape[:axis], 0, *shape[axis + 1 :])
-            squeezes = [None, *_broadcasts(setting, shape)[:1]]
-            yield from self.array_cases(
-                setting, dtype, [Geometry(empty, each) for each in squeezes]
-            )
+            geometries = [Geometry(empty, x) for x in (None, *_broadcasts(setting, shape)[:1])]
+            yield from self.array_cases(setting, dtype, geometries)
 
     def _axes(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         setting = settings[0]
-        if (setting.is_elementwise and not self.declaration.axis_sets) or (
-            not self._gets_matrix(settings)
-        ):
+        has_axes = self.declaration.axis_sets or not setting.is_elementwise
+        if not (has_axes and self._gets_matrix(settings)):
             return
         rank, keepdims = _rank(setting, 3), setting.takes_keepdims
         shape = tuple(3 if axis == 1 else 2 for axis in range(rank))
@@ -171,13 +177,8 @@ class Plan:
             geometries = [Geometry(wider, keepdims=keepdims and i % 2 == 1)]
             if self.full and i < 3:
                 length, across = ((4097, 3), (300, 19), (129, 5))[i]
-                geometries.append(
-                    Geometry(
-                        frame_shape(
-                            other, length, rank=rank - len(self.declaration.new_axes), across=across
-                        )
-                    )
-                )
+                counted = rank - len(self.declaration.new_axes)
+                geometries.append(Geometry(frame_shape(other, length, rank=counted, across=across)))
             yield from self.array_cases(other, dtype, geometries)
         if self.full and settings is self.settings[0]:
             # The half types differ from float32 only in how they are loaded and stored.
@@ -197,35 +198,28 @@ class Plan:
         count = min(max(_WORK // work, _FEWEST_POINTS), _MOST_POINTS)
         return 3 * count if self.full else count
 
+    @_remembered
     def _search(self, setting: Setting, dtype: DType) -> Search:
-        if (setting, dtype) not in self._cache:
-            self._cache[setting, dtype] = setting.search(dtype)
-        return self._cache[setting, dtype]
+        return setting.search(dtype)
 
+    @_remembered
     def _sampled(
         self, setting: Setting, dtype: DType, ranges: Sequence[Magnitudes], count: int
     ) -> list[Problem]:
-        if ("sampled", setting, dtype) not in self._cache:
-            search, rng = self._search(setting, dtype), _generator(setting, dtype, "points")
-            points = (search.sample(rng, ranges[i % len(ranges)]) for i in range(count))
-            self._cache["sampled", setting, dtype] = scalar_problems(setting, points, dtype)
-        return self._cache["sampled", setting, dtype]
+        search, rng = self._search(setting, dtype), _generator(setting, dtype, "points")
+        points = (search.sample(rng, ranges[i % len(ranges)]) for i in range(count))
+        return scalar_problems(setting, points, dtype)
 
+    @_remembered
+    def _brackets(self, setting: Setting, dtype: DType) -> list[Bracket]:
+        return self._search(setting, dtype).brackets(_generator(setting, dtype, "kinks"))
+
+    @_remembered
     def _around_roots(self, setting: Setting, dtype: DType) -> list[Problem]:
-        if ("roots", setting, dtype) not in self._cache:
-            shared = _shared(dtype)
-            search = self._search(setting, shared)
-            if ("brackets", setting, shared) not in self._cache:
-                brackets = search.brackets(_generator(setting, shared, "kinks"))
-                self._cache["brackets", setting, shared] = brackets
-            found: list[Bracket] = self._cache["brackets", setting, shared]
-            groups = [search.around(bracket, dtype) for bracket in found]
-            if dtype != shared or not self.full:
-                groups = [group[: 3 if dtype != shared else 5] for group in groups]
-            self._cache["roots", setting, dtype] = scalar_problems(
-                setting, itertools.chain(*groups), dtype
-            )
-        return self._cache["roots", setting, dtype]
+        shared = _shared(dtype)
+        search, count = self._search(setting, shared), 3 if dtype != shared else 5
+        groups = (search.around(each, dtype)[:count] for each in self._brackets(setting, shared))
+        return scalar_problems(setting, itertools.chain(*groups), dtype)
 
     def array_cases(
         self, setting: Setting, dtype: DType, geometries: Iterable[Geometry]

@@ -22,6 +22,7 @@ _RELATIVE_STEP = 2.0**-27
 
 
 def values(trial: Trial) -> None:
+    """Every variant's outputs, at seeded points of its domain."""
     for case in trial.cases("ordinary") + trial.cases("long"):
         for each in (case, *trial.plan.aliases(case)):
             trial.expect(each, "value", trial.caller.value(each))
@@ -29,6 +30,7 @@ def values(trial: Trial) -> None:
 
 
 def gradients(trial: Trial) -> None:
+    """`vjp`, against the numerical derivative or the declared `backward`."""
     for case in _differentiable(trial.cases("ordinary") + trial.cases("long")):
         _reverse(trial, trial.caller, case)
 
@@ -39,6 +41,7 @@ def second_derivatives(trial: Trial) -> None:
 
 
 def forward_mode(trial: Trial) -> None:
+    """`jvp`, against the numerical derivative and against `vjp`."""
     for case in _differentiable(trial.cases("ordinary")):
         _forward(trial, trial.caller, case)
     for case in _differentiable(trial.cases("plain")):
@@ -53,6 +56,7 @@ def forward_mode(trial: Trial) -> None:
 
 
 def finite_differences(trial: Trial) -> None:
+    """`vjp`, against differences of the op's own float64 values."""
     precise = replace(trial.caller, dtype=FLOAT64)
     for case in _differentiable(trial.cases("plain")):
         if not case.setting.variant.has_true_gradient or not case.problems[0].trace(64).is_smooth:
@@ -76,6 +80,7 @@ def finite_differences(trial: Trial) -> None:
 
 
 def kinks(trial: Trial) -> None:
+    """On and around each kink, tie, edge of the domain and removable singularity."""
     for case in trial.cases("kinks") or trial.cases("plain"):
         _everything(trial, trial.caller, case)
 
@@ -89,6 +94,7 @@ def gradient_subsets(trial: Trial) -> None:
 
 
 def shapes(trial: Trial) -> None:
+    """Broadcasting, strides, 0-d and empty arrays, and `out=`."""
     for case in trial.cases("block"):
         for layout in (trial.caller.layout, gapped, transposed, shifted):
             caller = replace(trial.caller, layout=layout, where=f"{trial.where}, {layout.__name__}")
@@ -107,6 +113,7 @@ def shapes(trial: Trial) -> None:
 
 
 def axes(trial: Trial) -> None:
+    """Other axes, several at once, `keepdims`, long rows, and indices out of range."""
     for case in trial.cases("axes"):
         _everything(trial, trial.caller, case)
     for case in trial.cases("plain"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opgen.backends.module import template
 from opgen.spec.declaration import Declaration
@@ -15,16 +15,8 @@ from opgen.testing.trial import ORDER_NAMES
 
 _OF_TIME_LOOPS = ("values", "gradients", "draws")
 # Layers make the oracle's work many times that for the cell, whose own tests have all of these.
-_IN_LAYERS: dict[str, dict[str, Any]] = {
-    **{
-        n: {"mark": "one_target"}
-        for n in ("second_derivatives", "forward_mode", "gradient_subsets")
-    },
-    **{
-        n: {"is_usual": False}
-        for n in ("finite_differences", "kinks", "never_worse", "shapes", "axes")
-    },
-}
+_ON_ONE_TARGET_IN_LAYERS = ("second_derivatives", "forward_mode", "gradient_subsets")
+_UNUSUAL_IN_LAYERS = ("finite_differences", "kinks", "never_worse", "shapes", "axes")
 
 
 class Test(NamedTuple):
@@ -41,6 +33,11 @@ def inexact_results(warnings: Sequence[str]) -> list[str]:
     return [name for name in names if any(f"the {name}" in warning for warning in warnings)]
 
 
+def _formulas(declaration: Declaration) -> tuple[Declaration, list[Setting]]:
+    cell = declaration.scan.cell if declaration.scan else declaration
+    return cell, [Setting(cell, group[0], {}) for group in distinct_variants(cell)]
+
+
 def reduces_stably(declaration: Declaration) -> bool:
     """Whether it has reductions or a recurrence, gradients, and the promise of accuracy.
 
@@ -48,16 +45,14 @@ def reduces_stably(declaration: Declaration) -> bool:
     """
     if declaration.scan and declaration.scan.layers:
         return False
-    cell = declaration.scan.cell if declaration.scan else declaration
-    settings = (Setting(cell, group[0], {}) for group in distinct_variants(cell))
+    cell, settings = _formulas(declaration)
     along_axes = any(s.moving and (declaration.scan or not s.is_elementwise) for s in settings)
     return cell.stabilize and along_axes
 
 
 def checks_for(declaration: Declaration) -> tuple[list[str], list[str]]:
     """The methods of `Checks` that apply to an op: those of kernel bodies, and those of layouts."""
-    cell = declaration.scan.cell if declaration.scan else declaration
-    settings = [Setting(cell, group[0], {}) for group in distinct_variants(cell)]
+    cell, settings = _formulas(declaration)
     smooth = [setting for setting in settings if setting.moving]
     reduces = any(
         s.reductions if declaration.leaves_frame else not s.is_elementwise for s in settings
@@ -106,7 +101,8 @@ def render_tests(
     tests = [Test(name, "every_target") for name in bodies]
     tests += [Test(name, "layout_targets") for name in layouts]
     if declaration.scan and declaration.scan.layers:
-        tests = [test._replace(**_IN_LAYERS.get(test.name, {})) for test in tests]
+        marks = dict.fromkeys(_ON_ONE_TARGET_IN_LAYERS, "one_target")
+        tests = [Test(n, marks.get(n, mark), n not in _UNUSUAL_IN_LAYERS) for n, mark, _ in tests]
     return template("test_op.py.jinja").render(
         name=declaration.name,
         package=package,

@@ -20,7 +20,7 @@ from opgen.testing.frames import BadAxes, Frame, Shape, dropped_axes, row_depend
 from opgen.testing.labels import name_of
 from opgen.testing.points import Generator, Search, moderate, seeded
 from opgen.testing.tape import Tape
-from opgen.testing.unroll import Unroller
+from opgen.testing.unroll import Formula, Unroller
 
 _MOST_SPARE_AXES = 8
 # This shape fits every frame of two or more axes.
@@ -39,6 +39,16 @@ class Setting:
     def key(self) -> str:
         """Tells apart the settings of one variant."""
         return repr((self.params, self.aligned_rank))
+
+    @property
+    def cell(self) -> Setting:
+        """That of one step, in a scan."""
+        return self
+
+    @property
+    def steps(self) -> Formula | None:
+        """See `Problem.steps`."""
+        return None
 
     @property
     def train(self) -> bool:
@@ -85,14 +95,9 @@ class Setting:
     @functools.cached_property
     def is_elementwise(self) -> bool:
         declaration = self.declaration
-        if (
-            declaration.joined
-            or declaration.lengths
-            or declaration.derived
-            or declaration.leaves_frame
-        ):
-            return False
-        return not row_dependent([*self.variant.outputs, *self.variant.domain])
+        has_lengths = declaration.joined or declaration.lengths or declaration.derived
+        roots = [*self.variant.outputs, *self.variant.domain]
+        return not (has_lengths or declaration.leaves_frame or row_dependent(roots))
 
     def _form(self, name: str) -> InputForm | None:
         """How an array is declared. None for a draw."""
@@ -210,9 +215,9 @@ class Setting:
         return [float(tape.values[int(slot)]) for slot in slots]
 
     def search(self, dtype: np.dtype[Any]) -> Search:
+        cell, variant = self.cell, self.variant
         special = {draw.name: self._sampler(draw) for draw in self.draws}
-        variant = self.variant
-        return Search(self.arrays, self.numbers, variant.domain, variant.outputs, dtype, special)
+        return Search(cell.arrays, self.numbers, variant.domain, variant.outputs, dtype, special)
 
     def _sampler(self, draw: Draw) -> Callable[[Generator], Any]:
         p, shift, scale = self.distribution(draw)

@@ -56,14 +56,12 @@ class SteppedPlan(Plan):
         raise AssertionError(f"found no shapes that fit {self.declaration.name}; add an example")
 
     def shaped(
-        self, cell: Setting, lengths: Sequence[int] = (), steps: int = 0
+        self, setting: Setting, lengths: Sequence[int] = (), steps: int = 0
     ) -> SteppedSetting | None:
         """None if no shapes fit. See `Fitter.layers` for `lengths`."""
-        cell = cell.cell if isinstance(cell, SteppedSetting) else cell
-        layers = Fitter(cell, self._scan).layers(lengths or self._lengths)
-        if not layers:
+        if not (layers := Fitter(setting.cell, self._scan).layers(lengths or self._lengths)):
             return None
-        return self._with_randomness(self._setting(cell, layers, steps or self._steps))
+        return self._with_randomness(self._setting(setting.cell, layers, steps or self._steps))
 
     def _setting(self, cell: Setting, layers: list[Shapes], steps: int) -> SteppedSetting:
         scan, shapes = self._scan, layers[0]
@@ -140,12 +138,10 @@ class SteppedPlan(Plan):
             yield _filled(large)
 
     def _shapes(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
-        if self._gets_matrix(settings):
-            yield from self._cases(dtype, self.shaped(settings[0], (1, 1), steps=1))
+        return self._cases(dtype, self.shaped(settings[0], (1, 1), steps=1))
 
     def _empty(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
-        refuses = any(node.op in ("max", "min", "pick") for node in settings[0].reductions)
-        if self._gets_matrix(settings) and not refuses:
+        if not any(node.op in ("max", "min", "pick") for node in settings[0].reductions):
             yield from self._cases(dtype, self.shaped(settings[0], (0, 2)))
 
     def _axes(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:

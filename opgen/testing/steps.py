@@ -17,10 +17,9 @@ from opgen.graph.node import Node
 from opgen.spec.declaration import Scan
 from opgen.testing.frames import Array, BadAxes, Frame, Shape, Unaligned
 from opgen.testing.labels import labelled, name_of, nested
-from opgen.testing.points import Search
 from opgen.testing.settings import Setting
 from opgen.testing.tape import Tape
-from opgen.testing.unroll import Call, Unrolled, Unroller
+from opgen.testing.unroll import Call, Formula, Unrolled, Unroller
 
 _MOST_AXES = 8
 
@@ -42,6 +41,10 @@ class SteppedSetting(Setting):
         return Setting(scan.cell if scan else self.declaration, self.variant, self.params)
 
     @property
+    def steps(self) -> Formula:
+        return self._unroll
+
+    @property
     def key(self) -> str:
         return repr((self.params, self.shapes, self.keepdims))
 
@@ -60,10 +63,7 @@ class SteppedSetting(Setting):
     def axes_of(self, name: str, frame: Frame) -> tuple[int, ...]:
         return tuple(range(len(self.shapes[name])))
 
-    def search(self, dtype: np.dtype[Any]) -> Search:
-        return self.cell.search(dtype)
-
-    def unroll(self, tape: Tape, values: Mapping[str, Any], moving: tuple[str, ...]) -> Unrolled:
+    def _unroll(self, tape: Tape, values: Mapping[str, Any], moving: tuple[str, ...]) -> Unrolled:
         source = Unroller(tape, Frame(), values, moving)
         slots = {label: source.leaf(label, leaf.kind) for label, leaf in self.leaves.items()}
         steps, scan = Steps(self.cell, tape, self.keepdims), self.declaration.scan

@@ -19,7 +19,6 @@ from opgen.testing.frames import Array, Frame, Shape, row_dependent
 from opgen.testing.plan import Plan, frame_shape
 from opgen.testing.points import Generator, seeded
 from opgen.testing.settings import Setting
-from opgen.testing.steps import SteppedSetting
 from opgen.testing.tape import Tape
 from opgen.testing.truth import Problem
 from opgen.testing.unroll import Unroller, range_conditions
@@ -47,9 +46,8 @@ def structured_batches(plan: Plan, dtype: DType) -> Iterator[Batch]:
 
 
 def _choices(setting: Setting, dtype: DType) -> dict[str, Any]:
-    floats = structured_values(dtype, float_info(dtype).max)
+    floats, cell = structured_values(dtype, float_info(dtype).max), setting.cell
     by_kind = {"float": floats, "int": WHOLE, "bool": (0, 1)}
-    cell = setting.cell if isinstance(setting, SteppedSetting) else setting
     choices = _accepted(cell, dtype, {name: by_kind[x.kind] for name, x in cell.arrays.items()})
     return {label: choices[leaf.attr.name] for label, leaf in setting.arrays.items()}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
@@ -70,6 +70,14 @@ class Problem:
         if trace.singular != trace.on_kink:
             yield self._limit
 
+    def least_error(self, bits: int, error: Callable[[Truth], float]) -> float:
+        """In ULP, from the nearest right answer. NaN if none is known."""
+        best = math.nan
+        for truth in self.truths(bits):
+            if (best := float(np.fmin(best, error(truth)))) <= 1:
+                break
+        return best
+
     @functools.cached_property
     def _limit(self) -> Limit:
         return Limit(self)
@@ -126,7 +134,7 @@ class Trace:
         self.has_rules, self.singular = bool(calls), self.oracle.singular
 
     def unknown(self, quantity: Quantity) -> tuple[Array, Array]:
-        count = len(self.oracle.inputs if quantity in ("vjp", "hvp") else self.oracle.outputs)
+        count = len(self.oracle.elements(quantity))
         return np.full(count, np.nan), np.zeros(count)
 
     def is_like(self, other: Trace) -> bool:

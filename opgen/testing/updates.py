@@ -32,9 +32,9 @@ def _plans(plan: Plan) -> list[Plan]:
 
 
 def updates(trial: Trial) -> None:
+    """What a call leaves in the inputs that it changes in place."""
     caller, judge = trial.caller, Judge(trial.dtype, True, trial.where)
-    plans = _plans(trial.plan) if any(v.updates for v in trial.plan.declaration.variants) else []
-    for case in (case for plan in plans for case in plan.cases("plain", trial.dtype)):
+    for case in (case for plan in _plans(trial.plan) for case in plan.cases("plain", trial.dtype)):
         setting, (problem,) = case.setting, case.problems
         frame, arguments, start = problem.frame, caller.arguments(case), 0
         with caller.configured(case):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opgen
-from opgen.bench import built_ins, costs, processes, rounds
+from opgen.bench import built_ins, measures, processes, rounds
 from opgen.bench.contenders import CONTENDERS
 from opgen.bench.job import Case, Unsupported, compose
 from opgen.bench.plan import Sizes, Subject
@@ -186,10 +186,11 @@ def test_the_first_calls_start_with_an_empty_cache_and_a_full_one(own, monkeypat
         folder = Path(environment.get("OPGEN_CACHE_DIR", tmp_path))
         existed = folder.exists()
         folder.mkdir(exist_ok=True)
-        return existed
+        return {"value": 1 + existed}
 
-    monkeypatch.setattr(costs, "_ask_once", ask_once)
-    assert costs.first_calls(job_of(own["elu"]), 1, rounds=2) == ([False] * 2, [True] * 2)
+    monkeypatch.setattr(measures, "_ask_once", ask_once)
+    timings = measures.first_call(job_of(own["elu"]), 1, rounds=2)["timings"]
+    assert [timings[f"{cache} value"]["rounds"] for cache in ("cold", "warm")] == [[1, 1], [2, 2]]
 
 
 def test_the_fused_peer_computes_the_same_gradients(own):

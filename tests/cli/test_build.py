@@ -148,6 +148,7 @@ def test_settings_are_found_from_a_subfolder(empty):
     ("settings", "arguments", "message"),
     [
         ("", (), "specs: no such file or folder"),
+        ("", ("cube",), "name spec files here, not ops"),
         ("", (".",), "no .yaml or .yml file"),
         ("", ("-o", "my-ops"), "could not import a package named `my-ops`"),
         ("", ("-o", "math"), "`math` is another package's name"),

@@ -6,7 +6,7 @@ import sympy
 import opgen
 from opgen.backends import mathematics
 from opgen.cli import COMMANDS
-from opgen.cli.project import load_ops
+from opgen.cli.project import find_ops
 from opgen.compiler import load_op
 from opgen.spec import load_text
 
@@ -49,12 +49,13 @@ def test_show_falls_back_on_the_shipped_ops(first_build):
 
 def test_an_unknown_op_gets_a_suggestion(first_build):
     assert "Did you mean `shifted`?" in first_build.opgen("show", "shfted", status=2)
+    assert "`--specs specs/ops.yaml`" in first_build.opgen("show", "specs/ops.yaml", status=2)
 
 
 def test_an_edited_spec_wins_over_its_stale_module(project, monkeypatch):
     project.edit("specs/ops.yaml", "x**3", "x**4")
     monkeypatch.chdir(project.path)
-    ((_, cube),) = load_ops(["cube"])
+    cube = find_ops(["cube"])[0].load()
     with opgen.config(backend="numpy"):
         assert cube(2.0) == 16
 

@@ -12,8 +12,8 @@ from opgen.project import specs_under
 from opgen.runtime.cuda import headers, tiling
 from opgen.runtime.folders import folder_of
 from opgen.spec import load_files
-from opgen.testing import cuda_audit
 from opgen.testing.backends import DRY_RUN, is_full, recorder
+from tests.cuda import audit
 
 # One op for each kind of kernel. OPGEN_TEST_FULL audits the whole catalogue.
 SAMPLE = {
@@ -46,11 +46,11 @@ def test_shipped_ops(cupy, catalogue, name, dtype):
     with opgen.config(backend=DRY_RUN):
         with_opgen.prepare(job).step()
     assert launches
-    assert cuda_audit.faults(list(launches.values())) == []
+    assert audit.faults(list(launches.values())) == []
 
 
 def faults_of(case, step, **reads):
-    return cuda_audit.faults([case([step], {"x": X} | reads, {"y": X.shape}).launch])
+    return audit.faults([case([step], {"x": X} | reads, {"y": X.shape}).launch])
 
 
 def test_packs_that_are_not_aligned_are_found(cupy, case, monkeypatch):

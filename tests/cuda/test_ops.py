@@ -6,8 +6,8 @@ import pytest
 
 import opgen
 from opgen.runtime import engines
-from opgen.testing import cuda_audit
 from opgen.testing.cuda import host_backend
+from tests.cuda import audit
 
 SPEC = """
 elu:
@@ -110,7 +110,7 @@ def test_the_audit_passes(engine, request, ops, call, dtype):
     engines.register(backend, recorder)
     with opgen.config(backend=backend):
         value_and_gradients(ops, call, dtype)
-    assert cuda_audit.faults(recorder.launches) == []
+    assert audit.faults(recorder.launches) == []
 
 
 def test_no_call_reads_what_an_earlier_one_made(engine, ops):

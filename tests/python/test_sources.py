@@ -20,6 +20,8 @@ def test_a_dict_and_a_path(tmp_path):
     assert op(0.0) == opgen.compile(tmp_path / "f.yaml").f(0.0) == 1e-5
     with pytest.raises(opgen.SpecError, match="missing.yaml.*cannot read"):
         opgen.compile(tmp_path / "missing.yaml")
+    with pytest.raises(opgen.SpecError, match="for a file, pass Path"):
+        opgen.compile("specs/f.yaml")
 
 
 def test_every_shipped_spec_declares_its_op_again():
