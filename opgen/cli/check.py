@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from opgen.testing.accuracy import Accuracy
 
 Names = Annotated[
-    list[str] | None, typer.Argument(metavar="[OP]...", help="The ops to measure. Default: all.")
+    list[str] | None, typer.Argument(metavar="OP", help="The ops to measure. Default: all.")
 ]
 Specs = Annotated[
     list[Path] | None,
