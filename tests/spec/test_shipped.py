@@ -80,7 +80,8 @@ def test_the_reference_lists_exactly_the_functions():
 
 
 def test_the_reference_lists_every_key_and_limit():
-    assert set(re.findall(r"(?m)^\| `(\w+)`", section("Keys"))) == set(reader.KEYS)
+    first_cells = " ".join(re.findall(r"(?m)^\|([^|]*)", section("Keys")))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == set(reader.KEYS)
     page = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
     for name, value in vars(limits).items():
         assert not name.isupper() or f" {value:,} " in page, name
