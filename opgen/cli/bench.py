@@ -85,7 +85,9 @@ def bench(
         str, typer.Option(help="A scan's batch x hidden. Default: 1x64,32x128,64x512.")
     ] = "",
     steps: Annotated[int, typer.Option(min=1, help="A scan's length in time.")] = 100,
-    device: Annotated[Device, typer.Option(help="cuda: CuPy arrays, of 2^26 entries.")] = Device.cpu,
+    device: Annotated[
+        Device, typer.Option(help="cuda: CuPy arrays, of 2^26 entries.")
+    ] = Device.cpu,
     measure: Annotated[
         Quantity, typer.Option(help="The last two are opgen's alone, in new processes.")
     ] = Quantity.speed,
