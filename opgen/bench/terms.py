@@ -137,7 +137,9 @@ class Source:
                 return None
             key = ":, " * axis + f"{entries[0]}:{entries[count - 1] + 1}:{step or 1}"
             shape = (*table.shape[:axis], count, *table.shape[axis + 1 :])
-            parts.append(self.spread(Term(f"{table}[{key}]", shape if step else ()), shape))
+            parts.append(
+                self.spread(Term(f"{table}[{key}]", shape if step or count == 1 else ()), shape)
+            )
             entries = entries[count:]
         shape = (*table.shape[:axis], index.size, *table.shape[axis + 1 :])
         listed = f"[{', '.join(map(str, parts))}]"

@@ -29,7 +29,8 @@ _OPERATORS = {
     **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "and": "&", "or": "|"},
     **{"neg": "-", "not": "~", "widen": ""},
 }
-_OF_INDICES = {*_OPERATORS, "to_float", "where", "floor", "abs", "maximum", "minimum"}
+_OF_INDICES = {*_OPERATORS, "to_float", "where", "abs", "maximum", "minimum"}
+_OF_INDICES |= {"floor", "ceil", "round", "trunc"}
 _RENAMED = {"max": "amax", "min": "amin", "hold": "stop_gradient"}
 # Python's parser takes only 200 levels of brackets.
 _LONGEST_EXPRESSION = 200
@@ -188,12 +189,11 @@ class _Printer:
             for axis, index in indexing.indices_of(node).items()
         }
         (axis, index), *others = indices.items()
-        if not others and isinstance(index, Term) and node.args[1].op == "array":
-            shape = (*table.shape[:axis], 1, *table.shape[axis + 1 :])
-            if source.in_frame(index).shape == shape:
-                index = source.in_frame(index)
-                return source.call("take_along_axis", table, index, axis, shape=shape)
-        return source.gathered(table, indices)
+        shape = (*table.shape[:axis], 1, *table.shape[axis + 1 :])
+        if others or not isinstance(index, Term) or source.in_frame(index).shape != shape:
+            return source.gathered(table, indices)
+        places = source.call("to_index", source.in_frame(index), table.shape[axis] - 1)
+        return source.call("take_along_axis", table, places, axis, shape=shape)
 
     def _recurrence(self, scan: Node, terms: Terms, lines: list[str]) -> Term:
         """The list of its states at all steps, with time in front. Adds to `lines`."""

@@ -119,6 +119,10 @@ def bench(
     for axis in wanted.lengths.keys() - axes.keys():
         message = f"`{axis}` is not among the named axes: {', '.join(axes) or 'there are none'}"
         raise typer.BadParameter(message, param_hint="--lengths")
+    for subject in subjects:
+        if len(subject.axes) > 2 and wanted.lengths.keys().isdisjoint(subject.axes):
+            listed = ", ".join(subject.axes)
+            typer.echo(f"{subject.name} has the axes {listed}: size them with --lengths", err=True)
     planned = [(subject, case) for subject in subjects for case in subject.cases(wanted, like)]
 
     names = [*dict.fromkeys([OWN[device], *contenders])] if measure == Quantity.speed else []
