@@ -28,9 +28,10 @@ def with_zero_weights(roots: Sequence[Node], moving: Collection[Node]) -> list[N
         for other, logs in (node.args, node.args[::-1]):
             terms = topological([logs], lambda part: part.op not in ("add", "sub", "neg"))
             poles = [
-                equal(log.args[0], _ZERO_AT[log.op])
+                pole
                 for log in terms
                 if log.op in _ZERO_AT and _can_vanish(log.args[0])
+                for pole in _poles(log)
             ]
             factors = topological([other], lambda part: part.op != "mul" or is_weight(part))
             if poles and (weights := list(filter(is_weight, factors))):
@@ -38,6 +39,14 @@ def with_zero_weights(roots: Sequence[Node], moving: Collection[Node]) -> list[N
         return node
 
     return rewrite(roots, guarded)
+
+
+def _poles(log: Node) -> list[Node]:
+    """Where its argument vanishes, or has a divisor that does."""
+    factors = topological(log.args, lambda part: part.op not in ("mul", "div"))
+    divisors = (part.args[1] for part in factors if part.op == "div")
+    varying = (divisor for divisor in divisors if divisor.varies != Varies.NEVER)
+    return [equal(log.args[0], _ZERO_AT[log.op]), *(equal(divisor, 0) for divisor in varying)]
 
 
 def _can_vanish(argument: Node) -> bool:

@@ -81,15 +81,29 @@ def _series(node: Node, x: Node) -> _Series | None:
     return None
 
 
-def far_form(total: Node, x: Node) -> Node | None:
-    """For x beyond `FAR`, if `total` adds two functions of x alone whose first terms cancel."""
+def first_terms_cancel(total: Node, x: Node) -> bool:
+    """Whether `total` adds two functions of x alone, and is of a lower order than they are."""
     whole, first = _series(total, x), _series(total.args[0], x)
-    if whole is None or first is None or whole.top >= first.top or whole.scale[0]:
+    return whole is not None and first is not None and whole.top < first.top and not whole.scale[0]
+
+
+def far_parts(node: Node, x: Node) -> tuple[Node, Node] | None:
+    """For x beyond `FAR`, a function of x alone as a polynomial and a series in 1/x."""
+    if (whole := _series(node, x)) is None:
         return None
+    if any(whole.scale) or whole.top % 1 or whole.top < 0:
+        return (ZERO, _value(whole, x)) if first_terms_cancel(node, x) else None
+    count, polynomial = int(whole.top) + 1, ZERO
+    for term in whole.terms[:count]:
+        polynomial = polynomial * x + term if polynomial is not ZERO else number(term)
+    return polynomial, _value(_Series(whole.terms[count:], Fraction(-1)), x)
+
+
+def _value(series: _Series, x: Node) -> Node:
     value = ZERO
-    for term in reversed(whole.terms):
+    for term in reversed(series.terms):
         value = value * (1 / x) + term
-    _, twos, pis = whole.scale
+    _, twos, pis = series.scale
     value *= number(2) ** twos * PI**pis if twos or pis else 1
-    value = value * apply("sqrt", x) if whole.top % 1 else value
-    return value * (1 / x) ** -(whole.top // 1) if whole.top // 1 else value
+    value = value * apply("sqrt", x) if series.top % 1 else value
+    return value * (1 / x) ** -(series.top // 1) if series.top // 1 else value

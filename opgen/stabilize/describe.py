@@ -157,6 +157,7 @@ def alarm(bench: Bench, form: Node) -> str:
     sizes = abs(np.array(list(bench.points.values())))
     sizes = np.where(sizes == 0, 1, sizes).astype(np.float64)
     ordinary = ((sizes >= _ORDINARY[0]) & (sizes <= _ORDINARY[1])).all(axis=0)
+    ordinary &= bench.reference.sample.inside[bench.indices]
     failing = (
         ordinary & np.isfinite(bench.exact) & (errors > 2.0 ** (FORMATS[bench.bits].digits // 2))
     )

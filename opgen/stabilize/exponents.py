@@ -7,38 +7,24 @@ A search over several inputs takes a minute to find that, or fails, so these for
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import operator
 from fractions import Fraction
 from math import comb
 from typing import NamedTuple
 
 from opgen.graph.node import ONE, PI, ZERO, Node, Varies, apply, equal, is_whole, number, where
 from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
-from opgen.graph.walk import dependents, rebuild, topological
-from opgen.stabilize.bessels import FAR, far_form
+from opgen.graph.walk import dependents, rebuild, substitute, topological
+from opgen.stabilize.bessels import FAR, far_parts, first_terms_cancel
 from opgen.stabilize.machine import leaves_of
 from opgen.stabilize.pieces import Solver
+from opgen.stabilize.scaled import Scaled, applied, total_of
 from opgen.stabilize.truth import is_decision
 
 _HALF = Fraction(1, 2)
 _SERIES_TERMS = 16
 _MAX_TERMS = 12
 _HARMLESS = ("log", "sin", "cos", "pow")
-_Exponent = Mapping[Node, Fraction]
-
-
-class _Scaled(NamedTuple):
-    """`factor * exp(exponent)`. The exponent is kept by terms, so that they cancel exactly."""
-
-    factor: Node
-    exponent: _Exponent
-
-    def whole(self) -> Node:
-        if not self.exponent:
-            return self.factor
-        # In halves, as the factor may bring the result back into range.
-        half = apply("exp", _total(self.exponent) / 2)
-        return apply("gate", half, self.factor) * half
 
 
 class _Slice(NamedTuple):
@@ -47,15 +33,6 @@ class _Slice(NamedTuple):
     weight: Fraction
     start: Node
     end: Node
-
-
-def _total(exponent: _Exponent) -> Node:
-    return sum((number(k) * term for term, k in exponent.items()), ZERO)
-
-
-def _joined(a: _Exponent, b: _Exponent, times: Fraction | int) -> _Exponent:
-    sums = {term: a.get(term, 0) + times * b.get(term, Fraction(0)) for term in {**a, **b}}
-    return {term: k for term, k in sums.items() if k}
 
 
 def _slice_of(root: Node) -> _Slice | None:
@@ -91,6 +68,19 @@ def _is_bessel(node: Node) -> bool:
     return node.op == "i0_derivative" and is_whole(node.args[1])
 
 
+def _arguments(node: Node) -> list[Node]:
+    """Those of the Bessel functions in it."""
+    return list(dict.fromkeys(part.args[0] for part in topological([node]) if _is_bessel(part)))
+
+
+def _is_far(node: Node) -> Node:
+    return functools.reduce(operator.and_, (x > FAR for x in _arguments(node)))
+
+
+def _far_exponent(scaled: Scaled, node: Node) -> Node:
+    return substitute([total_of(scaled.exponent)], {abs(x): x for x in _arguments(node)})[0]
+
+
 def needs_exponents(unit: Node) -> bool:
     """The search does well on a slice of one input, and on a Bessel function by itself."""
     order = [node for node in topological([unit], is_decision) if not is_decision(node)]
@@ -103,15 +93,15 @@ def needs_exponents(unit: Node) -> bool:
 
 def with_exponents_apart(unit: Node, solve: Solver) -> Node:
     """For float64, as float32 would blur a large exponent. `solve` stabilises the other parts."""
-    return _Tracker(unit, solve).scaled(unit).whole()
+    return _Tracker(unit, solve).whole(unit)
 
 
-def _bessel(x: Node, order: int) -> _Scaled:
+def _bessel(x: Node, order: int) -> Scaled:
     """The derivative of I0 of that order."""
     size = abs(x)
     terms = (comb(order - 1, k) * apply("i1e_derivative", size, k) for k in range(order))
     factor = sum(terms, ZERO) if order else apply("i0e_derivative", size, 0)
-    return _Scaled(where(x < 0, -factor, factor) if order % 2 else factor, {size: Fraction(1)})
+    return Scaled(where(x < 0, -factor, factor) if order % 2 else factor, {size: Fraction(1)})
 
 
 def _log_of_small_i0(x: Node) -> Node:
@@ -136,6 +126,10 @@ class _Tracker:
         self._solve = solve
         order = topological([unit], is_decision)
         self._special = dependents(order, lambda n: _is_bessel(n) or bool(_slice_of(n)))
+        sums = [node for node in order if node.op in ("add", "sub", "neg")]
+        others = {arg for node in order if node not in sums for arg in node.args}
+        self._terms = {arg for node in sums for arg in node.args} - others
+        """The nodes that are only added to others."""
         self._logs: dict[Node, tuple[Node, Node]] = {}
         """Where a function is so near 1 that its logarithm needs another form, and that form."""
         self.scaled = functools.cache(self._scale)
@@ -155,48 +149,63 @@ class _Tracker:
                 return power.op == "number" and self._has_exponent(base)
         return node.op == "exp" and node.varies != Varies.NEVER
 
-    def _scale(self, node: Node) -> _Scaled:
-        found = self._carried(node)
-        sums = [node] if node.op in ("add", "sub") and node in self._special else []
-        for x in dict.fromkeys(part.args[0] for part in topological(sums) if _is_bessel(part)):
-            if (far := far_form(node, x)) is not None:
-                return _Scaled(where(x > FAR, far, found.whole()), {})
-        return found
+    def whole(self, unit: Node) -> Node:
+        found = self.scaled(unit)
+        if len(found.exponent) < 2 or not _arguments(unit):
+            return found.whole()
+        far = self._solve(_far_exponent(found, unit))
+        exponent = where(_is_far(unit), far, total_of(found.exponent))
+        return found._replace(exponent={exponent: Fraction(1)}).whole()
 
-    def _carried(self, node: Node) -> _Scaled:
+    def _scale(self, node: Node) -> Scaled:
+        found = self._carried(node)
+        if node.op not in ("add", "sub", "log") or not _arguments(node):
+            return found
+        lead, rest = self._far(node)
+        is_sum = (lead if node.op == "log" else node).op in ("add", "sub")
+        is_whole_sum = is_sum and node not in self._terms and not found.exponent
+        if not (is_whole_sum or any(first_terms_cancel(node, x) for x in _arguments(node))):
+            return found
+        return Scaled(where(_is_far(node), self._solve(lead) + rest, found.whole()), {})
+
+    def _far(self, node: Node) -> tuple[Node, Node]:
+        """Far out: the large terms, which may cancel and hold no Bessel function, and the rest."""
+        if node not in self._special:
+            return (ZERO, node) if node.op == "log" else (node, ZERO)
+        for x in _arguments(node):
+            if parts := far_parts(node, x):
+                return parts
+        inner = [arg for arg in node.args if arg in self._special]
+        match node.op:
+            case "add" | "sub" | "neg":
+                leads, rests = zip(*map(self._far, node.args), strict=True)
+                return rebuild(node, leads), rebuild(node, rests)
+            case "mul" | "gate" | "div" if len(inner) == 1:
+                lead, rest = self._far(inner[0])
+                if lead is not ZERO and (node.op != "div" or inner[0] is node.args[0]):
+                    lead, rest = (substitute([node], {inner[0]: own})[0] for own in (lead, rest))
+                    return lead, rest
+            case "log" if (scaled := self.scaled(node.args[0])).exponent:
+                return _far_exponent(scaled, node), apply("log", scaled.factor)
+        return ZERO, self._carried(node).whole()
+
+    def _carried(self, node: Node) -> Scaled:
         if is_decision(node) or not (node in self._special or self._has_exponent(node)):
-            return _Scaled(self._plain(node), {})
+            return Scaled(self._plain(node), {})
         if found := _slice_of(node):
             return self._slice(node, found)
         parts = list(map(self.scaled, node.args))
-        a, b = parts[0], parts[-1]
-        match node.op:
-            case "i0_derivative" if _is_bessel(node):
-                if node.args[1] is ZERO:
-                    self._logs[node] = (abs(a.whole()) < _HALF, _log_of_small_i0(a.whole()))
-                return _bessel(a.whole(), int(node.args[1].attr))
-            case "exp":
-                term = a.whole()
-                return _Scaled(
-                    ONE, {-term: Fraction(-1)} if term.op == "neg" else {term: Fraction(1)}
-                )
-            case "neg":
-                return a._replace(factor=-a.factor)
-            case "mul" | "gate" | "div":
-                exponent = _joined(a.exponent, b.exponent, -1 if node.op == "div" else 1)
-                return _Scaled(apply(node.op, a.factor, b.factor), exponent)
-            case "pow" | "sqrt" if node.op == "sqrt" or node.args[1].op == "number":
-                power = _HALF if node.op == "sqrt" else node.args[1].attr
-                return _Scaled(a.factor**power, _joined({}, a.exponent, power))
-            case "add" | "sub" if a.exponent and b.exponent:
-                return _sum(a, b if node.op == "add" else b._replace(factor=-b.factor))
-            case "log":
-                log = apply("log", a.factor) + _total(a.exponent)
-                near = self._logs.get(node.args[0])
-                return _Scaled(where(*near, log) if near else log, {})
-        return _Scaled(rebuild(node, [part.whole() for part in parts]), {})
+        if _is_bessel(node):
+            x = parts[0].whole()
+            if node.args[1] is ZERO:
+                self._logs[node] = (abs(x) < _HALF, _log_of_small_i0(x))
+            return _bessel(x, int(node.args[1].attr))
+        result = applied(node, parts)
+        if node.op == "log" and (near := self._logs.get(node.args[0])):
+            return Scaled(where(*near, result.factor), {})
+        return result
 
-    def _slice(self, node: Node, found: _Slice) -> _Scaled:
+    def _slice(self, node: Node, found: _Slice) -> Scaled:
         """Mirrored to lie mostly on the right, and over the height at its point nearest to 0."""
         a, b = (self.scaled(end).whole() for end in found[1:])
         is_plain = self._special.isdisjoint(found[1:])
@@ -218,16 +227,4 @@ class _Tracker:
         area = where(is_narrow, narrow, where(low > 0, edge - beyond, 2 - outside))
         log = apply("log", 2 * weight) + apply("log1p", -outside / 2)
         self._logs[node] = ((low < 0) & (outside < 1), log)
-        return _Scaled(weight * area, {near**2: Fraction(-1)})
-
-
-def _sum(a: _Scaled, b: _Scaled) -> _Scaled:
-    shared = {term: k for term, k in a.exponent.items() if b.exponent.get(term) == k}
-    if a.exponent == b.exponent:
-        return _Scaled(a.factor + b.factor, shared)
-    x, z = (_total(_joined(part.exponent, shared, -1)) for part in (a, b))
-    large, small = where(x > z, a.factor, b.factor), where(x > z, b.factor, a.factor)
-    gap = where(equal(x, z), 0, -abs(x - z))
-    close = (large + small) + small * apply("expm1", gap)
-    factor = where(gap > -_HALF, close, large + apply("gate", apply("exp", gap), small))
-    return _Scaled(factor, _joined(shared, {apply("maximum", x, z): Fraction(1)}, 1))
+        return Scaled(weight * area, {near**2: Fraction(-1)})

@@ -21,6 +21,7 @@ from opgen.stabilize.machine import LEAVES, WORTH_SHARING, Expander, leaves_of, 
 from opgen.stabilize.measure import Bench, Reference
 from opgen.stabilize.pieces import Solver, piecewise
 from opgen.stabilize.proposals import widened
+from opgen.stabilize.quotients import has_gamma_quotient, with_quotients_in_range
 from opgen.stabilize.sampling import Problem, conjuncts, sample
 from opgen.stabilize.search import search
 
@@ -47,13 +48,14 @@ class Stabilizer:
         """The cheapest accurate form of `unit` that is found."""
         if is_trivial(unit):
             return Choice(unit)
-        is_wide = (context.is_wide or needs_exponents(unit)) and not gamma_sums(unit)
+        has_gammas = bool(gamma_sums(unit)) or has_gamma_quotient(unit)
+        is_wide = (context.is_wide or needs_exponents(unit)) and not has_gammas
         if context.bits == 32 and is_wide:
             choice = self.stabilize(unit, replace(context, bits=64, beside=()))
             # Only what is far off in float64 shows in float32.
             warning = choice.warning if choice.alarm else ""
             return replace(choice, node=widened(choice.node, unit), warning=warning)
-        if needs_exponents(unit) and not gamma_sums(unit):
+        if needs_exponents(unit) and not has_gammas:
             alone = replace(context, beside=())
             built = with_exponents_apart(unit, lambda part: self.stabilize(part, alone).node)
             return Choice(built, _EXPONENTS_APART)
@@ -166,7 +168,7 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
         with work.apart(_NESTED_STEPS):
             return Stabilizer().stabilize(function, Context(bits, order=problem.order)).node
 
-    if gamma_sums(problem.unit):
+    if gamma_sums(problem.unit) or has_gamma_quotient(problem.unit):
         return _with_gammas_apart(problem, bits, solve)
     count = len(topological([problem.unit]))
     if count > _MAX_NODES:
@@ -197,7 +199,10 @@ def _with_gammas_apart(problem: Problem, bits: int, solve: Solver) -> Entry:
     def stabilized(part: Node) -> Node:
         return part if problem.order == 2 else Stabilizer().stabilize(part, context).node
 
-    form, note = with_gammas_apart(unit, stabilized, bits), _GAMMAS_APART
+    if has_gamma_quotient(unit):
+        form, note = with_quotients_in_range(unit, stabilized, bits), _EXPONENTS_APART
+    else:
+        form, note = with_gammas_apart(unit, stabilized, bits), _GAMMAS_APART
     form = widened(form, unit) if bits == 32 else form
     if problem.order == 2:
         return Entry(lock.encoded(form), note, "built by rule, and not measured")

@@ -155,6 +155,21 @@ CASES = {
     "large bessel": ("log(i0(x))", "x", lambda x: log(mpmath.besseli(0, x)), F64, [1e4]),
     "bessel slope": ("1 - i1(x) / i0(x)", "x",
                      lambda x: 1 - mpmath.besseli(1, x) / mpmath.besseli(0, x), F64, [1e9]),
+    "von Mises": ("z*cos(x) - log(2*pi*i0(z))", "x z",
+                  lambda x, z: z * mpmath.cos(x) - log(2 * mpmath.pi * mpmath.besseli(0, z)), F64,
+                  [3e-4, 1e8]),
+    "von Mises entropy": ("log(i0(x)) - x*i1(x)/i0(x)", "x",
+                          lambda x: log(mpmath.besseli(0, x))
+                          - x * mpmath.besseli(1, x) / mpmath.besseli(0, x), F64, [1e15]),
+    "gamma density": ("x**(z - 1) * exp(-x) / gamma(z)", "x z",
+                      lambda x, z: exp((z - 1) * log(x) - x - loggamma(z)), F64, [280, 300],
+                      "domain: [z > 0]"),
+    "gamma density in range": ("x**(z - 1) * exp(-x) / gamma(z)", "x z",
+                               lambda x, z: exp((z - 1) * log(x) - x - loggamma(z)), F32, [40, 50],
+                               "domain: [z > 0]"),
+    "log of a mass": ("log(x**N * exp(-x) / gamma(N + 1))", "x N",
+                      lambda x, n: n * log(x) - x - loggamma(n + 1), F64, [3, 1e5],
+                      "domain: [N >= 0, x > 0]"),
     "rising factorial": ("lgamma(x) - lgamma(x + N)", "x N",
                  lambda x, n: loggamma(x) - loggamma(x + n), F64, [1e20, 300]),
     "poisson": ("N*log(x) - x - lgamma(N + 1)", "x N",
@@ -186,9 +201,9 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_value_and_gradients_are_right(run, name):
-    formula, inputs, function, dtype, point = CASES[name]
+    formula, inputs, function, dtype, point, *keys = CASES[name]
     arrays = [np.array(each, dtype) for each in point]
-    found = run(compiled(formula, inputs), arrays)
+    found = run(compiled(formula, inputs, *keys), arrays)
     if run.on_device and name.startswith("float64"):
         # A device has no type wider than float64.
         assert not 0 < found[0] < np.inf
@@ -422,3 +437,9 @@ def test_jax_arrays_are_run_again_without_x64():
     np.testing.assert_allclose(ops.normalize(x), [[0.6, -0.8]], rtol=1e-6)
     for function in (slope, jax.jit(slope), lambda x: jax.vmap(slope)(x[None])[0]):
         np.testing.assert_allclose(function(x), [[0.64 / 5e30, 0.48 / 5e30]], rtol=1e-6)
+
+
+def test_a_quotient_of_gammas_that_is_in_range_rounds_as_written(run):
+    op = compiled("gamma(N + 1) / (gamma(J + 1) * gamma(N - J + 1)) * x**J", "N J x", "domain: [0 <= J <= N, x >= 0]")
+    y, _, _, gradient = run(op, np.float64([[10, 10, 10], [3, 0, 1], [2, 0, 0]]))
+    np.testing.assert_allclose([y, gradient], [[960, 1, 0], [1440, 0, 10]], rtol=1e-15)
