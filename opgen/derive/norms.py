@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -43,22 +43,27 @@ def with_norms_gathered(roots: Sequence[Node]) -> list[Node]:
     order = topological(roots)
     if not any(map(_is_sum_of_squares, order)):
         return list(roots)
-    gatherer, new = _Gatherer(), dict[Node, Node]()
+    arguments = {arg for node in order if _is_function(node) for arg in node.args}
+    gatherer, new = _Gatherer(arguments), dict[Node, Node]()
     for node in order:
         new[node] = gatherer.visit(rebuild(node, [new[arg] for arg in node.args]))
     return [new[root] for root in roots]
 
 
+def is_square(term: Node) -> bool:
+    """Or any other term that is plainly not negative."""
+    if term.op == "pow":
+        base, power = term.args
+        return base.op == "abs" or (is_whole(power) and power.attr % 2 == 0)
+    return term.op == "mul" and term.args[0] is term.args[1]
+
+
 def _is_sum_of_squares(node: Node) -> bool:
-    """Or of any other terms that are plainly not negative."""
-
-    def is_square(term: Node) -> bool:
-        if term.op == "pow":
-            base, power = term.args
-            return base.op == "abs" or (is_whole(power) and power.attr % 2 == 0)
-        return term.op == "mul" and term.args[0] is term.args[1]
-
     return node.op in ("sum", "mean") and is_square(node.args[0])
+
+
+def _is_function(node: Node) -> bool:
+    return node.op in PRIMITIVES and node.op != "pow" and PRIMITIVES[node.op].cost >= TRANSCENDENTAL
 
 
 def _raised(base: Node, power: Fraction) -> Node:
@@ -70,8 +75,7 @@ def _quotient(above: Node, below: Node, total: Node) -> Node:
     norm, variable = apply("sqrt", total), array("norm'")
     parts = topological([above], lambda part: part is total or part.op not in PRIMITIVES)
     variables = {p for p in parts if p.op not in PRIMITIVES and p.varies == Varies.PER_ELEMENT}
-    costs = (PRIMITIVES[p.op].cost for p in parts if p.op in PRIMITIVES and p.op != "pow")
-    is_curve = variables == {total} and max(costs, default=0) >= TRANSCENDENTAL
+    is_curve = all(x.op == "array" for x in variables - {total}) and any(map(_is_function, parts))
     powers = {_raised(total, Fraction(k, 2)): k for k in range(1, _MAX_ORDER + 1)}
     if below not in powers or norm not in parts or is_curve:
         return above / below
@@ -83,14 +87,16 @@ def _quotient(above: Node, below: Node, total: Node) -> Node:
 
 
 class _Gatherer:
-    def __init__(self) -> None:
+    def __init__(self, arguments: Collection[Node]) -> None:
+        self._arguments = arguments
+        """Those of transcendental functions."""
         self._sum_of: dict[Node, Node] = {}
         """For each function of one sum of squares and of its row's constants, that sum."""
         self._products: dict[Node, _Product] = {}
 
     def visit(self, node: Node) -> Node:
         self._note(node)
-        product = self._factorised(node)
+        product = None if self._is_scaled_argument(node) else self._factorised(node)
         if product is None or not 0 < len(product.factors) <= _MAX_FACTORS:
             product = _Product(ONE, (_Factor(node, Fraction(1)),)) if node in self._sum_of else None
         elif self._is_worth_gathering(node, product):
@@ -100,6 +106,12 @@ class _Gatherer:
         if product is not None:
             self._products[node] = product
         return node
+
+    def _is_scaled_argument(self, node: Node) -> bool:
+        """In `sin(q*n) / (q*n)` the scale belongs to the curve, or else its slopes would cancel."""
+        scales = (arg for arg in node.args if arg not in self._sum_of)
+        is_scaled = any(arg.varies == Varies.PER_ELEMENT for arg in scales)
+        return node in self._arguments and node in self._sum_of and is_scaled
 
     def _note(self, node: Node) -> None:
         sums = {self._sum_of[arg] for arg in node.args if arg in self._sum_of}

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from opgen.graph.axes import common, covers
+from opgen.graph.axes import covers
 from opgen.graph.custom import grad
+from opgen.graph.indexing import spread
 from opgen.graph.node import (
     INF,
     ONE,
@@ -56,11 +57,9 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
     if not differentiated:
         return [_sharpened(root) if shifter.is_log_share(root) else root for root in shifted]
     order, new = topological(shifted), dict[Node, Node]()
-    # Where a share meets further axes, as in attention, its sums would be those of whole tiles.
-    lacking = functools.reduce(common, (node.collapsed for node in order))
     for node in order:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
-        if shifter.is_share(node) and (node in shifted or node.collapsed == lacking):
+        if shifter.is_share(node):
             new[node] = _pivoted(new[node])
         elif node in shifted and shifter.is_log_share(node):
             new[node] = _pivoted_log(new[node])
@@ -75,13 +74,18 @@ def _finite(exponent: Node) -> Node:
     return apply("stop_gradient", where(abs(exponent) < INF, exponent, 0))
 
 
+def _cotangent(node: Node) -> Node:
+    """A bare one would vary along the whole frame, and be counted once for each further entry."""
+    return spread(grad(0), node.collapsed)
+
+
 def _beside_largest(total: Node) -> Node:
     """A sum of shifted exponentials less 1, to which those that are exactly 1 add no rounding."""
     (term,) = total.args
     is_top = equal(term.args[0], 0)
     # The value leaves them out, but the derivatives must not.
     other = apply("stop_gradient", where(is_top, 0, term))
-    other = result(other, make("custom", (term.args[0], grad(0) * term)), 0)
+    other = result(other, make("custom", (term.args[0], _cotangent(term) * term)), 0)
     tops = reduction("sum", as_float(is_top), total.attr)
     return reduction("sum", other, total.attr) + (tops - 1)
 
@@ -91,7 +95,7 @@ def _pivoted(node: Node) -> Node:
 
     That changes nothing else, as the shares of a row add up to 1.
     """
-    axes, exponent, seed = node.args[1].attr, node.args[0].args[0], grad(0)
+    axes, exponent, seed = node.args[1].attr, node.args[0].args[0], _cotangent(node)
     pivot = reduction("sum", where(node > _DOMINANT, seed, 0), axes)
     other = where(node > _DOMINANT, 0, node)
     mean = reduction("sum", seed * other, axes) - pivot * reduction("sum", other, axes)
@@ -101,7 +105,7 @@ def _pivoted(node: Node) -> Node:
 
 def _pivoted_log(node: Node) -> Node:
     """Near 0, one less the share comes from the logarithm's own digits."""
-    gap, seed, sharp = node.args[0], grad(0), _sharpened(node)
+    gap, seed, sharp = node.args[0], _cotangent(node), _sharpened(node)
     total = reduction("sum", seed, node.args[1].args[0].attr)
     # Beside an infinite entry, no share moves.
     total = where(equal(sharp.args[1], INF), 0, total)

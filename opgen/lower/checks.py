@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opgen.derive.loops import delay
 from opgen.graph import indexing
-from opgen.graph.axes import NO_AXES, Axes, Axis, common
+from opgen.graph.axes import NO_AXES, Axes, Axis, common, covers
 from opgen.graph.custom import rules_of
 from opgen.graph.node import ZERO, Node, array, where
 from opgen.graph.walk import (
@@ -61,12 +61,13 @@ class Checks:
         """An int that wraps, clamps or reflects is in range if 0 is."""
         table = load.args[0]
         for axis, index in indexing.indices_of(load).items():
+            own = frozenset(a for a in self._frame if not covers(index.collapsed, frozenset([a])))
             if (
                 is_folded(index, indexing.length(frozenset([axis])))
                 and table.op == "array"
-                and (arrays_in(index) or axis in index.collapsed)
+                and (arrays_in(index) or axis not in own)
             ):
-                is_read = indexing.length(self._frame - index.collapsed) > 0
+                is_read = indexing.length(own) > 0
                 yield Index(ZERO, axis, NO_AXES, used & is_read, table.attr.name)
 
     def conditions(self) -> Iterator[tuple[Node, Node]]:

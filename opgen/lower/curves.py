@@ -2,15 +2,18 @@
 
 The stabiliser's units stop at reductions. A curve such as `log(1 + exp(u))` can still overflow or
 cancel whatever `u` is, so it is stabilised as if `u` were an input. What cancels between two such
-values is left alone: each already carries the rounding of a sum.
+values is left alone: each already carries the rounding of a sum. A curve of a norm may also read
+inputs that are fixed along its row, such as a length scale, since its limit at 0 depends on them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from opgen.derive.norms import is_square
 from opgen.graph import custom
-from opgen.graph.node import Node, Varies, array, param
+from opgen.graph.axes import covers
+from opgen.graph.node import ZERO, Node, Varies, array, is_whole, param
 from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
 from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize import is_trivial
@@ -23,10 +26,13 @@ def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node,
     order = topological(roots)
     reduced = dependents(order, lambda node: node.op in FROM_FRAME)
     seeded = dependents(order, seeds.__contains__)
+    norms = set(filter(_is_norm, map(_singular_at_zero, order)))
     variables: dict[Node, Node] = {}
     risky: set[Node] = set()
     for node in (node for node in order if node.varies == Varies.PER_ELEMENT):
         found = {variables[arg] for arg in node.args if arg in variables}
+        for norm in found & norms:
+            found -= {x for x in found - reduced - seeded if covers(x.collapsed, norm.attr.axes)}
         if node.op in PRIMITIVES and node in reduced and node not in seeded and len(found) == 1:
             variables[node] = found.pop()
             if _may_fail(node) or not risky.isdisjoint(node.args):
@@ -41,6 +47,16 @@ def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node,
         else:
             reached.update(node.args)
     return curves
+
+
+def _singular_at_zero(node: Node) -> Node:
+    """The operand that it divides by or takes a root or a logarithm of, or else ZERO."""
+    is_root = node.op == "pow" and not (is_whole(node.args[1]) and node.args[1].attr > 0)
+    return node.args[node.op == "div"] if is_root or node.op in ("sqrt", "log", "div") else ZERO
+
+
+def _is_norm(node: Node) -> bool:
+    return node.op == "reduce" and node.attr.how == "sum" and is_square(node.args[0])
 
 
 def _may_fail(node: Node) -> bool:

@@ -118,6 +118,8 @@ def _value(op: str, args: Sequence[float | None]) -> float | None:
             return a
         case "not", (a,):
             return not a
+        case ("lt" | "le" | "gt" | "ge" | "eq" | "ne", (a, b)):
+            return getattr(operator, op)(a, b)
         case ("neg" | "add" | "sub" | "mul" | "gate" | "and" | "or", _):
             return float(getattr(operator, _ARITHMETIC.get(op, op))(*args))
     return None

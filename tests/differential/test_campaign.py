@@ -12,7 +12,7 @@ import pytest
 
 import opgen
 from opgen.backends import loop_form, statements
-from opgen.derive import frame, reductions
+from opgen.derive import frame, reductions, shift
 from opgen.graph import partials
 from opgen.graph.node import TRUE, ZERO, apply
 from opgen.graph.primitives import PRIMITIVES
@@ -157,6 +157,10 @@ def reversed_scatter(patch):
     patch.setattr(HostArrays, "add_rows", lambda *given: add_rows(*given)[::-1])
 
 
+def cotangents_along_the_whole_frame(patch):
+    patch.setattr(shift, "spread", lambda seed, _: seed)
+
+
 @pytest.mark.parametrize(
     ("plant", "family"),
     [
@@ -164,6 +168,7 @@ def reversed_scatter(patch):
         (repeated_indices_counted_once, "lookups"),
         (reversed_scatter, "subscripts"),
         (reversed_inner_axis, "attention"),
+        (cotangents_along_the_whole_frame, "repairs"),
         (wrong_slope, "recurrences"),
         (halved_maximum_slope, "chains"),
         (lost_terms_of_a_weight_gradient, "products"),

@@ -295,11 +295,59 @@ def test_the_gradient_of_a_dominant_share_keeps_its_digits(run):
     np.testing.assert_allclose(gradient, [2.0611536e-9, -2.0611536e-9], rtol=1e-5)
 
 
+@pytest.mark.parametrize("function", ["softmax", "log_softmax"])
+def test_shares_of_a_product_count_their_cotangent_once(run, function):
+    inputs, formula = {"q": "float[i, d]", "k": "float[j, d]"}, f"{function}(sum(q*k, d), j)"
+    op = opgen.compile({"f": {"inputs": inputs, "outputs": {"y[i, j]": formula}}}).f
+    arrays, seed = [np.float64([[1, 2, -1]]), np.float64([[1, 0, 1], [0.5, 1, 2]])], [[1, 3]]
+
+    def weighted(q, k):
+        shares = softmax(k @ q[0])
+        return fsum(seed[0] * (shares if function == "softmax" else np.array([*map(log, shares)])))
+
+    assert_right(run(op, arrays, seed)[1:], exactly(weighted, arrays)[1:], F64)
+
+
+def test_attention_keeps_the_tiny_gradients_of_a_row_that_is_nearly_one_hot(run):
+    arrays = [np.float32([x]) for x in ([[20]], [[1.1], [0]], [[1.3], [2]])]
+
+    def attend(q, k, v):
+        return softmax(k[0] @ q[0, 0]) @ v[0]
+
+    assert_right(run(ops.attention, arrays)[:4], exactly(attend, arrays), F32)
+
+
 def test_a_count_of_zero_wins_against_a_probability_of_zero(run):
     op = compiled("sum(N*log(x) + M*log(1 - x), k)", "N M x")
     y, _, _, gradient = run(op, np.float32([[0, 2], [3, 0], [0, 1]]))
     assert (y, *gradient) == (0, -3, 2)
     assert np.isnan(run(op, np.float32([[0, 2], [3, 0], [np.nan, 1]]))[0])
+
+
+def test_a_count_of_zero_wins_against_a_divisor_of_zero(run):
+    y, _, gradient = run(compiled("sum(N*log(N/x), k)", "N x"), np.float32([[0, 2], [0, 2]]))
+    assert (y, *gradient) == (0, 0, -1)
+
+
+@pytest.mark.parametrize(
+    ("formula", "function"),
+    [
+        ("(1 + q*n + (q*n)**2/3) * exp(-q*n)", lambda u: (1 + u + u * u / 3) * exp(-u)),
+        ("sin(q*n) / (q*n)", lambda u: mpmath.sin(u) / u),
+    ],
+)
+def test_a_function_of_a_scaled_norm_is_right_near_zero(run, formula, function):
+    op = _of_scaled_norm(formula)
+    for x in ([0, 0], [1e-4, 2e-4]):
+        arrays = [np.float32(x), np.float32(0.5)]
+        assert_right(run(op, arrays), exactly(lambda x, q: function(q * norm(x)), arrays), F32)
+
+
+@functools.cache
+def _of_scaled_norm(formula):
+    inputs, lets = {"x": "float[k]", "q": "float[]"}, {"n": "sqrt(sum(x**2, k))"}
+    spec = {"inputs": inputs, "let": lets, "outputs": {"y": formula}, "domain": ["q > 0"]}
+    return opgen.compile({"f": spec}).f
 
 
 def test_a_score_counts_as_one_variable_unless_an_exponential_reads_its_inputs():

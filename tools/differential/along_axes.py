@@ -31,6 +31,17 @@ _WEIGHTED = [
     *(("log(sum(exp({0}), l))", "-inf"), ("sum(exp({0}) * {1}, l)", "-inf")),
     *(("sum({0} * {1}, l)", "0"), ("sum(tanh({0}) * {1}, l)", "0"), ("sum({0} * {1}, l)", "0.5")),
 ]
+# What is rewritten before differentiation, for operands `{0}` and `{1}` along the axis `@`.
+_REPAIRED = [
+    *("softmax({0}, @)", "log_softmax({0}, @)", "log(softmax({0}, @))", "1 - softmax({0}, @)"),
+    *("log(sum(exp({0}), @))", "log(cumsum(exp({0}), @))", "log(1 + sum(exp({0}), @))"),
+    *("log(softmax({0}, @) / softmax({1}, @))", "sum(softmax({0}, @) * {1}, @)"),
+    *("exp({0}) * {1} / mean(exp({0}), @)", "log((softmax({0}, @) + softmax({1}, @)) / 2)"),
+    *("{1} * sin(sqrt(sum({0}**2, @))) / sqrt(sum({0}**2, @))", "sqrt(sum({0}**2, @))**3"),
+    *("{0} / sqrt(mean({0}**2, @) + 0.1)", "mean({0}**2, @) - mean({0}, @)**2"),
+    *("mean({0} * {1}, @) - mean({0}, @) * mean({1}, @)", "prod({0}, @) / sum({1}**2, @)"),
+    *("maximum({0}, 0) + log(1 + exp(-abs({0})))", "tanh(sum({0}, @)) / sum({0}, @)"),
+]
 
 
 class _Along(Parts):
@@ -171,6 +182,26 @@ def attention(rng: Random) -> Spec:
     parts.let[f"q[{', '.join([*batch, 'i', 'c'])}]"] = Term(weighted, operands)
     parts.writer.reduces, parts.writer.axes, parts.writer.last_axis = True, ["i", "c"], "i"
     return parts.spec(["q"])
+
+
+def repairs(rng: Random) -> Spec:
+    """Formulas that are rewritten for accuracy, of values that lack some axes of their frame."""
+    parts, batch = _Along(rng), ["b"][: rng.random() < 0.4]
+    parts.declare("x", [*batch, "i", "d"], outside=rng.choice(["", "0", "wrap"]))
+    parts.declare("w", [*batch[: rng.random() < 0.5], "l", "d"])
+    parts.declare("v", ["l", "c"])
+    row = f"{'b, ' * bool(batch)}i"
+    pairs = ["sum(x * w, d)", "sum(x * w, d) / len(d)", "mean((x - w)**2, d)", "max(x * w, axis=d)"]
+    pairs += [f"x[{row}, 0] * v[l, 0]", f"sum(x[{row} // 2, d] * w, d) + sum(v, c)"]
+    operands = (Term(parts.name(Term(text))) for text in rng.sample(pairs, 2))
+    along = rng.choice("lli")
+    text = rng.choice(_REPAIRED).replace("@", along)
+    result = parts.name(Term(text, tuple(operands)))
+    if rng.random() < 0.4:
+        later = rng.choice(["sum({} * v, l)", "mean({} * w, d)", "{} * v", "sum({} * x, (i, d))"])
+        result = parts.name(Term(later, (Term(result),)))
+    others = [[rng.choice(["x", "v", "p0"])]][: rng.random() < 0.3]
+    return parts.spec([result], *others)
 
 
 def recurrences(rng: Random) -> Spec:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from random import Random
 
-from tools.differential.along_axes import attention, recurrences, subscripts
+from tools.differential.along_axes import attention, recurrences, repairs, subscripts
 from tools.differential.formulas import INDEX, random_spec
 from tools.differential.parts import Parts, declared
 from tools.differential.terms import Spec, Term
@@ -145,13 +145,14 @@ FAMILIES: dict[str, Callable[[Random], Spec]] = {
         scans,
         subscripts,
         attention,
+        repairs,
         recurrences,
     )
 }
 
 
 def spec_of(family: str, rng: Random, *, search: bool) -> Spec:
-    stabilize = search or rng.random() < 0.5
+    stabilize = search or family == "repairs" or rng.random() < 0.5
     if family == "general":
         return random_spec(rng, stabilize=stabilize, small=search)
     return replace(FAMILIES[family](rng), stabilize=stabilize)
