@@ -25,6 +25,7 @@ from opgen.names import Namer
 from opgen.runtime.op import Op
 from opgen.spec.declaration import TRAIN, Declaration
 from opgen.spec.problems import printable
+from opgen.unfold import lists
 
 # In nodes: a subexpression gets a line of its own above the first size, or the second if shared.
 _LONG, _LONG_IF_SHARED = 30, 9
@@ -83,6 +84,7 @@ def _signature(declaration: Declaration) -> str:
 
 def gradients(declaration: Declaration) -> list[str]:
     """Partial derivatives if the op is elementwise, and else what its pullback computes."""
+    declaration = lists.flattened(declaration)
     variant = declaration.variants[0]
     function = function_of(declaration, variant, Framer(declaration, variant), variant.outputs)
     if not function.inputs:

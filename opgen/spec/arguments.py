@@ -53,8 +53,8 @@ def read_input(name: str, value: Value | None, axis_params: list[str], problems:
     if isinstance(value, Mapping):
         fields = fields_of(value, f"the input `{name}`", INPUT_KEYS, problems)
     forms: tuple[InputForm, ...] = (InputForm("float"),)
-    count = _list_length(fields["type"]) if "type" in fields else 0
-    if "type" in fields and not count:
+    listing = _listed_forms(fields["type"], axis_params) if "type" in fields else []
+    if "type" in fields and not listing:
         scalar = scalar_of(fields["type"], "an input's type")
         forms = tuple(_form(text.strip(), scalar, axis_params) for text in scalar.text.split("|"))
         if len({form.kind for form in forms}) < len(forms):
@@ -65,7 +65,9 @@ def read_input(name: str, value: Value | None, axis_params: list[str], problems:
     if flags.get("broadcast") and any(form.joined or not form.axes for form in forms):
         raise fields["broadcast"].problem("`broadcast` is for named axes that are not joined")
     outside = _outside(fields["outside"]) if "outside" in fields else None
-    return Input(name, forms, count=count, outside=outside, **flags)
+    given = Input(name, forms, outside=outside, **flags)
+    items = (replace(given, name=f"{name}[{n}]", forms=(form,)) for n, form in enumerate(listing))
+    return replace(given, items=tuple(items))
 
 
 def _outside(value: Value) -> Node | str:
@@ -87,16 +89,22 @@ def variadic_count(value: Value | None) -> int:
     return 0
 
 
-def _list_length(value: Value) -> int:
-    """0 if the type is not a list."""
-    text = scalar_of(value, "an input's type").text.strip()
-    if not re.match(r"list\b", text):
-        return 0
-    match = re.fullmatch(r"list\s*\(\s*([0-9]{1,9})\s*\)", text)
-    if match is None or not 1 <= int(match[1]) <= limits.LIST_LENGTH:
-        advice = f"Write `list(n)`, with n from 1 to {limits.LIST_LENGTH}."
+def _listed_forms(value: Value, axis_params: list[str]) -> list[InputForm]:
+    """One for each array of a list. Empty for any other type."""
+    scalar = scalar_of(value, "an input's type")
+    if not re.match(r"list\b", text := scalar.text.strip()):
+        return []
+    inside = text[4:].strip()[1:-1] if re.fullmatch(r"list\s*\(.*\)", text, re.DOTALL) else ""
+    if re.fullmatch(r"\s*[0-9]{1,9}\s*", inside) and 1 <= int(inside) <= limits.LIST_LENGTH:
+        return [InputForm("float")] * int(inside)
+    types = [part.strip() for part in re.split(r"(?<=\])\s*,", inside)]
+    if len(types) > limits.LIST_LENGTH or not all(re.match(r"float\s*\[", t) for t in types):
+        advice = (
+            f"Write `list(n)`, with n from 1 to {limits.LIST_LENGTH}, "
+            "or the axes of each array, as in `list(float[m, n], float[m])`."
+        )
         raise value.problem(f"`{text}` is not an input type", advice)
-    return int(match[1])
+    return [_form(each, scalar, axis_params) for each in types]
 
 
 def _form(text: str, scalar: Scalar, axis_params: list[str]) -> InputForm:

@@ -8,7 +8,7 @@ from opgen.graph.axes import covers
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import topological
 from opgen.spec.binding import Argument, Binding, Slot
-from opgen.spec.declaration import ELLIPSIS, Declaration, Input, InputForm, Variant
+from opgen.spec.declaration import ELLIPSIS, Declaration, Input, InputForm, Variant, arrays_of
 from opgen.spec.frame import Frame
 from opgen.spec.new_axes import read_by
 from opgen.spec.scope import Scope
@@ -34,14 +34,16 @@ class CalledAxes(Binding):
     ) -> dict[str, Node]:
         """The arguments that name axes, along the callee's. `given` has its axis params."""
         op = self._op
-        inputs = [(i, form) for i in op.inputs if (form := self._named_form(i)) is not None]
+        inputs = [
+            (i, form) for i in arrays_of(op.inputs) if (form := self._named_form(i)) is not None
+        ]
         ranks = {len(_slots(f)) for _, f in inputs if f.axes and ELLIPSIS not in f.axes}
         has_dots = any(ELLIPSIS in (form.axes or ()) for _, form in inputs)
         if self._scope.op.axes.is_implicit and len(ranks) + has_dots > 1:
             message = f"the inputs of `{op.name}` differ in their numbers of axes"
             raise self._call.problem(message, "Name the axes of this op's inputs too.")
         for declared, form in sorted(inputs, key=lambda pair: pair[1].axes is None):
-            node, blame = nodes[declared.name], written[declared.name]
+            node, blame = nodes[declared.name], written[declared.name.partition("[")[0]]
             slots = self._slots_for(declared, form, node)
             if slots and slots[0][0].startswith(":"):
                 axis = axis_of(self._scope, node, given[slots[0][0][1:]], self._call)

@@ -52,6 +52,8 @@ from opgen.spec.written import WrittenOp
 class Callee:
     written: WrittenOp
     declaration: Declaration
+    cell: Callee | None = None
+    """If it is a scan."""
 
 
 def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Node]) -> Meaning:
@@ -60,13 +62,15 @@ def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Nod
     if variadic and variadic.separate and len(call.args) > 1:
         # Each argument stands for its call, as the same object whenever the op is lowered.
         calls = ((replace(call, args=(x,)), x) for x in call.args)
-        return tuple(_Call(scope, each, callee, site).inline(adopt) for each, site in calls)
-    return _Call(scope, call, callee, call).inline(adopt)
+        return tuple(Call(scope, each, callee, site).inline(adopt) for each, site in calls)
+    return Call(scope, call, callee, call).inline(adopt)
 
 
-class _Call:
+class Call:
     def __init__(self, scope: Scope, call: Expr, callee: Callee, site: Expr) -> None:
         self.scope, self.call, self.site = scope, call, site
+        self.given: dict[str, Node] = {}
+        """Inputs that have these values, and not those written."""
         self.op, self.written = callee.declaration, callee.written
         self.when: dict[str, Any] = {TRAIN: scope.training}
         self.arguments: dict[str, Node] = {}
@@ -79,8 +83,12 @@ class _Call:
         self.number = scope.fresh()
 
     def inline(self, adopt: Callable[[Draw], Node]) -> Meaning:
+        outputs = self.outputs(adopt)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def outputs(self, adopt: Callable[[Draw], Node]) -> list[Node]:
         op, scope = self.op, self.scope
-        variant = self._bind(bound := self._bound())
+        variant = self._bind(bound := self.bound())
         for draw in op.draws:
             if draw.name in variant.leaves:
                 self.copies[variant.leaves[draw.name]] = adopt(self._draw(draw))
@@ -100,9 +108,9 @@ class _Call:
         ]
         for name, node in variant.updates.items():
             self._update(name, node, bound[name])
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return outputs
 
-    def _bound(self) -> dict[str, Expr]:
+    def bound(self) -> dict[str, Expr]:
         op, order = self.op, self.op.order
         if op.variadic:
             order = (*(declared.name for declared in op.inputs), *(p.name for p in op.params))
@@ -202,6 +210,7 @@ class _Call:
 
     def _input(self, declared: Input, expr: Expr | None) -> InputForm | None:
         meaning = Missing() if expr is None else self.scope.meaning(expr)
+        meaning = self.given.get(declared.name, meaning)
         if expr is None or (declared.optional and isinstance(meaning, Missing)):
             self.when[declared.name] = None
             return None

@@ -46,19 +46,31 @@ class Input:
     optional: bool = False
     const: bool = False
     """A float input that gets no gradient."""
-    count: int = 0
-    """The length of a `list(n)`; 0 for one array."""
     outside: Node | str | None = None
     """What a subscript finds beyond its ends: a number, `clamp`, `wrap` or `reflect`."""
     moved: tuple[tuple[str, str], ...] = ()
     """If it names no axes: for some of the frame's, the slice that it lies along instead."""
     broadcast: bool = False
     """Whether the axes that it names broadcast as others do."""
+    items: tuple[Input, ...] = ()
+    """The arrays of a list, each with its own axes and a name such as `w[0]`."""
+
+    @property
+    def count(self) -> int:
+        return len(self.items)
+
+    @property
+    def arrays(self) -> tuple[Input, ...]:
+        return self.items or (self,)
 
     @property
     def members(self) -> tuple[str, ...]:
         """The names of its arrays among a variant's leaves."""
-        return tuple(f"{self.name}[{index}]" for index in range(self.count)) or (self.name,)
+        return tuple(each.name for each in self.arrays)
+
+
+def arrays_of(inputs: Iterable[Input]) -> list[Input]:
+    return [each for given in inputs for each in given.arrays]
 
 
 @dataclass(frozen=True)
@@ -204,8 +216,8 @@ class Declaration:
     """The inputs that a list under `broadcast` leaves out."""
     stabilize: bool = True
     leaves_frame: bool = False
-    """Whether it is a scan, or has lists or NumPy's products. If so its formulas have no frame
-    until `opgen.unfold` gives them one."""
+    """Whether it is a scan, or has lists or NumPy's products and no subscripts. If so its formulas
+    have no frame until `opgen.unfold` gives them one."""
     scan: Scan | None = None
     """For a scan, `variants`, `draws` and `formulas` are those of its cell."""
     axis_sets: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
@@ -271,7 +283,7 @@ class Declaration:
     @property
     def joined(self) -> tuple[tuple[str, ...], ...]:
         """The runs of named axes that some input, and so every output, has as one axis."""
-        forms = (form for declared in self.inputs for form in declared.forms)
+        forms = (form for declared in arrays_of(self.inputs) for form in declared.forms)
         return tuple(dict.fromkeys(run for form in forms for run in form.joined))
 
     @property

@@ -111,7 +111,7 @@ def _require_matrices(scope: Scope, blame: Expr, *operands: Node) -> None:
     if scope.op.axes.is_implicit:
         scope.op.axes.require_last(2)
         return
-    unnamed = {given.name for given in scope.op.inputs if given.forms[0].axes is None}
+    unnamed = {given.name for given in scope.op.arrays if given.forms[0].axes is None}
     for arrays in map(arrays_in, operands):
         if arrays and unnamed.issuperset(array.attr.name for array in arrays):
             message = f"`{arrays[0].attr.name}` names no axes, but other inputs do"

@@ -114,7 +114,8 @@ class _Load:
                 callees = {call: done.get(callee) for call, callee in plan.calls.items()}
                 if op.sound and (declaration := self._declare(plan, callees)):
                     parts = tuple(needed.op.name for needed in self._needed(plan))
-                    done[op] = Callee(op, replace(declaration, parts=parts))
+                    cell = callees[op.cell] if op.cell else None
+                    done[op] = Callee(op, replace(declaration, parts=parts), cell)
         self.problems.raise_any()
         return [done[op].declaration for op in ops]
 

@@ -8,12 +8,14 @@ from dataclasses import replace
 from opgen.graph.axes import Axes
 from opgen.spec import frame
 from opgen.spec.axis_sets import complements
-from opgen.spec.declaration import Input, InputForm
+from opgen.spec.declaration import Input, InputForm, arrays_of
 from opgen.spec.written import WrittenOp
 
 
 def placed(op: WrittenOp, declared: Input) -> Input:
     """An input that names no axes lies along those of the slices that it meets."""
+    if declared.items:
+        return replace(declared, items=tuple(placed(op, item) for item in declared.items))
     if not op.frame or declared.forms[0].axes is not None:
         return declared
     counted = op.axes.counted[-op.axes.ranks.get(declared.name, 0) :]
@@ -36,5 +38,5 @@ def lacked_by(op: WrittenOp, given: Input, form: InputForm) -> Axes:
 
 def held_by(op: WrittenOp, inputs: Iterable[Input]) -> set[str]:
     """The axes whose lengths inputs give."""
-    lacking = [lacked_by(op, given, form) for given in inputs for form in given.forms]
+    lacking = [lacked_by(op, given, form) for given in arrays_of(inputs) for form in given.forms]
     return {a for a in op.frame if any(None not in own and a not in own for own in lacking)}

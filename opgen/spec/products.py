@@ -56,7 +56,7 @@ def leaves_frame(op: WrittenOp, variants: Sequence[Variant]) -> bool:
     """Whether its arrays line up as in NumPy, for its own products or those of an op it calls."""
     nodes = topological(output for variant in variants for output in variant.outputs)
     has_products = any(node.op in products.STRUCTURAL for node in nodes)
-    return has_products or any(declared.count for declared in op.inputs)
+    return has_products or (op.leaves_frame and any(declared.count for declared in op.inputs))
 
 
 def in_frame(scope: Scope, node: Node, args: Sequence[Node], call: Expr) -> Node:

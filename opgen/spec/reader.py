@@ -58,12 +58,13 @@ def _is_train_flag(key: Scalar, value: Value | None) -> bool:
 
 def _leaves_frame(op: WrittenOp) -> bool:
     """Among named axes, a product is a sum like any other."""
-    forms = (form for declared in op.inputs for form in declared.forms)
+    forms = (form for declared in op.arrays for form in declared.forms)
     is_named = all(frame.has_named_axes(form, op.axis_params) for form in forms)
     used = {(part.form, part.value) for part in op.parts() if part.form in ("unary", "call")}
     has_product = any(part.form == "chain" and "matmul" in part.value for part in op.parts())
     has_product |= not used.isdisjoint([("unary", "transpose"), ("call", "matmul")])
-    return ("call", "reshape") in used or (has_product and not is_named)
+    has_list = any(declared.count for declared in op.inputs)
+    return ("call", "reshape") in used or ((has_product or has_list) and not is_named)
 
 
 def _needs_frame(op: WrittenOp) -> bool:
@@ -71,7 +72,7 @@ def _needs_frame(op: WrittenOp) -> bool:
     names = {part.value for part in op.parts() if part.form == "name"}
     names = {name for name in names if op.names.resolve(name) is None and name not in NAMED}
     is_own = op.declared_axes or op.axes.named != op.axes.counted or names & {*op.axes.named}
-    given = {axis for declared in op.inputs for form in declared.forms for axis in form.axes or ()}
+    given = {axis for declared in op.arrays for form in declared.forms for axis in form.axes or ()}
     has_keys = op.axis_sets or op.lengths or given.intersection(op.axis_params)
     return bool(is_own or has_keys or op.has_extra_rows or not op.numbers_axes)
 
@@ -126,9 +127,7 @@ class _Reader:
         if op.variadic:
             op.variadic = checked_variadic(op, op.variadic, self.keys[op.variadic.name])
         self._add_tested_choices()
-        op.leaves_frame = any(declared.count for declared in op.inputs) or _leaves_frame(op)
-        if op.leaves_frame and _needs_frame(op):
-            op.enter_frame(op.key)
+        op.leaves_frame = _leaves_frame(op) and not _needs_frame(op)
 
     def _scan(self, body: Mapping, fields: dict[str, Value]) -> None:
         """The rest of `scan` is read once the cell is declared."""
@@ -193,7 +192,7 @@ class _Reader:
                 else:
                     op.inputs.append(declared)
         self.lost_a_name |= self.problems.count > before  # That of an axis, perhaps.
-        forms = [form for declared in op.inputs for form in declared.forms]
+        forms = [form for declared in op.arrays for form in declared.forms]
         named = [f.axes or () for f in forms if frame.has_named_axes(f, axis_params)]
         if len(set().union(*named)) > limits.AXES:
             raise section.problem(f"the inputs name too many axes: the limit is {limits.AXES}")

@@ -66,8 +66,6 @@ def check_references(
             elif part.form == "call":
                 if callee := find(part):
                     callees[part] = callee
-                    if callee.scan is not None:
-                        problems.add(part.problem(f"a formula cannot call the scan `{part.value}`"))
                 elif part.value not in BUILT_IN:
                     problems.add(_unknown_function(part, op, op_names()))
                 elif part.value == "grad" and section != "backward":
@@ -78,7 +76,8 @@ def check_references(
     if op.cell is not None:
         if cell := find(op.cell):
             callees[op.cell] = cell
-            if feature := cell.own_call_feature:
+            if cell.updates or cell.variadic:
+                feature = "`updates`" if cell.updates else "a variadic input"
                 problems.add(op.cell.problem(f"a scan's cell cannot use {feature}"))
         else:
             advice = did_you_mean(op.cell.value, (n for n in op_names() if n != op.name))

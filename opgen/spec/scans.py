@@ -155,9 +155,12 @@ def _declare_arguments(op: WrittenOp, scan: Scan) -> None:
     own = {output.name: output for output in cell.outputs if not scan.layers}
     sources = [*(following for _, following in scan.carry), *scan.emit]
     for name, source in zip(outputs, sources, strict=True):
-        op.outputs.append(replace(own.get(source, Output("")), name=declare(name, "output")))
+        output = own.get(source, Output(""))
+        op.outputs.append(replace(output, name=declare(name, "output"), extra_rows=None))
         op.results[name] = Formula("", None)
 
 
 def _per_layer(declared: Input, name: str) -> Input:
-    return replace(declared, name=name, forms=tuple(InputForm(f.kind) for f in declared.forms))
+    items = (_per_layer(item, f"{name}[{n}]") for n, item in enumerate(declared.items))
+    forms = tuple(InputForm(form.kind) for form in declared.forms)
+    return replace(declared, name=name, forms=forms, items=tuple(items))

@@ -265,7 +265,7 @@ class Scope:
     def require_frame(self, blame: Expr) -> None:
         """Inputs that name no axes get names for those that subscripts reach."""
         if self.op.leaves_frame:
-            self.op.enter_frame(blame)
+            self.op.leaves_frame = False
             raise AxesChanged
         if not self.op.frame:
             self.op.axes.counted = self.op.axes.named = (ELLIPSIS,)

@@ -79,7 +79,7 @@ def matched(scope: Scope, order: Frame, expr: Expr) -> dict[str, Expr]:
 def require_all_axes(scope: Scope, table: Node) -> None:
     """An input that is subscripted does not broadcast along those axes."""
     arrays, axes = arrays_in(table), scope.op.axes
-    unnamed = {given.name for given in scope.op.inputs if given.forms[0].axes is None}
+    unnamed = {given.name for given in scope.op.arrays if given.forms[0].axes is None}
     if len(arrays) == 1 and (name := arrays[0].attr.name) in unnamed - axes.exact:
         axes.exact.add(name)
         raise AxesChanged
@@ -134,8 +134,12 @@ def subscripted(scope: Scope, table: Node, expr: Expr) -> Node:
         return _with_blanks(scope, table, order, expr)
     items = matched(scope, order, expr)
     require_all_axes(scope, table)
-    outside = next((given.outside for given in scope.op.inputs if given.name == name), None)
-    return taken(scope, table, order, items, outside, subject.value if name else "a formula")
+    label = subject.value if name else "a formula"
+    if subject.form == "index" and isinstance(scope.meaning(subject.args[0]), tuple):
+        leaf = table.args[0] if table.op == "stop_gradient" else table
+        name, label = (leaf.attr.name,) * 2 if leaf.op == "array" else (name, label)
+    outside = next((given.outside for given in scope.op.arrays if given.name == name), None)
+    return taken(scope, table, order, items, outside, label)
 
 
 def _is_blank(item: Expr) -> bool:

@@ -14,6 +14,7 @@ from opgen.graph.axes import common, covers
 from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_bool, as_float, make
 from opgen.graph.walk import reduced_axes, result, substitute, topological
 from opgen.spec import frame, limits, subscripts
+from opgen.spec.called_scans import inline_scan
 from opgen.spec.calls import Callee, inline
 from opgen.spec.constants import Constants, from_python
 from opgen.spec.declaration import TRAIN, Declaration, Draw, Example, Param, Variant
@@ -348,16 +349,17 @@ class _Lowering:
         for declared in self.op.inputs:
             name, kind = declared.name, when.get(declared.name, declared.forms[0].kind)
             scope.meanings[name] = Missing(name)
-            for form in (given := placed(self.op, declared)).forms:
-                if form.kind == kind:
-                    lacking = lacked_by(self.op, given, form)
-                    arrays = [array(member, kind, lacking) for member in declared.members]
-                    leaves.update(zip(declared.members, arrays, strict=True))
-                    if declared.const and kind == "float":
-                        arrays = [apply("stop_gradient", leaf) for leaf in arrays]
+            arrays = []
+            for given in placed(self.op, declared).arrays:
+                for form in (form for form in given.forms if form.kind == kind):
+                    leaf = array(given.name, kind, lacked_by(self.op, given, form))
+                    leaves[given.name] = leaf
+                    is_fixed = declared.const and kind == "float"
+                    arrays.append(apply("stop_gradient", leaf) if is_fixed else leaf)
                     if form.axes and self.op.frame:
-                        scope.orders.note(leaves[declared.members[0]], form.axes)
-                    scope.meanings[name] = tuple(arrays) if declared.count else arrays[0]
+                        scope.orders.note(leaf, form.axes)
+            if arrays:
+                scope.meanings[name] = tuple(arrays) if declared.count else arrays[0]
         if variadic := self.op.variadic:
             members = tuple(cast(Node, scope.meanings[name]) for name in variadic.members)
             several = Several(variadic.name, members)
@@ -426,7 +428,8 @@ class _Lowering:
         elif (callee := self.callees[call]) is None:
             raise AlreadyReported
         else:
-            result = inline(scope, call, callee, functools.partial(self._adopt, call))
+            written_out = inline if callee.cell is None else inline_scan
+            result = written_out(scope, call, callee, functools.partial(self._adopt, call))
         if isinstance(result, Node):
             scope.kept += [(result, call.keywords[key]) for key in KEEPDIMS if key in call.keywords]
         return result

@@ -8,7 +8,7 @@ from typing import Any
 
 from opgen.graph.node import Node
 from opgen.spec.axis_sets import Rule
-from opgen.spec.declaration import Input, Output, Param, Variadic
+from opgen.spec.declaration import Input, Output, Param, Variadic, arrays_of
 from opgen.spec.document import (
     Scalar,
     Value,
@@ -50,7 +50,8 @@ class WrittenOp:
     order: tuple[str, ...] = ()
     axes: NewAxes = field(default_factory=NewAxes)
     leaves_frame: bool = False
-    """Whether it has products or lists, whose arrays line up from the back."""
+    """Whether it has products or lists, whose arrays line up from the back. Once it needs a frame,
+    its products are sums along axes that no longer follow from the ranks of a call."""
     declared_axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Those of each `let` or output whose key gives them."""
     initial: dict[str, Formula] = field(default_factory=dict)
@@ -77,6 +78,10 @@ class WrittenOp:
     def frame(self) -> tuple[str, ...]:
         return () if self.leaves_frame else self.axes.frame
 
+    @property
+    def arrays(self) -> list[Input]:
+        return arrays_of(self.inputs)
+
     def formula_of(self, name: str) -> Formula:
         return next(f for key, f in (self.lets | self.results).items() if name in key.split(", "))
 
@@ -88,31 +93,12 @@ class WrittenOp:
     @property
     def numbers_axes(self) -> bool:
         """Whether a number means the same axis in the frame as in the caller's arrays."""
-        forms = [form for declared in self.inputs for form in declared.forms]
+        forms = [form for declared in self.arrays for form in declared.forms]
         return not any(f.joined or (f.axes and f.axes[0].startswith(":")) for f in forms)
 
     @property
     def has_extra_rows(self) -> bool:
         return any(output.extra_rows for output in self.outputs)
-
-    def enter_frame(self, blame: Scalar | Expr) -> None:
-        """From now on its products are sums along axes that the spec names, or that are counted
-        from the back, and no longer follow from the ranks of a call."""
-        for declared in (declared for declared in self.inputs if declared.count):
-            message = f"the arrays of the list `{declared.name}` have no axes to work along"
-            advice = f"Declare it as one array, as in `float[{declared.count}, m, n]`."
-            raise blame.problem(message, advice)
-        self.leaves_frame = False
-
-    @property
-    def own_call_feature(self) -> str:
-        """What it uses, if anything, that concerns a whole call and not one step of a scan."""
-        used = {
-            "`updates`": self.updates,
-            "a variadic input": self.variadic,
-            "`extra_rows`": self.has_extra_rows,
-        }
-        return next((feature for feature, found in used.items() if found), "")
 
     @functools.cached_property
     def yaml(self) -> str:

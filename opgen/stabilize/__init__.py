@@ -16,7 +16,7 @@ series, and split into regimes.
 | Forms are joined by conditions | `regimes`, `conditions` |
 | It is held to the written form at extreme and structured points | `regressions`, `audit` |
 | Divisions become products where no point gets worse | `thrift` |
-| In place of all that, forms that are built by rule | `exponents`, `bessels`, `gammas`, `quotients` |
+| Or else, forms are built by rule | `scaled`, `exponents`, `bessels`, `gammas`, `quotients` |
 
 A form's cost is the sum of `Primitive.cost`, with both sides of every `where` (`machine`). What the
 same program has already computed counts for an eighth, and float64 in a float32 kernel fourfold.

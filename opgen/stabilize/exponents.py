@@ -12,7 +12,7 @@ from fractions import Fraction
 from math import comb
 from typing import NamedTuple
 
-from opgen.graph.node import ONE, PI, ZERO, Node, Varies, apply, equal, is_whole, number, where
+from opgen.graph.node import ONE, PI, ZERO, Node, Varies, apply, is_whole, where
 from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
 from opgen.graph.walk import dependents, rebuild, substitute, topological
 from opgen.stabilize.bessels import FAR, far_parts, first_terms_cancel

@@ -118,7 +118,9 @@ class _Tracker:
         if has_logs or not exponent.keys() <= self._powers.keys():
             return None
         above, below = (
-            math.prod((self._powers[t] ** (s * k) for t, k in exponent.items() if s * k > 0), start=ONE)
+            math.prod(
+                (self._powers[t] ** (s * k) for t, k in exponent.items() if s * k > 0), start=ONE
+            )
             for s in (1, -1)
         )
         return above / below * factor
@@ -126,7 +128,10 @@ class _Tracker:
 
 def _is_zero_times_infinity(guard: Node) -> bool:
     """A derivative's own test, which means nothing once the factors cannot leave the range."""
-    return guard.op == "and" and [test.op == "eq" and test.args[1] for test in guard.args] == [ZERO, INF]
+    return guard.op == "and" and [test.op == "eq" and test.args[1] for test in guard.args] == [
+        ZERO,
+        INF,
+    ]
 
 
 def _without_steps(power: Node) -> tuple[Node, Fraction]:

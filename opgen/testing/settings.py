@@ -15,7 +15,7 @@ from opgen.graph.axes import Axes
 from opgen.graph.node import REDUCTIONS, Node
 from opgen.graph.walk import topological
 from opgen.runtime.axis_sets import AxisSets
-from opgen.spec.declaration import ELLIPSIS, TRAIN, Declaration, Draw, InputForm, Variant
+from opgen.spec.declaration import ELLIPSIS, TRAIN, Declaration, Draw, InputForm, Variant, arrays_of
 from opgen.testing.frames import BadAxes, Frame, Shape, dropped_axes, row_dependent
 from opgen.testing.labels import name_of
 from opgen.testing.points import Generator, Search, moderate, seeded
@@ -101,7 +101,9 @@ class Setting:
 
     def _form(self, name: str) -> InputForm | None:
         """How an array is declared. None for a draw."""
-        forms = (form for x in self.declaration.inputs if x.name == name for form in x.forms)
+        forms = (
+            form for x in arrays_of(self.declaration.inputs) if x.name == name for form in x.forms
+        )
         return next((form for form in forms if form.kind == self.arrays[name].kind), None)
 
     def joined_in(self, name: str) -> tuple[tuple[str, ...], ...] | None:
@@ -145,7 +147,9 @@ class Setting:
         drawn = (draw.axes for draw in self.draws if draw.name == name)
         if (named := next(drawn, self.named_axes(name))) is not None:
             return frame.ordered(named)
-        pairs = (pair for x in self.declaration.inputs if x.name == name for pair in x.moved)
+        pairs = (
+            pair for x in arrays_of(self.declaration.inputs) if x.name == name for pair in x.moved
+        )
         moved = {frame.names[name][0]: frame.names[to][0] for name, to in pairs}
         return tuple(moved.get(axis, axis) for axis in frame.counted)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from opgen.graph.node import Node, array
 from opgen.graph.walk import rewritten
 from opgen.names import Namer
-from opgen.spec.declaration import Declaration, Variant
+from opgen.spec.declaration import Declaration, Variant, arrays_of
 
 
 def members_of(op: Declaration) -> dict[str, tuple[str, ...]]:
@@ -39,9 +39,7 @@ def flattened(op: Declaration) -> Declaration:
             leaves={names.get(name, name): leaf for name, leaf in found.leaves.items()},
         )
 
-    inputs = (
-        replace(i, name=own, count=0) for i in op.inputs for own in members.get(i.name, [i.name])
-    )
+    inputs = (replace(i, name=names.get(i.name, i.name)) for i in arrays_of(op.inputs))
     return replace(
         op,
         inputs=tuple(inputs),

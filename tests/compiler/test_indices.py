@@ -75,6 +75,12 @@ def test_nothing_folds_onto_an_empty_axis(outside):
             op(TABLE[:0], ids, ids)
 
 
+def test_a_literal_does_not_fold_onto_an_empty_axis(make_op):
+    op = make_op("{inputs: {x: {type: 'float[i, d]', outside: wrap}}, outputs: {y: 'x[i, 0]'}}")
+    with pytest.raises(IndexError, match="axis d of x, of length 0"):
+        op(np.ones((2, 0)))
+
+
 def test_an_empty_axis_rolls_by_a_param(make_op):
     op = make_op("{inputs: [x], params: {k: int}, outputs: {y: 'roll(x, k, -1)'}}")
     with opgen.config(backend="numpy"):

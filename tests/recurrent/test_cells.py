@@ -30,9 +30,7 @@ LOOPS = {
 
 @pytest.fixture(scope="module")
 def checks(ops):
-    # As a build finds: where one weight is nearly 1, attention's tiny gradient cancels.
-    inexact = {"attention": ["float64 large rows", "float64 huge rows"]}
-    return functools.cache(lambda n: Checks(ops.load(n), inexact=inexact.get(n, ()), full=False))
+    return functools.cache(lambda n: Checks(ops.load(n), full=False))
 
 
 @pytest.mark.parametrize("name", LOOPS)

@@ -74,10 +74,6 @@ def test_a_bad_scan(fields, expected):
             "f: {inputs: {x: 'float[b, k]', w: }, outputs: {y: 'sum(x @ w, k)'}}",
             "`w` names no axes",
         ),
-        (
-            "s: {scan: {cell: cell, over: x, carry: {h: y}}}\nf: {inputs: [x], outputs: {y: s(x)}}",
-            "cannot call the scan",
-        ),
     ],
 )
 def test_what_cannot_go_with_products_and_scans(text, expected):

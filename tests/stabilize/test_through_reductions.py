@@ -488,6 +488,10 @@ def test_jax_arrays_are_run_again_without_x64():
 
 
 def test_a_quotient_of_gammas_that_is_in_range_rounds_as_written(run):
-    op = compiled("gamma(N + 1) / (gamma(J + 1) * gamma(N - J + 1)) * x**J", "N J x", "domain: [0 <= J <= N, x >= 0]")
+    op = compiled(
+        "gamma(N + 1) / (gamma(J + 1) * gamma(N - J + 1)) * x**J",
+        "N J x",
+        "domain: [0 <= J <= N, x >= 0]",
+    )
     y, _, _, gradient = run(op, np.float64([[10, 10, 10], [3, 0, 1], [2, 0, 0]]))
     np.testing.assert_allclose([y, gradient], [[960, 1, 0], [1440, 0, 10]], rtol=1e-15)

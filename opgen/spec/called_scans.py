@@ -1,0 +1,175 @@
+"""A call to a plain scan, which becomes a recurrence along one of the caller's axes.
+
+The cell is inlined on stand-ins that lack that axis, so that its `@`, its reductions and its
+numbered axes mean what they do in one step. The stand-ins then give way to values at every step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from opgen.graph import indexing
+from opgen.graph.axes import ALL_AXES, Axes
+from opgen.graph.indexing import Time
+from opgen.graph.node import Kind, Node, Varies, as_float, make
+from opgen.graph.walk import dependents, topological, with_axes
+from opgen.spec import subscripts
+from opgen.spec.calls import Call, Callee
+from opgen.spec.declaration import Draw
+from opgen.spec.frame import Frame
+from opgen.spec.indices import exact, wide
+from opgen.spec.scope import Scope
+from opgen.spec.syntax import Expr
+from opgen.spec.values import Meaning
+
+
+def inline_scan(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Node]) -> Meaning:
+    """Its last states, and then what it emits."""
+    results = _ScanCall(scope, call, callee, adopt).results()
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+class _ScanCall:
+    def __init__(
+        self, scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Node]
+    ) -> None:
+        assert callee.cell is not None and callee.declaration.scan is not None
+        self._scope, self._call, self._adopt = scope, call, adopt
+        self._cell, self._scan = callee.cell, callee.declaration.scan
+        if self._scan.layers:
+            advice = "Call a plain scan of its cell for each layer."
+            raise call.problem(f"`{call.value}` has layers, which a formula cannot hold", advice)
+        bound = Call(scope, call, self._cell, call).bound()
+        over = {name: scope.node(bound[name]) for name in self._scan.over}
+        self._axis = self._time_of(over, bound)
+        self._time = Time(frozenset([self._axis]), False)
+        self._initial = {name: as_float(scope.node(bound[name])) for name, _ in self._scan.carry}
+        self._arguments = self._fixed_arguments(bound)
+        self._timed: dict[Node, Node] = {}
+        """For the stand-in of each sequence and draw, its value at every step."""
+        self._over = {name: self._at_one_step(node) for name, node in over.items()}
+
+    def _time_of(self, over: Mapping[str, Node], bound: Mapping[str, Expr]) -> str:
+        scope, axes = self._scope, self._scope.op.axes
+        scope.require_frame(self._call)
+        axes.use()
+        times = [subscripts.axis_of(scope, x, self._scan.axis, self._call) for x in over.values()]
+        axes.meet(times)
+        for name, time in zip(over, times, strict=True):
+            if time != times[0]:
+                theirs, ours = map(axes.family, (times[0], time))
+                raise bound[name].problem(
+                    f"this runs along `{ours}`, and the others along `{theirs}`"
+                )
+        return times[0]
+
+    def _fixed_arguments(self, bound: Mapping[str, Expr]) -> set[Node]:
+        """With all that they are computed from."""
+        axes, found = self._scope.op.axes, set[Node]()
+        for given in self._scan.cell.inputs:
+            if given.name in bound and given.name not in self._scan.over:
+                meaning = self._scope.meaning(bound[given.name])
+                items = meaning if isinstance(meaning, tuple) else (meaning,)
+                nodes = [item for item in items if isinstance(item, Node)]
+                found.update(topological(nodes))
+                own = {axes.family(axis) for node in nodes for axis in axes.present(node)}
+                if axes.family(self._axis) in own:
+                    message = f"`{given.name}` of `{self._call.value}` must lack the axis of time"
+                    advice = (
+                        "Name the inputs' axes, as in `x: float[t, b, c]` and `h: float[b, c]`."
+                    )
+                    raise bound[given.name].problem(message, advice)
+        return found
+
+    def _stand_in(self, order: Frame, kind: Kind = "float") -> Node:
+        lacking = frozenset(self._scope.op.frame).difference(order)
+        attr = (f"step {self._scope.fresh()}", lacking)
+        node = make("previous", (), attr, kind, varies=Varies.PER_ELEMENT, collapsed=lacking)
+        self._scope.orders.note(node, order)
+        return node
+
+    def _at_one_step(self, node: Node) -> Node:
+        order = tuple(axis for axis in self._scope.orders.of(node) if axis != self._axis)
+        self._timed[stand_in := self._stand_in(order, node.kind)] = node
+        return stand_in
+
+    def _drawn(self, draw: Draw) -> Node:
+        return self._at_one_step(self._adopt(replace(draw, axes=(self._axis, *(draw.axes or ())))))
+
+    def _step(self, states: Mapping[str, Node]) -> dict[str, Node]:
+        call = Call(self._scope, self._call, self._cell, self._call)
+        call.given = {**self._over, **states}
+        names = (output.name for output in self._scan.cell.outputs)
+        return dict(zip(names, call.outputs(self._drawn), strict=True))
+
+    def _settled(self) -> tuple[dict[str, Node], dict[str, Node]]:
+        """The states and the outputs of a step. A state gains the axes of all that goes into it."""
+        orders, states = self._scope.orders, self._initial
+        while True:
+            outputs, grown = self._step(states), {}
+            for name, following in self._scan.carry:
+                own, later = orders.of(states[name]), orders.of(outputs[following])
+                grown[name] = later if {*own} < {*later} else own
+            if states is not self._initial and grown == {
+                n: orders.of(x) for n, x in states.items()
+            }:
+                return states, outputs
+            states = {name: self._stand_in(order) for name, order in grown.items()}
+
+    def _as_state(self, name: str, state: Node, value: Node) -> Node:
+        """A product may give its result other names than the state has. Places decide."""
+        scope, call = self._scope, self._call
+        own, later = scope.orders.of(state), scope.orders.of(value)
+        if {*later} <= {*own}:
+            return value
+        if len(own) != len(later):
+            raise call.problem(f"the state `{name}` has another number of axes after a step")
+        moved = {a: b for a, b in zip(later, own, strict=True) if a != b}
+        for source, target in moved.items():
+            entry = (target, subscripts.length_of(source), f"the next {name} in {call.value}")
+            subscripts.require_length(scope, (call, name, target), entry, call)
+        return indexing.load(value, {source: scope.position(to) for source, to in moved.items()})
+
+    def results(self) -> list[Node]:
+        scope, time = self._scope, self._time
+        states, outputs = self._settled()
+        steps = [self._as_state(n, states[n], outputs[to]) for n, to in self._scan.carry]
+        before = [indexing.previous(x.attr[0], x.collapsed - time.axes) for x in states.values()]
+        inside = self._at_every_step(steps, dict(zip(states.values(), before, strict=True)))
+        whole = indexing.scan([*before, *inside, *self._initial.values()], time)
+        length, known, last = indexing.length(time.axes), {}, []
+        for number, (name, state) in enumerate(states.items()):
+            part, first = indexing.part(whole, number), self._initial[name]
+            known[steps[number]] = part
+            earlier = wide(scope.position(self._axis)) - 1
+            known[state] = indexing.at_step(part, earlier, first, time, length)
+            final = indexing.at_step(part, exact(length - 1), first, time, length)
+            last.append(scope.orders.arranged(final, scope.orders.of(state)))
+        emitted = [outputs[name] for name in self._scan.emit]
+        return [*last, *map(self._along_time, emitted, self._at_every_step(emitted, known))]
+
+    def _along_time(self, step: Node, whole: Node) -> Node:
+        order, place = list(self._scope.orders.of(step)), self._scan.axis
+        order.insert(place if place >= 0 else len(order) + 1 + place, self._axis)
+        whole = indexing.spread(whole, frozenset(self._scope.op.frame).difference(order))
+        return self._scope.orders.arranged(whole, tuple(order))
+
+    def _at_every_step(self, roots: Sequence[Node], states: Mapping[Node, Node]) -> list[Node]:
+        scope, time = self._scope, self._time.axes
+        new = {node: node for node in self._arguments} | self._timed | dict(states)
+        order = topological(roots, new.__contains__)
+        moving = dependents(
+            order, lambda node: node.op == "previous" and node not in self._arguments
+        )
+
+        def along(axes: Axes) -> Axes:
+            return frozenset(scope.op.frame) - time if axes == ALL_AXES else axes
+
+        for node in (node for node in order if node not in new):
+            gained = time if node in moving or node.op == "axes" else frozenset()
+            args = [new[arg] for arg in node.args]
+            new[node] = with_axes(node, args, along, lambda axes, t=gained: along(axes) - t)  # type: ignore[misc]
+        scope.subscripts |= {new[n]: label for n, label in scope.subscripts.items() if n in new}
+        scope.required += [new[node] for node in scope.required if node in new]
+        return [new[root] for root in roots]
