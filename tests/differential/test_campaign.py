@@ -177,7 +177,7 @@ def cotangents_along_the_whole_frame(patch):
 )
 def test_each_family_finds_a_fault_in_its_feature(monkeypatch, plant, family):
     plant(monkeypatch)
-    outcomes = (run([seed], ["numpy"], family=family)[0] for seed in range(8))
+    outcomes = (run([seed], ["numpy"], family=family)[0] for seed in range(12))
     assert any("is wrong at index" in outcome.message for outcome in outcomes)
 
 

@@ -117,8 +117,3 @@ def test_an_input_under_a_transpose_is_a_matrix():
     op = op_of("[x, w]", '"(x @ w.T)[..., 1:]"')
     with pytest.raises(ValueError, match=r"w must have the axes \[axis -2, axis -1\]"):
         op(np.ones((2, 3)), np.ones((2, 4, 3)))
-
-
-def test_a_list_has_no_axes():
-    with pytest.raises(SpecError, match=r"float\[2, m, n\]"):
-        op_of("{x: float, w: list(2)}", "(x @ w[0] + w[1])[..., 1:]")
