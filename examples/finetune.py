@@ -63,16 +63,16 @@ def use_opgen(model):
 
 class AdamW(torch.optim.Optimizer):
     def __init__(self, parameters, lr):
-        super().__init__(parameters, {"lr": lr})
+        super().__init__(parameters, {"lr": lr, "step": 0})
+        for p in (p for group in self.param_groups for p in group["params"]):
+            self.state[p].update(m=torch.zeros_like(p), v=torch.zeros_like(p))
 
-    @torch.no_grad()
     def step(self):
         for group in self.param_groups:
-            for p in group["params"]:
-                if not (state := self.state[p]):
-                    state.update(step=0, m=torch.zeros_like(p), v=torch.zeros_like(p))
-                state["step"] += 1
-                ops.adamw_(p, p.grad, state["m"], state["v"], state["step"], group["lr"])
+            group["step"] += 1
+            weights = group["params"]
+            moments = ([self.state[p][name] for p in weights] for name in "mv")
+            ops.adamw_(weights, [p.grad for p in weights], *moments, group["step"], group["lr"])
 
 
 class Run(NamedTuple):

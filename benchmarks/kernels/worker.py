@@ -77,13 +77,10 @@ def _optimizers(given: Sequence[Any], device: str) -> Iterator[tuple[str, Step]]
         return found
 
     own, steps = weights(), itertools.count(1)
-    moments = [(torch.zeros_like(weight), torch.zeros_like(weight)) for weight in own]
+    moments = [list(map(torch.zeros_like, own)) for _ in range(2)]
 
-    @torch.no_grad()
     def with_opgen() -> Sequence[Any]:
-        step = next(steps)
-        for weight, (first, second) in zip(own, moments, strict=True):
-            ops.adamw_(weight, weight.grad, first, second, step)
+        ops.adamw_(own, [weight.grad for weight in own], *moments, next(steps))
         return _finished([own[0].detach()], device)
 
     def with_torch(**options: bool) -> Step:

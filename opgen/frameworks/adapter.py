@@ -11,11 +11,11 @@ from opgen.autodiff.orders import behind_caches
 from opgen.frameworks import framework_of, rules
 from opgen.frameworks.operators import Operators, Sample, sampled
 from opgen.frameworks.tasks import DRAWS, Form, Task
-from opgen.runtime import reference
+from opgen.runtime import reference, updates
 from opgen.runtime.arguments import (
     FLOAT32,
     DType,
-    checked_params,
+    checked_values,
     is_device_array,
     kind_of,
     promoted,
@@ -25,7 +25,6 @@ from opgen.runtime.arguments import (
 from opgen.runtime.call import Call
 from opgen.runtime.config import current
 from opgen.runtime.frame import Place
-from opgen.runtime.nests import leaves, mapped
 from opgen.runtime.op import Op
 from opgen.runtime.pullback import Pullback, Rule
 from opgen.runtime.seeds import checked_wrt, named_tangents, one_per_output, require_fit
@@ -108,11 +107,16 @@ class Adapter:
         def is_float(x: Any) -> bool:
             return framework_of(x) == self.name and kind_of(self.form(x).dtype) == "float"
 
-        dtypes = {self.form(x).dtype for x in leaves(inputs) if is_float(x)}
+        dtypes = {self.form(x).dtype for x in inputs if is_float(x)}
         if len(dtypes) < 2 or op.record.signature.broadcast:
             return inputs
         widest = promoted([FLOAT32, *dtypes])
-        return mapped(lambda x: self.operators(x).cast(x, widest) if is_float(x) else x, inputs)
+        written = updates.ever_updated(op.record)  # An update would be lost in a copy.
+        pairs = zip(op.record.signature.inputs, inputs, strict=True)
+        return tuple(
+            self.operators(x).cast(x, widest) if is_float(x) and given.name not in written else x
+            for given, x in pairs
+        )
 
     def array(
         self, op: str, name: str, value: Any, kinds: Sequence[str], weak: DType, like: Any
@@ -173,7 +177,7 @@ class Adapter:
             if value is not None:
                 named[draw.name] = self.array(name, draw.name, value, [draw.kind], *context)
         params, carried = self.carried(op, params, context[1])
-        checked = tuple(checked_params(op.record, params).values())
+        checked = checked_values(op.record, params)
         named |= carried
         task = Task(op, checked, bool(keepdims), current.get(), tuple(named))
         call = task.call([self.form(array) for array in named.values()])
@@ -189,30 +193,24 @@ class Adapter:
 
     def _updated(self, task: Task, call: Call, named: dict[str, Any], inputs: Values) -> Any:
         """Write the running statistics. Gives copies of what they held, for the call to read."""
-        task, names = self.updating(task, call)
-        program, targets = call.program(task.path), {}
-        for output, name in zip(program.outputs, names, strict=True):
-            label = f"{call.op}: {name} is updated in place, so it"
-            if call.frame.places[name].aligned != call.frame.without(program.over.get(output, ())):
-                raise ValueError(f"{label} cannot be broadcast")
-            targets[name] = inputs[call.names.index(name)]
-            if not isinstance(targets[name], self.writable):
-                raise TypeError(
-                    f"{label} must be an array that a call on {self.name} arrays can write to; "
-                    "leave it out and keep the statistics yourself, or use `train=False`"
-                )
-        before = self.overwrite(task, list(named.values()), list(targets.values()))
+        targets = {name: inputs[call.names.index(name)] for name in updates.updated_inputs(call)}
+        updates.require_unbroadcast(call)
+        for name in (name for name in targets if not isinstance(targets[name], self.writable)):
+            reason = (
+                f"must be an array that a call on {self.name} arrays can write to; "
+                "leave it out and keep the statistics yourself, or use `train=False`"
+            )
+            raise TypeError(updates.refusal(call, name, reason))
+        before = self.overwrite(task.updating(call), list(named.values()), list(targets.values()))
         return dict(zip(targets, before, strict=True))
-
-    def updating(self, task: Task, call: Call) -> tuple[Task, list[str]]:
-        """The task that makes a call's updates, and the inputs that they are for."""
-        program = call.program(("update",))
-        targets = [str(program.like[output]) for output in program.outputs]
-        return task._replace(path=("update",), wanted=tuple(program.outputs)), targets
 
     def overwrite(self, task: Task, arrays: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
         """Put the task's results in `targets`, with no gradient. Gives copies from before."""
         raise NotImplementedError
+
+    def repeat_updates(self, op: Op, rows: Sequence[Values], params: Values) -> bool:
+        """Whether it has made these calls of an op that only updates, by `updates.repeated`."""
+        return False
 
     def outputs(self, bound: Bound, returned: Sequence[bool] = ()) -> Any:
         task, call, named, _ = bound

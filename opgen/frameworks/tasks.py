@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.runtime import layouts, updates
-from opgen.runtime.arguments import DType, checked_params, named_dtype
+from opgen.runtime.arguments import DType, checked_values, named_dtype
 from opgen.runtime.call import Call
 from opgen.runtime.config import Settings, thread_count
 from opgen.runtime.frame import Frame, Place
@@ -59,6 +59,10 @@ class Task(NamedTuple):
         symbolic = any(type(n) is not int for form in forms if form for n in form[0])
         return (_call.__wrapped__ if symbolic else _call)(*key)
 
+    def updating(self, call: Call) -> Task:
+        """The task that makes the updates of a call."""
+        return self._replace(path=("update",), wanted=tuple(call.program(("update",)).outputs))
+
     def result_forms(self, forms: Sequence[Form]) -> list[Form]:
         return [Form(place.shape, place.dtype) for place in self.places(self.call(forms))]
 
@@ -83,7 +87,7 @@ def with_values(op: Any, params: Sequence[Any], carried: Mapping[str, Any]) -> t
         if others:
             raise ValueError(f"{op.record.name}: a param cannot differ between the samples")
         values[name.removeprefix(CARRIED)] = value
-    return tuple(checked_params(op.record, list(values.values())).values())
+    return checked_values(op.record, list(values.values()))
 
 
 def settled(task: Task, arrays: Sequence[Any]) -> tuple[Task, Sequence[Any]]:
@@ -190,9 +194,8 @@ def execute(
 def update(task: Task, arrays: tuple[Any, ...], threads: int) -> None:
     """Run an op's `updates` on NumPy arrays, in place."""
     call = task._replace(settings=within(task.settings, threads)).call(arrays, np)
-    named, program = dict(zip(task.given, arrays, strict=True)), call.program(task.path)
-    names = (str(program.like[output]) for output in task.wanted)
-    updates.overwrite(call, named, {name: named[name] for name in names})
+    named = dict.fromkeys(call.names) | dict(zip(task.given, arrays, strict=True))
+    updates.overwrite(call, named, {name: named[name] for name in updates.updated_inputs(call)})
 
 
 def _runner(task: Task, arrays: tuple[Any, ...], xp: Any) -> Runner:

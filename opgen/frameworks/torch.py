@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 from opgen.frameworks import live, rules
 from opgen.frameworks.adapter import Adapter, Bound, Values, names_draws
 from opgen.frameworks.operators import Operators, Sample
-from opgen.frameworks.tasks import CARRIED, KEY, Task, beside_arrays, update
+from opgen.frameworks.tasks import CARRIED, KEY, Task, beside_arrays, update, within
 from opgen.frameworks.torch_checkpoints import as_at_first
 from opgen.frameworks.torch_functions import (
     is_plain,
@@ -36,7 +36,8 @@ from opgen.frameworks.torch_tensors import (
     torch_dtype,
     zeros,
 )
-from opgen.runtime.arguments import Placeholder, checked_params
+from opgen.runtime import updates
+from opgen.runtime.arguments import Placeholder
 from opgen.runtime.config import config, current
 from opgen.runtime.library import remember
 from opgen.runtime.nests import mapped
@@ -49,14 +50,17 @@ _described = operator.attrgetter("shape", "dtype", "device", "requires_grad")
 _PARAM_DTYPES = {"float": torch.float64, "int": torch.int64}
 
 
-def _are_in_reach(arrays: Sequence[Any], targets: Sequence[Any]) -> bool:
-    """Whether NumPy can see these very `targets`, each of whose entries has a place of its own."""
-    return all(x.is_cpu for x in arrays) and all(
-        any(x is given for given in arrays)
-        and x.is_contiguous()
-        and not (x.is_neg() or x.is_conj())
-        for x in targets
-    )
+_within = functools.cache(within)
+
+
+def _is_in_reach(tensor: Any) -> bool:
+    """Whether NumPy can see the very memory that holds its values."""
+    return tensor.is_cpu and not (tensor.is_neg() or tensor.is_conj() or tensor.is_nested)
+
+
+def _repeated(op: Any, rows: Sequence[Values], params: Values, threads: int) -> Any:
+    arrays = [tuple([x if x is None else to_numpy(x) for x in inputs]) for inputs in rows]
+    return updates.repeated(op.core.library, _within(current.get(), threads), arrays, params)
 
 
 class _Torch(Adapter):
@@ -103,6 +107,8 @@ class _Torch(Adapter):
         given = [x for x in inputs if x is not None]
         known = key = None
         usual = out is None and not (draws and names_draws(draws, returned))
+        if op.core.library.passes and self.repeat_updates(op, [inputs], params):
+            return None
         usual = usual and not any(map(torch.is_tensor, params))
         if usual and is_plain(given) and forward_ad._current_level < 0:
             # Checking the arguments again would take longer than a small kernel does.
@@ -114,34 +120,40 @@ class _Torch(Adapter):
                 key = None
         if key is None:
             return super().value(op, inputs, params, out, *options)
-        if known is None and op.record.signature.only_updates and not op.record.signature.draws:
-            return self._update(op, inputs, params, keepdims, (op, *key[2:]))
         if known is None:
             task, call, named, _ = bound = self.bind(op, inputs, params, keepdims, rng, draws)
             is_moved = any(x.device != bound.like.device for x in given)
             is_keyed = KEY in named or not call.variant.draws
-            if not is_moved and call.variant.update is None and is_keyed:
+            if not is_moved and is_keyed:
                 needed = needed_of(list(named.values()))
-                remember(_checked, key, (task, any(needed) and rules.recording(task, call, needed)))
+                recording = any(needed) and rules.recording(task, call, needed)
+                names = updates.updated_inputs(call) if call.variant.update else []
+                updating = names and (task.updating(call), list(map(task.given.index, names)))
+                remember(_checked, key, (task, recording, updating))
             return self.outputs(bound)
-        task, recording = known
+        task, recording, updating = known
         if len(task.given) > len(given):
             given.append(_key(op.record.name, rng))
+        if updating:
+            own, written = updating
+            before = self.overwrite(own, given, [given[position] for position in written])
+            if op.record.signature.only_updates:
+                return None
+            for position, tensor in zip(written, before, strict=True):
+                given[position] = tensor
         results = record(recording, *given) if recording else compute(task, given)
         return results[0] if len(task.wanted) == 1 else results[: len(task.wanted)]
 
-    def _update(self, op: Any, inputs: Values, params: Values, keepdims: bool, key: Any) -> Any:
-        """An optimiser's params change at every step, so only the tensors' checks are kept."""
-        given = [x for x in inputs if x is not None]
-        if (known := _updating.get(key)) is None:
-            bound = self.bind(op, inputs, params, keepdims)
-            if bound.call.variant.update and all(x.device == bound.like.device for x in given):
-                remember(_updating, key, self.updating(bound.task, bound.call))
-            return self.outputs(bound)
-        task, targets = known
-        task = task._replace(params=_checked_params(op, params))
-        self.overwrite(task, given, [given[task.given.index(name)] for name in targets])
-        return None
+    def repeat_updates(self, op: Any, rows: Sequence[Values], params: Values) -> bool:
+        if torch.compiler.is_dynamo_compiling():
+            return False
+        given = [x for inputs in rows for x in inputs if x is not None]
+        if not (is_plain(given) and all(map(_is_in_reach, given))):
+            return False
+        if written := on_shared_threads(current.get(), _repeated, op, rows, params):
+            pairs = zip(rows, written, strict=True)
+            torch.autograd.graph.increment_version([row[n] for row, own in pairs for n in own])
+        return bool(written)
 
     def carried(self, op: Any, params: Values, like: Any) -> tuple[Values, dict[str, Any]]:
         signature, plain, carried = op.record.signature, [], {}
@@ -172,8 +184,11 @@ class _Torch(Adapter):
     def overwrite(self, task: Task, arrays: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
         with torch.no_grad():
             before = [x if task.op.record.signature.only_updates else x.clone() for x in targets]
-            if is_plain(arrays) and not beside_arrays(task) and _are_in_reach(arrays, targets):
-                on_shared_threads(task, update, task, tuple(map(to_numpy, arrays)))
+            is_direct = is_plain(arrays) and not beside_arrays(task)
+            is_direct = is_direct and all(map(_is_in_reach, arrays))
+            # Each entry of a contiguous target has a place of its own.
+            if is_direct and all(x.is_contiguous() and id(x) in map(id, arrays) for x in targets):
+                on_shared_threads(task.settings, update, task, tuple(map(to_numpy, arrays)))
                 torch.autograd.graph.increment_version(list(targets))
                 return before
             for target, value in zip(targets, run(task, [x.detach() for x in arrays]), strict=True):
@@ -201,8 +216,7 @@ class _Torch(Adapter):
 
 
 adapter = _Torch()
-_checked: dict[Any, tuple[Task, Any]] = {}
-_updating: dict[Any, tuple[Task, list[str]]] = {}
+_checked: dict[Any, tuple[Task, Any, Any]] = {}
 
 
 @functools.cache
@@ -210,11 +224,6 @@ def _has_modes_or_draws(op: Any) -> bool:
     if op.record.signature.draws:
         return True
     return any("train" in when for variant in op.record.variants for when in variant.when)
-
-
-@functools.lru_cache(maxsize=16)
-def _checked_params(op: Any, params: Values) -> Values:
-    return tuple(checked_params(op.record, params).values())
 
 
 def _changing(param: Param, value: Any) -> Any:

@@ -15,6 +15,7 @@ from opgen.frameworks.adapter import Values
 from opgen.frameworks.operators import Operators, evaluate
 from opgen.frameworks.tasks import Form, Task, execute
 from opgen.runtime.arguments import DType, named_dtype
+from opgen.runtime.config import Settings
 from opgen.runtime.frame import Place
 from opgen.runtime.planner import Shape
 
@@ -101,9 +102,9 @@ class TorchOperators(Operators):
         return table.index_put((rows,), wide, accumulate=True)[:count].to(terms.dtype)
 
 
-def on_shared_threads(task: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+def on_shared_threads(settings: Settings, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` with kernels on PyTorch's threads. Its last argument is how many."""
-    share = openmp.switch(_C.__file__, task.settings)
+    share = openmp.switch(_C.__file__, settings)
     share(True)
     try:
         return function(*arguments, torch.get_num_threads())
@@ -124,7 +125,7 @@ def _runner_for(tensor: Any) -> Any:
 
 def _on_host(task: Any, given: Sequence[Any]) -> Values:
     arrays = tuple(map(to_numpy, given))
-    return tuple(map(from_numpy, on_shared_threads(task, execute, task, arrays, np)))
+    return tuple(map(from_numpy, on_shared_threads(task.settings, execute, task, arrays, np)))
 
 
 def _on_operators(task: Task, given: Sequence[Any]) -> Values:

@@ -128,8 +128,11 @@ class Placeholder(float):
 def checked_params(record: Record, values: Sequence[Any]) -> dict[str, Any]:
     declared = record.signature.params
     params = {p.name: _param(record.name, p, v) for p, v in zip(declared, values, strict=True)}
-    for param in () if Placeholder in map(type, values) else declared:
-        if param.in_range is not None and not _is_in_range(param, params):
+    ranged = [param for param in declared if param.in_range is not None]
+    if not ranged or Placeholder in map(type, values):
+        return params
+    with np.errstate(all="ignore"):
+        for param in (param for param in ranged if not _is_in_range(param, params)):
             raise ValueError(
                 f"{record.name}: {param.name} must satisfy {param.range}, "
                 f"but is {params[param.name]!r}"
@@ -137,11 +140,14 @@ def checked_params(record: Record, values: Sequence[Any]) -> dict[str, Any]:
     return params
 
 
+def checked_values(record: Record, values: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(checked_params(record, values).values())
+
+
 def _is_in_range(param: Param, params: dict[str, Any]) -> bool:
     assert param.in_range is not None
     try:
-        with np.errstate(all="ignore"):
-            return bool(param.in_range(*params.values()))
+        return bool(param.in_range(*params.values()))
     except TypeError:
         # A condition on an optional param that is absent says nothing.
         return None in params.values()
@@ -153,6 +159,8 @@ def _holds_one_number(value: Any) -> bool:
 
 
 def _param(op: str, param: Param, value: Any) -> Any:
+    if type(value) is float and param.type == "float":
+        return value
     if type(value) is Placeholder:
         return 0.5 if param.type == "float" else 1
     if _holds_one_number(value):

@@ -90,7 +90,7 @@ class Call:
         job = (library, settings, xp, self.frame, params, self.variant)
         executor = RetryingExecutor(*job, self.when) if self.variant.doubt else Executor(*job)
         self.retry = executor if isinstance(executor, RetryingExecutor) else None
-        self.place, self.run = executor.place, executor.run
+        self.place, self.run, self.plan = executor.place, executor.run, executor.plan
         self.runner, self.writer = executor.runner, executor.writer
         self.is_native = executor.is_native
         self.checks: list[Callable[[Values], None]] = []

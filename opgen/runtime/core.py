@@ -29,7 +29,7 @@ from opgen.runtime.seeds import (
     one_per_input,
     one_per_output,
 )
-from opgen.runtime.updates import apply_updates
+from opgen.runtime.updates import apply_updates, repeated
 
 if TYPE_CHECKING:
     from opgen.runtime.call import Call
@@ -138,6 +138,8 @@ class Core:
             if out is not None and not call.has_preliminaries:
                 results = call.forward(inputs, call.outputs, out)
                 return results[0] if self._single else results
+        if self.library.passes and repeated(self.library, _settings(), [inputs], params):
+            return None
         for value in inputs:
             if hasattr(type(value), "__opgen_op__"):
                 options = {"keepdims": keepdims, "rng": rng, "draws": draws}

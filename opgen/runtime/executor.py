@@ -23,6 +23,12 @@ from opgen.runtime.steps import Plan
 Values = tuple[Any, ...]
 
 
+def _key(
+    program: Program, arrays: Mapping[str, Any], wanted: Values, outs: Values, unrounded: bool
+) -> Values:
+    return id(program), tuple(arrays), wanted, unrounded, layouts.key((*arrays.values(), *outs))
+
+
 class Executor:
     def __init__(
         self,
@@ -97,49 +103,59 @@ class Executor:
         unrounded: bool = False,
     ) -> Runner:
         """A function for arrays and outs laid out like these. It computes absent caches too."""
-        laid_out = layouts.key((*arrays.values(), *outs))
-        key = (id(program), tuple(arrays), wanted, unrounded, laid_out)
+        key = _key(program, arrays, wanted, outs, unrounded)
         if (runner := self._runners.get(key)) is not None:
             return runner
         frame, params, names = self._frame, self._params, tuple(arrays)
-        places = {name: self.place(program, name) for name in wanted}
-        if unrounded:
-            places = {name: place.retyped(frame.compute) for name, place in places.items()}
         reads = {name for output in wanted for name in program.outputs[output]}
         if missing := tuple(n for n in program.caches if n in reads and n not in arrays):
             runner = self._without_caches(missing, program, arrays, wanted, outs, unrounded)
             return remember(self._runners, key, runner)
 
+        if plan := self.plan(program, arrays, wanted, outs, unrounded):
+            try:
+                return remember(self._runners, key, plan.runner(params))
+            except (BackendUnavailable, CompileError) as error:
+                self._fall_back(error)
+        places = self._places(program, wanted, unrounded)
+
         def on_numpy(given: Values) -> Values:
             named = dict(zip(names, given, strict=False))
             return filled(given[len(names) :], reference.run(program, frame, params, named, places))
 
-        try:
-            plan = self._plan(key, program, arrays, places, outs)
-            runner = plan.runner(params) if plan else on_numpy
-        except (BackendUnavailable, CompileError) as error:
-            if not self._may_use_numpy:
-                raise
-            runner = on_numpy
-            warn_of_numpy(error, frame.op)
-        return remember(self._runners, key, runner)
+        return remember(self._runners, key, on_numpy)
 
-    def _plan(
+    def plan(
         self,
-        key: Any,
         program: Program,
         arrays: Mapping[str, Any],
-        places: Mapping[str, Place],
+        wanted: tuple[str, ...],
         outs: Values,
+        unrounded: bool = False,
     ) -> Plan | None:
-        """None on the NumPy back end."""
-        if self._target is None:
+        """None if NumPy must do the work."""
+        frame, target, params = self._frame, self._target, self._params
+        if target is None:
             return None
-        key = (key, self._frame.key, self._frame.compute, self._target)
-        if (plan := self._plans.get(key)) is not None and plan.suits(self._params):
+        key = (_key(program, arrays, wanted, outs, unrounded), frame.key, frame.compute, target)
+        if (plan := self._plans.get(key)) is not None and plan.suits(params):
             return plan
-        plan = Plan(program, self._frame, self._target, arrays, places, outs, params=self._params)
+        places = self._places(program, wanted, unrounded)
+        try:
+            plan = Plan(program, frame, target, arrays, places, outs, params=params)
+        except (BackendUnavailable, CompileError) as error:
+            self._fall_back(error)
+            return None
         return remember(self._plans, key, plan)
+
+    def _fall_back(self, error: Exception) -> None:
+        if not self._may_use_numpy:
+            raise error
+        warn_of_numpy(error, self._frame.op)
+
+    def _places(self, program: Program, wanted: Sequence[str], unrounded: bool) -> dict[str, Place]:
+        places, compute = {name: self.place(program, name) for name in wanted}, self._frame.compute
+        return {name: own.retyped(compute) if unrounded else own for name, own in places.items()}
 
     def _without_caches(
         self,

@@ -33,6 +33,8 @@ class Library:
     def __init__(self, record: Record) -> None:
         self.record = record
         self.plans: dict[Any, Any] = {}
+        self.passes: dict[Any, Any] = {}
+        """Those that `updates.repeated` can make."""
         self._derived: dict[Any, Any] = {}
         self._doubting: dict[int, Program] = {}
 

@@ -1,6 +1,6 @@
 """The base class of generated ops. They add typed signatures, and this chooses what does the work.
 
-    Op -> Variadic -> ExtraRows -> Lists -> Casts -> Core, or Op -> Layers -> Core
+    Op -> Variadic -> ExtraRows -> Lists -> Casts or Each -> Core, or Op -> Layers -> Core
 
 An op has only the wrappers that its signature needs, so a plain call goes straight to its core.
 """
@@ -77,7 +77,11 @@ def _wrapped(op: Op) -> Methods:
         from opgen.runtime.layers import Layers
 
         return Layers(op, Op(layers.dropout).core)
-    if any(output.kind != "float" for output in signature.outputs):
+    if signature.only_updates:
+        from opgen.runtime.each import Each
+
+        methods = Each(op, core)
+    elif any(output.kind != "float" for output in signature.outputs):
         from opgen.runtime.casts import Casts
 
         methods = Casts(core.record, methods)

@@ -6,33 +6,58 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from opgen.runtime import layouts
-from opgen.runtime.arguments import is_array
-from opgen.runtime.record import Kernel, Program, Stage
+from opgen.runtime.arguments import checked_params
+from opgen.runtime.library import Library, picker, remember
+from opgen.runtime.record import Kernel, Program, Record, Stage
 
 if TYPE_CHECKING:
     from opgen.runtime.call import Call
+    from opgen.runtime.chain import Runner
+    from opgen.runtime.config import Settings
+    from opgen.runtime.steps import Plan
+
+Values = tuple[Any, ...]
+_IMMUTABLE = frozenset([bool, int, float, str, type(None)])
 
 
-def apply_updates(call: Call, given: Sequence[Any], arrays: Sequence[Any]) -> tuple[Any, ...]:
+def ever_updated(record: Record) -> list[str]:
+    programs = [variant.update for variant in record.variants if variant.update]
+    written = {program.like[output] for program in programs for output in program.outputs}
+    return [given.name for given in record.signature.inputs if given.name in written]
+
+
+def updated_inputs(call: Call) -> list[str]:
+    program = call.program(("update",))
+    return [str(program.like[output]) for output in program.outputs]
+
+
+def refusal(call: Call, name: str, reason: str) -> str:
+    return f"{call.op}: {name} is updated in place, so it {reason}"
+
+
+def require_unbroadcast(call: Call) -> None:
+    program = call.program(("update",))
+    for output, name in zip(program.outputs, updated_inputs(call), strict=True):
+        place = call.frame.places[name]
+        if place.aligned != call.frame.without(program.over.get(output, ())):
+            reason = f"cannot be broadcast, but has shape {place.shape}"
+            raise ValueError(refusal(call, name, reason))
+
+
+def apply_updates(call: Call, given: Sequence[Any], arrays: Values) -> Values:
     """Write into the caller's arrays, and return `arrays` with copies of what they held.
 
     The call and its derivatives read those copies, so later updates do not reach them.
     """
-    program = call.variant.update
-    assert program is not None
-    named = dict(zip(call.names, arrays, strict=True))
-    targets = {}
-    for output in program.outputs:
-        name = str(program.like[output])
-        target = targets[name] = given[call.names.index(name)]
-        label = f"{call.op}: {name} is updated in place, so it"
+    targets = {name: given[call.names.index(name)] for name in updated_inputs(call)}
+    for name, target in targets.items():
         if not isinstance(target, call.xp.ndarray):
-            kind = type(target).__name__
-            raise TypeError(f"{label} must be a {call.xp.__name__} array, not {kind}")
+            reason = f"must be a {call.xp.__name__} array, not {type(target).__name__}"
+            raise TypeError(refusal(call, name, reason))
         if not getattr(target.flags, "writeable", True):
-            raise ValueError(f"{label} cannot be read-only")
-        if call.frame.places[name].aligned != call.frame.without(program.over.get(output, ())):
-            raise ValueError(f"{label} cannot be broadcast, but has shape {target.shape}")
+            raise ValueError(refusal(call, name, "cannot be read-only"))
+    require_unbroadcast(call)
+    named = dict(zip(call.names, arrays, strict=True))
     is_read = not call.library.record.signature.only_updates
     before = named | {name: named[name].copy() for name in targets if is_read}
     overwrite(call, named, targets)
@@ -40,11 +65,10 @@ def apply_updates(call: Call, given: Sequence[Any], arrays: Sequence[Any]) -> tu
 
 
 def overwrite(call: Call, named: Mapping[str, Any], targets: Mapping[str, Any]) -> None:
-    """Run the update on `named` arrays, into the `targets`, by the names of their inputs."""
-    program = call.variant.update
-    assert program is not None
-    wanted, outs = tuple(program.outputs), tuple(targets.values())
-    others = tuple(a for name, a in named.items() if name not in targets and is_array(a))
+    """Run the update into the `targets`. `named` has an entry for each of the call's names."""
+    program = call.program(("update",))
+    wanted, outs, arrays = tuple(program.outputs), tuple(targets.values()), tuple(named.values())
+    others = tuple(array for name, array in named.items() if name not in targets)
     if (
         call.is_native
         and _is_one_pass(program)
@@ -52,10 +76,34 @@ def overwrite(call: Call, named: Mapping[str, Any], targets: Mapping[str, Any]) 
         and all(call.frame.places[name].aligned == call.frame.shape for name in targets)
         and layouts.out_key(others, outs) is not None
     ):
-        call.runner(program, named, wanted, outs)((*named.values(), *outs))
+        call.runner(program, named, wanted, outs)(arrays + outs)
+        if _suits_any_numbers(call) and (plan := call.plan(program, named, wanted, outs)):
+            key = (call.settings, layouts.key(arrays))
+            remember(call.library.passes, key, _Pass(call, plan))
         return
     for target, value in zip(outs, call.run(program, named, wanted), strict=True):
         target[...] = value
+
+
+def repeated(
+    library: Library, settings: Settings, rows: Sequence[Values], params: Values
+) -> list[Sequence[int]] | None:
+    """Make the call on each row of inputs, if `overwrite` has made ones that differed only in their
+    numbers. Gives the positions written in each. Otherwise it does nothing.
+
+    An optimiser's params change at every step, and to bind it anew would take longer than most of
+    its kernels do. All the Python comes first, since each kernel evicts it from the caches.
+    """
+    launches, written = [], []
+    for inputs in rows:
+        known = library.passes.get((settings, layouts.key(inputs)))
+        if not (launch := known and known.launch(inputs, params)):
+            return None
+        launches.append(launch)
+        written.append(known.positions)
+    for runner, arrays in launches:
+        runner(arrays)
+    return written
 
 
 def _is_one_pass(program: Program) -> bool:
@@ -64,3 +112,39 @@ def _is_one_pass(program: Program) -> bool:
         case (Kernel(stages=(Stage(per_row=False),)),):
             return True
     return False
+
+
+def _suits_any_numbers(call: Call) -> bool:
+    """Whether the update is all of the call, and no number decides a shape or needs a check."""
+    signature = call.library.record.signature
+    has_shapes = signature.lengths or signature.derived or signature.lineups is not None
+    has_checks = call.variant.picks or call.variant.requirements
+    return signature.only_updates and not (has_shapes or has_checks or signature.draws)
+
+
+class _Pass:
+    def __init__(self, call: Call, plan: Plan) -> None:
+        self._record, self._plan = call.library.record, plan
+        self._choices = self._choices_in(call.params)
+        self.positions = list(map(call.names.index, updated_inputs(call)))
+        self._targets = picker(self.positions)
+        self._others = picker([n for n in range(len(call.names)) if n not in self.positions])
+        self._latest: tuple[Any, Any] = (None, None)
+
+    def _choices_in(self, params: Mapping[str, Any]) -> list[Any]:
+        return [
+            params[param.name] is None if param.type in ("float", "int") else params[param.name]
+            for param in self._record.signature.params
+        ]
+
+    def launch(self, inputs: Values, params: Values) -> tuple[Runner, Values] | None:
+        outs, kinds = self._targets(inputs), tuple(map(type, params))
+        if layouts.out_key(self._others(inputs), outs) is None:
+            return None
+        known, runner = self._latest
+        if not _IMMUTABLE.issuperset(kinds) or (kinds, params) != known:
+            checked = checked_params(self._record, params)
+            if self._choices_in(checked) != self._choices or not self._plan.suits(checked):
+                return None
+            self._latest = (kinds, params), (runner := self._plan.runner(checked))
+        return runner, inputs + outs

@@ -61,3 +61,65 @@ def test_autograd_sees_the_write(make_op):
     make_op(STEP)(w, torch.ones(100), torch.ones(100))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+DECAY = """
+inputs: {w: {const: true}, g: {const: true}}
+params: {rate: {default: 0.5, range: rate >= 0}, ascend: false}
+updates: {w: "where(ascend, w + rate * g, w - rate * g)"}
+"""
+
+
+@pytest.fixture(params=["numpy", "torch"])
+def xp(request):
+    return pytest.importorskip(request.param)
+
+
+def test_a_repeated_update_heeds_each_param(make_op, xp):
+    op, w, g, rate = make_op(DECAY), xp.zeros(100), xp.ones(100), xp.ones(())
+    for given, expected in [((1.0,), -1), ((2.0,), -3), ((2.0, True), -1), ((4.0,), -5)]:
+        op(w, g, *given)
+        assert w[-1] == expected
+    for expected in (-6, -8):
+        op(w, g, rate)
+        rate += 1
+        assert w[-1] == expected
+    with pytest.raises(ValueError, match="rate must satisfy"):
+        op(w, g, -1.0)
+    op(w, w, 0.5)
+    assert w[-1] == -4
+
+
+def test_lists_are_updated_entry_by_entry(make_op, xp):
+    op, ws = make_op(DECAY), [xp.zeros(3), xp.zeros((2, 70)), xp.zeros(3)]
+    for rate in (1.0, 2.0, 3.0):
+        assert op(ws, [xp.ones(w.shape) * n for n, w in enumerate(ws)], rate) is None
+    op(tuple(ws), xp.ones(()))
+    assert [set(w.flatten().tolist()) for w in ws] == [{-0.5}, {-6.5}, {-12.5}]
+    assert op([], []) is None
+    with pytest.raises(ValueError, match="g must be a list of 3 arrays, as w is"):
+        op(ws, ws[:2])
+
+
+def test_autograd_sees_a_repeated_write_to_a_list(make_op):
+    torch = pytest.importorskip("torch")
+    op, ws = make_op(DECAY), [torch.ones(100, requires_grad=True) for _ in range(2)]
+    op(ws, torch.ones(100))
+    loss = (ws[1] * ws[1]).sum()
+    op(ws, torch.ones(100))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_lists_are_updated_in_a_compiled_graph(make_op):
+    torch = pytest.importorskip("torch")
+    op, ws = make_op(DECAY), [torch.zeros(3), torch.zeros(5)]
+    torch.compile(lambda ws: op(ws, [w + 1 for w in ws]), fullgraph=True, backend="aot_eager")(ws)
+    assert torch.cat(ws).tolist() == [-0.5] * 8
+
+
+def test_autocast_makes_no_copy_of_what_is_updated():
+    torch = pytest.importorskip("torch")
+    w, rest = torch.ones(3, dtype=torch.bfloat16), torch.ones(3, 3)
+    with torch.autocast("cpu"), pytest.raises(TypeError, match="dtype of the others"):
+        opgen.ops.adamw_(w, *rest, 1)

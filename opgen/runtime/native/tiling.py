@@ -132,7 +132,8 @@ def tile(launch: Launch) -> Tiling:
         max(1, tasks),
         chunks,
         segments == 1 and chunks * tile_kept * tile_reduced <= 4 * _RESIDENT,
-        launch.size >= _BEYOND_CACHE,
+        # What is updated in place, as an optimiser's state is, was last used a whole step ago.
+        launch.size >= (_TASK if any(o.in_place for o in launch.writes) else _BEYOND_CACHE),
     )
 
 
