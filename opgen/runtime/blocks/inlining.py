@@ -8,11 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from opgen.runtime.blocks import pieces
-from opgen.runtime.blocks.nests import CHEAP_CALLS, MOST_UNROLLED, Inlined, Nest, nest_of
+from opgen.runtime.blocks.nests import MOST_UNROLLED, Inlined, Nest, nest_of
 from opgen.runtime.blocks.slices import as_slice
 from opgen.runtime.blocks.work import LOADS, LOOKUPS, SHORT, Arrays, Work, long_axes
 from opgen.runtime.engines import Engine
 from opgen.runtime.native import packs
+from opgen.runtime.native.bodies import CHEAP_CALLS
 from opgen.runtime.planner import PAIRS_PER_ENTRY, Shape, given_to, needed_for, prune, row_results
 from opgen.runtime.record import Kernel, Reduce, Stage
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.runtime.blocks.nests import CHEAP_CALLS, Entry, Nest, Term
+from opgen.runtime.blocks.nests import Entry, Nest, Term
 from opgen.runtime.blocks.pieces import Index
-from opgen.runtime.native.bodies import is_tried
+from opgen.runtime.native.bodies import CHEAP_CALLS, is_tried
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Stage
 

@@ -16,22 +16,11 @@ import numpy as np
 from opgen.runtime.blocks import pieces
 from opgen.runtime.blocks.pieces import Index, Irregular
 from opgen.runtime.blocks.work import LOADS, Arrays, Work, long_axes
+from opgen.runtime.native.bodies import CHEAP_CALLS
 from opgen.runtime.planner import Shape, row_results, written_by
 from opgen.runtime.record import C_TYPES, Kernel, Reduce
 
 MOST_UNROLLED = 64
-CHEAP_CALLS = {
-    "abs",
-    "ceil",
-    "copysign",
-    "floor",
-    "fma",
-    "maximum",
-    "minimum",
-    "mod",
-    "round",
-    "sign",
-}
 _MOST_TERMS = 600
 _MOST_CODE = 20_000  # Characters of inlined bodies, which the compiler's time follows.
 _CODE_OF_CALL = 600

@@ -10,6 +10,8 @@ from opgen.runtime.record import Stage
 _LONGEST_TRIED = 6000
 _LONGEST_PLAIN = 16_000
 _HAS_SHORT_METHOD = frozenset(["sin", "cos", "tan", "fmod", "mod", "lgamma", "polygamma"])
+_CHEAP = "abs ceil copysign floor fma maximum minimum mod round sign"
+CHEAP_CALLS = frozenset(_CHEAP.split())
 _OF_ONE = (
     "acos acosh asin asinh atan atanh cbrt cos cosh erf erfc erfcinv erfcx erfinv exp exp2 expm1 "
     "gamma lgamma log log10 log1p log2 sin sinh tan tanh"

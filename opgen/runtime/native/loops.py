@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from opgen.runtime.native.bodies import call_of, loop_around
+from opgen.runtime.native.tables import tabulated
 from opgen.runtime.native.tiling import BLOCK, Tiling
 from opgen.runtime.planner import Launch
 from opgen.runtime.record import Stage
@@ -69,7 +70,8 @@ def instantiate(
 
     `singles` have one value for each line.
     """
-    wanted = writes.every
+    wanted, by_blocks = writes.every, goes_by_blocks(tiling, stage)
+    tables, stage = tabulated(launch, stage, wanted) if tiling.converts else ("", stage)
     reads = {read for name in wanted for read in stage.writes[name]}
     row_values = frozenset() if stage.per_row else launch.row_values
     slots: list[str] = []
@@ -140,7 +142,7 @@ def instantiate(
             after_blocks.append(f"OG_SPILL(f{index}, lanes{index}, {tile_of(lanes_of(name))})")
     element = " ".join([*results, call_of(stage, arguments), *stores])
     loops, ending = [f"OG_EACH_FROM(0, {element})"], ""
-    if goes_by_blocks(tiling, stage):
+    if by_blocks:
         per_call, ending = [*per_call, "OG_BEFORE_BLOCKS"], "OG_AFTER_BLOCKS"
         count, size = writes.prefetches
         loops = [
@@ -152,4 +154,4 @@ def instantiate(
             per_call.insert(0, "width = OG_BLOCK;")
     work = "\n".join([*per_call, "OG_EACH_LINE {", *per_line, *loops, "}"])
     include = "" if halves.keys().isdisjoint(slots) else '#include "routines/convert.h"\n'
-    return Loop(include + loop_around(stage, types_of("")[0], work, ending), tuple(slots))
+    return Loop(include + tables + loop_around(stage, types_of("")[0], work, ending), tuple(slots))

@@ -37,17 +37,36 @@ OG_INLINED word og_narrow_to_halves(char *to, const char *from, word count) {
 #define og_narrow_to_halves(...) 0
 #endif
 
-#define OG_CONVERT(From, To, to, from, count)                                              \
-    for (word k = OG_##From == OG_float16 && OG_##To == OG_float32                         \
-                      ? og_widen_halves((char *)(to), (const char *)(from), count)         \
-                  : OG_##From == OG_float32 && OG_##To == OG_float16                       \
-                      ? og_narrow_to_halves((char *)(to), (const char *)(from), count)     \
-                      : 0;                                                                 \
-         k < count; k++) {                                                                 \
-        og_##From##_item x;                                                                \
-        memcpy(&x, (const char *)(from) + k * sizeof x, sizeof x);                         \
-        og_##To##_item y = OG_CONVERTED(From, To, x);                                      \
-        memcpy((char *)(to) + k * sizeof y, &y, sizeof y);                                 \
+#if defined(__AVX512BF16__) && defined(__AVX512DQ__) && defined(__AVX512BW__)
+/* The instruction rounds as `to_bfloat` does, but it would flush a subnormal to zero. */
+OG_INLINED word og_narrow_to_bfloats(char *to, const char *from, word count) {
+    const og_wide_vector *floats = (const og_wide_vector *)from;
+    uint16_t subnormals = 0, found;
+    for (word v = 0; v < count / (2 * OG_HALVES); v++)
+        __asm__("vfpclassps $32, %3, %2; korw %2, %1, %1; vfpclassps $32, %4, %2; korw %2, %1, %1;"
+                "vcvtne2ps2bf16 %3, %4, %0"
+                : "=v"(((og_wide_vector *)to)[v]), "+k"(subnormals), "=&k"(found)
+                : "v"(floats[2 * v]), "v"(floats[2 * v + 1]));
+    return __builtin_expect(subnormals, 0) ? 0 : count / (2 * OG_HALVES) * 2 * OG_HALVES;
+}
+#else
+#define og_narrow_to_bfloats(...) 0
+#endif
+
+OG_INLINED word og_convert_vectors(int source, int target, char *to, const char *from, word count) {
+    if (source == OG_float16 && target == OG_float32) return og_widen_halves(to, from, count);
+    if (source == OG_float32 && target == OG_float16) return og_narrow_to_halves(to, from, count);
+    if (source == OG_float32 && target == OG_bfloat16) return og_narrow_to_bfloats(to, from, count);
+    return 0;
+}
+
+#define OG_CONVERT(From, To, to, from, count)                                                           \
+    for (word k = og_convert_vectors(OG_##From, OG_##To, (char *)(to), (const char *)(from), count); \
+         k < count; k++) {                                                                              \
+        og_##From##_item x;                                                                             \
+        memcpy(&x, (const char *)(from) + k * sizeof x, sizeof x);                                      \
+        og_##To##_item y = OG_CONVERTED(From, To, x);                                                   \
+        memcpy((char *)(to) + k * sizeof y, &y, sizeof y);                                              \
     }
 
 /* For a loop's block, and a line of a half type. */
