@@ -77,7 +77,7 @@ def _wrapped(op: Op) -> Methods:
         from opgen.runtime.layers import Layers
 
         return Layers(op, Op(layers.dropout).core)
-    if signature.only_updates:
+    if signature.only_updates and not signature.draws:
         from opgen.runtime.each import Each
 
         methods = Each(op, core)

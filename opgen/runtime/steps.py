@@ -65,6 +65,11 @@ class Plan:
         self._params, self._assumed = params, dict[str, Any]()
         self._program, self._frame, self._target = program, frame, target
         self._places = dict(places)
+        self._constants = {
+            name: each
+            for name, each in program.from_frame.items()
+            if isinstance(each, Position | First)
+        }
         self._chain = Chain(arrays, places)
         self._drawn = {name for name, a in arrays.items() if a is not None and not is_array(a)}
         self._layouts = {
@@ -109,8 +114,7 @@ class Plan:
 
     def _place(self, name: str) -> Place:
         if name not in self._places:
-            constant = self._program.from_frame.get(name)
-            if isinstance(constant, Position | First):
+            if constant := self._constants.get(name):
                 array = self._frame.constant(constant, self._target.xp)
                 self._add_constant(name, constant, array)
                 self._layouts[name] = Layout(array.dtype, array.shape, array.strides)
@@ -123,7 +127,7 @@ class Plan:
         return self._places[name]
 
     def _with_loops(self, live: list[Any]) -> list[Any]:
-        frame, target, constants = self._frame, self._target, self._program.from_frame.items()
+        frame, target = self._frame, self._target
         has_scan = any(type(step) is ArrayStep and step.how == "scan" for step, _ in live)
         if not has_scan or not all(frame.shape):
             return live
@@ -135,8 +139,7 @@ class Plan:
             return live
         from opgen.runtime.loops.scene import Scene
 
-        names = {name for name, each in constants if isinstance(each, Position | First)}
-        names.update(self._layouts, *(stores for _, stores in live))
+        names = set(self._constants).union(self._layouts, *(stores for _, stores in live))
         scene = Scene(self._program, frame, self._place, names, self._drawn)
         return with_loops(live, list(self._places), scene, target)
 
@@ -163,36 +166,37 @@ class Plan:
         from opgen.runtime.blocks.work import Arrays
 
         program, target = self._program, self._target
-        constants = (n for n, c in program.from_frame.items() if isinstance(c, Position | First))
-        names = {
-            *self._chain.index,
-            *constants,
-            *(name for step, _ in live for name in step.stores),
-        }
+        stores = (name for step, _ in live for name in step.stores)
+        names = {*self._chain.index, *self._constants, *stores}
         strides = {
             name: self._aligned_strides(name, self._layouts.get(name) or self._new_layout(name, ()))
             for name in given
         }
-        arrays = Arrays(program, self._frame, self._place, names, strides)
+        arrays = Arrays(program, self._frame, self._place, names, strides, self._drawn)
         works = [arrays.work(step, stores) for step, stores in live]
+        free = [name for name in given if name not in self._layouts]
+        followed = () if target.engine.on_device else arrays.order_to_follow(works, free)
+        for name in free if followed else ():
+            strides[name] = self._aligned_strides(name, self._new_layout(name, followed))
         order = arrays.memory_order(works)
-        works = self._with_nests(works, given, arrays)
-        planner = Planner(arrays, order, self._drawn, on_device=target.engine.on_device)
+        works = self._with_nests(works, given, arrays, order)
+        planner = Planner(arrays, order, on_device=target.engine.on_device)
         self._places |= {name: arrays.place(name) for work in works for name in work.stores}
         for part in planner.arranged(works, given):
             if isinstance(part, Phase):
-                self._prepare_phase(part, arrays)
+                self._prepare_phase(part, arrays, followed)
             else:
                 self._prepare(part.step, list(part.stores))
 
-    def _with_nests(self, works: list[Work], wanted: Sequence[str], arrays: Arrays) -> list[Work]:
+    def _with_nests(
+        self, works: list[Work], wanted: Sequence[str], arrays: Arrays, order: Shape
+    ) -> list[Work]:
         from opgen.runtime.blocks import inlining
 
         program, frame, params = self._program, self._frame, self._params
         if params is None or not inlining.may_inline(works, arrays, self._target.engine):
             return works
-        constants = {n: c for n, c in program.from_frame.items() if isinstance(c, Position | First)}
-        known = {name: frame.constant(constant, np) for name, constant in constants.items()}
+        known = {name: frame.constant(constant, np) for name, constant in self._constants.items()}
         if makers := inlining.index_makers(works, arrays, known):
             places = {name: self._place(name) for work in makers for name in work.stores}
             block, outs = [(work.step, list(work.stores)) for work in makers], (None,) * len(places)
@@ -200,9 +204,9 @@ class Plan:
             known |= zip(places, plan.runner(params)(outs), strict=True)
             values = scalar_values(program, frame, params)
             self._assumed |= {name: values[name] for name in plan._chain.scalars}
-        return inlining.with_nests(works, wanted, arrays, known, self._drawn)
+        return inlining.with_nests(works, wanted, arrays, known, order)
 
-    def _prepare_phase(self, phase: Phase, arrays: Arrays) -> None:
+    def _prepare_phase(self, phase: Phase, arrays: Arrays, followed: Shape) -> None:
         from opgen.runtime.blocks.looped import LoopedPhase
         from opgen.runtime.blocks.native import NativePhase
 
@@ -212,12 +216,11 @@ class Plan:
             if name not in self._layouts:
                 is_free = name not in arrays.strides and not target.engine.on_device
                 is_free &= name not in self._drawn
-                self._layouts[name] = self._new_layout(name, phase.order if is_free else ())
+                self._layouts[name] = self._new_layout(name, phase.order if is_free else followed)
         if target.engine.on_device:
             run = Unbound(LoopedPhase(phase, arrays, target, Plan).for_params)
         else:
-            strides = self._aligned_strides
-            native = NativePhase(phase, arrays, target, self._layouts, strides, self._drawn)
+            native = NativePhase(phase, arrays, target, self._layouts)
             run = Unbound(native.for_params, takes_fixed=True)
         self._chain.append(run, phase.reads, list(phase.results))
 
@@ -253,7 +256,7 @@ class Plan:
         written = {name for stage in stages for name in written_by(stage)}
         given = [name for name in live if name not in written]
         for name in given:
-            if isinstance(program.from_frame.get(name), Position | First):
+            if name in self._constants:
                 self._place(name)
         for name in stores:
             self._chain.reserve(name)

@@ -142,6 +142,16 @@ def test_nests_take_half_types_and_any_strides(make_op, steps, name):
     assert "nest" in steps
 
 
+@pytest.mark.parametrize("name", ["a convolution across the lines", "halves", "interleaved pairs"])
+def test_nests_follow_an_input_in_fortran_order_or_turn_it(make_op, steps, name):
+    op, arrays = op_of(make_op, name), list(map(np.asfortranarray, arguments(name)))
+    expected = value_and_gradients(op, arrays, backend="numpy")
+    found = value_and_gradients(op, arrays, backend="native")  # The cotangent is in C order.
+    assert "nest" in steps and found[0].flags.f_contiguous
+    for own, reference in zip(found, expected, strict=True):
+        assert_allclose(own, reference, rtol=1e-10, atol=1e-12, strict=True)
+
+
 def test_each_value_of_a_param_has_its_own_indices(make_op, steps):
     op = make_op("""
         inputs: {x: "float[i, j]"}

@@ -6,13 +6,14 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.runtime.arguments import FLOAT64, DType
+from opgen.runtime.arguments import FLOAT64, DType, kind_of
 from opgen.runtime.blocks.cells import Cells, request
 from opgen.runtime.blocks.nest_source import EXCESS
 from opgen.runtime.blocks.nests import Nest
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.slices import Slice
 from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, View, Work, long_axes
+from opgen.runtime.copier import COPY, copying
 from opgen.runtime.native import routines
 from opgen.runtime.native.pieces import Piece
 from opgen.runtime.planner import (
@@ -54,10 +55,9 @@ class Block:
         axes: Shape,
         whole: Mapping[str, View],
         excess: Mapping[str, View],
-        drawn: Collection[str],
         slices: Mapping[str, Sequence[Slice]],
     ) -> None:
-        self._phase, self._arrays, self._shape, self._drawn = phase, arrays, shape, drawn
+        self._phase, self._arrays, self._shape = phase, arrays, shape
         self._compute, self._excess, self._axes = arrays.frame.compute, excess, axes
         self._views = {n: view._replace(shape=self._cut(view.shape)) for n, view in whole.items()}
         self._taken: list[View] = []
@@ -137,6 +137,10 @@ class Block:
         else:
             self._move("load", view.shape, view, written)
 
+    def _operand(self, name: str, view: View) -> Operand:
+        layout = Layout(view.dtype, view.shape, view.strides)
+        return Operand(name, layout, view.strides, drawn=name in self._arrays.drawn)
+
     def _kernel(self, work: Work) -> None:
         assert isinstance(work.step, Kernel)
         views, per_row = {n: self._views[n] for n in work.reads}, row_results(work.step.stages)
@@ -146,10 +150,7 @@ class Block:
                 work.rigid if name in per_row else set()
             )
             views[name] = self._result(name, is_direct and not self._phase.results.get(name))
-        operands = [
-            Operand(n, Layout(v.dtype, v.shape, v.strides), v.strides, drawn=n in self._drawn)
-            for n, v in views.items()
-        ]
+        operands = list(map(self._operand, views, views.values()))
         reads, writes = operands[: len(work.reads)], operands[len(work.reads) :]
         frame, kinds = self._arrays.frame, self._arrays.program.kinds
         rows, order = frame.resolve(work.step.axes), self._phase.order
@@ -165,8 +166,11 @@ class Block:
             views[work.table], views[EXCESS] = self._table(work)
         else:
             views |= {name: self._result(name, is_direct=True) for name in work.stores}
+        line, every = list(work.nest.extents)[-1], set(range(len(self._shape)))
+        for name in (name for name in work.reads if self._needs_turning(work, name, line)):
+            views[name] = self._copied(views[name], every - {line})
         nest = _along_memory(work.nest, views.values(), self._shape)
-        outer = set(range(len(self._shape))) - {list(nest.extents)[-1]}
+        outer = every - {list(nest.extents)[-1]}
         summed = (name for name in work.stores if arrays.summed(work, name) and not work.table)
         sums = {name: self._scratch(views[name].shape, FLOAT64, outer) for name in summed}
         cells = Cells(
@@ -181,6 +185,24 @@ class Block:
         self.calls.append(Call(routines.NEST, [*origins, *sums.values()], words, cells.scalars))
         for name in work.stores:
             self._deliver(name, sums.get(name, views[name]))
+
+    def _needs_turning(self, nest: Work, name: str, line: int) -> bool:
+        """A line would take each entry from another cache line, which a copy spares. The block must
+        need no more of the array than its own part, and not just a few entries of that."""
+        arrays, cuts, shifted = self._arrays, self._phase.sizes.keys(), nest.shifted[name]
+        is_own = shifted.isdisjoint(self._axes) and (arrays.axes(name) >= cuts or not shifted)
+        is_float = kind_of(self._views[name].dtype) == "float"
+        return is_own and is_float and arrays.lies_across(name, line)
+
+
+    def _copied(self, view: View, outermost: Collection[int]) -> View:
+        copy = self._scratch(view.shape, view.dtype, outermost)
+        read, write = [self._operand("_source", view)], [self._operand(COPY, copy)]
+        order = sorted(self._phase.order, key=lambda axis: axis not in outermost)
+        compute = self._compute
+        launch = launch_of(copying("_source"), read, write, view.shape, (), order, {}, compute)
+        self.calls.append(Call(launch, [view, copy]))
+        return copy
 
     def _origin(self, view: View) -> View:
         """Where the entry at the start of the frame would be."""

@@ -66,13 +66,13 @@ def with_nests(
     wanted: Collection[str],
     arrays: Arrays,
     known: Mapping[str, Any],
-    drawn: Collection[str],
+    order: Shape,
 ) -> list[Work]:
     """`known` has the arrays that are the same in every call."""
     inlinable = (w for w in works if w.how in LOADS or _is_of_points(w, arrays))
     loaded = {name for work in inlinable for name in work.stores}
     parts = ([w] if loaded.isdisjoint(w.reads) else _cut_after_sums(w, arrays) for w in works)
-    return _Inliner([w for each in parts for w in each], arrays, known, drawn).works(wanted)
+    return _Inliner([w for each in parts for w in each], arrays, known, order).works(wanted)
 
 
 def _cut_after_sums(work: Work, arrays: Arrays) -> list[Work]:
@@ -105,10 +105,10 @@ class _Inliner:
         works: Sequence[Work],
         arrays: Arrays,
         known: Mapping[str, Any],
-        drawn: Collection[str],
+        order: Shape,
     ) -> None:
         self._works, self._arrays, self._shape = works, arrays, arrays.frame.shape
-        self._drawn, self._order = set(drawn), arrays.memory_order(works)
+        self._drawn, self._order = set(arrays.drawn), order
         rows = (work.long_rigid for work in works)
         self._unrolled = {axis for own in rows if _are_short(own, self._shape) for axis in own}
         self._known: dict[str, Any] = {}
@@ -262,8 +262,14 @@ class _Inliner:
         if (nest := nest_of(work, loops, unrolled, self._arrays, inlined)) is None:
             return None
         shifted = _shifted(nest)
+        # A block turns such an array on its side, and so needs whole lines of it.
+        is_turned = any(
+            loops[-1] in axes and self._arrays.lies_across(name, loops[-1])
+            for name, axes in shifted.items()
+        )
+        rigid = nest.whole.union(loops[-1:] if is_turned else ())
         work = work._replace(
-            how="nest", reads=tuple(shifted), rigid=nest.whole, nest=nest, shifted=shifted
+            how="nest", reads=tuple(shifted), rigid=rigid, nest=nest, shifted=shifted
         )
         if any(entry.found for entry, _ in nest.stores):
             return work

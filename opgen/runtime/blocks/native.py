@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
 from opgen.runtime.native.pieces import LAUNCHER, Piece
-from opgen.runtime.planner import Launch, Layout, Shape
+from opgen.runtime.planner import Launch, Layout
 from opgen.runtime.record import ArrayStep
 
 _KERNEL, _ROUTINE, _CLEAR = range(3)
@@ -39,16 +39,9 @@ class _Encoded(NamedTuple):
 
 class NativePhase:
     def __init__(
-        self,
-        phase: Phase,
-        arrays: Arrays,
-        target: Target,
-        layouts: Mapping[str, Layout],
-        aligned: Callable[[str, Layout], Shape],
-        drawn: Collection[str],
+        self, phase: Phase, arrays: Arrays, target: Target, layouts: Mapping[str, Layout]
     ) -> None:
-        """`aligned` gives an array's strides along the frame's axes, if it had that layout."""
-        self._phase, self._arrays, self._drawn = phase, arrays, drawn
+        self._phase, self._arrays = phase, arrays
         self._engine: Any = target.engine
         self._threads, self._grid = target.threads, Grid(phase, arrays)
         self._encoded: dict[Any, _Encoded] = {}
@@ -58,14 +51,14 @@ class NativePhase:
         self._shared = shared_axis(phase, counts, arrays)
         self._copies = 1 if self._shared is None else self._copies_along(self._shared, counts)
         self._views = {
-            name: self._view(number, name, layouts[name], aligned(name, layouts[name]))
+            name: self._view(number, name, layouts[name])
             for number, name in enumerate(phase.reads)
         }
         self._excess: dict[str, View] = {}
         self._results = [self._result(name, layouts[name], counts) for name in phase.results]
         for name, result in zip(phase.results, self._results, strict=True):
             number = len(self._views) + len(self._excess)
-            view = self._view(number, name, result.layout, aligned(name, result.layout))
+            view = self._view(number, name, result.layout)
             if self._shared in phase.results[name]:
                 view = view._replace(moves=(*view.moves, (_COPY, view.bytes)))
             self._views[name], self._excess[name] = view, view._replace(array=number + 1)
@@ -98,7 +91,8 @@ class NativePhase:
         wanted = -(-2 * ENOUGH_TASKS // math.prod(self._apart.values()))
         return min(counts[axis], 1 << min(wanted, most).bit_length() - 1)
 
-    def _view(self, number: int, name: str, layout: Layout, strides: Shape) -> View:
+    def _view(self, number: int, name: str, layout: Layout) -> View:
+        strides = self._arrays.place(name).aligned_strides(layout.strides)
         moves = tuple((axis, strides[axis]) for axis in self._grid.axes)
         return View(number, layout.dtype, self._arrays.place(name).aligned, strides, 0, moves)
 
@@ -126,7 +120,7 @@ class NativePhase:
         shapes, kinds = np.unique(blocks.extents, axis=0, return_inverse=True)
         phase, arrays = self._phase, self._arrays
         variants = [
-            Block(phase, arrays, shape, blocks.axes, self._views, self._excess, self._drawn, slices)
+            Block(phase, arrays, shape, blocks.axes, self._views, self._excess, slices)
             for shape in (blocks.shape(arrays.frame.shape, own) for own in shapes.tolist())
         ]
         targets = [call.target for variant in variants for call in variant.calls]

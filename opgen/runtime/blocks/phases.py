@@ -57,11 +57,9 @@ class _Split(NamedTuple):
 
 
 class Planner:
-    def __init__(
-        self, arrays: Arrays, order: Shape, drawn: Collection[str], *, on_device: bool
-    ) -> None:
+    def __init__(self, arrays: Arrays, order: Shape, *, on_device: bool) -> None:
         """On a device, blocks serve only to bound the memory."""
-        self._arrays, self._order, self._drawn, self._on_device = arrays, order, drawn, on_device
+        self._arrays, self._order, self._on_device = arrays, order, on_device
         # OpenBLAS is no quicker, and its threads go on spinning on cores that others need.
         self._has_blas = on_device or sys.platform == "darwin"
         given = sum(map(arrays.bytes, arrays.strides))
@@ -116,7 +114,7 @@ class Planner:
             return not self._has_blas or own < _PLAIN_PRODUCT or any(map(self._is_large, names))
         if work.how in LOADS:
             return not arrays.summed(work, work.stores[0])
-        is_drawn = self._on_device and any(name in self._drawn for name in work.reads)
+        is_drawn = self._on_device and any(name in arrays.drawn for name in work.reads)
         return work.how in ("kernel", "nest", "scatter") and not is_drawn
 
     def _splits(self, works: list[Work], wanted: Collection[str]) -> Iterator[_Split]:

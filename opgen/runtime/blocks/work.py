@@ -80,8 +80,9 @@ class Arrays:
         place: Callable[[str], Place],
         names: Collection[str],
         strides: dict[str, Shape],
+        drawn: Collection[str],
     ) -> None:
-        self.program, self.frame, self.strides = program, frame, strides
+        self.program, self.frame, self.strides, self.drawn = program, frame, strides, drawn
         self._place, self._places = place, dict[str, Place | None].fromkeys(names)
         self.most_given = max(math.prod(place(name).aligned) for name in strides)
 
@@ -143,6 +144,15 @@ class Arrays:
     def bytes(self, name: str) -> int:
         return self.size(name) * self.place(name).dtype.itemsize
 
+    def lies_across(self, name: str, line: int) -> bool:
+        """Whether a large array of the caller's has long runs in memory, but not along `line`."""
+        if name not in self.strides or self.size(name) * _NEGLIGIBLE < self.most_given:
+            return False
+        (shape, _, dtype), strides = self.place(name), self.strides[name]
+        runs = (n for n, stride in zip(shape, strides, strict=True) if stride == dtype.itemsize)
+        is_far = abs(strides[line]) >= SHORT * dtype.itemsize
+        return is_far and min(shape[line], max(runs, default=0)) >= SHORT
+
     def summed(self, work: Work, name: str) -> frozenset[int]:
         """The axes of its loop along which several blocks would add to an entry of a result."""
         scattered = work.indexed if name == work.table else ()
@@ -157,12 +167,26 @@ class Arrays:
         rows, columns, _ = self.sides(product)
         return rows | columns
 
-    def memory_order(self, works: Sequence[Work]) -> Shape:
-        """The frame's axes from the outermost to the innermost, as the given arrays have them."""
+    def order_to_follow(self, works: Sequence[Work], free: Collection[str]) -> Shape:
+        """For the `free` results of slices and shifts, that of inputs whose lines are not in C
+        order. Otherwise nothing: products and gathers write long rows whatever they read."""
+        inputs = [name for name in self.strides if name not in free]
+        is_plain = all(work.how in ("kernel", *LOOKUPS) for work in works) and not self.drawn
+        if not (inputs and is_plain) or any(self.place(n).dtype.kind in "iu" for n in inputs):
+            return ()
+        large = [name for name in inputs if 2 * self.size(name) >= max(map(self.size, inputs))]
+        if all(any(self.lies_across(n, last) for last in self.place(n).axes[-1:]) for n in large):
+            return self.memory_order(works, large)
+        return ()
+
+    def memory_order(self, works: Sequence[Work], names: Collection[str] = ()) -> Shape:
+        """The frame's axes from the outermost to the innermost, as `names` have them, or
+        by default all the given arrays."""
         pace: dict[int, tuple[float, int]] = {}
-        by_size = sorted(self.strides, key=self.size)
+        given = {name: self.strides[name] for name in names or self.strides}
+        by_size = sorted(given, key=self.size)
         largest = {axis: self.size(name) for name in by_size for axis in self.axes(name)}
-        for name, strides in self.strides.items():
+        for name, strides in given.items():
             for axis in (axis for axis in self.axes(name) if strides[axis]):
                 if self.size(name) * _NEGLIGIBLE < largest[axis]:
                     continue
