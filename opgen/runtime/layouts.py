@@ -41,7 +41,11 @@ out_key: Callable[[tuple[Any, ...], tuple[Any, ...]], Hashable | None] = _unknow
 """A key for `outs`, if they are known to be writable and apart from `arrays` and each other."""
 
 
+empty: Callable[[tuple[int, ...], Any], Any] = np.empty
+"""The launcher's takes large arrays from its pool, which spares their page faults."""
+
+
 def use_launcher(launcher: Any) -> None:
-    global key, out_key
+    global key, out_key, empty
     launcher.set_fallback_key(described)
-    key, out_key = launcher.layout_key, launcher.out_key
+    key, out_key, empty = launcher.layout_key, launcher.out_key, launcher.empty

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opgen.runtime import layouts
 from opgen.runtime.arguments import DType, array_module
 from opgen.runtime.extra_rows import library_of
 
@@ -138,7 +139,10 @@ class Packer:
         return self._taken(rows, _places(batches))
 
     def _taken(self, rows: Any, numbers: Any) -> Any:
-        return rows.take(numbers, 0) if type(rows) is np.ndarray else rows[self.constant(numbers)]
+        if type(rows) is not np.ndarray:
+            return rows[self.constant(numbers)]
+        out = layouts.empty((len(numbers), *rows.shape[1:]), rows.dtype)
+        return rows.take(numbers, 0, out, "clip")  # Any other mode would fill a buffer first.
 
     def with_idle(self, running: Any, before: Any) -> Any:
         """The rows of the sequences that a run leaves out stay as they were."""
