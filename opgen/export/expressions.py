@@ -16,7 +16,7 @@ from opgen.graph.node import Kind, Node, Varies
 from opgen.graph.primitives import PRIMITIVES
 from opgen.names import Namer
 from opgen.project import ProjectError
-from opgen.runtime.cuda.headers import template
+from opgen.runtime.folders import template
 
 _SAME_NAME = """
     acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 floor

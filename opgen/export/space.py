@@ -90,7 +90,7 @@ class Space:
         place = self.frame.places[like]
         own = [self.lengths[a] if a in self._varying(place) else ONE for a in place.axes]
         pieces = iter(own)
-        joins = getattr(place, "joins", [1] * len(own))
+        joins = place.joins or [1] * len(own)
         return [product([next(pieces) for _ in range(count)]) for count in joins]
 
     def term(self, node: Node, args: Sequence[Node]) -> Node:

@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 
 from opgen.frameworks.adapter import Adapter, Bound, fresh_streams
-from opgen.frameworks.tasks import Task, execute, joins_of, reads_of
+from opgen.frameworks.tasks import Task, execute, reads_of
 from opgen.runtime import philox
 from opgen.runtime.arguments import FLOAT32, promoted
 from opgen.runtime.call import Call
@@ -78,7 +78,7 @@ class _Dask(Adapter):
                 # Only its shape is needed, so it is not computed.
                 array = da.ones(place.split_shape, chunks=own, dtype=array.dtype)
             operands += [array, place.axes]
-            joins.append(joins_of(place))
+            joins.append(place.joins)
         places, held = task.places(call), {axis for axes in operands[1::2] for axis in axes}
         blocks = da.blockwise(
             functools.partial(_block, task, joins, any(_split(p, chunks) for p in places)),
@@ -108,7 +108,7 @@ def _chunks(call: Call, program: Program, arrays: Mapping[str, Any]) -> Chunks:
         along += [(name,), *reads]
     whole = {axis for axes in along for axis in frame.resolve(axes)}
     for place in frame.places.values():
-        whole.update(*(run for run in _runs(place.axes, joins_of(place)) if len(run) > 1))
+        whole.update(*(run for run in _runs(place.axes, place.joins) if len(run) > 1))
     if any(param.type == "shape" for param in call.library.record.signature.params):
         whole.update(range(len(frame.shape)))
     chunks = {axis: (extent,) for axis, extent in enumerate(frame.shape)}

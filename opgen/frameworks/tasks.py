@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -141,10 +142,6 @@ def _call(
     return Call(op.core.library, settings, xp, samples, named, keepdims, reframe)
 
 
-def joins_of(place: Place) -> Shape:
-    return getattr(place, "joins", ())
-
-
 class _Batched(Frame):
     """A frame behind leading axes that no axis of the op refers to. Kernels know no rank."""
 
@@ -157,13 +154,15 @@ class _Batched(Frame):
                 (*batch, *place.aligned),
                 (*range(len(batch)), *self._moved(place.axes)),
                 place.dtype,
-            ).joining(joins_of(place) and (1,) * len(batch) + joins_of(place))
+            ).joining(place.joins and (1,) * len(batch) + place.joins)
             for name, place in sample.places.items()
         }
 
     @property
     def sample(self) -> Frame:
-        return self._sample
+        sample = copy.copy(self._sample)
+        sample.compute = self.compute  # A call that is run again widens it.
+        return sample
 
     def _moved(self, axes: Shape) -> Shape:
         return tuple(axis + self._leading for axis in axes)

@@ -18,6 +18,12 @@ DType = np.dtype[Any]
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 _KINDS = dict.fromkeys("efdFD", "float") | dict.fromkeys("bBhHiIlLqQ", "int") | {"?": "bool"}
+_LIBRARIES = {
+    "torch": "torch",
+    "jax": "jax.numpy",
+    "jaxlib": "jax.numpy",
+    "autograd": "autograd.numpy",
+}
 
 
 def is_device_array(value: Any) -> bool:
@@ -33,6 +39,12 @@ def array_module(arrays: Sequence[Any], op: str) -> Any:
         raise TypeError(f"{op}: got both NumPy and CuPy arrays; move them to one device")
     layouts.array_types.add(sys.modules["cupy"].ndarray)
     return sys.modules["cupy"]
+
+
+def library_of(array: Any) -> Any:
+    """NumPy stands in for those that take over its functions: CuPy, Dask and `opgen.grad`."""
+    owner = type(array).__module__.partition(".")[0]
+    return sys.modules[_LIBRARIES.get(owner, "numpy")]
 
 
 def kind_of(dtype: DType) -> str | None:

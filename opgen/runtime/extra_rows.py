@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from opgen.runtime.arguments import array_module, is_device_array, to_array
+from opgen.runtime.arguments import array_module, is_device_array, library_of, to_array
 from opgen.runtime.core import Methods, Values
 from opgen.runtime.devices import on_device_of_inputs
 from opgen.runtime.pullback import Pullback, Rule
@@ -21,13 +20,6 @@ from opgen.runtime.seeds import (
     stored,
     zeros_like,
 )
-
-_LIBRARIES = {
-    "torch": "torch",
-    "jax": "jax.numpy",
-    "jaxlib": "jax.numpy",
-    "autograd": "autograd.numpy",
-}
 
 
 class ExtraRows:
@@ -154,12 +146,6 @@ class ExtraRows:
 
 def _replaced(values: Sequence[Any], index: int, value: Any) -> Values:
     return (*values[:index], value, *values[index + 1 :])
-
-
-def library_of(array: Any) -> Any:
-    """NumPy stands in for those that take over its functions: CuPy, Dask and `opgen.grad`."""
-    owner = type(array).__module__.partition(".")[0]
-    return sys.modules[_LIBRARIES.get(owner, "numpy")]
 
 
 def _zeros_like(array: Any) -> Any:

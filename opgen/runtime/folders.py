@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from pathlib import Path
 from types import ModuleType
@@ -16,3 +17,8 @@ def own_module(name: str) -> ModuleType:
 
 def folder_of(package: str) -> Path:
     return Path(own_module(package).__path__[0])
+
+
+@functools.cache
+def template(path: str) -> str:
+    return (folder_of("opgen.templates") / path).read_text(encoding="utf-8")

@@ -38,6 +38,11 @@ class Place(NamedTuple):
     dtype: DType
 
     @property
+    def joins(self) -> Shape:
+        """Empty, or for each of the array's own axes, how many of `axes` it stands for."""
+        return ()
+
+    @property
     def shape(self) -> Shape:
         return self.split_shape
 
@@ -65,7 +70,6 @@ class Place(NamedTuple):
         return array.transpose([*self.axes, *absent]).reshape(self.shape)
 
     def joining(self, joins: Shape) -> Place:
-        """The place of an array each of whose axes stands for that many of `axes`."""
         if not joins:
             return self
         place = JoinedPlace(*self)
@@ -73,11 +77,11 @@ class Place(NamedTuple):
         return place
 
     def retyped(self, dtype: DType) -> Place:
-        return self._replace(dtype=dtype).joining(getattr(self, "joins", ()))
+        return self._replace(dtype=dtype).joining(self.joins)
 
 
 class JoinedPlace(Place):
-    joins: Shape
+    joins: Shape = ()
 
     @property
     def shape(self) -> Shape:
@@ -123,7 +127,8 @@ class Frame:
 
     @property
     def key(self) -> Any:
-        return (self.shape, *self.places.values(), *self._axis_params.values())
+        places = ((place, place.joins) for place in self.places.values())
+        return (self.shape, *places, *self._axis_params.values())
 
     @property
     def pattern(self) -> Any:
@@ -300,7 +305,7 @@ class Frame:
         )
 
     def _joins(self, axes: Shape, runs: Sequence[Names]) -> Shape:
-        """`Place.joining`'s counts, for an array with these axes that has each run as one axis."""
+        """`Place.joins`, for an array with these axes that has each run as one axis."""
         if not runs:
             return ()
         run_of = {axis: run for run in runs for name in run for axis in self._named[name]}
@@ -488,19 +493,24 @@ class Frame:
                 raise TypeError(f"{self.op}: {name} must have the dtype of the others: {found}")
 
 
-class OneStep(Frame):
-    """A frame in which a recurrence's time axis has length 1. Formulas still count it whole."""
+class Part(Frame):
+    """A frame that is shorter along some axes. Formulas still count them whole."""
 
-    def __init__(self, whole: Frame, rows: Rows) -> None:
+    def __init__(self, whole: Frame, shape: Shape) -> None:
         vars(self).update(vars(whole))
-        self._whole, self.axis = whole, whole.one_axis(rows.axes)
-        self.shape = (*whole.shape[: self.axis], 1, *whole.shape[self.axis + 1 :])
+        self._whole, self.shape = whole, shape
 
     def resolve(self, axes: Axes) -> Shape:
         return self._whole.resolve(axes)
 
     def count(self, count: Count) -> int:
         return self._whole.count(count)
+
+
+class OneStep(Part):
+    def __init__(self, whole: Frame, rows: Rows) -> None:
+        axis = whole.one_axis(rows.axes)
+        super().__init__(whole, (*whole.shape[:axis], 1, *whole.shape[axis + 1 :]))
 
 
 def scalar_values(program: Program, frame: Frame, params: Mapping[str, Any]) -> dict[str, Any]:

@@ -84,10 +84,6 @@ class _Timed(Frame):
             for name, place in step.places.items()
         }
 
-    @property
-    def key(self) -> Any:
-        return super().key, *(place.shape for place in self.places.values())
-
     def fixed_inputs(self, variant: Variant) -> tuple[Any, ...] | None:
         return self._step.fixed_inputs(variant)
 
@@ -122,7 +118,7 @@ class _Timed(Frame):
         if not -len(shape) - 1 <= axis <= len(shape):
             raise ValueError(f"{self.op}: a step's result of shape {shape} has no axis {axis}")
         axis %= len(shape) + 1
-        joins = getattr(place, "joins", ())
+        joins = place.joins
         start = sum(joins[:axis]) if joins else axis
         axes = (*place.axes[:start], 0, *place.axes[start:])
         timed = Place((self.shape[0], *place.aligned[1:]), axes, place.dtype)
@@ -132,4 +128,4 @@ class _Timed(Frame):
 def _timeless(place: Place) -> Place:
     if place.axes[:1] != (0,):
         return place
-    return place._replace(axes=place.axes[1:]).joining(getattr(place, "joins", ())[1:])
+    return place._replace(axes=place.axes[1:]).joining(place.joins[1:])

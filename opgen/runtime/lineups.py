@@ -26,10 +26,6 @@ class LinedUp(Frame):
         self._lineup = lineup
         super().__init__(record, arrays, params)
 
-    @property
-    def key(self) -> Any:
-        return super().key, *(place.shape for place in self.places.values())
-
     def fixed_inputs(self, variant: Variant) -> None:
         return None
 

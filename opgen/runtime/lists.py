@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime import hooks
+from opgen.runtime.arguments import library_of
 from opgen.runtime.core import Methods, Values
-from opgen.runtime.extra_rows import library_of
 from opgen.runtime.nests import leaves
 from opgen.runtime.pullback import Pullback, Rule
 from opgen.runtime.record import Input, Signature

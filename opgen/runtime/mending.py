@@ -16,9 +16,9 @@ from opgen.runtime import reference
 from opgen.runtime.arrays.host import HOST
 from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.decimals import CONTEXT, DECIMALS, decimals, rounded
-from opgen.runtime.frame import Frame, Place
+from opgen.runtime.frame import Frame, Part, Place
 from opgen.runtime.planner import Shape
-from opgen.runtime.record import SURE_DOUBT, Axes, Count, Program, Rows, Variant
+from opgen.runtime.record import SURE_DOUBT, Count, Program, Rows, Variant
 
 _MOST_ENTRIES, _ENTRIES_PER_ROW = 2**16, 16
 # A sum that is exactly 0 looks like one that has cancelled, and a mask can make many.
@@ -26,24 +26,14 @@ _MOST_FALSE_ALARMS = 8
 _SAME = 2.0**-50
 
 
-class _OneRow(Frame):
-    """A frame in which some axes have length 1. Formulas still count them whole."""
-
+class _OneRow(Part):
     def __init__(self, whole: Frame, batch: Shape) -> None:
-        vars(self).update(vars(whole))
-        self._whole, self.batch = whole, batch
-
         def narrowed(shape: Shape) -> Shape:
             return tuple(1 if axis in batch else n for axis, n in enumerate(shape))
 
-        self.shape = narrowed(whole.shape)
+        super().__init__(whole, narrowed(whole.shape))
+        self.batch = batch
         self.places = {n: p._replace(aligned=narrowed(p.aligned)) for n, p in whole.places.items()}
-
-    def resolve(self, axes: Axes) -> Shape:
-        return self._whole.resolve(axes)
-
-    def count(self, count: Count) -> int:
-        return self._whole.count(count)
 
 
 def _joined_axes(program: Program, frame: Frame) -> set[int]:

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime import layouts
-from opgen.runtime.arguments import DType, array_module
-from opgen.runtime.extra_rows import library_of
+from opgen.runtime.arguments import DType, array_module, library_of
 
 # A run may hold as much padding as rows, and this much more, which costs less than a new run.
 _SPARE_PADDING = 64

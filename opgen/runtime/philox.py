@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-KINDS = ("normal", "uniform", "bernoulli", "gumbel")
+from opgen.runtime.streams import DISTRIBUTIONS
 
 _GROUP_POSITIONS = 32
 _GROUP_BYTES = 16 * _GROUP_POSITIONS
@@ -41,8 +41,8 @@ def draw(
     scale: float,
 ) -> np.ndarray:
     """Elements 0 to count - 1 of a draw: `shift + scale * base`, in float32 or float64."""
-    if kind not in KINDS:
-        raise ValueError(f"unknown kind of draw {kind!r}; the kinds are {', '.join(KINDS)}")
+    if kind not in DISTRIBUTIONS:
+        raise ValueError(f"unknown kind of draw {kind!r}; the kinds are {', '.join(DISTRIBUTIONS)}")
     real: np.dtype[Any] = np.dtype(dtype)
     if real not in (np.float32, np.float64):
         raise TypeError(f"draws are computed in float32 or float64, not {real}")

@@ -64,6 +64,18 @@ class Launch(NamedTuple):
         return math.prod(self.kept + self.reduced)
 
     @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.reads + self.writes
+
+    @property
+    def bodies(self) -> list[Stage]:
+        return [stage for stage in self.stages if isinstance(stage, Stage)]
+
+    @property
+    def reductions(self) -> list[Reduce]:
+        return [stage for stage in self.stages if isinstance(stage, Reduce)]
+
+    @property
     def row_values(self) -> frozenset[str]:
         """Every name that has one value per row."""
         names = {operand.name for operand in self.reads if operand.per_row}

@@ -8,7 +8,7 @@ SHAPE = (9, 37)
 
 
 def stream_and_draw(kind, dtype):
-    stream = Stream(2**64 - 5, 2**63 + 3, philox.KINDS.index(kind), 0.3, 0.0, 1.0)
+    stream = Stream(2**64 - 5, 2**63 + 3, philox.DISTRIBUTIONS.index(kind), 0.3, 0.0, 1.0)
     real = "f8" if dtype == "f8" else "f4"
     draw = philox.draw(kind, stream.key, stream.stream, 333, real, *stream[3:])
     return stream, draw.reshape(SHAPE).astype(dtype), real
@@ -17,7 +17,7 @@ def stream_and_draw(kind, dtype):
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_draws_are_indexed_in_c_order_and_rounded(engine, case, dtype, order):
-    for kind in philox.KINDS:
+    for kind in philox.DISTRIBUTIONS:
         stream, draw, real = stream_and_draw(kind, dtype)
         reads = {"x": np.zeros(SHAPE, real, order), "eps": (stream, dtype)}
         (y,) = case(["y = x + eps"], reads, {"y": SHAPE}, compute=real).run(engine)

@@ -1,5 +1,6 @@
 import asyncio
 import copy
+import functools
 import importlib
 import inspect
 import os
@@ -546,3 +547,10 @@ def test_a_scan_follows_manual_seed(scans):
         torch.manual_seed(seed)
         found.append(scans.layered(*arguments)[0])
     assert torch.equal(found[0], found[1]) and not torch.equal(found[0], found[2])
+
+
+def test_vmap_skips_the_blocks_that_a_mask_rules_out_for_each_sample():
+    query, key, value = torch.randn(3, 2, 1, 2, 300, 16, generator=torch.manual_seed(0))
+    attend = functools.partial(ops.attention, is_causal=True)
+    expected = torch.stack(list(map(attend, query, key, value)))
+    assert_close(vmap(attend)(query, key, value), expected)

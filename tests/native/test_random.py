@@ -75,7 +75,7 @@ def compiled(request, tmp_path_factory):
     def draw(kind, count, dtype, *, key=KEY, stream=STREAM, p=0.3, shift=0.0, scale=1.0, first=0):
         guarded = np.full(count + 2, 77, dtype)
         library[f"draw_{dtype}"](
-            philox.KINDS.index(kind),
+            philox.DISTRIBUTIONS.index(kind),
             *map(ctypes.c_uint64, (key, stream, first, count)),
             ctypes.c_double(p),
             ctypes.c_uint64(philox.threshold(p)),
@@ -123,7 +123,7 @@ def test_agrees_to_a_few_ulp(compiled, kind, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("kind", philox.KINDS)
+@pytest.mark.parametrize("kind", philox.DISTRIBUTIONS)
 def test_any_slice_matches_the_whole(compiled, kind, dtype):
     whole = compiled(kind, 700, dtype)
     for first, count in [(0, 0), (0, 1), (63, 1), (63, 2), (127, 130), (128, 128), (5, 695)]:

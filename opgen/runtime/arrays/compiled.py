@@ -10,8 +10,8 @@ from typing import Any
 
 from opgen.runtime import engines
 from opgen.runtime.arguments import DType
-from opgen.runtime.cuda.headers import template
 from opgen.runtime.engines import Target
+from opgen.runtime.folders import template
 from opgen.runtime.native.pieces import LAUNCHER, Piece
 
 ARRAY_HEAD = object.__basicsize__
@@ -67,12 +67,8 @@ def address(values: Any) -> int:
     return _word_at(id(values) + ARRAY_HEAD).value
 
 
-def launcher(target: Target) -> Any:
-    engine: Any = target.engine
-    return engine.launcher
-
-
 def run(function: Any, target: Target, words: Sequence[int]) -> None:
     """Call `function` with a structure that holds the `team` of call.h, and then `words`."""
-    request = array.array("q", [launcher(target).run_tasks, target.threads, *words])
+    engine: Any = target.engine
+    request = array.array("q", [engine.launcher.run_tasks, target.threads, *words])
     function(ctypes.c_void_p(request.buffer_info()[0]))

@@ -11,21 +11,18 @@ import numpy as np
 
 from opgen.runtime.arguments import DType
 from opgen.runtime.arrays.library import ArrayLibrary
-from opgen.runtime.cuda.headers import OPTIONS, template
+from opgen.runtime.cuda.headers import OPTIONS
+from opgen.runtime.cuda.tiling import WARP, power_of_two_above
+from opgen.runtime.folders import template
 from opgen.runtime.planner import Shape
 
 _BLOCK, _RUN = 256, 8  # As in arrays.cuh.
-_WARP = 32
 
 
 @functools.cache
 def _module(cupy: Any, instance: str) -> Any:
     code = template("arrays/arrays.cuh")
     return cupy.RawModule(code=code, options=OPTIONS, name_expressions=[instance])
-
-
-def _power_of_two_above(n: int) -> int:
-    return 1 << max(n - 1, 0).bit_length()
 
 
 class CudaArrays(ArrayLibrary):
@@ -62,8 +59,8 @@ class CudaArrays(ArrayLibrary):
         kind = "MAXIMA" if how == "cummax" else "SUMS" if level is None else "WEIGHED_SUMS"
         results, terms = self.xp.empty(terms.shape, terms.dtype), self._reals(terms)
         outer, length, inner = terms.shape
-        gap = min(_power_of_two_above(inner), _WARP)
-        lanes = min(_power_of_two_above(-(-length // _RUN)), _BLOCK // gap)
+        gap = min(power_of_two_above(inner), WARP)
+        lanes = min(power_of_two_above(-(-length // _RUN)), _BLOCK // gap)
         tiles = -(-length // (lanes * _RUN))
         arrays = (terms, 0 if level is None else self._reals(level))
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from opgen.runtime import layouts
 from opgen.runtime.arguments import DType
-from opgen.runtime.arrays import compiled as native
+from opgen.runtime.arrays import compiled
 from opgen.runtime.arrays.host import HostArrays
-from opgen.runtime.cuda.headers import template
 from opgen.runtime.engines import Target
+from opgen.runtime.folders import template
 
 
 def _source(how: str, operands: int) -> str | None:
@@ -31,14 +32,11 @@ class NativeArrays(HostArrays):
     def prepare(self, how: str, operands: int, dtype: DType) -> None:
         if source := _source(how, operands):
             self._entry = functools.partial(
-                native.run, native.kernels(source, dtype).og_run, self._target
+                compiled.run, compiled.kernels(source, dtype).og_run, self._target
             )
 
-    def _empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
-        return native.launcher(self._target).empty(shape, dtype)
-
     def running(self, how: str, terms: Any, level: Any = None) -> Any:
-        terms, result = _dense(terms), self._empty(terms.shape, terms.dtype)
+        terms, result = _dense(terms), layouts.empty(terms.shape, terms.dtype)
         arrays = (terms, terms if level is None else _dense(level), result)
-        self._entry([*terms.shape, how == "suffix_sum", *map(native.address, arrays)])
+        self._entry([*terms.shape, how == "suffix_sum", *map(compiled.address, arrays)])
         return result

@@ -194,7 +194,6 @@ class Block:
         is_float = kind_of(self._views[name].dtype) == "float"
         return is_own and is_float and arrays.lies_across(name, line)
 
-
     def _copied(self, view: View, outermost: Collection[int]) -> View:
         copy = self._scratch(view.shape, view.dtype, outermost)
         read, write = [self._operand("_source", view)], [self._operand(COPY, copy)]

@@ -11,20 +11,20 @@ import numpy as np
 from opgen.runtime import reference
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.work import Arrays, long_axes
-from opgen.runtime.frame import Frame, Place
+from opgen.runtime.frame import Frame, Part, Place
 from opgen.runtime.planner import Shape
-from opgen.runtime.record import Axes, Count, First, Position
+from opgen.runtime.record import Axes, First, Position
 
 _STEP = 64  # The widths of narrowed blocks are multiples of this, and so are few.
 _WIDTH_BITS = 4
 
 
-class Window(Frame):
-    """A box of a frame, in which every array has the frame's rank. Formulas count axes whole."""
+class Window(Part):
+    """A box of a frame, in which every array has the frame's rank."""
 
     def __init__(self, whole: Frame, shape: Shape, start: Mapping[int, int] | None = None) -> None:
-        vars(self).update(vars(whole))
-        self._whole, self.shape, self._start = whole, shape, start or {}
+        super().__init__(whole, shape)
+        self._start = start or {}
         self.places = {name: self.part(place) for name, place in whole.places.items()}
 
     def part(self, place: Place) -> Place:
@@ -34,9 +34,6 @@ class Window(Frame):
     def one_axis(self, axes: Axes, loop: Shape | None = None) -> int:
         is_one = len(numbers := self.resolve(axes)) == 1
         return numbers[0] if is_one else self._whole.one_axis(axes)
-
-    def count(self, count: Count) -> int:
-        return self._whole.count(count)
 
     def constant(self, constant: Position | First, xp: Any) -> Any:
         start = self._start.get(self.one_axis(constant.axes), 0)

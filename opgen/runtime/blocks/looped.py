@@ -9,6 +9,7 @@ from opgen.runtime import layouts
 from opgen.runtime.blocks.grid import Grid, Window
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.work import Arrays
+from opgen.runtime.chain import filled
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import First, Position
@@ -46,7 +47,8 @@ class LoopedPhase:
                     runners[key] = self._plan_for(key, shape, parts).runner(params)
                 for total, found in zip(aligned, runners[key](parts + outs), strict=True):
                     _part(total, box)[...] += found
-            return tuple(map(_delivered, totals, results, given[len(reads) :]))
+            pairs = zip(totals, results, strict=True)
+            return filled(given[len(reads) :], [x.astype(p.dtype, copy=False) for x, p in pairs])
 
         return run
 
@@ -68,10 +70,3 @@ class LoopedPhase:
 def _part(array: Any, box: Mapping[int, slice]) -> Any:
     every = slice(None)
     return array[tuple(every if n == 1 else box.get(a, every) for a, n in enumerate(array.shape))]
-
-
-def _delivered(total: Any, place: Any, out: Any) -> Any:
-    if out is None:
-        return total.astype(place.dtype, copy=False)
-    out[...] = total
-    return out

@@ -51,8 +51,7 @@ class NativePhase:
         self._shared = shared_axis(phase, counts, arrays)
         self._copies = 1 if self._shared is None else self._copies_along(self._shared, counts)
         self._views = {
-            name: self._view(number, name, layouts[name])
-            for number, name in enumerate(phase.reads)
+            name: self._view(number, name, layouts[name]) for number, name in enumerate(phase.reads)
         }
         self._excess: dict[str, View] = {}
         self._results = [self._result(name, layouts[name], counts) for name in phase.results]
@@ -64,10 +63,10 @@ class NativePhase:
             self._views[name], self._excess[name] = view, view._replace(array=number + 1)
 
     def _result(self, name: str, layout: Layout, counts: Mapping[int, int]) -> Result:
-        phase, arrays, launcher = self._phase, self._arrays, self._engine.launcher
+        phase, arrays = self._phase, self._arrays
         if not (along := phase.results[name]):
             has_gaps = not arrays.axes(name).isdisjoint(self._grid.masked[1:])
-            return Result(layout, launcher, has_gaps=has_gaps)
+            return Result(layout, has_gaps=has_gaps)
         work = next(work for work in phase.works if name in work.stores)
         repeats = Repeats(math.prod(counts[axis] for axis in along))
         if name == work.table and isinstance(work.step, ArrayStep):
@@ -81,7 +80,7 @@ class NativePhase:
         elif work.how in PRODUCTS:
             repeats = Repeats(1)  # As in BLAS, partial products are simply added.
         copies = self._copies if self._shared in along else 1
-        return Sum(layout, launcher, arrays.frame.compute, copies, repeats)
+        return Sum(layout, arrays.frame.compute, copies, repeats)
 
     def _copies_along(self, axis: int, counts: Mapping[int, int]) -> int:
         """Together they take no more memory than the phase's arrays do, unless they are two."""

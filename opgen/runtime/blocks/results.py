@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opgen.runtime import layouts
 from opgen.runtime.arguments import DType
 from opgen.runtime.planner import Layout, Shape, dense_strides
 
@@ -19,8 +20,8 @@ def _order_of(layout: Layout) -> Shape:
 class Result:
     """An array that blocks write. With `has_gaps`, they leave parts of it alone."""
 
-    def __init__(self, layout: Layout, launcher: Any, *, has_gaps: bool = False) -> None:
-        self.layout, self._launcher, self._has_gaps = layout, launcher, has_gaps
+    def __init__(self, layout: Layout, *, has_gaps: bool = False) -> None:
+        self.layout, self._has_gaps = layout, has_gaps
         order = _order_of(layout)
         self._shape = tuple(layout.shape[axis] for axis in order)
         self._inverse = sorted(range(len(order)), key=order.__getitem__)
@@ -28,7 +29,7 @@ class Result:
     def buffers(self, out: Any, reads: tuple[Any, ...]) -> tuple[Any, Any]:
         """What the blocks write, and where they keep the rounding errors of sums."""
         if out is None:
-            out = self._launcher.empty(self._shape, self.layout.dtype).transpose(self._inverse)
+            out = layouts.empty(self._shape, self.layout.dtype).transpose(self._inverse)
         if self._has_gaps:
             out.fill(0)
         return out, None
@@ -57,15 +58,13 @@ class Repeats(NamedTuple):
 class Sum(Result):
     """An array that blocks add to, in the compute type. Tasks may each have a copy."""
 
-    def __init__(
-        self, layout: Layout, launcher: Any, compute: DType, copies: int, repeats: Repeats
-    ) -> None:
+    def __init__(self, layout: Layout, compute: DType, copies: int, repeats: Repeats) -> None:
         strides = dense_strides(layout.shape, compute.itemsize, _order_of(layout))
-        super().__init__(Layout(compute, layout.shape, strides), launcher)
+        super().__init__(Layout(compute, layout.shape, strides))
         self._dtype, self._copies, self._repeats = layout.dtype, copies, repeats
 
     def _zeros(self) -> Any:
-        zeros = self._launcher.empty((self._copies, *self._shape), self.layout.dtype)
+        zeros = layouts.empty((self._copies, *self._shape), self.layout.dtype)
         zeros.fill(0)
         return zeros
 
@@ -77,7 +76,7 @@ class Sum(Result):
         total = written[0, ...]
         with np.errstate(all="ignore"):
             if self._copies > 1:
-                total = self._launcher.empty(self._shape, self.layout.dtype)
+                total = layouts.empty(self._shape, self.layout.dtype)
                 np.add(written[0], written[1], out=total)
                 for copy in written[2:]:
                     total += copy

@@ -93,7 +93,7 @@ def _device_of(launch: Launch, arrays: Sequence[Any]) -> int | None:
     """The device that holds the arrays, or None, for the current one, if there are none."""
     holders = {
         array.data.device_id: operand.name
-        for operand, array in zip(launch.reads + launch.writes, arrays, strict=True)
+        for operand, array in zip(launch.operands, arrays, strict=True)
         if array is not None and not operand.drawn
     }
     if len(holders) > 1:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection
 
-from opgen.runtime.folders import folder_of
+from opgen.runtime.folders import template
 
 # The stable forms pass through subnormal numbers on the way to normal results.
 KEEP_SUBNORMALS = "--ftz=false"
@@ -31,11 +30,6 @@ _COMPLEX = (
     "abs acos acosh asin asinh atan atanh cos cosh exp exp2 expm1 fma log log10 log1p log2 pow sin "
     "sinh sqrt tan tanh"
 )
-
-
-@functools.cache
-def template(path: str) -> str:
-    return (folder_of("opgen.templates") / path).read_text(encoding="utf-8")
 
 
 def headers_for(needs: Collection[str]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +47,7 @@ def tiled(loop: Pass) -> Pass:
         loop = loop._replace(width=1)
     gap = _gap(loop) if is_crosswise else 1
     is_short = not is_crosswise and math.prod(loop.reduced) <= _LONGEST_ROW_FOR_A_WARP
-    lanes = min(_power_of_two_above(_packs(loop)), WARP if is_short else MAX_BLOCK // gap)
+    lanes = min(power_of_two_above(_packs(loop)), WARP if is_short else MAX_BLOCK // gap)
     return loop._replace(lanes=lanes, gap=gap)
 
 
@@ -100,8 +101,13 @@ def grid(loop: Pass) -> Grid:
             loop.step(access),
         )
     threads = packs if loop.flat else _divide_up(rows, loop.gap) * loop.gap * loop.lanes
-    # CuPy passes a NumPy array of one entry by value.
-    return Grid(*_blocks(threads), np.array([(words,)], [("words", np.int64, (len(words),))]))
+    return Grid(*_blocks(threads), by_value(words))
+
+
+def by_value(words: Sequence[int], width: int = 0) -> Any:
+    """A kernel's argument of at least `width` words. CuPy passes an array of one entry by value."""
+    padded = [*words, *[0] * (width - len(words))]
+    return np.array([(padded,)], [("words", np.int64, (len(padded),))])
 
 
 def _has_one_row_per_pack(loop: Pass) -> bool:
@@ -128,7 +134,7 @@ def _kept(loop: Pass) -> Shape:
 
 
 def _gap(loop: Pass) -> int:
-    return min(_power_of_two_above(_kept(loop)[-1]), WARP) if loop.kept else 1
+    return min(power_of_two_above(_kept(loop)[-1]), WARP) if loop.kept else 1
 
 
 def _traffic(loop: Pass, dimension: int) -> int:
@@ -142,7 +148,7 @@ def _packs(loop: Pass) -> int:
 
 
 def _blocks(threads: int) -> tuple[int, int]:
-    block = min(max(_power_of_two_above(threads), WARP), MAX_BLOCK)
+    block = min(max(power_of_two_above(threads), WARP), MAX_BLOCK)
     # CuPy would cut the count to 32 bits, and leave most of the work undone.
     if threads > _MOST_BLOCKS * block:
         raise ValueError(f"the arrays need {threads} threads, more than one CUDA grid holds")
@@ -157,5 +163,5 @@ def _divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _power_of_two_above(n: int) -> int:
+def power_of_two_above(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()

@@ -15,6 +15,7 @@ from opgen.runtime.chain import filled
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.cuda.instances import scan_instance
 from opgen.runtime.cuda.loops import value_type
+from opgen.runtime.cuda.tiling import by_value
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
@@ -209,9 +210,9 @@ class DeviceLoop:
             made = {name: cupy.empty(shape, dtypes[name]) for name, shape in forms.items()}
             arrays = dict(zip(self.reads, given, strict=True)) | made
             checkpoints = cupy.cuda.alloc(kept)
-            head = _packed([checkpoints.ptr, length, *tiling.extents, *tiling.bits])
+            head = by_value([checkpoints.ptr, length, *tiling.extents, *tiling.bits])
             packed = (
-                _packed([arrays[n].data.ptr, *words[n]] if n in arrays else [], widths[n])
+                by_value([arrays[n].data.ptr, *words[n]] if n in arrays else [], widths[n])
                 for n in names
             )
             kernel((blocks,), (threads,), (head, *packed, *scalars, *rows))
@@ -241,9 +242,3 @@ def _bits(extent: int) -> int:
 def _step_of(program: Program, rows: str) -> Program:
     found = program.from_frame.get(rows)
     return found.step if isinstance(found, Rows) and found.step else program
-
-
-def _packed(words: Sequence[int], width: int = 0) -> Any:
-    """CuPy passes a NumPy array of one entry by value."""
-    padded = [*words, *[0] * (width - len(words))]
-    return np.array([(padded,)], [("words", np.int64, (len(padded),))])

@@ -13,6 +13,7 @@ import numpy as np
 
 from opgen.runtime import layouts
 from opgen.runtime.arrays import compiled
+from opgen.runtime.chain import filled
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
@@ -210,17 +211,13 @@ class NativeLoop:
         arrays = list(given)
         for index in tables.copied:
             arrays[index] = self._memory.made_usual(self._schedule.given[index], given[index])
-        made = list(itertools.starmap(compiled.launcher(self._target).empty, self._forms))
+        made = list(itertools.starmap(layouts.empty, self._forms))
         words = [table.buffer_info()[0] for table in (self._head, tables.buffers, scalars)]
         compiled.run(self._entry, self._target, [*words, self._own, *map(id, arrays + made)])
         del made[-1]  # The loop's own.
         for number, finish in self._finishers:
             made[number] = finish(made[number])
-        for number, out in enumerate(outs):
-            if out is not None:
-                out[...] = made[number]
-                made[number] = out
-        return tuple(made)
+        return filled(outs, made)
 
 
 def _table(rows: Iterable[Sequence[int]]) -> array.array[int]:

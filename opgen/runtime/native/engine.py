@@ -58,7 +58,7 @@ class NativeEngine:
     def run_of(self, launch: Launch, schedule: Schedule) -> Run:
         self.store.load([LAUNCHER, *pieces_of(schedule)])
         words = schedule.encode(lambda loop: self.store.loaded[Piece(loop.source)])
-        dtypes = tuple(operand.layout.dtype for operand in (*launch.reads, *launch.writes))
+        dtypes = tuple(operand.layout.dtype for operand in launch.operands)
         return self.launcher.Launch(words, dtypes).run
 
     def precompile(self, launches: Sequence[Launch]) -> None:

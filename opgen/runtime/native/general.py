@@ -44,7 +44,7 @@ def loops(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) -> list[
 
 def with_spares(launch: Launch) -> Launch:
     """`launch`, knowing which of the tiles that `loops` adds hold doubles."""
-    most = max((len(s.reads) for s in launch.stages if isinstance(s, Stage)), default=0)
+    most = max((len(s.reads) for s in launch.bodies), default=0)
     spares = {f"double {name} spare": "wide" for name in ("ones", "unwanted", *range(most))}
     return launch._replace(kinds={**launch.kinds, **spares})
 

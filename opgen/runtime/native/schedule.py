@@ -38,17 +38,13 @@ class Schedule:
         self._rows = launch.row_values
         self._reads = {operand.name: index for index, operand in enumerate(launch.reads)}
         self._writes = {o.name: len(launch.reads) + i for i, o in enumerate(launch.writes)}
-        self._writer = {
-            name: stage
-            for stage in launch.stages
-            if isinstance(stage, Stage)
-            for name in stage.writes
-        }
+        self._writer = {name: stage for stage in launch.bodies for name in stage.writes}
+        self._terms = {reduction.term for reduction in launch.reductions}
         self._slots: dict[str, int] = {}
         self._carried: set[str] = set()
         # If a loop may go over an entry twice, these are written only once their tile is done.
-        stages = [stage for stage in launch.stages if isinstance(stage, Stage)]
-        repeats = not tiling.whole_blocks or len(stages) > 1 or any(map(is_tried, stages))
+        bodies = launch.bodies
+        repeats = not tiling.whole_blocks or len(bodies) > 1 or any(map(is_tried, bodies))
         self._in_place = {operand.name for operand in launch.writes if operand.in_place and repeats}
         self._blocks: list[list[Instruction]] = []
         passes = sweeps_of(launch.stages)
@@ -68,12 +64,7 @@ class Schedule:
                 block += self._call(stage, Writes(self._live_writes(stage)), stores=True)
             self._blocks += [block, self._element_block(work)]
             loaded, finished = [], work.reductions
-        self._operands = [
-            self._describe(operand, strides)
-            for operand, strides in zip(
-                (*launch.reads, *launch.writes), tiling.strides, strict=True
-            )
-        ]
+        self._operands = list(map(self._describe, launch.operands, tiling.strides))
 
     @property
     def functions(self) -> list[Loop]:
@@ -141,16 +132,15 @@ class Schedule:
         launch, tiling, found = self._launch, self._tiling, {}
         if not tiling.converts or tiling.flat or tiling.rows_across:
             return {}
-        stages = [stage for stage in launch.stages if isinstance(stage, Stage)]
-        terms = {stage.term for stage in launch.stages if isinstance(stage, Reduce)}
-        for operand, strides in zip((*launch.reads, *launch.writes), tiling.strides, strict=True):
+        for operand, strides in zip(launch.operands, tiling.strides, strict=True):
             name, dtype = operand.name, operand.layout.dtype
             if dtype.itemsize != 2 or dtype.kind in "iu" or is_double(launch, name):
                 continue
-            users = [stage for stage in stages if name in stage.reads or name in stage.writes]
+            users = [stage for stage in launch.bodies if name in (*stage.reads, *stage.writes)]
             is_repeated = tiling.tile_kept > 1 and strides[len(tiling.kept) - 1] == 0
             if (
-                not (operand.drawn or operand.summed or is_repeated or name in terms | self._rows)
+                not (operand.drawn or operand.summed or is_repeated)
+                and name not in self._terms | self._rows
                 and strides[-1] == 2
                 and not operand.in_place
                 and (name in self._reads or len(users) == 1)
@@ -164,11 +154,10 @@ class Schedule:
         launch, tiling = self._launch, self._tiling
         if not tiling.converts or tiling.flat or not tiling.long_lines:
             return set()
-        terms = {stage.term for stage in launch.stages if isinstance(stage, Reduce)}
         return {
             operand.name
             for operand, strides in zip(launch.reads, tiling.strides, strict=False)
-            if not (operand.drawn or operand.per_row or operand.name in terms)
+            if not (operand.drawn or operand.per_row or operand.name in self._terms)
             and not strides[len(tiling.kept) - 1 if tiling.rows_across else -1]
             and operand.layout.dtype.name == self._tile_type(operand.name)
         }
@@ -186,7 +175,7 @@ class Schedule:
             return found
         rereads = len(passes) > 1 and tiling.resident
         size = self._item_size
-        for index, operand in enumerate((*launch.reads, *launch.writes)):
+        for index, operand in enumerate(launch.operands):
             row_stride = tiling.strides[index][len(tiling.kept) - 1]
             row = (row_stride, *tiling.strides[index][len(tiling.kept) :])
             packed = row == dense_strides((1, *tiling.reduced), size) or tiling.kept[-1] == 1
@@ -216,7 +205,7 @@ class Schedule:
 
     @property
     def _bytes(self) -> int:
-        layouts = (o.layout for o in (*self._launch.reads, *self._launch.writes) if not o.drawn)
+        layouts = (o.layout for o in self._launch.operands if not o.drawn)
         return sum(math.prod(shape) * dtype.itemsize for dtype, shape, _ in layouts)
 
     def _is_streamed(self, name: str) -> bool:
@@ -225,9 +214,7 @@ class Schedule:
         if name not in self._writes or not tiling.beyond_cache or tiling.flat:
             return False
         operand = launch.writes[self._writes[name] - len(self._reads)]
-        read = any(
-            name in s.reads if isinstance(s, Stage) else name == s.term for s in launch.stages
-        )
+        read = name in self._terms or any(name in stage.reads for stage in launch.bodies)
         return (
             not (read or operand.summed or operand.in_place or tiling.rows_across)
             and (tiling.whole_blocks or tiling.tile_reduced >= _STREAMED_LINE)
@@ -309,8 +296,8 @@ class Schedule:
     def _recomputed(self, names: Sequence[str]) -> list[tuple[Stage, Writes, bool]]:
         """Earlier stages, to run again where a row is too long to carry their values."""
         needed, calls = set(names), []
-        for stage in reversed(self._launch.stages):
-            if isinstance(stage, Stage) and (wanted := needed.intersection(stage.writes)):
+        for stage in reversed(self._launch.bodies):
+            if wanted := needed.intersection(stage.writes):
                 calls.append((stage, Writes(wanted), False))
                 needed.update(self._inputs(stage, wanted))
         return calls[::-1]

@@ -10,7 +10,6 @@ import math
 from typing import NamedTuple
 
 from opgen.runtime.planner import Launch, Shape
-from opgen.runtime.record import Reduce
 
 BLOCK = 64  # OG_BLOCK in tile.h.
 
@@ -63,7 +62,7 @@ class Tiling(NamedTuple):
 
 
 def tile(launch: Launch) -> Tiling:
-    operands = (*launch.reads, *launch.writes)
+    operands = launch.operands
     kept, reduced = launch.kept, launch.reduced
     has_rows = bool(launch.row_values)
     strides = [operand.strides for operand in operands]
@@ -81,7 +80,7 @@ def tile(launch: Launch) -> Tiling:
     crossing = [0 < across < along for across, along in steps if across and along]
 
     size = (_ROW_TILE if has_rows else _ELEMENTWISE_TILE) * 4 // launch.compute.itemsize
-    length, reduces = math.prod(reduced), any(isinstance(s, Reduce) for s in launch.stages)
+    length, reduces = math.prod(reduced), bool(launch.reductions)
     rows_across = has_rows and _runs_across(
         kept[-1], reduced[-1], 2 * sum(crossing) > len(crossing)
     )
@@ -108,7 +107,7 @@ def tile(launch: Launch) -> Tiling:
     per_tile = tile_kept * length
     if not reduces:
         segments = per_tile // _TASK
-    elif any(isinstance(s, Reduce) and s.how == "prod" for s in launch.stages):
+    elif any(reduction.how == "prod" for reduction in launch.reductions):
         segments = 1  # One part could underflow and another overflow.
     elif per_tile > _RESIDENT or (tiles == 1 and per_tile >= _RESIDENT):
         segments = min(per_tile // _TASK, _MAX_SEGMENTS // max(tiles, 1))

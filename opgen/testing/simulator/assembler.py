@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.runtime.cuda.headers import template
+from opgen.runtime.folders import template
 from opgen.testing.simulator import ptx
 
 _OPERANDS = 6

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
-from opgen.runtime.cuda.headers import template
+from opgen.runtime.folders import template
 from opgen.runtime.native.cache import cached_file
 from opgen.runtime.native.toolchain import Toolchain
 from opgen.testing.simulator.assembler import Kernel
