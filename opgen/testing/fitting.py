@@ -11,7 +11,7 @@ import mpmath
 import numpy as np
 
 from opgen.graph.walk import arrays_in
-from opgen.testing.frames import Shape
+from opgen.testing.frames import Frame, Shape
 from opgen.testing.points import seeded
 from opgen.testing.settings import Setting
 from opgen.testing.tape import Tape
@@ -22,9 +22,20 @@ _REACHES, _DRAWS = (6, 12, 12, 24, 48, 96, 192, 600), 12
 _MOST_ENTRIES = 5000
 
 
+def ties(setting: Setting, frame: Frame) -> list[frozenset[int]]:
+    """For each axis, those that must be as long, as the two of a product are. It is one of them."""
+    groups = [frozenset([axis]) for axis in range(frame.rank)]
+    for name, node, _ in setting.declaration.derived:
+        if node.op == "length" and len(others := frame.resolve(node.attr)) == 1:
+            joined = groups[frame.names[name][0]] | groups[others[0]]
+            groups = [joined if axis in joined else own for axis, own in enumerate(groups)]
+    return groups
+
+
 @functools.lru_cache(maxsize=1024)
 def derived(setting: Setting, shape: Shape) -> Shape | None:
     """`shape`, with the lengths that follow from others. None if they contradict each other."""
+    groups = ties(setting, frame := setting.frame(shape))
     for is_settled in (False, True):
         for name, node, _ in setting.declaration.derived:
             tape, frame = Tape(64), setting.frame(shape)
@@ -32,8 +43,9 @@ def derived(setting: Setting, shape: Shape) -> Shape | None:
             (axis,), length = frame.names[name], tape.values[slot.item()]
             if not (mpmath.isint(length) and length >= 0) or (is_settled and length != shape[axis]):
                 return None
-            shape = (*shape[:axis], int(length), *shape[axis + 1 :])
-    return shape
+            shape = tuple(int(length) if a in groups[axis] else n for a, n in enumerate(shape))
+    is_kept = all(shape[frame.names[name][0]] == n for name, n in setting.lengths.items())
+    return shape if is_kept else None
 
 
 def fits(setting: Setting, shape: Shape) -> bool:

@@ -12,6 +12,7 @@ from opgen.graph.walk import arrays_in, topological
 from opgen.spec.declaration import Scan
 from opgen.testing.cases import index_inputs
 from opgen.testing.examples import arrays_of
+from opgen.testing.fitting import derived, ties
 from opgen.testing.frames import Shape, Unaligned
 from opgen.testing.plan import frame_shape
 from opgen.testing.points import seeded
@@ -39,6 +40,8 @@ class Fitter:
         self._weights = {n for n in self._inputs if (n not in self._changing if scan else "[" in n)}
         self._leaders: dict[Hashable, Hashable] = {}
         self._fixed: dict[Hashable, int] = {}
+        self._frame: Dims = ()
+        """If the cell has one."""
 
     def layers(self, lengths: Sequence[int]) -> list[Shapes]:
         """Shapes that fit, and in a scan in layers those of a second layer, if it can have one.
@@ -96,6 +99,9 @@ class Fitter:
         unused = itertools.chain(pool[:1], itertools.cycle(pool[1:]))
         for dim in itertools.chain(*(dims[name] for name in [*self._changing, *dims])):
             lengths[dim] = lengths[dim] if dim in lengths else next(unused)
+        if self._frame:
+            shape = tuple(lengths.get(dim, 1) for dim in self._frame)
+            lengths |= zip(self._frame, derived(self._cell, shape) or shape, strict=True)
         return {name: tuple(lengths[dim] for dim in own) for name, own in dims.items()}
 
     def _settled(self, shapes: Shapes) -> Shapes | None:
@@ -123,14 +129,14 @@ class Fitter:
     def _aligned(self) -> dict[str, Dims]:
         cell, dims = self._cell, dict[str, Dims]()
         frame = cell.frame(frame_shape(cell, 2, rank=2))
-        self._fixed = {axis: n for axis, n in cell.exact_axes(frame).items() if n}
+        self._frame = tuple(map(min, ties(cell, frame)))
+        self._fixed = {self._frame[a]: n for a, n in cell.exact_axes(frame).items() if n}
         picked = index_inputs(cell)
         for name in self._inputs:
-            dims[name] = cell.axes_of(name, frame)
-            if cell.named_axes(name) is None:
-                lacking = frame.resolve(picked.get(name, frozenset()))
-                own = tuple(None if axis in lacking else axis for axis in dims[name])
-                dims[name] = own[name in self._weights :]
+            axes, is_bare = cell.axes_of(name, frame), cell.named_axes(name) is None
+            lacking = frame.resolve(picked.get(name, frozenset())) if is_bare else ()
+            own = tuple(None if axis in lacking else self._frame[axis] for axis in axes)
+            dims[name] = own[is_bare and name in self._weights :]
         return dims
 
     def _unaligned(self, ranks: Mapping[str, int]) -> dict[str, Dims]:

@@ -15,13 +15,14 @@ import numpy as np
 
 from opgen.graph.node import Node
 from opgen.spec.declaration import Scan
+from opgen.testing.fitting import derived, ties
 from opgen.testing.frames import Array, BadAxes, Frame, Shape, Unaligned
 from opgen.testing.labels import labelled, name_of, nested
 from opgen.testing.settings import Setting
 from opgen.testing.tape import Tape
 from opgen.testing.unroll import Call, Formula, Unrolled, Unroller
 
-_MOST_AXES = 8
+_SPARE_AXES = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,9 @@ class Steps:
         step = Unroller(self._tape, frame, cell.numbers, slots=slots).formula(cell.variant)
         self.calls += step.calls
         self.in_domain &= step.in_domain
+        if cell.variant.axes:
+            axes = (cell.output_axes(index, frame) for index in itertools.count())
+            return dict(zip(cell.outputs, map(frame.public, step.outputs, axes), strict=True))
         outputs = zip(cell.outputs, cell.variant.outputs, step.outputs, strict=True)
         return {
             name: array if self._keepdims else array.squeeze(frame.dropped_by(node, array.ndim))
@@ -147,9 +151,7 @@ class Steps:
     def _aligned(self, slots: Mapping[str, Array]) -> tuple[Frame, dict[str, Array]]:
         """The smallest frame that holds these arrays, and each of them in it."""
         cell = self._cell
-        for rank in range(
-            cell.least_rank, _MOST_AXES if cell.has_free_rank else cell.least_rank + 1
-        ):
+        for rank in range(cell.least_rank, cell.least_rank + 1 + _SPARE_AXES * cell.has_free_rank):
             frame = cell.frame((1,) * rank)
             owned = {name: cell.axes_of(name, frame) for name in slots}
             if all(slots[name].ndim <= len(axes) for name, axes in owned.items()):
@@ -162,4 +164,8 @@ class Steps:
             placed[name] = np.expand_dims(ordered, tuple(set(range(rank)) - set(axes)))
         fixed = [cell.exact_axes(frame).get(axis) or 1 for axis in range(rank)]
         shape = np.broadcast_shapes(fixed, *(array.shape for array in placed.values()))
-        return replace(frame, shape=shape), placed
+        tied = (np.broadcast_shapes(*(shape[axis] for axis in own)) for own in ties(cell, frame))
+        found = derived(cell, sum(tied, ()))
+        if found is None or np.broadcast_shapes(shape, found) != found:
+            raise BadAxes(shape)
+        return replace(frame, shape=found), placed

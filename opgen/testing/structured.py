@@ -126,7 +126,7 @@ def _patterned(plan: Plan, setting: Setting, dtype: DType) -> Iterator[Batch]:
         count = _SCAN_CASES if plan.declaration.scan else count
         for each in (batch(case) for _ in range(count * (4 if plan.full else 1))):
             problem = each.problem(0)
-            if problem.steps and setting.variant.required:
+            if problem.steps and (setting.variant.required or range_conditions(setting.variant)):
                 yield from [each] if problem.trace(64).in_domain else []
             elif _is_accepted(setting, problem.frame, problem.values):
                 yield each

@@ -88,3 +88,24 @@ def test_rows_are_drawn_on_the_simplex(declare):
     assert cases
     for case in cases:
         np.testing.assert_allclose(case.arrays["p"].sum(-1), 1, rtol=1e-6)
+
+
+GATED_SCAN = """
+cell:
+  inputs: [x, h, w, u]
+  stabilize: false
+  let:
+    z, c: chunk(x @ w.T + h @ u.T, 2, -1)
+  outputs: {h_next: z * h + tanh(c)}
+layers:
+  scan: {cell: cell, over: x, carry: {h: h_next}, emit: h_next, layers: true}
+"""
+
+
+def test_a_scan_whose_cell_has_products_beside_slices(declare, impostor):
+    checks = Checks(load_op(declare(GATED_SCAN)), full=False)
+    checks.gradients("numpy-float64")
+    assert checks._plan.settings[0][0].params["n_layers"] == 2
+    swapped = impostor(GATED_SCAN, GATED_SCAN.replace("z, c", "c, z"))
+    with pytest.raises(AssertionError, match="is wrong"):
+        Checks(swapped, full=False).values("numpy-float64")
