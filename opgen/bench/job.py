@@ -164,6 +164,7 @@ class Prepared(NamedTuple):
             return None
         outputs, gradients = given if job.case.order else (given, ())
         outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+        gradients = gradients if job.layered else leaves(gradients)
         return [
             _sample([self.to_numpy(array).reshape(-1) for array in leaves([result])])
             for result in (*outputs, *gradients)

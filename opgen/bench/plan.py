@@ -9,6 +9,7 @@ from opgen.bench import cases, scan_cases
 from opgen.bench.job import Case, Job
 from opgen.runtime.extra import run_module
 from opgen.spec.declaration import Declaration
+from opgen.unfold import lists
 
 
 class Sizes(NamedTuple):
@@ -27,6 +28,7 @@ class Subject:
 
     def __init__(self, declaration: Declaration, source: str, shipped: bool) -> None:
         self.name = declaration.name
+        declaration = declaration if declaration.leaves_frame else lists.flattened(declaration)
         self.axes = [axis for axis in declaration.frame if axis not in declaration.new_axes]
         self._declaration, self._source, self._shipped = declaration, source, shipped
         self._op = run_module(self.name, source)

@@ -35,6 +35,10 @@ def prepare(job: Job, op: Any = None) -> Prepared:
 def _step(job: Job, op: Any, inputs: dict[str, Any], seeds: list[Any], xp: Any) -> Any:
     names = [given.name for given in op.record.signature.inputs]
     count = len(job.cotangents)
+    if not job.case.steps and (lists := op.record.signature.lists):
+        if job.case.out or job.case.order == 2:
+            raise Unsupported("an op with lists is timed to first order, with fresh outputs")
+        inputs |= {name: list(map(inputs.pop, own)) for name, own in lists.items() if own[0] in inputs}
     if job.case.order == 2:
         if job.case.out or job.layered:
             raise Unsupported("`hvp` is timed with fresh outputs, and not for scans in layers")

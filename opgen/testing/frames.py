@@ -163,11 +163,14 @@ class Frame:
         """An array as the caller sees it, given the frame axes that it has, in its own order."""
         array = self.expand(array)
         lacking = [axis for axis in range(self.rank) if axis not in axes]
+        shape = [math.prod(array.shape[axis] for axis in run) for run in self.runs(axes, joined)]
+        return array.transpose([*axes, *lacking]).reshape(shape).copy()
+
+    def runs(self, axes: Shape, joined: Iterable[Iterable[str]] | None = None) -> list[Shape]:
+        """Those of `axes` that make up each axis of an array. By default it is an output."""
         runs = map(self.ordered, self.joined if joined is None else joined)
         leader = {axis: run[0] for run in runs for axis in run}
-        groups = itertools.groupby(axes, lambda axis: leader.get(axis, axis))
-        shape = [math.prod(array.shape[axis] for axis in group) for _, group in groups]
-        return array.transpose([*axes, *lacking]).reshape(shape).copy()
+        return [tuple(run) for _, run in itertools.groupby(axes, lambda a: leader.get(a, a))]
 
     def _is_long(self, axis: int, extent: int) -> bool:
         return axis in self.repeats and extent > 1

@@ -153,6 +153,10 @@ class Setting:
         moved = {frame.names[name][0]: frame.names[to][0] for name, to in pairs}
         return tuple(moved.get(axis, axis) for axis in frame.counted)
 
+    def runs_of(self, name: str, frame: Frame) -> list[Shape]:
+        """The same, grouped by the axes that a caller sees."""
+        return frame.runs(self.axes_of(name, frame), self.joined_in(name))
+
     def output_axes(self, index: int, frame: Frame, keepdims: bool = False) -> tuple[int, ...]:
         node, named = self.variant.outputs[index], self.variant.axes.get(index)
         lacking = frame.resolve(dropped_axes(node) if named is None else node.collapsed)

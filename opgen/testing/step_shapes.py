@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -27,6 +28,14 @@ Dims = tuple[Hashable, ...]
 
 _WIDTHS = (2, 4, 6, 8, 12, 16)
 _TRIES = 300
+
+
+class _Joined(tuple[Hashable, ...]):
+    """An extent that is the product of these."""
+
+
+def _factors(dim: Hashable) -> Dims:
+    return dim if isinstance(dim, _Joined) else (dim,)
 
 
 class Fitter:
@@ -98,11 +107,15 @@ class Fitter:
         lengths = {None: 1, **self._fixed, **known}
         unused = itertools.chain(pool[:1], itertools.cycle(pool[1:]))
         for dim in itertools.chain(*(dims[name] for name in [*self._changing, *dims])):
-            lengths[dim] = lengths[dim] if dim in lengths else next(unused)
+            for each in _factors(dim):
+                lengths[each] = lengths[each] if each in lengths else next(unused)
         if self._frame:
             shape = tuple(lengths.get(dim, 1) for dim in self._frame)
             lengths |= zip(self._frame, derived(self._cell, shape) or shape, strict=True)
-        return {name: tuple(lengths[dim] for dim in own) for name, own in dims.items()}
+        return {
+            name: tuple(math.prod(map(lengths.__getitem__, _factors(dim))) for dim in own)
+            for name, own in dims.items()
+        }
 
     def _settled(self, shapes: Shapes) -> Shapes | None:
         """`shapes`, with each state as large as its next value. None if they do not fit."""
@@ -133,9 +146,13 @@ class Fitter:
         self._fixed = {self._frame[a]: n for a, n in cell.exact_axes(frame).items() if n}
         picked = index_inputs(cell)
         for name in self._inputs:
-            axes, is_bare = cell.axes_of(name, frame), cell.named_axes(name) is None
+            is_bare = cell.named_axes(name) is None
             lacking = frame.resolve(picked.get(name, frozenset())) if is_bare else ()
-            own = tuple(None if axis in lacking else self._frame[axis] for axis in axes)
+            runs = (
+                _Joined(None if axis in lacking else self._frame[axis] for axis in run)
+                for run in cell.runs_of(name, frame)
+            )
+            own = tuple(run if run[1:] else run[0] for run in runs)
             dims[name] = own[is_bare and name in self._weights :]
         return dims
 

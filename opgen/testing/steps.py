@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -63,6 +64,9 @@ class SteppedSetting(Setting):
 
     def axes_of(self, name: str, frame: Frame) -> tuple[int, ...]:
         return tuple(range(len(self.shapes[name])))
+
+    def joined_in(self, name: str) -> tuple[tuple[str, ...], ...]:
+        return ()
 
     def _unroll(self, tape: Tape, values: Mapping[str, Any], moving: tuple[str, ...]) -> Unrolled:
         source = Unroller(tape, Frame(), values, moving)
@@ -133,7 +137,7 @@ class Steps:
         step = Unroller(self._tape, frame, cell.numbers, slots=slots).formula(cell.variant)
         self.calls += step.calls
         self.in_domain &= step.in_domain
-        if cell.variant.axes:
+        if cell.variant.axes or frame.joined:
             axes = (cell.output_axes(index, frame) for index in itertools.count())
             return dict(zip(cell.outputs, map(frame.public, step.outputs, axes), strict=True))
         outputs = zip(cell.outputs, cell.variant.outputs, step.outputs, strict=True)
@@ -153,19 +157,30 @@ class Steps:
         cell = self._cell
         for rank in range(cell.least_rank, cell.least_rank + 1 + _SPARE_AXES * cell.has_free_rank):
             frame = cell.frame((1,) * rank)
-            owned = {name: cell.axes_of(name, frame) for name in slots}
-            if all(slots[name].ndim <= len(axes) for name, axes in owned.items()):
+            owned = {name: cell.runs_of(name, frame) for name in slots}
+            if all(slots[name].ndim <= len(runs) for name, runs in owned.items()):
                 break
         else:
             raise BadAxes([name_of(label) for label in slots])
-        placed = {}
-        for name, axes in owned.items():
-            ordered = np.array(slots[name], ndmin=len(axes)).transpose(np.argsort(axes))
-            placed[name] = np.expand_dims(ordered, tuple(set(range(rank)) - set(axes)))
-        fixed = [cell.exact_axes(frame).get(axis) or 1 for axis in range(rank)]
+        placed, known = {}, {a: n for a, n in cell.exact_axes(frame).items() if n}
+        fixed = [known.get(axis, 1) for axis in range(rank)]
+        # An array with joined axes is split by the lengths of the others.
+        for name in sorted(owned, key=lambda name: max(map(len, owned[name]), default=0)):
+            array, axes = np.array(slots[name], ndmin=len(owned[name])), sum(owned[name], ())
+            runs = zip(owned[name], array.shape, strict=True)
+            array = array.reshape([n for run, whole in runs for n in _split(run, whole, known)])
+            known = dict(zip(axes, array.shape, strict=True)) | known
+            lacking = tuple(set(range(rank)) - set(axes))
+            placed[name] = np.expand_dims(array.transpose(np.argsort(axes)), lacking)
         shape = np.broadcast_shapes(fixed, *(array.shape for array in placed.values()))
         tied = (np.broadcast_shapes(*(shape[axis] for axis in own)) for own in ties(cell, frame))
         found = derived(cell, sum(tied, ()))
         if found is None or np.broadcast_shapes(shape, found) != found:
             raise BadAxes(shape)
         return replace(frame, shape=found), placed
+
+
+def _split(run: Shape, whole: int, known: Mapping[int, int]) -> list[int]:
+    """The lengths of the axes that an array has as one."""
+    rest = whole // (math.prod(known.get(axis, 1) for axis in run) or 1)
+    return [known.get(axis, rest) for axis in run] if run[1:] else [whole]

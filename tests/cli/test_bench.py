@@ -47,11 +47,11 @@ weighed:
   stabilize: false
   outputs: {y: first - last * total(xs)}
 mixed:
-  inputs: {x: {type: "float[b, t, d]", outside: wrap}, w: "float[v, d]", ids: "int[b, t]"}
+  inputs: {x: {type: "float[b, t, d]", outside: wrap}, w: "list(float[v, d], float[d])", ids: "int[b, t]"}
   stabilize: false
   let:
-    score[b, t, v]: sum((x[b, t + 1, d] - x[b, t, (d + t) % 2]) * w, d)
-    h[b, t, d]: tanh(h[b, t + 1, d] + w[ids, d])
+    score[b, t, v]: sum((x[b, t + 1, d] - x[b, t, (d + t) % 2]) * w[0], d)
+    h[b, t, d]: tanh(h[b, t + 1, d] + w[0][ids, d] * w[1])
   outputs:
     y[t, b]: sum(where(v <= t, score, 0), v) + sum(h[..., ::2], d)
 nowhere:

@@ -109,3 +109,17 @@ def test_a_scan_whose_cell_has_products_beside_slices(declare, impostor):
     swapped = impostor(GATED_SCAN, GATED_SCAN.replace("z, c", "c, z"))
     with pytest.raises(AssertionError, match="is wrong"):
         Checks(swapped, full=False).values("numpy-float64")
+
+
+def test_a_scan_whose_cell_has_joined_axes(declare, run_all):
+    spec = """
+    cell:
+      inputs: {h: "float[b, unit]", x: "float[b, (unit, gate)]"}
+      lengths: {gate: 2}
+      let:
+        keep, new: unstack(x, gate)
+      outputs: {h_next: keep * h + new, both: x * h}
+    run:
+      scan: {cell: cell, over: x, carry: {h: h_next}, emit: both}
+    """
+    run_all(load_op(declare(spec)), "numpy-float64")
