@@ -38,7 +38,9 @@ def _step(job: Job, op: Any, inputs: dict[str, Any], seeds: list[Any], xp: Any) 
     if not job.case.steps and (lists := op.record.signature.lists):
         if job.case.out or job.case.order == 2:
             raise Unsupported("an op with lists is timed to first order, with fresh outputs")
-        inputs |= {name: list(map(inputs.pop, own)) for name, own in lists.items() if own[0] in inputs}
+        inputs |= {
+            name: list(map(inputs.pop, own)) for name, own in lists.items() if own[0] in inputs
+        }
     if job.case.order == 2:
         if job.case.out or job.layered:
             raise Unsupported("`hvp` is timed with fresh outputs, and not for scans in layers")

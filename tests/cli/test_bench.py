@@ -47,7 +47,10 @@ weighed:
   stabilize: false
   outputs: {y: first - last * total(xs)}
 mixed:
-  inputs: {x: {type: "float[b, t, d]", outside: wrap}, w: "list(float[v, d], float[d])", ids: "int[b, t]"}
+  inputs:
+    x: {type: "float[b, t, d]", outside: wrap}
+    w: list(float[v, d], float[d])
+    ids: int[b, t]
   stabilize: false
   let:
     score[b, t, v]: sum((x[b, t + 1, d] - x[b, t, (d + t) % 2]) * w[0], d)
