@@ -94,16 +94,23 @@ def repeated(
     An optimiser's params change at every step, and to bind it anew would take longer than most of
     its kernels do. All the Python comes first, since each kernel evicts it from the caches.
     """
-    launches, written = [], []
+    kinds, checked, launches = tuple(map(type, params)), None, []
+    token = (kinds, params) if _IMMUTABLE.issuperset(kinds) else object()
     for inputs in rows:
-        known = library.passes.get((settings, layouts.key(inputs)))
-        if not (launch := known and known.launch(inputs, params)):
+        if (known := library.passes.get((settings, layouts.key(inputs)))) is None:
             return None
-        launches.append(launch)
-        written.append(known.positions)
-    for runner, arrays in launches:
+        outs, (latest, runner) = known.targets(inputs), known.latest
+        if layouts.out_key(known.others(inputs), outs) is None:
+            return None
+        if latest != token:
+            checked = checked or checked_params(library.record, params)
+            if (runner := known.runner(checked)) is None:
+                return None
+            known.latest = token, runner
+        launches.append((runner, inputs + outs, known.positions))
+    for runner, arrays, _ in launches:
         runner(arrays)
-    return written
+    return [positions for _, _, positions in launches]
 
 
 def _is_one_pass(program: Program) -> bool:
@@ -127,9 +134,10 @@ class _Pass:
         self._record, self._plan = call.library.record, plan
         self._choices = self._choices_in(call.params)
         self.positions = list(map(call.names.index, updated_inputs(call)))
-        self._targets = picker(self.positions)
-        self._others = picker([n for n in range(len(call.names)) if n not in self.positions])
-        self._latest: tuple[Any, Any] = (None, None)
+        self.targets = picker(self.positions)
+        self.others = picker([n for n in range(len(call.names)) if n not in self.positions])
+        self.latest: tuple[Any, Any] = (None, None)
+        """What stands for the last params, and their runner."""
 
     def _choices_in(self, params: Mapping[str, Any]) -> list[Any]:
         return [
@@ -137,14 +145,6 @@ class _Pass:
             for param in self._record.signature.params
         ]
 
-    def launch(self, inputs: Values, params: Values) -> tuple[Runner, Values] | None:
-        outs, kinds = self._targets(inputs), tuple(map(type, params))
-        if layouts.out_key(self._others(inputs), outs) is None:
-            return None
-        known, runner = self._latest
-        if not _IMMUTABLE.issuperset(kinds) or (kinds, params) != known:
-            checked = checked_params(self._record, params)
-            if self._choices_in(checked) != self._choices or not self._plan.suits(checked):
-                return None
-            self._latest = (kinds, params), (runner := self._plan.runner(checked))
-        return runner, inputs + outs
+    def runner(self, params: Mapping[str, Any]) -> Runner | None:
+        is_fit = self._choices_in(params) == self._choices and self._plan.suits(params)
+        return self._plan.runner(params) if is_fit else None

@@ -21,7 +21,8 @@ _LOOKUP_COSTS = {"bfloat16": 32, "float16": 48}
 _COSTS = dict.fromkeys(["cos", "erf", "exp", "exp2", "expm1", "log", "log1p", "sin", "tanh"], 16)
 _COSTS |= dict.fromkeys([*CHEAP_CALLS, "+", "-", "*", "gate", "rarely", "trunc", "where"], 1)
 _COSTS |= {"/": 6, "sqrt": 6}
-_CHEAP, _OTHER_COST = 12, 56
+_OTHER_COST = 56
+_CHEAP, _MOST_LEFT = 12, 24
 _GATED = re.compile(r"(const T |)\b(\w+) = og_gate\((\w+), ([^;]+)\);")
 _STATEMENT = re.compile(r"\s*(?:const (\w+) )?(\w+) = ([^;{}]*);")
 
@@ -54,9 +55,11 @@ def tabulated(launch: Launch, stage: Stage, wanted: Collection[str]) -> tuple[st
             lookup = f"OG_LOOK_UP({len(tables)}, {dtype}, {variable})"
             tables.append(f"OG_TABLE({len(tables)}, {dtype}, {variable}, {name}, {behind})\n")
             statements[name] = statements[name]._replace(formula=lookup, reads={variable}, cost=0)
-    if not tables:
+    rest = _behind(statements, results)
+    # Some compilers cannot vectorise a lookup, and then leave all its loop scalar.
+    if not tables or sum(statements[name].cost for name in rest) > _MOST_LEFT:
         return "", stage
-    code = _code(statements, _behind(statements, results), alone=False)
+    code = _code(statements, rest, alone=False)
     calls = tuple(call for call in stage.calls if f"og_{call}(" in code)
     lighter = stage._replace(code=code, calls=calls)
     if is_tried(lighter) and not is_tried(stage):  # The schedule counts on one pass.
