@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 def one_per_output(op: str, outputs: Sequence[str], *cotangents: Any) -> Sequence[Any]:
     """Several come as one tuple, or one by one. A tuple of numbers is an array."""
+    if not cotangents:
+        raise TypeError(f"{op}: the pullback takes a cotangent for {', '.join(outputs)}")
     given = cotangents[0] if len(cotangents) == 1 else cotangents
     if len(outputs) == 1:
         wrapped = isinstance(given, tuple) and len(given) == 1 and _is_whole_seed(given[0])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import opgen
-from opgen.spec import load_text
+from opgen.compiler import declaration_of
 from opgen.spec.declaration import Scan
 from opgen.testing.dtypes import FLOAT32
 from opgen.testing.labels import nested
@@ -18,7 +18,7 @@ from opgen.testing.step_plan import plan_for
 
 def call_typically(op: Any) -> None:
     """Each variant, for values and for all gradients. A call that this misses runs step by step."""
-    declaration = next(each for each in load_text(op.record.spec) if each.name == op.record.name)
+    declaration = declaration_of(op.record)
     plan, scan = plan_for(declaration, op, full=False), declaration.scan
     assert scan is not None
     cases = [each for case in plan.cases("plain", FLOAT32) for each in (case, *plan.aliases(case))]

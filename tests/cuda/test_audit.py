@@ -1,4 +1,8 @@
-"""Compiled kernels move 128 bits at a time, do not spill, and keep float32 out of float64."""
+"""Compiled kernels move 128 bits at a time, do not spill, and keep float32 out of float64.
+
+They use no atomics, and float64 or local memory only where docs/cuda.md says so. One op of each
+kind is audited, and with `OPGEN_TEST_FULL=1` all the shipped ones, in float32 and half types.
+"""
 
 import numpy as np
 import pytest

@@ -87,7 +87,8 @@ def catalogue(leaves_frame):
     records = {
         name: getattr(getattr(opgen.ops, name), "record", None) for name in opgen.ops.__all__
     }
-    return [n for n, r in records.items() if r and declaration_of(r).leaves_frame == leaves_frame]
+    records = {n: r for n, r in records.items() if r and not r.signature.only_updates}
+    return [n for n, r in records.items() if declaration_of(r).leaves_frame == leaves_frame]
 
 
 @pytest.fixture(params=catalogue(leaves_frame=False) if FULL else ONE_PER_LOOP_SHAPE)

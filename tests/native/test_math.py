@@ -1,4 +1,10 @@
-"""The native math library: error bounds, special values, and that its loops vectorise."""
+"""The native math library: error bounds, special values, and that its loops vectorise.
+
+`-k error_bound -rP` prints each function's worst point, and `OPGEN_TEST_FULL=1` adds Clang and
+emulated aarch64. `sweep_float32.c` checks a float32 function at all 2^32 inputs.
+`tools/check_vectorising.py` reports which of the catalogue's loops each compiler vectorises, and
+`tools/fit_polynomials.py` fits every polynomial again.
+"""
 
 import ctypes
 import ctypes.util

@@ -60,6 +60,7 @@ def test_dtypes_promote_and_gradients_keep_theirs(backend, a, b, expected):
         (lambda: elu.vjp(x, wrt="z"), ValueError, "elu: wrt names 'z'"),
         (lambda: elu.vjp(x)[1](x[0]), ValueError, r"elu: the cotangent of y must have shape"),
         (lambda: elu.vjp(x)[1](x > 0), TypeError, "elu: the cotangent of y must be a float"),
+        (lambda: elu.vjp(x)[1](), TypeError, "elu: the pullback takes a cotangent for y"),
         (lambda: elu.jvp(x, x), ValueError, "elu: expected a tuple with one primal"),
         (lambda: elu(x, out=np.empty((2, 2))), TypeError, "elu: out, for y, must be float32"),
         (lambda: elu(x, out=x[0].copy()), ValueError, "elu: out, for y, must have shape"),

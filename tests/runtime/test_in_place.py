@@ -123,3 +123,12 @@ def test_autocast_makes_no_copy_of_what_is_updated():
     w, rest = torch.ones(3, dtype=torch.bfloat16), torch.ones(3, 3)
     with torch.autocast("cpu"), pytest.raises(TypeError, match="dtype of the others"):
         opgen.ops.adamw_(w, *rest, 1)
+
+
+def test_each_repeat_on_tensors_reads_the_values_from_before_its_update(make_op):
+    torch = pytest.importorskip("torch")
+    op = make_op("inputs: {x: {}, m: {const: true}}\noutputs: {y: m * x}\nupdates: {m: m + x}")
+    x, m = torch.ones(3, requires_grad=True), torch.ones(3)
+    results = [op(x, m) for _ in range(3)]
+    assert [torch.autograd.grad(y[0], x)[0][0] for y in results] == [1, 2, 3]
+    assert m.tolist() == [4] * 3 and not m.requires_grad
