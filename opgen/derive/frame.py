@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from opgen.derive.contractions import as_products
 from opgen.derive.loops import (
     Span,
     View,
@@ -45,7 +46,6 @@ from opgen.spec.declaration import ELLIPSIS, Declaration, Variant
 WHOLE_FRAME = ""
 """In a span, an array as large as the frame."""
 
-_CONTRACTIONS = {"mul": "dot", "gate": "gated_dot"}
 _ARITHMETIC = frozenset(["add", "sub", "mul", "div", "neg", "exp", "log"])
 
 
@@ -227,15 +227,8 @@ class Framer:
         return total if node.op == "sum" else total / as_float(count(axes, over))
 
     def _sum(self, term: Node, axes: Axes, over: Axes) -> Node:
-        if how := _CONTRACTIONS.get(term.op):
-            a, b = term.args
-            if (
-                term.kind == "float"
-                and is_matrix_product(a, b, axes, over)
-                and self._stays_apart(term)
-            ):
-                return contract(how, a, b, axes, over)
-        return reduce("sum", term, axes, over)
+        products = as_products(term, axes, self._stays_apart)
+        return reduce("sum", term, axes, over) if products is None else products
 
     def _pick(self, table: Node, index: Node, axes: Axes, over: Axes) -> Node:
         is_short = self._declaration.is_on_fixed_axis(index, axes)

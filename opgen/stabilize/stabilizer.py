@@ -22,6 +22,7 @@ from opgen.stabilize.measure import Bench, Reference
 from opgen.stabilize.pieces import Solver, piecewise
 from opgen.stabilize.proposals import widened
 from opgen.stabilize.quotients import has_gamma_quotient, with_quotients_in_range
+from opgen.stabilize.rarity import with_rare_branches
 from opgen.stabilize.sampling import Problem, conjuncts, sample
 from opgen.stabilize.search import search
 
@@ -189,7 +190,9 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
     alarm = warning and describe.alarm(bench, form)
     if form is problem.unit:
         return Entry("", "", warning, alarm)
-    return Entry(lock.encoded(form), describe.note(bench, form), warning, alarm)
+    note, marked = describe.note(bench, form), with_rare_branches(bench.expand(form), problem, bits)
+    form = form if marked is None else marked
+    return Entry(lock.encoded(form), note, warning, alarm)
 
 
 def _with_gammas_apart(problem: Problem, bits: int, solve: Solver) -> Entry:

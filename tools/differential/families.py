@@ -15,6 +15,10 @@ _NORMALISING = [
     *("{0} / sum({0}, @)", "{0} / mean({0}, @)", "{0} / max({0}, axis=@)"),
     *("{0} / sqrt(sum({0}**2, @))", "exp({0} - mean({0}, @))", "{0} * {1}**2 / sum({0}, @) + 0.5"),
 ]
+_PRODUCTS = [
+    *("-{} * {} / 3", "{} * v * {}", "{} / (2 + sin({}))", "{} * {} / (2 + sin(v))"),
+    *("where(v > 0, {} * {}, 0)", "where(x < 0, 0, v * ({} * {}))", "{} * {} - sin(x) * w / 2"),
+]
 _IN_LOGS = ["{0} - log(sum(exp({0}), @))", "{1} - log(sum(exp({0} + {1}), @))"]
 
 
@@ -22,12 +26,13 @@ def contractions(rng: Random) -> Spec:
     """Sums of products over named axes, where each factor lacks an axis."""
     batch, inner = rng.choice(["", "", "d"]), rng.choice(["k", "k", "k", "kl"])
     axes = {"x": f"b{inner}{batch}", "w": f"c{inner}{rng.choice(['', batch])}"}
+    axes["w"] = axes["w"].replace("l", rng.choice(["l", ""]))
     axes["v"] = rng.choice(["bc", "c", inner, "ck"])
     parts, summed = Parts(rng, declared(rng, axes)), f"({', '.join(inner)},)"
     left, right = (
         parts.term([name, *(["v"] if set(axes["v"]) <= set(axes[name]) else [])]) for name in "xw"
     )
-    product = rng.choice(["{} * {}"] * 4 + ["-{} * {} / 3", "{} * v * {}", "{} / (2 + sin({}))"])
+    product = rng.choice(["{} * {}"] * 4 + _PRODUCTS)
     how = rng.choice(["sum", "sum", "sum", "mean"])
     scores = parts.name(Term(f"{how}({product}, {summed})", (left, right)))
     if rng.random() < 0.4:
