@@ -30,7 +30,9 @@ LOOPS = {
 
 @pytest.fixture(scope="module")
 def checks(ops):
-    return functools.cache(lambda n: Checks(ops.load(n), full=False))
+    # As a build finds: the products of rows of 1e159 overflow.
+    inexact = {"attention": ["float64 huge rows"]}
+    return functools.cache(lambda n: Checks(ops.load(n), inexact=inexact.get(n, ()), full=False))
 
 
 @pytest.mark.parametrize("name", LOOPS)

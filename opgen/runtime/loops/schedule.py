@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from opgen.runtime.loops.scene import Scene
 from opgen.runtime.loops.work import BodyCall, Operation, Roles, Value, Work
+from opgen.runtime.native.bodies import is_tried
 
 Block = list[Operation]
 """Operations that share one loop nest, or a single fold or product."""
@@ -176,6 +177,8 @@ class Schedule:
         """As few as may be: each takes all that is ready and has its loop."""
 
         def key(operation: Operation) -> Hashable:
+            if is_on_trial(operation):
+                return operation.detail, self.loop_of(operation)
             return operation if operation.kind in ("fold", "product") else self.loop_of(operation)
 
         def is_wide(operation: Operation) -> bool:
@@ -228,6 +231,11 @@ class Schedule:
                     if life == Life.STEP and made[1] != 1:
                         life = Life.STRETCH
                     self.lives[value] = max(self.lives[value], life)
+
+
+def is_on_trial(operation: Operation) -> bool:
+    """Such a body has a nest to itself, which changes no state, and so can be run again."""
+    return operation.kind == "body" and is_tried(operation.detail.stage)
 
 
 def _renamed(named: Mapping[str, Any], copies: Mapping[Value, Value]) -> dict[str, Any]:

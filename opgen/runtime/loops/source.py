@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from opgen.runtime.loops.schedule import Block, Life, Pass, Schedule
+from opgen.runtime.loops.schedule import Block, Life, Pass, Schedule, is_on_trial
 from opgen.runtime.loops.work import BodyCall, Operation, Scalar, Value
 from opgen.runtime.record import Stage
 
@@ -41,7 +41,8 @@ class Source:
                 if lines := [line for block in blocks for line in self._lifted(block)]:
                     functions.append(self._function(f"{stage}{number}", lines))
         bodies = [
-            stage.function(f"OG_INLINE void {name}(") for name, stage in self._bodies.values()
+            stage.function(f"OG_INLINE void {name}(og_trial og_on_trial, ")
+            for name, stage in self._bodies.values()
         ]
         self.text = "\n".join([*bodies, *functions, ""])
 
@@ -79,7 +80,11 @@ class Source:
             self.products.append(first)
             left, result = (f"OG_TILE({self._at(v)}, t)" for v in (first.reads[0], first.result))
             return [f"v->multiply(v, {len(self.products) - 1}, {left}, {result}, {rows});"]
-        return self._fold(first) if first.kind == "fold" else self._nest(block)
+        lines = self._fold(first) if first.kind == "fold" else self._nest(block)
+        if not is_on_trial(first):
+            return lines
+        trial = ["{ int failed = 0; { const og_trial og_on_trial = &failed;", *lines, "}"]
+        return [*trial, "if (failed) {", *lines, "}}"]
 
     def _at(self, value: Value) -> str:
         self._used[self.buffers[value]] = None
@@ -175,9 +180,10 @@ class Source:
                 arguments.append(f"s{len(self.scalars)}")
                 self.scalars.append(argument)
             else:
-                arguments.append("0" if argument is None else given.get(argument, "0"))
+                # Unlike 0, an unused argument of 1 fails no trial.
+                arguments.append("1" if argument is None else given.get(argument, "1"))
         writes = stage.variables[len(stage.reads) :]
         arguments += [f"&{name}_{n}" for n in range(len(writes))]
         body, _ = self._bodies.setdefault(stage.function(""), (f"body{len(self._bodies)}", stage))
         declared = " ".join(f"{kind} {name}_{n};" for n, (kind, _) in enumerate(writes))
-        return [declared, f"{body}({', '.join(arguments)});"]
+        return [declared, f"{body}(og_on_trial, {', '.join(arguments)});"]
