@@ -1,13 +1,12 @@
-"""Finds the matrix products in a sum, wherever its brackets, scales and masks stand."""
+"""Finds the matrix products or the scatter in a sum, wherever its brackets and scales stand."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from opgen.derive.loops import PRODUCTS, contract, is_matrix_product, reduce
+from opgen.derive.loops import PRODUCTS, contract, is_matrix_product, reduce, scatter
 from opgen.graph.axes import Axes, common, covers
 from opgen.graph.node import ONE, ZERO, Node, apply, where
 
@@ -37,6 +36,41 @@ def as_products(term: Node, axes: Axes, stays_apart: Callable[[Node], bool]) -> 
             return None
         total = apply(op, total, found)
     return total
+
+
+def as_scatter(term: Node, axes: Axes) -> Node | None:
+    """The sum of `term`, if an index sends each entry to one place: `where(ids == s, x, 0)`."""
+    factors = _factors(term, axes) if None not in term.collapsed | axes else []
+    for factor in factors:
+        is_mask = factor.op == "mul" and factor.node.op == "to_float"
+        test = factor.node.args[0] if is_mask else factor.node
+        if test.op != "eq" or not (is_mask or factor.op == "where"):
+            continue
+        for place, index in itertools.permutations(map(_unconverted, test.args)):
+            if place.op != "position" or index.kind != "int" or covers(axes, own := place.attr[0]):
+                continue
+            others = [other for other in factors if other is not factor]
+            inside = [other for other in others if covers(other.node.collapsed, own)]
+            outside = [other for other in others if other not in inside]
+            if any(f.op == "gate" for f in others) or not covers(index.collapsed, own):
+                continue
+            entry = _multiplied(ONE, inside)
+            over = common(entry.collapsed, index.collapsed)
+            if all(covers(f.node.collapsed, axes) for f in outside) and axes.isdisjoint(over):
+                return _multiplied(scatter(entry, [index], own, over, (over | axes) - own), outside)
+    return None
+
+
+def _unconverted(node: Node) -> Node:
+    while node.op in ("to_float", "widen"):
+        (node,) = node.args
+    return node
+
+
+def _multiplied(value: Node, factors: Sequence[_Factor]) -> Node:
+    for factor in sorted(factors, key=lambda factor: factor.op == "where"):
+        value = factor.applied_to(value)
+    return value
 
 
 def _spans_both(a: Node, b: Node, axes: Axes) -> bool:
@@ -84,7 +118,7 @@ def _as_product(term: Node, axes: Axes, stays_apart: Callable[[Node], bool]) -> 
                 shared = axes - a.collapsed - b.collapsed
                 a, b = (_summed(side, axes - shared, stays_apart) for side in (a, b))
             total = contract(how, a, b, shared, common(a.collapsed, b.collapsed))
-            return functools.reduce(lambda value, f: f.applied_to(value), outside, total)
+            return _multiplied(total, outside)
     return None
 
 

@@ -10,20 +10,22 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from opgen.derive.contractions import as_products
+from opgen.derive.contractions import as_products, as_scatter
 from opgen.derive.loops import (
     Span,
     View,
     accumulate,
     contract,
     count,
+    delay,
+    delay_of,
     first,
     is_matrix_product,
     load,
     on_axis,
     reduce,
 )
-from opgen.derive.recurrences import parts_of, recurrence
+from opgen.derive.recurrences import is_part, parts_of, recurrence
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, covers, union
 from opgen.graph.custom import fixed_in_cotangents, loop_of_rule, rules_of, unseeded
 from opgen.graph.node import (
@@ -33,6 +35,7 @@ from opgen.graph.node import (
     TRUE,
     ZERO,
     Node,
+    apply,
     array,
     as_float,
     equal,
@@ -91,6 +94,19 @@ def _indexed(node: Node, args: Sequence[Node]) -> Node:
         case "part":
             return parts_of(args[0])[node.attr]
     return args[0]
+
+
+def _state_a_step_before(has_begun: Node, found: Node, initial: Node) -> Node | None:
+    """For the parts of an `indexing.at_step`. A time loop has that state at hand."""
+    if found.op != "reduce" or found.attr.how != "load" or len(found.args) != 2:
+        return None
+    (history, index), axes = found.args, found.attr.axes
+    if not is_part(history) or not covers(initial.collapsed, axes):
+        return None
+    if (time := delay_of(index, axes)) is None or not covers(initial.collapsed, history.collapsed):
+        return None
+    is_inside = index < apply("widen", count(axes)) if time.reverse else index >= 0
+    return delay(history, initial, time, history.collapsed) if has_begun is is_inside else None
 
 
 def _reduced(span: Span, axes: Axes) -> Span:
@@ -211,6 +227,8 @@ class Framer:
             if node.op == "cumsum" and not self._fills(span, node.attr - over, over):
                 term = where(first(node.attr, over, span), term, 0)
             return accumulate(node.op, [term, *args[1:]], node.attr, over)
+        if node.op == "where" and (delayed := _state_a_step_before(*args)) is not None:
+            return delayed
         if node.op not in REDUCTIONS:
             return rebuild(node, args)
         term, axes, over = args[0], node.attr, node.args[0].collapsed
@@ -227,8 +245,9 @@ class Framer:
         return total if node.op == "sum" else total / as_float(count(axes, over))
 
     def _sum(self, term: Node, axes: Axes, over: Axes) -> Node:
-        products = as_products(term, axes, self._stays_apart)
-        return reduce("sum", term, axes, over) if products is None else products
+        found = as_scatter(term, axes)
+        found = as_products(term, axes, self._stays_apart) if found is None else found
+        return reduce("sum", term, axes, over) if found is None else found
 
     def _pick(self, table: Node, index: Node, axes: Axes, over: Axes) -> Node:
         is_short = self._declaration.is_on_fixed_axis(index, axes)

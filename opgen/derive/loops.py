@@ -109,6 +109,17 @@ def delay(term: Node, edge: Node, time: Time, over: Axes) -> Node:
     return accumulate("advance" if time.reverse else "delay", [term, edge], time.axes, over)
 
 
+def delay_of(index: Node, axes: Axes) -> Time | None:
+    """The direction of the `delay` that reads at `index`, if that is one step along `axes`."""
+    if index.op not in ("add", "sub"):
+        return None
+    place, step = (arg.args[0] if arg.op == "widen" else arg for arg in index.args)
+    is_along = place.op == "position" and place.attr[0] == axes
+    if not is_along or step.op != "number" or abs(step.attr) != 1:
+        return None
+    return Time(axes, (index.op == "add") == (step.attr > 0))
+
+
 def at_end(term: Node, edge: Node, time: Time, over: Axes) -> Node:
     """The term after the last step in `time`."""
     return _along_rows("earliest" if time.reverse else "last", [term, edge], time.axes, over)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from opgen.derive.loops import delay
+from opgen.derive.loops import delay, delay_of
 from opgen.derive.recurrences import is_scan
 from opgen.graph.indexing import Time
 from opgen.graph.node import ZERO, Node
@@ -18,12 +18,6 @@ def with_delays(roots: Sequence[Node]) -> list[Node]:
         if node.op != "reduce" or node.attr.how != "padded" or node.attr.axes not in times:
             return node
         (table, index), (_, axes, over) = node.args, node.attr
-        if index.op not in ("add", "sub"):
-            return node
-        place, step = (arg.args[0] if arg.op == "widen" else arg for arg in index.args)
-        is_along = place.op == "position" and place.attr[0] == axes
-        if not is_along or step.op != "number" or abs(step.attr) != 1:
-            return node
-        return delay(table, ZERO, Time(axes, (index.op == "add") == (step.attr > 0)), over)
+        return delay(table, ZERO, time, over) if (time := delay_of(index, axes)) else node
 
     return rewrite(roots, visit) if times else list(roots)

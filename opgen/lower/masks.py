@@ -55,7 +55,8 @@ def _conditions_on_pairs(order: Sequence[Node]) -> list[tuple[Node, Axes]]:
             axes[node] = node.attr[0]
         elif node.op not in ("array", "reduce", "first") and all(a in axes for a in node.args):
             axes[node] = frozenset().union(*(axes[arg] for arg in node.args))
-    read = (arg for node in order if node not in axes for arg in node.args if arg in axes)
+    users = (node for node in order if node not in axes or node.kind != "bool")
+    read = (arg for node in users for arg in node.args if arg in axes)
     return [(n, axes[n]) for n in dict.fromkeys(read) if n.kind == "bool" and len(axes[n]) == 2]
 
 

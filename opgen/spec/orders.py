@@ -7,7 +7,7 @@ import itertools
 from opgen.graph import indexing
 from opgen.graph.node import Node, Varies
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import topological
+from opgen.graph.walk import arrays_in, topological
 from opgen.spec import frame
 from opgen.spec.frame import Frame
 from opgen.spec.new_axes import NewAxes
@@ -104,6 +104,10 @@ class Orders:
 
     def _broadcast(self, node: Node, blame: Expr) -> Frame:
         layouts = [self.layout(arg) for arg in node.args if arg.varies == Varies.PER_ELEMENT]
+        # A formula of positions has no order of its own, so it lines up by name.
+        placed = [self.layout(arg) for arg in node.args if arg in self._layouts or arrays_in(arg)]
+        if {axis for own in layouts for axis in own} <= {axis for own in placed for axis in own}:
+            layouts = placed
         longest = max(layouts, key=len)
         self.of(node)
         if all(BLANK not in own and _is_within(own, longest) for own in layouts):

@@ -126,6 +126,15 @@ def _gathers(parts: _Along) -> Spec:
     return parts.finished([read, "v"], "n")
 
 
+def _segments(parts: _Along) -> Spec:
+    rng = parts.rng
+    parts.declare("ids", ["i"], "int")
+    parts.declare("v", ["n"])
+    sums = ["where(ids == n, {}, 0)", "(n == ids) * {} / (2 + sin(v))", "-v * (ids == n) * {}"]
+    text = f"{rng.choice(['sum', 'mean'])}({rng.choice([*sums, '0 * {} + (ids == n)'])}, i)"
+    return parts.finished([parts.name(Term(text, (parts.term(["x", "w"]),))), "v"], "n")
+
+
 def _itself(parts: _Along) -> Spec:
     rng, x = parts.rng, parts.computed("x")
     if rng.random() < 0.4:
@@ -152,6 +161,7 @@ _KINDS: list[Callable[[_Along], Spec]] = [
     _windows,
     _gathers,
     _gathers,
+    _segments,
     _itself,
     _rearranged,
 ]

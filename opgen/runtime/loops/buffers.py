@@ -138,7 +138,7 @@ class Buffers:
         time, outer, lines, lanes, *_ = self._roles
         whole, axes = self._scene.frame.shape, self._own_axes(self._scene.place(value.array))
         for group in (outer, lines):
-            axes |= group if axes & group else frozenset()
+            axes |= group if (axes | value.axes) & group else frozenset()
         first = [*sorted(outer), time, *sorted(lines)]
         order = first + [axis for axis in range(len(whole)) if axis not in first]
         return tuple(n if axis in axes else 1 for axis, n in enumerate(whole)), order
@@ -157,7 +157,14 @@ class Buffers:
         aligned = np.broadcast_to(self._scene.place(value.array).align(array), shape)
         return aligned.transpose(order).astype(self.dtype(value), order="C")
 
+    def unsummed(self, value: Value) -> Shape:
+        """The axes that a result has in the loop, and its array lacks."""
+        groups = self._roles.outer | self._roles.lines
+        return tuple(sorted(value.axes & groups - self._own_axes(self._scene.place(value.array))))
+
     def from_usual(self, value: Value, array: Any) -> Any:
         place, (_, order) = self._scene.place(value.array), self.usual(value)
         aligned = array.transpose(np.argsort(order))
+        if axes := self.unsummed(value):
+            aligned = aligned.sum(axes, np.float64, keepdims=True)
         return place.unaligned(aligned).astype(place.dtype, order="C")

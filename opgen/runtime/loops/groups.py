@@ -71,6 +71,11 @@ def _is_placed(name: str, scene: Scene) -> bool:
     return scene.program.like.get(name, name) in scene.frame.places
 
 
+def _is_known_at_each_step(name: str, work: Work, scene: Scene, roles: Roles) -> bool:
+    axes = work.stored[name].axes
+    return roles.time in axes and not axes > scene.axes(name, roles.time)
+
+
 def _divided(steps: Sequence[Live], scene: Scene, roles: Roles) -> list[list[Live]]:
     """What must run before the loop, what runs inside it, and what must wait for it."""
     trial, stages = Work(scene, roles), []
@@ -79,7 +84,7 @@ def _divided(steps: Sequence[Live], scene: Scene, roles: Roles) -> list[list[Liv
         (step, stores), reads = live, reads_of(live)
         try:
             trial.add(step, stores)
-            whole = {name for name in stores if roles.time not in trial.stored[name].axes}
+            whole = {name for name in stores if not _is_known_at_each_step(name, trial, scene, roles)}
             fits = True
         except Unfit:
             whole, fits = set(stores), False

@@ -86,7 +86,8 @@ class NativeLoop:
         index, dtype = len(self.reads) + number, memory.dtype(value)
         strides = self._scene.strides(value.array, dense_strides(place.shape, dtype.itemsize))
         is_matrix = len(value.axes & self._schedule.roles.lanes) > 1
-        if buffer := Buffer(index) if is_matrix else memory.in_array(value, index, strides):
+        buffer = Buffer(index) if is_matrix else memory.in_array(value, index, strides)
+        if buffer and not memory.unsummed(value):
             self._forms.append((place.shape, dtype))
             if dtype != place.dtype:
                 self._finishers.append((number, operator.methodcaller("astype", place.dtype)))

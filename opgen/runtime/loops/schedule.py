@@ -45,7 +45,8 @@ class Schedule:
         for name in results:
             value, axes = work.stored[name], scene.axes(name, roles.time)
             if roles.time in axes and (value.array or value.type != scene.type(name)):
-                operations.append(Operation("copy", Value(axes, scene.type(name)), (value,)))
+                copy = Value(axes | (value.axes & roles.outer), scene.type(name))
+                operations.append(Operation("copy", copy, (value,)))
                 value = operations[-1].result
             value.array = name
             self.results.append(value)

@@ -235,16 +235,21 @@ class Work:
         return term if loop == kept else self._new("fold", kept, [term], how, "double")
 
     def _summed(self, value: Value, axes: AxisSet, kept: AxisSet) -> Value:
-        """To the shape of the array that stores it."""
+        """To the shape of the array that stores it, but for axes that tasks divide among them.
+
+        Those are summed once the loop has ended.
+        """
         if self._time not in axes:
             if axes != kept:
                 raise Unfit
             return value
         if self._time in kept:
-            return self._folded("sum", value, axes, self._checked(kept))
-        groups = (self._roles.outer, self._roles.lines)
-        if any(group & kept and not group <= kept for group in groups):
-            raise Unfit
+            return self._folded("sum", value, axes, self._checked(kept | self._roles.outer))
+        for group in (self._roles.outer, self._roles.lines):
+            if group & kept and not group <= kept:
+                if self._roles.has_products:
+                    raise Unfit
+                kept |= group
         self._new("total", axes - {self._time}, [value], total := Value(kept), "double")
         return total
 
