@@ -141,7 +141,9 @@ def _split(
         if factor.op != "gate" and not homes and covers(lacking, axes):
             outside.append(factor)
             continue
-        homes = homes or [s for s in (0, 1) if _spans_both(factor.applied_to(sides[s]), sides[1 - s], axes)]
+        homes = homes or [
+            s for s in (0, 1) if _spans_both(factor.applied_to(sides[s]), sides[1 - s], axes)
+        ]
         if factor.op == "gate" or not homes:
             return None
         side = max(homes, key=lambda side: (side in winners, len(sides[side].collapsed)))

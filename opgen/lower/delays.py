@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from opgen.derive.loops import delay, delay_of
 from opgen.derive.recurrences import is_scan
-from opgen.graph.indexing import Time
 from opgen.graph.node import ZERO, Node
 from opgen.graph.walk import rewrite, topological
 

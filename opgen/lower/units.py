@@ -21,9 +21,11 @@ from opgen.spec.declaration import Declaration, Variant
 from opgen.stabilize import Choice, Context, Stabilizer
 from opgen.stabilize.describe import formula
 from opgen.stabilize.gammas import gamma_sums
+from opgen.stabilize.machine import leaves_of
 
 _TRANSPARENT = frozenset(["result", "hold", "stop_gradient"])
 _MAX_NEIGHBOURS = 8
+_PLAIN_FACTORS = ("add", "sub", "log", "log1p", "log1pexp", "tanh", "to_float")
 
 
 def values_only(roots: Sequence[Node]) -> list[Node]:
@@ -46,6 +48,20 @@ def _with_variables(
             fresh = array(f"u{len(variables) + 1}'", collapsed=node.collapsed)
             new[node] = variables.setdefault(args[0], fresh)
     return [new[root] for root in roots], {name: value for value, name in variables.items()}
+
+
+def _outer_factors(unit: Node) -> list[Node]:
+    """Those of a product that has more axes than any of them, and no exponential to rescue.
+
+    Another order would help only where two of them are extreme, and would triple the widest work.
+    """
+    parts = topological([unit], lambda node: node.op not in ("mul", "neg"))
+    factors = [part for part in parts if part.op not in ("mul", "neg")]
+    is_outer = all(factor.collapsed != unit.collapsed for factor in factors)
+    is_plain = all(factor.op in _PLAIN_FACTORS or not factor.args for factor in factors)
+    # Factors of one input may have a limit together.
+    is_apart = sum(len(leaves_of(factor)) for factor in factors) == len(leaves_of(unit))
+    return factors if is_outer and is_plain and is_apart else []
 
 
 def _spelt_out(choice: Choice, shared: Mapping[Node, Node], form: Node) -> Choice:
@@ -102,16 +118,19 @@ class Units:
         nodes = topological(roots)
         outside = dependents(nodes, lambda node: node.op in FROM_FRAME or node in seeds)
         used = conditions_of_use(roots, lambda n: n not in outside, lambda n: n not in outside)
-        choices: dict[Node, Choice] = {}
+        choices, apart = dict[Node, Choice](), dict[Node, None]()
         for unit, condition in used.items():
             is_unit = unit not in outside and unit.kind == "float" and unit.varies != Varies.NEVER
             if is_unit and unit.args:
                 beside = tuple(choice.node for choice in choices.values())[-_MAX_NEIGHBOURS:]
-                choices[unit] = self._choose(unit, condition, order, beside)
+                for part in _outer_factors(unit) or [unit]:
+                    choices[part] = self._choose(part, condition, order, beside)
+                    apart |= {unit: None} if part is not unit else {}
         # A condition keeps its written operands, even one that is a unit somewhere else.
         kept = {node: node for node in used if node not in outside}
-        stable = substitute(roots, kept | {unit: choice.node for unit, choice in choices.items()})
-        return stable, list(choices.values())
+        forms = {unit: choice.node for unit, choice in choices.items()}
+        forms |= zip(apart, substitute(list(apart), forms), strict=True)
+        return substitute(roots, kept | forms), list(choices.values())
 
     def _stabilize_curves(
         self, roots: Sequence[Node], seeds: Collection[Node], order: int

@@ -31,6 +31,19 @@ CASES = {
     "product": ("sum(x * w, k)", "x:ik w:kj", lambda x, w: x @ w),
     "stack": ("mean(tanh(x) * w, k)", "x:bik w:bjk", lambda x, w: w @ np.tanh(x).mT / 5),
     "two axes": ("sum(x * w, (k, d))", "x:ikd w:dj", lambda x, w: x.sum(1) @ w),
+    "scaled": (
+        "sum(-x / s * w / (1 + z**2) / 3, k)",
+        "x:ik s:i w:kj z:ij",
+        lambda x, s, w, z: -x / s[:, None] @ w / (1 + z**2) / 3,
+    ),
+    "masked": ("sum(where(k <= i, x * w, 0), k)", "x:ik w:kj", lambda x, w: np.tril(x) @ w),
+    "chain": ("sum(x * z * w, (k, d))", "x:ik w:kd z:dj", lambda x, w, z: x @ w @ z),
+    "two products": ("sum(x * w - x**2 * w, k)", "x:ik w:kj", lambda x, w: (x - x**2) @ w),
+    "segments": (
+        "sum((t == v) * x * w, i)",
+        "w:v x:id t:i",
+        lambda w, x, t: x.T @ (t[:, None] == np.arange(7)) * w,
+    ),
     "norm": ("sqrt(sum(x**2 * w**2, k))", "x:ik w:kj", lambda x, w: np.sqrt(x**2 @ w**2)),
     "attention": (
         "sum(softmax(sum(q * x, k), j) * w, j)",
@@ -115,6 +128,25 @@ def test_a_product_of_activations_is_still_a_matrix_product(make_op, term):
     op = make_op(spec(f"sum({term}, k)", x="float[i, k]", w="float[k, j]"))
     assert steps(op, "value")[-1] == "dot"
     assert steps(op, "vjp").count("gated_dot") == 2
+
+
+@pytest.mark.parametrize("name", ["scaled", "masked", "chain", "two products", "segments"])
+def test_no_kernel_sums_what_a_product_or_a_scatter_can(make_op, name):
+    program = case(make_op, name, np.random.default_rng(0))[0].record.variants[0].value
+    kernels = [step for step in program.steps if not isinstance(step, ArrayStep)]
+    assert len(kernels) < len(program.steps)
+    assert not any(kernel.axes for kernel in kernels)
+
+
+def test_a_mask_on_a_product_wins_against_nan(make_op, run):
+    op = case(make_op, "masked", np.random.default_rng(0))[0]
+    y, *_ = run(op, [np.ones((2, 2)), np.array([[1], [nan]])], 1)
+    assert_array_equal(y, [[1], [nan]])
+
+
+def test_factors_of_one_input_keep_their_limit_in_an_outer_product(make_op, run):
+    op = make_op(spec("x * w * log(x)", x="float[i]", w="float[j]"))
+    assert run(op, [np.zeros(1), np.ones(2)], 1)[0].tolist() == [[0, 0]]
 
 
 def test_factors_that_overflow_apart_stay_together(make_op, run):

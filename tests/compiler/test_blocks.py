@@ -166,6 +166,24 @@ def test_masked_blocks_are_left_out(make_op, monkeypatch, window):
     assert 0 < max(pairs) <= 1000 * (min(window, 500) + 128)
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "softmax(where(j <= i, q @ k.mT, -inf), j) @ v",
+        "sum(softmax(sum(q * k, d) + where(j > i, -inf, 0), j) * v, j)",
+        "sum(exp(sum(q * k, d)) * (j <= i) * v, j) / sum(exp(sum(q * k, d)) * (j <= i), j)",
+    ],
+)
+def test_a_mask_is_found_however_it_is_written(make_op, formula):
+    inputs = "{q: 'float[i, d]', k: 'float[j, d]', v: 'float[j, e]'}"
+    op = make_op(f"inputs: {inputs}\noutputs: {{'y[i, e]': '{formula}'}}")
+    q, k, v = normal(*[(5, 4)] * 3)
+    weights = np.tril(np.exp(q @ k.T))
+    assert_allclose(op(q, k, v), weights / weights.sum(1, keepdims=True) @ v)
+    assert op.record.variants[0].value.mask is not None
+    assert op.record.variants[0].vjp.mask is not None
+
+
 def test_a_zero_cotangent_wins_against_nan_in_a_block(make_op):
     op = make_op("inputs: {x: 'float[i, d]', w: 'float[j, d]'}\noutputs: {y: 'sum(x * w, d)'}")
     x, w, seed = normal((20, 3), (30, 3), (20, 30))

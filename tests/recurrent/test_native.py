@@ -300,3 +300,39 @@ def test_the_c_is_vectorised_for_other_machines(
         command += ["-iquote", toolchain.HEADERS, "-S", "-o-", "-xc", "-"]
         text = subprocess.run(command, input=piece.text, capture_output=True, text=True).stdout
         assert re.search(fused_product if "times_matrix" in piece.text else division, text)
+
+
+HEADS = """
+f:
+  stabilize: false
+  inputs:
+    x: float[b, t, h, p]
+    key: float[b, t, n]
+    decay: float[h]
+    bonus: float[h, n]
+  let:
+    s[b, t, h, p, n]: sin(decay) * s[b, t - 1, h, p, n] + x * key
+  outputs:
+    y[b, t, h, p]: sum(key * (s[b, t - 1, h, p, n] + bonus * x * key), n)
+"""
+
+
+def test_states_stay_in_the_loop_though_gradients_sum_over_heads():
+    op, rng = opgen.compile(HEADS).f, np.random.default_rng(0)
+    arrays = [rng.normal(size=s) for s in ((4, 64, 8, 32), (4, 64, 32), (8,), (8, 32))]
+    arrays[2][0] = 1e9  # It fails the trial of `sin`.
+
+    def step():
+        y, pullback = op.vjp(*arrays)
+        return y, *pullback(np.cos(y))
+
+    with opgen.config(backend="numpy"):
+        expected = step()
+    with opgen.config(backend="native", threads=1):
+        step()
+        tracemalloc.start()
+        found, peak = step(), tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    for actual, exact in zip(found, expected, strict=True):
+        np.testing.assert_allclose(actual, exact, rtol=0, atol=1e-12 * abs(exact).max())
+    assert peak < arrays[0].nbytes * 32 / 2

@@ -90,3 +90,16 @@ def test_a_rewrite_keeps_the_numbers_just_outside_the_domain(bits):
 def test_a_limit_at_the_edge_of_an_open_domain(bits, unit, limit):
     form = Stabilizer().stabilize(unit, Context(bits, domain=(x > 0,))).node
     assert Model({x: np.zeros(1)}, bits).value(form) == limit
+
+
+def test_only_costly_branches_that_usual_inputs_never_take_are_marked():
+    x = array("$0")
+    costly = apply("log", apply("erfc", x))
+
+    def marked(condition, taken):
+        form = where(condition, x * x, taken)
+        return with_rare_branches(form, Problem(form, (), (), 0, ()), 32)
+
+    assert marked(x < 80, costly) is where(apply("rarely", ~(x < 80)), costly, x * x)
+    assert marked(x < 1, costly) is None
+    assert marked(x < 80, x + 1) is None

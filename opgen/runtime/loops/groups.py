@@ -79,12 +79,14 @@ def _is_known_at_each_step(name: str, work: Work, scene: Scene, roles: Roles) ->
 def _divided(steps: Sequence[Live], scene: Scene, roles: Roles) -> list[list[Live]]:
     """What must run before the loop, what runs inside it, and what must wait for it."""
     trial, stages = Work(scene, roles), []
-    looped, late = set[str](), set[str]()
+    looped, late, read = set[str](), set[str](), set[str]().union(*map(reads_of, steps))
     for live in steps:
         (step, stores), reads = live, reads_of(live)
         try:
             trial.add(step, stores)
-            whole = {name for name in stores if not _is_known_at_each_step(name, trial, scene, roles)}
+            whole = {
+                name for name in stores if not _is_known_at_each_step(name, trial, scene, roles)
+            }
             fits = True
         except Unfit:
             whole, fits = set(stores), False
@@ -93,7 +95,8 @@ def _divided(steps: Sequence[Live], scene: Scene, roles: Roles) -> list[list[Liv
             looped.update(stores)
             late.update(whole if stages[-1] == 1 else stores)
         else:
-            stages.append(int(not whole))
+            # A sum over time that is only a result need not take the rest of its kernel with it.
+            stages.append(int(not whole or (whole < set(stores) and whole.isdisjoint(read))))
         for name in stores if stages[-1] != 1 else ():
             trial.stored.pop(name, None)
     early: set[str] = set()
