@@ -3,13 +3,15 @@
 import numpy as np
 import pytest
 
-from opgen.graph.node import apply, array, number
+from opgen.graph.node import apply, array, number, where
 from opgen.graph.partials import partial
 from opgen.graph.walk import topological
 from opgen.lower.share import share_exponentials
 from opgen.stabilize import Context, Stabilizer
 from opgen.stabilize.machine import Expander
 from opgen.stabilize.model import Model
+from opgen.stabilize.rarity import with_rare_branches
+from opgen.stabilize.sampling import Problem
 
 x, y = array("x"), array("y")
 
