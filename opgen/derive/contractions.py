@@ -32,7 +32,9 @@ def as_products(term: Node, axes: Axes, stays_apart: Callable[[Node], bool]) -> 
         pending = pending.args[0]
     total = ZERO
     for op, part in [("add", pending), *reversed(parts)]:
-        if term.kind != "float" or (found := _as_product(part, axes, stays_apart)) is None:
+        # A part that lacks a summed axis counts once for each entry along it.
+        is_whole = term.kind == "float" and axes.isdisjoint(part.collapsed)
+        if not is_whole or (found := _as_product(part, axes, stays_apart)) is None:
             return None
         total = apply(op, total, found)
     return total

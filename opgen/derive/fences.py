@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from opgen.graph.custom import with_fences
 from opgen.graph.node import Node, Varies
-from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
+from opgen.graph.primitives import PRIMITIVES, is_transcendental
 from opgen.graph.walk import arrays_in, topological
 
 # More than the second derivative of any shipped op has.
@@ -101,7 +101,7 @@ def _is_computed(node: Node) -> bool:
 
 def _is_nonlinear(node: Node) -> bool:
     is_algebraic = node.op == "pow" and node.args[1].op == "number"
-    return PRIMITIVES[node.op].cost >= TRANSCENDENTAL and not is_algebraic
+    return is_transcendental(node, powers=True) and not is_algebraic
 
 
 def _has_many_variables(order: Iterable[Node]) -> bool:

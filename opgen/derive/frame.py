@@ -243,8 +243,8 @@ class Framer:
         return total if node.op == "sum" else total / as_float(count(axes, over))
 
     def _sum(self, term: Node, axes: Axes, over: Axes) -> Node:
-        found = as_scatter(term, axes)
-        found = as_products(term, axes, self._stays_apart) if found is None else found
+        found = as_scatter(term, axes - over)
+        found = as_products(term, axes - over, self._stays_apart) if found is None else found
         return reduce("sum", term, axes, over) if found is None else found
 
     def _pick(self, table: Node, index: Node, axes: Axes, over: Axes) -> Node:

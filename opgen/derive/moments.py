@@ -16,7 +16,7 @@ import numpy as np
 
 from opgen.graph.axes import Axes, covers
 from opgen.graph.node import Node, apply, is_whole, reduction
-from opgen.graph.walk import rebuild, substitute, topological
+from opgen.graph.walk import rewrite, substitute, topological
 
 _SUMS = ("sum", "mean")
 _ARITHMETIC = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")}
@@ -25,14 +25,15 @@ _LENGTH, _MAX_NODES, _MAX_POWER = 7, 80, 8
 
 
 def with_moments_centred(roots: Sequence[Node]) -> list[Node]:
-    new: dict[Node, Node] = {}
     centred: set[Node] = set()
-    for node in topological(roots):
-        new[node] = rebuild(node, [new[arg] for arg in node.args])
-        if node.op in ("add", "sub") and (found := _centred(new[node], centred)) is not None:
-            new[node] = found
-            centred.add(found)
-    return [new[root] for root in roots]
+
+    def visit(node: Node) -> Node:
+        if node.op not in ("add", "sub") or (found := _centred(node, centred)) is None:
+            return node
+        centred.add(found)
+        return found
+
+    return rewrite(roots, visit)
 
 
 def _is_arithmetic(node: Node) -> bool:

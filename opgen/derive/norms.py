@@ -17,8 +17,8 @@ from typing import NamedTuple
 from opgen.graph.axes import covers
 from opgen.graph.node import ONE, ZERO, Node, Varies, apply, array, equal, is_whole, number, where
 from opgen.graph.partials import partial
-from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
-from opgen.graph.walk import rebuild, substitute, topological
+from opgen.graph.primitives import PRIMITIVES, is_transcendental
+from opgen.graph.walk import rebuild, rewrite, substitute, topological
 
 _LINEAR = ("sum", "mean", "load", "pick")
 _MAX_FACTORS, _MAX_ORDER = 12, 4
@@ -43,11 +43,8 @@ def with_norms_gathered(roots: Sequence[Node]) -> list[Node]:
     order = topological(roots)
     if not any(map(_is_sum_of_squares, order)):
         return list(roots)
-    arguments = {arg for node in order if _is_function(node) for arg in node.args}
-    gatherer, new = _Gatherer(arguments), dict[Node, Node]()
-    for node in order:
-        new[node] = gatherer.visit(rebuild(node, [new[arg] for arg in node.args]))
-    return [new[root] for root in roots]
+    arguments = {arg for node in order if is_transcendental(node) for arg in node.args}
+    return rewrite(roots, _Gatherer(arguments).visit)
 
 
 def is_square(term: Node) -> bool:
@@ -62,10 +59,6 @@ def _is_sum_of_squares(node: Node) -> bool:
     return node.op in ("sum", "mean") and is_square(node.args[0])
 
 
-def _is_function(node: Node) -> bool:
-    return node.op in PRIMITIVES and node.op != "pow" and PRIMITIVES[node.op].cost >= TRANSCENDENTAL
-
-
 def _raised(base: Node, power: Fraction) -> Node:
     return apply("sqrt", base) if power == Fraction(1, 2) else base ** number(power)
 
@@ -75,7 +68,9 @@ def _quotient(above: Node, below: Node, total: Node) -> Node:
     norm, variable = apply("sqrt", total), array("norm'")
     parts = topological([above], lambda part: part is total or part.op not in PRIMITIVES)
     variables = {p for p in parts if p.op not in PRIMITIVES and p.varies == Varies.PER_ELEMENT}
-    is_curve = all(x.op == "array" for x in variables - {total}) and any(map(_is_function, parts))
+    is_curve = all(x.op == "array" for x in variables - {total}) and any(
+        map(is_transcendental, parts)
+    )
     powers = {_raised(total, Fraction(k, 2)): k for k in range(1, _MAX_ORDER + 1)}
     if below not in powers or norm not in parts or is_curve:
         return above / below

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Collection, Sequence
 
 from opgen.graph.node import Node, Varies, equal, where
-from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
+from opgen.graph.primitives import is_transcendental
 from opgen.graph.walk import rewrite, topological
 
 _ZERO_AT = {"log": 0, "log2": 0, "log10": 0, "log1p": -1}
@@ -51,7 +51,5 @@ def _poles(log: Node) -> list[Node]:
 
 def _can_vanish(argument: Node) -> bool:
     """A sigmoid or an exponential only underflows, which the stabiliser repairs."""
-    rows = (PRIMITIVES.get(node.op) for node in topological([argument]) if node.op != "pow")
-    return argument.varies != Varies.NEVER and not any(
-        row and row.cost >= TRANSCENDENTAL for row in rows
-    )
+    is_algebraic = not any(map(is_transcendental, topological([argument])))
+    return argument.varies != Varies.NEVER and is_algebraic

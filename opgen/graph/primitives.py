@@ -15,7 +15,8 @@ from opgen.graph import reals, special, special_reals
 from opgen.graph.node import INF, NAN, ONE, ZERO, Node, apply, equal, where
 
 HALF = Fraction(1, 2)
-TRANSCENDENTAL = 10
+MAX_UNROLLED_POWER = 8
+_TRANSCENDENTAL_COST = 10
 """The least `Primitive.cost` of a function that is not algebraic."""
 
 
@@ -289,3 +290,22 @@ SHORTHANDS: dict[str, Callable[..., Node]] = {
     "isinf": lambda x: equal(abs(x), INF),
     "isfinite": lambda x: abs(x) < INF,
 }
+
+
+def is_transcendental(node: Node, *, powers: bool = False) -> bool:
+    """A power counts only with `powers`, since most are small and whole."""
+    row = PRIMITIVES.get(node.op) if powers or node.op != "pow" else None
+    return row is not None and row.cost >= _TRANSCENDENTAL_COST
+
+
+def unrolled_power(base: Node, exponent: Fraction) -> Node | None:
+    """As kernels compute it: by a root or a few products. None if it takes `pow`."""
+    if abs(exponent) == Fraction(1, 2):
+        product = apply("sqrt", base)
+    elif exponent.denominator == 1 and abs(exponent) <= MAX_UNROLLED_POWER:
+        product = ONE
+        for digit in f"{abs(exponent.numerator):b}":
+            product = product * product * (base if digit == "1" else ONE)
+    else:
+        return None
+    return 1 / product if exponent < 0 else product

@@ -14,7 +14,7 @@ from opgen.derive.norms import is_square
 from opgen.graph import custom
 from opgen.graph.axes import covers
 from opgen.graph.node import ZERO, Node, Varies, array, is_whole, param
-from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
+from opgen.graph.primitives import PRIMITIVES, is_transcendental
 from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize import is_trivial
 
@@ -65,7 +65,7 @@ def _may_fail(node: Node) -> bool:
         return False
     if node.op == "sub":
         return any(arg.op == "sqrt" and arg.args[0].op in ("add", "sub") for arg in node.args)
-    return PRIMITIVES[node.op].cost >= TRANSCENDENTAL
+    return is_transcendental(node, powers=True)
 
 
 def _is_one_step(curve: Node, variable: Node) -> bool:

@@ -27,7 +27,7 @@ from opgen.graph.node import (
     is_whole,
     where,
 )
-from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
+from opgen.graph.primitives import is_transcendental
 from opgen.graph.walk import conditions_of_use, dependents, substitute, topological
 from opgen.lower.curves import curves_of
 from opgen.lower.units import values_only
@@ -71,10 +71,6 @@ def _how(node: Node) -> str:
 def _region(*roots: Node) -> list[Node]:
     """The elementwise work on floats that gives these values, and its operands."""
     return topological(roots, lambda node: node.op == "reduce" or node.kind == "bool")
-
-
-def _is_transcendental(node: Node) -> bool:
-    return node.op in PRIMITIVES and node.op != "pow" and PRIMITIVES[node.op].cost >= TRANSCENDENTAL
 
 
 def _is_shifted(node: Node) -> bool:
@@ -154,7 +150,7 @@ class _Doubts:
         for curve, variable in curves_of(roots).items():
             inside = topological([curve], functools.partial(operator.is_, variable))
             self._repaired |= dependents(
-                [n for n in inside if n is not variable], _is_transcendental
+                [n for n in inside if n is not variable], is_transcendental
             )
         self._seen: set[tuple[Node, bool]] = set()
 
@@ -240,7 +236,7 @@ class _Doubts:
     def _mean(self, quotient: Node) -> Iterator[Node]:
         above, below = quotient.args
         is_mean = below.op == "to_float" and below.args[0].op == "count"
-        is_mean = is_mean and not any(map(_is_transcendental, _region(*above.args)))
+        is_mean = is_mean and not any(map(is_transcendental, _region(*above.args)))
         if _how(above) == "sum" and above in self._unbounded and (is_mean or self._sums_in(below)):
             yield ~(abs(above) < INF)
 

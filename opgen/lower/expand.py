@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from fractions import Fraction
 
 import sympy
 
-from opgen.graph.node import ONE, ZERO, Node, Varies, apply
-from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.node import ONE, ZERO, Node, Varies
+from opgen.graph.primitives import PRIMITIVES, unrolled_power
 from opgen.graph.symbolic import from_sympy
 from opgen.graph.walk import rewritten
 
 _COMMUTATIVE = frozenset(["add", "mul", "and", "or", "eq", "ne"])
-_LARGEST_UNROLLED_POWER = 8
 _MINUS_ONE = -ONE
 _LARGE = 2**127
 
@@ -44,7 +42,7 @@ class Expander:
     def _expansion(self, node: Node) -> Node | None:
         row = PRIMITIVES.get(node.op)
         if node.op == "pow" and node.args[1].op == "number":
-            return _power(node.args[0], node.args[1].attr)
+            return unrolled_power(node.args[0], node.args[1].attr)
         if node.op == "mul" and _MINUS_ONE in node.args:
             return -node.args[node.args[0] is _MINUS_ONE]
         if node.op == "not" and node.args[0].op == "not":
@@ -73,15 +71,3 @@ def _is_finite(factor: Node) -> bool:
 
 def _is_of_bool(node: Node) -> bool:
     return node.op == "to_float" and node.args[0].kind == "bool"
-
-
-def _power(base: Node, exponent: Fraction) -> Node | None:
-    if abs(exponent) == Fraction(1, 2):
-        product = apply("sqrt", base)
-    elif exponent.denominator == 1 and abs(exponent) <= _LARGEST_UNROLLED_POWER:
-        product = ONE
-        for digit in f"{abs(exponent.numerator):b}":
-            product = product * product * (base if digit == "1" else ONE)
-    else:
-        return None
-    return 1 / product if exponent < 0 else product

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from opgen.derive.recurrences import is_scan
 from opgen.graph.axes import covers
 from opgen.graph.node import Node, Varies
-from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
+from opgen.graph.primitives import PRIMITIVES, is_transcendental
 
 
 def narrow_values(order: Sequence[Node]) -> list[Node]:
@@ -25,6 +25,6 @@ def narrow_values(order: Sequence[Node]) -> list[Node]:
         own = [arg for arg in node.args if arg in costly]
         narrow = [a for a in own if a.kind == "float" and not covers(node.collapsed, a.collapsed)]
         found |= dict.fromkeys(narrow)
-        if PRIMITIVES[node.op].cost >= TRANSCENDENTAL or len(own) > len(narrow):
+        if is_transcendental(node, powers=True) or len(own) > len(narrow):
             costly.add(node)
     return list(found)

@@ -30,7 +30,7 @@ from opgen.graph.node import (
     make,
     where,
 )
-from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
+from opgen.graph.primitives import PRIMITIVES, is_transcendental
 from opgen.graph.walk import arrays_in, rewrite, substitute, topological
 from opgen.lower.angles import with_finite_angles
 from opgen.lower.caches import repeats_products, reuse_outputs, row_statistics
@@ -399,4 +399,4 @@ def step_of(scan: Node, around: Lowered) -> Lowered:
 def _functions_in(root: Node) -> list[Node]:
     """The transcendental ones, in the elementwise work that gives `root`."""
     region = topological([root], lambda node: node.op in ("reduce", *REDUCTIONS))
-    return [n for n in region if n.op in PRIMITIVES and PRIMITIVES[n.op].cost >= TRANSCENDENTAL]
+    return [n for n in region if is_transcendental(n, powers=True)]

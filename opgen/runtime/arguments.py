@@ -172,7 +172,7 @@ def _holds_one_number(value: Any) -> bool:
 
 def _param(op: str, param: Param, value: Any) -> Any:
     if type(value) is float and param.type == "float":
-        return value
+        return value + 0.0  # Calls are looked up by their params, and -0.0 equals 0.0.
     if type(value) is Placeholder:
         return 0.5 if param.type == "float" else 1
     if _holds_one_number(value):
@@ -192,7 +192,7 @@ def _param(op: str, param: Param, value: Any) -> Any:
         if param.type == "bool" and isinstance(value, int) and value in (0, 1):
             return bool(value)
         if param.type == "float" and isinstance(value, numbers.Real):
-            return float(value)
+            return float(value) + 0.0
         if param.type == "int":
             float(operator.index(value))  # Formulas make floats of it.
             return operator.index(value)

@@ -12,10 +12,10 @@ import mpmath
 
 from opgen.graph import node as graph
 from opgen.graph.node import Node, Varies, apply, number, where
+from opgen.graph.primitives import MAX_UNROLLED_POWER
 from opgen.graph.walk import substitute
 from opgen.stabilize import algebra
 from opgen.stabilize.algebra import Atom, Expr, Monomial, Rational, Term, TooLarge, total
-from opgen.stabilize.machine import MAX_UNROLLED_POWER
 from opgen.stabilize.polynomials import divided, shared_powers
 from opgen.stabilize.remainders import VARIABLE, polynomial
 from opgen.stabilize.witness import Witness, expm1_argument, exponent, ratio

@@ -13,7 +13,7 @@ from math import comb
 from typing import NamedTuple
 
 from opgen.graph.node import ONE, PI, ZERO, Node, Varies, apply, is_whole, where
-from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
+from opgen.graph.primitives import is_transcendental
 from opgen.graph.walk import dependents, rebuild, substitute, topological
 from opgen.stabilize.bessels import FAR, far_parts, first_terms_cancel
 from opgen.stabilize.machine import leaves_of
@@ -24,7 +24,7 @@ from opgen.stabilize.truth import is_decision
 _HALF = Fraction(1, 2)
 _SERIES_TERMS = 16
 _MAX_TERMS = 12
-_HARMLESS = ("log", "sin", "cos", "pow")
+_HARMLESS = ("log", "sin", "cos")
 
 
 class _Slice(NamedTuple):
@@ -135,8 +135,7 @@ class _Tracker:
         self.scaled = functools.cache(self._scale)
 
     def _plain(self, node: Node) -> Node:
-        rows = (PRIMITIVES.get(n.op) for n in topological([node]) if n.op not in _HARMLESS)
-        may_fail = any(row and row.cost >= TRANSCENDENTAL for row in rows)
+        may_fail = any(is_transcendental(n) for n in topological([node]) if n.op not in _HARMLESS)
         return self._solve(node) if may_fail and not is_decision(node) else node
 
     def _has_exponent(self, node: Node) -> bool:

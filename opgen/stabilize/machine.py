@@ -6,12 +6,11 @@ import zlib
 from collections.abc import Iterable
 from fractions import Fraction
 
-from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, is_whole, number
-from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.node import INF, ZERO, Node, Varies, apply, number
+from opgen.graph.primitives import PRIMITIVES, unrolled_power
 from opgen.graph.walk import rebuild, topological
 
 LEAVES = ("array", "param")
-MAX_UNROLLED_POWER = 8
 _WIDE_COST_FACTOR = 4
 WORTH_SHARING = 5
 """The cost from which an operation is dearer than choosing between two operands."""
@@ -51,13 +50,9 @@ class Expander:
         expansion = PRIMITIVES[node.op].expansion
         if expansion is not None:
             return self(expansion(*node.args))
-        if node.op == "pow":
-            base, exponent = node.args
-            if is_whole(exponent) and 0 < abs(exponent.attr) <= MAX_UNROLLED_POWER:
-                product = _unrolled(base, abs(exponent.attr.numerator))
-                return self(product if exponent.attr > 0 else ONE / product)
-            if exponent.op == "number" and abs(exponent.attr) == Fraction(1, 2):
-                return apply("sqrt", base) if exponent.attr > 0 else ONE / apply("sqrt", base)
+        if node.op == "pow" and node.args[1].op == "number" and node.args[1] is not ZERO:
+            product = unrolled_power(node.args[0], node.args[1].attr)
+            return node if product is None else self(product)
         return node
 
     def _rank(self, root: Node) -> int:
@@ -69,13 +64,6 @@ class Expander:
                 text = f"{node.op}{name}{[ranks[arg] for arg in node.args]}"
                 ranks[node] = node.varies << 32 | zlib.crc32(text.encode())
         return ranks[root]
-
-
-def _unrolled(base: Node, count: int) -> Node:
-    if count == 1:
-        return base
-    half = _unrolled(base, count // 2)
-    return half * half * base if count % 2 else half * half
 
 
 def is_power_of_two(node: Node) -> bool:

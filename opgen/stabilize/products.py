@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from opgen.graph.node import INF, ONE, Node, Varies, apply, equal, is_whole, where
+from opgen.graph.primitives import MAX_UNROLLED_POWER
 from opgen.graph.walk import rebuild, rewritten, topological
 from opgen.stabilize.library import Floats, Mask
-from opgen.stabilize.machine import MAX_UNROLLED_POWER
 from opgen.stabilize.measure import rough_log2
 from opgen.stabilize.model import FORMATS, Model
 from opgen.stabilize.truth import is_decision

@@ -13,9 +13,10 @@ from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 
 from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, equal, number, where
-from opgen.graph.primitives import PRIMITIVES, TRANSCENDENTAL
+from opgen.graph.primitives import is_transcendental
 from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize.gammas import with_gammas_apart
+from opgen.stabilize.machine import is_tip
 from opgen.stabilize.pieces import Solver
 from opgen.stabilize.scaled import Scaled, applied
 from opgen.stabilize.truth import is_decision
@@ -76,8 +77,7 @@ def _unchanged(part: Node) -> Node:
 
 
 def _may_fail(root: Node) -> bool:
-    rows = (PRIMITIVES.get(node.op) for node in _values(root) if node.op != "pow")
-    return any(row and row.cost >= TRANSCENDENTAL for row in rows)
+    return any(map(is_transcendental, _values(root)))
 
 
 class _Tracker:
@@ -101,7 +101,8 @@ class _Tracker:
             base, (power, steps) = parts[0].whole(), _without_steps(parts[1].whole())
             factor = ONE if not steps else base**steps if steps > 0 else 1 / base**-steps
             return self._power(factor, apply("gate", power, _log(base)), base**power)
-        if node.op == "where" and node.args[1] is ZERO and _is_zero_times_infinity(node.args[0]):
+        if node.op == "where" and node.args[1] is ZERO and is_tip(node.args[0]):
+            # No factor is 0 or infinite here only because it has left the range.
             return parts[2]
         found = applied(node, parts)
         self._powers |= {term: apply("exp", term) for term in found.exponent if node.op == "exp"}
@@ -124,14 +125,6 @@ class _Tracker:
             for s in (1, -1)
         )
         return above / below * factor
-
-
-def _is_zero_times_infinity(guard: Node) -> bool:
-    """A derivative's own test, which means nothing once the factors cannot leave the range."""
-    return guard.op == "and" and [test.op == "eq" and test.args[1] for test in guard.args] == [
-        ZERO,
-        INF,
-    ]
 
 
 def _without_steps(power: Node) -> tuple[Node, Fraction]:

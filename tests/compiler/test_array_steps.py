@@ -39,6 +39,11 @@ CASES = {
     "masked": ("sum(where(k <= i, x * w, 0), k)", "x:ik w:kj", lambda x, w: np.tril(x) @ w),
     "chain": ("sum(x * z * w, (k, d))", "x:ik w:kd z:dj", lambda x, w, z: x @ w @ z),
     "two products": ("sum(x * w - x**2 * w, k)", "x:ik w:kj", lambda x, w: (x - x**2) @ w),
+    "repeated product": (
+        "sum(x * z + x * w, (k, d))",
+        "x:ik w:kj z:kdj",
+        lambda x, w, z: x @ z.sum(1) + 6 * x @ w,
+    ),
     "segments": (
         "sum((t == v) * x * w, i)",
         "w:v x:id t:i",

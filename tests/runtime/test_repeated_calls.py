@@ -157,3 +157,8 @@ def test_a_fork_while_other_threads_are_inside_kernels():
     for thread in threads:
         thread.join()
     assert statuses == [0] * 10
+
+
+def test_a_param_of_minus_zero_does_not_change_later_calls(make_op):
+    op, x = make_op("{inputs: [x], params: {p: 1.0}, outputs: {y: 'copysign(x, p)'}}"), np.ones(2)
+    assert [op(x, p)[0] for p in (-0.0, 0.0, np.float32(-0.0), 0.0)] == [1] * 4

@@ -18,6 +18,7 @@ _NORMALISING = [
 _PRODUCTS = [
     *("-{} * {} / 3", "{} * v * {}", "{} / (2 + sin({}))", "{} * {} / (2 + sin(v))"),
     *("where(v > 0, {} * {}, 0)", "where(x < 0, 0, v * ({} * {}))", "{} * {} - sin(x) * w / 2"),
+    *("{} * {} + sum(x, k) * w", "{} * {} + mean(x, b) * mean(w, c) * v"),
 ]
 _IN_LOGS = ["{0} - log(sum(exp({0}), @))", "{1} - log(sum(exp({0} + {1}), @))"]
 
