@@ -54,15 +54,15 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
         return list(roots)
     shifter = _Shifter()
     shifted = rewrite(roots, shifter.visit)
-    if not differentiated:
-        return [_sharpened(root) if shifter.is_log_share(root) else root for root in shifted]
     order, new = topological(shifted), dict[Node, Node]()
+    # Only here does the relative error of a logarithm near 0 show.
+    exposed = {*shifted, *(node.args[0] for node in order if node.op == "prod")}
     for node in order:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
-        if shifter.is_share(node):
+        if differentiated and shifter.is_share(node):
             new[node] = _pivoted(new[node])
-        elif node in shifted and shifter.is_log_share(node):
-            new[node] = _pivoted_log(new[node])
+        elif node in exposed and shifter.is_log_share(node):
+            new[node] = (_pivoted_log if differentiated else _sharpened)(new[node])
     return [new[root] for root in shifted]
 
 
@@ -183,6 +183,8 @@ class _Shifter:
                     reduction("sum", where(b > _DOMINANT, 0, b), b.args[1].attr),
                     node,
                 )
+            case "sub", (a, b) if a is ONE and b.op == "max" and self.is_share(b.args[0]):
+                return reduction("min", self._shifted(ONE - b.args[0]), b.attr)
             case "sub", (a, b) if b in self._logs:
                 shift, rest = self._logs[b]
                 return (a - shift) - rest

@@ -298,5 +298,6 @@ class _Doubts:
             mean = term.args[0].args[1]
             if mean.op == "div" and _how(mean.args[0]) == "sum" and mean.args[0].attr == loop:
                 length = as_float(count(loop.axes, loop.over))
-                # Where none is left, the mean was exact.
-                yield _is_negligible(total / (mean * mean * (256 * length))) & (total > 0)
+                # Where none is left the mean was exact, but an addition may have lost the spread.
+                is_lost = TRUE if term.args[0].args[0].op in ("add", "sub") else total > 0
+                yield _is_negligible(total / (mean * mean * (256 * length))) & is_lost

@@ -22,6 +22,7 @@ from opgen.testing.unroll import Formula, Unroller
 _TRACING_BITS = 320
 # A limit is read off points this close, in bits, and traced finely enough to see a cubic cancel.
 _NEAR, _NEARER, _LIMIT_TRACING_BITS = 160, 200, 1000
+_FURTHER_DIRECTIONS, _ENOUGH_AGREEING = range(2, 26), 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +83,15 @@ class Problem:
     def _limit(self) -> Limit:
         return Limit(self)
 
-    def nearby(self, bits: int, side: int) -> Trace:
+    @property
+    def is_row(self) -> bool:
+        return any(np.size(self.values[name]) > 1 for name in self.moving)
+
+    def nearby(self, bits: int, side: int, direction: int = 0) -> Trace:
         """The trace a relative 2**-bits away, along a fixed direction."""
         # Opposite ways alone would find a limit of x[0]**2 / sum(x**2).
-        is_row = any(np.size(self.values[name]) > 1 for name in self.moving)
-        rng, values = np.random.default_rng(int(is_row and side < 0)), dict(self.values)
+        seed = direction or int(self.is_row and side < 0)
+        rng, values = np.random.default_rng(seed), dict(self.values)
 
         def moved(number: float) -> Fraction:
             step = Fraction(side * int(rng.integers(64, 128)), 2 ** (bits + 6))
@@ -179,7 +184,7 @@ class Limit:
     def __init__(self, problem: Problem) -> None:
         near = {side: problem.nearby(_NEAR, side) for side in (1, -1)}
         sides = [side for side, trace in near.items() if trace.in_domain and not trace.singular]
-        self.floor = problem.floor
+        self.floor, self._problem, self._sides = problem.floor, problem, sides
         self._near = [near[side] for side in sides]
         self._nearer = problem.nearby(_NEARER, sides[0]) if sides else near[1]
         self.oracle = self._nearer.oracle
@@ -189,14 +194,29 @@ class Limit:
         if quantity not in self._exact:
             found = self._near and not self._nearer.singular
             if found and (quantity == "value" or not np.isnan(self.exact("value")[0]).any()):
-                self._exact[quantity] = self._agreed(quantity)
+                self._exact[quantity] = self._confirmed(quantity)
             else:
                 self._exact[quantity] = self._nearer.unknown(quantity)
         return self._exact[quantity]
 
-    def _agreed(self, quantity: Quantity) -> tuple[Array, Array]:
+    def _confirmed(self, quantity: Quantity) -> tuple[Array, Array]:
+        """In a row, two directions may agree by chance, as on an argmax. So more are asked."""
+        near = list(self._near)
+        found = self._agreed(quantity, near)
+        for direction in (
+            _FURTHER_DIRECTIONS if quantity == "value" and self._problem.is_row else ()
+        ):
+            unknown = np.isnan(found[0])
+            if unknown.all() or (direction > _ENOUGH_AGREEING and not unknown.any()):
+                break
+            trace = self._problem.nearby(_NEAR, self._sides[0], direction)
+            near += [trace] if trace.in_domain and not trace.singular else []
+            found = self._agreed(quantity, near)
+        return found
+
+    def _agreed(self, quantity: Quantity, near: Sequence[Trace]) -> tuple[Array, Array]:
         high, low = self._nearer.exact(quantity)
-        others = np.array([trace.exact(quantity)[0] for trace in self._near])
+        others = np.array([trace.exact(quantity)[0] for trace in near])
         steady = np.isclose(others, high, rtol=2.0**-50, atol=0).all(0) & np.isfinite(high)
         fading = (abs(others) < 2.0**-40).all(0) & (abs(high) <= abs(others[0]) / 16)
         return np.where(fading, 0, np.where(steady, high, np.nan)), np.where(fading, 0, low)

@@ -201,3 +201,7 @@ def test_random_reductions_are_right_at_hard_rows_and_silently_wrong_without_dou
     assert rows.verdict("x / sqrt(sum(x**2, k))", "numpy")[0] == rows.WARNED
     monkeypatch.setattr(hard_rows, "inexact_rows", lambda *_: hard_rows.Inexact((), ""))
     assert rows.verdict("x / sqrt(sum(x**2, k))", "numpy")[0] == rows.SILENT
+
+
+def test_directions_that_agree_by_chance_make_no_limit():
+    assert rows.verdict("softmax(x / sum(x**2, k), k)", "numpy")[0] != rows.SILENT
