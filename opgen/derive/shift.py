@@ -56,13 +56,17 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
     shifted = rewrite(roots, shifter.visit)
     order, new = topological(shifted), dict[Node, Node]()
     # Only here does the relative error of a logarithm near 0 show.
-    exposed = {*shifted, *(node.args[0] for node in order if node.op == "prod")}
+    factors = {node.args[0] for node in order if node.op == "prod"}
+    exposed = {*shifted, *factors}
     for node in order:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
         if differentiated and shifter.is_share(node):
             new[node] = _pivoted(new[node])
         elif node in exposed and shifter.is_log_share(node):
-            new[node] = (_pivoted_log if differentiated else _sharpened)(new[node])
+            share = new[node]
+            new[node] = (
+                _pivoted_log(share, node in factors) if differentiated else _sharpened(share)
+            )
     return [new[root] for root in shifted]
 
 
@@ -103,10 +107,13 @@ def _pivoted(node: Node) -> Node:
     return result(apply("stop_gradient", node), make("custom", (exponent, rule)), 0)
 
 
-def _pivoted_log(node: Node) -> Node:
-    """Near 0, one less the share comes from the logarithm's own digits."""
+def _pivoted_log(node: Node, is_factor: bool) -> Node:
+    """Near 0, one less the share comes from the logarithm's own digits.
+
+    In a product, that logarithm's cotangent dwarfs the others, which are then summed apart.
+    """
     gap, seed, sharp = node.args[0], _cotangent(node), _sharpened(node)
-    total = reduction("sum", seed, node.args[1].args[0].attr)
+    total = reduction("sum", seed, axes := node.args[1].args[0].attr)
     # Beside an infinite entry, no share moves.
     total = where(equal(sharp.args[1], INF), 0, total)
     series = number(Fraction(1, math.factorial(_SERIES_TERMS)))
@@ -114,7 +121,8 @@ def _pivoted_log(node: Node) -> Node:
         series = series * sharp + Fraction(1, math.factorial(k))
     is_near = sharp > -_NEAR_ZERO
     share = where(is_near, series * sharp, apply("exp", sharp))
-    rule = where(is_near, seed - total, seed) - apply("gate", total, share)
+    less_total = -reduction("sum", where(is_near, 0, seed), axes) if is_factor else seed - total
+    rule = where(is_near, less_total, seed) - apply("gate", total, share)
     return result(apply("stop_gradient", sharp), make("custom", (gap, rule)), 0)
 
 

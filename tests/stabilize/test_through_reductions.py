@@ -138,6 +138,8 @@ CASES = {
                     [[30, 0, 1]]),
     "absorbed spread": ("var(x + sum(N, k), k)", "x N", lambda x, n: mean((x - mean(x)) ** 2), F32,
                         [[1, 2, 4], [1e9, 1e9, 1e9]]),
+    "product of log shares": ("prod(log(softmax(x, k)), k)", "x",
+                              lambda x: fprod(map(log, softmax(x))), F32, [[40, 0, 1]]),
     "cubed norm": ("sqrt(sum(x**2, k))**3", "x", lambda x: norm(x) ** 3, F64, [[0, 0]]),
     "divergence": ("sum(softmax(x, k) * log(softmax(x, k) / softmax(z, k)), k)", "x z",
                    lambda x, z: divergence(softmax(x), softmax(z)), F64,
@@ -292,11 +294,6 @@ def test_shipped_norms_hold_at_any_scale(run, scale):
         ),
     ]:
         assert_right(run(op, arrays), exactly(function, arrays), F32)
-
-
-def test_a_product_of_logarithms_keeps_that_of_a_dominant_share(run):
-    y, _ = run(compiled("prod(log(softmax(x, k)), k)", "x"), [np.float32([40, 0])])
-    np.testing.assert_allclose(y, 40 * np.exp(-40), rtol=1e-5)
 
 
 def test_the_gradient_of_a_dominant_share_keeps_its_digits(run):
