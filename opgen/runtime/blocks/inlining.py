@@ -115,7 +115,8 @@ class _Inliner:
         for name in _deciding(works, arrays):
             axes = sorted(arrays.axes(name), key=self._shape.__getitem__)
             # Along memory, as a filter's taps are, copies would cost more than much code does.
-            shorter, is_along = axes[:-1], axes[-1:] == list(self._order[-1:])
+            shorter = axes[:-1]
+            is_along = axes[-1:] == [axis for axis in self._order if axis not in shorter][-1:]
             if name in known and self._size(shorter) <= (MOST_UNROLLED if is_along else SHORT):
                 self._known[name] = arrays.place(name).align(known[name])
                 self._unrolled.update(shorter)
