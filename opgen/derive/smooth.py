@@ -114,10 +114,19 @@ def _is_smooth(root: Node, seam: Seam, singular: Node | None) -> bool:
             bends = [(values[k - 1] - 2 * values[k] + values[k + 1]) / _STEP**2 for k in (1, 2, 3)]
             if max(bends) - min(bends) > 2.0**-30 * (1 + abs(bends[1])):
                 return False
-            if singular is not None and not mpmath.isnan(_value(singular, points[2])):
+            if singular is not None and not _has_no_value(singular, points[2]):
                 return False
             passed += 1
     return passed >= _LEAST_TRIALS
+
+
+def _has_no_value(root: Node, point: Mapping[Node, Any]) -> bool:
+    """IEEE gives 1 for a power of 1, even where its exponent has a pole."""
+    powers = (node.args for node in topological([root], point.__contains__) if node.op == "pow")
+    return mpmath.isnan(_value(root, point)) or any(
+        _value(base, point) == 1 and not mpmath.isfinite(_value(power, point))
+        for base, power in powers
+    )
 
 
 def _drawn(node: Node, number: float) -> Any:

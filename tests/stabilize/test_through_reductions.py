@@ -199,6 +199,8 @@ CASES = {
                     [[0, -20], [1.3, 2]]),
     "close norms": ("sqrt(sum(x**2, k)) - sqrt(sum(z**2, k))", "x z",
                     lambda x, z: norm(x) - norm(z), F32, [[1e4, 1], [1e4, 2]]),
+    "guarded power": ("where(x == 0, exp(1), (1 + x)**(1/x))", "x", lambda x: (1 + x) ** (1 / x),
+                      F32, [0], "domain: [x > -1]"),
     "guarded sinc": ("where(x != 1, log(x) / (x - 1), 1)", "x",
                      lambda x: log(x) / (x - 1) if x != 1 else 1, F32, [1]),
 }
