@@ -16,6 +16,7 @@ series, and split into regimes.
 | Forms are joined by conditions | `regimes`, `conditions` |
 | It is held to the written form at extreme and structured points | `regressions`, `audit` |
 | Divisions become products where no point gets worse | `thrift` |
+| Where several exponentials leave the range, a last resort takes over | `underflow` |
 | Or else, forms are built by rule | `scaled`, `exponents`, `bessels`, `gammas`, `quotients` |
 
 A form's cost is the sum of `Primitive.cost`, with both sides of every `where` (`machine`). What the

@@ -139,6 +139,17 @@ def _far_apart(problem: Problem, leaves: list[Node], bits: int) -> Sample:
     return points.subset(np.flatnonzero(points.inside))
 
 
+def far_out(problem: Problem, leaves: list[Node], bits: int) -> Sample:
+    """Each array of an everyday size, or so large that its exponential leaves the range."""
+    number, defaults = FORMATS[bits], dict(problem.defaults)
+    sizes = [0.3, 2.3, 27.1, *(number.max_exponent * k for k in (0.47, 0.77, 1.61, 1.63, 7.7))]
+    floats = np.array([*sizes, *(-size for size in sizes)], number.dtype).tolist()
+    choices = [[defaults[leaf]] if leaf in defaults else _values(leaf, floats) for leaf in leaves]
+    points = _sample(problem, leaves, combinations(choices, _SOME_COMBINATIONS))
+    # These are ordinary enough to be warned of.
+    return replace(points, weight=np.full(len(points), 1 / 2)).subset(np.flatnonzero(points.inside))
+
+
 def _values(leaf: Node, floats: Sequence[float]) -> Sequence[float]:
     return {"bool": (0, 1), "int": WHOLE}.get(leaf.kind, floats)
 

@@ -18,7 +18,7 @@ from opgen.graph.walk import dependents, rebuild, substitute, topological
 from opgen.stabilize.bessels import FAR, far_parts, first_terms_cancel
 from opgen.stabilize.machine import leaves_of
 from opgen.stabilize.pieces import Solver
-from opgen.stabilize.scaled import Scaled, applied, total_of
+from opgen.stabilize.scaled import Scaled, applied, total_of, values_of
 from opgen.stabilize.truth import is_decision
 
 _HALF = Fraction(1, 2)
@@ -83,7 +83,7 @@ def _far_exponent(scaled: Scaled, node: Node) -> Node:
 
 def needs_exponents(unit: Node) -> bool:
     """The search does well on a slice of one input, and on a Bessel function by itself."""
-    order = [node for node in topological([unit], is_decision) if not is_decision(node)]
+    order = values_of(unit)
     if len(leaves_of(unit)) > 1 and any(map(_slice_of, order)):
         return True
     growing = dependents(order, _is_bessel)

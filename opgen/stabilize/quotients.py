@@ -18,7 +18,7 @@ from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize.gammas import with_gammas_apart
 from opgen.stabilize.machine import is_tip
 from opgen.stabilize.pieces import Solver
-from opgen.stabilize.scaled import Scaled, applied
+from opgen.stabilize.scaled import Scaled, applied, is_steep, values_of
 from opgen.stabilize.truth import is_decision
 
 _PRODUCTS = ("mul", "gate", "div", "pow", "gamma", "exp")
@@ -29,20 +29,10 @@ def _is_gamma(node: Node) -> bool:
     return node.op == "gamma" and node.varies != Varies.NEVER
 
 
-def _is_steep(node: Node) -> bool:
-    """Whether it leaves the range at ordinary arguments."""
-    is_power = node.op == "pow" and node.args[1].varies != Varies.NEVER
-    return _is_gamma(node) or is_power or (node.op == "exp" and node.varies != Varies.NEVER)
-
-
-def _values(unit: Node) -> list[Node]:
-    return [node for node in topological([unit], is_decision) if not is_decision(node)]
-
-
 def has_gamma_quotient(unit: Node) -> bool:
     """Whether a `gamma` can be brought back into range by a divisor, a factor or a logarithm."""
-    order = _values(unit)
-    gammas, steep = dependents(order, _is_gamma), dependents(order, _is_steep)
+    order = values_of(unit)
+    gammas, steep = dependents(order, _is_gamma), dependents(order, is_steep)
     return any(
         node.op == "log" or (node.op in ("mul", "gate", "div") and steep.issuperset(node.args))
         for node in gammas
@@ -51,8 +41,8 @@ def has_gamma_quotient(unit: Node) -> bool:
 
 def with_quotients_in_range(unit: Node, solve: Solver, bits: int) -> Node:
     """To be computed in float64, for a result of `bits`. `solve` stabilises the other parts."""
-    order = _values(unit)
-    steep = dependents(order, _is_steep)
+    order = values_of(unit)
+    steep = dependents(order, is_steep)
     operands = {arg: None for node in order if node in steep for arg in node.args}
     stable = {arg: solve(arg) for arg in operands if arg not in steep and _may_fail(arg)}
     tracker = _Tracker(unit, steep, stable)
@@ -62,11 +52,11 @@ def with_quotients_in_range(unit: Node, solve: Solver, bits: int) -> Node:
     whole = tracker.scaled[unit]
     far = with_gammas_apart(whole.whole(), _unchanged, bits)
     parts = topological([product], is_decision)
-    products = [node for node in dependents(parts, _is_steep) if node.op in _PRODUCTS]
+    products = [node for node in dependents(parts, is_steep) if node.op in _PRODUCTS]
     in_range = ((abs(node) >= _TINY) & (abs(node) < INF) for node in parts if node in products)
     is_lost = apply("rarely", ~functools.reduce(operator.and_, in_range, abs(near) < INF))
     # The logarithms fail at a negative base or gamma, and the factor at a base of 0.
-    arguments = (node.args[0] for node in _values(written) if _is_gamma(node))
+    arguments = (node.args[0] for node in values_of(written) if _is_gamma(node))
     signs = (~((x < 0) & (apply("floor", x / 2) * 2 + 1 < x)) for x in arguments)
     holds = functools.reduce(operator.and_, signs, equal(far, far) & (abs(whole.factor) < INF))
     return where(is_lost, where(holds, far, written), near)
@@ -77,7 +67,7 @@ def _unchanged(part: Node) -> Node:
 
 
 def _may_fail(root: Node) -> bool:
-    return any(map(is_transcendental, _values(root)))
+    return any(map(is_transcendental, values_of(root)))
 
 
 class _Tracker:
@@ -96,7 +86,7 @@ class _Tracker:
         if _is_gamma(node):
             x = parts[0].whole()
             return self._power(ONE, apply("lgamma", x), apply("gamma", x))
-        if node.op == "pow" and _is_steep(node):
+        if node.op == "pow" and is_steep(node):
             # Whole steps go into the factor, so that a power shares its exponent with its slope.
             base, (power, steps) = parts[0].whole(), _without_steps(parts[1].whole())
             factor = ONE if not steps else base**steps if steps > 0 else 1 / base**-steps

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from opgen.graph.node import ONE, ZERO, Node, apply, equal, number, where
-from opgen.graph.walk import rebuild
+from opgen.graph.node import ONE, ZERO, Node, Varies, apply, equal, number, where
+from opgen.graph.walk import rebuild, topological
+from opgen.stabilize.truth import is_decision
 
 Exponent = Mapping[Node, Fraction]
 _HALF = Fraction(1, 2)
@@ -25,6 +26,16 @@ class Scaled(NamedTuple):
         # In halves, as the factor may bring the result back into range.
         half = apply("exp", total_of(self.exponent) / 2)
         return apply("gate", half, self.factor) * half
+
+
+def is_steep(node: Node) -> bool:
+    """Whether it leaves the range at ordinary arguments."""
+    return node.op in ("exp", "gamma", "pow") and node.args[-1].varies != Varies.NEVER
+
+
+def values_of(unit: Node) -> list[Node]:
+    """Its nodes, but for those that only decide a branch."""
+    return [node for node in topological([unit], is_decision) if not is_decision(node)]
 
 
 def total_of(exponent: Exponent) -> Node:

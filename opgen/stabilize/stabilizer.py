@@ -25,6 +25,7 @@ from opgen.stabilize.quotients import has_gamma_quotient, with_quotients_in_rang
 from opgen.stabilize.rarity import with_rare_branches
 from opgen.stabilize.sampling import Problem, conjuncts, sample
 from opgen.stabilize.search import search
+from opgen.stabilize.underflow import with_last_resort
 
 # mpmath's precision and the count of steps belong to the whole process.
 _ONE_AT_A_TIME = threading.RLock()
@@ -186,6 +187,7 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
         warning = "not measured, and left as written: no point of its domain was found"
         return Entry("", "", warning, "is not measured, as no point of its domain was found")
     form, bench = search(Bench(reference(problem), bits, beside=beside), solve)
+    form, bench = with_last_resort(form, bench)
     warning = describe.warning(bench, form)
     alarm = warning and describe.alarm(bench, form)
     if form is problem.unit:

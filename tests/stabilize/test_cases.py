@@ -141,3 +141,25 @@ def test_close_inputs_beside_a_small_one_keep_their_gradients(score, dtype):
         found = np.array([value, *pullback(np.ones_like(value))]).T
     exact = [[float(truth) for truth, _ in score.exact(function, point)] for point in points]
     np.testing.assert_allclose(found, exact, rtol=8 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_mixture_keeps_its_gradients_where_both_parts_underflow(score, backends, dtype):
+    formula = "log(1/(1 + exp(-x)) + (1 - 1/(1 + exp(-x)))*exp(-r))"
+    written = formula.replace("1/(1 + exp(-x))", "sigmoid(x)")
+    op = score.compiled({"inputs": ["x", "r"], "formula": written, "domain": ["r >= 0"]})
+    points = [(-200, 210), (-200, 300), (-100, 100), (-1100, 1000), (-300, 1000), (-1, 2)]
+    function = score.in_mpmath(formula, ["x", "r"])
+
+    def jet(point):
+        slopes = (mpmath.diff(function, point, order) for order in ((1, 0), (0, 1)))
+        return [float(each) for each in (function(*map(mpmath.mpf, point)), *slopes)]
+
+    with mpmath.workprec(2000):
+        exact = list(map(jet, points))
+    limits = np.finfo(dtype)
+    for backend in backends:
+        with opgen.config(backend=backend):
+            value, pullback = op.vjp(*np.array(points, dtype).T)
+            found = np.array([value, *pullback(np.ones_like(value))]).T
+        np.testing.assert_allclose(found, exact, rtol=64 * limits.eps, atol=limits.tiny)
