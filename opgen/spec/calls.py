@@ -62,8 +62,12 @@ def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Nod
     if variadic and variadic.separate and len(call.args) > 1:
         # Each argument stands for its call, as the same object whenever the op is lowered.
         calls = ((replace(call, args=(x,)), x) for x in call.args)
-        return tuple(Call(scope, each, callee, site).inline(adopt) for each, site in calls)
-    return Call(scope, call, callee, call).inline(adopt)
+        return tuple(_result(Call(scope, each, callee, x).outputs(adopt)) for each, x in calls)
+    return _result(Call(scope, call, callee, call).outputs(adopt))
+
+
+def _result(outputs: list[Node]) -> Meaning:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 class Call:
@@ -81,10 +85,6 @@ class Call:
         self.operand = ZERO
         """The argument with the most axes, which are those that the callee's numbers count."""
         self.number = scope.fresh()
-
-    def inline(self, adopt: Callable[[Draw], Node]) -> Meaning:
-        outputs = self.outputs(adopt)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def outputs(self, adopt: Callable[[Draw], Node]) -> list[Node]:
         op, scope = self.op, self.scope

@@ -320,7 +320,7 @@ def test_attention_keeps_the_tiny_gradients_of_a_row_that_is_nearly_one_hot(run)
     arrays = [np.float32([x]) for x in ([[20]], [[1.1], [0]], [[1.3], [2]])]
 
     def attend(q, k, v):
-        return softmax(k[0] @ q[0, 0]) @ v[0]
+        return (softmax(k[0] @ q[0, 0]) @ v[0])[None, None]
 
     assert_right(run(ops.attention, arrays)[:4], exactly(attend, arrays), F32)
 
