@@ -198,13 +198,15 @@ class _Doubts:
         is used, and its test.
 
         An op with array steps has none: to run it again costs too much for what may be chance.
+        It is no chance that a state stays near 1, as a running product of small risks does.
         """
+        for node, used in self._exposed(self._roots).items():
+            is_gap = node.op in _LOGS or (node.op == "sub" and ONE in node.args)
+            if is_gap and any(_how(arg) == "part" for arg in node.args):
+                yield used, _cancels(node, ONE)
         if any(_how(node) not in ("", *FOLDS) for node in self._order):
             return
-        roots = list(filter(_is_of_rows, self._roots))
-        for node, used in conditions_of_use(
-            roots, self._hides_cancellation, lambda _: True
-        ).items():
+        for node, used in self._exposed(list(filter(_is_of_rows, self._roots))).items():
             if node not in self._gathered or node in self._repaired or not _is_of_rows(node):
                 continue
             terms = _terms(node)
@@ -218,6 +220,10 @@ class _Doubts:
                 yield from ((used, test) for test in self._cancellation(node))
             elif _how(node) == "sum" and any(map(self._is_log_of_shares, _region(*node.args))):
                 yield used, _cancels(node, ONE)
+
+    def _exposed(self, roots: Sequence[Node]) -> dict[Node, Node]:
+        """The nodes whose relative error shows in a result, and where each is used."""
+        return conditions_of_use(roots, self._hides_cancellation, lambda _: True)
 
     def _is_log_of_shares(self, node: Node) -> bool:
         return node.op in _LOGS and _how(node.args[0]) == "sum" and node.args[0] in self._gathered
