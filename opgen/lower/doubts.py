@@ -178,6 +178,7 @@ class _Doubts:
                 yield from self._mean(node)
             elif node.op == "pow" and not (is_whole(node.args[1]) and node.args[1].attr > 0):
                 yield from self._range(first, node.args[1].op != "number" or node.args[1].attr < 0)
+                yield from self._magnified(*node.args)
             elif node.op in ("sqrt", "cbrt"):
                 yield from self._range(node, divides=False)
             elif node.op in _LOGS:
@@ -245,6 +246,14 @@ class _Doubts:
         is_mean = is_mean and not any(map(is_transcendental, _region(*above.args)))
         if _how(above) == "sum" and above in self._unbounded and (is_mean or self._sums_in(below)):
             yield ~(abs(above) < INF)
+
+    def _magnified(self, base: Node, power: Node) -> Iterator[Node]:
+        """A generalised mean's power 1/p magnifies the rounding of its sum, and its slope twice."""
+        if power.op == "div" and power.args[1].varies != Varies.NEVER:
+            divisor = set(topological([power.args[1]]))
+            terms = topological(self._sums_in(base))
+            if any(part in divisor and part.op in ("array", "param") for part in terms):
+                yield _cancels(1 / (power * power), ONE)
 
     def _range(self, node: Node, divides: bool, underflows: bool = True) -> Iterator[Node]:
         """For a value whose relative error counts. The derivatives of a quotient square it."""

@@ -106,6 +106,8 @@ CASES = {
                      [[2e-9, 1e-13, 3e-9]]),
     "running risk": ("1 - cumprod(1 - p, k)", "p", lambda p: 1 - np.cumprod(1 - p), F32,
                      [[2e-9, 1e-13, 3e-9]]),
+    "power mean": ("mean(x**mean(p, k), k)**(1/mean(p, k))", "x p",
+                   lambda x, p: mean(x ** mean(p)) ** (1 / mean(p)), F32, [[1, 3], [1e-4, 2e-4]]),
     "weighted mean": ("sum(w*x, k) / sum(w, k)", "w x", lambda w, x: fsum(w * x) / fsum(w), F32,
                       [[3, 5], [3e38, 1e38]]),
     "raw variance": ("mean(x**2, k) - mean(x, k)**2", "x", lambda x: mean(x * x) - mean(x) ** 2,
