@@ -59,8 +59,12 @@ class Case:
 def problem_at(
     setting: Setting, frame: Frame, values: Point, dtype: np.dtype[Any], seed: int
 ) -> Problem:
-    floor = float(np.finfo(f"float{bits_of(dtype)}").tiny) / 1024
+    floor = floor_of(dtype)
     return Problem(setting.variant, frame, values, setting.moving, floor, seed, setting.steps)
+
+
+def floor_of(dtype: np.dtype[Any]) -> float:
+    return float(np.finfo(f"float{bits_of(dtype)}").tiny) / 1024
 
 
 def tiling(setting: Setting, length: int) -> Frame | None:

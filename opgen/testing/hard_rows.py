@@ -16,7 +16,7 @@ import numpy as np
 
 from opgen.spec.declaration import Declaration
 from opgen.testing.calls import Caller
-from opgen.testing.cases import Case, Geometry, array_case
+from opgen.testing.cases import Case, Geometry, array_case, floor_of
 from opgen.testing.dtypes import DType, bits_of, compute_type, distance, float_info, narrowest, ulp
 from opgen.testing.frames import Array
 from opgen.testing.judge import Result, describe
@@ -82,7 +82,8 @@ def cases_of(
                 values = {name: array.astype(float) for name, array in changed.items()}
                 if not all(np.isfinite(array).all() for array in values.values()):
                     continue
-                problem = replace(usual, values={**usual.values, **values})
+                # Ordinary rows are found in float32, whose floor would hide a tiny result.
+                problem = replace(usual, values={**usual.values, **values}, floor=floor_of(dtype))
                 if problem.is_usable(bits) and _tells(problem.trace(bits), kind, dtype):
                     yield kind, array_case(setting, problem, geometry, bits)
                     if not plan.full:

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import opgen
 from opgen.compiler import load_op
 from opgen.spec import load_text
 from opgen.testing import Checks
-from opgen.testing.hard_rows import KINDS
+from opgen.testing.hard_rows import KINDS, cases_of
 from opgen.testing.plan import Plan
 
 SPECS = """
@@ -123,3 +124,12 @@ def test_a_scan_whose_cell_has_joined_axes(declare, run_all):
       scan: {cell: cell, over: x, carry: {h: h_next}, emit: both}
     """
     run_all(load_op(declare(spec)), "numpy-float64")
+
+
+def test_hard_rows_in_float64_keep_results_that_float32_cannot_hold():
+    op = opgen.compile('f: {inputs: {x: "float[k]"}, outputs: {y: "sum(x, k)"}}').f
+    plan = Checks(op)._plan
+    ((_, case),) = cases_of(plan, plan.settings[0][0], np.dtype("float64"), ["tiny"])
+    truth, x = next(case.problems[0].truths(64)), case.arrays["x"]
+    assert abs(x).max() < 1e-150
+    np.testing.assert_allclose(truth.exact("value")[0], x.sum(), rtol=1e-12)
