@@ -30,8 +30,8 @@ LOOPS = {
 
 @pytest.fixture(scope="module")
 def checks(ops):
-    # As a build finds: the products of rows of 1e159 overflow.
-    inexact = {"attention": ["float64 huge rows"]}
+    # As a build finds: at rows of 1e159, products overflow and a spike's slope underflows.
+    inexact = {name: ["float64 huge rows"] for name in ("attention", "delayed")}
     return functools.cache(lambda n: Checks(ops.load(n), inexact=inexact.get(n, ()), full=False))
 
 
