@@ -15,7 +15,7 @@ from opgen.graph.indexing import Time
 from opgen.graph.node import Kind, Node, Varies, as_float, make
 from opgen.graph.walk import dependents, topological, with_axes
 from opgen.spec import subscripts
-from opgen.spec.calls import Call, Callee
+from opgen.spec.calls import Call, Callee, as_meaning
 from opgen.spec.declaration import Draw
 from opgen.spec.frame import Frame
 from opgen.spec.indices import exact, wide
@@ -26,8 +26,7 @@ from opgen.spec.values import Meaning
 
 def inline_scan(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Node]) -> Meaning:
     """Its last states, and then what it emits."""
-    results = _ScanCall(scope, call, callee, adopt).results()
-    return results[0] if len(results) == 1 else tuple(results)
+    return as_meaning(_ScanCall(scope, call, callee, adopt).results())
 
 
 class _ScanCall:

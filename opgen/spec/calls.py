@@ -62,11 +62,11 @@ def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Nod
     if variadic and variadic.separate and len(call.args) > 1:
         # Each argument stands for its call, as the same object whenever the op is lowered.
         calls = ((replace(call, args=(x,)), x) for x in call.args)
-        return tuple(_result(Call(scope, each, callee, x).outputs(adopt)) for each, x in calls)
-    return _result(Call(scope, call, callee, call).outputs(adopt))
+        return tuple(as_meaning(Call(scope, each, callee, x).outputs(adopt)) for each, x in calls)
+    return as_meaning(Call(scope, call, callee, call).outputs(adopt))
 
 
-def _result(outputs: list[Node]) -> Meaning:
+def as_meaning(outputs: list[Node]) -> Meaning:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

@@ -128,26 +128,31 @@ def _partly_round(problem: Problem, leaves: list[Node], bits: int) -> Sample:
 
 def _far_apart(problem: Problem, leaves: list[Node], bits: int) -> Sample:
     """Each array anywhere in its domain, where the order of a product decides if it is lost."""
-    number, defaults = FORMATS[bits], dict(problem.defaults)
+    number = FORMATS[bits]
     steps = np.arange(-31, 32)
     sizes = np.ldexp(1 + steps % 7 / 7, steps * number.max_exponent // 32).astype(number.dtype)
     floats = [0.0, 1.0, number.largest, *sizes.tolist(), *(-sizes[::2]).tolist()]
-    choices = [[defaults[leaf]] if leaf in defaults else _values(leaf, floats) for leaf in leaves]
     rows = (PRIMITIVES.get(node.op) for node in topological([problem.unit]))
     is_slow = any(row and row.cost >= _SLOW_COST for row in rows)
-    points = _sample(problem, leaves, combinations(choices, 1 if is_slow else _SOME_COMBINATIONS))
-    return points.subset(np.flatnonzero(points.inside))
+    return _in_domain(problem, leaves, floats, 1 if is_slow else _SOME_COMBINATIONS)
 
 
 def far_out(problem: Problem, leaves: list[Node], bits: int) -> Sample:
     """Each array of an everyday size, or so large that its exponential leaves the range."""
-    number, defaults = FORMATS[bits], dict(problem.defaults)
+    number = FORMATS[bits]
     sizes = [0.3, 2.3, 27.1, *(number.max_exponent * k for k in (0.47, 0.77, 1.61, 1.63, 7.7))]
     floats = np.array([*sizes, *(-size for size in sizes)], number.dtype).tolist()
-    choices = [[defaults[leaf]] if leaf in defaults else _values(leaf, floats) for leaf in leaves]
-    points = _sample(problem, leaves, combinations(choices, _SOME_COMBINATIONS))
+    points = _in_domain(problem, leaves, floats, _SOME_COMBINATIONS)
     # These are ordinary enough to be warned of.
-    return replace(points, weight=np.full(len(points), 1 / 2)).subset(np.flatnonzero(points.inside))
+    return replace(points, weight=np.full(len(points), 1 / 2))
+
+
+def _in_domain(problem: Problem, leaves: list[Node], floats: Sequence[float], most: int) -> Sample:
+    """Combinations of these values, at the params' defaults."""
+    defaults = dict(problem.defaults)
+    choices = [[defaults[leaf]] if leaf in defaults else _values(leaf, floats) for leaf in leaves]
+    points = _sample(problem, leaves, combinations(choices, most))
+    return points.subset(np.flatnonzero(points.inside))
 
 
 def _values(leaf: Node, floats: Sequence[float]) -> Sequence[float]:

@@ -12,17 +12,16 @@ import operator
 from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 
-from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, equal, number, where
+from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, equal, where
 from opgen.graph.primitives import is_transcendental
 from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize.gammas import with_gammas_apart
 from opgen.stabilize.machine import is_tip
 from opgen.stabilize.pieces import Solver
-from opgen.stabilize.scaled import Scaled, applied, is_steep, values_of
+from opgen.stabilize.scaled import Scaled, applied, is_normal, is_steep, values_of
 from opgen.stabilize.truth import is_decision
 
 _PRODUCTS = ("mul", "gate", "div", "pow", "gamma", "exp")
-_TINY = number(Fraction(1, 2**1022))
 
 
 def _is_gamma(node: Node) -> bool:
@@ -53,7 +52,7 @@ def with_quotients_in_range(unit: Node, solve: Solver, bits: int) -> Node:
     far = with_gammas_apart(whole.whole(), _unchanged, bits)
     parts = topological([product], is_decision)
     products = [node for node in dependents(parts, is_steep) if node.op in _PRODUCTS]
-    in_range = ((abs(node) >= _TINY) & (abs(node) < INF) for node in parts if node in products)
+    in_range = (is_normal(node, 64) for node in parts if node in products)
     is_lost = apply("rarely", ~functools.reduce(operator.and_, in_range, abs(near) < INF))
     # The logarithms fail at a negative base or gamma, and the factor at a base of 0.
     arguments = (node.args[0] for node in values_of(written) if _is_gamma(node))

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from opgen.graph.node import ONE, ZERO, Node, Varies, apply, equal, number, where
+from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, equal, number, where
 from opgen.graph.walk import rebuild, topological
+from opgen.stabilize.model import FORMATS
 from opgen.stabilize.truth import is_decision
 
 Exponent = Mapping[Node, Fraction]
@@ -27,10 +28,18 @@ class Scaled(NamedTuple):
         half = apply("exp", total_of(self.exponent) / 2)
         return apply("gate", half, self.factor) * half
 
+    def log(self) -> Node:
+        return apply("log", self.factor) + total_of(self.exponent)
+
 
 def is_steep(node: Node) -> bool:
     """Whether it leaves the range at ordinary arguments."""
     return node.op in ("exp", "gamma", "pow") and node.args[-1].varies != Varies.NEVER
+
+
+def is_normal(node: Node, bits: int) -> Node:
+    """The condition that it has neither overflowed nor underflowed."""
+    return (abs(node) >= number(Fraction(FORMATS[bits].tiny))) & (abs(node) < INF)
 
 
 def values_of(unit: Node) -> list[Node]:
@@ -66,7 +75,7 @@ def applied(node: Node, parts: Sequence[Scaled]) -> Scaled:
             factor = where(a.factor, parts[1].factor, b.factor)
             return Scaled(factor, parts[1].exponent or b.exponent)
         case "log":
-            return Scaled(apply("log", a.factor) + total_of(a.exponent), {})
+            return Scaled(a.log(), {})
     return Scaled(rebuild(node, [part.whole() for part in parts]), {})
 
 

@@ -50,17 +50,16 @@ class Stabilizer:
         """The cheapest accurate form of `unit` that is found."""
         if is_trivial(unit):
             return Choice(unit)
-        has_gammas = bool(gamma_sums(unit)) or has_gamma_quotient(unit)
-        is_wide = (context.is_wide or needs_exponents(unit)) and not has_gammas
-        if context.bits == 32 and is_wide:
-            choice = self.stabilize(unit, replace(context, bits=64, beside=()))
-            # Only what is far off in float64 shows in float32.
-            warning = choice.warning if choice.alarm else ""
-            return replace(choice, node=widened(choice.node, unit), warning=warning)
-        if needs_exponents(unit) and not has_gammas:
-            alone = replace(context, beside=())
-            built = with_exponents_apart(unit, lambda part: self.stabilize(part, alone).node)
-            return Choice(built, _EXPONENTS_APART)
+        if (context.is_wide or needs_exponents(unit)) and not _has_gammas(unit):
+            if context.bits == 32:
+                choice = self.stabilize(unit, replace(context, bits=64, beside=()))
+                # Only what is far off in float64 shows in float32.
+                warning = choice.warning if choice.alarm else ""
+                return replace(choice, node=widened(choice.node, unit), warning=warning)
+            if needs_exponents(unit):
+                alone = replace(context, beside=())
+                built = with_exponents_apart(unit, lambda part: self.stabilize(part, alone).node)
+                return Choice(built, _EXPONENTS_APART)
         leaves = leaves_of(unit)
         problem = canonical(unit, context)
         beside = _shareable(context.beside, leaves)
@@ -106,6 +105,10 @@ def is_trivial(unit: Node) -> bool:
         else:
             depth[node] = max(depth[arg] for arg in node.args) + (node.op not in _EXACT)
     return depth[unit] <= 1
+
+
+def _has_gammas(unit: Node) -> bool:
+    return bool(gamma_sums(unit)) or has_gamma_quotient(unit)
 
 
 def canonical(unit: Node, context: Context) -> Problem:
@@ -170,7 +173,7 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
         with work.apart(_NESTED_STEPS):
             return Stabilizer().stabilize(function, Context(bits, order=problem.order)).node
 
-    if gamma_sums(problem.unit) or has_gamma_quotient(problem.unit):
+    if _has_gammas(problem.unit):
         return _with_gammas_apart(problem, bits, solve)
     count = len(topological([problem.unit]))
     if count > _MAX_NODES:

@@ -20,7 +20,7 @@ from opgen.stabilize.audit import Audit, far_out
 from opgen.stabilize.measure import Bench, ulps
 from opgen.stabilize.model import FORMATS, Model
 from opgen.stabilize.sampling import extremes
-from opgen.stabilize.scaled import Scaled, applied, is_steep, values_of
+from opgen.stabilize.scaled import Scaled, applied, is_normal, is_steep, values_of
 from opgen.stabilize.truth import is_decision
 
 _MOST_JUDGED = 48
@@ -63,8 +63,7 @@ def with_last_resort(form: Node, bench: Bench) -> tuple[Node, Bench]:
 
 def _signs_of_loss(form: Node, divisors: Sequence[Node], bits: int) -> list[Node]:
     """From the rarest on."""
-    tiny = number(Fraction(FORMATS[bits].tiny))
-    result, *others = (~((abs(node) >= tiny) & (abs(node) < INF)) for node in [form, *divisors])
+    result, *others = (~is_normal(node, bits) for node in [form, *divisors])
     return [~(abs(form) < INF), result, functools.reduce(operator.or_, others, result)]
 
 
@@ -107,8 +106,7 @@ def _scaled(node: Node, parts: Sequence[Scaled]) -> Scaled:
         case "sinh":
             return Scaled(apply("copysign", apply("expm1", -2 * abs(x)), x) / 2, {abs(x): _ONCE})
         case "pow" if is_steep(node):
-            log = applied(apply("log", node), parts[:1]).factor
-            return Scaled(ONE, {apply("gate", parts[1].whole(), log): _ONCE})
+            return Scaled(ONE, {apply("gate", parts[1].whole(), parts[0].log()): _ONCE})
         case "add" | "sub" if any(part.exponent for part in parts):
             parts = [part._replace(exponent=part.exponent or {ZERO: _ONCE}) for part in parts]
     return applied(node, parts)

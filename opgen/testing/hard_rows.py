@@ -17,7 +17,17 @@ import numpy as np
 from opgen.spec.declaration import Declaration
 from opgen.testing.calls import Caller
 from opgen.testing.cases import Case, Geometry, array_case, floor_of
-from opgen.testing.dtypes import DType, bits_of, compute_type, distance, float_info, narrowest, ulp
+from opgen.testing.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    DType,
+    bits_of,
+    compute_type,
+    distance,
+    float_info,
+    narrowest,
+    ulp,
+)
 from opgen.testing.frames import Array
 from opgen.testing.judge import Result, describe
 from opgen.testing.oracle import Quantity
@@ -168,7 +178,7 @@ def inexact_rows(declaration: Declaration, op: Any) -> Inexact:
     plan, found = plan_for(declaration, op, full=False), []
     # If no arguments are found, the generated tests say so.
     with contextlib.suppress(AssertionError):
-        for dtype in map(np.dtype, ("float32", "float64")):
+        for dtype in (FLOAT32, FLOAT64):
             caller = Caller(op, "numpy", dtype, declaration.name)
             found += [(bits_of(dtype), fault) for fault in faults(plan, caller)]
     warnings = (

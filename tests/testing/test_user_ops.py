@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import opgen
 from opgen.compiler import load_op
 from opgen.spec import load_text
 from opgen.testing import Checks
@@ -126,8 +125,8 @@ def test_a_scan_whose_cell_has_joined_axes(declare, run_all):
     run_all(load_op(declare(spec)), "numpy-float64")
 
 
-def test_hard_rows_in_float64_keep_results_that_float32_cannot_hold():
-    op = opgen.compile('f: {inputs: {x: "float[k]"}, outputs: {y: "sum(x, k)"}}').f
+def test_hard_rows_in_float64_keep_results_that_float32_cannot_hold(declare):
+    op = load_op(declare('f: {inputs: {x: "float[k]"}, outputs: {y: "sum(x, k)"}}'))
     plan = Checks(op)._plan
     ((_, case),) = cases_of(plan, plan.settings[0][0], np.dtype("float64"), ["tiny"])
     truth, x = next(case.problems[0].truths(64)), case.arrays["x"]
