@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from opgen.backends.c_family import Variables, body_arguments
 from opgen.backends.literals import filled
@@ -19,10 +19,17 @@ INDENT = "    "
 
 
 def print_kernel(
-    name: str, kernel: Kernel, form: Sequence[Block | Reduce], scalars: Collection[str]
+    name: str,
+    kernel: Kernel,
+    form: Sequence[Block | Reduce],
+    scalars: Collection[str],
+    as_in_c: Callable[[Block], Block] = lambda block: block,
 ) -> list[str | Block]:
-    """Pieces of text, and blocks that stand for their C code. `kernel` is the outline of `form`."""
-    return _KernelPrinter(name, kernel, form, scalars).pieces()
+    """Pieces of text, and blocks that stand for their C code. `kernel` is the outline of `form`.
+
+    `as_in_c` gives a block the names that its C code has.
+    """
+    return _KernelPrinter(name, kernel, form, scalars).pieces(as_in_c)
 
 
 class _KernelPrinter:
@@ -57,10 +64,11 @@ class _KernelPrinter:
         }
         """An expression for each value that is in reach outside of the sweeps."""
 
-    def pieces(self) -> list[str | Block]:
+    def pieces(self, as_in_c: Callable[[Block], Block]) -> list[str | Block]:
         pieces: list[str | Block] = ["\n"]
         for key, function in self._functions.items():
-            pieces += [_function_head(function, self._blocks[key]), self._blocks[key], "}\n"]
+            block = self._blocks[key]
+            pieces += [_function_head(function, as_in_c(block)), block, "}\n"]
         lines = ["template <typename T, typename P> __global__ void OG_BOUNDS"]
         lines += call_lines(f"{self._name}(", ["og_plan<P> plan", *self._parameters()], ") {", 0)
         if self._has_rows:

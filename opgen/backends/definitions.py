@@ -1,8 +1,11 @@
-"""The top-level names of a generated file. Whatever is defined twice is emitted once."""
+"""The top-level names of a generated file. Whatever is defined twice is emitted once.
+
+Bodies and kernels count as equal if only their names differ, and an extra file takes its module's.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from opgen.backends.c_family import body_arguments, identifier
@@ -14,6 +17,12 @@ from opgen.backends.numpy_functions import PythonFunction
 from opgen.backends.scan_form import Form, Outline, ScanForm
 from opgen.names import Namer
 from opgen.runtime import record
+from opgen.runtime.cuda.loops import has_rows
+
+MODULE = "_MODULE"
+"""In an extra file, the op's module."""
+# Assignments. In a module, a shorter body reads better in its own names than as another renamed.
+_SHORTEST_RENAMED = 3
 
 
 class FunctionDefinition(NamedTuple):
@@ -23,9 +32,39 @@ class FunctionDefinition(NamedTuple):
     notes: tuple[str, ...]
 
 
+class _Body(NamedTuple):
+    code: Code
+    printed: Block
+
+    def serving(self, block: Block) -> Code | Call:
+        """`block` may have other names."""
+        names = [" ".join(block.reads), " ".join(block.writes)]
+        if names == [" ".join(self.printed.reads), " ".join(self.printed.writes)]:
+            return self.code
+        return Call("renamed", (self.code, *map(Words, names)), {})
+
+
+class _Numbers(dict[str, int]):
+    """Stands for names by the order in which they are met."""
+
+    def __missing__(self, name: str) -> int:
+        return self.setdefault(name, len(self))
+
+    def of(self, names: Iterable[str]) -> tuple[int, ...]:
+        return tuple(self[name] for name in names)
+
+    def pattern(self, part: Block | record.Reduce) -> Hashable:
+        if isinstance(part, record.Reduce):
+            return part.how, self.of([part.term, part.result])
+        reads = self.of(part.reads), tuple(part.reads.values())
+        steps = tuple((self[n], kind, code.format_map(self)) for n, kind, code in part.assignments)
+        return reads, steps, self.of(part.writes), part.per_row
+
+
 class Definitions:
-    def __init__(self, namer: Namer, op: str) -> None:
-        self.namer, self._op = namer, op
+    def __init__(self, namer: Namer, op: str, module: Definitions | None = None) -> None:
+        """An extra file's are given those of its `module`."""
+        self.namer, self._op, self._module = namer, op, module
         self.imports: list[str] = []
         self.functions: list[FunctionDefinition] = []
         self.bodies: dict[str, Call] = {}
@@ -36,6 +75,8 @@ class Definitions:
         """Those of `programs`."""
         self._kernel_names = Namer()
         self._known: dict[Hashable, Code] = {}
+        self._alike: dict[Hashable, _Body] = {}
+        """The first of `bodies` with each pattern."""
 
     def function(
         self, name: str, function: PythonFunction, summary: str, notes: tuple[str, ...] = ()
@@ -51,7 +92,8 @@ class Definitions:
     ) -> Code:
         if key not in self._known:
             call, outline = declared()
-            self.outlines[self._constant(self.programs, name, key, lambda: call)] = outline
+            self._known[key] = self._constant(self.programs, name, literal(call), call)
+            self.outlines[self._known[key]] = outline
         return self._known[key]
 
     def kernel(
@@ -63,30 +105,38 @@ class Definitions:
         uses: Sequence[set[str]],
     ) -> Call:
         """`uses` has, for each output of the program, the values here that go into it."""
-        stages: dict[int, Any] = {
-            id(part): self._body(name, part, uses) if isinstance(part, Block) else part
-            for part in form
-        }
-        # C has neither quotes nor backslashes here, since every name has been made an identifier.
-        text = "".join(
-            piece if isinstance(piece, str) else f'""" + {stages[id(piece)].text}.code + """'
-            for piece in print_kernel(_unnamed(name), outline, form, scalars)
-        )
+        bodies = {id(b): self._body(name, b, uses) for b in form if isinstance(b, Block)}
+        numbers = _Numbers()
+        stages = tuple(map(numbers.pattern, form))
+        roles = (outline.stores, outline.row_inputs, [each for each in numbers if each in scalars])
+        key = (stages, *map(numbers.of, roles), has_rows(outline))
+
+        def text(own: str) -> str:
+            # C has neither quotes nor backslashes here, since every name is an identifier.
+            pieces = print_kernel(own, outline, form, scalars, lambda b: bodies[id(b)].printed)
+            return "".join(
+                p if isinstance(p, str) else f'""" + {bodies[id(p)].code.text}.code + """'
+                for p in pieces
+            )
+
         keywords = {
-            "cuda": self._cuda(name, text),
+            "cuda": self._cuda(name, key, text),
             "axes": outline.axes,
             "over": outline.over,
             "row_inputs": Words(" ".join(outline.row_inputs)),
         }
-        return Call("kernel", tuple(stages[id(part)] for part in form), keywords)
+        parts = (bodies[id(b)].serving(b) if isinstance(b, Block) else b for b in form)
+        return Call("kernel", tuple(parts), keywords)
 
     def time_loop(
         self, name: str, program: Outline, time: record.Axes, steps: tuple[int, ...]
     ) -> record.TimeLoop:
         form = ScanForm(program, time, steps)
         printer = ScanPrinter(form)
+        blank = "\0" * len(identifier(name))
+        text = printer.text(blank)
         return record.TimeLoop(
-            self._cuda(name, printer.text(_unnamed(name))),
+            self._cuda(name, _words(text), lambda own: text.replace(blank, own)),
             steps,
             time,
             tuple(form.arrays.values()),
@@ -98,38 +148,47 @@ class Definitions:
             len(printer.histories),
         )
 
-    def _cuda(self, name: str, text: str) -> Any:
-        def declared() -> Call:
-            own = self._kernel_names.fresh(identifier(name))
-            return Call("RawKernel", (own, Code(f'"""{text.replace(_unnamed(name), own)}"""')), {})
+    def _cuda(self, name: str, key: Hashable, text: Callable[[str], str]) -> Any:
+        """`text` is given the kernel's name."""
+        if self._module and key in self._module._known:
+            return _of_module(self._module._known[key])
+        if key in self._known:
+            return self._known[key]
+        own = self._kernel_names.fresh(identifier(name))
+        kernel = Call("RawKernel", (own, Code(f'"""{text(own)}"""')), {})
+        return self._constant(self.kernels, f"{name}_cuda", key, kernel)
 
-        key = tuple(text.replace("\0", "").split())
-        return self._constant(self.kernels, f"{name}_cuda", key, declared)
-
-    def _body(self, name: str, block: Block, uses: Sequence[set[str]]) -> Code:
+    def _body(self, name: str, block: Block, uses: Sequence[set[str]]) -> _Body:
         only: dict[str, list[str]] = {}
         for write, reads in block.outline().writes.items():
             if any(write in used and not used.issuperset(block.reads) for used in uses):
                 only.setdefault(" ".join(reads), []).append(write)
+        numbers = _Numbers()
+        pattern = numbers.pattern(block), tuple(map(numbers.of, only.values()))
+        if self._module and (found := self._module._alike.get(pattern)):
+            return found._replace(code=_of_module(found.code))
+        if pattern in self._alike and (self._module or len(block.assignments) >= _SHORTEST_RENAMED):
+            return self._alike[pattern]
         keywords = body_arguments(block)
         listed = (Words(keywords.pop("reads")), Words(keywords.pop("writes")))
         keywords["only"] = {" ".join(writes): Words(reads) for reads, writes in only.items()}
         keywords["code"] = Code(f'"""{keywords.pop("code")}"""')
         body = Call("body", listed, keywords)
-        return self._constant(self.bodies, f"{name}_c", literal(body), lambda: body)
+        found = _Body(self._constant(self.bodies, f"{name}_c", literal(body), body), block)
+        self._alike.setdefault(pattern, found)
+        return found
 
-    def _constant(
-        self, section: dict[str, Call], name: str, key: Hashable, declared: Callable[[], Call]
-    ) -> Code:
+    def _constant(self, section: dict[str, Call], name: str, key: Hashable, value: Call) -> Code:
         if key not in self._known:
-            value = declared()
-            self._known[key] = Code(
-                self.namer.fresh(f"_{name.removeprefix(f'{self._op}_').upper()}")
-            )
-            section[self._known[key].text] = value
+            own = self.namer.fresh(f"_{name.removeprefix(f'{self._op}_').upper()}")
+            self._known[key], section[own] = Code(own), value
         return self._known[key]
 
 
-def _unnamed(name: str) -> str:
-    """It holds a kernel's place in its text, so that equal kernels are found."""
-    return "\0" * len(identifier(name))
+def _of_module(name: Code) -> Code:
+    return Code(f"{MODULE}.{name.text}")
+
+
+def _words(kernel: str) -> tuple[str, ...]:
+    """Its text but for its name and its line breaks, so that equal kernels are found."""
+    return tuple(kernel.replace("\0", "").split())

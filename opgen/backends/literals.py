@@ -79,9 +79,8 @@ def literal(value: Any, indent: int = 0, used: int = 0) -> str:
     opening, items, closing = parts
     listed = [_item(key, item, indent + 4) for key, item in items]
     if listed and listed[-1].endswith('""",'):
-        return "\n".join(
-            [opening, *filled(listed[:-1], margin), margin + listed[-1][:-1] + closing]
-        )
+        head, _, text = listed[-1].partition("\n")
+        return "\n".join([opening, *filled([*listed[:-1], head], margin), text[:-1] + closing])
     return "\n".join([opening, *filled(listed, margin), " " * indent + closing])
 
 

@@ -71,6 +71,10 @@ class _NumPyPrinter(Printer):
         self.uses_dtype |= "dtype" in template
         return formatted(node.op, template, operands)
 
+    def is_as_good_as_a_name(self, text: Text) -> bool:
+        """One of a scan's results."""
+        return bool(re.fullmatch(r"\w+\[\d+\]", text.code))
+
     def _along(self, node: Node, operands: str) -> str:
         how, axes = node.attr.how, self._rows(node)
         if how in FOLDS:

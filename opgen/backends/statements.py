@@ -43,6 +43,9 @@ class Printer(abc.ABC):
     @abc.abstractmethod
     def operation(self, node: Node, operands: list[Text]) -> Text: ...
 
+    def is_as_good_as_a_name(self, text: Text) -> bool:
+        return False
+
     def local_name(self, name: str) -> str:
         return self.namer.fresh(name)
 
@@ -79,7 +82,8 @@ class Printer(abc.ABC):
             kind = operand_kind(node)
             text = self.operation(node, [text_of(arg, kind) for arg in node.args])
             long = len(text.code) > _LONGEST_OPERAND
-            is_step = uses[node] > 1 or (node not in final and (long or node in self._lets))
+            is_shared = uses[node] > 1 and not self.is_as_good_as_a_name(text)
+            is_step = is_shared or (node not in final and (long or node in self._lets))
             if (is_step and not text.code.isidentifier()) or node in named:
                 name = named.get(node) or self.temporary(self._lets.get(node))
                 statements.append(Statement(node, name, text.code))

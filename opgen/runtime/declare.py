@@ -14,6 +14,7 @@ import numpy as np
 from opgen.runtime.arrays.functions import Functions
 from opgen.runtime.arrays.host import HOST
 from opgen.runtime.extra import ExtraFile as ExtraFile
+from opgen.runtime.extra import module_of as module_of
 from opgen.runtime.planner import given_to, live_kernels, prune, written_by
 from opgen.runtime.record import *  # noqa: F403
 from opgen.runtime.record import C_TYPES, ArrayStep, Axes, Kernel, Program, RawKernel, Reduce, Stage
@@ -62,6 +63,13 @@ def body(
         tuple(calls.split()),
         outlined,
     )
+
+
+def renamed(stage: Stage, reads: str, writes: str) -> Stage:
+    """The same body, for other values."""
+    new = dict(zip((*stage.reads, *stage.writes), f"{reads} {writes}".split(), strict=True))
+    needs = {new[write]: tuple(new[read] for read in own) for write, own in stage.writes.items()}
+    return stage._replace(reads=tuple(reads.split()), writes=needs)
 
 
 def kernel(

@@ -392,7 +392,6 @@ class Further(NamedTuple):
 class Extra(NamedTuple):
     """What an extra file exports."""
 
-    checksum: str
     spec: str
     further: tuple[Further, ...]
 
@@ -420,7 +419,7 @@ class Variant(NamedTuple):
     requirements: tuple[Requirement, ...] = ()
     counted: tuple[tuple[tuple[str, ...], int | str], ...] = ()
     """Axes that pasted code counts on the broadcast of some inputs, and not on the frame."""
-    is_true_gradient: bool = False
+    is_true_gradient: bool = True
     """Whether `vjp` is known to be the derivative of `value`, with no part of it declared."""
     doubt: Doubt | None = None
     short_rows: bool = False

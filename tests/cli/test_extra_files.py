@@ -1,4 +1,4 @@
-"""An op's extra file is loaded on first use, and a scan's module imports its cell's."""
+"""An op's extra file is loaded on first use, and what two files share is printed once."""
 
 import importlib
 import sys
@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import opgen
+from opgen.compiler import compile_op
 from opgen.runtime import extra
+from opgen.spec import load_text
+from opgen.stabilize import Stabilizer
 
 CELL = """\
 cell:
@@ -49,7 +52,7 @@ def test_one_from_a_later_build_is_refused_until_the_op_is_imported_again(projec
 def test_an_op_with_no_files_runs_its_extra_text_once_and_only_when_asked(monkeypatch):
     f = opgen.compile("f: {inputs: [x], outputs: {y: x * x}}").f
     names, run = [], extra.run_module
-    monkeypatch.setattr(extra, "run_module", lambda n, text: names.append(n) or run(n, text))
+    monkeypatch.setattr(extra, "run_module", lambda *a, **k: names.append(a[0]) or run(*a, **k))
     x = np.array([3.0])
     assert f.vjp(x)[1](x) == (18,) and names == []
     assert (f.jvp([x], [x])[1], f.hvp([x], x, [x])[0]) == (18, 18)
@@ -80,3 +83,18 @@ def test_a_bidirectional_scan_imports_the_programs_of_its_twin_while_it_has_one(
         assert ("from .one import" in (empty / "generated/both.py").read_text()) == bool(twin)
         assert empty.evaluate(call) == "[[3.0, 7.0]]"
         assert "def both_value" in empty.opgen("show", "both", "--source", "numpy")
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_it_takes_from_the_module_what_differs_only_in_its_names(backend):
+    (declaration,) = load_text("f: {inputs: [x], stabilize: false, outputs: {y: x * sin(x)}}")
+    source = compile_op(declaration, Stabilizer()).source
+    assert 'rt.renamed(_MODULE._VJP_C, "d_x x", "d_y"), cuda=_MODULE._VJP_CUDA' in source
+    x, tangent = np.array([0.5, 2.0]), np.array([3.0, -1.0])
+    with opgen.config(backend=backend):
+        _, change = extra.run_module("f", source).jvp([x], [tangent])
+    np.testing.assert_allclose(change, tangent * (np.sin(x) + x * np.cos(x)))
+
+
+def test_it_can_be_imported_like_any_module(imported):
+    assert "cube:" in importlib.import_module("generated._cube_extra").EXTRA.spec
