@@ -17,6 +17,7 @@ from opgen.graph.walk import rewritten, topological
 from opgen.lower.fusion import Fused, fuse
 from opgen.lower.narrow import narrow_values
 from opgen.lower.programs import Lowered
+from opgen.lower.scatters import with_scatters_joined
 from opgen.names import Namer
 
 _EXACT_FLOAT32 = 2**24
@@ -25,6 +26,7 @@ _LOOKUPS = ("load", "padded", "scatter")
 
 class ArrayWork(NamedTuple):
     node: Node
+    """One of the program's own, with this work's loop."""
     reads: tuple[Node, ...]
     """Arrays, or positions."""
     results: tuple[str, ...]
@@ -37,7 +39,17 @@ class Steps(NamedTuple):
 
 
 def steps_of(lowered: Lowered, namer: Namer) -> Steps:
-    return _Waves(lowered, namer).steps()
+    order = topological(terms := [output.term for output in lowered.outputs])
+    if any(map(is_scan, order)):
+        return _Waves(lowered, namer).steps()
+    joined = zip(lowered.outputs, with_scatters_joined(terms), strict=True)
+    outputs = tuple(output._replace(term=term) for output, term in joined)
+    steps, scratch = _Waves(lowered._replace(outputs=outputs), namer).steps()
+    by_loop = {node.attr: node for node in order if is_array_step(node)}
+    return Steps(
+        [s if isinstance(s, Fused) else s._replace(node=by_loop[s.node.attr]) for s in steps],
+        scratch,
+    )
 
 
 class _Waves:
@@ -141,22 +153,25 @@ class _Waves:
 
 
 def _of_positions(order: Sequence[Node]) -> list[Node]:
-    """The indices of lookups that read no array, and beside them the conditions on one position.
+    """The indices of lookups that read no array, and the conditions on one of them or one position.
 
     They come first, in kernels of their own, so that a call can work them out once.
     """
     lookups = [node for node in order if node.op == "reduce" and node.attr.how in _LOOKUPS]
     if not lookups or any(map(is_scan, order)):
         return []
-    positions: dict[Node, frozenset[Node]] = {}
+    indices = [arg for n in lookups for k, arg in enumerate(n.args) if k % (1 + len(n.attr.axes))]
+    sources: dict[Node, frozenset[Node]] = {}
     for node in order:
         if node.op == "position":
-            positions[node] = frozenset([node])
+            sources[node] = frozenset([node])
         elif node.varies != Varies.PER_ELEMENT:
-            positions[node] = frozenset()
-        elif node.op in PRIMITIVES and all(arg in positions for arg in node.args):
-            positions[node] = frozenset().union(*map(positions.__getitem__, node.args))
-    found = [index for node in lookups for index in node.args[1:] if positions.get(index)]
-    read = (arg for node in order if node not in positions for arg in node.args)
-    found += [arg for arg in read if arg.kind == "bool" and len(positions.get(arg, ())) == 1]
+            sources[node] = frozenset()
+        elif node.op in PRIMITIVES and all(arg in sources for arg in node.args):
+            own = frozenset[Node]().union(*map(sources.__getitem__, node.args))
+            sources[node] = frozenset([node]) if len(own) > 1 and node in indices else own
+    found = [index for index in indices if sources.get(index)]
+    wider = (node for node in order if node not in sources or len(sources[node]) > 1)
+    read = (arg for node in wider for arg in node.args)
+    found += [arg for arg in read if arg.kind == "bool" and len(sources.get(arg, ())) == 1]
     return [node for node in dict.fromkeys(found) if node.op != "position"]

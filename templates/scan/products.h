@@ -23,6 +23,12 @@
 #else
 #define BLOCK_ROWS 6
 #endif
+/* Narrow products have code of their own, but for time loops, whose first call it would slow. */
+#if VECTORS == 4 && defined(OG_IN_BLOCKS)
+#define HAS_HALF_PANELS 1
+#else
+#define HAS_HALF_PANELS 0
+#endif
 #define ITEM ((word)sizeof(T))
 #define LANES (VECTOR_BYTES / ITEM)
 #define PANEL (VECTORS * LANES)
@@ -67,6 +73,9 @@ static void fill_panel(matrix from, word depth, word columns, T *to) {
     if (from.across == ITEM && columns == PANEL)
         for (word k = 0; k < depth; k++)
             memcpy(to + k * PANEL, from.data + k * from.down, PANEL * ITEM);
+    else if (from.across == ITEM && columns == PANEL / 2)
+        for (word k = 0; k < depth; k++)
+            memcpy(to + k * PANEL, from.data + k * from.down, PANEL / 2 * ITEM);
     else if (from.across == ITEM)
         for (word k = 0; k < depth; k++)
             memcpy(to + k * PANEL, from.data + k * from.down, columns * ITEM);
@@ -96,15 +105,17 @@ static void pack(matrix from, window at, void *packed) {
         fill_panel(corner(from, 0, j - at.left), rows, columns, to);
         /* The sums beyond the last column are dropped, but subnormal leftovers would slow them. */
         const word spare = j + columns == at.width ? PANEL - j % PANEL - columns : 0;
-        for (word k = 0; spare && k < rows; k++) memset(to + k * PANEL + columns, 0, spare * ITEM);
+        for (word k = 0; spare && k < rows; k++)
+            if (spare == PANEL / 2) memset(to + k * PANEL + columns, 0, PANEL / 2 * ITEM);
+            else memset(to + k * PANEL + columns, 0, spare * ITEM);
     }
 }
 
 /* A few rows times a slab of one panel; or with `apart`, each row times a panel that many vectors
  * further on. Meanwhile it fetches a cache line for each of its terms, down `coming`. */
 static inline __attribute__((always_inline)) void block(
-    const int rows, matrix left, const vector *panel, word apart, word depth, og_tile result,
-    int adds, matrix coming
+    const int rows, const int vectors, matrix left, const vector *panel, word apart, word depth,
+    og_tile result, int adds, matrix coming
 ) {
     vector sums[BLOCK_ROWS][VECTORS] = {0};
     for (word k = 0; k < depth; k++, panel += VECTORS, left.data += left.across) {
@@ -112,14 +123,14 @@ static inline __attribute__((always_inline)) void block(
 #pragma GCC unroll 8
         for (int row = 0; row < rows; row++)
 #pragma GCC unroll 4
-            for (int v = 0; v < VECTORS; v++)
+            for (int v = 0; v < vectors; v++)
                 sums[row][v] += *(T *)corner(left, row, 0).data * panel[row * apart + v];
     }
 #pragma GCC unroll 8
     for (int row = 0; row < rows; row++) {
         vector *to = OG_ROW_OF(vector, result, row);
 #pragma GCC unroll 4
-        for (int v = 0; v < VECTORS; v++) to[v] = adds ? to[v] + sums[row][v] : sums[row][v];
+        for (int v = 0; v < vectors; v++) to[v] = adds ? to[v] + sums[row][v] : sums[row][v];
     }
 }
 
@@ -140,21 +151,28 @@ static void times_slab(
         rows = block_rows(lines - line);
         const matrix from = corner(left, line, 0);
         const og_tile own = {(char *)LINE(result, line), result.stride};
-        const og_tile to = columns < PANEL ? (og_tile){(char *)edge, sizeof *edge} : own;
+        const int is_narrow = HAS_HALF_PANELS && columns <= PANEL / 2 && rows >= BLOCK_ROWS - 2;
+        const int is_ragged = columns < (is_narrow ? PANEL / 2 : PANEL);
+        const og_tile to = is_ragged ? (og_tile){(char *)edge, sizeof *edge} : own;
         /* The first blocks share the fetching of the next slab. A transposed `left` needs it more. */
         matrix coming = {(char *)(slab + depth * PANEL) + turn * depth * CACHE_LINE, CACHE_LINE};
         if (turn * CACHE_LINE >= PANEL * ITEM) coming = (matrix){from.data, 0};
         if (left.across != ITEM) coming = (matrix){from.data + 2 * CACHE_LINE, left.across};
-        if (columns < PANEL && adds)
+        if (is_ragged && adds)
             copy_rows(own, (og_tile){memset(edge, 0, sizeof edge), to.stride}, rows, columns);
-#define BLOCK(n) case n: block(n, from, (const vector *)slab, 0, depth, to, adds, coming); break;
-        switch (rows) {
+#define BLOCK_OF(n, vectors) block(n, vectors, from, (const vector *)slab, 0, depth, to, adds, coming)
+#define BLOCK(n) case n: BLOCK_OF(n, VECTORS); break;
+#define HALF(n) case -(n): BLOCK_OF(n, VECTORS / 2); break;
+        switch (is_narrow ? -rows : rows) {
+#if HAS_HALF_PANELS
+            HALF(BLOCK_ROWS - 2) HALF(BLOCK_ROWS - 1) HALF(BLOCK_ROWS)
+#endif
             BLOCK(1) BLOCK(2) BLOCK(3) BLOCK(4) BLOCK(5)
 #if BLOCK_ROWS > 5
             BLOCK(6)
 #endif
         }
-        if (columns < PANEL) copy_rows(to, own, rows, columns);
+        if (is_ragged) copy_rows(to, own, rows, columns);
     }
 }
 
@@ -171,8 +189,8 @@ static word row_times_panels(
             const vector *slab = (const vector *)(panels + j * depth + k * PANEL);
             const og_tile to = {(char *)(result + j), PANEL * ITEM};
             const word terms = smaller(SLAB_DEPTH, depth - k);
-            if (count == 2) block(2, from, slab, depth * VECTORS, terms, to, adds || k, from);
-            else block(3, from, slab, depth * VECTORS, terms, to, adds || k, from);
+            if (count == 2) block(2, VECTORS, from, slab, depth * VECTORS, terms, to, adds || k, from);
+            else block(3, VECTORS, from, slab, depth * VECTORS, terms, to, adds || k, from);
         }
     }
     return j;

@@ -42,6 +42,31 @@ CASES = {
         '"y[b, i]": "max(x[b, 2 * i + k], k)"',
         (9, 100),
     ),
+    "a wide window, mirrored at the edges": (
+        '{x: {type: "float[b, i, j]", outside: reflect}, w: "float[p, q]"}',
+        '"y[b, i, j]": "sum(w * x[b, i + p - 2, j - q + 1], (p, q))"',
+        *((2, 40, 37), (5, 4)),
+    ),
+    "a long filter, before a costly function": (
+        '{x: {type: "float[c, t]", outside: 0}, w: "float[c, k]"}',
+        '"y[c, t]": "tanh(sum(w * x[c, t - k], k) / 8)"',
+        *((2, 300), (2, 70)),
+    ),
+    "long frames that overlap": (
+        '{x: "float[t]", w: "float[k]"}\nlengths: {f: (len(t) - len(k)) // 5 + 1}',
+        '"y[f]": "sum((w * x[5 * f + k])**2, k)"',
+        *((400,), (40,)),
+    ),
+    "padded pooling": (
+        '{x: {type: "float[h, w]", outside: -.inf}}\nlengths: {i: 9, j: 20, p: 3, q: 3}',
+        '"y[i, j]": "max(x[2 * i + p - 1, 2 * j + q - 1], (p, q))"',
+        (18, 40),
+    ),
+    "a bias by distance": (
+        '{s: "float[i, j]", r: "float[m]"}',
+        'y: "s * r[clip(i - j, -4, 4) + 4]"',
+        *((50, 70), (9,)),
+    ),
     "a mean of differences": (
         '{x: "float[i, j]"}',
         'y: "mean((x[1:, ::-1] - x[:-1])**2, (i, j))"',
@@ -132,7 +157,9 @@ def test_nests_give_the_same_results_at_any_thread_count(make_op, steps, name):
         assert_array_equal(together, alone)
 
 
-@pytest.mark.parametrize("name", ["a convolution across the lines", "bags of rows"])
+@pytest.mark.parametrize(
+    "name", ["a convolution across the lines", "bags of rows", "long frames that overlap"]
+)
 def test_nests_take_half_types_and_any_strides(make_op, steps, name):
     op = op_of(make_op, name)
     arrays = [np.asfortranarray(array[::-1])[::-1] for array in arguments(name, np.float16)]
@@ -210,3 +237,31 @@ def test_a_stencil_needs_no_memory_but_its_results(make_op):
     tracemalloc.stop()
     assert not y.any() and not gradient.any()
     assert peak < 2.2 * u.nbytes
+
+
+def test_a_wide_window_meets_no_edge(make_op, monkeypatch, steps):
+    cuts, nest_of = [], inlining.nest_of
+
+    def listed(*arguments):
+        nest = nest_of(*arguments)
+        cuts.extend(len(bounds) - 2 for bounds in nest.cuts.values())
+        return nest
+
+    monkeypatch.setattr(inlining, "nest_of", listed)
+    name = "a wide window, mirrored at the edges"
+    value_and_gradients(op_of(make_op, name), arguments(name), backend="native")
+    assert cuts and not any(cuts)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_scatters_into_one_table_share_it(make_op, request, device):
+    op = make_op(
+        'inputs: {table: "float[v]", a: "int[n]", b: "int[n]", c: "int[n]"}\n'
+        'outputs: {"y[n]": "table[a] - 2 * table[b] + 3 * table[c]"}'
+    )
+    (variant,) = op.record.variants
+    assert [getattr(step, "how", "") for step in variant.vjp.steps].count("scatter") == 1
+    xp = np if device == "cpu" else request.getfixturevalue("cupy")
+    indices = map(xp.asarray, ([0, 0, 1], [1, 3, 3], [0, 1, 0]))
+    gradient = op.vjp(xp.zeros(4), *indices)[1](xp.asarray([1.0, 10, 100]))[0]
+    assert gradient.tolist() == [314, 128, 0, -220]

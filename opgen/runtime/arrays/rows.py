@@ -132,10 +132,13 @@ class Rows:
     load = partialmethod(looked_up, math.nan)
     padded = partialmethod(looked_up, 0.0)
 
-    def scatter(self, term: Any, *indices: Any) -> Any:
-        """Adds each term to its place in a table of zeros, unless that is out of range."""
-        shape = self._frame.without(self._rows.onto)
-        return lookups.scatter(self._library, self._terms(term), self._indexed(indices), shape)
+    def scatter(self, term: Any, *operands: Any) -> Any:
+        """Adds each term to its place in a table of zeros, unless that is out of range. More terms
+        and their indices may follow the first's."""
+        shape, count = self._frame.without(self._rows.onto), len(self._rows.axes)
+        indices, others = self._indexed(operands[:count]), operands[count:]
+        table = lookups.scatter(self._library, self._terms(term), indices, shape)
+        return table + self.scatter(*others) if others else table
 
     @property
     def step_axes(self) -> list[Shape]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.runtime.arguments import FLOAT64, DType, kind_of
-from opgen.runtime.blocks.cells import Cells, request
+from opgen.runtime.blocks.cells import Cells, passes_of, request
 from opgen.runtime.blocks.nest_source import EXCESS
-from opgen.runtime.blocks.nests import Nest
+from opgen.runtime.blocks.nests import Margined, Nest
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.slices import Slice
+from opgen.runtime.blocks.slides import Slide, unmoved
 from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, View, Work, long_axes
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.native import routines
@@ -82,7 +84,11 @@ class Block:
         return tuple(map(min, shape, self._shape))
 
     def _scratch(self, shape: Shape, dtype: DType, outermost: Collection[int] = ()) -> View:
-        order = sorted(self._phase.order, key=lambda axis: axis not in outermost)
+        return self._in_order(
+            shape, dtype, sorted(self._phase.order, key=lambda a: a not in outermost)
+        )
+
+    def _in_order(self, shape: Shape, dtype: DType, order: Sequence[int]) -> View:
         strides = dense_strides(shape, dtype.itemsize, order)
         strides = tuple(0 if n == 1 else stride for n, stride in zip(shape, strides, strict=True))
         view = View(SCRATCH, dtype, shape, strides)
@@ -160,31 +166,72 @@ class Block:
             self._deliver(name, views[name])
 
     def _nest(self, work: Work) -> None:
-        arrays = self._arrays
-        views = {name: self._views[name] for name in work.reads}
+        arrays, frame, margined = self._arrays, self._arrays.frame.shape, work.nest.margined
+        read = dict.fromkeys(e.array for e in work.nest.reads if e.array not in margined)
+        views = {name: self._views[name] for name in read}
+        line, every = list(work.nest.extents)[-1], set(range(len(self._shape)))
+        for name in (name for name in read if self._needs_turning(work, name, line)):
+            views[name] = self._copied(views[name], every - {line})
         if work.table:
             views[work.table], views[EXCESS] = self._table(work)
         else:
             views |= {name: self._result(name, is_direct=True) for name in work.stores}
-        line, every = list(work.nest.extents)[-1], set(range(len(self._shape)))
-        for name in (name for name in work.reads if self._needs_turning(work, name, line)):
-            views[name] = self._copied(views[name], every - {line})
-        nest = _along_memory(work.nest, views.values(), self._shape)
+        origins = {name: self._origin(view) for name, view in views.items()}
+        moves = {n: self._with_margins(n, each, origins) for n, each in margined.items()}
+        self.calls += [moves[name] for name in margined if margined[name].fill]
+        nest = _along_memory(work.nest, origins.values(), self._shape)
         outer = every - {list(nest.extents)[-1]}
         summed = (name for name in work.stores if arrays.summed(work, name) and not work.table)
         sums = {name: self._scratch(views[name].shape, FLOAT64, outer) for name in summed}
-        cells = Cells(
-            nest, views | sums, sums, arrays.frame.shape, self._shape, self._compute.itemsize
-        )
-        loops = [
-            (self._axes.index(axis) if axis in self._axes else -1, self._shape[axis])
-            for axis in nest.extents
-        ]
-        words = request(loops, [view.bytes for view in sums.values()], len(views), cells.words())
-        origins = [self._origin(view) for view in (views | sums).values()]
-        self.calls.append(Call(routines.NEST, [*origins, *sums.values()], words, cells.scalars))
+        origins |= {name: self._origin(view) for name, view in sums.items()}
+        folded = {name: moves[name].views[-1] for name in margined if not margined[name].fill}
+        slides = {axis: unmoved(axis, frame) for axis in nest.extents}
+        self.calls.append(self._nest_call(nest, slides, origins, sums | folded))
+        self.calls += [moves[name] for name in folded]
         for name in work.stores:
             self._deliver(name, sums.get(name, views[name]))
+
+    def _nest_call(
+        self,
+        nest: Nest,
+        slides: Mapping[int, Slide],
+        origins: Mapping[str, View],
+        sums: Mapping[str, View],
+    ) -> Call:
+        """Its loops run over the places of `slides`."""
+        window = {axis: slide.reach(self._shape)[1] for axis, slide in slides.items()}
+        known = (origins, sums, self._arrays.frame.shape, window, self._compute.itemsize)
+        passes = passes_of(nest, origins, sums, window)
+        cells = [cell for own in passes for cell in Cells(nest, own, *known).words()]
+        loops = [
+            (*slide.reach(self._shape), *(slide.steps[axis] for axis in self._axes))
+            for slide in map(slides.__getitem__, nest.extents)
+        ]
+        words = request(loops, [view.bytes for view in sums.values()], len(origins), cells)
+        return Call(routines.NEST, [*origins.values(), *sums.values()], words, nest.scalars)
+
+    def _with_margins(self, name: str, margined: Margined, origins: dict[str, View]) -> Call:
+        """Makes room for it, and adds its origin. The call, whose last view is that room, copies
+        the table there, or adds it to the table."""
+        table, frame = self._views[margined.table], self._arrays.frame.shape
+        order = sorted(self._phase.order, key=lambda a: -abs(table.strides[a]) or -math.inf)
+        axes = self._arrays.axes(margined.table).union(margined.slides)
+        slides = {a: margined.slides.get(a) or unmoved(a, frame) for a in order if a in axes}
+        reach = [slides[a].reach(self._shape) if a in axes else (0, 1) for a in range(len(frame))]
+        lowest, shape = zip(*reach, strict=True)
+        own = self._in_order(shape, self._compute if margined.fill else FLOAT64, order)
+        offset = own.offset - sum(map(operator.mul, lowest, own.strides))
+        moves = (
+            -sum(s.steps[cut] * own.strides[a] for a, s in slides.items()) for cut in self._axes
+        )
+        origins[name] = own._replace(
+            offset=offset, moves=tuple(zip(self._axes, moves, strict=True))
+        )
+        ends = {margined.table: self._origin(table)} if margined.fill else dict(origins)
+        call = self._nest_call(
+            margined.nest(name, slides), slides, ends | {name: origins[name]}, {}
+        )
+        return call._replace(views=[*call.views, own])
 
     def _needs_turning(self, nest: Work, name: str, line: int) -> bool:
         """A line would take each entry from another cache line, which a copy spares. The block must
@@ -225,22 +272,20 @@ class Block:
         if work.how in PRODUCTS:
             self._product(work)
             return
-        (name,), source = work.stores, self._views[work.reads[0]]
-        indices = [self._as_type(index, FLOAT64) for index in work.reads[1:]]
-        if work.how in LOADS:
-            dense, table, others = self._result(name, is_direct=True), source, list[View]()
-        else:
-            dense, (table, *others) = source, self._table(work)
+        (name,) = work.stores
+        is_load = work.how in LOADS
+        tables = [self._views[work.table]] if is_load else self._table(work)
         # A table does not move along an axis that is indexed.
-        fixed = (
+        fixed = [
             view._replace(moves=tuple((a, n) for a, n in view.moves if a not in work.indexed))
-            for view in (table, *others)
-        )
-        self._move(
-            work.how, work.loop, dense, *fixed, at=dict(zip(work.indexed, indices, strict=True))
-        )
-        if work.how == "scatter":
-            self._deliver(name, table)
+            for view in tables
+        ]
+        for first, indices in work.lookups:
+            at = {a: self._as_type(n, FLOAT64) for a, n in zip(work.indexed, indices, strict=True)}
+            dense = self._result(name, is_direct=True) if is_load else self._views[first]
+            self._move(work.how, work.loop, dense, *fixed, at=at)
+        if not is_load:
+            self._deliver(name, tables[0])
 
     def _move(
         self,

@@ -11,13 +11,17 @@ from opgen.runtime.blocks.nest_source import EXCESS, Access, Number, Printer, li
 from opgen.runtime.blocks.nests import Entry, Nest
 from opgen.runtime.blocks.pieces import Index
 from opgen.runtime.blocks.work import SHORT, View
+from opgen.runtime.native.bodies import CHEAP_CALLS
 from opgen.runtime.native.pieces import Piece
 from opgen.runtime.planner import Shape
 
 _OWN_CODE = 1 / 12  # A cell with this share of the entries has code of its own. Others share.
 _NEAR = 64  # Bytes. The compiler is told of a distance that is so short.
+_FAR, _MOST_POINTERS = 2**30, 32  # Where it spares more pointers, code is made for one shape.
+_LEAST_DOWN = 4
 
 Box = Mapping[int, tuple[int, int]]
+Store = tuple[Entry, int]
 
 
 class _Address(NamedTuple):
@@ -32,28 +36,63 @@ class _Code(NamedTuple):
     numbers: list[Number]
 
 
+class Pass(NamedTuple):
+    """One run over a nest's cells."""
+
+    stores: list[Store]
+    down: int | None = None
+    """A loop down which its stores, all sums, stay where they are."""
+
+
+def passes_of(
+    nest: Nest, wanted: Collection[str], summed: Collection[str], window: Mapping[int, int]
+) -> list[Pass]:
+    """Sums that can stay in registers have a pass of their own, unless it repeats costly work."""
+    *outer, line = nest.extents
+    stores = [(entry, term) for entry, term in nest.stores if entry.array in wanted]
+
+    def stays(entry: Entry, axis: int) -> bool:
+        moving = {index.axis for _, index in entry.known}
+        return entry.array in summed and line in moving and axis not in moving
+
+    def costly(own: Sequence[Store]) -> set[int]:
+        terms = map(nest.terms.__getitem__, live_terms(nest, [term for _, term in own], {}))
+        calls = (term.attr[0] for term in terms if term.op == "write")
+        return {call for call in calls if set(nest.calls[call].calls) - CHEAP_CALLS}
+
+    able = [a for a in outer if window[a] >= _LEAST_DOWN and any(stays(e, a) for e, _ in stores)]
+    if not able or window[line] < SHORT:
+        return [Pass(stores)]
+    down = max(able, key=window.__getitem__)
+    staying = [store for store in stores if stays(store[0], down)]
+    others = [store for store in stores if store not in staying]
+    if not costly(others).isdisjoint(costly(staying)):
+        return [Pass(stores)]
+    return [Pass(staying, down), *([Pass(others)] if others else [])]
+
+
 class Cells:
     def __init__(
         self,
         nest: Nest,
+        own: Pass,
         views: Mapping[str, View],
         summed: Collection[str],
         frame: Shape,
-        window: Shape,
+        window: Mapping[int, int],
         itemsize: int,
     ) -> None:
-        """`views` has all that it reads, and the results wanted. `window` is a block's shape."""
-        self._nest, self._views, self._summed = nest, views, summed
+        """`views` has all that it reads and writes. `window` has a block's extents."""
+        self._nest, (self._stores, self._down), self._views, self._summed = nest, own, views, summed
         self._frame, self._window, self._itemsize = frame, window, itemsize
-        self._stores = [(entry, term) for entry, term in nest.stores if entry.array in views]
         self._line = list(nest.extents)[-1]
         self._shared: dict[Shape, _Code] = {}
-        self.scalars = [term.attr for term in nest.terms if term.op == "scalar"]
 
     def words(self) -> list[list[int | Piece]]:
         nest, found = self._nest, []
         spans = itertools.product(*map(itertools.pairwise, nest.cuts.values()))
         boxes = sorted((dict(zip(nest.cuts, own, strict=True)) for own in spans), key=_volume)
+        down = -1 if self._down is None else list(nest.extents).index(self._down)
         entries = self._entries({})
         widest = {entry: self._address(entry, boxes[-1]) for entry in entries}
         for box in reversed(boxes):
@@ -65,7 +104,7 @@ class Cells:
                 # Where a line has one entry, any steps will do.
                 steps = tuple(a.strides[-1] for a in (widest if width == 1 else addresses).values())
                 code = self._shared_code(dict(zip(entries, steps, strict=True)), boxes[-1])
-            words: list[int | Piece] = [code.piece, len(code.pointers), len(code.numbers)]
+            words: list[int | Piece] = [code.piece, len(code.pointers), len(code.numbers), down]
             words += [n for span in box.values() for n in span]
             for array, strides, offset in map(addresses.__getitem__, code.pointers):
                 words += [list(self._views).index(array), offset, *strides]
@@ -79,7 +118,8 @@ class Cells:
         terms = map(self._nest.terms.__getitem__, self._live(flags))
         reads = (term.attr for term in terms if term.op == "read")
         written = [entry for entry, _ in self._stores]
-        excess = (entry._replace(array=EXCESS) for entry in written if entry.found)
+        added = (entry for entry, term in self._stores if self._nest.terms[term].op == "scatter")
+        excess = (entry._replace(array=EXCESS) for entry in added)
         return list(dict.fromkeys([*reads, *written, *excess]))
 
     def _address(self, entry: Entry, box: Box) -> _Address:
@@ -100,13 +140,17 @@ class Cells:
     def _own_code(self, box: Box, addresses: Mapping[Entry, _Address]) -> _Code:
         """It knows its flags, and which entries are neighbours."""
         flags = {flag: _at(flag, box)[0] for flag in self._nest.flags}
-        pointers, accesses = list[Entry](), {}
-        for entry in sorted(self._entries(flags), key=addresses.__getitem__):
-            own, last = addresses[entry], addresses[pointers[-1]] if pointers else None
-            if last is None or own[:2] != last[:2] or own.offset - last.offset > _NEAR:
-                pointers.append(entry)
-            offset = own.offset - addresses[pointers[-1]].offset
-            accesses[entry] = self._access(entry, len(pointers) - 1, offset, own.strides[-1])
+        entries = sorted(self._entries(flags), key=addresses.__getitem__)
+        for reach in (_NEAR, _FAR):
+            pointers, accesses = list[Entry](), {}
+            for entry in entries:
+                own, last = addresses[entry], addresses[pointers[-1]] if pointers else None
+                if last is None or own[:2] != last[:2] or own.offset - last.offset > reach:
+                    pointers.append(entry)
+                offset = own.offset - addresses[pointers[-1]].offset
+                accesses[entry] = self._access(entry, len(pointers) - 1, offset, own.strides[-1])
+            if len(pointers) <= _MOST_POINTERS:
+                break
         return self._code(flags, accesses, pointers, box)
 
     def _shared_code(self, steps: Mapping[Entry, int], widest: Box) -> _Code:
@@ -129,9 +173,8 @@ class Cells:
         width = min(box[self._line][1] - box[self._line][0], self._window[self._line])
         # The last block of a line repeats some entries of the one before.
         block = next((n for n in (64, 32) if n <= width and -width % n <= width // 8), SHORT)
-        printer = Printer(
-            self._nest, self._live(flags), flags, accesses, self.scalars, self._itemsize
-        )
+        live, goes_down = self._live(flags), self._down is not None
+        printer = Printer(self._nest, live, flags, accesses, self._itemsize, goes_down)
         text, numbers = printer.source(self._stores, self._summed, block)
         return _Code(Piece(text), pointers, numbers)
 
@@ -145,12 +188,12 @@ def _at(index: Index, box: Box) -> tuple[int, int]:
 
 
 def request(
-    loops: Sequence[tuple[int, int]],
+    loops: Sequence[Shape],
     sums: Sequence[int],
     arrays: int,
     cells: list[list[int | Piece]],
 ) -> list[int | Piece]:
-    """`loops` has each one's number among a block's coordinates, or -1, and its extent there.
+    """`loops` has the words of each one's `og_window_of_loop`.
     `sums` has the bytes of the results to clear, which follow the other `arrays` a second time."""
     rest = [*(n for loop in loops for n in loop), *sums, *(word for cell in cells for word in cell)]
-    return [len(loops), len(sums), arrays, len(cells), len(rest), *rest]
+    return [len(loops), len(loops[0]) - 2, len(sums), arrays, len(cells), len(rest), *rest]

@@ -10,6 +10,7 @@ from typing import Any
 from opgen.runtime.blocks import pieces
 from opgen.runtime.blocks.nests import MOST_UNROLLED, Inlined, Nest, nest_of
 from opgen.runtime.blocks.slices import as_slice
+from opgen.runtime.blocks.slides import Slide, as_slide
 from opgen.runtime.blocks.work import LOADS, LOOKUPS, SHORT, Arrays, Work, long_axes
 from opgen.runtime.engines import Engine
 from opgen.runtime.native import packs
@@ -23,7 +24,7 @@ _MOST_SOURCES = 32
 _MOST_REPEATS = {True: 2, False: 32}
 """How often each entry may be computed, by whether it is costly."""
 _CHEAP_CODE = 400
-_MOST_KNOWN = 2**16
+_MOST_KNOWN = 2**22
 
 
 def index_makers(works: Sequence[Work], arrays: Arrays, constants: Collection[str]) -> list[Work]:
@@ -39,7 +40,7 @@ def index_makers(works: Sequence[Work], arrays: Arrays, constants: Collection[st
 
 def _deciding(works: Sequence[Work], arrays: Arrays) -> set[str]:
     """The indices and the conditions."""
-    indices = {name for work in works if work.how in LOOKUPS for name in work.reads[1:]}
+    indices = {name for work in works for _, own in work.lookups for name in own}
     return indices.union(
         n for w in works for n in w.stores if arrays.program.kinds.get(n) == "bool"
     )
@@ -111,8 +112,10 @@ class _Inliner:
         self._drawn, self._order = set(arrays.drawn), order
         rows = (work.long_rigid for work in works)
         self._unrolled = {axis for own in rows if _are_short(own, self._shape) for axis in own}
+        self._slides: dict[str, dict[int, Slide]] = {}
+        others = [work for work in works if not self._takes_slides(work, known)]
         self._known: dict[str, Any] = {}
-        for name in _deciding(works, arrays):
+        for name in _deciding(others, arrays):
             axes = sorted(arrays.axes(name), key=self._shape.__getitem__)
             # Along memory, as a filter's taps are, copies would cost more than much code does.
             shorter = axes[:-1]
@@ -122,15 +125,50 @@ class _Inliner:
                 self._unrolled.update(shorter)
         self._sources = {
             work.stores[0]: sources
-            for work in works
+            for work in others
             if work.how == "scatter" and (sources := self._inverted(work))
         }
+
+    def _takes_slides(self, work: Work, known: Mapping[str, Any]) -> bool:
+        """It does where windows have so many taps that their edges would take most of the time."""
+        arrays, shape, indices = self._arrays, self._shape, work.reads[1:]
+        if not work.indexed or not known.keys() >= set(indices):
+            return False
+        spans = [sorted(arrays.axes(name), key=shape.__getitem__) for name in indices]
+        taps = {axis for axes in spans for axis in axes[:-1]}
+        line = max(work.indexed, key=self._order.index)
+        margin = self._size(spans[work.indexed.index(line)][:-1]) - 1
+        has_many = self._size(taps) > SHORT or self._size(taps) * margin * SHORT > 3 * shape[line]
+        # An inverted scatter would fold each window again for every entry in it.
+        is_folded = work.how == "scatter" and self._is_of_rows(work.reads[0])
+        is_float = arrays.program.kinds.get(work.table, "float") == "float"
+        if not (taps and is_float and (has_many or is_folded)):
+            return False
+        slides, last = {}, max(long_axes(work.loop), key=self._line_rank)
+        for name, axis in zip(indices, work.indexed, strict=True):
+            index = arrays.place(name).align(known[name])
+            if (slide := as_slide(index, axis, shape[axis], last)) is None:
+                return False
+            slides[axis] = slide
+        self._slides[work.stores[0]] = slides
+        shortest = sorted(taps, key=shape.__getitem__)
+        unrolled = shortest if _are_short(taps, shape) else shortest[:-1]
+        self._unrolled.update(unrolled if _are_short(unrolled, shape) else ())
+        return True
+
+    def _line_rank(self, axis: int) -> tuple[bool, int]:
+        return self._shape[axis] >= SHORT, self._order.index(axis)
+
+    def _is_of_rows(self, name: str) -> bool:
+        return any(name in work.stores and work.long_rigid for work in self._works)
 
     def works(self, wanted: Collection[str]) -> list[Work]:
         """A step that cannot be a nest needs its operands stored, and then the choice is new."""
         refused = {id(work) for work in self._works if not self._is_able(work)}
         while True:
-            inlined = Inlined(self._makers(wanted, refused), self._known, self._sources)
+            inlined = Inlined(
+                self._makers(wanted, refused), self._known, self._sources, self._slides
+            )
             found = []
             for work in self._works:
                 if not (stores := tuple(n for n in work.stores if n not in inlined.makers)):
@@ -168,6 +206,7 @@ class _Inliner:
         axes, summed = [a for n in indices for a in arrays.axes(n)], arrays.summed(scatter, name)
         if not (
             self._known.keys() >= set(indices)
+            and len(scatter.lookups) == 1
             and arrays.axes(name).issuperset(scatter.indexed)
             and len(summed.intersection(axes)) == len(axes)
             and self._size(summed.difference(axes)) <= SHORT
@@ -223,7 +262,8 @@ class _Inliner:
                 names = []
             makers |= dict.fromkeys(names, work)
             runs = max((repeats[n] for n in names), default=0) + (len(names) < len(work.stores))
-            runs = math.inf if id(work) in refused else runs * math.prod(work.loop)
+            is_apart = self._adds_by_places(work) and self._is_of_rows(work.reads[0])
+            runs = math.inf if id(work) in refused or is_apart else runs * math.prod(work.loop)
             for name in work.reads:
                 # What the unrolled copies of a kernel share is computed once.
                 shared = self._unrolled.intersection(long_axes(work.loop)) - arrays.axes(name)
@@ -232,6 +272,9 @@ class _Inliner:
                     self._share_read(work) if is_table else 1 / self._size(shared)
                 )
         return makers
+
+    def _adds_by_places(self, work: Work) -> bool:
+        return work.how == "scatter" and work.table in self._slides
 
     def _has_few_terms(self, work: Work, name: str) -> bool:
         if work.how == "scatter":
@@ -242,7 +285,7 @@ class _Inliner:
         """Of its entries, those that are in its table. Infinite if the table must be in memory."""
         share = 1.0
         for name, axis in zip(load.reads[1:], load.indexed, strict=True):
-            if (index := self._known.get(name)) is None:
+            if (index := self._known.get(name)) is None or load.stores[0] in self._slides:
                 return math.inf
             share *= max(((index >= 0) & (index < self._shape[axis])).mean(), 1e-9)
         return share
@@ -251,7 +294,11 @@ class _Inliner:
         """Its loops from the outermost, and the axes to unroll: also any inside the last loop."""
         name = work.stores[0]
         spanned = self._arrays.axes(name) if name in self._sources else long_axes(work.loop)
-        loops = [axis for axis in self._order if axis in spanned - self._unrolled]
+        # Windows overlap, so one vector cannot add to several of their taps.
+        unrolled = set() if self._adds_by_places(work) else self._unrolled
+        loops = [axis for axis in self._order if axis in spanned - unrolled]
+        if self._adds_by_places(work):
+            loops.sort(key=self._line_rank)
         while loops and self._shape[loops[-1]] < SHORT:
             loops.pop()
         return tuple(loops), set(spanned).difference(loops)
@@ -261,6 +308,9 @@ class _Inliner:
         if not loops or self._size(unrolled) > MOST_UNROLLED:
             return None
         if (nest := nest_of(work, loops, unrolled, self._arrays, inlined)) is None:
+            return None
+        is_adding = work.how == "scatter" and work.table not in self._sources
+        if is_adding and len(nest.stores) > (1 if self._adds_by_places(work) else SHORT):
             return None
         shifted = _shifted(nest)
         # A block turns such an array on its side, and so needs whole lines of it.
@@ -272,7 +322,7 @@ class _Inliner:
         work = work._replace(
             how="nest", reads=tuple(shifted), rigid=rigid, nest=nest, shifted=shifted
         )
-        if any(entry.found for entry, _ in nest.stores):
+        if is_adding:
             return work
         return work._replace(
             loop=tuple(n if a in loops else 1 for a, n in enumerate(self._shape)), indexed=()
@@ -282,7 +332,8 @@ class _Inliner:
 def _shifted(nest: Nest) -> dict[str, frozenset[int]]:
     """For each array that it reads, the axes along which that is not where its loops are."""
     found = defaultdict[str, frozenset[int]](frozenset)
-    for array, known, others in (term.attr for term in nest.terms if term.op == "read"):
+    for array, known, others in nest.reads:
+        array = nest.margined[array].table if array in nest.margined else array
         moved = (a for a, index in known if index != pieces.straight(a, nest.extents.get(a, 0)))
         found[array] = found[array].union(moved, others)
     return dict(found)

@@ -70,13 +70,17 @@ class NativePhase:
         work = next(work for work in phase.works if name in work.stores)
         repeats = Repeats(math.prod(counts[axis] for axis in along))
         if name == work.table and isinstance(work.step, ArrayStep):
-            index, summed = work.step.reads[1], arrays.summed(work, name)
-            repeats = Repeats(math.prod(work.loop[axis] for axis in summed))
-            if index in phase.reads and arrays.place(index).dtype.kind in "iu":
-                each = math.prod(work.loop[axis] for axis in summed - arrays.axes(index))
-                length = arrays.frame.shape[work.indexed[0]]
-                is_counted = work.indexed[0] in arrays.axes(name)
-                repeats = Repeats(each, phase.reads.index(index), length) if is_counted else repeats
+            indices, summed = [own[0] for _, own in work.lookups], arrays.summed(work, name)
+            repeats = Repeats(len(indices) * math.prod(work.loop[axis] for axis in summed))
+            are_given = all(
+                n in phase.reads and arrays.place(n).dtype.kind in "iu" for n in indices
+            )
+            if are_given and work.indexed[0] in arrays.axes(name):
+                each = max(
+                    math.prod(work.loop[a] for a in summed - arrays.axes(n)) for n in indices
+                )
+                places = tuple(map(phase.reads.index, indices))
+                repeats = Repeats(each, places, arrays.frame.shape[work.indexed[0]])
         elif work.how in PRODUCTS:
             repeats = Repeats(1)  # As in BLAS, partial products are simply added.
         copies = self._copies if self._shared in along else 1

@@ -7,12 +7,17 @@ from typing import NamedTuple
 
 from opgen.runtime.blocks.nests import Entry, Nest, Term
 from opgen.runtime.blocks.pieces import Index
+from opgen.runtime.blocks.work import SHORT
 from opgen.runtime.native.bodies import CHEAP_CALLS, is_tried
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Stage
 
 _FOLDS = {"sum": "({} + {})", "prod": "({} * {})", "max": "og_maximum({}, {})"}
 _FOLDS["min"] = "og_minimum({}, {})"
+_FEW_STATEMENTS = (
+    12  # So many are repeated for each vector of a block, whose sums stay in registers.
+)
+_MOST_SPREAD = 25
 
 EXCESS = "what sums have in excess"
 """In place of an array's name: the rounding errors of a scatter's table."""
@@ -58,12 +63,13 @@ class Printer:
         live: Sequence[int],
         flags: Mapping[Index, int],
         accesses: Mapping[Entry, Access],
-        scalars: Sequence[str],
         itemsize: int,
+        goes_down: bool,
     ) -> None:
-        """`itemsize` is that of the compute type."""
-        self._itemsize = itemsize
-        self._nest, self._flags, self._accesses, self._scalars = nest, flags, accesses, scalars
+        """`itemsize` is that of the compute type. If it `goes_down`, every store is a sum that all
+        lines share."""
+        self._itemsize, self._goes_down = itemsize, goes_down
+        self._nest, self._flags, self._accesses, self._scalars = nest, flags, accesses, nest.scalars
         self._writes: dict[int, list[Term]] = {}
         for term in (nest.terms[number] for number in live if nest.terms[number].op == "write"):
             self._writes.setdefault(term.attr[0], []).append(term)
@@ -76,6 +82,8 @@ class Printer:
         self._per_line: list[str] = []
         self._per_entry: list[str] = []
         self._per_block: list[str] = []
+        self._spread: dict[str, int] = {}
+        """The reads that a block makes first, in loops of their own."""
         self._rows: dict[str, str] = {}
         """The lines that indices choose, each with its step."""
 
@@ -84,7 +92,7 @@ class Printer:
     ) -> Source:
         totals, compute = list[Access](), "float" if self._itemsize == 4 else "double"
         for entry, term in stores:
-            if entry.found:
+            if self._nest.terms[term].op == "scatter":
                 self._scatter(entry, self._nest.terms[term])
                 continue
             value, access = self._value(term), self._accesses[entry]
@@ -92,8 +100,9 @@ class Printer:
                 kind = "double" if self._nest.terms[term].type in ("double", "og_int") else "float"
                 kind = "double" if compute == "double" else kind
                 store = f"OG_STORE({access.stored}, {kind}, {self._address(access)}, {value});"
-            elif access.step == 0:
-                store = f"OG_ADD_TO_LANE({len(totals)}, {value});"
+            elif self._goes_down or access.step == 0:
+                macro = "OG_ADD_DOWN" if self._goes_down else "OG_ADD_TO_LANE"
+                store = f"{macro}({len(totals)}, {value});"
                 totals.append(access)
             else:
                 store = f"OG_ADD_TO_ENTRY({self._address(access)}, {value});"
@@ -101,13 +110,11 @@ class Printer:
         calls = {call for _, stage in self._bodies.values() for call in stage.calls}
         if block == 64 and calls - CHEAP_CALLS:
             self._per_entry.append("OG_INTERLEAVE")
-        pointers = sorted({access.pointer for access in self._accesses.values()})
+        may_unroll = block > SHORT and len(self._per_entry) < _FEW_STATEMENTS
         holds = " && ".join(f"!down[{access.pointer}]" for access in totals) or "true"
-        is_tried_first = not self._per_block and any(is_tried(s) for _, s in self._bodies.values())
-        per_line = [*(f"OG_POINTER({pointer})" for pointer in pointers), *self._per_line]
-        ahead = [f"og_fetch({row}, width * {step});" for row, step in self._rows.items()]
         lines = [
             f'#include "routines/nest.h"\n#define T {compute}',
+            f"#define OG_ALONG_BLOCK {'OG_INDEPENDENT' if may_unroll else 'OG_VECTORISED'}",
             *(
                 stage.function(f"OG_INLINE void {name}(og_trial og_on_trial, ")
                 for name, stage in self._bodies.values()
@@ -119,15 +126,32 @@ class Printer:
             ),
             *(f"const double s{n} = scalars[{n}];" for n in range(len(self._scalars))),
             f"OG_BEFORE_LINES({block}, {len(totals)}, {holds}, {len(self._per_block)})",
-            "OG_EACH_LINE {",
-            *([f"OG_LINES_AHEAD({len(ahead)}) {{", *per_line, *ahead, "}"] if ahead else ()),
-            *per_line,
-            f"char *const totals[] = {{{''.join(self._address(t) + ', ' for t in totals)}0}};",
-            f"OG_ALONG_LINE({int(is_tried_first)}, {' '.join(self._per_block)},",
-            *self._per_entry,
-            ")}\nOG_AFTER_LINES }\n#undef T",
+            *self._loops(totals),
+            "OG_AFTER_LINES }\n#undef T\n#undef OG_ALONG_BLOCK",
         ]
         return Source("\n".join(lines), list(self._numbers))
+
+    def _loops(self, totals: Sequence[Access]) -> list[str]:
+        pointers = sorted({access.pointer for access in self._accesses.values()})
+        is_tried_first = not self._per_block and any(is_tried(s) for _, s in self._bodies.values())
+        per_line = [*(f"OG_POINTER({pointer})" for pointer in pointers), *self._per_line]
+        if ahead := [f"og_fetch({row}, width * {step});" for row, step in self._rows.items()]:
+            head = f"{'if (!start) ' * self._goes_down}OG_LINES_AHEAD({len(ahead)}) {{"
+            per_line = [head, *per_line, *ahead, "}", *per_line]
+        if self._goes_down:
+            ending = [f"OG_POINTER({pointer})" for pointer in sorted({t.pointer for t in totals})]
+            ending += [f"OG_LAND({n}, {self._address(each)})" for n, each in enumerate(totals)]
+            head = f"OG_DOWN_LINES({int(is_tried_first)},"
+            return [head, *per_line, ",", *ending, ",", *self._per_entry, ")"]
+        before = " ".join(f"OG_SPREAD(og_spread{n}, {read})" for read, n in self._spread.items())
+        return [
+            "OG_EACH_LINE {",
+            *per_line,
+            f"char *const totals[] = {{{''.join(self._address(t) + ', ' for t in totals)}0}};",
+            f"OG_ALONG_LINE({int(is_tried_first)}, {before}, {' '.join(self._per_block)},",
+            *self._per_entry,
+            ")}",
+        ]
 
     def _scatter(self, entry: Entry, term: Term) -> None:
         """A block's terms wait until it is done, since several may go to one entry."""
@@ -186,6 +210,8 @@ class Printer:
             access, places = self._accesses[term.attr], self._places(term.attr, args)
             text = f"OG_READ({access.stored}, {' + '.join([self._address(access), *places])})"
             args += ["i"] if access.step != 0 else []
+            if not places and term.type == "T" and self._ends_in_gap(access):
+                text = f"og_spread{self._spread.setdefault(text, len(self._spread))}[j]"
         elif term.op == "guard":
             (flags, axes), (value, fill, *indices) = term.attr, args
             if not (told := [flag for flag in flags if flag not in self._flags]) and not axes:
@@ -197,10 +223,19 @@ class Printer:
             text = _tree(_FOLDS[term.op], [f"({kind}){arg}" for arg in args])
         return self._defined(f"const {term.type} @ = {text};", args)
 
+    def _ends_in_gap(self, access: Access) -> bool:
+        """GCC leaves the end of a loop scalar if a vector of such reads could pass the array's."""
+        step = access.step or 0
+        if self._goes_down or step <= self._itemsize or len(self._spread) == _MOST_SPREAD:
+            return False
+        own = {each.offset for each in self._accesses.values() if each.pointer == access.pointer}
+        start = access.offset - (access.offset - min(own)) % step
+        return start + step - self._itemsize not in own
+
     def _mask(self, flags: Sequence[Index], indices: Sequence[str], axes: Shape) -> str:
         tests, pairs = list(map(self._number, flags)), zip(indices, axes, strict=True)
         tests += [f"og_is_on({index}, {self._number(('', axis))})" for index, axis in pairs]
-        return self._defined(f"const int @ = -({' & '.join(tests)});", indices)
+        return self._defined(f"const int @ = -({' & '.join(tests) or 1});", indices)
 
     def _places(self, entry: Entry, indices: Sequence[str], like: str = "") -> list[str]:
         """What the indices that are data add to its address. `like` lends it its strides."""

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opgen.runtime.blocks import pieces
-from opgen.runtime.blocks.pieces import Index, Irregular
+from opgen.runtime.blocks.pieces import NO, YES, Index, Irregular
+from opgen.runtime.blocks.slides import Slide
 from opgen.runtime.blocks.work import LOADS, Arrays, Work, long_axes
 from opgen.runtime.native.bodies import CHEAP_CALLS
 from opgen.runtime.planner import Shape, row_results, written_by
@@ -26,7 +27,6 @@ _MOST_CODE = 20_000  # Characters of inlined bodies, which the compiler's time f
 _CODE_OF_CALL = 600
 _MOST_CELLS = 400
 _PERIODS = range(2, 9)
-_NO, _YES = pieces.fixed(0), pieces.fixed(1)
 
 Point = Mapping[int, Index]
 
@@ -54,9 +54,35 @@ class Term(NamedTuple):
 class Entry(NamedTuple):
     array: str
     known: tuple[tuple[int, Index], ...]
-    """For some of its axes, their indices."""
+    """For some of its axes, their indices. Several for one axis add up."""
     found: Shape = ()
     """Its other axes, whose indices are data."""
+
+
+class Margined(NamedTuple):
+    """An array of a block's own that stands for a table, by the places of `slides`."""
+
+    table: str
+    slides: Mapping[int, Slide]
+    fill: str | None
+    """What a load finds beyond the table's ends. None for a scatter."""
+
+    def nest(self, name: str, slides: Mapping[int, Slide]) -> Nest:
+        """Copies the table to it, or adds it to the table. `slides` has all their axes."""
+        own = Entry(name, tuple((a, pieces.straight(a, s.places)) for a, s in slides.items()))
+        table = Entry(self.table, tuple((axis, slide.index) for axis, slide in slides.items()))
+        source, target, kind = (table, own, "T") if self.fill else (own, table, "double")
+        flags = tuple(slide.inside for slide in slides.values() if slide.inside != YES)
+        terms = [
+            Term("read", kind, (), source),
+            Term("number", "T", (), self.fill or "0"),
+            Term("guard", "T", (0, 1), (flags, ())),
+            *([] if self.fill else [Term("scatter", "T", (2,))]),
+        ]
+        extents = {axis: slide.places for axis, slide in slides.items()}
+        indices = (index for slide in slides.values() for index in (slide.index, slide.inside))
+        stores = [(target, len(terms) - 1)]
+        return Nest(extents, terms, [], stores, _cuts(extents, indices), frozenset(), {})
 
 
 class Nest(NamedTuple):
@@ -69,7 +95,16 @@ class Nest(NamedTuple):
     cuts: dict[int, list[int]]
     """For each loop, the bounds of the stretches in which every index is straight."""
     whole: frozenset[int]
-    """The axes that it unrolls, wholly or in part."""
+    """The axes that it unrolls, wholly or in part, or along which a slide is itself shifted."""
+    margined: Mapping[str, Margined]
+
+    @property
+    def scalars(self) -> list[str]:
+        return [term.attr for term in self.terms if term.op == "scalar"]
+
+    @property
+    def reads(self) -> list[Entry]:
+        return [term.attr for term in self.terms if term.op == "read"]
 
     @property
     def flags(self) -> list[Index]:
@@ -84,6 +119,8 @@ class Inlined(NamedTuple):
     """The indices and conditions that follow from positions and params, with the frame's rank."""
     sources: Mapping[str, Sequence[Any]]
     """For the result of each scatter, `pieces.sources_of` its indices."""
+    slides: Mapping[str, Mapping[int, Slide]]
+    """For the results of other lookups, their indices by the table's axes."""
 
 
 class _TooLong(Exception):
@@ -130,14 +167,14 @@ class _Tracer:
         self._calls: dict[Any, tuple[int, Any]] = {}
         self._indices: set[Index] = set()
         self._code = 0
+        self._margined: dict[str, Margined] = {}
+        self._whole: set[int] = set()
 
     def nest(self, work: Work, axes: Shape, copies: Mapping[int, Sequence[Index]]) -> Nest:
         stores = []
         is_adding = work.how == "scatter" and work.table not in self._inlined.sources
         for point in _points(copies) if is_adding else ():
-            known = ((a, point[a]) for a in self._arrays.axes(work.table).difference(work.indexed))
-            term = self._term("scatter", "T", [self._entry(name, point) for name in work.reads])
-            stores.append((Entry(work.table, tuple(known), work.indexed), term))
+            stores += self._added(work, point)
         for name in () if is_adding else work.stores:
             own, (value, spanned) = self._arrays.axes(name), self._definition(work, name)
             for point in _points({a: each for a, each in copies.items() if a in own}):
@@ -145,18 +182,43 @@ class _Tracer:
                 terms = [self._made(work, value, {**point, **other}) for other in others]
                 stores.append((Entry(name, tuple(point.items())), self._fold("sum", terms)))
         extents = {axis: copies[axis][0].starts[-1] for axis in axes}
-        cuts = {axis: {0, extent} for axis, extent in extents.items()}
-        for index in self._indices:
-            if index.axis is not None:
-                cuts[index.axis].update(index.starts)
         return Nest(
             extents,
             list(self._numbers),
             [stage for _, stage in self._calls.values()],
             stores,
-            {axis: sorted(own) for axis, own in cuts.items()},
-            frozenset(axis for axis, each in copies.items() if len(each) > 1),
+            _cuts(extents, self._indices),
+            frozenset(self._whole.union(axis for axis, each in copies.items() if len(each) > 1)),
+            self._margined,
         )
+
+    def _added(self, scatter: Work, point: Point) -> Iterator[tuple[Entry, int]]:
+        if scatter.table in self._inlined.slides:
+            yield self._slid(scatter, point, None), self._entry(scatter.reads[0], point)
+            return
+        axes = self._arrays.axes(scatter.table).difference(scatter.indexed)
+        entry = Entry(scatter.table, tuple((a, point[a]) for a in axes), scatter.indexed)
+        for term, indices in scatter.lookups:
+            yield (
+                entry,
+                self._term("scatter", "T", [self._entry(n, point) for n in (term, *indices)]),
+            )
+
+    def _slid(self, lookup: Work, point: Point, fill: str | None) -> Entry:
+        name, slides = lookup.table, self._inlined.slides[lookup.stores[0]]
+        is_direct = bool(fill) and all(slide.is_plain for slide in slides.values())
+        axes = sorted(self._arrays.axes(name).difference(slides))
+        known = [(axis, point[axis]) for axis in axes]
+        for axis, slide in slides.items():
+            known.append((axis, pieces.fixed(slide.first + is_direct * slide.index.firsts[0])))
+            known += [(axis, point[a].times(slide.steps[a])) for a in slide.axes]
+            axes += slide.axes
+        self._indices.update(index for _, index in known)
+        if not is_direct:
+            name = f"{lookup.stores[0]} with margins"
+            self._margined[name] = Margined(lookup.table, slides, fill)
+            self._whole.update(a for a in axes if point[a] != pieces.straight(a, self._shape[a]))
+        return Entry(name, tuple(known))
 
     def _definition(self, work: Work, name: str) -> tuple[str, frozenset[int]]:
         """The value that is added up into a result, and the axes along which it runs."""
@@ -231,9 +293,12 @@ class _Tracer:
         return self._term("write", self._type(name), args, (self._calls[key][0], name))
 
     def _known(self, table: Any, axes: Collection[int], point: Point) -> tuple[Index, Any]:
-        return pieces.entries_at(table, [point[a] if a in axes else _NO for a in range(table.ndim)])
+        return pieces.entries_at(table, [point[a] if a in axes else NO for a in range(table.ndim)])
 
     def _loaded(self, work: Work, name: str, point: Point) -> int:
+        outside = "0" if work.how == "padded" else "OG_NAN"
+        if name in self._inlined.slides:
+            return self._term("read", "T", (), self._slid(work, point, outside))
         there, found, flags = dict(point), dict[int, int](), []
         for index, axis in zip(work.reads[1:], work.indexed, strict=True):
             if index not in self._inlined.known:
@@ -242,15 +307,15 @@ class _Tracer:
             loop, values = self._known(self._inlined.known[index], self._arrays.axes(index), point)
             flags.append(pieces.flag_of(loop, (values >= 0) & (values < self._shape[axis])))
             there[axis] = pieces.index_of(loop, values, flags[-1])
-        fill = self._term("number", "T", (), "0" if work.how == "padded" else "OG_NAN")
-        if _NO in flags:
+        fill = self._term("number", "T", (), outside)
+        if NO in flags:
             return fill
         return self._guarded(self._entry(work.table, there, found), name, fill, flags, found)
 
     def _guarded(
         self, value: int, name: str, fill: int, flags: Sequence[Index], found: Mapping[int, int]
     ) -> int:
-        flags = tuple(flag for flag in flags if flag != _YES)
+        flags = tuple(flag for flag in flags if flag != YES)
         if not flags and not found:
             return value
         self._indices.update(flags)
@@ -276,7 +341,7 @@ class _Tracer:
         axes = sorted(long_axes(shape))
         for row in sources:
             loop, places = pieces.entries_at(row, [target])
-            if (flag := pieces.flag_of(loop, places >= 0)) != _NO:
+            if (flag := pieces.flag_of(loop, places >= 0)) != NO:
                 lengths = [shape[axis] for axis in axes]
                 own = np.unravel_index(places.clip(0), lengths) if len(axes) > 1 else [places]
                 yield (
@@ -286,6 +351,14 @@ class _Tracer:
                         for a, each in zip(axes, own, strict=False)
                     },
                 )
+
+
+def _cuts(extents: Mapping[int, int], indices: Iterable[Index]) -> dict[int, list[int]]:
+    cuts = {axis: {0, extent} for axis, extent in extents.items()}
+    for index in indices:
+        if index.axis is not None:
+            cuts[index.axis].update(index.starts)
+    return {axis: sorted(own) for axis, own in cuts.items()}
 
 
 def _points(copies: Mapping[int, Sequence[Index]]) -> Iterator[Point]:

@@ -200,7 +200,10 @@ class Planner:
                 sizes = larger
         # Kernels vectorise along the innermost axis, and a product's rows are outside its columns.
         extents = phase._replace(sizes=sizes).window(shape)
-        order = sorted(self._order, key=lambda a: (extents[a] >= SHORT, a not in rows & set(cuts)))
+        outer = rows & set(cuts) - {
+            list(work.nest.extents)[-1] for work in phase.works if work.nest
+        }
+        order = sorted(self._order, key=lambda a: (extents[a] >= SHORT, a not in outer))
         return phase._replace(sizes=sizes, order=tuple(order))
 
     def _fits(self, phase: Phase, budget: int) -> bool:

@@ -33,6 +33,10 @@ class Index(NamedTuple):
         step = self.steps[piece]
         return self.firsts[piece] + step * (place - self.starts[piece]), step
 
+    def times(self, factor: int) -> Index:
+        firsts, steps = (tuple(n * factor for n in each) for each in (self.firsts, self.steps))
+        return self._replace(firsts=firsts, steps=steps)
+
     def values(self) -> Any:
         pieces = zip(itertools.pairwise(self.starts), self.firsts, self.steps, strict=True)
         return np.concatenate([first + step * np.arange(b - a) for (a, b), first, step in pieces])
@@ -40,6 +44,9 @@ class Index(NamedTuple):
 
 def fixed(value: int) -> Index:
     return Index(None, (0, 1), (value,), (0,))
+
+
+NO, YES = fixed(0), fixed(1)
 
 
 def straight(axis: int, extent: int, first: int = 0, step: int = 1) -> Index:

@@ -42,14 +42,15 @@ class Repeats(NamedTuple):
     """How to bound the terms of each sum: `each` for every time that an index has one value."""
 
     each: int
-    place: int | None = None
-    """The place of that index among the arrays read."""
+    places: Shape = ()
+    """Of those indices, among the arrays read."""
     length: int = 0
 
     def are_few(self, reads: tuple[Any, ...]) -> bool:
-        if self.place is None or self.each > _FEW_TERMS:
+        if not self.places or self.each > _FEW_TERMS:
             return self.each <= _FEW_TERMS
-        indices = reads[self.place].ravel().astype(np.intp, copy=False).clip(-1, self.length)
+        indices = np.concatenate([reads[n].ravel().astype(np.intp) for n in self.places])
+        indices.clip(-1, self.length, out=indices)
         return bool(
             np.bincount(indices + 1)[1 : self.length + 1].max(initial=0) * self.each <= _FEW_TERMS
         )

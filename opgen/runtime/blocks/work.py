@@ -65,6 +65,12 @@ class Work(NamedTuple):
         return self.rigid & long_axes(self.loop)
 
     @property
+    def lookups(self) -> list[tuple[str, tuple[str, ...]]]:
+        """A load's table or each of a scatter's terms, with its indices."""
+        reads, count = self.step.reads if self.indexed else (), 1 + len(self.indexed)  # type: ignore[union-attr]
+        return [(reads[n], reads[n + 1 : n + count]) for n in range(0, len(reads), count)]
+
+    @property
     def table(self) -> str:
         """The array that is read or written at the indices, if there is one."""
         return self.reads[0] if self.how in LOADS else self.stores[0] if self.indexed else ""

@@ -14,12 +14,17 @@
 #include "storage.h"
 
 typedef struct {
-    word loops, sums, arrays, cells, words;
+    word loops, coordinates, sums, arrays, cells, words;
 } og_nest;
 
+/* A block's part of a loop starts at `first`, plus a step for each of the block's coordinates. */
 typedef struct {
-    word coordinate, extent; /* The coordinate is -1 if blocks have the whole loop. */
+    word first, extent, steps[];
 } og_window_of_loop;
+
+static inline const word *og_past_windows(const og_nest *nest, word count) {
+    return (const word *)(nest + 1) + count * (2 + nest->coordinates);
+}
 
 /* Gives whether a trial has failed. With `is_slow` it makes none. */
 #define OG_CELL(name)                                                                        \
@@ -32,24 +37,26 @@ typedef OG_CELL(og_cell_code);
 typedef struct {
     og_cell_code *code;
     word pointers, numbers;
+    word down; /* The loop whose steps must be its lines, or -1. */
 } og_cell;
 
 static inline int og_run_cell(const og_nest *nest, const og_cell *cell, char *const *data,
                               const word *coordinates, bool is_slow) {
-    const og_window_of_loop *windows = (const og_window_of_loop *)(nest + 1);
     const word loops = nest->loops, count = cell->pointers, each = 2 + loops;
     const word *spans = (const word *)(cell + 1), *pointers = spans + 2 * loops;
     word skipped[loops], extents[loops], counters[loops], down[count], across[count];
     for (word d = 0; d < loops; d++) {
-        const word start = windows[d].coordinate < 0 ? 0 : coordinates[windows[d].coordinate];
+        const og_window_of_loop *window = (const og_window_of_loop *)og_past_windows(nest, d);
+        word start = window->first;
+        for (word c = 0; c < nest->coordinates; c++) start += coordinates[c] * window->steps[c];
         const word first = start > spans[2 * d] ? start : spans[2 * d];
-        const word end = start + windows[d].extent < spans[2 * d + 1] ? start + windows[d].extent : spans[2 * d + 1];
+        const word end = start + window->extent < spans[2 * d + 1] ? start + window->extent : spans[2 * d + 1];
         if (end <= first) return 0;
         skipped[d] = first - spans[2 * d], extents[d] = end - first, counters[d] = 0;
     }
     /* The code runs along the last loop, for each step of another: the last that is long. */
-    word longest = -1;
-    for (word d = 0; d < loops - 1; d++)
+    word longest = cell->down;
+    for (word d = 0; cell->down < 0 && d < loops - 1; d++)
         if (longest < 0 || extents[d] >= extents[longest] || extents[d] >= 32) longest = d;
     const word lines = longest < 0 ? 1 : extents[longest], width = extents[loops - 1];
     const word first = spans[2 * loops - 2] + skipped[loops - 1];
@@ -79,7 +86,7 @@ static inline int og_run_cell(const og_nest *nest, const og_cell *cell, char *co
 #define OG_NEST_DRIVER                                                                          \
     void OG_LOOP(const word *words, char *const *data, const word *coordinates) {               \
         const og_nest *nest = (const og_nest *)words;                                           \
-        const word *sums = (const word *)(nest + 1) + 2 * nest->loops;                          \
+        const word *sums = og_past_windows(nest, nest->loops);                                  \
         for (int is_slow = 0, failed = 1; failed; is_slow = 1) {                                \
             for (word n = 0; n < nest->sums; n++) memset(data[nest->arrays + n], 0, sums[n]);   \
             const word *at = sums + nest->sums;                                                 \
@@ -148,7 +155,7 @@ OG_INLINE void og_fetch(const char *row, word bytes) {
 #define OG_RUN 32
 #define OG_UNROLLED _Pragma("GCC unroll 64")
 #define OG_CLEAR_LANES \
-    OG_UNROLLED for (int n = 0; n < n_sums; n++) OG_VECTORISED for (int j = 0; j < block; j++) lanes[n][j] = 0;
+    OG_UNROLLED for (int n = 0; n < n_sums; n++) OG_ALONG_BLOCK for (int j = 0; j < block; j++) lanes[n][j] = 0;
 #define OG_ADD_TO_LANE(n, term) \
     if (in_block) lanes[n][j] += OG_ONCE(term); else *(double *)totals[n] += term
 #define OG_ADD_TO_ENTRY(address, term) *(double *)(address) += OG_ONCE(term)
@@ -176,15 +183,20 @@ OG_INLINE void og_fetch(const char *row, word bytes) {
         PRAGMA for (int j = 0; j < count; j++)                                            \
             OG_ADD_COMPENSATED(T, held_terms[n][j], table + place, excess + place)
 
+#define OG_SPREAD(name, read) \
+    T name[block];            \
+    OG_VECTORISED for (word i = start; i < start + count; i++) name[i - start] = read;
+
 /* A line's first and last blocks overlap their neighbours, so that those are aligned and all are
  * whole. Short lines, and slow runs, go entry by entry. */
-#define OG_ALONG_LINE(is_tried, after_block, ...)                                        \
+#define OG_ALONG_LINE(is_tried, before_block, after_block, ...)                          \
     if (width >= block && !is_slow) {                                                    \
         const og_trial og_on_trial = is_tried ? &failed : 0;                             \
         const int lead = width >= 8 * block ? first % 16 : 0;                            \
         for (word done = 0, start = 0; done < width;) {                                  \
             const int repeated = (int)(done - start), in_block = 1, count = block;       \
-            OG_VECTORISED for (int j = 0; j < block; j++) {                              \
+            before_block                                                                 \
+            OG_ALONG_BLOCK for (int j = 0; j < block; j++) {                             \
                 const word i = start + j;                                                \
                 __VA_ARGS__                                                              \
             }                                                                            \
@@ -197,8 +209,37 @@ OG_INLINE void og_fetch(const char *row, word bytes) {
     } else                                                                               \
         for (word i = 0; i < width; i++) {                                               \
             const word j = 0, repeated = 0, in_block = 0, count = 1, start = i;          \
-            __VA_ARGS__ after_block                                                      \
+            before_block __VA_ARGS__ after_block                                         \
             __asm__ volatile("");                                                        \
         }
+
+/* Where all lines add to the same sums, a block goes down them with its sums in registers. */
+#define OG_ADD_DOWN(n, term) lanes[n][j] += term
+#define OG_LAND(n, address)                          \
+    OG_ALONG_BLOCK for (int j = 0; j < count; j++) { \
+        const word i = start + j;                    \
+        OG_ADD_TO_ENTRY(address, lanes[n][j]);       \
+        lanes[n][j] = 0;                             \
+    }
+#define OG_DOWN_BY(entries, per_line, ending, ...)                                        \
+    for (word done = 0; done < width; done += entries)                                    \
+        for (word top = 0; top < lines; top += OG_RUN) {                                  \
+            const word start = done < width - entries ? done : width - entries, line = 0; \
+            const int repeated = (int)(done - start), count = entries;                    \
+            for (word line = top; line < lines && line < top + OG_RUN; line++) {          \
+                per_line                                                                  \
+                OG_ALONG_BLOCK for (int j = 0; j < count; j++) {                          \
+                    const word i = start + j;                                             \
+                    __VA_ARGS__                                                           \
+                }                                                                         \
+            }                                                                             \
+            ending                                                                        \
+        }
+#define OG_DOWN_LINES(is_tried, ...)                         \
+    if (width >= block && !is_slow) {                        \
+        const og_trial og_on_trial = is_tried ? &failed : 0; \
+        OG_DOWN_BY(block, __VA_ARGS__)                       \
+    } else                                                   \
+        OG_DOWN_BY(1, __VA_ARGS__)
 
 #endif

@@ -1,6 +1,7 @@
 /* The products of one block, in the type `T`. The arrays are the two factors and the result. */
 #include <stdbool.h>
 
+#define OG_IN_BLOCKS
 #include "../../scan/call.h"
 #include "../../scan/products.h"
 
