@@ -70,7 +70,7 @@ class Margined(NamedTuple):
     def nest(self, name: str, slides: Mapping[int, Slide]) -> Nest:
         """Copies the table to it, or adds it to the table. `slides` has all their axes."""
         own = Entry(name, tuple((a, pieces.straight(a, s.places)) for a, s in slides.items()))
-        table = Entry(self.table, tuple((axis, slide.index) for axis, slide in slides.items()))
+        table = Entry(self.table, tuple((axis, slide.entry) for axis, slide in slides.items()))
         source, target, kind = (table, own, "T") if self.fill else (own, table, "double")
         flags = tuple(slide.inside for slide in slides.values() if slide.inside != YES)
         terms = [
@@ -80,7 +80,7 @@ class Margined(NamedTuple):
             *([] if self.fill else [Term("scatter", "T", (2,))]),
         ]
         extents = {axis: slide.places for axis, slide in slides.items()}
-        indices = (index for slide in slides.values() for index in (slide.index, slide.inside))
+        indices = (index for slide in slides.values() for index in (slide.entry, slide.inside))
         stores = [(target, len(terms) - 1)]
         return Nest(extents, terms, [], stores, _cuts(extents, indices), frozenset(), {})
 
@@ -171,7 +171,7 @@ class _Tracer:
         self._whole: set[int] = set()
 
     def nest(self, work: Work, axes: Shape, copies: Mapping[int, Sequence[Index]]) -> Nest:
-        stores = []
+        stores: list[tuple[Entry, int]] = []
         is_adding = work.how == "scatter" and work.table not in self._inlined.sources
         for point in _points(copies) if is_adding else ():
             stores += self._added(work, point)
@@ -210,7 +210,7 @@ class _Tracer:
         axes = sorted(self._arrays.axes(name).difference(slides))
         known = [(axis, point[axis]) for axis in axes]
         for axis, slide in slides.items():
-            known.append((axis, pieces.fixed(slide.first + is_direct * slide.index.firsts[0])))
+            known.append((axis, pieces.fixed(slide.first + is_direct * slide.entry.firsts[0])))
             known += [(axis, point[a].times(slide.steps[a])) for a in slide.axes]
             axes += slide.axes
         self._indices.update(index for _, index in known)

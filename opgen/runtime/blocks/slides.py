@@ -25,8 +25,8 @@ class Slide(NamedTuple):
     """The place at the start of the frame. The lowest is 0."""
     steps: Shape
     """What each axis of the frame adds to it."""
-    index: Index
-    """By places, as if those were a loop along the table's axis."""
+    entry: Index
+    """The index by places, as if those were a loop along the table's axis."""
     inside: Index
     places: int
 
@@ -37,7 +37,7 @@ class Slide(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether the table itself can be read by places."""
-        return self.inside == pieces.YES and (self.places == 1 or self.index.steps == (1,))
+        return self.inside == pieces.YES and (self.places == 1 or self.entry.steps == (1,))
 
     def reach(self, block: Shape) -> tuple[int, int]:
         """The lowest place of a block at the start of the frame, and the number of its places."""
@@ -59,13 +59,9 @@ def unmoved(axis: int, frame: Shape) -> Slide:
 def as_slide(index: Any, axis: int, length: int, line: int) -> Slide | None:
     """`index` has the frame's rank, and is into an `axis` of that `length`. Places rise along
     `line`, since loops that go backwards may not be vectorised."""
-    middle = tuple((extent - 1) // 2 for extent in index.shape)
-    corner = index[tuple(slice(n, n + 2) for n in middle)]
-    paces = [np.diff(corner, axis=a).ravel()[:1].sum() for a in range(index.ndim)]
-    if not (abs(np.array([*paces, index[middle]])) < 2**31).all():
+    if not -(2**31) < index.min() <= index.max() < 2**31:
         return None
-    is_of_one = index.size in index.shape
-    steps = tuple(int(n > 1 if is_of_one else p) for p, n in zip(paces, index.shape, strict=True))
+    steps = _paces(index)
     unit = (math.gcd(*steps) or 1) * (-1 if steps[line] < 0 else 1)
     steps = tuple(step // unit for step in steps)
     lowest, places = _reach(steps, index.shape)
@@ -78,7 +74,7 @@ def as_slide(index: Any, axis: int, length: int, line: int) -> Slide | None:
     if not (by_positions == index).all():
         return None
     # Places that no entry has go on from their neighbours.
-    taken = np.flatnonzero(np.isfinite(values))
+    taken = np.flatnonzero(~np.isnan(values))
     values = np.interp(np.arange(places), taken, values[taken]).round()
     loop = pieces.straight(axis, places)
     try:
@@ -88,3 +84,15 @@ def as_slide(index: Any, axis: int, length: int, line: int) -> Slide | None:
         return None
     is_simple = len({*found.starts, *inside.starts}) <= _MOST_PIECES + 1
     return Slide(-lowest, steps, found, inside, places) if is_simple else None
+
+
+def _paces(index: Any) -> Shape:
+    """Its steps at a spot in the middle of those where it changes. One axis alone has 1."""
+    if index.size in index.shape:
+        return tuple(int(extent > 1) for extent in index.shape)
+    spot, longest = [(extent - 1) // 2 for extent in index.shape], np.argmax(index.shape)
+    line = index[(*spot[:longest], slice(None), *spot[longest + 1 :])]
+    if len(changes := np.flatnonzero(np.diff(line))):
+        spot[longest] = changes[len(changes) // 2]
+    corner = index[tuple(slice(n, n + 2) for n in spot)]
+    return tuple(int(np.diff(corner, axis=a).ravel()[:1].sum()) for a in range(index.ndim))
