@@ -1,8 +1,8 @@
-"""The wrapper of an op in which one input's extra rows pass through to an output."""
+"""The wrapper of an op in which an input's extra rows pass through to an output."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from opgen.runtime.arguments import array_module, is_device_array, library_of, t
 from opgen.runtime.core import Methods, Values
 from opgen.runtime.devices import on_device_of_inputs
 from opgen.runtime.pullback import Pullback, Rule
-from opgen.runtime.record import Record
+from opgen.runtime.record import Input, Record
 from opgen.runtime.seeds import (
     apart_from_out,
     checked_seed,
@@ -20,67 +20,65 @@ from opgen.runtime.seeds import (
     stored,
     zeros_like,
 )
+from opgen.runtime.updates import ever_updated
+
+Rest = dict[int, Any]
+"""Extra rows, by the number of the input or output that they belong to."""
 
 
 class ExtraRows:
     """`inner` sees only the rows that all inputs have."""
 
     def __init__(self, record: Record, inner: Methods) -> None:
-        self._record, self._inner = record, inner
+        self._record, self._op, self._inner = record, record.name, inner
         signature = record.signature
         self._inputs = [given.name for given in signature.inputs]
         self._outputs = [output.name for output in signature.outputs]
-        self._output, name = next(
-            (index, output.extra_rows)
+        self._sources = {
+            index: self._inputs.index(output.extra_rows)
             for index, output in enumerate(signature.outputs)
             if output.extra_rows
-        )
-        self._input = self._inputs.index(name)
+        }
+        longer = signature.inputs[min(self._sources.values())]
         self._measure = next(
             index
             for index, given in enumerate(signature.inputs)
-            if index != self._input
+            if index not in self._sources.values()
             and not given.optional
-            and all(axes and axes[0] == signature.frame[0] for axes in given.forms.values())
+            and _first_axes(given) == _first_axes(longer)
         )
-
-    def _rows(self, inputs: Values) -> int | None:
-        """How many rows the kernels see, if that is not all of them."""
-        try:
-            rows = len(inputs[self._measure])
-            return rows if rows < len(inputs[self._input]) else None
-        except TypeError:
-            return None
+        self._updated = list(map(self._inputs.index, ever_updated(record)))
 
     @on_device_of_inputs
     def value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Any:
-        if (rows := self._rows(inputs)) is None:
+        head, rest = self._cut(inputs)
+        if not rest:
             return self._inner.value(inputs, params, out, **options)
-        head, rest = self._cut(inputs, rows)
         return self._finished(self._inner.value(head, params, None, **options), rest, out)
 
     @on_device_of_inputs
     def vjp(self, inputs: Values, params: Values, out: Any, wrt: Any, **options: Any) -> Any:
-        if (rows := self._rows(inputs)) is None:
+        head, rest = self._cut(inputs)
+        if not rest:
             return self._inner.vjp(inputs, params, out, wrt, **options)
-        head, rest = self._cut(inputs, rows)
-        results, pull = self._inner.vjp(apart_from_out(head, out), params, None, wrt, **options)
-        op, blank = self._record.name, _zeros_like(rest)
+        kept = _replaced(apart_from_out(head, out), {n: head[n] for n in self._updated})
+        results, pull = self._inner.vjp(kept, params, None, wrt, **options)
+        rows, blanks = len(inputs[self._measure]), _blanks(rest)
 
         def gradients(_: Values, cotangents: Values, out: Any) -> Values:
-            seeds, passed = self._cut_cotangents(cotangents, rows, blank)
-            return stored(op, out, _extended(pull(seeds), self._input, passed), self._inputs)
+            seeds, passed = self._cut_cotangents(cotangents, rows, blanks)
+            return stored(self._op, out, _extended(pull(seeds), passed), self._inputs)
 
-        rule = Rule(op, pull.saved, gradients, blank.device if is_device_array(blank) else None)
+        device = next((x.device for x in blanks.values() if is_device_array(x)), None)
+        rule = Rule(self._op, pull.saved, gradients, device)
         return self._finished(results, rest, out), Pullback(rule, (), guarded=False)
 
     @on_device_of_inputs
     def jvp(self, primals: Any, tangents: Any, params: Values, **options: Any) -> tuple[Any, Any]:
-        inputs = one_per_input(self._record, primals, "primal")
-        if (rows := self._rows(inputs)) is None:
-            return self._inner.jvp(inputs, tangents, params, **options)
-        head, rest = self._cut(inputs, rows)
-        seeds, passed = self._cut_tangents(tangents, rows, _zeros_like(rest))
+        head, rest = self._cut(one_per_input(self._record, primals, "primal"))
+        if not rest:
+            return self._inner.jvp(head, tangents, params, **options)
+        seeds, passed = self._cut_tangents(tangents, len(head[self._measure]), _blanks(rest))
         results, changes = self._inner.jvp(head, seeds, params, **options)
         return self._finished(results, rest), self._finished(changes, passed)
 
@@ -88,64 +86,80 @@ class ExtraRows:
     def hvp(
         self, primals: Any, cotangents: Any, tangents: Any, params: Values, **options: Any
     ) -> Values:
-        inputs = one_per_input(self._record, primals, "primal")
-        if (rows := self._rows(inputs)) is None:
-            return self._inner.hvp(inputs, cotangents, tangents, params, **options)
-        head, rest = self._cut(inputs, rows)
-        blank = _zeros_like(rest)
-        cotangents, _ = self._cut_cotangents((cotangents,), rows, blank)
-        tangents, _ = self._cut_tangents(tangents, rows, blank)
-        found = self._inner.hvp(head, cotangents, tangents, params, **options)
-        return _extended(found, self._input, blank)
+        head, rest = self._cut(one_per_input(self._record, primals, "primal"))
+        if not rest:
+            return self._inner.hvp(head, cotangents, tangents, params, **options)
+        rows, blanks = len(head[self._measure]), _blanks(rest)
+        cotangents, _ = self._cut_cotangents((cotangents,), rows, blanks)
+        tangents, _ = self._cut_tangents(tangents, rows, blanks)
+        return _extended(self._inner.hvp(head, cotangents, tangents, params, **options), blanks)
 
-    def _cut(self, inputs: Values, rows: int) -> tuple[Values, Any]:
-        whole = inputs[self._input]
-        head, rest = whole[:rows], whole[rows:]
-        if isinstance(whole, list | tuple):
-            xp = array_module(inputs, self._record.name)
-            rest = to_array(rest, xp, self._record.name, self._inputs[self._input], np.dtype(float))
-        return _replaced(inputs, self._input, head), rest
+    def _cut(self, inputs: Values) -> tuple[Values, Rest]:
+        """The inputs as the kernels see them, and the rest of those that are longer."""
+        try:
+            rows = len(inputs[self._measure])
+            rest = {n: inputs[n][rows:] for n in self._sources.values() if rows < len(inputs[n])}
+        except TypeError:
+            return inputs, {}
+        for index, own in rest.items():
+            if isinstance(own, list | tuple):
+                xp = array_module(inputs, self._op)
+                rest[index] = to_array(own, xp, self._op, self._inputs[index], np.dtype(float))
+        return _replaced(inputs, {n: inputs[n][:rows] for n in rest}) if rest else inputs, rest
 
-    def _cut_cotangents(self, given: Any, rows: int, blank: Any) -> tuple[Values, Any]:
-        seeds = one_per_output(self._record.name, self._outputs, *given)
-        label = f"the cotangent of {self._outputs[self._output]}"
-        return self._cut_seeds(seeds, self._output, label, rows, blank)
+    def _cut_cotangents(self, given: Any, rows: int, blanks: Rest) -> tuple[Values, Rest]:
+        """An input's extra rows get the sum of those of its outputs."""
+        seeds, passed = list(one_per_output(self._op, self._outputs, *given)), Rest()
+        for index, source in self._sources.items():
+            if source in blanks:
+                label = f"the cotangent of {self._outputs[index]}"
+                seeds[index], own = self._cut_seed(seeds[index], label, rows, blanks[source])
+                passed[source] = passed[source] + own if source in passed else own
+        return tuple(seeds), passed
 
-    def _cut_tangents(self, given: Any, rows: int, blank: Any) -> tuple[Values, Any]:
-        label = f"the tangent of {self._inputs[self._input]}"
-        seeds = one_per_input(self._record, given, "tangent")
-        return self._cut_seeds(seeds, self._input, label, rows, blank)
+    def _cut_tangents(self, given: Any, rows: int, blanks: Rest) -> tuple[Values, Rest]:
+        seeds, passed = list(one_per_input(self._record, given, "tangent")), Rest()
+        for index, blank in blanks.items():
+            label = f"the tangent of {self._inputs[index]}"
+            seeds[index], passed[index] = self._cut_seed(seeds[index], label, rows, blank)
+        return tuple(seeds), passed
 
-    def _cut_seeds(
-        self, seeds: Sequence[Any], index: int, label: str, rows: int, blank: Any
-    ) -> tuple[Values, Any]:
+    def _cut_seed(self, seed: Any, label: str, rows: int, blank: Any) -> tuple[Any, Any]:
         """`blank` is zeros like the extra rows, and stands for a seed of None."""
-        if seeds[index] is None:
-            return tuple(seeds), blank
-        op, shape = self._record.name, (rows + len(blank), *blank.shape[1:])
-        seed = seeds[index]
+        if seed is None:
+            return None, blank
+        op, shape = self._op, (rows + len(blank), *blank.shape[1:])
         if isinstance(blank, np.ndarray) or is_device_array(blank):
             seed = checked_seed(op, label, seed, array_module([blank], op), blank.dtype)
         if np.shape(seed) != shape:
             raise ValueError(f"{op}: {label} must have shape {shape}, not {np.shape(seed)}")
-        return _replaced(seeds, index, seed[:rows]), seed[rows:]
+        return seed[:rows], seed[rows:]
 
-    def _finished(self, results: Any, rest: Any, out: Any = None) -> Any:
-        single = len(self._outputs) == 1
-        results = (results,) if single else results
-        head = results[self._output]
-        if tuple(head.shape[1:]) != tuple(rest.shape[1:]):
-            raise ValueError(
-                f"{self._record.name}: {self._inputs[self._input]} has extra rows, which must "
-                f"have the shape {tuple(head.shape[1:])} of those of {self._outputs[self._output]}"
-            )
-        results = _extended(results, self._output, rest)
-        results = stored(self._record.name, out, results, self._outputs)
-        return results[0] if single else results
+    def _finished(self, results: Any, rest: Rest, out: Any = None) -> Any:
+        """Any draws that follow the outputs have only the shared rows."""
+        results = results if isinstance(results, tuple) else (results,)
+        below = {index: rest[source] for index, source in self._sources.items() if source in rest}
+        for index, own in below.items():
+            if (row := tuple(results[index].shape[1:])) != tuple(own.shape[1:]):
+                raise ValueError(
+                    f"{self._op}: {self._inputs[self._sources[index]]} has extra rows, which must "
+                    f"have the shape {row} of those of {self._outputs[index]}"
+                )
+        count = len(self._outputs)
+        outputs = stored(self._op, out, _extended(results[:count], below), self._outputs)
+        return outputs + results[count:] if results[1:] else outputs[0]
 
 
-def _replaced(values: Sequence[Any], index: int, value: Any) -> Values:
-    return (*values[:index], value, *values[index + 1 :])
+def _first_axes(given: Input) -> set[tuple[str, ...]]:
+    return {(axes or ())[:1] for axes in given.forms.values()}
+
+
+def _replaced(values: Sequence[Any], new: Mapping[int, Any]) -> Values:
+    return tuple([new.get(index, value) for index, value in enumerate(values)])
+
+
+def _blanks(rest: Rest) -> Rest:
+    return {index: _zeros_like(rows) for index, rows in rest.items()}
 
 
 def _zeros_like(array: Any) -> Any:
@@ -154,11 +168,13 @@ def _zeros_like(array: Any) -> Any:
     return zeros_like(array, array_module([array], ""))
 
 
-def _extended(values: Sequence[Any], index: int, rest: Any) -> Values:
-    """`values`, with `rest` below the rows of one, in its dtype and by its own array library."""
-    head = values[index]
-    if head is None:
-        return tuple(values)
+def _extended(values: Sequence[Any], rest: Rest) -> Values:
+    longer = {n: _stacked(values[n], rows) for n, rows in rest.items() if values[n] is not None}
+    return _replaced(values, longer)
+
+
+def _stacked(head: Any, rest: Any) -> Any:
+    """In the dtype of `head`, and by its own array library."""
     xp = library_of(head)
     rest = xp.as_tensor(rest).to(head) if xp.__name__ == "torch" else rest.astype(head.dtype)
-    return _replaced(values, index, xp.concatenate([head, rest]))
+    return xp.concatenate([head, rest])

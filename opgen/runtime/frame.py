@@ -322,7 +322,10 @@ class Frame:
     def _span_shape(self, span: Span) -> Shape:
         shape = [1] * len(self.shape)
         for name, reduced in span:
-            own = self.without(reduced, self.places[name].aligned if name in self.places else None)
+            # Outputs are placed before draws are. A span with no name is the whole frame's.
+            is_draw = any(draw.name == name for draw in self._record.signature.draws)
+            place = self.places.get(name) or (self._draw_place(name) if is_draw else None)
+            own = self.without(reduced, place.aligned if place else None)
             shape = [a if b == 1 else b for a, b in zip(shape, own, strict=True)]
         return tuple(shape)
 

@@ -1,6 +1,6 @@
 """The base class of generated ops. They add typed signatures, and this chooses what does the work.
 
-    Op -> Variadic -> ExtraRows -> Lists -> Casts or Each -> Core, or Op -> Layers -> Core
+    Op -> Variadic -> Lists -> ExtraRows -> Casts or Each -> Core, or Op -> Layers -> Core
 
 An op has only the wrappers that its signature needs, so a plain call goes straight to its core.
 """
@@ -85,14 +85,14 @@ def _wrapped(op: Op) -> Methods:
         from opgen.runtime.casts import Casts
 
         methods = Casts(core.record, methods)
-    if signature.lists:
-        from opgen.runtime.lists import Lists
-
-        methods = Lists(op, methods)
     if any(output.extra_rows for output in signature.outputs):
         from opgen.runtime.extra_rows import ExtraRows
 
         methods = ExtraRows(core.record, methods)
+    if signature.lists:
+        from opgen.runtime.lists import Lists
+
+        methods = Lists(op, methods)
     if signature.variadic:
         from opgen.runtime.variadic import Variadic
 

@@ -8,6 +8,7 @@ from typing import Any
 from opgen.runtime import hooks
 from opgen.runtime.core import Methods, Values
 from opgen.runtime.library import Library
+from opgen.runtime.lists import outer_inputs
 from opgen.runtime.pullback import Pullback, Rule
 from opgen.runtime.seeds import apart_from_out, checked_wrt, one_each, one_per_output
 
@@ -19,7 +20,8 @@ class Variadic:
 
     def __init__(self, library: Library, inner: Methods) -> None:
         self._library, self._inner = library, inner
-        self._count = len(library.record.signature.inputs)
+        self._inputs = list(outer_inputs(library.record.signature))
+        self._count = len(self._inputs)
 
     def value(self, inputs: Values, params: Values, out: Any, **options: Any) -> Any:
         if len(inputs) == self._count and not options:  # Passing `**options` takes a tenth longer.
@@ -44,7 +46,7 @@ class Variadic:
             raise TypeError(f"{name}: expected a tuple of primals, not {type(inputs).__name__}")
         if len(inputs) == self._count:
             return self._inner
-        others = [i.name for i in signature.inputs if i.name not in signature.variadic.members]
+        others = [own for own in self._inputs if own not in signature.variadic.members]
         count = len(inputs) - len(others)
         if signature.variadic.separate and count > 0:
             return _Separately(name, self._inner, signature.variadic.name, count)

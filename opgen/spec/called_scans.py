@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from opgen.graph import indexing
 from opgen.graph.axes import ALL_AXES, Axes
 from opgen.graph.indexing import Time
-from opgen.graph.node import Kind, Node, Varies, as_float, make
+from opgen.graph.node import ZERO, Kind, Node, Varies, apply, as_float, make
 from opgen.graph.walk import dependents, topological, with_axes
 from opgen.spec import subscripts
 from opgen.spec.calls import Call, Callee, as_meaning
@@ -21,29 +22,44 @@ from opgen.spec.frame import Frame
 from opgen.spec.indices import exact, wide
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
-from opgen.spec.values import Meaning
+from opgen.spec.values import Meaning, as_node
+
+
+class _Step(NamedTuple):
+    call: Call
+    states: Mapping[str, Node]
+    following: Mapping[str, Node]
+    emitted: list[Node]
 
 
 def inline_scan(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Node]) -> Meaning:
     """Its last states, and then what it emits."""
-    return as_meaning(_ScanCall(scope, call, callee, adopt).results())
+    return as_meaning(ScanCall(scope, call, callee, adopt).results())
 
 
-class _ScanCall:
+class ScanCall:
     def __init__(
-        self, scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Node]
+        self,
+        scope: Scope,
+        call: Expr,
+        callee: Callee,
+        adopt: Callable[[Draw], Node],
+        given: Mapping[str, Meaning] | None = None,
+        reverse: bool = False,
     ) -> None:
+        """`call` has the cell's arguments. Any inputs that are `given` replace those written."""
         assert callee.cell is not None and callee.declaration.scan is not None
         self._scope, self._call, self._adopt = scope, call, adopt
         self._cell, self._scan = callee.cell, callee.declaration.scan
-        if self._scan.layers:
-            advice = "Call a plain scan of its cell for each layer."
-            raise call.problem(f"`{call.value}` has layers, which a formula cannot hold", advice)
-        bound = Call(scope, call, self._cell, call).bound()
-        over = {name: scope.node(bound[name]) for name in self._scan.over}
+        bound = Call(scope, call, self._cell).bound()
+        written = (each.name for each in self._scan.cell.inputs if each.name in bound)
+        self._given = dict(given or {name: scope.meaning(bound[name]) for name in written})
+        over = {name: as_node(self._given[name], bound[name]) for name in self._scan.over}
         self._axis = self._time_of(over, bound)
-        self._time = Time(frozenset([self._axis]), False)
-        self._initial = {name: as_float(scope.node(bound[name])) for name, _ in self._scan.carry}
+        self._time = Time(frozenset([self._axis]), reverse)
+        self._initial = {
+            name: as_float(as_node(self._given[name], bound[name])) for name, _ in self._scan.carry
+        }
         self._arguments = self._fixed_arguments(bound)
         self._timed: dict[Node, Node] = {}
         """For the stand-in of each sequence and draw, its value at every step."""
@@ -66,19 +82,18 @@ class _ScanCall:
     def _fixed_arguments(self, bound: Mapping[str, Expr]) -> set[Node]:
         """With all that they are computed from."""
         axes, found = self._scope.op.axes, set[Node]()
-        for given in self._scan.cell.inputs:
-            if given.name in bound and given.name not in self._scan.over:
-                meaning = self._scope.meaning(bound[given.name])
+        for name, meaning in self._given.items():
+            if name not in self._scan.over:
                 items = meaning if isinstance(meaning, tuple) else (meaning,)
                 nodes = [item for item in items if isinstance(item, Node)]
                 found.update(topological(nodes))
                 own = {axes.family(axis) for node in nodes for axis in axes.present(node)}
                 if axes.family(self._axis) in own:
-                    message = f"`{given.name}` of `{self._call.value}` must lack the axis of time"
+                    message = f"`{name}` of `{self._call.value}` must lack the axis of time"
                     advice = (
                         "Name the inputs' axes, as in `x: float[t, b, c]` and `h: float[b, c]`."
                     )
-                    raise bound[given.name].problem(message, advice)
+                    raise bound[name].problem(message, advice)
         return found
 
     def _stand_in(self, order: Frame, kind: Kind = "float") -> Node:
@@ -96,25 +111,36 @@ class _ScanCall:
     def _drawn(self, draw: Draw) -> Node:
         return self._at_one_step(self._adopt(replace(draw, axes=(self._axis, *(draw.axes or ())))))
 
-    def _step(self, states: Mapping[str, Node]) -> dict[str, Node]:
-        call = Call(self._scope, self._call, self._cell, self._call)
-        call.given = {**self._over, **states}
+    def _step(self, states: Mapping[str, Node]) -> _Step:
+        call = Call(self._scope, self._call, self._cell)
+        call.given = {**self._given, **self._over, **states}
         names = (output.name for output in self._scan.cell.outputs)
-        return dict(zip(names, call.outputs(self._drawn), strict=True))
+        outputs = dict(zip(names, call.outputs(self._drawn), strict=True))
+        for output in outputs.values():
+            self._scope.line_up(output, self._call)
+        # An input that the cell updates is one more state, through which no gradient passes.
+        following = {name: outputs[to] for name, to in self._scan.carry}
+        following |= {
+            name: apply("stop_gradient", value)
+            for name, value in call.updates.items()
+            if name not in self._over
+        }
+        return _Step(call, states, following, [outputs[name] for name in self._scan.emit])
 
-    def _settled(self) -> tuple[dict[str, Node], dict[str, Node]]:
-        """The states and the outputs of a step. A state gains the axes of all that goes into it."""
-        orders, states = self._scope.orders, self._initial
+    def _settled(self) -> _Step:
+        """A state gains the axes of all that goes into it."""
+        orders, step = self._scope.orders, self._step(self._initial)
+        for name in step.following:
+            self._initial.setdefault(name, as_node(self._given[name], self._call))
+        known, shapes = None, {name: orders.of(x) for name, x in self._initial.items()}
         while True:
-            outputs, grown = self._step(states), {}
-            for name, following in self._scan.carry:
-                own, later = orders.of(states[name]), orders.of(outputs[following])
-                grown[name] = later if {*own} < {*later} else own
-            if states is not self._initial and grown == {
-                n: orders.of(x) for n, x in states.items()
-            }:
-                return states, outputs
-            states = {name: self._stand_in(order) for name, order in grown.items()}
+            for name, value in step.following.items():
+                own, later = shapes[name], orders.of(value)
+                shapes[name] = later if {*own} < {*later} else own
+            if shapes == known:
+                return step
+            known = dict(shapes)
+            step = self._step({name: self._stand_in(order) for name, order in shapes.items()})
 
     def _as_state(self, name: str, state: Node, value: Node) -> Node:
         """A product may give its result other names than the state has. Places decide."""
@@ -132,21 +158,28 @@ class _ScanCall:
 
     def results(self) -> list[Node]:
         scope, time = self._scope, self._time
-        states, outputs = self._settled()
-        steps = [self._as_state(n, states[n], outputs[to]) for n, to in self._scan.carry]
+        call, states, following, emitted = self._settled()
+        steps = [self._as_state(name, state, following[name]) for name, state in states.items()]
         before = [indexing.previous(x.attr[0], x.collapsed - time.axes) for x in states.values()]
         inside = self._at_every_step(steps, dict(zip(states.values(), before, strict=True)))
         whole = indexing.scan([*before, *inside, *self._initial.values()], time)
-        length, known, last = indexing.length(time.axes), {}, []
+        length, known, last = indexing.length(time.axes), {}, {}
+        earlier = wide(scope.position(self._axis)) + (1 if time.reverse else -1)
+        end = exact(ZERO if time.reverse else length - 1)
         for number, (name, state) in enumerate(states.items()):
             part, first = indexing.part(whole, number), self._initial[name]
             known[steps[number]] = part
-            earlier = wide(scope.position(self._axis)) - 1
             known[state] = indexing.at_step(part, earlier, first, time, length)
-            final = indexing.at_step(part, exact(length - 1), first, time, length)
-            last.append(scope.orders.arranged(final, scope.orders.of(state)))
-        emitted = [outputs[name] for name in self._scan.emit]
-        return [*last, *map(self._along_time, emitted, self._at_every_step(emitted, known))]
+            final = indexing.at_step(part, end, first, time, length)
+            last[name] = scope.orders.arranged(final, scope.orders.of(state))
+        call.update_caller(
+            {
+                name: last[name] if name in last else self._at_every_step([value], known)[0]
+                for name, value in call.updates.items()
+            }
+        )
+        at_every_step = map(self._along_time, emitted, self._at_every_step(emitted, known))
+        return [*(last[name] for name, _ in self._scan.carry), *at_every_step]
 
     def _along_time(self, step: Node, whole: Node) -> Node:
         order, place = list(self._scope.orders.of(step)), self._scan.axis

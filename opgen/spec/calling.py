@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from opgen.spec.declaration import Variadic
-from opgen.spec.document import Scalar, Value, entries_of, scalar_of
+from opgen.spec.document import Scalar, Value, scalar_of
 from opgen.spec.written import WrittenOp
 
 
@@ -13,8 +13,6 @@ def checked_variadic(op: WrittenOp, variadic: Variadic, key: Scalar) -> Variadic
     """Python gives `*inputs` all that is passed by position."""
     if any(declared.optional for declared in op.inputs) or op.options["keyword_only"]:
         raise key.problem("beside a variadic input, inputs are required and params go by name")
-    if any(output.extra_rows for output in op.outputs):
-        raise key.problem("a variadic input cannot be used beside `extra_rows`")
     if not any((part.form, part.value) == ("call", "total") for part in op.parts()):
         if len(op.inputs) > 1 or len(op.outputs) > 1 or op.random:
             advice = "It then has one input, with `variadic: 1`, one output and no draws."
@@ -25,20 +23,18 @@ def checked_variadic(op: WrittenOp, variadic: Variadic, key: Scalar) -> Variadic
 
 def read_extra_rows(op: WrittenOp, value: Value) -> str:
     name = op.names.resolve(scalar_of(value, "`extra_rows`").text)
-    rows = op.frame[0] if op.frame and op.frame[0].isidentifier() else None
+    axes = next((declared.forms[0].axes for declared in op.inputs if declared.name == name), None)
+    rows = axes[0] if axes and axes[0].isidentifier() and axes[0] in op.frame else None
     with_rows = [
         declared.name
         for declared in op.inputs
-        if not declared.optional
+        if not (declared.optional or declared.count)
         and all(f.axes and f.axes[0] == rows and not f.first_axis_optional for f in declared.forms)
         and all(rows not in run for f in declared.forms for run in f.joined)
     ]
-    if name is None or name not in with_rows or len(with_rows) < 2:
+    longer = {name, *(output.extra_rows for output in op.outputs)}
+    if name is None or not longer - {None} < set(with_rows):
         advice = "Name their axes, as in `float[batch, ...]`."
-        message = "`extra_rows` names one of two or more inputs that share their first axis"
+        message = "`extra_rows` names an input that shares its first axis with one that has none"
         raise value.problem(message, advice)
-    if op.random or any(key.text == "updates" for key, _ in entries_of(op.body, "an op")):
-        raise value.problem("`extra_rows` cannot be used beside `random` or `updates`")
-    if any(output.extra_rows for output in op.outputs):
-        raise value.problem("only one output can have `extra_rows`")
     return name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,6 +43,7 @@ from opgen.spec.positions import position_along
 from opgen.spec.problems import listed
 from opgen.spec.products import in_frame
 from opgen.spec.scope import Scope
+from opgen.spec.subscripts import along_first_axis
 from opgen.spec.syntax import Expr
 from opgen.spec.values import Meaning, Missing, as_node, is_same, meaning_of
 from opgen.spec.written import WrittenOp
@@ -60,10 +61,12 @@ def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Nod
     """`adopt` makes a draw of the callee one of the caller's, and returns its leaf."""
     variadic = callee.declaration.variadic
     if variadic and variadic.separate and len(call.args) > 1:
-        # Each argument stands for its call, as the same object whenever the op is lowered.
-        calls = ((replace(call, args=(x,)), x) for x in call.args)
-        return tuple(as_meaning(Call(scope, each, callee, x).outputs(adopt)) for each, x in calls)
-    return as_meaning(Call(scope, call, callee, call).outputs(adopt))
+        sites = (scope.op.site(call, x, args=(x,)) for x in call.args)
+        return tuple(inline(scope, site, callee, adopt) for site in sites)
+    inlined = Call(scope, call, callee)
+    outputs = inlined.outputs(adopt)
+    inlined.update_caller(inlined.updates)
+    return as_meaning(outputs)
 
 
 def as_meaning(outputs: list[Node]) -> Meaning:
@@ -71,10 +74,12 @@ def as_meaning(outputs: list[Node]) -> Meaning:
 
 
 class Call:
-    def __init__(self, scope: Scope, call: Expr, callee: Callee, site: Expr) -> None:
-        self.scope, self.call, self.site = scope, call, site
-        self.given: dict[str, Node] = {}
+    def __init__(self, scope: Scope, call: Expr, callee: Callee) -> None:
+        self.scope, self.call = scope, call
+        self.given: dict[str, Meaning] = {}
         """Inputs that have these values, and not those written."""
+        self.updates: dict[str, Node] = {}
+        """By the callee's names."""
         self.op, self.written = callee.declaration, callee.written
         self.when: dict[str, Any] = {TRAIN: scope.training}
         self.arguments: dict[str, Node] = {}
@@ -107,7 +112,8 @@ class Call:
             if type(axis) is int
         ]
         for name, node in variant.updates.items():
-            self._update(name, node, bound[name])
+            (value,) = self._copy([node])
+            self.updates[name] = self.binding.updated(name, value) if self.binding else value
         return outputs
 
     def bound(self) -> dict[str, Expr]:
@@ -137,7 +143,7 @@ class Call:
             CalledSets(scope, self.call, arrays, bound, self.axis_params).bind(op)
         has_own = written.axes.is_used or written.lengths or not written.numbers_axes
         if has_own or (op.frame and scope.op.axes.is_named):
-            self.binding = CalledAxes(scope, self.site, op, variant)
+            self.binding = CalledAxes(scope, self.call, op, variant)
             given = {p.name: p.default for p in op.params} | bound
             self.arguments |= self.binding.bind(arrays, bound, given)
         for name, form in forms.items():
@@ -160,16 +166,17 @@ class Call:
         text = f"{draw.text} in {self.op.name}"
         return replace(draw, p=p, shift=shift, scale=scale, text=text, axes=axes)
 
-    def _update(self, name: str, node: Node, written: Expr) -> None:
-        scope = self.scope
-        own = scope.op.names.resolve(written.value) if written.form == "name" else None
-        if own is None or own not in (given.name for given in scope.op.inputs if given.const):
-            message = f"`{self.op.name}` updates `{name}` in place"
-            raise written.problem(message, "Pass an input that has `const: true`.")
-        (value,) = self._copy([node])
-        value = self.binding.updated(name, value) if self.binding else value
-        if scope.updates.setdefault(own, value) is not value:
-            raise written.problem(f"`{own}` is updated twice")
+    def update_caller(self, values: Mapping[str, Node]) -> None:
+        """Gives the caller's inputs, which were passed under these names, their next values."""
+        scope, bound = self.scope, self.bound()
+        for name, value in values.items():
+            written = bound[name]
+            own = scope.op.names.resolve(written.value) if written.form == "name" else None
+            if own is None or own not in (given.name for given in scope.op.inputs if given.const):
+                message = f"`{self.call.value}` updates `{name}` in place"
+                raise written.problem(message, "Pass an input that has `const: true`.")
+            if scope.updates.setdefault(own, value) is not value:
+                raise written.problem(f"`{own}` is updated twice")
 
     def _param(self, param: Param, expr: Expr | None) -> None:
         if param.type == "axis":
@@ -209,12 +216,15 @@ class Call:
         return node if param.type == "int" else as_float(node)
 
     def _input(self, declared: Input, expr: Expr | None) -> InputForm | None:
-        meaning = Missing() if expr is None else self.scope.meaning(expr)
-        meaning = self.given.get(declared.name, meaning)
+        meaning = self.given.get(declared.name, Missing())
+        if expr is not None and declared.name not in self.given:
+            meaning = self.scope.meaning(expr)
         if expr is None or (declared.optional and isinstance(meaning, Missing)):
             self.when[declared.name] = None
             return None
         if declared.count:
+            if isinstance(meaning, Node) and meaning.varies == Varies.PER_ELEMENT:
+                meaning = along_first_axis(self.scope, meaning, declared.count, expr)
             if not isinstance(meaning, tuple) or len(meaning) != declared.count:
                 what = f"`{declared.name}` of `{self.op.name}`"
                 raise expr.problem(f"{what} must be a list of {declared.count} arrays")
@@ -284,7 +294,7 @@ class Call:
                 # Its numbers count the axes of each operand.
                 self.operand = args[0]
             if node.op in STRUCTURAL and self._is_in_frame:
-                copies[node] = in_frame(self.scope, node, args, self.site)
+                copies[node] = in_frame(self.scope, node, args, self.call)
             elif node.op in (*REDUCTIONS, *RUNNING, "size"):
                 axes = self.scope.op.axes.along(args[0], self._axes(node.attr))
                 if not axes:

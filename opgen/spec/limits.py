@@ -28,4 +28,6 @@ POLYGAMMA_ORDER = 100
 AXIS_LENGTH = 2**32
 SLICES = 128
 PIECES = 32
+LAYERS = 16
+"""In a formula's call to a scan."""
 LAG = 64

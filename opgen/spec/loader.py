@@ -11,6 +11,7 @@ from typing import Any
 
 from opgen.graph.walk import topological
 from opgen.spec import document, limits, yaml_text
+from opgen.spec.called_layers import may_drop, most_sweeps
 from opgen.spec.calls import Callee
 from opgen.spec.declaration import TRAIN, Declaration, Position
 from opgen.spec.functions import REDUCTIONS
@@ -156,6 +157,7 @@ class _Load:
         op = plan.op
         callees = [self.plans[callee] for callee in plan.calls.values() if callee in self.plans]
         reads_train = bool(op.inference) or any(TRAIN in callee.settings for callee in callees)
+        reads_train |= any(may_drop(call) for call in _calls_to_layers(plan))
         plan.settings = selectors(op, reads_train)
         plan.depth = 1 + max((callee.depth for callee in callees), default=0)
         if plan.depth > limits.CALL_DEPTH:
@@ -171,7 +173,9 @@ class _Load:
 
     def _terms(self, plan: _Plan) -> int:
         known = (item for item in plan.calls.items() if item[1] in self.plans)
-        return terms_of(plan.op, {call: self.plans[callee].size for call, callee in known})
+        terms = {call: self.plans[callee].size for call, callee in known}
+        terms |= {call: terms.get(call, 0) * most_sweeps(call) for call in _calls_to_layers(plan)}
+        return terms_of(plan.op, terms)
 
     def _resize(self, plan: _Plan, size: int) -> None:
         if size > plan.size:
@@ -186,11 +190,25 @@ class _Load:
             return None
         op = None if call.qualified else library.get(name)
         if op is not None and op.key is not caller.key and not _only_wraps_built_in(op):
-            return _sized_for(call, op, library)
+            return self._sized_for(caller, call, op, library)
         if name in BUILT_IN:
             return None
         op = self.shipped.get(name)
-        return None if op is None or op.key is caller.key else _sized_for(call, op, self.shipped)
+        is_other = op is not None and op.key is not caller.key
+        return self._sized_for(caller, call, op, self.shipped) if op and is_other else None
+
+    def _sized_for(
+        self, caller: WrittenOp, call: Expr, op: WrittenOp, library: Library
+    ) -> WrittenOp:
+        """A variadic op, or a scan of one, with as many inputs as the call has arguments."""
+        if call is caller.cell:
+            return library.resized(op, caller.count) if caller.count and op.variadic else op
+        cell = self._find(op, library, op.cell) if op.cell else op
+        if cell is None or cell.variadic is None or cell.variadic.separate:
+            return op
+        count = len(call.args) - len(cell.inputs) + len(cell.variadic.members)
+        is_other = len(call.args) != len(cell.inputs) and 1 <= count <= limits.LIST_LENGTH
+        return library.resized(op, count) if is_other else op
 
     def _op_names(self) -> Iterator[str]:
         yield from self.library
@@ -208,12 +226,8 @@ class _Load:
         return needed
 
 
-def _sized_for(call: Expr, op: WrittenOp, library: Library) -> WrittenOp:
-    """A variadic op with as many inputs as the call has arguments."""
-    if op.variadic is None or op.variadic.separate or len(call.args) == len(op.inputs):
-        return op
-    count = len(call.args) - len(op.inputs) + len(op.variadic.members)
-    return library.resized(op, count) if 1 <= count <= limits.LIST_LENGTH else op
+def _calls_to_layers(plan: _Plan) -> list[Expr]:
+    return [call for call, callee in plan.calls.items() if callee.has_layers]
 
 
 def _calls_too_deep(op: WrittenOp) -> Problem:

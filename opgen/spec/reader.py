@@ -136,10 +136,12 @@ class _Reader:
             if key.text in KEYS and key.text not in _BESIDE_SCAN:
                 raise key.problem(f"a scan has no `{key.text}`", "Declare it in the cell.")
         self._options(fields)
-        cells = [v for key, v in entries_of(fields["scan"], "`scan`") if key.text == "cell"]
-        if not cells:
+        own = {key.text: value for key, value in entries_of(fields["scan"], "`scan`")}
+        if "cell" not in own:
             raise fields["scan"].problem("`scan` needs `cell`")
-        name = scalar_of(cells[0], "the cell's name")
+        self.op.has_layers = "layers" in own and read_flag(own["layers"], "`layers`")
+        self.op.count = self.count or arguments.variadic_count(fields["scan"])
+        name = scalar_of(own["cell"], "the cell's name")
         self.op.cell = Expr("call", name, 0, normal_form(name.text))
 
     def _formula(self, value: Value) -> Formula:

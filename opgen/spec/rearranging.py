@@ -61,7 +61,11 @@ def _concat(scope: Scope, call: Expr) -> Node:
     if not isinstance(values, tuple) or not values:
         raise bound["arrays"].problem(f"write `{call.value}((a, b), axis)`")
     parts = [as_node(value, bound["arrays"]) for value in values]
-    own = [axis_of(scope, part, bound.get("axis", 0), call) for part in parts]
+    return concatenated(scope, parts, bound.get("axis", 0), call)
+
+
+def concatenated(scope: Scope, parts: Sequence[Node], along: Expr | int, call: Expr) -> Node:
+    own = [axis_of(scope, part, along, call) for part in parts]
     names = {*map(scope.op.axes.family, own)}
     if any(len(names & {*map(scope.op.axes.family, scope.orders.of(x))}) > 1 for x in parts):
         raise call.problem("these are not the same axis in every operand", "Give it by its name.")
@@ -234,7 +238,10 @@ def _stack(scope: Scope, call: Expr) -> Node:
     values, written = scope.meaning(bound["values"]), bound.get("axis")
     if not isinstance(values, tuple) or not values:
         raise bound["values"].problem("write `stack((a, b), axis)`")
-    parts = [as_node(value, bound["values"]) for value in values]
+    return stacked(scope, [as_node(value, bound["values"]) for value in values], written, call)
+
+
+def stacked(scope: Scope, parts: Sequence[Node], written: Expr | None, call: Expr) -> Node:
     order: Frame | None = None
     if written is not None and written.form == "name" and written.value in scope.op.axes.named:
         name = written.value
@@ -245,7 +252,7 @@ def _stack(scope: Scope, call: Expr) -> Node:
     elif count == len(parts):
         place = scope.position(name)
     else:
-        raise bound["values"].problem(f"`stack` needs a tuple of {count} values for this axis")
+        raise call.problem(f"`stack` needs a tuple of {count} values for this axis")
     result = parts[-1]
     for index, part in reversed(list(enumerate(parts[:-1]))):
         result = where(equal(place, index), part, result)

@@ -76,9 +76,6 @@ def check_references(
     if op.cell is not None:
         if cell := find(op.cell):
             callees[op.cell] = cell
-            if cell.updates or cell.variadic:
-                feature = "`updates`" if cell.updates else "a variadic input"
-                problems.add(op.cell.problem(f"a scan's cell cannot use {feature}"))
         else:
             advice = did_you_mean(op.cell.value, (n for n in op_names() if n != op.name))
             problems.add(op.cell.problem(f"the cell `{op.cell.value}` is not an op", advice))

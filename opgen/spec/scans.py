@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from opgen.graph.node import param as param_node
@@ -13,7 +14,7 @@ from opgen.spec.examples import read_example
 from opgen.spec.problems import Problems, did_you_mean, listed
 from opgen.spec.written import Formula, WrittenOp
 
-SCAN_KEYS = ("cell", "over", "carry", "emit", "axis", "layers", "bidirectional")
+SCAN_KEYS = ("cell", "over", "carry", "emit", "axis", "layers", "bidirectional", "variadic")
 
 _LAYERS, _RATIO = param_node("n_layers", "int"), param_node("dropout_ratio")
 _LAYER_PARAMS = (
@@ -52,6 +53,7 @@ def declare_scan(
         examples=examples,
         formulas=cell.formulas,
         leaves_frame=True,
+        variadic=cell.variadic,
         scan=scan,
         **op.options,
     )
@@ -70,11 +72,14 @@ class _Reader:
     def scan(self) -> Scan:
         fields = self._fields
         if self._cell.scan is not None:
-            raise fields["cell"].problem(f"`{self._cell.name}` is a scan, so it cannot be a cell")
+            message = f"`{self._cell.name}` is a scan, so it cannot be a cell"
+            raise fields["cell"].problem(message, "Let the cell be an op that calls it.")
+        if "variadic" in fields and not self._cell.variadic:
+            raise fields["variadic"].problem(f"`{self._cell.name}` has no variadic input")
         for key in ("over", "carry"):
             if key not in fields or not items_of(fields[key]):
                 raise self._section.problem(f"`scan` needs `{key}`")
-        over = tuple(self._input(item) for item in items_of(fields["over"]))
+        over = tuple(name for item in items_of(fields["over"]) for name in self._sequences(item))
         carry = tuple(
             (self._state(key), self._output(value))
             for key, value in entries_of(fields["carry"], "`carry`")
@@ -90,6 +95,10 @@ class _Reader:
             advice = "Each direction has its own weights and initial state."
             raise fields["bidirectional"].problem("`bidirectional` needs `layers: true`", advice)
         if layers:
+            if self._cell.variadic or any(variant.updates for variant in self._cell.variants):
+                advice = "Run a plain scan for each layer."
+                message = "a cell with `updates` or a variadic input cannot run in layers"
+                raise fields["layers"].problem(message, advice)
             if "axis" in fields:
                 raise fields["axis"].problem("with `layers`, time is the first axis of `xs`")
             if len(over) != 1 or len(emit) != 1:
@@ -107,6 +116,13 @@ class _Reader:
             advice = did_you_mean(text, known, f"It has {listed(known)}.")
             raise value.problem(f"`{text}` is not {role} of `{self._cell.name}`", advice)
         return name
+
+    def _sequences(self, value: Value) -> Sequence[str]:
+        """All the arrays of a variadic input, or else one input."""
+        variadic, written = self._cell.variadic, scalar_of(value, "an input's name")
+        if variadic is None or self._written.names.resolve(written.text) != variadic.name:
+            return [self._input(value)]
+        return [self._input(replace(written, text=member)) for member in variadic.members]
 
     def _input(self, value: Value) -> str:
         name = self._name(value, list(self._inputs), "an input")
@@ -149,6 +165,8 @@ def _declare_arguments(op: WrittenOp, scan: Scan) -> None:
     else:
         op.inputs, op.params, op.order = list(cell.inputs), list(cell.params), cell.order
         outputs = [*(f"{state}_last" for state in states), *scan.emit]
+    if cell.variadic:
+        op.variadic = replace(cell.variadic, name=declare(cell.variadic.name, "input"))
     for role, items in (("input", op.inputs), ("param", op.params), ("draw", cell.draws)):
         for item in items:
             declare(item.name, role)

@@ -95,14 +95,14 @@ class Scope:
         try:
             meaning = self._lower(expr)
             if isinstance(meaning, Node) and self.op.axes.is_used:
-                self._line_up(meaning, expr)
+                self.line_up(meaning, expr)
             name = self.op.names.resolve(expr.value) if expr.form == "name" else None
             self.dropped.follow(expr, meaning, name, self._numbered)
         finally:
             self._numbered = outer
         return meaning
 
-    def _line_up(self, node: Node, expr: Expr) -> None:
+    def line_up(self, node: Node, expr: Expr) -> None:
         self.op.axes.meet(self.op.axes.present(node))
         self.orders.require_aligned(node, expr)
 

@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from opgen.graph import indexing
@@ -249,6 +250,20 @@ def taken(
     scope.orders.note(result, tuple(placed), scope.orders.removed_from(table).union(removed))
     scope.op.axes.use()
     return result
+
+
+def along_first_axis(scope: Scope, table: Node, count: int, blame: Expr) -> tuple[Node, ...]:
+    """Its entries, of which a call checks that there are so many."""
+    if not scope.op.axes.counted or scope.op.axes.is_implicit:
+        message = f"this stands for {count} arrays, so its axes need names"
+        raise blame.problem(
+            message, "Name the inputs' axes, as in `float[l, h, k]`, or pass a tuple."
+        )
+    axis, order = axis_of(scope, table, 0, blame), scope.orders.of(table)
+    text = f"the first axis of `{blame.value}`" if blame.form == "name" else "a stack of arrays"
+    require_length(scope, (blame, axis), (axis, number(count), text), blame)
+    places = (replace(blame, form="whole", value=Fraction(n), args=()) for n in range(count))
+    return tuple(taken(scope, table, order, {axis: n}, None, text) for n in places)
 
 
 def _read(

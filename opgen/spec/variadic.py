@@ -65,7 +65,7 @@ def resized(source: str, count: int) -> str:
     (name, body), *callees = root.entries
     assert isinstance(body, Mapping)
     entries = [
-        (key, _with_count(value, count) if key.text == "inputs" else value)
+        (key, _SECTIONS[key.text](value, count) if key.text in _SECTIONS else value)
         for key, value in body.entries
         if key.text != "examples"
     ]
@@ -86,3 +86,13 @@ def _with_count(value: Value, count: int) -> Value:
             (key, replace(key, text=str(count)) if is_count else _with_count(item, count))
         )
     return replace(value, entries=entries)
+
+
+def _scan_with_count(scan: Value, count: int) -> Value:
+    assert isinstance(scan, Mapping)
+    entries = [entry for entry in scan.entries if entry[0].text != "variadic"]
+    key, value = (replace(entries[0][0], text=text) for text in ("variadic", str(count)))
+    return replace(scan, entries=[*entries, (key, value)])
+
+
+_SECTIONS = {"inputs": _with_count, "scan": _scan_with_count}

@@ -14,6 +14,7 @@ from opgen.graph.axes import common, covers
 from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_bool, as_float, make
 from opgen.graph.walk import reduced_axes, result, substitute, topological
 from opgen.spec import frame, limits, subscripts
+from opgen.spec.called_layers import inline_layers
 from opgen.spec.called_scans import inline_scan
 from opgen.spec.calls import Callee, inline
 from opgen.spec.constants import Constants, from_python
@@ -428,7 +429,8 @@ class _Lowering:
         elif (callee := self.callees[call]) is None:
             raise AlreadyReported
         else:
-            written_out = inline if callee.cell is None else inline_scan
+            as_scan = inline_layers if callee.written.has_layers else inline_scan
+            written_out = inline if callee.cell is None else as_scan
             result = written_out(scope, call, callee, functools.partial(self._adopt, call))
         if isinstance(result, Node):
             scope.kept += [(result, call.keywords[key]) for key in KEEPDIMS if key in call.keywords]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opgen.graph.node import Node
@@ -73,6 +74,14 @@ class WrittenOp:
     scan: Value | None = None
     cell: Expr | None = None
     """The scan's reference to its cell, as a call."""
+    has_layers: bool = False
+    count: int = 0
+    """For a scan, another number of arrays in its cell's variadic input."""
+    _sites: dict[tuple[Expr, Hashable], Expr] = field(default_factory=dict)
+
+    def site(self, call: Expr, part: Hashable, **changes: Any) -> Expr:
+        """A copy that stands for one part of a call, as the same object whenever it is lowered."""
+        return self._sites.setdefault((call, part), replace(call, **changes))
 
     @property
     def frame(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opgen.runtime.config import config
+from opgen.runtime.lists import outer_inputs
 from opgen.testing.cases import Case
 from opgen.testing.dtypes import DType, dtype_named
 from opgen.testing.frames import Array
@@ -210,7 +211,7 @@ class Caller:
 def invoke(op: Any, method: Any, arguments: Mapping[str, Any]) -> Any:
     """Pass `arguments` by name, but the inputs of a variadic op by position."""
     signature, named = op.record.signature, dict(arguments)
-    return method(*[named.pop(x.name) for x in signature.inputs if signature.variadic], **named)
+    return method(*[named.pop(x) for x in outer_inputs(signature) if signature.variadic], **named)
 
 
 def packed(arrays: Sequence[Any]) -> Any:

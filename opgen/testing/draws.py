@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opgen.spec.declaration import Draw
-from opgen.testing.calls import Caller, unpacked
+from opgen.testing.calls import Caller, invoke, unpacked
 from opgen.testing.cases import Case
 from opgen.testing.dtypes import compute_type, float_info, ulp
 from opgen.testing.frames import Array
@@ -71,7 +71,7 @@ def _call(
 ) -> tuple[list[Array], dict[str, Array]]:
     flags = {f"return_{name}": True for name in returned}
     with caller.configured(case):
-        found = unpacked(caller.op(**_arguments(caller, case) | flags | keywords))
+        found = unpacked(invoke(caller.op, caller.op, _arguments(caller, case) | flags | keywords))
     count = len(case.setting.declaration.outputs)
     drawn = {label: caller.receive(a) for label, a in labelled(returned, found[count:]).items()}
     return list(map(caller.receive, flattened(found[:count]))), drawn
@@ -88,7 +88,9 @@ def _check_gradient(trial: Trial, case: Case, drawn: Mapping[str, Array]) -> Non
     caller, found = trial.caller, []
     for keywords in ({"rng": SEED}, _sent(caller, drawn)):
         with caller.configured(case):
-            outputs, pullback = caller.op.vjp(**_arguments(caller, case) | keywords)
+            outputs, pullback = invoke(
+                caller.op, caller.op.vjp, _arguments(caller, case) | keywords
+            )
             gradients = pullback(outputs)
         found.append([caller.receive(g).astype(float) for g in flattened(gradients)])
     same = all(_agree(trial, a, b) for a, b in zip(*found, strict=True))

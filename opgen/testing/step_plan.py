@@ -12,7 +12,7 @@ import numpy as np
 
 from opgen.runtime.layer_calls import LayeredCall
 from opgen.spec.declaration import Declaration, Scan
-from opgen.testing.calls import Caller
+from opgen.testing.calls import Caller, invoke
 from opgen.testing.cases import TYPES, Case, Geometry, attempts, index_inputs, problem_at, tells
 from opgen.testing.draws import SEED
 from opgen.testing.dtypes import FLOAT32, FLOAT64, DType
@@ -40,8 +40,11 @@ def plan_for(declaration: Declaration, op: Any, *, full: bool) -> Plan:
 class SteppedPlan(Plan):
     """A setting holds the shapes. The op is asked for those of its draws, and for its dropout."""
 
-    def __init__(self, declaration: Declaration, op: Any, *, full: bool) -> None:
+    def __init__(
+        self, declaration: Declaration, op: Any, *, full: bool, of_updates: bool = False
+    ) -> None:
         super().__init__(declaration, full=full)
+        self._of_updates = of_updates
         self._op, self._scan = op, declaration.scan
         self._lengths = _FULL_LENGTHS if full else _LENGTHS
         self._steps = 4 if full else 2 if self._scan and self._scan.layers else 3
@@ -80,6 +83,7 @@ class SteppedPlan(Plan):
             leaves={label: cell.arrays[name] for label, (name, _) in arrays.items()},
             shapes={label: shape for label, (_, shape) in arrays.items()},
             keepdims=bool(scan and scan.layers),
+            of_updates=self._of_updates,
         )
 
     def _with_randomness(self, setting: SteppedSetting) -> SteppedSetting:
@@ -91,7 +95,7 @@ class SteppedPlan(Plan):
                 inputs = [given[x.name] for x in self.declaration.inputs]
                 params = tuple(given[p.name] for p in self.declaration.params)
                 kept = _kept_by_dropout(op, tuple(inputs), params)
-            drawn = labelled(names, op(**given)[-len(names) :] if names else ())
+            drawn = labelled(names, invoke(op, op, given)[-len(names) :] if names else ())
         leaves = {**setting.leaves, **{n: setting.variant.leaves[name_of(n)] for n in drawn}}
         shapes = {**setting.shapes, **{label: array.shape for label, array in drawn.items()}}
         return replace(setting, leaves=leaves, shapes=shapes, kept=kept)

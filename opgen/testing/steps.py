@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from opgen.graph.node import Node
+from opgen.graph.node import Node, apply
 from opgen.spec.declaration import Scan
 from opgen.testing.fitting import derived, ties
 from opgen.testing.frames import Array, BadAxes, Frame, Shape, Unaligned
@@ -36,6 +36,8 @@ class SteppedSetting(Setting):
     kept: Mapping[int, Array] = field(default_factory=dict)
     """For each sweep that has dropout, the entries of its input that stay."""
     keepdims: bool = False
+    of_updates: bool = False
+    """Whether its outputs are the inputs that a call updates, as it leaves them."""
 
     @functools.cached_property
     def cell(self) -> Setting:
@@ -48,7 +50,7 @@ class SteppedSetting(Setting):
 
     @property
     def key(self) -> str:
-        return repr((self.params, self.shapes, self.keepdims))
+        return repr((self.params, self.shapes, self.keepdims, self.of_updates))
 
     @property
     def arrays(self) -> dict[str, Node]:
@@ -58,7 +60,7 @@ class SteppedSetting(Setting):
     def outputs(self) -> list[str]:
         scan, names = self.declaration.scan, super().outputs
         if scan is None or not scan.layers:
-            return names
+            return list(self.variant.updates) if self.of_updates else names
         steps = nested(self.shapes)[f"{scan.over[0]}s"]
         return [*names[:-1], *(f"{names[-1]}[{time}]" for time in range(len(steps)))]
 
@@ -74,18 +76,26 @@ class SteppedSetting(Setting):
         steps, scan = Steps(self.cell, tape, self.keepdims), self.declaration.scan
         if scan is None:
             outputs = list(steps.take(slots).values())
+            outputs = list(steps.updated.values()) if self.of_updates else outputs
         else:
             outputs = (self._layered if scan.layers else self._plain)(scan, steps, slots)
         return Unrolled([slots[label] for label in moving], outputs, steps.calls, steps.in_domain)
 
     def _plain(self, scan: Scan, steps: Steps, slots: Mapping[str, Array]) -> list[Array]:
         timed, emitted = [*scan.over, *(draw.name for draw in self.draws)], []
-        states = {name: slots[name] for name, _ in scan.carry}
+        states, written = {name: slots[name] for name, _ in scan.carry}, []
         for time in range(slots[scan.over[0]].shape[scan.axis]):
             now = {name: np.asarray(slots[name].take(time, scan.axis)) for name in timed}
             outputs = steps.take({**slots, **now, **states})
             states = {s: outputs[following].reshape(slots[s].shape) for s, following in scan.carry}
             emitted.append([outputs[name] for name in scan.emit])
+            slots = {**slots, **{n: x for n, x in steps.updated.items() if n not in timed}}
+            written.append(steps.updated)
+        if self.of_updates:
+            return [
+                np.stack([each[name] for each in written], scan.axis) if name in timed else last
+                for name, last in steps.updated.items()
+            ]
         return [*states.values(), *(np.stack(y, scan.axis) for y in zip(*emitted, strict=True))]
 
     def _layered(self, scan: Scan, steps: Steps, slots: Mapping[str, Array]) -> list[Array]:
@@ -126,15 +136,24 @@ class Steps:
         self._cell, self._tape, self._keepdims = cell, tape, keepdims
         self.calls: list[Call] = []
         self.in_domain = True
+        self.updated: dict[str, Array] = {}
+        """What the latest step leaves in the inputs that it updates."""
 
     def take(self, slots: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs of one step. Arrays are in the shapes that a caller of the cell sees."""
-        cell = self._cell
+        cell, given = self._cell, slots
         if cell.declaration.leaves_frame:
             frame: Frame = Unaligned(axis_params=cell.axis_params)
         else:
             frame, slots = self._aligned(slots)
-        step = Unroller(self._tape, frame, cell.numbers, slots=slots).formula(cell.variant)
+        unroller = Unroller(self._tape, frame, cell.numbers, slots=slots)
+        step, self.updated = unroller.formula(cell.variant), {}
+        for name, node in cell.variant.updates.items():
+            (own,) = unroller.unroll(apply("stop_gradient", node))
+            own = np.broadcast_to(own, slots[name].shape)
+            if not cell.declaration.leaves_frame:
+                own = frame.public(own, cell.axes_of(name, frame), cell.joined_in(name))
+            self.updated[name] = own.reshape(given[name].shape)
         self.calls += step.calls
         self.in_domain &= step.in_domain
         if cell.variant.axes or frame.joined:

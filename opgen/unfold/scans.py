@@ -10,7 +10,7 @@ from opgen.derive.loops import Span, at_end, delay, view
 from opgen.graph import indexing
 from opgen.graph.axes import NO_AXES, Axes, union
 from opgen.graph.indexing import Time
-from opgen.graph.node import Node, array, make
+from opgen.graph.node import Node, apply, array, make
 from opgen.graph.walk import topological, with_axes
 from opgen.runtime.record import TIME
 from opgen.spec.declaration import ELLIPSIS, Declaration, Scan, Variant
@@ -80,6 +80,13 @@ class _Timing:
                 self._outputs[index] = node = view(whole, tuple(moved), tuple(moved.values()))
                 axes = tuple(moved.get(a, a) for a in shape.axes or () if a not in shape.dropped)
                 self._shapes[index] = OutputShape(node.collapsed, NO_AXES, frozenset(), axes)
+        # An input that the cell updates is one more state, through which no gradient passes.
+        for name in (name for name in variant.updates if name not in self._timed):
+            self._carry[name] = len(self._outputs)
+            self._outputs.append(apply("stop_gradient", variant.updates[name]))
+            self._shapes.append(
+                OutputShape(variant.leaves[name].collapsed, NO_AXES, frozenset(), None)
+            )
 
     def _own(self, axes: Axes) -> Axes:
         """All of the cell's axes are not all of the frame's."""
@@ -109,17 +116,19 @@ class _Timing:
         again = self._with_states(earlier)
         found = lists.mapped(self._variant, outside.get)
         checked = lists.mapped(self._variant, again.get)
-        last = [at_end(part, first, _TIME, part.collapsed) for part, first in pairs]
+        ends = (at_end(part, first, _TIME, part.collapsed) for part, first in pairs)
+        last, count = dict(zip(before, ends, strict=True)), len(self._scan.carry)
         shapes = [self._shape(index, _TIME.axes) for index in self._carry.values()]
         return replace(
             found,
             leaves={**found.leaves, **dict(zip(before, initial, strict=True))},
-            outputs=(*last, *(outside[self._outputs[index]] for index in self._emit)),
+            outputs=(*[*last.values()][:count], *(outside[self._outputs[i]] for i in self._emit)),
+            updates={name: last.get(name, value) for name, value in found.updates.items()},
             axes={},
             steps=checked.outputs,
             required=checked.required,
             subscripts=checked.subscripts,
-            shapes=(*shapes, *(self._shape(index, NO_AXES) for index in self._emit)),
+            shapes=(*shapes[:count], *(self._shape(index, NO_AXES) for index in self._emit)),
             spans={
                 f"of {state}": shape.span | {(WHOLE_FRAME, shape.narrowed | lacking[state])}
                 for state, shape in zip(before, shapes, strict=True)

@@ -309,8 +309,8 @@ def test_the_generated_checks_catch_a_wrong_update(monkeypatch):
 
 
 def test_the_generated_checks_catch_lost_extra_rows(monkeypatch):
-    extended = extra_rows._extended
-    monkeypatch.setattr(extra_rows, "_extended", lambda a, i, rest: extended(a, i, 0 * rest))
+    stacked = extra_rows._stacked
+    monkeypatch.setattr(extra_rows, "_stacked", lambda head, rest: stacked(head, 0 * rest))
     with pytest.raises(AssertionError, match="extra rows of c_prev"):
         Checks(ops.lstm).extra_rows("numpy-float32")
 

@@ -98,17 +98,9 @@ f:
     np.testing.assert_allclose(y, np.cumsum(noise, 0))
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (spec("elementwise", h="t, b, c"), "`h` of `run` must lack the axis of time"),
-        (spec("elementwise").replace("axis: 0", "layers: true"), "`run` has layers"),
-    ],
-    ids=["a state along time", "layers"],
-)
-def test_what_is_no_recurrence_is_refused(text, message):
-    with pytest.raises(opgen.SpecError, match=message):
-        opgen.compile(text)
+def test_a_state_along_time_is_refused():
+    with pytest.raises(opgen.SpecError, match="`h` of `run` must lack the axis of time"):
+        opgen.compile(spec("elementwise", h="t, b, c"))
 
 
 def test_inputs_need_no_names_where_the_first_state_has_no_time():

@@ -38,7 +38,7 @@ MANY = "{xs: {variadic: 2}}"
         ({"inputs": MANY, "formula": "xs"}, "on each array separately"),
         ({"inputs": "{xs: {variadic: 0}}"}, "from 1 to 256"),
         ({"formula": "total(x)"}, "needs a variadic input"),
-        ({"formula": "{formula: x, extra_rows: x}"}, "share their first axis"),
+        ({"formula": "{formula: x, extra_rows: x}"}, "shares its first axis"),
         ({"params": "{t: dtype}", "formula": "x*t"}, "cannot use the dtype param"),
     ],
 )

@@ -69,7 +69,7 @@ def test_a_bad_scan(fields, expected):
         ("f: {scan: {cell: f, over: x, carry: {h: y}}}", "the cell `f` is not an op"),
         ("f: {inputs: [x], scan: {cell: cell}}", "a scan has no `inputs`"),
         ("f: {inputs: {w: list(2)}, outputs: {y: 'w[2]'}}", "from 0 to 1"),
-        ("f: {inputs: [x], outputs: {y: 'cell(x, x, x, 1)[0]'}}", "a list of 2 arrays"),
+        ("f: {inputs: [x], outputs: {y: 'cell(x, x, x, 1)[0]'}}", "stands for 2 arrays"),
         (
             "f: {inputs: {x: 'float[b, k]', w: }, outputs: {y: 'sum(x @ w, k)'}}",
             "`w` names no axes",
