@@ -76,6 +76,8 @@ def _is_idle(
         elif how in _IDENTITIES or how in PRODUCTS:
             is_identity = 0 in values if how in PRODUCTS else values[0] == _IDENTITIES[how]
             is_harmless = not spans(over) or spans(node.collapsed) or is_identity
+        elif how in ("cumsum", "suffix_sum"):
+            is_harmless = not spans(over) or values == [0]
         elif how == "scatter":
             is_harmless = not spans(over) or (values[0] == 0 and not spans(node.collapsed))
         else:

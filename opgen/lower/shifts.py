@@ -11,11 +11,13 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.derive.loops import count, padded, reduce
+from opgen.derive.loops import accumulate, count, padded, reduce
 from opgen.graph.axes import Axes, Axis, covers, ordered
 from opgen.graph.node import ZERO, Node, apply, position, where
 from opgen.graph.walk import rewrite, topological
 from opgen.spec.indices import wide
+
+_MIRRORS = {"cumsum": "suffix_sum", "suffix_sum": "cumsum"}
 
 
 class _Shift(NamedTuple):
@@ -39,13 +41,30 @@ def with_shifts_as_loads(roots: Sequence[Node], lengths: Mapping[str, Node]) -> 
             condition, load, _ = node.args
             if condition is _inside(load):
                 return padded(load.args[0], load.args[1:], *load.attr[1:])
-        return _as_load(node, lengths) if _is(node, "scatter") else node
+        return _unmirrored(_as_load(node, lengths) if _is(node, "scatter") else node)
 
     return rewrite(roots, visit)
 
 
 def _is(node: Node, how: str) -> bool:
     return node.op == "reduce" and node.attr.how == how
+
+
+def _unmirrored(node: Node) -> Node:
+    """A running sum between two flips is one that runs the other way."""
+    if not _is_flip(node) or (running := node.args[0]).op != "reduce":
+        return node
+    (how, axes, over), (flipped, *levels) = running.attr[:3], running.args
+    if how not in _MIRRORS or levels or not _is_flip(flipped):
+        return node
+    is_same = node.attr[1:] == flipped.attr[1:] == (axes, over)
+    return accumulate(_MIRRORS[how], flipped.args[:1], axes, over) if is_same else node
+
+
+def _is_flip(node: Node) -> bool:
+    if not (_is(node, "load") or _is(node, "padded")) or len(node.args) != 2:
+        return False
+    return _linear(node.args[1], node.attr.axes) == (True, wide(count(node.attr.axes) - 1))
 
 
 def _inside(lookup: Node) -> Node:

@@ -233,7 +233,6 @@ class Plan:
             self._layouts.setdefault(name, self._new_layout(name, ()))
             stores.append((self._place(name), tuple(over)))
         library = array_steps.library_for(target)
-        library.prepare(step.how, len(reads), frame.compute)
         looper = rows.step and time_loops.prepared(rows.step, OneStep(frame, rows), target, Plan)
 
         def for_params(params: Mapping[str, Any]) -> Run:

@@ -9,20 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import opgen
 from opgen.project import ProjectError
 from opgen.runtime import engines
-from opgen.runtime.arrays.native import NativeArrays
-from opgen.runtime.engines import Target
 from opgen.runtime.native.engine import NativeEngine, pieces_of
 from opgen.runtime.native.pieces import Piece
 from opgen.runtime.native.schedule import Schedule
 from opgen.runtime.native.tiling import tile
 from opgen.runtime.planner import Launch
-from opgen.runtime.record import ArrayStep
-from opgen.wheel.contents import kernels_of, records_of
 
 
 class _Tracer(NativeEngine):
@@ -38,14 +32,11 @@ class _Tracer(NativeEngine):
 
 
 def pieces_used(ops: Sequence[Any], scripts: Sequence[Path], root: Path) -> list[Piece]:
-    """By the array steps of `ops`, by typical calls of their scans, and by `scripts`.
+    """By typical calls of the scans of `ops`, and by `scripts`.
 
     The scripts import from `root`. This takes the place of the process's native engine.
     """
     engines.register("native", tracer := _Tracer())
-    for _, kernel, compute in kernels_of(records_of(ops)):
-        if isinstance(kernel, ArrayStep):
-            NativeArrays(Target(tracer, np, 1)).prepare(kernel.how, len(kernel.reads), compute)
     with opgen.config(backend="native"):
         for op in ops:
             if op.record.signature.scan:

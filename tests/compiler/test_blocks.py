@@ -20,7 +20,16 @@ let:
 outputs:
   y[h, i, e]: sum(exp(score) * v, j) / sum(exp(score), j)
 """
+STICK_BREAKING = """
+inputs: {q: "float[h, i, d]", k: "float[h, j, d]", v: "float[h, j, e]"}
+let:
+  z: sum(q * k, d)
+  spent: flip(cumsum(flip(where(j < i, z**2 / 100, 0), j), j), j)
+outputs:
+  y[h, i, e]: sum(where(j < i, z / (1 + spent), 0) * v, j)
+"""
 CASES = {
+    "running sums over pairs": (STICK_BREAKING, (2, 21, 3), (2, 23, 3), (2, 23, 2)),
     "attention": (ATTENTION, (2, 21, 3), (2, 23, 3), (2, 23, 2)),
     "a bias of pairs": (
         """
@@ -130,7 +139,7 @@ def test_tiny_blocks_give_the_same_results_at_any_thread_count(make_op, cut_size
         assert_array_equal(together, alone)
 
 
-@pytest.mark.parametrize("name", ["attention", "a total over pairs"])
+@pytest.mark.parametrize("name", ["attention", "a total over pairs", "running sums over pairs"])
 def test_a_device_takes_blocks_too(make_op, cut_sizes, cupy, name):
     op, arrays = make_op(CASES[name][0]), normal(*CASES[name][1:])
     expected = value_and_gradients(op, arrays, backend="numpy")
@@ -192,8 +201,10 @@ def test_a_zero_cotangent_wins_against_nan_in_a_block(make_op):
         assert_allclose(op.vjp(x, w)[1](seed)[0], np.delete(seed, 7, 1) @ np.delete(w, 7, 0))
 
 
-def test_the_pairs_are_never_stored(make_op):
-    op, arrays = make_op(ATTENTION), normal(*[(1, 3000, 4)] * 3, dtype=np.float32)
+@pytest.mark.parametrize("spec", [ATTENTION, STICK_BREAKING], ids=["attention", "running sums"])
+def test_the_pairs_are_never_stored(make_op, spec):
+    op, arrays = make_op(spec), normal(*[(1, 3000, 4)] * 3, dtype=np.float32)
+    assert op.record.variants[0].vjp.mask is not None
     value_and_gradients(op, arrays, backend="native")
     tracemalloc.start()
     value_and_gradients(op, arrays, backend="native")
@@ -207,3 +218,18 @@ def test_a_loss_makes_its_gradients_on_the_way(make_op):
     pullback, weights = op.vjp(x, w)[1], np.exp(x @ w.T)
     assert not {"x", "w"} & set(pullback.saved)
     assert_allclose(pullback(3.0)[0], 3 * (weights / weights.sum(1, keepdims=True)) @ w / 5)
+
+
+def test_one_long_running_sum_leaves_the_work_around_it_to_all_threads(make_op, monkeypatch):
+    found, arrange = [], phases.Planner.arranged
+
+    def arranged(*arguments):
+        found[:] = arrange(*arguments)
+        return found
+
+    monkeypatch.setattr(phases.Planner, "arranged", arranged)
+    op, x = make_op("inputs: [x]\noutputs: {y: 'x * cumsum(x * x, 0)'}"), np.ones(2**18)
+    with opgen.config(backend="native"):
+        assert_array_equal(op(x), np.arange(1, 2**18 + 1))
+    alone = [part.works for part in found if isinstance(part, phases.Phase)]
+    assert [[work.how for work in works] for works in alone] == [["cumsum"]]

@@ -200,7 +200,8 @@ def test_indices_with_no_pattern_are_looked_up(make_op, steps):
     assert "load" in steps
 
 
-def test_a_nest_may_wait_for_a_step_on_whole_arrays(make_op, steps):
+def test_a_nest_may_wait_for_a_step_on_whole_arrays(make_op, steps, monkeypatch):
+    monkeypatch.setattr(phases, "RUNNING", ())
     op = make_op("""
         inputs: {x: "float[i, j]"}
         let: {total: "cumsum(x * x, j)"}
@@ -214,6 +215,7 @@ def test_a_nest_may_wait_for_a_step_on_whole_arrays(make_op, steps):
 
 def test_a_step_on_whole_arrays_may_wait_for_a_large_nest(make_op, steps, monkeypatch):
     monkeypatch.setattr(phases, "_CACHE_BYTES", 512)
+    monkeypatch.setattr(phases, "RUNNING", ())
     op = make_op("""
         inputs: {x: "float[i, d]", z: "float[j, d]"}
         outputs: {"y[i]": "max(cumsum(sum((x - z)**2, d), j), j)"}

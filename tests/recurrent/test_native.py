@@ -14,7 +14,7 @@ import pytest
 
 import opgen
 from opgen import ops as shipped
-from opgen.runtime.arrays import compiled as native
+from opgen.runtime.loops import compiled as native
 from opgen.runtime.engines import CompileError
 from opgen.runtime.loops import buffers
 from opgen.runtime.native import toolchain

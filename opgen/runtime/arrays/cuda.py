@@ -21,7 +21,7 @@ _BLOCK, _RUN = 256, 8  # As in arrays.cuh.
 
 @functools.cache
 def _module(cupy: Any, instance: str) -> Any:
-    code = template("arrays/arrays.cuh")
+    code = template("cuda/arrays.cuh")
     return cupy.RawModule(code=code, options=OPTIONS, name_expressions=[instance])
 
 

@@ -59,9 +59,6 @@ class ArrayLibrary:
         """`general()`, which equals `quick()` if the array `condition` holds everywhere."""
         return general()
 
-    def prepare(self, how: str, operands: int, dtype: DType) -> None:
-        """Compile what an operation will need."""
-
     def loop(
         self,
         step: Callable[[Sequence[Any]], Sequence[Any]],

@@ -17,16 +17,11 @@ from opgen.runtime.planner import Shape
 
 
 def library_for(target: Target) -> ArrayLibrary:
-    if target.engine.on_device and target.xp is np:
+    if target.xp is np:
         return HOST  # An engine that takes NumPy's arrays to a device does so for kernels alone.
-    # Each back end's modules are loaded only if it is used.
-    if target.engine.on_device:
-        from opgen.runtime.arrays.cuda import CudaArrays
+    from opgen.runtime.arrays.cuda import CudaArrays  # It is loaded only if it is used.
 
-        return CudaArrays(target.xp)
-    from opgen.runtime.arrays.native import NativeArrays
-
-    return NativeArrays(target)
+    return CudaArrays(target.xp)
 
 
 def prepared(

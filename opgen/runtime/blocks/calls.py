@@ -14,7 +14,7 @@ from opgen.runtime.blocks.nests import Margined, Nest
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.slices import Slice
 from opgen.runtime.blocks.slides import Slide, unmoved
-from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, View, Work, long_axes
+from opgen.runtime.blocks.work import LOADS, PRODUCTS, RUNNING, SHORT, Arrays, View, Work, long_axes
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.native import routines
 from opgen.runtime.native.pieces import Piece
@@ -74,8 +74,12 @@ class Block:
                 self._kernel(work)
             elif work.how == "nest":
                 self._nest(phase.works[number])
+            elif work.how in PRODUCTS:
+                self._product(work)
+            elif work.how in RUNNING:
+                self._running(work)
             else:
-                self._array_step(work)
+                self._lookup(work)
             read = (name for each in phase.works[number + 1 :] for name in each.reads)
             later = {self._views.get(owners.get(name, name)) for name in read}
             self._taken = [view for view in self._taken if view in later]
@@ -268,10 +272,24 @@ class Block:
         self.calls += [Call(None, [view], [view.bytes]) for view in views]
         return views
 
-    def _array_step(self, work: Work) -> None:
-        if work.how in PRODUCTS:
-            self._product(work)
-            return
+    def _running(self, work: Work) -> None:
+        """See `routines/running.h`."""
+        (name,), (axis,), compute = work.stores, work.rigid, self._compute
+        reads = [self._as_type(operand, compute) for operand in work.reads]
+        result = self._result(name, is_direct=self._arrays.place(name).dtype == compute)
+        views, others = [reads[0], reads[-1], result], [a for a in self._phase.order if a != axis]
+        others.sort(key=lambda other: -abs(result.strides[other]))
+        extents, merged = merge_dimensions(work.loop, others, [view.strides for view in views])
+        dims = list(zip(extents, *merged, strict=True))
+        adjacent = [dim for dim in dims if set(dim[1:]) == {compute.itemsize}]
+        across = _taken(dims, adjacent, (1, 0, 0, 0))
+        words = [work.how == "suffix_sum", len(dims), work.loop[axis]]
+        words += [*(view.strides[axis] for view in views), *across, *(n for d in dims for n in d)]
+        kind = "MAXIMA" if work.how == "cummax" else "WEIGHED_SUMS" if reads[1:] else "SUMS"
+        self.calls.append(Call(routines.runner_along(kind, compute.name), views, words))
+        self._deliver(name, result)
+
+    def _lookup(self, work: Work) -> None:
         (name,) = work.stores
         is_load = work.how in LOADS
         tables = [self._views[work.table]] if is_load else self._table(work)

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.runtime.blocks.work import LOADS, PRODUCTS, SHORT, Arrays, Work, long_axes
+from opgen.runtime.blocks.work import LOADS, PRODUCTS, RUNNING, SHORT, Arrays, Work, long_axes
 from opgen.runtime.planner import PAIRS_PER_ENTRY, Shape
 
 _CACHE_BYTES = 256 << 10
@@ -80,7 +80,18 @@ class Planner:
             before, phase, works = self._best(splits)
             read = {name for work in (*phase.works, *works) for name in work.reads}
             found += [*self.arranged(before, read.union(wanted)), phase]
-        return [*found, *works]
+        return [self._alone(part) for part in (*found, *works)]
+
+    def _alone(self, part: Work | Phase) -> Work | Phase:
+        if isinstance(part, Phase) or not self._is_serial(part):
+            return part
+        return Phase([part], {}, self._order, {part.stores[0]: frozenset()})
+
+    def _is_serial(self, work: Work) -> bool:
+        """One long running sum takes one thread, and would hold the rest of a phase to that."""
+        is_native = work.how in RUNNING and not self._on_device
+        is_one_line = is_native and self._arrays.axes(work.stores[0]) == work.rigid
+        return is_one_line and math.prod(work.loop) == max(work.loop) > _WORK_PER_TASK
 
     def _best(self, splits: list[_Split]) -> _Split:
         """Sizing a phase is the slow part, and its gain is at most what it spares."""
@@ -112,8 +123,8 @@ class Planner:
             left, right, result = map(arrays.axes, names)
             own = math.prod(work.loop[a] for a in long_axes(work.loop) - (left & right & result))
             return not self._has_blas or own < _PLAIN_PRODUCT or any(map(self._is_large, names))
-        if work.how in LOADS:
-            return not arrays.summed(work, work.stores[0])
+        if work.how in (*LOADS, *RUNNING):
+            return not arrays.summed(work, work.stores[0]) and not self._is_serial(work)
         is_drawn = self._on_device and any(name in arrays.drawn for name in work.reads)
         return work.how in ("kernel", "nest", "scatter") and not is_drawn
 

@@ -15,6 +15,7 @@ from opgen.runtime.record import ArrayStep, Kernel, Program, Reduce, Rows
 
 LOADS = ("load", "padded")
 LOOKUPS = (*LOADS, "scatter")
+RUNNING = ("cumsum", "suffix_sum", "cummax")
 PRODUCTS = ("dot", "gated_dot", "steep_dot")
 """In the order in which products.h numbers their guards."""
 SHORT = 16
@@ -116,9 +117,8 @@ class Arrays:
         indexed = tuple(frame.one_axis((axis,)) for axis in rows.axes) if is_lookup else ()
         loop = frame.without(step.over)
         shifted = {step.reads[0]: frozenset(indexed)} if step.how in LOADS else {}
-        return Work(
-            step, step.how, step.reads, step.stores, loop, frozenset(), indexed, None, shifted
-        )
+        rigid = frozenset([frame.one_axis(rows.axes, loop)] if step.how in RUNNING else ())
+        return Work(step, step.how, step.reads, step.stores, loop, rigid, indexed, None, shifted)
 
     def leading_to(
         self, works: Sequence[Work], wanted: Collection[str], may: Collection[str] | None = None

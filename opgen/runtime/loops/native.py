@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.runtime import layouts
-from opgen.runtime.arrays import compiled
 from opgen.runtime.chain import filled
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
+from opgen.runtime.loops import compiled
 from opgen.runtime.loops.buffers import CACHE_LINE, Buffer, Buffers
 from opgen.runtime.loops.scene import Scene
 from opgen.runtime.loops.schedule import Pass, Schedule

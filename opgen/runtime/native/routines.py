@@ -12,7 +12,12 @@ REDUCTIONS = ("sum", "max", "min", "prod")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 _SUFFIXES = {"float32": "f32", "float64": "f64"}
+_RUNNING = ("SUMS", "WEIGHED_SUMS", "MAXIMA")
 NEST = Piece('#include "routines/nest.h"\nOG_NEST_DRIVER')
+
+
+def c_type(dtype: str) -> str:
+    return "float" if dtype == "float32" else "double"
 
 
 def _routine(header: str, macro: str, *arguments: str) -> Loop:
@@ -43,10 +48,13 @@ def adder(terms: str, table: str) -> Loop:
 
 def multiplier(dtype: str) -> Piece:
     """Like BLAS, and unlike a kernel, it may fuse its multiplications and additions."""
-    source = (
-        f'#define T {"float" if dtype == "float32" else "double"}\n#include "routines/product.h"'
-    )
+    source = f'#define T {c_type(dtype)}\n#include "routines/product.h"'
     return Piece(source, "routine", ("-ffp-contract=fast", "-O2"))
+
+
+def runner_along(kind: str, dtype: str) -> Piece:
+    source = f'#define T {c_type(dtype)}\n#define KIND {kind}\n#include "routines/running.h"'
+    return Piece(source, "routine")
 
 
 def every_routine() -> list[Loop]:
@@ -64,4 +72,5 @@ def every_block_routine() -> list[Piece]:
     loops = [fetcher(stored, "float64") for stored in _INTEGERS]
     loops += [fetcher(table, result) for table in _FLOATS for result in _FLOATS]
     loops += [adder(terms, table) for terms in _FLOATS for table in _SUFFIXES]
-    return [*(Piece(loop.source) for loop in loops), *map(multiplier, _SUFFIXES)]
+    running = [runner_along(kind, dtype) for kind in _RUNNING for dtype in _SUFFIXES]
+    return [*(Piece(loop.source) for loop in loops), *map(multiplier, _SUFFIXES), *running]

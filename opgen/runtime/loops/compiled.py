@@ -1,4 +1,4 @@
-"""Compiles the C of array steps and time loops, and runs it on several threads."""
+"""Compiles the C of time loops, and runs it on several threads."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from opgen.runtime.arguments import DType
 from opgen.runtime.engines import Target
 from opgen.runtime.folders import template
 from opgen.runtime.native.pieces import LAUNCHER, Piece
+from opgen.runtime.native.routines import c_type
 
 ARRAY_HEAD = object.__basicsize__
 """The bytes from an array's `id` to its fields, the first of which is its data's address."""
-_word_at = ctypes.c_size_t.from_address
 
 
 def _loaded(*pieces: Piece) -> ctypes.CDLL:
@@ -26,14 +26,12 @@ def _loaded(*pieces: Piece) -> ctypes.CDLL:
     return engine.store.loaded[pieces[0]]
 
 
-def c_type(dtype: DType) -> str:
-    return "double" if dtype.itemsize == 8 else "float"
-
-
 @functools.lru_cache(maxsize=256)
 def _kernels(source: str, dtype: DType) -> Piece:
     headers = "".join(template(f"scan/{name}") for name in ("call.h", "visit.h", "loop.h"))
-    return Piece(f'#include "kernel.h"\n#define T {c_type(dtype)}\n{headers}{source}', "library")
+    return Piece(
+        f'#include "kernel.h"\n#define T {c_type(dtype.name)}\n{headers}{source}', "library"
+    )
 
 
 @functools.cache
@@ -43,12 +41,7 @@ def _driver(dtype: DType, has_products: bool) -> Piece:
     # Like BLAS, and unlike a kernel, a product may fuse its multiplications and additions.
     # Its vectors are written out, so -O3 would only take longer.
     options = ("-ffp-contract=fast", "-O2")
-    return Piece(f"#define T {c_type(dtype)}\n{''.join(files)}", "library", options)
-
-
-def kernels(source: str, dtype: DType) -> ctypes.CDLL:
-    """`source` may use the math library, the macros of loop.h, and `T`."""
-    return _loaded(_kernels(source, dtype))
+    return Piece(f"#define T {c_type(dtype.name)}\n{''.join(files)}", "library", options)
 
 
 def time_loop(source: str, dtype: DType, has_products: bool) -> tuple[ctypes.CDLL, Any]:
@@ -60,11 +53,6 @@ def time_loop(source: str, dtype: DType, has_products: bool) -> tuple[ctypes.CDL
 @functools.cache
 def function_address(library: ctypes.CDLL, name: str) -> int:
     return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
-
-
-def address(values: Any) -> int:
-    """What NumPy's `PyArray_DATA` reads. `values.ctypes.data` takes five times as long."""
-    return _word_at(id(values) + ARRAY_HEAD).value
 
 
 def run(function: Any, target: Target, words: Sequence[int]) -> None:
