@@ -14,9 +14,9 @@ import pytest
 
 import opgen
 from opgen import ops as shipped
-from opgen.runtime.loops import compiled as native
 from opgen.runtime.engines import CompileError
 from opgen.runtime.loops import buffers
+from opgen.runtime.loops import compiled as native
 from opgen.runtime.native import toolchain
 from opgen.testing.labels import flattened
 
