@@ -1,8 +1,9 @@
-"""Powers of a root that is zero, as in `norm(x)**2` at the zero vector.
+"""Smooth functions of a root that is zero, as in `norm(x)**2` or `cos(norm(x))` at the zero vector.
 
-The root has no slope there, so the chain rule misses the power's curvature. Such a root therefore
-remembers what it is the root of, and products, quotients and whole powers of it remember their
-factors. Once its exponent undoes the root, the zero entries are computed again without it.
+The root has no slope there, so the chain rule misses the curvature. Such a root therefore remembers
+what it is the root of, and products, quotients and whole powers of it remember their factors. Once
+its exponent undoes the root, the zero entries are computed again without it. Any other function of
+a square root gets its second derivative by l'Hopital's rule.
 
 The first derivative is 0 either way, so only arrays that two tapes trace are followed.
 """
@@ -18,7 +19,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.autodiff.tape import Tracer, concrete, is_traced
+from opgen.autodiff.operands import module_of
+from opgen.autodiff.tape import Primitive, Step, Tracer, backward, concrete, current, is_traced
 
 
 class Factor(NamedTuple):
@@ -43,14 +45,69 @@ _ROOTS: dict[Any, tuple[Callable[..., Any], float]] = {
 }
 """The radicand, from the operands, and the degree."""
 _EXPONENTS = {np.multiply: (1, 1), np.divide: (1, -1), np.square: (2,), np.positive: (1,)}
+_AGREEMENT = 0.02
+"""Well above the rounding of a half type."""
+
+
+class _Probe:
+    """While `heard` is a list, the root's pullback adds its cotangent there and goes no further."""
+
+    heard: list[Any] | None = None
+
+    def slopes(self, of: Tracer, weights: Any) -> Any:
+        """The gradient of the weighted sum of `of` by the root."""
+        heard = self.heard = []
+        try:
+            backward([(of._node, weights)])
+        finally:
+            self.heard = None
+        return concrete(heard[0]) if heard else 0 * weights
+
+
+@Primitive
+def _square_root(root: Any, radicand: Any, probe: _Probe) -> Any:
+    return root
+
+
+@_square_root.define_vjp
+def _(step: Step, root: Any, radicand: Any, probe: _Probe) -> Any:
+    result = _square_root(root, radicand, probe=(outer := _Probe()))
+
+    def pull(cotangent: Any) -> Sequence[Any]:
+        if probe.heard is not None:
+            probe.heard.append(cotangent)
+            return None, None
+        return cotangent, _by_radicand(current(cotangent), current(result), outer)
+
+    return result, pull
+
+
+def _by_radicand(cotangent: Any, root: Any, probe: _Probe) -> Any:
+    """The limit of `cotangent / (2 * root)` where both are 0, which is half the former's slope."""
+    if not isinstance(cotangent, Tracer) or cotangent._tape is not getattr(root, "_tape", None):
+        return None
+    own = concrete(cotangent)
+    if not (both := (own == 0) & (concrete(root) == 0)).any():
+        return None
+    xp = module_of(own)
+    ones = xp.asarray(both, own.dtype)
+    weights = xp.asarray(ones * xp.sqrt(xp.cumsum(ones) + 1).reshape(own.shape))
+    slopes, weighted = probe.slopes(cotangent, ones), probe.slopes(cotangent, weights)
+    # Where one root's cotangent moves with another root, the function has a kink.
+    with np.errstate(all="ignore"):
+        is_smooth = both & (abs(weighted - slopes * weights) < _AGREEMENT * abs(weighted))
+    return xp.where(is_smooth, slopes / 2, 0).astype(own.dtype)
 
 
 def as_root(root: Any, radicand: Callable[[], Any], degree: float) -> Any:
     """`root`, marked as one if it matters."""
     if isinstance(root, Tracer) and is_traced(root._value) and not concrete(root).all():
+        inner = radicand()
+        if degree == 1 / 2:
+            root = _square_root(root, inner, probe=_Probe())
         # It would otherwise hold itself, and wait for the garbage collector.
         twin = type(root)(root._value, root._tape, root._node)
-        root._factors = [Factor(twin, 1, radicand(), degree)]
+        root._factors = [Factor(twin, 1, inner, degree)]
     return root
 
 

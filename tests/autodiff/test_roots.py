@@ -1,4 +1,4 @@
-"""Powers of a norm have their true derivatives at the zero vector."""
+"""Smooth functions of a norm have their true derivatives at the zero vector."""
 
 import numpy as np
 import pytest
@@ -33,6 +33,15 @@ SMOOTH = {
     "some rows": (lambda x: np.sum(norm(x - np.outer([0, 1], [1, 2]), axis=1) ** 2), [4, 4]),
     "std": (lambda x: np.std(x * [1, 0]) ** 2, [0.5, 0]),
     "two roots": (weighted, [0, 18]),
+    "cosine": (lambda x: np.cos(norm(x)), [-1, -1]),
+    "cosine of each": (lambda x: np.sum(np.cos(abs(x) * [2, 3])), [-4, -9]),
+    "matern": (lambda x: (lambda r: (1 + r) * np.exp(-r))(np.sqrt(x @ x)), [-1, -1]),
+    "matern and a square": (
+        lambda x: (lambda r: (1 + r + r**2 / 3) * np.exp(-r))(norm(x)),
+        [-1 / 3] * 2,
+    ),
+    "cosh of rows": (lambda x: np.prod(np.cosh(norm(x * [[1, 2], [3, 0]], axis=1))), [10, 4]),
+    "a kink keeps its convention": (lambda x: np.sum(abs(x)) ** 2, [0, 0]),
     "cube": (lambda x: np.sqrt(np.sum(x**2)) ** 3, [0, 0]),
     "power 2.5": (lambda x: norm(x) ** 2.5, [0, 0]),
     "fourth": (lambda x: norm(x) ** 4, [0, 0]),
