@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,12 +26,13 @@ from opgen.names import Namer
 from opgen.runtime.op import Op
 from opgen.spec.declaration import TRAIN, Declaration
 from opgen.spec.problems import printable
-from opgen.unfold import lists
+from opgen.unfold import Unfolded, lists, unfolded
 
 # In nodes: a subexpression gets a line of its own above the first size, or the second if shared.
 _LONG, _LONG_IF_SHARED = 30, 9
 _MAX_LINES = 200
-_ALONG_AXES = (*REDUCTIONS, "cumsum", "custom", "size", "load", "scan")
+_CACHES = {"row_part": " (a state at every step)", "row_dot": " (a product)"}
+_ALONG_AXES = (*REDUCTIONS, "cumsum", "custom", "size", "load", "scan", "reduce")
 
 
 class _Printer(StrPrinter):  # type: ignore[misc]
@@ -61,13 +63,16 @@ class _Printer(StrPrinter):  # type: ignore[misc]
 def describe(declaration: Declaration, op: Op) -> str:
     formulas = declaration.shown_formulas
     sections = {_signature(declaration): [declaration.doc, *declaration.see], "Formula": formulas}
-    if declaration.leaves_frame:
-        sections["Gradients"] = ["Not shown for an op with matrix products, lists or a scan."]
+    if (part := unfolded(declaration, 0)) is None:
+        sections["Gradients"] = ["They depend on the ranks of its arrays."]
     else:
-        when = declaration.variants[0].when
-        setting = ", ".join(f"{k}={v}" for k, v in when.items() if k != TRAIN)
-        sections[f"Gradients{f', for {setting}' if setting else ''}"] = gradients(declaration)
-        sections["Backward keeps"] = _kept(declaration, op)
+        setting = ", ".join(
+            f"{k}={v}" for k, v in declaration.variants[0].when.items() if k != TRAIN
+        )
+        title = f"Gradients{f', for {setting}' if setting else ''}"
+        axes = _inferred_axes(part) if part.named else []
+        sections[title] = _as_in_lists(declaration, [*axes, *gradients(part)])
+        sections["Backward keeps"] = _as_in_lists(declaration, _kept(part, op))
     return "\n\n".join(
         "\n".join([title, *(f"  {_one_line(line)}" for line in lines if line)])
         for title, lines in sections.items()
@@ -82,10 +87,23 @@ def _signature(declaration: Declaration) -> str:
     return f"{declaration.call_text} -> {', '.join(declaration.shown_outputs.values()) or None}"
 
 
-def gradients(declaration: Declaration) -> list[str]:
+def _inferred_axes(part: Unfolded) -> list[str]:
+    forms = ((given.name, given.forms[0].axes or ()) for given in part.declaration.inputs)
+    own = (f"{name}[{', '.join(axes)}]" for name, axes in forms if name in part.variant.leaves)
+    return [f"With the axes {', '.join(own)}:"]
+
+
+def _as_in_lists(declaration: Declaration, lines: Sequence[str]) -> list[str]:
+    """`w[0]`, where the programs say `w_0`."""
+    members = lists.members_of(declaration.scan.cell if declaration.scan else declaration)
+    labels = {own: f"{name}[{n}]" for name in members for n, own in enumerate(members[name])}
+    labels = {start + own: start + labels[own] for own in labels for start in ("", "d", "grad_")}
+    return [re.sub(r"\w+", lambda word: labels.get(word[0], word[0]), line) for line in lines]
+
+
+def gradients(part: Unfolded) -> list[str]:
     """Partial derivatives if the op is elementwise, and else what its pullback computes."""
-    declaration = lists.flattened(declaration)
-    variant = declaration.variants[0]
+    declaration, variant, _ = part
     function = function_of(declaration, variant, Framer(declaration, variant), variant.outputs)
     if not function.inputs:
         return ["None: no input has a gradient."]
@@ -190,6 +208,9 @@ def _text(node: Node, named: dict[Node, Any]) -> str:
         how, axes = node.attr[:2]
         if how == "load":
             return _atom(node.args[0], named) + _subscript(node, named)
+        if how == "view":
+            source, target = (", ".join(axes) for axes in node.attr.renamed)
+            return f"{_atom(node.args[0], named)}[{source} as {target}]"
         if how in PRODUCTS:
             return f"sum({_text(node.args[0] * node.args[1], named)}, {_axes(axes)})"
         operands = ", ".join(_text(arg, named) for arg in node.args)
@@ -205,8 +226,8 @@ def _axes(axes: Axes) -> str:
     return names[0] if len(names) == 1 else f"({', '.join(names)})"
 
 
-def _kept(declaration: Declaration, op: Op) -> list[str]:
-    written = declaration.variants[0]
+def _kept(part: Unfolded, op: Op) -> list[str]:
+    declaration, written, _ = part
     setting = {**written.when, "_bits": 32}
     variant = next(
         variant
@@ -215,7 +236,8 @@ def _kept(declaration: Declaration, op: Op) -> list[str]:
     )
     labels = {draw.name: " (drawn again, not stored)" for draw in declaration.draws}
     for cache in variant.vjp.caches:
-        labels[cache] = " (a state at every step)" if "part" in cache else " (one per row)"
+        kinds = (label for stem, label in _CACHES.items() if cache.startswith(stem))
+        labels[cache] = next(kinds, " (one per row)")
     labels |= {output.name: " (the output)" for output in declaration.outputs}
     lines = []
     for gradient, reads in variant.vjp.outputs.items():

@@ -9,6 +9,7 @@ import sympy
 
 from opgen.backends.mathematics import gradients
 from opgen.spec.declaration import Declaration
+from opgen.unfold import unfolded
 
 _MOST_LINES = 30
 _SIGNS: dict[type, str] = {
@@ -18,10 +19,8 @@ _SIGNS: dict[type, str] = {
 
 
 def typeset(declaration: Declaration) -> str:
-    lines = [
-        *declaration.shown_formulas,
-        *([] if declaration.leaves_frame else gradients(declaration)),
-    ]
+    part = None if declaration.leaves_frame else unfolded(declaration, 0)
+    lines = [*declaration.shown_formulas, *(gradients(part) if part else [])]
     rows = [*map(_row, lines[:_MOST_LINES]), *[r"& \vdots"] * (len(lines) > _MOST_LINES)]
     return "$$\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}$$"
 

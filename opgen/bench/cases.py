@@ -8,6 +8,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ from opgen.runtime.arguments import named_dtype
 from opgen.runtime.call import Call
 from opgen.runtime.op import Op
 from opgen.runtime.planner import Shape
-from opgen.spec.declaration import ELLIPSIS, Declaration
+from opgen.spec.declaration import ELLIPSIS, Declaration, Input
+from opgen.unfold import lists, unfolded
 
 ELEMENTWISE_SIZES = (2**10, 2**18, 2**24)
 ROW_SIZES = (2**18, 2**24)
@@ -42,10 +44,28 @@ def sizes_for(
     op: Op, sizes: Sequence[int], rows: Sequence[int], layout: str
 ) -> list[tuple[int, int | None]]:
     has_axes = any(any(given.forms.values()) for given in op.record.signature.inputs)
-    if not (has_axes or op.record.variants[0].reduces or layout == "broadcast"):
+    # The output that stands in for none is a sum.
+    reduces = op.record.variants[0].reduces and not op.record.signature.only_updates
+    if not (has_axes or reduces or layout == "broadcast"):
         return [(size, None) for size in sizes or ELEMENTWISE_SIZES]
     pairs = [(size, min(row, size)) for size in sizes or ROW_SIZES for row in rows or ROWS]
     return list(dict.fromkeys((size // row * row, row) for size, row in pairs))
+
+
+def with_square_matrices(op: Declaration) -> Declaration:
+    """For an op whose products name no axes. A list's arrays are the same for all of a batch."""
+    if (part := unfolded(op, 0)) is None:
+        raise Unsupported("its signature does not tell the ranks of its arrays")
+    listed = {member for members in lists.members_of(op).values() for member in members}
+
+    def shaped(given: Input) -> Input:
+        axes = tuple(
+            a for a in given.forms[0].axes or () if a != ELLIPSIS or given.name not in listed
+        )
+        return replace(given, forms=tuple(replace(form, axes=axes) for form in given.forms))
+
+    inputs = tuple(map(shaped, part.declaration.inputs))
+    return replace(part.declaration, inputs=inputs)
 
 
 def job_for(declaration: Declaration, op: Op, source: str, shipped: bool, case: Case) -> Job:
@@ -55,14 +75,15 @@ def job_for(declaration: Declaration, op: Op, source: str, shipped: bool, case: 
     row = case.row or 1
     block = bind(declaration, op, case._replace(size=min(case.size, max(_BLOCK // row, 1) * row)))
     entries = _entries(declaration, block, rng)
+    results = dict(zip(call.outputs, declaration.variants[0].outputs, strict=True))
+    if only_updates := op.record.signature.only_updates:
+        results, case = dict(declaration.variants[0].updates), case._replace(order=0, out=False)
     formula: Formula | str
     try:
-        formula = trace(
-            declaration, call, declaration.variants[0].outputs, shaped_like=call.outputs
-        )
+        formula = trace(declaration, call, [*results.values()], shaped_like=[*results])
     except Unsupported as reason:
         formula = str(reason)
-    outputs = [(block.frame.places[name], call.frame.places[name]) for name in call.outputs]
+    outputs = [(block.frame.places[name], call.frame.places[name]) for name in results]
     job = Job(
         name=declaration.name,
         source=source,
@@ -82,6 +103,7 @@ def job_for(declaration: Declaration, op: Op, source: str, shipped: bool, case: 
             for few, place in outputs
         ),
         random=bool(call.variant.draws),
+        updated=tuple(results) if only_updates else (),
     )
     if case.device == "cuda":
         job = job._replace(gradients=_gradients(declaration, call))
@@ -117,6 +139,8 @@ def _shapes(declaration: Declaration, case: Case) -> dict[str, Shape]:
     extents: dict[str, Shape] = dict.fromkeys(named, (1,)) | {ELLIPSIS: ()}
     if not named:
         extents[ELLIPSIS] = (case.size // row, row) if case.row else (row,)
+    elif declaration.leaves_frame:
+        extents = dict.fromkeys(named, (row,)) | {ELLIPSIS: (case.size // row,)}
     elif frame == (named[0], ELLIPSIS):
         extents |= {named[0]: (case.size // row,), ELLIPSIS: (row,)}
     elif len(frame) == 1:
@@ -179,8 +203,6 @@ def param_settings(declaration: Declaration, case: Case) -> Iterator[dict[str, A
 
 def bind(declaration: Declaration, op: Op, case: Case) -> Call:
     """A call of the op with the case's shapes."""
-    if all(output.kind == "none" for output in declaration.outputs):
-        raise Unsupported("it has no outputs, and updates in place are not timed")
     shapes, leaves = _shapes(declaration, case), declaration.variants[0].leaves
     dtypes = {"float": named_dtype(case.dtype), "int": np.dtype(np.int64), "bool": np.dtype(bool)}
     blank = {n: np.broadcast_to(np.zeros((), dtypes[leaves[n].kind]), shapes[n]) for n in shapes}
@@ -217,7 +239,9 @@ def _entries(declaration: Declaration, call: Call, rng: np.random.Generator) -> 
 
     conditions = list(variant.domain)
     if math.prod(call.frame.shape) <= _MOST_CHECKED:
-        conditions += [abs(output) < apply("inf") for output in variant.outputs]
+        conditions += [
+            abs(output) < apply("inf") for output in (*variant.outputs, *variant.updates.values())
+        ]
     checks, draws = [], {"normal": rng.random, "uniform": rng.random}
     for condition in values_only(conditions):
         with contextlib.suppress(Unsupported):

@@ -110,6 +110,8 @@ class Job(NamedTuple):
     gradients: Formula | str = "it does not differentiate"
     """From the inputs and the cotangents to the gradients, for a peer that has no autodiff."""
     loop: Loop | None = None
+    updated: tuple[str, ...] = ()
+    """If the op has no outputs: the inputs whose next values take their place."""
 
     @property
     def layered(self) -> bool:

@@ -28,15 +28,16 @@ class Subject:
 
     def __init__(self, declaration: Declaration, source: str, shipped: bool) -> None:
         self.name = declaration.name
-        declaration = declaration if declaration.leaves_frame else lists.flattened(declaration)
         self.axes = [axis for axis in declaration.frame if axis not in declaration.new_axes]
+        if not declaration.leaves_frame:
+            declaration = lists.flattened(declaration)
         self._declaration, self._source, self._shipped = declaration, source, shipped
         self._op = run_module(self.name, source)
 
     def cases(self, sizes: Sizes, like: Case) -> Iterator[Case]:
         if self._declaration.leaves_frame:
             for batch, hidden in sizes.scans or scan_cases.SHAPES:
-                steps = sizes.steps or scan_cases.STEPS
+                steps = (sizes.steps or scan_cases.STEPS) if self._declaration.scan else 0
                 yield like._replace(size=batch * hidden, row=hidden, steps=steps)
         elif own := [pair for pair in sizes.lengths.items() if pair[0] in self.axes]:
             yield like._replace(size=1, lengths=own)
@@ -45,6 +46,9 @@ class Subject:
                 yield like._replace(size=size, row=row)
 
     def job(self, case: Case) -> Job:
-        if self._declaration.leaves_frame:
-            return scan_cases.job_for(self._declaration, self._source, case)
-        return cases.job_for(self._declaration, self._op, self._source, self._shipped, case)
+        declaration = self._declaration
+        if declaration.scan:
+            return scan_cases.job_for(declaration, self._source, case)
+        if declaration.leaves_frame:
+            declaration = cases.with_square_matrices(declaration)
+        return cases.job_for(declaration, self._op, self._source, self._shipped, case)

@@ -153,6 +153,8 @@ class _Printer:
         args = [self._term(arg, terms) for arg in node.args]
         if op in (*REDUCTIONS, "cumsum"):
             return self._along_axes(node, args[0])
+        if op == "reduce":
+            return self._view(node, args[0])
         if op == "where" and node.args[0] in self._fixed and not args[0].shape:
             return args[1 if self._plain(node.args[0]) else 2]
         shape = np.broadcast_shapes(*(arg.shape for arg in args))
@@ -164,6 +166,17 @@ class _Printer:
         if op in PRIMITIVES or op == "hold":
             return source.call(_RENAMED.get(op, op), *args, shape=shape)
         raise Unsupported(f"the benchmark cannot write `{op}` with its operators")
+
+    def _view(self, node: Node, value: Term) -> Term:
+        """Its entries, in their order along some axes, along others."""
+        source, frame = self.source, self._frame
+        old, new = (
+            [a for name in own for a in frame.resolve((name,))] for own in node.attr.renamed
+        )
+        value = source.in_frame(value)
+        rest = [axis for axis, extent in enumerate(value.shape) if extent != 1 and axis not in old]
+        shape = [*(value.shape[axis] for axis in rest), *(frame.shape[axis] for axis in new)]
+        return source.aligned(source.unaligned(value, rest + old).reshaped(shape), rest + new)
 
     def _one_axis(self, axes: Axes, term: Term) -> int:
         return self._frame.one_axis(ordered(axes), self.source.in_frame(term).shape)

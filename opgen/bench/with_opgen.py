@@ -74,6 +74,12 @@ def _step(job: Job, op: Any, inputs: dict[str, Any], seeds: list[Any], xp: Any) 
         outputs, pullback = forward()
         return outputs, pullback(*seeds, out=gradients) if gradients else pullback(*seeds)
 
+    def in_place() -> Any:
+        forward()
+        return [inputs[name] for name in job.updated]
+
+    if job.updated:
+        return in_place
     return both_passes if job.case.order else forward
 
 

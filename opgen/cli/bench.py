@@ -82,7 +82,10 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
     out: Annotated[bool, typer.Option("--out", help="Give opgen arrays to write into.")] = False,
     scans: Annotated[
-        str, typer.Option(help="A scan's batch x hidden. Default: 1x64,32x128,64x512.")
+        str,
+        typer.Option(
+            help="Batch x hidden, for scans and unnamed products. Default: 1x64,32x128,64x512."
+        ),
     ] = "",
     steps: Annotated[int, typer.Option(min=1, help="A scan's length in time.")] = 100,
     device: Annotated[

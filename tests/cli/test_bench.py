@@ -57,6 +57,14 @@ mixed:
     h[b, t, d]: tanh(h[b, t + 1, d] + w[0][ids, d] * w[1])
   outputs:
     y[t, b]: sum(where(v <= t, score, 0), v) + sum(h[..., ::2], d)
+dense:
+  inputs: {x: float, h: float, w: list(2), u: float}
+  stabilize: false
+  outputs: {y: "sin(x @ w[0].T + w[1]) * (h @ u @ u) + h"}
+descend:
+  inputs: {w: {const: true}, g: {const: true}}
+  stabilize: false
+  updates: {w: w - g / 4}
 nowhere:
   inputs: [x]
   stabilize: false
@@ -158,6 +166,24 @@ def test_inputs_beside_a_variadic_one_keep_their_places(own):
     np.testing.assert_allclose(results_of("numpy", job), expected, atol=1e-5)
 
 
+def test_unnamed_products_get_square_matrices(own):
+    job = job_of(own["dense"], dtype="float64")
+    assert [block.shape for block in job.inputs.values()] == [(3, 8), (3, 8), (8, 8), (8,), (8, 8)]
+    x, h, w, b, u = job.stored_inputs()
+    expected = np.sin(x @ w.T + b) * (h @ u @ u) + h
+    np.testing.assert_allclose(results_of("numpy", job)[0], expected.ravel())
+    extra = {"permute_dims": np.transpose}
+    np.testing.assert_allclose(compose(job.formula, np, extra)(x, h, w, b, u)[0], expected)
+
+
+def test_an_op_with_no_outputs_is_timed_on_its_updates(own):
+    job = job_of(own["descend"])
+    w, g = job.stored_inputs()
+    written = compose(job.formula, np, {"stop_gradient": np.asarray})
+    for (found,) in (results_of("numpy", job), written(w, g)):
+        np.testing.assert_allclose(found, w - g / 4, 1e-6)
+
+
 def test_a_copy_moves_the_bytes_of_both_passes(own):
     arrays = [job_of(own["elu"], order=order).moved_bytes / (4 * 4096) for order in range(3)]
     assert arrays == [2, 5, 4]
@@ -227,6 +253,7 @@ def test_peers_compute_the_same_ops(own, empty, peer, table, monkeypatch):
         for found in find_ops([*table, "gaussian", "zoneout", "rope", "n_step_gru", "n_step_lstm"])
     ]
     jobs += [job_of(own[name]) for name in ("elu", "ratio", "scaled", "stepped", "leaky")]
+    jobs += [job_of(own["dense"]), job_of(own["descend"])]
     jobs += [job_of(own["scaled"], layout="strided"), job_of(own["ratio"], order=0)]
     jobs += [job_of(own["ratio"], layout="broadcast", order=2)]
     jobs += [job_of(own["mixed"], {"b": 2, "t": 5, "d": 4, "v": 3})]

@@ -78,6 +78,18 @@ def test_the_gradient_shown_is_the_derivative(formula):
     assert abs(error.subs("x", 0.7).evalf()) < 1e-12
 
 
+def test_show_has_the_gradients_of_products_and_scans_in_the_spec_s_names():
+    cell, scan = load_text("""
+cell:
+  inputs: {x: float, h: float, w: list(2)}
+  outputs: {y: "x @ w[0] + h * w[1]"}
+run: {scan: {cell: cell, over: x, carry: {h: y}}}
+""")
+    shown = mathematics.describe(cell, load_op(cell))
+    assert "grad_w[1] = grad_y*h\n" in shown and "for the gradient of h: w[1]\n" in shown
+    assert "for each t', backwards" in mathematics.describe(scan, load_op(scan))
+
+
 def test_show_prints_a_file_for_the_call_given(first_build):
     printed = first_build.opgen("show", "cube", "--source", "c", "--like", "x=float64[4, 3]")
     assert "int cube_backward(const double *restrict x," in printed
