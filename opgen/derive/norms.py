@@ -151,7 +151,10 @@ class _Gatherer:
         if node.op not in ("mul", "div", "pow"):
             return False
         if node.op == "pow":
-            return node.args[0].op in ("sqrt", "pow") and self._are_powers(product.factors)
+            if not self._are_powers(product.factors):
+                return False
+            inner = self._products[node.args[0]].factors[0].power
+            return node.args[0].op in ("sqrt", "pow") or 0 < inner < 1 <= product.factors[0].power
         sides = [self._products.get(arg) or _Product(arg) for arg in node.args]
         left, right = ({self._sum_of[f.base] for f in side.factors} for side in sides)
         own = [f for f in product.factors if self._sum_of[f.base] in left & right]

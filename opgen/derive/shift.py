@@ -52,7 +52,7 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
     """With `differentiated`, in a form whose value is of no account but for its derivatives."""
     if not any(node.op in (*_SUMS, "cumsum") for node in topological(roots)):
         return list(roots)
-    shifter = _Shifter()
+    shifter = _Shifter(as_shares=differentiated)
     shifted = rewrite(roots, shifter.visit)
     order, new = topological(shifted), dict[Node, Node]()
     # Only here does the relative error of a logarithm near 0 show.
@@ -132,7 +132,9 @@ def _sharpened(node: Node) -> Node:
 
 
 class _Shifter:
-    def __init__(self) -> None:
+    def __init__(self, as_shares: bool) -> None:
+        """With `as_shares`, a weighted mean is a sum over a softmax, whose slopes do not cancel."""
+        self._as_shares = as_shares
         self._peaks: dict[Node, _Peak] = {}
         self._quotients: dict[Node, tuple[Node, Node]] = {}
         """From a shifted quotient to its written numerator and denominator."""
@@ -166,6 +168,10 @@ class _Shifter:
 
     def _shifted(self, node: Node) -> Node:
         match node.op, node.args:
+            case "div", (a, b) if self._as_shares and (value := self._weighted(a, b)) is not None:
+                mean = reduction("sum", self._quotient(b.args[0], b) * value, b.attr)
+                self._quotients[mean] = (a, b)
+                return mean
             case "div", (a, b) if self._is_summed(b):
                 return self._quotient(a, b)
             case "pow", (b, p) if self._is_summed(b) and p is number(-1):
@@ -193,6 +199,9 @@ class _Shifter:
                 )
             case "sub", (a, b) if a is ONE and b.op == "max" and self.is_share(b.args[0]):
                 return reduction("min", self._shifted(ONE - b.args[0]), b.attr)
+            case "sub", (a, b) if a in self._logs and b in self._logs:
+                shifts, rests = zip(self._logs[a], self._logs[b], strict=True)
+                return apply("sub", *shifts) + apply("sub", *rests)
             case "sub", (a, b) if b in self._logs:
                 shift, rest = self._logs[b]
                 return (a - shift) - rest
@@ -200,6 +209,16 @@ class _Shifter:
                 shift, rest = self._logs[a]
                 return rest - (b - shift)
         return node
+
+    def _weighted(self, above: Node, below: Node) -> Node | None:
+        """The `v` of `sum(exp(s) * v) / sum(exp(s))`."""
+        if not (above.op == below.op == "sum" and above.attr == below.attr):
+            return None
+        product, weight = above.args[0], below.args[0]
+        if weight.op != "exp" or product.op != "mul" or weight not in product.args:
+            return None
+        value = product.args[product.args[0] is weight]
+        return None if value in self._peaks else value
 
     def _quotient(self, above: Node, below: Node) -> Node:
         shift = _finite(self._peaks[below].exponent)
@@ -219,9 +238,12 @@ class _Shifter:
             rest = apply("log", self._scaled(node, shift))
             self._logs[shift + rest] = (shift, rest)
             return shift + rest
-        if node in self._quotients and self._quotients[node][0].op == "exp":
+        if node in self._quotients:
             above, below = self._quotients[node]
-            return self._shifted(above.args[0] - self._log(below))
+            if above.op == "exp":
+                return self._shifted(above.args[0] - self._log(below))
+            if self._is_summed(above) and below.op in _SUMS and below.args[0].op == "exp":
+                return self._shifted(self._log(above) - self._log(below))
         if node.op == "pick" and node.args[0] in self._quotients:
             return rebuild(node, [self._log(node.args[0]), node.args[1]])
         if self._is_made_of_shares(node) and any(map(self._is_made_of_shares, node.args)):

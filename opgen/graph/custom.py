@@ -38,13 +38,17 @@ def _read_by(rules: Sequence[tuple[Node, Node]]) -> list[Node]:
     return [n for n in order if n.op in ("array", "position", "result") and n not in known]
 
 
+def fence(node: Node) -> Node:
+    """A `result` with no rules, where differentiation and stabilising start afresh."""
+    return result(node, make("custom"), 0)
+
+
 def with_fences(roots: Sequence[Node], fences: Collection[Node]) -> list[Node]:
-    """Wrap each of `fences` in a `result` with no rules, where differentiation starts afresh."""
     new: dict[Node, Node] = {}
     for node in topological(roots):
         new[node] = rebuild(node, [new[arg] for arg in node.args])
         if node in fences:
-            new[node] = result(new[node], make("custom"), 0)
+            new[node] = fence(new[node])
     return [new[root] for root in roots]
 
 

@@ -85,19 +85,22 @@ def erfcx(x: Real) -> Real:
     return exp(mpmath.fmul(x, x, exact=True)) * erfc(x)
 
 
-def erf(x: Real) -> Real:
-    if not 8 < abs(x) < 2**16:
-        return mpmath.erf(x)
-    # Few bits of the tail count, and for few bits mpmath has a quick asymptotic series.
+def _tail_beside_one(x: Real) -> Real:
+    """Few bits of it count, and for few bits mpmath has a quick asymptotic series."""
     with mpmath.workprec(max(mpmath.mp.prec - int(1.44 * x * x), 0) + 20):
-        tail = mpmath.erfc(mpmath.fneg(x, exact=True) if x < 0 else x)
-    return sign(x) * (1 - tail)
+        return mpmath.erfc(mpmath.fneg(x, exact=True) if x < 0 else x)
+
+
+def erf(x: Real) -> Real:
+    return sign(x) * (1 - _tail_beside_one(x)) if 8 < abs(x) < 2**16 else mpmath.erf(x)
 
 
 def erfc(x: Real) -> Real:
     if x > 2**16:
         return erfcx(x) * exp(-mpmath.fmul(x, x, exact=True))
-    return mpf(2) if x < -(2**16) else mpmath.erfc(x)
+    if x < -8:
+        return 2 - _tail_beside_one(x) if x > -(2**16) else mpf(2)
+    return mpmath.erfc(x)
 
 
 def lgamma(x: Real) -> Real:

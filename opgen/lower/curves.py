@@ -13,7 +13,7 @@ from collections.abc import Collection, Sequence
 from opgen.derive.norms import is_square
 from opgen.graph import custom
 from opgen.graph.axes import covers
-from opgen.graph.node import ZERO, Node, Varies, array, is_whole, param
+from opgen.graph.node import ONE, ZERO, Node, Varies, array, is_whole, param
 from opgen.graph.primitives import PRIMITIVES, is_transcendental
 from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize import is_trivial
@@ -28,20 +28,26 @@ def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node,
     seeded = dependents(order, seeds.__contains__)
     norms = set(filter(_is_norm, map(_singular_at_zero, order)))
     variables: dict[Node, Node] = {}
-    risky: set[Node] = set()
+    risky, rooted = set[Node](), set[Node]()
     for node in (node for node in order if node.varies == Varies.PER_ELEMENT):
         found = {variables[arg] for arg in node.args if arg in variables}
         for norm in found & norms:
             found -= {x for x in found - reduced - seeded if covers(x.collapsed, norm.attr.axes)}
         if node.op in PRIMITIVES and node in reduced and node not in seeded and len(found) == 1:
             variables[node] = found.pop()
-            if _may_fail(node) or not risky.isdisjoint(node.args):
+            if not rooted.isdisjoint(node.args) or _is_root_of(node, norms):
+                rooted.add(node)
+            # Such terms have infinite slopes at the zero vector, which may cancel.
+            has_tips = node.op in ("add", "sub") and rooted.issuperset(node.args)
+            if has_tips or _may_fail(node) or not risky.isdisjoint(node.args):
                 risky.add(node)
         else:
             variables[node] = node
     curves, reached = {}, set(roots)
     for node in (node for node in reversed(order) if node in reached):
-        if node in risky and node.kind == "float" and not _is_one_step(node, variables[node]):
+        # A derivative tests the size of a slope, which need not be searched a second time.
+        is_curve = node in risky and node.kind == "float" and node.op != "abs"
+        if is_curve and not _is_one_step(node, variables[node]):
             curves[node] = variables[node]
             reached.add(variables[node])
         else:
@@ -55,6 +61,10 @@ def _singular_at_zero(node: Node) -> Node:
     return node.args[node.op == "div"] if is_root or node.op in ("sqrt", "log", "div") else ZERO
 
 
+def _is_root_of(node: Node, norms: Collection[Node]) -> bool:
+    return node.op == "sqrt" and node.args[0] in norms
+
+
 def _is_norm(node: Node) -> bool:
     return node.op == "reduce" and node.attr.how == "sum" and is_square(node.args[0])
 
@@ -64,8 +74,16 @@ def _may_fail(node: Node) -> bool:
     if node.op == "pow" and node.args[1].op == "number":
         return False
     if node.op == "sub":
-        return any(arg.op == "sqrt" and arg.args[0].op in ("add", "sub") for arg in node.args)
+        return any(
+            arg.op in ("sqrt", "pow") and _is_offset(arg.args[0], node) for arg in node.args
+        )
     return is_transcendental(node, powers=True)
+
+
+def _is_offset(base: Node, difference: Node) -> bool:
+    """Whether a root or power of `base` may be near the other term, as in `1 - (1 - u)**3`."""
+    is_root = any(arg.op == "sqrt" for arg in difference.args)
+    return base.op in ("add", "sub") and (is_root or ONE in difference.args)
 
 
 def _is_one_step(curve: Node, variable: Node) -> bool:

@@ -38,6 +38,7 @@ _MOVES = ("load", "padded", "view", "delay", "advance")
 _MONOMIAL = ("mul", "gate", "div", "pow", "sqrt", "cbrt", "abs", "neg")
 _LOGS = ("log", "log2", "log10")
 _SLOW_TO_GROW = (*_LOGS, "log1p", "log1pexp", "logaddexp", "lgamma")
+_FADING = ("exp", "sigmoid", "log1pexp", "erfc")
 _STEEP_AT_ONE = ("acos", "asin", "acosh", "atanh")
 _FLOORS = ("add", "maximum")
 _MAX_TERMS = 16
@@ -81,12 +82,26 @@ def _is_shifted(node: Node) -> bool:
 
 def _has_shares(total: Node) -> bool:
     """Whether its terms are divided by another sum, as those of a softmax are."""
-    return any(p.op == "div" and _how(p.args[1]) == "sum" for p in _region(*total.args))
+    return any(map(_is_normalised, _region(*total.args)))
+
+
+def _is_normalised(node: Node) -> bool:
+    return node.op == "div" and _how(node.args[1]) == "sum"
+
+
+def _is_probability(node: Node) -> bool:
+    return node.op in ("sigmoid", "erfc") or _is_normalised(node)
 
 
 def _is_share(node: Node) -> bool:
     """Whether it can underflow at ordinary inputs."""
-    return node.op != "reduce" and any(part.op in ("exp", "sigmoid") for part in _region(node))
+    if node.op == "reduce":
+        return _how(node) in _SUMS and any(map(_fades, _region(*node.args)))
+    return any(part.op in ("exp", "sigmoid") for part in _region(node))
+
+
+def _fades(node: Node) -> bool:
+    return node.op in _FADING and not _is_shifted(node)
 
 
 def _is_of_rows(node: Node) -> bool:
@@ -110,6 +125,14 @@ def _inputs(node: Node) -> set[Node]:
     return {part for part in topological([node]) if part.op == "array" and part.kind == "float"}
 
 
+def _are_nested(inputs: Sequence[set[Node]]) -> bool:
+    return any(a <= b or b <= a for n, a in enumerate(inputs) for b in inputs[:n])
+
+
+def _is_shift(term: Node) -> bool:
+    return _how(term) == "max" or term.op == "where"
+
+
 def _is_negligible(ratio: Node) -> Node:
     return equal(1 + ratio, 1)
 
@@ -125,7 +148,7 @@ def _is_nonzero(node: Node) -> Node:
         return _is_nonzero(node.args[0]) & _is_nonzero(node.args[1])
     if node.op in _MONOMIAL:
         return _is_nonzero(node.args[0])
-    if _how(node) == "sum" and node.args[0].op == "pow":
+    if _how(node) == "sum" and node.args[0].op == "pow" and not _is_share(node):
         base = node.args[0].args[0]
         return reduce("sum", abs(base), node.attr.axes, node.attr.over) > 0
     return ~equal(node, 0) if node.op == "array" else TRUE
@@ -207,26 +230,57 @@ class _Doubts:
                 yield used, _cancels(node, ONE)
         if any(_how(node) not in ("", *FOLDS) for node in self._order):
             return
-        for node, used in self._exposed(list(filter(_is_of_rows, self._roots))).items():
-            if node not in self._gathered or node in self._repaired or not _is_of_rows(node):
-                continue
-            terms = _terms(node)
-            logs = [term for term in terms if term.op in _LOGS and term in self._gathered]
-            if logs and all(
-                _how(t) in ("max", "sum") or t.op == "where" for t in {*terms} - {*logs}
-            ):
-                # The logarithm of a sum near 1. Where it is not, what cancels is the inputs' doing.
-                yield used, _cancels(abs(node) + abs(logs[0]), ONE)
-            elif sum(term in self._gathered for term in terms) > 1:
-                yield from ((used, test) for test in self._cancellation(node))
-            elif _how(node) == "sum" and any(map(self._is_log_of_shares, _region(*node.args))):
-                yield used, _cancels(node, ONE)
+        exposed = self._exposed(list(filter(_is_of_rows, self._roots)))
+        for node, used in exposed.items():
+            if node in self._gathered and _is_of_rows(node):
+                tests = self._saturation if node in self._repaired else self._small_result
+                yield from ((used, test) for test in tests(node))
+
+    def _saturation(self, node: Node) -> Iterator[Node]:
+        """However well a function of it is computed, a sum of probabilities has been rounded."""
+        for total in (part for part in _region(node) if _how(part) == "sum"):
+            if any(map(_is_probability, _region(*total.args))):
+                yield _cancels(node, ONE) & (total > Fraction(1, 2))
+
+    def _small_result(self, node: Node) -> Iterator[Node]:
+        terms = _terms(node)
+        logs = [term for term in terms if term.op in _LOGS and term in self._gathered]
+        others = [term for term in terms if term not in self._gathered]
+        summed = set[Node]().union(*(_inputs(term) for term in terms if term not in others))
+        is_repeated = any(set() < _inputs(term) <= summed for term in others if not _is_shift(term))
+        if self._has_removable_pole(node) and (logs or ONE in terms):
+            yield _cancels(node * node, ONE)
+        elif logs and all(
+            _how(t) == "sum" or _is_shift(t) or (t in others and is_repeated)
+            for t in {*terms} - {*logs}
+        ):
+            # The logarithm of a sum near 1. Where it is not, what cancels is the inputs' doing.
+            is_share = len(logs) == 2 and _are_nested(list(map(_inputs, logs)))
+            yield _cancels(node if is_share else abs(node) + abs(logs[0]), ONE)
+        elif is_repeated or len(terms) - len(others) > 1:
+            yield from self._cancellation(node)
+        elif _how(node) == "sum" and any(map(self._rounds_near_one, _region(*node.args))):
+            yield _cancels(node, ONE)
+        elif ONE in terms:
+            yield from self._saturation(node)
+
+    def _has_removable_pole(self, node: Node) -> bool:
+        """Whether an input that is inside its sums also scales it, as in `log(mean(exp(w*x)))/w`.
+
+        The slope by that input then cancels twice as much as the value.
+        """
+        scalings = (user for user in self._users[node] if user.op in ("mul", "div"))
+        scales = {arg for user in scalings for arg in user.args} - self._gathered
+        return any(_inputs(scale) & _inputs(node) for scale in scales)
 
     def _exposed(self, roots: Sequence[Node]) -> dict[Node, Node]:
         """The nodes whose relative error shows in a result, and where each is used."""
         return conditions_of_use(roots, self._hides_cancellation, lambda _: True)
 
-    def _is_log_of_shares(self, node: Node) -> bool:
+    def _rounds_near_one(self, node: Node) -> bool:
+        """The logarithm of a sum of shares, or a difference from a share."""
+        if node.op == "sub":
+            return any(_is_normalised(arg) and _is_share(arg) for arg in node.args)
         return node.op in _LOGS and _how(node.args[0]) == "sum" and node.args[0] in self._gathered
 
     def _hides_cancellation(self, node: Node) -> bool:
@@ -248,7 +302,10 @@ class _Doubts:
             yield ~(abs(above) < INF)
 
     def _magnified(self, base: Node, power: Node) -> Iterator[Node]:
-        """A generalised mean's power 1/p magnifies the rounding of its sum, and its slope twice."""
+        """A large power magnifies the rounding of its base, and a generalised mean's 1/p does so
+        twice in the slope by p."""
+        if power.varies != Varies.NEVER and base in self._gathered:
+            yield _cancels(1 / power, ONE)
         if power.op == "div" and power.args[1].varies != Varies.NEVER:
             divisor = set(topological([power.args[1]]))
             terms = topological(self._sums_in(base))
@@ -295,8 +352,7 @@ class _Doubts:
             parts = _region(rows[0])
             is_ratio = any(p.op == "div" and p.args[1] in self._gathered for p in parts)
             return is_ratio or _how(rows[0]) == "prod" or _has_shares(rows[0])
-        inputs = list(map(_inputs, rows))
-        return any(a <= b or b <= a for n, a in enumerate(inputs) for b in inputs[:n])
+        return _are_nested(list(map(_inputs, rows)))
 
     def _cancellation(self, node: Node) -> Iterator[Node]:
         terms = _terms(node)

@@ -6,6 +6,7 @@ Comparing two precisions is not enough: `log(1 + exp(-700))` is 0 at both 128 an
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -27,12 +28,15 @@ Ball = tuple[Raw, int | None]
 _WANTED_BITS = 72
 _NEGLIGIBLE_EXPONENT = -1100
 _FIRST_PRECISION = 160
+_LOG2_E = 1 / math.log(2)
 # With one input, and with several, where there are many more points to settle.
 _MAX_PRECISION = (2560, 1280)
 _LEVELLING = frozenset(["tanh", "erf", "erfc", "sigmoid", "expm1", "log1pexp", "logaddexp"])
 # These take tens of milliseconds each at a high precision.
 SLOW = frozenset(["gamma", "lgamma", "polygamma"])
 _MAX_SLOW_PRECISION = 320
+# So does erfc between these, where mpmath takes it from 1 - erf.
+_DEAR_TAIL, _MAX_TAIL_PRECISION = (8, 64), 400
 _ARITHMETIC = {"add": libmp.mpf_add, "sub": libmp.mpf_sub, "mul": libmp.mpf_mul}
 _RAW_ON_POSITIVES = {"log": libmp.mpf_log, "sqrt": libmp.mpf_sqrt}
 _IDENTITIES = frozenset(["widen", "narrow", "stop_gradient"])
@@ -263,6 +267,8 @@ def _call(op: str, args: list[Ball], precision: int) -> Ball:
     values = [value for value, _ in args]
     if op in ("log", "sqrt", "pow", "sign", "cbrt") and not (op == "pow" and _is_count(args[1])):
         _relative(args[0])
+    if op == "erfc" and _DEAR_TAIL[0] < to_float(values[0]) < _DEAR_TAIL[1]:
+        precision = min(precision, _MAX_TAIL_PRECISION)
     value = function(op, precision, *values)
     size = value[2] + value[3]
     # A short result of exact operands is taken as exact only for these: cos(1e-99) is short too.
@@ -281,6 +287,8 @@ def _call(op: str, args: list[Ball], precision: int) -> Ball:
             carried = uncertainty - operand[2] - operand[3] + 1
         elif op in ("sin", "cos", "abs"):
             carried = uncertainty
+        elif op in ("erf", "erfc") and operand[1] and uncertainty + operand[2] + operand[3] < -8:
+            carried = uncertainty + 2 - int(_LOG2_E * min(abs(to_float(operand)), 2.0**16) ** 2)
         elif op in ("sqrt", "pow") and index == 0 and value[1] and operand[1]:
             gain = values[1][2] + values[1][3] if op == "pow" else 0
             if uncertainty - operand[2] - operand[3] + gain > -4:

@@ -12,7 +12,7 @@ from fractions import Fraction
 from math import comb
 from typing import NamedTuple
 
-from opgen.graph.node import ONE, PI, ZERO, Node, Varies, apply, is_whole, where
+from opgen.graph.node import ONE, PI, ZERO, Node, Varies, apply, equal, is_whole, where
 from opgen.graph.primitives import is_transcendental
 from opgen.graph.walk import dependents, rebuild, substitute, topological
 from opgen.stabilize.bessels import FAR, far_parts, first_terms_cancel
@@ -24,6 +24,8 @@ from opgen.stabilize.truth import is_decision
 _HALF = Fraction(1, 2)
 _SERIES_TERMS = 16
 _MAX_TERMS = 12
+# A sum of squares at which a function of their root has its limit at 0, to the last bit.
+_BESIDE_ZERO = Fraction(1, 2**120)
 _HARMLESS = ("log", "sin", "cos")
 
 
@@ -93,7 +95,12 @@ def needs_exponents(unit: Node) -> bool:
 
 def with_exponents_apart(unit: Node, solve: Solver) -> Node:
     """For float64, as float32 would blur a large exponent. `solve` stabilises the other parts."""
-    return _Tracker(unit, solve).whole(unit)
+    form, order = _Tracker(unit, solve).whole(unit), values_of(unit)
+    roots = [node for node in topological(_arguments(unit)) if node.op == "sqrt"]
+    divisors = topological(node.args[1] for node in order if node.op == "div")
+    squares = (root.args[0] for root in roots if root in divisors and root.args[0].op == "array")
+    beside = {square: where(equal(square, 0), _BESIDE_ZERO, square) for square in squares}
+    return where(equal(form, form), form, substitute([form], beside)[0]) if beside else form
 
 
 def _bessel(x: Node, order: int) -> Scaled:

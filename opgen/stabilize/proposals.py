@@ -63,7 +63,7 @@ class Proposer:
         with _witness_at(bench, position) as witness:
             if (singular or thorough) and not self._single:
                 near = [gap for gap in self._gaps if witness.cancellation(gap) > _NEAR_A_ROOT]
-                starts = [*self._about(near[:1]), *starts]
+                starts = [*self._about(near[:1]), *map(_to_the_right, starts), *starts]
             for start in dict.fromkeys(starts):
                 with contextlib.suppress(TooLarge, OverflowError):
                     found.extend(self._repaired(start, witness, thorough, singular))
@@ -85,7 +85,7 @@ class Proposer:
                     yield normal_form(self._unit, {part.attr: solution})
 
     def separations(self) -> list[Separation]:
-        forms = [self.written, *self._about(self._gaps[:_MAX_SHIFTS])]
+        forms = [_to_the_right(self.written), *self._about(self._gaps[:_MAX_SHIFTS])]
         return [] if self._single else separations(forms)
 
     def assembled(self, bench: Bench, position: int, found: Separation, solve: Solver) -> Candidate:
@@ -192,6 +192,13 @@ def _one_by_one(product: Expr, node: Callable[[Expr], Node]) -> Iterator[tuple[s
             count = abs(k) if type(k) is int and abs(k) <= _MAX_REPEATS else 1
             factor = node(algebra.term(1, {part: Fraction(abs(k), count)}))
             yield from [("mul" if k > 0 else "div", factor)] * count
+
+
+def _to_the_right(expr: Expr) -> Expr:
+    """With `atan2(y, x)` as a function of one argument. Measuring shows that this needs x > 0."""
+    return substituted(
+        expr, lambda p: algebra.call("atan", p.args[0] / p.args[1]) if p.op == "atan2" else None
+    )
 
 
 def _rational(expr: Expr, witness: Witness) -> Expr:

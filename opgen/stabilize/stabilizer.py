@@ -191,6 +191,8 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
         return Entry("", "", warning, "is not measured, as no point of its domain was found")
     form, bench = search(Bench(reference(problem), bits, beside=beside), solve)
     form, bench = with_last_resort(form, bench)
+    if bits == 32 and problem.order < 2 and describe.alarm(bench, form):
+        form = _or_wider(form, bench)
     warning = describe.warning(bench, form)
     alarm = warning and describe.alarm(bench, form)
     if form is problem.unit:
@@ -198,6 +200,15 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
     note, marked = describe.note(bench, form), with_rare_branches(bench.expand(form), problem, bits)
     form = form if marked is None else marked
     return Entry(lock.encoded(form), note, warning, alarm)
+
+
+def _or_wider(form: Node, bench: Bench) -> Node:
+    """Float64's choice in place of one that is far off, if it is not."""
+    found = _solved(bench.reference.problem, 64, ()).form
+    wide = lock.decoded(found, leaves_of(bench.unit)) if found else bench.unit
+    assert wide is not None
+    wide = widened(wide, bench.unit)
+    return form if describe.alarm(bench, wide) else wide
 
 
 def _with_gammas_apart(problem: Problem, bits: int, solve: Solver) -> Entry:

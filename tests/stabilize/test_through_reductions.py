@@ -20,10 +20,11 @@ TOLERANCES = {"float32": 2e-5, "float64": 1e-11}
 
 
 @functools.cache
-def compiled(formula, inputs, extra=""):
+def compiled(formula, inputs, extra="", fixed=""):
     """A name in capitals is `const`. An input is a row if the formula names the axis k."""
     kind = "float[..., k]" if ", k)" in formula else "float"
     listed = (f'{n}: {{type: "{kind}", const: {str(n.isupper()).lower()}}}' for n in inputs.split())
+    listed = [*listed, *(f'{name}: "float[...]"' for name in fixed.split())]
     text = f'f: {{inputs: {{{", ".join(listed)}}}, outputs: {{y: "{formula}"}}, {extra}}}'
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -93,7 +94,12 @@ def bell(start, end):
     return mpmath.ncdf(end) - mpmath.ncdf(start)
 
 
+def sigmoids(x):
+    return np.array([1 / (1 + exp(-each)) for each in x])
+
+
 F32, F64 = "float32", "float64"
+NORM = "sqrt(sum(x**2, k))"
 # fmt: off
 CASES = {
     "huge norm": ("sqrt(sum(x**2, k))", "x", norm, F32, [[3e30, -4e30]]),
@@ -209,6 +215,37 @@ CASES = {
                       F32, [0], "domain: [x > -1]"),
     "guarded sinc": ("where(x != 1, log(x) / (x - 1), 1)", "x",
                      lambda x: log(x) / (x - 1) if x != 1 else 1, F32, [1]),
+    "polynomial of a norm": (f"maximum(1 - {NORM}, 0)**4 * (4*{NORM} + 1)", "x",
+                             lambda x: (1 - norm(x)) ** 4 * (4 * norm(x) + 1), F32, [[0, 0]]),
+    "square of a scaled norm": (f"log(1 + ({NORM} / sum(w, k))**2)", "x w",
+                                lambda x, w: log(1 + (norm(x) / fsum(w)) ** 2), F32,
+                                [[0, 0], [1, 2]]),
+    "biweight": (f"1 - (1 - ({NORM} / 3)**2)**3", "x", lambda x: 1 - (1 - norm(x) ** 2 / 9) ** 3,
+                 F32, [[1e-5, 2e-5]]),
+    "bessel of a norm": (f"log(i0({NORM}))", "x", lambda x: log(mpmath.besseli(0, norm(x))), F32,
+                         [[0, 0]]),
+    "large power": ("(1 + sum(x**2, k) / sum(N, k))**(-sum(N, k))", "x N",
+                    lambda x, n: (1 + fsum(x * x) / fsum(n)) ** -fsum(n), F32,
+                    [[1, 0.5], [1e7, 2e7]]),
+    "positives": ("log(sum(N*exp(x), k) / sum(exp(x), k))", "x N",
+                  lambda x, n: log(fsum(n * softmax(x))), F32, [[-200, 1, 2], [1, 0, 0]]),
+    "power of a share": ("1 - sum(N * softmax(x, k), k)**0.7", "x N",
+                         lambda x, n: 1 - fsum(n * softmax(x)) ** (mpmath.mpf(7) / 10), F32,
+                         [[20, 3, 1], [1, 0, 0]]),
+    "squared error of shares": ("sum((softmax(x, k) - N)**2, k)", "x N",
+                                lambda x, n: fsum((softmax(x) - n) ** 2), F32,
+                                [[20, 3, 1], [1, 0, 0]]),
+    "mean of probabilities": ("log(mean(sigmoid(x), k))", "x", lambda x: log(mean(sigmoids(x))),
+                              F32, [[18, 19]]),
+    "faint sum": ("log(sum(sigmoid(x)**2, k))", "x", lambda x: log(fsum(sigmoids(x) ** 2)), F32,
+                  [[-200, -201]]),
+    "faint divisor": ("x / sum(log(1 + exp(x)), k) * exp(-170)", "x",
+                      lambda x: x / fsum(log(1 + exp(u)) for u in x) * exp(-170), F32,
+                      [[-200, -201]]),
+    "factors that round to 0": ("log(prod(1 - sigmoid(x), k))", "x",
+                                lambda x: log(fprod(1 - sigmoids(x))), F64, [[40, 50]]),
+    "weighted by exponentials": ("sum(exp(x) * N, k) / sum(exp(x), k)", "x N",
+                                 lambda x, n: fsum(softmax(x) * n), F64, [[0, -90], [1.3, 2]]),
 }
 # fmt: on
 
@@ -223,6 +260,34 @@ def test_value_and_gradients_are_right(run, name):
         assert not 0 < found[0] < np.inf
     else:
         assert_right(found, exactly(function, arrays), dtype)
+
+
+# fmt: off
+WITH_A_NUMBER = {
+    "rotation's logarithm": (f"atan2({NORM}, w) * x / {NORM}",
+                             lambda x, w: x * (mpmath.atan2(norm(x), w) / norm(x)), [[0, 0], 0.75]),
+    "kinetic energy": ("sqrt(w**2 + sum(x**2, k)) - w", lambda x, w: sqrt(w * w + fsum(x * x)) - w,
+                       [[1e-3, 2e-3], 90]),
+    "contrastive": ("log(exp(w) / (exp(w) + sum(exp(x), k)))",
+                    lambda x, w: -log(1 + fsum(map(exp, x - w))), [[1, 2], 20]),
+    "mellowmax": ("log(mean(exp(w*x), k)) / w", lambda x, w: log(mean([*map(exp, x * w)])) / w,
+                  [[1, 2, 4], 0.004]),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", WITH_A_NUMBER)
+def test_an_input_that_is_fixed_along_the_row(run, name):
+    formula, function, point = WITH_A_NUMBER[name]
+    arrays = [np.array(each, F32) for each in point]
+    op = compiled(formula, "x", fixed="w")
+    assert_right(run(op, arrays), exactly(function, arrays), F32)
+
+
+def test_float32_takes_the_form_for_float64_where_its_own_is_wrong(run):
+    op = compiled("where(z == 0, exp(-x), (1 + z*x)**(-1/z))", "x z", "domain: [x > 0, z >= 0]")
+    expected = np.exp(-2) * np.array([[1], [-1], [2]])
+    assert_right(run(op, list(np.float32([[2], [0]]))), expected, F32)
 
 
 WEIGHTED_VARIANCE = "sum(w*x**2, k)/sum(w, k) - (sum(w*x, k)/sum(w, k))**2"
@@ -246,6 +311,9 @@ BEYOND_FLOAT64 = {
                   [[3e15, 1e15], [2, 5]]),
     "inf - inf": ("sum(w*x, k) / sum(w, k)", "w x", lambda w, x: fsum(w * x) / fsum(w), F64,
                            [[3e159, 1e159], [-3e159, 4e159]]),
+    "dominant positives": ("log(sum(exp(x), k)) - log(sum(exp(x) + exp(z), k))", "x z",
+                           lambda x, z: -log(1 + fsum(map(exp, z)) / fsum(map(exp, x))), F64,
+                           [[200, 200.5], [180, 170]]),
     "confident": ("log(sum(exp(x), k))", "x", lambda x: log(fsum(map(exp, x))), F64, [[0, -80]]),
     "running sums": ("sum(cumsum(x, k)**2, k) - 3*sum(x, k)**2", "x",
                      lambda x: fsum(np.cumsum(x) ** 2) - 3 * fsum(x) ** 2, F64, [[1e13, 0.1, 0.7]]),
