@@ -16,11 +16,12 @@ import mpmath
 from opgen.graph.exact import evaluate_primitive, from_fraction
 from opgen.graph.node import FALSE, TRUE, ZERO, Node, Varies, equal, where
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import rebuild, rewrite, rewritten, topological
+from opgen.graph.walk import rebuild, rewritten, substitute, topological
 
 _BITS, _STEP = 400, 2.0**-60
 _TRIALS, _LEAST_TRIALS = 12, 2
 _MOST_NODES, _MOST_SEAMS = 200, 8
+_KINKS, _ORDERS = ("abs", "sign", "maximum", "minimum"), ("lt", "le", "gt", "ge")
 Seam = tuple[Node, Node]
 """The place where two values are equal."""
 
@@ -33,16 +34,19 @@ def smoothed(roots: Sequence[Node]) -> list[Node]:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
         if node in regions and node.kind == "float":
             new[node] = _without_seams(new[node])
-    return rewrite([new[root] for root in roots], _flat_under_floor)
+    return _flat_under_floors([new[root] for root in roots])
 
 
-def _flat_under_floor(node: Node) -> Node:
+def _flat_under_floors(roots: Sequence[Node]) -> list[Node]:
     """Beside an `eps`, a norm whose squares have all underflowed has no slope that counts."""
-    for root, floor in (node.args, node.args[::-1]) if node.op == "add" else ():
-        is_norm = root.op == "sqrt" and root.args[0].op in ("sum", "mean")
-        if is_norm and floor.varies != Varies.PER_ELEMENT:
-            return where(equal(root.args[0], 0), 0, root) + floor
-    return node
+    order = topological(roots)
+    norms = [node for node in order if node.op == "sqrt" and node.args[0].op in ("sum", "mean")]
+    bare = {arg for node in order if not _adds_floor(node) for arg in node.args}.union(roots)
+    return substitute(roots, {n: where(equal(n.args[0], 0), 0, n) for n in norms if n not in bare})
+
+
+def _adds_floor(node: Node) -> bool:
+    return node.op == "add" and any(arg.varies != Varies.PER_ELEMENT for arg in node.args)
 
 
 def _is_operand(node: Node) -> bool:
@@ -62,15 +66,23 @@ def _without_seams(root: Node) -> Node:
 
 
 def _seams(order: Sequence[Node]) -> Iterator[tuple[bool, Seam]]:
-    """Each with whether it is a guard's."""
+    """Each with whether it is a guard's. A comparison by itself already takes one side."""
+    compared = set[Seam]()
     for node in order:
-        if node.varies != Varies.PER_ELEMENT or any(arg.kind != "float" for arg in node.args):
-            continue
-        if node.op in ("eq", "ne", "maximum", "minimum"):
-            a, b = sorted(node.args, key=lambda arg: -arg.varies)
-            yield node.op in ("eq", "ne"), (a.args[0] if a.op == "neg" and b is ZERO else a, b)
-        elif node.op == "abs":
-            yield False, (node.args[0], ZERO)
+        if node.op in ("eq", "ne", *_KINKS, *_ORDERS) and (operands := _operands(node)):
+            a, b = sorted(operands, key=lambda arg: -arg.varies)
+            seam = (a.args[0] if a.op == "neg" and b is ZERO else a, b)
+            if node.op not in _ORDERS or seam in compared:
+                yield node.op in ("eq", "ne"), seam
+            compared.add(seam)
+
+
+def _operands(node: Node) -> Seam | None:
+    """The two values that it compares."""
+    if node.varies != Varies.PER_ELEMENT or any(arg.kind != "float" for arg in node.args):
+        return None
+    first, second, *_ = *node.args, ZERO
+    return first, second
 
 
 def _unguarded(root: Node, seam: Seam) -> Node:
@@ -80,16 +92,18 @@ def _unguarded(root: Node, seam: Seam) -> Node:
 
 
 def _one_sided(root: Node, seam: Seam) -> Node:
-    """With every kink on the seam following the same side of it."""
+    """With every kink and comparison on the seam following the same side of it."""
     (a, b), forms = seam, dict[Node, Node]()
+    rising = [(a, b), (a - b, ZERO), (ZERO, b - a if b is not ZERO else -a)]
     for node in topological([root], _is_operand):
-        if node.op == "abs" and node.args[0] in (a - b, b - a):
-            forms[node] = where(a >= b, a - b, b - a if b is not ZERO else -a)
-        elif node.op in ("maximum", "minimum"):
-            for high, low in [(a, b), (b, -a)] if b is ZERO else [(a, b)]:
-                if set(node.args) == {high, low}:
-                    sides = (high, low) if node.op == "maximum" else (low, high)
-                    forms[node] = where(a >= b, *sides)
+        if node.op not in (*_KINKS, *_ORDERS) or not (operands := _operands(node)):
+            continue
+        if operands in rising or operands[::-1] in rising:
+            (first, second), is_above = operands, a >= b if operands in rising else a < b
+            sides = {"abs": (first, -first), "sign": (1, -1), "maximum": (first, second)}
+            sides["minimum"] = (second, first)
+            is_held = is_above if node.op in ("gt", "ge") else ~is_above
+            forms[node] = where(is_above, *sides[node.op]) if node.op in _KINKS else is_held
     return rewritten([root], replacements=forms, stop=_is_operand)[root]
 
 

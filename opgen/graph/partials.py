@@ -140,6 +140,9 @@ def _term(node: Node, index: int, outer: Node, inner: Slope) -> Slope:
         outer = where(equal(a, b), number(1) / 2, 1)
     if node.op == "abs" and inner.steep:
         live &= ~equal(node.args[0], 0)
+    if index == 0 and inner.steep and steep_seed(node) is not None:
+        # At the zero vector, a curve can have a finite slope and an infinite bend.
+        return Slope(steep_product(inner.value, outer), live, steep=True)
     if node.op == "gate":
         factors = (outer, inner.value) if index else (inner.value, outer)
         return Slope(apply("gate", *factors), live, inner.steep)

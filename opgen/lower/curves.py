@@ -37,8 +37,8 @@ def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node,
             variables[node] = found.pop()
             if not rooted.isdisjoint(node.args) or _is_root_of(node, norms):
                 rooted.add(node)
-            # Such terms have infinite slopes at the zero vector, which may cancel.
-            has_tips = node.op in ("add", "sub") and rooted.issuperset(node.args)
+            # At the zero vector, their infinite slopes may cancel each other or meet a 0.
+            has_tips = len(node.args) == 2 and rooted.issuperset(node.args)
             if has_tips or _may_fail(node) or not risky.isdisjoint(node.args):
                 risky.add(node)
         else:

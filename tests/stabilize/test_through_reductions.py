@@ -493,11 +493,21 @@ def test_a_recurrence_whose_state_overflows(run):
         ("sum(maximum(x, 0) + log(1 + exp(-abs(x))), k)", 1 / 4),
         ("sum(minimum(x, 0) - log1p(exp(-abs(x))), k)", -1 / 4),
         ("sum(maximum(x, 0)**2, k)", 1 / 2),  # A real kink keeps its shared slope.
+        (f"(1 + {NORM}) * exp(-{NORM})", -1),
+        (f"minimum({NORM}, 1)**2", 2),
+        ("sum(relu(x)**2 + relu(-x)**2, k)", 2),
+        ("sum(x * sign(x) * tanh(abs(x)), k)", 2),
     ],
 )
 def test_second_derivatives_at_zero(formula, curvature):
     (found,) = compiled(formula, "x").hvp((np.zeros(2),), np.ones(()), (np.array([1.0, 0]),))
     np.testing.assert_allclose(found, [curvature, 0], rtol=1e-14)
+
+
+@pytest.mark.parametrize("part", ["relu(x)", "where(x <= 0, 0, x)", "x * (0 < x)", "x + relu(-x)"])
+def test_comparisons_take_the_same_side_of_a_kink_as_its_other_parts(part):
+    _, pullback = compiled(f"{part} + log1p(exp(-abs(x)))", "x").vjp(np.zeros(1))
+    np.testing.assert_allclose(pullback(np.ones(1))[0], 1 / 2, rtol=1e-14)
 
 
 def test_further_derivatives_are_run_again_too():
