@@ -17,7 +17,7 @@ from opgen.graph.walk import arrays_in, topological
 _MOST_DEPTHS = 6
 _DEPTHS_PER_LINK = 2
 # The stabiliser's search takes minutes over more variables than this.
-_MOST_VARIABLES = 4
+MOST_VARIABLES = 4
 _SUMS = ("add", "sub")
 
 
@@ -113,6 +113,6 @@ def _has_many_variables(order: Iterable[Node]) -> bool:
             variables[node] = frozenset()
         else:
             variables[node] = frozenset().union(*(variables[arg] for arg in node.args))
-        if len(variables[node]) > _MOST_VARIABLES:
+        if len(variables[node]) > MOST_VARIABLES:
             return True
     return False

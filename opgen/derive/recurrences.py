@@ -14,9 +14,10 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from opgen.derive.fences import MOST_VARIABLES
 from opgen.derive.loops import PRODUCTS, at_end, delay, reduce
 from opgen.graph.axes import NO_AXES, Axes, ordered
-from opgen.graph.custom import released
+from opgen.graph.custom import as_variable, released
 from opgen.graph.indexing import Time
 from opgen.graph.node import ZERO, Node, Varies, apply, array, as_float, equal, make
 from opgen.graph.partials import add
@@ -98,6 +99,7 @@ def recurrence(
     inside |= unfinished
     if not is_linear:
         steps = [*steps, *_sums_of_products(steps, inside - unfinished)]
+        inside |= _tamed_exponentials([node for node in order if node in inside])
     kept = (array(f"kept {n}", collapsed=step.collapsed) for n, step in enumerate(steps[carried:]))
     states, initial = [*states, *kept], [*initial, *[ZERO] * (len(steps) - carried)]
     edge = [n for n in topological(steps, lambda n: n not in inside) if n not in inside]
@@ -122,6 +124,23 @@ def recurrence(
     )
     args = (*initial, *operands.values())
     return make("reduce", args, loop, varies=Varies.PER_ELEMENT, collapsed=NO_AXES)
+
+
+def _tamed_exponentials(inside: Sequence[Node]) -> set[Node]:
+    """Those that a step logs or divides by, and what it makes of them. They may be out of range
+    where the step is not, so the stabiliser must see them together."""
+
+    def is_steep(node: Node) -> bool:
+        return node.op in ("exp", "sigmoid") and node.varies == Varies.PER_ELEMENT
+
+    def region(root: Node) -> list[Node]:
+        return topological([root], lambda n: is_steep(n) or n.op == "reduce" or n.kind != "float")
+
+    found: set[Node] = set()
+    for node in inside:
+        if node.op in ("div", "log", "log1p") and any(map(is_steep, region(node.args[-1]))):
+            found |= dependents(region(node), is_steep)
+    return found
 
 
 def _sums_of_products(steps: Sequence[Node], inside: Collection[Node]) -> list[Node]:
@@ -217,8 +236,16 @@ def _at_every_step(scan: Node) -> dict[Node, Node]:
     loop, time = scan.attr, Time(scan.attr.axes, scan.attr.reverse)
     before = map(_step_before, parts_of(scan), scan.args, [time] * len(loop.states))
     values = (*before, *scan.args[len(loop.states) :])
+    if _has_steep_slopes(loop):
+        values = tuple(as_variable(x) if x.args and x.kind == "float" else x for x in values)
     kept = list(zip(loop.steps, parts_of(scan), strict=True))[loop.carried :]
     return dict([*kept, *zip((*loop.states, *loop.inputs), values, strict=True)])
+
+
+def _has_steep_slopes(loop: Recurrence) -> bool:
+    """Whether they are worth a search as functions of the states and operands together."""
+    is_small = len(loop.states) + len(loop.inputs) <= MOST_VARIABLES
+    return is_small and not loop.is_linear and bool(_tamed_exponentials(topological(loop.steps)))
 
 
 def _step_before(part: Node, initial: Node, time: Time) -> Node:

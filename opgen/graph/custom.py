@@ -43,6 +43,15 @@ def fence(node: Node) -> Node:
     return result(node, make("custom"), 0)
 
 
+def as_variable(node: Node) -> Node:
+    """A fence that the stabiliser takes for an input, even if a reduction went into it."""
+    return result(node, make("custom"), 1)
+
+
+def is_variable(node: Node) -> bool:
+    return is_fence(node) and node.attr == 1
+
+
 def with_fences(roots: Sequence[Node], fences: Collection[Node]) -> list[Node]:
     new: dict[Node, Node] = {}
     for node in topological(roots):

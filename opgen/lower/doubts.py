@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 from opgen.derive.loops import FOLDS, count, reduce
+from opgen.derive.norms import is_square
 from opgen.graph.axes import covers
 from opgen.graph.node import (
     FALSE,
@@ -222,8 +223,11 @@ class _Doubts:
         is used, and its test.
 
         An op with array steps has none: to run it again costs too much for what may be chance.
-        It is no chance that a state stays near 1, as a running product of small risks does.
+        It is no chance that a state stays near 1, as a running product of small risks does, or
+        that distances between pairs cancel where they are written as norms less a product.
         """
+        for node in filter(self._is_expanded_square, self._order):
+            yield from ((TRUE, test) for test in self._cancellation(node))
         for node, used in self._exposed(self._roots).items():
             is_gap = node.op in _LOGS or (node.op == "sub" and ONE in node.args)
             if is_gap and any(_how(arg) == "part" for arg in node.args):
@@ -235,6 +239,14 @@ class _Doubts:
             if node in self._gathered and _is_of_rows(node):
                 tests = self._saturation if node in self._repaired else self._small_result
                 yield from ((used, test) for test in tests(node))
+
+    def _is_expanded_square(self, node: Node) -> bool:
+        if node.op not in ("add", "sub") or any(u.op in ("add", "sub") for u in self._users[node]):
+            return False
+        sums = [part for term in _terms(node) for part in self._sums_in(term)]
+        squared = [_inputs(part) for part in sums if _how(part) == "sum" and is_square(*part.args)]
+        products = (_inputs(part) for part in sums if _how(part) == "dot")
+        return bool(squared) and set[Node]().union(*squared) in products
 
     def _saturation(self, node: Node) -> Iterator[Node]:
         """However well a function of it is computed, a sum of probabilities has been rounded."""

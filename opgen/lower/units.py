@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from opgen.graph.custom import is_fence
+from opgen.graph.custom import is_fence, is_variable
 from opgen.graph.node import TRUE, Node, Varies, array
 from opgen.graph.walk import (
     conditions_of_use,
@@ -43,7 +43,7 @@ def _with_variables(
     for node in order:
         args = [new[arg] for arg in node.args]
         new[node] = args[0] if node.op in _TRANSPARENT else rebuild(node, args)
-        if is_fence(node) and node not in outside:
+        if is_variable(node) or (is_fence(node) and node not in outside):
             # No input can have these names, so none lends them its domain.
             fresh = array(f"u{len(variables) + 1}'", collapsed=node.collapsed)
             new[node] = variables.setdefault(args[0], fresh)

@@ -47,6 +47,8 @@ def _spelt(node: Node, depth: int, outer: int) -> str:
         return node.op
     if depth == 0:
         return "..."
+    if node.op == "reduce" and node.attr.how in ("delay", "part"):
+        return "the state"
     if node.op == "reduce":
         return f"{node.attr.how}({_spelt(node.args[0], depth - 1, 0)})"
     if node.op in _INFIX:

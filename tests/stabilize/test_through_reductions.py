@@ -458,6 +458,25 @@ def test_a_scan_whose_state_overflows():
     np.testing.assert_allclose(y.ravel(), [0, 1.5, 2], rtol=1e-6)
 
 
+def test_a_step_is_repaired_together_with_the_exponentials_that_it_logs(run):
+    text = 'f: {inputs: {k: "float[t]"}, outputs: {"y[t]": "log(exp(y[t - 1]) + exp(k))"}}'
+    arrays = [np.float32([100, 101, -100, 99])]
+    expected = exactly(lambda k: [log(1 + s) for s in np.cumsum([*map(exp, k)])], arrays)
+    assert_right(run(opgen.compile(text).f, arrays), expected, F32)
+
+
+def test_distances_between_pairs_do_not_cancel_as_norms_less_a_product(run):
+    op = opgen.compile("""
+    f:
+      inputs: {x: "float[i, d]", z: "float[j, d]"}
+      outputs:
+        y[i, j]: sum(x**2, d) + sum(z**2, d) - 2*sum(x*z, d)
+    """).f
+    arrays = [1e4 + np.float32(rows) for rows in ([[0, 1], [2, 0]], [[0, 3], [1, 0], [5, 0]])]
+    expected = exactly(lambda x, z: ((x[:, None] - z) ** 2).sum(2), arrays)
+    assert_right(run(op, arrays), expected, F32)
+
+
 def test_second_derivatives_are_searched_for_on_first_use():
     op, x = compiled("log(1 + exp(x))", "x"), np.float32([200, 0])
     assert all(variant.hvp is None for variant in op.record.variants)
