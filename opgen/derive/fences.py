@@ -18,6 +18,7 @@ _MOST_DEPTHS = 6
 _DEPTHS_PER_LINK = 2
 # The stabiliser's search takes minutes over more variables than this.
 MOST_VARIABLES = 4
+_ROUNDINGS = ("floor", "ceil", "trunc", "round")
 _SUMS = ("add", "sub")
 
 
@@ -43,6 +44,15 @@ def _links(order: Iterable[Node], most: int) -> list[Node]:
 
 def with_chains_cut(roots: Sequence[Node]) -> list[Node]:
     return with_fences(roots, set(chain_links(topological(roots))))
+
+
+def with_fractions_exact(roots: Sequence[Node]) -> list[Node]:
+    """In `s - floor(s)`, both must see the same rounded `s`, so it counts as one variable."""
+    pairs = (node.args for node in topological(roots) if node.op == "sub")
+    rounded = (
+        s for pair in pairs for s, n in (pair, pair[::-1]) if n.op in _ROUNDINGS and s in n.args
+    )
+    return with_fences(roots, set(filter(_is_computed, rounded)))
 
 
 def with_sums_shared(roots: Sequence[Node]) -> list[Node]:

@@ -40,7 +40,8 @@ def push_forward(
         pairs = []
         for argument, rule in rules_of(custom):
             if (tangent := tangent_of(argument)) is not ZERO:
-                _require_linear(rule)
+                if not is_linear(rule):
+                    raise NotLinear
                 pairs.append((rule, Cotangent(tangent, loop_of_rule(argument, rule, [result]))))
         ((term, over),) = pull_back(pairs, [grad(result.attr)], later_orders)
         return reduce("sum", term, result.collapsed, over) if term is not ZERO else term
@@ -57,10 +58,11 @@ def push_forward(
     return [tangent_of(root) for root in roots]
 
 
-def _require_linear(rule: Node) -> None:
+def is_linear(rule: Node) -> bool:
+    """Whether a declared gradient is linear in its cotangents."""
     seeded = seeded_parts(rule)
     if rule not in seeded and rule is not ZERO:
-        raise NotLinear
+        return False
     for node in seeded:
         has = [arg in seeded for arg in node.args]
         terms = [arg in seeded or arg is ZERO for arg in node.args]
@@ -82,4 +84,5 @@ def _require_linear(rule: Node) -> None:
             case _:
                 linear = False
         if not linear:
-            raise NotLinear
+            return False
+    return True

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from opgen.derive.contractions import as_products, as_scatter
+from opgen.derive.forward import is_linear
 from opgen.derive.loops import (
     Span,
     View,
@@ -25,9 +26,10 @@ from opgen.derive.loops import (
 )
 from opgen.derive.recurrences import is_part, parts_of, recurrence
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, covers, union
-from opgen.graph.custom import fixed_in_cotangents, loop_of_rule, rules_of, unseeded
+from opgen.graph.custom import fixed_in_cotangents, loop_of_rule, rules_of, seeded_parts, unseeded
 from opgen.graph.node import (
     NAN,
+    ONE,
     REDUCTIONS,
     RUNNING,
     TRUE,
@@ -256,13 +258,35 @@ class Framer:
     def _counted_once(self, argument: Node, rule: Node, results: Sequence[Node]) -> Node:
         """A declared gradient, along whose cotangents' rows the frame may repeat its entries."""
         axes, over = fixed_in_cotangents(rule, results), loop_of_rule(argument, rule, results)
+        converted = self._with_totals_once(rule, results)
         if rule is ZERO or covers(over, axes):
-            return self._converted[rule]
+            return converted
         self.convert(shape := unseeded(rule))
         span = self._spans[argument] | self._spans[shape]
         once = TRUE if self._fills(span, axes - over, over) else first(axes, over, span)
         self.has_short_rows |= once is not TRUE
-        return where(once, self._converted[rule], 0)
+        return where(once, converted, 0)
+
+    def _with_totals_once(self, rule: Node, results: Sequence[Node]) -> Node:
+        """A sum of cotangents takes in the frame's repeats of a result, so only one may get it."""
+        self.convert(value := results[0].args[0])
+        converted, span = self._converted[rule], self._spans[value]
+        totals: dict[Node, tuple[Node, Node]] = {}
+        for node in (node for node in seeded_parts(rule) if node.op in ("sum", "mean")):
+            axes, over = node.attr, node.args[0].collapsed
+            is_spread = not covers(union(rule.collapsed, results[0].collapsed), axes)
+            if is_spread and not self._fills(span, axes - over, over):
+                repeats = as_float(count(axes, over)) / as_float(count(axes, over, span))
+                scale = repeats if node.op == "mean" else ONE
+                totals[self._converted[node]] = first(axes, over, span), scale
+        if not totals or not is_linear(converted):
+            return converted
+        self.has_short_rows, new = True, dict[Node, Node]()
+        for node in topological([converted]):
+            once, scale = totals.get(node, (TRUE, ONE))
+            new[node] = rebuild(node, [new[arg] for arg in node.args])
+            new[node] = where(once, new[node] * scale, 0) if node in totals else new[node]
+        return new[converted]
 
     def _fills(self, span: Span, axes: Axes, over: Axes) -> bool:
         """Whether `span` is certain to be as long as the frame along `axes`."""

@@ -371,8 +371,11 @@ class _Doubts:
         subtracts = any(
             part.op in ("sub", "neg") for part in topological([node], terms.__contains__)
         )
+        # An exponent near 0 needs no digits of its own.
+        is_exponent = {user.op for user in self._users[node]} == {"exp"}
+        left = abs(node) + 1 if is_exponent else node
         if subtracts and node not in self._repaired:
-            yield _cancels(node, functools.reduce(operator.add, map(abs, terms)))
+            yield _cancels(left, functools.reduce(operator.add, map(abs, terms)))
 
     def _centring(self, total: Node) -> Iterator[Node]:
         """A mean is rounded, which shows in deviations that are a small share of it."""

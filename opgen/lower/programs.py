@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.derive import Function, NotLinear, Value, derivative, function_of
-from opgen.derive.fences import with_sums_shared
+from opgen.derive.fences import with_fractions_exact, with_sums_shared
 from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
 from opgen.derive.loops import Loop, is_array_step, on_axis
@@ -356,7 +356,7 @@ def _fenced(terms: Sequence[Node]) -> list[Node]:
         return _with_steps(node, _fenced(with_fences(node.attr.steps, shared)))
 
     terms = with_fences(terms, set(narrow_values(topological(terms))))
-    return fenced(with_sums_shared(rewrite(terms, in_steps)))
+    return fenced(with_sums_shared(with_fractions_exact(rewrite(terms, in_steps))))
 
 
 def _array_names(root: Node) -> tuple[str, ...]:

@@ -242,6 +242,23 @@ def test_a_declared_gradient_counts_each_entry_of_a_row_once(make_op, backend, i
     assert op.jvp((x, w), (None, w))[1].tolist() == [6, 15]
 
 
+@pytest.mark.parametrize(
+    ("value", "rule", "expected"),
+    [
+        ("x * sum(x, -1)", "grad(y) * sum(x, -1) + sum(grad(y) * x, -1)", 2 * 3 * 110),
+        ("x - mean(x, -1)", "grad(y) - mean(grad(y), -1)", 0),
+    ],
+)
+def test_a_declared_gradient_sums_its_cotangents_once_where_its_result_is_broadcast(
+    backend, value, rule, expected
+):
+    ops = opgen.compile(
+        f'g: {{inputs: [x], outputs: {{y: "{value}"}}, backward: {{x: "{rule}"}}}}\n'
+        "f: {inputs: [x, w], outputs: {y: w * g(x)}}"
+    )
+    assert gradients(ops.f, [3], [10, 100])[0] == [expected]
+
+
 @pytest.mark.parametrize(("rule", "expected"), [("grad(y)", 3.5), ("minimum(grad(y), 1)", 1.5)])
 def test_two_calls_with_the_same_declared_gradient_each_count(backend, rule, expected):
     ops = opgen.compile(

@@ -22,6 +22,7 @@ FORMULAS = [
     "x * prod(w, axis) + min(x, axis)",
     "w * log(sum(exp(x / w), axis))",
     "sum(w * exp(x), axis) / sum(exp(x), axis)",
+    "exp(x) / sum(exp(x), axis) * w",
     "exp(x) / (1 + sum(exp(x), axis)) * w",
     "log1p(sum(w * exp(x), axis))",
     "log(exp(x) / sum(exp(x), axis)) * w",
