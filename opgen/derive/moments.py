@@ -6,6 +6,7 @@ is the mean. Whether a difference is such is found by computing it exactly, at t
 
 from __future__ import annotations
 
+import functools
 import operator
 import random
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from opgen.graph.axes import Axes, covers
-from opgen.graph.node import Node, apply, is_whole, reduction
+from opgen.graph.node import TRUE, Node, apply, equal, is_whole, reduction, size, where
 from opgen.graph.walk import rewrite, substitute, topological
 
 _SUMS = ("sum", "mean")
@@ -62,8 +63,18 @@ def _centred(root: Node, done: set[Node]) -> Node | None:
     # With a weight beside it, a row's mean could be that of the entries which do not count.
     if not is_invariant or not any(node.op in ("mul", "pow") for node in inside):
         return None
-    means = {row: row - apply("stop_gradient", reduction("mean", row, axes)) for row in rows}
-    return substitute([root], means)[0]
+    # It was tried on rows of one length, which a broadcast row does not have.
+    whole = size(functools.reduce(operator.add, rows), axes)
+    lengths = dict.fromkeys([*(size(row, axes) for row in rows), *_lengths(order, axes)])
+    alike = functools.reduce(
+        operator.and_, (equal(n, whole) for n in lengths if n is not whole), TRUE
+    )
+    means = {row: where(alike, reduction("mean", row, axes), 0) for row in rows}
+    return substitute([root], {row: row - apply("stop_gradient", means[row]) for row in rows})[0]
+
+
+def _lengths(order: Sequence[Node], axes: Axes) -> list[Node]:
+    return [node for node in order if node.op in ("size", "length") and node.attr == axes]
 
 
 def _is_invariant(order: list[Node], computed: set[Node], rows: list[Node], axes: Axes) -> bool:
@@ -74,8 +85,7 @@ def _is_invariant(order: list[Node], computed: set[Node], rows: list[Node], axes
 
     given = {n: drawn(_LENGTH if n in rows else 1) for n in order if n not in computed}
     given |= {n: np.array([n.attr]) for n in given if n.op == "number"}
-    lengths = (n for n in given if n.op in ("size", "length") and n.attr == axes)
-    given |= {n: np.array([Fraction(_LENGTH)]) for n in lengths}
+    given |= {n: np.array([Fraction(_LENGTH)]) for n in _lengths(order, axes)}
     moved = given | {row: given[row] + drawn(1) for row in rows}
     return bool((_value(order, given) == _value(order, moved)).all())
 

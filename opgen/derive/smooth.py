@@ -14,7 +14,7 @@ from typing import Any
 import mpmath
 
 from opgen.graph.exact import evaluate_primitive, from_fraction
-from opgen.graph.node import FALSE, TRUE, ZERO, Node, Varies, equal, where
+from opgen.graph.node import FALSE, ONE, TRUE, ZERO, Node, Varies, equal, where
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rebuild, rewritten, substitute, topological
 
@@ -100,7 +100,7 @@ def _one_sided(root: Node, seam: Seam) -> Node:
             continue
         if operands in rising or operands[::-1] in rising:
             (first, second), is_above = operands, a >= b if operands in rising else a < b
-            sides = {"abs": (first, -first), "sign": (1, -1), "maximum": (first, second)}
+            sides = {"abs": (first, -first), "sign": (ONE, -ONE), "maximum": (first, second)}
             sides["minimum"] = (second, first)
             is_held = is_above if node.op in ("gt", "ge") else ~is_above
             forms[node] = where(is_above, *sides[node.op]) if node.op in _KINKS else is_held

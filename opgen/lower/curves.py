@@ -74,9 +74,7 @@ def _may_fail(node: Node) -> bool:
     if node.op == "pow" and node.args[1].op == "number":
         return False
     if node.op == "sub":
-        return any(
-            arg.op in ("sqrt", "pow") and _is_offset(arg.args[0], node) for arg in node.args
-        )
+        return any(arg.op in ("sqrt", "pow") and _is_offset(arg.args[0], node) for arg in node.args)
     return is_transcendental(node, powers=True)
 
 

@@ -19,6 +19,7 @@ NUMPY = {
 
 FORMULAS = [
     "sum(x * w, axis) / sum(w, axis)",
+    "sum(x * w, axis) - sum(x, axis) * mean(w, axis)",
     "x * prod(w, axis) + min(x, axis)",
     "w * log(sum(exp(x / w), axis))",
     "sum(w * exp(x), axis) / sum(exp(x), axis)",
