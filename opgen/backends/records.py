@@ -13,6 +13,7 @@ from opgen.backends.loop_form import Block, block_of
 from opgen.backends.numpy_functions import PythonFunction, cotangent_names, print_function
 from opgen.backends.own_axes import with_own_axes
 from opgen.backends.scan_form import Form, Outline, Scanned, groups_of
+from opgen.backends.step_names import named_step
 from opgen.derive.functions import Like, Value
 from opgen.derive.loops import Span
 from opgen.derive.recurrences import is_part, is_scan
@@ -21,7 +22,7 @@ from opgen.graph.node import Node, Varies
 from opgen.graph.walk import arrays_in, topological
 from opgen.lower.fusion import Body, Fused, is_argument, is_per_row
 from opgen.lower.masks import mask_of
-from opgen.lower.programs import Lowered, LoweredVariant, step_of
+from opgen.lower.programs import Lowered, LoweredVariant
 from opgen.lower.recompute import without_caches
 from opgen.lower.steps import ArrayWork, steps_of
 from opgen.names import Namer
@@ -286,7 +287,7 @@ class _ProgramPrinter:
                 elif node.attr.how == "scan":
                     name, summary = f"{self._name}_step", "One step of a recurrence."
                     step = program_record(
-                        self._definitions, name, step_of(node, self._lowered), summary
+                        self._definitions, name, named_step(node, self._lowered), summary
                     )
                     loop = loop._replace(step=step, reverse=node.attr.reverse)
                 if loop not in names:

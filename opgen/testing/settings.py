@@ -250,7 +250,9 @@ def distinct_variants(declaration: Declaration, *, full: bool = True) -> list[li
     for variant in declaration.variants:
         if not (declaration.holds(variant) or (full and len(variant.when.items() - usual) == 1)):
             continue
-        key = (variant.outputs, tuple(variant.leaves.values()), variant.domain)
+        # What a cell updates, its later steps read.
+        updates = tuple(variant.updates.values()) if declaration.scan else ()
+        key = (variant.outputs, tuple(variant.leaves.values()), variant.domain, updates)
         groups.setdefault(key, []).append(variant)
     return list(groups.values())
 

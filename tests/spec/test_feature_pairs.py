@@ -16,6 +16,7 @@ centred:
   stabilize: false
   inputs: {x: "float[b, k]", h: "float[b, k]", m: {type: "float[k]", const: true}}
   outputs: {y: sin(h) + x - m}
+  inference: {y: sin(h) + x - m}
   updates: {m: "(m + mean(x * h, b)) / 2"}
 centring: {scan: {cell: centred, over: x, carry: {h: y}, emit: y}}
 calls_centring:
