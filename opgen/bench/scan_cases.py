@@ -12,7 +12,7 @@ from opgen.bench.job import Block, Case, Job, Loop, Unsupported
 from opgen.bench.tracing import trace
 from opgen.compiler import load_op
 from opgen.runtime.arguments import named_dtype
-from opgen.spec.declaration import Declaration, Scan
+from opgen.spec.declaration import ELLIPSIS, Declaration, Scan
 
 SHAPES = ((1, 64), (32, 128), (64, 512))
 """(batch, hidden)"""
@@ -24,7 +24,7 @@ def job_for(declaration: Declaration, source: str, case: Case) -> Job:
     scan = declaration.scan
     if scan and scan.layers and declaration.name in built_ins.LAYERS:
         job = _in_layers(declaration, source, case)
-    elif scan and not (scan.layers or scan.cell.leaves_frame or scan.cell.frame):
+    elif scan and not scan.layers and (scan.cell.leaves_frame or not scan.cell.frame):
         job = _plain(declaration, scan, source, case)
     else:
         raise Unsupported("its signature does not tell the sizes of its matrices or sequences")
@@ -64,6 +64,8 @@ def _plain(declaration: Declaration, scan: Scan, source: str, case: Case) -> Job
     """One step's case, repeated along time. An input that is the same at each step is one row."""
     cell = dataclasses.replace(scan.cell, stabilize=False)
     op = load_op(cell)
+    cell = cases.with_square_matrices(cell) if cell.leaves_frame else cell
+    matrices = {x.name for x in cell.inputs if ELLIPSIS not in (x.forms[0].axes or [ELLIPSIS])}
     step = cases.job_for(cell, op, source, False, case)
     outputs = [output.name for output in cell.outputs]
     if any(len(block.shape) != 2 for block in step.cotangents):
@@ -77,7 +79,7 @@ def _plain(declaration: Declaration, scan: Scan, source: str, case: Case) -> Job
     def laid_out(name: str, block: Block) -> Block:
         if name in scan.over:
             return in_time(block)
-        return block if name in states else Block(block.entries[0], block.shape[1:])
+        return block if name in (*states, *matrices) else Block(block.entries[0], block.shape[1:])
 
     states, following = zip(*scan.carry, strict=True)
     results = [outputs.index(name) for name in (*following, *scan.emit)]
@@ -85,7 +87,9 @@ def _plain(declaration: Declaration, scan: Scan, source: str, case: Case) -> Job
     formula: Any = step.formula
     if not isinstance(formula, str):
         roots = [cell.variants[0].outputs[index] for index in results]
-        formula = trace(cell, cases.bind(cell, op, case), roots)
+        formula = trace(
+            cell, cases.bind(cell, op, case), roots, shaped_like=(*following, *scan.emit)
+        )
     position = list(step.inputs).index
     return step._replace(
         name=declaration.name,

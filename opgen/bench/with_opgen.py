@@ -35,7 +35,7 @@ def prepare(job: Job, op: Any = None) -> Prepared:
 def _step(job: Job, op: Any, inputs: dict[str, Any], seeds: list[Any], xp: Any) -> Any:
     names = [given.name for given in op.record.signature.inputs]
     count = len(job.cotangents)
-    if not job.case.steps and (lists := op.record.signature.lists):
+    if not job.layered and (lists := op.record.signature.lists):
         if job.case.out or job.case.order == 2:
             raise Unsupported("an op with lists is timed to first order, with fresh outputs")
         inputs |= {

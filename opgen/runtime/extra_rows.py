@@ -96,16 +96,19 @@ class ExtraRows:
 
     def _cut(self, inputs: Values) -> tuple[Values, Rest]:
         """The inputs as the kernels see them, and the rest of those that are longer."""
-        try:
-            rows = len(inputs[self._measure])
-            rest = {n: inputs[n][rows:] for n in self._sources.values() if rows < len(inputs[n])}
-        except TypeError:
-            return inputs, {}
-        for index, own in rest.items():
-            if isinstance(own, list | tuple):
-                xp = array_module(inputs, self._op)
-                rest[index] = to_array(own, xp, self._op, self._inputs[index], np.dtype(float))
-        return _replaced(inputs, {n: inputs[n][:rows] for n in rest}) if rest else inputs, rest
+        head, rest = inputs, {}
+        for index in self._sources.values():
+            whole = inputs[index]
+            try:
+                if len(whole) <= (rows := len(inputs[self._measure])):
+                    continue
+            except TypeError:
+                continue
+            head, rest[index] = _replaced(head, {index: whole[:rows]}), whole[rows:]
+            if isinstance(whole, list | tuple):
+                xp, name = array_module(inputs, self._op), self._inputs[index]
+                rest[index] = to_array(rest[index], xp, self._op, name, np.dtype(float))
+        return head, rest
 
     def _cut_cotangents(self, given: Any, rows: int, blanks: Rest) -> tuple[Values, Rest]:
         """An input's extra rows get the sum of those of its outputs."""

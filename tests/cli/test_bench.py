@@ -60,7 +60,9 @@ mixed:
 dense:
   inputs: {x: float, h: float, w: list(2), u: float}
   stabilize: false
-  outputs: {y: "sin(x @ w[0].T + w[1]) * (h @ u @ u) + h"}
+  outputs: {y: "sin(x @ w[0].T + w[1]) * tanh(h @ u @ u) + h"}
+dense_steps:
+  scan: {cell: dense, over: x, carry: {h: y}, emit: y}
 descend:
   inputs: {w: {const: true}, g: {const: true}}
   stabilize: false
@@ -170,7 +172,7 @@ def test_unnamed_products_get_square_matrices(own):
     job = job_of(own["dense"], dtype="float64")
     assert [block.shape for block in job.inputs.values()] == [(3, 8), (3, 8), (8, 8), (8,), (8, 8)]
     x, h, w, b, u = job.stored_inputs()
-    expected = np.sin(x @ w.T + b) * (h @ u @ u) + h
+    expected = np.sin(x @ w.T + b) * np.tanh(h @ u @ u) + h
     np.testing.assert_allclose(results_of("numpy", job)[0], expected.ravel())
     extra = {"permute_dims": np.transpose}
     np.testing.assert_allclose(compose(job.formula, np, extra)(x, h, w, b, u)[0], expected)
@@ -253,7 +255,7 @@ def test_peers_compute_the_same_ops(own, empty, peer, table, monkeypatch):
         for found in find_ops([*table, "gaussian", "zoneout", "rope", "n_step_gru", "n_step_lstm"])
     ]
     jobs += [job_of(own[name]) for name in ("elu", "ratio", "scaled", "stepped", "leaky")]
-    jobs += [job_of(own["dense"]), job_of(own["descend"])]
+    jobs += [job_of(own[name], dtype="float64") for name in ("dense", "dense_steps", "descend")]
     jobs += [job_of(own["scaled"], layout="strided"), job_of(own["ratio"], order=0)]
     jobs += [job_of(own["ratio"], layout="broadcast", order=2)]
     jobs += [job_of(own["mixed"], {"b": 2, "t": 5, "d": 4, "v": 3})]

@@ -118,3 +118,17 @@ def test_a_cell_may_have_extra_rows():
     rng = np.random.default_rng(0)
     c, x = rng.normal(size=(2, 3)), rng.normal(size=(2, 2, 12))
     np.testing.assert_allclose(run(c, x)[0], opgen.ops.lstm(opgen.ops.lstm(c, x[0])[0], x[1])[0])
+
+
+def test_a_cell_may_call_a_scan():
+    grid = opgen.compile("""
+cell: {inputs: [x, h], outputs: {y: x + h / 2}}
+along: {scan: {cell: cell, over: x, carry: {h: y}, emit: y}}
+row: {inputs: {x: "float[j]", above: "float[j]"}, outputs: {y: "along(x + above, 0)[1]"}}
+grid: {scan: {cell: row, over: x, carry: {above: y}, emit: y}}
+""").grid
+    x, expected = np.arange(6.0).reshape(2, 3), np.zeros((3, 4))
+    for i, j in np.ndindex(x.shape):
+        expected[i + 1, j + 1] = x[i, j] + expected[i, j + 1] + expected[i + 1, j] / 2
+    with opgen.config(backend="numpy"):
+        np.testing.assert_allclose(grid(x, np.zeros(3))[1], expected[1:, 1:])
