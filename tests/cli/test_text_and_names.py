@@ -65,3 +65,13 @@ def test_names_collide_with_nothing(role):
             np.testing.assert_array_equal(op(first, *others), np.full(3, expected))
     command = ["cc", "-fsyntax-only", "-xc", "-"]
     subprocess.run(command, input=source_file(op, "c"), text=True, check=True)
+
+
+def test_a_step_has_the_names_of_its_cell():
+    _, scan = load_text("""
+cell: {inputs: [x, h, w], stabilize: false, let: {gate: sin(h @ w + 2 * x)}, outputs: {y: gate * h}}
+run: {scan: {cell: cell, over: x, carry: {h: y}}}
+""")
+    step = compile_op(scan, Stabilizer()).source.partition("def run_value_step")[2]
+    step = step.partition("\ndef ")[0]
+    assert all(name in step for name in ("gate = np.sin(", "gate_given: Array", "next_gate_sum"))
