@@ -13,7 +13,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from opgen.graph.axes import covers
-from opgen.graph.custom import grad
+from opgen.graph.custom import fence, grad
 from opgen.graph.indexing import spread
 from opgen.graph.node import (
     INF,
@@ -60,7 +60,9 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
     exposed = {*shifted, *factors}
     for node in order:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
-        if differentiated and shifter.is_share(node):
+        if differentiated and node in shifter.exponentials and _is_scaled(node.args[0]):
+            new[node] = apply("exp", fence(new[node].args[0]))
+        elif differentiated and shifter.is_share(node):
             new[node] = _pivoted(new[node])
         elif node in exposed and shifter.is_log_share(node):
             share = new[node]
@@ -72,6 +74,17 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
 
 def _is_count(node: Node) -> bool:
     return is_whole(node) and node.attr > 0
+
+
+def _is_fraction(node: Node) -> bool:
+    return node.op == "number" and 0 < node.attr < 1
+
+
+def _is_scaled(exponent: Node) -> bool:
+    """Whether one input scales another in it. The slope by a scale is infinite under a mask."""
+    parts = topological([exponent], lambda node: node.op not in ("add", "sub", "mul", "div"))
+    products = (part.args for part in parts if part.op in ("mul", "div"))
+    return any(all(arg.op == "array" for arg in args) for args in products)
 
 
 def _finite(exponent: Node) -> Node:
@@ -135,6 +148,8 @@ class _Shifter:
     def __init__(self, as_shares: bool) -> None:
         """With `as_shares`, a weighted mean is a sum over a softmax, whose slopes do not cancel."""
         self._as_shares = as_shares
+        self.exponentials: set[Node] = set()
+        """Those that have been shifted."""
         self._peaks: dict[Node, _Peak] = {}
         self._quotients: dict[Node, tuple[Node, Node]] = {}
         """From a shifted quotient to its written numerator and denominator."""
@@ -178,6 +193,8 @@ class _Shifter:
                 return self._quotient(ONE, b)
             case "pow", (b, p) if b.op == "exp":
                 return apply("exp", b.args[0] * p)
+            case "pow", (b, p) if self.is_share(b) and _is_fraction(p):
+                return apply("exp", self._log(b) * p)
             case "mul", (a, b):
                 for factor, other in [(a, b), (b, a)]:
                     if factor in self._peaks and other in self._quotients:
@@ -307,7 +324,8 @@ class _Shifter:
             return apply("gate", node, apply("exp", -shift))
         match node.op, node.args:
             case "exp", (exponent,):
-                return apply("exp", exponent - shift)
+                self.exponentials.add(shifted := apply("exp", exponent - shift))
+                return shifted
             case "where", (condition, a, b):
                 return where(condition, self._scaled(a, shift), self._scaled(b, shift))
             case "mul", (a, b) if a in self._peaks and b in self._peaks:

@@ -13,7 +13,7 @@ from typing import Any
 
 import mpmath
 
-from opgen.graph.exact import evaluate_primitive, from_fraction
+from opgen.graph.exact import value_at
 from opgen.graph.node import FALSE, ONE, TRUE, ZERO, Node, Varies, equal, where
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rebuild, rewritten, substitute, topological
@@ -118,9 +118,9 @@ def _is_smooth(root: Node, seam: Seam, singular: Node | None) -> bool:
         for trial in range(_TRIALS):
             scale, offset = 4.0 ** (trial % 3), 0.5 * (trial % 2)
             given = {node: _drawn(node, (uniform() - offset) * scale) for node in operands}
-            level = _value(seam[1], given)
+            level = value_at(seam[1], given)
             points = [given | {seam[0]: level + k * mpmath.mpf(_STEP)} for k in range(-2, 3)]
-            values = [_value(root, point) for point in points]
+            values = [value_at(root, point) for point in points]
             if not all(map(mpmath.isfinite, values)):
                 if any(map(mpmath.isfinite, values[:2] + values[3:])):
                     return False
@@ -137,8 +137,8 @@ def _is_smooth(root: Node, seam: Seam, singular: Node | None) -> bool:
 def _has_no_value(root: Node, point: Mapping[Node, Any]) -> bool:
     """IEEE gives 1 for a power of 1, even where its exponent has a pole."""
     powers = (node.args for node in topological([root], point.__contains__) if node.op == "pow")
-    return mpmath.isnan(_value(root, point)) or any(
-        _value(base, point) == 1 and not mpmath.isfinite(_value(power, point))
+    return mpmath.isnan(value_at(root, point)) or any(
+        value_at(base, point) == 1 and not mpmath.isfinite(value_at(power, point))
         for base, power in powers
     )
 
@@ -147,13 +147,3 @@ def _drawn(node: Node, number: float) -> Any:
     if node.kind == "bool":
         return number * 64 % 1 < 0.5
     return mpmath.mpf(round(number) if node.kind == "int" else number)
-
-
-def _value(root: Node, given: Mapping[Node, Any]) -> Any:
-    values = dict(given)
-    for node in topological([root], given.__contains__):
-        if node.op == "number":
-            values[node] = from_fraction(node.attr)
-        elif node not in given:
-            values[node] = evaluate_primitive(node.op, *(values[arg] for arg in node.args))
-    return values[root]

@@ -1,55 +1,142 @@
-"""Lets a fixed weight of 0 win against the logarithm of 0, as a count of 0 does in a likelihood.
+"""Lets a weight of 0 win against an infinite factor, as a count of 0 does in a likelihood.
 
 A limit holds params, int inputs and `const` inputs fixed, and along n = 0, `n * log(p)` is 0.
+A softmax is such a weight too: where its logit is masked by -inf, it fades faster than any
+logarithm grows.
 """
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from opgen.graph.node import Node, Varies, equal, where
-from opgen.graph.primitives import is_transcendental
+import mpmath
+
+from opgen.graph.exact import value_at
+from opgen.graph.node import FALSE, INF, Node, Varies, equal, where
+from opgen.graph.primitives import PRIMITIVES, is_transcendental
 from opgen.graph.walk import rewrite, topological
 
-_ZERO_AT = {"log": 0, "log2": 0, "log10": 0, "log1p": -1}
+_POLES = {"log": 0, "log2": 0, "log10": 0, "log1p": -1, "lgamma": 0}
+_ARITHMETIC = ("add", "sub", "neg", "mul", "div")
+_SUMS = ("sum", "mean", "cumsum")
 
 
-def with_zero_weights(roots: Sequence[Node], moving: Collection[Node]) -> list[Node]:
+def with_zero_weights(
+    roots: Sequence[Node], moving: Collection[Node], *, differentiated: bool
+) -> list[Node]:
     """`moving` are the inputs that have gradients."""
+    return rewrite(roots, _Guards(moving, differentiated).visit)
 
-    def is_weight(node: Node) -> bool:
-        return node.varies != Varies.NEVER and not any(n in moving for n in topological([node]))
 
-    def guarded(node: Node) -> Node:
-        if node.op != "mul":
-            return node
-        for other, logs in (node.args, node.args[::-1]):
-            terms = topological([logs], lambda part: part.op not in ("add", "sub", "neg"))
-            poles = [
-                pole
-                for log in terms
-                if log.op in _ZERO_AT and _can_vanish(log.args[0])
-                for pole in _poles(log)
-            ]
-            factors = topological([other], lambda part: part.op != "mul" or is_weight(part))
-            if poles and (weights := list(filter(is_weight, factors))):
-                return where(equal(weights[0], 0) & functools.reduce(operator.or_, poles), 0, node)
+class _Guards:
+    def __init__(self, moving: Collection[Node], differentiated: bool) -> None:
+        self._moving, self._differentiated = moving, differentiated
+        self._guarded: set[Node] = set()
+
+    def visit(self, node: Node) -> Node:
+        if node.op == "div" and node.args[0].varies == Varies.PER_ELEMENT:
+            above, below = node.args
+            if self._is_fixed(above) and not self._is_fixed(below) and _is_ever(below, 0):
+                return self._with_guard(node, [above], [equal(below, 0)])
+        for first, other in (node.args, node.args[::-1]) if node.op == "mul" else ():
+            factors = topological([first], lambda part: part.op != "mul" or self._is_fixed(part))
+            terms = self._terms(other)
+            logits = _maskable_logits(first) if self._is_flat_at_zero(first) else set()
+            if logits and any(term.op in _POLES or _is_in(term, logits) for term in terms):
+                return first * where(equal(first, 0), 0, other)
+            if self._differentiated and self._is_fixed(first) and self._has_finite_slopes(other):
+                return node
+            if (weights := list(filter(self._is_fixed, factors))) and (poles := [*_poles(terms)]):
+                return self._with_guard(node, weights, poles)
         return node
 
-    return rewrite(roots, guarded)
+    def _is_fixed(self, node: Node) -> bool:
+        moves = (part in self._moving or part.op == "grad" for part in topological([node]))
+        return node.varies != Varies.NEVER and not any(moves)
+
+    def _has_finite_slopes(self, node: Node) -> bool:
+        """As a log-softmax has, even where it is infinite."""
+        if node.op in ("add", "sub", "neg"):
+            return all(map(self._has_finite_slopes, node.args))
+        is_total = node.op == "log" and node.args[0].op == "sum" and _exponents(*node.args[0].args)
+        return bool(is_total) or node.op == "array" or self._is_fixed(node)
+
+    def _is_flat_at_zero(self, node: Node) -> bool:
+        """Whether it is 0 only where an exponential or a fixed factor is, so that its slope is."""
+        if node.op in ("mul", "div"):
+            return all(map(self._is_flat_at_zero, node.args[: 1 + (node.op == "mul")]))
+        return node.op in ("exp", "number") or self._is_fixed(node)
+
+    def _terms(self, root: Node) -> list[Node]:
+        """The values that make it infinite if they are, and some that do not."""
+        found = [root]
+        for node in found:
+            inner = node.args[-1:] if node in self._guarded else ()
+            if node.op in _ARITHMETIC:
+                inner = node.args[:1] if node.op == "div" else node.args
+            found += [part for part in inner if part not in found]
+        return [node for node in found if node.op not in _ARITHMETIC and node not in self._guarded]
+
+    def _with_guard(self, node: Node, weights: Iterable[Node], poles: Iterable[Node]) -> Node:
+        guarded = where(_any(equal(weight, 0) for weight in weights) & _any(poles), 0, node)
+        self._guarded.add(guarded)
+        return guarded
 
 
-def _poles(log: Node) -> list[Node]:
-    """Where its argument vanishes, or has a divisor that does."""
-    factors = topological(log.args, lambda part: part.op not in ("mul", "div"))
-    divisors = (part.args[1] for part in factors if part.op == "div")
-    varying = (divisor for divisor in divisors if divisor.varies != Varies.NEVER)
-    return [equal(log.args[0], _ZERO_AT[log.op]), *(equal(divisor, 0) for divisor in varying)]
+def _any(conditions: Iterable[Node]) -> Node:
+    return functools.reduce(operator.or_, dict.fromkeys(conditions), FALSE)
 
 
-def _can_vanish(argument: Node) -> bool:
+def _poles(terms: Sequence[Node]) -> Iterator[Node]:
+    """Where a logarithm's argument vanishes or has a divisor that does, or a logit is masked."""
+    for log in (term for term in terms if term.op in _POLES):
+        (argument,) = log.args
+        if _can_be(argument, _POLES[log.op]):
+            factors = topological([argument], lambda part: part.op not in ("mul", "div"))
+            divisors = (part.args[1] for part in factors if part.op == "div")
+            yield equal(argument, _POLES[log.op])
+            yield from (equal(each, 0) for each in divisors if each.varies != Varies.NEVER)
+        elif logits := _maskable_logits(argument):
+            yield from (equal(abs(term), INF) for term in terms if _is_in(term, logits))
+            yield from [equal(abs(log), INF)] if argument.op != "sum" else ()
+
+
+def _can_be(node: Node, level: int) -> bool:
     """A sigmoid or an exponential only underflows, which the stabiliser repairs."""
-    is_algebraic = not any(map(is_transcendental, topological([argument])))
-    return argument.varies != Varies.NEVER and is_algebraic
+    is_algebraic = not any(map(is_transcendental, topological([node])))
+    return node.varies != Varies.NEVER and (is_algebraic or _is_ever(node, level))
+
+
+def _is_ever(node: Node, level: int) -> bool:
+    """Whether an elementwise formula has that value where its inputs are all 0, or all 1."""
+    leaves = [part for part in topological([node]) if part.op not in (*PRIMITIVES, "number")]
+    if any(leaf.args or leaf.kind == "bool" for leaf in leaves):
+        return False
+    return any(value_at(node, dict.fromkeys(leaves, mpmath.mpf(x))) == level for x in (0, 1))
+
+
+def _maskable_logits(root: Node) -> set[Node]:
+    """The exponents of its sums of exponentials, if they come from an input or a mask."""
+    terms = (node.args[0] for node in topological([root]) if node.op in _SUMS)
+    return {logit for term in terms for logit in _exponents(term) if _may_be_masked(logit)}
+
+
+def _may_be_masked(logit: Node) -> bool:
+    parts = topological([logit], _ends_logit)
+    return INF in parts or any((part.op, part.kind) == ("array", "float") for part in parts)
+
+
+def _exponents(product: Node) -> list[Node]:
+    """Those of its factors."""
+    factors = topological([product], lambda node: node.op not in ("mul", "div"))
+    return [factor.args[0] for factor in factors if factor.op == "exp"]
+
+
+def _is_in(term: Node, logits: Collection[Node]) -> bool:
+    return term.varies == Varies.PER_ELEMENT and term in topological(logits, _ends_logit)
+
+
+def _ends_logit(node: Node) -> bool:
+    return node.op not in (*_ARITHMETIC, "where")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -37,6 +38,16 @@ def evaluate_primitive(op: str, *args: Any) -> Any:
     if isinstance(value, mpmath.mpc):
         return value.real if value.imag == 0 else mpmath.nan
     return value
+
+
+def value_at(root: Node, given: Mapping[Node, Any]) -> Any:
+    values = dict(given)
+    for node in topological([root], given.__contains__):
+        if node.op == "number":
+            values[node] = from_fraction(node.attr)
+        elif node not in given:
+            values[node] = evaluate_primitive(node.op, *(values[arg] for arg in node.args))
+    return values[root]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -146,7 +146,8 @@ class Lowering:
         # This costs a pass, which float32 spends only once it is doubted.
         terms = with_norms_gathered(with_moments_centred(terms) if self._bits == 64 else terms)
         terms = smoothed(terms) if differentiated else terms
-        terms = with_zero_weights(terms, {x for x in moving if x is not None and x.kind == "float"})
+        floats = {x for x in moving if x is not None and x.kind == "float"}
+        terms = with_zero_weights(terms, floats, differentiated=differentiated)
         terms = shift_exponentials(terms, differentiated=differentiated)
         function = function_of(declaration, variant, self._framer, terms)
         terms = _fenced([output.term for output in function.outputs])

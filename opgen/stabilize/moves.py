@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
-from opgen.graph.exact import evaluate_primitive, from_fraction
+from opgen.graph.exact import value_at
 from opgen.graph.node import Node
-from opgen.graph.walk import topological
 from opgen.stabilize import algebra
 from opgen.stabilize.algebra import ONE, Atom, Expr, Rational, call, exp, mapped, term, total
 from opgen.stabilize.identities import A, D, Use, identities
@@ -30,13 +28,7 @@ _KINKS = ("abs", "sign", "maximum", "minimum", "copysign")
 def instance(use: Use, function: str, witness: Witness, bound: Mapping[Node, Expr]) -> Expr | None:
     """The right side of the first such identity whose domain holds at the witness."""
     for identity in identities(use, function):
-        values: dict[Node, Any] = {leaf: witness.value(expr) for leaf, expr in bound.items()}
-        for node in topological([identity.domain]):
-            if node.op == "number":
-                values[node] = from_fraction(node.attr)
-            elif node not in values:
-                values[node] = evaluate_primitive(node.op, *(values[arg] for arg in node.args))
-        if values[identity.domain]:
+        if value_at(identity.domain, {leaf: witness.value(x) for leaf, x in bound.items()}):
             return normal_form(identity.right, bound, opened=False)
     return None
 

@@ -406,6 +406,46 @@ def test_a_count_of_zero_wins_against_a_probability_of_zero(run):
     assert np.isnan(run(op, np.float32([[0, 2], [3, 0], [np.nan, 1]]))[0])
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "sum(N * (log(x) / log(2) - x), k)",
+        "sum(x * log(x) * N, k)",
+        "sum(N / x, k)",
+        "sum(N * log(1 - exp(-x)), k)",
+    ],
+)
+def test_an_entry_whose_weight_is_zero_does_not_count_at_its_pole(run, formula):
+    op, arrays = compiled(formula, "x N"), np.float32([[0, 0.5, 2], [0, 3, 1]])
+    (y, slopes, _), expected = run(op, arrays), run(op, arrays[:, 1:].copy())
+    assert_right([y, slopes], [expected[0], np.append(0, expected[1])], F32)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "sum(softmax(x, k) * log(softmax(x, k)), k)",
+        "logsumexp(x, k) - sum(softmax(x, k) * x, k)",
+        "sum(exp(log_softmax(x, k)) * (log_softmax(x, k) - log_softmax(2*x, k)), k)",
+        "sum(N * log_softmax(x / 2, k), k)",
+        "sum(softmax(x, k)**0.5, k)",
+        "log(sum(exp(x * w), k))",
+    ],
+)
+def test_an_entry_that_is_masked_by_minus_infinity_does_not_count(run, formula):
+    op = compiled(formula, "x N", fixed="w")
+    arrays, scale = np.float32([[-np.inf, 0.5, 2], [0, 0.25, 0.75]]), np.array(1.5, F32)
+    expected = run(op, [*arrays[:, 1:].copy(), scale])
+    expected[1] = np.append(0, expected[1])
+    assert_right(run(op, [*arrays, scale]), expected, F32)
+
+
+def test_a_weight_that_has_a_gradient_keeps_it_at_zero(run):
+    op = compiled("sum(w * softmax(x, k) * log(softmax(x, k)), k)", "x w")
+    slopes = run(op, np.float32([[1, 1], [0, 1]]))[2]
+    np.testing.assert_allclose(slopes, np.log(0.5) / 2, rtol=1e-6)
+
+
 def test_a_count_of_zero_wins_against_a_divisor_of_zero(run):
     y, _, gradient = run(compiled("sum(N*log(N/x), k)", "N x"), np.float32([[0, 2], [0, 2]]))
     assert (y, *gradient) == (0, 0, -1)
