@@ -2,7 +2,7 @@
  * depends on their number. `T`, call.h and visit.h come first, and `loops/native.py` fills them. */
 
 typedef struct {
-    word array, offset, step, line, by_outer, by_line, by_column, by_slot, by_start;
+    word array, offset, step, line, by_outer, by_line, by_column, in_slot, by_start;
 } buffer;
 
 /* `packed` is an offset. The panels there follow a cache line that says whether to check results. */
@@ -54,7 +54,9 @@ typedef struct {
     word buffer_count;
     word mask, counts; /* The buffer that idle.h reads, or -1, and an offset for what it finds. */
     word steps, outers, lines, width, stretch;
-    word tile_lines, tile_width, divides_lanes, tasks, slots, array_head;
+    word tile_lines, tile_width, divides_lanes, tasks;
+    word slots, first_slot, slot_bytes; /* Tasks that run at one time each have a slot for buffers. */
+    word array_head;
 } loop;
 
 typedef struct {
@@ -78,7 +80,8 @@ typedef struct {
 static strided located(const request *r, word number, position at) {
     const buffer *b = r->buffers + number;
     const word tile = at.outer * b->by_outer + at.line * b->by_line + at.column * b->by_column;
-    const word offset = b->offset + tile + at.slot * b->by_slot - at.start * b->by_start;
+    const word slot = b->in_slot * (r->loop->first_slot + at.slot * r->loop->slot_bytes);
+    const word offset = b->offset + tile + slot - at.start * b->by_start;
     return (strided){data_of(r, b->array) + offset, b->step, b->line};
 }
 

@@ -19,11 +19,11 @@ from opgen.runtime.planner import Shape, dense_strides, merge_dimensions
 STRETCH_ROWS = 1024
 _TILE_ENTRIES, _FEWEST_COLUMNS, _MOST_LINES = 1024, 64, 16
 _TURNED_ENTRIES, _FEWEST_STEPS = 8192, 16
-CACHE_LINE = 64
+CACHE_LINE, _PAGE = 64, 4096
 
 
 class Buffer(NamedTuple):
-    """As in driver.h. All but the first count bytes."""
+    """As in driver.h. All but the first and `in_slot` count bytes."""
 
     array: int
     offset: int = 0
@@ -32,7 +32,7 @@ class Buffer(NamedTuple):
     by_outer: int = 0
     by_line: int = 0
     by_column: int = 0
-    by_slot: int = 0
+    in_slot: int = 0
     by_start: int = 0
 
 
@@ -62,8 +62,7 @@ class Buffers:
         pieces = -(-self.width // self.tile_width) if self.divides_lanes else 1
         self.tasks = self.outers * -(-self.lines // self.tile_lines) * pieces
         self.slots = 1 if has_products else min(slots, self.tasks)
-        self.size = 0
-        """Of the loop's own array."""
+        self._shared_bytes = self._slot_bytes = 0
         products = [o for o in schedule.operations if o.kind in ("product", "outer")]
         self._dense = {v for o in products for v in (o.result, *o.reads) if time in v.axes}
 
@@ -74,11 +73,22 @@ class Buffers:
         known = {"double": np.float64, "unsigned char": np.bool_}
         return np.dtype(known.get(value.type, self._scene.frame.compute))
 
-    def reserved(self, size: int) -> int:
+    def reserved(self, size: int, *, in_slot: bool = False) -> int:
         """An offset. The odd line between buffers keeps them from evicting each other."""
-        offset = self.size
-        self.size += size + -size % CACHE_LINE + CACHE_LINE
-        return offset
+        size += -size % CACHE_LINE + CACHE_LINE
+        if in_slot:
+            self._slot_bytes += size
+            return self._slot_bytes - size
+        self._shared_bytes += size
+        return self._shared_bytes - size
+
+    def arenas(self) -> tuple[int, int]:
+        """Where the first slot's buffers start in the loop's own array, and the bytes to the next's.
+
+        A page lies between them, or each core's prefetcher would take lines that another writes.
+        """
+        gap = _PAGE * (self.slots > 1)
+        return self._shared_bytes + gap, self._slot_bytes + gap
 
     def own(self, value: Value, array: int, *, is_total: bool) -> Buffer:
         life, itemsize = self._schedule.lives[value], self.dtype(value).itemsize
@@ -92,8 +102,7 @@ class Buffers:
         tile = line * (lines if has_lines else 1)
         size, line, step = tile * max(steps, 1), line * has_lines, tile * bool(steps)
         if not is_shared:
-            size += -size % CACHE_LINE
-            return Buffer(array, self.reserved(size * self.slots), step, line, by_slot=size)
+            return Buffer(array, self.reserved(size, in_slot=True), step, line, in_slot=True)
         offset, column = self.reserved(size * self.outers), itemsize * (lane is not None)
         rolling = step * (life == Life.STRETCH)
         return Buffer(array, offset, step, line, size, line, column, by_start=rolling)
@@ -109,9 +118,8 @@ class Buffers:
         )
         line = step * (self.stretch + 2)
         size = line * (self.tile_lines if has_lines else 1)
-        size += -size % CACHE_LINE
-        offset = self.reserved(size * self.slots) + step
-        return Buffer(array, offset, step, line * has_lines, by_slot=size, by_start=step)
+        offset = self.reserved(size, in_slot=True) + step
+        return Buffer(array, offset, step, line * has_lines, in_slot=True, by_start=step)
 
     def in_array(self, value: Value, array: int, strides: Shape) -> Buffer | None:
         """None unless the loop can step through it. `strides` are along the frame's axes."""

@@ -76,8 +76,9 @@ class NativeLoop:
         ]
         sizes = [memory.steps, memory.outers, memory.lines, memory.width, memory.stretch]
         tiling = [memory.tile_lines, memory.tile_width, memory.divides_lanes, memory.tasks]
-        self._head = _table([lists, sizes, tiling, [memory.slots, compiled.ARRAY_HEAD]])
-        self._forms.append(((memory.size + _WIDEST_PANEL,), np.dtype(np.uint8)))
+        first, each = memory.arenas()
+        self._head = _table([lists, sizes, tiling, [memory.slots, first, each, compiled.ARRAY_HEAD]])
+        self._forms.append(((first + memory.slots * each + CACHE_LINE,), np.dtype(np.uint8)))
         self._tables: dict[Any, _Tables] = {}
 
     def _result(self, value: Value) -> Buffer:
