@@ -104,3 +104,14 @@ def test_a_checksum_covers_the_entries_of_a_view_and_no_others(dtype):
             before = hasher((view,), 2)
             base.flat[place] += 1
             assert (hasher((view,), 1) != before) == inside.flat[place]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+@pytest.mark.parametrize("step", [1, 2, 4])
+def test_a_checksum_of_long_rows_skips_the_gaps_in_them(dtype, step):
+    base, hasher = np.ones((2, 9001), dtype), engines.load("native").launcher.checksums
+    view = base[:, :9000:step]
+    for place in [*range(4), *range(4090, 4100), *range(8400, 9001)]:
+        before = hasher((view,), 1)
+        base[1, place] += 1
+        assert (hasher((view,), 1) != before) == (place % step == 0 and place < 9000)

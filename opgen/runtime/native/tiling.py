@@ -79,7 +79,8 @@ def tile(launch: Launch) -> Tiling:
     ]
     crossing = [0 < across < along for across, along in steps if across and along]
 
-    size = (_ROW_TILE if has_rows else _ELEMENTWISE_TILE) * 4 // launch.compute.itemsize
+    in_place = any(operand.in_place for operand in launch.writes)
+    size = (_ROW_TILE if has_rows or in_place else _ELEMENTWISE_TILE) * 4 // launch.compute.itemsize
     length, reduces = math.prod(reduced), bool(launch.reductions)
     rows_across = has_rows and _runs_across(
         kept[-1], reduced[-1], 2 * sum(crossing) > len(crossing)
@@ -132,7 +133,7 @@ def tile(launch: Launch) -> Tiling:
         chunks,
         segments == 1 and chunks * tile_kept * tile_reduced <= 4 * _RESIDENT,
         # What is updated in place, as an optimiser's state is, was last used a whole step ago.
-        launch.size >= (_TASK if any(o.in_place for o in launch.writes) else _BEYOND_CACHE),
+        launch.size >= (_TASK if in_place else _BEYOND_CACHE),
     )
 
 

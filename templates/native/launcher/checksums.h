@@ -5,12 +5,11 @@
 
 #define CHECKSUM_PIECE (16 << 10)
 #define PIECES_PER_TASK 8
-#define CHECKSUM_CHAINS 8 /* Enough to hide the latency of a product. */
 
 #ifdef __AVX512F__
-typedef uint32_t og_lanes __attribute__((vector_size(64)));
+typedef uint32_t og_lanes __attribute__((vector_size(64), aligned(1)));
 #else
-typedef uint32_t og_lanes __attribute__((vector_size(32)));
+typedef uint32_t og_lanes __attribute__((vector_size(32), aligned(1)));
 #endif
 
 /* An array's distinct entries, with axes from the outermost in memory to the innermost. */
@@ -40,27 +39,38 @@ static uint64_t stirred_with(uint64_t state, const char *data, word bytes) {
     return stirred(state, next);
 }
 
-#define STIR(chain, next) (chain = (chain + next) * 0x9E3779B1u, chain ^= chain >> 15)
+static inline og_lanes lanes_stirred(og_lanes chain, og_lanes next) {
+#if defined(__VAES__) && defined(__AVX2__)
+    __asm__("vaesenc %2, %1, %0" : "=v"(chain) : "v"(chain), "vm"(next));
+    return chain;
+#else
+    chain = (chain + next) * 0x9E3779B1u;
+    return chain ^ chain >> 15;
+#endif
+}
+
+/* Enough to hide the latency of a step. An array of them would be kept in memory. */
+#define EACH_CHAIN(DO) DO(0) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7)
+#define START_CHAIN(n) og_lanes chain##n = (og_lanes){0} + 0x7F4A7C15u * (n + 1);
+#define FEED_CHAIN(n) chain##n = lanes_stirred(chain##n, ((const og_lanes *)data)[n] & mask);
+/* Each is stirred once more first, so that changes to two of them do not simply add up. */
+#define JOIN_CHAIN(n) all = lanes_stirred(all, lanes_stirred(chain##n, (og_lanes){0}));
+
+#define ROUND (8 * (word)sizeof(og_lanes))
+
+static inline __attribute__((always_inline)) uint64_t
+with_rounds(uint64_t state, const char *data, word rounds, og_lanes mask) {
+    if (!rounds) return state;
+    EACH_CHAIN(START_CHAIN)
+    for (; rounds--; data += ROUND) { EACH_CHAIN(FEED_CHAIN) }
+    og_lanes all = {0};
+    EACH_CHAIN(JOIN_CHAIN)
+    return stirred_with(state, (const char *)&all, sizeof all);
+}
 
 static uint64_t checksum_of(uint64_t state, const char *data, word bytes) {
-    og_lanes chains[CHECKSUM_CHAINS], next;
-    if (bytes >= (word)sizeof chains) {
-#pragma GCC unroll 8
-        for (int i = 0; i < CHECKSUM_CHAINS; i++) chains[i] = (og_lanes){0} + 0x7F4A7C15u * (i + 1);
-        for (; bytes >= (word)sizeof chains; bytes -= sizeof chains) {
-#pragma GCC unroll 8
-            for (int i = 0; i < CHECKSUM_CHAINS; i++, data += sizeof next)
-                memcpy(&next, data, sizeof next), STIR(chains[i], next);
-        }
-        /* Each is stirred once more first, so that changes to two of them do not simply add up. */
-#pragma GCC unroll 8
-        for (int i = 0; i < CHECKSUM_CHAINS; i++) STIR(chains[i], 0);
-#pragma GCC unroll 8
-        for (int i = 1; i < CHECKSUM_CHAINS; i++) STIR(chains[0], chains[i]);
-        next = chains[0];
-        state = stirred_with(state, (const char *)&next, sizeof next);
-    }
-    return stirred_with(state, data, bytes);
+    state = with_rounds(state, data, bytes / ROUND, ~(og_lanes){0});
+    return stirred_with(state, data + bytes / ROUND * ROUND, bytes % ROUND);
 }
 
 #define GATHER(size) \
@@ -83,15 +93,25 @@ static uint64_t checksum_of_piece(const og_checksum *sum, word piece) {
     const word first = piece * (CHECKSUM_PIECE / size);
     const word end = smaller(first + CHECKSUM_PIECE / size, sum->entries);
     if (is_dense(sum)) return checksum_of(piece + 1, sum->data + first * size, (end - first) * size);
-    char buffer[CHECKSUM_PIECE];
+    /* Entries that lie close together are read with their gaps, which a mask blanks. */
+    const word step = sum->strides[inner];
+    const bool are_close = step >= size && sizeof(og_lanes) % step == 0 && row * step > 4 * ROUND;
+    unsigned char mask[sizeof(og_lanes)];
+    for (word n = 0; are_close && n < (word)sizeof mask; n++) mask[n] = (n & (step - 1)) < size ? 255 : 0;
+    char buffer[CHECKSUM_PIECE], *filled = buffer;
+    uint64_t state = piece + 1;
     for (word entry = first, count; entry < end; entry += count) {
         const char *from = sum->data;
         for (word axis = inner, rest = entry; axis >= 0; rest /= sum->shape[axis--])
             from += rest % sum->shape[axis] * sum->strides[axis];
         count = smaller(row - entry % row, end - entry);
-        gather(buffer + (entry - first) * size, from, sum->strides[inner], count, size);
+        /* The gap after a row's last entry may not be there. */
+        const word rounds = are_close ? (count - ((entry + count) % row == 0)) * step / ROUND : 0;
+        const word rest = rounds ? count - rounds * ROUND / step : count;
+        state = with_rounds(state, from, rounds, *(const og_lanes *)mask);
+        gather(filled, from + rounds * ROUND, step, rest, size), filled += rest * size;
     }
-    return checksum_of(piece + 1, buffer, (end - first) * size);
+    return checksum_of(state, buffer, filled - buffer);
 }
 
 static uint64_t checksum_of_part(const og_checksum *sum, word part, word parts) {

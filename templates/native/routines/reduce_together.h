@@ -1,5 +1,5 @@
-/* Reduces as many short lines of floats at once as a register has lanes. Finishing each line by
- * itself takes longer than reading it. The results have the bits that reduce_typed.h would give. */
+/* Reduces as many lines of floats at once as a register has lanes. Finishing each line by
+ * itself is slow beside reading it. The results have the bits that reduce_typed.h would give. */
 #if OG_REGISTER > 16
 
 #define OG_TOGETHER (OG_REGISTER / 4)
@@ -17,6 +17,10 @@ static inline __attribute__((always_inline)) og_floats og_join(word how, og_floa
 
 /* Mirrors the negative floats, or undoes that. See line_extreme. */
 static inline og_bits og_mirrored(og_bits bits) { return bits ^ (og_bits)((og_ranks)bits >> 31) >> 1; }
+
+static inline og_floats og_ranked(og_floats x, unsigned flip) {
+    return (og_floats)(og_mirrored((og_bits)x ^ flip) - OG_NEGATIVE_NANS);
+}
 
 #ifdef __clang__
 #define OG_FROM_PAIR __builtin_shufflevector
@@ -42,9 +46,21 @@ og_join_runs(word how, const float *share, word width, unsigned flip) {
     og_floats x[4];
     for (int k = 0; k < width / 16; k++) {
         x[k] = *(const og_floats *)(share + 16 * k);
-        if (how != OG_SUM) x[k] = (og_floats)(og_mirrored((og_bits)x[k] ^ flip) - OG_NEGATIVE_NANS);
+        if (how != OG_SUM) x[k] = og_ranked(x[k], flip);
     }
     return width == 16 ? x[0] : og_join(how, og_join(how, x[0], x[1]), og_join(how, x[2], x[3]));
+}
+
+/* The ranks of a longer line's extremes. Each lane's, or a NaN, is the greatest of its entries as
+ * signed integers, or the greatest or least as unsigned ones. */
+static inline __attribute__((always_inline)) og_floats
+og_extremes(word how, const float *line, word width, unsigned flip) {
+    og_floats x[3] = {0};
+    x[0] = x[1] = x[2] = *(const og_floats *)(line + width - OG_TOGETHER);
+    for (word i = 0; i < width - OG_TOGETHER; i += OG_TOGETHER)
+        __asm__("vpmaxsd %3, %0, %0; vpmaxud %3, %1, %1; vpminud %3, %2, %2"
+                : "+&v"(x[0]), "+&v"(x[1]), "+&v"(x[2]) : "v"(*(const og_floats *)(line + i)));
+    return og_join(how, og_join(how, og_ranked(x[0], flip), og_ranked(x[1], flip)), og_ranked(x[2], flip));
 }
 
 /* Returns the number of lines that it has done. */
@@ -55,6 +71,10 @@ reduce_together_f32(word how, double *totals, og_tile tile, word lines, word wid
         og_floats v[OG_TOGETHER];
         _Pragma("GCC unroll 1") for (int line = 0; line < OG_TOGETHER; line++, tile.data += tile.stride) {
             const float *x = (const float *)tile.data;
+            if (how != OG_SUM && width > OG_BLOCK) {
+                v[line] = og_extremes(how, x, width, flip);
+                continue;
+            }
             v[line] = og_join_runs(how, x, width, flip);
             if (OG_TOGETHER == 8) v[line] = og_join(how, v[line], og_join_runs(how, x + 8, width, flip));
         }

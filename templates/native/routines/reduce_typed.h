@@ -122,6 +122,7 @@ TYPED(reduce)(word how, double *restrict totals, word line_step, word step, og_t
             word done = 0;
             if (width == OG_BLOCK) done = TYPED(reduce_together)(how, totals, tile, lines, OG_BLOCK);
             else if (width == common) done = TYPED(reduce_together)(how, totals, tile, lines, common);
+            else if (how != OG_SUM && width > OG_BLOCK) done = TYPED(reduce_together)(how, totals, tile, lines, width);
             totals += done, lines -= done, tile.data += done * tile.stride;
         }
         if (how == OG_SUM && sizeof(T) == 8 && line_step == 0 && lines > 32)
