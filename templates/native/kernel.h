@@ -17,18 +17,17 @@ typedef double og_int;
                     (condition) ? og_taken : og_otherwise; })
 
 /* A product in which a cotangent of 0 wins, even against inf and NaN. */
-#define og_gate(seed, slope)                                   \
-    __extension__({ __auto_type og_seed = (seed);              \
+#define og_gate(seed, slope)                                    \
+    __extension__({ __auto_type og_seed = (seed);               \
                     __auto_type og_product = og_seed * (slope); \
                     og_seed == 0 ? 0 : og_product; })
 
 /* A write that nobody wants goes to a local variable, so the work behind it is never emitted. */
 #define OG_BODY(...) OG_INLINE void OG_SCALAR_BODY(__VA_ARGS__)
 
-#define OG_LOOP_HEAD                                                                    \
+#define OG_LOOP_HEAD                                                                             \
     void OG_LOOP(const og_tile *restrict tiles, const double *restrict scalars, ptrdiff_t lines, \
                  ptrdiff_t width, const char *const *restrict ahead)
-#define OG_LINE(type, tile, line) ((type *)((tile).data + (line) * (tile).stride))
 #define OG_SINGLE(type, name, tile) \
     type name;                      \
     __builtin_memcpy(&name, OG_LINE(char, tile, line), sizeof name);
@@ -40,8 +39,7 @@ typedef double og_int;
 #else
 #define OG_INDEPENDENT _Pragma("GCC ivdep")
 #endif
-#define OG_EACH_FROM(start, ...) \
-    OG_INDEPENDENT for (ptrdiff_t i = start; i < width; i++) { __VA_ARGS__ }
+#define OG_EACH_ENTRY(...) OG_INDEPENDENT for (ptrdiff_t i = 0; i < width; i++) { __VA_ARGS__ }
 
 /* A bool that is fixed along a line. From a scalar, GCC would build the vector's mask bit by bit,
  * so inside a block it is compared with zeros that the compiler cannot see through. */
@@ -80,7 +78,7 @@ static const float og_zero = 0;
 
 /* Writes a block past the caches, which saves reading it first. Other processors than x86 do that
  * by themselves. The launcher has the fence. */
-static inline __attribute__((always_inline)) void og_stream(void *to, const void *block, int bytes) {
+OG_INLINE void og_stream(void *to, const void *block, int bytes) {
 #ifdef __x86_64__
     typedef float part __attribute__((vector_size(16)));
     if (__builtin_expect((uintptr_t)to % sizeof(part) == 0, 1)) {

@@ -103,7 +103,7 @@ OG_INLINE double og_small_angle_f64(uint64_t bits) {
         enum { half = OG_COUNT(group->bits_##S) / 2, top = 8 * sizeof(T) - 1 };                    \
         for (int i = 0; i < half; i++) {                                                           \
             WORD angle_bits = group->bits_##S[half + i];                                           \
-            T angle = og_small_angle_##S(angle_bits), square = angle * angle;                            \
+            T angle = og_small_angle_##S(angle_bits), square = angle * angle;                      \
             T sin_tail = og_polynomial_##S(square, og_sin_terms_##S, OG_COUNT(og_sin_terms_##S));  \
             T cos_tail = og_polynomial_##S(square, og_cos_terms_##S, OG_COUNT(og_cos_terms_##S));  \
             T sin = og_mad_##S(angle * square, sin_tail, angle);                                   \

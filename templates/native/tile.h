@@ -9,13 +9,30 @@
 #define OG_BLOCK 64 /* Elements that a loop over long lines takes at a time. */
 #define OG_FOLDED 64 /* Bytes of partial sums that such a loop leaves for each line. */
 
+#ifndef OG_INLINE
+#define OG_INLINE static inline __attribute__((always_inline))
+#endif
+#define OG_PASTE(a, b) a##b
+#define OG_JOIN(a, b) OG_PASTE(a, b)
+
+/* `Places` is a vector of integers like `a` and `b`. */
+#ifdef __clang__
+#define OG_SHUFFLE(Places, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define OG_SHUFFLE(Places, a, b, ...) __builtin_shuffle(a, b, (Places){__VA_ARGS__})
+#endif
+
 typedef ptrdiff_t word;
+
+static inline word smaller(word a, word b) { return a < b ? a : b; }
+static inline word larger(word a, word b) { return a > b ? a : b; }
 
 /* Lines of adjacent values, `stride` bytes apart. */
 typedef struct {
     char *data;
     word stride;
 } og_tile;
+#define OG_LINE(type, tile, line) ((type *)((tile).data + (line) * (tile).stride))
 
 /* A tile's place in an array. */
 typedef struct {

@@ -1,11 +1,9 @@
-/* What products, time loops and other array steps share: the launcher's threads. */
+/* What products and time loops share: the launcher's threads. */
 #include "tile.h"
 
 #define CACHE_LINE 64
 #define PANELS(packed) ((T *)(((uintptr_t)(packed) + CACHE_LINE - 1) & -(uintptr_t)CACHE_LINE))
 
-static inline word smaller(word a, word b) { return a < b ? a : b; }
-static inline word larger(word a, word b) { return a > b ? a : b; }
 static inline word pieces(word length, word piece) { return (length + piece - 1) / piece; }
 
 typedef struct {
@@ -20,5 +18,3 @@ static inline word useful_threads(team crew, double work) {
     const double shares = work / OG_WORK_PER_THREAD;
     return shares < 1 ? 1 : shares < crew.threads ? (word)shares : crew.threads;
 }
-
-#define OG_ROW_OF(type, tile, line) ((type *)((tile).data + (line) * (tile).stride))

@@ -9,18 +9,18 @@ static inline void og_fetch(og_tile coming) {
 }
 
 /* For math functions, which are bound by latency. See OG_EACH_BLOCK for the byte operation. */
-#define OG_INTERLEAVED(width, ...)                                              \
-    {                                                                           \
-        unsigned char pace[OG_BLOCK] = {0};                                    \
-        word start = 0;                                                         \
+#define OG_INTERLEAVED(width, ...)                                            \
+    {                                                                         \
+        unsigned char pace[OG_BLOCK] = {0};                                   \
+        word start = 0;                                                       \
         for (; start + OG_BLOCK <= (width); start += OG_BLOCK)                \
-            OG_INDEPENDENT for (int j = 0; j < OG_BLOCK; j++) {                \
-                const word i = start + j;                                       \
-                __VA_ARGS__                                                     \
-                pace[j]++;                                                      \
-            }                                                                   \
-        __asm__ volatile("" : : "m"(pace));                                     \
-        OG_INDEPENDENT for (word i = start; i < (width); i++) { __VA_ARGS__ }   \
+            OG_INDEPENDENT for (int j = 0; j < OG_BLOCK; j++) {               \
+                const word i = start + j;                                     \
+                __VA_ARGS__                                                   \
+                pace[j]++;                                                    \
+            }                                                                 \
+        __asm__ volatile("" : : "m"(pace));                                   \
+        OG_INDEPENDENT for (word i = start; i < (width); i++) { __VA_ARGS__ } \
     }
 
 #define OG_sum(total, term) ((total) + (term))
@@ -53,7 +53,7 @@ static inline double og_sum_along(const T *terms, word width) {
     return total;
 }
 
-static inline __attribute__((always_inline)) void og_sum_columns(
+OG_INLINE void og_sum_columns(
     double *restrict totals, og_tile terms, word lines, word width
 ) {
     T sums[OG_BLOCK];
@@ -61,7 +61,7 @@ static inline __attribute__((always_inline)) void og_sum_columns(
     for (word line = 0; line < lines;) {
         OG_ALONG(width) sums[i] = 0;
         for (const word end = smaller(line + OG_FEW, lines); line < end; line++)
-            OG_ALONG(width) sums[i] += OG_ROW_OF(T, terms, line)[i];
+            OG_ALONG(width) sums[i] += OG_LINE(T, terms, line)[i];
         OG_ALONG(width) totals[i] += sums[i];
     }
 }
@@ -72,7 +72,7 @@ static inline void og_sum_down(double *totals, og_tile terms, word lines, word w
     if (width) og_sum_columns(totals, terms, lines, width);
 }
 
-#define OG_ROW_sum(total, terms, width)                                 \
+#define OG_ROW_sum(total, terms, width)                                                \
     if (sizeof *(terms) == sizeof(T)) total = og_sum_along((const T *)(terms), width); \
     else { OG_ROW_FOLD(OG_sum, total, terms, width) }
 #define OG_ROW_FOLD(next, total, terms, width) \

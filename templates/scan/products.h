@@ -40,7 +40,7 @@ _Static_assert(64 % PANEL == 0, "loops/native.py leaves room for panels of 64 co
 #define SLAB_DEPTH 128
 #endif
 
-#define LINE(tile, line) OG_ROW_OF(T, tile, line)
+#define LINE(tile, line) OG_LINE(T, tile, line)
 
 typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T))));
 typedef T four __attribute__((vector_size(4 * sizeof(T)), aligned(1)));
@@ -113,7 +113,7 @@ static void pack(matrix from, window at, void *packed) {
 
 /* A few rows times a slab of one panel; or with `apart`, each row times a panel that many vectors
  * further on. Meanwhile it fetches a cache line for each of its terms, down `coming`. */
-static inline __attribute__((always_inline)) void block(
+OG_INLINE void block(
     const int rows, const int vectors, matrix left, const vector *panel, word apart, word depth,
     og_tile result, int adds, matrix coming
 ) {
@@ -128,7 +128,7 @@ static inline __attribute__((always_inline)) void block(
     }
 #pragma GCC unroll 8
     for (int row = 0; row < rows; row++) {
-        vector *to = OG_ROW_OF(vector, result, row);
+        vector *to = OG_LINE(vector, result, row);
 #pragma GCC unroll 4
         for (int v = 0; v < vectors; v++) to[v] = adds ? to[v] + sums[row][v] : sums[row][v];
     }

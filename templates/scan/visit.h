@@ -19,4 +19,4 @@ typedef struct visit {
 } visit;
 
 #define OG_TILE(at, time) ((og_tile){(at).data + (time) * (at).step, (at).line})
-#define OG_ROW(type, at, time, row) OG_ROW_OF(type, OG_TILE(at, time), row)
+#define OG_ROW(type, at, time, row) OG_LINE(type, OG_TILE(at, time), row)

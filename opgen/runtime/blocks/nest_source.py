@@ -135,7 +135,7 @@ class Printer:
         pointers = sorted({access.pointer for access in self._accesses.values()})
         is_tried_first = not self._per_block and any(is_tried(s) for _, s in self._bodies.values())
         per_line = [*(f"OG_POINTER({pointer})" for pointer in pointers), *self._per_line]
-        if ahead := [f"og_fetch({row}, width * {step});" for row, step in self._rows.items()]:
+        if ahead := [f"og_fetch_row({row}, width * {step});" for row, step in self._rows.items()]:
             head = f"{'if (!start) ' * self._goes_down}OG_LINES_AHEAD({len(ahead)}) {{"
             per_line = [head, *per_line, *ahead, "}", *per_line]
         if self._goes_down:

@@ -92,4 +92,4 @@ def _fill(kind: str, value: str) -> str:
 
 
 def _lines(per_line: str, element: str) -> str:
-    return f"OG_EACH_LINE {{ {per_line}\nOG_EACH_FROM(0, {element}) }}"
+    return f"OG_EACH_LINE {{ {per_line}\nOG_EACH_ENTRY({element}) }}"

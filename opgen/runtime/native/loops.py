@@ -141,7 +141,7 @@ def instantiate(
             stores.append(f"lanes{index}[j] += {term};")
             after_blocks.append(f"OG_SPILL(f{index}, lanes{index}, {tile_of(lanes_of(name))})")
     element = " ".join([*results, call_of(stage, arguments), *stores])
-    loops, ending = [f"OG_EACH_FROM(0, {element})"], ""
+    loops, ending = [f"OG_EACH_ENTRY({element})"], ""
     if by_blocks:
         per_call, ending = [*per_call, "OG_BEFORE_BLOCKS"], "OG_AFTER_BLOCKS"
         count, size = writes.prefetches

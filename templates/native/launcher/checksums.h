@@ -58,7 +58,7 @@ static inline og_lanes lanes_stirred(og_lanes chain, og_lanes next) {
 
 #define ROUND (8 * (word)sizeof(og_lanes))
 
-static inline __attribute__((always_inline)) uint64_t
+OG_INLINE uint64_t
 with_rounds(uint64_t state, const char *data, word rounds, og_lanes mask) {
     if (!rounds) return state;
     EACH_CHAIN(START_CHAIN)

@@ -58,8 +58,6 @@ typedef struct {
 #define FOR_EACH_INSTRUCTION(at, block) \
     for (const word *at = (block)->first + 1; at < (block)->end; at += at[-1] + 1)
 
-static inline word smaller(word a, word b) { return a < b ? a : b; }
-
 static word take_scratch(og_plan *plan, word bytes) {
     word start = plan->scratch_size;
     /* The padding keeps slots from lying a multiple of 4 KiB apart, which stalls loads. */

@@ -11,8 +11,8 @@
 
 #include <stdbool.h>
 
-#include "compensated.h"
 #include "convert.h"
+#include "indices.h"
 
 typedef struct {
     word extent, dense, table;
@@ -27,8 +27,6 @@ typedef struct {
 typedef void og_transfer(char *dense, char *table, word excess, const og_dimension *outer,
                          const og_dimension *inner, bool pads);
 
-static inline bool og_is_inside(double index, word length) { return index >= 0 && index < length; }
-
 #define OG_TESTED 32 /* The indices that are compared at once. */
 #define OG_INDEX(n) *(const double *)(at + (n) * stride)
 
@@ -41,14 +39,14 @@ static inline word og_absence(const char *at, word stride, word most, word lengt
         for (int k = 0; k < OG_TESTED; k++) inside |= (indices[k] >= 0) & (indices[k] < end);
         if (inside) break;
     }
-    while (count < most && !og_is_inside(OG_INDEX(count), length)) count++;
+    while (count < most && !og_is_on(OG_INDEX(count), length)) count++;
     return count;
 }
 
 /* How many of `most` indices, which start inside the table, stay there and step by `*pace`. */
 static inline word og_progression(const char *at, word stride, word most, word length, word *pace) {
     *pace = 0;
-    if (most < 2 || !og_is_inside(OG_INDEX(1), length)) return 1;
+    if (most < 2 || !og_is_on(OG_INDEX(1), length)) return 1;
     const double first = OG_INDEX(0), step = OG_INDEX(1) - first;
     word count = 2;
     if (stride == sizeof(double) && most > 2 && OG_INDEX(2) - OG_INDEX(1) == step)
@@ -59,7 +57,7 @@ static inline word og_progression(const char *at, word stride, word most, word l
         }
     while (count < most && OG_INDEX(count) - OG_INDEX(count - 1) == step) count++;
     *pace = (word)step;
-    if (og_is_inside(OG_INDEX(count - 1), length)) return count;
+    if (og_is_on(OG_INDEX(count - 1), length)) return count;
     return 1 + (word)(step > 0 ? (length - 1 - first) / step : first / -step);
 }
 
@@ -81,7 +79,7 @@ static inline void og_each_run(const og_lookup *asked, char *const *data, word e
         for (word n = 0; table && n < asked->indices; n++) {
             const char *index = data[2 + n] + at * strides[n];
             const word length = axes[2 * n], stride = axes[2 * n + 1];
-            const bool is_inside = og_is_inside(*(const double *)index, length);
+            const bool is_inside = og_is_on(*(const double *)index, length);
             og_stretch *last = &known[2 * n + is_inside], own = {data[2 + n], at, line.extent, 0};
             if (last->line == own.line && last->first <= at && at < last->end)
                 own = *last;
@@ -106,10 +104,10 @@ static inline void og_each_run(const og_lookup *asked, char *const *data, word e
 #define OG_ROWS_AHEAD 12
 
 /* Asks for the start of the row that a single index will soon choose. */
-OG_INLINED void og_prefetch_row(const og_lookup *asked, char *const *data, word pace) {
+OG_INLINE void og_prefetch_row(const og_lookup *asked, char *const *data, word pace) {
     const word *axis = (const word *)(asked + 1) + 1;
     const double index = *(const double *)(data[2] + OG_ROWS_AHEAD * pace);
-    const word bytes = og_is_inside(index, axis[0]) ? asked->line.extent * asked->line.table : 0;
+    const word bytes = og_is_on(index, axis[0]) ? asked->line.extent * asked->line.table : 0;
     for (word byte = 0; byte < bytes && byte < 512; byte += 64)
         __builtin_prefetch(data[1] + (word)index * axis[1] + byte);
 }
@@ -143,40 +141,40 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
 
 /* The dimensions are read word by word. A wider load of what was just stored would wait for every
  * store before it, and so for the last run's cache misses. */
-#define OG_TRANSFER(...)                                                                       \
+#define OG_TRANSFER(...)                                                                         \
     static void OG_SCALAR_BODY(char *dense, char *table, word excess, const og_dimension *outer, \
-                               const og_dimension *inner, bool pads) {                         \
-        const volatile og_dimension *const a = outer, *const b = inner;                        \
-        const og_dimension lines = {a->extent, a->dense, a->table};                            \
-        const og_dimension run = {b->extent, b->dense, b->table};                              \
-        __VA_ARGS__                                                                            \
+                               const og_dimension *inner, bool pads) {                           \
+        const volatile og_dimension *const a = outer, *const b = inner;                          \
+        const og_dimension lines = {a->extent, a->dense, a->table};                              \
+        const og_dimension run = {b->extent, b->dense, b->table};                                \
+        __VA_ARGS__                                                                              \
     }
 
-#define OG_FETCHER(From, To)                                                                 \
-    OG_TRANSFER(                                                                             \
-        const og_##To##_item outside = og_##To##_of_float(pads ? 0 : __builtin_nanf(""));    \
-        const bool are_adjacent = run.dense == sizeof outside && run.table == sizeof(og_##From##_item); \
-        for (word line = 0; line < lines.extent; line++) {                                   \
-            char *restrict to = dense + line * lines.dense;                                  \
-            const char *restrict from = table ? table + line * lines.table : NULL;           \
-            if (!table && run.dense == sizeof outside)                                       \
+#define OG_FETCHER(From, To)                                                                                     \
+    OG_TRANSFER(                                                                                                 \
+        const og_##To##_item outside = og_##To##_of_float(pads ? 0 : __builtin_nanf(""));                        \
+        const bool are_adjacent = run.dense == sizeof outside && run.table == sizeof(og_##From##_item);          \
+        for (word line = 0; line < lines.extent; line++) {                                                       \
+            char *restrict to = dense + line * lines.dense;                                                      \
+            const char *restrict from = table ? table + line * lines.table : NULL;                               \
+            if (!table && run.dense == sizeof outside)                                                           \
                 for (word i = 0; i < run.extent; i++) memcpy(to + i * sizeof outside, &outside, sizeof outside); \
-            else if (!table)                                                                 \
-                for (word i = 0; i < run.extent; i++) memcpy(to + i * run.dense, &outside, sizeof outside); \
-            else if (are_adjacent) {                                                         \
-                OG_CONVERT(From, To, to, from, run.extent)                                   \
-            } else                                                                           \
-                for (word i = 0; i < run.extent; i++) {                                      \
-                    OG_CONVERT(From, To, to + i * run.dense, from + i * run.table, 1)        \
-                }                                                                            \
-        }                                                                                    \
-    )                                                                                        \
+            else if (!table)                                                                                     \
+                for (word i = 0; i < run.extent; i++) memcpy(to + i * run.dense, &outside, sizeof outside);      \
+            else if (are_adjacent) {                                                                             \
+                OG_CONVERT(From, To, to, from, run.extent)                                                       \
+            } else                                                                                               \
+                for (word i = 0; i < run.extent; i++) {                                                          \
+                    OG_CONVERT(From, To, to + i * run.dense, from + i * run.table, 1)                            \
+                }                                                                                                \
+        }                                                                                                        \
+    )                                                                                                            \
     void OG_LOOP(const word *words, char *const *data, const word *unused) { og_look_up(words, data, false, OG_SCALAR_BODY); }
 
-#define OG_ADD(From, To, term, sum)                                                                \
-    {                                                                                              \
-        og_##From##_item x;                                                                        \
-        memcpy(&x, term, sizeof x);                                                                \
+#define OG_ADD(From, To, term, sum)                                                                   \
+    {                                                                                                 \
+        og_##From##_item x;                                                                           \
+        memcpy(&x, term, sizeof x);                                                                   \
         OG_ADD_COMPENSATED(og_##To##_item, OG_CONVERTED(From, To, x), sum, (uintptr_t)(sum) + excess) \
     }
 
@@ -187,24 +185,24 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
         *(og_##To##_item *)(sum) += OG_CONVERTED(From, To, x);    \
     }
 
-#define OG_ALONG_RUN(ADD, From, To)                                                                 \
-    if (run.dense == term && run.table == sum) {                                                    \
+#define OG_ALONG_RUN(ADD, From, To)                                                                       \
+    if (run.dense == term && run.table == sum) {                                                          \
         OG_INDEPENDENT for (word i = 0; i < run.extent; i++) ADD(From, To, from + i * term, to + i * sum) \
-    } else                                                                                          \
+    } else                                                                                                \
         for (word i = 0; i < run.extent; i++) ADD(From, To, from + i * run.dense, to + i * run.table)
 
-#define OG_ADDER(From, To)                                                                   \
-    OG_TRANSFER(                                                                             \
-        const word term = sizeof(og_##From##_item), sum = sizeof(og_##To##_item);            \
-        for (word line = 0; table && line < lines.extent; line++) {                          \
+#define OG_ADDER(From, To)                                                                         \
+    OG_TRANSFER(                                                                                   \
+        const word term = sizeof(og_##From##_item), sum = sizeof(og_##To##_item);                  \
+        for (word line = 0; table && line < lines.extent; line++) {                                \
             char *const from = dense + line * lines.dense, *const to = table + line * lines.table; \
-            if (excess) {                                                                    \
-                OG_ALONG_RUN(OG_ADD, From, To)                                               \
-            } else {                                                                         \
-                OG_ALONG_RUN(OG_ADD_PLAINLY, From, To)                                       \
-            }                                                                                \
-        }                                                                                    \
-    )                                                                                        \
+            if (excess) {                                                                          \
+                OG_ALONG_RUN(OG_ADD, From, To)                                                     \
+            } else {                                                                               \
+                OG_ALONG_RUN(OG_ADD_PLAINLY, From, To)                                             \
+            }                                                                                      \
+        }                                                                                          \
+    )                                                                                              \
     void OG_LOOP(const word *words, char *const *data, const word *unused) { og_look_up(words, data, true, OG_SCALAR_BODY); }
 
 #endif

@@ -12,34 +12,29 @@
 
 /* From lines whose items are adjacent to ones whose items are a line apart, 4 by 4. The last square
  * each way steps back to fit. The inner loop runs along whichever side is the array. */
-#define OG_DEFINE_TRANSPOSE(bytes, Item)                                                          \
-    OG_INLINED void og_square_##bytes(og_window to, og_window from, word line, word i) {          \
-        typedef Item four __attribute__((vector_size(4 * bytes), aligned(1)));                    \
-        const char *source = from.data + line * from.line_stride + i * bytes;                     \
-        char *target = to.data + line * bytes + i * to.stride;                                    \
-        const word next = from.line_stride;                                                       \
-        four a = *(const four *)source, b = *(const four *)(source + next);                       \
-        four c = *(const four *)(source + 2 * next), d = *(const four *)(source + 3 * next);      \
-        four e = OG_SHUFFLE(a, b, 0, 4, 1, 5), f = OG_SHUFFLE(a, b, 2, 6, 3, 7);                  \
-        four g = OG_SHUFFLE(c, d, 0, 4, 1, 5), h = OG_SHUFFLE(c, d, 2, 6, 3, 7);                  \
-        *(four *)target = OG_SHUFFLE(e, g, 0, 1, 4, 5);                                           \
-        *(four *)(target + to.stride) = OG_SHUFFLE(e, g, 2, 3, 6, 7);                             \
-        *(four *)(target + 2 * to.stride) = OG_SHUFFLE(f, h, 0, 1, 4, 5);                         \
-        *(four *)(target + 3 * to.stride) = OG_SHUFFLE(f, h, 2, 3, 6, 7);                         \
-    }                                                                                             \
-    OG_INLINED void og_transpose_##bytes(og_window to, og_window from, word lines, word width) {  \
-        if (from.line_stride > to.stride)                                                         \
-            OG_BY_FOURS(line, lines) OG_BY_FOURS(i, width) og_square_##bytes(to, from, line, i);  \
-        else                                                                                      \
-            OG_BY_FOURS(i, width) OG_BY_FOURS(line, lines) og_square_##bytes(to, from, line, i);  \
+#define OG_DEFINE_TRANSPOSE(bytes, Item)                                                         \
+    OG_INLINE void og_square_##bytes(og_window to, og_window from, word line, word i) {          \
+        typedef Item four __attribute__((vector_size(4 * bytes), aligned(1)));                   \
+        const char *source = from.data + line * from.line_stride + i * bytes;                    \
+        char *target = to.data + line * bytes + i * to.stride;                                   \
+        const word next = from.line_stride;                                                      \
+        four a = *(const four *)source, b = *(const four *)(source + next);                      \
+        four c = *(const four *)(source + 2 * next), d = *(const four *)(source + 3 * next);     \
+        four e = OG_SHUFFLE(four, a, b, 0, 4, 1, 5), f = OG_SHUFFLE(four, a, b, 2, 6, 3, 7);     \
+        four g = OG_SHUFFLE(four, c, d, 0, 4, 1, 5), h = OG_SHUFFLE(four, c, d, 2, 6, 3, 7);     \
+        *(four *)target = OG_SHUFFLE(four, e, g, 0, 1, 4, 5);                                    \
+        *(four *)(target + to.stride) = OG_SHUFFLE(four, e, g, 2, 3, 6, 7);                      \
+        *(four *)(target + 2 * to.stride) = OG_SHUFFLE(four, f, h, 0, 1, 4, 5);                  \
+        *(four *)(target + 3 * to.stride) = OG_SHUFFLE(four, f, h, 2, 3, 6, 7);                  \
+    }                                                                                            \
+    OG_INLINE void og_transpose_##bytes(og_window to, og_window from, word lines, word width) {  \
+        if (from.line_stride > to.stride)                                                        \
+            OG_BY_FOURS(line, lines) OG_BY_FOURS(i, width) og_square_##bytes(to, from, line, i); \
+        else                                                                                     \
+            OG_BY_FOURS(i, width) OG_BY_FOURS(line, lines) og_square_##bytes(to, from, line, i); \
     }
 #define OG_BY_FOURS(at, count) \
     for (word at = 0, done = 0; done < count; done += 4, at = done < count - 4 ? done : count - 4)
-#ifdef __clang__
-#define OG_SHUFFLE __builtin_shufflevector
-#else
-#define OG_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (four){__VA_ARGS__})
-#endif
 
 static inline og_window og_crossed(og_window w) { return (og_window){w.data, w.stride, w.line_stride}; }
 
@@ -78,18 +73,18 @@ OG_DEFINE_COPY(2, int16_t)
 OG_DEFINE_COPY(4, int32_t)
 OG_DEFINE_COPY(8, int64_t)
 
-OG_INLINED void og_copy(og_window to, og_window from, word size, word lines, word width) {
+OG_INLINE void og_copy(og_window to, og_window from, word size, word lines, word width) {
     (size == 1 ? og_copy_1 : size == 2 ? og_copy_2 : size == 4 ? og_copy_4 : og_copy_8)(
         to, from, lines, width);
 }
 
-OG_INLINED bool og_is_dense(og_window window, word size, word lines, word width) {
+OG_INLINE bool og_is_dense(og_window window, word size, word lines, word width) {
     return window.stride == size && (lines == 1 || window.line_stride == width * size);
 }
 
 typedef void og_converter(char *restrict to, const char *restrict from, word count);
 
-OG_INLINED void og_move(og_window to, word to_size, og_window from, word from_size, word lines,
+OG_INLINE void og_move(og_window to, word to_size, og_window from, word from_size, word lines,
                         word width, char *staging, og_converter *convert) {
     bool to_dense = og_is_dense(to, to_size, lines, width);
     if (to_dense && og_is_dense(from, from_size, lines, width)) {
@@ -106,17 +101,17 @@ OG_INLINED void og_move(og_window to, word to_size, og_window from, word from_si
     }
 }
 
-#define OG_MOVER(From, To)                                                                     \
-    __attribute__((noinline)) static void OG_SCALAR_BODY(char *restrict to,                    \
+#define OG_MOVER(From, To)                                                                        \
+    __attribute__((noinline)) static void OG_SCALAR_BODY(char *restrict to,                       \
                                                          const char *restrict from, word count) { \
-        OG_CONVERT(From, To, to, from, count)                                                  \
-    }                                                                                          \
-    void OG_LOOP(og_window to, og_window from, word lines, word width, char *staging) {        \
-        if (OG_##From == OG_##To)                                                              \
-            og_copy(to, from, sizeof(og_##To##_item), lines, width);                           \
-        else                                                                                   \
-            og_move(to, sizeof(og_##To##_item), from, sizeof(og_##From##_item), lines, width,  \
-                    staging, OG_SCALAR_BODY);                                                  \
+        OG_CONVERT(From, To, to, from, count)                                                     \
+    }                                                                                             \
+    void OG_LOOP(og_window to, og_window from, word lines, word width, char *staging) {           \
+        if (OG_##From == OG_##To)                                                                 \
+            og_copy(to, from, sizeof(og_##To##_item), lines, width);                              \
+        else                                                                                      \
+            og_move(to, sizeof(og_##To##_item), from, sizeof(og_##From##_item), lines, width,     \
+                    staging, OG_SCALAR_BODY);                                                     \
     }
 
 #endif

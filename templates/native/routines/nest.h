@@ -10,7 +10,7 @@
 
 #include <stdbool.h>
 
-#include "compensated.h"
+#include "indices.h"
 #include "storage.h"
 
 typedef struct {
@@ -27,8 +27,8 @@ static inline const word *og_past_windows(const og_nest *nest, word count) {
 }
 
 /* Gives whether a trial has failed. With `is_slow` it makes none. */
-#define OG_CELL(name)                                                                        \
-    int name(char *const *restrict at, const word *restrict down, const word *restrict across, \
+#define OG_CELL(name)                                                                              \
+    int name(char *const *restrict at, const word *restrict down, const word *restrict across,     \
              const word *restrict numbers, const double *restrict scalars, word lines, word width, \
              word first, bool is_slow)
 #define OG_CELL_HEAD OG_CELL(OG_LOOP)
@@ -49,8 +49,7 @@ static inline int og_run_cell(const og_nest *nest, const og_cell *cell, char *co
         const og_window_of_loop *window = (const og_window_of_loop *)og_past_windows(nest, d);
         word start = window->first;
         for (word c = 0; c < nest->coordinates; c++) start += coordinates[c] * window->steps[c];
-        const word first = start > spans[2 * d] ? start : spans[2 * d];
-        const word end = start + window->extent < spans[2 * d + 1] ? start + window->extent : spans[2 * d + 1];
+        const word first = larger(start, spans[2 * d]), end = smaller(start + window->extent, spans[2 * d + 1]);
         if (end <= first) return 0;
         skipped[d] = first - spans[2 * d], extents[d] = end - first, counters[d] = 0;
     }
@@ -102,22 +101,19 @@ static inline int og_run_cell(const og_nest *nest, const og_cell *cell, char *co
 
 /* The rest is for the code of cells. */
 
-/* GCC would unroll a loop of 16 before it could vectorise it. */
+/* GCC would unroll a loop of 16 before it could vectorise it. A cell defines OG_ALONG_BLOCK as this
+ * or as OG_INDEPENDENT. */
 #define OG_VECTORISED _Pragma("GCC unroll 1") OG_INDEPENDENT
 
-#define OG_JOIN(a, b) a##b
-#define OG_STAGE_OF(body, number) OG_JOIN(body, _##number)
-#define OG_STAGE(number) OG_STAGE_OF(OG_SCALAR_BODY, number)
+#define OG_STAGE(number) OG_JOIN(OG_SCALAR_BODY, _##number)
 
-#define OG_POINTER(n)                            \
+#define OG_POINTER(n)                          \
     char *const p##n = at[n] + line * down[n]; \
     const word a##n = across[n];
 #define OG_ITEM(stored, address) \
     (((struct __attribute__((packed)) { og_##stored##_item x; } *)(address))->x)
 #define OG_READ(stored, address) og_read_##stored(OG_ITEM(stored, address))
 #define OG_STORE(stored, type, address, value) OG_ITEM(stored, address) = og_##stored##_of_##type(value)
-
-OG_INLINE int og_is_on(double index, word length) { return (index >= 0) & (index < (double)length); }
 
 OG_INLINE word og_place(double index, word length, word stride) {
     return (word)og_zero_if_f64(!og_is_on(index, length), index) * stride;
@@ -126,15 +122,15 @@ OG_INLINE word og_place(double index, word length, word stride) {
 /* By bits, since GCC builds a vector's mask from a scalar condition bit by bit. */
 #define OG_BLEND(S, Bits, mask, a, b) \
     og_from_bits_##S((og_bits_##S(a) & (Bits)(mask)) | (og_bits_##S(b) & ~(Bits)(mask)))
-#define OG_IF_INSIDE(mask, value, fill)                                \
+#define OG_IF_INSIDE(mask, value, fill)                               \
     _Generic(value, float: OG_BLEND(f32, int32_t, mask, value, fill), \
              default: OG_BLEND(f64, int64_t, mask, value, fill))
 
 /* Rows that indices choose are asked for some lines before they are needed. */
-#define OG_LINES_AHEAD(rows)                                                          \
+#define OG_LINES_AHEAD(rows)                                                               \
     for (word ahead = rows < 16 ? 16 / rows : 1, now = line, line = now ? now + ahead : 0; \
          line <= now + ahead && line < lines; line++)
-OG_INLINE void og_fetch(const char *row, word bytes) {
+OG_INLINE void og_fetch_row(const char *row, word bytes) {
     for (word byte = 0; byte < bytes + 63 && byte < 1024; byte += 64) __builtin_prefetch(row + byte, 0, 2);
 }
 
@@ -159,17 +155,17 @@ OG_INLINE void og_fetch(const char *row, word bytes) {
 #define OG_ADD_TO_LANE(n, term) \
     if (in_block) lanes[n][j] += OG_ONCE(term); else *(double *)totals[n] += term
 #define OG_ADD_TO_ENTRY(address, term) *(double *)(address) += OG_ONCE(term)
-#define OG_SETTLE                                                                    \
-    OG_UNROLLED for (int n = 0; n < n_sums; n++) {                                   \
-        typedef T four __attribute__((vector_size(4 * sizeof(T))));                  \
-        _Alignas(64) T sixteen[16];                                                  \
-        _Pragma("GCC unroll 1") for (int j = 0; j < 16; j++) {                       \
-            sixteen[j] = lanes[n][j];                                                \
-            OG_UNROLLED for (int k = 16; k < block; k += 16) sixteen[j] += lanes[n][j + k]; \
-        }                                                                            \
+#define OG_SETTLE                                                                                  \
+    OG_UNROLLED for (int n = 0; n < n_sums; n++) {                                                 \
+        typedef T four __attribute__((vector_size(4 * sizeof(T))));                                \
+        _Alignas(64) T sixteen[16];                                                                \
+        _Pragma("GCC unroll 1") for (int j = 0; j < 16; j++) {                                     \
+            sixteen[j] = lanes[n][j];                                                              \
+            OG_UNROLLED for (int k = 16; k < block; k += 16) sixteen[j] += lanes[n][j + k];        \
+        }                                                                                          \
         const four *const part = (four *)sixteen, sum = (part[0] + part[1]) + (part[2] + part[3]); \
-        *(double *)totals[n] += (sum[0] + sum[2]) + (sum[1] + sum[3]);               \
-    }                                                                                \
+        *(double *)totals[n] += (sum[0] + sum[2]) + (sum[1] + sum[3]);                             \
+    }                                                                                              \
     OG_CLEAR_LANES
 
 /* A scatter's sums are compensated, unless their `excess` is the table itself. */

@@ -31,9 +31,9 @@ static inline double combined(word how, double total, double x) {
 #define TYPED(name) name##_f64
 #include "reduce_typed.h"
 
-#define OG_REDUCER(how, S)                                                                     \
+#define OG_REDUCER(how, S)                                                                          \
     void OG_LOOP(double *totals, word line_step, word step, og_tile tile, word lines, word width) { \
-        reduce_##S(how, totals, line_step, step, tile, lines, width);                          \
+        reduce_##S(how, totals, line_step, step, tile, lines, width);                               \
     }
 
 #endif

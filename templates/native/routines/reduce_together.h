@@ -9,7 +9,7 @@ typedef unsigned og_bits __attribute__((vector_size(OG_REGISTER)));
 
 #define OG_NEGATIVE_NANS 0x7fffffu
 
-static inline __attribute__((always_inline)) og_floats og_join(word how, og_floats a, og_floats b) {
+OG_INLINE og_floats og_join(word how, og_floats a, og_floats b) {
     if (how == OG_SUM) return a + b;
     __asm__("vpmaxsd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
     return a;
@@ -22,26 +22,21 @@ static inline og_floats og_ranked(og_floats x, unsigned flip) {
     return (og_floats)(og_mirrored((og_bits)x ^ flip) - OG_NEGATIVE_NANS);
 }
 
-#ifdef __clang__
-#define OG_FROM_PAIR __builtin_shufflevector
-#else
-#define OG_FROM_PAIR(a, b, ...) __builtin_shuffle(a, b, (og_ranks){__VA_ARGS__})
-#endif
 /* Of two vectors' runs of n lanes, the even ones or, from `first` = n, the odd ones. */
-#define OG_RUN(n, first, i) (i) / (n) * 2 * (n) + (i) % (n) + (first)
-#define OG_RUNS4(n, f, i) OG_RUN(n, f, i), OG_RUN(n, f, i + 1), OG_RUN(n, f, i + 2), OG_RUN(n, f, i + 3)
+#define OG_LANE(n, first, i) (i) / (n) * 2 * (n) + (i) % (n) + (first)
+#define OG_RUNS4(n, f, i) OG_LANE(n, f, i), OG_LANE(n, f, i + 1), OG_LANE(n, f, i + 2), OG_LANE(n, f, i + 3)
 #if OG_TOGETHER == 16
 #define OG_RUNS(n, f) OG_RUNS4(n, f, 0), OG_RUNS4(n, f, 4), OG_RUNS4(n, f, 8), OG_RUNS4(n, f, 12)
 #else
 #define OG_RUNS(n, f) OG_RUNS4(n, f, 0), OG_RUNS4(n, f, 4)
 #endif
-#define OG_HALVE(n)                                                         \
-    _Pragma("GCC unroll 8") for (int k = 0; k < n; k++)                     \
-        v[k] = og_join(how, OG_FROM_PAIR(v[2 * k], v[2 * k + 1], OG_RUNS(n, 0)), \
-                       OG_FROM_PAIR(v[2 * k], v[2 * k + 1], OG_RUNS(n, n)));
+#define OG_HALVE(n)                                                                      \
+    _Pragma("GCC unroll 8") for (int k = 0; k < n; k++)                                  \
+        v[k] = og_join(how, OG_SHUFFLE(og_ranks, v[2 * k], v[2 * k + 1], OG_RUNS(n, 0)), \
+                       OG_SHUFFLE(og_ranks, v[2 * k], v[2 * k + 1], OG_RUNS(n, n)));
 
 /* A register's share of each run of 16 floats in a line of one run, or of four. */
-static inline __attribute__((always_inline)) og_floats
+OG_INLINE og_floats
 og_join_runs(word how, const float *share, word width, unsigned flip) {
     og_floats x[4];
     for (int k = 0; k < width / 16; k++) {
@@ -53,7 +48,7 @@ og_join_runs(word how, const float *share, word width, unsigned flip) {
 
 /* The ranks of a longer line's extremes. Each lane's, or a NaN, is the greatest of its entries as
  * signed integers, or the greatest or least as unsigned ones. */
-static inline __attribute__((always_inline)) og_floats
+OG_INLINE og_floats
 og_extremes(word how, const float *line, word width, unsigned flip) {
     og_floats x[3] = {0};
     x[0] = x[1] = x[2] = *(const og_floats *)(line + width - OG_TOGETHER);
@@ -64,7 +59,7 @@ og_extremes(word how, const float *line, word width, unsigned flip) {
 }
 
 /* Returns the number of lines that it has done. */
-static inline __attribute__((always_inline)) word
+OG_INLINE word
 reduce_together_f32(word how, double *totals, og_tile tile, word lines, word width) {
     const unsigned flip = how == OG_MIN ? 1u << 31 : 0;
     for (word done = OG_TOGETHER; done <= lines; done += OG_TOGETHER, totals += OG_TOGETHER) {

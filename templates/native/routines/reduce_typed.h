@@ -76,7 +76,7 @@ static inline double TYPED(line_product)(double start, const T *line, word width
     return total;
 }
 
-static inline __attribute__((always_inline)) void
+OG_INLINE void
 TYPED(reduce_lines)(word how, double *totals, word step, og_tile tile, word lines, word width) {
     const unsigned BITS flip = how == OG_MIN ? 1ull << (8 * sizeof(T) - 1) : 0;
     for (const char *at = tile.data; lines--; at += tile.stride, totals += step) {
@@ -113,7 +113,7 @@ TYPED(add_columns)(double *restrict totals, const T *x, word next, word lines, w
     for (word i = 0; i < width; i++) totals[i] += part[i];
 }
 
-static inline __attribute__((always_inline)) void
+OG_INLINE void
 TYPED(reduce)(word how, double *restrict totals, word line_step, word step, og_tile tile, word lines,
               word width) {
     if (step == 0) {

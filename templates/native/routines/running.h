@@ -1,6 +1,5 @@
 /* Running sums or maxima along one axis of a block, in the type `T`. `KIND` chooses among them.
  * The arrays are the terms, their levels (or the terms again) and the results. */
-#include <string.h>
 
 enum { SUMS, WEIGHED_SUMS, MAXIMA };
 enum { TERMS, LEVELS, RESULTS };
@@ -69,12 +68,8 @@ OG_INLINE void advance(const dimension along, char *const *data, word reverse, w
     }
 }
 
-#ifdef __clang__
-#define SHUFFLE __builtin_shufflevector
-#else
-typedef long long choices __attribute__((vector_size(32)));
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (choices){__VA_ARGS__})
-#endif
+typedef long long places __attribute__((vector_size(32)));
+#define SHUFFLE(...) OG_SHUFFLE(places, __VA_ARGS__)
 
 /* Sums adjacent floats four at a time. Gives the number of steps that are then done. */
 OG_INLINE word sum_line(const dimension along, char *const *data, const int reverse, double *sum) {
@@ -116,15 +111,16 @@ OG_INLINE void run_strip(const request *r, word lane, char *const *given, word l
 static void run_all(const request *r, word d, char *const *data) {
     if (d < r->outer) {
         for (word n = 0; n < r->others[d].extent; n++) {
-            const word *strides = r->others[d].strides;
-            run_all(r, d + 1, (char *[]){data[0] + n * strides[0], data[1] + n * strides[1], data[2] + n * strides[2]});
+            char *inner[3];
+            for (int k = 0; k < 3; k++) inner[k] = data[k] + n * r->others[d].strides[k];
+            run_all(r, d + 1, inner);
         }
         return;
     }
     double sum, error, sums[LANES], errors[LANES];
     for (word lane = 0, rest; (rest = r->across.extent - lane) > 0; lane += LANES)
         if (rest == 1) run_strip(r, lane, data, 1, &sum, &error);
-        else run_strip(r, lane, data, rest < LANES ? rest : LANES, sums, errors);
+        else run_strip(r, lane, data, smaller(rest, LANES), sums, errors);
 }
 
 void OG_LOOP(const word *words, char *const *data, const word *unused) {

@@ -9,18 +9,16 @@
 
 enum { OG_ZEROS_bfloat16 = 16, OG_ZEROS_float16 = 13 };
 
-#define OG_JOIN(a, b) a##b
-#define OG_OWN(loop, name) OG_JOIN(loop, name)
-#define OG_LOOK_UP(n, type, x) OG_OWN(OG_LOOP, _table##n)[(int)(bits_of_float(x) >> OG_ZEROS_##type)]
+#define OG_LOOK_UP(n, type, x) OG_JOIN(OG_LOOP, _table##n)[(int)(bits_of_float(x) >> OG_ZEROS_##type)]
 
-#define OG_TABLE(n, type, x, result, ...)                                      \
-    static float OG_OWN(OG_LOOP, _table##n)[1 << (32 - OG_ZEROS_##type)];      \
-    __attribute__((constructor)) static void OG_OWN(OG_LOOP, _fill##n)(void) { \
-        for (int og_bits = 0; og_bits < 1 << 16; og_bits++) {                  \
-            const float x = og_read_##type((uint16_t)og_bits);                 \
-            __VA_ARGS__                                                        \
-            OG_LOOK_UP(n, type, x) = result;                                   \
-        }                                                                      \
+#define OG_TABLE(n, type, x, result, ...)                                       \
+    static float OG_JOIN(OG_LOOP, _table##n)[1 << (32 - OG_ZEROS_##type)];      \
+    __attribute__((constructor)) static void OG_JOIN(OG_LOOP, _fill##n)(void) { \
+        for (int og_bits = 0; og_bits < 1 << 16; og_bits++) {                   \
+            const float x = og_read_##type((uint16_t)og_bits);                  \
+            __VA_ARGS__                                                         \
+            OG_LOOK_UP(n, type, x) = result;                                    \
+        }                                                                       \
     }
 
 #endif
