@@ -47,6 +47,11 @@ CASES = {
         '"y[b, i, j]": "sum(w * x[b, i + p - 2, j - q + 1], (p, q))"',
         *((2, 40, 37), (5, 4)),
     ),
+    "small images": (
+        '{x: {type: "float[c, i, j]", outside: 0}, w: "float[c, p, q]"}',
+        '"y[c, i, j]": "sum(w * x[c, i + p - 1, j + q - 1], (p, q))"',
+        *((3, 10, 11), (3, 2, 3)),
+    ),
     "a long filter, before a costly function": (
         '{x: {type: "float[c, t]", outside: 0}, w: "float[c, k]"}',
         '"y[c, t]": "tanh(sum(w * x[c, t - k], k) / 8)"',

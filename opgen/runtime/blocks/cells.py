@@ -10,7 +10,7 @@ from typing import NamedTuple
 from opgen.runtime.blocks.nest_source import EXCESS, Access, Number, Printer, live_terms
 from opgen.runtime.blocks.nests import Entry, Nest
 from opgen.runtime.blocks.pieces import Index
-from opgen.runtime.blocks.work import SHORT, View
+from opgen.runtime.blocks.work import LEAST_BLOCK, SHORT, View
 from opgen.runtime.native.bodies import CHEAP_CALLS
 from opgen.runtime.native.pieces import Piece
 from opgen.runtime.planner import Shape
@@ -98,7 +98,7 @@ class Cells:
         for box in reversed(boxes):
             addresses = {entry: self._address(entry, box) for entry in entries}
             width = box[self._line][1] - box[self._line][0]
-            if width >= SHORT and _volume(box) >= _OWN_CODE * math.prod(nest.extents.values()):
+            if width >= LEAST_BLOCK and _volume(box) >= _OWN_CODE * math.prod(nest.extents.values()):
                 code = self._own_code(box, addresses)
             else:
                 # Where a line has one entry, any steps will do.
@@ -172,7 +172,8 @@ class Cells:
     ) -> _Code:
         width = min(box[self._line][1] - box[self._line][0], self._window[self._line])
         # The last block of a line repeats some entries of the one before.
-        block = next((n for n in (64, 32) if n <= width and -width % n <= width // 8), SHORT)
+        long = (n for n in (64, 32) if -width % n <= width // 8)
+        block = next((n for n in (*long, SHORT, SHORT // 2) if n <= width), LEAST_BLOCK)
         live, goes_down = self._live(flags), self._down is not None
         printer = Printer(self._nest, live, flags, accesses, self._itemsize, goes_down)
         text, numbers = printer.source(self._stores, self._summed, block)

@@ -11,7 +11,7 @@ from opgen.runtime.blocks import pieces
 from opgen.runtime.blocks.nests import MOST_UNROLLED, Inlined, Nest, nest_of
 from opgen.runtime.blocks.slices import as_slice
 from opgen.runtime.blocks.slides import Slide, as_slide
-from opgen.runtime.blocks.work import LOADS, LOOKUPS, SHORT, Arrays, Work, long_axes
+from opgen.runtime.blocks.work import LEAST_BLOCK, LOADS, LOOKUPS, SHORT, Arrays, Work, long_axes
 from opgen.runtime.engines import Engine
 from opgen.runtime.native import packs
 from opgen.runtime.native.bodies import CHEAP_CALLS
@@ -291,7 +291,8 @@ class _Inliner:
         return share
 
     def _loops(self, work: Work) -> tuple[Shape, set[int]]:
-        """Its loops from the outermost, and the axes to unroll: also any inside the last loop."""
+        """Its loops from the outermost, and the axes to unroll: also short ones inside the last
+        loop, unless they are too many."""
         name = work.stores[0]
         spanned = self._arrays.axes(name) if name in self._sources else long_axes(work.loop)
         # Windows overlap, so one vector cannot add to several of their taps.
@@ -299,8 +300,11 @@ class _Inliner:
         loops = [axis for axis in self._order if axis in spanned - unrolled]
         if self._adds_by_places(work):
             loops.sort(key=self._line_rank)
-        while loops and self._shape[loops[-1]] < SHORT:
-            loops.pop()
+        long = list(loops)
+        while long and self._shape[long[-1]] < SHORT:
+            long.pop()
+        is_too_many = self._size(set(spanned).difference(long)) > MOST_UNROLLED
+        loops = loops if is_too_many and loops and self._shape[loops[-1]] >= LEAST_BLOCK else long
         return tuple(loops), set(spanned).difference(loops)
 
     def _nest(self, work: Work, inlined: Inlined) -> Work | None:

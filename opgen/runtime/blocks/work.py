@@ -20,6 +20,8 @@ PRODUCTS = ("dot", "gated_dot", "steep_dot")
 """In the order in which products.h numbers their guards."""
 SHORT = 16
 """Fewer entries do not fill a vector."""
+LEAST_BLOCK = 4
+"""The fewest entries that a nest takes at a time."""
 _NEGLIGIBLE = 64  # An array that is so many times smaller than another has no say in their order.
 
 

@@ -83,7 +83,7 @@ class Buffers:
         return self._shared_bytes - size
 
     def arenas(self) -> tuple[int, int]:
-        """Where the first slot's buffers start in the loop's own array, and the bytes to the next's.
+        """Where the first slot starts in the loop's own array, and the bytes to the next.
 
         A page lies between them, or each core's prefetcher would take lines that another writes.
         """

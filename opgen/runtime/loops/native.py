@@ -77,7 +77,9 @@ class NativeLoop:
         sizes = [memory.steps, memory.outers, memory.lines, memory.width, memory.stretch]
         tiling = [memory.tile_lines, memory.tile_width, memory.divides_lanes, memory.tasks]
         first, each = memory.arenas()
-        self._head = _table([lists, sizes, tiling, [memory.slots, first, each, compiled.ARRAY_HEAD]])
+        self._head = _table(
+            [lists, sizes, tiling, [memory.slots, first, each, compiled.ARRAY_HEAD]]
+        )
         self._forms.append(((first + memory.slots * each + CACHE_LINE,), np.dtype(np.uint8)))
         self._tables: dict[Any, _Tables] = {}
 

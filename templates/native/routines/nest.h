@@ -135,9 +135,9 @@ OG_INLINE void og_fetch_row(const char *row, word bytes) {
 }
 
 #define OG_BEFORE_LINES(entries, sums, all_hold, scatters) \
-    enum { block = entries, n_sums = sums };               \
+    enum { block = entries, n_lanes = block < 16 ? 16 : block, n_sums = sums };               \
     const bool holds = all_hold;                           \
-    _Alignas(64) T lanes[n_sums + 1][block];               \
+    _Alignas(64) T lanes[n_sums + 1][n_lanes];               \
     _Alignas(64) T held_terms[scatters + 1][block];        \
     word held_places[scatters + 1][block];                 \
     OG_CLEAR_LANES                                         \
@@ -151,7 +151,7 @@ OG_INLINE void og_fetch_row(const char *row, word bytes) {
 #define OG_RUN 32
 #define OG_UNROLLED _Pragma("GCC unroll 64")
 #define OG_CLEAR_LANES \
-    OG_UNROLLED for (int n = 0; n < n_sums; n++) OG_ALONG_BLOCK for (int j = 0; j < block; j++) lanes[n][j] = 0;
+    OG_UNROLLED for (int n = 0; n < n_sums; n++) OG_ALONG_BLOCK for (int j = 0; j < n_lanes; j++) lanes[n][j] = 0;
 #define OG_ADD_TO_LANE(n, term) \
     if (in_block) lanes[n][j] += OG_ONCE(term); else *(double *)totals[n] += term
 #define OG_ADD_TO_ENTRY(address, term) *(double *)(address) += OG_ONCE(term)
