@@ -98,7 +98,9 @@ class Cells:
         for box in reversed(boxes):
             addresses = {entry: self._address(entry, box) for entry in entries}
             width = box[self._line][1] - box[self._line][0]
-            if width >= LEAST_BLOCK and _volume(box) >= _OWN_CODE * math.prod(nest.extents.values()):
+            if width >= LEAST_BLOCK and _volume(box) >= _OWN_CODE * math.prod(
+                nest.extents.values()
+            ):
                 code = self._own_code(box, addresses)
             else:
                 # Where a line has one entry, any steps will do.
