@@ -34,6 +34,7 @@ from opgen.graph.node import (
 from opgen.graph.walk import rebuild, result, rewrite, topological
 
 _SUMS = ("sum", "mean")
+_NORMALISERS = ("gamma", "i0_derivative")
 _MAX_DEPTH = 32
 _DOMINANT = Fraction(3, 4)
 # So near 0, so many terms of the series of expm1 give float64's precision.
@@ -289,7 +290,7 @@ class _Shifter:
         if node.op == "exp":
             return _Peak(node.args[0])
         known = [self._peaks[arg] for arg in node.args if arg in self._peaks]
-        if not known:
+        if not known or (node.op in ("mul", "div") and self._is_offset(node)):
             return None
         match node.op, node.args:
             case "neg", (a,):
@@ -315,6 +316,12 @@ class _Shifter:
                 return None
         summed = node.op in _SUMS or any(peak.summed for peak in known)
         return _Peak(exponent, summed, 1 + max(peak.depth for peak in known))
+
+    def _is_offset(self, product: Node) -> bool:
+        """In a density, an exponential may make up for a factor that is out of range itself."""
+        others = (arg for arg in product.args if arg not in self._peaks)
+        parts = topological(others, lambda node: node.op not in ("mul", "div"))
+        return any(p.op in _NORMALISERS and p.varies == Varies.PER_ELEMENT for p in parts)
 
     def _scale(self, node: Node, shift: Node) -> Node:
         """node * exp(-shift), with the factor moved into the exponentials."""

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import mpmath
+import numpy as np
 
 from opgen.graph.exact import value_at
 from opgen.graph.node import FALSE, ONE, TRUE, ZERO, Node, Varies, equal, where
@@ -60,7 +61,12 @@ def _without_seams(root: Node) -> Node:
         return root
     for guards, seam in list(dict.fromkeys(_seams(order)))[:_MOST_SEAMS]:
         trial = _unguarded(root, seam) if guards else _one_sided(root, seam)
-        if trial is not root and _is_smooth(root, seam, singular=trial if guards else None):
+        if trial is root:
+            continue
+        # Kinks alone share their slopes evenly. Beside a jump, they may get even the first wrong.
+        changed = {node.op for node in set(order) - set(topological([trial], _is_operand))}
+        has_jump = not guards and not changed.isdisjoint(("sign", *_ORDERS))
+        if _is_smooth(root, seam, trial if guards else None, order=1 if has_jump else 2):
             root = trial
     return root
 
@@ -107,8 +113,8 @@ def _one_sided(root: Node, seam: Seam) -> Node:
     return rewritten([root], replacements=forms, stop=_is_operand)[root]
 
 
-def _is_smooth(root: Node, seam: Seam, singular: Node | None) -> bool:
-    """Whether the curvature is the same on the seam and on both sides, wherever it is real.
+def _is_smooth(root: Node, seam: Seam, singular: Node | None, order: int) -> bool:
+    """Whether that derivative is the same on the seam and on both sides, wherever it is real.
 
     `singular` must have no value on the seam. If it has, its guard is there for other points.
     """
@@ -125,8 +131,8 @@ def _is_smooth(root: Node, seam: Seam, singular: Node | None) -> bool:
                 if any(map(mpmath.isfinite, values[:2] + values[3:])):
                     return False
                 continue
-            bends = [(values[k - 1] - 2 * values[k] + values[k + 1]) / _STEP**2 for k in (1, 2, 3)]
-            if max(bends) - min(bends) > 2.0**-30 * (1 + abs(bends[1])):
+            slopes = np.diff(values, order) / mpmath.mpf(_STEP) ** order
+            if max(slopes) - min(slopes) > 2.0**-30 * (1 + abs(slopes[1])):
                 return False
             if singular is not None and not _has_no_value(singular, points[2]):
                 return False

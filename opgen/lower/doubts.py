@@ -42,7 +42,7 @@ _SLOW_TO_GROW = (*_LOGS, "log1p", "log1pexp", "logaddexp", "lgamma")
 _FADING = ("exp", "sigmoid", "log1pexp", "erfc")
 _STEEP_AT_ONE = ("acos", "asin", "acosh", "atanh")
 _FLOORS = ("add", "maximum")
-_MAX_TERMS = 16
+_MAX_TERMS, _MOST_EPS = 16, Fraction(1, 100)
 # Some results are near 0 by chance, and are accurate beside the rest of their array.
 _VOTES_AGAINST = 3
 
@@ -128,6 +128,11 @@ def _inputs(node: Node) -> set[Node]:
 
 def _are_nested(inputs: Sequence[set[Node]]) -> bool:
     return any(a <= b or b <= a for n, a in enumerate(inputs) for b in inputs[:n])
+
+
+def _is_inner_product(node: Node) -> bool:
+    factors = node.args[0].args if _how(node) == "sum" and node.args[0].op == "mul" else ()
+    return len({factor for factor in factors if factor.op == "array"}) == 2
 
 
 def _is_shift(term: Node) -> bool:
@@ -304,7 +309,9 @@ class _Doubts:
     def _has_floor(self, root: Node) -> bool:
         """Whether an `eps` hides what underflows beneath it."""
         users = self._users[root]
-        return bool(users) and all(map(_is_floored, users))
+        offsets = (arg for user in users if user.op == "add" for arg in user.args)
+        is_offset = any(x.op == "number" and abs(x.attr) > _MOST_EPS for x in offsets)
+        return bool(users) and all(map(_is_floored, users)) and not is_offset
 
     def _mean(self, quotient: Node) -> Iterator[Node]:
         above, below = quotient.args
@@ -371,6 +378,8 @@ class _Doubts:
         subtracts = any(
             part.op in ("sub", "neg") for part in topological([node], terms.__contains__)
         )
+        # So does `1 + sum(x * z)`, where the two point apart.
+        subtracts |= ONE in terms and any(map(_is_inner_product, _region(node)))
         # An exponent near 0 needs no digits of its own.
         is_exponent = {user.op for user in self._users[node]} == {"exp"}
         left = abs(node) + 1 if is_exponent else node

@@ -37,7 +37,8 @@ class _Slice(NamedTuple):
     end: Node
 
 
-def _slice_of(root: Node) -> _Slice | None:
+def _tails_of(root: Node) -> dict[Node, Fraction] | None:
+    """If it is a sum of multiples of `erfc`, with no constant: the weight of each argument."""
     weights: dict[Node, Fraction] = {}
     pending, constant = [(root, Fraction(1))] if root.op in ("add", "sub") else [], Fraction(0)
     for count, (node, weight) in enumerate(pending):
@@ -60,10 +61,23 @@ def _slice_of(root: Node) -> _Slice | None:
                 weights[a] = weights.get(a, 0) + (weight if node.op == "erfc" else -weight)
             case _:
                 return None
-    if constant or len(weights) != 2 or sum(weights.values()) or not all(weights.values()):
+    # erfc(x) - 2 is -erfc(-x).
+    for x in [x for x, weight in weights.items() if constant == -2 * weight][-1:]:
+        weights[-x], constant = weights.get(-x, 0) - weights.pop(x), Fraction(0)
+    return None if constant or not all(weights.values()) else weights
+
+
+def _slice_of(root: Node) -> _Slice | None:
+    weights = _tails_of(root) or {}
+    if len(weights) != 2 or sum(weights.values()) != 0:
         return None
     start, end = weights
     return _Slice(weights[start], start, end)
+
+
+def _tail_of(root: Node) -> tuple[Node, Fraction] | None:
+    weights = {root.args[0]: Fraction(1)} if root.op == "erfc" else _tails_of(root) or {}
+    return weights.popitem() if len(weights) == 1 else None
 
 
 def _is_bessel(node: Node) -> bool:
@@ -98,8 +112,12 @@ def with_exponents_apart(unit: Node, solve: Solver) -> Node:
     form, order = _Tracker(unit, solve).whole(unit), values_of(unit)
     roots = [node for node in topological(_arguments(unit)) if node.op == "sqrt"]
     divisors = topological(node.args[1] for node in order if node.op == "div")
-    squares = (root.args[0] for root in roots if root in divisors and root.args[0].op == "array")
-    beside = {square: where(equal(square, 0), _BESIDE_ZERO, square) for square in squares}
+    squares = leaves_of(*(root for root in roots if root in divisors))
+    beside = {
+        square: where(equal(square, 0), _BESIDE_ZERO, square)
+        for square in squares
+        if square.kind == "float"
+    }
     return where(equal(form, form), form, substitute([form], beside)[0]) if beside else form
 
 
@@ -133,6 +151,10 @@ class _Tracker:
         self._solve = solve
         order = topological([unit], is_decision)
         self._special = dependents(order, lambda n: _is_bessel(n) or bool(_slice_of(n)))
+        divisors = set(topological(node.args[1] for node in order if node.op == "div"))
+        self._tails = {node: tail for node in divisors if (tail := _tail_of(node))}
+        """Those that divide, as a slope then squares them."""
+        self._special |= dependents(order, self._tails.__contains__)
         sums = [node for node in order if node.op in ("add", "sub", "neg")]
         others = {arg for node in order if node not in sums for arg in node.args}
         self._terms = {arg for node in sums for arg in node.args} - others
@@ -200,6 +222,11 @@ class _Tracker:
             return Scaled(self._plain(node), {})
         if found := _slice_of(node):
             return self._slice(node, found)
+        if node in self._tails:
+            start, weight = self._tails[node]
+            x = self.scaled(start).whole()
+            factor = where(x > 0, apply("erfcx", abs(x)), apply("erfc", x))
+            return Scaled(weight * factor, {apply("maximum", x, 0) ** 2: Fraction(-1)})
         parts = list(map(self.scaled, node.args))
         if _is_bessel(node):
             x = parts[0].whole()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from fractions import Fraction
 
 from opgen.graph.node import ONE, Node, equal
 from opgen.graph.walk import rewritten, topological
@@ -21,13 +22,16 @@ def with_powers(form: Node) -> Node:
 
 
 def exact_bases(unit: Node) -> tuple[Node, ...]:
-    """For each (1 + x)**p, that the sum loses nothing. No rewrite is then as good as the power."""
+    """For each (1 + x)**p, that the sum loses nothing and the power is not near 1. No rewrite is
+    then as good as the power."""
     conditions = []
-    for base in (node.args[0] for node in topological([unit]) if node.op == "pow"):
+    for power in (node for node in topological([unit]) if node.op == "pow"):
+        base = power.args[0]
         if base.op in ("add", "sub") and ONE in base.args:
             left, right = base.args
             if left is ONE:
                 conditions.append(equal(base - 1 if base.op == "add" else 1 - base, right))
             else:
                 conditions.append(equal(base - 1 if base.op == "add" else base + 1, left))
+            conditions.append(abs(power - 1) > Fraction(1, 2))
     return tuple(conditions)

@@ -11,8 +11,8 @@ import mpmath
 import numpy as np
 
 from opgen.graph import node as graph
-from opgen.graph.node import INF, Node, Varies, apply, equal, number, where
-from opgen.graph.walk import substitute, topological
+from opgen.graph.node import INF, Node, Varies, apply, as_float, equal, number, where
+from opgen.graph.walk import rewritten, substitute, topological
 from opgen.stabilize import algebra, contraction, moves, polynomials, ranges, series, work
 from opgen.stabilize.algebra import Expr, TooLarge, atoms_of, substituted
 from opgen.stabilize.balls import Program
@@ -247,4 +247,14 @@ def widened(form: Node, written: Node | None = None) -> Node:
     order = topological([form if written is None else written], is_decision)
     inputs = [*leaves_of(form), *filter(is_decision, order)]
     wide = {node: apply("widen", node) if node.kind == "float" else node for node in inputs}
-    return apply("narrow", substitute([form], wide)[0])
+    return apply("narrow", rewritten([form], _with_wide_constants, replacements=wide)[form])
+
+
+def _with_wide_constants(node: Node) -> Node:
+    """A constant takes the precision of what it meets, and a choice of two meets nothing."""
+    if node.op != "where" or node.kind != "float":
+        return node
+    condition, taken, other = node.args
+    if all(x.op == "number" and abs(x.attr) in (0, Fraction(1, 2), 1, 2) for x in (taken, other)):
+        return node
+    return where(condition, apply("widen", as_float(condition)) * taken, other)
