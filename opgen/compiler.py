@@ -121,7 +121,7 @@ def compile_all(declarations: Sequence[Declaration]) -> types.SimpleNamespace:
 
 
 def source_of(text: str) -> str:
-    """The module of a spec's only op."""
+    """The module of a spec's first op."""
     return _with_warnings(load_text(text)[0], Stabilizer())
 
 

@@ -5,18 +5,22 @@ Dynamo traces this file, so it uses import statements, and remembers nothing.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from opgen.frameworks import framework_of
+from opgen.runtime import hooks
 
 _PLAIN = (np.ndarray, float, int, type(None))
 
 
 def adapter_for(op: str, values: Iterable[Any]) -> Any:
     """The adapter of the first of `values` that belongs to a framework, or None."""
+    if hooks.tracers and threading.get_ident() in hooks.tracers:
+        return hooks.tracers[threading.get_ident()]
     for value in values:
         kind = type(value)
         if kind in _PLAIN or hasattr(kind, "__opgen_op__"):

@@ -11,5 +11,5 @@ from opgen.runtime.derived import run_cached
 
 @functools.cache
 def compiled(spec: str) -> Any:
-    """`spec` holds one op, and starts with its name."""
+    """`spec` starts with the op's name. Any other ops in it are its callees."""
     return run_cached(spec.partition(":")[0], spec, lambda: hooks.compiler().source_of(spec))

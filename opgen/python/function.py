@@ -21,6 +21,7 @@ from opgen.python.surroundings import Surroundings, is_fixed
 from opgen.python.trace import Abstract, active
 from opgen.python.tracing import blamed, error_at, start_of, traced
 from opgen.runtime import hooks
+from opgen.runtime.config import current
 from opgen.runtime.library import remember
 
 _FRAMEWORKS = ("torch", "jax")
@@ -228,11 +229,11 @@ def _key(value: Any) -> Any:
 
 
 def _settings() -> Any:
-    """The frameworks' own, which decide dtypes."""
+    """The mode, and the frameworks' own settings, which decide dtypes."""
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
     autocast = [d for d in ("cpu", "cuda") if torch and torch.is_autocast_enabled(d)]
     dtypes = torch and (torch.get_default_dtype(), *map(torch.get_autocast_dtype, autocast))
-    return dtypes, *autocast, jax and jax.config.jax_enable_x64
+    return current.get().train, dtypes, *autocast, jax and jax.config.jax_enable_x64
 
 
 def _unpickled(data: bytes) -> Function:

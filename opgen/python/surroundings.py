@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from opgen.python.trace import is_library
+from opgen.runtime.op import Op
+from opgen.runtime.package import LazyPackage
 
 _IMPURE_BUILTINS = ("open", "input", "eval", "exec", "globals", "vars", "__import__")
 _PLAIN = (int, float, complex, str, bytes, type(None), np.generic, np.dtype, np.ufunc, range)
@@ -21,7 +23,7 @@ def is_fixed(value: Any) -> bool:
     """Whether it means the same for as long as it is the same object."""
     if isinstance(value, tuple | frozenset):
         return all(map(is_fixed, value))
-    if isinstance(value, _PLAIN) or str(type(value)) == "<class 'torch.dtype'>":
+    if isinstance(value, (*_PLAIN, Op, LazyPackage)) or str(type(value)) == "<class 'torch.dtype'>":
         return True
     if isinstance(value, types.ModuleType):
         module = value.__name__
@@ -59,6 +61,9 @@ class Surroundings:
             is_module = isinstance(value, types.ModuleType)
             module = value.__name__ if is_module else getattr(value, "__module__", "")
             self.libraries.add(str(module).partition(".")[0])
+        elif type(value) is types.SimpleNamespace and all(map(is_fixed, vars(value).values())):
+            for name in vars(value):  # As from `opgen.compile`.
+                self._watch(partial(getattr, value, name, _MISSING))
         elif not isinstance(value, types.FunctionType) or set(vars(value)) - {"__wrapped__"}:
             self._is_watched = False
         elif id(value) not in self._visited:

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from opgen.errors import SpecError
+from opgen.runtime.config import current
 
 LIBRARIES = frozenset(["math", "numpy", "scipy", "torch", "jax", "jaxlib", "einops", "opgen"])
 _TERM = re.compile(r"\b_[tx]\d+")
@@ -118,7 +119,10 @@ class Let(NamedTuple):
 
 
 class Trace:
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self.name, self.settings = name, current.get()
+        self.callees: dict[str, tuple[str, str]] = {}
+        """By the spec of a called op: its name in the function's spec, and its text there."""
         self.axes: list[Axis] = []
         self.inputs: dict[str, tuple[str, Abstract, tuple[Axis, ...]]] = {}
         """By term: its name, its type and its axes."""
@@ -202,6 +206,17 @@ class Trace:
             if declared is not None:
                 self._orders[term] = declared
         return self._terms[formula, declared]
+
+    def call(self, formula: str) -> str:
+        """A let that is never shared, as the callee may draw."""
+        self.let(formula, ())
+        return self._terms.pop((formula, None))
+
+    def in_order(self, value: Value) -> str:
+        """A name for a value that has its axes in its own order."""
+        own = [axis.root for axis in self._orders.get(value.term, ())]
+        is_ready = own == [axis.root for axis in value.axes]
+        return value.term if is_ready else self.let(value.term, value.axes, value.axes)
 
     def is_from_ints(self, value: Value) -> bool:
         return not value.is_condition and self._kinds.get(value.term, set()) - {"bool"} == {"int"}

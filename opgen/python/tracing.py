@@ -6,14 +6,17 @@ import importlib
 import inspect
 import linecache
 import re
+import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.errors import SpecError
+from opgen.python.calls import Calls
 from opgen.python.formulas import with_exact_ints
 from opgen.python.trace import Abstract, Refused, Trace, active, is_library
-from opgen.python.writing import Written, write
+from opgen.python.writing import Namer, Written, write
+from opgen.runtime import hooks
 
 
 class Traced(NamedTuple):
@@ -33,13 +36,16 @@ def traced(
     """With the arrays of the first library that the function takes. `call` gets them by name."""
     errors = []
     for library in libraries:
-        token = active.set(trace := Trace())
+        reader = importlib.import_module(f"opgen.python.with_{library}")
+        token = active.set(trace := Trace(Namer().like(function.__name__)))
+        hooks.tracers[threading.get_ident()] = Calls(reader)
         try:
-            return _traced(trace, function, call, library, inputs, params)
+            return _traced(trace, function, call, reader, inputs, params)
         except Exception as error:
             errors.append((error, line_of(error, trace.where) or start_of(function)))
         finally:
             active.reset(token)
+            hooks.tracers.pop(threading.get_ident(), None)
     cause, where = next((e for e in errors if isinstance(e[0], Refused)), errors[-1])
     if isinstance(cause, Refused):
         raise error_at(where, str(cause)) from None
@@ -50,11 +56,10 @@ def _traced(
     trace: Trace,
     function: Any,
     call: Callable[[dict[str, Any]], Any],
-    library: str,
+    reader: Any,
     inputs: Mapping[str, Abstract],
     params: Mapping[str, float],
 ) -> Traced:
-    reader = importlib.import_module(f"opgen.python.with_{library}")
     outputs: list[Any] = []
 
     def packer(result: Any) -> Callable[[Any], Any]:
@@ -79,7 +84,7 @@ def _traced(
     defaults = {name: getattr(declared.get(name), "default", None) for name in params}
     defaults = {name: v if type(v) is float else None for name, v in defaults.items()}
     doc = " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
-    spec = write(trace, function.__name__, doc, defaults, outputs)
+    spec = write(trace, doc, defaults, outputs)
     return Traced(spec, trace, pack)
 
 

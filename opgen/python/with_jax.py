@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend import core, source_info_util
 
 from opgen.python import formulas, moves
+from opgen.python.calls import OpCall
 from opgen.python.formulas import apply, reduce, where
 from opgen.python.trace import NO_VALUES, Abstract, Dim, Refused, Value, active, kind_of, unknown
 from opgen.python.writes import placed
@@ -26,6 +27,22 @@ _LONGEST_SCAN = 32
 _REDUCTIONS = {"and": "all", "or": "any"} | {how: how for how in ("sum", "prod", "max", "min")}
 
 
+# A helper under `jit` has another jaxpr here, in which each call to an op is this primitive.
+_is_tracing = jax.make_user_context(False)
+_op_call = core.Primitive("opgen_call")
+_op_call.multiple_results = True
+_op_call.def_abstract_eval(
+    lambda *_, call: [
+        jax.core.ShapedArray(like.shape, jax.dtypes.canonicalize_dtype(like.dtype))
+        for like in call.results
+    ]
+)
+
+
+def called(call: OpCall, arrays: Sequence[Any]) -> list[Any]:
+    return _op_call.bind(*map(jax.numpy.asarray, arrays), call=call)
+
+
 class _Leaf:
     def __init__(self, value: Value, shape: Any) -> None:
         self.output = value, Abstract.of(shape)
@@ -39,7 +56,8 @@ def run(
     shapes = [jax.ShapeDtypeStruct(given.shape, given.dtype) for given in inputs.values()]
 
     def traced(*arguments: Any) -> Any:
-        return call({**params, **dict(zip([*inputs, *params], arguments, strict=False))})
+        with _is_tracing(True):
+            return call({**params, **dict(zip([*inputs, *params], arguments, strict=False))})
 
     try:
         closed, results = jax.make_jaxpr(traced, return_shape=True)(*shapes, *params.values())
@@ -100,6 +118,8 @@ def _primitive(equation: Any, operands: list[Value]) -> Any:
             if origin.func_name in formulas.ELEMENTWISE:
                 return formulas.elementwise(origin.func_name, operands, result.dtype)
         return _evaluate(inner, operands)
+    if equation.primitive is _op_call:
+        return options["call"].traced(operands)
     if name == "convert_element_type":
         return formulas.converted(operands[0], equation.invars[0].aval.dtype, result.dtype)
     if name == "div" and kind_of(result.dtype) == "int":

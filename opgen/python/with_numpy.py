@@ -14,6 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from opgen.autodiff import rules, table  # noqa: F401  # The first fills the second.
 from opgen.python import formulas, moves
+from opgen.python.calls import OpCall, handed_over
 from opgen.python.formulas import apply, reduce
 from opgen.python.params import Param
 from opgen.python.trace import (
@@ -59,6 +60,11 @@ def run(
 
 def output(result: Any) -> tuple[Value, Abstract] | None:
     return (_value(result), Abstract.of(result)) if isinstance(result, Array | np.ndarray) else None
+
+
+def called(call: OpCall, arrays: Sequence[Any]) -> list[Array]:
+    pairs = zip(call.traced(list(map(_value, arrays))), call.results, strict=True)
+    return [Array(value, named_dtype(like.dtype)) for value, like in pairs]
 
 
 def _refuse(message: str) -> Callable[..., Any]:
@@ -177,7 +183,7 @@ class Array(NDArrayOperatorsMixin):
         "this needs a real array. Leave out `np.asarray`, join with `np.stack`, assign to "
         "`np.zeros_like(x)`, and write out those of SciPy's functions that are not ufuncs."
     )
-    __opgen_op__ = _refuse("a compiled op cannot be traced. Write its formula, or call it outside.")
+    __opgen_op__ = staticmethod(handed_over)
 
 
 def _value(operand: Any) -> Value:

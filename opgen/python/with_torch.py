@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from opgen.python import formulas, moves
+from opgen.python.calls import OpCall, handed_over
 from opgen.python.formulas import apply, reduce, where
 from opgen.python.params import Param
 from opgen.python.trace import (
@@ -61,6 +62,17 @@ def output(result: Any) -> tuple[Value, Abstract] | None:
     return (active.get().capture(result), Abstract.of(result)) if is_real else None
 
 
+def called(call: OpCall, arrays: Sequence[Any]) -> list[Tensor]:
+    values = [x.cell.read() if isinstance(x, Tensor) else active.get().capture(x) for x in arrays]
+    device, results = next((x.device for x in arrays if x.ndim), "cpu"), []
+    for value, like in zip(call.traced(values), call.results, strict=True):
+        with torch._C._DisableTorchDispatch():
+            meta = torch.empty(like.shape, dtype=getattr(torch, like.dtype), device="meta")
+        value = value if torch.is_grad_enabled() else apply("stop_gradient({0})", value)
+        results.append(Tensor(meta, device, Cell(value)))
+    return results
+
+
 class Tensor(torch.Tensor):
     hollow: Any
     cell: Cell
@@ -84,8 +96,7 @@ class Tensor(torch.Tensor):
     def __torch_dispatch__(cls, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         raise TypeError("this tensor was kept from a trace of `opgen.op`, and has no values")
 
-    def __opgen_op__(self, *arguments: Any) -> Any:
-        raise Refused("a compiled op cannot be traced. Write its formula, or call it outside.")
+    __opgen_op__ = staticmethod(handed_over)
 
 
 class _Tracer(TorchDispatchMode):

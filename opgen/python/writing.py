@@ -51,7 +51,6 @@ def _numbered(stem: str, start: int = 1) -> Iterator[str]:
 
 def write(
     trace: Trace,
-    name: str,
     doc: str,
     params: Mapping[str, float | None],
     outputs: Sequence[tuple[Value, Abstract]],
@@ -92,7 +91,7 @@ def write(
     def key(own: str, axes: Sequence[Axis] | None) -> str:
         return own if axes is None else own + spelt(f"[{', '.join(map(str, axes))}]")
 
-    head = [f"{Namer().like(name)}:", *([f"  doc: {json.dumps(doc)}"] if doc else []), "  inputs:"]
+    head = [f"{trace.name}:", *([f"  doc: {json.dumps(doc)}"] if doc else []), "  inputs:"]
     head += [f"    {names[t]}: {key(a.kind, axes)}" for t, (_, a, axes) in trace.inputs.items()]
     if params:
         head.append("  params:")
@@ -114,7 +113,8 @@ def write(
         body.append((f"    {own}: {formula}", let))
     head += ["  lengths:"] * bool(lengths) + [f"    {axis}: {text}" for axis, text in lengths]
     lines = {number: let.where for number, (_, let) in enumerate(body, len(head) + 1) if let}
-    return Written("\n".join([*head, *(line for line, _ in body), ""]), lines)
+    callees = [text for _, text in trace.callees.values()]
+    return Written("\n".join([*head, *(line for line, _ in body), "", *callees]), lines)
 
 
 def _with_lengths(formula: str, trace: Trace, used: set[Axis]) -> str:

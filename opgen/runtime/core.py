@@ -83,7 +83,7 @@ class Core:
         except (KeyError, TypeError, ValueError):
             call = None
         if call is None:
-            call, arrays = self._new_call(inputs, params, keepdims, draws)
+            call, arrays = self.new_call(inputs, params, keepdims, draws)
         if draws:
             arrays = arrays[: len(inputs)] + call.streams(rng, arrays[len(inputs) :])
         if call.has_preliminaries:
@@ -95,9 +95,10 @@ class Core:
                 arrays = apply_updates(call, inputs, arrays)
         return call, arrays
 
-    def _new_call(
+    def new_call(
         self, inputs: Values, params: Values, keepdims: bool, draws: Values
     ) -> tuple[Call, Values]:
+        """As `bind`, but it reads no entry of an array."""
         # Most of the runtime is below this module, and importing an op should not wait for it.
         from opgen.runtime.call import Call
 

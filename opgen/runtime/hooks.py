@@ -16,3 +16,5 @@ torch_module: Callable[[Any, dict[str, Any]], Any]
 """From an op and its keywords to a layer."""
 compiler: Callable[[], Any]
 """Loads what makes the programs that a module lacks, and an op that is unpickled with no module."""
+tracers: dict[int, Any] = {}
+"""For each thread in which `opgen.op` is tracing, what takes its calls in place of an adapter."""

@@ -11,7 +11,7 @@ folders: list[str] = []
 """Of the generated packages that have been imported. A wheel's has compiled kernels too."""
 
 
-class _LazyPackage(types.ModuleType):
+class LazyPackage(types.ModuleType):
     __all__: list[str]
     _exports: dict[str, str]
 
@@ -38,4 +38,4 @@ def load_lazily(package: str, /, **exports: str) -> None:
     """Each name in `__all__` is an op in a module of that name, unless `exports` gives a module."""
     folders.extend(getattr(sys.modules[package], "__path__", ()))
     vars(sys.modules[package])["_exports"] = exports
-    sys.modules[package].__class__ = _LazyPackage
+    sys.modules[package].__class__ = LazyPackage

@@ -144,12 +144,13 @@ class Binding:
         self._owners[family] = name
         self.make(name, family)
 
-    def require(self, name: str, length: Node, text: str) -> None:
+    def require(self, name: str, length: Node, text: str, number: int = 0) -> None:
+        """`number` tells apart several that have one text."""
         (axis,) = self.axes[name]
-        self._require(axis, length, text)
+        self._require(axis, length, text, number)
 
-    def _require(self, axis: str, length: Node, text: str) -> None:
-        key, where = self._key((axis, text)), f"{text} in {self._callee}"
+    def _require(self, axis: str, length: Node, text: str, number: int = 0) -> None:
+        key, where = self._key((axis, text, number)), f"{text} in {self._callee}"
         require_length(self._scope, key, (axis, length, where), self._call)
 
     def _key(self, part: object) -> tuple[object, ...]:

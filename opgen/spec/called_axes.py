@@ -64,6 +64,9 @@ class CalledAxes(Binding):
         rank = len(self._scope.orders.of(node))
         if form.axes is not None:
             slots = _slots(form)
+            named = [slot for slot in slots if slot != (ELLIPSIS,)]
+            if declared.broadcast and rank < len(named):
+                return named[len(named) - rank :]
             return slots[1:] if form.first_axis_optional and rank < len(slots) else slots
         # It broadcasts, so its axes line up by name, unless they tell what no other input's do.
         moved = dict(declared.moved)
@@ -104,8 +107,8 @@ class CalledAxes(Binding):
     def require_lengths(self, copy: Callable[[list[Node]], list[Node]]) -> None:
         op = self._op
         fixed = [(a, n, f"the axis {a}") for a, n in op.lengths.items() if a not in op.new_axes]
-        for axis, length, text in (*op.derived, *fixed):
-            self.require(axis, copy([length])[0], text)
+        for number, (axis, length, text) in enumerate((*op.derived, *fixed)):
+            self.require(axis, copy([length])[0], text, number)
 
     def results(self, outputs: list[Node]) -> list[Node]:
         pairs = zip(outputs, self._results, strict=True)

@@ -11,8 +11,8 @@ from dataclasses import replace
 from opgen.graph.node import ONE, ZERO, Node, Varies, as_float, is_whole, where
 from opgen.spec import limits, subscripts
 from opgen.spec.called_scans import ScanCall
-from opgen.spec.calls import Call, Callee
-from opgen.spec.declaration import Draw
+from opgen.spec.calls import Call, Callee, is_training
+from opgen.spec.declaration import TRAIN, Draw
 from opgen.spec.draws import over_params
 from opgen.spec.rearranging import concatenated, stacked
 from opgen.spec.scope import Scope
@@ -119,12 +119,13 @@ class _LayersCall:
         def adopt(draw: Draw) -> Node:
             return self._adopt(replace(draw, text=f"{draw.text}, in pass {sweep}"))
 
-        site = self._scope.op.site(self._call, sweep, args=(), keywords=self._written)
+        mode = {key: given for key, given in self._call.keywords.items() if key == TRAIN}
+        site = self._scope.op.site(self._call, sweep, args=(), keywords=self._written | mode)
         is_reversed = bool(sweep % self._directions)
         return ScanCall(self._scope, site, self._callee, adopt, given, is_reversed).results()
 
     def _dropped(self, x: Node, sweep: int) -> Node:
-        if self._ratio is ZERO or not self._scope.training:
+        if self._ratio is ZERO or not is_training(self._scope, self._call):
             return x
         order, share = self._scope.orders.of(x), as_float(1 - self._ratio)
         text = f"bernoulli(1 - dropout_ratio) in {self._call.value}, in pass {sweep}"

@@ -69,6 +69,16 @@ def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Nod
     return as_meaning(outputs)
 
 
+def is_training(scope: Scope, call: Expr) -> bool:
+    """A call has its caller's mode, unless it says `train=`."""
+    if (written := call.keywords.get(TRAIN)) is None:
+        return scope.training
+    for mode in (True, False):
+        if is_same(scope.meaning(written), meaning_of(mode)):
+            return mode
+    raise written.problem("`train` must be True, False or a bool param")
+
+
 def as_meaning(outputs: list[Node]) -> Meaning:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -81,7 +91,7 @@ class Call:
         self.updates: dict[str, Node] = {}
         """By the callee's names."""
         self.op, self.written = callee.declaration, callee.written
-        self.when: dict[str, Any] = {TRAIN: scope.training}
+        self.when: dict[str, Any] = {TRAIN: is_training(scope, call)}
         self.arguments: dict[str, Node] = {}
         self.axis_params: dict[Axis, Axes] = {}
         self.copies: dict[Node, Node] = {}
@@ -120,7 +130,8 @@ class Call:
         op, order = self.op, self.op.order
         if op.variadic:
             order = (*(declared.name for declared in op.inputs), *(p.name for p in op.params))
-        bound = bind(self.call, order, 0)
+        own = {k: v for k, v in self.call.keywords.items() if k != TRAIN or TRAIN in order}
+        bound = bind(replace(self.call, keywords=own), order, 0)
         required = [declared.name for declared in op.inputs if not declared.optional]
         required += [p.name for p in op.params if p.required and p.type != "dtype"]
         if missing := [name for name in order if name in required and name not in bound]:

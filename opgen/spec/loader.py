@@ -156,8 +156,9 @@ class _Load:
     def _measure(self, plan: _Plan) -> None:
         op = plan.op
         callees = [self.plans[callee] for callee in plan.calls.values() if callee in self.plans]
-        reads_train = bool(op.inference) or any(TRAIN in callee.settings for callee in callees)
-        reads_train |= any(may_drop(call) for call in _calls_to_layers(plan))
+        following = (self.plans.get(to) for call, to in plan.calls.items() if _follows_mode(call))
+        reads_train = bool(op.inference) or any(p and TRAIN in p.settings for p in following)
+        reads_train |= any(may_drop(c) and _follows_mode(c) for c in _calls_to_layers(plan))
         plan.settings = selectors(op, reads_train)
         plan.depth = 1 + max((callee.depth for callee in callees), default=0)
         if plan.depth > limits.CALL_DEPTH:
@@ -186,6 +187,8 @@ class _Load:
     def _find(self, caller: WrittenOp, library: Library, call: Expr) -> WrittenOp | None:
         """The op that a call means, or None for a built-in or unknown function."""
         name = call.value
+        if call.library == "opgen" and (op := self.shipped.get(name)):
+            return self._sized_for(caller, call, op, self.shipped)
         if name in REDUCTIONS or (call.qualified and name in BUILT_IN):
             return None
         op = None if call.qualified else library.get(name)
@@ -224,6 +227,10 @@ class _Load:
                     seen.add(callee.name)
                     needed.append(other)
         return needed
+
+
+def _follows_mode(call: Expr) -> bool:
+    return TRAIN not in call.keywords
 
 
 def _calls_to_layers(plan: _Plan) -> list[Expr]:

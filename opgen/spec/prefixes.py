@@ -19,8 +19,9 @@ _LIBRARIES = {
     "numpy": ("np", "numpy", "cp", "cupy"),
     "math": ("math",),
     "sympy": ("sympy", "sp"),
+    "opgen": ("opgen",),
 }
-MODULES = frozenset(module for modules in _LIBRARIES.values() for module in modules)
+_MODULES = frozenset(module for modules in _LIBRARIES.values() for module in modules)
 
 
 class _Namesake(NamedTuple):
@@ -72,6 +73,10 @@ _NAMESAKES = (
     _Namesake("normalize huber_loss rms_norm rrelu", "F jax torch", _WRITE_OUT),
     _Namesake("kl_div binary_cross_entropy_with_logits", "scipy torch", _WRITE_OUT),
 )
+
+
+def is_prefix(path: Sequence[str]) -> bool:
+    return _MODULES.issuperset(path) or list(path) == ["opgen", "ops"]
 
 
 def library_of(path: Sequence[str]) -> str:

@@ -222,7 +222,7 @@ class _Parser:
             path.append(self._token(node.attr).text)
             node = node.value
         path.append(self._token(node.id).text if isinstance(node, ast.Name) else "")
-        return path[::-1] if prefixes.MODULES.issuperset(path) else []
+        return path[::-1] if prefixes.is_prefix(path[::-1]) else []
 
     def _attribute(self, node: ast.Attribute, expr: Expr, depth: int) -> None:
         name, owner = self._token(node.attr), node.value
