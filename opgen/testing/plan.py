@@ -320,23 +320,22 @@ def _other_axes(setting: Setting, *, full: bool) -> Iterator[Setting]:
     single |= {axis for name in setting.arrays for axis in setting.named_axes(name) or ()}
     single |= {name[1:] for name in setting.declaration.frame if name.startswith(":")}
     single |= {axis for axes in setting.ordered_axes for axis in axes}
-    if setting.declaration.axis_sets:
-        yield from (replace(setting, aligned_rank=rank) for rank in (0, 2))
+    ranks = (0, 2) if setting.declaration.axis_sets else ()
+    others = [replace(setting, aligned_rank=rank) for rank in ranks]
     for name, default in setting.axis_params.items():
         values: list[Any] = [0, -2, -1] if full else [-2]
         if name not in single:
             values += [(2, 0), None, (0, 1), (1, -1)] if full else [(2, 0), None]
-        for value in values:
-            other = replace(setting, params={**setting.params, name: value})
-            try:
-                frame = other.frame((1,) * _rank(other, 3))
-            except BadAxes:
-                continue
-            # Axes that one reduction names twice are an error.
-            overlaps = any(
-                None not in node.attr
-                and len(frame.ordered(node.attr)) > len(frame.resolve(node.attr))
-                for node in other.reductions
-            )
-            if value != default and not overlaps:
-                yield other
+        changed = ({**setting.params, name: value} for value in values if value != default)
+        others += [replace(setting, params=params) for params in changed]
+    for other in others:
+        try:
+            frame = other.frame((1,) * _rank(other, 3))
+        except BadAxes:
+            continue
+        # Axes that one reduction names twice are an error.
+        if not any(
+            None not in node.attr and len(frame.ordered(node.attr)) > len(frame.resolve(node.attr))
+            for node in other.reductions
+        ):
+            yield other

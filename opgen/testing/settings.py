@@ -146,7 +146,9 @@ class Setting:
         """The frame axes that an array has, in its own order."""
         drawn = (draw.axes for draw in self.draws if draw.name == name)
         if (named := next(drawn, self.named_axes(name))) is not None:
-            return frame.ordered(named)
+            # A set or a param stands for the slices of its axes too, but no array lies along those.
+            is_named = {*named} <= {*self.declaration.frame}
+            return tuple(a for a in frame.ordered(named) if is_named or a in frame.counted)
         pairs = (
             pair for x in arrays_of(self.declaration.inputs) if x.name == name for pair in x.moved
         )

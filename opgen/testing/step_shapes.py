@@ -134,10 +134,13 @@ class Fitter:
         tape, cell = Tape(64), self._cell
         source = Unroller(tape, Unaligned(), {n: np.zeros(shapes.get(n, ())) for n in cell.arrays})
         slots = {name: source.leaf(name, leaf.kind) for name, leaf in cell.arrays.items()}
+        steps = Steps(cell, tape, True, self._scan)
         try:
-            return {n: array.shape for n, array in Steps(cell, tape, True).take(slots).items()}
+            found = {name: array.shape for name, array in steps.take(slots).items()}
         except (ValueError, IndexError):
             return None
+        carry = self._scan.carry if self._scan else ()
+        return found | {following: shapes[s] for s, following in carry if s in steps.grown}
 
     def _aligned(self) -> dict[str, Dims]:
         cell, dims = self._cell, dict[str, Dims]()

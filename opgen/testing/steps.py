@@ -73,7 +73,8 @@ class SteppedSetting(Setting):
     def _unroll(self, tape: Tape, values: Mapping[str, Any], moving: tuple[str, ...]) -> Unrolled:
         source = Unroller(tape, Frame(), values, moving)
         slots = {label: source.leaf(label, leaf.kind) for label, leaf in self.leaves.items()}
-        steps, scan = Steps(self.cell, tape, self.keepdims), self.declaration.scan
+        scan = self.declaration.scan
+        steps = Steps(self.cell, tape, self.keepdims, scan)
         if scan is None:
             outputs = list(steps.take(slots).values())
             outputs = list(steps.updated.values()) if self.of_updates else outputs
@@ -87,7 +88,8 @@ class SteppedSetting(Setting):
         for time in range(slots[scan.over[0]].shape[scan.axis]):
             now = {name: np.asarray(slots[name].take(time, scan.axis)) for name in timed}
             outputs = steps.take({**slots, **now, **states})
-            states = {s: outputs[following].reshape(slots[s].shape) for s, following in scan.carry}
+            kept = ((s, following) for s, following in scan.carry if s not in steps.grown)
+            states |= {s: outputs[following].reshape(slots[s].shape) for s, following in kept}
             emitted.append([outputs[name] for name in scan.emit])
             slots = {**slots, **{n: x for n, x in steps.updated.items() if n not in timed}}
             written.append(steps.updated)
@@ -96,6 +98,7 @@ class SteppedSetting(Setting):
                 np.stack([each[name] for each in written], scan.axis) if name in timed else last
                 for name, last in steps.updated.items()
             ]
+        states |= {s: outputs[following] for s, following in scan.carry if s in steps.grown}
         return [*states.values(), *(np.stack(y, scan.axis) for y in zip(*emitted, strict=True))]
 
     def _layered(self, scan: Scan, steps: Steps, slots: Mapping[str, Array]) -> list[Array]:
@@ -132,8 +135,11 @@ class SteppedSetting(Setting):
 class Steps:
     """Applies a cell to arrays of slots, and collects what all those steps come to."""
 
-    def __init__(self, cell: Setting, tape: Tape, keepdims: bool) -> None:
+    def __init__(self, cell: Setting, tape: Tape, keepdims: bool, scan: Scan | None) -> None:
         self._cell, self._tape, self._keepdims = cell, tape, keepdims
+        self._carry = scan.carry if scan and not scan.layers else ()
+        self.grown: dict[str, Array] = {}
+        """The states that a step gives more axes than they declare, as they lie in the frame."""
         self.calls: list[Call] = []
         self.in_domain = True
         self.updated: dict[str, Array] = {}
@@ -146,8 +152,12 @@ class Steps:
             frame: Frame = Unaligned(axis_params=cell.axis_params)
         else:
             frame, slots = self._aligned(slots)
-        unroller = Unroller(self._tape, frame, cell.numbers, slots=slots)
+        unroller = Unroller(self._tape, frame, cell.numbers, slots={**slots, **self.grown})
         step, self.updated = unroller.formula(cell.variant), {}
+        for state, following in () if cell.declaration.leaves_frame else self._carry:
+            index = cell.outputs.index(following)
+            if {*cell.axes_of(state, frame)} < {*cell.output_axes(index, frame)}:
+                self.grown[state] = step.outputs[index]
         for name, node in cell.variant.updates.items():
             (own,) = unroller.unroll(apply("stop_gradient", node))
             own = np.broadcast_to(own, slots[name].shape)

@@ -94,6 +94,8 @@ def test_dropout_acts_between_layers_in_training():
     assert len(kept) == 2 and (kept[0] != kept[1]).any() and 0.7 < np.mean(kept) < 0.8
     np.testing.assert_allclose(y, in_layers(x, hx, ws, factors=[k / 0.75 for k in kept])[1])
     np.testing.assert_allclose(f(x, ws, train=False)[1], in_layers(x, hx, ws)[1])
+    f = caller("one(3, 0.5, 0, ws, None, x, train=False)", 'ws: "float[l, g, h, k]"')
+    np.testing.assert_allclose(f(x, ws)[1], in_layers(x, hx, ws)[1])
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

@@ -62,6 +62,18 @@ rows:
     h_next: {formula: "h * w[1] * c", extra_rows: h}
     again: {formula: h**2, extra_rows: h}
   updates: {seen: "seen + sum(c, b)"}
+
+shifted:
+  stabilize: false
+  inputs: {x: "float[b, k]", offset: "float[feature]"}
+  axes: {feature: "aligned(offset, 1)"}
+  outputs: {y: "offset * mean(x, feature) + concat((x[:, 1:], x[:, :1]), k)"}
+
+spreads:
+  stabilize: false
+  inputs: {x: "float[b]", h: "float[b]", z: "float[v]"}
+  outputs: {y: sin(h) * z + x}
+spreading: {scan: {cell: spreads, over: x, carry: {h: y}, emit: y}}
 """
 
 
@@ -147,7 +159,9 @@ def test_extra_rows_beside_lists_draws_updates_and_a_variadic_input(ops, count):
     np.testing.assert_allclose(of_h, [*(w[1] * c[:2] + 2 * h[:2]), [2, 2, 2]])
 
 
-@pytest.mark.parametrize("name", ["centring", "traced", "tracing", "mixing", "rows"])
+@pytest.mark.parametrize(
+    "name", ["centring", "traced", "tracing", "mixing", "rows", "shifted", "spreading"]
+)
 def test_the_generated_checks_run(ops, name):
     (declaration,) = (op for op in load_text(SPEC) if op.name == name)
     checks = Checks(ops[name], full=False)
