@@ -51,6 +51,7 @@ class _Peak(NamedTuple):
 
 def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -> list[Node]:
     """With `differentiated`, in a form whose value is of no account but for its derivatives."""
+    roots = rewrite(roots, _added_in_pairs)
     if not any(node.op in (*_SUMS, "cumsum") for node in topological(roots)):
         return list(roots)
     shifter = _Shifter(as_shares=differentiated)
@@ -71,6 +72,16 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
                 _pivoted_log(share, node in factors) if differentiated else _sharpened(share)
             )
     return [new[root] for root in shifted]
+
+
+def _added_in_pairs(node: Node) -> Node:
+    """The logarithm of three or more exponentials. The stabiliser finds this form only for two."""
+    terms = [node.args[0]] if node.op == "log" else []
+    while len(terms) < _MAX_DEPTH and any(term.op == "add" for term in terms):
+        terms = [part for term in terms for part in (term.args if term.op == "add" else [term])]
+    if len(terms) < 3 or any(term.op != "exp" for term in terms):
+        return node
+    return functools.reduce(functools.partial(apply, "logaddexp"), (t.args[0] for t in terms))
 
 
 def _is_count(node: Node) -> bool:

@@ -134,13 +134,16 @@ class Recurrences:
         return leaf
 
     def _reads(self, name: str) -> list[Sequence[Expr]]:
-        """The subscripts on `name` in its own formula."""
-        op = self._scope.op
-        return [
-            subscripts.items_of(part.args[1])
-            for part in op.formula_of(name).expr.parts()
-            if part.form == "index" and op.names.resolve(str(part.args[0].value)) == name
-        ]
+        """The subscripts on `name` in its own formula, and in the `let`s that this is made of."""
+        op, sources, found = self._scope.op, [name], []
+        for source in sources:
+            for part in op.formula_of(source).expr.parts():
+                if part.form == "index" and op.names.resolve(str(part.args[0].value)) == name:
+                    found.append(subscripts.items_of(part.args[1]))
+                used = op.names.resolve(str(part.value)) if part.form == "name" else None
+                if used in op.lets and used not in sources:
+                    sources.append(used)
+        return found
 
     def _time_among(self, shifts: dict[str, int], name: str) -> tuple[str, bool]:
         """The axis along which every shifted read of `name` goes the same way."""

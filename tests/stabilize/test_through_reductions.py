@@ -524,6 +524,20 @@ def test_a_step_is_repaired_together_with_the_exponentials_that_it_logs(run):
     assert_right(run(opgen.compile(text).f, arrays), expected, F32)
 
 
+def test_a_soft_minimum_over_three_neighbours_holds_at_large_costs(run):
+    op = opgen.compile("""
+    f:
+      inputs: {c: "float[i, j]"}
+      initial: {r: inf}
+      let: {paths: "exp(-r[i - 1, j]) + exp(-r[i, j - 1]) + exp(-r[i - 1, j - 1])"}
+      outputs:
+        r[i, j]: c - where(i + j == 0, 0, log(paths))
+    """).f
+    y, slopes = run(op, [np.full((2, 3), 500.0)], seed=[[0, 0, 0], [0, 0, 1]])
+    np.testing.assert_allclose(y, [[500, 1000, 1500], [1000, 1000, 1500 - np.log(2)]])
+    np.testing.assert_allclose(slopes, [[1, 0.5, 0], [0, 0.5, 1]], atol=1e-12)
+
+
 def test_distances_between_pairs_do_not_cancel_as_norms_less_a_product(run):
     op = opgen.compile("""
     f:
