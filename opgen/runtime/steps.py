@@ -179,7 +179,8 @@ class Plan:
         for name in free if followed else ():
             strides[name] = self._aligned_strides(name, self._new_layout(name, followed))
         order = arrays.memory_order(works)
-        works = self._with_nests(works, given, arrays, order)
+        if any(work.indexed or arrays.is_over_pairs(work) for work in works):
+            works = self._with_nests(works, given, arrays, order)
         planner = Planner(arrays, order, on_device=target.engine.on_device)
         self._places |= {name: arrays.place(name) for work in works for name in work.stores}
         for part in planner.arranged(works, given):

@@ -15,7 +15,7 @@ from opgen.runtime.blocks.work import LEAST_BLOCK, LOADS, LOOKUPS, SHORT, Arrays
 from opgen.runtime.engines import Engine
 from opgen.runtime.native import packs
 from opgen.runtime.native.bodies import CHEAP_CALLS
-from opgen.runtime.planner import PAIRS_PER_ENTRY, Shape, given_to, needed_for, prune, row_results
+from opgen.runtime.planner import Shape, given_to, needed_for, prune, row_results
 from opgen.runtime.record import Kernel, Reduce, Stage
 
 _LEAST_ENTRIES = 2**15  # Fewer are not worth the compiling of a nest.
@@ -57,9 +57,8 @@ def may_inline(works: Sequence[Work], arrays: Arrays, engine: Engine) -> bool:
 
 def _is_of_points(work: Work, arrays: Arrays) -> bool:
     """Whether it is a kernel over pairs of short vectors."""
-    is_over_pairs = math.prod(work.loop) > PAIRS_PER_ENTRY * arrays.most_given
     rows = work.long_rigid
-    return is_over_pairs and bool(rows) and _are_short(rows, arrays.frame.shape)
+    return arrays.is_over_pairs(work) and bool(rows) and _are_short(rows, arrays.frame.shape)
 
 
 def with_nests(

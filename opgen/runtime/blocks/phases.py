@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.runtime.blocks.work import LOADS, PRODUCTS, RUNNING, SHORT, Arrays, Work, long_axes
-from opgen.runtime.planner import PAIRS_PER_ENTRY, Shape
+from opgen.runtime.planner import Shape
 
 _CACHE_BYTES = 256 << 10
 _DEVICE_BYTES = 16 << 20
@@ -111,8 +111,7 @@ class Planner:
 
     def _is_reason(self, work: Work) -> bool:
         # A kernel over pairs adds up faster in a block's own arrays, which lie as its loops run.
-        is_over_pairs = math.prod(work.loop) > PAIRS_PER_ENTRY * self._arrays.most_given
-        is_quicker = (work.how != "kernel" or is_over_pairs) and not self._on_device
+        is_quicker = (work.how != "kernel" or self._arrays.is_over_pairs(work)) and not self._on_device
         return is_quicker or any(map(self._is_large, work.stores))
 
     def _can_join(self, work: Work) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from opgen.runtime.arguments import DType
 from opgen.runtime.frame import Frame, Place
-from opgen.runtime.planner import Shape, given_to, prune, row_results
+from opgen.runtime.planner import PAIRS_PER_ENTRY, Shape, given_to, prune, row_results
 from opgen.runtime.record import ArrayStep, Kernel, Program, Reduce, Rows
 
 LOADS = ("load", "padded")
@@ -151,6 +151,9 @@ class Arrays:
 
     def bytes(self, name: str) -> int:
         return self.size(name) * self.place(name).dtype.itemsize
+
+    def is_over_pairs(self, work: Work) -> bool:
+        return math.prod(work.loop) > PAIRS_PER_ENTRY * self.most_given
 
     def lies_across(self, name: str, line: int) -> bool:
         """Whether a large array of the caller's has long runs in memory, but not along `line`."""

@@ -131,7 +131,9 @@ OG_INLINE word og_place(double index, word length, word stride) {
     for (word ahead = rows < 16 ? 16 / rows : 1, now = line, line = now ? now + ahead : 0; \
          line <= now + ahead && line < lines; line++)
 OG_INLINE void og_fetch_row(const char *row, word bytes) {
-    for (word byte = 0; byte < bytes + 63 && byte < 1024; byte += 64) __builtin_prefetch(row + byte, 0, 2);
+    /* No further, since another thread may be writing what follows. */
+    const word end = smaller(bytes, 1024) + (uintptr_t)row % 64;
+    for (word byte = 0; byte < end; byte += 64) __builtin_prefetch(row + byte, 0, 2);
 }
 
 #define OG_BEFORE_LINES(entries, sums, all_hold, scatters) \
