@@ -20,6 +20,7 @@ class Case(NamedTuple):
 
 _HEADS = {"b": 1, "h": 8, "g": 2, "i": 1024, "j": 1024, "d": 64, "e": 64}
 _CAUSAL, _WINDOWED = (6 * 8 * 64 * sum(min(i + 1, w) for i in range(1024)) for w in (1024, 256))
+_IMAGES = {"b": 8, "c": 32}
 _LOSS = {"n": 4096, "d": 256, "v": 16384}
 
 CASES = {
@@ -35,6 +36,12 @@ CASES = {
     "rotate": Case("lookups", "nc nc", {"n": 262144, "c": 3}),
     "selective_scan": Case("scans", "btc btc cn btn btn", {"b": 2, "t": 512, "c": 512, "n": 16}),
     "advantage": Case("scans", "bt bt bool:bt", {"b": 256, "t": 1024}),
+    "depthwise_conv2d": Case("further", "bcij cpq", _IMAGES | {"i": 64, "j": 64, "p": 7, "q": 7}),
+    "conv2d": Case("further", "bcij ocpq", _IMAGES | {"i": 32, "j": 32, "p": 3, "q": 3, "o": 32}),
+    "long_conv1d": Case("further", "bct ck", {"b": 4, "c": 128, "t": 1024, "k": 128}),
+    "max_pool": Case("further", "bchw", _IMAGES | {"h": 112, "w": 112}),
+    "stick_breaking_attention": Case("further", "bhid bhjd bhje", _HEADS | {"h": 4}),
+    "triplet_lookup": Case("further", "vd v:n v:n v:n", {"v": 50000, "d": 64, "n": 8192}),
     "group_normalization": Case("shipped", "nchw c c", {"n": 16, "c": 256, "h": 32, "w": 32}),
     "cumsum": Case("shipped", "nt", {"n": 4096, "t": 1024}),
     # The weights of eight layers of a small language model.

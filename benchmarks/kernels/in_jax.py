@@ -106,6 +106,35 @@ def advantage(
     return scan((0.95 * keep).astype(delta.dtype).T, delta.T, True).T
 
 
+def depthwise_conv2d(x: Array, w: Array) -> Array:
+    return jax.lax.conv_general_dilated(x, w[:, None], (1, 1), "SAME", feature_group_count=len(w))
+
+
+def conv2d(x: Array, w: Array) -> Array:
+    return jax.lax.conv(x, w, (1, 1), "SAME")
+
+
+def long_conv1d(x: Array, w: Array) -> Array:
+    before = [(w.shape[1] - 1, 0)]
+    return jax.lax.conv_general_dilated(x, w[:, None], (1,), before, feature_group_count=len(w))
+
+
+def max_pool(x: Array) -> Array:
+    edges = [(0, 0), (0, 0), (1, 1), (1, 1)]
+    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 1, 3, 3), (1, 1, 2, 2), edges)
+
+
+def stick_breaking_attention(q: Array, k: Array, v: Array) -> Array:
+    z, is_earlier = q @ k.mT / q.shape[-1] ** 0.5, jnp.tri(q.shape[-2], k.shape[-2], -1)
+    spent = jax.lax.cumsum(jax.nn.softplus(z) * is_earlier, 3, reverse=True)
+    return (jnp.exp(z - spent) * is_earlier) @ v
+
+
+def triplet_lookup(table: Array, *ids: Array) -> Array:
+    own, near, far = table[jnp.stack(ids)]
+    return ((own - near) ** 2 - (own - far) ** 2).sum(-1)
+
+
 def group_normalization(x: Array, gamma: Array, beta: Array) -> Array:
     standard = jax.nn.standardize(x.reshape(len(x), 32, -1), epsilon=1e-5).reshape(x.shape)
     return standard * gamma[:, None, None] + beta[:, None, None]

@@ -78,6 +78,33 @@ def advantage(reward: Tensor, value: Tensor, done: Tensor) -> Tensor:
     return torch.stack(steps[:0:-1], 1)
 
 
+def depthwise_conv2d(x: Tensor, w: Tensor) -> Tensor:
+    return functional.conv2d(x, w[:, None], padding=w.shape[-1] // 2, groups=len(w))
+
+
+def conv2d(x: Tensor, w: Tensor) -> Tensor:
+    return functional.conv2d(x, w, padding=w.shape[-1] // 2)
+
+
+def long_conv1d(x: Tensor, w: Tensor) -> Tensor:
+    return functional.conv1d(functional.pad(x, (w.shape[1] - 1, 0)), w[:, None], groups=len(w))
+
+
+def max_pool(x: Tensor) -> Tensor:
+    return functional.max_pool2d(x, 3, 2, 1)
+
+
+def stick_breaking_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    z, is_earlier = q @ k.mT / q.shape[-1] ** 0.5, _behind(q, k) > 0
+    spent = (functional.softplus(z) * is_earlier).flip(-1).cumsum(-1).flip(-1)
+    return ((z - spent).exp() * is_earlier) @ v
+
+
+def triplet_lookup(table: Tensor, *ids: Tensor) -> Tensor:
+    own, near, far = functional.embedding(torch.stack(ids), table)
+    return ((own - near) ** 2 - (own - far) ** 2).sum(-1)
+
+
 def group_normalization(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     return functional.group_norm(x, 32, gamma, beta)
 

@@ -21,7 +21,10 @@ from opgen import ops
 from opgen.compiler import load_op
 from opgen.spec import load_files
 
-SPECS = Path(__file__).parents[2] / "examples/kernels.yaml"
+SPECS = [
+    Path(__file__).parents[2] / "examples/kernels.yaml",
+    Path(__file__).with_name("further.yaml"),
+]
 _ROUND_SECONDS, _REST_SECONDS = 0.08, 0.02
 Step = Callable[[], Sequence[Any]]
 _SHIPPED: dict[str, Callable[..., Any]] = {
@@ -104,7 +107,7 @@ def contenders(name: str, given: Sequence[Any], device: str) -> Iterator[tuple[s
     if name == "adamw_":
         yield from _optimizers(given, device)
         return
-    op = _SHIPPED.get(name) or load_op(next(op for op in load_files([SPECS]) if op.name == name))
+    op = _SHIPPED.get(name) or load_op(next(op for op in load_files(SPECS) if op.name == name))
     yield "opgen", _on_tensors(op, given, device)
     yield "eager", _on_tensors(getattr(in_torch, name), given, device)
     if name in in_torch.BUILT_IN:

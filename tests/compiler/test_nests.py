@@ -272,3 +272,20 @@ def test_scatters_into_one_table_share_it(make_op, request, device):
     indices = map(xp.asarray, ([0, 0, 1], [1, 3, 3], [0, 1, 0]))
     gradient = op.vjp(xp.zeros(4), *indices)[1](xp.asarray([1.0, 10, 100]))[0]
     assert gradient.tolist() == [314, 128, 0, -220]
+
+
+def test_a_few_rows_of_a_tall_table_need_no_copy_of_it(make_op):
+    op = make_op("""
+        inputs: {table: "float[v, d]", a: "int[n]", b: "int[n]"}
+        outputs: {"y[n]": "sum(table[a, d] * table[b, d], d)"}
+    """)
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=(20_000, 64)), *rng.integers(20_000, size=(2, 600))]
+    expected = value_and_gradients(op, arrays, backend="numpy")
+    value_and_gradients(op, arrays, backend="native")
+    tracemalloc.start()
+    found = value_and_gradients(op, arrays, backend="native")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_allclose(found[1], expected[1], rtol=1e-12)
+    assert peak < 1.2 * arrays[0].nbytes

@@ -68,7 +68,7 @@ class NativePhase:
             has_gaps = not arrays.axes(name).isdisjoint(self._grid.masked[1:])
             return Result(layout, has_gaps=has_gaps)
         work = next(work for work in phase.works if name in work.stores)
-        repeats = Repeats(math.prod(counts[axis] for axis in along))
+        repeats = Repeats(math.prod(counts.get(axis, 1) for axis in along))
         if name == work.table and isinstance(work.step, ArrayStep):
             indices, summed = [own[0] for _, own in work.lookups], arrays.summed(work, name)
             repeats = Repeats(len(indices) * math.prod(work.loop[axis] for axis in summed))
@@ -87,8 +87,12 @@ class NativePhase:
         return Sum(layout, arrays.frame.compute, copies, repeats)
 
     def _copies_along(self, axis: int, counts: Mapping[int, int]) -> int:
-        """Together they take no more memory than the phase's arrays do, unless they are two."""
+        """Together they take no more memory than the phase's arrays do, unless they are two. One
+        that would take longer to clear and add up than all the blocks do is not worth a thread."""
         phase, arrays = self._phase, self._arrays
+        entries = copied_bytes(phase, axis, arrays) // arrays.frame.compute.itemsize
+        if entries > sum(math.prod(work.loop) * max(len(work.lookups), 1) for work in phase.works):
+            return 1
         room = sum(map(arrays.bytes, (*phase.reads, *phase.results)))
         most = max(2, room // (2 * copied_bytes(phase, axis, arrays)))
         wanted = -(-2 * ENOUGH_TASKS // math.prod(self._apart.values()))

@@ -32,7 +32,7 @@ class Phase(NamedTuple):
     order: Shape
     """The axes of a block's own arrays, from the outermost."""
     results: dict[str, frozenset[int]]
-    """The arrays that outlive a block, each with the cut axes along which it is summed."""
+    """The arrays that outlive a block, each with the axes along which blocks add to it."""
 
     @property
     def reads(self) -> list[str]:
@@ -111,7 +111,9 @@ class Planner:
 
     def _is_reason(self, work: Work) -> bool:
         # A kernel over pairs adds up faster in a block's own arrays, which lie as its loops run.
-        is_quicker = (work.how != "kernel" or self._arrays.is_over_pairs(work)) and not self._on_device
+        is_quicker = (
+            work.how != "kernel" or self._arrays.is_over_pairs(work)
+        ) and not self._on_device
         return is_quicker or any(map(self._is_large, work.stores))
 
     def _can_join(self, work: Work) -> bool:
@@ -162,7 +164,7 @@ class Planner:
         needed = needed.union(wanted, *(work.reads for work in again))
         needed.difference_update(*(work.stores for work in again))
         results = {
-            name: self._arrays.summed(work, name).intersection(cuts)
+            name: self._arrays.summed(work, name).intersection(cuts) or self._in_place(work, name)
             for work in inside
             for name in work.stores
             if name in needed
@@ -170,6 +172,12 @@ class Planner:
         inside = self._arrays.leading_to(inside, results, made | late)
         phase = Phase(inside, dict.fromkeys(cuts, 1), self._order, results)
         return _Split(before, phase, again + after)
+
+    def _in_place(self, work: Work, name: str) -> frozenset[int]:
+        """The indexed axes of a table that is too tall for a block to add to a copy of its own."""
+        rows = math.prod(self._arrays.frame.shape[axis] for axis in work.indexed)
+        is_table = name == work.table and not (work.nest and work.nest.margined)
+        return frozenset(work.indexed if is_table and rows * _LEAST_LINE > self._budget else ())
 
     def _can_cut(self, work: Work, cuts: Shape, made: set[str]) -> bool:
         shifted = (axes for name, axes in work.shifted.items() if name in made)
