@@ -27,26 +27,26 @@ MODEL = "HuggingFaceTB/SmolLM2-135M"
 MANUAL = Path(__file__).parents[1] / "docs"
 LEARNING_RATE, TOLERANCE = 2e-5, 1e-4
 
-# With the product inside the op, backward computes the activation again and need not keep it.
-GATED_LINEAR = """
-gated_linear:
-  inputs: {gate: "float[..., d]", up: "float[..., d]", weight: "float[e, d]"}
+# With the products inside the op, backward computes the hidden layer again and need not keep it.
+MLP = """
+mlp:
+  inputs: {x: "float[..., d]", gate: "float[f, d]", up: "float[f, d]", down: "float[e, f]"}
   outputs:
-    y[..., e]: sum(swiglu(gate, up) * weight, d)
+    y[..., e]: sum(swiglu(sum(x * gate, d), sum(x * up, d)) * down, f)
 """
 
 
 def use_opgen(model):
     """Swaps the kernels of a Llama model for training. Returns its loss, a function of tokens."""
-    gated_linear = opgen.compile(GATED_LINEAR).gated_linear
+    mlp = opgen.compile(MLP).mlp
 
     def attend(layer, query, key, value, padding, scaling, **_):
         mask = None if padding is None else padding[:, None, None]
         result = ops.attention(query, key, value, mask, is_causal=True, scale=scaling)
         return result.transpose(1, 2), None
 
-    def feed_forward(mlp, x):
-        return gated_linear(mlp.gate_proj(x), mlp.up_proj(x), mlp.down_proj.weight)
+    def feed_forward(layer, x):
+        return mlp(x, layer.gate_proj.weight, layer.up_proj.weight, layer.down_proj.weight)
 
     def loss(tokens):
         hidden = model.model(tokens, use_cache=False).last_hidden_state

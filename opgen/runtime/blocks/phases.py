@@ -164,7 +164,7 @@ class Planner:
         needed = needed.union(wanted, *(work.reads for work in again))
         needed.difference_update(*(work.stores for work in again))
         results = {
-            name: self._arrays.summed(work, name).intersection(cuts) or self._in_place(work, name)
+            name: self._arrays.summed(work, name).intersection(cuts)
             for work in inside
             for name in work.stores
             if name in needed
@@ -173,11 +173,11 @@ class Planner:
         phase = Phase(inside, dict.fromkeys(cuts, 1), self._order, results)
         return _Split(before, phase, again + after)
 
-    def _in_place(self, work: Work, name: str) -> frozenset[int]:
+    def _tall_axes(self, work: Work) -> frozenset[int]:
         """The indexed axes of a table that is too tall for a block to add to a copy of its own."""
         rows = math.prod(self._arrays.frame.shape[axis] for axis in work.indexed)
-        is_table = name == work.table and not (work.nest and work.nest.margined)
-        return frozenset(work.indexed if is_table and rows * _LEAST_LINE > self._budget else ())
+        is_tall = rows * _LEAST_LINE > self._budget and not (work.nest and work.nest.margined)
+        return frozenset(work.indexed if is_tall else ())
 
     def _can_cut(self, work: Work, cuts: Shape, made: set[str]) -> bool:
         shifted = (axes for name, axes in work.shifted.items() if name in made)
@@ -222,7 +222,12 @@ class Planner:
             list(work.nest.extents)[-1] for work in phase.works if work.nest
         }
         order = sorted(self._order, key=lambda a: (extents[a] >= SHORT, a not in outer))
-        return phase._replace(sizes=sizes, order=tuple(order))
+        results = dict(phase.results)
+        for work in (work for work in phase.works if work.how not in LOADS):
+            if work.table in results:
+                along = frozenset(a for a in results[work.table] if sizes[a] < shape[a])
+                results[work.table] = along or self._tall_axes(work)
+        return phase._replace(sizes=sizes, order=tuple(order), results=results)
 
     def _fits(self, phase: Phase, budget: int) -> bool:
         """Whether a block is small enough for its memory, and for threads to share the work."""
