@@ -96,7 +96,7 @@ KERNEL_TARGETS = {
     "pairs": ("Attention, a fused loss, a sum over pairs", 2),
     "lookups": ("Rotations, stencils, slices and gathers", 1.5),
     "scans": ("A selective scan, and advantages", 2),
-    "further": ("Wide windows, pooling, running sums over pairs, repeated lookups", 1),
+    "further": ("Convolutions, pooling and others", 1),
     "shipped": ("Group normalisation, `cumsum`, AdamW", 1),
 }
 """For each group of kernels: what they are, and the least mean ratio."""
