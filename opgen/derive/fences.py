@@ -47,12 +47,14 @@ def with_chains_cut(roots: Sequence[Node]) -> list[Node]:
 
 
 def with_fractions_exact(roots: Sequence[Node]) -> list[Node]:
-    """In `s - floor(s)`, both must see the same rounded `s`, so it counts as one variable."""
-    pairs = (node.args for node in topological(roots) if node.op == "sub")
-    rounded = (
-        s for pair in pairs for s, n in (pair, pair[::-1]) if n.op in _ROUNDINGS and s in n.args
-    )
-    return with_fences(roots, set(filter(_is_computed, rounded)))
+    """In an interpolation, `s - floor(s)` and the index must see the same rounded `s`, so that
+    counts as one variable."""
+    order = topological(roots)
+    loads = (node for node in order if node.op == "reduce" and node.attr.how == "load")
+    indices = topological(index for node in loads for index in node.args[1:])
+    rounded = {node.args[0] for node in indices if node.op in _ROUNDINGS}
+    terms = {arg for node in order if node.op == "sub" for arg in node.args}
+    return with_fences(roots, set(filter(_is_computed, rounded & terms)))
 
 
 def with_sums_shared(roots: Sequence[Node]) -> list[Node]:

@@ -7,6 +7,8 @@ differences in high precision, at several values of all else that the formula re
 
 from __future__ import annotations
 
+import functools
+import operator
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,9 +17,9 @@ import mpmath
 import numpy as np
 
 from opgen.graph.exact import value_at
-from opgen.graph.node import FALSE, ONE, TRUE, ZERO, Node, Varies, equal, where
+from opgen.graph.node import FALSE, INF, ONE, TRUE, ZERO, Node, Varies, equal, where
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import rebuild, rewritten, substitute, topological
+from opgen.graph.walk import arrays_in, conjuncts, rebuild, rewritten, substitute, topological
 
 _BITS, _STEP = 400, 2.0**-60
 _TRIALS, _LEAST_TRIALS = 12, 2
@@ -27,14 +29,14 @@ Seam = tuple[Node, Node]
 """The place where two values are equal."""
 
 
-def smoothed(roots: Sequence[Node]) -> list[Node]:
+def smoothed(roots: Sequence[Node], domain: Sequence[Node]) -> list[Node]:
     order = topological(roots)
     regions = {*roots, *(arg for node in order if _is_operand(node) for arg in node.args)}
     new: dict[Node, Node] = {}
     for node in order:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
         if node in regions and node.kind == "float":
-            new[node] = _without_seams(new[node])
+            new[node] = _without_seams(new[node], domain)
     return _flat_under_floors([new[root] for root in roots])
 
 
@@ -55,19 +57,20 @@ def _is_operand(node: Node) -> bool:
     return node.op not in (*PRIMITIVES, "number") or node.op == "stop_gradient"
 
 
-def _without_seams(root: Node) -> Node:
+def _without_seams(root: Node, domain: Sequence[Node]) -> Node:
     order = topological([root], _is_operand)
     if len(order) > _MOST_NODES:
         return root
     for guards, seam in list(dict.fromkeys(_seams(order)))[:_MOST_SEAMS]:
-        trial = _unguarded(root, seam) if guards else _one_sided(root, seam)
+        trial = _decided(root, seam, FALSE) if guards else _one_sided(root, seam)
         if trial is root:
             continue
         # Kinks alone share their slopes evenly. Beside a jump, they may get even the first wrong.
         changed = {node.op for node in set(order) - set(topological([trial], _is_operand))}
         has_jump = not guards and not changed.isdisjoint(("sign", *_ORDERS))
         if _is_smooth(root, seam, trial if guards else None, order=1 if has_jump else 2):
-            root = trial
+            needed = _needs_guard(order, seam, domain) if guards else FALSE
+            root = where(needed, _decided(root, seam, TRUE), trial)
     return root
 
 
@@ -78,7 +81,8 @@ def _seams(order: Sequence[Node]) -> Iterator[tuple[bool, Seam]]:
         if node.op in ("eq", "ne", *_KINKS, *_ORDERS) and (operands := _operands(node)):
             a, b = sorted(operands, key=lambda arg: -arg.varies)
             seam = (a.args[0] if a.op == "neg" and b is ZERO else a, b)
-            if node.op not in _ORDERS or seam in compared:
+            # The test of smoothness moves one side and holds the other.
+            if (node.op not in _ORDERS or seam in compared) and seam[0] not in topological([b]):
                 yield node.op in ("eq", "ne"), seam
             compared.add(seam)
 
@@ -91,10 +95,19 @@ def _operands(node: Node) -> Seam | None:
     return first, second
 
 
-def _unguarded(root: Node, seam: Seam) -> Node:
+def _decided(root: Node, seam: Seam, is_on_seam: Node) -> Node:
     tests = (n for n in topological([root]) if n.op in ("eq", "ne") and set(n.args) == set(seam))
-    known = {test: FALSE if test.op == "eq" else TRUE for test in tests}
+    known = {test: is_on_seam if test.op == "eq" else ~is_on_seam for test in tests}
     return rewritten([root], replacements=known, stop=_is_operand)[root]
+
+
+def _needs_guard(order: Sequence[Node], seam: Seam, domain: Sequence[Node]) -> Node:
+    """No limit is found on the seam where another input is infinite, or is outside the domain."""
+    inputs = {node for node in order if node.op == "array" and node.kind == "float"}
+    others = inputs.difference(*map(arrays_in, seam))
+    tests = [equal(abs(node), INF) for node in order if node in others]
+    tests += [~part for part in conjuncts(domain) if set() < set(arrays_in(part)) <= others]
+    return equal(*seam) & functools.reduce(operator.or_, tests, FALSE)
 
 
 def _one_sided(root: Node, seam: Seam) -> Node:

@@ -197,3 +197,8 @@ def conditions_of_use(
         for arg, condition in zip(node.args, conditions, strict=True):
             used[arg] = used.get(arg, FALSE) | condition
     return used
+
+
+def conjuncts(conditions: Sequence[Node]) -> list[Node]:
+    order = topological(conditions, lambda node: node.op != "and")
+    return [node for node in order if node.op not in ("and", "true")]

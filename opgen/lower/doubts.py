@@ -42,6 +42,8 @@ _SLOW_TO_GROW = (*_LOGS, "log1p", "log1pexp", "logaddexp", "lgamma")
 _FADING = ("exp", "sigmoid", "log1pexp", "erfc")
 _STEEP_AT_ONE = ("acos", "asin", "acosh", "atanh")
 _FLOORS = ("add", "maximum")
+# Beyond this, not even 100 digits would hold the base.
+_MOST_POWER = 2**127
 _MAX_TERMS, _MOST_EPS = 16, Fraction(1, 100)
 # Some results are near 0 by chance, and are accurate beside the rest of their array.
 _VOTES_AGAINST = 3
@@ -324,7 +326,7 @@ class _Doubts:
         """A large power magnifies the rounding of its base, and a generalised mean's 1/p does so
         twice in the slope by p."""
         if power.varies != Varies.NEVER and base in self._gathered:
-            yield _cancels(1 / power, ONE)
+            yield _cancels(1 / power, ONE) & (abs(power) < _MOST_POWER)
         if power.op == "div" and power.args[1].varies != Varies.NEVER:
             divisor = set(topological([power.args[1]]))
             terms = topological(self._sums_in(base))

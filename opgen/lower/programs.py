@@ -145,7 +145,7 @@ class Lowering:
         moving = (variant.leaves.get(given.name) for given in declaration.inputs if not given.const)
         # This costs a pass, which float32 spends only once it is doubted.
         terms = with_norms_gathered(with_moments_centred(terms) if self._bits == 64 else terms)
-        terms = smoothed(terms) if differentiated else terms
+        terms = smoothed(terms, self._units.domain) if differentiated else terms
         floats = {x for x in moving if x is not None and x.kind == "float"}
         terms = with_zero_weights(terms, floats, differentiated=differentiated)
         terms = shift_exponentials(terms, differentiated=differentiated)

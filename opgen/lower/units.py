@@ -82,7 +82,7 @@ class Units:
         self._stabilizer = stabilizer
         self._bits = bits
         self._is_wide = any(map(gamma_sums, values_only(variant.outputs)))
-        self._domain = _domain(declaration, variant)
+        self.domain = _domain(declaration, variant)
         self._ranges = values_only(
             [
                 p.range
@@ -156,9 +156,7 @@ class Units:
         certain, beside = (*self._ranges, condition), () if self._is_wide else beside
         choice = self._stabilizer.stabilize(
             unit,
-            Context(
-                self._bits, self._domain, self._defaults, order, beside, certain, self._is_wide
-            ),
+            Context(self._bits, self.domain, self._defaults, order, beside, certain, self._is_wide),
         )
         self._chosen[unit, condition] = choice
         return choice

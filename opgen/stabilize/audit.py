@@ -10,11 +10,11 @@ import numpy as np
 from opgen.graph.node import Node
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.structured import ROUND, WHOLE, combinations, structured_values
-from opgen.graph.walk import topological
+from opgen.graph.walk import conjuncts, topological
 from opgen.stabilize.library import Floats
 from opgen.stabilize.measure import Bench, ulps
 from opgen.stabilize.model import FORMATS, Model
-from opgen.stabilize.sampling import Problem, Sample, conjuncts
+from opgen.stabilize.sampling import Problem, Sample
 
 # Every combination of four arrays, unless the unit is large.
 _MOST_COMBINATIONS, _WORK = 15**4, 5_000_000

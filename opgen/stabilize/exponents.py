@@ -123,9 +123,10 @@ def with_exponents_apart(unit: Node, solve: Solver) -> Node:
 
 def _bessel(x: Node, order: int) -> Scaled:
     """The derivative of I0 of that order."""
-    size = abs(x)
-    terms = (comb(order - 1, k) * apply("i1e_derivative", size, k) for k in range(order))
-    factor = sum(terms, ZERO) if order else apply("i0e_derivative", size, 0)
+    # At infinity the factor would be 0, and its logarithm would cancel the exponent.
+    size, finite = abs(x), apply("minimum", abs(x), 2**1023)
+    terms = (comb(order - 1, k) * apply("i1e_derivative", finite, k) for k in range(order))
+    factor = sum(terms, ZERO) if order else apply("i0e_derivative", finite, 0)
     return Scaled(where(x < 0, -factor, factor) if order % 2 else factor, {size: Fraction(1)})
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from opgen.graph.node import Node, Varies, apply
-from opgen.graph.walk import topological
+from opgen.graph.walk import conjuncts, topological
 from opgen.stabilize.library import Floats, Mask
 from opgen.stabilize.machine import Expander, own_cost, squared_exponentials
 from opgen.stabilize.model import FORMATS, NOISE_SCALE, Model
-from opgen.stabilize.sampling import Problem, Sample, conjuncts, sample
+from opgen.stabilize.sampling import Problem, Sample, sample
 from opgen.stabilize.truth import Oracle
 
 TARGETS = (4.0, 8.0, 256.0)

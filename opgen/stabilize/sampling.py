@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opgen.graph.node import Node, Varies
-from opgen.graph.walk import topological
+from opgen.graph.walk import conjuncts, topological
 from opgen.stabilize.balls import SLOW
 from opgen.stabilize.landmarks import bounds, probes, real_domain, solve
 from opgen.stabilize.library import PORTABLE, Floats, Mask
@@ -68,11 +68,6 @@ class Sample:
     @property
     def _columns(self) -> tuple[np.ndarray, ...]:
         return self.inside, self.single, self.weight, self.ceiling
-
-
-def conjuncts(conditions: Sequence[Node]) -> list[Node]:
-    order = topological(conditions, lambda node: node.op != "and")
-    return [node for node in order if node.op not in ("and", "true")]
 
 
 def sample(

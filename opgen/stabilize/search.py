@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from opgen.graph.node import INF, NAN, Node, equal, where
-from opgen.graph.walk import topological
+from opgen.graph.walk import conjuncts, topological
 from opgen.stabilize import work
 from opgen.stabilize.algebra import Expr, TooLarge
 from opgen.stabilize.audit import Audit
@@ -24,7 +24,7 @@ from opgen.stabilize.powers import exact_bases, with_powers
 from opgen.stabilize.proposals import Proposer, limits, widened, with_huge_for_infinite
 from opgen.stabilize.regimes import Candidate, Plan, Planner
 from opgen.stabilize.regressions import Regressions
-from opgen.stabilize.sampling import Sample, conjuncts
+from opgen.stabilize.sampling import Sample
 from opgen.stabilize.thrift import Thrift
 from opgen.stabilize.truth import is_decision
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from opgen.graph.node import Node, Varies, array, param
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import dependents, substitute, topological
+from opgen.graph.walk import conjuncts, dependents, substitute, topological
 from opgen.stabilize import describe, lock, work
 from opgen.stabilize.choice import Choice, Context
 from opgen.stabilize.exponents import needs_exponents, with_exponents_apart
@@ -23,7 +23,7 @@ from opgen.stabilize.pieces import Solver, piecewise
 from opgen.stabilize.proposals import widened
 from opgen.stabilize.quotients import has_gamma_quotient, with_quotients_in_range
 from opgen.stabilize.rarity import with_rare_branches
-from opgen.stabilize.sampling import Problem, conjuncts, sample
+from opgen.stabilize.sampling import Problem, sample
 from opgen.stabilize.search import search
 from opgen.stabilize.underflow import with_last_resort
 

@@ -108,7 +108,9 @@ class Judge(NamedTuple):
                 also_right = (errors <= allowed) & ~np.isnan(high) & np.isfinite(allowed)
                 verdict = np.where(also_right, 0, verdict[0]), *verdict[1:]
             if not (verdict[0] > verdict[1]).any():
-                break
+                return verdict
+        if verdict and quantity == "hvp" and (lacks := problem.lacks_curvature(bits)) is not None:
+            return np.where(lacks[entries] & np.isfinite(actual), 0, verdict[0]), *verdict[1:]
         return verdict
 
     def _allowed(

@@ -33,6 +33,8 @@ from opgen.testing.trial import Trial
 from opgen.testing.truth import Problem, Truth
 
 _MOST_JUDGED = 8
+# Beyond this, the bell curve has no tail left in any float type.
+_SATURATING = 64
 # Twice the factor that the stabiliser allows itself.
 _WRITTEN_ERRORS = 4
 
@@ -181,10 +183,13 @@ def _is_worse(suspect: _Suspect, problem: Problem, truth: Truth, entry: int, dty
         return not (reduces and quantity == "vjp" and (sizes[sizes < np.inf] > info.max / 2).any())
     # Roundings that happen to cancel are luck, which no other form need match.
     luck = RunningError(truth.oracle, bits_of(dtype), uncertain=False).bound(quantity)[entry]
-    if math.isinf(luck) and not reduces:
+    for size in (1, _SATURATING) if not reduces else ():
+        if not math.isinf(luck):
+            break
         # An input at the end of the range spoils the bounds even of results that ignore it.
         tame = {
-            n: min(max(x, -1), 1) if abs(x) >= info.max else x for n, x in problem.values.items()
+            n: min(max(x, -size), size) if abs(x) >= info.max else x
+            for n, x in problem.values.items()
         }
         twin = replace(problem, values=tame).trace(bits_of(dtype))
         if not twin.singular and twin.exact(quantity)[0][entry] == high:

@@ -71,6 +71,16 @@ class Problem:
         if trace.singular != trace.on_kink:
             yield self._limit
 
+    def lacks_curvature(self, bits: int) -> Array | None:
+        """Where a kink's conventions miss the formula's true slope, their second derivative means
+        nothing. Then: the entries of "hvp" that have no true one either."""
+        trace = self.trace(bits)
+        if not trace.on_kink or trace.singular:
+            return None
+        true, written = self._limit.exact("vjp")[0], trace.exact("vjp")[0]
+        is_missed = (~np.isnan(true) & ~np.isclose(true, written, atol=0)).any()
+        return np.isnan(self._limit.exact("hvp")[0]) if is_missed else None
+
     def least_error(self, bits: int, error: Callable[[Truth], float]) -> float:
         """In ULP, from the nearest right answer. NaN if none is known."""
         best = math.nan

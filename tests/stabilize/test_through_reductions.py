@@ -309,6 +309,12 @@ def test_float32_takes_the_form_for_float64_where_its_own_is_wrong(run):
     assert_right(run(op, list(np.float32([[2], [0]]))), expected, F32)
 
 
+def test_a_guard_keeps_its_own_slope_outside_the_domain(run):
+    op = compiled("where(z == 0, exp(-x), (1 + z*x)**(-1/z))", "x z", "domain: [x > 0, z >= 0]")
+    slopes = run(op, list(np.float32([[-2, np.inf], [0, 0]])))[1]
+    np.testing.assert_allclose(slopes, [-np.exp(2), 0], rtol=1e-6)
+
+
 WEIGHTED_VARIANCE = "sum(w*x**2, k)/sum(w, k) - (sum(w*x, k)/sum(w, k))**2"
 
 
