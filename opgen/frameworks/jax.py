@@ -39,12 +39,17 @@ class _Operators(Operators):
         return optimization_barrier(jnp.asarray(np.asarray(value).astype(_canonical(dtype))))
 
     def apply(self, name: str, *arrays: Any) -> Any:
+        if name == "divide":
+            # XLA multiplies by the reciprocal of a broadcast divisor, and 49 // 49 would be 0.
+            dividend, divisor = arrays
+            arrays = dividend, jnp.where(jnp.isnan(dividend), dividend, divisor)
         result = super().apply(name, *arrays)
         # XLA rewrites (a/b)/c, exp(a)*exp(b) and the like, which undoes the stabiliser's work.
         return result if result.dtype == bool or name == "where" else optimization_barrier(result)
 
     def reduce(self, how: str, array: Any, axes: Shape) -> Any:
-        return getattr(jnp, how)(array, axes, keepdims=True)
+        initial = {"max": -np.inf, "min": np.inf}.get(how) if not array.size else None
+        return getattr(jnp, how)(array, axes, keepdims=True, initial=initial)
 
     def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
         return jax.ops.segment_sum(self.widened(terms), rows, count).astype(terms.dtype)

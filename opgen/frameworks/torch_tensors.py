@@ -94,6 +94,8 @@ class TorchOperators(Operators):
     def reduce(self, how: str, array: Any, axes: Shape) -> Any:
         if how == "prod":
             return functools.reduce(lambda x, axis: x.prod(axis, keepdim=True), axes, array)
+        if how != "sum" and any(array.shape[axis] == 0 for axis in axes):
+            return array.sum(axes, keepdim=True) + (np.inf if how == "min" else -np.inf)
         return getattr(array, how if how == "sum" else f"a{how}")(axes, keepdim=True)
 
     def add_rows(self, terms: Any, rows: Any, count: int) -> Any:

@@ -201,7 +201,8 @@ def run(
         for name, place in places.items():
             loop = loop_of(program, frame, name)
             result = sum_to(np.asarray(terms[name], frame.compute), loop, place)
-            if not result.flags.writeable or any(np.may_share_memory(result, a) for a in in_use):
+            is_odd = not result.flags.writeable or min(result.strides, default=0) < 0
+            if is_odd or any(np.may_share_memory(result, a) for a in in_use):
                 result = result.copy()
             in_use.append(result)
             results.append(result)

@@ -141,3 +141,28 @@ def test_functions_on_a_framework_s_operators(library, name, points, rest):
     found = operators._apply(name, operators.Term(library, library.xp.asarray(x)), *rest)
     expected = (getattr(special, name, None) or getattr(np, name))(x, *rest)
     assert_allclose(np.asarray(found.array), expected, rtol=1e-12, atol=1e-16)
+
+
+@pytest.mark.parametrize("how", ["max", "min"])
+def test_the_shift_of_an_empty_row_on_a_framework_s_operators(library, how):
+    found = library.reduce(
+        how, library.broadcast_to(library.number(0, np.dtype("f4")), (2, 0)), (1,)
+    )
+    assert found.tolist() == [[-np.inf if how == "max" else np.inf]] * 2
+
+
+def test_whole_quotients_are_exact_in_jax(make_op):
+    jax = pytest.importorskip("jax")
+    op = make_op("{inputs: [x, n], outputs: {y: floor(x / n)}, stabilize: false}")
+    divisors = np.arange(1, 100, dtype=np.float32)
+    multiples = np.outer(np.arange(8, dtype=np.float32), divisors)
+    assert (np.arange(8) == jax.vmap(op, (0, None))(multiples, divisors).T).all()
+    assert (op(jax.numpy.asarray(multiples[:, 40]), 41.0) == np.arange(8)).all()
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_flipped_result_becomes_a_tensor(make_op, backend):
+    torch = pytest.importorskip("torch")
+    op = make_op("{inputs: {x: 'float[t]'}, outputs: {y: 'flip(cumsum(flip(x, t), t), t)'}}")
+    with opgen.config(backend=backend):
+        assert op(torch.ones(3)).tolist() == [3, 2, 1]
