@@ -37,7 +37,7 @@ class Argument(NamedTuple):
 class Binding:
     def __init__(self, scope: Scope, call: Expr, callee: str, tag: Hashable = None) -> None:
         """`tag` tells apart several of one call."""
-        scope.require_frame(call)
+        scope.require_frame()
         scope.op.axes.use()
         self._scope, self._call, self._callee, self._tag = scope, call, callee, tag
         self._family = scope.op.axes.family

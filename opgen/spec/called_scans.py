@@ -16,6 +16,7 @@ from opgen.graph.indexing import Time
 from opgen.graph.node import ZERO, Kind, Node, Varies, apply, as_float, make
 from opgen.graph.walk import dependents, topological, with_axes
 from opgen.spec import subscripts
+from opgen.spec.assigning import assigned, by_place
 from opgen.spec.calls import Call, Callee, as_meaning
 from opgen.spec.declaration import Draw
 from opgen.spec.frame import Frame
@@ -67,7 +68,7 @@ class ScanCall:
 
     def _time_of(self, over: Mapping[str, Node], bound: Mapping[str, Expr]) -> str:
         scope, axes = self._scope, self._scope.op.axes
-        scope.require_frame(self._call)
+        scope.require_frame()
         axes.use()
         times = [subscripts.axis_of(scope, x, self._scan.axis, self._call) for x in over.values()]
         axes.meet(times)
@@ -146,15 +147,12 @@ class ScanCall:
         """A product may give its result other names than the state has. Places decide."""
         scope, call = self._scope, self._call
         own, later = scope.orders.of(state), scope.orders.of(value)
-        if {*later} <= {*own}:
-            return value
+        has_own_order = bool(self._scan.cell.variants[0].axes) and len(own) == len(later)
+        if {*later} <= {*own} and not has_own_order:
+            return assigned(scope, value, own, name, call)
         if len(own) != len(later):
             raise call.problem(f"the state `{name}` has another number of axes after a step")
-        moved = {a: b for a, b in zip(later, own, strict=True) if a != b}
-        for source, target in moved.items():
-            entry = (target, subscripts.length_of(source), f"the next {name} in {call.value}")
-            subscripts.require_length(scope, (call, name, target), entry, call)
-        return indexing.load(value, {source: scope.position(to) for source, to in moved.items()})
+        return by_place(scope, value, own, name, call)
 
     def results(self) -> list[Node]:
         scope, time = self._scope, self._time

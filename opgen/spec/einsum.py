@@ -107,7 +107,7 @@ def transposed(scope: Scope, operand: Node, blame: Expr) -> Node:
 
 def _require_matrices(scope: Scope, blame: Expr, *operands: Node) -> None:
     """Inputs that name no axes are taken to have two or more."""
-    scope.require_frame(blame)
+    scope.require_frame()
     if scope.op.axes.is_implicit:
         scope.op.axes.require_last(2)
         return

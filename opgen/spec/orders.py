@@ -71,6 +71,15 @@ class Orders:
         """Its order, with any `BLANK`s."""
         return self._layouts.get(node) or self.of(node)
 
+    def follow(self, node: Node, operand: Node) -> None:
+        """A result that has the axes of a positional operand is positional too."""
+        own, theirs = ([*map(self._axes.family, self.layout(x))] for x in (node, operand))
+        if own == theirs:
+            self._layouts.setdefault(node, self.of(node))
+
+    def is_positional(self, node: Node) -> bool:
+        return node in self._layouts
+
     def removed_from(self, node: Node) -> frozenset[str]:
         """The names of the axes that subscripts have taken out of it."""
         self.of(node)
@@ -110,7 +119,7 @@ class Orders:
             layouts = placed
         longest = max(layouts, key=len)
         self.of(node)
-        if all(BLANK not in own and _is_within(own, longest) for own in layouts):
+        if all(BLANK not in own and is_within(own, longest) for own in layouts):
             return longest
         columns = itertools.zip_longest(*(own[::-1] for own in layouts), fillvalue=BLANK)
         met = [{*column} - {BLANK} for column in columns][::-1]
@@ -125,5 +134,5 @@ class Orders:
         return frame.merge([present], tuple(dict.fromkeys(a for a in order if a in present)))
 
 
-def _is_within(some: Frame, order: Frame) -> bool:
+def is_within(some: Frame, order: Frame) -> bool:
     return tuple(axis for axis in order if axis in some) == some

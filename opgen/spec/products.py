@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from opgen.graph import products
@@ -54,9 +54,16 @@ def _array(node: Node, blame: Expr, what: str) -> Node:
 
 def leaves_frame(op: WrittenOp, variants: Sequence[Variant]) -> bool:
     """Whether its arrays line up as in NumPy, for its own products or those of an op it calls."""
-    nodes = topological(output for variant in variants for output in variant.outputs)
+    nodes = topological(root for v in variants for root in (*v.outputs, *v.updates.values()))
     has_products = any(node.op in products.STRUCTURAL for node in nodes)
     return has_products or (op.leaves_frame and any(declared.count for declared in op.inputs))
+
+
+def require_frame_for_recurrences(scope: Scope, nodes: Iterable[Node]) -> None:
+    """One such as `cumprod` needs axes that the spec fixes, and NumPy's products have none."""
+    used = {node.op for node in nodes}
+    if "scan" in used and (scope.op.leaves_frame or not used.isdisjoint(products.STRUCTURAL)):
+        scope.require_frame()
 
 
 def in_frame(scope: Scope, node: Node, args: Sequence[Node], call: Expr) -> Node:

@@ -267,7 +267,7 @@ def _stacked_axis(
     scope: Scope, parts: Sequence[Node], written: Expr | None, call: Expr
 ) -> tuple[str, Frame]:
     """The axis that the parts have lost at this place, or else a new one. And the result's."""
-    scope.require_frame(call)
+    scope.require_frame()
     axes, at = scope.op.axes, ZERO if written is None else scope.node(written)
     axes.use()
     order = frame.merge([scope.orders.of(part) for part in parts])

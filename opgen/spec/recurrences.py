@@ -14,6 +14,7 @@ from opgen.graph.indexing import Time
 from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, apply, as_float, where
 from opgen.graph.walk import arrays_in, dependents, rewritten, substitute, topological
 from opgen.spec import limits, subscripts
+from opgen.spec.assigning import assigned
 from opgen.spec.frame import Frame
 from opgen.spec.indices import exact, wide
 from opgen.spec.syntax import Expr
@@ -228,7 +229,7 @@ class Recurrences:
         kept = [axis for axis in state.order if scope.op.axes.family(axis) != self._time[0]]
         if (formula := scope.op.initial.get(name)) is None:
             return ZERO
-        node = scope.node(formula.expr)
+        node = assigned(scope, scope.node(formula.expr), tuple(kept), name, formula.expr)
         own = scope.op.axes.present(node)
         scope.op.axes.meet([*own, *kept])
         if self._moving([node]) or any(axis not in kept for axis in own):

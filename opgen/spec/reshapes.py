@@ -23,7 +23,7 @@ def reshaped(
     scope: Scope, operand: Node, extents: Sequence[Node], call: Expr, tag: Hashable = None
 ) -> Node:
     """The axes at either end whose lengths stay keep their names."""
-    scope.require_frame(call)
+    scope.require_frame()
     scope.op.axes.use()
     order = scope.orders.of(operand)
     if ELLIPSIS in order:

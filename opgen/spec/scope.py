@@ -79,6 +79,8 @@ class Scope:
         self.dropped = DroppedAxes(op.axes.counted if op.frame else ())
         self._numbered = NO_AXES
         """The axes that the part being lowered has taken by number or through a param."""
+        self._positional: list[Node] = []
+        """Those of its operands that line up as in NumPy."""
 
     def node(self, expr: Expr) -> Node:
         if expr.form == "tuple" and len(expr.args) == 1:  # Papers group with square brackets.
@@ -92,15 +94,26 @@ class Scope:
 
     def meaning(self, expr: Expr) -> Meaning:
         outer, self._numbered = self._numbered, NO_AXES
+        siblings, self._positional = self._positional, []
         try:
             meaning = self._lower(expr)
             if isinstance(meaning, Node) and self.op.axes.is_used:
                 self.line_up(meaning, expr)
+            siblings += self._positional_in(meaning, expr)
             name = self.op.names.resolve(expr.value) if expr.form == "name" else None
             self.dropped.follow(expr, meaning, name, self._numbered)
         finally:
-            self._numbered = outer
+            self._numbered, self._positional = outer, siblings
         return meaning
+
+    def _positional_in(self, meaning: Meaning, expr: Expr) -> list[Node]:
+        """A slice, a flip or a running sum of `a.T` must meet others as `a.T` itself does."""
+        items = meaning if isinstance(meaning, tuple) else (meaning,)
+        nodes = [item for item in items if isinstance(item, Node)]
+        is_renamed = expr.form == "index" and any(p.form == "name" for p in expr.args[1].parts())
+        for node, operand in itertools.product(nodes, () if is_renamed else self._positional):
+            self.orders.follow(node, operand)
+        return list(filter(self.orders.is_positional, nodes))
 
     def line_up(self, node: Node, expr: Expr) -> None:
         self.op.axes.meet(self.op.axes.present(node))
@@ -255,14 +268,14 @@ class Scope:
             table = as_node(items, subject)
             if table.varies != Varies.PER_ELEMENT:
                 raise subject.problem("only an array or a list can have subscripts")
-            self.require_frame(expr)
+            self.require_frame()
             return subscripts.subscripted(self, table, expr)
         place = self.node(index)
         if not is_whole(place) or not -len(items) <= place.attr < len(items):
             raise index.problem(f"the index must be a whole number from 0 to {len(items) - 1}")
         return items[int(place.attr)]
 
-    def require_frame(self, blame: Expr) -> None:
+    def require_frame(self) -> None:
         """Inputs that name no axes get names for those that subscripts reach."""
         if self.op.leaves_frame:
             self.op.leaves_frame = False

@@ -98,7 +98,7 @@ def fix_rank(scope: Scope, value: Node, rank: int) -> None:
 
 def axis_of(scope: Scope, operand: Node, written: Expr | int, call: Expr) -> str:
     """One of the operand's own axes, by its name or by its number among them."""
-    scope.require_frame(call)
+    scope.require_frame()
     axes = scope.op.axes
     require_all_axes(scope, operand)
     if isinstance(written, Expr) and written.form == "name" and written.value in axes.named:

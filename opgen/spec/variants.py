@@ -14,6 +14,7 @@ from opgen.graph.axes import common, covers
 from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_bool, as_float, make
 from opgen.graph.walk import reduced_axes, result, substitute, topological
 from opgen.spec import frame, limits, subscripts
+from opgen.spec.assigning import assigned
 from opgen.spec.called_layers import inline_layers
 from opgen.spec.called_scans import inline_scan
 from opgen.spec.calls import Callee, inline
@@ -29,7 +30,7 @@ from opgen.spec.new_axes import AxesChanged
 from opgen.spec.orders import BLANK
 from opgen.spec.placing import held_by, lacked_by, placed
 from opgen.spec.problems import AlreadyReported, PastALimit, Problem, Problems
-from opgen.spec.products import leaves_frame
+from opgen.spec.products import leaves_frame, require_frame_for_recurrences
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
 from opgen.spec.values import AxisSet, Meaning, Missing, Several, as_node, meaning_of
@@ -133,6 +134,10 @@ def _as_kind(node: Node, kind: str) -> Node:
     if kind == "bool":
         return as_bool(node)
     return node if is_whole_valued(node) else apply("trunc", node)
+
+
+def _value_for(scope: Scope, name: str, leaf: Node, formula: Formula) -> Node:
+    return assigned(scope, scope.node(formula.expr), scope.orders.of(leaf), name, formula.expr)
 
 
 def _with_own_axes(output: Node) -> Node:
@@ -253,7 +258,7 @@ class _Lowering:
         for name, formula in op.backward.items():
             with self.problems.collect():
                 if name in leaves and leaves[name].kind == "float":
-                    rules.append((leaves[name], scope.node(formula.expr)))
+                    rules.append((leaves[name], _value_for(scope, name, leaves[name], formula)))
         for formula in op.domain:
             with self.problems.collect():
                 domain += self._conditions(scope, formula)
@@ -269,6 +274,7 @@ class _Lowering:
             for name, node in scope.meanings.items()
             if op.names.roles.get(name) == "let" and isinstance(node, Node) and node in used
         }
+        require_frame_for_recurrences(scope, used)
         if rules:
             outputs = custom.with_backward(outputs, rules)
             outputs = list(map(_with_own_axes, outputs)) if op.axes.is_used else outputs
@@ -301,10 +307,8 @@ class _Lowering:
             with self.problems.collect():
                 if name in updates:
                     raise formula.expr.problem(f"`{name}` is updated by a called op too")
-                if (
-                    name in leaves
-                    and (node := scope.node(formula.expr)) is not scope.meanings[name]
-                ):
+                node = _value_for(scope, name, leaves[name], formula) if name in leaves else None
+                if node is not None and node is not scope.meanings[name]:
                     if not covers(node.collapsed, leaves[name].collapsed):
                         message = f"this varies along an axis that `{name}` does not have"
                         raise formula.expr.problem(message, "Reduce that axis.")

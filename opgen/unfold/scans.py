@@ -37,10 +37,10 @@ def outline(op: Declaration, cell: Declaration) -> Declaration:
 
 
 def _renamings(cell: Declaration, variant: Variant, state: str, index: int) -> dict[str, str]:
-    """With subscripts, a state's next value may have other names for its axes."""
+    """With subscripts, a state's next value may have other names for its axes, or another order."""
     axes = next(given for given in cell.inputs if given.name == state).forms[0].axes or ()
     own = [a for a in variant.axes.get(index, ()) if a not in variant.outputs[index].collapsed]
-    if len(own) != len(axes) or set(own) == set(axes):
+    if len(own) != len(axes):
         return {}
     return {a: b for a, b in zip(own, axes, strict=True) if a != b}
 

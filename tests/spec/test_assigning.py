@@ -1,0 +1,97 @@
+"""A product or a transpose that stands for an array goes there by place, as in NumPy."""
+
+import numpy as np
+import pytest
+
+import opgen
+from opgen.compiler import load_op
+from opgen.spec import load_text
+
+U, W, SEED = STEPS = np.random.default_rng(0).normal(size=(3, 3, 3))
+FORMULAS = ["(u * w).T", "w @ u @ w.T", "u.T @ w"]
+
+any_axes = pytest.mark.parametrize("axes", ["[n, n]", "[i, j]", ""])
+
+
+@pytest.fixture(autouse=True)
+def on_numpy():
+    with opgen.config(backend="numpy"):
+        yield
+
+
+def last_op(text):
+    return load_op(load_text(text.replace("  inputs:", "  stabilize: false\n  inputs:"))[-1])
+
+
+@any_axes
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_an_update(axes, formula):
+    op = last_op(f"""
+f:
+  inputs: {{u: {{type: "float{axes}", const: true}}, w: "float{axes}"}}
+  updates: {{u: {formula}}}
+""")
+    op(updated := U.copy(), W)
+    np.testing.assert_allclose(updated, eval(formula, {"u": U, "w": W}))
+
+
+@any_axes
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_a_declared_gradient(axes, formula):
+    op = last_op(f"""
+f:
+  inputs: {{u: "float{axes}", w: "float{axes}"}}
+  outputs: {{y: u * w}}
+  backward: {{u: {formula.replace("u", "grad(y)")}}}
+""")
+    np.testing.assert_allclose(op.vjp(U, W)[1](SEED)[0], eval(formula, {"u": SEED, "w": W}))
+
+
+@any_axes
+@pytest.mark.parametrize("is_called", [False, True])
+@pytest.mark.parametrize("formula", FORMULAS[:2])
+def test_a_next_state(axes, formula, is_called):
+    caller = """
+f:
+  inputs: {x: "float[t, p, q]", h: "float[p, q]"}
+  outputs: {y: "run(x, h)"}
+"""
+    op = last_op(f"""
+cell:
+  inputs: {{w: "float{axes}", u: "float{axes}"}}
+  outputs: {{y: {formula}}}
+run: {{scan: {{cell: cell, over: w, carry: {{u: y}}}}}}{caller * is_called}
+""")
+    state = U
+    for step in STEPS:
+        state = eval(formula, {"u": state, "w": step})
+    np.testing.assert_allclose(op(STEPS, U), state)
+
+
+def test_an_initial_state():
+    op = last_op("""
+f:
+  inputs: {x: "float[t, i, j]", h: "float[i, j]"}
+  initial: {s: h.T}
+  outputs: {"s[t, i, j]": "x + s[t - 1, i, j]"}
+""")
+    np.testing.assert_allclose(op(STEPS, U), U.T + STEPS.cumsum(0))
+
+
+@any_axes
+@pytest.mark.parametrize("moved", ["flip(u.T, 1)", "u.T[::-1]", "concat((u.T[1:], u.T[:1]), 0)"])
+def test_what_is_made_of_a_transpose_does_not_line_up_by_name(axes, moved):
+    inputs = f'{{u: "float{axes}", w: "float{axes}"}}'
+    with pytest.raises(opgen.SpecError, match="in one way by name, and in another by position"):
+        load_text(f'f: {{inputs: {inputs}, outputs: {{y: "{moved} + w"}}}}')
+
+
+@pytest.mark.parametrize("product", ["u @ w", "product(u, w)"])
+def test_a_running_product_of_a_matrix_product(product):
+    op = last_op(f"""
+product: {{inputs: [a, b], outputs: {{y: a @ b}}}}
+f:
+  inputs: [u, w]
+  outputs: {{y: "cumprod({product}, -1)"}}
+""")
+    np.testing.assert_allclose(op(U, W), np.cumprod(U @ W, -1))
