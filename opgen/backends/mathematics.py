@@ -14,7 +14,7 @@ from sympy.printing.str import StrPrinter
 from opgen.backends.latex import symbolic
 from opgen.derive import derivative, function_of
 from opgen.derive.frame import Framer
-from opgen.derive.loops import PRODUCTS
+from opgen.derive.loops import PRODUCTS, SCATTERS
 from opgen.derive.recurrences import is_part, is_scan
 from opgen.graph.axes import Axes, ordered
 from opgen.graph.node import INF, REDUCTIONS, ZERO, Node, apply, number
@@ -149,8 +149,9 @@ def _lines(
             named[node], sizes[node] = sympy.Symbol(states[node.args[0]][node.attr.number]), 1
         elif node.op == "reduce" or (uses[node] and sizes[node] > limit and node.kind != "bool"):
             name = namer.numbered("t", start=1)
-            if node.op == "reduce" and node.attr.how == "scatter":
-                yield f"{name}{_subscript(node, named)} += {_text(node.args[0], named)}"
+            if node.op == "reduce" and node.attr.how in SCATTERS:
+                sign = "+=" if node.attr.how == "scatter" else "max="
+                yield f"{name}{_subscript(node, named)} {sign} {_text(node.args[0], named)}"
             else:
                 yield f"{name} = {_text(node, named)}"
             named[node], sizes[node] = sympy.Symbol(name), 1

@@ -255,7 +255,7 @@ class _Restating:
                 return self._product(how, args, along)
             case "load" | "padded":
                 return self._load(node, args[0])
-            case "scatter":
+            case "scatter" | "scatter_max":
                 return self._scatter(node, args[0])
             case "scan":
                 return self._scan(node, args)
@@ -408,7 +408,8 @@ class _Restating:
         indices, table = self._indices(node), self._having(node.attr.onto)
         args, loop = _Arguments([terms.node]), self._having(node.attr.over)
         key, axes = self._lookups(table, indices, args)
-        terms = self._fold("sum", terms, [axis for axis in loop if axis not in axes])
+        fold, function = ("sum", "add_at") if node.attr.how == "scatter" else ("max", "max_at")
+        terms = self._fold(fold, terms, [axis for axis in loop if axis not in axes])
         args[0] = self._along(self._whole(terms, axes), axes)
         lengths = ", ".join(args.field(_length(axis)) for axis in self._span(table, indices))
-        return _Array(_code(f"rt.add_at({{0}}, np.s_[{key}], {lengths})", *args), table)
+        return _Array(_code(f"rt.{function}({{0}}, np.s_[{key}], {lengths})", *args), table)

@@ -15,7 +15,7 @@ from opgen.backends.own_axes import with_own_axes
 from opgen.backends.scan_form import Form, Outline, Scanned, groups_of
 from opgen.backends.step_names import named_step
 from opgen.derive.functions import Like, Value
-from opgen.derive.loops import Span
+from opgen.derive.loops import SCATTERS, Span
 from opgen.derive.recurrences import is_part, is_scan
 from opgen.graph.axes import NO_AXES, Axes, ordered
 from opgen.graph.node import Node, Varies
@@ -280,7 +280,7 @@ class _ProgramPrinter:
         for node in self._order:
             if node.op == "reduce" and not is_part(node):
                 loop = record.Rows(ordered(node.attr.axes), ordered(node.attr.over))
-                if node.attr.how == "scatter":
+                if node.attr.how in SCATTERS:
                     loop = loop._replace(onto=ordered(node.attr.onto))
                 elif node.attr.how == "view":
                     loop = loop._replace(renamed=node.attr.renamed)

@@ -1,4 +1,4 @@
-"""Finds the matrix products or the scatter in a sum, wherever its brackets and scales stand."""
+"""Finds the matrix products in a sum, wherever its brackets and scales stand."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from opgen.derive.loops import PRODUCTS, contract, is_matrix_product, reduce, scatter
+from opgen.derive.loops import PRODUCTS, contract, is_matrix_product, reduce
 from opgen.graph.axes import Axes, common, covers
 from opgen.graph.node import ONE, ZERO, Node, apply, where
 
 _MOST_FACTORS = 12
 
 
-class _Factor(NamedTuple):
+class Factor(NamedTuple):
     op: str
     """`mul`, `div`, or `where` for a condition outside which the product is 0."""
     node: Node
@@ -40,36 +40,7 @@ def as_products(term: Node, axes: Axes, stays_apart: Callable[[Node], bool]) -> 
     return total
 
 
-def as_scatter(term: Node, axes: Axes) -> Node | None:
-    """The sum of `term`, if an index sends each entry to one place: `where(ids == s, x, 0)`."""
-    factors = _factors(term, axes) if None not in term.collapsed | axes else []
-    for factor in factors:
-        is_mask = factor.op == "mul" and factor.node.op == "to_float"
-        test = factor.node.args[0] if is_mask else factor.node
-        if test.op != "eq" or not (is_mask or factor.op == "where"):
-            continue
-        for place, index in itertools.permutations(map(_unconverted, test.args)):
-            if place.op != "position" or index.kind != "int" or covers(axes, own := place.attr[0]):
-                continue
-            others = [other for other in factors if other is not factor]
-            inside = [other for other in others if covers(other.node.collapsed, own)]
-            outside = [other for other in others if other not in inside]
-            if any(f.op == "gate" for f in others) or not covers(index.collapsed, own):
-                continue
-            entry = _multiplied(ONE, inside)
-            over = common(entry.collapsed, index.collapsed)
-            if all(covers(f.node.collapsed, axes) for f in outside) and axes.isdisjoint(over):
-                return _multiplied(scatter(entry, [index], own, over, (over | axes) - own), outside)
-    return None
-
-
-def _unconverted(node: Node) -> Node:
-    while node.op in ("to_float", "widen"):
-        (node,) = node.args
-    return node
-
-
-def _multiplied(value: Node, factors: Sequence[_Factor]) -> Node:
+def multiplied(value: Node, factors: Sequence[Factor]) -> Node:
     for factor in sorted(factors, key=lambda factor: factor.op == "where"):
         value = factor.applied_to(value)
     return value
@@ -79,34 +50,39 @@ def _spans_both(a: Node, b: Node, axes: Axes) -> bool:
     return is_matrix_product(a, b, axes, common(a.collapsed, b.collapsed))
 
 
-def _factors(term: Node, axes: Axes) -> list[_Factor]:
-    """Only what has all the axes of `term` is taken apart, so the rest is computed as written."""
-    found, pending = list[_Factor](), [term]
+def factors_of(term: Node, may_split: Callable[[Node], bool]) -> list[Factor]:
+    found, pending = list[Factor](), [term]
     while pending:
         node = pending.pop()
-        is_whole = node.collapsed == term.collapsed and len(found) + len(pending) < _MOST_FACTORS
-        match node.op if is_whole else "", node.args:
+        is_split = may_split(node) and len(found) + len(pending) < _MOST_FACTORS
+        match node.op if is_split else "", node.args:
             case "mul", (a, b):
                 pending += [b, a]
             case "div", (a, b):
-                found.append(_Factor("div", b))
+                found.append(Factor("div", b))
                 pending.append(a)
             case "neg", (a,):
-                found.append(_Factor("mul", -ONE))
+                found.append(Factor("mul", -ONE))
                 pending.append(a)
             case "where", (condition, a, b) if ZERO in (a, b):
-                found.append(_Factor("where", condition if b is ZERO else ~condition))
+                found.append(Factor("where", condition if b is ZERO else ~condition))
                 pending.append(a if b is ZERO else b)
-            case "gate", (a, b) if _spans_both(a, b, axes):
-                found += [_Factor("gate", a), _Factor("mul", b)]
+            case "gate", (a, b):
+                found.append(Factor("gate", a))
+                pending.append(b)
             case _:
-                found.append(_Factor("mul", node))
+                found.append(Factor("mul", node))
     return found
 
 
 def _as_product(term: Node, axes: Axes, stays_apart: Callable[[Node], bool]) -> Node | None:
+    def may_split(node: Node) -> bool:
+        """Only what has all the axes of `term`, so that the rest is computed as written."""
+        is_whole = node.collapsed == term.collapsed
+        return is_whole and (node.op != "gate" or _spans_both(node.args[0], node.args[1], axes))
+
     # A mask comes last, so that nothing multiplies its zeros.
-    factors = sorted(_factors(term, axes), key=lambda factor: factor.op == "where")
+    factors = sorted(factors_of(term, may_split), key=lambda factor: factor.op == "where")
     plain = [n for n, factor in enumerate(factors) if factor.op in ("mul", "gate")]
     for pair in itertools.combinations(plain, 2):
         others = [factor for n, factor in enumerate(factors) if n not in pair]
@@ -120,7 +96,7 @@ def _as_product(term: Node, axes: Axes, stays_apart: Callable[[Node], bool]) -> 
                 shared = axes - a.collapsed - b.collapsed
                 a, b = (_summed(side, axes - shared, stays_apart) for side in (a, b))
             total = contract(how, a, b, shared, common(a.collapsed, b.collapsed))
-            return _multiplied(total, outside)
+            return multiplied(total, outside)
     return None
 
 
@@ -132,8 +108,8 @@ def _summed(term: Node, axes: Axes, stays_apart: Callable[[Node], bool]) -> Node
 
 
 def _split(
-    pair: Sequence[_Factor], others: Sequence[_Factor], axes: Axes
-) -> tuple[str, Node, Node, list[_Factor]] | None:
+    pair: Sequence[Factor], others: Sequence[Factor], axes: Axes
+) -> tuple[str, Node, Node, list[Factor]] | None:
     """The kind of product, its sides with `others` multiplied in, and the factors left outside."""
     sides, outside = [factor.node for factor in pair], []
     winners = {side for side in (0, 1) if pair[side].op == "gate"}

@@ -13,7 +13,7 @@ from opgen.graph.node import ZERO, Node
 from opgen.graph.partials import Partials, add, sources_of
 from opgen.graph.walk import topological
 
-_NONLINEAR = ("prod", "max", "min", "cummax", "scan")
+_NONLINEAR = ("prod", "max", "min", "cummax", "scatter_max", "scan")
 
 
 class NotLinear(Exception):

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from opgen.derive.contractions import as_products, as_scatter
+from opgen.derive.contractions import as_products
 from opgen.derive.forward import is_linear
 from opgen.derive.loops import (
     Span,
@@ -25,6 +25,7 @@ from opgen.derive.loops import (
     reduce,
 )
 from opgen.derive.recurrences import is_part, parts_of, recurrence
+from opgen.derive.segments import as_scatter, as_scattered_extreme
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, covers, union
 from opgen.graph.custom import fixed_in_cotangents, loop_of_rule, rules_of, seeded_parts, unseeded
 from opgen.graph.node import (
@@ -240,7 +241,8 @@ class Framer:
         if node.op in ("sum", "prod") and not self._fills(span, axes - over, over):
             term = where(first(axes, over, span), term, 0 if node.op == "sum" else 1)
         if node.op not in ("sum", "mean"):
-            return reduce(node.op, term, axes, over)
+            found = None if node.op == "prod" else as_scattered_extreme(node.op, term, axes - over)
+            return reduce(node.op, term, axes, over) if found is None else found
         total = self._sum(term, axes, over)
         return total if node.op == "sum" else total / as_float(count(axes, over))
 

@@ -10,6 +10,7 @@ operands can share one loop.
 | `load` | a table, its indices | the entry at the indices |
 | `padded` | the same | the same, or 0 where an index is not on its axis |
 | `scatter` | a term, its indices | a table, with each term added at its indices |
+| `scatter_max` | the same | a table of the largest term at each place, or -inf |
 | `delay`, `advance` | a term, an edge | the entry before or after each, or else the edge |
 | `last`, `earliest` | a term, an edge | the entry at that end, or the edge if there is none |
 | `view` | a term | its entries, in their order along some axes, along others |
@@ -35,6 +36,7 @@ from opgen.graph.partials import steep_product
 # A formula's own shape: the broadcast of some arrays, each reduced along some axes.
 Span = frozenset[tuple[str, Axes]]
 FOLDS = ("sum", "prod", "max", "min")
+SCATTERS = ("scatter", "scatter_max")
 TRANSPOSED = {"cumsum": "suffix_sum", "suffix_sum": "cumsum"}
 PRODUCTS: dict[str, Callable[[Node, Node], Node]] = {
     "dot": operator.mul,
@@ -101,6 +103,11 @@ def scatter(term: Node, indices: Sequence[Node], axes: Axes, over: Axes, onto: A
     if len(axes) == 1 and over == union(onto, axes):
         return where(equal(position(axes, onto), as_float(indices[0])), term, 0)
     loop = Scatter("scatter", axes, over, onto)
+    return make("reduce", (term, *indices), loop, varies=Varies.PER_ELEMENT, collapsed=onto)
+
+
+def scatter_max(term: Node, indices: Sequence[Node], axes: Axes, over: Axes, onto: Axes) -> Node:
+    loop = Scatter("scatter_max", axes, over, onto)
     return make("reduce", (term, *indices), loop, varies=Varies.PER_ELEMENT, collapsed=onto)
 
 

@@ -31,6 +31,9 @@ def tangent(node: Node, tangent_of: Callable[[Node], Node], later_orders: int) -
         return ZERO
     if how in FOLDS:
         return reduce("sum", _entry_slope(node, later_orders).times(inner), axes, over)
+    if how == "scatter_max":
+        term = _entry_slope(node, later_orders).times(inner)
+        return loops.scatter(term, node.args[1:], *node.attr[1:])
     return rebuild(node, [inner, *node.args[1:]])
 
 
@@ -66,13 +69,20 @@ def cotangents(
             where(loops.on_axes(others, axes), loops.load(seed, others, axes, over), 0),
             over,
         )
+    elif how == "scatter_max":
+        own = loops.load(seed, others, axes, over)
+        yield first, _entry_slope(node, later_orders).times(own, steep=steep), over
     else:
         yield first, loops.accumulate(TRANSPOSED[how], [seed, *others], axes, over), over
 
 
 def _entry_slope(node: Node, later_orders: int) -> Slope:
-    how, axes, over = node.attr
-    (term,) = node.args
+    how, axes, over = node.attr[:3]
+    term, *indices = node.args
+    if how == "scatter_max":
+        tied = equal(term, loops.load(node, indices, axes, over))
+        ties = loops.scatter(as_float(tied), indices, *node.attr[1:])
+        return Slope(1 / loops.load(ties, indices, axes, over), tied)
     if how == "sum":
         return Slope(ONE)
     if how == "prod":

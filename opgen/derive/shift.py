@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from opgen.derive.segments import exp_by_segments
 from opgen.graph.axes import covers
 from opgen.graph.custom import fence, grad
 from opgen.graph.indexing import spread
@@ -51,7 +52,7 @@ class _Peak(NamedTuple):
 
 def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -> list[Node]:
     """With `differentiated`, in a form whose value is of no account but for its derivatives."""
-    roots = rewrite(roots, _added_in_pairs)
+    roots = rewrite(roots, lambda node: _masked_last(_added_in_pairs(node)))
     if not any(node.op in (*_SUMS, "cumsum") for node in topological(roots)):
         return list(roots)
     shifter = _Shifter(as_shares=differentiated)
@@ -82,6 +83,12 @@ def _added_in_pairs(node: Node) -> Node:
     if len(terms) < 3 or any(term.op != "exp" for term in terms):
         return node
     return functools.reduce(functools.partial(apply, "logaddexp"), (t.args[0] for t in terms))
+
+
+def _masked_last(node: Node) -> Node:
+    """With the test of a segment outermost, a sum of these exponentials is seen to be a scatter."""
+    found = exp_by_segments(node.args[0]) if node.op == "exp" else None
+    return node if found is None else found
 
 
 def _is_count(node: Node) -> bool:
@@ -358,6 +365,14 @@ class _Shifter:
                 return self._scaled(a, shift / p) ** p
             case "div", (a, b):
                 return self._scaled(a, shift) / b
+            case "pick", (a, index) if self._is_summed(a) and not covers(
+                shift.collapsed, a.collapsed
+            ):
+                # Each sum has its own shift, or the table would vary with what looks it up.
+                inner = _finite(self._exponent(a))
+                total = rebuild(node, [self._scaled(a, inner), index])
+                own = _finite(self._exponent(node))
+                return total if own is shift else apply("gate", total, apply("exp", own - shift))
             case "sum" | "mean" | "pick", (a, *index):
                 inner = (
                     shift if covers(shift.collapsed, node.attr) else _finite(self._exponent(node))

@@ -135,16 +135,19 @@ class NestPrinter:
 
     def _store(self, axes: Axes, stores: Sequence[Store]) -> list[str]:
         roots = []
-        for entry, value, adds_if in stores:
+        for entry, value, adds_if, _ in stores:
             value = value if value.kind == "float" else converted(value, entry.kind)
             roots += [entry.args[0], value, terms.ONE if adds_if is None else adds_if]
 
         def stored(codes: Sequence[str]) -> list[str]:
             lines = []
-            for n, (entry, _, adds_if) in enumerate(stores):
+            for n, (entry, _, adds_if, keeps_larger) in enumerate(stores):
                 offset, value, condition = codes[3 * n : 3 * n + 3]
                 target = f"{entry.attr.name}[{offset}]"
-                if adds_if is not None:
+                if keeps_larger:
+                    larger = _JOINS["max"].format(target, f"({value})")
+                    lines.append(f"if ({condition}) {target} = {larger};")
+                elif adds_if is not None:
                     lines.append(f"if ({condition}) {target} += {value};")
                 else:
                     once = "if (threadIdx.x == 0) " * (self._is_shared and not axes)

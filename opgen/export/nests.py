@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.derive.loops import FOLDS, PRODUCTS
+from opgen.derive.loops import FOLDS, PRODUCTS, SCATTERS
 from opgen.derive.recurrences import is_part, is_scan
 from opgen.export import terms
 from opgen.export.space import Space
@@ -28,6 +28,8 @@ class Store(NamedTuple):
     value: Node
     adds_if: Node | None = None
     """For a scatter: where the value is added to the entry."""
+    keeps_larger: bool = False
+    """Whether, instead of their sum, the entry becomes the larger of the two."""
 
 
 class Nest(NamedTuple):
@@ -41,7 +43,7 @@ class Nest(NamedTuple):
 
     @property
     def roots(self) -> list[Node]:
-        return [node for store in self.stores for node in store if node is not None]
+        return [node for store in self.stores for node in store[:3] if node is not None]
 
     @property
     def folds(self) -> list[Node]:
@@ -124,7 +126,7 @@ class Arranger:
             at, inside = self._indexed(axes, args[1:])
             other = graph.NAN if how == "load" else graph.ZERO
             return space.guarded(self._table(first), at, inside, other)
-        if how == "scatter":
+        if how in SCATTERS:
             return self._scatter(node, first, args[1:])
         if how.endswith("_bits"):
             return terms.digits(args[0])[how]
@@ -200,10 +202,12 @@ class Arranger:
         """One thread makes all the additions to an entry, so their order is fixed."""
         space, (at, inside) = self._space, self._indexed(node.attr.axes, indices)
         table = self._result(node, "scattered", set(space.without(node.attr.onto)) - self._times)
-        self._add([Store(space.entry(table), graph.ZERO)])
+        is_max = node.attr.how == "scatter_max"
+        self._add([Store(space.entry(table), -graph.INF if is_max else graph.ZERO)])
         parallel = set(table.axes).difference(at)
         serial = set(space.without(node.attr.over)) - parallel - self._times
-        self._add_serial([Store(space.entry(table, at), term, inside)], parallel, serial, False)
+        store = Store(space.entry(table, at), term, inside, is_max)
+        self._add_serial([store], parallel, serial, False)
         return space.entry(table)
 
     def _scan(self, node: Node, args: Sequence[Node]) -> list[Node]:
@@ -295,7 +299,7 @@ class Arranger:
             folds = [fold for fold in self._folds(values, rows) if fold not in values]
             kept = [Store(self._space.entry(self._scratch(fold)), fold) for fold in folds]
             self._append(Nest(tuple(sorted(rows)), [*group, *kept]))
-            for entry, value, _ in [*kept, *group]:
+            for entry, value, *_ in [*kept, *group]:
                 is_exact = entry.attr.c_type == self._space.dialect.types[value.kind]
                 if value.op == "fold" and is_exact and self._axes(entry) == rows:
                     self._kept.setdefault(value, entry)
@@ -312,7 +316,9 @@ class Arranger:
         self.names |= {
             new[n]: self.names[n] for n in new if n in self.names and n not in self._kept
         }
-        stores = [Store(new[e], new[v], c if c is None else new[c]) for e, v, c in nest.stores]
+        stores = [
+            Store(new[e], new[v], c if c is None else new[c], k) for e, v, c, k in nest.stores
+        ]
         self._body.append(nest._replace(stores=stores))
 
 

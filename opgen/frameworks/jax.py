@@ -54,6 +54,9 @@ class _Operators(Operators):
     def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
         return jax.ops.segment_sum(self.widened(terms), rows, count).astype(terms.dtype)
 
+    def max_rows(self, terms: Any, rows: Any, count: int) -> Any:
+        return jax.ops.segment_max(terms, rows, count)
+
     def loop(
         self, step: Any, states: Any, operands: Any, axis: int, length: int, reverse: bool
     ) -> Any:

@@ -103,6 +103,10 @@ class TorchOperators(Operators):
         table = wide.new_zeros((count + 1, terms.shape[1]))
         return table.index_put((rows,), wide, accumulate=True)[:count].to(terms.dtype)
 
+    def max_rows(self, terms: Any, rows: Any, count: int) -> Any:
+        table = terms.new_full((count + 1, terms.shape[1]), -torch.inf)
+        return table.scatter_reduce(0, rows[:, None].expand(terms.shape), terms, "amax")[:count]
+
 
 def on_shared_threads(settings: Settings, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` with kernels on PyTorch's threads. Its last argument is how many."""

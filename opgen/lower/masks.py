@@ -80,6 +80,8 @@ def _is_idle(
             is_harmless = not spans(over) or values == [0]
         elif how == "scatter":
             is_harmless = not spans(over) or (values[0] == 0 and not spans(node.collapsed))
+        elif how == "scatter_max":
+            is_harmless = not spans(over) and not spans(node.collapsed)
         else:
             is_harmless = not spans(node.collapsed)
         if not is_harmless:

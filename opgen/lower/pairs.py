@@ -7,10 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from opgen.derive.loops import FOLDS, PRODUCTS, reduce
+from opgen.derive.loops import FOLDS, PRODUCTS, SCATTERS, reduce
 from opgen.graph.axes import Axes, covers
 from opgen.graph.node import Node
 from opgen.graph.walk import rewrite, topological
+
+
+def _is_scatter(node: Node) -> bool:
+    return node.op == "reduce" and node.attr.how in SCATTERS
 
 
 class Sizes:
@@ -27,8 +31,10 @@ class Sizes:
             return False
         if any(covers(node.collapsed, own) and node.collapsed != own for own in self._shapes):
             return True
-        below = {part.attr.how for part in topological([node]) if part.op == "reduce"}
-        return not self.is_of_pairs(node) and not below <= {*FOLDS, "load", "padded"}
+        # A scatter's table is kept, so what follows from it is as cheap as it is from an input.
+        parts = (part for part in topological([node], _is_scatter) if part.op == "reduce")
+        is_cheap = {part.attr.how for part in parts} <= {*FOLDS, *SCATTERS, "load", "padded"}
+        return _is_scatter(node) or not (self.is_of_pairs(node) or is_cheap)
 
     def with_pairs_by_rows(self, roots: Sequence[Node]) -> list[Node]:
         """A reduction over the axes of different arrays takes two steps: blocks of rows will do."""

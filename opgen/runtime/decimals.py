@@ -169,5 +169,11 @@ class _DecimalArrays(HostArrays):
         np.add.at(sums, rows, _plain(terms))
         return decimals(sums[:count])
 
+    def max_rows(self, terms: Any, rows: Any, count: int) -> Any:
+        peaks = decimals(np.full((count + 1, terms.shape[1]), -np.inf))
+        for term, row in zip(terms, rows, strict=True):
+            peaks[row] = np.maximum(peaks[row], term)
+        return peaks[:count]
+
 
 DECIMALS = _DecimalArrays()

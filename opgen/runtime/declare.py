@@ -23,7 +23,8 @@ _KINDS = {name: kind for kind, name in C_TYPES.items()}
 _OWN_ARGUMENTS = {"dtype": "_dtype", "need": "_need"}
 
 _ON_HOST = Functions(HOST)
-einsum, take, add_at, scan = _ON_HOST.einsum, _ON_HOST.take, _ON_HOST.add_at, _ON_HOST.scan
+einsum, take, scan = _ON_HOST.einsum, _ON_HOST.take, _ON_HOST.scan
+add_at, max_at = _ON_HOST.add_at, _ON_HOST.max_at
 cumsum, suffix_sum, cummax = _ON_HOST.cumsum, _ON_HOST.suffix_sum, _ON_HOST.cummax
 delay, advance, last, earliest = _ON_HOST.delay, _ON_HOST.advance, _ON_HOST.last, _ON_HOST.earliest
 low_bits, middle_bits, high_bits = _ON_HOST.low_bits, _ON_HOST.middle_bits, _ON_HOST.high_bits

@@ -70,24 +70,29 @@ __global__ void og_running(const T *terms, const T *levels, T *results, T *carri
     }
 }
 
-/* Adds rows of terms into a table of zeros. `targets` are sorted, and the thread at the first of
- * each run of them takes the whole run, by Kahan's summation. */
-template <typename T>
-__global__ void og_add_rows(const T *terms, const og_int *order, const og_int *targets, T *table,
-                            og_int lookups, og_int width, og_int count) {
+/* Folds rows of terms into a table. `targets` are sorted, and the thread at the first of each run
+ * of them takes the whole run. Sums are Kahan's. */
+template <typename T, og_running_kind KIND>
+__global__ void og_fold_rows(const T *terms, const og_int *order, const og_int *targets, T *table,
+                             og_int lookups, og_int width, og_int count) {
     const og_int item = (og_int)blockIdx.x * OG_BLOCK + threadIdx.x, column = item % width;
     og_int n = item / width;
     if (n >= lookups) return;
     const og_int row = targets[n];
     if (row >= count || (n && targets[n - 1] == row)) return;
-    T sum = 0, excess = 0;
+    T total = table[row * width + column], excess = 0;
     for (; n < lookups && targets[n] == row; n++) {
-        const T corrected = terms[order[n] * width + column] - excess, next = sum + corrected;
-        excess = (next - sum) - corrected;
+        const T term = terms[order[n] * width + column];
+        if (KIND == OG_MAXIMA) {
+            total = og_joined<T, KIND>({total, 0}, {term, 0}).value;
+            continue;
+        }
+        const T corrected = term - excess, next = total + corrected;
+        excess = (next - total) - corrected;
         if (excess - excess != 0) excess = 0;
-        sum = next;
+        total = next;
     }
-    table[row * width + column] = sum;
+    table[row * width + column] = total;
 }
 
 /* Takes again each entry of the products `a @ b` that is NaN, letting a zero factor win. */

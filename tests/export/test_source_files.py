@@ -31,6 +31,10 @@ SPECS = {
         inputs: {table: "float[v, d]", ids: "int[n, k]"}
         outputs:
           y[n, d]: sum(table[ids, d]**2, k)""",
+    "segments": """
+        inputs: {x: "float[n, d]", ids: "int[n]"}
+        lengths: {s: 3}
+        outputs: {"y[s, d]": "max(where(ids == s, x, -inf), n)"}""",
     "hashed": """
         inputs: {table: {type: "float[v]", outside: wrap}, ids: "int[n]"}
         outputs: {"y[n]": "table[31 * ids]**2"}""",
@@ -71,6 +75,7 @@ CASES = {
     "attention": {"q": (2, 4, 5, 3), "k": (2, 2, 6, 3), "v": (2, 2, 6, 4)},
     "convolution": {"x": (3, 9), "w": (3, 4)},
     "bag": {"table": (5, 3), "ids": np.array([[0, 4, 4], [2, 4, 0]])},
+    "segments": {"x": (6, 2), "ids": np.array([0, 2, 1, 2, -1, 0])},
     "hashed": {"table": (7,), "ids": np.array([3, -5, 2**62 + 1, -(2**60) - 3])},
     "halves": {"x": (3, 10)},
     "recurrence": {"u": (2, 5, 3), "A": (3, 4), "h0": (2, 3, 4)},

@@ -81,11 +81,19 @@ class CudaArrays(ArrayLibrary):
         return results
 
     def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
-        sums = self.xp.zeros((count, terms.shape[1]), terms.dtype)
+        return self._fold_rows(
+            "SUMS", terms, rows, self.xp.zeros((count, terms.shape[1]), terms.dtype)
+        )
+
+    def max_rows(self, terms: Any, rows: Any, count: int) -> Any:
+        lowest = self.xp.full((count, terms.shape[1]), -math.inf, terms.dtype)
+        return self._fold_rows("MAXIMA", terms, rows, lowest)
+
+    def _fold_rows(self, kind: str, terms: Any, rows: Any, table: Any) -> Any:
         terms, order = self._reals(terms), self.xp.argsort(rows)
-        arrays = (terms, order, rows[order], sums)
-        self._launch("og_add_rows", "", terms.size, *arrays, *terms.shape, count)
-        return sums
+        arrays = (terms, order, rows[order], table)
+        self._launch("og_fold_rows", f", OG_{kind}", terms.size, *arrays, *terms.shape, len(table))
+        return table
 
     def guarded_matmul(self, a: Any, b: Any, dtype: DType, *, steep: bool) -> Any:
         if dtype.kind == "c":

@@ -170,9 +170,9 @@ class Functions:
         found = rows.looked_up(outside, spaced, *indices)
         return found.reshape((*own[:first], *lookups, *own[first + len(items) :]))
 
-    def add_at(self, terms: Any, key: Any, *lengths: int) -> Any:
+    def _scattered(self, how: str, terms: Any, key: Any, *lengths: int) -> Any:
         """`np.add.at(table, key, terms)` on a table of zeros, which has `lengths` along the axes
-        of the indices. An index that is out of range adds nothing."""
+        of the indices, or `np.maximum.at` on one of -inf. An index out of range changes nothing."""
         depth = max(getattr(item, "ndim", 0) for item in (key if type(key) is tuple else [key]))
         items, own = _spelt_out(key, terms.ndim - depth + len(lengths)), tuple(terms.shape)
         first = min(items)
@@ -182,8 +182,11 @@ class Functions:
         rows = self._rows(
             terms, (*before, *lengths, *after), axes, over=axes, onto=range(first, first + depth)
         )
-        found = rows.scatter(terms.reshape((*before, *(1,) * len(lengths), *after)), *indices)
-        return found.reshape((*own[:first], *lengths, *after))
+        spaced = terms.reshape((*before, *(1,) * len(lengths), *after))
+        return getattr(rows, how)(spaced, *indices).reshape((*own[:first], *lengths, *after))
+
+    add_at = partialmethod(_scattered, "scatter")
+    max_at = partialmethod(_scattered, "scatter_max")
 
     def scan(self, step: Along, *operands: Any) -> list[Any]:
         """The states at every step of a recurrence, from the initial ones and what `step` reads."""

@@ -83,5 +83,14 @@ class HostArrays(ArrayLibrary):
         sums[targets] = np.add.reduceat(terms[order], starts, dtype=_accumulator(terms.dtype))
         return sums[:count]
 
+    def max_rows(self, terms: Any, rows: Any, count: int) -> Any:
+        width = terms.shape[1]
+        peaks = np.full((count + 1, width), -np.inf, terms.dtype)
+        # NumPy has a quick loop for one axis only.
+        np.maximum.at(
+            peaks.ravel(), (rows[:, None] * width + np.arange(width)).ravel(), terms.ravel()
+        )
+        return peaks[:count]
+
 
 HOST = HostArrays()

@@ -52,6 +52,10 @@ class ArrayLibrary:
         """`count` rows, in which `terms[n]` is added to `rows[n]`. A row of `count` is dropped."""
         raise NotImplementedError
 
+    def max_rows(self, terms: Any, rows: Any, count: int) -> Any:
+        """Like `add_rows`, with maxima that start at -inf. NaN wins."""
+        raise NotImplementedError
+
     def matmul(self, a: Any, b: Any) -> Any:
         return a @ b
 

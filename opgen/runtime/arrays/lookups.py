@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opgen.runtime.arguments import DType
@@ -42,7 +42,13 @@ def load(
     return library.branch(valid, lambda: taken(list(indices.values())), masked)
 
 
-def scatter(library: ArrayLibrary, terms: Any, indices: Mapping[int, Any], shape: Shape) -> Any:
+def scatter(
+    library: ArrayLibrary,
+    terms: Any,
+    indices: Mapping[int, Any],
+    shape: Shape,
+    fold_rows: Callable[[Any, Any, int], Any],
+) -> Any:
     """The terms of axes that the table lacks, or that are indexed, all meet in it."""
     loop, rank = terms.shape, len(shape)
     summed = [axis for axis in range(rank) if axis in indices or shape[axis] != loop[axis]]
@@ -58,7 +64,7 @@ def scatter(library: ArrayLibrary, terms: Any, indices: Mapping[int, Any], shape
     rows = library.broadcast_to(library.xp.where(valid, rows, count), lookups)
     order, height = [*keyed, *summed, *rest], math.prod(lookups)
     terms = library.permuted(terms, order).reshape(height, math.prod(loop[a] for a in rest))
-    sums = library.add_rows(terms, library.permuted(rows, order).reshape(height), count)
+    sums = fold_rows(terms, library.permuted(rows, order).reshape(height), count)
     lacking = [axis for axis in summed if axis not in indices]
     return library.ungrouped(sums, [*places, *rest, *lacking], shape)
 

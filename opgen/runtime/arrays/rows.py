@@ -137,8 +137,17 @@ class Rows:
         and their indices may follow the first's."""
         shape, count = self._frame.without(self._rows.onto), len(self._rows.axes)
         indices, others = self._indexed(operands[:count]), operands[count:]
-        table = lookups.scatter(self._library, self._terms(term), indices, shape)
+        table = lookups.scatter(
+            self._library, self._terms(term), indices, shape, self._library.add_rows
+        )
         return table + self.scatter(*others) if others else table
+
+    def scatter_max(self, term: Any, *indices: Any) -> Any:
+        """The largest term at each place of a table, or -inf."""
+        library, shape = self._library, self._frame.without(self._rows.onto)
+        return lookups.scatter(
+            library, self._terms(term), self._indexed(indices), shape, library.max_rows
+        )
 
     @property
     def step_axes(self) -> list[Shape]:

@@ -78,6 +78,8 @@ class Block:
                 self._product(work)
             elif work.how in RUNNING:
                 self._running(work)
+            elif work.how == "scatter_max":
+                self._maxima(work)
             else:
                 self._lookup(work)
             read = (name for each in phase.works[number + 1 :] for name in each.reads)
@@ -305,6 +307,15 @@ class Block:
         if not is_load:
             self._deliver(name, tables[0])
 
+    def _maxima(self, work: Work) -> None:
+        """It is alone in its phase, which is one block."""
+        ((terms, indices),), compute = work.lookups, self._compute
+        table = self._result(work.table, is_direct=False)
+        self.calls.append(Call(routines.lowerer(compute.name), [table], [math.prod(table.shape)]))
+        at = {a: self._as_type(n, FLOAT64) for a, n in zip(work.indexed, indices, strict=True)}
+        self._move(work.how, work.loop, self._as_type(terms, compute), table, at=at)
+        self._deliver(work.table, table)
+
     def _move(
         self,
         how: str,
@@ -329,7 +340,10 @@ class Block:
         words += [n for dim in dims for n in dim]
         routine = routines.adder if how == "scatter" else routines.fetcher
         ends = (dense, table) if how == "scatter" else (table, dense)
-        piece = Piece(routine(*(view.dtype.name for view in ends)).source)
+        if how == "scatter_max":
+            piece = routines.raiser(table.dtype.name)
+        else:
+            piece = Piece(routine(*(view.dtype.name for view in ends)).source)
         self.calls.append(Call(piece, [dense, table, *at.values(), *excess], words))
 
     def _product(self, work: Work) -> None:

@@ -88,7 +88,10 @@ class Planner:
         return Phase([part], {}, self._order, {part.stores[0]: frozenset()})
 
     def _is_serial(self, work: Work) -> bool:
-        """One long running sum takes one thread, and would hold the rest of a phase to that."""
+        """A scatter of maxima or one long running sum takes one thread, and would hold the rest of
+        a phase to that."""
+        if work.how == "scatter_max":
+            return not self._on_device and all(self._arrays.frame.shape)
         is_native = work.how in RUNNING and not self._on_device
         is_one_line = is_native and self._arrays.axes(work.stores[0]) == work.rigid
         return is_one_line and math.prod(work.loop) == max(work.loop) > _WORK_PER_TASK

@@ -115,7 +115,7 @@ class Arrays:
             return Work(step, "kernel", reads, tuple(stores), frame.without(step.over), rigid)
         rows = self.program.from_frame[step.rows]
         assert isinstance(rows, Rows)
-        is_lookup = step.how in LOOKUPS
+        is_lookup = step.how in (*LOOKUPS, "scatter_max")
         indexed = tuple(frame.one_axis((axis,)) for axis in rows.axes) if is_lookup else ()
         loop = frame.without(step.over)
         shifted = {step.reads[0]: frozenset(indexed)} if step.how in LOADS else {}

@@ -46,6 +46,14 @@ def adder(terms: str, table: str) -> Loop:
     return _routine("lookup", "OG_ADDER", terms, table)
 
 
+def lowerer(dtype: str) -> Piece:
+    return Piece(_routine("lookup", "OG_LOWERER", c_type(dtype)).source)
+
+
+def raiser(dtype: str) -> Piece:
+    return Piece(_routine("lookup", "OG_RAISER", c_type(dtype)).source)
+
+
 def multiplier(dtype: str) -> Piece:
     """Like BLAS, and unlike a kernel, it may fuse its multiplications and additions."""
     source = f'#define T {c_type(dtype)}\n#include "routines/product.h"'
@@ -73,4 +81,5 @@ def every_block_routine() -> list[Piece]:
     loops += [fetcher(table, result) for table in _FLOATS for result in _FLOATS]
     loops += [adder(terms, table) for terms in _FLOATS for table in _SUFFIXES]
     running = [runner_along(kind, dtype) for kind in _RUNNING for dtype in _SUFFIXES]
-    return [*(Piece(loop.source) for loop in loops), *map(multiplier, _SUFFIXES), *running]
+    typed = [routine(dtype) for routine in (multiplier, lowerer, raiser) for dtype in _SUFFIXES]
+    return [*(Piece(loop.source) for loop in loops), *typed, *running]

@@ -205,4 +205,32 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
     )                                                                                              \
     void OG_LOOP(const word *words, char *const *data, const word *unused) { og_look_up(words, data, true, OG_SCALAR_BODY); }
 
+/* A scatter of maxima first sets its dense table to -inf, and then raises the entries. NaN wins. */
+#define OG_LOWERER(T)                                                              \
+    void OG_LOOP(const word *words, char *const *data, const word *unused) {       \
+        for (word i = 0; i < words[0]; i++) ((T *)data[0])[i] = -__builtin_inff(); \
+    }
+
+#define OG_RAISE(T, term, peak)                                 \
+    {                                                           \
+        T x, *const top = (T *)(peak);                          \
+        memcpy(&x, term, sizeof x);                             \
+        const T larger = x > *top ? x : *top;                   \
+        *top = x == x ? larger : x;                             \
+    }
+
+#define OG_RAISER(T)                                                                               \
+    OG_TRANSFER(                                                                                   \
+        for (word line = 0; table && line < lines.extent; line++) {                                \
+            char *const from = dense + line * lines.dense, *const to = table + line * lines.table; \
+            if (run.dense == sizeof(T) && run.table == sizeof(T)) {                                \
+                OG_INDEPENDENT for (word i = 0; i < run.extent; i++)                               \
+                    OG_RAISE(T, from + i * sizeof(T), to + i * sizeof(T))                          \
+            } else                                                                                 \
+                for (word i = 0; i < run.extent; i++)                                              \
+                    OG_RAISE(T, from + i * run.dense, to + i * run.table)                          \
+        }                                                                                          \
+    )                                                                                              \
+    void OG_LOOP(const word *words, char *const *data, const word *unused) { og_look_up(words, data, false, OG_SCALAR_BODY); }
+
 #endif
