@@ -33,6 +33,7 @@ _MAX_NODES = 260
 _NESTED_STEPS = 3_000
 _DENSITY = (1.2, 1.1, 0.45)
 _EXPONENTS_APART = "rewritten with exponents apart, as its parts leave the range"
+_NOT_MEASURED = "built by rule, and not measured"
 _GAMMAS_APART = "rewritten with Stirling's series, as large gammas cancel"
 # These round nothing, so they neither make an error nor magnify one.
 _EXACT = frozenset(
@@ -54,12 +55,12 @@ class Stabilizer:
             if context.bits == 32:
                 choice = self.stabilize(unit, replace(context, bits=64, beside=()))
                 # Only what is far off in float64 shows in float32.
-                warning = choice.warning if choice.alarm else ""
+                warning = choice.warning if choice.alarm or needs_exponents(unit) else ""
                 return replace(choice, node=widened(choice.node, unit), warning=warning)
             if needs_exponents(unit):
                 alone = replace(context, beside=())
                 built = with_exponents_apart(unit, lambda part: self.stabilize(part, alone).node)
-                return Choice(built, _EXPONENTS_APART)
+                return Choice(built, _EXPONENTS_APART, _NOT_MEASURED)
         leaves = leaves_of(unit)
         problem = canonical(unit, context)
         beside = _shareable(context.beside, leaves)
@@ -224,7 +225,7 @@ def _with_gammas_apart(problem: Problem, bits: int, solve: Solver) -> Entry:
         form, note = with_gammas_apart(unit, stabilized, bits), _GAMMAS_APART
     form = widened(form, unit) if bits == 32 else form
     if problem.order == 2:
-        return Entry(lock.encoded(form), note, "built by rule, and not measured")
+        return Entry(lock.encoded(form), note, _NOT_MEASURED)
     bench = Bench(reference(problem), bits)
     if len(bench.points) == 1 and describe.alarm(bench, form):
         found, bench = search(bench, solve, form)
