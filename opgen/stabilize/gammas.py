@@ -152,19 +152,21 @@ def _form(terms: Iterable[Node | _Form]) -> _Form:
     return _Form(sum((f.value for f in forms), ZERO), sum((f.size for f in forms), ZERO))
 
 
-def _is_factorial(function: Node) -> bool:
-    argument = function.args[0]
-    is_shifted = argument.op == "add" and ONE in argument.args and len(leaves_of(argument)) == 1
-    return function.op == "lgamma" and is_shifted
+def _as_factorial(function: Node, solve: Solver) -> Node:
+    """Only a search repairs lgamma(n + 1) near its zero."""
+    argument, variable = function.args[0], array("n'")
+    if function.op != "lgamma" or argument.op != "add" or ONE not in argument.args:
+        return function
+    form = solve(apply("lgamma", variable + 1))
+    return substitute([form], {variable: argument.args[argument.args[0] is ONE]})[0]
 
 
 def _best(total: Node, solve: Solver, bits: int) -> Node:
     terms = _terms(total)
     gammas = [term for term in terms if _order(term.function) is not None]
     rest = [solve(term.written) for term in terms if term not in gammas]
-    # Only a search repairs lgamma(n + 1) near its zero.
-    near_zero = [t.function for t in gammas if _is_factorial(t.function)]
-    written = substitute([t.written for t in gammas], {each: solve(each) for each in near_zero})
+    factorials = {t.function: _as_factorial(t.function, solve) for t in gammas}
+    written = substitute([t.written for t in gammas], factorials)
     plain = _form([*written, *rest])
     # A size that overflows, or is NaN, is beaten by any other.
     value, least = plain.value, where(plain.size < INF, plain.size / _GAIN, INF)
