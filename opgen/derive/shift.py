@@ -214,6 +214,8 @@ class _Shifter:
                 return apply("exp", b.args[0] * p)
             case "pow", (b, p) if self.is_share(b) and _is_fraction(p):
                 return apply("exp", self._log(b) * p)
+            case "sqrt", (b,) if self.is_share(b):
+                return apply("exp", self._log(b) / 2)
             case "mul", (a, b):
                 for factor, other in [(a, b), (b, a)]:
                     if factor in self._peaks and other in self._quotients:

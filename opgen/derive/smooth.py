@@ -104,7 +104,7 @@ def _decided(root: Node, seam: Seam, is_on_seam: Node) -> Node:
 def _needs_guard(order: Sequence[Node], seam: Seam, domain: Sequence[Node]) -> Node:
     """No limit is found on the seam where another input is infinite, or is outside the domain."""
     inputs = {node for node in order if node.op == "array" and node.kind == "float"}
-    others = inputs.difference(*map(arrays_in, seam))
+    others = inputs if arrays_in(seam[1]) else inputs.difference(arrays_in(seam[0]))
     tests = [equal(abs(node), INF) for node in order if node in others]
     tests += [~part for part in conjuncts(domain) if set() < set(arrays_in(part)) <= others]
     return equal(*seam) & functools.reduce(operator.or_, tests, FALSE)

@@ -110,7 +110,9 @@ class Judge(NamedTuple):
             if not (verdict[0] > verdict[1]).any():
                 return verdict
         if verdict and quantity == "hvp" and (lacks := problem.lacks_curvature(bits)) is not None:
-            return np.where(lacks[entries] & np.isfinite(actual), 0, verdict[0]), *verdict[1:]
+            # As at any singular point, a result that the build lists as inexact is not judged.
+            is_free = (lacks[entries] & np.isfinite(actual)) | self.as_written
+            return np.where(is_free, 0, verdict[0]), *verdict[1:]
         return verdict
 
     def _allowed(

@@ -456,7 +456,7 @@ def test_an_entry_whose_weight_is_zero_does_not_count_at_its_pole(run, formula):
         "logsumexp(x, k) - sum(softmax(x, k) * x, k)",
         "sum(exp(log_softmax(x, k)) * (log_softmax(x, k) - log_softmax(2*x, k)), k)",
         "sum(N * log_softmax(x / 2, k), k)",
-        "sum(softmax(x, k)**0.5, k)",
+        "sum(softmax(x, k)**0.3 + sqrt(softmax(x, k)), k)",
         "log(sum(exp(x * w), k))",
     ],
 )
