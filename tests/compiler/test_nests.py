@@ -92,6 +92,16 @@ CASES = {
         '"y[i]": "sum(exp(-sum((x - z)**2, d)), j)"',
         *((200, 3), (210, 3)),
     ),
+    "pairs of long vectors": (
+        '{x: "float[i, d]", z: "float[j, d]"}',
+        '"y[i]": "sum(exp(-sum((x - z)**2, d) / 40), j)"',
+        *((70, 37), (75, 37)),
+    ),
+    "two sums over each pair of long vectors": (
+        '{x: "float[b, i, d]", z: "float[b, j, d]"}',
+        '"y[b, i]": "sum(sum(abs(x - z), d) / sum(abs(x + z), d), j)"',
+        *((2, 66, 20), (2, 70, 20)),
+    ),
     "one array against itself": (
         '{x: "float[i, d]"}',
         'y: "sum(where(i != j, 1 / (1 + sum((x[i, d] - x[j, d])**2, d)), 0), (i, j))"',

@@ -245,7 +245,12 @@ class Block:
         arrays, cuts, shifted = self._arrays, self._phase.sizes.keys(), nest.shifted[name]
         is_own = shifted.isdisjoint(self._axes) and (arrays.axes(name) >= cuts or not shifted)
         is_float = kind_of(self._views[name].dtype) == "float"
-        return is_own and is_float and arrays.lies_across(name, line)
+        view = self._views[name]
+        uses = math.prod(self._shape[axis] for axis in nest.nest.extents if view.shape[axis] == 1)
+        has_gaps = view.shape[line] >= SHORT and abs(view.strides[line]) > view.dtype.itemsize
+        # Whatever its gaps, a copy pays if each entry is read many times.
+        is_reused = has_gaps and uses >= SHORT and shifted.isdisjoint(self._axes)
+        return is_float and (is_reused or (is_own and arrays.lies_across(name, line)))
 
     def _copied(self, view: View, outermost: Collection[int]) -> View:
         copy = self._scratch(view.shape, view.dtype, outermost)

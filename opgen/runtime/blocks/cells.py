@@ -60,15 +60,21 @@ def passes_of(
         calls = (term.attr[0] for term in terms if term.op == "write")
         return {call for call in calls if set(nest.calls[call].calls) - CHEAP_CALLS}
 
-    able = [a for a in outer if window[a] >= _LEAST_DOWN and any(stays(e, a) for e, _ in stores)]
-    if not able or window[line] < SHORT:
-        return [Pass(stores)]
-    down = max(able, key=window.__getitem__)
-    staying = [store for store in stores if stays(store[0], down)]
-    others = [store for store in stores if store not in staying]
-    if not costly(others).isdisjoint(costly(staying)):
-        return [Pass(stores)]
-    return [Pass(staying, down), *([Pass(others)] if others else [])]
+    passes = []
+    while stores and window[line] >= SHORT:
+        able = [
+            a for a in outer if window[a] >= _LEAST_DOWN and any(stays(e, a) for e, _ in stores)
+        ]
+        if not able:
+            break
+        down = max(able, key=window.__getitem__)
+        staying = [store for store in stores if stays(store[0], down)]
+        others = [store for store in stores if store not in staying]
+        if not costly(others).isdisjoint(costly(staying)):
+            break
+        passes.append(Pass(staying, down))
+        stores = others
+    return [*passes, Pass(stores)] if stores else passes
 
 
 class Cells:

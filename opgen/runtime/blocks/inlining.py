@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from opgen.runtime.blocks import pieces
+from opgen.runtime.blocks.long_rows import cut_after_sums, is_like_a_product
 from opgen.runtime.blocks.nests import MOST_UNROLLED, Inlined, Nest, nest_of
 from opgen.runtime.blocks.slices import as_slice
 from opgen.runtime.blocks.slides import Slide, as_slide
@@ -15,7 +16,7 @@ from opgen.runtime.blocks.work import LEAST_BLOCK, LOADS, LOOKUPS, SHORT, Arrays
 from opgen.runtime.engines import Engine
 from opgen.runtime.native import packs
 from opgen.runtime.native.bodies import CHEAP_CALLS
-from opgen.runtime.planner import Shape, given_to, needed_for, prune, row_results
+from opgen.runtime.planner import Shape, given_to, prune, row_results
 from opgen.runtime.record import Kernel, Reduce, Stage
 
 _LEAST_ENTRIES = 2**15  # Fewer are not worth the compiling of a nest.
@@ -56,9 +57,10 @@ def may_inline(works: Sequence[Work], arrays: Arrays, engine: Engine) -> bool:
 
 
 def _is_of_points(work: Work, arrays: Arrays) -> bool:
-    """Whether it is a kernel over pairs of short vectors."""
+    """Whether it is a kernel over pairs of vectors: short ones, or any if its work is cheap."""
     rows = work.long_rigid
-    return arrays.is_over_pairs(work) and bool(rows) and _are_short(rows, arrays.frame.shape)
+    are_short = arrays.is_over_pairs(work) and bool(rows) and _are_short(rows, arrays.frame.shape)
+    return are_short or is_like_a_product(work, arrays)
 
 
 def with_nests(
@@ -70,28 +72,16 @@ def with_nests(
 ) -> list[Work]:
     """`known` has the arrays that are the same in every call."""
     inlinable = (w for w in works if w.how in LOADS or _is_of_points(w, arrays))
-    loaded = {name for work in inlinable for name in work.stores}
-    parts = ([w] if loaded.isdisjoint(w.reads) else _cut_after_sums(w, arrays) for w in works)
-    return _Inliner([w for each in parts for w in each], arrays, known, order).works(wanted)
+    loaded = {n for work in inlinable if not is_like_a_product(work, arrays) for n in work.stores}
 
+    def parts(work: Work) -> list[Work]:
+        if is_like_a_product(work, arrays):
+            return cut_after_sums(work, arrays, wholly=True)
+        is_long = work.how == "kernel" and not _are_short(arrays.rows(work), arrays.frame.shape)
+        is_fed = is_long and not loaded.isdisjoint(work.reads)
+        return cut_after_sums(work, arrays, wholly=False) if is_fed else [work]
 
-def _cut_after_sums(work: Work, arrays: Arrays) -> list[Work]:
-    """A nest can add up a long row but not go on from there, as a mean does."""
-    kernel = work.step
-    if not isinstance(kernel, Kernel) or _are_short(arrays.rows(work), arrays.frame.shape):
-        return [work]
-    stages, per_row = prune(kernel, work.stores)[0], row_results(kernel.stages)
-    sums = tuple(stage.result for stage in stages if isinstance(stage, Reduce))
-    later = tuple(name for name in work.stores if name in per_row and name not in sums)
-    ending, read = needed_for(stages, later, sums)
-    if not later or not sums or not arrays.program.kinds.keys().isdisjoint(sums):
-        return [work]
-    over = (*kernel.over, *kernel.axes)
-    for name in sums:
-        arrays.add(name, arrays.frame.place(over))
-    first = (*sums, *(name for name in work.stores if name not in per_row))
-    last = kernel._replace(stages=tuple(ending), stores=later, over=over, row_inputs=tuple(read))
-    return [arrays.work(kernel._replace(stores=first), first), arrays.work(last, later)]
+    return _Inliner([p for work in works for p in parts(work)], arrays, known, order).works(wanted)
 
 
 def _are_short(axes: Collection[int], shape: Shape) -> bool:
@@ -299,6 +289,9 @@ class _Inliner:
         loops = [axis for axis in self._order if axis in spanned - unrolled]
         if self._adds_by_places(work):
             loops.sort(key=self._line_rank)
+        elif is_like_a_product(work, self._arrays):
+            # Lanes that each have a sum of their own need no adding up.
+            loops.sort(key=lambda axis: (self._shape[axis] >= SHORT, axis not in work.rigid))
         long = list(loops)
         while long and self._shape[long[-1]] < SHORT:
             long.pop()
@@ -322,6 +315,7 @@ class _Inliner:
             for name, axes in shifted.items()
         )
         rigid = nest.whole.union(loops[-1:] if is_turned else ())
+        rigid |= work.rigid if is_like_a_product(work, self._arrays) else frozenset()
         work = work._replace(
             how="nest", reads=tuple(shifted), rigid=rigid, nest=nest, shifted=shifted
         )
