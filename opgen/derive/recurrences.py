@@ -15,8 +15,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.derive.fences import MOST_VARIABLES
-from opgen.derive.loops import PRODUCTS, at_end, delay, reduce
-from opgen.graph.axes import NO_AXES, Axes, ordered
+from opgen.derive.loops import FOLDS, PRODUCTS, at_end, delay, reduce
+from opgen.graph.axes import NO_AXES, Axes, covers, ordered
 from opgen.graph.custom import as_variable, released
 from opgen.graph.indexing import Time
 from opgen.graph.node import ZERO, Node, Varies, apply, array, as_float, equal, make
@@ -64,6 +64,22 @@ def has_products(scan: Node) -> bool:
     return any(map(_is_product, topological(scan.attr.steps)))
 
 
+def is_costly(scan: Node) -> bool:
+    """Whether a step does far more work than its states have entries."""
+    return has_products(scan) or bool(_folds_of_pairs(scan.attr.steps, scan.attr.states))
+
+
+def _folds_of_pairs(steps: Sequence[Node], states: Sequence[Node]) -> list[Node]:
+    """Those that take many terms for each entry of a state, as the transitions of a chain do."""
+    folds = (n for n in topological(steps) if n.op == "reduce" and n.attr.how in FOLDS)
+    shapes = {state.collapsed for state in states}
+    return [
+        fold
+        for fold in folds
+        if fold.collapsed in shapes and not any(covers(fold.attr.over, own) for own in shapes)
+    ]
+
+
 def parts_of(scan: Node) -> list[Node]:
     """Each state at every step."""
     return [
@@ -98,7 +114,12 @@ def recurrence(
             unfinished.add(node)
     inside |= unfinished
     if not is_linear:
-        steps = [*steps, *_sums_of_products(steps, inside - unfinished)]
+        folds = [n for n in _folds_of_pairs(steps, states) if n in inside - unfinished]
+        steps = [
+            *steps,
+            *_sums_of_products(steps, inside - unfinished),
+            *(n for n in folds if n not in steps),
+        ]
         inside |= _tamed_exponentials([node for node in order if node in inside])
     kept = (array(f"kept {n}", collapsed=step.collapsed) for n, step in enumerate(steps[carried:]))
     states, initial = [*states, *kept], [*initial, *[ZERO] * (len(steps) - carried)]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from opgen.derive import Value
 from opgen.derive.loops import PRODUCTS
-from opgen.derive.recurrences import has_products, is_part, is_scan, parts_of
+from opgen.derive.recurrences import is_costly, is_part, is_scan, parts_of
 from opgen.graph.node import ONE, Node, Varies, array
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import substitute, topological
@@ -20,8 +20,8 @@ _READ_COST = 25
 def row_statistics(forward: Sequence[Node], backward: Sequence[Node], sizes: Sizes) -> list[Node]:
     """The forward reductions that backward reads. Keeping one costs a value per row."""
     found = [node for node in topological(forward) if node.op == "reduce"]
-    # A loop with products keeps them, and those that feed it. Any other is quicker to run again.
-    loops = [scan for scan in found if is_scan(scan) and has_products(scan)]
+    # A costly loop keeps its states, and the products that feed it. Any other is quicker to run again.
+    loops = [scan for scan in found if is_scan(scan) and is_costly(scan)]
     known = {n for n in found if not (is_scan(n) or is_part(n)) and sizes.is_worth_keeping(n)}
     known.update(part for scan in loops for part in parts_of(scan))
     known.update(n for n in topological(loops) if n.op == "reduce" and n.attr.how in PRODUCTS)
