@@ -9,7 +9,7 @@ import numpy as np
 
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import Shape, dense_strides
-from opgen.runtime.record import ArrayStep, Axes, Program, Rows
+from opgen.runtime.record import ArrayStep, Axes, Position, Program, Rows
 
 AxisSet = frozenset[int]
 Live = tuple[Any, list[str]]
@@ -38,6 +38,17 @@ class Scene(NamedTuple):
             return self.loop(like, time)
         own = (a for a in place.axes if place.aligned[a] == self.frame.shape[a])
         return self.loop((), time).intersection(own)
+
+    def renamings(self) -> frozenset[tuple[str, int]]:
+        """Each array of positions, with each axis that is as long as it."""
+        frame, constants = self.frame, self.program.from_frame.items()
+        return frozenset(
+            (name, axis)
+            for name, each in constants
+            if isinstance(each, Position)
+            for axis, length in enumerate(frame.shape)
+            if [length] == [frame.shape[own] for own in frame.resolve(each.axes)]
+        )
 
     def type(self, name: str) -> str:
         dtype = self.place(name).dtype

@@ -180,9 +180,32 @@ class Work:
                 raise Unfit
             renamed = self._checked(self._checked(loop) - source | target)
             return {step.stores[0]: (self._filled(reads[0], loop), renamed)}
+        elif step.how in ("load", "scatter") and self._roles.has_products and len(reads) == 2:
+            return {step.stores[0]: self._along_another(step, rows, loop, *reads)}
         else:
             raise Unfit
         return {step.stores[0]: (value, value.axes)}
+
+    def _along_another(
+        self, step: ArrayStep, rows: Rows, loop: AxisSet, term: Value, index: Value
+    ) -> tuple[Value, AxisSet]:
+        """A lookup at the positions along an axis of the table's length, as in `h[t - 1, j]`, only
+        renames the lanes. So does its transpose."""
+        indexed = self._all(rows.axes)
+        if (index.array, *indexed) not in self._scene.renamings() or not indexed.isdisjoint(loop):
+            raise Unfit
+        table = self._checked(self._checked(loop) - index.axes | indexed)
+        if (
+            len(index.axes) != 1
+            or term.type != "T"
+            or not index.axes | indexed <= self._roles.lanes
+        ):
+            raise Unfit
+        if step.how == "load":
+            return self._filled(term, table), loop
+        if table != self._scene.loop(rows.onto, self._time):
+            raise Unfit
+        return self._filled(term, loop), table
 
     def _along_time(
         self, step: ArrayStep, rows: Rows, loop: AxisSet, term: Value, edge: Value
