@@ -20,7 +20,7 @@ _READ_COST = 25
 def row_statistics(forward: Sequence[Node], backward: Sequence[Node], sizes: Sizes) -> list[Node]:
     """The forward reductions that backward reads. Keeping one costs a value per row."""
     found = [node for node in topological(forward) if node.op == "reduce"]
-    # A costly loop keeps its states, and the products that feed it. Any other is quicker to run again.
+    # A costly loop keeps its states, and products that feed it. Others are quicker to run again.
     loops = [scan for scan in found if is_scan(scan) and is_costly(scan)]
     known = {n for n in found if not (is_scan(n) or is_part(n)) and sizes.is_worth_keeping(n)}
     known.update(part for scan in loops for part in parts_of(scan))
