@@ -28,6 +28,7 @@ from opgen.runtime.splitting import ELLIPSIS, Names, Splitting
 
 _LONGEST, _GROWTH = 2**32, 64
 """A length that is worked out is absurd past the first, and so many times those that it reads."""
+_FIRST = "axis 0"
 
 
 class Place(NamedTuple):
@@ -425,6 +426,15 @@ class Frame:
                     f"but has shape {shape}"
                 )
             spare = max(spare, extra)
+        if counted[:1] == [_FIRST]:
+            # Inputs that name no axes line up from the back, so a short one has another first axis.
+            fronts = [name for name, axes in declared.items() if axes and axes[0] == _FIRST]
+            for name in fronts or [max(shapes, key=lambda name: len(shapes[name]))]:
+                if len(shapes[name]) < named + spare:
+                    raise ValueError(
+                        f"{self.op}: the formula counts from the front, so {name} must have "
+                        f"{named + spare} axes, not the shape {shapes[name]}. Name the inputs' axes"
+                    )
         rank = 0
         for name in names:
             width = spare if name == ELLIPSIS else self._width([name])

@@ -55,6 +55,10 @@ class DroppedAxes:
         if name in self._named:
             self._arrays[expr] = self._named[name]
             return
+        table = self._arrays.get(expr.args[0]) if expr.form == "index" else None
+        if table and any(isinstance(axis, int) and axis < 0 for axis in table.dropped):
+            for axis in _counted_from_front(expr.args[1]):
+                self._require_same_numbering(table, axis, expr)
         if _reads_rank(expr):
             for operand in (operand for operand in operands if operand.dropped):
                 raise _refusal(operand, "which `@` and `.T` would notice", expr)
@@ -106,6 +110,13 @@ class DroppedAxes:
 def _distinct(operands: list[_Array]) -> list[_Array]:
     """One operand of each shape, so that a long sum costs no more than its terms."""
     return list({(a.node.collapsed, a.dropped, a.kept): a for a in operands}.values())
+
+
+def _counted_from_front(subscript: Expr) -> list[int]:
+    """The axes that are sliced before any `...` or `None`."""
+    items = subscript.args if subscript.form == "tuple" else (subscript,)
+    leading = itertools.takewhile(lambda item: item.form != "literal", items)
+    return [n for n, item in enumerate(leading) if item.form == "slice" and item.value != ":"]
 
 
 def _reads_rank(expr: Expr) -> bool:

@@ -51,6 +51,8 @@ def _moved(scope: Scope, operand: Node, axis: str, index: Node) -> Node:
         return result
     placed = tuple(new for a in order for new in (scope.orders.of(index) if a == axis else [a]))
     scope.orders.note(result, placed, scope.orders.removed_from(operand))
+    if scope.orders.is_positional(operand):
+        scope.orders.follow(result, operand)
     scope.op.axes.use()
     return result
 

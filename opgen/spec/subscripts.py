@@ -118,7 +118,7 @@ def counted_axis(scope: Scope, operand: Node, place: int, blame: Expr) -> str:
     named = side[: side.index(ELLIPSIS)] if ELLIPSIS in side else side
     if steps < len(named) and named[steps] != BLANK:
         return named[steps]
-    if axes.is_implicit and ELLIPSIS in side and steps < limits.AXES:
+    if axes.is_implicit and ELLIPSIS in side and len(named) <= steps < limits.AXES:
         short = steps + 1 - len(named)
         axes.name_ends(*((short, 0) if place >= 0 else (0, short)))
     shown = ", ".join(map(axes.family, order))

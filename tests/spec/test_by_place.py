@@ -1,4 +1,4 @@
-"""A product or a transpose that stands for an array goes there by place, as in NumPy."""
+"""Values that NumPy lines up by place: they do so here too, or are refused."""
 
 import numpy as np
 import pytest
@@ -95,3 +95,20 @@ f:
   outputs: {{y: "cumprod({product}, -1)"}}
 """)
     np.testing.assert_allclose(op(U, W), np.cumprod(U @ W, -1))
+
+
+@pytest.mark.parametrize(
+    ("formula", "shapes", "message"),
+    [
+        ("softmax(u[..., None], -1) * w", None, "not one of the named axes"),
+        ("concat((u * w, u.mT), 0)", None, "another by position"),
+        ("u.transpose(0, -1) @ w", None, "another by position"),
+        ("(u * w).mean(-2)[1:]", None, "ambiguous"),
+        ("(u + w).transpose(0, -1).mT", [(3, 3), (3, 3)], "u must have 3 axes"),
+        ("u + roll(w, 1, 0)", [(3, 3, 3), (3, 3)], "w must have 3 axes"),
+    ],
+)
+def test_unnamed_axes_that_numpy_would_count_otherwise(formula, shapes, message):
+    with pytest.raises(ValueError, match=message):
+        op = last_op(f'f: {{inputs: [u, w], outputs: {{y: "{formula}"}}}}')
+        op(*map(np.ones, shapes))
