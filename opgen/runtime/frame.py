@@ -28,7 +28,8 @@ from opgen.runtime.splitting import ELLIPSIS, Names, Splitting
 
 _LONGEST, _GROWTH = 2**32, 64
 """A length that is worked out is absurd past the first, and so many times those that it reads."""
-_FIRST = "axis 0"
+_FIRST, _LAST = "axis 0", "axis -1"
+"""What subscripts call the ends of inputs that name no axes."""
 
 
 class Place(NamedTuple):
@@ -208,12 +209,18 @@ class Frame:
 
     def require_same_count(self, names: Sequence[str], axis: int | str) -> None:
         """Pasted code counts `axis` on the broadcast of these arrays."""
-        if self._record.signature.new_axes:
-            return
         own = sorted({number for name in names for number in self.places[name].axes})
+        rank = len(self._counted)
+        inputs = (given for given in self._record.signature.inputs if given.name in names)
+        has_any_rank = all(not a or ELLIPSIS in a for i in inputs for a in i.forms.values())
+        is_implicit = not self._named.keys().isdisjoint([_FIRST, _LAST])
+        if self._record.signature.new_axes or is_implicit:
+            if not (is_implicit and has_any_rank):
+                return  # Beside subscripts, numbers count an operand's own named axes.
+            own = list(range(rank))[-max(len(self.places[name].axes) for name in names) or rank :]
         given = self._axis_params[axis] if isinstance(axis, str) else axis
         for number in given if isinstance(given, tuple) else () if given is None else (given,):
-            if not -len(own) <= number < len(own) or own[number] != number % len(self.shape):
+            if not -len(own) <= number < len(own) or own[number] != number % rank:
                 raise ValueError(
                     f"{self.op}: its formula takes axis {number} of {', '.join(names)} as a "
                     "library would, but other inputs have more axes, so it would be another axis "

@@ -63,7 +63,12 @@ class Orders:
         for node in topological([root], self._known.__contains__):
             if node not in self._known:
                 args = node.args[:1] if node.op == "result" else node.args
-                merged = frame.merge([self._known[arg] for arg in args])
+                own = [self._known[arg] for arg in args]
+                # Axes with no names have their places in the frame, whichever is met first.
+                is_placed = self._axes.is_implicit and all(
+                    is_within(order, self._axes.frame) for order in own
+                )
+                merged = self._axes.frame if is_placed else frame.merge(own)
                 self.note(node, merged, frozenset().union(*(self._removed[arg] for arg in args)))
         return self._known[root]
 
@@ -119,6 +124,8 @@ class Orders:
             layouts = placed
         longest = max(layouts, key=len)
         self.of(node)
+        if self._axes.is_implicit:
+            self._require_unmoved(node, longest, blame)
         if all(BLANK not in own and is_within(own, longest) for own in layouts):
             return longest
         columns = itertools.zip_longest(*(own[::-1] for own in layouts), fillvalue=BLANK)
@@ -128,6 +135,18 @@ class Orders:
             message = f"the axes {shown} line up in one way by name, and in another by position"
             raise blame.problem(message, "Use subscripts, as in `a[j, i]` or `x[i] - x[j]`.")
         return tuple(min(axes, default=BLANK) for axes in met)
+
+    def _require_unmoved(self, node: Node, layout: Frame, blame: Expr) -> None:
+        """With no names, `a.mT * sum(b, -1)` can only mean places, which `.mT` has changed."""
+        counted, names = self._axes.counted, tuple(map(self._axes.family, layout))
+        if sorted(names) != sorted(counted):
+            return
+        moved = {name for name, usual in zip(names, counted, strict=True) if name != usual}
+        for arg in filter(arrays_in, node.args):
+            is_plain = self._layouts.keys().isdisjoint(topological([arg]))
+            if is_plain and moved.intersection(map(self._axes.family, self.of(arg))):
+                message = "the axes line up in one way by name, and in another by position"
+                raise blame.problem(message, "Name the inputs' axes.")
 
     def _own(self, node: Node, order: Frame) -> Frame:
         present = self._axes.present(node)

@@ -20,6 +20,7 @@ from opgen.graph.node import (
 )
 from opgen.spec.functions import Function, bind, index_of, one_axis
 from opgen.spec.scope import Scope
+from opgen.spec.subscripts import axis_of
 from opgen.spec.syntax import Expr
 
 
@@ -28,6 +29,13 @@ def position_along(scope: Scope, axes: Axes, call: Expr) -> Node:
     return position(
         one_axis(axes, call), frame - axes if axes <= frame else frozenset(scope.op.axes.uncounted)
     )
+
+
+def _position_in(scope: Scope, operand: Node, axes: Axes, call: Expr) -> Node:
+    """A number may stand for any axis, so the position has the slices that the operand has."""
+    if axes <= {*scope.op.frame} or not scope.op.axes.uncounted:
+        return position_along(scope, axes, call)
+    return position(axes, frozenset(scope.op.frame).difference(scope.op.axes.present(operand)))
 
 
 def _along_one(scope: Scope, call: Expr) -> tuple[Node, Axes]:
@@ -65,13 +73,19 @@ def _running_fold(scope: Scope, call: Expr) -> Node:
     operand, axes = _along_one(scope, call)
     if covers(operand.collapsed, axes):
         return operand
+    (axis,) = axes
+    if isinstance(axis, int) and scope.op.axes.is_used:
+        # A state lies along slices, of which a number could mean several.
+        axes = frozenset([axis_of(scope, operand, axis, call)])
     before = indexing.previous(f"{call.value} {scope.fresh()}", operand.collapsed)
     if call.value == "cummax":
         step, start = where((operand >= before) | ~equal(operand, operand), operand, before), -INF
     else:
         if not axes <= {*scope.op.frame} or scope.op.axes.is_implicit:
             # An operand that is broadcast along the axis counts once.
-            operand = where(position_along(scope, axes, call) < size(operand, axes), operand, 1)
+            operand = where(
+                _position_in(scope, operand, axes, call) < size(operand, axes), operand, 1
+            )
         step, start = before * operand, ONE
     result = indexing.part(indexing.scan([before, step, start], Time(axes, False)), 0)
     scope.orders.note(result, scope.orders.of(operand))
@@ -83,7 +97,7 @@ def _place_of_extreme(scope: Scope, call: Expr) -> Node:
     operand, axes = _along_one(scope, call)
     held = apply("stop_gradient", as_float(operand))
     is_extreme = equal(held, reduction(call.value[3:], held, axes)) | ~equal(held, held)
-    places = where(is_extreme, position_along(scope, axes, call), indexing.length(axes))
+    places = where(is_extreme, _position_in(scope, operand, axes, call), indexing.length(axes))
     return apply("stop_gradient", reduction("min", places, axes))
 
 

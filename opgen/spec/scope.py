@@ -289,6 +289,8 @@ class Scope:
         total = self.node(expr.args[0])
         for op, operand in zip(expr.value, expr.args[1:], strict=True):
             if op == "matmul":
+                if self.op.axes.is_used:
+                    self.line_up(total, expr)
                 total = product(self, total, self.node(operand), operand)
             elif op not in ("and", "or"):
                 right = self.node(operand)

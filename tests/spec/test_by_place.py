@@ -105,6 +105,8 @@ f:
         ("u.transpose(0, -1) @ w", None, "another by position"),
         ("(u * w).mean(-2)[1:]", None, "ambiguous"),
         ("(u + w).transpose(0, -1).mT", [(3, 3), (3, 3)], "u must have 3 axes"),
+        ("u.mT * w.sum(-1, keepdim=True)", None, "another by position"),
+        ("u[..., 1:] @ F.softmax(w, 0)", [(2, 2, 3), (2, 2)], "axis 0"),
         ("u + roll(w, 1, 0)", [(3, 3, 3), (3, 3)], "w must have 3 axes"),
     ],
 )
@@ -112,3 +114,21 @@ def test_unnamed_axes_that_numpy_would_count_otherwise(formula, shapes, message)
     with pytest.raises(ValueError, match=message):
         op = last_op(f'f: {{inputs: [u, w], outputs: {{y: "{formula}"}}}}')
         op(*map(np.ones, shapes))
+
+
+@pytest.mark.parametrize(
+    ("formula", "array"),
+    [
+        ("u * u + u[:, None]", U[0]),
+        ("(u[:, None] * u[None, :] ** 2).sum(0)", U[0]),
+        ("(u * w) @ u[..., 1:]", U),
+        ("np.cumprod(u[:-1], -1)", U),
+        ("np.cumprod(u[:-1], 0)", U[0]),
+        ("np.argmax(u[:-1], -1)", U),
+        ("np.argmax(u[1:], -1)", U[0]),
+    ],
+)
+def test_unnamed_axes_beside_subscripts(formula, array):
+    arrays = {name: x for name, x in {"u": array, "w": W}.items() if name in formula}
+    op = last_op(f'f: {{inputs: [{", ".join(arrays)}], outputs: {{y: "{formula}"}}}}')
+    np.testing.assert_allclose(op(*arrays.values()), eval(formula, {"np": np, **arrays}))
