@@ -27,6 +27,7 @@ class Orders:
         self._layouts: dict[Node, Frame] = {}
         """Of the values that were written for NumPy's way of lining up, from the back."""
         self._checked: set[Node] = set()
+        self._stacks: set[Node] = set()
         self.named: dict[str, Frame] = {}
         """Two names may have one node, and differ in this."""
 
@@ -104,7 +105,29 @@ class Orders:
                 self._known[node] = self._own(node, layout)
             if is_elementwise:
                 self._require_same_side(node, blame)
+            if is_elementwise and self._stacks:
+                self._require_unstacked(node, blame)
             self._checked.add(node)
+
+    def stacked(self, node: Node, blame: Expr) -> Node:
+        """A stack along a new axis, which in NumPy shifts all the unnamed ones before it."""
+        # Its own parts lack that axis, rightly, so they are checked as if there were no stack.
+        others, self._stacks = self._stacks, set()
+        self.require_aligned(node, blame)
+        self._stacks = others | {node}
+        return node
+
+    def _require_unstacked(self, node: Node, blame: Expr) -> None:
+        order, counted = self.of(node), self._axes.counted
+        new = [n for n, axis in enumerate(order) if self._axes.family(axis) not in counted]
+        if not new or not any(order[new[-1]] in self.of(x) for x in self._stacks):
+            return
+        for arg in filter(arrays_in, node.args):
+            own = self.of(arg)
+            is_plain = order[new[-1]] not in own and self._stacks.isdisjoint(topological([arg]))
+            if is_plain and {*own} & {*order[: new[-1]]}:
+                message = "a stack and an array line up in one way by name, and in another"
+                raise blame.problem(f"{message} by position", "Name the inputs' axes.")
 
     def _require_same_side(self, node: Node, blame: Expr) -> None:
         """In `float[n, n]` the first axis is `n'`, which would silently miss an `n`."""

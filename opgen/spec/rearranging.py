@@ -262,7 +262,9 @@ def stacked(scope: Scope, parts: Sequence[Node], written: Expr | None, call: Exp
     if order is None:
         return result
     (own,) = scope.orders.of(place)
-    return scope.orders.arranged(result, tuple(own if axis == name else axis for axis in order))
+    result = scope.orders.arranged(result, tuple(own if axis == name else axis for axis in order))
+    is_new = scope.op.axes.is_implicit and name not in scope.op.axes.counted
+    return scope.orders.stacked(result, call) if is_new else result
 
 
 def _stacked_axis(

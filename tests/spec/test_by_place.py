@@ -107,6 +107,8 @@ f:
         ("(u + w).transpose(0, -1).mT", [(3, 3), (3, 3)], "u must have 3 axes"),
         ("u.mT * w.sum(-1, keepdim=True)", None, "another by position"),
         ("u[..., 1:] @ F.softmax(w, 0)", [(2, 2, 3), (2, 2)], "axis 0"),
+        ("stack((u, w), -1) * w", None, "another by position"),
+        ("stack((u.T, w), 0)", None, "another by position"),
         ("u + roll(w, 1, 0)", [(3, 3, 3), (3, 3)], "w must have 3 axes"),
     ],
 )
@@ -121,6 +123,8 @@ def test_unnamed_axes_that_numpy_would_count_otherwise(formula, shapes, message)
     [
         ("u * u + u[:, None]", U[0]),
         ("(u[:, None] * u[None, :] ** 2).sum(0)", U[0]),
+        ("np.stack((u, w, u), 0) * w", U),
+        ("np.exp(np.stack((u, w, u), -1)) * np.stack((w, u, u), -1)", U),
         ("(u * w) @ u[..., 1:]", U),
         ("np.cumprod(u[:-1], -1)", U),
         ("np.cumprod(u[:-1], 0)", U[0]),
