@@ -13,7 +13,7 @@ from opgen.runtime.blocks.grid import Blocks, Grid
 from opgen.runtime.blocks.phases import ENOUGH_TASKS, Phase, copied_bytes, shared_axis
 from opgen.runtime.blocks.results import Repeats, Result, Sum
 from opgen.runtime.blocks.slices import Slice, slices_of
-from opgen.runtime.blocks.work import PRODUCTS, Arrays, View
+from opgen.runtime.blocks.work import LEAST_BLOCK, PRODUCTS, Arrays, View
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
@@ -75,7 +75,10 @@ class NativePhase:
             are_given = all(
                 n in phase.reads and arrays.place(n).dtype.kind in "iu" for n in indices
             )
-            if are_given and work.indexed[0] in arrays.axes(name):
+            # Counting an index costs as much as compensating a few sums does.
+            spared = math.prod(work.loop) + arrays.size(name)
+            pays = spared >= LEAST_BLOCK * max(map(arrays.size, indices))
+            if are_given and pays and work.indexed[0] in arrays.axes(name):
                 each = max(
                     math.prod(work.loop[a] for a in summed - arrays.axes(n)) for n in indices
                 )

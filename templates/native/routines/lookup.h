@@ -231,6 +231,18 @@ og_look_up(const word *words, char *const *given, bool adds, og_transfer *transf
                     OG_RAISE(T, from + i * run.dense, to + i * run.table)                          \
         }                                                                                          \
     )                                                                                              \
-    void OG_LOOP(const word *words, char *const *data, const word *unused) { og_look_up(words, data, false, OG_SCALAR_BODY); }
+    void OG_LOOP(const word *words, char *const *data, const word *unused) {                       \
+        const og_lookup *asked = (const og_lookup *)words;                                         \
+        if (asked->indices > 1 || asked->outer || asked->lines.extent > 1)                         \
+            return og_look_up(words, data, false, OG_SCALAR_BODY);                                 \
+        /* Single entries are too small to be worth a search for runs. */                          \
+        const og_dimension line = asked->line;                                                     \
+        const word *const own = (const word *)(asked + 1), stride = own[0], length = own[1];       \
+        const word pace = own[2];                                                                  \
+        char *const terms = data[0], *const table = data[1], *const at = data[2];                  \
+        for (word n = 0; n < line.extent; n++)                                                     \
+            if (og_is_on(OG_INDEX(n), length))                                                     \
+                OG_RAISE(T, terms + n * line.dense, table + n * line.table + (word)OG_INDEX(n) * pace) \
+    }
 
 #endif
