@@ -117,6 +117,11 @@ CASES = {
         '"y[n, d]": "sum(w * table[ids, d], k)"',
         *((7, 40), np.arange(400).reshape(20, 20) % 11 - 2, (20, 20)),
     ),
+    "short rows of a computed table": (
+        '{table: "float[v, d]", ids: "int[n]", x: "float[n, d]"}\nlet: {z: tanh(table)}',
+        '"y[n, d]": "where(ids > 0, z[ids, d] * x, 0)"',
+        *((7, 11), np.arange(60) % 8 - 1, (60, 11)),
+    ),
     "single entries": (
         '{table: {type: "float[i, j]", outside: 0}, a: "int[n]", b: "int[n]"}',
         '"y[n]": "table[a, b] * table[b, a + 1]"',

@@ -112,11 +112,22 @@ class _Inliner:
             if name in known and self._size(shorter) <= (MOST_UNROLLED if is_along else SHORT):
                 self._known[name] = arrays.place(name).align(known[name])
                 self._unrolled.update(shorter)
+        self._table_rows = {axis for work in others for axis in self._row_of(work, known)}
         self._sources = {
             work.stores[0]: sources
             for work in others
             if work.how == "scatter" and (sources := self._inverted(work))
         }
+
+    def _row_of(self, lookup: Work, known: Mapping[str, Any]) -> Collection[int]:
+        """The axis along which data chooses whole rows of a table. If they fill half a vector,
+        one along them is quicker than one that gathers from many."""
+        indices = [name for _, own in lookup.lookups for name in own]
+        if known.keys() >= set(indices):
+            return ()
+        last = [axis for axis in self._order if lookup.loop[axis] >= SHORT // 2][-1:]
+        axes = self._arrays.axes
+        return axes(lookup.table).difference(*map(axes, indices)).intersection(last)
 
     def _takes_slides(self, work: Work, known: Mapping[str, Any]) -> bool:
         """It does where windows have so many taps that their edges would take most of the time."""
@@ -293,7 +304,7 @@ class _Inliner:
             # Lanes that each have a sum of their own need no adding up.
             loops.sort(key=lambda axis: (self._shape[axis] >= SHORT, axis not in work.rigid))
         long = list(loops)
-        while long and self._shape[long[-1]] < SHORT:
+        while long and self._shape[long[-1]] < SHORT and long[-1] not in self._table_rows:
             long.pop()
         is_too_many = self._size(set(spanned).difference(long)) > MOST_UNROLLED
         loops = loops if is_too_many and loops and self._shape[loops[-1]] >= LEAST_BLOCK else long

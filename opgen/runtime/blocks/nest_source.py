@@ -107,6 +107,8 @@ class Printer:
             else:
                 store = f"OG_ADD_TO_ENTRY({self._address(access)}, {value});"
             self._per_entry.append(store)
+        if block < SHORT:
+            self._rows.clear()  # Asking for so short a row would take longer than the work on it.
         calls = {call for _, stage in self._bodies.values() for call in stage.calls}
         if block == 64 and calls - CHEAP_CALLS:
             self._per_entry.append("OG_INTERLEAVE")
@@ -260,6 +262,12 @@ class Printer:
         kinds = [kind for kind, _ in stage.variables[len(stage.reads) :]]
         # Unlike 0, an argument of 1 fails no trial.
         arguments = [given.get(read, "1") for read in stage.reads]
+        moving = [read for read, name in given.items() if name.partition("_")[0] in self._varying]
+        if moving and not {"&", "|"}.isdisjoint(stage.code):
+            for n, read in enumerate(stage.reads):
+                is_fixed = read in given and read not in (*moving, *self._scalars)
+                if is_fixed and stage.variables[n][0] == "og_int":
+                    arguments[n] = f"OG_IN_EVERY_LANE({arguments[n]})"
         arguments += [f"&@_{n}" for n in range(len(kinds))]
         declared = "".join(f"{kind} @_{n}; " for n, kind in enumerate(kinds))
         statement = f"{declared}{body}(og_on_trial, {', '.join(arguments)});"

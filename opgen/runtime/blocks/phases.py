@@ -221,10 +221,11 @@ class Planner:
                 sizes = larger
         # Kernels vectorise along the innermost axis, and a product's rows are outside its columns.
         extents = phase._replace(sizes=sizes).window(shape)
-        outer = rows & set(cuts) - {
-            list(work.nest.extents)[-1] for work in phase.works if work.nest
-        }
-        order = sorted(self._order, key=lambda a: (extents[a] >= SHORT, a not in outer))
+        along_nests = {list(work.nest.extents)[-1] for work in phase.works if work.nest}
+        outer = rows & set(cuts) - along_nests
+        order = sorted(
+            self._order, key=lambda a: (extents[a] >= SHORT or a in along_nests, a not in outer)
+        )
         results = dict(phase.results)
         for work in (work for work in phase.works if work.how not in LOADS):
             if work.table in results:
