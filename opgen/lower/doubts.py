@@ -229,7 +229,7 @@ class _Doubts:
         """For results of rows that are small beside their terms, as a loss near 0 is: where each
         is used, and its test.
 
-        An op with array steps has none: to run it again costs too much for what may be chance.
+        An op with products or lookups has none: a second run costs too much for what may be chance.
         It is no chance that a state stays near 1, as a running product of small risks does, or
         that distances between pairs cancel where they are written as norms less a product.
         """
@@ -239,7 +239,7 @@ class _Doubts:
             is_gap = node.op in _LOGS or (node.op == "sub" and ONE in node.args)
             if is_gap and any(_how(arg) == "part" for arg in node.args):
                 yield used, _cancels(node, ONE)
-        if any(_how(node) not in ("", *FOLDS) for node in self._order):
+        if any(_how(node) not in ("", "cumsum", *FOLDS) for node in self._order):
             return
         exposed = self._exposed(list(filter(_is_of_rows, self._roots)))
         for node, used in exposed.items():

@@ -76,7 +76,7 @@ class Scope:
         self.fresh = itertools.count().__next__
         self.orders = Orders(op.axes)
         self.recurrences = Recurrences(self)
-        self.dropped = DroppedAxes(op.axes.counted if op.frame else ())
+        self.dropped = DroppedAxes(op.axes, bool(op.frame))
         self._numbered = NO_AXES
         """The axes that the part being lowered has taken by number or through a param."""
         self._positional: list[Node] = []
