@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-SMALL_FILES = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))"
+SMALL_FILES = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
 AT_SECOND_RENAME = """
 import os, signal
 replace, calls = os.replace, []
