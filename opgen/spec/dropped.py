@@ -22,6 +22,7 @@ _COUNTING = (
     *("gather", "take_along_axis", "take_along_dim", "matrix_transpose", "swapaxes", "einsum"),
     *("cumprod", "cummax", "argmax", "argmin"),
 )
+_REORDERING = ("matrix_transpose", "swapaxes", "transpose", "einsum")
 _ADDED = "added"
 _NAME_THEM = "Name the inputs' axes, as in `x: float[b, k]`."
 
@@ -36,6 +37,8 @@ class _Array(NamedTuple):
     shifted: frozenset[object] = frozenset()
     """The places of the axes that subscripts have removed, and whether one was `_ADDED`,
     with a tuple for the place of a stack's."""
+    is_reordered: bool = False
+    """Whether `.mT` or `einsum` has given its axes other places than their names have."""
 
 
 class DroppedAxes:
@@ -98,7 +101,9 @@ class DroppedAxes:
             counts = any(_ADDED in operand.shifted for operand in operands)
         for operand in operands:
             is_moved = operand.dropped or _ADDED in operand.shifted
-            hides_one = operand.kept and (_removed(items) or _reads_rank(expr))
+            hides_one = bool(operand.kept and (_removed(items) or _reads_rank(expr)))
+            if any(key in expr.keywords for key in KEEPDIMS):
+                hides_one |= operand.is_reordered or _ADDED in operand.shifted
             if (
                 hides_one
                 or (is_subscript and is_moved)
@@ -115,6 +120,9 @@ class DroppedAxes:
             stacks = {x for x in operand.shifted | other.shifted if isinstance(x, tuple)}
             if len(stacks) > 1:
                 raise blame.problem("these are stacked at different places", _NAME_THEM)
+            has_lost = operand.dropped or any(isinstance(x, int) for x in operand.shifted)
+            if has_lost and other.is_reordered and not (other.dropped or other.shifted):
+                raise blame.problem("these could line up in two ways", _NAME_THEM)
             families = {self._axes.family(a) for a in operand.dropped if isinstance(a, str)}
             is_held = not families.isdisjoint(
                 map(self._axes.family, self._axes.present(other.node))
@@ -159,7 +167,11 @@ class DroppedAxes:
 
 def _distinct(operands: list[_Array]) -> list[_Array]:
     """One operand of each shape, so that a long sum costs no more than its terms."""
-    return list({(a.node.collapsed, a.dropped, a.kept, a.shifted): a for a in operands}.values())
+    return list(
+        {
+            (a.node.collapsed, a.dropped, a.kept, a.shifted, a.is_reordered): a for a in operands
+        }.values()
+    )
 
 
 def _counted_from_front(items: Sequence[Expr]) -> list[int]:
@@ -211,7 +223,10 @@ def _result(expr: Expr, node: Node, operands: list[_Array]) -> _Array:
             kept |= reduced
         elif expr.qualified and reduced:
             dropped, origin = dropped | reduced, expr
-    return _Array(node, dropped & node.collapsed, kept & node.collapsed, origin, shifted)
+    is_reordered = expr.form == "call" and expr.value in _REORDERING
+    is_reordered |= any(operand.is_reordered for operand in operands)
+    dropped, kept = dropped & node.collapsed, kept & node.collapsed
+    return _Array(node, dropped, kept, origin, shifted, is_reordered)
 
 
 def _refusal(operand: _Array, consequence: str, place: Expr, other_way: str = "") -> Exception:
