@@ -55,7 +55,7 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
     roots = rewrite(roots, lambda node: _masked_last(_added_in_pairs(node)))
     if not any(node.op in (*_SUMS, "cumsum") for node in topological(roots)):
         return list(roots)
-    shifter = _Shifter(as_shares=differentiated)
+    shifter = _Shifter()
     shifted = rewrite(roots, shifter.visit)
     order, new = topological(shifted), dict[Node, Node]()
     # Only here does the relative error of a logarithm near 0 show.
@@ -164,9 +164,7 @@ def _sharpened(node: Node) -> Node:
 
 
 class _Shifter:
-    def __init__(self, as_shares: bool) -> None:
-        """With `as_shares`, a weighted mean is a sum over a softmax, whose slopes do not cancel."""
-        self._as_shares = as_shares
+    def __init__(self) -> None:
         self.exponentials: set[Node] = set()
         """Those that have been shifted."""
         self._peaks: dict[Node, _Peak] = {}
@@ -202,10 +200,6 @@ class _Shifter:
 
     def _shifted(self, node: Node) -> Node:
         match node.op, node.args:
-            case "div", (a, b) if self._as_shares and (value := self._weighted(a, b)) is not None:
-                mean = reduction("sum", self._quotient(b.args[0], b) * value, b.attr)
-                self._quotients[mean] = (a, b)
-                return mean
             case "div", (a, b) if self._is_summed(b):
                 return self._quotient(a, b)
             case "pow", (b, p) if self._is_summed(b) and p is number(-1):
@@ -247,16 +241,6 @@ class _Shifter:
                 shift, rest = self._logs[a]
                 return rest - (b - shift)
         return node
-
-    def _weighted(self, above: Node, below: Node) -> Node | None:
-        """The `v` of `sum(exp(s) * v) / sum(exp(s))`."""
-        if not (above.op == below.op == "sum" and above.attr == below.attr):
-            return None
-        product, weight = above.args[0], below.args[0]
-        if weight.op != "exp" or product.op != "mul" or weight not in product.args:
-            return None
-        value = product.args[product.args[0] is weight]
-        return None if value in self._peaks else value
 
     def _quotient(self, above: Node, below: Node) -> Node:
         shift = _finite(self._peaks[below].exponent)

@@ -121,7 +121,7 @@ class DroppedAxes:
             if len(stacks) > 1:
                 raise blame.problem("these are stacked at different places", _NAME_THEM)
             has_lost = operand.dropped or any(isinstance(x, int) for x in operand.shifted)
-            if has_lost and other.is_reordered and not (other.dropped or other.shifted):
+            if has_lost and other.is_reordered and not (operand.is_reordered or other.shifted):
                 raise blame.problem("these could line up in two ways", _NAME_THEM)
             families = {self._axes.family(a) for a in operand.dropped if isinstance(a, str)}
             is_held = not families.isdisjoint(

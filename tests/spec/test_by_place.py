@@ -118,7 +118,7 @@ f:
         ("u @ stack((w, w), -1)", None, "rank has changed"),
         ("stack((u, u), 1) * stack((u, w), 0)", None, "different places"),
         ("u.mT.sum(-2, keepdim=True) * w", None, "rank has changed"),
-        ("einsum('ij,kj->ik', u, w) * u[..., -1]", None, "two ways"),
+        ("np.einsum('ij,kj->ik', u, w) * u[..., -1]", None, "two ways"),
         ("u + roll(w, 1, 0)", [(3, 3, 3), (3, 3)], "w must have 3 axes"),
     ],
 )

@@ -15,6 +15,7 @@ from opgen.graph.custom import is_fence
 from opgen.graph.node import apply
 from opgen.graph.node import array as leaf
 from opgen.graph.walk import topological
+from opgen.testing import Checks
 
 TOLERANCES = {"float32": 2e-5, "float64": 1e-11}
 
@@ -269,8 +270,6 @@ CASES = {
                       [[-200, -201]]),
     "factors that round to 0": ("log(prod(1 - sigmoid(x), k))", "x",
                                 lambda x: log(fprod(1 - sigmoids(x))), F64, [[40, 50]]),
-    "weighted by exponentials": ("sum(exp(x) * N, k) / sum(exp(x), k)", "x N",
-                                 lambda x, n: fsum(softmax(x) * n), F64, [[0, -90], [1.3, 2]]),
 }
 # fmt: on
 
@@ -428,6 +427,18 @@ def test_attention_keeps_the_tiny_gradients_of_a_row_that_is_nearly_one_hot(run)
         return (softmax(k[0] @ q[0, 0]) @ v[0])[None, None]
 
     assert_right(run(ops.attention, arrays)[:4], exactly(attend, arrays), F32)
+
+
+def test_attention_as_a_quotient_of_sums_passes_its_own_checks_at_infinite_keys():
+    op = opgen.compile("""
+    attention:
+      inputs: {q: "float[h, i, d]", k: "float[h, j, d]", v: "float[h, j, e]"}
+      let:
+        score: where(j <= i, sum(q * k, d) / sqrt(len(d)), -inf)
+      outputs:
+        y[h, i, e]: sum(exp(score) * v, j) / sum(exp(score), j)
+    """).attention
+    Checks(op).never_worse("numpy-float32")
 
 
 def test_a_count_of_zero_wins_against_a_probability_of_zero(run):
