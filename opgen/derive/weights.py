@@ -42,7 +42,7 @@ class _Guards:
                 return self._with_guard(node, [above], [equal(below, 0)])
         for first, other in (node.args, node.args[::-1]) if node.op == "mul" else ():
             factors = topological([first], lambda part: part.op != "mul" or self._is_fixed(part))
-            terms = self._terms(other)
+            terms = _operands(other, _ARITHMETIC, self._guarded)
             logits = _maskable_logits(first) if self._is_flat_at_zero(first) else set()
             if logits and any(term.op in _POLES or _is_in(term, logits) for term in terms):
                 return first * where(equal(first, 0), 0, other)
@@ -58,31 +58,34 @@ class _Guards:
 
     def _has_finite_slopes(self, node: Node) -> bool:
         """As a log-softmax has, even where it is infinite."""
-        if node.op in ("add", "sub", "neg"):
-            return all(map(self._has_finite_slopes, node.args))
-        is_total = node.op == "log" and node.args[0].op == "sum" and _exponents(*node.args[0].args)
-        return bool(is_total) or node.op == "array" or self._is_fixed(node)
+        terms = _operands(node, ("add", "sub", "neg"))
+        return all(_is_log_total(x) or x.op == "array" or self._is_fixed(x) for x in terms)
 
     def _is_flat_at_zero(self, node: Node) -> bool:
         """Whether it is 0 only where an exponential or a fixed factor is, so that its slope is."""
-        if node.op in ("mul", "div"):
-            return all(map(self._is_flat_at_zero, node.args[: 1 + (node.op == "mul")]))
-        return node.op in ("exp", "number") or self._is_fixed(node)
-
-    def _terms(self, root: Node) -> list[Node]:
-        """The values that make it infinite if they are, and some that do not."""
-        found = [root]
-        for node in found:
-            inner = node.args[-1:] if node in self._guarded else ()
-            if node.op in _ARITHMETIC:
-                inner = node.args[:1] if node.op == "div" else node.args
-            found += [part for part in inner if part not in found]
-        return [node for node in found if node.op not in _ARITHMETIC and node not in self._guarded]
+        factors = _operands(node, ("mul", "div"))
+        return all(x.op in ("exp", "number") or self._is_fixed(x) for x in factors)
 
     def _with_guard(self, node: Node, weights: Iterable[Node], poles: Iterable[Node]) -> Node:
         guarded = where(_any(equal(weight, 0) for weight in weights) & _any(poles), 0, node)
         self._guarded.add(guarded)
         return guarded
+
+
+def _operands(root: Node, ops: Collection[str], guarded: Collection[Node] = ()) -> list[Node]:
+    """What `ops` make it of, but for divisors. It looks through the guards in `guarded`."""
+    found, seen = [root], {root}
+    for node in found:
+        inner = node.args[-1:] if node in guarded else ()
+        if node.op in ops:
+            inner = node.args[:1] if node.op == "div" else node.args
+        found += [part for part in dict.fromkeys(inner) if part not in seen]
+        seen.update(inner)
+    return [node for node in found if node.op not in ops and node not in guarded]
+
+
+def _is_log_total(node: Node) -> bool:
+    return node.op == "log" and node.args[0].op == "sum" and bool(_exponents(*node.args[0].args))
 
 
 def _any(conditions: Iterable[Node]) -> Node:

@@ -11,13 +11,11 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.derive.loops import accumulate, count, padded, reduce
+from opgen.derive.loops import TRANSPOSED, accumulate, count, padded, reduce
 from opgen.graph.axes import Axes, Axis, covers, ordered
 from opgen.graph.node import ZERO, Node, apply, position, where
 from opgen.graph.walk import rewrite, topological
 from opgen.spec.indices import wide
-
-_MIRRORS = {"cumsum": "suffix_sum", "suffix_sum": "cumsum"}
 
 
 class _Shift(NamedTuple):
@@ -55,10 +53,10 @@ def _unmirrored(node: Node) -> Node:
     if not _is_flip(node) or (running := node.args[0]).op != "reduce":
         return node
     (how, axes, over), (flipped, *levels) = running.attr[:3], running.args
-    if how not in _MIRRORS or levels or not _is_flip(flipped):
+    if how not in TRANSPOSED or levels or not _is_flip(flipped):
         return node
     is_same = node.attr[1:] == flipped.attr[1:] == (axes, over)
-    return accumulate(_MIRRORS[how], flipped.args[:1], axes, over) if is_same else node
+    return accumulate(TRANSPOSED[how], flipped.args[:1], axes, over) if is_same else node
 
 
 def _is_flip(node: Node) -> bool:
