@@ -86,12 +86,12 @@ def _entry_slope(node: Node, later_orders: int) -> Slope:
     if how == "sum":
         return Slope(ONE)
     if how == "prod":
-        return Slope(_product_of_others(node, later_orders))
+        return Slope(product_of_others(node, later_orders))
     tied = equal(term, node)
     return Slope(1 / reduce("sum", as_float(tied), axes, over), tied)
 
 
-def _product_of_others(node: Node, later_orders: int) -> Node:
+def product_of_others(node: Node, later_orders: int) -> Node:
     """Divides the entry out of the nonzero entries' product, and treats the zeros apart.
 
     The product of k zeros is 0, but its k-th derivative is not. Newton's identities give it from

@@ -13,6 +13,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from opgen.derive.segments import exp_by_segments
+from opgen.derive.weights import is_in_logit
 from opgen.graph.axes import covers
 from opgen.graph.custom import fence, grad
 from opgen.graph.indexing import spread
@@ -32,6 +33,7 @@ from opgen.graph.node import (
     running,
     where,
 )
+from opgen.graph.terms import PRODUCTS, SUMS, Part, with_terms_changed
 from opgen.graph.walk import rebuild, result, rewrite, topological
 
 _SUMS = ("sum", "mean")
@@ -57,6 +59,7 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
         return list(roots)
     shifter = _Shifter()
     shifted = rewrite(roots, shifter.visit)
+    shifted = rewrite(shifted, shifter.with_totals_held) if differentiated else shifted
     order, new = topological(shifted), dict[Node, Node]()
     # Only here does the relative error of a logarithm near 0 show.
     factors = {node.args[0] for node in order if node.op == "prod"}
@@ -77,12 +80,10 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
 
 def _added_in_pairs(node: Node) -> Node:
     """The logarithm of three or more exponentials. The stabiliser finds this form only for two."""
-    terms = [node.args[0]] if node.op == "log" else []
-    while len(terms) < _MAX_DEPTH and any(term.op == "add" for term in terms):
-        terms = [part for term in terms for part in (term.args if term.op == "add" else [term])]
-    if len(terms) < 3 or any(term.op != "exp" for term in terms):
+    terms = SUMS.parts(node.args[0]) if node.op == "log" else []
+    if len(terms) < 3 or any(term.op != "exp" or is_inverse for term, is_inverse in terms):
         return node
-    return functools.reduce(functools.partial(apply, "logaddexp"), (t.args[0] for t in terms))
+    return functools.reduce(functools.partial(apply, "logaddexp"), (t.args[0] for t, _ in terms))
 
 
 def _masked_last(node: Node) -> Node:
@@ -175,7 +176,9 @@ class _Shifter:
         self._scaled = functools.cache(self._scale)
 
     def visit(self, node: Node) -> Node:
-        node = self._shifted(node)
+        return self._note(self._shifted(node))
+
+    def _note(self, node: Node) -> Node:
         peak = self._peak_of(node)
         if peak is not None and peak.depth < _MAX_DEPTH and node not in self._quotients:
             self._peaks[node] = peak
@@ -194,6 +197,17 @@ class _Shifter:
             return False
         above, below = node.args
         return above.op == "exp" and below.op == "sum" and below.args[0] is above
+
+    def with_totals_held(self, node: Node) -> Node:
+        """A row's shares add up to 1, so their slopes would add up to rounding errors."""
+
+        def held(term: Node) -> Node:
+            is_whole_row = self.is_share(term) and term.args[1].attr == node.attr
+            return apply("stop_gradient", term) if is_whole_row else term
+
+        if node.op not in _SUMS:
+            return node
+        return rebuild(node, [with_terms_changed(node.args[0], node.attr, held)])
 
     def _is_summed(self, node: Node) -> bool:
         return node in self._peaks and self._peaks[node].summed
@@ -296,6 +310,8 @@ class _Shifter:
         known = [self._peaks[arg] for arg in node.args if arg in self._peaks]
         if not known or (node.op in ("mul", "div") and self._is_offset(node)):
             return None
+        if (merged := self._merged(node)) is not node:
+            return self._peaks.get(merged)
         match node.op, node.args:
             case "neg", (a,):
                 exponent = self._exponent(a)
@@ -321,6 +337,34 @@ class _Shifter:
         summed = node.op in _SUMS or any(peak.summed for peak in known)
         return _Peak(exponent, summed, 1 + max(peak.depth for peak in known))
 
+    def _merged(self, node: Node) -> Node:
+        """A weight that underflows may be that of the largest term, so it joins the exponent."""
+        factors = PRODUCTS.parts(node, self._quotients) if node.op == "mul" else []
+        powers = [x for x in factors if x.node.op == "exp" and not x.is_inverse]
+        logs = {
+            x: log for x in factors if (log := self._log_of_weight(x.node)) and not x.is_inverse
+        }
+        if not powers or not logs:
+            return node
+        factors.remove(powers[0])
+        exponent = sum((logs[x][0] for x in factors if x in logs), powers[0].node.args[0])
+        merged = PRODUCTS.joined(
+            [Part(apply("exp", exponent)), *(x for x in factors if x not in logs)]
+        )
+        for part in topological([merged], {exponent, *(x.node for x in factors)}.__contains__):
+            self._note(part)
+        return merged
+
+    def _log_of_weight(self, node: Node) -> list[Node]:
+        match node.op, node.args:
+            case "div", _ if self.is_share(node):
+                return [self._log(node)]
+            case "sigmoid", (x,):
+                return [-apply("log1pexp", -x)]
+            case "sub", (one, share) if one is ONE and share.op == "sigmoid":
+                return [-apply("log1pexp", share.args[0])]
+        return []
+
     def _is_offset(self, product: Node) -> bool:
         """In a density, an exponential may make up for a factor that is out of range itself."""
         others = (arg for arg in product.args if arg not in self._peaks)
@@ -333,6 +377,8 @@ class _Shifter:
             return node
         if node not in self._peaks:
             return apply("gate", node, apply("exp", -shift))
+        if (merged := self._merged(node)) is not node:
+            return self._scaled(merged, shift)
         match node.op, node.args:
             case "exp", (exponent,):
                 self.exponentials.add(shifted := apply("exp", exponent - shift))
@@ -346,7 +392,10 @@ class _Shifter:
                 return self._scaled(a, own) * self._scaled(b, shift - own)
             case "mul", (a, b):
                 weight, growing = (b, a) if a in self._peaks else (a, b)
-                return apply("gate", weight, self._scaled(growing, shift))
+                scaled = self._scaled(growing, shift)
+                if growing.op == "exp" and is_in_logit(weight, growing.args):
+                    weight = where(equal(scaled, 0), 0, weight)
+                return apply("gate", weight, scaled)
             case "pow", (a, p):
                 return self._scaled(a, shift / p) ** p
             case "div", (a, b):

@@ -299,6 +299,8 @@ def _fold(op: str, args: tuple[Node, ...], kind: Kind) -> Node | None:
             if b in (TRUE, FALSE):
                 return condition & a if b is FALSE else ~condition | a
             return ~condition & b if a is FALSE else condition | b
+        case ("stop_gradient", (a,)) if a.op == "number":
+            return a
         case ("to_float", (a,)) if a in (TRUE, FALSE):
             return ONE if a is TRUE else ZERO
         case (_, (a,)) if op in _CONVERSIONS:

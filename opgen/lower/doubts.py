@@ -29,6 +29,7 @@ from opgen.graph.node import (
     where,
 )
 from opgen.graph.primitives import is_transcendental
+from opgen.graph.terms import SUMS
 from opgen.graph.walk import conditions_of_use, dependents, substitute, topological
 from opgen.lower.curves import curves_of
 from opgen.lower.units import values_only
@@ -40,11 +41,12 @@ _MONOMIAL = ("mul", "gate", "div", "pow", "sqrt", "cbrt", "abs", "neg")
 _LOGS = ("log", "log2", "log10")
 _SLOW_TO_GROW = (*_LOGS, "log1p", "log1pexp", "logaddexp", "lgamma")
 _FADING = ("exp", "sigmoid", "log1pexp", "erfc")
+_SATURATING = ("sigmoid", "erf", "erfc", "tanh", "cos")
 _STEEP_AT_ONE = ("acos", "asin", "acosh", "atanh")
 _FLOORS = ("add", "maximum")
 # Beyond this, not even 100 digits would hold the base.
 _MOST_POWER = 2**127
-_MAX_TERMS, _MOST_EPS = 16, Fraction(1, 100)
+_MOST_EPS = Fraction(1, 100)
 # Some results are near 0 by chance, and are accurate beside the rest of their array.
 _VOTES_AGAINST = 3
 
@@ -53,7 +55,7 @@ def doubt_of(roots: Sequence[Node]) -> Node:
     """A term whose sum is above 0 if the call is doubted. ZERO if there is nothing to doubt."""
     order = topological(roots)
     # With their fences, the values tested are the very ones that the outputs compute.
-    written = dict(zip(values_only(order), order, strict=True))
+    written = {a: b for a, b in zip(values_only(order), order, strict=True) if a.args}
     doubts = _Doubts(values_only(roots))
     votes = list(doubts.votes())
     sure, counts, cancels = (
@@ -92,8 +94,8 @@ def _is_normalised(node: Node) -> bool:
     return node.op == "div" and _how(node.args[1]) == "sum"
 
 
-def _is_probability(node: Node) -> bool:
-    return node.op in ("sigmoid", "erfc") or _is_normalised(node)
+def _saturates(node: Node) -> bool:
+    return node.op in _SATURATING or _is_normalised(node)
 
 
 def _is_share(node: Node) -> bool:
@@ -115,13 +117,6 @@ def _is_of_rows(node: Node) -> bool:
 
 def _is_floored(node: Node) -> bool:
     return node.op in _FLOORS and any(arg.varies != Varies.PER_ELEMENT for arg in node.args)
-
-
-def _terms(node: Node) -> list[Node]:
-    terms = [node]
-    while len(terms) < _MAX_TERMS and any(term.op in ("add", "sub") for term in terms):
-        terms = [p for term in terms for p in (term.args if term.op in ("add", "sub") else [term])]
-    return terms
 
 
 def _inputs(node: Node) -> set[Node]:
@@ -239,7 +234,7 @@ class _Doubts:
             is_gap = node.op in _LOGS or (node.op == "sub" and ONE in node.args)
             if is_gap and any(_how(arg) == "part" for arg in node.args):
                 yield used, _cancels(node, ONE)
-        if any(_how(node) not in ("", "cumsum", *FOLDS) for node in self._order):
+        if any(_how(node) not in ("", "cumsum", "cummax", *FOLDS) for node in self._order):
             return
         exposed = self._exposed(list(filter(_is_of_rows, self._roots)))
         for node, used in exposed.items():
@@ -250,19 +245,19 @@ class _Doubts:
     def _is_expanded_square(self, node: Node) -> bool:
         if node.op not in ("add", "sub") or any(u.op in ("add", "sub") for u in self._users[node]):
             return False
-        sums = [part for term in _terms(node) for part in self._sums_in(term)]
+        sums = [part for term in SUMS.nodes(node) for part in self._sums_in(term)]
         squared = [_inputs(part) for part in sums if _how(part) == "sum" and is_square(*part.args)]
         products = (_inputs(part) for part in sums if _how(part) == "dot")
         return bool(squared) and set[Node]().union(*squared) in products
 
     def _saturation(self, node: Node) -> Iterator[Node]:
-        """However well a function of it is computed, a sum of probabilities has been rounded."""
+        """However well a function of it is computed, a sum of terms near 1 has been rounded."""
         for total in (part for part in _region(node) if _how(part) == "sum"):
-            if any(map(_is_probability, _region(*total.args))):
+            if any(map(_saturates, _region(*total.args))):
                 yield _cancels(node, ONE) & (total > Fraction(1, 2))
 
     def _small_result(self, node: Node) -> Iterator[Node]:
-        terms = _terms(node)
+        terms = SUMS.nodes(node)
         logs = [term for term in terms if term.op in _LOGS and term in self._gathered]
         others = [term for term in terms if term not in self._gathered]
         summed = set[Node]().union(*(_inputs(term) for term in terms if term not in others))
@@ -282,6 +277,9 @@ class _Doubts:
             yield _cancels(node, ONE)
         elif ONE in terms:
             yield from self._saturation(node)
+        elif _is_normalised(node) and _is_shifted(node.args[1].args[0]):
+            # A weighted mean is all but one of its values, whose slope is their difference.
+            yield _cancels(node.args[1] - 1, ONE)
 
     def _has_removable_pole(self, node: Node) -> bool:
         """Whether an input that is inside its sums also scales it, as in `log(mean(exp(w*x)))/w`.
@@ -300,7 +298,8 @@ class _Doubts:
         """The logarithm of a sum of shares, or a difference from a share."""
         if node.op == "sub":
             return any(_is_normalised(arg) and _is_share(arg) for arg in node.args)
-        return node.op in _LOGS and _how(node.args[0]) == "sum" and node.args[0] in self._gathered
+        is_total = node.op in _LOGS and _how(node.args[0]) in ("sum", "cumsum")
+        return is_total and node.args[0] in self._gathered
 
     def _hides_cancellation(self, node: Node) -> bool:
         """Whether a result can be accurate though an operand of `node` is not."""
@@ -366,7 +365,7 @@ class _Doubts:
         """
         if any(user.op in ("add", "sub") for user in self._users[node]):
             return False
-        terms = _terms(node)
+        terms = SUMS.nodes(node)
         rows = [t for t in terms if self._sums_in(t) and t.collapsed == node.collapsed]
         rows = [t for t in rows if all(part.op != "array" for part in _region(t))]
         if len(rows) == 1 and len(terms) == 2 and any(t.op == "number" for t in terms):
@@ -376,7 +375,7 @@ class _Doubts:
         return _are_nested(list(map(_inputs, rows)))
 
     def _cancellation(self, node: Node) -> Iterator[Node]:
-        terms = _terms(node)
+        terms = SUMS.nodes(node)
         subtracts = any(
             part.op in ("sub", "neg") for part in topological([node], terms.__contains__)
         )

@@ -12,8 +12,11 @@ from opgen.derive.functions import Argument, Like
 from opgen.derive.loops import Loop, is_array_step, on_axis
 from opgen.derive.moments import with_moments_centred
 from opgen.derive.norms import with_norms_gathered
+from opgen.derive.offsets import with_offsets_dropped
+from opgen.derive.others import with_entries_left_out
 from opgen.derive.recurrences import is_scan
 from opgen.derive.shift import shift_exponentials
+from opgen.derive.slices import with_slices_apart
 from opgen.derive.smooth import smoothed
 from opgen.derive.weights import with_zero_weights
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, covers
@@ -145,12 +148,14 @@ class Lowering:
         moving = (variant.leaves.get(given.name) for given in declaration.inputs if not given.const)
         # This costs a pass, which float32 spends only once it is doubted.
         terms = with_norms_gathered(with_moments_centred(terms) if self._bits == 64 else terms)
+        terms = with_slices_apart(with_offsets_dropped(terms))
         terms = smoothed(terms, self._units.domain) if differentiated else terms
         floats = {x for x in moving if x is not None and x.kind == "float"}
         terms = with_zero_weights(terms, floats, differentiated=differentiated)
         terms = shift_exponentials(terms, differentiated=differentiated)
         function = function_of(declaration, variant, self._framer, terms)
-        terms = _fenced([output.term for output in function.outputs])
+        terms = [output.term for output in function.outputs]
+        terms = _fenced(with_entries_left_out(terms, later_orders=3 if differentiated else 0))
         return function._replace(outputs=_with_terms(function.outputs, terms))
 
     def _doubt_output(self) -> tuple[Value, ...]:

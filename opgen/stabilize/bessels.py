@@ -1,13 +1,15 @@
-"""Far out, Bessel functions differ only late in their series, so the series are subtracted."""
+"""Far out and near 0, Bessel functions differ late in their series, so those are subtracted."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import math
 from fractions import Fraction
 from typing import NamedTuple
 
 from opgen.graph.node import PI, ZERO, Node, apply, is_whole, number
+from opgen.graph.walk import topological
 
 FAR = 32
 """From there on, `_TERMS` terms give float64's precision, even if the first few cancel."""
@@ -15,7 +17,10 @@ _TERMS, _MAX_POWER = 24, 8
 
 
 class _Series(NamedTuple):
-    """The sum of `terms[k] * x**(top - k)`, times powers of the three things in `scale`."""
+    """The sum of `terms[k] * x**(top - k)`, times powers of the three things in `scale`.
+
+    Near 0, it is a series of 1/x.
+    """
 
     terms: tuple[Fraction, ...]
     top: Fraction = Fraction(0)
@@ -55,18 +60,28 @@ def _bessel(order: int) -> _Series:
     return _Series(tuple(terms), -half, (Fraction(1), -half, -half))
 
 
+def _taylor(order: int) -> _Series:
+    """Of that derivative of I0."""
+    powers = range(order + order % 2, order + order % 2 + _TERMS)
+    terms = (
+        Fraction(math.perm(n, order) * (1 - n % 2), 2**n * math.factorial(n // 2) ** 2)
+        for n in powers
+    )
+    return _Series(tuple(terms), Fraction(-(order % 2)))
+
+
 @functools.lru_cache(maxsize=1024)
-def _series(node: Node, x: Node) -> _Series | None:
+def _series(node: Node, x: Node, is_far: bool = True) -> _Series | None:
     if node is x:
-        return _constant(1)._replace(top=Fraction(1))
-    if node is PI or (node.op == "exp" and node.args[0] in (x, -x)):
+        return _constant(1)._replace(top=Fraction(1 if is_far else -1))
+    if node is PI or (is_far and node.op == "exp" and node.args[0] in (x, -x)):
         powers = (0, 0, 1) if node is PI else (1 if node.args[0] is x else -1, 0, 0)
         return _constant(1)._replace(scale=tuple(map(Fraction, powers)))
     if node.op == "number":
         return _constant(node.attr) if node.attr else None
     if node.op == "i0_derivative" and node.args[0] is x and is_whole(node.args[1]):
-        return _bessel(int(node.args[1].attr))
-    parts = [_series(arg, x) for arg in node.args]
+        return (_bessel if is_far else _taylor)(int(node.args[1].attr))
+    parts = [_series(arg, x, is_far) for arg in node.args]
     if not parts or (a := parts[0]) is None or (b := parts[-1]) is None:
         return None
     match node.op:
@@ -97,6 +112,22 @@ def far_parts(node: Node, x: Node) -> tuple[Node, Node] | None:
     for term in whole.terms[:count]:
         polynomial = polynomial * x + term if polynomial is not ZERO else number(term)
     return polynomial, _value(_Series(whole.terms[count:], Fraction(-1)), x)
+
+
+def near_zero(node: Node, x: Node) -> tuple[Node, Node] | None:
+    """For a function of x alone that has a limit of 0/0 at 0: where a series holds, and that."""
+    divisors = (_series(n.args[1], x, False) for n in topological([node]) if n.op == "div")
+    whole = _series(node, x, False)
+    if whole is None or whole.top > 0 or not any(each and each.top < 0 for each in divisors):
+        return None
+    first, *others = whole.terms
+    reach = Fraction(1, 2)
+    while any(abs(term / first) * (8 * reach) ** k > 1 for k, term in enumerate(others, 1)):
+        reach /= 2
+    value = ZERO
+    for term in reversed((Fraction(0),) * -int(whole.top) + whole.terms):
+        value = value * x + term if value is not ZERO else number(term)
+    return abs(x) < reach, value * PI ** whole.scale[2] if whole.scale[2] else value
 
 
 def _value(series: _Series, x: Node) -> Node:

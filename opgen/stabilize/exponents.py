@@ -15,7 +15,7 @@ from typing import NamedTuple
 from opgen.graph.node import ONE, PI, ZERO, Node, Varies, apply, equal, is_whole, where
 from opgen.graph.primitives import is_transcendental
 from opgen.graph.walk import dependents, rebuild, substitute, topological
-from opgen.stabilize.bessels import FAR, far_parts, first_terms_cancel
+from opgen.stabilize.bessels import FAR, far_parts, first_terms_cancel, near_zero
 from opgen.stabilize.machine import leaves_of
 from opgen.stabilize.pieces import Solver
 from opgen.stabilize.scaled import Scaled, applied, total_of, values_of
@@ -162,7 +162,10 @@ class _Tracker:
         """The nodes that are only added to others."""
         self._logs: dict[Node, tuple[Node, Node]] = {}
         """Where a function is so near 1 that its logarithm needs another form, and that form."""
-        self.scaled = functools.cache(self._scale)
+        limits = {n: near for n in order for x in _arguments(n) if (near := near_zero(n, x))}
+        outer = topological([unit], lambda node: node in limits or is_decision(node))
+        self._limits = {node: limits[node] for node in outer if node in limits}
+        self.scaled = functools.cache(self._with_limit)
 
     def _plain(self, node: Node) -> Node:
         may_fail = any(is_transcendental(n) for n in topological([node]) if n.op not in _HARMLESS)
@@ -185,6 +188,14 @@ class _Tracker:
         far = self._solve(_far_exponent(found, unit))
         exponent = where(_is_far(unit), far, total_of(found.exponent))
         return found._replace(exponent={exponent: Fraction(1)}).whole()
+
+    def _with_limit(self, node: Node) -> Scaled:
+        found = self._scale(node)
+        if node not in self._limits:
+            return found
+        is_near, series = self._limits[node]
+        series = series * apply("exp", -total_of(found.exponent)) if found.exponent else series
+        return found._replace(factor=where(is_near, series, found.factor))
 
     def _scale(self, node: Node) -> Scaled:
         found = self._carried(node)

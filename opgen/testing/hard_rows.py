@@ -117,14 +117,17 @@ def _cases(plan: Plan, dtype: DType, kinds: tuple[str, ...], length: int) -> lis
     ]
 
 
-def error_of(case: Case, quantity: Quantity, result: Result, dtype: DType) -> float:
-    """In ULP of the array's largest entry, after allowing for conditioning. NaN if unknown."""
+def error_of(case: Case, quantity: Quantity, result: Result, dtype: DType, fine: int = 1) -> float:
+    """In ULP of the array's largest entry. NaN if unknown.
+
+    Above `fine`, it allows for conditioning, which is dear to find.
+    """
     return case.problems[0].least_error(
-        bits_of(dtype), lambda t: _error(t, quantity, result, dtype)
+        bits_of(dtype), lambda t: _error(t, quantity, result, dtype, fine)
     )
 
 
-def _error(truth: Truth, quantity: Quantity, result: Result, dtype: DType) -> float:
+def _error(truth: Truth, quantity: Quantity, result: Result, dtype: DType, fine: int) -> float:
     places, stored, compute = result.places.ravel(), result.array.dtype, compute_type(dtype)
     high, low = (part[places] for part in truth.exact(quantity))
     if stored.kind in "biu" or not (known := ~np.isnan(high)).any():
@@ -141,7 +144,7 @@ def _error(truth: Truth, quantity: Quantity, result: Result, dtype: DType) -> fl
         return 0.0
     rounding = ulp(largest, stored) if stored.itemsize < compute.itemsize else 0
     gap, unit = max(gaps.max() - rounding - info.tiny, 0), ulp(largest, compute)
-    if gap > unit and math.isfinite(gap):
+    if gap > fine * unit and math.isfinite(gap):
         moved = np.fmax.reduce(truth.conditioning(quantity)[places][known], initial=0) * info.eps
         unit = unit + moved * _PER_CONDITION / LIMIT[bits_of(dtype)]
     with np.errstate(over="ignore"):
@@ -157,13 +160,13 @@ def _is_gross(case: Case, quantity: Quantity, result: Result, dtype: DType) -> b
 def faults(
     plan: Plan, caller: Caller, kinds: Collection[str] = KINDS, length: int = _ROW
 ) -> Iterator[Fault]:
-    dtype = caller.dtype
+    dtype, limit = caller.dtype, LIMIT[bits_of(caller.dtype)]
     for kind, case in _cases(plan, dtype, tuple(kinds), length):
         outputs, gradients = caller.vjp(case)
         found: dict[Quantity, list[Result]] = {"value": outputs, "vjp": gradients}
         for quantity, results in found.items():
             for result in results:
-                if (error := error_of(case, quantity, result, dtype)) > LIMIT[bits_of(dtype)]:
+                if (error := error_of(case, quantity, result, dtype, limit)) > limit:
                     is_gross = _is_gross(case, quantity, result, dtype)
                     yield Fault(kind, result.label, error, describe(case.arrays), is_gross)
 

@@ -270,6 +270,36 @@ CASES = {
                       [[-200, -201]]),
     "factors that round to 0": ("log(prod(1 - sigmoid(x), k))", "x",
                                 lambda x: log(fprod(1 - sigmoids(x))), F64, [[40, 50]]),
+    "transmittance": ("exp(x - cumsum(x, k))", "x", lambda x: [*map(exp, x - np.cumsum(x))], F32,
+                      [[0.1, 0.7, 1e10]]),
+    "earlier factors": ("z * cumprod(x, k) / x", "x z", lambda x, z: z * np.cumprod(x) / x, F32,
+                        [[0.5, 0, 3], [1, 2, -1]]),
+    "other factors": ("prod(x, k) / x", "x", lambda x: fprod(x) / x, F32, [[0.5, 0, 3]]),
+    "a row's offset": ("softmax((x - sum(z**2, k)) / 2, k) * N + z", "x z N",
+                       lambda x, z, n: softmax(x / 2) * n + z, F32,
+                       [[1.1, 2.3], [300, 1], [900, -900]]),
+    "whole shares": ("sum(softmax(x, k) * 1e9 + x, k)", "x", lambda x: 10**9 + fsum(x), F32,
+                     [[0.3, 1.1, 2.3]]),
+    "faint component": ("log(sum(softmax(w, k) / 3 * exp(x), k))", "w x",
+                        lambda w, x: log(fsum(softmax(w) / 3 * [*map(exp, x)])), F64,
+                        [[0, -2000], [-5000, 0]]),
+    "responsibilities": ("(1 - sigmoid(w))*exp(x) / sum((1 - sigmoid(w))*exp(x), k) * N", "w x N",
+                         lambda w, x, n: softmax(x + [*map(log, sigmoids(-w))]) * n, F32,
+                         [[0, 200], [-201, 0], [1, 3]]),
+    "pooling": ("sum(exp(x)*z, k) / sum(exp(x), k)", "x z", lambda x, z: fsum(softmax(x) * z), F32,
+                [[0, -20], [1.3, 2]]),
+    "partial likelihood": ("sum(log(cumsum(exp(x), k)) - x, k)", "x",
+                           lambda x: fsum([*map(log, np.cumsum([*map(exp, x)]))] - x), F32,
+                           [[0, 16, 33]]),
+    "circular variance": ("1 - sqrt(mean(cos(x), k)**2 + mean(sin(x), k)**2)", "x",
+                          lambda x: 1 - mpmath.cos((x[0] - x[1]) / 2), F32, [[1, 1.001]]),
+    "ordered logit": ("log(sigmoid(z - w) - sigmoid(x - w))", "x z w",
+                      lambda x, z, w: log(np.subtract(*sigmoids([z - w, x - w]))), F32,
+                      [0, 1.5, -60], "domain: [x < z]"),
+    "bessels at 0": ("log(i1(x) / (x*i0(x))) + x", "x",
+                     lambda x: log(mpmath.besseli(1, x) / x / mpmath.besseli(0, x)) + x, F64, [0]),
+    "bessels near 0": ("i1(x) / (x*i0(x))", "x",
+                       lambda x: mpmath.besseli(1, x) / x / mpmath.besseli(0, x), F64, [-1e-7]),
 }
 # fmt: on
 
@@ -454,6 +484,7 @@ def test_a_count_of_zero_wins_against_a_probability_of_zero(run):
         "sum(N * (log(x) / log(2) - x), k)",
         "sum(x * log(x) * N, k)",
         "sum(N / x, k)",
+        "sum((N - x)**2 / x - x, k)",
         "sum(N * log(1 - exp(-x)), k)",
     ],
 )
@@ -472,6 +503,8 @@ def test_an_entry_whose_weight_is_zero_does_not_count_at_its_pole(run, formula):
         "sum(N * log_softmax(x / 2, k), k)",
         "sum(softmax(x, k)**0.3 + sqrt(softmax(x, k)), k)",
         "log(sum(exp(x * w), k))",
+        "sum(x * exp(x), k) / sum(exp(x), k)",
+        "sum((softmax(x, k) + softmax(2*x, k)) * log(softmax(x, k) + softmax(2*x, k)), k)",
     ],
 )
 def test_an_entry_that_is_masked_by_minus_infinity_does_not_count(run, formula):
@@ -702,3 +735,32 @@ def test_a_quotient_of_gammas_that_is_in_range_rounds_as_written(run):
     )
     y, _, _, gradient = run(op, np.float64([[10, 10, 10], [3, 0, 1], [2, 0, 0]]))
     np.testing.assert_allclose([y, gradient], [[960, 1, 0], [1440, 0, 10]], rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("formula", "function"),
+    [
+        ("cumsum(x, -1) - x + z", lambda x, z: x.cumsum(-1) - x + z),
+        ("prod(x, -1, keepdims=True) / x + z", lambda x, z: x.prod(-1, keepdims=True) / x + z),
+        ("cumprod(x, -1) / x + x*z", lambda x, z: x.cumprod(-1) / x + x * z),
+    ],
+)
+def test_an_entry_that_is_left_out_may_be_broadcast_along_its_row(run, formula, function):
+    for shape in [(2, 1), (2, 3)]:
+        arrays = [np.arange(2.0, 2 + np.prod(shape)).reshape(shape), np.arange(1.0, 4)]
+        assert_right(run(compiled(formula, "x z"), arrays), exactly(function, arrays), F64)
+
+
+def test_an_offset_that_is_dropped_still_passes_on_its_nan(run):
+    op = compiled("softmax(x + log(w), k)", "x", fixed="w")
+    y, _, slopes = run(op, [np.float32([[1, 1], [1, 1]]), np.float32([-1, 3])])
+    np.testing.assert_array_equal([*y.ravel(), slopes[1]], [np.nan, np.nan, 0.5, 0.5, 0])
+
+
+def test_a_long_chain_of_products_is_walked_without_recursion():
+    lets = {f"a{n + 1}": f"a{n} * w" for n in range(600)}
+    spec = {"inputs": ["a0", "w"], "params": {"c": 2.0}, "let": lets, "outputs": {"y": "c * a600"}}
+    with pytest.warns(UserWarning, match="too large to be measured"):
+        op = opgen.compile({"f": spec}).f
+    with opgen.config(backend="numpy"):
+        np.testing.assert_allclose(op(np.ones(1), np.full(1, 1.001)), 2 * 1.001**600, rtol=1e-12)
