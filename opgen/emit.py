@@ -51,7 +51,7 @@ def measured(declaration: Declaration, stabilizer: Stabilizer, twin: str = "") -
         names, warning = inexact_rows(declaration, run_module(declaration.name, source))
         return Entry("", ", ".join(names), warning, warning)
 
-    entry = stabilizer.remembered(declaration.source, find)
+    entry = stabilizer.remembered(compiled.source, find)
     names = filter(None, entry.note.split(", "))
     findings = (f"{declaration.name}: the {name} are inaccurate" for name in names)
     warnings = compiled.warnings or tuple(filter(None, [entry.warning]))

@@ -314,6 +314,8 @@ def _fold_numbers(op: str, values: list[Fraction]) -> Fraction | None:
     bits = [max(v.numerator.bit_length(), v.denominator.bit_length()) for v in values]
     if op == "pow":
         base, exponent = values
+        if base == 1:
+            return base
         exact = exponent.denominator == 1 and (base != 0 or exponent >= 0)
         small = bits[0] * abs(exponent) <= _MAX_FOLDED_BITS
         return base**exponent.numerator if exact and small else None

@@ -43,6 +43,7 @@ _SLOW_TO_GROW = (*_LOGS, "log1p", "log1pexp", "logaddexp", "lgamma")
 _FADING = ("exp", "sigmoid", "log1pexp", "erfc")
 _SATURATING = ("sigmoid", "erf", "erfc", "tanh", "cos")
 _STEEP_AT_ONE = ("acos", "asin", "acosh", "atanh")
+_PERIODIC = ("sin", "cos", "tan")
 _FLOORS = ("add", "maximum")
 # Beyond this, not even 100 digits would hold the base.
 _MOST_POWER = 2**127
@@ -113,6 +114,10 @@ def _is_of_rows(node: Node) -> bool:
     """Whether it is made of reductions, and has none of the axes that they reduce."""
     folds = [part for part in _region(node) if part.op == "reduce"]
     return bool(folds) and all(covers(node.collapsed, fold.attr.axes) for fold in folds)
+
+
+def _is_norm(node: Node) -> bool:
+    return _is_of_rows(node) and any(part.op == "sqrt" for part in _region(node))
 
 
 def _is_floored(node: Node) -> bool:
@@ -209,6 +214,9 @@ class _Doubts:
                 yield from self._range(node, divides=False)
             elif node.op in _LOGS:
                 yield from self._range(first, divides=False)
+            elif node.op in _PERIODIC and _is_norm(first):
+                # A norm's rounding shows in the phase: by 12 bits of a float32's.
+                yield _is_negligible(1 / (first * first))
             elif node.op in _STEEP_AT_ONE and self._sums_in(first):
                 yield _cancels(abs(first) - 1, as_float(TRUE))
             elif node.op == "log1p" and first.op == "neg" and first not in self._repaired:

@@ -77,7 +77,7 @@ class Stabilizer:
         return Choice(form, *(describe.renamed(text, names) for text in entry[1:]))
 
     def remembered(self, subject: str, find: Callable[[], Entry]) -> Entry:
-        """Keeps in the lock what was measured of a whole op, whose spec is `subject`."""
+        """Keeps in the lock what was measured of a whole op, whose source is `subject`."""
         key = f"{lock.digest(subject, 20)}-op"
         self._used[key] = self._locked.get(key) or find()
         return self._used[key]

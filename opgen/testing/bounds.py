@@ -136,7 +136,8 @@ class Rounding:
             carried += self.derivative(slot, *by) * math.prod(spreads, start=self.eps)
         fits = value == float(self._type(float(value))) and not 0 < size < self.tiny
         if op in LEAVES:
-            return size if not fits or (self._uncertain and op == "input") else 0.0
+            is_mask = size == 1 and not self.tape.varies[slot]
+            return size if not fits or (self._uncertain and op == "input" and not is_mask) else 0.0
         if op in ("neg", "result", *BARRIERS) or (not carried and value == 0):
             return carried
         if op == "linear" and (len(args) > 2 or carried or not fits):
@@ -201,7 +202,7 @@ class RunningError:
             for user in moving
             if self._tape.entries[user].op not in _SUMS
             for slot in (user, *self._tape.entries[user].args)
-            if self._tape.varies[slot] and self._tape.values[slot]
+            if self._tape.varies[slot] and self._rounding.size(slot)
         }
         return any(not 1 / limit < self._rounding.size(slot) < limit for slot in risky)
 

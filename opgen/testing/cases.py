@@ -251,6 +251,11 @@ def attempts(
             for name in floats:
                 arrays[name] *= 1 + rng.uniform(-1, 1, frame.shape) / 2**shrink
             yield arrays
+    # A float with no gradient may be a mask, as in `x - 1e9 * (1 - mask)`.
+    masks = [name for name in floats if name not in setting.moving]
+    for _ in range(4 if masks else 0):
+        arrays = gathered([search.propose(rng, magnitudes) for _ in range(count)])
+        yield arrays | {name: (rng.random(frame.shape) < 3 / 4) * 1.0 for name in masks}
 
 
 def index_inputs(setting: Setting, *, checked: bool = False) -> dict[str, Any]:

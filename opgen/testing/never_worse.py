@@ -34,7 +34,9 @@ from opgen.testing.truth import Problem, Truth
 
 _MOST_JUDGED = 8
 # Beyond this, the bell curve has no tail left in any float type.
-_SATURATING = 64
+_SATURATING, _HUGE = 64, 2.0**60
+# A result that is off by this share of its rounding error stands in for the exact one.
+_CLOSE = 1 / 16
 # Twice the factor that the stabiliser allows itself.
 _WRITTEN_ERRORS = 4
 
@@ -183,7 +185,7 @@ def _is_worse(suspect: _Suspect, problem: Problem, truth: Truth, entry: int, dty
         return not (reduces and quantity == "vjp" and (sizes[sizes < np.inf] > info.max / 2).any())
     # Roundings that happen to cancel are luck, which no other form need match.
     luck = RunningError(truth.oracle, bits_of(dtype), uncertain=False).bound(quantity)[entry]
-    for size in (1, _SATURATING) if not reduces else ():
+    for size in (1, _SATURATING, _HUGE) if not reduces else ():
         if not math.isinf(luck):
             break
         # An input at the end of the range spoils the bounds even of results that ignore it.
@@ -192,8 +194,9 @@ def _is_worse(suspect: _Suspect, problem: Problem, truth: Truth, entry: int, dty
             for n, x in problem.values.items()
         }
         twin = replace(problem, values=tame).trace(bits_of(dtype))
-        if not twin.singular and twin.exact(quantity)[0][entry] == high:
-            luck = RunningError(twin.oracle, bits_of(dtype), uncertain=False).bound(quantity)[entry]
+        if not twin.singular:
+            own = RunningError(twin.oracle, bits_of(dtype), uncertain=False).bound(quantity)[entry]
+            luck = own if abs(twin.exact(quantity)[0][entry] - high) <= own * _CLOSE else luck
     if math.isinf(luck):
         luck = float(truth.conditioning(quantity)[entry]) * info.eps
         luck += reduces * math.sqrt(info.eps) * max(1, np.nanmax(abs(truth.exact(quantity)[0])))

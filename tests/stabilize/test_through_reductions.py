@@ -286,6 +286,7 @@ CASES = {
     "responsibilities": ("(1 - sigmoid(w))*exp(x) / sum((1 - sigmoid(w))*exp(x), k) * N", "w x N",
                          lambda w, x, n: softmax(x + [*map(log, sigmoids(-w))]) * n, F32,
                          [[0, 200], [-201, 0], [1, 3]]),
+    "many turns": (f"cos({NORM})", "x", lambda x: mpmath.cos(norm(x)), F32, [[1e7, 3e7]]),
     "pooling": ("sum(exp(x)*z, k) / sum(exp(x), k)", "x z", lambda x, z: fsum(softmax(x) * z), F32,
                 [[0, -20], [1.3, 2]]),
     "partial likelihood": ("sum(log(cumsum(exp(x), k)) - x, k)", "x",

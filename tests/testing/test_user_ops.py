@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from opgen.compiler import load_op
+from opgen.emit import measured
+from opgen.graph.node import ZERO
 from opgen.spec import load_text
+from opgen.stabilize import Stabilizer
 from opgen.testing import Checks
 from opgen.testing.hard_rows import KINDS, cases_of
 from opgen.testing.plan import Plan
@@ -132,3 +135,28 @@ def test_hard_rows_in_float64_keep_results_that_float32_cannot_hold(declare):
     truth, x = next(case.problems[0].truths(64)), case.arrays["x"]
     assert abs(x).max() < 1e-150
     np.testing.assert_allclose(truth.exact("value")[0], x.sum(), rtol=1e-12)
+
+
+def test_a_float_that_is_a_mask_is_tried_at_zero_and_one(declare, impostor):
+    text = """
+    f:
+      inputs: {x: "float[b, k]", keep: {type: "float[b, k]", const: true}}
+      outputs: {y: "softmax(x - 1e9 * (1 - keep), k)"}
+    """
+    Checks(load_op(declare(text))).gradients("numpy-float32")
+    with pytest.raises(AssertionError, match="is wrong"):
+        Checks(impostor(text, text.replace("1e9", "9"))).values("numpy-float32")
+
+
+def test_roundings_that_cancel_at_an_infinite_input_are_luck(declare):
+    formula = "b * gamma(1 + 1/a) * gamma(b) / gamma(1 + 1/a + b)"
+    text = f"f: {{inputs: [a, b], outputs: {{y: {formula}}}, domain: [a > 0, b > 0]}}"
+    Checks(load_op(declare(text))).never_worse("native-float32")
+
+
+def test_what_a_build_found_at_hard_rows_is_found_again_once_the_code_changes(declare, monkeypatch):
+    declaration = declare('f: {inputs: {x: "float[k]"}, outputs: {y: "sqrt(sum(x**2, k))"}}')
+    with monkeypatch.context() as patch:
+        patch.setattr("opgen.lower.programs.doubt_of", lambda _: ZERO)
+        assert "huge rows" in "".join(measured(declaration, before := Stabilizer()).findings)
+    assert not measured(declaration, Stabilizer(before.lock_text())).findings
