@@ -13,6 +13,7 @@ from typing import NamedTuple
 from opgen.graph.node import INF, ONE, TRUE, ZERO, Node, Varies, apply, equal, number, where
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.symbolic import partials_of
+from opgen.graph.terms import PRODUCTS, SUMS
 from opgen.graph.walk import dependents, topological
 
 _SOURCES = frozenset(["array", "reduce", "result", "grad"])
@@ -112,8 +113,27 @@ class Partials:
         for node in topological([root], lambda node: node in known or _ends_region(node)):
             if node not in known:
                 inner = [] if _ends_region(node) else [known[arg] for arg in node.args]
-                known[node] = _chain(node, inner) if any(inner) else None
+                share = self._of_share(node, source) if node.op == "div" and all(inner) else None
+                known[node] = share or (_chain(node, inner) if any(inner) else None)
         return known[root]
+
+    def _of_share(self, node: Node, source: Node) -> Slope | None:
+        """For c * a / (a + b), whose slope by the quotient rule cancels where a is the larger."""
+        (above, total), known = node.args, self._known[source]
+        factors = PRODUCTS.parts(above, SUMS.nodes(total))
+        terms = SUMS.parts(total, [factor.node for factor in factors])
+        own = next((x for x in factors if x in terms and not x.is_inverse and known[x.node]), None)
+        if own is None or len(terms) == 1:
+            return None
+        factors.remove(own)
+        terms.remove(own)
+        scale, rest = PRODUCTS.joined(factors), SUMS.joined(terms)
+        # An infinite rest leaves no slope.
+        by_own = apply("gate", scale / total, rest / total)
+        outer = [(own.node, by_own), (rest, -(node / total)), (scale, own.node / total)]
+        found = ((self.slope(part, source), by) for part, by in outer)
+        slopes = (s._replace(value=_product(by, s.value)) for s, by in found if s is not None)
+        return functools.reduce(_add, slopes)
 
 
 def _chain(node: Node, inner: Sequence[Slope | None]) -> Slope | None:
