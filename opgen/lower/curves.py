@@ -17,6 +17,7 @@ from opgen.graph.node import ONE, ZERO, Node, Varies, array, is_whole, param
 from opgen.graph.primitives import PRIMITIVES, is_transcendental
 from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize import is_trivial
+from opgen.stabilize.exponents import needs_exponents
 
 FROM_FRAME = frozenset(["reduce", "count", "position", "first", "size", "pick", "length"])
 
@@ -28,7 +29,7 @@ def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node,
     seeded = dependents(order, seeds.__contains__)
     norms = set(filter(_is_norm, map(_singular_at_zero, order)))
     variables: dict[Node, Node] = {}
-    risky, rooted = set[Node](), set[Node]()
+    risky, rooted, fading = set[Node](), set[Node](), set[Node]()
     for node in (node for node in order if node.varies == Varies.PER_ELEMENT):
         found = {variables[arg] for arg in node.args if arg in variables}
         for norm in found & norms:
@@ -39,7 +40,11 @@ def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node,
                 rooted.add(node)
             # At the zero vector, their infinite slopes may cancel each other or meet a 0.
             has_tips = len(node.args) == 2 and rooted.issuperset(node.args)
-            if has_tips or _may_fail(node) or not risky.isdisjoint(node.args):
+            if not fading.isdisjoint(node.args) or (node.op == "div" and node.args[1] in reduced):
+                fading.add(node)
+            # Far out, two quotients differ only in their last digits.
+            is_gap = node.op in ("add", "sub") and fading.issuperset(node.args)
+            if has_tips or is_gap or _may_fail(node) or not risky.isdisjoint(node.args):
                 risky.add(node)
         else:
             variables[node] = node
@@ -96,8 +101,21 @@ def stand_ins(curve: Node, variable: Node) -> dict[Node, Node]:
     return leaves | {variable: array("u'", variable.kind)}
 
 
+def _with_variables_for_rules(roots: Sequence[Node]) -> Sequence[Node]:
+    """Forms that are built by rule cost no search, so they may read any number of reductions."""
+    order, curves, variables = topological(roots), curves_of(roots), dict[Node, Node]()
+    special = dependents(order, lambda node: node.op in ("erf", "erfc", "i0_derivative"))
+    inside = set(topological(curves, {*curves.values()}.__contains__))
+    for node in (node for node in special - inside if node.op in ("log", "div", "sub", "add")):
+        region = topological([node], lambda part: part.op not in PRIMITIVES)
+        own = {part: array(f"u{n}'") for n, part in enumerate(region) if part.op == "reduce"}
+        if own and needs_exponents(*substitute([node], own)):
+            variables |= {part: custom.as_variable(part) for part in own}
+    return substitute(roots, variables) if variables else roots
+
+
 def fenced(roots: Sequence[Node]) -> list[Node]:
     """`roots`, in which the derivative of each curve is a factor by itself, and so a curve too."""
-    variables = curves_of(roots).values()
+    variables = curves_of(roots := _with_variables_for_rules(roots)).values()
     fences = {node for node in variables if node.op in PRIMITIVES and node.kind == "float"}
     return custom.with_fences(roots, fences)

@@ -260,6 +260,8 @@ class _Doubts:
 
     def _saturation(self, node: Node) -> Iterator[Node]:
         """However well a function of it is computed, a sum of terms near 1 has been rounded."""
+        if self._has_removable_pole(node):
+            yield _cancels(node, ONE)
         for total in (part for part in _region(node) if _how(part) == "sum"):
             if any(map(_saturates, _region(*total.args))):
                 yield _cancels(node, ONE) & (total > Fraction(1, 2))

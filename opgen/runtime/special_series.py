@@ -107,7 +107,8 @@ def i1e_derivative(x: Any, n: int) -> Any:
 
 
 def i0_derivative(x: Any, n: int) -> Any:
-    a, odd = np.minimum(abs(x), 800), n % 2
+    # Beyond this, it overflows even in `longdouble`.
+    a, odd = np.minimum(abs(x), 12_000), n % 2
     series = np.zeros_like(x)
     for k in range(11 + int(1.25 * (20 + 3 * n)), 0, -1):
         power = 2 * k + odd

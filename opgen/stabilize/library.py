@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mpmath
@@ -47,6 +47,11 @@ _RAW = {
     "exp": libmp.mpf_exp, "sin": libmp.mpf_sin, "cos": libmp.mpf_cos, "tan": libmp.mpf_tan,
     "sinh": libmp.mpf_sinh, "cosh": libmp.mpf_cosh, "tanh": libmp.mpf_tanh, "atan": libmp.mpf_atan,
 }  # fmt: skip
+_MARGIN = 2.0**-57
+_WIDE = {
+    "exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p, "pow": np.power,
+    "sin": np.sin, "cos": np.cos, "tanh": np.tanh, "sinh": np.sinh, "cosh": np.cosh,
+} if np.finfo(np.longdouble).nmant >= 63 else {}  # fmt: skip
 
 
 def call(op: str, *args: Floats) -> Floats:
@@ -59,6 +64,10 @@ def call(op: str, *args: Floats) -> Floats:
     pending = ~np.isnan(args[0]) & ~np.isnan(args[-1])
     if op == "pow":
         result[(args[0] == 1) | (args[1] == 0)] = 1
+    if op in _WIDE:
+        found, is_sure = _from_longdouble(_WIDE[op], args)
+        result[is_sure] = found[is_sure]
+        pending &= ~is_sure
     if len(args) == 1:
         x = args[0]
         if op in _IDENTITY_NEAR_ZERO or op in _ONE_NEAR_ZERO:
@@ -77,6 +86,14 @@ def call(op: str, *args: Floats) -> Floats:
                 memo[key] = _unary(op, key) if len(args) == 1 else _general(op, *key)
     result[pending] = [memo[key] for key in keys]
     return result
+
+
+def _from_longdouble(function: np.ufunc, args: Sequence[Floats]) -> tuple[Floats, Mask]:
+    """Many times as fast as mpmath. Where it is sure, no library's last bits could matter."""
+    with np.errstate(all="ignore"):
+        wide = function(*(arg.astype(np.longdouble) for arg in args))
+        low, high = ((wide + side * _MARGIN * wide).astype(np.float64) for side in (-1, 1))
+    return low, (low == high) & (abs(low) >= np.finfo(np.float64).tiny)
 
 
 def to_float(raw: Any) -> float:

@@ -132,3 +132,13 @@ def test_points_find_zeros_thresholds_and_narrow_domains():
     assert ((column > 88_700) & (column < 95_000)).any()
     assert sample(Problem(apply("exp", x) - y, (x > 10**5, x < 10**5 + 9, y > x))).inside.sum() > 30
     assert sample(Problem(apply("exp", x), (abs(x - 500) * 10 < 1,))).inside.sum() > 30
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "pow", "sin", "tanh", "cosh"])
+def test_the_model_s_functions_are_the_same_without_longdouble(name, monkeypatch):
+    rng = np.random.default_rng(0)
+    args = np.ldexp(rng.normal(size=(2, 3000)), rng.integers(-70, 12, (2, 3000)))
+    args = args[: 1 + (name == "pow")]
+    quick = library.call(name, *args)
+    monkeypatch.setattr(library, "_WIDE", {})
+    np.testing.assert_array_equal(quick, library.call(name, *args))

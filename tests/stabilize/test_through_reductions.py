@@ -15,6 +15,7 @@ from opgen.graph.custom import is_fence
 from opgen.graph.node import apply
 from opgen.graph.node import array as leaf
 from opgen.graph.walk import topological
+from opgen.runtime import special
 from opgen.testing import Checks
 
 TOLERANCES = {"float32": 2e-5, "float64": 1e-11}
@@ -291,6 +292,14 @@ CASES = {
                    lambda x: 3 * fsum(x * x) / (1 + fsum(x * x)), F32, [[3e3, 4e3]]),
     "overlap": ("sum(x, k) / (sum(z, k) + sum(x, k) + sum(z**2, k))", "x z",
                 lambda x, z: fsum(x) / (fsum(x) + fsum(z + z * z)), F32, [[1, 2], [1e-7, 1e-8]]),
+    "projection": ("(1 - sum(x**2, k)) / (1 + sum(x**2, k))", "x",
+                   lambda x: 2 / (1 + fsum(x * x)) - 1, F32, [[3e3, 4e3]]),
+    "slice about a sum": ("log(ndtr(max(z, axis=k) - sum(x, k)) - ndtr(-sum(x, k)))", "x z",
+                          lambda x, z: log(bell(-fsum(x), max(z) - fsum(x))), F64,
+                          [[-10, -30], [0.1, 0]]),
+    "bessel beside a sum": (f"log(exp(sum(x*N, k)) / i0({NORM}))", "x N",
+                            lambda x, n: fsum(x * n) - log(mpmath.besseli(0, norm(x))), F32,
+                            [[600, 800], [0.6, 0.7]]),
     "pooling": ("sum(exp(x)*z, k) / sum(exp(x), k)", "x z", lambda x, z: fsum(softmax(x) * z), F32,
                 [[0, -20], [1.3, 2]]),
     "partial likelihood": ("sum(log(cumsum(exp(x), k)) - x, k)", "x",
@@ -329,6 +338,8 @@ WITH_A_NUMBER = {
                        [[1e-3, 2e-3], 90]),
     "contrastive": ("log(exp(w) / (exp(w) + sum(exp(x), k)))",
                     lambda x, w: -log(1 + fsum(map(exp, x - w))), [[1, 2], 20]),
+    "degrees of freedom": ("w * log(1 + sum(x**2, k) / w)",
+                           lambda x, w: w * log(1 + fsum(x * x) / w), [[1, 2], 1e5]),
     "mellowmax": ("log(mean(exp(w*x), k)) / w", lambda x, w: log(mean([*map(exp, x * w)])) / w,
                   [[1, 2, 4], 0.004]),
 }
@@ -769,3 +780,11 @@ def test_a_long_chain_of_products_is_walked_without_recursion():
         op = opgen.compile({"f": spec}).f
     with opgen.config(backend="numpy"):
         np.testing.assert_allclose(op(np.ones(1), np.full(1, 1.001)), 2 * 1.001**600, rtol=1e-12)
+
+
+def test_a_bessel_function_has_the_range_of_the_type_that_mends_a_row():
+    found = special.i0_derivative(np.longdouble([1000]), 0)
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(
+            found, special.i0e_derivative(1e3, 0) * np.exp(np.longdouble(1e3))
+        )
