@@ -136,8 +136,7 @@ class Rounding:
             carried += self.derivative(slot, *by) * math.prod(spreads, start=self.eps)
         fits = value == float(self._type(float(value))) and not 0 < size < self.tiny
         if op in LEAVES:
-            is_mask = size == 1 and not self.tape.varies[slot]
-            return size if not fits or (self._uncertain and op == "input" and not is_mask) else 0.0
+            return size if not fits or (self._uncertain and op == "input") else 0.0
         if op in ("neg", "result", *BARRIERS) or (not carried and value == 0):
             return carried
         if op == "linear" and (len(args) > 2 or carried or not fits):

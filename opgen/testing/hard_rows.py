@@ -123,7 +123,7 @@ def error_of(case: Case, quantity: Quantity, result: Result, dtype: DType, fine:
     Above `fine`, it allows for conditioning, which is dear to find.
     """
     return case.problems[0].least_error(
-        bits_of(dtype), lambda t: _error(t, quantity, result, dtype, fine)
+        bits_of(dtype), lambda t: _error(t, quantity, result, dtype, fine), fine
     )
 
 

@@ -81,11 +81,11 @@ class Problem:
         is_missed = (~np.isnan(true) & ~np.isclose(true, written, atol=0)).any()
         return np.isnan(self._limit.exact("hvp")[0]) if is_missed else None
 
-    def least_error(self, bits: int, error: Callable[[Truth], float]) -> float:
-        """In ULP, from the nearest right answer. NaN if none is known."""
+    def least_error(self, bits: int, error: Callable[[Truth], float], fine: int = 1) -> float:
+        """In ULP, from the nearest right answer or one within `fine`. NaN if none is known."""
         best = math.nan
         for truth in self.truths(bits):
-            if (best := float(np.fmin(best, error(truth)))) <= 1:
+            if (best := float(np.fmin(best, error(truth)))) <= fine:
                 break
         return best
 

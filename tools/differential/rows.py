@@ -22,15 +22,17 @@ from opgen.testing.dtypes import FLOAT32, FLOAT64, bits_of
 from opgen.testing.plan import Plan
 
 # In each table, `e` stands for a value at each entry, `r` for one of each row, and `p` for a
-# positive one of each row.
+# positive one of each row. A capital stands for the same value wherever it is repeated.
 _ENTRIES = [
-    *("{e} - mean({e}, k)", "{e} * {r}", "{e} / {p}", "{e} - {r}", "{e} * {e}", "{e} + {e}"),
+    *("{E} - mean({E}, k)", "{e} * {r}", "{e} / {p}", "{e} - {r}", "{e} * {e}", "{e} + {e}"),
     *("softmax({e}, k)", "log(softmax({e}, k))", "cumsum({e}, k)", "x / sqrt(sum(x**2, k))"),
+    *("cumsum({E}, k) - {E}", "sigmoid({e})"),
 ]
 _ROWS = [
     *("sum({e}, k)", "mean({e}, k)", "max({e}, axis=k)", "sum({e} * w, k)", "log({p})", "{p}"),
     *("log(sum(exp({e}), k))", "sum(softmax(x, k) * {e}, k)", "{r} / {p}", "{r} - {r}"),
     *("{r} * {r}", "mean(x * w, k) - mean(x, k) * mean(w, k)", "prod({e}, k)", "tanh({r})"),
+    *("{P} / ({P} + {p})", "log(sum(softmax(w, k) * exp({e}), k))"),
 ]
 _POSITIVE = [
     *("sum({e}**2, k)", "sqrt(sum({e}**2, k))", "sqrt(mean({e}**2, k) + 1e-5)", "1 + {p}"),
@@ -43,13 +45,12 @@ RIGHT, WARNED, SILENT = "right", "warned of", "silently wrong"
 
 
 def formula(rng: Random, sort: str, depth: int) -> str:
-    """Where a letter stands twice for entries, it is the same value."""
     if depth == 0 or (sort == "e" and depth == 1 and rng.random() < 0.6):
         return rng.choice(_LEAVES[sort])
     text = rng.choice(_TABLES[sort])
-    if "mean({e}" in text:
-        text = text.replace("{e}", f"({formula(rng, 'e', depth - 1)})")
     for letter in _TABLES:
+        if (hole := f"{{{letter.upper()}}}") in text:
+            text = text.replace(hole, f"({formula(rng, letter, depth - 1)})")
         while (hole := f"{{{letter}}}") in text:
             text = text.replace(hole, f"({formula(rng, letter, depth - 1)})", 1)
     return text
