@@ -7,41 +7,35 @@ written formula's derivatives of every order. That is why this runs before diffe
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import NamedTuple
 
 from opgen.derive.segments import exp_by_segments
+from opgen.derive.shares import DOMINANT, pivoted, pivoted_log, sharpened
 from opgen.derive.weights import is_in_logit
 from opgen.graph.axes import covers
-from opgen.graph.custom import fence, grad
-from opgen.graph.indexing import spread
+from opgen.graph.custom import fence
 from opgen.graph.node import (
     INF,
     ONE,
+    REDUCTIONS,
     ZERO,
     Node,
     Varies,
     apply,
-    as_float,
     equal,
     is_whole,
-    make,
     number,
     reduction,
     running,
     where,
 )
 from opgen.graph.terms import PRODUCTS, SUMS, Part, with_terms_changed
-from opgen.graph.walk import rebuild, result, rewrite, topological
+from opgen.graph.walk import rebuild, rewrite, topological
 
 _SUMS = ("sum", "mean")
 _NORMALISERS = ("gamma", "i0_derivative")
 _MAX_DEPTH = 32
-_DOMINANT = Fraction(3, 4)
-# So near 0, so many terms of the series of expm1 give float64's precision.
-_NEAR_ZERO, _SERIES_TERMS = Fraction(1, 2**7), 6
 
 
 class _Peak(NamedTuple):
@@ -63,19 +57,25 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
     order, new = topological(shifted), dict[Node, Node]()
     # Only here does the relative error of a logarithm near 0 show.
     factors = {node.args[0] for node in order if node.op == "prod"}
+    if differentiated:
+        factors |= shifter.merged_logs | _under_sigmoids(order)
     exposed = {*shifted, *factors}
     for node in order:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
         if differentiated and node in shifter.exponentials and _is_scaled(node.args[0]):
             new[node] = apply("exp", fence(new[node].args[0]))
         elif differentiated and shifter.is_share(node):
-            new[node] = _pivoted(new[node])
+            new[node] = pivoted(new[node])
         elif node in exposed and shifter.is_log_share(node):
             share = new[node]
-            new[node] = (
-                _pivoted_log(share, node in factors) if differentiated else _sharpened(share)
-            )
+            new[node] = pivoted_log(share, node in factors) if differentiated else sharpened(share)
     return [new[root] for root in shifted]
+
+
+def _under_sigmoids(order: Sequence[Node]) -> set[Node]:
+    """Their cotangents fade as they do, so that of a row's largest dwarfs the others."""
+    sigmoids = (node for node in order if node.op in ("sigmoid", "tanh"))
+    return set(topological(sigmoids, lambda node: node.op in REDUCTIONS))
 
 
 def _added_in_pairs(node: Node) -> Node:
@@ -111,63 +111,12 @@ def _finite(exponent: Node) -> Node:
     return apply("stop_gradient", where(abs(exponent) < INF, exponent, 0))
 
 
-def _cotangent(node: Node) -> Node:
-    """A bare one would vary along the whole frame, and be counted once for each further entry."""
-    return spread(grad(0), node.collapsed)
-
-
-def _beside_largest(total: Node) -> Node:
-    """A sum of shifted exponentials less 1, to which those that are exactly 1 add no rounding."""
-    (term,) = total.args
-    is_top = equal(term.args[0], 0)
-    # The value leaves them out, but the derivatives must not.
-    other = apply("stop_gradient", where(is_top, 0, term))
-    other = result(other, make("custom", (term.args[0], _cotangent(term) * term)), 0)
-    tops = reduction("sum", as_float(is_top), total.attr)
-    return reduction("sum", other, total.attr) + (tops - 1)
-
-
-def _pivoted(node: Node) -> Node:
-    """The slope of a share near 1 cancels, unless its own cotangent is first taken from all.
-
-    That changes nothing else, as the shares of a row add up to 1.
-    """
-    axes, exponent, seed = node.args[1].attr, node.args[0].args[0], _cotangent(node)
-    pivot = reduction("sum", where(node > _DOMINANT, seed, 0), axes)
-    other = where(node > _DOMINANT, 0, node)
-    mean = reduction("sum", seed * other, axes) - pivot * reduction("sum", other, axes)
-    rule = ((seed - pivot) - mean) * node
-    return result(apply("stop_gradient", node), make("custom", (exponent, rule)), 0)
-
-
-def _pivoted_log(node: Node, is_factor: bool) -> Node:
-    """Near 0, one less the share comes from the logarithm's own digits.
-
-    In a product, that logarithm's cotangent dwarfs the others, which are then summed apart.
-    """
-    gap, seed, sharp = node.args[0], _cotangent(node), _sharpened(node)
-    total = reduction("sum", seed, axes := node.args[1].args[0].attr)
-    # Beside an infinite entry, no share moves.
-    total = where(equal(sharp.args[1], INF), 0, total)
-    series = number(Fraction(1, math.factorial(_SERIES_TERMS)))
-    for k in range(_SERIES_TERMS - 1, 0, -1):
-        series = series * sharp + Fraction(1, math.factorial(k))
-    is_near = sharp > -_NEAR_ZERO
-    share = where(is_near, series * sharp, apply("exp", sharp))
-    less_total = -reduction("sum", where(is_near, 0, seed), axes) if is_factor else seed - total
-    rule = where(is_near, less_total, seed) - apply("gate", total, share)
-    return result(apply("stop_gradient", sharp), make("custom", (gap, rule)), 0)
-
-
-def _sharpened(node: Node) -> Node:
-    """The logarithm of a share near 1 is minus the sum of the others."""
-    return node.args[0] - apply("log1p", _beside_largest(node.args[1].args[0]))
-
-
 class _Shifter:
     def __init__(self) -> None:
         self.exponentials: set[Node] = set()
         """Those that have been shifted."""
+        self.merged_logs: set[Node] = set()
+        """The terms of exponents that were factors."""
         self._peaks: dict[Node, _Peak] = {}
         self._quotients: dict[Node, tuple[Node, Node]] = {}
         """From a shifted quotient to its written numerator and denominator."""
@@ -239,8 +188,8 @@ class _Shifter:
                 return shift + apply("log1p", self._scaled(b, shift) + apply("expm1", -shift))
             case "sub", (a, b) if a is ONE and self.is_share(b):
                 return where(
-                    b > _DOMINANT,
-                    reduction("sum", where(b > _DOMINANT, 0, b), b.args[1].attr),
+                    b > DOMINANT,
+                    reduction("sum", where(b > DOMINANT, 0, b), b.args[1].attr),
                     node,
                 )
             case "sub", (a, b) if a is ONE and b.op == "max" and self.is_share(b.args[0]):
@@ -340,30 +289,29 @@ class _Shifter:
     def _merged(self, node: Node) -> Node:
         """A weight that underflows may be that of the largest term, so it joins the exponent."""
         factors = PRODUCTS.parts(node, self._quotients) if node.op == "mul" else []
-        powers = [x for x in factors if x.node.op == "exp" and not x.is_inverse]
-        logs = {
-            x: log for x in factors if (log := self._log_of_weight(x.node)) and not x.is_inverse
-        }
-        if not powers or not logs:
+        logs = [None if is_inverse else self._log_of_factor(x) for x, is_inverse in factors]
+        joined = {x.node.op for x, log in zip(factors, logs, strict=True) if log is not None}
+        if not joined > {"exp"}:
             return node
-        factors.remove(powers[0])
-        exponent = sum((logs[x][0] for x in factors if x in logs), powers[0].node.args[0])
-        merged = PRODUCTS.joined(
-            [Part(apply("exp", exponent)), *(x for x in factors if x not in logs)]
-        )
-        for part in topological([merged], {exponent, *(x.node for x in factors)}.__contains__):
+        exponent = sum((log for log in logs if log is not None), ZERO)
+        others = [factor for factor, log in zip(factors, logs, strict=True) if log is None]
+        self.merged_logs.update(log for log in logs if log is not None)
+        merged = PRODUCTS.joined([Part(apply("exp", exponent)), *others])
+        for part in topological([merged], {exponent, *(x.node for x in others)}.__contains__):
             self._note(part)
         return merged
 
-    def _log_of_weight(self, node: Node) -> list[Node]:
+    def _log_of_factor(self, node: Node) -> Node | None:
         match node.op, node.args:
+            case "exp", (exponent,):
+                return exponent
             case "div", _ if self.is_share(node):
-                return [self._log(node)]
+                return self._log(node)
             case "sigmoid", (x,):
-                return [-apply("log1pexp", -x)]
+                return -apply("log1pexp", -x)
             case "sub", (one, share) if one is ONE and share.op == "sigmoid":
-                return [-apply("log1pexp", share.args[0])]
-        return []
+                return -apply("log1pexp", share.args[0])
+        return None
 
     def _is_offset(self, product: Node) -> bool:
         """In a density, an exponential may make up for a factor that is out of range itself."""

@@ -41,7 +41,7 @@ LIMIT = {32: 2**10, 64: 2**20}
 """In ULP. A call is run again once 7 bits of a float32 cancel, or 17 of a float64."""
 # The share of the limit that is added for each ULP by which the inputs' last bits move the result.
 _PER_CONDITION = 16
-_ROW = 5
+_ROW, _SHORT_ROW = 5, 3
 
 KINDS: dict[str, Callable[[Array, int], Array]] = {
     "zero": lambda x, bits: x * 0,
@@ -183,7 +183,9 @@ def inexact_rows(declaration: Declaration, op: Any) -> Inexact:
     with contextlib.suppress(AssertionError):
         for dtype in (FLOAT32, FLOAT64):
             caller = Caller(op, "numpy", dtype, declaration.name)
-            found += [(bits_of(dtype), fault) for fault in faults(plan, caller)]
+            # Roundings may cancel by chance in one array.
+            for length in (_ROW, _SHORT_ROW):
+                found += [(bits_of(dtype), each) for each in faults(plan, caller, KINDS, length)]
     warnings = (
         f"{declaration.name}: in float{bits}, {_subject(fault.label)} is wrong "
         f"for {_ROWS[fault.kind]}. See `opgen check`."
