@@ -47,8 +47,7 @@ def with_entries_left_out(roots: Sequence[Node], later_orders: int) -> list[Node
                 and (out := Part(own.entry, not part.is_inverse)) in parts
             ):
                 parts[parts.index(part)] = part._replace(node=own.value)
-                parts.remove(out)
-                return group.joined(parts)
+                return group.without(parts, out)
         return node
 
     return rewrite(roots, visit)

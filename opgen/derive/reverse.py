@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from opgen.derive import recurrences
 from opgen.derive.loops import PRODUCTS, contract, reduce
+from opgen.derive.norms import is_square
 from opgen.derive.reductions import cotangents
 from opgen.graph.axes import Axes, union
-from opgen.graph.custom import by_call, grad, loop_of_rule, rules_of, seeded_parts
-from opgen.graph.node import ZERO, Node
-from opgen.graph.partials import Partials, Slope, add, sources_of
+from opgen.graph.custom import by_call, grad, is_fence, loop_of_rule, rules_of, seeded_parts
+from opgen.graph.node import ZERO, Node, equal, where
+from opgen.graph.partials import Partials, Slope, add, is_source, sources_of
+from opgen.graph.primitives import is_transcendental
 from opgen.graph.walk import dependents, rebuild, topological
 
 
@@ -42,6 +44,7 @@ class _Sweep:
         self._partials = Partials()
         self._pending: dict[Node, dict[Axes, Node]] = {}
         self._steep: set[Node] = set()
+        self._flat_tips: set[Node] = set()
         self._results: dict[Node, list[Node]] = {}
 
     def push(self, root: Node, cotangent: Cotangent, *, steep: bool = False) -> None:
@@ -53,8 +56,10 @@ class _Sweep:
             parts = self._pending.setdefault(source, {})
             term = slope.times(cotangent.term, steep=steep)
             parts[cotangent.over] = add(parts.get(cotangent.over, ZERO), term)
-            if steep or slope.steep:
+            if steep or slope.steep or _is_entropy_of(source, root):
                 self._steep.add(source)
+            if slope.steep and _may_flatten(source, root):
+                self._flat_tips.add(source)
 
     def total(self, node: Node, over: Axes | None = None) -> Cotangent:
         """All that `node` has received, summed along `over`, or along as little as possible."""
@@ -70,6 +75,8 @@ class _Sweep:
             self._visit_scan(node)
         elif node.op == "reduce" and node in self._pending and not recurrences.is_part(node):
             seed = self.total(node, node.collapsed).term
+            if node in self._flat_tips and not self._later_orders:
+                seed = where(equal(node, 0) & ~equal(seed, seed), 0, seed)
             for operand, term, over in cotangents(node, seed, self._later_orders, steep=steep):
                 self.push(operand, Cotangent(term, over), steep=steep)
         elif node.op == "result" and node in self._pending:
@@ -98,6 +105,23 @@ class _Sweep:
         for argument, rule in rules_of(custom):
             if (term := _applied(rule, given)) is not ZERO:
                 self.push(argument, Cotangent(term, loop_of_rule(argument, rule, results)))
+
+
+def _is_entropy_of(source: Node, root: Node) -> bool:
+    """Whether it holds `u * log(u)`, which is finite at 0 where its slope is not."""
+    region = topological([root], is_source) if is_fence(source) else []
+    logs = (arg for node in region if node.op == "mul" and source in node.args for arg in node.args)
+    return any(x.op in ("log", "log2") and x.args[0] is source for x in logs)
+
+
+def _may_flatten(source: Node, root: Node) -> bool:
+    """Whether it is a norm's sum, under a function whose slope may be 0 at the zero vector."""
+    if source.op != "reduce" or source.attr.how != "sum" or not is_square(source.args[0]):
+        return False
+    region = topological([root], is_source)
+    reading = dependents(region, lambda node: node is source)
+    rooted = dependents(region, lambda node: node.op == "sqrt" and node in reading)
+    return any(node.op == "pow" or is_transcendental(node) for node in rooted)
 
 
 def _applied(rule: Node, seeds: Mapping[Node, Node]) -> Node:

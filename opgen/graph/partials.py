@@ -118,19 +118,26 @@ class Partials:
         return known[root]
 
     def _of_share(self, node: Node, source: Node) -> Slope | None:
-        """For c * a / (a + b), whose slope by the quotient rule cancels where a is the larger."""
+        """For c * a / (d * a + b), whose slope by the quotient rule cancels where a is large."""
         (above, total), known = node.args, self._known[source]
-        factors = PRODUCTS.parts(above, SUMS.nodes(total))
-        terms = SUMS.parts(total, [factor.node for factor in factors])
-        own = next((x for x in factors if x in terms and not x.is_inverse and known[x.node]), None)
-        if own is None or len(terms) == 1:
+        terms = SUMS.parts(total, [above])
+        factors = PRODUCTS.parts(above, [term.node for term in terms])
+        moving = [factor for factor in factors if known[factor.node] and not factor.is_inverse]
+        pairs = ((x, t) for t in terms for x in moving if x in PRODUCTS.parts(t.node, [x.node]))
+        if len(terms) == 1 or (pair := next(pairs, None)) is None:
             return None
-        factors.remove(own)
-        terms.remove(own)
-        scale, rest = PRODUCTS.joined(factors), SUMS.joined(terms)
+        own, term = pair
+        scale, rest = PRODUCTS.without(factors, own), SUMS.without(terms, term)
+        weight = PRODUCTS.without(PRODUCTS.parts(term.node, [own.node]), own)
         # An infinite rest leaves no slope.
-        by_own = apply("gate", scale / total, rest / total)
-        outer = [(own.node, by_own), (rest, -(node / total)), (scale, own.node / total)]
+        by_own, by_total = apply("gate", scale / total, rest / total), -(node / total)
+        by_weight = _product(by_total, -own.node if term.is_inverse else own.node)
+        outer = [
+            (own.node, by_own),
+            (rest, by_total),
+            (scale, own.node / total),
+            (weight, by_weight),
+        ]
         found = ((self.slope(part, source), by) for part, by in outer)
         slopes = (s._replace(value=_product(by, s.value)) for s, by in found if s is not None)
         return functools.reduce(_add, slopes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from opgen.graph.axes import Axes, covers
@@ -53,6 +53,10 @@ class Group(NamedTuple):
             op = self.undoes if is_inverse else self.joins
             total = -node if is_negation else apply(op, total, node)
         return total
+
+    def without(self, parts: Sequence[Part], left_out: Part) -> Node:
+        place = parts.index(left_out)
+        return self.joined([*parts[:place], *parts[place + 1 :]])
 
 
 SUMS, PRODUCTS = Group("add", "sub", ZERO), Group("mul", "div", ONE)

@@ -174,9 +174,9 @@ class Lowering:
         seeds, reads = {seed.leaf.attr.name for seed in gradients.seeds}, {}
         for output in gradients.outputs:
             (term,) = values_only([output.term])
-            folds = (node for node in topological([term]) if node.op == "reduce")
-            # A gradient that reduces nothing but cotangents has nothing to lose.
-            if any(set(_array_names(fold)) - seeds for fold in folds):
+            parts = (n for n in topological([term]) if n.op == "reduce" or is_transcendental(n))
+            # Mere arithmetic, and sums of cotangents, have nothing to lose.
+            if any(set(_array_names(part)) - seeds for part in parts):
                 reads[output.name] = _array_names(term)
         return Doubt(self._doubt[0].name, reads, is_vote(self._doubt[0].term))
 

@@ -300,6 +300,13 @@ CASES = {
     "bessel beside a sum": (f"log(exp(sum(x*N, k)) / i0({NORM}))", "x N",
                             lambda x, n: fsum(x * n) - log(mpmath.besseli(0, norm(x))), F32,
                             [[600, 800], [0.6, 0.7]]),
+    "trust ratio": ("sum(x, k) / (sum(z, k) + sum(x, k)/4)", "x z",
+                    lambda x, z: fsum(x) / (fsum(z) + fsum(x) / 4), F32, [[1e5, 3e5], [1e-3, 0.01]]),
+    "spring at rest": (f"({NORM} - sqrt(sum(z**2, k)))**2", "x z",
+                       lambda x, z: (norm(x) - norm(z)) ** 2, F32, [[0, 0], [0, 0]]),
+    "gammas summed apart": ("sum(lgamma(x + N), k) - sum(lgamma(x), k)", "x N",
+                            lambda x, n: fsum(map(loggamma, x + n)) - fsum(map(loggamma, x)), F32,
+                            [[3e6, 1e6], [2, 5]]),
     "pooling": ("sum(exp(x)*z, k) / sum(exp(x), k)", "x z", lambda x, z: fsum(softmax(x) * z), F32,
                 [[0, -20], [1.3, 2]]),
     "partial likelihood": ("sum(log(cumsum(exp(x), k)) - x, k)", "x",
@@ -788,3 +795,10 @@ def test_a_bessel_function_has_the_range_of_the_type_that_mends_a_row():
         np.testing.assert_allclose(
             found, special.i0e_derivative(1e3, 0) * np.exp(np.longdouble(1e3))
         )
+
+
+def test_an_empty_bin_leaves_the_other_slopes_of_an_entropy_finite(run):
+    op = compiled("-sum(x / sum(x, k) * log(x / sum(x, k)), k)", "x")
+    (y, slopes), expected = run(op, [np.float32([0, 1, 2])]), run(op, [np.float32([1, 2])])
+    assert_right([y, slopes[1:]], expected, F32)
+    assert slopes[0] == np.inf
