@@ -229,8 +229,9 @@ class _Shifter:
                 return self._shifted(above.args[0] - self._log(below))
             if self._is_summed(above) and below.op in _SUMS and below.args[0].op == "exp":
                 return self._shifted(self._log(above) - self._log(below))
-        if node.op == "pick" and node.args[0] in self._quotients:
-            return rebuild(node, [self._log(node.args[0]), node.args[1]])
+        is_least = node.op == "min" and self.is_share(node.args[0])
+        if is_least or (node.op == "pick" and node.args[0] in self._quotients):
+            return rebuild(node, [self._log(node.args[0]), *node.args[1:]])
         if self._is_made_of_shares(node) and any(map(self._is_made_of_shares, node.args)):
             a, b = map(self._log, node.args)
             return apply({"mul": "add", "div": "sub", "add": "logaddexp"}[node.op], a, b)

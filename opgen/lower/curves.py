@@ -49,9 +49,11 @@ def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node,
         else:
             variables[node] = node
     curves, reached = {}, set(roots)
+    # A condition that tests a curve reads its form, which need not be searched a second time.
+    values = set(topological(roots, lambda node: node.kind == "bool"))
+    tests = dependents(order, (risky & values).__contains__) - values
     for node in (node for node in reversed(order) if node in reached):
-        # A derivative tests the size of a slope, which need not be searched a second time.
-        is_curve = node in risky and node.kind == "float" and node.op != "abs"
+        is_curve = node in risky and node not in tests and node.kind == "float" and node.op != "abs"
         if is_curve and not _is_one_step(node, variables[node]):
             curves[node] = variables[node]
             reached.add(variables[node])

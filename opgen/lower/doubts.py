@@ -110,6 +110,16 @@ def _fades(node: Node) -> bool:
     return node.op in _FADING and not _is_shifted(node)
 
 
+def _grows(node: Node) -> bool:
+    is_power = node.op == "pow" and node.args[1].varies != Varies.NEVER
+    return is_power or (node.op == "exp" and not _is_shifted(node))
+
+
+def _has_steep_terms(total: Node) -> bool:
+    term = total.args[0]
+    return _how(total) in ("sum", "cumsum") and (is_square(term) or any(map(_grows, _region(term))))
+
+
 def _is_of_rows(node: Node) -> bool:
     """Whether it is made of reductions, and has none of the axes that they reduce."""
     folds = [part for part in _region(node) if part.op == "reduce"]
@@ -195,7 +205,7 @@ class _Doubts:
         if picks or any(part.op in _SLOW_TO_GROW for part in parts):
             return False
         if any(map(_is_shifted, parts)):
-            return _has_shares(node)
+            return _has_shares(node) or any(p.op == "pow" and _grows(p) for p in parts)
         return any(p in self._unbounded or (p.op, p.kind) == ("array", "float") for p in parts)
 
     def _sums_in(self, node: Node) -> list[Node]:
@@ -207,6 +217,9 @@ class _Doubts:
             if node.op == "div":
                 yield from self._range(node.args[1], divides=True)
                 yield from self._mean(node)
+            elif node.op == "mul":
+                for total in self._balanced_sums(node):
+                    yield from self._range(total, divides=False)
             elif node.op == "pow" and not (is_whole(node.args[1]) and node.args[1].attr > 0):
                 yield from self._range(first, node.args[1].op != "number" or node.args[1].attr < 0)
                 yield from self._magnified(*node.args)
@@ -249,6 +262,14 @@ class _Doubts:
             if node in self._gathered and _is_of_rows(node):
                 tests = self._saturation if node in self._repaired else self._small_result
                 yield from ((used, test) for test in tests(node))
+
+    def _balanced_sums(self, product: Node) -> list[Node]:
+        """Sums of squares or exponentials, which a like factor may bring back into range."""
+        sums = [list(filter(_has_steep_terms, self._sums_in(arg))) for arg in product.args]
+        is_steep = (
+            own or any(map(_grows, _region(x))) for own, x in zip(sums, product.args, strict=True)
+        )
+        return [*sums[0], *sums[1]] if all(is_steep) else []
 
     def _is_expanded_square(self, node: Node) -> bool:
         if node.op not in ("add", "sub") or any(u.op in ("add", "sub") for u in self._users[node]):

@@ -144,7 +144,7 @@ class Units:
             choice = self._choose(substitute([node], leaves)[0], TRUE, order, ())
             back = {leaf: new[part] for part, leaf in leaves.items()}
             new[node] = substitute([choice.node], back)[0]
-            spelt = _spelt_out(choice, {leaves[curves[node]]: curves[node]}, new[node])
+            spelt = _spelt_out(choice, {leaf: part for part, leaf in leaves.items()}, new[node])
             choices.append(replace(spelt, note=choice.note))
         return [new[root] for root in roots], choices
 

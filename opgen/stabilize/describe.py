@@ -24,6 +24,8 @@ _WARNING_FACTOR = 8
 # What a build tells of: losing half of the digits, with no input beyond these sizes.
 _ORDINARY = (2.0**-14, 2.0**14)
 _MOST_SHOWN = 5
+# A condition number.
+_AT_A_ROOT = 2.0**20
 _REMEDIES = ("expm1", "log1p", "log1pexp", "logaddexp", "sigmoid", "hypot", "erfc", "erfcx")
 
 
@@ -44,7 +46,7 @@ def _spelt(node: Node, depth: int, outer: int) -> str:
         text = f"{float(node.attr):.6g}" if size < 2**1000 else "huge"
         return f"({text})" if node.attr < 0 and outer > 1 else text
     if not node.args:
-        return node.op
+        return "len(...)" if node.op == "count" else node.op
     if depth == 0:
         return "..."
     if node.op == "reduce" and node.attr.how in ("delay", "part"):
@@ -163,6 +165,9 @@ def alarm(bench: Bench, form: Node) -> str:
     failing = (
         ordinary & np.isfinite(bench.exact) & (errors > 2.0 ** (FORMATS[bench.bits].digits // 2))
     )
+    # At a root, a result that is 0 but for rounding misleads nobody.
+    is_faint = np.maximum(abs(bench.model.value(form)), abs(bench.exact)) < FORMATS[bench.bits].eps
+    failing &= ~(is_faint & (bench.conditions(failing & is_faint) > _AT_A_ROOT))
     if not failing.any():
         return ""
     position = int(np.argmin(np.where(failing, abs(rough_log2(sizes)).max(axis=0), np.inf)))
