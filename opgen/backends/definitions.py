@@ -5,16 +5,16 @@ Bodies and kernels count as equal if only their names differ, and an extra file 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from opgen.backends.c_family import body_arguments, identifier
-from opgen.backends.cuda_kernels import print_kernel
+from opgen.backends.cuda_kernels import ModuleKernelPrinter, is_called
 from opgen.backends.cuda_scans import ScanPrinter
 from opgen.backends.literals import Call, Code, Words, literal
-from opgen.backends.loop_form import Block
+from opgen.backends.loop_form import Block, Form
 from opgen.backends.numpy_functions import PythonFunction
-from opgen.backends.scan_form import Form, Outline, ScanForm
+from opgen.backends.scan_form import Outline, ScanForm
 from opgen.names import Namer
 from opgen.runtime import record
 from opgen.runtime.cuda.loops import has_rows
@@ -97,30 +97,24 @@ class Definitions:
         return self._known[key]
 
     def kernel(
-        self,
-        name: str,
-        outline: record.Kernel,
-        form: Form,
-        scalars: Collection[str],
-        uses: Sequence[set[str]],
+        self, name: str, outline: record.Kernel, form: Form, uses: Sequence[set[str]]
     ) -> Call:
         """`uses` has, for each output of the program, the values here that go into it."""
         bodies = {id(b): self._body(name, b, uses) for b in form if isinstance(b, Block)}
         numbers = _Numbers()
         stages = tuple(map(numbers.pattern, form))
-        roles = (outline.stores, outline.row_inputs, [each for each in numbers if each in scalars])
-        key = (stages, *map(numbers.of, roles), has_rows(outline))
-
-        def text(own: str) -> str:
-            # C has neither quotes nor backslashes here, since every name is an identifier.
-            pieces = print_kernel(own, outline, form, scalars, lambda b: bodies[id(b)].printed)
-            return "".join(
-                p if isinstance(p, str) else f'""" + {bodies[id(p)].code.text}.code + """'
-                for p in pieces
-            )
-
+        roles = map(numbers.of, (outline.stores, outline.row_inputs, outline.scalars))
+        key = (stages, *roles, has_rows(outline))
+        if self._module:
+            cuda = self._module._known.get(key)
+            cuda = cuda and _of_module(cuda)
+        else:
+            cuda = self._known.get(key) or self._cuda(name, ModuleKernelPrinter(outline, form).text)
+            self._known[key] = cuda
+        if cuda and (called := [bodies[id(part)].code.text for part in form if is_called(part)]):
+            cuda = Code(f"{cuda.text}.calling({', '.join(called)})")
         keywords = {
-            "cuda": self._cuda(name, key, text),
+            "cuda": cuda,
             "axes": outline.axes,
             "over": outline.over,
             "row_inputs": Words(" ".join(outline.row_inputs)),
@@ -133,10 +127,8 @@ class Definitions:
     ) -> record.TimeLoop:
         form = ScanForm(program, time, steps)
         printer = ScanPrinter(form)
-        blank = "\0" * len(identifier(name))
-        text = printer.text(blank)
         return record.TimeLoop(
-            self._cuda(name, _words(text), lambda own: text.replace(blank, own)),
+            self._cuda(name, printer.text),
             steps,
             time,
             tuple(form.arrays.values()),
@@ -148,14 +140,18 @@ class Definitions:
             len(printer.histories),
         )
 
-    def _cuda(self, name: str, key: Hashable, text: Callable[[str], str]) -> Any:
+    def _cuda(self, name: str, text: Callable[[str], str]) -> Any:
         """`text` is given the kernel's name."""
+        # C has neither quotes nor backslashes here, since every name is an identifier.
+        blank = "\0" * len(identifier(name))
+        printed = text(blank)
+        key = tuple(printed.replace("\0", "").split())
         if self._module and key in self._module._known:
             return _of_module(self._module._known[key])
         if key in self._known:
             return self._known[key]
         own = self._kernel_names.fresh(identifier(name))
-        kernel = Call("RawKernel", (own, Code(f'"""{text(own)}"""')), {})
+        kernel = Call("RawKernel", (own, Code(f'"""{printed.replace(blank, own)}"""')), {})
         return self._constant(self.kernels, f"{name}_cuda", key, kernel)
 
     def _body(self, name: str, block: Block, uses: Sequence[set[str]]) -> _Body:
@@ -187,8 +183,3 @@ class Definitions:
 
 def _of_module(name: Code) -> Code:
     return Code(f"{MODULE}.{name.text}")
-
-
-def _words(kernel: str) -> tuple[str, ...]:
-    """Its text but for its name and its line breaks, so that equal kernels are found."""
-    return tuple(kernel.replace("\0", "").split())

@@ -14,7 +14,7 @@ from opgen.backends.statements import ATOM, UNARY, Printer, Text, formatted
 from opgen.graph.node import Kind, Node
 from opgen.graph.primitives import PRIMITIVES
 from opgen.names import Namer
-from opgen.runtime.record import C_TYPES, Stage
+from opgen.runtime.record import C_TYPES, Reduce, Stage
 
 _FIELD = re.compile(r"\{([^}]*)\}")
 _SELECTIONS = ("where", "gate")
@@ -60,7 +60,11 @@ class Block(NamedTuple):
         for name in self.writes:
             read = {read for each in self.needed_for([name]) for read in each.reads}
             writes[name] = tuple(given for given in self.reads if given in read)
-        return Stage("", (), tuple(self.reads), writes, self.per_row)
+        variables = tuple((C_TYPES[kind], n) for n, kind in {**self.reads, **self.writes}.items())
+        return Stage("", variables, tuple(self.reads), writes, self.per_row)
+
+
+Form = list[Block | Reduce]
 
 
 class _CPrinter(Printer):

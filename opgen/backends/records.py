@@ -9,10 +9,10 @@ from typing import Any
 
 from opgen.backends.definitions import Definitions
 from opgen.backends.literals import Call, Code, Words
-from opgen.backends.loop_form import Block, block_of
+from opgen.backends.loop_form import Block, Form, block_of
 from opgen.backends.numpy_functions import PythonFunction, cotangent_names, print_function
 from opgen.backends.own_axes import with_own_axes
-from opgen.backends.scan_form import Form, Outline, Scanned, groups_of
+from opgen.backends.scan_form import Outline, Scanned, groups_of
 from opgen.backends.step_names import named_step
 from opgen.derive.functions import Like, Value
 from opgen.derive.loops import SCATTERS, Span
@@ -27,7 +27,7 @@ from opgen.lower.recompute import without_caches
 from opgen.lower.steps import ArrayWork, steps_of
 from opgen.names import Namer
 from opgen.runtime import declare, record
-from opgen.runtime.planner import live_kernels, prune
+from opgen.runtime.planner import given_to, live_kernels, prune
 
 _LEAVES = frozenset(["array", "param", "count", "position", "first"])
 _LONGEST_LAMBDA = 85
@@ -249,7 +249,10 @@ class _ProgramPrinter:
                     uses[id(step)].append({*prune(step, stores)[1], *scalars})
         return [
             self._definitions.kernel(
-                self._name, step, self._forms[id(step.stages)], scalars, uses[id(step)]
+                self._name,
+                step._replace(scalars=tuple(n for n in given_to(step.stages) if n in scalars)),
+                self._forms[id(step.stages)],
+                uses[id(step)],
             )
             if isinstance(step, record.Kernel)
             else _step(step)
@@ -349,7 +352,7 @@ class _ProgramPrinter:
         self._forms[id(stages)] = form
         return record.Kernel(
             stages,
-            record.RawKernel("", ""),
+            None,
             (),
             ordered(fused.axes),
             ordered(fused.over),

@@ -10,11 +10,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.backends.c_family import Variables
-from opgen.backends.loop_form import Assignment, Block
+from opgen.backends.loop_form import Assignment, Form
 from opgen.runtime.planner import given_to
 from opgen.runtime.record import ArrayStep, Axes, Kernel, Reduce
 
-Form = list[Block | Reduce]
 Step = Kernel | ArrayStep
 _DELAYS, _ENDS = ("delay", "advance"), ("last", "earliest")
 

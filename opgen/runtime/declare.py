@@ -17,7 +17,17 @@ from opgen.runtime.extra import ExtraFile as ExtraFile
 from opgen.runtime.extra import module_of as module_of
 from opgen.runtime.planner import given_to, live_kernels, prune, written_by
 from opgen.runtime.record import *  # noqa: F403
-from opgen.runtime.record import C_TYPES, ArrayStep, Axes, Kernel, Program, RawKernel, Reduce, Stage
+from opgen.runtime.record import (
+    C_TYPES,
+    ArrayStep,
+    Axes,
+    Count,
+    Kernel,
+    Program,
+    RawKernel,
+    Reduce,
+    Stage,
+)
 
 _KINDS = {name: kind for kind, name in C_TYPES.items()}
 _OWN_ARGUMENTS = {"dtype": "_dtype", "need": "_need"}
@@ -74,9 +84,13 @@ def renamed(stage: Stage, reads: str, writes: str) -> Stage:
 
 
 def kernel(
-    *stages: Stage | Reduce, cuda: RawKernel, axes: Axes = (), over: Axes = (), row_inputs: str = ""
+    *stages: Stage | Reduce,
+    cuda: RawKernel | None = None,
+    axes: Axes = (),
+    over: Axes = (),
+    row_inputs: str = "",
 ) -> Kernel:
-    """`program` adds what it stores."""
+    """`program` adds its stores and its scalars."""
     return Kernel(stages, cuda, (), axes, over, tuple(row_inputs.split()))
 
 
@@ -107,11 +121,13 @@ def program(
     """
     taken = _arguments(function, arguments)
     found = Program(function, tuple(taken), {}, (), tuple(seeds.split()), **rest)
-    steps = tuple(_with_axes(each, found) for each in steps)
     likes = _by_name(like)
     if isinstance(outputs, str):
-        found = found._replace(steps=with_stores(steps, outputs.split()))
         arrays = [name for name in taken if taken[name] == "Array" and name not in found.from_frame]
+        steps = with_stores(steps, outputs.split())
+        stored = {*arrays, *(name for each in steps for name in each.stores)}
+        stored.update(name for name, each in found.from_frame.items() if type(each) is not Count)
+        found = found._replace(steps=tuple(_completed(each, found, stored) for each in steps))
         reads = {name: _arrays_read(found, name, arrays) for name in outputs.split()}
     else:
         reads = {name: tuple(listed.split()) for name, listed in outputs.items()}
@@ -131,9 +147,10 @@ def program(
     )
 
 
-def _with_axes(step: Kernel | ArrayStep, program: Program) -> Kernel | ArrayStep:
+def _completed(step: Kernel | ArrayStep, program: Program, arrays: set[str]) -> Kernel | ArrayStep:
     if isinstance(step, Kernel):
-        return step
+        given = () if step.cuda else given_to(step.stages)
+        return step._replace(scalars=tuple(name for name in given if name not in arrays))
     rows = program.from_frame[step.rows]
     return step._replace(axes=rows.axes, over=rows.over)
 
@@ -163,7 +180,7 @@ def declared_kinds(steps: Sequence[Kernel | ArrayStep]) -> dict[str, str]:
         if isinstance(step, Kernel)
         for stage in step.stages
         if isinstance(stage, Stage)
-        for name, (c_type, _) in zip((*stage.reads, *stage.writes), stage.variables, strict=True)
+        for name, c_type in stage.types.items()
         if c_type != "T"
     }
 

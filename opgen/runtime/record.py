@@ -227,6 +227,12 @@ class Stage(NamedTuple):
     outlined: bool = False
     """Whether it calls them so often that they must not be inlined."""
 
+    @property
+    def types(self) -> dict[str, str]:
+        """That in C of each read and write."""
+        names = (*self.reads, *self.writes)
+        return {name: kind for name, (kind, _) in zip(names, self.variables, strict=True)}
+
     def function(self, head: str) -> str:
         """A definition that starts with `head`, and takes the reads, then a pointer per write."""
         reads, writes = self.variables[: len(self.reads)], self.variables[len(self.reads) :]
@@ -262,18 +268,27 @@ class RawKernel(NamedTuple):
     name: str
     code: str
 
+    def calling(self, *bodies: Stage) -> RawKernel:
+        """With these as the functions `og_body`, `og_body1` and so on."""
+        head = "\ntemplate <typename T> OG_INLINE void og_body"
+        functions = (body.function(f"{head}{n or ''}(") for n, body in enumerate(bodies))
+        return self._replace(code="".join(functions) + self.code)
+
 
 class Kernel(NamedTuple):
     """One fused loop nest over the frame less `over`. A row is everything along `axes`."""
 
     stages: tuple[Stage | Reduce, ...]
-    cuda: RawKernel
+    cuda: RawKernel | None
+    """If it is None, `opgen.runtime.cuda.source` prints it."""
     stores: tuple[str, ...]
     """The values that go to memory. One whose array is smaller than the loop is summed into it."""
     axes: Axes = ()
     over: Axes = ()
     row_inputs: tuple[str, ...] = ()
     """The arrays read that do not vary along a row."""
+    scalars: tuple[str, ...] = ()
+    """The reads that are no arrays, for whatever prints its CUDA."""
 
 
 class TimeLoop(NamedTuple):

@@ -9,7 +9,11 @@
 /* Unless told that one block at a time is enough, the assembler spills to fit more. */
 #define OG_BOUNDS __launch_bounds__(OG_MAX_BLOCK, 1)
 #define OG_UNROLL _Pragma("unroll")
-#define OG_EACH(i, pack) OG_UNROLL for (auto i = pack.entry(); i.j < P::width; i.j++)
+/* A thread's rows, and its entries of a row or of the plan. Each lists the arrays that it moves. */
+#define OG_FOR_ROWS(row, ...) for (og_rows row(__VA_ARGS__); row.open(); row.close())
+#define OG_FOR_ENTRIES(i, ...)                                        \
+    for (og_packs og_own(__VA_ARGS__); og_own.load(); og_own.store()) \
+        OG_UNROLL for (auto i = og_own.entry(); i.j < P::width; i.j++)
 
 enum {
     og_unused,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opgen.backends.c_family import body_arguments
-from opgen.backends.cuda_kernels import print_kernel
+from opgen.backends.cuda_kernels import ModuleKernelPrinter, is_called
 from opgen.backends.loop_form import Assignment, Block
 from opgen.runtime import declare
 from opgen.runtime.planner import Launch, Layout, Operand, merge_dimensions, prune, row_results
@@ -84,9 +84,10 @@ class Case:
         stages = tuple(stage(part) if isinstance(part, Block) else part for part in form)
         rows = tuple(name for name in reads if name.endswith("_row"))
         (kernel,) = declare.with_stores([Kernel(stages, None, (), row_inputs=rows)], list(writes))
-        pieces = print_kernel("case_kernel", kernel, form, scalars)
-        code = "".join(piece if isinstance(piece, str) else stage(piece).code for piece in pieces)
-        return kernel._replace(cuda=RawKernel("case_kernel", code))
+        kernel = kernel._replace(scalars=tuple(scalars))
+        code = ModuleKernelPrinter(kernel, form).text("case_kernel")
+        called = [own for own, part in zip(stages, form, strict=True) if is_called(part)]
+        return kernel._replace(cuda=RawKernel("case_kernel", code).calling(*called))
 
     @staticmethod
     def _operand(name, array, shape, per_row):

@@ -64,6 +64,5 @@ def cut_after_sums(work: Work, arrays: Arrays, *, wholly: bool) -> list[Work]:
 
 def _are_floats(names: tuple[str, ...], kernel: Kernel, arrays: Arrays) -> bool:
     bodies = (stage for stage in kernel.stages if isinstance(stage, Stage))
-    written = (zip(b.writes, b.variables[len(b.reads) :], strict=True) for b in bodies)
-    others = {name for name, (kind, _) in itertools.chain(*written) if kind != "T"}
+    others = {name for body in bodies for name in body.writes if body.types[name] != "T"}
     return others.union(arrays.program.kinds).isdisjoint(names)

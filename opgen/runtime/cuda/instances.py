@@ -14,6 +14,7 @@ import numpy as np
 from opgen.runtime.cuda import tiling
 from opgen.runtime.cuda.headers import check_complex
 from opgen.runtime.cuda.loops import Access, Pass
+from opgen.runtime.cuda.source import source_of
 from opgen.runtime.record import Stage, TimeLoop
 
 _C_TYPES = {
@@ -59,7 +60,7 @@ def instance_of(loop: Pass) -> Instance:
         needs.update(["draws"] if access.role == "drawn" else [])
     shape = [*tiling.ranks(loop), loop.width, *map(_flag, (loop.flat, loop.across, loop.sideways))]
     described = [*shape, len(loop.accesses), *operands]
-    name, code = loop.kernel.cuda
+    name, code = source_of(loop.kernel)
     expression = f"{name}<{_c_type(compute)}, og_pass<{', '.join(map(str, described))}>>"
     return Instance(code, frozenset([*needs, "loops"]), expression)
 

@@ -246,10 +246,10 @@ class Work:
             wanted = {name: needs for name, needs in stage.writes.items() if name in live}
             names = dict.fromkeys(name for needs in wanted.values() for name in needs)
             call = BodyCall(stage, {n: own.get(n) or read(n) or Scalar(program, n) for n in names})
-            types = dict(zip(stage.writes, stage.variables[len(stage.reads) :], strict=True))
+            types = stage.types
             for name, needs in wanted.items():
                 reads = [v for n in needs if isinstance(v := call.arguments[n], Value)]
-                kind = "T" if types[name][0] in ("T", "bool") else "double"
+                kind = "T" if types[name] in ("T", "bool") else "double"
                 value = self._new("body", row if stage.per_row else loop, reads, call, kind)
                 own[name] = call.results[name] = value
         return {name: (own[name], own[name].axes) for name in stores}
