@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from opgen.derive import Value
-from opgen.derive.loops import PRODUCTS
+from opgen.derive.fences import chain_links
+from opgen.derive.loops import FOLDS, PRODUCTS
 from opgen.derive.recurrences import is_costly, is_part, is_scan, parts_of
 from opgen.graph.node import ONE, Node, Varies, array
 from opgen.graph.primitives import PRIMITIVES
@@ -23,6 +24,9 @@ def row_statistics(forward: Sequence[Node], backward: Sequence[Node], sizes: Siz
     # A costly loop keeps its states, and products that feed it. Others are quicker to run again.
     loops = [scan for scan in found if is_scan(scan) and is_costly(scan)]
     known = {n for n in found if not (is_scan(n) or is_part(n)) and sizes.is_worth_keeping(n)}
+    if chain_links(topological(forward)):
+        # With these kept, nothing would cut the chain, and each kernel would run it from its start.
+        known = {node for node in known if node.attr.how not in FOLDS}
     known.update(part for scan in loops for part in parts_of(scan))
     known.update(n for n in topological(loops) if n.op == "reduce" and n.attr.how in PRODUCTS)
     return [node for node in topological(backward, known.__contains__) if node in known]
