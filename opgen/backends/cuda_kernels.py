@@ -13,7 +13,7 @@ from opgen.runtime.planner import Sweep, needed_for
 from opgen.runtime.record import C_TYPES, Kernel, Reduce, Stage
 
 # Assignments. A longer block is called as a function, so that its text stands only in its C body.
-_LONGEST_REPEATED = 8
+_LONGEST_REPEATED = 5
 
 
 def is_called(part: Block | Reduce) -> bool:

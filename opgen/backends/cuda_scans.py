@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from opgen.backends.cuda_kernels import INDENT, call_lines
+from opgen.backends.cuda_kernels import call_lines
 from opgen.backends.scan_form import ScanForm
+from opgen.runtime.cuda.source import INDENT
 from opgen.runtime.record import C_TYPES
 
 _CONDITIONS = {"": "", "last": "if (t.is_last()) ", "earliest": "if (t.is_earliest()) "}

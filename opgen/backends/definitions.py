@@ -1,6 +1,7 @@
 """The top-level names of a generated file. Whatever is defined twice is emitted once.
 
-Bodies and kernels count as equal if only their names differ, and an extra file takes its module's.
+Bodies, kernels and an extra file's functions count as equal if only their names differ, and an
+extra file takes its module's.
 """
 
 from __future__ import annotations
@@ -13,10 +14,10 @@ from opgen.backends.cuda_kernels import ModuleKernelPrinter, is_called
 from opgen.backends.cuda_scans import ScanPrinter
 from opgen.backends.literals import Call, Code, Words, literal
 from opgen.backends.loop_form import Block, Form
-from opgen.backends.numpy_functions import PythonFunction
+from opgen.backends.numpy_functions import PythonFunction, print_function
 from opgen.backends.scan_form import Outline, ScanForm
 from opgen.names import Namer
-from opgen.runtime import record
+from opgen.runtime import declare, record
 from opgen.runtime.cuda.loops import has_rows
 
 MODULE = "_MODULE"
@@ -26,10 +27,11 @@ _SHORTEST_RENAMED = 3
 
 
 class FunctionDefinition(NamedTuple):
-    name: str
     function: PythonFunction
     summary: str
     notes: tuple[str, ...]
+    axes: tuple[str, ...]
+    """A comment."""
 
 
 class _Body(NamedTuple):
@@ -66,7 +68,7 @@ class Definitions:
         """An extra file's are given those of its `module`."""
         self.namer, self._op, self._module = namer, op, module
         self.imports: list[str] = []
-        self.functions: list[FunctionDefinition] = []
+        self.functions: dict[str, FunctionDefinition] = {}
         self.bodies: dict[str, Call] = {}
         self.kernels: dict[str, Call] = {}
         self.programs: dict[str, Call] = {}
@@ -74,18 +76,29 @@ class Definitions:
         self.outlines: dict[Code, Outline] = {}
         """Those of `programs`."""
         self._kernel_names = Namer()
+        self._anonymous: dict[Hashable, tuple[Code, PythonFunction]] = {}
         self._known: dict[Hashable, Code] = {}
         self._alike: dict[Hashable, _Body] = {}
         """The first of `bodies` with each pattern."""
 
-    def function(
-        self, name: str, function: PythonFunction, summary: str, notes: tuple[str, ...] = ()
-    ) -> Code:
-        if function not in self._known:
-            self._known[function] = Code(self.namer.fresh(name))
-            definition = FunctionDefinition(self._known[function].text, function, summary, notes)
-            self.functions.append(definition)
-        return self._known[function]
+    def function(self, name: str, definition: FunctionDefinition) -> tuple[Code, Words]:
+        """Its name, and its arguments' names in the record unless its parameters have those."""
+        function = own = definition.function
+        key = (own.parameters, own.lines, definition.axes)
+        unnamed = print_function(own.formulas.anonymous(), scalars=own.returns == "Arrays")
+        pattern = unnamed.parameters, unnamed.lines, "_need" in own.variables
+        if self._module and pattern in self._module._anonymous:
+            code, function = self._module._anonymous[pattern]
+            code = _of_module(code)
+        elif self._module and pattern in self._anonymous:
+            code, function = self._anonymous[pattern]
+        elif key in self._known:
+            code = self._known[key]
+        else:
+            code = self._known[key] = Code(self.namer.fresh(name))
+            self.functions[code.text] = definition
+            self._anonymous.setdefault(pattern, (code, own))
+        return code, unusual_arguments(function, own.variables)
 
     def program(
         self, name: str, key: Hashable, declared: Callable[[], tuple[Call, Outline]]
@@ -143,14 +156,15 @@ class Definitions:
     def _cuda(self, name: str, text: Callable[[str], str]) -> Any:
         """`text` is given the kernel's name."""
         # C has neither quotes nor backslashes here, since every name is an identifier.
-        blank = "\0" * len(identifier(name))
+        stem = identifier(f"{self._op}_{name}")
+        blank = "\0" * len(stem)
         printed = text(blank)
         key = tuple(printed.replace("\0", "").split())
         if self._module and key in self._module._known:
             return _of_module(self._module._known[key])
         if key in self._known:
             return self._known[key]
-        own = self._kernel_names.fresh(identifier(name))
+        own = self._kernel_names.fresh(stem)
         kernel = Call("RawKernel", (own, Code(f'"""{printed.replace(blank, own)}"""')), {})
         return self._constant(self.kernels, f"{name}_cuda", key, kernel)
 
@@ -176,9 +190,15 @@ class Definitions:
 
     def _constant(self, section: dict[str, Call], name: str, key: Hashable, value: Call) -> Code:
         if key not in self._known:
-            own = self.namer.fresh(f"_{name.removeprefix(f'{self._op}_').upper()}")
+            own = self.namer.fresh(f"_{name.upper()}")
             self._known[key], section[own] = Code(own), value
         return self._known[key]
+
+
+def unusual_arguments(function: PythonFunction, names: Iterable[str]) -> Words:
+    """Empty if its parameters have these names."""
+    usual = declare.usual_arguments(list(function.variables.values()))
+    return Words("" if usual == list(names) else " ".join(names))
 
 
 def _of_module(name: Code) -> Code:

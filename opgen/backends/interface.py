@@ -158,13 +158,13 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
             "hvp",
             [
                 "primals: Entries",
-                "cotangents: Any",
+                "cotangents: Cotangents",
                 "tangents: Entries",
                 *in_order,
                 *star,
                 *keywords,
             ],
-            "tuple[Array | None, ...]",
+            "Gradients",
             f"{through}.hvp(primals, cotangents, tangents, {values}{options})",
         ),
     ]

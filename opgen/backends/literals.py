@@ -105,9 +105,10 @@ def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
         items += [(f"{key}=", item) for key, item in value.keywords.items() if item]
         return f"rt.{value.function}(", items, ")"
     if hasattr(value, "_fields"):
-        defaults, is_short = value._field_defaults, len(value) <= 3 and not value._field_defaults
+        defaults = value._field_defaults
+        positional = required if (required := len(value) - len(defaults)) <= 4 else 1
         items = [
-            ("" if index == 0 or is_short else f"{field}=", item)
+            ("" if index < max(positional, 1) else f"{field}=", item)
             for index, (field, item) in enumerate(value._asdict().items())
             if field not in defaults or item != defaults[field]
         ]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.backends.literals import filled
-from opgen.backends.statements import ATOM, UNARY, Printer, Text, formatted
+from opgen.backends.statements import ATOM, UNARY, Printer, Statement, Text, formatted
 from opgen.derive.loops import FOLDS
 from opgen.derive.recurrences import is_part
 from opgen.graph.axes import Axes
@@ -20,13 +20,34 @@ from opgen.names import Namer
 
 RESERVED = frozenset(["np", "rt", "special", "dtype", "need", "found", "float", "bool", "int"])
 _SCALAR_TYPES = {"float": "float", "wide": "float", "int": "int", "bool": "bool"}
+_AT_HAND = re.compile(r"(\w+)(\[\d+\])?")
 _PYTHON_OPERATORS = frozenset(["add", "sub", "mul", "neg"])
 
 
+class Formulas(NamedTuple):
+    outputs: Mapping[str, Node]
+    leaves: Mapping[Node, str]
+    lets: Mapping[Node, str]
+    rows: Mapping[Node, str]
+    """For each reduction, the argument that performs it."""
+    has_own_axes: bool = False
+
+    def anonymous(self) -> Formulas:
+        """With names that tell only their order, but for the outputs'."""
+        rows = {name: f"r{n}" for n, name in enumerate(dict.fromkeys(self.rows.values()))}
+        return self._replace(
+            leaves={leaf: f"a{n}" for n, leaf in enumerate(self.leaves)},
+            lets={},
+            rows={node: rows[name] for node, name in self.rows.items()},
+        )
+
+
 class PythonFunction(NamedTuple):
-    arguments: tuple[str, ...]
-    """By their names in the record."""
+    formulas: Formulas
+    variables: Mapping[str, str]
+    """Its parameters, by their names in the record."""
     parameters: tuple[str, ...]
+    returns: str
     lines: tuple[str, ...]
 
 
@@ -73,7 +94,7 @@ class _NumPyPrinter(Printer):
 
     def is_as_good_as_a_name(self, text: Text) -> bool:
         """One of a scan's results."""
-        return bool(re.fullmatch(r"\w+\[\d+\]", text.code))
+        return bool(_AT_HAND.fullmatch(text.code)) and text.code.endswith("]")
 
     def _along(self, node: Node, operands: str) -> str:
         how, axes = node.attr.how, self._rows(node)
@@ -102,47 +123,40 @@ def _scalar_operation(node: Node, template: str, operands: list[Text]) -> Text:
     return Text(f"{_SCALAR_TYPES[node.kind]}({formatted('', call, operands).code})")
 
 
-def print_function(
-    outputs: Mapping[str, Node],
-    arguments: Mapping[Node, str],
-    lets: Mapping[Node, str],
-    rows: Mapping[Node, str],
-    *,
-    masked: bool,
-    axes: Mapping[str, str] | None = None,
-) -> PythonFunction:
-    """`arguments` names every leaf, and `rows` the object that performs each reduction.
-
-    If `masked`, the function computes only the outputs that its caller needs. `axes` are given
-    if arrays have only their own: for each list of axes, the arrays that have it.
-    """
-    printer = _NumPyPrinter(lets, lambda node: row_names[rows[node]], bool(axes))
-    given = {node: printer.local_name(name) for node, name in arguments.items()}
-    row_names = {name: printer.local_name(name) for name in dict.fromkeys(rows.values())}
+def print_function(formulas: Formulas, *, scalars: bool = False) -> PythonFunction:
+    """It returns its only output, or those that its caller needs by name, or all its `scalars`."""
+    outputs, leaves, lets, rows, has_own_axes = formulas
+    printer = _NumPyPrinter(lets, lambda node: variables[rows[node]], has_own_axes)
+    types = {name: _annotation(node) for node, name in leaves.items()}
+    types |= dict.fromkeys(rows.values(), "Along")
+    variables = {name: printer.local_name(name) for name in types}
+    given = {node: variables[name] for node, name in leaves.items()}
     statements, results = printer.statements(list(outputs.values()), given.get)
-    names = [*arguments.values(), *row_names]
-    parameters = [f"{name}: {_annotation(node)}" for node, name in given.items()]
-    parameters += [f"{name}: Along" for name in row_names.values()]
     if printer.uses_dtype:
-        names.append("_dtype")
-        parameters.append("dtype: FloatType")
-    entries = dict(zip(outputs, results, strict=True))
-    if masked and len(outputs) > 1:
-        names.append("_need")
-        parameters.append("need: Need")
-        steps = [(node, f"{name} = {code}") for node, name, code in statements]
-        lines = _guarded(outputs, steps, entries)
+        variables["_dtype"], types["_dtype"] = "dtype", "FloatType"
+    entries, returns = dict(zip(outputs, results, strict=True)), "Arrays"
+    lines = [f"{name} = {code}" for _, name, code in statements]
+    if scalars or not outputs:
+        lines += _returned(entries)
+    elif len(outputs) == 1:
+        lines, returns = [*lines, f"return {results[0]}"], "Array"
     else:
-        lines = [f"{name} = {code}" for _, name, code in statements] + _returned(entries)
-    lines[:0] = _axes_comment(
-        axes or {}, [n for leaf, n in arguments.items() if leaf.op == "array"], outputs
-    )
-    return PythonFunction(tuple(names), tuple(parameters), tuple(lines))
+        variables["_need"], types["_need"] = "need", "Need"
+        lines = _guarded(outputs, statements, entries)
+    parameters = tuple(f"{variables[name]}: {kind}" for name, kind in types.items())
+    return PythonFunction(formulas, variables, parameters, returns, tuple(lines))
 
 
-def _axes_comment(axes: Mapping[str, str], *groups: Iterable[str]) -> list[str]:
-    """As in `x[b, t], w[t] -> y[b]`. A slice goes by the name of its axis."""
+def axes_comment(axes: Mapping[str, str], formulas: Formulas) -> list[str]:
+    """As in `x[b, t], w[t] -> y[b]`. `axes` has, for each list of axes, the arrays that have it.
+
+    A slice goes by the name of its axis.
+    """
     own = {name: re.sub(r"'\d+", "", key) for key, names in axes.items() for name in names.split()}
+    groups = (
+        [name for leaf, name in formulas.leaves.items() if leaf.op == "array"],
+        formulas.outputs,
+    )
     sides = [[f"{name}[{own[name]}]," for name in group if name in own] for group in groups]
     words = " -> ".join("\n".join(side).rstrip(",") for side in sides).split("\n")
     return [f"# {line.lstrip()}" for line in filled(words, " " * 6)] if axes else []
@@ -190,14 +204,19 @@ def _returned(entries: Mapping[str, str]) -> list[str]:
 
 
 def _guarded(
-    outputs: Mapping[str, Node], steps: Sequence[tuple[Node, str]], entries: Mapping[str, str]
+    outputs: Mapping[str, Node], steps: Sequence[Statement], entries: Mapping[str, str]
 ) -> list[str]:
     users: dict[Node, tuple[str, ...]] = {}
     for name, term in outputs.items():
         for node in topological([term]):
             users[node] = (*users.get(node, ()), name)
-    tagged = [(users[node], line) for node, line in steps]
-    tagged += [((name,), f'found["{name}"] = {code}') for name, code in entries.items()]
+    tagged = [(users[node], f"{name} = {code}") for node, name, code in steps]
+    made_for = {name: users[node] for node, name, _ in steps}
+    for name, code in entries.items():
+        # What takes no work needs no test of its own.
+        is_at_hand = _AT_HAND.fullmatch(code)
+        names = made_for.get(is_at_hand[1], tuple(outputs)) if is_at_hand else (name,)
+        tagged.append((names, f'found["{name}"] = {code}'))
     # An operand serves at least the outputs that its user does, so this order is still valid.
     rank = {name: index for index, name in enumerate(outputs)}
     tagged.sort(key=lambda item: (-len(item[0]), [rank[name] for name in item[0]]))
@@ -206,6 +225,7 @@ def _guarded(
         if len(names) == len(outputs):
             lines += [line for _, line in group]
         else:
-            lines.append("if " + " or ".join(f'"{name}" in need' for name in names) + ":")
+            listed = ", ".join(f'"{name}"' for name in names)
+            lines.append(f"if need & {{{listed}}}:" if names[1:] else f"if {listed} in need:")
             lines += [f"    {line}" for _, line in group]
     return [*lines, "return found"]

@@ -7,10 +7,16 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from opgen.backends.definitions import Definitions
+from opgen.backends.definitions import Definitions, FunctionDefinition, unusual_arguments
 from opgen.backends.literals import Call, Code, Words
 from opgen.backends.loop_form import Block, Form, block_of
-from opgen.backends.numpy_functions import PythonFunction, cotangent_names, print_function
+from opgen.backends.numpy_functions import (
+    Formulas,
+    PythonFunction,
+    axes_comment,
+    cotangent_names,
+    print_function,
+)
 from opgen.backends.own_axes import with_own_axes
 from opgen.backends.scan_form import Outline, Scanned, groups_of
 from opgen.backends.step_names import named_step
@@ -33,17 +39,16 @@ _LEAVES = frozenset(["array", "param", "count", "position", "first"])
 _LONGEST_LAMBDA = 85
 _DOUBT_NOTE = f"a doubt of {record.SURE_DOUBT} has its row computed again in a wider type"
 
-_SUMMARIES = {
-    "value": "The outputs",
-    "vjp": "The gradients",
-    "jvp": "The tangents of the outputs",
-    "hvp": "The second derivatives",
-    "recomputing_vjp": "The gradients where an output was rounded or was not kept",
-}
+_RECOMPUTING = "The gradients where an output was rounded or was not kept."
 
 
 def program_record(
-    definitions: Definitions, name: str, lowered: Lowered, summary: str, *, kernels: bool = True
+    definitions: Definitions,
+    name: str,
+    lowered: Lowered,
+    summary: str = "",
+    *,
+    kernels: bool = True,
 ) -> Any:
     def declared() -> tuple[Call, Outline]:
         return _ProgramPrinter(definitions, name, lowered).program(summary, kernels)
@@ -54,24 +59,19 @@ def program_record(
 
 
 def variant_record(
-    definitions: Definitions,
-    extra: Definitions,
-    op: str,
-    variant: LoweredVariant,
-    suffix: str,
-    setting: str,
+    definitions: Definitions, extra: Definitions, variant: LoweredVariant, named: str = "{}"
 ) -> record.Variant:
-    """Its further programs go to `extra`."""
+    """Its further programs go to `extra`. `named` formats the name of each."""
     lowered = dict(variant.programs)
     assert lowered["value"] and lowered["vjp"]
     lowered["recomputing_vjp"] = without_caches(lowered["value"], lowered["vjp"])
 
     def program(place: Definitions, name: str) -> Any:
-        found, summary = lowered[name], f"{_SUMMARIES[name]}{setting}."
-        return found and program_record(place, f"{op}_{name}{suffix}", found, summary)
+        found, summary = lowered[name], _RECOMPUTING * (name == "recomputing_vjp")
+        return found and program_record(place, named.format(name), found, summary)
 
     def check(name: str, found: Lowered, summary: str, kernels: bool = True) -> Any:
-        return program_record(definitions, f"{op}_{name}", found, summary, kernels=kernels)
+        return program_record(definitions, named.format(name), found, summary, kernels=kernels)
 
     value, vjp = program(definitions, "value"), program(definitions, "vjp")
     further = record.Further(*(program(extra, name) for name in record.Further._fields))
@@ -93,7 +93,6 @@ def variant_record(
         for axes, over, found, source, array, screen in variant.picks
     )
     return record.Variant(
-        (),
         value,
         vjp,
         Code(f"_EXTRA.further({extra.further.index(further)})"),
@@ -111,8 +110,7 @@ def variant_record(
         counted=variant.counted,
         is_true_gradient=variant.is_true_gradient,
         doubt=variant.doubt,
-        update=variant.update
-        and check(f"update{suffix}", variant.update, "The inputs' next values."),
+        update=variant.update and check("update", variant.update, "The inputs' next values."),
     )
 
 
@@ -149,7 +147,7 @@ def _step(step: record.ArrayStep) -> Call:
 
 def _lambda(function: PythonFunction) -> Code | None:
     """If it is short enough."""
-    names = ", ".join(each.partition(":")[0] for each in function.parameters)
+    names = ", ".join(function.variables.values())
     text = f"lambda {names}: {function.lines[0].removeprefix('return ')}"
     return Code(text) if len(function.lines) == 1 and len(text) < _LONGEST_LAMBDA else None
 
@@ -174,10 +172,12 @@ class _ProgramPrinter:
     def program(self, summary: str, kernels: bool) -> tuple[Call, Outline]:
         lowered = self._lowered
         terms = {output.name: output.term for output in lowered.outputs}
-        function, axes = self._function(terms)
+        formulas, axes = self._formulas(terms)
         is_sure = any(n.op == "number" and n.attr == record.SURE_DOUBT for n in self._order)
         notes = (*lowered.notes, *[_DOUBT_NOTE] * (lowered.is_doubted and is_sure))
-        code = self._definitions.function(self._name, function, summary, notes)
+        comment = tuple(axes_comment(axes, formulas))
+        definition = FunctionDefinition(print_function(formulas), summary, notes, comment)
+        code, arguments = self._definitions.function(self._name, definition)
         for leaf, like in (*lowered.seeds, *lowered.caches):
             self._like[leaf.attr.name] = _like(like)
         self._like |= {output.name: _like(output.like) for output in lowered.outputs}
@@ -194,20 +194,21 @@ class _ProgramPrinter:
             "over": _grouped({n: axes for n, axes in over.items() if axes != implied.get(n, ())}),
             "kinds": self._kinds,
             "from_frame": self._from_frame,
-            "arguments": _unusual_arguments(function),
+            "arguments": arguments,
             "axes": {own: Words(names) for own, names in axes.items()},
         }
         if kernels and (mask := mask_of(lowered.outputs)):
             keywords["mask"] = record.Mask(ordered(mask.axes), self._live(mask.live))
         if self._scalars:
             leaves = self._leaves(topological(self._scalars.values()))
-            function = print_function(self._scalars, leaves, self._lets, {}, masked=False)
-            summary = "What the kernels need that is the same for every element."
-            name = f"_{self._name}_scalars"
-            keywords["scalars"] = _lambda(function) or self._definitions.function(
-                name, function, summary
+            function = print_function(Formulas(self._scalars, leaves, self._lets, {}), scalars=True)
+            keywords["scalars"], keywords["scalar_arguments"] = (
+                (short, unusual_arguments(function, function.variables))
+                if (short := _lambda(function))
+                else self._definitions.function(
+                    f"_{self._name}_scalars", FunctionDefinition(function, "", (), ())
+                )
             )
-            keywords["scalar_arguments"] = _unusual_arguments(function)
         outputs = Words(" ".join(terms)) if kernels else reads
         scalars = {name for node, name in self._names.items() if node.varies != Varies.PER_ELEMENT}
         declared = self._declared(steps, scalars)
@@ -218,20 +219,20 @@ class _ProgramPrinter:
         )
         return Call("program", (code, outputs, *declared), keywords), whole
 
-    def _function(self, terms: Mapping[str, Node]) -> tuple[PythonFunction, dict[str, str]]:
+    def _formulas(self, terms: Mapping[str, Node]) -> tuple[Formulas, dict[str, str]]:
         """With any `axes` for its record."""
         lets = cotangent_names(self._order, self._lets) | self._lets
         if (own := with_own_axes(self._lowered)) is None:
             # Its steps must take what it does, which may be a batch.
             leaves, self._lowered = self._leaves(self._order), self._lowered._replace(frame=())
-            return print_function(terms, leaves, lets, self._rows(), masked=True), {}
+            return Formulas(terms, leaves, lets, self._rows()), {}
         leaves, axes = self._leaves(topological(own.outputs.values())), dict[str, str]()
         steps = {own.new[node]: name for node, name in self._rows().items() if is_scan(node)}
         for array, names in own.axes.items():
             key, name = ", ".join(names), array if isinstance(array, str) else leaves[array]
             axes[key] = f"{axes.get(key, '')} {name}".lstrip()
         lets = {own.new[node]: name for node, name in lets.items() if node in own.new}
-        return print_function(own.outputs, leaves, lets, steps, masked=True, axes=axes), axes
+        return Formulas(own.outputs, leaves, lets, steps, bool(axes)), axes
 
     def _live(self, condition: Node) -> Any:
         lowered = Lowered((Value("live", condition, NO_AXES, Like("", NO_AXES)),))
@@ -373,9 +374,3 @@ class _ProgramPrinter:
         reads: Mapping[Node, str] = {node: self._name_of(node) for node in given}
         inputs += [node for node in reads if is_argument(node)]
         return block_of(reads, writes, self._lets, body.per_row)
-
-
-def _unusual_arguments(function: PythonFunction) -> Words:
-    """Empty unless Python could not take one's name."""
-    usual = declare.usual_arguments([each.partition(":")[0] for each in function.parameters])
-    return Words("" if tuple(usual) == function.arguments else " ".join(function.arguments))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.graph.exact import constant_value
-from opgen.graph.node import COMPARISONS, Kind, Node, Varies
+from opgen.graph.node import COMPARISONS, Kind, Node, Varies, make
 from opgen.graph.walk import topological
 from opgen.names import Namer
 
@@ -90,6 +90,18 @@ class Printer(abc.ABC):
                 text = Text(name)
             texts[node] = text
         return statements, [text_of(root, root.kind).code for root in roots]
+
+
+def replaced(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> dict[Node, Node]:
+    """Each node under `roots`, as it becomes."""
+    new: dict[Node, Node] = {}
+    for node in topological(roots, replacements.__contains__):
+        if node in replacements or not node.args:
+            new[node] = replacements.get(node, node)
+        else:
+            args = tuple(new[arg] for arg in node.args)
+            new[node] = make(node.op, args, node.attr, node.kind, varies=node.varies)
+    return new
 
 
 def operand_kind(node: Node) -> Kind:

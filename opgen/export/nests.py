@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from opgen.backends.statements import replaced
 from opgen.derive.loops import FOLDS, PRODUCTS, SCATTERS
 from opgen.derive.recurrences import is_part, is_scan
 from opgen.export import terms
@@ -312,7 +313,7 @@ class Arranger:
         self._append(nest)
 
     def _append(self, nest: Nest) -> None:
-        new = terms.replaced(nest.roots, self._kept)
+        new = replaced(nest.roots, self._kept)
         self.names |= {
             new[n]: self.names[n] for n in new if n in self.names and n not in self._kept
         }

@@ -14,7 +14,7 @@ An axis is a number in the frame of the call that the file is written for.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from opgen.graph.exact import constant_value
@@ -119,15 +119,3 @@ def free_axes(root: Node, known: dict[Node, frozenset[int]]) -> frozenset[int]:
             found = frozenset(own).union(*map(known.__getitem__, node.args))
             known[node] = found.difference(node.attr.axes) if node.op == "fold" else found
     return known[root]
-
-
-def replaced(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> dict[Node, Node]:
-    """Each node under `roots`, as it becomes."""
-    new: dict[Node, Node] = {}
-    for node in topological(roots, replacements.__contains__):
-        if node in replacements or not node.args:
-            new[node] = replacements.get(node, node)
-        else:
-            args = tuple(new[arg] for arg in node.args)
-            new[node] = make(node.op, args, node.attr, node.kind, varies=node.varies)
-    return new

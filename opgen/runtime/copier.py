@@ -18,4 +18,4 @@ def copying(name: str) -> Kernel:
 def copier(name: str, over: Axes = ()) -> Program:
     """`over` are the axes of the frame that the array lacks."""
     steps, like = (copying(name)._replace(over=over),), {COPY: name}
-    return Program(lambda x: {COPY: x}, (name,), {COPY: (name,)}, steps, (), like, {COPY: over})
+    return Program(lambda x: x, (name,), {COPY: (name,)}, steps, (), like, {COPY: over})

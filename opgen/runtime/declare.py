@@ -22,11 +22,16 @@ from opgen.runtime.record import (
     ArrayStep,
     Axes,
     Count,
+    Input,
     Kernel,
+    Output,
+    Param,
     Program,
     RawKernel,
     Reduce,
+    Signature,
     Stage,
+    Variant,
 )
 
 _KINDS = {name: kind for kind, name in C_TYPES.items()}
@@ -100,7 +105,7 @@ def step(how: str, reads: str, stores: str, rows: str) -> ArrayStep:
 
 
 def program(
-    function: Callable[..., dict[str, Any]],
+    function: Callable[..., Any],
     outputs: str | Mapping[str, str],
     *steps: Kernel | ArrayStep,
     seeds: str = "",
@@ -145,6 +150,43 @@ def program(
             for name in names.split()
         },
     )
+
+
+def signature(
+    inputs: Sequence[Input | str],
+    outputs: Sequence[Output | str],
+    params: Sequence[Param | str] = (),
+    **rest: Any,
+) -> Signature:
+    """A name stands for a plain float. An input's may have its axes, as in `x[..., channel]`."""
+
+    def float_input(text: str) -> Input:
+        name, has_axes, axes = text.removesuffix("]").partition("[")
+        return Input(name, {"float": tuple(filter(None, axes.split(", "))) if has_axes else None})
+
+    return Signature(
+        tuple(float_input(each) if isinstance(each, str) else each for each in inputs),
+        tuple(Param(each) if isinstance(each, str) else each for each in params),
+        tuple(Output(each) if isinstance(each, str) else each for each in outputs),
+        **rest,
+    )
+
+
+def in_float64(**changes: Any) -> dict[str, Any]:
+    """Among `variants`: what is different in the one before it, for that compute type."""
+    return changes
+
+
+def variants(*listed: Variant | dict[str, Any]) -> tuple[Variant, ...]:
+    found: list[Variant] = []
+    for each in listed:
+        if isinstance(each, Variant):
+            found.append(each)
+            continue
+        both = found.pop()
+        for bits, own in ((32, both), (64, both._replace(**each))):
+            found.append(own._replace(when=tuple({**when, "_bits": bits} for when in both.when)))
+    return tuple(found)
 
 
 def _completed(step: Kernel | ArrayStep, program: Program, arrays: set[str]) -> Kernel | ArrayStep:

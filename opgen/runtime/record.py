@@ -316,12 +316,12 @@ class TimeLoop(NamedTuple):
 class Program(NamedTuple):
     """A function of arrays, both as NumPy code and as a list of steps for the other back ends."""
 
-    function: Callable[..., dict[str, Any]]
-    """Gives each output's term, which the runtime broadcasts to the frame less `over` and then
-    sums to the output's shape."""
+    function: Callable[..., Any]
+    """Gives its only output's term, or else the terms by name. The runtime broadcasts each to the
+    frame less `over`, and then sums it to the output's shape."""
     arguments: tuple[str, ...]
     """What `function` takes: arrays, params, `from_frame` values, `_dtype` (the compute type) and
-    `_need` (the names of the outputs wanted). An array that those do not read may be None."""
+    `_need` (the set of the outputs wanted). An array that those do not read may be None."""
     outputs: Mapping[str, tuple[str, ...]]
     """For each output, the arrays that it reads."""
     steps: tuple[Kernel | ArrayStep, ...] = ()
@@ -412,14 +412,14 @@ class Extra(NamedTuple):
 
 
 class Variant(NamedTuple):
-    when: tuple[Mapping[str, Any], ...]
-    """The settings that it serves: choices, kinds of optional inputs, `train`, and `_bits`, the
-    width of the compute type. A key that is left out may have any value."""
     value: Program
     """Gives the outputs, then any row statistics that `vjp` reads."""
     vjp: Program
     """From a cotangent per output to a gradient per differentiable input."""
     further: Callable[[], Further]
+    when: tuple[Mapping[str, Any], ...] = ({},)
+    """The settings that it serves: choices, kinds of optional inputs, `train`, and `_bits`, the
+    width of the compute type. A key that is left out may have any value."""
     results: tuple[Result, ...] = ()
     """Empty if every output has the frame's shape."""
     draws: tuple[str, ...] = ()

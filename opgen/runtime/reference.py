@@ -50,13 +50,23 @@ def loop_of(program: Program, frame: Frame, name: str) -> Shape:
     return tuple(extent if axis in own else 1 for axis, extent in enumerate(frame.shape))
 
 
+def _within(scope: dict[str, Any], function: Any) -> Any:
+    """A copy with these globals, in which the functions that it calls get them too."""
+    for name in function.__code__.co_names:
+        if getattr(scope.get(name), "__globals__", None) is function.__globals__:
+            scope[name] = _within(scope, scope[name])
+    return types.FunctionType(function.__code__, scope)
+
+
 def called(
     program: Program, frame: Frame, values: Mapping[str, Any], modules: Mapping[str, Any]
 ) -> Mapping[str, Any]:
     """The terms of a program, from arrays in the frame. `modules` stand for `np` and the like."""
     function, arguments = program.function, {n: values.get(n) for n in program.arguments}
     if modules:
-        function = types.FunctionType(function.__code__, {**function.__globals__, **modules})
+        function = _within({**function.__globals__, **modules}, function)
+    if "_need" in arguments:
+        arguments["_need"] = frozenset(values["_need"])
     library: Any = modules.get("rt")
 
     def numbers(name: str) -> Shape:
@@ -66,7 +76,8 @@ def called(
         if arguments[name] is not None:
             whole = library.broadcast_to(arguments[name], loop_of(program, frame, name))
             arguments[name] = library.own_part(whole, numbers(name))
-    terms = function(*arguments.values())
+    found, is_one = function(*arguments.values()), len(program.outputs) == 1
+    terms = {name: found if is_one else found[name] for name in values["_need"]}
     for name in program.axes.keys() & terms.keys():
         terms[name] = library.in_frame(frame, terms[name], numbers(name))
     return terms

@@ -44,7 +44,7 @@ def test_show_prints_the_formula_the_gradient_and_what_is_kept(first_build):
 
 def test_show_falls_back_on_the_shipped_ops(first_build):
     printed = first_build.opgen("show", "elu", "--source", "numpy")
-    assert printed.startswith("def elu_value")
+    assert printed.startswith("def value")
 
 
 def test_an_unknown_op_gets_a_suggestion(first_build):

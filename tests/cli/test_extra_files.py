@@ -82,7 +82,7 @@ def test_a_bidirectional_scan_imports_the_programs_of_its_twin_while_it_has_one(
         empty.opgen("build")
         assert ("from .one import" in (empty / "generated/both.py").read_text()) == bool(twin)
         assert empty.evaluate(call) == "[[3.0, 7.0]]"
-        assert "def both_value" in empty.opgen("show", "both", "--source", "numpy")
+        assert "def value" in empty.opgen("show", "both", "--source", "numpy")
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

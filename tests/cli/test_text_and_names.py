@@ -24,7 +24,7 @@ NAMES = [
     *("class", "lambda", "print", "T", "i", "j", "n", "line", "width", "tiles", "t0", "r0", "w0"),
     *("double", "const", "restrict", "template", "new", "NULL", "NAN", "errno", "linux", "I"),
     *("threadIdx", "warpSize", "raw", "size", "og_exp", "OG_BODY", "exp", "x", "x_", "é", "u00e9"),
-    *("plan", "row", "pack", "P", "og_to_y", "og_taken", "f_value", "og_body", "double_"),
+    *("plan", "row", "pack", "P", "og_to_y", "og_taken", "value", "vjp", "og_body", "double_"),
 ]
 
 
@@ -72,6 +72,6 @@ def test_a_step_has_the_names_of_its_cell():
 cell: {inputs: [x, h, w], stabilize: false, let: {gate: sin(h @ w + 2 * x)}, outputs: {y: gate * h}}
 run: {scan: {cell: cell, over: x, carry: {h: y}}}
 """)
-    step = compile_op(scan, Stabilizer()).source.partition("def run_value_step")[2]
+    step = compile_op(scan, Stabilizer()).source.partition("def value_step")[2]
     step = step.partition("\ndef ")[0]
     assert all(name in step for name in ("gate = np.sin(", "gate_given: Array", "next_gate_sum"))

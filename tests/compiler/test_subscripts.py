@@ -289,8 +289,9 @@ def test_the_numpy_function_is_plain_numpy(name, spelling):
         if type(constant) is not Rows:
             length = frame.count(Count(constant.axes))
             given[key] = length if type(constant) is Count else np.arange(float(length))
-    given |= {**params, "_dtype": np.float64, "_need": ["y"]}
-    y = program.function(*map(given.get, program.arguments))["y"]
+    given |= {**params, "_dtype": np.float64, "_need": {"y"}}
+    found = program.function(*map(given.get, program.arguments))
+    y = found["y"] if len(program.outputs) > 1 else found
     assert_allclose(y, CASES[name][0](*point), rtol=1e-11, strict=True)
 
 
