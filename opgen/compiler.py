@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opgen.backends.module import Setting, print_fragment, print_lineup, print_module
+from opgen.backends.module import Setting, print_fragment, print_module
 from opgen.graph.node import REDUCTIONS, RUNNING, Node
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import dependents, topological
@@ -165,7 +165,7 @@ def lineup_source(op: record.Record, when: Mapping[str, Any]) -> str:
     """The axes of an op with products, for other ranks than its module holds."""
     named = unfolded_for(op, when).named
     assert named is not None
-    return print_lineup(op.name, named)
+    return print_fragment(op.name, named)
 
 
 def program_source(op: record.Record, when: Mapping[str, Any], path: Sequence[str]) -> str:

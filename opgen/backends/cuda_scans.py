@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from opgen.backends.cuda_kernels import call_lines
 from opgen.backends.scan_form import ScanForm
-from opgen.runtime.cuda.source import INDENT
-from opgen.runtime.record import C_TYPES
+from opgen.runtime.cuda.source import INDENT, listing
 
 _CONDITIONS = {"": "", "last": "if (t.is_last()) ", "earliest": "if (t.is_earliest()) "}
 
@@ -34,13 +32,10 @@ class ScanPrinter:
         }
 
     def _with_their_steps(self, values: Iterable[str]) -> set[str]:
-        found, count = set(values), 0
-        while count < len(found):
-            count, states = (
-                len(found),
-                (s for name, s in self._form.states.items() if name in found),
-            )
-            found = self._form.needed_for(found.union(*(state[:2] for state in states)))
+        found, known = self._form.needed_for(values), None
+        while known != (known := found):
+            states = (state for name, state in self._form.states.items() if name in known)
+            found = self._form.needed_for(known.union(*(state[:2] for state in states)))
         return found
 
     def _passes(self, first: bool) -> dict[str, int]:
@@ -74,7 +69,7 @@ class ScanPrinter:
         parameters += [
             f"og_write<P, {n}> {to}" for n, to in enumerate(form.writes, len(parameters))
         ]
-        parameters += [f"{C_TYPES[form.kinds[scalar]]} {scalar}" for scalar in form.scalars]
+        parameters += [f"{form.types[scalar]} {scalar}" for scalar in form.scalars]
         parameters += [f"og_lanes {row}" for row in form.joins]
         spelt = {name: name for name in (*form.assignments, *form.scalars, *form.states)}
         spelt |= {array: f"{array}[t]" for array in form.arrays}
@@ -86,13 +81,13 @@ class ScanPrinter:
         passes = (line for number in range(self.passes) for line in self._pass(number, spelt))
         body += ["while (t.next_stretch()) {", *(INDENT + line for line in passes), "}"]
         lines = ["", "template <typename T, typename P> __global__ void OG_LOOP_BOUNDS"]
-        lines += call_lines(f"{name}(", ["og_loop<P> loop", *parameters], ") {", 0)
+        lines += listing(f"{name}(", ["og_loop<P> loop", *parameters], ") {")
         return "\n".join([*lines, *(INDENT + line for line in body), "}"])
 
     def _assignments(self, wanted: set[str], spelt: dict[str, str]) -> list[str]:
         return [
-            f"const {C_TYPES[kind]} {name} = {code.format_map(spelt)};"
-            for name, kind, code in self._form.assignments.values()
+            f"const {c_type} {name} = {code.format_map(spelt)};"
+            for name, c_type, code, _ in self._form.assignments.values()
             if name in wanted
         ]
 

@@ -1,7 +1,7 @@
 """The top-level names of a generated file. Whatever is defined twice is emitted once.
 
-Bodies, kernels and an extra file's functions count as equal if only their names differ, and an
-extra file takes its module's.
+Definitions count as equal if only their names differ, and an extra file takes its module's. It has
+no CUDA but its time loops: see `opgen.runtime.cuda.source`.
 """
 
 from __future__ import annotations
@@ -9,16 +9,16 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from opgen.backends.c_family import body_arguments, identifier
-from opgen.backends.cuda_kernels import ModuleKernelPrinter, is_called
 from opgen.backends.cuda_scans import ScanPrinter
 from opgen.backends.literals import Call, Code, Words, literal
-from opgen.backends.loop_form import Block, Form
 from opgen.backends.numpy_functions import PythonFunction, print_function
-from opgen.backends.scan_form import Outline, ScanForm
+from opgen.backends.scan_form import ScanForm
+from opgen.c_names import identifier
 from opgen.names import Namer
 from opgen.runtime import declare, record
 from opgen.runtime.cuda.loops import has_rows
+from opgen.runtime.cuda.source import KernelPrinter, called_by
+from opgen.runtime.record import Program, Stage
 
 MODULE = "_MODULE"
 """In an extra file, the op's module."""
@@ -28,22 +28,9 @@ _SHORTEST_RENAMED = 3
 
 class FunctionDefinition(NamedTuple):
     function: PythonFunction
-    summary: str
-    notes: tuple[str, ...]
-    axes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    axes: tuple[str, ...] = ()
     """A comment."""
-
-
-class _Body(NamedTuple):
-    code: Code
-    printed: Block
-
-    def serving(self, block: Block) -> Code | Call:
-        """`block` may have other names."""
-        names = [" ".join(block.reads), " ".join(block.writes)]
-        if names == [" ".join(self.printed.reads), " ".join(self.printed.writes)]:
-            return self.code
-        return Call("renamed", (self.code, *map(Words, names)), {})
 
 
 class _Numbers(dict[str, int]):
@@ -55,88 +42,81 @@ class _Numbers(dict[str, int]):
     def of(self, names: Iterable[str]) -> tuple[int, ...]:
         return tuple(self[name] for name in names)
 
-    def pattern(self, part: Block | record.Reduce) -> Hashable:
+    def pattern(self, part: Stage | record.Reduce) -> Hashable:
         if isinstance(part, record.Reduce):
             return part.how, self.of([part.term, part.result])
-        reads = self.of(part.reads), tuple(part.reads.values())
-        steps = tuple((self[n], kind, code.format_map(self)) for n, kind, code in part.assignments)
+        reads = self.of(part.reads), tuple(part.types.values())
+        steps = tuple((self[n], own, code.format_map(self)) for n, own, code, _ in part.assignments)
         return reads, steps, self.of(part.writes), part.per_row
 
 
 class Definitions:
-    def __init__(self, namer: Namer, op: str, module: Definitions | None = None) -> None:
-        """An extra file's are given those of its `module`."""
-        self.namer, self._op, self._module = namer, op, module
+    def __init__(self, op: str, taken: Iterable[str], module: Definitions | None = None) -> None:
+        """New names keep clear of those `taken`. An extra file's are given its `module`'s."""
+        self.namer, self._op, self._module = Namer(taken), op, module
+        self.extra: Definitions = self if module else Definitions(op, taken, self)
         self.imports: list[str] = []
         self.functions: dict[str, FunctionDefinition] = {}
         self.bodies: dict[str, Call] = {}
         self.kernels: dict[str, Call] = {}
         self.programs: dict[str, Call] = {}
         self.further: list[record.Further] = []
-        self.outlines: dict[Code, Outline] = {}
-        """Those of `programs`."""
+        self.unprinted: dict[Code, Program] = {}
+        """Each of `programs`, with its stages' assignments and no function."""
         self._kernel_names = Namer()
-        self._anonymous: dict[Hashable, tuple[Code, PythonFunction]] = {}
         self._known: dict[Hashable, Code] = {}
-        self._alike: dict[Hashable, _Body] = {}
-        """The first of `bodies` with each pattern."""
+        self._alike: dict[Hashable, tuple[Code, Any]] = {}
+        """The first function or body with each pattern."""
+
+    def _renamed(self, pattern: Hashable, is_long: bool = False) -> tuple[Code, Any] | None:
+        """A module reuses a definition that has other names only if it `is_long`."""
+        if self._module and (found := self._module._alike.get(pattern)):
+            return _of_module(found[0]), found[1]
+        return self._alike.get(pattern) if self._module or is_long else None
 
     def function(self, name: str, definition: FunctionDefinition) -> tuple[Code, Words]:
         """Its name, and its arguments' names in the record unless its parameters have those."""
-        function = own = definition.function
-        key = (own.parameters, own.lines, definition.axes)
+        own = definition.function
         unnamed = print_function(own.formulas.anonymous(), scalars=own.returns == "Arrays")
         pattern = unnamed.parameters, unnamed.lines, "_need" in own.variables
-        if self._module and pattern in self._module._anonymous:
-            code, function = self._module._anonymous[pattern]
-            code = _of_module(code)
-        elif self._module and pattern in self._anonymous:
-            code, function = self._anonymous[pattern]
-        elif key in self._known:
-            code = self._known[key]
-        else:
-            code = self._known[key] = Code(self.namer.fresh(name))
-            self.functions[code.text] = definition
-            self._anonymous.setdefault(pattern, (code, own))
-        return code, unusual_arguments(function, own.variables)
+        if not (found := self._renamed(pattern)):
+            key = (own.parameters, own.lines, definition.axes)
+            found = self._defined(self.functions, name, key, definition), own
+            self._alike.setdefault(pattern, found)
+        return found[0], unusual_arguments(found[1], own.variables)
 
     def program(
-        self, name: str, key: Hashable, declared: Callable[[], tuple[Call, Outline]]
+        self, name: str, key: Hashable, declared: Callable[[], tuple[Call, Program]]
     ) -> Code:
         if key not in self._known:
-            call, outline = declared()
-            self._known[key] = self._constant(self.programs, name, literal(call), call)
-            self.outlines[self._known[key]] = outline
+            call, program = declared()
+            self._known[key] = self._defined(self.programs, f"_{name.upper()}", literal(call), call)
+            self.unprinted[self._known[key]] = program
         return self._known[key]
 
-    def kernel(
-        self, name: str, outline: record.Kernel, form: Form, uses: Sequence[set[str]]
-    ) -> Call:
+    def kernel(self, name: str, kernel: record.Kernel, uses: Sequence[set[str]]) -> Call:
         """`uses` has, for each output of the program, the values here that go into it."""
-        bodies = {id(b): self._body(name, b, uses) for b in form if isinstance(b, Block)}
-        numbers = _Numbers()
-        stages = tuple(map(numbers.pattern, form))
-        roles = map(numbers.of, (outline.stores, outline.row_inputs, outline.scalars))
-        key = (stages, *roles, has_rows(outline))
-        if self._module:
-            cuda = self._module._known.get(key)
-            cuda = cuda and _of_module(cuda)
-        else:
-            cuda = self._known.get(key) or self._cuda(name, ModuleKernelPrinter(outline, form).text)
-            self._known[key] = cuda
-        if cuda and (called := [bodies[id(part)].code.text for part in form if is_called(part)]):
-            cuda = Code(f"{cuda.text}.calling({', '.join(called)})")
+        bodies = {id(s): self._body(name, s, uses) for s in kernel.stages if isinstance(s, Stage)}
+        cuda = None
+        if not self._module:
+            numbers = _Numbers()
+            stages = tuple(map(numbers.pattern, kernel.stages))
+            roles = map(numbers.of, (kernel.stores, kernel.row_inputs, kernel.scalars))
+            if (key := (stages, *roles, has_rows(kernel))) not in self._known:
+                self._known[key] = self._cuda(name, KernelPrinter(kernel).text)
+            called = ", ".join(bodies[id(stage)][0].text for stage in called_by(kernel))
+            cuda = Code(self._known[key].text + f".calling({called})" * bool(called))
         keywords = {
             "cuda": cuda,
-            "axes": outline.axes,
-            "over": outline.over,
-            "row_inputs": Words(" ".join(outline.row_inputs)),
+            "axes": kernel.axes,
+            "over": kernel.over,
+            "row_inputs": Words(" ".join(kernel.row_inputs)),
         }
-        parts = (bodies[id(b)].serving(b) if isinstance(b, Block) else b for b in form)
+        parts = (_serving(s, *bodies[id(s)]) if isinstance(s, Stage) else s for s in kernel.stages)
         return Call("kernel", tuple(parts), keywords)
 
     def time_loop(
-        self, name: str, program: Outline, time: record.Axes, steps: tuple[int, ...]
+        self, name: str, program: Program, time: record.Axes, steps: tuple[int, ...]
     ) -> record.TimeLoop:
         form = ScanForm(program, time, steps)
         printer = ScanPrinter(form)
@@ -166,33 +146,44 @@ class Definitions:
             return self._known[key]
         own = self._kernel_names.fresh(stem)
         kernel = Call("RawKernel", (own, Code(f'"""{printed.replace(blank, own)}"""')), {})
-        return self._constant(self.kernels, f"{name}_cuda", key, kernel)
+        return self._defined(self.kernels, f"_{name.upper()}_CUDA", key, kernel)
 
-    def _body(self, name: str, block: Block, uses: Sequence[set[str]]) -> _Body:
+    def _body(self, name: str, stage: Stage, uses: Sequence[set[str]]) -> tuple[Code, Stage]:
+        """Its name, and the stage that it was printed from."""
         only: dict[str, list[str]] = {}
-        for write, reads in block.outline().writes.items():
-            if any(write in used and not used.issuperset(block.reads) for used in uses):
+        for write, reads in stage.writes.items():
+            if any(write in used and not used.issuperset(stage.reads) for used in uses):
                 only.setdefault(" ".join(reads), []).append(write)
         numbers = _Numbers()
-        pattern = numbers.pattern(block), tuple(map(numbers.of, only.values()))
-        if self._module and (found := self._module._alike.get(pattern)):
-            return found._replace(code=_of_module(found.code))
-        if pattern in self._alike and (self._module or len(block.assignments) >= _SHORTEST_RENAMED):
-            return self._alike[pattern]
-        keywords = body_arguments(block)
-        listed = (Words(keywords.pop("reads")), Words(keywords.pop("writes")))
-        keywords["only"] = {" ".join(writes): Words(reads) for reads, writes in only.items()}
-        keywords["code"] = Code(f'"""{keywords.pop("code")}"""')
-        body = Call("body", listed, keywords)
-        found = _Body(self._constant(self.bodies, f"{name}_c", literal(body), body), block)
+        pattern = numbers.pattern(stage), tuple(map(numbers.of, only.values()))
+        if found := self._renamed(pattern, len(stage.assignments) >= _SHORTEST_RENAMED):
+            return found
+        declared, count = list(map(" ".join, stage.variables)), len(stage.reads)
+        names = zip(stage.variables, stage.types, strict=True)
+        keywords = {
+            "per_row": stage.per_row,
+            "calls": " ".join(stage.calls),
+            "outlined": stage.outlined,
+            "names": {variable: own for (_, variable), own in names if variable != own},
+            "only": {" ".join(writes): Words(reads) for reads, writes in only.items()},
+            "code": Code(f'"""{stage.code}"""'),
+        }
+        listed = (Words(", ".join(each)) for each in (declared[:count], declared[count:]))
+        body = Call("body", tuple(listed), keywords)
+        found = self._defined(self.bodies, f"_{name.upper()}_C", literal(body), body), stage
         self._alike.setdefault(pattern, found)
         return found
 
-    def _constant(self, section: dict[str, Call], name: str, key: Hashable, value: Call) -> Code:
+    def _defined(self, section: dict[str, Any], name: str, key: Hashable, value: Any) -> Code:
         if key not in self._known:
-            own = self.namer.fresh(f"_{name.upper()}")
+            own = self.namer.fresh(name)
             self._known[key], section[own] = Code(own), value
         return self._known[key]
+
+
+def _serving(stage: Stage, body: Code, printed: Stage) -> Code | Call:
+    names = (Words(" ".join(own)) for own in (stage.reads, stage.writes))
+    return body if list(stage.types) == list(printed.types) else Call("renamed", (body, *names), {})
 
 
 def unusual_arguments(function: PythonFunction, names: Iterable[str]) -> Words:

@@ -89,8 +89,10 @@ def length(axis: str, node: Node, text: str, params: list[str]) -> record.Length
 
 
 def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
+    # In layers, `xs` comes after the optional inputs, so they can be None but cannot be left out.
+    is_layered = bool(declaration.scan and declaration.scan.layers)
     declared = {
-        i.name: f"{i.name}: ArrayLike" + (" | None = None" if i.optional else "")
+        i.name: f"{i.name}: ArrayLike" + " | None = None" * (i.optional and not is_layered)
         for i in declaration.inputs
     }
     params = {param.name: _parameter(param) for param in declaration.params}
@@ -111,12 +113,15 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
     if draws:
         keywords += ["rng: Rng = None", *(f"{name}: ArrayLike | None = None" for name in draws)]
         options += f", rng=rng, draws={_tuple(draws)}"
+    elif is_layered:
+        keywords.append("rng: Rng = None")
+        options += ", rng=rng"
     flags = [f"return_{name}" for name in draws]
     returned = f", returned={_tuple(flags)}" if draws else ""
     flags = [f"{flag}: bool = False" for flag in flags]
 
     through = "_methods"
-    if _has_modes(declaration):
+    if is_layered or TRAIN in declaration.variants[0].when:
         alias = "None" if "training" in (*declared, *params, *draws) else "training"
         names = [name for name in (TRAIN, alias) if name not in (*params, "None")]
         keywords += [f"{name}: bool | None = None" for name in names]
@@ -128,7 +133,7 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
 
     result = "Array" if len(declaration.outputs) == 1 else "tuple[Array, ...]"
     result = result if declaration.shown_outputs else "None"
-    star = ["*"] if keywords else []
+    rest = ["tangents: Entries", *in_order, *(["*"] if keywords else []), *keywords]
     arguments.insert(positional if declaration.keyword_only else len(arguments), "*")
     if variadic := declaration.variadic:
         only = len(variadic.members) == len(declared)
@@ -150,20 +155,13 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
         ),
         Method(
             "jvp",
-            ["primals: Entries", "tangents: Entries", *in_order, *star, *keywords],
+            ["primals: Entries", *rest],
             f"tuple[{result}, {result}]",
             f"{through}.jvp(primals, tangents, {values}{options})",
         ),
         Method(
             "hvp",
-            [
-                "primals: Entries",
-                "cotangents: Cotangents",
-                "tangents: Entries",
-                *in_order,
-                *star,
-                *keywords,
-            ],
+            ["primals: Entries", "cotangents: Cotangents", *rest],
             "Gradients",
             f"{through}.hvp(primals, cotangents, tangents, {values}{options})",
         ),
@@ -175,11 +173,6 @@ def _with_axes(declaration: Declaration, result: str) -> str:
     if list(shown) == list(shown.values()):
         return result
     return f"Annotated[{result}, {literal(', '.join(shown.values()))}]"
-
-
-def _has_modes(declaration: Declaration) -> bool:
-    scan = declaration.scan
-    return TRAIN in declaration.variants[0].when or bool(scan and scan.layers)
 
 
 def _tuple(names: list[str]) -> str:

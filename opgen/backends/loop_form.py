@@ -1,4 +1,4 @@
-"""The loop form: a kernel as blocks of assignments and the reductions between them.
+"""The loop form: a kernel as stages of assignments, and the reductions between them.
 
 Both C and CUDA are rendered from it. The headers define `T`, `og_int` and the `og_` functions.
 """
@@ -7,64 +7,48 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from opgen.backends.statements import ATOM, UNARY, Printer, Text, formatted
+from opgen.c_names import Variables
 from opgen.graph.node import Kind, Node
 from opgen.graph.primitives import PRIMITIVES
 from opgen.names import Namer
-from opgen.runtime.record import C_TYPES, Reduce, Stage
+from opgen.runtime.native.bodies import OUTLINED
+from opgen.runtime.planner import needed_for
+from opgen.runtime.record import C_TYPES, Assignment, Stage
 
 _FIELD = re.compile(r"\{([^}]*)\}")
+# Calls in one body. Inlined, each costs the C compiler up to 0.15 s and 2 MB.
+_MOST_INLINED = 64
 _SELECTIONS = ("where", "gate")
 
 
-class Assignment(NamedTuple):
-    name: str
-    """A value of the record. One that starts with an underscore is its block's own."""
-    kind: str
-    code: str
-    """An expression of C, with the names of values in braces."""
-
-    @property
-    def reads(self) -> list[str]:
-        return _FIELD.findall(self.code)
+def assignment(name: str, c_type: str, code: str) -> Assignment:
+    return Assignment(name, c_type, code, tuple(_FIELD.findall(code)))
 
 
-class Block(NamedTuple):
-    """What is done for one entry, or for one row."""
-
-    reads: Mapping[str, str]
-    """The kind of each value that it is given."""
-    assignments: tuple[Assignment, ...]
-    per_row: bool = False
-    calls: tuple[str, ...] = ()
-    """A math function for each call of one."""
-
-    @property
-    def writes(self) -> dict[str, str]:
-        return {name: kind for name, kind, _ in self.assignments if not name.startswith("_")}
-
-    def needed_for(self, wanted: Collection[str]) -> list[Assignment]:
-        live, found = set(wanted), []
-        for assignment in reversed(self.assignments):
-            if assignment.name in live:
-                found.append(assignment)
-                live.update(assignment.reads)
-        return found[::-1]
-
-    def outline(self) -> Stage:
-        """A stage with no code, for the planner to tell what needs what."""
-        writes = {}
-        for name in self.writes:
-            read = {read for each in self.needed_for([name]) for read in each.reads}
-            writes[name] = tuple(given for given in self.reads if given in read)
-        variables = tuple((C_TYPES[kind], n) for n, kind in {**self.reads, **self.writes}.items())
-        return Stage("", variables, tuple(self.reads), writes, self.per_row)
-
-
-Form = list[Block | Reduce]
+def stage_of(
+    reads: Mapping[str, str], assignments: Sequence[Assignment], per_row: bool, calls: Sequence[str]
+) -> Stage:
+    """`reads` has the type of each, and `calls` a math function for each call of one."""
+    writes = {name: c_type for name, c_type, *_ in assignments if not name.startswith("_")}
+    variables, text = Variables(), "\n"
+    local = {name: variables.new(name) for name in (*reads, *writes)}
+    for name, c_type, code, _ in assignments:
+        target = local.get(name) or f"const {c_type} {local.setdefault(name, variables.new(name))}"
+        text += f"    {target} = {code.format_map(local)};\n"
+    needs = {write: set(needed_for(assignments, [write])[1]) for write in writes}
+    return Stage(
+        text,
+        tuple((c_type, local[name]) for name, c_type in {**reads, **writes}.items()),
+        tuple(reads),
+        {write: tuple(read for read in reads if read in needs[write]) for write in writes},
+        per_row,
+        tuple(sorted(set(calls))),
+        sum(call in OUTLINED for call in calls) > _MOST_INLINED,
+        tuple(assignments),
+    )
 
 
 class _CPrinter(Printer):
@@ -98,22 +82,22 @@ class _CPrinter(Printer):
         return formatted(node.op, template, operands)
 
 
-def block_of(
+def printed_stage(
     reads: Mapping[Node, str],
     writes: Sequence[tuple[str, Node]],
     lets: Mapping[Node, str],
     per_row: bool,
-) -> Block:
+) -> Stage:
     printer = _CPrinter(lets)
     given = {node: f"{{{name}}}" for node, name in reads.items()}
     named = {node: f"{{{name}}}" for name, node in reversed(writes)}
     statements, results = printer.statements([node for _, node in writes], given.get, named)
-    assignments = [Assignment(name[1:-1], node.kind, code) for node, name, code in statements]
+    assignments = [assignment(name[1:-1], C_TYPES[n.kind], code) for n, name, code in statements]
     # What is left is a copy or a constant.
     assignments += [
-        Assignment(name, node.kind, code)
+        assignment(name, C_TYPES[node.kind], code)
         for (name, node), code in zip(writes, results, strict=True)
         if code != f"{{{name}}}"
     ]
-    kinds = {name: node.kind for node, name in reads.items()}
-    return Block(kinds, tuple(assignments), per_row, tuple(printer.calls))
+    types = {name: C_TYPES[node.kind] for node, name in reads.items()}
+    return stage_of(types, assignments, per_row, printer.calls)

@@ -229,12 +229,7 @@ def _axes(axes: Axes) -> str:
 
 def _kept(part: Unfolded, op: Op) -> list[str]:
     declaration, written, _ = part
-    setting = {**written.when, "_bits": 32}
-    variant = next(
-        variant
-        for variant in op.record.variants
-        if any(served.items() <= setting.items() for served in variant.when)
-    )
+    variant = op.core.library.variant({**written.when, "_bits": 32})
     labels = {draw.name: " (drawn again, not stored)" for draw in declaration.draws}
     for cache in variant.vjp.caches:
         kinds = (label for stem, label in _CACHES.items() if cache.startswith(stem))

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import re
 import textwrap
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -18,7 +18,6 @@ from opgen.backends.numpy_functions import RESERVED
 from opgen.backends.records import program_record, variant_record
 from opgen.backends.sharing import with_calls
 from opgen.lower.programs import Lowered, LoweredVariant
-from opgen.names import Namer
 from opgen.runtime import record
 from opgen.runtime.extra import PAGE_BREAK, stem_of
 from opgen.runtime.folders import folder_of
@@ -49,11 +48,6 @@ class Setting(NamedTuple):
     variant: LoweredVariant
 
 
-class Files(NamedTuple):
-    module: Definitions
-    extra: Definitions
-
-
 @functools.cache
 def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
@@ -81,38 +75,47 @@ def print_module(
 
     `twin` is an op of the same package whose module has the same programs.
     """
-    name, scan = declaration.name, declaration.scan
-    files = files_for(declaration, flat(declaration), *(dropout or ())[:1])
-    variants = () if twin else variant_records(files, settings)
+    name, scan, variable = declaration.name, declaration.scan, variable_of(declaration.name)
+    taken = [*_GLOBALS, variable]
+    for each in (declaration, flat(declaration), *(dropout or ())[:1]):
+        taken += [*each.order, *(y.name for y in each.outputs), *(d.name for d in each.draws)]
+    module = Definitions(name, taken)
+    variants = () if twin else variant_records(module, settings)
     parts: dict[str, Any] = {"_SIGNATURE": _signature(unfolded.signature(declaration, usual))}
-    whole = record.Record(name, *_codes("_SIGNATURE", "_VARIANTS", "_EXTRA.spec"))
+    whole = Call("Record", (name, *map(Code, ["_SIGNATURE", "_VARIANTS", "_EXTRA.spec"])), {})
     if twin:
-        files.module.imports.append(f"from .{twin} import _DROPOUT_VARIANTS, _VARIANTS")
+        module.imports.append(f"from .{twin} import _DROPOUT_VARIANTS, _VARIANTS")
     else:
         parts["_VARIANTS"] = _variants(variants)
     if scan and dropout:
         if not twin:
-            parts["_DROPOUT_VARIANTS"] = _variants(variant_records(files, dropout[1], "dropout_"))
-        own: Any = _signature(interface.signature(dropout[0]))
-        spec = "lambda: " + block_string("\n" + dropout[0].source)
-        parts["_DROPOUT"] = record.Record(name, own, *_codes("_DROPOUT_VARIANTS", spec))
-        whole = whole._replace(layers=record.Layers(_codes("_DROPOUT")[0], scan.bidirectional))
+            parts["_DROPOUT_VARIANTS"] = _variants(variant_records(module, dropout[1], "dropout_"))
+        own, spec = _signature(interface.signature(dropout[0])), "\n" + dropout[0].source
+        rest = map(Code, ["_DROPOUT_VARIANTS", f"lambda: {block_string(spec)}"])
+        parts["_DROPOUT"] = Call("Record", (name, own, *rest), {})
+        layers = Call("Layers", (Code("_DROPOUT"),), {"bidirectional": scan.bidirectional})
+        whole = whole._replace(keywords={"layers": layers})
     if declaration.leaves_frame:
         outputs = (output for variant in declaration.variants for output in variant.outputs)
         drops_axes = scan is None and any(map(dropped_by, outputs))
-        docstring, methods = (
-            unfolded.docstring(declaration),
-            unfolded.methods(declaration, drops_axes),
-        )
     else:
         drops_axes = any(declaration.removes_axes(r.dropped) for v in variants for r in v.results)
-        docstring = interface.docstring(declaration)
-        methods = interface.methods(declaration, drops_axes=drops_axes)
-    return _print_op(declaration, files, parts, whole, docstring=docstring, methods=methods)
-
-
-def _codes(*texts: str) -> list[Any]:
-    return list(map(Code, texts))
+    docstring = (unfolded if declaration.leaves_frame else interface).docstring(declaration)
+    class_name = "_" + "".join(word.capitalize() for word in variable.split("_")) + "Op"
+    op = template("op.py.jinja").render(
+        class_name=class_name,
+        docstring=block_string(textwrap.indent(docstring + "\n", "    ").lstrip(" ") + "    "),
+        methods=[
+            (_head(m.name, ["self", *m.parameters], m.returns, 4), m.call)
+            for m in interface.methods(declaration, drops_axes=drops_axes)
+        ],
+    )
+    link, extra = _extra_file(name, module.extra, declaration.source)
+    opening = f"{variable} = {class_name}("
+    made = f"{opening}{literal(whole, used=len(opening) + 1)})"
+    ending = "\n".join([link, *_assignments(parts), "", made, ""])
+    about = f"The op `{name}`. Its spec and further derivatives are in {stem_of(name)}.py."
+    return _module(about, op, module, ending, variable) + PAGE_BREAK + extra
 
 
 def _signature(signature: record.Signature) -> Call:
@@ -168,45 +171,6 @@ def needs_its_package(module: str) -> bool:
     return bool(_TWIN_IMPORT.search(module))
 
 
-def files_for(op: Declaration, *parts: Declaration) -> Files:
-    """Empty ones, whose new names will keep clear of the op's and those of its parts."""
-    taken = [*_GLOBALS, variable_of(op.name)]
-    for each in (op, *parts):
-        taken += [*each.order, *(y.name for y in each.outputs), *(d.name for d in each.draws)]
-    return _files(op.name, taken)
-
-
-def _files(op: str, taken: Collection[str]) -> Files:
-    module = Definitions(Namer(taken), op)
-    return Files(module, Definitions(Namer(taken), op, module))
-
-
-def _print_op(
-    declaration: Declaration,
-    files: Files,
-    parts: Mapping[str, Any],
-    whole: record.Record,
-    *,
-    docstring: str,
-    methods: Sequence[interface.Method],
-) -> str:
-    """A module that defines the `parts` of the record `whole`, and the op."""
-    name, variable = declaration.name, variable_of(declaration.name)
-    class_name = "_" + "".join(word.capitalize() for word in variable.split("_")) + "Op"
-    op = template("op.py.jinja").render(
-        class_name=class_name,
-        docstring=block_string(textwrap.indent(docstring + "\n", "    ").lstrip(" ") + "    "),
-        methods=[(_head(m.name, ["self", *m.parameters], m.returns, 4), m.call) for m in methods],
-    )
-    link, extra = _extra_file(name, files.extra, declaration.source)
-    opening = f"{variable} = {class_name}("
-    made = f"{opening}{literal(whole, used=len(opening) + 1)})"
-    ending = "\n".join([link, *_assignments(parts), "", made, ""])
-    about = f"The op `{name}`. Its spec and further derivatives are in {stem_of(name)}.py."
-    module = _module(about, op, files.module, ending, variable)
-    return module + PAGE_BREAK + extra
-
-
 def _extra_file(name: str, definitions: Definitions, spec: str) -> tuple[str, str]:
     """The line of the module that links to it, and its text."""
     quoted = block_string("\n" + spec.rstrip("\n") + "\n")
@@ -220,28 +184,22 @@ def _extra_file(name: str, definitions: Definitions, spec: str) -> tuple[str, st
     return link, text.replace(_CHECKSUM, checksum)
 
 
-def print_fragment(name: str, part: Lowered | LoweredVariant) -> str:
-    """A module that defines only `part`, as a `Program` or a `Variant` called `_PART`."""
-    files = _files(name, _GLOBALS)
-    link = extra = ""
+def print_fragment(name: str, part: Lowered | LoweredVariant | Named) -> str:
+    """A module that defines only `part`, as a `Program`, a `Variant` or a `Lineup`."""
+    module, link, extra = Definitions(name, _GLOBALS), "", ""
     if isinstance(part, Lowered):
-        value = program_record(files.module, "derivative", part)
+        value = program_record(module, "derivative", part)
+    elif isinstance(part, Named):
+        value = unfolded.lineup(part)
     else:
-        value = variant_record(*files, part)
-        link, extra = _extra_file(name, files.extra, "")
+        value = variant_record(module, part)
+        link, extra = _extra_file(name, module.extra, "")
     ending = f"{link}\n_PART = {literal(value)}\n"
-    return _module(f"A part of `{name}`.", "", files.module, ending, "_PART") + PAGE_BREAK + extra
-
-
-def print_lineup(name: str, named: Named) -> str:
-    ending = f"_PART = {literal(unfolded.lineup(named))}\n"
-    return _module(
-        f"The axes of `{name}`.", "", Definitions(Namer(_GLOBALS), name), ending, "_PART"
-    )
+    return _module(f"A part of `{name}`.", "", module, ending, "_PART") + PAGE_BREAK + extra
 
 
 def variant_records(
-    files: Files, settings: Sequence[Setting], prefix: str = ""
+    module: Definitions, settings: Sequence[Setting], prefix: str = ""
 ) -> tuple[record.Variant, ...]:
     """One record for each distinct set of programs, which are named for how their setting differs
     from the first."""
@@ -249,7 +207,7 @@ def variant_records(
     for when, variant in settings:
         usual = {**settings[0].when, "_bits": 32}
         words = (_word(key, value) for key, value in when.items() if value != usual.get(key))
-        printed = variant_record(*files, variant, "_".join([prefix + "{}", *words]))
+        printed = variant_record(module, variant, "_".join([prefix + "{}", *words]))
         served.setdefault(repr(printed), (printed, []))[1].append(dict(when))
     return tuple(variant._replace(when=tuple(whens)) for variant, whens in served.values())
 
@@ -272,12 +230,11 @@ def _functions(definitions: Definitions) -> Iterator[tuple[str, list[str]]]:
     """The head and the lines of each. One that calls another does not repeat its notes."""
     functions = definitions.functions
     calls = with_calls({name: each.function for name, each in functions.items()})
-    for name, (function, summary, notes, axes) in functions.items():
+    for name, (function, notes, axes) in functions.items():
         callee, lines = calls.get(name, ("", function.lines))
         own = [note for note in notes if not callee or note not in functions[callee].notes]
-        docstring = [f'""{literal(summary)}""'] if summary else []
         head = _head(name, function.parameters, function.returns, 0)
-        yield head, [*docstring, *_comments(own), *axes, *lines]
+        yield head, [*_comments(own), *axes, *lines]
 
 
 def _module(
@@ -321,20 +278,18 @@ def _module(
 
 
 def _import(module: str, names: Sequence[str]) -> str:
-    line = f"from {module} import {', '.join(names)}"
-    if len(line) > LINE_LENGTH:
-        listed = filled([f"{name}," for name in names], "    ")
-        return "\n".join([f"from {module} import (", *listed, ")"])
-    return line if names else ""
+    line = f"from {module} import {', '.join(names)}" if names else ""
+    return line if len(line) <= LINE_LENGTH else _listed(f"from {module} import (", names, ")", 0)
 
 
 def _head(name: str, parameters: Sequence[str], returns: str, indent: int) -> str:
-    line = f"def {name}({', '.join(parameters)}) -> {returns}:"
-    if indent + len(line) <= LINE_LENGTH:
-        return line
-    margin = " " * indent
-    listed = filled([f"{parameter}," for parameter in parameters], f"{margin}    ")
-    return "\n".join([f"def {name}(", *listed, f"{margin}) -> {returns}:"])
+    return _listed(f"def {name}(", parameters, f") -> {returns}:", indent)
+
+
+def _listed(opening: str, items: Sequence[str], closing: str, indent: int) -> str:
+    line, margin = opening + ", ".join(items) + closing, " " * indent
+    lines = [opening, *filled([f"{item}," for item in items], f"{margin}    "), margin + closing]
+    return line if indent + len(line) <= LINE_LENGTH else "\n".join(lines)
 
 
 def _comments(notes: Sequence[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from opgen.backends.definitions import Definitions, FunctionDefinition, unusual_arguments
 from opgen.backends.literals import Call, Code, Words
-from opgen.backends.loop_form import Block, Form, block_of
+from opgen.backends.loop_form import printed_stage
 from opgen.backends.numpy_functions import (
     Formulas,
     PythonFunction,
@@ -18,7 +18,7 @@ from opgen.backends.numpy_functions import (
     print_function,
 )
 from opgen.backends.own_axes import with_own_axes
-from opgen.backends.scan_form import Outline, Scanned, groups_of
+from opgen.backends.scan_form import groups_of
 from opgen.backends.step_names import named_step
 from opgen.derive.functions import Like, Value
 from opgen.derive.loops import SCATTERS, Span
@@ -39,19 +39,12 @@ _LEAVES = frozenset(["array", "param", "count", "position", "first"])
 _LONGEST_LAMBDA = 85
 _DOUBT_NOTE = f"a doubt of {record.SURE_DOUBT} has its row computed again in a wider type"
 
-_RECOMPUTING = "The gradients where an output was rounded or was not kept."
-
 
 def program_record(
-    definitions: Definitions,
-    name: str,
-    lowered: Lowered,
-    summary: str = "",
-    *,
-    kernels: bool = True,
+    definitions: Definitions, name: str, lowered: Lowered, kernels: bool = True
 ) -> Any:
-    def declared() -> tuple[Call, Outline]:
-        return _ProgramPrinter(definitions, name, lowered).program(summary, kernels)
+    def declared() -> tuple[Call, record.Program]:
+        return _ProgramPrinter(definitions, name, lowered).program(kernels)
 
     return definitions.program(
         name, (lowered.outputs, lowered.seeds, lowered.caches, lowered.frame), declared
@@ -59,22 +52,20 @@ def program_record(
 
 
 def variant_record(
-    definitions: Definitions, extra: Definitions, variant: LoweredVariant, named: str = "{}"
+    definitions: Definitions, variant: LoweredVariant, named: str = "{}"
 ) -> record.Variant:
-    """Its further programs go to `extra`. `named` formats the name of each."""
-    lowered = dict(variant.programs)
+    """Its further programs go to the extra file. `named` formats the name of each."""
+    lowered, extra = dict(variant.programs), definitions.extra
     assert lowered["value"] and lowered["vjp"]
     lowered["recomputing_vjp"] = without_caches(lowered["value"], lowered["vjp"])
 
-    def program(place: Definitions, name: str) -> Any:
-        found, summary = lowered[name], _RECOMPUTING * (name == "recomputing_vjp")
-        return found and program_record(place, named.format(name), found, summary)
+    def program(
+        name: str, found: Lowered | None, place: Definitions = definitions, **how: bool
+    ) -> Any:
+        return found and program_record(place, named.format(name), found, **how)
 
-    def check(name: str, found: Lowered, summary: str, kernels: bool = True) -> Any:
-        return program_record(definitions, named.format(name), found, summary, kernels=kernels)
-
-    value, vjp = program(definitions, "value"), program(definitions, "vjp")
-    further = record.Further(*(program(extra, name) for name in record.Further._fields))
+    value, vjp = program("value", lowered["value"]), program("vjp", lowered["vjp"])
+    further = record.Further(*(program(n, lowered[n], extra) for n in record.Further._fields))
     if further not in extra.further:
         extra.further.append(further)
     results = tuple(
@@ -85,10 +76,10 @@ def variant_record(
         record.Pick(
             ordered(axes),
             ordered(over),
-            check("bad_index", found, "Finds bad indices.", False),
+            program("find_bad_index", found, kernels=False),
             source,
             array,
-            screen and check("bad_indices", screen, "Counts the bad indices."),
+            program("count_bad_indices", screen),
         )
         for axes, over, found, source, array, screen in variant.picks
     )
@@ -104,13 +95,13 @@ def variant_record(
         whole_rows=variant.whole_rows,
         short_rows=variant.short_rows,
         requirements=tuple(
-            record.Requirement(text, check("broken", found, "Counts the refused entries."))
+            record.Requirement(text, program("count_refused", found))
             for text, found in variant.requirements
         ),
         counted=variant.counted,
         is_true_gradient=variant.is_true_gradient,
         doubt=variant.doubt,
-        update=variant.update and check("update", variant.update, "The inputs' next values."),
+        update=program("update", variant.update),
     )
 
 
@@ -165,24 +156,21 @@ class _ProgramPrinter:
         self._kinds: dict[str, str] = {}
         self._scalars: dict[str, Node] = {}
         self._row_names: dict[Node, str] = {}
-        self._scans: dict[str, Scanned] = {}
-        self._forms: dict[int, Form] = {}
-        """By the `id` of the stages that outline each."""
 
-    def program(self, summary: str, kernels: bool) -> tuple[Call, Outline]:
+    def program(self, kernels: bool) -> tuple[Call, record.Program]:
         lowered = self._lowered
         terms = {output.name: output.term for output in lowered.outputs}
         formulas, axes = self._formulas(terms)
         is_sure = any(n.op == "number" and n.attr == record.SURE_DOUBT for n in self._order)
         notes = (*lowered.notes, *[_DOUBT_NOTE] * (lowered.is_doubted and is_sure))
         comment = tuple(axes_comment(axes, formulas))
-        definition = FunctionDefinition(print_function(formulas), summary, notes, comment)
+        definition = FunctionDefinition(print_function(formulas), notes, comment)
         code, arguments = self._definitions.function(self._name, definition)
         for leaf, like in (*lowered.seeds, *lowered.caches):
             self._like[leaf.attr.name] = _like(like)
         self._like |= {output.name: _like(output.like) for output in lowered.outputs}
         steps = declare.with_stores(self._steps(), list(terms)) if kernels else ()
-        reads = {name: Words(" ".join(self._arrays_read(term))) for name, term in terms.items()}
+        read = {name: tuple(n.attr.name for n in arrays_in(term)) for name, term in terms.items()}
         seeds = [seed.leaf.attr.name for seed in lowered.seeds]
         usual = declare.usual_likes(seeds, list(terms))
         over = {output.name: ordered(output.over) for output in lowered.outputs}
@@ -206,16 +194,20 @@ class _ProgramPrinter:
                 (short, unusual_arguments(function, function.variables))
                 if (short := _lambda(function))
                 else self._definitions.function(
-                    f"_{self._name}_scalars", FunctionDefinition(function, "", (), ())
+                    f"_{self._name}_scalars", FunctionDefinition(function)
                 )
             )
-        outputs = Words(" ".join(terms)) if kernels else reads
-        scalars = {name for node, name in self._names.items() if node.varies != Varies.PER_ELEMENT}
-        declared = self._declared(steps, scalars)
-        whole = Outline(steps, self._forms, seeds, list(terms), scalars, lowered.draws, self._scans)
+        outputs = Words(" ".join(terms)) if kernels else {n: Words(" ".join(read[n])) for n in read}
+        inner = {
+            name: rows._replace(step=self._definitions.unprinted[rows.step])
+            for name, rows in self._from_frame.items()
+            if getattr(rows, "step", None)
+        }
+        whole = record.Program(dict, (), read, steps, tuple(seeds), self._like, from_frame=inner)
+        declared = self._declared(whole)
         keywords["loops"] = tuple(
             self._definitions.time_loop(f"{self._name}_loop", whole, *group)
-            for group in groups_of(whole)
+            for group in groups_of(whole, lowered.draws)
         )
         return Call("program", (code, outputs, *declared), keywords), whole
 
@@ -236,28 +228,19 @@ class _ProgramPrinter:
 
     def _live(self, condition: Node) -> Any:
         lowered = Lowered((Value("live", condition, NO_AXES, Like("", NO_AXES)),))
-        name, summary = f"{self._name}_mask", "The pairs of positions that count."
-        return program_record(self._definitions, name, lowered, summary, kernels=False)
+        return program_record(self._definitions, f"{self._name}_mask", lowered, kernels=False)
 
-    def _declared(
-        self, steps: tuple[record.Kernel | record.ArrayStep, ...], scalars: set[str]
-    ) -> list[Any]:
-        whole = record.Program(dict, (), {}, steps)
-        uses: dict[int, list[set[str]]] = {id(step): [] for step in steps}
-        for output in self._lowered.outputs:
-            for step, stores in live_kernels(whole, [output.name]):
+    def _declared(self, program: record.Program) -> list[Any]:
+        uses: dict[int, list[set[str]]] = {id(step): [] for step in program.steps}
+        for output in program.outputs:
+            for step, stores in live_kernels(program, [output]):
                 if isinstance(step, record.Kernel):
-                    uses[id(step)].append({*prune(step, stores)[1], *scalars})
+                    uses[id(step)].append({*prune(step, stores)[1], *step.scalars})
         return [
-            self._definitions.kernel(
-                self._name,
-                step._replace(scalars=tuple(n for n in given_to(step.stages) if n in scalars)),
-                self._forms[id(step.stages)],
-                uses[id(step)],
-            )
+            self._definitions.kernel(self._name, step, uses[id(step)])
             if isinstance(step, record.Kernel)
             else _step(step)
-            for step in steps
+            for step in program.steps
         ]
 
     def _steps(self) -> tuple[record.Kernel | record.ArrayStep, ...]:
@@ -289,24 +272,15 @@ class _ProgramPrinter:
                 elif node.attr.how == "view":
                     loop = loop._replace(renamed=node.attr.renamed)
                 elif node.attr.how == "scan":
-                    name, summary = f"{self._name}_step", "One step of a recurrence."
-                    step = program_record(
-                        self._definitions, name, named_step(node, self._lowered), summary
-                    )
+                    lowered = named_step(node, self._lowered)
+                    step = program_record(self._definitions, f"{self._name}_step", lowered)
                     loop = loop._replace(step=step, reverse=node.attr.reverse)
                 if loop not in names:
                     prefix, unnamed = ("step_", "step") if loop.step else ("along_", "rows")
                     names[loop] = self._namer.fresh(_named(prefix, node.attr.axes) or unnamed)
                 self._row_names[node] = names[loop]
                 self._from_frame[names[loop]] = loop
-                if node.attr.how == "scan":
-                    over = tuple(ordered(state.collapsed) for state in node.attr.states)
-                    outline = self._definitions.outlines[step]
-                    self._scans[names[loop]] = Scanned(outline, loop.reverse, over)
         return self._row_names
-
-    def _arrays_read(self, term: Node) -> tuple[str, ...]:
-        return tuple(node.attr.name for node in arrays_in(term))
 
     def _name_of(self, node: Node) -> str:
         if node.op == "array":
@@ -336,31 +310,31 @@ class _ProgramPrinter:
         return name
 
     def _kernel(self, fused: Fused) -> record.Kernel:
-        """Only its outline: no code, and no stores."""
-        form: Form = []
+        """It has no CUDA yet, and no stores."""
+        form: list[record.Stage | record.Reduce] = []
         terms: dict[Node, str] = {}
         inputs: list[Node] = []
         for stage in fused.stages:
             if isinstance(stage, Body):
-                form.append(self._block(stage, terms, inputs))
+                form.append(self._stage(stage, terms, inputs))
             else:
                 term = terms.get(stage.args[0]) or self._name_of(stage.args[0])
                 form.append(record.Reduce(stage.attr.how, term, self._name_of(stage)))
         for node in fused.handed_on:
             self._like[self._name_of(node)] = ordered(node.collapsed)
         row_inputs = [n for n in inputs if is_per_row(n, fused.axes) and n not in fused.stages]
-        stages = tuple(part.outline() if isinstance(part, Block) else part for part in form)
-        self._forms[id(stages)] = form
+        scalars = {name for node, name in self._names.items() if node.varies != Varies.PER_ELEMENT}
         return record.Kernel(
-            stages,
+            tuple(form),
             None,
             (),
             ordered(fused.axes),
             ordered(fused.over),
             tuple(dict.fromkeys(map(self._name_of, row_inputs))),
+            tuple(name for name in given_to(form) if name in scalars),
         )
 
-    def _block(self, body: Body, terms: dict[Node, str], inputs: list[Node]) -> Block:
+    def _stage(self, body: Body, terms: dict[Node, str], inputs: list[Node]) -> record.Stage:
         writes = []
         for node in body.temporaries:
             # A term that is fixed along its row is copied to each element, under another name.
@@ -373,4 +347,4 @@ class _ProgramPrinter:
         given.sort(key=lambda node: -node.varies)
         reads: Mapping[Node, str] = {node: self._name_of(node) for node in given}
         inputs += [node for node in reads if is_argument(node)]
-        return block_of(reads, writes, self._lets, body.per_row)
+        return printed_stage(reads, writes, self._lets, body.per_row)

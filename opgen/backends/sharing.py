@@ -14,36 +14,31 @@ _SHORTEST_CALLED = 4  # Lines.
 
 def with_calls(functions: Mapping[str, PythonFunction]) -> dict[str, tuple[str, Sequence[str]]]:
     """For those that can call a smaller one: its name, and their new lines."""
-    orders = {name: topological(each.formulas.outputs.values()) for name, each in functions.items()}
-    names = [name for name in functions if len(functions[name].lines) >= _SHORTEST_CALLED]
-    names.sort(key=lambda name: len(orders[name]))
-    found = {}
+    long = (name for name in functions if len(functions[name].lines) >= _SHORTEST_CALLED)
+    orders = {name: topological([_result(functions[name])]) for name in long}
+    names, found = sorted(orders, key=lambda name: len(orders[name])), {}
     for number, name in enumerate(names):
         calls = (
             (other, lines)
             for other in reversed(names[:number])
-            for roots in _candidates(functions[name], orders[name], functions[other])
-            if (lines := _calling(functions[name], roots, other, functions[other]))
+            for node in orders[name]
+            if node.op == orders[other][-1].op
+            and (lines := _calling(functions[name], node, other, functions[other]))
         )
         if call := next(calls, None):
             found[name] = call
     return found
 
 
-def _candidates(
-    caller: PythonFunction, order: Sequence[Node], callee: PythonFunction
-) -> list[list[Node]]:
-    """What the callee's outputs might stand for. One that has several must give the caller's."""
-    own, theirs = caller.formulas.outputs, callee.formulas.outputs
-    if len(theirs) == 1:
-        return [[node] for root in theirs.values() for node in order if node.op == root.op]
-    return [list(own.values())] if list(own) == list(theirs) else []
+def _result(function: PythonFunction) -> Node:
+    """Several outputs count as one value, which only the same outputs can stand for."""
+    names, terms = tuple(function.formulas.outputs), tuple(function.formulas.outputs.values())
+    return terms[0] if len(terms) == 1 else make("outputs", terms, names)
 
 
-def _matched(callee: PythonFunction, roots: Sequence[Node]) -> dict[Node, Node] | None:
+def _matched(callee: PythonFunction, root: Node) -> dict[Node, Node] | None:
     """The caller's value for each of the callee's. Its arguments may stand for any."""
-    found: dict[Node, Node] = {}
-    pending = list(zip(callee.formulas.outputs.values(), roots, strict=True))
+    found, pending = dict[Node, Node](), [(_result(callee), root)]
     while pending:
         theirs, own = pending.pop()
         if theirs in found or theirs.varies == Varies.NEVER:
@@ -61,26 +56,25 @@ def _matched(callee: PythonFunction, roots: Sequence[Node]) -> dict[Node, Node] 
 
 
 def _calling(
-    caller: PythonFunction, roots: Sequence[Node], name: str, callee: PythonFunction
+    caller: PythonFunction, root: Node, name: str, callee: PythonFunction
 ) -> Sequence[str]:
     """No lines if the call would be wrong, or would compute an array twice."""
-    if name in caller.variables.values() or not (matched := _matched(callee, roots)):
+    if name in caller.variables.values() or not (matched := _matched(callee, root)):
         return ()
     own, theirs = caller.formulas, callee.formulas
     given = [matched[leaf] for leaf in theirs.leaves]
-    if len(roots) > 1:
+    if root.op == "outputs":
         # The arrays that only an unwanted output reads are None.
-        computed = set(given).difference(own.leaves)
-        if not all(computed.issubset(topological([root])) for root in roots):
+        own, computed = own._replace(outputs={"": root}), set(given).difference(own.leaves)
+        if not all(computed.issubset(topological([term])) for term in root.args):
             return ()
     rows = {row: own.rows[matched[node]] for node, row in theirs.rows.items() if node in matched}
     others = [rows.get(each, each) for each in list(callee.variables)[len(given) :]]
     listed = [*(f"{{{n}}}" for n in range(len(given))), *(caller.variables[n] for n in others)]
-    text = f"{name}({', '.join(listed)})"
-    call = make("numpy", tuple(given), text, roots[0].kind, varies=max(n.varies for n in roots))
-    if len(roots) > 1:
-        own = own._replace(outputs={"": call})
-    new = replaced(list(own.outputs.values()), {roots[0]: call} if len(roots) == 1 else {})
+    call = make(
+        "numpy", tuple(given), f"{name}({', '.join(listed)})", root.kind, varies=root.varies
+    )
+    new = replaced(list(own.outputs.values()), {root: call})
     outputs = {output: new[term] for output, term in own.outputs.items()}
     inside = {node for part, node in matched.items() if part not in theirs.leaves}
     if any(n in inside and n.varies == Varies.PER_ELEMENT for n in topological(outputs.values())):

@@ -43,24 +43,6 @@ def _scan(core: Declaration, scan: Scan) -> record.Scan:
     )
 
 
-def methods(declaration: Declaration, drops_axes: bool) -> list[interface.Method]:
-    layered = declaration.scan is not None and declaration.scan.layers
-    if layered:
-        # `xs` comes after them, so they can be None but cannot be left out.
-        inputs = tuple(replace(given, optional=False) for given in declaration.inputs)
-        declaration = replace(declaration, inputs=inputs)
-    found = []
-    for name, parameters, returns, call in interface.methods(declaration, drops_axes=drops_axes):
-        if layered and not declaration.draws:
-            start = parameters.index("*") + 1 if "*" in parameters else None
-            keywords = parameters[start:] if start else []
-            parameters = [*(parameters[:start] if start else [*parameters, "*"])]
-            parameters += ["rng: Rng = None", *keywords]
-            call = f"{call[:-1]}, rng=rng)"
-        found.append(interface.Method(name, parameters, returns, call))
-    return found
-
-
 def docstring(declaration: Declaration) -> str:
     """That of an ordinary op, with how to call a scan. SymPy cannot typeset a product."""
     doc = declaration.doc.strip() or f"The op {declaration.name}."

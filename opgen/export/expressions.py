@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.backends.c_family import identifier
 from opgen.backends.statements import ATOM, UNARY, Printer, Text, formatted, operand_kind
+from opgen.c_names import identifier
 from opgen.graph.exact import constant_value
 from opgen.graph.node import Kind, Node, Varies
 from opgen.graph.primitives import PRIMITIVES
 from opgen.names import Namer
 from opgen.project import ProjectError
+from opgen.runtime.cuda import instances
 from opgen.runtime.folders import template
 
 _SAME_NAME = """
@@ -39,7 +40,6 @@ _HEADERS = (
 )
 _DEFINED = re.compile(r"^(?:#define |[^\s#/][^(\n]*?)\b((?:og|OG)_\w+)", re.M)
 _USED = re.compile(r"\b(?:og|OG)_\w+")
-_INTS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _HALVES = {"float16": "__half", "bfloat16": "__nv_bfloat16"}
 
 
@@ -59,8 +59,7 @@ class Dialect(NamedTuple):
 
     def stored(self, dtype: np.dtype[Any]) -> str:
         if dtype.kind in "iu":
-            sign = "unsigned " if dtype.kind == "u" else "signed " * (dtype.itemsize == 1)
-            return sign + _INTS[dtype.itemsize]
+            return instances.c_type(np.dtype(dtype.name))
         types = {"bool": "bool", "float32": "float", "float64": "double"}
         if dtype.name not in (types := types | _HALVES if self.is_cuda else types):
             raise ProjectError(f"The file can take ints, {', '.join(types)}, but not {dtype}.")

@@ -13,18 +13,13 @@ from opgen.export.space import Space
 from opgen.export.terms import Axes, Buffer
 from opgen.graph.node import Node
 from opgen.names import Namer
+from opgen.runtime.cuda.source import listing
 
 _THREADS = 256
 
 
 def _words(lines: Iterable[str]) -> set[str]:
     return {word for line in lines for word in re.findall(r"(?<![\w.])[A-Za-z_]\w*", line)}
-
-
-def _listing(opening: str, items: Sequence[str], closing: str) -> list[str]:
-    *first, last = items or [""]
-    words = [*(f"{item}," for item in first), last + closing]
-    return filled([opening + words[0], *words[1:]], "", " " * 8)
 
 
 class FunctionPrinter:
@@ -56,9 +51,9 @@ class FunctionPrinter:
         parameters = [self._pointer(buffer, self._written) for buffer in self.arguments]
         parameters += [f"{c_type} {name}" for name, c_type in scalars.items()]
         if not space.dialect.is_cuda:
-            return block(_listing(f"int {self._name}(", parameters, ")"), work)
+            return block(listing(f"int {self._name}(", parameters, ")"), work)
         opening = f'extern "C" cudaError_t {self._name}('
-        launcher = block(_listing(opening, [*parameters, "cudaStream_t stream"], ")"), work)
+        launcher = block(listing(opening, [*parameters, "cudaStream_t stream"], ")"), work)
         return [*self._kernels, "#ifndef __CUDACC_RTC__", *launcher, "#endif"]
 
     def _scalars(self, lines: Sequence[str]) -> dict[str, str]:
@@ -95,7 +90,7 @@ class FunctionPrinter:
         lines.append("cudaError_t status = cudaSuccess;")
         for buffer in self.scratch:
             given = [f"&{buffer.name}", self._bytes(buffer), "stream"]
-            lines += _listing("if (!status) status = cudaMallocAsync(", given, ");")
+            lines += listing("if (!status) status = cudaMallocAsync(", given, ");")
         lines += block(["if (!status)"], [*work, "status = cudaGetLastError();"])
         lines += [f"if ({b.name}) cudaFreeAsync({b.name}, stream);" for b in self.scratch]
         return [*lines, "return status;"]
@@ -131,11 +126,11 @@ class FunctionPrinter:
         else:
             lines, shape = [], f"og_blocks({items}, {_THREADS}), {_THREADS}"
             advice = f"{items} items. A thread takes one at a time."
-        head = _listing(f'extern "C" __global__ void {name}(', parameters, ")")
+        head = listing(f'extern "C" __global__ void {name}(', parameters, ")")
         self._kernels += [f"/* {advice} */", *block(head, code), ""]
         given = [*(buffer.name for buffer in buffers), *scalars]
         return [
             *lines,
             f"{name}<<<{shape}, 0, stream>>>(",
-            *indented(_listing("    ", given, ");")),
+            *indented(listing("    ", given, ");")),
         ]

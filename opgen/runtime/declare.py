@@ -11,28 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from opgen.runtime import record
 from opgen.runtime.arrays.functions import Functions
 from opgen.runtime.arrays.host import HOST
 from opgen.runtime.extra import ExtraFile as ExtraFile
 from opgen.runtime.extra import module_of as module_of
 from opgen.runtime.planner import given_to, live_kernels, prune, written_by
 from opgen.runtime.record import *  # noqa: F403
-from opgen.runtime.record import (
-    C_TYPES,
-    ArrayStep,
-    Axes,
-    Count,
-    Input,
-    Kernel,
-    Output,
-    Param,
-    Program,
-    RawKernel,
-    Reduce,
-    Signature,
-    Stage,
-    Variant,
-)
+from opgen.runtime.record import C_TYPES, ArrayStep, Axes, Kernel, Program, RawKernel, Reduce, Stage
 
 _KINDS = {name: kind for kind, name in C_TYPES.items()}
 _OWN_ARGUMENTS = {"dtype": "_dtype", "need": "_need"}
@@ -131,7 +117,9 @@ def program(
         arrays = [name for name in taken if taken[name] == "Array" and name not in found.from_frame]
         steps = with_stores(steps, outputs.split())
         stored = {*arrays, *(name for each in steps for name in each.stores)}
-        stored.update(name for name, each in found.from_frame.items() if type(each) is not Count)
+        stored.update(
+            name for name, each in found.from_frame.items() if type(each) is not record.Count
+        )
         found = found._replace(steps=tuple(_completed(each, found, stored) for each in steps))
         reads = {name: _arrays_read(found, name, arrays) for name in outputs.split()}
     else:
@@ -153,34 +141,35 @@ def program(
 
 
 def signature(
-    inputs: Sequence[Input | str],
-    outputs: Sequence[Output | str],
-    params: Sequence[Param | str] = (),
+    inputs: Sequence[record.Input | str],
+    outputs: Sequence[record.Output | str],
+    params: Sequence[record.Param | str] = (),
     **rest: Any,
-) -> Signature:
+) -> record.Signature:
     """A name stands for a plain float. An input's may have its axes, as in `x[..., channel]`."""
 
-    def float_input(text: str) -> Input:
+    def float_input(text: str) -> record.Input:
         name, has_axes, axes = text.removesuffix("]").partition("[")
-        return Input(name, {"float": tuple(filter(None, axes.split(", "))) if has_axes else None})
+        return record.Input(
+            name, {"float": tuple(filter(None, axes.split(", "))) if has_axes else None}
+        )
 
-    return Signature(
+    return record.Signature(
         tuple(float_input(each) if isinstance(each, str) else each for each in inputs),
-        tuple(Param(each) if isinstance(each, str) else each for each in params),
-        tuple(Output(each) if isinstance(each, str) else each for each in outputs),
+        tuple(record.Param(each) if isinstance(each, str) else each for each in params),
+        tuple(record.Output(each) if isinstance(each, str) else each for each in outputs),
         **rest,
     )
 
 
-def in_float64(**changes: Any) -> dict[str, Any]:
-    """Among `variants`: what is different in the one before it, for that compute type."""
-    return changes
+in_float64 = dict
+"""Among `variants`: what is different in the one before it, for that compute type."""
 
 
-def variants(*listed: Variant | dict[str, Any]) -> tuple[Variant, ...]:
-    found: list[Variant] = []
+def variants(*listed: record.Variant | dict[str, Any]) -> tuple[record.Variant, ...]:
+    found: list[record.Variant] = []
     for each in listed:
-        if isinstance(each, Variant):
+        if isinstance(each, record.Variant):
             found.append(each)
             continue
         both = found.pop()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from opgen.runtime.record import ArrayStep, Kernel, Program, Reduce, Stage
+from opgen.runtime.record import ArrayStep, Assignment, Kernel, Program, Reduce, Stage
 
 Shape = tuple[int, ...]
+_Part = TypeVar("_Part", bound=Stage | Reduce | Assignment)
 PAIRS_PER_ENTRY = 64
 """A loop that is so many times as long as any of its arrays runs over pairs."""
 
@@ -115,8 +116,8 @@ def prune(kernel: Kernel, wanted: Collection[str]) -> tuple[list[Stage | Reduce]
 
 
 def needed_for(
-    stages: Sequence[Stage | Reduce], wanted: Iterable[str], known: Collection[str] = ()
-) -> tuple[list[Stage | Reduce], list[str]]:
+    stages: Sequence[_Part], wanted: Iterable[str], known: Collection[str] = ()
+) -> tuple[list[_Part], list[str]]:
     """The stages that compute `wanted` given the `known` values, and every name that is live."""
     live, needed = dict.fromkeys(wanted), []
     for stage in reversed(stages):
@@ -155,7 +156,9 @@ def sweeps_of(stages: Sequence[Stage | Reduce]) -> list[Sweep]:
     return [*sweeps, Sweep([], [], [])] if sweeps[-1].reductions else sweeps
 
 
-def written_by(stage: Stage | Reduce) -> Mapping[str, tuple[str, ...]]:
+def written_by(stage: Stage | Reduce | Assignment) -> Mapping[str, tuple[str, ...]]:
+    if isinstance(stage, Assignment):
+        return {stage.name: stage.reads}
     return {stage.result: (stage.term,)} if isinstance(stage, Reduce) else stage.writes
 
 

@@ -212,6 +212,15 @@ class Mask(NamedTuple):
     """Gives `live`, and reads no array."""
 
 
+class Assignment(NamedTuple):
+    name: str
+    """A value of the record. One that starts with an underscore is its stage's own."""
+    type: str
+    code: str
+    """An expression of C, with the names of values in braces."""
+    reads: tuple[str, ...]
+
+
 class Stage(NamedTuple):
     """One scalar body: statements of C that set the variables of `writes` from those of `reads`."""
 
@@ -226,6 +235,8 @@ class Stage(NamedTuple):
     """Its math functions, without `og_`. `special` stands for all that go through `OG_SPECIAL`."""
     outlined: bool = False
     """Whether it calls them so often that they must not be inlined."""
+    assignments: tuple[Assignment, ...] = ()
+    """What `code` was printed from. Only the compiler has them."""
 
     @property
     def types(self) -> dict[str, str]:
@@ -344,6 +355,10 @@ class Program(NamedTuple):
     """Of those that share a step, a device runs the first that suits the call."""
     axes: Mapping[str, Axes] = _NOTHING
     """If `function` takes and gives arrays that have only their own axes: those of each."""
+
+    def step_of(self, rows: str) -> Program:
+        """That of the scan whose `Rows` has this name. With no name, itself."""
+        return getattr(self.from_frame.get(rows), "step", None) or self
 
 
 class Result(NamedTuple):

@@ -11,7 +11,6 @@ import numpy as np
 
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
-from opgen.runtime.arrays import time_loops
 from opgen.runtime.chain import Chain, Runner, Unbound
 from opgen.runtime.engines import Run, Target, is_native
 from opgen.runtime.frame import Frame, JoinedPlace, OneStep, Place, scalar_values
@@ -137,7 +136,7 @@ class Plan:
             from opgen.runtime.loops.groups import with_loops
         else:
             return live
-        from opgen.runtime.loops.scene import Scene
+        from opgen.runtime.scene import Scene
 
         names = set(self._constants).union(self._layouts, *(stores for _, stores in live))
         scene = Scene(self._program, frame, self._place, names, self._drawn)
@@ -172,7 +171,7 @@ class Plan:
             name: self._aligned_strides(name, self._layouts.get(name) or self._new_layout(name, ()))
             for name in given
         }
-        arrays = Arrays(program, self._frame, self._place, names, strides, self._drawn)
+        arrays = Arrays(program, self._frame, self._place, names, self._drawn, strides=strides)
         works = [arrays.work(step, stores) for step, stores in live]
         free = [name for name in given if name not in self._layouts]
         followed = () if target.engine.on_device else arrays.order_to_follow(works, free)
@@ -234,7 +233,7 @@ class Plan:
             self._layouts.setdefault(name, self._new_layout(name, ()))
             stores.append((self._place(name), tuple(over)))
         library = array_steps.library_for(target)
-        looper = rows.step and time_loops.prepared(rows.step, OneStep(frame, rows), target, Plan)
+        looper = rows.step and array_steps.stepper(rows.step, OneStep(frame, rows), target, Plan)
 
         def for_params(params: Mapping[str, Any]) -> Run:
             loop = looper(params) if looper else None

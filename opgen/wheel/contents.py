@@ -27,7 +27,7 @@ from opgen.runtime.planner import (
 )
 from opgen.runtime.record import ArrayStep, Count, Kernel, Program, Record, Rows, Stage, Variant
 
-_C_TYPES: dict[DType, str] = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
+_COMPUTE_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 # Rows, their length, and whether they lie across memory: one of each kind that has its own loops.
 # No length is a whole number of blocks, since the loops for the others serve those too.
@@ -67,7 +67,7 @@ def general_pieces(records: Sequence[Record]) -> list[Piece]:
         if not isinstance(kernel, Kernel):
             continue
         stages = [stage for stage in kernel.stages if isinstance(stage, Stage)]
-        sources += [general.body_loop(s, program.kinds, _C_TYPES[compute]) for s in stages]
+        sources += [general.body_loop(s, program.kinds, compute) for s in stages]
         scalars = max(scalars, len(given_to(kernel.stages)))
     pieces = [Piece(source) for source in (*sources, *general.every_fill(scalars))]
     return pieces + (every_block_routine() if has_blocks else [])
@@ -90,7 +90,7 @@ def common_pieces(records: Sequence[Record]) -> list[Piece]:
 
 
 def _variants(records: Sequence[Record]) -> Iterator[tuple[Record, Variant, DType]]:
-    for record, compute in itertools.product(records, _C_TYPES):
+    for record, compute in itertools.product(records, _COMPUTE_TYPES):
         bits = 8 * compute.itemsize
         for variant in record.variants:
             if any(when.get("_bits", bits) == bits for when in variant.when):

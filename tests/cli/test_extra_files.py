@@ -89,7 +89,7 @@ def test_a_bidirectional_scan_imports_the_programs_of_its_twin_while_it_has_one(
 def test_it_takes_from_the_module_what_differs_only_in_its_names(backend):
     (declaration,) = load_text("f: {inputs: [x], stabilize: false, outputs: {y: x * sin(x)}}")
     source = compile_op(declaration, Stabilizer()).source
-    assert 'rt.renamed(_MODULE._VJP_C, "d_x x", "d_y"), cuda=_MODULE._VJP_CUDA' in source
+    assert '_MODULE.vjp, "d_y", rt.kernel(rt.renamed(_MODULE._VJP_C, "d_x x", "d_y"))' in source
     x, tangent = np.array([0.5, 2.0]), np.array([3.0, -1.0])
     with opgen.config(backend=backend):
         _, change = extra.run_module("f", source).jvp([x], [tangent])

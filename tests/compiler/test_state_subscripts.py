@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import opgen
-from opgen.runtime.arrays import time_loops
+from opgen.runtime.arrays import steps
 
 INPUTS = 'inputs: {x: "float[b, t, j]", w: "float[i, j]"}\n'
 CELLS = {
@@ -27,8 +27,8 @@ def results(op, arrays, backend):
 @pytest.mark.parametrize("name", CELLS)
 def test_an_axis_of_the_same_length_runs_in_the_compiled_loop(make_op, monkeypatch, name):
     op, rng = make_op(INPUTS + CELLS[name]), np.random.default_rng(0)
-    in_python, prepared = [], time_loops.prepared
-    monkeypatch.setattr(time_loops, "prepared", lambda *a: in_python.append(1) or prepared(*a))
+    in_python, prepared = [], steps.stepper
+    monkeypatch.setattr(steps, "stepper", lambda *a: in_python.append(1) or prepared(*a))
     for length in (5, 3):
         arrays = rng.normal(size=(2, 4, 5)), rng.normal(size=(length, 5))
         pairs = zip(results(op, arrays, "native"), results(op, arrays, "numpy"), strict=True)

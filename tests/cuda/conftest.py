@@ -5,12 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from opgen.backends.c_family import body_arguments
-from opgen.backends.cuda_kernels import ModuleKernelPrinter, is_called
-from opgen.backends.loop_form import Assignment, Block
+from opgen.backends.loop_form import assignment, stage_of
 from opgen.runtime import declare
+from opgen.runtime.cuda.source import source_of
 from opgen.runtime.planner import Launch, Layout, Operand, merge_dimensions, prune, row_results
-from opgen.runtime.record import Kernel, RawKernel, Reduce
+from opgen.runtime.record import C_TYPES, Kernel, Reduce
 from opgen.testing import cuda, simulator
 from opgen.testing.cuda_host import HostEngine
 
@@ -66,28 +65,21 @@ class Case:
             return Reduce(reduction[2], reduction[3], reduction[1])
         names = given | set(re.findall(r"(\w+) = ", " ".join(steps)))
         formulas = dict(part.split(" = ") for part in step.removeprefix("row ").split("; "))
+        types = {name: C_TYPES[kinds.get(name, "float")] for name in names}
         assignments = [
-            Assignment(
-                name, kinds.get(name, "float"), re.sub(rf"\b({'|'.join(names)})\b", r"{\1}", code)
-            )
+            assignment(name, types[name], re.sub(rf"\b({'|'.join(names)})\b", r"{\1}", code))
             for name, code in formulas.items()
         ]
-        reads = {read: kinds.get(read, "float") for each in assignments for read in each.reads}
+        reads = {read: types[read] for each in assignments for read in each.reads}
         calls = set(re.findall(r"og_(\w+)\(", step)) - {"where"}
-        return Block(reads, tuple(assignments), step.startswith("row "), tuple(calls))
+        return stage_of(reads, assignments, step.startswith("row "), calls)
 
     @staticmethod
     def _kernel(form, reads, writes, scalars):
-        def stage(block):
-            return declare.body(**body_arguments(block))._replace(writes=block.outline().writes)
-
-        stages = tuple(stage(part) if isinstance(part, Block) else part for part in form)
         rows = tuple(name for name in reads if name.endswith("_row"))
-        (kernel,) = declare.with_stores([Kernel(stages, None, (), row_inputs=rows)], list(writes))
-        kernel = kernel._replace(scalars=tuple(scalars))
-        code = ModuleKernelPrinter(kernel, form).text("case_kernel")
-        called = [own for own, part in zip(stages, form, strict=True) if is_called(part)]
-        return kernel._replace(cuda=RawKernel("case_kernel", code).calling(*called))
+        kernel = Kernel(tuple(form), None, (), row_inputs=rows, scalars=tuple(scalars))
+        (kernel,) = declare.with_stores([kernel], list(writes))
+        return kernel._replace(cuda=source_of(kernel))
 
     @staticmethod
     def _operand(name, array, shape, per_row):

@@ -1,6 +1,7 @@
 """The CUDA source in a generated module is the text that CuPy compiles and runs."""
 
 import inspect
+import json
 import sys
 
 import numpy as np
@@ -53,3 +54,34 @@ def test_a_fault_planted_in_the_modules_cuda_changes_the_device_alone(cupy):
     f = run_module("f", source.replace("y[i] = x[i] - w[i];", "y[i] = x[i] + w[i];"))
     np.testing.assert_array_equal(f(X, X), 0)
     np.testing.assert_array_equal(f(cupy.asarray(X), cupy.asarray(X)).get(), 2 * X)
+
+
+def test_an_extra_file_s_bodies_run_in_loops_that_are_printed_on_first_use(cupy):
+    spec = """f:
+      inputs: [x]
+      params: {a: 3.0}
+      stabilize: false
+      outputs: {y: "a * sum(x**3, -1)"}"""
+    module, page_break, extra = compile_op(*load_text(spec), Stabilizer()).source.partition("\f")
+    assert "__global__" not in extra and extra.count("\n    hvp_x = ") == 1
+    x, seed = cupy.asarray(X), cupy.ones(3, "f4")
+    for fault, factor in (("", 1), ("(T)2 * ", 2)):
+        planted = extra.replace("\n    hvp_x = ", f"\n    hvp_x = {fault}")
+        (found,) = run_module("f", module + page_break + planted).hvp([x], seed, [x])
+        np.testing.assert_allclose(found.get(), factor * 18 * X * X, rtol=1e-6)
+
+
+def test_kernels_that_differ_only_in_a_long_body_share_their_loops(cupy):
+    lets = {"a0": "sin(x) if how == 'sin' else cos(x)"}
+    lets |= {f"a{n + 1}": f"a{n} - a{n} * a{n} / 4" for n in range(9)}
+    params = {"how": {"default": "sin", "choices": ["sin", "cos"]}}
+    body = {"inputs": ["x"], "params": params, "stabilize": False, "let": lets}
+    spec = json.dumps({"f": body | {"outputs": {"y": "a9"}}})
+    source = compile_op(*load_text(spec), Stabilizer()).source
+    assert "cuda=_VALUE_CUDA.calling(_VALUE_COS_C)" in source
+    f = run_module("f", source)
+    for how in ("sin", "cos"):
+        expected = getattr(np, how)(X.astype(float) / 2)
+        for _ in range(9):
+            expected = expected - expected * expected / 4
+        np.testing.assert_allclose(f(cupy.asarray(X / 2), how).get(), expected, rtol=1e-5)

@@ -34,9 +34,8 @@ class GeneralEngine:
 
     def prepare(self, launch):
         schedule = Schedule(launch, tile(launch).and_plainer()[-1])
-        compute = "double" if launch.compute == np.float64 else "float"
         stages = [stage for stage in launch.stages if isinstance(stage, Stage)]
-        packed = [general.body_loop(stage, launch.kinds, compute) for stage in stages]
+        packed = [general.body_loop(stage, launch.kinds, launch.compute) for stage in stages]
         packed += general.every_fill(len(launch.scalars))
         assert {loop.source for loop in schedule.loops} <= set(packed)
         return self.native.run_of(launch, schedule)

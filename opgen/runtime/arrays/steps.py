@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from opgen.runtime import record
+from opgen.runtime import layouts, record
 from opgen.runtime.arrays.host import HOST
 from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.arrays.rows import Rows, Step
 from opgen.runtime.engines import Run, Target
-from opgen.runtime.frame import Frame, Place
+from opgen.runtime.frame import Frame, OneStep, Place
 from opgen.runtime.planner import Shape
 
 
@@ -47,6 +47,32 @@ def prepared(
             return tuple([finish(result, out) for finish, result, out in results])
 
     return run
+
+
+def stepper(
+    program: record.Program, frame: OneStep, target: Target, plan: Callable[..., Any]
+) -> Callable[[Mapping[str, Any]], Step]:
+    """From a call's params to a step of a recurrence that no compiled time loop takes.
+
+    `plan` makes a `Plan`.
+    """
+    places = {name: frame.place(program.like[name]) for name in program.outputs}
+    outs, plans = (None,) * len(places), dict[Any, Any]()
+
+    def for_params(params: Mapping[str, Any]) -> Step:
+        runners: dict[Any, Any] = {}
+
+        def step(arrays: Sequence[Any]) -> Sequence[Any]:
+            if (key := layouts.key(arrays := tuple(arrays))) not in runners:
+                if key not in plans:
+                    named = dict(zip(program.seeds, arrays, strict=True))
+                    plans[key] = plan(program, frame, target, named, places, outs)
+                runners[key] = plans[key].runner(params)
+            return runners[key](arrays + outs)
+
+        return step
+
+    return for_params
 
 
 def _finisher(library: ArrayLibrary, place: Place, loop: Shape) -> Callable[[Any, Any], Any]:

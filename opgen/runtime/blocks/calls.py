@@ -14,7 +14,7 @@ from opgen.runtime.blocks.nests import Margined, Nest
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.slices import Slice
 from opgen.runtime.blocks.slides import Slide, unmoved
-from opgen.runtime.blocks.work import LOADS, PRODUCTS, RUNNING, SHORT, Arrays, View, Work, long_axes
+from opgen.runtime.blocks.work import LOADS, PRODUCTS, RUNNING, SHORT, Arrays, View, Work
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.native import routines
 from opgen.runtime.native.pieces import Piece
@@ -29,6 +29,7 @@ from opgen.runtime.planner import (
     row_results,
 )
 from opgen.runtime.record import Kernel
+from opgen.runtime.scene import long_axes
 
 SCRATCH = -1
 _LINE = 64
@@ -78,8 +79,6 @@ class Block:
                 self._product(work)
             elif work.how in RUNNING:
                 self._running(work)
-            elif work.how == "scatter_max":
-                self._maxima(work)
             else:
                 self._lookup(work)
             read = (name for each in phase.works[number + 1 :] for name in each.reads)
@@ -267,12 +266,16 @@ class Block:
         moves |= {axis: moves.get(axis, 0) - view.strides[axis] for axis in self._axes}
         return view._replace(moves=tuple(moves.items()))
 
-    def _table(self, scatter: Work) -> tuple[View, View]:
-        """What a scatter adds to, and where it keeps the rounding errors."""
+    def _table(self, scatter: Work) -> tuple[View, ...]:
+        """What a scatter adds to, and where it keeps the rounding errors. Maxima have none."""
         name = scatter.table
         if self._phase.results.get(name):
             return self._views[name], self._excess[name]
         table = self._result(name, is_direct=False)
+        if scatter.how == "scatter_max":
+            lowest = Call(routines.lowerer(self._compute.name), [table], [math.prod(table.shape)])
+            self.calls.append(lowest)
+            return (table,)
         if table.dtype != self._compute:
             table = self._scratch(table.shape, self._compute)
         views = table, self._scratch(table.shape, self._compute)
@@ -308,18 +311,10 @@ class Block:
         for first, indices in work.lookups:
             at = {a: self._as_type(n, FLOAT64) for a, n in zip(work.indexed, indices, strict=True)}
             dense = self._result(name, is_direct=True) if is_load else self._views[first]
+            dense = self._as_type(first, self._compute) if work.how == "scatter_max" else dense
             self._move(work.how, work.loop, dense, *fixed, at=at)
         if not is_load:
             self._deliver(name, tables[0])
-
-    def _maxima(self, work: Work) -> None:
-        """It is alone in its phase, which is one block."""
-        ((terms, indices),), compute = work.lookups, self._compute
-        table = self._result(work.table, is_direct=False)
-        self.calls.append(Call(routines.lowerer(compute.name), [table], [math.prod(table.shape)]))
-        at = {a: self._as_type(n, FLOAT64) for a, n in zip(work.indexed, indices, strict=True)}
-        self._move(work.how, work.loop, self._as_type(terms, compute), table, at=at)
-        self._deliver(work.table, table)
 
     def _move(
         self,

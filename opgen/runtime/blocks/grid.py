@@ -10,10 +10,11 @@ import numpy as np
 
 from opgen.runtime import reference
 from opgen.runtime.blocks.phases import Phase
-from opgen.runtime.blocks.work import Arrays, long_axes
+from opgen.runtime.blocks.work import Arrays
 from opgen.runtime.frame import Frame, Part, Place
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Axes, First, Position
+from opgen.runtime.scene import long_axes
 
 _STEP = 64  # The widths of narrowed blocks are multiples of this, and so are few.
 _WIDTH_BITS = 4

@@ -12,12 +12,13 @@ from opgen.runtime.blocks.long_rows import cut_after_sums, is_like_a_product
 from opgen.runtime.blocks.nests import MOST_UNROLLED, Inlined, Nest, nest_of
 from opgen.runtime.blocks.slices import as_slice
 from opgen.runtime.blocks.slides import Slide, as_slide
-from opgen.runtime.blocks.work import LEAST_BLOCK, LOADS, LOOKUPS, SHORT, Arrays, Work, long_axes
+from opgen.runtime.blocks.work import LEAST_BLOCK, LOADS, LOOKUPS, SHORT, Arrays, Work
 from opgen.runtime.engines import Engine
 from opgen.runtime.native import packs
 from opgen.runtime.native.bodies import CHEAP_CALLS
 from opgen.runtime.planner import Shape, given_to, prune, row_results
 from opgen.runtime.record import Kernel, Reduce, Stage
+from opgen.runtime.scene import long_axes
 
 _LEAST_ENTRIES = 2**15  # Fewer are not worth the compiling of a nest.
 _MOST_STEPS = 100

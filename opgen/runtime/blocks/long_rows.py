@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import itertools
 
-from opgen.runtime.blocks.work import SHORT, Arrays, Work, long_axes
+from opgen.runtime.blocks.work import SHORT, Arrays, Work
 from opgen.runtime.native.bodies import CHEAP_CALLS
 from opgen.runtime.planner import needed_for, prune, row_results
 from opgen.runtime.record import Kernel, Reduce, Stage
+from opgen.runtime.scene import long_axes
 
 
 def is_like_a_product(work: Work, arrays: Arrays) -> bool:
@@ -46,11 +47,11 @@ def cut_after_sums(work: Work, arrays: Arrays, *, wholly: bool) -> list[Work]:
     later = tuple(
         n for n in dict.fromkeys((*work.stores, *handed)) if n in per_row and n not in sums
     )
-    if not (wholly or (later and sums)) or not _are_floats((*sums, *handed), kernel, arrays):
+    if not (wholly or (later and sums)) or arrays.program.kinds.keys() & {*sums, *handed}:
         return [work]
     over = (*kernel.over, *kernel.axes)
     for name in (*sums, *handed):
-        arrays.add(name, arrays.frame.place(over))
+        arrays.names.setdefault(name, arrays.frame.place(over))
     ending, read = needed_for(stages, later, sums)
     parts = [
         kernel._replace(stores=sums if wholly else (*sums, *entries)),
@@ -60,9 +61,3 @@ def cut_after_sums(work: Work, arrays: Arrays, *, wholly: bool) -> list[Work]:
         given = (*kernel.row_inputs, *handed)
         parts.append(kernel._replace(stages=tuple(rest), stores=entries, row_inputs=given))
     return [arrays.work(part, part.stores) for part in parts if part.stores]
-
-
-def _are_floats(names: tuple[str, ...], kernel: Kernel, arrays: Arrays) -> bool:
-    bodies = (stage for stage in kernel.stages if isinstance(stage, Stage))
-    others = {name for body in bodies for name in body.writes if body.types[name] != "T"}
-    return others.union(arrays.program.kinds).isdisjoint(names)

@@ -8,15 +8,13 @@ from typing import NamedTuple
 from opgen.runtime.blocks.nests import Entry, Nest, Term
 from opgen.runtime.blocks.pieces import Index
 from opgen.runtime.blocks.work import SHORT
-from opgen.runtime.native.bodies import CHEAP_CALLS, is_tried
+from opgen.runtime.native.bodies import CHEAP_CALLS, Bodies, is_tried
 from opgen.runtime.planner import Shape
-from opgen.runtime.record import Stage
 
 _FOLDS = {"sum": "({} + {})", "prod": "({} * {})", "max": "og_maximum({}, {})"}
 _FOLDS["min"] = "og_minimum({}, {})"
-_FEW_STATEMENTS = (
-    12  # So many are repeated for each vector of a block, whose sums stay in registers.
-)
+# So many are repeated for each vector of a block, whose sums stay in registers.
+_FEW_STATEMENTS = 12
 _MOST_SPREAD = 25
 
 EXCESS = "what sums have in excess"
@@ -74,7 +72,7 @@ class Printer:
         for term in (nest.terms[number] for number in live if nest.terms[number].op == "write"):
             self._writes.setdefault(term.attr[0], []).append(term)
         self._numbers: dict[Number, str] = {}
-        self._bodies: dict[int, tuple[str, Stage]] = {}
+        self._bodies = Bodies("OG_STAGE({})")
         self._names: dict[int, str] = {}
         self._variables: dict[str, str] = {}
         """By their definitions, so that what is the same in these cells is computed once."""
@@ -109,7 +107,7 @@ class Printer:
             self._per_entry.append(store)
         if block < SHORT:
             self._rows.clear()  # Asking for so short a row would take longer than the work on it.
-        calls = {call for _, stage in self._bodies.values() for call in stage.calls}
+        calls = {call for stage in self._bodies.stages for call in stage.calls}
         if block == 64 and calls - CHEAP_CALLS:
             self._per_entry.append("OG_INTERLEAVE")
         may_unroll = block > SHORT and len(self._per_entry) < _FEW_STATEMENTS
@@ -117,10 +115,7 @@ class Printer:
         lines = [
             f'#include "routines/nest.h"\n#define T {compute}',
             f"#define OG_ALONG_BLOCK {'OG_INDEPENDENT' if may_unroll else 'OG_VECTORISED'}",
-            *(
-                stage.function(f"OG_INLINE void {name}(og_trial og_on_trial, ")
-                for name, stage in self._bodies.values()
-            ),
+            *self._bodies.definitions(),
             "OG_CELL_HEAD {",
             *(
                 f"const word {name} = numbers[{n}];"
@@ -135,7 +130,7 @@ class Printer:
 
     def _loops(self, totals: Sequence[Access]) -> list[str]:
         pointers = sorted({access.pointer for access in self._accesses.values()})
-        is_tried_first = not self._per_block and any(is_tried(s) for _, s in self._bodies.values())
+        is_tried_first = not self._per_block and any(map(is_tried, self._bodies.stages))
         per_line = [*(f"OG_POINTER({pointer})" for pointer in pointers), *self._per_line]
         if ahead := [f"og_fetch_row({row}, width * {step});" for row, step in self._rows.items()]:
             head = f"{'if (!start) ' * self._goes_down}OG_LINES_AHEAD({len(ahead)}) {{"
@@ -258,19 +253,13 @@ class Printer:
             for write in self._writes[call]
             for read, arg in zip(stage.writes[write.attr[1]], write.args, strict=True)
         }
-        body, _ = self._bodies.setdefault(id(stage), (f"OG_STAGE({len(self._bodies)})", stage))
-        kinds = [kind for kind, _ in stage.variables[len(stage.reads) :]]
-        # Unlike 0, an argument of 1 fails no trial.
-        arguments = [given.get(read, "1") for read in stage.reads]
         moving = [read for read, name in given.items() if name.partition("_")[0] in self._varying]
+        arguments = dict(given)
         if moving and not {"&", "|"}.isdisjoint(stage.code):
-            for n, read in enumerate(stage.reads):
-                is_fixed = read in given and read not in (*moving, *self._scalars)
-                if is_fixed and stage.variables[n][0] == "og_int":
-                    arguments[n] = f"OG_IN_EVERY_LANE({arguments[n]})"
-        arguments += [f"&@_{n}" for n in range(len(kinds))]
-        declared = "".join(f"{kind} @_{n}; " for n, kind in enumerate(kinds))
-        statement = f"{declared}{body}(og_on_trial, {', '.join(arguments)});"
+            fixed = given.keys() - {*moving, *self._scalars}
+            for read in (read for read in fixed if stage.types[read] == "og_int"):
+                arguments[read] = f"OG_IN_EVERY_LANE({given[read]})"
+        statement = self._bodies.call(stage, arguments, "@")
         return f"{self._defined(statement, given.values())}_{list(stage.writes).index(name)}"
 
 

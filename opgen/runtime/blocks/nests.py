@@ -16,10 +16,11 @@ import numpy as np
 from opgen.runtime.blocks import pieces
 from opgen.runtime.blocks.pieces import NO, YES, Index, Irregular
 from opgen.runtime.blocks.slides import Slide
-from opgen.runtime.blocks.work import LOADS, Arrays, Work, long_axes
+from opgen.runtime.blocks.work import LOADS, Arrays, Work
 from opgen.runtime.native.bodies import CHEAP_CALLS
 from opgen.runtime.planner import Shape, row_results, written_by
 from opgen.runtime.record import C_TYPES, Kernel, Reduce
+from opgen.runtime.scene import long_axes
 
 MOST_UNROLLED = 64
 _MOST_TERMS = 600
@@ -279,7 +280,7 @@ class _Tracer:
         assert isinstance(work.step, Kernel)
         stage = next((each for each in work.step.stages if name in written_by(each)), None)
         if stage is None:
-            is_array = self._arrays.is_array(name)
+            is_array = name in self._arrays.names
             kind = "bool" if self._type(name) == "bool" else "double"
             return self._entry(name, point) if is_array else self._term("scalar", kind, (), name)
         if isinstance(stage, Reduce):

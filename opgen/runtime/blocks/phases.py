@@ -11,8 +11,9 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.runtime.blocks.work import LOADS, PRODUCTS, RUNNING, SHORT, Arrays, Work, long_axes
+from opgen.runtime.blocks.work import LOADS, PRODUCTS, RUNNING, SHORT, Arrays, Work
 from opgen.runtime.planner import Shape
+from opgen.runtime.scene import long_axes
 
 _CACHE_BYTES = 256 << 10
 _DEVICE_BYTES = 16 << 20

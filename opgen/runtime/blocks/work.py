@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from opgen.runtime.arguments import DType
-from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import PAIRS_PER_ENTRY, Shape, given_to, prune, row_results
-from opgen.runtime.record import ArrayStep, Kernel, Program, Reduce, Rows
+from opgen.runtime.record import ArrayStep, Kernel, Reduce
+from opgen.runtime.scene import Scene, long_axes
 
 LOADS = ("load", "padded")
 LOOKUPS = (*LOADS, "scatter")
@@ -23,11 +22,6 @@ SHORT = 16
 LEAST_BLOCK = 4
 """The fewest entries that a nest takes at a time."""
 _NEGLIGIBLE = 64  # An array that is so many times smaller than another has no say in their order.
-
-
-@functools.lru_cache(maxsize=1024)
-def long_axes(shape: Shape) -> frozenset[int]:
-    return frozenset(axis for axis, extent in enumerate(shape) if extent != 1)
 
 
 class View(NamedTuple):
@@ -79,43 +73,22 @@ class Work(NamedTuple):
         return self.reads[0] if self.how in LOADS else self.stores[0] if self.indexed else ""
 
 
-class Arrays:
-    """`strides` has those of the arrays that the caller passes or gets, along the frame's axes."""
-
-    def __init__(
-        self,
-        program: Program,
-        frame: Frame,
-        place: Callable[[str], Place],
-        names: Collection[str],
-        strides: dict[str, Shape],
-        drawn: Collection[str],
-    ) -> None:
-        self.program, self.frame, self.strides, self.drawn = program, frame, strides, drawn
-        self._place, self._places = place, dict[str, Place | None].fromkeys(names)
-        self.most_given = max(math.prod(place(name).aligned) for name in strides)
-
-    def place(self, name: str) -> Place:
-        if (place := self._places.get(name)) is None:
-            place = self._places[name] = self._place(name)
-        return place
-
-    def add(self, name: str, place: Place) -> None:
-        """Makes an array of a value that the program keeps inside a kernel."""
-        self._places.setdefault(name, place)
+class Arrays(Scene):
+    def __init__(self, *scene: Any, strides: dict[str, Shape]) -> None:
+        """`strides` has those of the arrays that the caller passes or gets, in the frame."""
+        super().__init__(*scene)
+        self.strides, self.most_given = strides, max(map(self.size, strides))
 
     def work(self, step: Kernel | ArrayStep, stores: Sequence[str]) -> Work:
         frame = self.frame
         if isinstance(step, Kernel):
             stages, live = prune(step, stores)
-            reads = tuple(n for n in given_to(stages) if n in live and n in self._places)
+            reads = tuple(n for n in given_to(stages) if n in live and n in self.names)
             reduces = any(isinstance(stage, Reduce) for stage in stages)
             needs_rows = reduces or not row_results(stages).isdisjoint(stores)
             rigid = frozenset(frame.resolve(step.axes) if needs_rows else ())
             return Work(step, "kernel", reads, tuple(stores), frame.without(step.over), rigid)
-        rows = self.program.from_frame[step.rows]
-        assert isinstance(rows, Rows)
-        is_lookup = step.how in (*LOOKUPS, "scatter_max")
+        rows, is_lookup = self.rows_of(step), step.how in (*LOOKUPS, "scatter_max")
         indexed = tuple(frame.one_axis((axis,)) for axis in rows.axes) if is_lookup else ()
         loop = frame.without(step.over)
         shifted = {step.reads[0]: frozenset(indexed)} if step.how in LOADS else {}
@@ -137,14 +110,8 @@ class Arrays:
                 needed.update(found[-1].reads)
         return found[::-1]
 
-    def is_array(self, name: str) -> bool:
-        return name in self._places
-
     def rows(self, kernel: Work) -> frozenset[int]:
         return long_axes(kernel.loop).intersection(self.frame.resolve(kernel.step.axes))
-
-    def axes(self, name: str) -> frozenset[int]:
-        return long_axes(self.place(name).aligned)
 
     def size(self, name: str) -> int:
         return math.prod(self.place(name).aligned)

@@ -2,7 +2,7 @@
 
 `passes` and `loops` make passes in which no two threads write one entry, and `tiling` shares each
 among threads. `instances` and `headers` pick template arguments and headers. `engine` launches,
-once `installation` has checked CuPy. `opgen/backends/cuda_kernels.py` writes the kernels.
+once `installation` has checked CuPy. `source` prints the kernels.
 
 Known costs: a row is read again for each level of nested reductions. Each random element runs
 Philox for itself. Positions are made anew in each call. A running sum takes three launches for a

@@ -6,7 +6,7 @@ that a thread takes of each array are neighbours, are one and the same, or lie a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from opgen.runtime.cuda import tiling
 from opgen.runtime.cuda.headers import check_complex
 from opgen.runtime.cuda.loops import Access, Pass
 from opgen.runtime.cuda.source import source_of
-from opgen.runtime.record import Stage, TimeLoop
+from opgen.runtime.record import RawKernel, Stage, TimeLoop
 
 _C_TYPES = {
     "bool": "bool",
@@ -47,42 +47,39 @@ class Instance(NamedTuple):
 
 def instance_of(loop: Pass) -> Instance:
     compute, *types = loop.types
-    needs = {call for s in loop.kernel.stages if isinstance(s, Stage) for call in s.calls}
-    if compute.kind == "c":
-        check_complex(needs)
-        needs.add("complex")
-    operands = [f"og_operand<{position}, {_c_type(dtype)}>" for position, dtype in enumerate(types)]
+    calls = {call for s in loop.kernel.stages if isinstance(s, Stage) for call in s.calls}
+    operands = [f"og_operand<{position}, {c_type(dtype)}>" for position, dtype in enumerate(types)]
     for place, access in enumerate(loop.accesses):
         stored = real_type(access.dtype) if access.role == "drawn" else access.dtype
-        described = [access.position, _c_type(types[access.position]), _c_type(stored)]
+        described = [access.position, c_type(types[access.position]), c_type(stored)]
         described += [f"og_{_mode(loop, access)}", _flag(access.per_row), place]
         operands[access.position] = f"og_operand<{', '.join(map(str, described))}>"
-        needs.update(["draws"] if access.role == "drawn" else [])
     shape = [*tiling.ranks(loop), loop.width, *map(_flag, (loop.flat, loop.across, loop.sideways))]
     described = [*shape, len(loop.accesses), *operands]
-    name, code = source_of(loop.kernel)
-    expression = f"{name}<{_c_type(compute)}, og_pass<{', '.join(map(str, described))}>>"
-    return Instance(code, frozenset([*needs, "loops"]), expression)
+    needs = ["draws"] * any(access.role == "drawn" for access in loop.accesses)
+    return _instance(source_of(loop.kernel), compute, "og_pass", described, calls, needs)
 
 
 def scan_instance(
     loop: TimeLoop, compute: Any, sizes: Sequence[int], operands: Sequence[tuple[Any, Any, bool]]
 ) -> Instance:
     """Each operand has its value's type, its array's if it is used, and whether it is summed."""
-    needs, described = {*loop.calls, "loops", "scans"}, list(map(str, sizes))
-    if compute.kind == "c":
-        check_complex(loop.calls)
-        needs.add("complex")
+    described: list[Any] = list(sizes)
     for position, (value, stored, is_summed) in enumerate(operands):
-        used = (
-            ""
-            if stored is None
-            else f", {_c_type(stored)}, og_{'summed' if is_summed else 'single'}"
-        )
-        described.append(f"og_operand<{position}, {_c_type(value)}{used}>")
-    name, code = loop.cuda
-    expression = f"{name}<{_c_type(compute)}, og_scan<{', '.join(described)}>>"
-    return Instance(code, frozenset(needs), expression)
+        mode = "og_summed" if is_summed else "og_single"
+        used = "" if stored is None else f", {c_type(stored)}, {mode}"
+        described.append(f"og_operand<{position}, {c_type(value)}{used}>")
+    return _instance(loop.cuda, compute, "og_scan", described, loop.calls, ["scans"])
+
+
+def _instance(
+    kernel: RawKernel, compute: Any, kind: str, words: Any, calls: Collection[str], needs: list[str]
+) -> Instance:
+    if compute.kind == "c":
+        check_complex(calls)
+        needs.append("complex")
+    expression = f"{kernel.name}<{c_type(compute)}, {kind}<{', '.join(map(str, words))}>>"
+    return Instance(kernel.code, frozenset([*calls, *needs, "loops"]), expression)
 
 
 def real_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -101,7 +98,7 @@ def _flag(value: bool) -> str:
     return "true" if value else "false"
 
 
-def _c_type(dtype: np.dtype[Any]) -> str:
+def c_type(dtype: np.dtype[Any]) -> str:
     if dtype.name not in _C_TYPES or not dtype.isnative:
         raise TypeError(f"the cupy back end has no dtype {dtype}")
     return _C_TYPES[dtype.name]

@@ -6,32 +6,49 @@ are printed when they are first launched.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import textwrap
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 
-from opgen.names import Namer
+from opgen.c_names import Variables
 from opgen.runtime.cuda.loops import has_rows, parameters_of
 from opgen.runtime.planner import Sweep, needed_for, row_results, sweeps_of
 from opgen.runtime.record import Kernel, RawKernel, Stage
 
 INDENT = "    "
+# Assignments. A longer body is called as a function, so that a module has its text only once.
+_LONGEST_IN_PLACE = 8
 
 
 def source_of(kernel: Kernel) -> RawKernel:
     if kernel.cuda:
         return kernel.cuda
-    bodies = [stage for stage in kernel.stages if isinstance(stage, Stage)]
-    return RawKernel("og_kernel", KernelPrinter(kernel, bodies).text("og_kernel")).calling(*bodies)
+    return RawKernel("og_run", KernelPrinter(kernel).text("og_run")).calling(*called_by(kernel))
+
+
+def called_by(kernel: Kernel) -> list[Stage]:
+    """The bodies that `RawKernel.calling` must be given. The others are written in place."""
+    stages = (stage for stage in kernel.stages if isinstance(stage, Stage))
+    return [stage for stage in stages if not 0 < len(stage.assignments) <= _LONGEST_IN_PLACE]
+
+
+def listing(opening: str, items: Sequence[str], closing: str, depth: int = 0) -> list[str]:
+    """Lines break between items only."""
+    text = (opening + ",\n".join(items) + closing).replace(" ", "\xa0")
+    wrapper = textwrap.TextWrapper(
+        100, INDENT * depth, INDENT * (depth + 2), break_long_words=False
+    )
+    return [line.replace("\xa0", " ") for line in wrapper.wrap(text)]
 
 
 class KernelPrinter:
-    def __init__(self, kernel: Kernel, called: Sequence[Stage]) -> None:
-        """`called` are the stages that `RawKernel.calling` will be given."""
-        self._stages, self._has_rows, self._namer = kernel.stages, has_rows(kernel), Namer()
-        self._functions = {id(stage): f"og_body{n or ''}" for n, stage in enumerate(called)}
+    def __init__(self, kernel: Kernel) -> None:
+        self._stages, self._has_rows = kernel.stages, has_rows(kernel)
+        self._functions = {id(s): f"og_body{n or ''}" for n, s in enumerate(called_by(kernel))}
         self._locals: dict[tuple[int, str], str] = {}
         self._given, self._reductions, stores = parameters_of(kernel)
         self._per_row = {*kernel.row_inputs, *row_results(kernel.stages)} if self._has_rows else ()
-        new = self._new_variable
+        self._new = new = Variables(["plan", "row", "i"]).new
         self._scalars = {name: new(name) for name in self._given if name in kernel.scalars}
         self._arrays = {name: new(name) for name in self._given if name not in kernel.scalars}
         self._results = {each.result: new(each.result) for each in self._reductions}
@@ -45,19 +62,13 @@ class KernelPrinter:
 
     def text(self, name: str) -> str:
         lines = ["", "template <typename T, typename P> __global__ void OG_BOUNDS"]
-        lines += self._listing(f"{name}(", ["og_plan<P> plan", *self._parameters()], ") {", 0)
+        lines += listing(f"{name}(", ["og_plan<P> plan", *self._parameters()], ") {")
         if self._has_rows:
             lines += self._rows()
         else:
             stages = [stage for stage in self._stages if isinstance(stage, Stage)]
             lines += self._sweep(Sweep([], stages, []), stages, "plan", 1)
         return "\n".join([*lines, "}"])
-
-    def _new_variable(self, name: str) -> str:
-        return self._namer.numbered("v")
-
-    def _listing(self, opening: str, items: Sequence[str], closing: str, depth: int) -> list[str]:
-        return [f"{INDENT * depth}{opening}{', '.join(items)}{closing}"]
 
     def _parameters(self) -> list[str]:
         declared = [
@@ -76,11 +87,11 @@ class KernelPrinter:
     def _rows(self) -> list[str]:
         inputs = [variable for name, variable in self._arrays.items() if name in self._per_row]
         listed = ["row", "plan", *inputs, *self._stores.values()]
-        lines, so_far = self._listing("OG_FOR_ROWS(", listed, ") {", 1), list[Stage]()
+        lines, so_far = listing("OG_FOR_ROWS(", listed, ") {", 1), list[Stage]()
         for sweep in sweeps_of(self._stages):
             for stage in sweep.row_stages:
                 live = (*stage.reads, *stage.writes)
-                lines += self._body(stage, live, self._known, self._stores, 2)
+                lines += self._body(stage, live, self._known, self._stores, {}, 2)
             so_far += sweep.stages
             lines += self._sweep(sweep, so_far, "row", 2)
             stored = (each.result for each in sweep.reductions if each.result in self._stores)
@@ -97,11 +108,15 @@ class KernelPrinter:
         listed = [v for n, v in self._arrays.items() if n in live and n not in self._per_row]
         listed += [self._results[reduction.result] for reduction in sweep.reductions]
         listed += [self._stores[name] for name in stores]
-        lines = self._listing("OG_FOR_ENTRIES(", ["i", within, *listed], ") {", depth)
-        known = dict(self._known)
+        lines = listing("OG_FOR_ENTRIES(", ["i", within, *listed], ") {", depth)
+        known, uses = dict(self._known), Counter([*stores, *terms])
         for stage in stages:
-            assert isinstance(stage, Stage)
-            lines += self._body(stage, live, known, stores, depth + 1)
+            inside = () if id(stage) in self._functions else needed_for(stage.assignments, live)[0]
+            uses.update([read for each in inside for read in each.reads] if inside else stage.reads)
+        # A term that nothing else reads needs no name.
+        added = {r.term: self._results[r.result] for r in sweep.reductions if uses[r.term] == 1}
+        for stage in stages:
+            lines += self._body(stage, live, known, stores, added, depth + 1)
         lines += [
             f"{INDENT * (depth + 1)}{self._results[result]}.add(i, {known[term]});"
             for _, term, result in sweep.reductions
@@ -113,7 +128,7 @@ class KernelPrinter:
         if name in stores:
             return self._at(name, self._stores[name])
         if (id(stage), name) not in self._locals:
-            self._locals[id(stage), name] = self._new_variable(name)
+            self._locals[id(stage), name] = self._new(name)
         return self._locals[id(stage), name]
 
     def _body(
@@ -122,14 +137,27 @@ class KernelPrinter:
         live: Collection[str],
         known: dict[str, str],
         stores: Collection[str],
+        added: Mapping[str, str],
         depth: int,
     ) -> list[str]:
-        """Its values join `known`. The compiler drops those that nothing reads."""
+        """Its values join `known`, but for the terms that are `added` to a reduction at once."""
+        lines = []
+        if id(stage) not in self._functions:
+            for name, c_type, code, _ in needed_for(stage.assignments, live)[0]:
+                value = code.format_map(known)
+                if name in added:
+                    lines.append(f"{added[name]}.add(i, {value});")
+                    continue
+                known[name] = self._target(stage, name, stores)
+                declared = "" if name in stores else f"const {c_type} "
+                lines.append(f"{declared}{known[name]} = {value};")
+            return [INDENT * depth + line for line in lines]
+        # The compiler drops the results that nothing reads.
         arguments = [known[name] if name in live else "1" for name in stage.reads]
         known |= {name: self._target(stage, name, stores) for name in stage.writes}
         arguments += [f"&{known[name]}" for name in stage.writes]
-        own, lines = [name for name in stage.writes if name not in stores], []
-        for kind in dict.fromkeys(map(self._types.get, own)):
-            listed = [known[name] for name in own if self._types[name] == kind]
-            lines += self._listing(f"{kind} ", listed, ";", depth)
-        return lines + self._listing(f"{self._functions[id(stage)]}<T>(", arguments, ");", depth)
+        local = [name for name in stage.writes if name not in stores]
+        for kind in dict.fromkeys(map(self._types.get, local)):
+            listed = [known[name] for name in local if self._types[name] == kind]
+            lines += listing(f"{kind} ", listed, ";", depth)
+        return lines + listing(f"{self._functions[id(stage)]}<T>(", arguments, ");", depth)

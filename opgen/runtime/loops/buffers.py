@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.runtime.arguments import DType
-from opgen.runtime.frame import Place
-from opgen.runtime.loops.scene import AxisSet, Scene
 from opgen.runtime.loops.schedule import Life, Schedule
 from opgen.runtime.loops.work import Value
 from opgen.runtime.planner import Shape, dense_strides, merge_dimensions
+from opgen.runtime.scene import Scene
 
 # Enough rows for a product to run at full speed, and few enough to stay in the cache.
 STRETCH_ROWS = 1024
@@ -124,9 +123,7 @@ class Buffers:
     def in_array(self, value: Value, array: int, strides: Shape) -> Buffer | None:
         """None unless the loop can step through it. `strides` are along the frame's axes."""
         time, outer, lines, lanes, *_ = self._roles
-        place = self._scene.place(value.array)
-        own = frozenset(a for a in lanes if place.aligned[a] > 1)
-        found = []
+        own, found = lanes & self._scene.axes(value.array), []
         for group in (outer, frozenset([time]), lines, own):
             _, (merged,) = merge_dimensions(self._scene.frame.shape, sorted(group), [strides])
             if len(merged) > 1:
@@ -144,16 +141,12 @@ class Buffers:
     def usual(self, value: Value) -> tuple[Shape, list[int]]:
         """A shape in the frame that `in_array` takes, if its axes lie in memory in this order."""
         time, outer, lines, lanes, *_ = self._roles
-        whole, axes = self._scene.frame.shape, self._own_axes(self._scene.place(value.array))
+        whole, axes = self._scene.frame.shape, self._scene.axes(value.array)
         for group in (outer, lines):
             axes |= group if (axes | value.axes) & group else frozenset()
         first = [*sorted(outer), time, *sorted(lines)]
         order = first + [axis for axis in range(len(whole)) if axis not in first]
         return tuple(n if axis in axes else 1 for axis, n in enumerate(whole)), order
-
-    @staticmethod
-    def _own_axes(place: Place) -> AxisSet:
-        return frozenset(axis for axis, extent in enumerate(place.aligned) if extent > 1)
 
     def usual_strides(self, value: Value) -> Shape:
         shape, order = self.usual(value)
@@ -168,7 +161,7 @@ class Buffers:
     def unsummed(self, value: Value) -> Shape:
         """The axes that a result has in the loop, and its array lacks."""
         groups = self._roles.outer | self._roles.lines
-        return tuple(sorted(value.axes & groups - self._own_axes(self._scene.place(value.array))))
+        return tuple(sorted(value.axes & groups - self._scene.axes(value.array)))
 
     def from_usual(self, value: Value, array: Any) -> Any:
         place, (_, order) = self._scene.place(value.array), self.usual(value)

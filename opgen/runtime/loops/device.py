@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.runtime import layouts
-from opgen.runtime.blocks.work import long_axes
 from opgen.runtime.chain import filled
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.cuda.instances import scan_instance
@@ -19,7 +18,7 @@ from opgen.runtime.cuda.tiling import by_value
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
-from opgen.runtime.loops.scene import AxisSet, Live, Scene
+from opgen.runtime.loops.division import Division
 from opgen.runtime.planner import (
     Layout,
     Operand,
@@ -29,7 +28,8 @@ from opgen.runtime.planner import (
     merge_dimensions,
     reads_of,
 )
-from opgen.runtime.record import Program, Rows, TimeLoop
+from opgen.runtime.record import TimeLoop
+from opgen.runtime.scene import AxisSet, Live, Scene, long_axes
 
 # Powers of two, of the threads in a block. Larger ones leave fewer parts of sums.
 _WARP_BITS, _PLAIN_BITS, _SUMMING_BITS, _MOST_BITS = 5, 6, 8, 10
@@ -44,26 +44,19 @@ def with_loops(
     """`steps`, with a `DeviceLoop` in place of those of each time loop that suits this call."""
     steps, program = list(steps), scene.program
     for loop in program.loops:
-        members = {id(program.steps[number]) for number in loop.steps}
-        inside = [live for live in steps if id(live[0]) in members]
-        made = {name for number in loop.steps for name in program.steps[number].stores}
-        others = [live for live in steps if id(live[0]) not in members]
-        is_taken = any(
-            isinstance(step, DeviceLoop) and not set(step.loop.steps).isdisjoint(loop.steps)
-            for step, _ in others
-        )
-        if is_taken or not inside or len(scene.frame.resolve(loop.axes)) != 1:
-            continue
-        before, after, late = list[Live](), list[Live](), set[str]()
-        for live in others:
-            waits = not reads_of(live).isdisjoint(made | late)
-            (after if waits else before).append(live)
-            late.update(live[1] if waits else ())
-        reads = {name for live in inside for name in reads_of(live)}
-        needed = {*wanted, *(name for live in after for name in reads_of(live))}
-        fused = DeviceLoop(loop, scene, target, reads, needed)
-        if fused.fits and reads.isdisjoint(late):
-            steps = [*before, (fused, list(fused.stores)), *after]
+        members, division = {id(program.steps[number]) for number in loop.steps}, Division[Live]()
+        taken = (step.loop.steps for step, _ in steps if isinstance(step, DeviceLoop))
+        is_free = all(map(set(loop.steps).isdisjoint, taken))
+        for live in steps:
+            is_member = id(live[0]) in members
+            division.add(live, reads_of(live), live[1], is_member, is_member, False)
+        before, inside, after = division.parts()
+        is_whole = members.isdisjoint(id(step) for step, _ in after)
+        if inside and is_free and is_whole and len(scene.frame.resolve(loop.axes)) == 1:
+            reads = {name for live in inside for name in reads_of(live)}
+            needed = {*wanted, *(name for live in after for name in reads_of(live))}
+            if (fused := DeviceLoop(loop, scene, target, reads, needed)).fits:
+                steps = [*before, (fused, list(fused.stores)), *after]
     return steps
 
 
@@ -110,7 +103,7 @@ class DeviceLoop:
             for axes, over in loop.rows
         ]
         self._groups = [*self._rows, *itertools.chain(*self._writes.values())]
-        given = (long_axes(scene.place(name).aligned) for name in self.reads)
+        given = map(scene.axes, self.reads)
         self._axes = frozenset[int]().union(*given, *self._groups) - {time}
         joined = frozenset[int]().union(*self._rows)
         words = (len(loop.reads) + 2 * len(loop.writes) + 2) * (len(self._axes) + 4)
@@ -123,14 +116,14 @@ class DeviceLoop:
         self._launches: dict[Any, Any] = {}
 
     def _write(self, name: str) -> _Write:
-        program, own = self._scene.program, long_axes(self._scene.place(name).aligned)
+        program, own = self._scene.program, self._scene.axes(name)
         over = program.over.get(name, ()) if name in program.outputs else program.like[name]
         return _Write(own, long_axes(self._scene.frame.without(tuple(over))) - own)
 
     def for_params(self, params: Mapping[str, Any]) -> Run:
         frame, scalars, count = self._scene.frame, [], len(self.reads)
         for rows, name in self.loop.scalars:
-            program = _step_of(self._scene.program, rows)
+            program = self._scene.program.step_of(rows)
             number = scalar_values(program, frame, params)[name]
             with np.errstate(over="ignore"):
                 scalars.append(value_type(program.kinds.get(name), frame.compute).type(number))
@@ -172,8 +165,10 @@ class DeviceLoop:
         loop, scene, time, cupy = self.loop, self._scene, self._time, self._target.xp
         compute, length = scene.frame.compute, scene.frame.shape[time]
         dtypes = {name: array.dtype for name, array in zip(self.reads, given, strict=True)}
-        strides = {n: scene.strides(n, a.strides) for n, a in zip(self.reads, given, strict=True)}
-        strides |= {name: scene.strides(name) for name in self.stores}
+        strides = {
+            n: scene.strides_of(n, a.strides) for n, a in zip(self.reads, given, strict=True)
+        }
+        strides |= {name: scene.strides_of(name) for name in self.stores}
         tiling = self._tiling(list(strides.values()))
         rank, threads, blocks = len(tiling.axes), 2 ** sum(tiling.bits), math.prod(tiling.tiles)
         words = {name: [strides[name][time], *tiling.along(strides[name])] for name in self.reads}
@@ -237,8 +232,3 @@ class DeviceLoop:
 
 def _bits(extent: int) -> int:
     return (extent - 1).bit_length()
-
-
-def _step_of(program: Program, rows: str) -> Program:
-    found = program.from_frame.get(rows)
-    return found.step if isinstance(found, Rows) and found.step else program

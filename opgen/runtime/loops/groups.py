@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from opgen.runtime.engines import BackendUnavailable, Target
 from opgen.runtime.library import remember
+from opgen.runtime.loops.division import Division, is_scan
 from opgen.runtime.loops.native import NativeLoop
-from opgen.runtime.loops.scene import Live, Scene
 from opgen.runtime.loops.schedule import Schedule
 from opgen.runtime.loops.source import Source
-from opgen.runtime.loops.work import Roles, Unfit, Work, is_scan, roles_of
+from opgen.runtime.loops.work import Roles, Unfit, Work, roles_of
 from opgen.runtime.planner import reads_of
+from opgen.runtime.scene import Live, Scene
 
 
 class _Group(NamedTuple):
@@ -32,7 +33,7 @@ def with_loops(
     steps: Sequence[Live], wanted: Collection[str], scene: Scene, target: Target
 ) -> list[Live]:
     """`steps`, with a `NativeLoop` in place of scans and of the work that can join them."""
-    around = [name for name in scene.arrays if isinstance(scene.program.like.get(name, name), str)]
+    around = [name for name in scene.names if isinstance(scene.program.like.get(name, name), str)]
     for scan in (step for step, _ in steps if is_scan(step)):
         roles = roles_of(scan, scene, [name for name in around if _is_placed(name, scene)])
         listed = tuple((id(step), *stores) for step, stores in steps)
@@ -74,35 +75,23 @@ def _is_placed(name: str, scene: Scene) -> bool:
 
 def _is_known_at_each_step(name: str, work: Work, scene: Scene, roles: Roles) -> bool:
     axes = work.stored[name].axes
-    return roles.time in axes and not axes > scene.axes(name, roles.time)
+    return roles.time in axes and not axes > scene.axes_in_loop(name, roles.time)
 
 
 def _divided(steps: Sequence[Live], scene: Scene, roles: Roles) -> list[list[Live]]:
-    """What must run before the loop, what runs inside it, and what must wait for it."""
-    trial, stages = Work(scene, roles), []
-    looped, late, read = set[str](), set[str](), set[str]().union(*map(reads_of, steps))
+    trial, division = Work(scene, roles), Division[Live]()
+    read = set[str]().union(*map(reads_of, steps))
     for live in steps:
-        (step, stores), reads = live, reads_of(live)
+        step, stores = live
         try:
             trial.add(step, stores)
-            whole = {
-                name for name in stores if not _is_known_at_each_step(name, trial, scene, roles)
-            }
+            whole = {n for n in stores if not _is_known_at_each_step(n, trial, scene, roles)}
             fits = True
         except Unfit:
             whole, fits = set(stores), False
-        if not looped.isdisjoint(reads) or (fits and is_scan(step)):
-            stages.append(1 if fits and late.isdisjoint(reads) else 2)
-            looped.update(stores)
-            late.update(whole if stages[-1] == 1 else stores)
-        else:
-            # A sum over time that is only a result need not take the rest of its kernel with it.
-            stages.append(int(not whole or (whole < set(stores) and whole.isdisjoint(read))))
-        for name in stores if stages[-1] != 1 else ():
-            trial.stored.pop(name, None)
-    early: set[str] = set()
-    for number, live in reversed(list(enumerate(steps))):
-        if not stages[number] or not early.isdisjoint(live[1]):
-            stages[number] = 0
-            early |= reads_of(live)
-    return [[live for live, s in zip(steps, stages, strict=True) if s == n] for n in range(3)]
+        # A sum over time that is only a result need not take the rest of its kernel with it.
+        joins = not whole or (whole < set(stores) and whole.isdisjoint(read))
+        leads = fits and is_scan(step)
+        if not division.add(live, reads_of(live), stores, fits, leads, joins, whole):
+            trial.stored = {name: v for name, v in trial.stored.items() if name not in stores}
+    return division.parts()

@@ -18,11 +18,11 @@ from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
 from opgen.runtime.loops import compiled
 from opgen.runtime.loops.buffers import CACHE_LINE, Buffer, Buffers
-from opgen.runtime.loops.scene import Scene
 from opgen.runtime.loops.schedule import Pass, Schedule
 from opgen.runtime.loops.source import STAGES, Source
 from opgen.runtime.loops.work import Operation, Value
 from opgen.runtime.planner import Shape, dense_strides
+from opgen.runtime.scene import Scene
 
 _WIDEST_PANEL = 64
 _WORK_PER_ENTRY = 20
@@ -87,7 +87,7 @@ class NativeLoop:
         """It is written where it belongs, or else in the usual layout and then copied."""
         memory, place, number = self._memory, self._scene.place(value.array), len(self._forms)
         index, dtype = len(self.reads) + number, memory.dtype(value)
-        strides = self._scene.strides(value.array, dense_strides(place.shape, dtype.itemsize))
+        strides = self._scene.strides_of(value.array, dense_strides(place.shape, dtype.itemsize))
         is_matrix = len(value.axes & self._schedule.roles.lanes) > 1
         buffer = Buffer(index) if is_matrix else memory.in_array(value, index, strides)
         if buffer and not memory.unsummed(value):
@@ -180,7 +180,7 @@ class NativeLoop:
     def _tables_for(self, given: Sequence[Any], *, copies_all: bool) -> _Tables:
         memory, buffers, copied = self._memory, [], []
         for index, (value, own) in enumerate(zip(self._schedule.given, given, strict=True)):
-            strides = self._scene.strides(value.array, own.strides)
+            strides = self._scene.strides_of(value.array, own.strides)
             buffer = self._given(value, index, strides)
             if buffer is None or copies_all or own.dtype != memory.dtype(value):
                 buffer = self._given(value, index, memory.usual_strides(value))

@@ -6,9 +6,9 @@ import enum
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opgen.runtime.loops.scene import Scene
 from opgen.runtime.loops.work import BodyCall, Operation, Roles, Value, Work
 from opgen.runtime.native.bodies import is_tried
+from opgen.runtime.scene import Scene
 
 Block = list[Operation]
 """Operations that share one loop nest, or a single fold or product."""
@@ -43,7 +43,7 @@ class Schedule:
         self.roles, operations = roles, list(work.operations)
         self.results: list[Value] = []
         for name in results:
-            value, axes = work.stored[name], scene.axes(name, roles.time)
+            value, axes = work.stored[name], scene.axes_in_loop(name, roles.time)
             if roles.time in axes and (value.array or value.type != scene.type(name)):
                 copy = Value(axes | (value.axes & roles.outer), scene.type(name))
                 operations.append(Operation("copy", copy, (value,)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opgen.runtime.loops.schedule import Block, Life, Pass, Schedule, is_on_trial
 from opgen.runtime.loops.work import BodyCall, Operation, Scalar, Value
-from opgen.runtime.record import Stage
+from opgen.runtime.native.bodies import Bodies
 
 STAGES = ("before", "steps", "after")
 # Arrays in one nest. With more, four vectors of each do not fit in the registers.
@@ -23,7 +23,7 @@ class Source:
         self.scalars: list[Scalar] = []
         self.products: list[Operation] = []
         self.lanes: list[int] = []
-        self._bodies: dict[str, tuple[str, Stage]] = {}
+        self._bodies = Bodies("body{}")
         self._used: dict[int, None] = {}
         functions = []
         for number, each in enumerate(schedule.passes):
@@ -40,11 +40,7 @@ class Source:
             for stage, blocks in (("before", each.before), ("after", each.after)):
                 if lines := [line for block in blocks for line in self._lifted(block)]:
                     functions.append(self._function(f"{stage}{number}", lines))
-        bodies = [
-            stage.function(f"OG_INLINE void {name}(og_trial og_on_trial, ")
-            for name, stage in self._bodies.values()
-        ]
-        self.text = "\n".join([*bodies, *functions, ""])
+        self.text = "\n".join([*self._bodies.definitions(), *functions, ""])
 
     def _function(self, name: str, lines: Sequence[str]) -> str:
         head = [f"void {name}(const visit *restrict v) {{", "const word lines = v->lines;"]
@@ -145,7 +141,7 @@ class Source:
                 called.add(call := operation.detail)
                 own = [o for o in block if o.detail is call]
                 given = {value: read(value) for o in own for value in o.reads}
-                inside += self._call(call, given, name)
+                inside.append(self._call(call, given, name))
                 made = {
                     value: f"{name}_{n}"
                     for n, value in enumerate(map(call.results.get, call.stage.writes))
@@ -172,18 +168,12 @@ class Source:
             return [*outside, f"OG_INTERLEAVED({width},", *inside, ")}"]
         return [*outside, f"OG_ALONG({width}) {{", *inside, "}}"]
 
-    def _call(self, call: BodyCall, given: dict[Value, str], name: str) -> list[str]:
-        """Its results are `name` and a number. The compiler drops those that nothing reads."""
-        stage, arguments = call.stage, []
-        for argument in map(call.arguments.get, stage.reads):
+    def _call(self, call: BodyCall, given: dict[Value, str], name: str) -> str:
+        arguments = {}
+        for read, argument in call.arguments.items():
             if isinstance(argument, Scalar):
-                arguments.append(f"s{len(self.scalars)}")
+                arguments[read] = f"s{len(self.scalars)}"
                 self.scalars.append(argument)
-            else:
-                # Unlike 0, an unused argument of 1 fails no trial.
-                arguments.append("1" if argument is None else given.get(argument, "1"))
-        writes = stage.variables[len(stage.reads) :]
-        arguments += [f"&{name}_{n}" for n in range(len(writes))]
-        body, _ = self._bodies.setdefault(stage.function(""), (f"body{len(self._bodies)}", stage))
-        declared = " ".join(f"{kind} {name}_{n};" for n, (kind, _) in enumerate(writes))
-        return [declared, f"{body}(og_on_trial, {', '.join(arguments)});"]
+            elif argument in given:
+                arguments[read] = given[argument]
+        return self._bodies.call(call.stage, arguments, name)

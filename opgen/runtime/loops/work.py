@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from opgen.runtime.blocks.work import PRODUCTS
-from opgen.runtime.loops.scene import AxisSet, Scene
 from opgen.runtime.planner import live_kernels, prune
 from opgen.runtime.record import ArrayStep, Axes, Kernel, Program, Reduce, Rows, Stage
+from opgen.runtime.scene import AxisSet, Scene
 
 _ALONG_TIME = ("delay", "advance", "last", "earliest")
 
@@ -82,24 +82,26 @@ class Roles(NamedTuple):
         return self.lines if self.has_products else self.outer
 
 
-def is_scan(step: object) -> bool:
-    return isinstance(step, ArrayStep) and step.how == "scan"
-
-
 def roles_of(scan: ArrayStep, scene: Scene, around: Sequence[str]) -> Roles:
     """`around` are arrays whose order in memory is worth following."""
-    rows, shape = scene.rows(scan), scene.frame.shape
+    rows, shape = scene.rows_of(scan), scene.frame.shape
     step, time = rows.step, scene.frame.one_axis(rows.axes)
     assert step is not None
     every = scene.loop((), time) - {time}
     operands = list(zip(step.seeds, scan.reads, strict=True))[len(step.outputs) :]
-    fixed = {seed: axes for seed, name in operands if time not in (axes := scene.axes(name, time))}
+    fixed = {
+        seed: axes
+        for seed, name in operands
+        if time not in (axes := scene.axes_in_loop(name, time))
+    }
     for dot in (s for s in step.steps if isinstance(s, ArrayStep) and s.how in PRODUCTS):
         for matrix in (fixed[name] for name in dot.reads if name in fixed):
             lines = scene.loop((*dot.over, *dot.axes), time) - matrix - {time}
             return Roles(time, frozenset(), lines, every - lines, True)
-    own = sorted(every & frozenset().union(*(scene.axes(name, time) for name in scan.stores)))
-    timed = (scene.place(name) for name in around if time in scene.axes(name, time))
+    own = sorted(
+        every & frozenset().union(*(scene.axes_in_loop(name, time) for name in scan.stores))
+    )
+    timed = (scene.place(name) for name in around if time in scene.axes_in_loop(name, time))
     innermost = {a for p in timed for a in [a for a in p.axes if p.aligned[a] > 1][-1:]}
     # Lanes must lie side by side. Sums are cheaper across lines, so the longest axis gets them.
     turns = bool(own) and time in innermost and innermost.isdisjoint(own)
@@ -131,15 +133,17 @@ class Work:
     def add(self, step: Kernel | ArrayStep, stores: Collection[str]) -> None:
         found = self._step(self._scene.program, step, stores, self._read)
         for name in stores:
-            self.stored[name] = self._summed(*found[name], self._scene.axes(name, self._time))
+            self.stored[name] = self._summed(
+                *found[name], self._scene.axes_in_loop(name, self._time)
+            )
 
     def _read(self, name: str) -> Value | None:
         """None for a scalar."""
         scene = self._scene
         if name in scene.drawn:
             raise Unfit
-        if name in scene.arrays and name not in self.stored and name not in self.given:
-            self.given[name] = Value(scene.axes(name, self._time), scene.type(name), name)
+        if name in scene.names and name not in self.stored and name not in self.given:
+            self.given[name] = Value(scene.axes_in_loop(name, self._time), scene.type(name), name)
         return self.stored.get(name) or self.given.get(name)
 
     def _new(self, kind: Any, axes: AxisSet, reads: Any, detail: Any, type: str = "T") -> Value:
@@ -159,7 +163,7 @@ class Work:
         """Each result, with its axes as this step names them."""
         if isinstance(step, Kernel):
             return self._kernel(program, step, stores, read)
-        rows, reads = self._scene.rows(step, program), list(map(read, step.reads))
+        rows, reads = self._scene.rows_of(step, program), list(map(read, step.reads))
         if step.how == "scan":
             # Scans may share a record, but its identity must tell their operations apart.
             return self._scan(step, rows._replace(), reads)
@@ -167,7 +171,8 @@ class Work:
         if step.how in PRODUCTS:
             is_inner = program is not self._scene.program
             named = [
-                frozenset() if is_inner else self._scene.axes(n, self._time) for n in step.reads
+                frozenset() if is_inner else self._scene.axes_in_loop(n, self._time)
+                for n in step.reads
             ]
             guard, summed = PRODUCTS.index(step.how), loop.intersection(axes)
             value = self._product(guard, loop, summed, reads, named)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from opgen.runtime.record import Stage
 
@@ -37,8 +37,27 @@ def is_tried(stage: Stage) -> bool:
     return is_short or "rarely" in stage.calls
 
 
-def call_of(stage: Stage, arguments: Sequence[str]) -> str:
-    return f"OG_SCALAR_BODY({'og_on_trial, ' * is_tried(stage)}{', '.join(arguments)});"
+class Bodies:
+    """Those that the loops of a nest or a recurrence call, each defined once as a function."""
+
+    def __init__(self, naming: str) -> None:
+        self._naming, self._names = naming, dict[str, str]()
+        self.stages: list[Stage] = []
+
+    def call(self, stage: Stage, given: Mapping[str, str], result: str) -> str:
+        """Its results are `result` and a number. The compiler drops those that nothing reads."""
+        if (key := stage.function("")) not in self._names:
+            self._names[key] = self._naming.format(len(self.stages))
+            self.stages.append(stage)
+        results = {f"{result}_{n}": stage.types[name] for n, name in enumerate(stage.writes)}
+        # Unlike 0, an unused argument of 1 fails no trial.
+        arguments = [*(given.get(read, "1") for read in stage.reads), *(f"&{n}" for n in results)]
+        declared = "".join(f"{kind} {name}; " for name, kind in results.items())
+        return f"{declared}{self._names[key]}(og_on_trial, {', '.join(arguments)});"
+
+    def definitions(self) -> list[str]:
+        head = "OG_INLINE void {}(og_trial og_on_trial, "
+        return [head.format(name) + rest for rest, name in self._names.items()]
 
 
 def loop_around(stage: Stage, compute: str, work: str, ending: str = "") -> str:

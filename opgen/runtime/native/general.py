@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from opgen.runtime.native.bodies import call_of, loop_around
-from opgen.runtime.native.loops import Loop, Writes, is_double
-from opgen.runtime.native.tiling import Tiling
+from opgen.runtime.arguments import DType
+from opgen.runtime.native.loops import Loop, Writes, instantiate, is_double
+from opgen.runtime.native.tiling import Tiling, tile
 from opgen.runtime.planner import Launch
-from opgen.runtime.record import Stage
+from opgen.runtime.record import Kernel, Stage
 
 _TYPES = ("float", "double")
 
@@ -38,8 +38,7 @@ def loops(launch: Launch, tiling: Tiling, stage: Stage, writes: Writes) -> list[
             slot = name
         slots.append(slot)
     slots += [name if name in writes.kept else "double unwanted spare" for name in stage.writes]
-    source = body_loop(stage, launch.kinds, _TYPES[launch.compute.itemsize == 8])
-    return [*fills.values(), Loop(source, tuple(slots))]
+    return [*fills.values(), Loop(body_loop(stage, launch.kinds, launch.compute), tuple(slots))]
 
 
 def with_spares(launch: Launch) -> Launch:
@@ -49,21 +48,10 @@ def with_spares(launch: Launch) -> Launch:
     return launch._replace(kinds={**launch.kinds, **spares})
 
 
-def body_loop(stage: Stage, kinds: Mapping[str, str], compute: str) -> str:
-    pointers, results, arguments, stores = [], [], [], []
-    for index, name in enumerate((*stage.reads, *stage.writes)):
-        stored = "double" if kinds.get(name) in ("wide", "int") else compute
-        pointers.append(f"{stored} *const p{index} = OG_LINE({stored}, tiles[{index}], line);")
-        if index < len(stage.reads):
-            arguments.append(f"p{index}[i]")
-            continue
-        is_bool = kinds.get(name) == "bool"
-        results.append(f"{'bool' if is_bool else stored} w{index};")
-        arguments.append(f"&w{index}")
-        value = f"og_where(w{index}, (T)1, (T)0)" if is_bool else f"w{index}"
-        stores.append(f"p{index}[i] = {value};")
-    element = " ".join([*results, call_of(stage, arguments), *stores])
-    return loop_around(stage, compute, _lines(" ".join(pointers), element))
+def body_loop(stage: Stage, kinds: Mapping[str, str], compute: DType) -> str:
+    """That of a launch of which nothing is known."""
+    launch = Launch((), frozenset(), kinds, compute, (), (), (), (), (), Kernel((), None, ()))
+    return instantiate(launch, tile(launch), stage, Writes(stage.writes), {}, ()).source
 
 
 def every_fill(scalars: int) -> list[str]:
@@ -87,9 +75,5 @@ def _row_value(kind: str, rows_across: bool) -> str:
 
 
 def _fill(kind: str, value: str) -> str:
-    work = _lines(f"{kind} *const to = OG_LINE({kind}, tiles[0], line);", f"to[i] = {value};")
-    return f"OG_LOOP_HEAD {{ {work} }}"
-
-
-def _lines(per_line: str, element: str) -> str:
-    return f"OG_EACH_LINE {{ {per_line}\nOG_EACH_ENTRY({element}) }}"
+    line = f"{kind} *const to = OG_LINE({kind}, tiles[0], line);"
+    return f"OG_LOOP_HEAD {{ OG_EACH_LINE {{ {line}\nOG_EACH_ENTRY(to[i] = {value};) }} }}"

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from opgen.runtime.native.bodies import call_of, loop_around
+from opgen.runtime.native.bodies import is_tried, loop_around
 from opgen.runtime.native.tiling import BLOCK, Tiling
 from opgen.runtime.planner import Launch
 from opgen.runtime.record import Stage
@@ -143,7 +143,8 @@ def instantiate(
             per_line.append(f"OG_PARTIAL_SUMS(lanes{index})")
             stores.append(f"lanes{index}[j] += {term};")
             after_blocks.append(f"OG_SPILL(f{index}, lanes{index}, {tile_of(lanes_of(name))})")
-    element = " ".join([*results, call_of(stage, arguments), *stores])
+    call = f"OG_SCALAR_BODY({'og_on_trial, ' * is_tried(stage)}{', '.join(arguments)});"
+    element = " ".join([*results, call, *stores])
     loops, ending = [f"OG_EACH_ENTRY({element})"], ""
     if by_blocks:
         per_call, ending = [*per_call, "OG_BEFORE_BLOCKS"], "OG_AFTER_BLOCKS"

@@ -9,30 +9,21 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 from opgen.runtime.native.bodies import CHEAP_CALLS, is_tried
-from opgen.runtime.planner import Launch
-from opgen.runtime.record import Stage
+from opgen.runtime.planner import Launch, needed_for
+from opgen.runtime.record import Assignment, Stage
 
 _LEAST_ENTRIES = 2**14  # Fewer would not pay for bringing a table into the caches.
 # In multiplications. float16 has more values in use than fit the first-level cache.
 _LOOKUP_COSTS = {"bfloat16": 32, "float16": 48}
 _COSTS = dict.fromkeys(["cos", "erf", "exp", "exp2", "expm1", "log", "log1p", "sin", "tanh"], 16)
 _COSTS |= dict.fromkeys([*CHEAP_CALLS, "+", "-", "*", "gate", "rarely", "trunc", "where"], 1)
-_COSTS |= {"/": 6, "sqrt": 6}
+_COSTS |= {"/": 6, "sqrt": 6, "LOOK_UP": 0}
 _OTHER_COST = 56
 _CHEAP, _MOST_LEFT = 12, 24
 _GATED = re.compile(r"(const T |)\b(\w+) = og_gate\((\w+), ([^;]+)\);")
 _STATEMENT = re.compile(r"\s*(?:const (\w+) )?(\w+) = ([^;{}]*);")
-
-
-class _Statement(NamedTuple):
-    formula: str
-    type: str
-    is_write: bool
-    reads: set[str]
-    cost: int
 
 
 def tabulated(launch: Launch, stage: Stage, wanted: Collection[str]) -> tuple[str, Stage]:
@@ -54,12 +45,12 @@ def tabulated(launch: Launch, stage: Stage, wanted: Collection[str]) -> tuple[st
         for name, behind in _worth_tables(statements, results, variable, dtype).items():
             lookup = f"OG_LOOK_UP({len(tables)}, {dtype}, {variable})"
             tables.append(f"OG_TABLE({len(tables)}, {dtype}, {variable}, {name}, {behind})\n")
-            statements[name] = statements[name]._replace(formula=lookup, reads={variable}, cost=0)
+            statements[name] = statements[name]._replace(code=lookup, reads=(variable,))
     rest = _behind(statements, results)
     # Some compilers cannot vectorise a lookup, and then leave all its loop scalar.
-    if not tables or sum(statements[name].cost for name in rest) > _MOST_LEFT:
+    if not tables or _cost(rest) > _MOST_LEFT:
         return "", stage
-    code = _code(statements, rest, alone=False)
+    code = _code(rest, {variable for _, variable in stage.variables})
     calls = tuple(call for call in stage.calls if f"og_{call}(" in code)
     lighter = stage._replace(code=code, calls=calls)
     if is_tried(lighter) and not is_tried(stage):  # The schedule counts on one pass.
@@ -68,16 +59,19 @@ def tabulated(launch: Launch, stage: Stage, wanted: Collection[str]) -> tuple[st
     return f"{head}{''.join(tables)}#undef T\n", lighter
 
 
-def _statements(stage: Stage) -> dict[str, _Statement]:
+def _statements(stage: Stage) -> dict[str, Assignment]:
     """A body sets each variable once, before any statement reads it."""
     types, found = {variable: kind for kind, variable in stage.variables}, {}
     for kind, name, formula in _STATEMENT.findall(_with_slopes_named(stage.code)):
-        words = re.findall(r"(?<![\w.])\w+", formula)
-        calls = re.findall(r"\b(?:og|OG)_(\w+)\(", formula)
-        cost = sum(_COSTS.get(each, _OTHER_COST) for each in calls + re.findall("[-+*/]", formula))
-        types[name] = kind or types[name]
-        found[name] = _Statement(formula, types[name], not kind, types.keys() & words, cost)
+        reads = types.keys() & re.findall(r"(?<![\w.])\w+", formula)
+        found[name] = Assignment(name, types.setdefault(name, kind), formula, tuple(reads))
     return found
+
+
+def _cost(statements: Sequence[Assignment]) -> int:
+    code = " ".join(each.code for each in statements)
+    work = re.findall(r"\b(?:og|OG)_(\w+)\(", code) + re.findall("[-+*/]", code)
+    return sum(_COSTS.get(each, _OTHER_COST) for each in work)
 
 
 def _with_slopes_named(code: str) -> str:
@@ -94,37 +88,28 @@ def _with_slopes_named(code: str) -> str:
     return _GATED.sub(split, code)
 
 
-def _behind(statements: Mapping[str, _Statement], names: Collection[str]) -> list[str]:
-    """The statements that `names` need, in order."""
-    needed = set(names)
-    for name in reversed(list(statements)):
-        needed.update(statements[name].reads if name in needed else ())
-    return [name for name in statements if name in needed]
+def _behind(statements: Mapping[str, Assignment], names: Collection[str]) -> list[Assignment]:
+    return needed_for(list(statements.values()), names)[0]
 
 
 def _worth_tables(
-    statements: Mapping[str, _Statement], results: Sequence[str], variable: str, dtype: str
+    statements: Mapping[str, Assignment], results: Sequence[str], variable: str, dtype: str
 ) -> dict[str, str]:
     """The last costly values that depend on `variable` alone, each with the C that leads to it."""
     live, own = _behind(statements, results), {variable}
-    for name in live:
-        own.update([name] if statements[name].reads <= own else ())
-    used = set(results).union(*(statements[name].reads for name in live if name not in own))
-
-    def cost(names: Collection[str]) -> int:
-        return sum(statements[name].cost for name in _behind(statements, names))
-
-    last = [name for name in live if name in own & used and cost([name]) > _CHEAP]
-    is_gain = cost(last) > _LOOKUP_COSTS[dtype] * len(last)
+    for each in live:
+        own.update([each.name] if own.issuperset(each.reads) else ())
+    used = set(results).union(*(each.reads for each in live if each.name not in own))
+    behind = {name: _behind(statements, [name]) for name in statements if name in own & used}
+    last = [name for name in behind if _cost(behind[name]) > _CHEAP]
+    is_gain = _cost(_behind(statements, last)) > _LOOKUP_COSTS[dtype] * len(last)
     if not is_gain or any(statements[name].type != "T" for name in last):
         return {}
-    return {name: _code(statements, _behind(statements, [name]), alone=True) for name in last}
+    return {name: _code(behind[name]) for name in last}
 
 
-def _code(statements: Mapping[str, _Statement], names: Sequence[str], *, alone: bool) -> str:
-    """Inside its body, the writes are declared already."""
+def _code(statements: Sequence[Assignment], declared: Collection[str] = ()) -> str:
     return "".join(
-        f"\n    {'' if is_write and not alone else f'const {kind} '}{name} = {formula};"
-        for name in names
-        for formula, kind, is_write, *_ in [statements[name]]
+        f"\n    {'' if name in declared else f'const {kind} '}{name} = {formula};"
+        for name, kind, formula, _ in statements
     )
