@@ -106,9 +106,10 @@ def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
         return f"rt.{value.function}(", items, ")"
     if hasattr(value, "_fields"):
         defaults = value._field_defaults
-        positional = required if (required := len(value) - len(defaults)) <= 4 else 1
+        required = value[: len(value) - len(defaults)]
+        is_short = len(required) <= 4 and not any(isinstance(each, Mapping) for each in required)
         items = [
-            ("" if index < max(positional, 1) else f"{field}=", item)
+            ("" if index == 0 or (is_short and index < len(required)) else f"{field}=", item)
             for index, (field, item) in enumerate(value._asdict().items())
             if field not in defaults or item != defaults[field]
         ]

@@ -287,7 +287,9 @@ def _terms(
             values[name] = frame.constant(constant, counter)
     namespace = _Namespace(lambda name: adapted(getattr(bound, name)))
     modules = dict.fromkeys(["np", "rt", "special"], namespace)
-    terms = reference.called(program, frame, values, modules)
+    terms = reference.called(
+        program, frame, values, reference.with_modules(program.function, modules)
+    )
     return {name: _plain(library, terms[name], frame.compute) for name in wanted}
 
 

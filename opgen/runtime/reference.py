@@ -50,24 +50,23 @@ def loop_of(program: Program, frame: Frame, name: str) -> Shape:
     return tuple(extent if axis in own else 1 for axis, extent in enumerate(frame.shape))
 
 
-def _within(scope: dict[str, Any], function: Any) -> Any:
-    """A copy with these globals, in which the functions that it calls get them too."""
+def with_modules(function: Any, modules: Mapping[str, Any]) -> Any:
+    """A copy in which these stand for `np` and the like, as they do in the functions it calls."""
+    scope = {**function.__globals__, **modules}
     for name in function.__code__.co_names:
-        if getattr(scope.get(name), "__globals__", None) is function.__globals__:
-            scope[name] = _within(scope, scope[name])
+        if type(callee := scope.get(name)) is types.FunctionType:
+            scope[name] = with_modules(callee, modules)
     return types.FunctionType(function.__code__, scope)
 
 
 def called(
-    program: Program, frame: Frame, values: Mapping[str, Any], modules: Mapping[str, Any]
+    program: Program, frame: Frame, values: Mapping[str, Any], function: Any
 ) -> Mapping[str, Any]:
-    """The terms of a program, from arrays in the frame. `modules` stand for `np` and the like."""
-    function, arguments = program.function, {n: values.get(n) for n in program.arguments}
-    if modules:
-        function = _within({**function.__globals__, **modules}, function)
+    """The terms of a program, from arrays in the frame. `function` is its own, `with_modules`."""
+    arguments = {name: values.get(name) for name in program.arguments}
     if "_need" in arguments:
         arguments["_need"] = frozenset(values["_need"])
-    library: Any = modules.get("rt")
+    library = function.__globals__.get("rt")
 
     def numbers(name: str) -> Shape:
         return sum((frame.resolve((axis,)) for axis in program.axes[name]), ())
@@ -110,11 +109,15 @@ def by_samples(
     }
 
 
-def _modules(program: Program, frame: Frame, library: ArrayLibrary) -> dict[str, Any]:
-    if not program.from_frame and not program.axes:
-        return {}
-    bound, own = Functions(library, frame.compute), program.function.__globals__
-    return {name: _Bound(own.get(name), bound) for name in ("np", "rt")}
+def _function(program: Program, frame: Frame, library: ArrayLibrary) -> Any:
+    is_plain = not program.from_frame and not program.axes
+    return program.function if is_plain else _bound(program.function, library, frame.compute)
+
+
+@functools.lru_cache(maxsize=256)
+def _bound(function: Any, library: ArrayLibrary, compute: Any) -> Any:
+    bound, own = Functions(library, compute), function.__globals__
+    return with_modules(function, {name: _Bound(own.get(name), bound) for name in ("np", "rt")})
 
 
 def _constants(
@@ -137,11 +140,11 @@ def _step(
 ) -> rows.Step:
     constants = {**_constants(program, frame, params, library), "_need": program.outputs}
     shapes = {name: frame.place(program.like[name]).aligned for name in program.outputs}
-    modules = _modules(program, frame, library)
+    function = _function(program, frame, library)
 
     def step(arrays: Sequence[Any]) -> list[Any]:
         values = constants | dict(zip(program.seeds, arrays, strict=True))
-        found = called(program, frame, values, modules)
+        found = called(program, frame, values, function)
         return [
             library.broadcast_to(library.cast(found[n], frame.compute), shapes[n]) for n in shapes
         ]
@@ -194,7 +197,7 @@ def terms(
         return by_samples(library, program, frame, aligned, one, wanted)
     values = {**_constants(program, frame, params, library), "_need": wanted, **aligned}
     with np.errstate(all="ignore"):
-        return called(program, frame, values, _modules(program, frame, library))
+        return called(program, frame, values, _function(program, frame, library))
 
 
 def run(
