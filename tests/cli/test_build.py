@@ -68,7 +68,7 @@ def test_check_passes_on_a_fresh_clone_and_writes_nothing(project):
 
 def test_check_names_each_stale_file(project):
     project.edit("specs/ops.yaml", "x**3", "x**4")
-    project.edit("generated/scale.py", "The outputs.", "Mine.")
+    project.edit("generated/scale.py", "def value(", "def mine(")
     (project / "tests/generated/test_soft.py").unlink()
     before = project.files()
     printed = project.opgen("build", "--check", status=1)
