@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opgen.runtime import record
 from opgen.runtime.arrays.functions import Functions
 from opgen.runtime.arrays.host import HOST
 from opgen.runtime.extra import ExtraFile as ExtraFile
@@ -74,9 +75,13 @@ def renamed(stage: Stage, reads: str, writes: str) -> Stage:
 
 
 def kernel(
-    *stages: Stage | Reduce, cuda: RawKernel, axes: Axes = (), over: Axes = (), row_inputs: str = ""
+    *stages: Stage | Reduce,
+    cuda: RawKernel | None = None,
+    axes: Axes = (),
+    over: Axes = (),
+    row_inputs: str = "",
 ) -> Kernel:
-    """`program` adds what it stores."""
+    """`program` adds its stores and its scalars."""
     return Kernel(stages, cuda, (), axes, over, tuple(row_inputs.split()))
 
 
@@ -86,7 +91,7 @@ def step(how: str, reads: str, stores: str, rows: str) -> ArrayStep:
 
 
 def program(
-    function: Callable[..., dict[str, Any]],
+    function: Callable[..., Any],
     outputs: str | Mapping[str, str],
     *steps: Kernel | ArrayStep,
     seeds: str = "",
@@ -107,11 +112,15 @@ def program(
     """
     taken = _arguments(function, arguments)
     found = Program(function, tuple(taken), {}, (), tuple(seeds.split()), **rest)
-    steps = tuple(_with_axes(each, found) for each in steps)
     likes = _by_name(like)
     if isinstance(outputs, str):
-        found = found._replace(steps=with_stores(steps, outputs.split()))
         arrays = [name for name in taken if taken[name] == "Array" and name not in found.from_frame]
+        steps = with_stores(steps, outputs.split())
+        stored = {*arrays, *(name for each in steps for name in each.stores)}
+        stored.update(
+            name for name, each in found.from_frame.items() if type(each) is not record.Count
+        )
+        found = found._replace(steps=tuple(_completed(each, found, stored) for each in steps))
         reads = {name: _arrays_read(found, name, arrays) for name in outputs.split()}
     else:
         reads = {name: tuple(listed.split()) for name, listed in outputs.items()}
@@ -131,9 +140,48 @@ def program(
     )
 
 
-def _with_axes(step: Kernel | ArrayStep, program: Program) -> Kernel | ArrayStep:
+def signature(
+    inputs: Sequence[record.Input | str],
+    outputs: Sequence[record.Output | str],
+    params: Sequence[record.Param | str] = (),
+    **rest: Any,
+) -> record.Signature:
+    """A name stands for a plain float. An input's may have its axes, as in `x[..., channel]`."""
+
+    def float_input(text: str) -> record.Input:
+        name, has_axes, axes = text.removesuffix("]").partition("[")
+        return record.Input(
+            name, {"float": tuple(filter(None, axes.split(", "))) if has_axes else None}
+        )
+
+    return record.Signature(
+        tuple(float_input(each) if isinstance(each, str) else each for each in inputs),
+        tuple(record.Param(each) if isinstance(each, str) else each for each in params),
+        tuple(record.Output(each) if isinstance(each, str) else each for each in outputs),
+        **rest,
+    )
+
+
+in_float64 = dict
+"""Among `variants`: what is different in the one before it, for that compute type."""
+
+
+def variants(*listed: record.Variant | dict[str, Any]) -> tuple[record.Variant, ...]:
+    found: list[record.Variant] = []
+    for each in listed:
+        if isinstance(each, record.Variant):
+            found.append(each)
+            continue
+        both = found.pop()
+        for bits, own in ((32, both), (64, both._replace(**each))):
+            found.append(own._replace(when=tuple({**when, "_bits": bits} for when in both.when)))
+    return tuple(found)
+
+
+def _completed(step: Kernel | ArrayStep, program: Program, arrays: set[str]) -> Kernel | ArrayStep:
     if isinstance(step, Kernel):
-        return step
+        given = () if step.cuda else given_to(step.stages)
+        return step._replace(scalars=tuple(name for name in given if name not in arrays))
     rows = program.from_frame[step.rows]
     return step._replace(axes=rows.axes, over=rows.over)
 
@@ -163,7 +211,7 @@ def declared_kinds(steps: Sequence[Kernel | ArrayStep]) -> dict[str, str]:
         if isinstance(step, Kernel)
         for stage in step.stages
         if isinstance(stage, Stage)
-        for name, (c_type, _) in zip((*stage.reads, *stage.writes), stage.variables, strict=True)
+        for name, c_type in stage.types.items()
         if c_type != "T"
     }
 

@@ -212,6 +212,15 @@ class Mask(NamedTuple):
     """Gives `live`, and reads no array."""
 
 
+class Assignment(NamedTuple):
+    name: str
+    """A value of the record. One that starts with an underscore is its stage's own."""
+    type: str
+    code: str
+    """An expression of C, with the names of values in braces."""
+    reads: tuple[str, ...]
+
+
 class Stage(NamedTuple):
     """One scalar body: statements of C that set the variables of `writes` from those of `reads`."""
 
@@ -226,6 +235,14 @@ class Stage(NamedTuple):
     """Its math functions, without `og_`. `special` stands for all that go through `OG_SPECIAL`."""
     outlined: bool = False
     """Whether it calls them so often that they must not be inlined."""
+    assignments: tuple[Assignment, ...] = ()
+    """What `code` was printed from. Only the compiler has them."""
+
+    @property
+    def types(self) -> dict[str, str]:
+        """That in C of each read and write."""
+        names = (*self.reads, *self.writes)
+        return {name: kind for name, (kind, _) in zip(names, self.variables, strict=True)}
 
     def function(self, head: str) -> str:
         """A definition that starts with `head`, and takes the reads, then a pointer per write."""
@@ -262,18 +279,27 @@ class RawKernel(NamedTuple):
     name: str
     code: str
 
+    def calling(self, *bodies: Stage) -> RawKernel:
+        """With these as the functions `og_body`, `og_body1` and so on."""
+        head = "\ntemplate <typename T> OG_INLINE void og_body"
+        functions = (body.function(f"{head}{n or ''}(") for n, body in enumerate(bodies))
+        return self._replace(code="".join(functions) + self.code)
+
 
 class Kernel(NamedTuple):
     """One fused loop nest over the frame less `over`. A row is everything along `axes`."""
 
     stages: tuple[Stage | Reduce, ...]
-    cuda: RawKernel
+    cuda: RawKernel | None
+    """If it is None, `opgen.runtime.cuda.source` prints it."""
     stores: tuple[str, ...]
     """The values that go to memory. One whose array is smaller than the loop is summed into it."""
     axes: Axes = ()
     over: Axes = ()
     row_inputs: tuple[str, ...] = ()
     """The arrays read that do not vary along a row."""
+    scalars: tuple[str, ...] = ()
+    """The reads that are no arrays, for whatever prints its CUDA."""
 
 
 class TimeLoop(NamedTuple):
@@ -301,12 +327,12 @@ class TimeLoop(NamedTuple):
 class Program(NamedTuple):
     """A function of arrays, both as NumPy code and as a list of steps for the other back ends."""
 
-    function: Callable[..., dict[str, Any]]
-    """Gives each output's term, which the runtime broadcasts to the frame less `over` and then
-    sums to the output's shape."""
+    function: Callable[..., Any]
+    """Gives its only output's term, or else the terms by name. The runtime broadcasts each to the
+    frame less `over`, and then sums it to the output's shape."""
     arguments: tuple[str, ...]
     """What `function` takes: arrays, params, `from_frame` values, `_dtype` (the compute type) and
-    `_need` (the names of the outputs wanted). An array that those do not read may be None."""
+    `_need` (the set of the outputs wanted). An array that those do not read may be None."""
     outputs: Mapping[str, tuple[str, ...]]
     """For each output, the arrays that it reads."""
     steps: tuple[Kernel | ArrayStep, ...] = ()
@@ -329,6 +355,10 @@ class Program(NamedTuple):
     """Of those that share a step, a device runs the first that suits the call."""
     axes: Mapping[str, Axes] = _NOTHING
     """If `function` takes and gives arrays that have only their own axes: those of each."""
+
+    def step_of(self, rows: str) -> Program:
+        """That of the scan whose `Rows` has this name. With no name, itself."""
+        return getattr(self.from_frame.get(rows), "step", None) or self
 
 
 class Result(NamedTuple):
@@ -397,14 +427,14 @@ class Extra(NamedTuple):
 
 
 class Variant(NamedTuple):
-    when: tuple[Mapping[str, Any], ...]
-    """The settings that it serves: choices, kinds of optional inputs, `train`, and `_bits`, the
-    width of the compute type. A key that is left out may have any value."""
     value: Program
     """Gives the outputs, then any row statistics that `vjp` reads."""
     vjp: Program
     """From a cotangent per output to a gradient per differentiable input."""
     further: Callable[[], Further]
+    when: tuple[Mapping[str, Any], ...] = ({},)
+    """The settings that it serves: choices, kinds of optional inputs, `train`, and `_bits`, the
+    width of the compute type. A key that is left out may have any value."""
     results: tuple[Result, ...] = ()
     """Empty if every output has the frame's shape."""
     draws: tuple[str, ...] = ()
