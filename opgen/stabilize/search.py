@@ -50,16 +50,18 @@ _BARGAINS = 2
 _RESCUE_STEPS = 30_000
 
 
-def search(bench: Bench, solve: Solver, *known: Node) -> tuple[Node, Bench]:
+def search(bench: Bench, solve: Solver, known: Node | None = None) -> tuple[Node, Bench]:
     """The cheapest accurate form that is found, and all the points that it was judged at.
 
-    `known` are equal forms to start from.
+    `known` is an equal form to start from.
     """
     accurate = bench.losses(bench.unit).sum() <= _NEGLIGIBLE_LOSS
     if accurate and not _may_be_wasteful(bench):
         return bench.unit, bench
     work.restart()
     state = _Search(bench, known)
+    if known is not None and not accurate and state.confirms(known):
+        return known, state.bench
     form = state.simplified() if accurate else state.repaired(solve)
     thrift = Thrift(state.bench, state.is_as_good)
     form = thrift.economised(form)
@@ -91,10 +93,10 @@ def _fenced(form: Node, unit: Node, domain: tuple[Node, ...]) -> Node:
 
 
 class _Search:
-    def __init__(self, bench: Bench, known: tuple[Node, ...]) -> None:
+    def __init__(self, bench: Bench, known: Node | None) -> None:
         self.candidates = dict.fromkeys([Candidate(bench.unit), Candidate(NAN, approximate=True)])
-        self.candidates |= dict.fromkeys(map(Candidate, known))
-        self.plan = Plan(known[0] if known else bench.unit)
+        self.plan = Plan(bench.unit if known is None else known)
+        self.candidates[Candidate(self.plan.base)] = None
         self.tried = np.zeros(0, bool)
         self.fruitless = 0
         self.dearest = 5 * cost_of([bench.expand(bench.unit)]) + 400
@@ -140,6 +142,14 @@ class _Search:
         if (tight & (bench.raw_errors(new) > margin * bench.conditions(tight))).any():
             return False
         return not (self._regressions.departures(new, old).any() or len(self._audit.worse(new)))
+
+    def confirms(self, form: Node) -> bool:
+        """Whether a form that was chosen elsewhere passes every test that a search would end in."""
+        bench = self.bench
+        bench.errors(form)
+        if bench.losses(form).sum() > _NEGLIGIBLE_LOSS or bench.audited(form, seed=1) is not None:
+            return False
+        return not (len(self._wrong_when_saturated(form)) or len(self._audit.worse(form)))
 
     def simplified(self) -> Node:
         """For a unit that is accurate as written: a cheaper equal form, if there is one."""

@@ -6,6 +6,7 @@ import functools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,12 @@ _EXACT = frozenset(
 )
 
 
+class _Solution(NamedTuple):
+    entry: Entry
+    plain: Node | None = None
+    """The search's own form, if the other type could use it."""
+
+
 class Stabilizer:
     def __init__(self, lock: str = "") -> None:
         """`lock` is what `lock_text` gave in an earlier build."""
@@ -58,20 +65,20 @@ class Stabilizer:
                 warning = choice.warning if choice.alarm or needs_exponents(unit) else ""
                 return replace(choice, node=widened(choice.node, unit), warning=warning)
             if needs_exponents(unit):
-                alone = replace(context, beside=())
+                alone = replace(context, beside=(), is_wide=True)
                 built = with_exponents_apart(unit, lambda part: self.stabilize(part, alone).node)
                 return Choice(built, _EXPONENTS_APART, _NOT_MEASURED)
         leaves = leaves_of(unit)
         problem = canonical(unit, context)
         beside = _shareable(context.beside, leaves)
-        key = _key(problem, context.bits, beside)
+        is_wide = context.is_wide and context.bits == 64
+        key = f"{_digest(problem, beside)}-{'wide' if is_wide else context.bits}"
         entry = self._used.get(key) or self._locked.get(key)
         form = entry and (lock.decoded(entry.form, leaves) if entry.form else unit)
         if entry is None or form is None or form.kind != unit.kind:
             with _ONE_AT_A_TIME:
-                entry = _solved(problem, context.bits, beside)
-            form = lock.decoded(entry.form, leaves) if entry.form else unit
-            assert form is not None
+                entry = _solved(problem, context.bits, beside, is_wide).entry
+            form = _form_of(entry, unit)
         self._used[key] = entry
         names = {f"${index}": leaf.attr[0] for index, leaf in enumerate(leaves)}
         return Choice(form, *(describe.renamed(text, names) for text in entry[1:]))
@@ -152,12 +159,12 @@ def _shareable(forms: Sequence[Node], leaves: Sequence[Node]) -> tuple[Node, ...
     return tuple(sorted(dear - inner, key=lock.encoded))
 
 
-def _key(problem: Problem, bits: int, beside: Sequence[Node]) -> str:
+def _digest(problem: Problem, beside: Sequence[Node]) -> str:
     kinds = [(leaf.op, leaf.kind) for leaf in leaves_of(problem.unit)]
     graphs = [lock.encoded(root) for root in (problem.unit, *problem.domain)]
     graphs += [f"certain {lock.encoded(root)}" for root in problem.certain]
     graphs += [f"beside {lock.encoded(*beside)}"] if beside else []
-    return f"{lock.digest(repr((graphs, kinds, problem.defaults, problem.order)), 20)}-{bits}"
+    return lock.digest(repr((graphs, kinds, problem.defaults, problem.order)), 20)
 
 
 @functools.lru_cache(maxsize=16)
@@ -166,16 +173,33 @@ def reference(problem: Problem) -> Reference:
 
 
 @functools.lru_cache(maxsize=4096)
-def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
+def _solved(problem: Problem, bits: int, beside: tuple[Node, ...], is_wide: bool) -> _Solution:
+    """Float64 starts from float32's form, unless it `is_wide`, and so serves both types."""
 
     def solve(function: Node) -> Node:
         if is_trivial(function):
             return function
         with work.apart(_NESTED_STEPS):
-            return Stabilizer().stabilize(function, Context(bits, order=problem.order)).node
+            context = Context(bits, order=problem.order, is_wide=is_wide)
+            return Stabilizer().stabilize(function, context).node
 
     if _has_gammas(problem.unit):
-        return _with_gammas_apart(problem, bits, solve)
+        return _Solution(_with_gammas_apart(problem, bits, solve))
+    if (unmeasured := _unmeasured(problem, solve)) is not None:
+        return _Solution(unmeasured)
+    known = None if bits == 32 or is_wide else _solved(problem, 32, beside, False).plain
+    plain, bench = search(Bench(reference(problem), bits, beside=beside), solve, known)
+    form, bench = with_last_resort(plain, bench)
+    if bits == 32 and problem.order < 2 and describe.alarm(bench, form):
+        wide = _solved(problem, 64, (), True)
+        other = widened(_form_of(wide.entry, problem.unit), problem.unit)
+        if not describe.alarm(bench, other):
+            return _Solution(_entry(other, bench), wide.plain)
+    is_plain = plain is not problem.unit and all(n.kind != "wide" for n in topological([plain]))
+    return _Solution(_entry(form, bench), plain if is_plain else None)
+
+
+def _unmeasured(problem: Problem, solve: Solver) -> Entry | None:
     count = len(topological([problem.unit]))
     if count > _MAX_NODES:
         form, alarm = piecewise(problem.unit, solve), "is too large to be measured"
@@ -186,35 +210,32 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...]) -> Entry:
         warning = f"not measured as a whole: it has {count} operations"
         return Entry(lock.encoded(form), note, warning, alarm)
     points = reference(problem).sample
-    numbers = ~np.isnan(list(points.points.values())).any(axis=0)
-    if not (points.inside & numbers).any():
-        warning = "not measured, and left as written: no point of its domain was found"
-        return Entry("", "", warning, "is not measured, as no point of its domain was found")
-    form, bench = search(Bench(reference(problem), bits, beside=beside), solve)
-    form, bench = with_last_resort(form, bench)
-    if bits == 32 and problem.order < 2 and describe.alarm(bench, form):
-        form = _or_wider(form, bench)
+    if (points.inside & ~np.isnan(list(points.points.values())).any(axis=0)).any():
+        return None
+    warning = "not measured, and left as written: no point of its domain was found"
+    return Entry("", "", warning, "is not measured, as no point of its domain was found")
+
+
+def _entry(form: Node, bench: Bench) -> Entry:
     warning = describe.warning(bench, form)
     alarm = warning and describe.alarm(bench, form)
-    if form is problem.unit:
+    if form is bench.unit:
         return Entry("", "", warning, alarm)
-    note, marked = describe.note(bench, form), with_rare_branches(bench.expand(form), problem, bits)
-    form = form if marked is None else marked
-    return Entry(lock.encoded(form), note, warning, alarm)
+    marked = with_rare_branches(bench.expand(form), bench.reference.problem, bench.bits)
+    note = describe.note(bench, form)
+    return Entry(lock.encoded(form if marked is None else marked), note, warning, alarm)
 
 
-def _or_wider(form: Node, bench: Bench) -> Node:
-    """Float64's choice in place of one that is far off, if it is not."""
-    found = _solved(bench.reference.problem, 64, ()).form
-    wide = lock.decoded(found, leaves_of(bench.unit)) if found else bench.unit
-    assert wide is not None
-    wide = widened(wide, bench.unit)
-    return form if describe.alarm(bench, wide) else wide
+def _form_of(entry: Entry, unit: Node) -> Node:
+    form = lock.decoded(entry.form, leaves_of(unit)) if entry.form else unit
+    assert form is not None
+    return form
 
 
 def _with_gammas_apart(problem: Problem, bits: int, solve: Solver) -> Entry:
     """A search over several inputs would take a minute to find this form, or fail."""
-    unit, context = problem.unit, Context(64, problem.domain, dict(problem.defaults), problem.order)
+    unit = problem.unit
+    context = Context(64, problem.domain, dict(problem.defaults), problem.order, is_wide=True)
 
     def stabilized(part: Node) -> Node:
         return part if problem.order == 2 else Stabilizer().stabilize(part, context).node
