@@ -18,6 +18,7 @@ from opgen.graph.axes import covers
 from opgen.graph.node import ONE, ZERO, Node, Varies, apply, array, equal, is_whole, number, where
 from opgen.graph.partials import partial
 from opgen.graph.primitives import PRIMITIVES, is_transcendental
+from opgen.graph.terms import SUMS
 from opgen.graph.walk import rebuild, rewrite, substitute, topological
 
 _LINEAR = ("sum", "mean", "load", "pick")
@@ -56,7 +57,16 @@ def is_square(term: Node) -> bool:
 
 
 def _is_sum_of_squares(node: Node) -> bool:
+    """Along an axis, or written out."""
+    if node.op == "add":
+        return all(is_square(term) and not is_inverse for term, is_inverse in SUMS.parts(node))
     return node.op in ("sum", "mean") and is_square(node.args[0])
+
+
+def _is_fixed_beside(node: Node, total: Node) -> bool:
+    if total.op == "add":
+        return node.varies != Varies.PER_ELEMENT
+    return covers(node.collapsed, total.attr)
 
 
 def _raised(base: Node, power: Fraction) -> Node:
@@ -72,7 +82,7 @@ def _quotient(above: Node, below: Node, total: Node) -> Node:
         map(is_transcendental, parts)
     )
     powers = {_raised(total, Fraction(k, 2)): k for k in range(1, _MAX_ORDER + 1)}
-    if below not in powers or norm not in parts or is_curve:
+    if below not in powers or norm not in parts or is_curve or total.op == "add":
         return above / below
     slope, vanishes = substitute([above], {norm: variable, total: variable**2})[0], equal(total, 0)
     for order in range(1, powers[below] + 1):
@@ -114,7 +124,9 @@ class _Gatherer:
             self._sum_of[node] = node
         elif node.op in PRIMITIVES and len(sums) == 1:
             (total,) = sums
-            self._sum_of |= {node: total} if covers(node.collapsed, total.attr) else {}
+            others = (arg for arg in node.args if arg not in self._sum_of)
+            if all(_is_fixed_beside(arg, total) for arg in others):
+                self._sum_of[node] = total
 
     def _factorised(self, node: Node) -> _Product | None:
         if _is_sum_of_squares(node) or not any(arg in self._products for arg in node.args):

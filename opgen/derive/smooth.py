@@ -16,10 +16,18 @@ from typing import Any
 import mpmath
 import numpy as np
 
+from opgen.derive.norms import is_square
 from opgen.graph.exact import value_at
-from opgen.graph.node import FALSE, INF, ONE, TRUE, ZERO, Node, Varies, equal, where
+from opgen.graph.node import FALSE, INF, ONE, TRUE, ZERO, Node, Varies, apply, equal, where
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import arrays_in, conjuncts, rebuild, rewritten, substitute, topological
+from opgen.graph.walk import (
+    arrays_in,
+    conjuncts,
+    rebuild,
+    rewritten,
+    substitute,
+    topological,
+)
 
 _BITS, _STEP = 400, 2.0**-60
 _TRIALS, _LEAST_TRIALS = 12, 2
@@ -36,8 +44,25 @@ def smoothed(roots: Sequence[Node], domain: Sequence[Node]) -> list[Node]:
     for node in order:
         new[node] = rebuild(node, [new[arg] for arg in node.args])
         if node in regions and node.kind == "float":
-            new[node] = _without_seams(new[node], domain)
+            guarded = rewritten([new[node]], _as_guard, stop=_is_operand)[new[node]]
+            bare = _without_seams(guarded, domain)
+            new[node] = new[node] if bare is guarded else bare
     return _flat_under_floors([new[root] for root in roots])
+
+
+def _as_guard(node: Node) -> Node:
+    """`abs(x) > 0` is `x != 0`, and likewise for a square or a norm."""
+    if node.op not in _ORDERS:
+        return node
+    size, zero = node.args if node.op in ("gt", "le") else node.args[::-1]
+    total = size.args[0] if size.op == "sqrt" else size
+    if total.op in ("sum", "mean") and is_square(total.args[0]):
+        base = apply("sqrt", total)
+    elif any(size in (abs(x), x * x, x**2) for x in size.args[:1]):
+        base = size.args[0]
+    else:
+        return node
+    return apply("ne" if node.op in ("gt", "lt") else "eq", base, ZERO) if zero is ZERO else node
 
 
 def _flat_under_floors(roots: Sequence[Node]) -> list[Node]:

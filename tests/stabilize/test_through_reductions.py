@@ -681,6 +681,9 @@ def test_a_recurrence_whose_state_overflows(run):
         (f"minimum({NORM}, 1)**2", 2),
         ("sum(relu(x)**2 + relu(-x)**2, k)", 2),
         ("sum(x * sign(x) * tanh(abs(x)), k)", 2),
+        ("sum(sqrt(x**2 + (2*x)**2)**2, k)", 10),
+        ("sum(where(abs(x) > 0, (exp(x) - 1)/x, 1), k)", 1 / 3),
+        (f"where(sum(x**2, k) <= 0, 1, sin({NORM}) / {NORM})", -1 / 3),
     ],
 )
 def test_second_derivatives_at_zero(formula, curvature):
