@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -30,20 +31,23 @@ _NONE = _Response()
 
 
 def with_offsets_dropped(roots: Sequence[Node]) -> list[Node]:
-    totals = (node for node in topological(roots) if node.op in _SUMS)
+    order = topological(roots)
+    totals = (node for node in order if node.op in _SUMS)
+    # Taken apart, the values that an iteration hands on would each be computed anew.
+    shared = {node for node, n in Counter(x for user in order for x in user.args).items() if n > 1}
     found = [(x, t.attr) for t in totals for x in PRODUCTS.nodes(t.args[0]) if x.op == "exp"]
     # Outermost first, as a change rebuilds all that lies above it.
     for power, axes in reversed(dict.fromkeys(found)):
         (exponent,) = power.args
-        if (bare := _without_offsets(exponent, axes)) is not exponent:
+        if (bare := _without_offsets(exponent, axes, shared - {exponent})) is not exponent:
             roots = _replaced_where_invariant(roots, exponent, bare, axes)
     return list(roots)
 
 
-def _without_offsets(exponent: Node, axes: Axes) -> Node:
+def _without_offsets(exponent: Node, axes: Axes, shared: Container[Node]) -> Node:
     """It is NaN where they are, and keeps their axes."""
     if exponent.op == "where" and exponent.args[2] is -INF:
-        return where(exponent.args[0], _without_offsets(exponent.args[1], axes), -INF)
+        return where(exponent.args[0], _without_offsets(exponent.args[1], axes, shared), -INF)
     offsets: list[Node] = []
 
     def dropped(term: Node) -> Node:
@@ -52,7 +56,7 @@ def _without_offsets(exponent: Node, axes: Axes) -> Node:
         offsets.append(term)
         return ZERO
 
-    bare = with_terms_changed(exponent, axes, dropped)
+    bare = with_terms_changed(exponent, axes, dropped, shared)
     if not offsets or covers(bare.collapsed, axes):
         return exponent
     tests = [equal(x, x) for x in offsets if not (x.op == "max" and x.args[0] is bare)]

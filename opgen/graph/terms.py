@@ -62,11 +62,16 @@ class Group(NamedTuple):
 SUMS, PRODUCTS = Group("add", "sub", ZERO), Group("mul", "div", ONE)
 
 
-def with_terms_changed(root: Node, axes: Axes, change: Callable[[Node], Node]) -> Node:
-    """As a sum whose weights are fixed along `axes`. A term that `change` keeps is taken apart."""
+def with_terms_changed(
+    root: Node, axes: Axes, change: Callable[[Node], Node], whole: Container[Node] = ()
+) -> Node:
+    """`root` is taken as a sum whose weights are fixed along `axes`.
+
+    A term that `change` keeps is taken apart further, unless it is in `whole`.
+    """
 
     def changed(node: Node, depth: int) -> Node:
-        if (new := change(node)) is not node or not depth:
+        if (new := change(node)) is not node or not depth or node in whole:
             return new
         varying = [arg for arg in node.args if not covers(arg.collapsed, axes)]
         match node.op, node.args:

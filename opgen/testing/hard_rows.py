@@ -54,6 +54,8 @@ KINDS: dict[str, Callable[[Array, int], Array]] = {
 """From an ordinary array and the compute type. Exponentials of large rows leave the range, and so
 do the squares of tiny and huge ones."""
 _EXACT = ("zero", "constant")
+# In float64 these take thousands of bits, and so a minute for an unrolled iteration.
+_SCALED, _MOST_CALLS = ("large", "tiny", "huge"), 500
 _ROWS = {
     "zero": "a row of zeros",
     "constant": "a constant row",
@@ -93,7 +95,8 @@ def cases_of(
                 if not all(np.isfinite(array).all() for array in values.values()):
                     continue
                 # Ordinary rows are found in float32, whose floor would hide a tiny result.
-                problem = replace(usual, values={**usual.values, **values}, floor=floor_of(dtype))
+                values, floor = {**usual.values, **values}, floor_of(dtype)
+                problem = replace(usual, values=values, floor=floor, is_by_array=True)
                 if problem.is_usable(bits) and _tells(problem.trace(bits), kind, dtype):
                     yield kind, array_case(setting, problem, geometry, bits)
                     if not plan.full:
@@ -102,6 +105,10 @@ def cases_of(
 
 def _tells(trace: Trace, kind: str, dtype: DType) -> bool:
     """Not if a result is out of range, or if the trace is singular only for lack of digits."""
+    entries = trace.oracle.tape.entries
+    calls = sum(entries[slot].op in ("exp", "log", "tanh", "sigmoid") for slot in trace.oracle.live)
+    if dtype == FLOAT64 and kind in _SCALED and calls > _MOST_CALLS:
+        return False
     sizes = (abs(trace.oracle.tape.values[output.slot]) for output in trace.oracle.outputs)
     overflows = any(size >= float_info(dtype).max for size in sizes)
     return not overflows and (kind in _EXACT or not trace.singular)

@@ -89,8 +89,8 @@ class Oracle:
         """Those that it has an entry for."""
         return self.inputs if quantity in ("vjp", "hvp") else self.outputs
 
-    def settle(self, quantity: Quantity, floor: float) -> Values:
-        """Each entry to 62 bits, or to within `floor`. NaN for one that never settles."""
+    def settle(self, quantity: Quantity, floor_of: Callable[[Values], float]) -> Values:
+        """Each entry to 62 bits, or to within their floor. NaN for one that never settles."""
         bits = min(_LEAST_BITS + self._spread() + 3 * self._angle_bits, _MOST_BITS)
         if self._is_out_of_reach(quantity):
             unknown = [mpmath.nan] * len(self.elements(quantity))
@@ -100,6 +100,7 @@ class Oracle:
             coarse, fine = self._at(quantity, bits), self._at(quantity, bits + 32)
             if quantity == "hvp" and self._has_singular_rule():
                 coarse = fine = [mpmath.nan] * len(fine)
+            floor = floor_of(fine)
             agree = [_agree(a, b, floor) for a, b in zip(coarse, fine, strict=True)]
             # A zero may only mean that the difference was lost in rounding.
             vanishes = any(abs(b) <= floor for b in fine)

@@ -23,6 +23,9 @@ _TRACING_BITS = 320
 # A limit is read off points this close, in bits, and traced finely enough to see a cubic cancel.
 _NEAR, _NEARER, _LIMIT_TRACING_BITS = 160, 200, 1000
 _FURTHER_DIRECTIONS, _ENOUGH_AGREEING = range(2, 26), 4
+# From here on, to replay the tape for each input would take minutes.
+_LONG_TAPE = 1000
+_FAINT = 2.0**-80
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,8 @@ class Problem:
     """Seeds the tangents and cotangents; or gives one for each input and one for each output."""
     steps: Formula | None = None
     """For a scan or an op with products, whose arrays have labels and shapes of their own."""
+    is_by_array: bool = False
+    """Whether an entry is judged only beside its array's largest."""
     _traces: dict[int | None, Trace] = field(default_factory=dict, init=False)
 
     def trace(self, bits: int | None) -> Trace:
@@ -117,7 +122,7 @@ class Trace:
 
     def __init__(self, problem: Problem, bits: int | None) -> None:
         variant, frame = problem.variant, problem.frame
-        self.floor = problem.floor
+        self.floor, self._is_by_array = problem.floor, problem.is_by_array
         self._exact: dict[Quantity, tuple[Array, Array]] = {}
         self._conditioning: dict[Quantity, Array] = {}
         self._running: dict[int, RunningError] = {}
@@ -129,6 +134,7 @@ class Trace:
                 if problem.steps
                 else Unroller(tape, frame, values, moving).formula(variant)
             )
+        self._sizes = [[array.size for array in arrays] for arrays in (inputs, outputs)]
         ties = [decision.operands for decision in tape.decisions if decision.margin == 0]
         self.on_kink = bool(ties)
         self.is_smooth = not any(tape.varies[slot] for operands in ties for slot, _ in operands)
@@ -139,12 +145,13 @@ class Trace:
                 0 if mpmath.isinf(tape.values[slot]) else seed
                 for slot, seed in zip(slots.flat, seeds.flat, strict=True)
             ]
+        is_long = len(tape.entries) > _LONG_TAPE
         self.oracle = Oracle(
             tape,
             calls,
             _elements(frame, inputs, self.tangents),
             _elements(frame, outputs, self.cotangents),
-            chained=problem.steps is not None or bool(variant.axes),
+            chained=problem.steps is not None or bool(variant.axes) or is_long,
         )
         self.has_rules, self.singular = bool(calls), self.oracle.singular
 
@@ -163,12 +170,21 @@ class Trace:
     def exact(self, quantity: Quantity) -> tuple[Array, Array]:
         """The nearest float64 and the remainder. NaN where nothing can be said."""
         if quantity not in self._exact:
-            values = self.oracle.settle(quantity, self.floor)
+            values = self.oracle.settle(quantity, functools.partial(self._floor_of, quantity))
             high = [float(value) for value in values]
             pairs = zip(values, high, strict=True)
             low = [float(value - near) if math.isfinite(near) else 0.0 for value, near in pairs]
             self._exact[quantity] = np.array(high), np.array(low)
         return self._exact[quantity]
+
+    def _floor_of(self, quantity: Quantity, values: Sequence[Any]) -> float:
+        """To show that an entry is 0 and not merely faint takes thousands of bits."""
+        if not self._is_by_array:
+            return self.floor
+        ends = np.cumsum(self._sizes[quantity in ("value", "jvp")])
+        arrays = np.split(np.abs(np.array(values, float)), ends[:-1])
+        largest = min((a.max(initial=0, where=np.isfinite(a)) for a in arrays), default=0)
+        return max(self.floor, largest * _FAINT)
 
     def conditioning(self, quantity: Quantity) -> Array:
         """How far the result moves per relative change in all that it is computed from."""

@@ -135,5 +135,5 @@ def test_chained_quotients_agree_with_those_of_the_whole_formula(make_op, quanti
     (case,) = Checks(op)._plan.cases("plain", np.dtype("f4"))
     chained = case.problems[0].trace(32).oracle
     whole = Oracle(chained.tape, [], chained.inputs, chained.outputs, chained=False)
-    pairs = zip(chained.settle(quantity, 1e-40), whole.settle(quantity, 1e-40), strict=True)
+    pairs = zip(*(each.settle(quantity, lambda _: 1e-40) for each in (chained, whole)), strict=True)
     assert all(abs(a - b) < 1e-17 * abs(b) for a, b in pairs)
