@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 from opgen.graph.axes import Axes, covers
-from opgen.graph.node import INF, NAN, ZERO, Node, Varies, equal, where
-from opgen.graph.terms import PRODUCTS, with_terms_changed
+from opgen.graph.node import INF, NAN, Node, Varies, equal, reduction, where
+from opgen.graph.terms import PRODUCTS
 from opgen.graph.walk import rebuild, substitute, topological
 
 _SUMS = ("sum", "mean", "cumsum")
@@ -31,35 +30,32 @@ _NONE = _Response()
 
 
 def with_offsets_dropped(roots: Sequence[Node]) -> list[Node]:
-    order = topological(roots)
-    totals = (node for node in order if node.op in _SUMS)
-    # Taken apart, the values that an iteration hands on would each be computed anew.
-    shared = {node for node, n in Counter(x for user in order for x in user.args).items() if n > 1}
+    totals = (node for node in topological(roots) if node.op in _SUMS)
     found = [(x, t.attr) for t in totals for x in PRODUCTS.nodes(t.args[0]) if x.op == "exp"]
     # Outermost first, as a change rebuilds all that lies above it.
     for power, axes in reversed(dict.fromkeys(found)):
         (exponent,) = power.args
-        if (bare := _without_offsets(exponent, axes, shared - {exponent})) is not exponent:
+        if (bare := _without_offsets(exponent, axes)) is not exponent:
             roots = _replaced_where_invariant(roots, exponent, bare, axes)
     return list(roots)
 
 
-def _without_offsets(exponent: Node, axes: Axes, shared: Container[Node]) -> Node:
-    """It is NaN where they are, and keeps their axes."""
+def _without_offsets(exponent: Node, axes: Axes) -> Node:
+    """It is NaN where they are, and keeps their axes.
+
+    Only those that are added last go: in `(x - c) / t`, c may be what keeps the quotient exact.
+    """
     if exponent.op == "where" and exponent.args[2] is -INF:
-        return where(exponent.args[0], _without_offsets(exponent.args[1], axes, shared), -INF)
-    offsets: list[Node] = []
-
-    def dropped(term: Node) -> Node:
-        if not covers(term.collapsed, axes) or term.varies == Varies.NEVER:
-            return term
-        offsets.append(term)
-        return ZERO
-
-    bare = with_terms_changed(exponent, axes, dropped, shared)
-    if not offsets or covers(bare.collapsed, axes):
-        return exponent
-    tests = [equal(x, x) for x in offsets if not (x.op == "max" and x.args[0] is bare)]
+        return where(exponent.args[0], _without_offsets(exponent.args[1], axes), -INF)
+    bare, tests, is_negated = exponent, list[Node](), False
+    while bare.op in ("add", "sub"):
+        is_first, is_second = (covers(arg.collapsed, axes) for arg in bare.args)
+        offset, rest = bare.args if is_first else bare.args[::-1]
+        if is_first == is_second or offset.varies == Varies.NEVER:
+            break
+        tests += [] if offset is reduction("max", rest, axes) else [equal(offset, offset)]
+        bare, is_negated = rest, is_negated != (is_first and bare.op == "sub")
+    bare = -bare if is_negated else bare
     return bare + where(functools.reduce(operator.and_, tests), 0, NAN) if tests else bare
 
 

@@ -30,12 +30,12 @@ from opgen.graph.node import (
     running,
     where,
 )
-from opgen.graph.terms import PRODUCTS, SUMS, Part, with_terms_changed
+from opgen.graph.terms import PRODUCTS, SUMS, Part
 from opgen.graph.walk import rebuild, rewrite, topological
 
 _SUMS = ("sum", "mean")
 _NORMALISERS = ("gamma", "i0_derivative")
-_MAX_DEPTH = 32
+_MAX_DEPTH, _HELD_DEPTH = 32, 8
 
 
 class _Peak(NamedTuple):
@@ -117,6 +117,8 @@ class _Shifter:
         """Those that have been shifted."""
         self.merged_logs: set[Node] = set()
         """The terms of exponents that were factors."""
+        self._weighted: dict[Node, tuple[Node, ...]] = {}
+        """The terms of such an exponent. The shift is taken from the first, which may be huge."""
         self._peaks: dict[Node, _Peak] = {}
         self._quotients: dict[Node, tuple[Node, Node]] = {}
         """From a shifted quotient to its written numerator and denominator."""
@@ -150,13 +152,16 @@ class _Shifter:
     def with_totals_held(self, node: Node) -> Node:
         """A row's shares add up to 1, so their slopes would add up to rounding errors."""
 
-        def held(term: Node) -> Node:
-            is_whole_row = self.is_share(term) and term.args[1].attr == node.attr
-            return apply("stop_gradient", term) if is_whole_row else term
+        def held(term: Node, depth: int) -> Node:
+            if self.is_share(term) and term.args[1].attr == node.attr:
+                return apply("stop_gradient", term)
+            varying = [arg for arg in term.args if not covers(arg.collapsed, node.attr)]
+            scaled = {"mul": len(varying) == 1, "div": varying == [*term.args[:1]]}
+            if not depth or not scaled.get(term.op, term.op in ("add", "sub", "neg")):
+                return term
+            return rebuild(term, [held(x, depth - 1) if x in varying else x for x in term.args])
 
-        if node.op not in _SUMS:
-            return node
-        return rebuild(node, [with_terms_changed(node.args[0], node.attr, held)])
+        return rebuild(node, [held(node.args[0], _HELD_DEPTH)]) if node.op in _SUMS else node
 
     def _is_summed(self, node: Node) -> bool:
         return node in self._peaks and self._peaks[node].summed
@@ -294,9 +299,11 @@ class _Shifter:
         joined = {x.node.op for x, log in zip(factors, logs, strict=True) if log is not None}
         if not joined > {"exp"}:
             return node
-        exponent = sum((log for log in logs if log is not None), ZERO)
+        pairs = sorted(zip(factors, logs, strict=True), key=lambda pair: pair[0].node.op != "exp")
+        own, *weights = (log for _, log in pairs if log is not None)
+        self._weighted[exponent := sum(weights, own)] = (own, *weights)
         others = [factor for factor, log in zip(factors, logs, strict=True) if log is None]
-        self.merged_logs.update(log for log in logs if log is not None)
+        self.merged_logs.update(weights)
         merged = PRODUCTS.joined([Part(apply("exp", exponent)), *others])
         for part in topological([merged], {exponent, *(x.node for x in others)}.__contains__):
             self._note(part)
@@ -330,7 +337,8 @@ class _Shifter:
             return self._scaled(merged, shift)
         match node.op, node.args:
             case "exp", (exponent,):
-                self.exponentials.add(shifted := apply("exp", exponent - shift))
+                own, *weights = self._weighted.get(exponent, [exponent])
+                self.exponentials.add(shifted := apply("exp", sum(weights, own - shift)))
                 return shifted
             case "where", (condition, a, b):
                 return where(condition, self._scaled(a, shift), self._scaled(b, shift))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from opgen.graph.node import Node, apply, equal, where
+from opgen.graph.node import ONE, Node, apply, equal, where
 from opgen.graph.terms import PRODUCTS, SUMS, Part
 from opgen.graph.walk import arrays_in, rewrite
 
@@ -40,7 +40,7 @@ def _apart(node: Node) -> Node:
 def _difference(a: Node, b: Node) -> Node:
     """a - b, with common factors taken out and common terms cancelled."""
     left, right = PRODUCTS.parts(a), PRODUCTS.parts(b)
-    if shared := [part for part in dict.fromkeys(left) if part in right and a is not b]:
+    if shared := [part for part in dict.fromkeys(left) if part in right and part.node is not ONE]:
         for part in shared:
             left.remove(part)
             right.remove(part)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
-from opgen.graph.axes import Axes, covers
 from opgen.graph.node import ONE, ZERO, Node, apply
 
-_MOST_PARTS, _MOST_DEPTH = 32, 8
+_MOST_PARTS = 32
 
 
 class Part(NamedTuple):
@@ -60,29 +59,3 @@ class Group(NamedTuple):
 
 
 SUMS, PRODUCTS = Group("add", "sub", ZERO), Group("mul", "div", ONE)
-
-
-def with_terms_changed(
-    root: Node, axes: Axes, change: Callable[[Node], Node], whole: Container[Node] = ()
-) -> Node:
-    """`root` is taken as a sum whose weights are fixed along `axes`.
-
-    A term that `change` keeps is taken apart further, unless it is in `whole`.
-    """
-
-    def changed(node: Node, depth: int) -> Node:
-        if (new := change(node)) is not node or not depth or node in whole:
-            return new
-        varying = [arg for arg in node.args if not covers(arg.collapsed, axes)]
-        match node.op, node.args:
-            case "add" | "sub" | "neg", args:
-                first, *rest = (changed(arg, depth - 1) for arg in args)
-                is_negation = node.op == "sub" and first is ZERO
-                return -rest[0] if is_negation else apply(node.op, first, *rest)
-            case "mul" | "div", (a, b) if varying == [a]:
-                return apply(node.op, changed(a, depth - 1), b)
-            case "mul", (a, b) if varying == [b]:
-                return a * changed(b, depth - 1)
-        return node
-
-    return changed(root, _MOST_DEPTH)
