@@ -14,8 +14,7 @@ _SHORTEST_CALLED = 4  # Lines.
 
 def with_calls(functions: Mapping[str, PythonFunction]) -> dict[str, tuple[str, Sequence[str]]]:
     """For those that can call a smaller one: its name, and their new lines."""
-    long = (name for name in functions if len(functions[name].lines) >= _SHORTEST_CALLED)
-    orders = {name: topological([_result(functions[name])]) for name in long}
+    orders = {name: topological([_result(f)]) for name, f in functions.items() if _may_share(f)}
     names, found = sorted(orders, key=lambda name: len(orders[name])), {}
     for number, name in enumerate(names):
         calls = (
@@ -28,6 +27,12 @@ def with_calls(functions: Mapping[str, PythonFunction]) -> dict[str, tuple[str, 
         if call := next(calls, None):
             found[name] = call
     return found
+
+
+def _may_share(function: PythonFunction) -> bool:
+    """Not one that gives scalars, which it returns by name even if there is only one."""
+    gives_scalars = function.returns == "Arrays" and "_need" not in function.variables
+    return len(function.lines) >= _SHORTEST_CALLED and not gives_scalars
 
 
 def _result(function: PythonFunction) -> Node:

@@ -68,3 +68,10 @@ def test_a_long_chain_has_the_right_derivatives(backend):
         assert_allclose(op.jvp((p,), (move,))[1], slope, rtol=1e-10)
         up, down = (op.vjp(p + step * move)[1](seed)[0] for step in (1e-6, -1e-6))
         assert_allclose(op.hvp((p,), seed, (move,))[0], (up - down) / 2e-6, rtol=1e-5, atol=1e-8)
+
+
+def test_a_long_formula_of_params_alone_is_a_number_to_its_function():
+    formula = "minimum(x, exp(3*sin(a)) / sum(exp(3*sin(a)), 0))"
+    op = opgen.compile(f"f: {{inputs: [x], params: {{a: 0.75}}, outputs: {{y: '{formula}'}}}}").f
+    with opgen.config(backend="numpy"):
+        assert_allclose(op(np.array([0.5, 2])), [0.5, 1])
