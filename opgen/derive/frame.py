@@ -183,6 +183,8 @@ class Framer:
     def _span_of(self, node: Node) -> Span:
         if node.op == "array":
             return frozenset([(node.attr.name, NO_AXES)])
+        if node.op == "spread" and node.args[1:]:
+            return self._spans[node.args[1]]
         state = node.args[0].args[node.attr] if node.op == "part" else node
         if state.op == "previous" and state.attr[0] in self._variant.spans:
             return self._variant.spans[state.attr[0]]

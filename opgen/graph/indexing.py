@@ -58,6 +58,12 @@ def spread(value: Node, lacking: Axes) -> Node:
     )
 
 
+def shaped_like(value: Node, model: Node) -> Node:
+    """A `value` that fills the frame, but only repeats itself where `model` is broadcast."""
+    lacking = value.collapsed
+    return make("spread", (value, model), lacking, value.kind, collapsed=lacking)
+
+
 def alias(value: Node) -> Node:
     """Another node with the same value, for which a spec can note another order of axes."""
     return make("spread", (value,), value.collapsed, value.kind)

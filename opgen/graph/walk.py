@@ -86,7 +86,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     if node.op == "load":
         return indexing.load(args[0], dict(zip(ordered(node.attr), args[1:], strict=True)))
     if node.op == "spread":
-        return indexing.spread(args[0], node.attr)
+        return indexing.shaped_like(*args) if args[1:] else indexing.spread(args[0], node.attr)
     if node.op == "scan":
         return indexing.scan(args, node.attr)
     if node.op == "part":
@@ -118,7 +118,7 @@ def with_axes(
         case "load":
             axes = (next(iter(along(frozenset([axis])))) for axis in ordered(node.attr))
             return indexing.load(args[0], dict(zip(axes, args[1:], strict=True)))
-        case "spread":
+        case "spread" if len(args) == 1:
             return indexing.spread(args[0], lacking(node.attr))
         case "axes":
             return make("axes", attr=lacking(node.attr))

@@ -211,13 +211,14 @@ class Frame:
         """Pasted code counts `axis` on the broadcast of these arrays."""
         own = sorted({number for name in names for number in self.places[name].axes})
         rank = len(self._counted)
-        inputs = (given for given in self._record.signature.inputs if given.name in names)
-        has_any_rank = all(not a or ELLIPSIS in a for i in inputs for a in i.forms.values())
-        is_implicit = not self._named.keys().isdisjoint([_FIRST, _LAST])
-        if self._record.signature.new_axes or is_implicit:
-            if not (is_implicit and has_any_rank):
-                return  # Beside subscripts, numbers count an operand's own named axes.
-            own = list(range(rank))[-max(len(self.places[name].axes) for name in names) or rank :]
+        new_axes = self._record.signature.new_axes
+        is_unnamed = bool(new_axes) and len(self._named.get(ELLIPSIS, ())) == rank
+        if is_unnamed or not self._named.keys().isdisjoint([_FIRST, _LAST]):
+            if all(ELLIPSIS not in (self._declared.get(name) or [ELLIPSIS]) for name in names):
+                return
+            own = list(range(min(map(self._missing_axes, names)), rank))
+        elif new_axes:
+            return  # Beside subscripts, numbers count an operand's own named axes.
         given = self._axis_params[axis] if isinstance(axis, str) else axis
         for number in given if isinstance(given, tuple) else () if given is None else (given,):
             if not -len(own) <= number < len(own) or own[number] != number % rank:
@@ -226,6 +227,12 @@ class Frame:
                     "library would, but other inputs have more axes, so it would be another axis "
                     "here; name the axes in the spec, or count them from the back"
                 )
+
+    def _missing_axes(self, name: str) -> int:
+        """How many fewer an array has than the longest one that could take its place."""
+        names, spare = self._declared.get(name), len(self._named[ELLIPSIS])
+        longest = len(self._counted) if names is None else spare + self._width(names)
+        return longest - len(self.places[name].axes)
 
     def _draw_place(self, name: str) -> Place:
         draws = self._record.signature.draws
@@ -360,7 +367,7 @@ class Frame:
         declared = {name: axes for name, axes in declared.items() if name not in along}
         splitting = Splitting(self._record, arrays, self._params)
         shapes, self._widths = splitting.shapes, splitting.widths
-        declared |= splitting.shortened
+        self._declared = declared = declared | splitting.shortened
         self._runs = tuple(run for runs in splitting.runs.values() for run in runs)
         rank = self._name_axes(declared, shapes)
         extents, setters = [1] * rank, [""] * rank

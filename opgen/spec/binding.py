@@ -39,6 +39,7 @@ class Binding:
         """`tag` tells apart several of one call."""
         scope.require_frame()
         scope.op.axes.use()
+        scope.layouts.step.rearranges = True
         self._scope, self._call, self._callee, self._tag = scope, call, callee, tag
         self._family = scope.op.axes.family
         self.axes: dict[str, Frame] = {}
@@ -72,15 +73,21 @@ class Binding:
             ours = ", ".join(map(self._family, order))
             raise blame.problem(f"{what} needs the axes [{theirs}], but this has [{ours}]")
         require_all_axes(self._scope, node)
+        self._scope.layouts.step.from_front |= bool(front)
         if at >= 0:
-            self.axes[ELLIPSIS] = _merged(self.axes.get(ELLIPSIS, ()), middle)
+            self.axes[ELLIPSIS] = self._merged(self.axes.get(ELLIPSIS, ()), middle, blame)
         else:
-            self.batch = _merged(self.batch, middle)
+            self.batch = self._merged(self.batch, middle, blame)
         pairs = list(zip(front + back, ends, strict=True))
         self._pairs += pairs
         for axis in ends if self._scope.op.axes.is_implicit else ():
             self._scope.op.axes.loosen(axis, self._call)
         return Argument(node, slots, pairs)
+
+    def _merged(self, first: Frame, second: Frame, blame: Expr) -> Frame:
+        longer, shorter = sorted([first, second], key=len, reverse=True)
+        self._scope.layouts.require_same_ends(longer, shorter, blame)
+        return tuple(dict.fromkeys([*longer, *shorter]))
 
     def share(
         self, names: Sequence[str], shown: Collection[str], families: Mapping[str, str]
@@ -211,11 +218,6 @@ class Binding:
             for part, step in zip(parts, steps, strict=True)
         }
         return indexing.load(node, indices)
-
-
-def _merged(first: Frame, second: Frame) -> Frame:
-    longer, shorter = sorted([first, second], key=len, reverse=True)
-    return tuple(dict.fromkeys([*longer, *shorter]))
 
 
 def _size(axes: Frame) -> Node:

@@ -70,6 +70,7 @@ class ScanCall:
         scope, axes = self._scope, self._scope.op.axes
         scope.require_frame()
         axes.use()
+        scope.layouts.step.rearranges = True
         times = [subscripts.axis_of(scope, x, self._scan.axis, self._call) for x in over.values()]
         axes.meet(times)
         for name, time in zip(over, times, strict=True):

@@ -19,6 +19,7 @@ from opgen.graph.node import (
     as_bool,
     as_float,
     is_whole,
+    position,
 )
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.products import STRUCTURAL
@@ -39,7 +40,6 @@ from opgen.spec.declaration import (
 from opgen.spec.draws import over_params
 from opgen.spec.functions import bind, one_axis
 from opgen.spec.indices import is_whole_valued
-from opgen.spec.positions import position_along
 from opgen.spec.problems import listed
 from opgen.spec.products import in_frame
 from opgen.spec.scope import Scope
@@ -116,11 +116,9 @@ class Call:
             self._copy([node])[0]: f"{label} in {op.name}"
             for node, label in variant.subscripts.items()
         }
-        scope.dropped.counted += [
-            (self._copy([operand])[0], axis)
-            for operand, axis in variant.counted
-            if type(axis) is int
-        ]
+        for inputs, axis in (pair for pair in variant.counted if not isinstance(pair[1], str)):
+            scope.layouts.counted += [(y, self._copy([inputs])[0], axis) for y in outputs]
+        scope.layouts.step.reduces |= any(output.collapsed for output in variant.outputs)
         for name, node in variant.updates.items():
             (value,) = self._copy([node])
             self.updates[name] = self.binding.updated(name, value) if self.binding else value
@@ -304,6 +302,7 @@ class Call:
             if self.op.leaves_frame and self.scope.op.frame and node.op not in PRIMITIVES and args:
                 # Its numbers count the axes of each operand.
                 self.operand = args[0]
+            self.scope.layouts.step.rearranges |= node.op in STRUCTURAL
             if node.op in STRUCTURAL and self._is_in_frame:
                 copies[node] = in_frame(self.scope, node, args, self.call)
             elif node.op in (*REDUCTIONS, *RUNNING, "size"):
@@ -316,7 +315,8 @@ class Call:
                 axes = one_axis(axes, self.call) if node.op in RUNNING else axes
                 copies[node] = with_axes(node, args, lambda _, axes=axes: axes, self._axes)  # type: ignore[misc]
             elif node.op == "position":
-                copies[node] = position_along(self.scope, self._own(node.attr[0]), self.call)
+                axes = one_axis(self._own(node.attr[0]), self.call)
+                copies[node] = position(axes, self._lacking(node.attr[1]) - axes)
             elif node.op == "previous":
                 name, lacking = node.attr
                 copies[node] = previous(f"{name} {self.number}", self._lacking(lacking))

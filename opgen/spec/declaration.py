@@ -151,7 +151,8 @@ class Variant:
     required: tuple[Node, ...] = ()
     """The results of `require`, each a `where` whose condition must hold wherever it is used."""
     counted: tuple[tuple[Node, Axis], ...] = ()
-    """The operands whose own axes pasted code counts, each with the axis."""
+    """Formulas whose own axes pasted code counts, each with the axis. Those with None have lost one
+    that was counted from the front, and so line up only if they have one rank."""
     axes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     """In an op with subscripts, each output's own axes in order. `keepdims` keeps no others."""
     subscripts: Mapping[Node, str] = field(default_factory=dict)

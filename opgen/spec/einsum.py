@@ -88,11 +88,9 @@ def product(scope: Scope, left: Node, right: Node, blame: Expr, tag: Hashable = 
     """As in NumPy: the last axis of `left` meets the last but one of `right`, or its only one."""
     _require_matrices(scope, blame, left, right)
     orders = [scope.orders.of(node) for node in (left, right)]
-    if scope.op.axes.is_implicit and any(map(scope.orders.is_positional, (left, right))):
-        batches = (map(scope.op.axes.family, order[-3::-1]) for order in orders)
-        if any(a != b for a, b in zip(*batches, strict=False)):
-            message = "the leading axes line up in one way by name, and in another by position"
-            raise blame.problem(message, "Name the inputs' axes.")
+    if scope.op.axes.is_implicit and any(ELLIPSIS in order[-2:] for order in orders):
+        message = "with no named axes, `@` cannot tell a vector once the rank has changed"
+        raise blame.problem(message, "Name the inputs' axes, as in `x: float[b, k]`.")
     front = ("row",) if len(orders[0]) > 1 and orders[0][-2] != ELLIPSIS else ()
     back = ("column",) if len(orders[1]) > 1 else ()
     terms = [((ELLIPSIS, *front, "k"), left, blame), ((ELLIPSIS, "k", *back), right, blame)]

@@ -29,13 +29,12 @@ from opgen.graph.primitives import PRIMITIVES, SHORTHANDS
 from opgen.graph.walk import topological
 from opgen.spec import limits
 from opgen.spec.declaration import ELLIPSIS
-from opgen.spec.dropped import KEEPDIMS
 from opgen.spec.indices import exact, is_whole_valued
 from opgen.spec.prefixes import CORRECTIONS
 from opgen.spec.problems import PastALimit, Problem, did_you_mean, listed
 from opgen.spec.products import product, reshaped
 from opgen.spec.scope import Scope, arithmetic, compare
-from opgen.spec.syntax import Expr
+from opgen.spec.syntax import KEEPDIMS, Expr
 from opgen.spec.values import AxisSet, Meaning, Missing, as_node
 
 Function = Callable[[Scope, Expr], Meaning]
@@ -88,6 +87,7 @@ def _reduced(scope: Scope, call: Expr) -> tuple[Node, Axes]:
     bound = bind(call, ("x", "axis"), 1)
     operand = scope.node(bound["x"])
     axes = scope.axes(bound["axis"], operand) if "axis" in bound else ALL_AXES
+    scope.layouts.step.reduces = True
     return operand, scope.op.axes.along(operand, axes)
 
 
@@ -115,12 +115,9 @@ def _extreme(scope: Scope, call: Expr) -> Node:
             return _reduce(scope, call)
     meanings = [scope.meaning(arg) for arg in call.args]
     if len(meanings) == 2 and (isinstance(meanings[1], AxisSet) or meanings[1] == Missing()):
-        operand = as_node(meanings[0], call.args[0])
-        return reduction(
-            call.value,
-            operand,
-            scope.op.axes.along(operand, scope.as_axes(meanings[1], second, operand)),
-        )
+        operand, scope.layouts.step.reduces = as_node(meanings[0], call.args[0]), True
+        axes = scope.op.axes.along(operand, scope.as_axes(meanings[1], second, operand))
+        return reduction(call.value, operand, axes)
     if second.form == "name" and second.value in _AXIS_WORDS:
         advice = f"To reduce, give it `type: axis`. To compare with it, write `{elementwise}`."
         raise second.problem(f"`{second.value}` is a number, not an axis", advice)

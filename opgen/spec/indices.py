@@ -18,7 +18,8 @@ _CLOSED = frozenset(
 
 def is_whole_valued(root: Node) -> bool:
     def is_certain(node: Node) -> bool:
-        if node.op == "reduce" and node.attr.how in ("load", "padded"):
+        is_lookup = node.op == "reduce" and node.attr.how in ("load", "padded")
+        if is_lookup or (node.op == "spread" and node.args[1:]):
             return is_whole_valued(node.args[0])
         return node.kind in ("int", "bool") or node.op in _ROUNDING or is_whole(node)
 

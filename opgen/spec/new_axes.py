@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from opgen.graph.axes import Axes, covers
+from opgen.graph.axes import Axes, Axis, covers
 from opgen.graph.node import Node
 from opgen.graph.walk import topological
 from opgen.spec import limits
@@ -39,6 +39,8 @@ class NewAxes:
         """Those of them that a formula takes for matrices or vectors."""
         self.shifts: dict[str, int] = {}
         """For those that `x[..., None]` moves: how many of the last axes they lack."""
+        self.reach = 1
+        """How far from either end a number counts."""
         self.lengths: dict[Hashable, tuple[str, Node, str]] = {}
         self._slices: dict[Hashable, str] = {}
         self._family: dict[str, str] = {}
@@ -140,6 +142,18 @@ class NewAxes:
             for axes in (self.counted, self.named)
         )
         raise AxesChanged
+
+    def name_numbers(self, axes: Iterable[Axis]) -> None:
+        """Give names to those that are numbers, and lie in the `...`."""
+        for number in sorted(axis for axis in axes if isinstance(axis, int)):
+            self.require_last(-number)
+            if (short := number + 1 - self.counted.index(ELLIPSIS)) > 0:
+                self.name_ends(short, 0)
+
+    def reach_to(self, axes: Iterable[Axis]) -> None:
+        if (reach := max((max(n, ~n) for n in axes if isinstance(n, int)), default=0)) > self.reach:
+            self.reach = reach
+            raise AxesChanged
 
     def require_last(self, count: int) -> None:
         """Give names to at least so many axes behind the `...`."""

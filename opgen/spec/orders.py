@@ -9,6 +9,7 @@ from opgen.graph.node import Node, Varies
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import arrays_in, topological
 from opgen.spec import frame
+from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
 from opgen.spec.new_axes import NewAxes
 from opgen.spec.syntax import Expr
@@ -27,7 +28,6 @@ class Orders:
         self._layouts: dict[Node, Frame] = {}
         """Of the values that were written for NumPy's way of lining up, from the back."""
         self._checked: set[Node] = set()
-        self._stacks: set[Node] = set()
         self.named: dict[str, Frame] = {}
         """Two names may have one node, and differ in this."""
 
@@ -44,8 +44,13 @@ class Orders:
         """The same value with its axes in this order: another node, if this one has another."""
         self.note(node, order)
         while self._known[node] != self._own(node, order):
-            self.note(node := indexing.alias(node), order)
+            self.note(node := self._alias(node), order)
         return node
+
+    def _alias(self, node: Node) -> Node:
+        """Along unnamed axes, a value may be broadcast, and must stay so."""
+        is_open = ELLIPSIS in self._axes.counted
+        return indexing.shaped_like(node, node) if is_open else indexing.alias(node)
 
     def positional(self, node: Node, layout: Frame | None = None) -> Node:
         """The same value, which must meet others as it would in NumPy."""
@@ -55,7 +60,7 @@ class Orders:
             return node
         # A node that has been met already stands for the plain value too.
         while self._layouts.get(node) != layout and node in self._checked or self.of(node) != order:
-            self.note(node := indexing.alias(node), order)
+            self.note(node := self._alias(node), order)
         self._layouts[node] = layout
         self._checked.add(node)
         return node
@@ -93,11 +98,6 @@ class Orders:
 
     def require_aligned(self, root: Node, blame: Expr) -> None:
         """Refuse what NumPy would line up from the back in one way, and names in another."""
-        names = set(map(self._axes.family, self.of(root))) if self._axes.is_implicit else ()
-        if names and self.removed_from(root) & names:
-            message = "a subscript removes an axis that the other operand has, so they could line"
-            advice = "Name the inputs' axes, as in `x: float[..., k]` and `w: float[...]`."
-            raise blame.problem(f"{message} up in two ways", advice)
         for node in topological([root], self._checked.__contains__):
             is_elementwise = node.op in PRIMITIVES and node not in self._checked
             if is_elementwise and not self._layouts.keys().isdisjoint(node.args):
@@ -105,29 +105,7 @@ class Orders:
                 self._known[node] = self._own(node, layout)
             if is_elementwise:
                 self._require_same_side(node, blame)
-            if is_elementwise and self._stacks:
-                self._require_unstacked(node, blame)
             self._checked.add(node)
-
-    def stacked(self, node: Node, blame: Expr) -> Node:
-        """A stack along a new axis, which in NumPy shifts all the unnamed ones before it."""
-        # Its own parts lack that axis, rightly, so they are checked as if there were no stack.
-        others, self._stacks = self._stacks, set()
-        self.require_aligned(node, blame)
-        self._stacks = others | {node}
-        return node
-
-    def _require_unstacked(self, node: Node, blame: Expr) -> None:
-        order, counted = self.of(node), self._axes.counted
-        new = [n for n, axis in enumerate(order) if self._axes.family(axis) not in counted]
-        if not new or not any(order[new[-1]] in self.of(x) for x in self._stacks):
-            return
-        for arg in filter(arrays_in, node.args):
-            own = self.of(arg)
-            is_plain = order[new[-1]] not in own and self._stacks.isdisjoint(topological([arg]))
-            if is_plain and {*own} & {*order[: new[-1]]}:
-                message = "a stack and an array line up in one way by name, and in another"
-                raise blame.problem(f"{message} by position", "Name the inputs' axes.")
 
     def _require_same_side(self, node: Node, blame: Expr) -> None:
         """In `float[n, n]` the first axis is `n'`, which would silently miss an `n`."""
@@ -147,8 +125,6 @@ class Orders:
             layouts = placed
         longest = max(layouts, key=len)
         self.of(node)
-        if self._axes.is_implicit:
-            self._require_unmoved(node, longest, blame)
         if all(BLANK not in own and is_within(own, longest) for own in layouts):
             return longest
         columns = itertools.zip_longest(*(own[::-1] for own in layouts), fillvalue=BLANK)
@@ -158,18 +134,6 @@ class Orders:
             message = f"the axes {shown} line up in one way by name, and in another by position"
             raise blame.problem(message, "Use subscripts, as in `a[j, i]` or `x[i] - x[j]`.")
         return tuple(min(axes, default=BLANK) for axes in met)
-
-    def _require_unmoved(self, node: Node, layout: Frame, blame: Expr) -> None:
-        """With no names, `a.mT * sum(b, -1)` can only mean places, which `.mT` has changed."""
-        counted, names = self._axes.counted, tuple(map(self._axes.family, layout))
-        if sorted(names) != sorted(counted):
-            return
-        moved = {name for name, usual in zip(names, counted, strict=True) if name != usual}
-        for arg in filter(arrays_in, node.args):
-            is_plain = self._layouts.keys().isdisjoint(topological([arg]))
-            if is_plain and moved.intersection(map(self._axes.family, self.of(arg))):
-                message = "the axes line up in one way by name, and in another by position"
-                raise blame.problem(message, "Name the inputs' axes.")
 
     def _own(self, node: Node, order: Frame) -> Frame:
         present = self._axes.present(node)

@@ -18,6 +18,7 @@ from opgen.graph.node import (
     size,
     where,
 )
+from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.functions import Function, bind, index_of, one_axis
 from opgen.spec.scope import Scope
 from opgen.spec.subscripts import axis_of
@@ -31,11 +32,15 @@ def position_along(scope: Scope, axes: Axes, call: Expr) -> Node:
     )
 
 
-def _position_in(scope: Scope, operand: Node, axes: Axes, call: Expr) -> Node:
+def _position_in(operand: Node, axes: Axes) -> Node:
     """A number may stand for any axis, so the position has the slices that the operand has."""
-    if axes <= {*scope.op.frame} or not scope.op.axes.uncounted:
-        return position_along(scope, axes, call)
-    return position(axes, frozenset(scope.op.frame).difference(scope.op.axes.present(operand)))
+    return position(axes, operand.collapsed - axes)
+
+
+def _shaped_like(scope: Scope, value: Node, operand: Node) -> Node:
+    """Positions and states fill the frame, along whose unnamed axes an operand may be broadcast."""
+    is_named = scope.op.axes.is_named and ELLIPSIS not in scope.op.frame
+    return value if is_named else indexing.shaped_like(value, operand)
 
 
 def _along_one(scope: Scope, call: Expr) -> tuple[Node, Axes]:
@@ -81,13 +86,13 @@ def _running_fold(scope: Scope, call: Expr) -> Node:
     if call.value == "cummax":
         step, start = where((operand >= before) | ~equal(operand, operand), operand, before), -INF
     else:
+        factor = operand
         if not axes <= {*scope.op.frame} or scope.op.axes.is_implicit:
             # An operand that is broadcast along the axis counts once.
-            operand = where(
-                _position_in(scope, operand, axes, call) < size(operand, axes), operand, 1
-            )
-        step, start = before * operand, ONE
+            factor = where(_position_in(operand, axes) < size(operand, axes), operand, 1)
+        step, start = before * factor, ONE
     result = indexing.part(indexing.scan([before, step, start], Time(axes, False)), 0)
+    result = _shaped_like(scope, result, operand)
     scope.orders.note(result, scope.orders.of(operand))
     return result
 
@@ -95,9 +100,11 @@ def _running_fold(scope: Scope, call: Expr) -> Node:
 def _place_of_extreme(scope: Scope, call: Expr) -> Node:
     """As in NumPy: the first of several, and a NaN before any number."""
     operand, axes = _along_one(scope, call)
+    scope.layouts.step.reduces = True
     held = apply("stop_gradient", as_float(operand))
     is_extreme = equal(held, reduction(call.value[3:], held, axes)) | ~equal(held, held)
-    places = where(is_extreme, _position_in(scope, operand, axes, call), indexing.length(axes))
+    place = _shaped_like(scope, _position_in(operand, axes), held)
+    places = where(is_extreme, place, indexing.length(axes))
     return apply("stop_gradient", reduction("min", places, axes))
 
 

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 
 def product(scope: Scope, left: Node, right: Node, blame: Expr) -> Node:
-    pair = _array(left, blame, "`@`"), _array(right, blame, "`@`")
+    pair = _array(scope, left, blame, "`@`"), _array(scope, right, blame, "`@`")
     return products.matmul(*pair) if scope.op.leaves_frame else einsum.product(scope, *pair, blame)
 
 
 def transposed(scope: Scope, operand: Node, blame: Expr) -> Node:
     if not scope.op.leaves_frame:
-        return einsum.transposed(scope, _array(operand, blame, "`.T`"), blame)
-    return products.transpose(_array(operand, blame, "`.T`"))
+        return einsum.transposed(scope, _array(scope, operand, blame, "`.T`"), blame)
+    return products.transpose(_array(scope, operand, blame, "`.T`"))
 
 
 def reshaped(
@@ -40,15 +40,16 @@ def reshaped(
             raise written.problem("an extent of `reshape` cannot be below -1")
     if sum(is_whole(extent) and extent.attr == -1 for extent, _ in extents) > 1:
         raise blame.problem("only one extent of `reshape` can be -1")
-    node, lengths = _array(operand, blame, "`reshape`"), [node for node, _ in extents]
+    node, lengths = _array(scope, operand, blame, "`reshape`"), [node for node, _ in extents]
     if scope.op.leaves_frame:
         return products.reshape(node, lengths)
     return reshapes.reshaped(scope, node, lengths, blame)
 
 
-def _array(node: Node, blame: Expr, what: str) -> Node:
+def _array(scope: Scope, node: Node, blame: Expr, what: str) -> Node:
     if node.varies != Varies.PER_ELEMENT:
         raise blame.problem(f"{what} needs an array, not a number or a param")
+    scope.layouts.step.rearranges = True
     return node
 
 

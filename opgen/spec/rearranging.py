@@ -258,13 +258,14 @@ def stacked(scope: Scope, parts: Sequence[Node], written: Expr | None, call: Exp
     result = parts[-1]
     for index, part in reversed(list(enumerate(parts[:-1]))):
         result = where(equal(place, index), part, result)
-    result = indexing.spread(result, common(result.collapsed, place.collapsed))
+    if (
+        repeated := indexing.spread(result, common(result.collapsed, place.collapsed))
+    ) is not result:
+        result = indexing.shaped_like(repeated, result + place)
     if order is None:
         return result
     (own,) = scope.orders.of(place)
-    result = scope.orders.arranged(result, tuple(own if axis == name else axis for axis in order))
-    is_new = scope.op.axes.is_implicit and name not in scope.op.axes.counted
-    return scope.orders.stacked(result, call) if is_new else result
+    return scope.orders.arranged(result, tuple(own if axis == name else axis for axis in order))
 
 
 def _stacked_axis(
@@ -275,12 +276,16 @@ def _stacked_axis(
     axes, at = scope.op.axes, ZERO if written is None else scope.node(written)
     axes.use()
     order = frame.merge([scope.orders.of(part) for part in parts])
+    for part in parts:
+        scope.layouts.require_same_ends(order, scope.orders.of(part), call)
     named = order if at.op == "number" and at.attr >= 0 else order[::-1]
     reach = named.index(ELLIPSIS) if ELLIPSIS in named else len(named)
     if not is_whole(at) or not -reach - 1 <= at.attr <= reach:
         if axes.is_implicit and is_whole(at) and ELLIPSIS in order:
             counted_axis(scope, parts[0], int(at.attr) + (1 if at.attr < 0 else -1), call)
         raise call.problem("`stack` takes the name of an axis, or its place among the named ones")
+    scope.layouts.step.rearranges = True
+    scope.layouts.step.from_front = at.attr >= 0
     place, names = int(at.attr) % (len(order) + 1), tuple(map(axes.family, order))
     lost = {a for p in parts for a in (*scope.orders.removed_from(p), *reduced_axes(p))} - {*names}
     fits = (
@@ -302,6 +307,7 @@ def _swapped(scope: Scope, call: Expr) -> Node:
     operand = scope.node(bound["x"])
     a, b = (axis_of(scope, operand, bound.get(f"dim{n}", n - 2), call) for n in (0, 1))
     scope.op.axes.use()
+    scope.layouts.step.rearranges = True
     order = tuple({a: b, b: a}.get(axis, axis) for axis in scope.orders.of(operand))
     return scope.orders.positional(scope.orders.arranged(operand, order))
 

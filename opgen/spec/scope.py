@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Callable
 
-from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, union
+from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, union
 from opgen.graph.node import (
     EULER,
     FALSE,
@@ -19,11 +19,10 @@ from opgen.graph.node import (
     position,
     where,
 )
-from opgen.graph.walk import reduced_axes, topological
 from opgen.spec import frame, limits, subscripts
 from opgen.spec.constants import NAMED, Constants
 from opgen.spec.declaration import ELLIPSIS
-from opgen.spec.dropped import DroppedAxes
+from opgen.spec.layouts import Layouts, Step
 from opgen.spec.new_axes import AxesChanged
 from opgen.spec.orders import Orders
 from opgen.spec.problems import AlreadyReported, Problem, listed
@@ -76,34 +75,29 @@ class Scope:
         self.fresh = itertools.count().__next__
         self.orders = Orders(op.axes)
         self.recurrences = Recurrences(self)
-        self.dropped = DroppedAxes(op.axes, bool(op.frame))
-        self._numbered = NO_AXES
-        """The axes that the part being lowered has taken by number or through a param."""
+        self.layouts = Layouts(op, self.orders)
         self._positional: list[Node] = []
-        """Those of its operands that line up as in NumPy."""
+        """Those operands of the part being lowered that line up as in NumPy."""
 
     def node(self, expr: Expr) -> Node:
         if expr.form == "tuple" and len(expr.args) == 1:  # Papers group with square brackets.
-            node = self.node(expr.args[0])
-            self.dropped.follow(expr, node, None, NO_AXES)
-            return node
+            return self.node(expr.args[0])
         return as_node(self.meaning(expr), expr)
 
     def condition(self, expr: Expr) -> Node:
         return as_condition(self.meaning(expr), expr)
 
     def meaning(self, expr: Expr) -> Meaning:
-        outer, self._numbered = self._numbered, NO_AXES
         siblings, self._positional = self._positional, []
+        outer, self.layouts.step = self.layouts.step, Step()
         try:
             meaning = self._lower(expr)
             if isinstance(meaning, Node) and self.op.axes.is_used:
                 self.line_up(meaning, expr)
             siblings += self._positional_in(meaning, expr)
-            name = self.op.names.resolve(expr.value) if expr.form == "name" else None
-            self.dropped.follow(expr, meaning, name, self._numbered)
+            outer.operands += self.layouts.follow(expr, meaning)
         finally:
-            self._numbered, self._positional = outer, siblings
+            self._positional, self.layouts.step = siblings, outer
         return meaning
 
     def _positional_in(self, meaning: Meaning, expr: Expr) -> list[Node]:
@@ -183,7 +177,7 @@ class Scope:
             case AxisSet(axes):
                 if not axes.issubset(self.op.frame):
                     self._require_numbered_axes(expr)
-                    self._numbered |= axes
+                    self.layouts.step.counts += [(str(axis), axis, None) for axis in axes]
                 return axes
             case Missing(""):
                 return ALL_AXES
@@ -201,7 +195,7 @@ class Scope:
 
     def numbered_axis(self, axis: int, blame: Expr, operand: Node | None = None) -> Axes:
         self._require_numbered_axes(blame)
-        if operand is not None and self._has_own_numbers(operand, blame):
+        if operand is not None and self._has_own_numbers(operand):
             own = subscripts.counted_axis(self, operand, axis, blame)
             return frozenset([self.op.axes.family(own)])
         declared = self.op.axes.counted if self.op.frame else ()
@@ -210,22 +204,18 @@ class Scope:
         if not -rank <= axis < rank:
             advice = f"The axes are {listed(declared)}." if fixed else ""
             raise blame.problem(f"the axis {axis} is out of range", advice)
-        self._numbered |= {axis}
-        return frozenset([frame.name_of(axis, declared) or axis])
+        found = frame.name_of(axis, declared) or axis
+        self.layouts.step.counts += [] if operand is None else [(axis, found, None)]
+        return frozenset([found])
 
-    def _has_own_numbers(self, operand: Node, blame: Expr) -> bool:
+    def _has_own_numbers(self, operand: Node) -> bool:
         """Beside subscripts, numbers count an operand's axes, which may not be the frame's."""
         axes = self.op.axes
         own = tuple(map(axes.family, self.orders.layout(operand))) if axes.is_used else ()
         if not own or own == axes.counted:
             return False
-        is_plain = own == tuple(axis for axis in axes.counted if axis in own)
-        if axes.is_implicit and is_plain and not self.orders.removed_from(operand):
-            return False
-        parts = set(topological([operand]))
-        if any(k in parts and common(reduced_axes(k), operand.collapsed) for k, _ in self.kept):
-            raise blame.problem("beside subscripts and `keepdims`, give an axis by its name")
-        return True
+        is_plain = ELLIPSIS in own and own == tuple(axis for axis in axes.counted if axis in own)
+        return not (axes.is_implicit and is_plain and not self.orders.removed_from(operand))
 
     def _join(self, parts: list[Axes], expr: Expr) -> Axes:
         joined = NO_AXES
@@ -291,7 +281,9 @@ class Scope:
             if op == "matmul":
                 if self.op.axes.is_used:
                     self.line_up(total, expr)
+                self.layouts.follow(expr, total)
                 total = product(self, total, self.node(operand), operand)
+                self.layouts.follow(expr, total)
             elif op not in ("and", "or"):
                 right = self.node(operand)
                 if op == "pow" and total.kind == right.kind == "bool":

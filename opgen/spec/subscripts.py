@@ -54,7 +54,7 @@ def is_dots(item: Expr) -> bool:
     return item.form == "literal" and item.value is ...
 
 
-def matched(scope: Scope, order: Frame, expr: Expr) -> dict[str, Expr]:
+def matched(scope: Scope, order: Frame, expr: Expr, table: Node | None = None) -> dict[str, Expr]:
     """The subscript of each axis that has one."""
     subject, subscript = expr.args
     items, axes = items_of(subscript), scope.op.axes
@@ -74,7 +74,10 @@ def matched(scope: Scope, order: Frame, expr: Expr) -> dict[str, Expr]:
             raise subscript.problem(f"a subscript reaches into the `...`: {shown}", advice)
     elif len(front) + len(back) > len(order):
         raise items[-1].problem(f"a subscript too many: {shown}")
-    return dict([*zip(order, front, strict=False), *zip(order[::-1], back[::-1], strict=False)])
+    numbered = [*enumerate(front), *enumerate(back, start=-len(back))]
+    if table is not None:
+        scope.layouts.step.counts += [(place, order[place], table) for place, _ in numbered]
+    return {order[place]: item for place, item in numbered}
 
 
 def require_all_axes(scope: Scope, table: Node) -> None:
@@ -117,12 +120,14 @@ def counted_axis(scope: Scope, operand: Node, place: int, blame: Expr) -> str:
     side, steps = (order, place) if place >= 0 else (order[::-1], ~place)
     named = side[: side.index(ELLIPSIS)] if ELLIPSIS in side else side
     if steps < len(named) and named[steps] != BLANK:
+        scope.layouts.step.counts.append((place, named[steps], operand))
         return named[steps]
     if axes.is_implicit and ELLIPSIS in side and len(named) <= steps < limits.AXES:
         short = steps + 1 - len(named)
         axes.name_ends(*((short, 0) if place >= 0 else (0, short)))
     shown = ", ".join(map(axes.family, order))
-    raise blame.problem(f"the axis {place} is not one of the named axes among [{shown}]")
+    advice = "Beside `keepdims`, give an axis by its name." if scope.kept else ""
+    raise blame.problem(f"the axis {place} is not one of the named axes among [{shown}]", advice)
 
 
 def subscripted(scope: Scope, table: Node, expr: Expr) -> Node:
@@ -133,7 +138,7 @@ def subscripted(scope: Scope, table: Node, expr: Expr) -> Node:
         raise subject.problem("a value with an axis from `None` cannot have subscripts")
     if any(map(_is_blank, items_of(expr.args[1]))):
         return _with_blanks(scope, table, order, expr)
-    items = matched(scope, order, expr)
+    items = matched(scope, order, expr, table)
     require_all_axes(scope, table)
     label = subject.value if name else "a formula"
     if subject.form == "index" and isinstance(scope.meaning(subject.args[0]), tuple):
@@ -150,7 +155,7 @@ def _is_blank(item: Expr) -> bool:
 def _with_blanks(scope: Scope, table: Node, order: Frame, expr: Expr) -> Node:
     """`x[:, None]` is `x`, which lines up by name. What it meets must agree by position too."""
     subject, subscript = expr.args
-    items = items_of(subscript)
+    items, scope.layouts.step.rearranges = items_of(subscript), True
     if scope.op.axes.is_implicit:
         return _moved_for_blanks(scope, table, expr)
     plain = replace(subscript, form="tuple", args=tuple(i for i in items if not _is_blank(i)))
@@ -189,11 +194,12 @@ def _moved_for_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
                 scope, axes.counted[place], length_of(axis), expr, text, place
             )
     axes.use()
-    if not indices:
-        return table
-    result = _read(scope, table, indices, {}, None, "")
-    scope.orders.note(result, axes.frame)
-    return result
+    if indices:
+        scope.orders.note(table := _read(scope, table, indices, {}, None, ""), axes.frame)
+    own = iter(scope.orders.of(table))
+    return scope.orders.positional(
+        table, tuple(BLANK if _is_blank(i) else next(own) for i in items)
+    )
 
 
 def _before_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
@@ -216,8 +222,7 @@ def _before_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
             op.axes.exact.add(str(name))
             raise AxesChanged
     order, last = scope.orders.of(table), op.axes.counted[-count:]
-    has_kept = not {node for node, _ in scope.kept}.isdisjoint([table])
-    if has_kept or any(op.axes.family(axis) in last for axis in order):
+    if any(op.axes.family(axis) in last for axis in order):
         advice = "Name the inputs' axes, as in `float[b, k]` and `float[b]`."
         message = "with no named axes, this needs a reduced value, or an input with no other use"
         raise subscript.problem(message, advice)
@@ -243,6 +248,8 @@ def taken(
         else:
             index = scope.position(axis)
         placed += scope.orders.of(index)
+    for axis in indices if scope.op.axes.is_implicit else ():
+        scope.op.axes.loosen(axis, items[axis])
     slices = {axis: index for axis, index in slices.items() if index is not scope.position(axis)}
     result = _read(scope, table, slices, indices, outside, label)
     families = [scope.op.axes.family(axis) for axis in placed]

@@ -14,6 +14,7 @@ from opgen.spec.names import Names
 from opgen.spec.problems import Problem
 from opgen.spec.tokens import Token, exact_number, tokenize
 
+KEEPDIMS = ("keepdims", "keepdim")
 _ATTRIBUTE_ADVICE = {
     "shape": "For the length of an axis, write `size(x, axis)`.",
     "values": "Leave it out: `max` and `min` give only the values.",
@@ -68,6 +69,10 @@ class Expr:
     @property
     def position(self) -> Position:
         return self.scalar.position_of(self.offset)
+
+    @property
+    def keeps_dims(self) -> bool:
+        return not self.keywords.keys().isdisjoint(KEEPDIMS)
 
     def problem(self, message: str, suggestion: str = "") -> Problem:
         return Problem(self.position, message, suggestion)

@@ -21,7 +21,6 @@ from opgen.spec.calls import Callee, inline
 from opgen.spec.constants import Constants, from_python
 from opgen.spec.declaration import TRAIN, Declaration, Draw, Example, Param, Variant
 from opgen.spec.draws import lower_draw
-from opgen.spec.dropped import KEEPDIMS
 from opgen.spec.examples import read_example
 from opgen.spec.frame import Frame
 from opgen.spec.functions import needless_keepdims
@@ -32,7 +31,7 @@ from opgen.spec.placing import held_by, lacked_by, placed
 from opgen.spec.problems import AlreadyReported, PastALimit, Problem, Problems
 from opgen.spec.products import leaves_frame, require_frame_for_recurrences
 from opgen.spec.scope import Scope
-from opgen.spec.syntax import Expr
+from opgen.spec.syntax import KEEPDIMS, Expr
 from opgen.spec.values import AxisSet, Meaning, Missing, Several, as_node, meaning_of
 from opgen.spec.vocabulary import BUILT_IN
 from opgen.spec.written import Formula, WrittenOp
@@ -241,7 +240,10 @@ class _Lowering:
                     node = scope.node(formula.expr)
                     if BLANK in scope.orders.layout(node) and name not in op.declared_axes:
                         raise formula.expr.problem("an output cannot keep an axis from `None`")
+                    if name not in op.declared_axes:
+                        scope.layouts.require_in_order(formula.expr)
                     self._bind(scope, name, _as_kind(node, kinds[name]), formula.expr)
+                    scope.recurrences.close_if_whole()
                 except Problem:
                     scope.meanings[name] = AlreadyReported()
                     raise
@@ -286,7 +288,7 @@ class _Lowering:
             tuple(dict.fromkeys(domain)),
             updates,
             tuple(node for node in dict.fromkeys(scope.required) if node in used),
-            tuple(pair for pair in dict.fromkeys(scope.dropped.counted) if pair[0] in used),
+            tuple(dict.fromkeys(each[1:] for each in scope.layouts.counted if each[0] in used)),
             dict(enumerate(axes)),
             {node: label for node, label in scope.subscripts.items() if node in used},
         )
@@ -294,11 +296,11 @@ class _Lowering:
     def _bind(self, scope: Scope, name: str, meaning: Meaning, expr: Expr) -> None:
         if name in self.op.declared_axes:
             meaning = subscripts.declared(scope, name, as_node(meaning, expr), expr)
-        elif expr.form == "name" and (order := scope.orders.named.get(expr.value)):
-            scope.orders.named[name] = order
+        else:
+            scope.layouts.name(name, meaning)
+            if expr.form == "name" and (order := scope.orders.named.get(expr.value)):
+                scope.orders.named[name] = order
         scope.meanings[name] = meaning
-        scope.dropped.name(name, expr)
-        scope.recurrences.close_if_whole()
 
     def _updates(self, scope: Scope, leaves: Mapping[str, Node]) -> dict[str, Node]:
         """An input that is absent, or whose next value is itself, is left alone."""
@@ -408,18 +410,12 @@ class _Lowering:
         try:
             scope.declaring = formula.expr, self.op.declared_axes.get(key, ())
             meaning = scope.meaning(formula.expr)
-            if len(names) == 1:
-                self._bind(scope, key, meaning, formula.expr)
-            elif isinstance(meaning, tuple) and len(meaning) == len(names):
-                for name, item in zip(names, meaning, strict=True):
-                    if name in self.op.declared_axes:
-                        item = subscripts.declared(
-                            scope, name, as_node(item, formula.expr), formula.expr
-                        )
-                    scope.meanings[name] = item
-                scope.recurrences.close_if_whole()
-            else:
+            items = (meaning,) if len(names) == 1 else meaning
+            if not isinstance(items, tuple) or len(items) != len(names):
                 raise formula.expr.problem(f"`{key}` needs {len(names)} values")
+            for name, item in zip(names, items, strict=True):
+                self._bind(scope, name, item, formula.expr)
+            scope.recurrences.close_if_whole()
             self.lets_lowered.add(key)
         except PastALimit:
             raise

@@ -109,6 +109,11 @@ class WrittenOp:
     def has_extra_rows(self) -> bool:
         return any(output.extra_rows for output in self.outputs)
 
+    @property
+    def is_pasted(self) -> bool:
+        """Whether its formulas have a library's spellings."""
+        return any(part.qualified or part.keeps_dims for part in self.parts())
+
     @functools.cached_property
     def yaml(self) -> str:
         return dump(self.key, self.body)

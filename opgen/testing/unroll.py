@@ -211,6 +211,10 @@ class Unroller:
             shape = args[0].shape if args else self.frame.shape
             axes = self.frame.resolve(node.attr, len(shape))
             return self._scalar(tape.constant(int(self.frame.counts(shape, axes).sum())))
+        if op == "spread" and args[1:]:
+            return args[0][
+                tuple(map(slice, ((1,) * args[0].ndim + args[1].shape)[-args[0].ndim :]))
+            ]
         if op == "spread":
             return self._spread(args[0], node.attr)
         if op == "matmul":

@@ -190,6 +190,8 @@ class _Naming:
 
     def named(self) -> Named:
         shapes, variant, op = self._shapes, self._variant, self._op
+        if len({len(shapes.of[node].axes) for node, axis in variant.counted if axis is None}) > 1:
+            raise ValueError("values that drop an axis differ in rank; give them `keepdims=True`")
         arrays = {leaf.attr.name: shapes.of[leaf].axes for leaf in self._given}
         for name, node in variant.updates.items():
             shapes.met([shapes.whole(variant.leaves[name]), shapes.of[node]])

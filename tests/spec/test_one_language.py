@@ -109,7 +109,7 @@ def test_a_param_is_a_lag():
     ["w[..., None] * x + w", "x.sum(-2)[..., None] * x", "x.sum(-1, keepdims=True)[..., None] * x"],
 )
 def test_a_none_that_would_line_up_otherwise_is_refused(formula):
-    with pytest.raises(SpecError, match="with no named axes"):
+    with pytest.raises(SpecError, match="Name the inputs' axes"):
         op_of("[x, w]", f'"{formula}"')
 
 

@@ -9,6 +9,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import opgen
+from tools.differential.pasted import trial
 
 X, T = np.array([[1.0, 2], [3, 4]]), np.array([3.0, 7])
 
@@ -92,3 +93,9 @@ def test_namesakes_have_scipys_defaults(formula, text):
 def test_other_namesakes_are_refused(formula, text):
     with pytest.raises(opgen.SpecError, match="may differ"):
         formula(text)
+
+
+def test_random_formulas_are_numpys_or_are_refused():
+    outcomes = list(map(trial, range(400)))
+    assert [each for each in outcomes if each.verdict in ("misread", "crash")] == []
+    assert sum(each.verdict == "agrees" for each in outcomes) > 140

@@ -169,7 +169,9 @@ class Rows:
             array = self._array(operand, np.dtype(np.float64) if is_wide else self._dtype)
             shape = replaced(shape, axis, 1) if number < count else shape
             arrays.append(self._library.broadcast_to(array, shape))
-        states, given, length = arrays[:count], arrays[count:], frame.shape[axis]
+        # At some ranks a number means an axis that the states have lost, which is one step long.
+        length = frame.place(step.like[step.seeds[0]]).aligned[axis]
+        states, given = arrays[:count], arrays[count:]
         if not length:
             return [self._library.broadcast_to(s, replaced(s.shape, axis, 0)) for s in states]
         return self._library.loop(self._step, states, given, axis, length, self._rows.reverse)
