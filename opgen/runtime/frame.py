@@ -178,9 +178,9 @@ class Frame:
         return tuple((axis, self._labels(self._numbers(axis))) for axis in every), tuple(fixed)
 
     def _labels(self, axes: Sequence[int]) -> Axes:
-        """As a formula gives them: by number, unless numbers do not count them."""
-        names = {own[0]: name for name, own in self._named.items() if own}
-        return tuple(self._counted.index(a) if a in self._counted else names[a] for a in axes)
+        """One label for each. A name comes first, since a number stands for slices too."""
+        names = {own: name for name, own in self._named.items() if name[0] not in ".:"}
+        return tuple(names.get((axis,)) or self._counted.index(axis) for axis in axes)
 
     def place_outputs(self, variant: Variant, keepdims: bool) -> None:
         outputs = self._record.signature.outputs
@@ -442,7 +442,7 @@ class Frame:
             spare = max(spare, extra)
         if counted[:1] == [_FIRST]:
             # Inputs that name no axes line up from the back, so a short one has another first axis.
-            fronts = [name for name, axes in declared.items() if axes and axes[0] == _FIRST]
+            fronts = [n for n, a in declared.items() if a and _FIRST in (a[0], new_axes.get(a[0]))]
             for name in fronts or [max(shapes, key=lambda name: len(shapes[name]))]:
                 if len(shapes[name]) < named + spare:
                     raise ValueError(

@@ -270,6 +270,11 @@ def test_an_input_broadcast_along_an_empty_axis_keeps_its_entry(formula, backend
     assert_array_equal(op.hvp((x, w), np.ones(2), (x, np.ones_like(w)))[1], [[2], [2]])
 
 
+def test_a_broadcast_input_beside_an_empty_slice(formula, backend):
+    op = formula("sum((x - w)[..., :-1, :]) + sum(w)", "x, w")
+    assert op(np.ones((1, 4)), np.arange(4.0)) == 6
+
+
 def test_a_declared_gradient_of_an_output_that_reduces_a_constant(make_op, backend):
     op = make_op("{inputs: [x], outputs: {y: 'mean(0.5, 0)'}, backward: {x: grad(y) * x}}")
     y, pullback = op.vjp(np.float64([[1, 2], [3, 4]]))
