@@ -133,7 +133,9 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
     if variadic := declaration.variadic:
         only = len(variadic.members) == len(declared)
         inputs = variadic.name if only else Namer([*params, *draws]).fresh("inputs")
-        arguments = [f"*{inputs}: ArrayLike", *in_order]
+        optional = [i.name for i in declaration.inputs if i.optional]
+        arguments = [f"*{inputs}: ArrayLike", *map(declared.__getitem__, optional), *in_order]
+        inputs = _tuple([f"*{inputs}", *optional]) if optional else inputs
         result = "Any" if variadic.separate else result
     return [
         Method(
@@ -208,7 +210,8 @@ def docstring(declaration: Declaration) -> str:
         lines = []
         for example in declaration.examples:
             given = dict(example.arguments)
-            listed = [repr(given.pop(i.name)) for i in declaration.inputs if declaration.variadic]
+            required = (i.name for i in declaration.inputs if not i.optional)
+            listed = [repr(given.pop(name)) for name in required if declaration.variadic]
             arguments = ", ".join(listed + [f"{name}={value!r}" for name, value in given.items()])
             results = [f"{name} = {value!r}" for name, value in example.expected.items()]
             lines += [f"{declaration.name}({arguments})", _indented(results)]

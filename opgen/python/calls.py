@@ -130,12 +130,13 @@ class OpCall:
         for given, number in zip(signature.inputs, self._inputs, strict=True):
             terms.setdefault(given.name, "None" if number is None else trace.number(number))
         lists = {members[0]: (name, members) for name, members in signature.lists.items()}
-        for name in (given.name for given in signature.inputs):
+        for name, is_optional in ((given.name, given.optional) for given in signature.inputs):
             if name in lists:
                 name, members = lists[name]
                 terms[name] = f"({', '.join(map(terms.pop, members))},)"
             if name in terms:
-                yield terms[name] if signature.variadic else f"{name}={terms[name]}"
+                is_positional = signature.variadic and not is_optional
+                yield terms[name] if is_positional else f"{name}={terms[name]}"
         for param in signature.params:
             value = self._call.params[param.name]
             if param.type == "axis" and value is not None:

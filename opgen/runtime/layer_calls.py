@@ -28,6 +28,7 @@ from opgen.runtime.record import Param
 from opgen.runtime.seeds import checked_seed, require_fit, stored
 from opgen.runtime.stack import Arrays, Part, Stack
 from opgen.runtime.streams import seed_apart
+from opgen.runtime.updates import ever_updated
 
 _PARAMS = (
     Param("n_layers", "int", range="n_layers >= 1", in_range=lambda count, _: count >= 1),
@@ -51,6 +52,9 @@ class Outline:
             given._replace(name=name + ("x" if name in self.states else "s"))
             for name, (given, _) in own
         ]
+        updated = ever_updated(record)
+        self.is_updated = [given.name in updated for given in signature.inputs]
+        """For each of the core's inputs."""
         self.labels = functools.cache(self._labels_of)
         self.names = [given.name for given in inputs]
         self.outputs = [output.name for output in signature.outputs]
@@ -235,16 +239,29 @@ class LayeredCall:
 
     def _grouped(self, arrays: list[Any], rows: Any) -> Arrays:
         """Half types are widened here, so that nothing is rounded between layers."""
-        states, packer = len(self._outline.states), self._packer
-        if self._dtype.itemsize == 2:
-            arrays, rows = [*map(self._widened, arrays)], packer.cast(rows, FLOAT32)
+        states = len(self._outline.states)
         size = (len(arrays) - states) // self._count
+        if self._dtype.itemsize == 2:
+            pairs = zip(arrays, self._updated_among(len(arrays)), strict=True)
+            arrays = [x if is_updated else self._widened(x) for x, is_updated in pairs]
+            rows = self._packer.cast(rows, FLOAT32)
         weights = [arrays[states + n * size : states + (n + 1) * size] for n in range(self._count)]
         return Arrays(arrays[:states], weights, rows)
 
     def _widened(self, array: Any) -> Any:
         is_float = hasattr(array, "dtype") and kind_of(self._packer.dtype(array)) == "float"
         return self._packer.cast(array, FLOAT32) if is_float else array
+
+    def _updated_among(self, count: int) -> list[bool]:
+        """For the first so many of the states, each sweep's weights and the steps."""
+        flags, states = self._outline.is_updated, len(self._outline.states)
+        weights = flags[states : -1 - len(self._outline.masks)] * self._count
+        return (flags[:states] + weights + [False] * count)[:count]
+
+    def spared(self, arrays: Sequence[Any], start: int = 0) -> list[Any]:
+        """The core's inputs from `start` on, with a copy of each that it would update."""
+        pairs = zip(arrays, self._outline.is_updated[start:], strict=False)
+        return [x * 1 if is_updated and x is not None else x for x, is_updated in pairs]
 
     def masked(self, part: Part, arrays: Sequence[Any], mask: Any) -> Values:
         return (*arrays, mask) if part[1] and self._outline.masks else tuple(arrays)
@@ -359,7 +376,8 @@ class LayeredCall:
             if len(self._batches) == 1 or not self._is_listed
             else -len(self._batches)
         )
-        arrays = [x if hasattr(x, "shape") else None for x in self._given[:count]]
+        pairs = zip(self._given[:count], self._updated_among(len(self._given)), strict=False)
+        arrays = [x if hasattr(x, "shape") and not is_updated else None for x, is_updated in pairs]
         return (*self._labels(len(arrays)), "an output"), (*arrays, rows)
 
     def release(self) -> None:

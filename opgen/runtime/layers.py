@@ -76,6 +76,8 @@ class Layers:
     ) -> Any:
         """The pullback, taken forwards: each part adds its own curvature to what passes through."""
         call = self._call(primals, params, options)
+        weights = [call.spared(own, len(self.outline.states)) for own in call.arrays.weights]
+        call.arrays = call.arrays._replace(weights=weights)
         (_, rows), pulls = _recorded(call, call.differentiable, keeps_inputs=True)
         call.stack.forward(self._moves(call, tangents), pulls.push)
         given = one_per_output(self.outline.op, self.outline.outputs, cotangents)
@@ -104,11 +106,11 @@ class _Derivatives:
 
     def apply(self, wanted: Sequence[str], part: Part, arrays: Sequence[Any]) -> Any:
         call = self._call
+        if self._keeps:
+            self._primals[part] = call.spared(arrays)
         results, self._pulls[part] = call.run(
             "vjp", part, arrays, None, call.wrt(part, wanted), guarded=False
         )
-        if self._keeps:
-            self._primals[part] = arrays
         return call.outputs(part, results)
 
     def pull(self, part: Part, seeds: Sequence[Any]) -> Sequence[Any]:
@@ -118,7 +120,7 @@ class _Derivatives:
 
     def push(self, part: Part, tangents: Sequence[Any]) -> Sequence[Any]:
         moves = self._tangents[part] = self._call.masked(part, tangents, None)
-        changes = self._call.run("jvp", part, self._primals[part], moves)[1]
+        changes = self._call.run("jvp", part, self._call.spared(self._primals[part]), moves)[1]
         return changes if part[1] else [changes]
 
     def bend(self, part: Part, seeds: Sequence[Any]) -> Sequence[Any]:

@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from opgen.graph.node import ONE, ZERO, Node, Varies, as_float, is_whole, where
 from opgen.spec import limits, subscripts
+from opgen.spec.assigning import by_place
 from opgen.spec.called_scans import ScanCall
-from opgen.spec.calls import Call, Callee, is_training
+from opgen.spec.calls import Call, Callee, is_training, update
 from opgen.spec.declaration import TRAIN, Draw
 from opgen.spec.draws import over_params
 from opgen.spec.rearranging import concatenated, stacked
@@ -59,6 +60,7 @@ class _LayersCall:
         outer |= {param.name: param.name for param in scan.cell.params}
         self._written = {name: bound[own] for name, own in outer.items() if own in bound}
         """By the cell's names."""
+        self._updates: dict[str, list[tuple[Node, Node]]] = {}
 
     def _count(self, written: Expr) -> int:
         count = self._scope.node(written)
@@ -86,6 +88,8 @@ class _LayersCall:
                 emitted.append(y)
             site = scope.op.site(call, ("layer", layer))
             below = concatenated(scope, emitted, -1, site) if emitted[1:] else emitted[0]
+        for name, pairs in self._updates.items():
+            self._update(name, pairs)
         found = (*(stacked(scope, own, None, call) for own in zip(*last, strict=True)), below)
         scope.call_domains.append((list(found), [_is_ratio(self._ratio)]))
         return found
@@ -122,7 +126,20 @@ class _LayersCall:
         mode = {key: given for key, given in self._call.keywords.items() if key == TRAIN}
         site = self._scope.op.site(self._call, sweep, args=(), keywords=self._written | mode)
         is_reversed = bool(sweep % self._directions)
-        return ScanCall(self._scope, site, self._callee, adopt, given, is_reversed).results()
+        scan = ScanCall(self._scope, site, self._callee, adopt, given, is_reversed)
+        results, updates = scan.results()
+        for name, pair in updates.items():
+            self._updates.setdefault(name, []).append(pair)
+        return results
+
+    def _update(self, name: str, pairs: Sequence[tuple[Node, Node]]) -> None:
+        """Each sweep updates its own input of a tuple, or its entry of a stacked one."""
+        scope, site = self._scope, self._scope.op.site(self._call, name)
+        if name in self._written and isinstance(whole := scope.meaning(self._written[name]), Node):
+            value = stacked(scope, [value for _, value in pairs], None, site)
+            pairs = [(whole, by_place(scope, value, scope.orders.of(whole), name, site))]
+        for pair in pairs:
+            update(scope, self._call, name, *pair)
 
     def _dropped(self, x: Node, sweep: int) -> Node:
         if self._ratio is ZERO or not is_training(self._scope, self._call):

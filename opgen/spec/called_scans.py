@@ -17,7 +17,7 @@ from opgen.graph.node import ZERO, Kind, Node, Varies, apply, as_float, make
 from opgen.graph.walk import dependents, topological, with_axes
 from opgen.spec import subscripts
 from opgen.spec.assigning import assigned, by_place
-from opgen.spec.calls import Call, Callee, as_meaning
+from opgen.spec.calls import Call, Callee, as_meaning, update
 from opgen.spec.declaration import Draw
 from opgen.spec.frame import Frame
 from opgen.spec.indices import exact, wide
@@ -35,7 +35,10 @@ class _Step(NamedTuple):
 
 def inline_scan(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Node]) -> Meaning:
     """Its last states, and then what it emits."""
-    return as_meaning(ScanCall(scope, call, callee, adopt).results())
+    results, updates = ScanCall(scope, call, callee, adopt).results()
+    for name, pair in updates.items():
+        update(scope, call, name, *pair)
+    return as_meaning(results)
 
 
 class ScanCall:
@@ -133,7 +136,7 @@ class ScanCall:
         """A state gains the axes of all that goes into it."""
         orders, step = self._scope.orders, self._step(self._initial)
         for name in step.following:
-            self._initial.setdefault(name, as_node(self._given[name], self._call))
+            self._initial.setdefault(name, step.call.passed[name])
         known, shapes = None, {name: orders.of(x) for name, x in self._initial.items()}
         while True:
             for name, value in step.following.items():
@@ -155,7 +158,8 @@ class ScanCall:
             raise call.problem(f"the state `{name}` has another number of axes after a step")
         return by_place(scope, value, own, name, call)
 
-    def results(self) -> list[Node]:
+    def results(self) -> tuple[list[Node], dict[str, tuple[Node, Node]]]:
+        """With each argument that the cell updates, and its next value."""
         scope, time = self._scope, self._time
         call, states, following, emitted = self._settled()
         steps = [self._as_state(name, state, following[name]) for name, state in states.items()]
@@ -171,14 +175,12 @@ class ScanCall:
             known[state] = indexing.at_step(part, earlier, first, time, length)
             final = indexing.at_step(part, end, first, time, length)
             last[name] = scope.orders.arranged(final, scope.orders.of(state))
-        call.update_caller(
-            {
-                name: last[name] if name in last else self._at_every_step([value], known)[0]
-                for name, value in call.updates.items()
-            }
-        )
+        updates = {name: (self._initial[name], last[name]) for name in call.updates if name in last}
+        for name in (name for name in call.updates if name not in last):
+            (value,) = self._at_every_step([call.updates[name]], known)
+            updates[name] = self._timed[self._over[name]], value
         at_every_step = map(self._along_time, emitted, self._at_every_step(emitted, known))
-        return [*(last[name] for name, _ in self._scan.carry), *at_every_step]
+        return [*(last[name] for name, _ in self._scan.carry), *at_every_step], updates
 
     def _along_time(self, step: Node, whole: Node) -> Node:
         order, place = list(self._scope.orders.of(step)), self._scan.axis

@@ -10,9 +10,11 @@ from opgen.spec.written import WrittenOp
 
 
 def checked_variadic(op: WrittenOp, variadic: Variadic, key: Scalar) -> Variadic:
-    """Python gives `*inputs` all that is passed by position."""
-    if any(declared.optional for declared in op.inputs) or op.options["keyword_only"]:
-        raise key.problem("beside a variadic input, inputs are required and params go by name")
+    """Python gives `*inputs` all that is passed by position, and the rest goes by name."""
+    if op.options["keyword_only"] or any(
+        i.optional for i in op.inputs if i.name in variadic.members
+    ):
+        raise key.problem("a variadic input is required, and leaves no place for a `*`")
     if not any((part.form, part.value) == ("call", "total") for part in op.parts()):
         if len(op.inputs) > 1 or len(op.outputs) > 1 or op.random:
             advice = "It then has one input, with `variadic: 1`, one output and no draws."

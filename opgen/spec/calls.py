@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,8 +65,21 @@ def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Nod
         return tuple(inline(scope, site, callee, adopt) for site in sites)
     inlined = Call(scope, call, callee)
     outputs = inlined.outputs(adopt)
-    inlined.update_caller(inlined.updates)
+    for name, value in inlined.updates.items():
+        update(scope, call, name, inlined.passed[name], value)
     return as_meaning(outputs)
+
+
+def update(scope: Scope, call: Expr, name: str, argument: Meaning, value: Node) -> None:
+    """Gives the caller's input, which was passed as `name`, its next value."""
+    own = (given.name for given in scope.op.arrays if given.const)
+    is_held = isinstance(argument, Node) and argument.op == "stop_gradient"
+    leaf = argument.args[0] if isinstance(argument, Node) and is_held else ZERO
+    if leaf.op != "array" or leaf.attr.name not in own:
+        message = f"`{call.value}` updates `{name}` in place"
+        raise call.problem(message, "Pass an input that has `const: true`.")
+    if scope.updates.setdefault(leaf.attr.name, value) is not value:
+        raise call.problem(f"`{leaf.attr.name}` is updated twice")
 
 
 def is_training(scope: Scope, call: Expr) -> bool:
@@ -93,6 +106,8 @@ class Call:
         self.op, self.written = callee.declaration, callee.written
         self.when: dict[str, Any] = {TRAIN: is_training(scope, call)}
         self.arguments: dict[str, Node] = {}
+        self.passed: dict[str, Node] = {}
+        """The arrays among them, before any is moved to the callee's axes."""
         self.axis_params: dict[Axis, Axes] = {}
         self.copies: dict[Node, Node] = {}
         self.binding: CalledAxes | None = None
@@ -143,7 +158,7 @@ class Call:
         forms = {}
         for declared in op.inputs:
             forms[declared.name] = self._input(declared, bound.get(declared.name))
-        arrays = dict(self.arguments)
+        arrays = self.passed = dict(self.arguments)
         self.operand = max(arrays.values(), key=lambda x: len(scope.orders.of(x)), default=ZERO)
         for param in op.params:
             self._param(param, bound.get(param.name))
@@ -174,18 +189,6 @@ class Call:
             axes = frame.merge([self.scope.orders.of(x) for x in self.arguments.values()])
         text = f"{draw.text} in {self.op.name}"
         return replace(draw, p=p, shift=shift, scale=scale, text=text, axes=axes)
-
-    def update_caller(self, values: Mapping[str, Node]) -> None:
-        """Gives the caller's inputs, which were passed under these names, their next values."""
-        scope, bound = self.scope, self.bound()
-        for name, value in values.items():
-            written = bound[name]
-            own = scope.op.names.resolve(written.value) if written.form == "name" else None
-            if own is None or own not in (given.name for given in scope.op.inputs if given.const):
-                message = f"`{self.call.value}` updates `{name}` in place"
-                raise written.problem(message, "Pass an input that has `const: true`.")
-            if scope.updates.setdefault(own, value) is not value:
-                raise written.problem(f"`{own}` is updated twice")
 
     def _param(self, param: Param, expr: Expr | None) -> None:
         if param.type == "axis":
@@ -239,7 +242,7 @@ class Call:
                 raise expr.problem(f"{what} must be a list of {declared.count} arrays")
             self.when[declared.name] = "float"
             for member, item in zip(declared.members, meaning, strict=True):
-                self.arguments[member] = as_float(as_node(item, expr))
+                self.arguments[member] = as_float(as_node(self.given.get(member, item), expr))
             return None
         node, forms = as_node(meaning, expr), {form.kind: form for form in declared.forms}
         kinds = [node.kind, "int" if is_whole(node) else "float", "bool"]

@@ -229,7 +229,9 @@ class Layouts:
         if met is None or step.rearranges or not {*_real(own)} <= {*met}:
             return met if met is None else own
         numbers = (n if isinstance(n, int) else rank.places([n])[0] for n, _, _ in step.counts)
-        counted = range(len(met)) if None in node.collapsed else [n % len(met) for n in numbers]
+        counted = (
+            range(len(met)) if None in node.collapsed else [n % len(met) for n in numbers if met]
+        )
         gone = [axis in lacked or (step.reduces and p in counted) for p, axis in enumerate(met)]
         drops = expr.qualified or expr.form == "index"
         left = [_ONE] if expr.keeps_dims else [] if drops else [_EITHER]

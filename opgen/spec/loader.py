@@ -209,8 +209,9 @@ class _Load:
         cell = self._find(op, library, op.cell) if op.cell else op
         if cell is None or cell.variadic is None or cell.variadic.separate:
             return op
-        count = len(call.args) - len(cell.inputs) + len(cell.variadic.members)
-        is_other = len(call.args) != len(cell.inputs) and 1 <= count <= limits.LIST_LENGTH
+        more = len(call.args) - sum(not given.optional for given in cell.inputs)
+        count = len(cell.variadic.members) + more
+        is_other = more and 1 <= count <= limits.LIST_LENGTH
         return library.resized(op, count) if is_other else op
 
     def _op_names(self) -> Iterator[str]:

@@ -302,7 +302,14 @@ class _Reader:
             for declared in self.op.inputs
             if declared.const and all(form.kind == "float" for form in declared.forms)
         ]
-        self.op.updates = self._overrides(section, known, "a float input with `const: true`")
+        self.op.updates = self._overrides(
+            section, self._with_variadic(known), "a float input with `const: true`"
+        )
+
+    def _with_variadic(self, names: list[str]) -> list[str]:
+        """Its name stands for all its arrays."""
+        variadic = self.op.variadic
+        return [*names, variadic.name] if variadic and variadic.members[0] in names else names
 
     def _random(self, section: Value) -> None:
         for key, value in entries_of(section, "`random`"):
@@ -391,20 +398,22 @@ class _Reader:
             for declared in self.op.inputs
             if not declared.const and any(form.kind == "float" for form in declared.forms)
         ]
-        self.op.backward = self._overrides(section, known, "an input that gets a gradient")
+        self.op.backward = self._overrides(
+            section, self._with_variadic(known), "an input that gets a gradient"
+        )
 
     def _domain(self, section: Value) -> None:
         self.op.domain = [self._formula(item) for item in items_of(section)]
 
     def _other_inputs(self, section: Value) -> tuple[str, ...]:
-        others = {declared.name: declared for declared in self.op.inputs}
-        known = list(others)
+        others = [declared.name for declared in self.op.inputs]
+        known = self._with_variadic(others)
         for item in items_of(section):
             written = scalar_of(item, "an input's name")
-            if (name := self.op.names.resolve(written.text)) not in known:
+            if (name := self.op.names.resolve(written.text)) is None or name not in known:
                 advice = did_you_mean(written.text, known)
                 raise written.problem(f"`{written.text}` is not an input", advice)
-            others.pop(name, None)
+            others = [each for each in others if each not in (name, *self.op.members_of(name))]
         return tuple(others)
 
     def _options(self, fields: dict[str, Value]) -> None:
@@ -430,11 +439,13 @@ class _Reader:
 
     def _signature(self, value: Value | None) -> None:
         op = self.op
+        if op.variadic:
+            op.inputs.sort(key=lambda declared: declared.optional)
         declared: list[Input | Param] = [*op.inputs, *op.params]
         optional = {declared.name for declared in op.inputs if declared.optional}
         optional |= {param.name for param in op.params if not param.required}
         keys = {argument.name: self.keys[argument.name] for argument in declared}
-        states = set(op.updates) if value else set()
+        states = set(keys if op.variadic else op.updates if value else ())
         op.order, count = arguments.read_order(value, keys, optional, states, op.names)
         op.options["keyword_only"] = count
 

@@ -95,17 +95,18 @@ class _Reader:
             advice = "Each direction has its own weights and initial state."
             raise fields["bidirectional"].problem("`bidirectional` needs `layers: true`", advice)
         if layers:
-            if self._cell.variadic or any(variant.updates for variant in self._cell.variants):
-                advice = "Run a plain scan for each layer."
-                message = "a cell with `updates` or a variadic input cannot run in layers"
-                raise fields["layers"].problem(message, advice)
+            if self._cell.variadic:
+                message = "a cell with a variadic input cannot run in layers"
+                raise fields["layers"].problem(message, "Declare that input as `list(n)`.")
             if "axis" in fields:
                 raise fields["axis"].problem("with `layers`, time is the first axis of `xs`")
             if len(over) != 1 or len(emit) != 1:
                 advice = "Each layer's one emitted output is the next layer's one input."
                 raise self._section.problem("`layers` needs one `over` and one `emit`", advice)
-            if [form.kind for form in self._inputs[over[0]].forms] != ["float"]:
-                raise fields["over"].problem(f"with `layers`, `{over[0]}` must be a float input")
+            is_updated = any(over[0] in variant.updates for variant in self._cell.variants)
+            if is_updated or [form.kind for form in self._inputs[over[0]].forms] != ["float"]:
+                message = f"with `layers`, `{over[0]}` must be a float input that is not updated"
+                raise fields["over"].problem(message, "It stands for the layer below's output.")
         axis = read_int(fields["axis"], "`axis`") if "axis" in fields else 0
         return Scan(self._cell, over, carry, emit, axis, layers, bidirectional)
 

@@ -36,6 +36,9 @@ def terms_of(op: WrittenOp, callee_terms: Mapping[Expr, int]) -> int:
         return 0
 
     cell = callee_terms.get(op.cell, 0) if op.cell else 0
+    for_each = (*op.updates.values(), *op.backward.values(), *op.domain) if op.variadic else ()
+    again = sum(written(each.tree.parts()) for each in for_each if each.tree)
+    arrays += again * (len(op.variadic.members) if op.variadic else 0)
     return written(parts) + sum(map(repeated, parts)) + len(op.names.roles) + arrays + cell
 
 

@@ -34,6 +34,7 @@ from opgen.spec.new_axes import AxesChanged
 from opgen.spec.orders import BLANK
 from opgen.spec.problems import listed
 from opgen.spec.syntax import Expr
+from opgen.spec.values import Several
 
 if TYPE_CHECKING:
     from opgen.spec.scope import Scope
@@ -141,7 +142,8 @@ def subscripted(scope: Scope, table: Node, expr: Expr) -> Node:
     items = matched(scope, order, expr, table)
     require_all_axes(scope, table)
     label = subject.value if name else "a formula"
-    if subject.form == "index" and isinstance(scope.meaning(subject.args[0]), tuple):
+    is_member = isinstance(scope.meanings.get(name or ""), Several)
+    if is_member or (subject.form == "index" and isinstance(scope.meaning(subject.args[0]), tuple)):
         leaf = table.args[0] if table.op == "stop_gradient" else table
         name, label = (leaf.attr.name,) * 2 if leaf.op == "array" else (name, label)
     outside = next((given.outside for given in scope.op.arrays if given.name == name), None)

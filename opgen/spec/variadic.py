@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from opgen.graph.indexing import length
-from opgen.graph.node import Node, as_float, number
+from opgen.graph.node import ZERO, Node, as_float, number
 from opgen.spec import yaml_text
 from opgen.spec.constants import read_number
 from opgen.spec.document import Mapping, Scalar, Sequence, Value
@@ -26,16 +26,26 @@ def _members(scope: Scope, call: Expr, *, named: bool) -> int:
     return len(variadic.members)
 
 
-def _total(scope: Scope, call: Expr) -> Node:
-    count, total = _members(scope, call, named=False), number(0)
+def for_each_member(scope: Scope, expr: Expr) -> list[Node]:
+    """With the variadic input's name standing for each of its arrays."""
+    assert scope.op.variadic is not None
     if scope.member is not None:
-        raise call.problem("`total` cannot be inside another", "Name the inner one with `let`.")
+        raise expr.problem(
+            "this `total` is inside another, or a rule for each", "Name it with `let`."
+        )
+    nodes = []
     try:
-        for scope.member in range(count):
-            total += as_float(scope.node(bind(call, ("x",), 1)["x"]))
+        for member in range(len(scope.op.variadic.members)):
+            scope.member = member
+            nodes.append(scope.node(expr))
     finally:
         scope.member = None
-    return total
+    return nodes
+
+
+def _total(scope: Scope, call: Expr) -> Node:
+    _members(scope, call, named=False)
+    return sum(map(as_float, for_each_member(scope, bind(call, ("x",), 1)["x"])), ZERO)
 
 
 def _index(scope: Scope, call: Expr) -> Node:

@@ -32,7 +32,8 @@ from opgen.spec.problems import AlreadyReported, PastALimit, Problem, Problems
 from opgen.spec.products import leaves_frame, require_frame_for_recurrences
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import KEEPDIMS, Expr
-from opgen.spec.values import AxisSet, Meaning, Missing, Several, as_node, meaning_of
+from opgen.spec.values import AxisSet, Meaning, Missing, Several, as_condition, as_node, meaning_of
+from opgen.spec.variadic import for_each_member
 from opgen.spec.vocabulary import BUILT_IN
 from opgen.spec.written import Formula, WrittenOp
 
@@ -135,8 +136,23 @@ def _as_kind(node: Node, kind: str) -> Node:
     return node if is_whole_valued(node) else apply("trunc", node)
 
 
-def _value_for(scope: Scope, name: str, leaf: Node, formula: Formula) -> Node:
-    return assigned(scope, scope.node(formula.expr), scope.orders.of(leaf), name, formula.expr)
+def _values_for(scope: Scope, name: str, expr: Expr, leaves: Mapping[str, Node]) -> dict[str, Node]:
+    """Under `updates` or `backward`, one for each array of the input that is given."""
+    members, values = scope.op.members_of(name), list[Meaning]()
+    if members[0] not in leaves:
+        return {}
+    if scope.op.variadic and name == scope.op.variadic.name:
+        values = list(for_each_member(scope, expr))
+    elif members == (name,):
+        values = [scope.node(expr)]
+    elif isinstance(found := scope.meaning(expr), tuple) and len(found) == len(members):
+        values = list(found)
+    else:
+        raise expr.problem(f"`{name}` is a list, so this needs a tuple of {len(members)} formulas")
+    return {
+        member: assigned(scope, as_node(value, expr), scope.orders.of(leaves[member]), member, expr)
+        for member, value in zip(members, values, strict=True)
+    }
 
 
 def _with_own_axes(output: Node) -> Node:
@@ -160,9 +176,14 @@ def _axes_of(scope: Scope, name: str, output: Node) -> Frame:
 def _require_axes_kept(output: Node, scope: Scope) -> None:
     """An output that loses an axis would do so in spite of `keepdims=True`."""
     if scope.kept and output.collapsed:
-        parts = set(topological([output], stop=lambda node: node.op in REDUCTIONS))
+        parts, axes = topological([output], lambda node: node.op in REDUCTIONS), scope.op.axes
+        # Whatever lacks a slice or a hidden axis may yet have all the axes that numbers count.
+        held = {*map(axes.family, axes.present(output))}
+        others = {
+            a for a in axes.frame if axes.family(a) in held or axes.family(a) not in axes.counted
+        }
         for kept, argument in scope.kept:
-            if kept in parts and common(kept.collapsed, output.collapsed):
+            if kept in parts and common(kept.collapsed, output.collapsed) - others:
                 raise needless_keepdims(argument)
 
 
@@ -257,10 +278,11 @@ class _Lowering:
         for name in scope.recurrences.unused_initial() if len(named) == len(results) else ():
             if not op.inference and isinstance(scope.meanings.get(name), Node):
                 self.problems.add(op.initial[name].expr.problem(f"`{name}` is not a recurrence"))
+        floats = {name: leaf for name, leaf in leaves.items() if leaf.kind == "float"}
         for name, formula in op.backward.items():
             with self.problems.collect():
-                if name in leaves and leaves[name].kind == "float":
-                    rules.append((leaves[name], _value_for(scope, name, leaves[name], formula)))
+                found = _values_for(scope, name, formula.expr, floats)
+                rules += [(leaves[member], rule) for member, rule in found.items()]
         for formula in op.domain:
             with self.problems.collect():
                 domain += self._conditions(scope, formula)
@@ -268,8 +290,8 @@ class _Lowering:
         others = [*(rule for _, rule in rules), *domain, *updates.values()]
         used = set(topological([*outputs, *others]))
         self.read |= {node.attr.name for node in used if node.op == "array"}
-        for found, conditions in scope.call_domains:
-            if not used.isdisjoint(found):
+        for called, conditions in scope.call_domains:
+            if not used.isdisjoint(called):
                 domain += [node for node in conditions if node.varies != Varies.NEVER]
         lets = {
             name: node
@@ -307,14 +329,14 @@ class _Lowering:
         updates = dict(scope.updates)
         for name, formula in self.op.updates.items():
             with self.problems.collect():
-                if name in updates:
-                    raise formula.expr.problem(f"`{name}` is updated by a called op too")
-                node = _value_for(scope, name, leaves[name], formula) if name in leaves else None
-                if node is not None and node is not scope.meanings[name]:
-                    if not covers(node.collapsed, leaves[name].collapsed):
+                for member, node in _values_for(scope, name, formula.expr, leaves).items():
+                    if member in updates:
+                        raise formula.expr.problem(f"`{name}` is updated by a called op too")
+                    if not covers(node.collapsed, leaves[member].collapsed):
                         message = f"this varies along an axis that `{name}` does not have"
                         raise formula.expr.problem(message, "Reduce that axis.")
-                    updates[name] = as_float(node)
+                    if node is not apply("stop_gradient", leaves[member]):
+                        updates[member] = as_float(node)
         return updates
 
     def _check_lengths(self, scope: Scope) -> None:
@@ -342,12 +364,15 @@ class _Lowering:
     def _conditions(self, scope: Scope, formula: Formula) -> list[Node]:
         """A condition on an optional argument holds trivially where that is not given."""
         items = formula.expr.args if formula.expr.form == "tuple" else (formula.expr,)
-        conditions = []
+        conditions, variadic = [], self.op.variadic
         for item in items:
-            names = (self.op.names.resolve(p.value) for p in item.parts() if p.form == "name")
+            names = [self.op.names.resolve(p.value) for p in item.parts() if p.form == "name"]
             absent = any(isinstance(scope.meanings.get(name or ""), Missing) for name in names)
             with contextlib.suppress(Problem) if absent else contextlib.nullcontext():
-                conditions.append(scope.condition(item))
+                if variadic and variadic.name in names:
+                    conditions += [as_condition(x, item) for x in for_each_member(scope, item)]
+                else:
+                    conditions.append(scope.condition(item))
         return [condition for condition in conditions if condition is not TRUE]
 
     def _bind_arguments(self, scope: Scope, when: dict[str, Any]) -> dict[str, Node]:

@@ -91,6 +91,12 @@ class WrittenOp:
     def arrays(self) -> list[Input]:
         return arrays_of(self.inputs)
 
+    def members_of(self, name: str) -> tuple[str, ...]:
+        """The names of an input's arrays."""
+        if self.variadic and name == self.variadic.name:
+            return self.variadic.members
+        return next(given.members for given in self.inputs if given.name == name)
+
     def formula_of(self, name: str) -> Formula:
         return next(f for key, f in (self.lets | self.results).items() if name in key.split(", "))
 

@@ -198,7 +198,7 @@ class Caller:
     def _require_untouched(self, case: Case, arguments: Mapping[str, Any]) -> None:
         names = dict.fromkeys(map(name_of, case.arrays))
         for name, passed in labelled(names, map(arguments.get, names)).items():
-            if name in case.setting.variant.updates:
+            if name in case.setting.updated:
                 continue
             if self.receive(passed).tobytes() != self._cast(case.arrays[name]).tobytes():
                 raise AssertionError(f"{self.where}: the call changed its argument {name}")
@@ -211,7 +211,8 @@ class Caller:
 def invoke(op: Any, method: Any, arguments: Mapping[str, Any]) -> Any:
     """Pass `arguments` by name, but the inputs of a variadic op by position."""
     signature, named = op.record.signature, dict(arguments)
-    return method(*[named.pop(x) for x in outer_inputs(signature) if signature.variadic], **named)
+    required = (x for x, (given, _) in outer_inputs(signature).items() if not given.optional)
+    return method(*[named.pop(x) for x in required if signature.variadic], **named)
 
 
 def packed(arrays: Sequence[Any]) -> Any:

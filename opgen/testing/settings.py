@@ -72,6 +72,11 @@ class Setting:
         return tuple(label for name in inputs for label in floats if name_of(label) == name)
 
     @property
+    def updated(self) -> list[str]:
+        """The labels of the arrays that a call changes."""
+        return list(self.variant.updates)
+
+    @property
     def outputs(self) -> list[str]:
         """A label for each array that a call returns."""
         return [output.name for output in self.declaration.outputs]

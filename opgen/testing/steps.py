@@ -57,10 +57,15 @@ class SteppedSetting(Setting):
         return dict(self.leaves)
 
     @property
+    def updated(self) -> list[str]:
+        own = self.variant.updates
+        return [label for name in own for label, x in self.leaves.items() if x.attr.name == name]
+
+    @property
     def outputs(self) -> list[str]:
         scan, names = self.declaration.scan, super().outputs
-        if scan is None or not scan.layers:
-            return list(self.variant.updates) if self.of_updates else names
+        if self.of_updates or scan is None or not scan.layers:
+            return self.updated if self.of_updates else names
         steps = nested(self.shapes)[f"{scan.over[0]}s"]
         return [*names[:-1], *(f"{names[-1]}[{time}]" for time in range(len(steps)))]
 
@@ -107,6 +112,7 @@ class SteppedSetting(Setting):
         weights = [x.name for x in scan.cell.inputs if x.name not in (*states, *scan.over)]
         xs = given[f"{scan.over[0]}s"]
         edges = list(itertools.accumulate(map(len, xs), initial=0))
+        left: dict[str, Array] = {}
         for layer in range(self.params["n_layers"]):
             ys: list[list[Array]] = [[] for _ in xs]
             for sweep in range(layer * directions, (layer + 1) * directions):
@@ -124,12 +130,14 @@ class SteppedSetting(Setting):
                         drawn = given[draw.name][sweep]
                         now[draw.name] = drawn[rows] if len(drawn) == edges[-1] else drawn[time]
                     outputs = steps.take(now)
+                    own = [steps.updated.get(*pair) for pair in zip(weights, own, strict=True)]
                     for name, following in scan.carry:
                         outputs[following] = outputs[following].reshape(now[name].shape)
                         states[name][sweep, : len(x)] = outputs[following]
                     ys[time].append(outputs[scan.emit[0]])
+                left |= {f"{name}s[{sweep}]": x for name, x in steps.updated.items()}
             xs = [np.concatenate(parts, -1) for parts in ys]
-        return [*states.values(), *xs]
+        return [left[x] for x in self.updated] if self.of_updates else [*states.values(), *xs]
 
 
 class Steps:

@@ -11,6 +11,7 @@ import numpy as np
 from opgen.spec.declaration import Declaration, Output, Variant
 from opgen.testing.calls import invoke, packed, unpacked
 from opgen.testing.judge import Judge, Result
+from opgen.testing.labels import labelled
 from opgen.testing.plan import Plan
 from opgen.testing.step_plan import SteppedPlan
 from opgen.testing.trial import Trial
@@ -45,13 +46,14 @@ def updates(trial: Trial) -> None:
         with caller.configured(case):
             invoke(caller.op, caller.op, arguments)
         seeds = problem.trace(trial.bits).cotangents
-        for name, seed in zip(setting.variant.updates, seeds, strict=False):
+        passed = labelled(arguments, arguments.values())
+        for name, seed in zip(setting.updated, seeds, strict=False):
             axes = setting.axes_of(name, frame)
             places = np.arange(start, start + seed.size).reshape(seed.shape)
             if not isinstance(trial.plan, SteppedPlan):
                 own = places[tuple(slice(None if a in axes else 1) for a in range(frame.rank))]
                 places = frame.public(own, axes, setting.joined_in(name))
-            result = Result(f"the next {name}", caller.receive(arguments[name]), places)
+            result = Result(f"the next {name}", caller.receive(passed[name]), places)
             trial.judged += 0 if trial.is_dry else judge.check(case, "value", result)
             start += seed.size
 

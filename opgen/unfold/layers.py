@@ -69,6 +69,8 @@ def _keeps_rows_apart(cell: Declaration, scan: Scan) -> bool:
         return False
     moving = {*scan.over, *(state for state, _ in scan.carry), *(d.name for d in cell.draws)}
     for variant in cell.variants:
+        if variant.updates:
+            return False
         order = topological(variant.outputs)
         rows = dependents(order, lambda node: node.op == "array" and node.attr.name in moving)
         for node in order:

@@ -37,6 +37,7 @@ def flattened(op: Declaration) -> Declaration:
             found,
             when={own: value for n, value in variant.when.items() for own in members.get(n, [n])},
             leaves={names.get(name, name): leaf for name, leaf in found.leaves.items()},
+            updates={names.get(name, name): value for name, value in found.updates.items()},
         )
 
     inputs = (replace(i, name=names.get(i.name, i.name)) for i in arrays_of(op.inputs))

@@ -147,6 +147,7 @@ def test_unnamed_axes_that_numpy_would_count_otherwise(formula, shapes, message)
         ("u.mean(0).mT", STEPS),
         ("(w.sum(-2, keepdims=True) - u).mT.sum(-1)", U[0]),
         ("(u @ w).sum(1) * w.sum(1)", U),
+        ("u[..., ::-1] - u.mean(-1, keepdims=True)", U),
         ("np.argmax(u[:-1], -1)", U),
         ("np.argmax(u[1:], -1)", U[0]),
     ],

@@ -78,15 +78,16 @@ def _arrays(rng: random.Random, names: list[str]) -> Arrays:
 
 
 def _calls(rng: random.Random, text: str, names: list[str]) -> Iterator[tuple[Arrays, Any]]:
-    """Those that NumPy accepts, each with its result."""
+    """Those that NumPy accepts, each with its result, unless rounding decides that."""
     for _ in range(_CALLS):
         arrays = _arrays(rng, names)
+        nearby = ({name: x * (1 + n * 1e-13) for name, x in arrays.items()} for n in range(4))
         try:
             with warnings.catch_warnings(action="ignore"):
-                result = eval(text, {"np": np, "scipy": scipy}, arrays)
+                result, *others = (eval(text, {"np": np, "scipy": scipy}, x) for x in nearby)
         except (ValueError, IndexError, TypeError, AttributeError, ZeroDivisionError):
             continue
-        if np.size(result) and np.isfinite(result).all():
+        if np.size(result) and all(_is_alike(result, other) for other in others):
             yield arrays, result
 
 
