@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import astuple
 from typing import Any, NamedTuple
 
 from opgen.backends.latex import latex_lines
@@ -60,9 +59,7 @@ def signature(declaration: Declaration) -> record.Signature:
             )
             for p in declaration.params
         ),
-        outputs=tuple(
-            record.Output(o.name, o.dtype, o.extra_rows, o.kind) for o in declaration.outputs
-        ),
+        outputs=declaration.outputs,
         draws=tuple(
             record.Draw(d.name, d.distribution, d.kind, function(d.p, d.shift, d.scale), d.axes)
             for d in declaration.draws
@@ -74,7 +71,7 @@ def signature(declaration: Declaration) -> record.Signature:
         new_axes=declaration.new_axes,
         derived=tuple(length(*each, names) for each in declaration.derived),
         lengths={axis: function(node) for axis, node in declaration.lengths.items()},
-        variadic=record.Variadic(*astuple(declaration.variadic)) if declaration.variadic else None,
+        variadic=declaration.variadic,
     )
 
 

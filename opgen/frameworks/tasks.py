@@ -154,7 +154,8 @@ class _Batched(Frame):
                 (*batch, *place.aligned),
                 (*range(len(batch)), *self._moved(place.axes)),
                 place.dtype,
-            ).joining(place.joins and (1,) * len(batch) + place.joins)
+                place.joins and (1,) * len(batch) + place.joins,
+            )
             for name, place in sample.places.items()
         }
 

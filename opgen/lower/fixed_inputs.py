@@ -15,6 +15,7 @@ from opgen.graph.axes import NO_AXES, Axes, Axis
 from opgen.graph.node import Node, array
 from opgen.graph.walk import topological, with_axes
 from opgen.spec.declaration import Variant
+from opgen.unfold import lists
 
 Numbers = tuple[Axis, ...]
 
@@ -30,25 +31,16 @@ def with_fixed_inputs(
     def renumbered(span: Span) -> Span:
         return frozenset((name, numbered(axes)) for name, axes in span)
 
-    groups = (variant.leaves, variant.lets, variant.updates)
-    roots = [*variant.outputs, *variant.domain, *(n for group in groups for n in group.values())]
     new: dict[Node, Node] = {}
-    for node in topological(roots):
+    for node in topological(lists.roots_of(variant)):
         args = [new[arg] for arg in node.args]
         if node.op == "array":
             name, kind, collapsed = node.attr
             new[node] = array(name, kind, numbered(collapsed).union(fixed.get(name, ())))
         else:
             new[node] = with_axes(node, args, numbered, numbered)
-    leaves, lets, updates = ({name: new[n] for name, n in group.items()} for group in groups)
     return dataclasses.replace(
-        variant,
-        leaves=leaves,
-        outputs=tuple(new[node] for node in variant.outputs),
-        lets=lets,
-        subscripts={new[node]: name for node, name in variant.subscripts.items()},
-        domain=tuple(new[node] for node in variant.domain),
-        updates=updates,
+        lists.mapped(variant, new.get),
         steps=(),
         shapes=tuple((numbered(a), numbered(b), renumbered(c), d) for a, b, c, d in variant.shapes),
         spans={name: renumbered(span) for name, span in variant.spans.items()},

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opgen.python import moves
-from opgen.python.formulas import lined_up, unjoined
+from opgen.python.formulas import lined_up, one_axis_each
 from opgen.python.trace import NO_WRITES, Abstract, Axis, Refused, Value, active
 from opgen.runtime import hooks
 from opgen.runtime.arguments import named_dtype
@@ -89,7 +89,7 @@ class OpCall:
         trace, frame = active.get(), self._call.frame
         names = list(itertools.compress(self._call.names, self._is_array))
         runs = [list(_runs(frame.places[name])) for name in names]
-        placed, dims = lined_up(list(zip(map(_one_axis_each, arrays), runs, strict=True)))
+        placed, dims = lined_up(list(zip(map(one_axis_each, arrays), runs, strict=True)))
         axes = {run: dim[0] if dim else Axis(1, "1") for run, dim in dims.items()}
         terms = {}
         for name, own, (value, renamed) in zip(names, runs, placed, strict=True):
@@ -164,12 +164,6 @@ def _hollow(array: Any) -> Any:
 def _runs(place: Place) -> Iterator[Run]:
     axes = iter(place.axes)
     return (tuple(itertools.islice(axes, n)) for n in place.joins or [1] * len(place.axes))
-
-
-def _one_axis_each(value: Value) -> Value:
-    for place in range(value.ndim):
-        value = unjoined(value, place)
-    return value
 
 
 def _result(term: str, place: Place, known: dict[Any, Axis]) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -77,6 +78,10 @@ def unjoined(value: Value, place: int) -> Value:
         indices[part] = f"{index} % len({part})" if count else index
     dims = (*value.dims[:place], (whole,), *value.dims[place + 1 :])
     return active.get().moved(value, indices, dims)
+
+
+def one_axis_each(value: Value) -> Value:
+    return functools.reduce(unjoined, range(value.ndim), value)
 
 
 def lined_up(

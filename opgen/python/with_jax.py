@@ -226,7 +226,7 @@ def _clamped(start: Value, x: Value, place: int, window: int | Dim) -> Value:
 
 def _update_slice(_: Any, x: Value, part: Value, /, *starts: Value) -> Value:
     cut = [place for place in range(x.ndim) if part.shape[place] != x.shape[place]]
-    return placed(x, part, {p: _clamped(starts[p], x, p, part.dims[p]) for p in cut})
+    return placed(x, part, {p: _clamped(starts[p], x, p, part.dims[p]) for p in cut}, "{1}")
 
 
 def _scatter(how: str) -> Callable[..., Value]:

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from opgen.python import moves
 from opgen.python.formulas import apply, condition, length_of, reduce, unjoined, where
 from opgen.python.trace import Cell, Value, active
 
 
-def placed(whole: Value, part: Value, starts: Mapping[int, Value], how: str = "{1}") -> Value:
+def placed(
+    whole: Value, part: Value, starts: Mapping[int, Value], how: str, step: int = 1
+) -> Value:
     """`part` has the rank of `whole`. `how` gives an entry from the old one and the part's."""
-    return _placed(whole, part, {place: (start, 1) for place, start in starts.items()}, how)
-
-
-def _placed(whole: Value, part: Value, runs: Mapping[int, tuple[Value, int]], how: str) -> Value:
-    """`runs` has, for some dims, where the part starts and its step."""
     every, indices, inside = range(whole.ndim), {}, Value("(0 == 0)", is_condition=True)
-    for number, (place, (start, step)) in enumerate(runs.items()):
+    for number, (place, start) in enumerate(starts.items()):
         whole, part = unjoined(whole, place), unjoined(part, place)
         along = moves.along_only(whole, place)
         index = apply("{0} - {1}" if step == 1 else f"({{0}} - {{1}}) / ({step})", along, start)
         test = f"0 <= {{0}} < {length_of(part.dims[place])}" + " and {0} % 1 == 0" * (step != 1)
         inside = condition(test + " and {1}" * bool(number), index, inside)
         indices[place] = (index if step == 1 else apply("floor({0})", index)), every
-    moved = moves.gather((part, [None if p in runs else p for p in every]), indices, every)
-    return where(inside, apply(how, whole, moved), whole) if runs else apply(how, whole, moved)
+    moved = moves.gather((part, [None if p in starts else p for p in every]), indices, every)
+    return where(inside, apply(how, whole, moved), whole) if starts else apply(how, whole, moved)
 
 
 def scattered(whole: Value, place: int, index: Value, part: Value, *, adds: bool) -> Value:
@@ -54,23 +52,19 @@ class Window(Cell):
 
     def read(self) -> Value:
         if (whole := self._parent.read()) is not self._source:
-            self._source, self._value = whole, self._taken(whole, self._item)
+            take: Any = moves.sliced if isinstance(self._item, slice) else moves.select
+            self._source, self._value = whole, take(whole, self._place, self._item)
         return self._value
 
     def write(self, value: Value) -> None:
         whole, item = self._parent.read(), self._item
         place, part = self._place % whole.ndim, apply("{1}", self.read(), value)
-        size, runs = whole.shape[place], {}
+        size, starts = whole.shape[place], {}
         if not isinstance(item, slice):
             part = part.with_dims((*part.dims[:place], (), *part.dims[place:]))
             item = slice(item, item + 1 or None)
         if (picked := range(size)[item]) != range(size):
             start = moves.start_of(picked, size, length_of(whole.dims[place]), part.dims[place])
-            runs[place] = Value(active.get().let(start)), picked.step
-        new = _placed(whole, part, runs, "{1}") if picked else whole
+            starts[place] = Value(active.get().let(start))
+        new = placed(whole, part, starts, "{1}", picked.step) if picked else whole
         self._parent.write(Value(new.term, new.dims, whole.is_condition))
-
-    def _taken(self, whole: Value, item: slice | int) -> Value:
-        if isinstance(item, slice):
-            return moves.sliced(whole, self._place, item)
-        return moves.select(whole, self._place, item)

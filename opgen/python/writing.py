@@ -12,7 +12,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.python.formulas import unjoined
+from opgen.python.formulas import one_axis_each
 from opgen.python.trace import Abstract, Axis, Let, Trace, Value
 
 _PLACEHOLDER = re.compile(r"\b_[atxp]\d+\b")
@@ -134,8 +134,7 @@ def _axis_name(axis: Axis, namer: Namer) -> str:
 
 
 def _result(trace: Trace, value: Value) -> Let:
-    for place in range(value.ndim):
-        value = unjoined(value, place)
+    value = one_axis_each(value)
     axes = tuple(dim[0] if dim else Axis(1, "1") for dim in value.dims)
     origin = trace.lets.get(value.term)
     return Let(value.term, axes, origin.where if origin else ("", 0))

@@ -38,15 +38,12 @@ class Place(NamedTuple):
     axes: Shape
     """For each of the array's own axes, once they are split, the frame's."""
     dtype: DType
-
-    @property
-    def joins(self) -> Shape:
-        """Empty, or for each of the array's own axes, how many of `axes` it stands for."""
-        return ()
+    joins: Shape = ()
+    """Empty, or for each of the array's own axes, how many of `axes` it stands for."""
 
     @property
     def shape(self) -> Shape:
-        return self.split_shape
+        return tuple(map(math.prod, self._pieces())) if self.joins else self.split_shape
 
     @property
     def split_shape(self) -> Shape:
@@ -54,7 +51,13 @@ class Place(NamedTuple):
         return tuple(self.aligned[axis] for axis in self.axes)
 
     def split_strides(self, strides: Shape) -> Shape:
-        return strides
+        if not self.joins:
+            return strides
+        return tuple(
+            stride * math.prod(piece[index + 1 :])
+            for stride, piece in zip(strides, self._pieces(), strict=True)
+            for index in range(len(piece))
+        )
 
     def aligned_strides(self, strides: Shape) -> Shape:
         """An array's `strides`, along each axis of the frame. They are 0 where it is broadcast."""
@@ -71,30 +74,8 @@ class Place(NamedTuple):
         absent = [axis for axis in range(len(self.aligned)) if axis not in self.axes]
         return array.transpose([*self.axes, *absent]).reshape(self.shape)
 
-    def joining(self, joins: Shape) -> Place:
-        if not joins:
-            return self
-        place = JoinedPlace(*self)
-        place.joins = joins
-        return place
-
     def retyped(self, dtype: DType) -> Place:
-        return self._replace(dtype=dtype).joining(self.joins)
-
-
-class JoinedPlace(Place):
-    joins: Shape = ()
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(map(math.prod, self._pieces()))
-
-    def split_strides(self, strides: Shape) -> Shape:
-        return tuple(
-            stride * math.prod(piece[index + 1 :])
-            for stride, piece in zip(strides, self._pieces(), strict=True)
-            for index in range(len(piece))
-        )
+        return self._replace(dtype=dtype)
 
     def _pieces(self) -> list[Shape]:
         extents = iter(self.split_shape)
@@ -129,8 +110,7 @@ class Frame:
 
     @property
     def key(self) -> Any:
-        places = ((place, place.joins) for place in self.places.values())
-        return (self.shape, *places, *self._axis_params.values())
+        return (self.shape, *self.places.values(), *self._axis_params.values())
 
     @property
     def pattern(self) -> Any:
@@ -202,7 +182,7 @@ class Frame:
         aligned = tuple((own if axis in narrowed else full)[axis] for axis in self._all)
         gone = set() if keepdims else set(dropped) - self._kept
         kept = tuple(axis for axis in self._in_order(result.axes) if axis not in gone)
-        return Place(aligned, kept, dtype).joining(self._joins(kept, self._runs))
+        return Place(aligned, kept, dtype, self._joins(kept, self._runs))
 
     def _in_order(self, names: Sequence[str] | None) -> Shape:
         return self._all if names is None else sum(map(self._named.__getitem__, names), ())
@@ -238,7 +218,7 @@ class Frame:
         draws = self._record.signature.draws
         axes = self._in_order(next(draw.axes for draw in draws if draw.name == name))
         aligned = tuple(extent if axis in axes else 1 for axis, extent in enumerate(self.shape))
-        return Place(aligned, axes, self.dtype).joining(self._joins(axes, self._runs))
+        return Place(aligned, axes, self.dtype, self._joins(axes, self._runs))
 
     def place_draw(self, name: str, given: Any, kind: str) -> None:
         place = self._draw_place(name)
@@ -387,7 +367,7 @@ class Frame:
                     raise self._mismatch(axis, name, setters[axis], arrays)
             fixed |= exact
             joins = self._joins(axes, splitting.runs.get(name, ()))
-            self.places[name] = Place(tuple(aligned), axes, arrays[name].dtype).joining(joins)
+            self.places[name] = Place(tuple(aligned), axes, arrays[name].dtype, joins)
         self.shape = tuple(extents)
         counted = tuple(extents[axis] for axis in self._counted)
         sets = AxisSets(self.op, signature.axis_sets, counted, shapes, self._params)

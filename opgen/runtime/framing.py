@@ -121,11 +121,11 @@ class _Timed(Frame):
         joins = place.joins
         start = sum(joins[:axis]) if joins else axis
         axes = (*place.axes[:start], 0, *place.axes[start:])
-        timed = Place((self.shape[0], *place.aligned[1:]), axes, place.dtype)
-        return timed.joining(joins and (*joins[:axis], 1, *joins[axis:]))
+        joins = joins and (*joins[:axis], 1, *joins[axis:])
+        return Place((self.shape[0], *place.aligned[1:]), axes, place.dtype, joins)
 
 
 def _timeless(place: Place) -> Place:
     if place.axes[:1] != (0,):
         return place
-    return place._replace(axes=place.axes[1:]).joining(place.joins[1:])
+    return place._replace(axes=place.axes[1:], joins=place.joins[1:])

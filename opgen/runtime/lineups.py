@@ -218,8 +218,7 @@ class LinedUp(Frame):
 
 def _joined(aligned: Shape, groups: list[Shape], dtype: DType) -> Place:
     """An axis whose length is known to be 1 stands for none of the frame's."""
-    place = Place(aligned, sum(groups, ()), dtype)
-    return place if all(groups) else place.joining(tuple(map(len, groups)))
+    return Place(aligned, sum(groups, ()), dtype, () if all(groups) else tuple(map(len, groups)))
 
 
 def _broadcast(a: Shape, b: Shape) -> Shape | None:

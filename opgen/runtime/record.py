@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 INTERFACE = 3
 
@@ -64,9 +64,10 @@ class Param(NamedTuple):
 class Output(NamedTuple):
     name: str
     dtype: str | None = None
+    """An input, a dtype param or the name of a float type. None: the inputs' promotion."""
     extra_rows: str | None = None
     """An input whose rows beyond those of the others are appended to this output."""
-    kind: str = "float"
+    kind: Literal["float", "int", "bool", "none"] = "float"
     """What it is cast to for the caller: `int`, `bool`, or `none` for None."""
 
 

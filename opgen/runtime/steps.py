@@ -14,7 +14,7 @@ from opgen.runtime.arrays import steps as array_steps
 from opgen.runtime.arrays import time_loops
 from opgen.runtime.chain import Chain, Runner, Unbound
 from opgen.runtime.engines import Run, Target, is_native
-from opgen.runtime.frame import Frame, JoinedPlace, OneStep, Place, scalar_values
+from opgen.runtime.frame import Frame, OneStep, Place, scalar_values
 from opgen.runtime.planner import (
     PAIRS_PER_ENTRY,
     Layout,
@@ -296,7 +296,7 @@ class Plan:
         place = self._place(name)
         itemsize = 1 if name in self._drawn else place.dtype.itemsize
         # Without axes that were permuted in memory, a result is in C order in its own axes.
-        permuted = list(order) != sorted(order) and not isinstance(place, JoinedPlace)
+        permuted = list(order) != sorted(order) and not place.joins
         own = [place.axes.index(a) for a in order if a in place.axes] if permuted else None
         return Layout(place.dtype, place.shape, dense_strides(place.shape, itemsize, own))
 

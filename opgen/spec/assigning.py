@@ -8,8 +8,9 @@ from opgen.graph import indexing
 from opgen.graph.node import Node
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
+from opgen.spec.indices import length_of
 from opgen.spec.orders import BLANK, is_within
-from opgen.spec.subscripts import length_of, require_length
+from opgen.spec.subscripts import require_length
 from opgen.spec.syntax import Expr
 
 if TYPE_CHECKING:

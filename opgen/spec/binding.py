@@ -6,18 +6,16 @@ which the argument is moved. So do the axes that the callee makes, and the parts
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from opgen.graph import indexing
-from opgen.graph.node import ONE, ZERO, Node, Varies, apply, as_float
+from opgen.graph.node import Node, Varies, apply, as_float
 from opgen.spec.constants import NAMED
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
-from opgen.spec.indices import exact, wide
-from opgen.spec.subscripts import along_slice, length_of, require_all_axes, require_length
+from opgen.spec.indices import length_of, ravelled, size_of, unravelled, wide
+from opgen.spec.subscripts import along_slice, require_all_axes, require_length
 from opgen.spec.syntax import Expr
 
 if TYPE_CHECKING:
@@ -64,11 +62,8 @@ class Binding:
         front, back = rest[: max(at, 0)], rest[at + 1 :]
         middle = order[len(front) : len(order) - len(back)]
         ends = order[: len(front)] + order[len(front) + len(middle) :]
-        if ELLIPSIS in ends or len(ends) < len(front) + len(back):
-            if self._scope.op.axes.is_implicit and ELLIPSIS in order:
-                dots = order.index(ELLIPSIS)
-                short = len(front) - dots, len(back) - (len(order) - dots - 1)
-                self._scope.op.axes.name_ends(*(max(count, 0) for count in short))
+        is_short = len(order) < len(front) + len(back)
+        if self._scope.op.axes.reaches_into_dots(order, len(front), len(back)) or is_short:
             theirs = ", ".join(s[0] if len(s) == 1 else f"({', '.join(s)})" for s in slots)
             ours = ", ".join(map(self._family, order))
             raise blame.problem(f"{what} needs the axes [{theirs}], but this has [{ours}]")
@@ -181,10 +176,7 @@ class Binding:
             if len(slot) == 1 and self._family(parts[0]) == self._family(axis):
                 scope.op.axes.meet([axis, *parts])
             self._require_split(slot, axis, known)
-            index = ZERO
-            for part in parts:
-                index = (ZERO if index is ZERO else index * length_of(part)) + scope.position(part)
-            indices[axis] = exact(index)
+            indices[axis] = ravelled(parts, map(scope.position, parts))
         if not indices:
             return node
         moved = indexing.load(wide(node) if node.kind == "int" else node, indices)
@@ -193,9 +185,9 @@ class Binding:
     def _require_split(self, slot: Slot, axis: str, known: Iterable[str]) -> None:
         unknown = [n for n in slot if n not in (*known, ELLIPSIS) and not self.matched(n)]
         for name in unknown[:1]:
-            others = _size(self.mapped(other for other in slot if other != name))
+            others = size_of(self.mapped(other for other in slot if other != name))
             self.require(name, as_float(length_of(axis)) / others, f"the axis {name}")
-        self._require(axis, _size(self.mapped(slot)), f"the axis {' by '.join(slot)}")
+        self._require(axis, size_of(self.mapped(slot)), f"the axis {' by '.join(slot)}")
 
     def result(self, node: Node, names: Frame, runs: Sequence[Slot] = ()) -> Node:
         """A result whose axes the callee calls `names`, with its `runs` joined again."""
@@ -205,20 +197,7 @@ class Binding:
             if len(parts := self.mapped(name for name in run if name in names)) < 2:
                 continue
             text, whole = f"the result of {self._callee}", self.joined(run[0])[0]
-            place = along_slice(scope, whole, _size(parts), self._call, text, parts)
-            node, (joined,) = self.join(node, parts, place), scope.orders.of(place)
+            place = along_slice(scope, whole, size_of(parts), self._call, text, parts)
+            node, (joined,) = indexing.load(node, unravelled(place, parts)), scope.orders.of(place)
             order = [joined if axis == parts[0] else axis for axis in order]
         return scope.orders.arranged(node, tuple(order))
-
-    def join(self, node: Node, parts: Frame, place: Node) -> Node:
-        """`node` along one axis in place of `parts`, of which the last varies fastest."""
-        steps = (wide(_size(parts[n + 1 :])) for n in range(len(parts)))
-        indices = {
-            part: apply("mod", apply("floor", wide(place) / step), wide(length_of(part)))
-            for part, step in zip(parts, steps, strict=True)
-        }
-        return indexing.load(node, indices)
-
-
-def _size(axes: Frame) -> Node:
-    return functools.reduce(operator.mul, map(length_of, axes), ONE)

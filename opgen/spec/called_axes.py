@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from opgen.graph import indexing
 from opgen.graph.axes import covers
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import topological
 from opgen.spec.binding import Argument, Binding, Slot
 from opgen.spec.declaration import ELLIPSIS, Declaration, Input, InputForm, Variant, arrays_of
 from opgen.spec.frame import Frame
+from opgen.spec.indices import unravelled
 from opgen.spec.new_axes import read_by
 from opgen.spec.scope import Scope
 from opgen.spec.subscripts import axis_of
@@ -121,7 +123,7 @@ class CalledAxes(Binding):
         pairs = self._arguments[name].pairs
         moved = {slot: axis for slot, axis in pairs if self.mapped(slot) != (axis,)}
         for slot, axis in moved.items():
-            value = self.join(value, self.mapped(slot), self._scope.position(axis))
+            value = indexing.load(value, unravelled(self._scope.position(axis), self.mapped(slot)))
         return value
 
     def drawn(self, axes: Frame | None) -> Frame:

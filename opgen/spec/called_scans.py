@@ -23,7 +23,7 @@ from opgen.spec.frame import Frame
 from opgen.spec.indices import exact, wide
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
-from opgen.spec.values import Meaning, as_node
+from opgen.spec.values import Meaning, as_node, nodes_in
 
 
 class _Step(NamedTuple):
@@ -89,9 +89,7 @@ class ScanCall:
         axes, found = self._scope.op.axes, set[Node]()
         for name, meaning in self._given.items():
             if name not in self._scan.over:
-                items = meaning if isinstance(meaning, tuple) else (meaning,)
-                nodes = [item for item in items if isinstance(item, Node)]
-                found.update(topological(nodes))
+                found.update(topological(nodes := nodes_in(meaning)))
                 own = {axes.family(axis) for node in nodes for axis in axes.present(node)}
                 if axes.family(self._axis) in own:
                     message = f"`{name}` of `{self._call.value}` must lack the axis of time"

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from opgen.spec.declaration import Variadic
+from opgen.runtime.record import Variadic
 from opgen.spec.document import Scalar, Value, scalar_of
 from opgen.spec.written import WrittenOp
 
@@ -19,7 +17,7 @@ def checked_variadic(op: WrittenOp, variadic: Variadic, key: Scalar) -> Variadic
         if len(op.inputs) > 1 or len(op.outputs) > 1 or op.random:
             advice = "It then has one input, with `variadic: 1`, one output and no draws."
             raise key.problem("without `total`, an op acts on each array separately", advice)
-        return replace(variadic, separate=True)
+        return variadic._replace(separate=True)
     return variadic
 
 

@@ -9,11 +9,11 @@ from typing import Any, Literal
 from opgen.graph.axes import Axes, Axis, common, covers
 from opgen.graph.node import ZERO, Node, param
 from opgen.graph.walk import reduced_axes, topological
+from opgen.runtime.record import Output, Variadic
 
 ELLIPSIS = "..."
 TRAIN = "train"
 """The key in `Variant.when` for the training flag. A bool param of this name takes its place."""
-OutputKind = Literal["float", "int", "bool", "none"]
 
 
 @dataclass(frozen=True)
@@ -89,27 +89,6 @@ class Param:
     @property
     def leaf(self) -> Node:
         return param(self.name, "int" if self.type == "int" else "float")
-
-
-@dataclass(frozen=True)
-class Output:
-    name: str
-    dtype: str | None = None
-    """An input, a dtype param or the name of a float type. None: the inputs' promotion."""
-    extra_rows: str | None = None
-    """An input that may have more rows than the others. They are appended to this output."""
-    kind: OutputKind = "float"
-    """What a caller gets. An op that only has `updates` is given one output, of kind `none`."""
-
-
-@dataclass(frozen=True)
-class Variadic:
-    """Any number of arrays under one name. The declaration has an input for each."""
-
-    name: str
-    members: tuple[str, ...]
-    separate: bool = False
-    """Whether the op is applied to each array on its own."""
 
 
 @dataclass(frozen=True)

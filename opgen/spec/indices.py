@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Sequence
 
-from opgen.graph.node import Node, Varies, apply, is_whole, where
+from opgen.graph import indexing
+from opgen.graph.node import ONE, ZERO, Node, Varies, apply, is_whole, where
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import rebuild, topological
 
@@ -99,3 +101,28 @@ def bound_of_slice(bound: Node, length: Node, lowest: int) -> Node:
     counted = length + bound if bound.op == "number" else where(bound < 0, bound + length, bound)
     inside = apply("maximum", counted, lowest)
     return inside if bound.op == "number" else apply("minimum", inside, length + lowest)
+
+
+def length_of(axis: str) -> Node:
+    return indexing.length(frozenset([axis]))
+
+
+def size_of(axes: Iterable[str]) -> Node:
+    return math.prod(map(length_of, axes), start=ONE)
+
+
+def ravelled(axes: Sequence[str], places: Iterable[Node]) -> Node:
+    """An entry's number in row-major order."""
+    flat = ZERO
+    for axis, place in zip(axes, places, strict=True):
+        flat = place if flat is ZERO else flat * length_of(axis) + place
+    return exact(flat)
+
+
+def unravelled(flat: Node, axes: Sequence[str]) -> dict[str, Node]:
+    indices = {}
+    for axis in axes[:0:-1]:
+        length = wide(length_of(axis))
+        indices[axis] = apply("mod", wide(flat), length)
+        flat = apply("floor", wide(flat) / length)
+    return {**indices, axes[0]: flat}

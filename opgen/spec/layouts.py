@@ -22,7 +22,7 @@ from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.orders import BLANK, Orders
 from opgen.spec.problems import Problem
 from opgen.spec.syntax import Expr
-from opgen.spec.values import Meaning
+from opgen.spec.values import Meaning, nodes_in
 from opgen.spec.written import WrittenOp
 
 Layout = tuple[int, ...]
@@ -109,11 +109,11 @@ class Layouts:
 
     def name(self, name: str, meaning: Meaning) -> None:
         """For the formula that was lowered last, or one of its values."""
-        self._named[name] = [a for a in self._latest if a.node in _nodes(meaning)] or self._latest
+        self._named[name] = [a for a in self._latest if a.node in nodes_in(meaning)] or self._latest
 
     def follow(self, expr: Expr, meaning: Meaning) -> list[_Array]:
         """Ends a step. Its results are the operands of the next."""
-        step, nodes = self.step, _nodes(meaning)
+        step, nodes = self.step, [n for n in nodes_in(meaning) if n.varies == Varies.PER_ELEMENT]
         if not self._ranks or expr.form == "tuple":
             found = step.operands
         elif expr.form == "name":
@@ -274,9 +274,3 @@ class Layouts:
 
 def _real(layout: Layout) -> Layout:
     return tuple(place for place in layout if place >= 0)
-
-
-def _nodes(meaning: Meaning) -> list[Node]:
-    if isinstance(meaning, tuple):
-        return [node for item in meaning for node in _nodes(item)]
-    return [meaning] if isinstance(meaning, Node) and meaning.varies == Varies.PER_ELEMENT else []

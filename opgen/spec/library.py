@@ -12,6 +12,7 @@ from opgen.spec.document import Mapping, Scalar, Unreadable, Value
 from opgen.spec.names import identifier, python_name
 from opgen.spec.problems import Problem, Problems
 from opgen.spec.reader import KEYS, read_op
+from opgen.spec.variadic import with_count
 from opgen.spec.written import WrittenOp
 
 FORMAT_VERSION = "1"
@@ -39,7 +40,8 @@ class Library:
     def resized(self, op: WrittenOp, count: int) -> WrittenOp:
         """`op` for `count` arrays in its variadic input."""
         if (op.name, count) not in self._resized:
-            self._resized[op.name, count] = read_op(op.name, op.key, op.body, self._problems, count)
+            body = with_count(op.body, count)
+            self._resized[op.name, count] = read_op(op.name, op.key, body, self._problems)
         return self._resized[op.name, count]
 
     def holds(self, op: WrittenOp) -> bool:

@@ -131,7 +131,15 @@ class NewAxes:
                 self._merged[axis] = leader
                 raise AxesChanged
 
-    def name_ends(self, front: int, back: int) -> None:
+    def reaches_into_dots(self, order: Frame, front: int, back: int) -> bool:
+        """Whether so many axes at each end do. If no input names its axes, those get names."""
+        at = order.index(ELLIPSIS) if ELLIPSIS in order else -1
+        short = max(front - at, 0), max(back - (len(order) - at - 1), 0)
+        if at >= 0 and any(short) and self.is_implicit:
+            self._name_ends(*short)
+        return at >= 0 and any(short)
+
+    def _name_ends(self, front: int, back: int) -> None:
         """Give names to so many more axes at each end of the `...`."""
         at = self.counted.index(ELLIPSIS)
         behind = len(self.counted) - at - 1
@@ -146,9 +154,7 @@ class NewAxes:
     def name_numbers(self, axes: Iterable[Axis]) -> None:
         """Give names to those that are numbers, and lie in the `...`."""
         for number in sorted(axis for axis in axes if isinstance(axis, int)):
-            self.require_last(-number)
-            if (short := number + 1 - self.counted.index(ELLIPSIS)) > 0:
-                self.name_ends(short, 0)
+            self.reaches_into_dots(self.counted, number + 1, -number)
 
     def reach_to(self, axes: Iterable[Axis]) -> None:
         if (reach := max((max(n, ~n) for n in axes if isinstance(n, int)), default=0)) > self.reach:
@@ -157,8 +163,7 @@ class NewAxes:
 
     def require_last(self, count: int) -> None:
         """Give names to at least so many axes behind the `...`."""
-        if (short := count - (len(self.counted) - self.counted.index(ELLIPSIS) - 1)) > 0:
-            self.name_ends(0, short)
+        self.reaches_into_dots(self.counted, 0, count)
 
     def settle(self, held: set[str]) -> None:
         """A loose axis that has met no slice is the one of its name. `held` are the inputs'."""

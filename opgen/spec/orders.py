@@ -82,12 +82,6 @@ class Orders:
         """Its order, with any `BLANK`s."""
         return self._layouts.get(node) or self.of(node)
 
-    def follow(self, node: Node, operand: Node) -> None:
-        """A result that has the axes of a positional operand is positional too."""
-        own, theirs = ([*map(self._axes.family, self.layout(x))] for x in (node, operand))
-        if own == theirs:
-            self._layouts.setdefault(node, self.of(node))
-
     def is_positional(self, node: Node) -> bool:
         return node in self._layouts
 
@@ -99,13 +93,25 @@ class Orders:
     def require_aligned(self, root: Node, blame: Expr) -> None:
         """Refuse what NumPy would line up from the back in one way, and names in another."""
         for node in topological([root], self._checked.__contains__):
-            is_elementwise = node.op in PRIMITIVES and node not in self._checked
-            if is_elementwise and not self._layouts.keys().isdisjoint(node.args):
-                self._layouts[node] = layout = self._broadcast(node, blame)
-                self._known[node] = self._own(node, layout)
-            if is_elementwise:
+            if node in self._checked:
+                continue
+            placed = [arg for arg in node.args if arg in self._layouts]
+            if node.op in PRIMITIVES:
+                if placed:
+                    self._layouts[node] = layout = self._broadcast(node, blame)
+                    self._known[node] = self._own(node, layout)
                 self._require_same_side(node, blame)
+            elif any(self._names(arg) == self._names(node) for arg in placed):
+                # A slice, a flip or a running sum of `a.T` must meet others as `a.T` itself does.
+                self._layouts.setdefault(node, self.of(node))
             self._checked.add(node)
+
+    def by_name(self, node: Node) -> None:
+        """Its subscripts have said which axis is which."""
+        self._checked.add(node)
+
+    def _names(self, node: Node) -> Frame:
+        return tuple(map(self._axes.family, self.layout(node)))
 
     def _require_same_side(self, node: Node, blame: Expr) -> None:
         """In `float[n, n]` the first axis is `n'`, which would silently miss an `n`."""

@@ -7,12 +7,13 @@ import re
 from dataclasses import replace
 from typing import cast
 
+from opgen.runtime.record import Output, Variadic
 from opgen.spec import arguments, frame, limits, subscripts
 from opgen.spec.arguments import DTYPES
 from opgen.spec.axis_sets import RuleReader
 from opgen.spec.calling import checked_variadic, read_extra_rows
 from opgen.spec.constants import NAMED, read_flag, read_number
-from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Output, OutputKind, Param, Variadic
+from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Param
 from opgen.spec.document import (
     Mapping,
     Scalar,
@@ -40,11 +41,10 @@ _OUTER_COMMA = re.compile(r",(?![^\[\]]*\])")
 OUTPUT_KEYS = ("formula", "dtype", "extra_rows")
 
 
-def read_op(name: str, key: Scalar, body: Value, problems: Problems, count: int = 0) -> WrittenOp:
-    """`count` is another number of arrays for its variadic input."""
+def read_op(name: str, key: Scalar, body: Value, problems: Problems) -> WrittenOp:
     op = WrittenOp(name, key, body)
     before = problems.count
-    reader = _Reader(op, problems, count)
+    reader = _Reader(op, problems)
     with problems.collect():
         reader.read()
     op.sound = problems.count - before == reader.bad_formulas
@@ -78,8 +78,8 @@ def _needs_frame(op: WrittenOp) -> bool:
 
 
 class _Reader:
-    def __init__(self, op: WrittenOp, problems: Problems, count: int) -> None:
-        self.op, self.problems, self.count = op, problems, count
+    def __init__(self, op: WrittenOp, problems: Problems) -> None:
+        self.op, self.problems = op, problems
         self.bad_formulas = self.arguments = 0
         self.lost_a_name = False
         self.keys: dict[str, Scalar] = {}
@@ -140,7 +140,7 @@ class _Reader:
         if "cell" not in own:
             raise fields["scan"].problem("`scan` needs `cell`")
         self.op.has_layers = "layers" in own and read_flag(own["layers"], "`layers`")
-        self.op.count = self.count or arguments.variadic_count(fields["scan"])
+        self.op.count = arguments.variadic_count(fields["scan"])
         name = scalar_of(own["cell"], "the cell's name")
         self.op.cell = Expr("call", name, 0, normal_form(name.text))
 
@@ -190,7 +190,7 @@ class _Reader:
                 name = self._declare(key, "input")
                 declared = arguments.read_input(name, value, axis_params, self.problems)
                 if count := arguments.variadic_count(value):
-                    self._variadic(key, declared, self.count or count)
+                    self._variadic(key, declared, count)
                 else:
                     op.inputs.append(declared)
         self.lost_a_name |= self.problems.count > before  # That of an axis, perhaps.
@@ -302,9 +302,7 @@ class _Reader:
             for declared in self.op.inputs
             if declared.const and all(form.kind == "float" for form in declared.forms)
         ]
-        self.op.updates = self._overrides(
-            section, self._with_variadic(known), "a float input with `const: true`"
-        )
+        self.op.updates = self._overrides(section, known, "a float input with `const: true`")
 
     def _with_variadic(self, names: list[str]) -> list[str]:
         """Its name stands for all its arrays."""
@@ -333,13 +331,11 @@ class _Reader:
                 if "formula" not in fields:
                     raise key.problem(f"the output `{name}` has no `formula`")
                 self.op.results[name] = self._formula(fields["formula"])
-                kind, dtype = self._type(fields.get("dtype"), self.op.results[name])
-                rows = (
-                    read_extra_rows(self.op, fields["extra_rows"])
-                    if "extra_rows" in fields
-                    else None
-                )
-                self.op.outputs.append(Output(name, dtype, rows, kind))
+                output = self._typed(name, fields.get("dtype"))
+                if "extra_rows" in fields:
+                    rows = read_extra_rows(self.op, fields["extra_rows"])
+                    output = output._replace(extra_rows=rows)
+                self.op.outputs.append(output)
 
     def _no_output(self) -> None:
         """A call computes the one number that costs least, and returns None in its place."""
@@ -351,15 +347,16 @@ class _Reader:
         self.op.results[name] = self._formula(replace(key, text="sum(0)"))
         self.op.outputs.append(Output(name, kind="none"))
 
-    def _type(self, value: Value | None, formula: Formula) -> tuple[OutputKind, str | None]:
-        """An output's kind, and the dtype that kernels give it. float64 holds ints up to 2**53."""
-        text, tree = "" if value is None else scalar_of(value, "`dtype`").text, formula.tree
+    def _typed(self, name: str, value: Value | None) -> Output:
+        """With its kind, and the dtype that kernels give it. float64 holds ints up to 2**53."""
+        text = "" if value is None else scalar_of(value, "`dtype`").text
+        tree = self.op.results[name].tree
         is_index = tree is not None and tree.form == "call" and tree.value in ("argmax", "argmin")
         if text == "int" or (is_index and value is None):
-            return "int", "float64"
+            return Output(name, "float64", kind="int")
         if text == "bool":
-            return "bool", None
-        return "float", None if value is None else self._dtype(value)
+            return Output(name, kind="bool")
+        return Output(name, None if value is None else self._dtype(value))
 
     def _dtype(self, value: Value) -> str:
         text = scalar_of(value, "`dtype`").text
@@ -379,7 +376,7 @@ class _Reader:
         return text
 
     def _overrides(self, section: Value, known: list[str], what: str) -> dict[str, Formula]:
-        formulas = {}
+        formulas, known = {}, self._with_variadic(known)
         for key, value in entries_of(section, "this section"):
             name = self.op.names.resolve(key.text)
             if name is None or name not in known or name in formulas:
@@ -398,9 +395,7 @@ class _Reader:
             for declared in self.op.inputs
             if not declared.const and any(form.kind == "float" for form in declared.forms)
         ]
-        self.op.backward = self._overrides(
-            section, self._with_variadic(known), "an input that gets a gradient"
-        )
+        self.op.backward = self._overrides(section, known, "an input that gets a gradient")
 
     def _domain(self, section: Value) -> None:
         self.op.domain = [self._formula(item) for item in items_of(section)]
@@ -434,7 +429,7 @@ class _Reader:
         if "see" in fields:
             references = [scalar_of(item, "a reference") for item in items_of(fields["see"])]
             options["see"] = tuple(reference.text.strip() for reference in references)
-        if "examples" in fields and not self.count:
+        if "examples" in fields:
             self.op.examples = items_of(fields["examples"])
 
     def _signature(self, value: Value | None) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from opgen.graph import indexing
 from opgen.graph.axes import Axes, common
@@ -24,7 +25,7 @@ from opgen.spec import frame, limits
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
 from opgen.spec.functions import Function, bind
-from opgen.spec.indices import FOLDED, bound_of_slice, exact, wide
+from opgen.spec.indices import FOLDED, bound_of_slice, exact, length_of, wide
 from opgen.spec.orders import BLANK
 from opgen.spec.positions import position_along
 from opgen.spec.problems import listed
@@ -32,10 +33,8 @@ from opgen.spec.scope import Scope
 from opgen.spec.subscripts import (
     along_slice,
     axis_of,
-    counted_axis,
     fixed,
     items_of,
-    length_of,
     whole,
 )
 from opgen.spec.syntax import Expr
@@ -51,23 +50,19 @@ def _moved(scope: Scope, operand: Node, axis: str, index: Node) -> Node:
         return result
     placed = tuple(new for a in order for new in (scope.orders.of(index) if a == axis else [a]))
     scope.orders.note(result, placed, scope.orders.removed_from(operand))
-    if scope.orders.is_positional(operand):
-        scope.orders.follow(result, operand)
     scope.op.axes.use()
     return result
 
 
-def _concat(scope: Scope, call: Expr) -> Node:
-    bound = bind(call, ("arrays", "axis"), 1)
-    values = scope.meaning(bound["arrays"])
-    if not isinstance(values, tuple) or not values:
-        raise bound["arrays"].problem(f"write `{call.value}((a, b), axis)`")
-    parts = [as_node(value, bound["arrays"]) for value in values]
-    return concatenated(scope, parts, bound.get("axis", 0), call)
+def _joined(join: Callable[..., Node], name: str, scope: Scope, call: Expr) -> Node:
+    bound = bind(call, (name, "axis"), 1)
+    if not isinstance(values := scope.meaning(bound[name]), tuple) or not values:
+        raise bound[name].problem(f"write `{call.value}((a, b), axis)`")
+    return join(scope, [as_node(value, bound[name]) for value in values], bound.get("axis"), call)
 
 
-def concatenated(scope: Scope, parts: Sequence[Node], along: Expr | int, call: Expr) -> Node:
-    own = [axis_of(scope, part, along, call) for part in parts]
+def concatenated(scope: Scope, parts: Sequence[Node], along: Expr | int | None, call: Expr) -> Node:
+    own = [axis_of(scope, part, along or 0, call) for part in parts]
     names = {*map(scope.op.axes.family, own)}
     if any(len(names & {*map(scope.op.axes.family, scope.orders.of(x))}) > 1 for x in parts):
         raise call.problem("these are not the same axis in every operand", "Give it by its name.")
@@ -235,14 +230,6 @@ def _fixed_length(scope: Scope, axes: Axes) -> int | None:
     return int(length.attr) if is_whole(length) and 1 <= length.attr <= limits.LIST_LENGTH else None
 
 
-def _stack(scope: Scope, call: Expr) -> Node:
-    bound = bind(call, ("values", "axis"), 1)
-    values, written = scope.meaning(bound["values"]), bound.get("axis")
-    if not isinstance(values, tuple) or not values:
-        raise bound["values"].problem("write `stack((a, b), axis)`")
-    return stacked(scope, [as_node(value, bound["values"]) for value in values], written, call)
-
-
 def stacked(scope: Scope, parts: Sequence[Node], written: Expr | None, call: Expr) -> Node:
     order: Frame | None = None
     if written is not None and written.form == "name" and written.value in scope.op.axes.named:
@@ -278,11 +265,9 @@ def _stacked_axis(
     order = frame.merge([scope.orders.of(part) for part in parts])
     for part in parts:
         scope.layouts.require_same_ends(order, scope.orders.of(part), call)
-    named = order if at.op == "number" and at.attr >= 0 else order[::-1]
-    reach = named.index(ELLIPSIS) if ELLIPSIS in named else len(named)
-    if not is_whole(at) or not -reach - 1 <= at.attr <= reach:
-        if axes.is_implicit and is_whole(at) and ELLIPSIS in order:
-            counted_axis(scope, parts[0], int(at.attr) + (1 if at.attr < 0 else -1), call)
+    is_near = is_whole(at) and abs(at.attr) <= limits.AXES
+    ends = (int(at.attr), ~int(at.attr)) if is_near else (0, 0)
+    if not is_near or axes.reaches_into_dots(order, *ends) or max(ends) > len(order):
         raise call.problem("`stack` takes the name of an axis, or its place among the named ones")
     scope.layouts.step.rearranges = True
     scope.layouts.step.from_front = at.attr >= 0
@@ -313,9 +298,9 @@ def _swapped(scope: Scope, call: Expr) -> Node:
 
 
 FUNCTIONS: dict[str, Function] = {
-    **dict.fromkeys(["concat", "concatenate", "cat"], _concat),
+    **dict.fromkeys(["concat", "concatenate", "cat"], partial(_joined, concatenated, "arrays")),
     **{"chunk": _chunk, "split": _split, "roll": _roll, "flip": _flip, "pad": _pad},
     **dict.fromkeys(["gather", "take_along_axis", "take_along_dim"], _gather),
     **dict.fromkeys(["matrix_transpose", "swapaxes", "transpose"], _swapped),
-    **{"stack": _stack, "unstack": _unstack},
+    **{"stack": partial(_joined, stacked, "values"), "unstack": _unstack},
 }

@@ -18,6 +18,7 @@ from opgen.spec.assigning import assigned
 from opgen.spec.frame import Frame
 from opgen.spec.indices import exact, wide
 from opgen.spec.syntax import Expr
+from opgen.spec.values import nodes_in
 
 if TYPE_CHECKING:
     from opgen.spec.scope import Scope
@@ -240,7 +241,7 @@ class Recurrences:
     def _replace(self, known: dict[Node, Node]) -> None:
         """The group's other values are now formulas over its states at all steps."""
         scope = self._scope
-        nodes = _nodes_in(tuple(scope.meanings.values()))
+        nodes = nodes_in(tuple(scope.meanings.values()))
         moving = self._moving(nodes)
         known = {old: new for old, new in known.items() if old in moving}
         new = rewritten(nodes, replacements=known, stop=lambda node: node not in moving)
@@ -281,12 +282,6 @@ class Recurrences:
 
     def unused_initial(self) -> list[str]:
         return [name for name in self._scope.op.initial if name not in self._finished]
-
-
-def _nodes_in(meaning: object) -> list[Node]:
-    if isinstance(meaning, tuple):
-        return [node for item in meaning for node in _nodes_in(item)]
-    return [meaning] if isinstance(meaning, Node) else []
 
 
 def _renewed(meaning: Any, new: Mapping[Node, Node]) -> Any:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import operator
-from collections.abc import Hashable, Iterable, Sequence
+import math
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from opgen.graph import indexing
-from opgen.graph.node import NAN, ONE, ZERO, Node, apply, as_float, equal, where
+from opgen.graph.node import NAN, ONE, Node, as_float, equal, where
 from opgen.spec.declaration import ELLIPSIS
-from opgen.spec.indices import exact, wide
-from opgen.spec.subscripts import along_slice, in_lengths, length_of
+from opgen.spec.indices import length_of, ravelled, size_of, unravelled
+from opgen.spec.subscripts import along_slice, in_lengths
 from opgen.spec.syntax import Expr
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def reshaped(
     old, wanted = order[front : len(order) - back], lengths[front : len(lengths) - back]
     places = []
     taken = {scope.op.axes.family(axis) for axis in order if axis not in old}
-    for number, length in enumerate(_settled(wanted, _product(map(length_of, old))), start=front):
+    for number, length in enumerate(_settled(wanted, size_of(old)), start=front):
         family = _name(scope, lengths, number, taken, call)
         taken.add(family)
         scope.op.axes.add(family, call)
@@ -46,10 +45,7 @@ def reshaped(
     if not places:
         raise call.problem("beside subscripts, `reshape` cannot just drop axes", "Write `x[0]`.")
     new = [axis for place in places for axis in place.attr[0]]
-    flat = ZERO
-    for axis, place in zip(new, places, strict=True):
-        flat = place if flat is ZERO else flat * length_of(axis) + place
-    result = operand if not old else indexing.load(operand, _unravelled(exact(flat), old))
+    result = indexing.load(operand, unravelled(ravelled(new, places), old)) if old else operand
     axes = (*order[:front], *new, *order[len(order) - back :])
     result = indexing.spread(result, frozenset(scope.op.frame).difference(axes))
     return scope.orders.positional(scope.orders.arranged(result, axes))
@@ -61,16 +57,13 @@ def _kept(axes: Sequence[str], lengths: Sequence[Node]) -> int:
     return len(list(itertools.takewhile(lambda pair: pair[1] is length_of(pair[0]), pairs)))
 
 
-def _product(factors: Iterable[Node]) -> Node:
-    return functools.reduce(operator.mul, factors, ONE)
-
-
 def _settled(lengths: Sequence[Node], entries: Node) -> list[Node]:
     """With -1 worked out. A call refuses the last if they do not make so many `entries`."""
     given = [length for length in lengths if length is not -ONE]
+    product = math.prod(given, start=ONE)
     if len(given) < len(lengths):
-        return [as_float(entries) / _product(given) if n is -ONE else n for n in lengths]
-    return [*given[:-1], *(where(equal(_product(given), entries), n, NAN) for n in given[-1:])]
+        return [as_float(entries) / product if n is -ONE else n for n in lengths]
+    return [*given[:-1], *(where(equal(product, entries), n, NAN) for n in given[-1:])]
 
 
 def _name(scope: Scope, lengths: Sequence[Node], number: int, taken: set[str], call: Expr) -> str:
@@ -81,12 +74,3 @@ def _name(scope: Scope, lengths: Sequence[Node], number: int, taken: set[str], c
         choices += map(scope.op.axes.family, lengths[number].attr)
     spelt = (f"axis {number}" + "'" * count + " of reshape" for count in itertools.count())
     return next(name for name in itertools.chain(choices, spelt) if name not in taken)
-
-
-def _unravelled(flat: Node, axes: Sequence[str]) -> dict[str, Node]:
-    indices = {}
-    for axis in axes[:0:-1]:
-        length = wide(length_of(axis))
-        indices[axis] = apply("mod", wide(flat), length)
-        flat = apply("floor", wide(flat) / length)
-    return {**indices, axes[0]: flat}

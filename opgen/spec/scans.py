@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opgen.graph.node import param as param_node
+from opgen.runtime.record import Output
 from opgen.spec.arguments import read_int
 from opgen.spec.constants import read_flag
-from opgen.spec.declaration import Declaration, Input, InputForm, Output, Param, Scan
+from opgen.spec.declaration import Declaration, Input, InputForm, Param, Scan
 from opgen.spec.document import Scalar, Value, entries_of, fields_of, items_of, scalar_of
 from opgen.spec.examples import read_example
 from opgen.spec.problems import Problems, did_you_mean, listed
@@ -167,7 +168,7 @@ def _declare_arguments(op: WrittenOp, scan: Scan) -> None:
         op.inputs, op.params, op.order = list(cell.inputs), list(cell.params), cell.order
         outputs = [*(f"{state}_last" for state in states), *scan.emit]
     if cell.variadic:
-        op.variadic = replace(cell.variadic, name=declare(cell.variadic.name, "input"))
+        op.variadic = cell.variadic._replace(name=declare(cell.variadic.name, "input"))
     for role, items in (("input", op.inputs), ("param", op.params), ("draw", cell.draws)):
         for item in items:
             declare(item.name, role)
@@ -175,7 +176,7 @@ def _declare_arguments(op: WrittenOp, scan: Scan) -> None:
     sources = [*(following for _, following in scan.carry), *scan.emit]
     for name, source in zip(outputs, sources, strict=True):
         output = own.get(source, Output(""))
-        op.outputs.append(replace(output, name=declare(name, "output"), extra_rows=None))
+        op.outputs.append(output._replace(name=declare(name, "output"), extra_rows=None))
         op.results[name] = Formula("", None)
 
 

@@ -76,8 +76,6 @@ class Scope:
         self.orders = Orders(op.axes)
         self.recurrences = Recurrences(self)
         self.layouts = Layouts(op, self.orders)
-        self._positional: list[Node] = []
-        """Those operands of the part being lowered that line up as in NumPy."""
 
     def node(self, expr: Expr) -> Node:
         if expr.form == "tuple" and len(expr.args) == 1:  # Papers group with square brackets.
@@ -88,26 +86,15 @@ class Scope:
         return as_condition(self.meaning(expr), expr)
 
     def meaning(self, expr: Expr) -> Meaning:
-        siblings, self._positional = self._positional, []
         outer, self.layouts.step = self.layouts.step, Step()
         try:
             meaning = self._lower(expr)
             if isinstance(meaning, Node) and self.op.axes.is_used:
                 self.line_up(meaning, expr)
-            siblings += self._positional_in(meaning, expr)
             outer.operands += self.layouts.follow(expr, meaning)
         finally:
-            self._positional, self.layouts.step = siblings, outer
+            self.layouts.step = outer
         return meaning
-
-    def _positional_in(self, meaning: Meaning, expr: Expr) -> list[Node]:
-        """A slice, a flip or a running sum of `a.T` must meet others as `a.T` itself does."""
-        items = meaning if isinstance(meaning, tuple) else (meaning,)
-        nodes = [item for item in items if isinstance(item, Node)]
-        is_renamed = expr.form == "index" and any(p.form == "name" for p in expr.args[1].parts())
-        for node, operand in itertools.product(nodes, () if is_renamed else self._positional):
-            self.orders.follow(node, operand)
-        return list(filter(self.orders.is_positional, nodes))
 
     def line_up(self, node: Node, expr: Expr) -> None:
         self.op.axes.meet(self.op.axes.present(node))

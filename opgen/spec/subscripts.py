@@ -29,7 +29,7 @@ from opgen.graph.walk import arrays_in, substitute, topological
 from opgen.spec import limits
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
-from opgen.spec.indices import FOLDED, bound_of_slice, exact, is_whole_valued, wide
+from opgen.spec.indices import FOLDED, bound_of_slice, exact, is_whole_valued, length_of, wide
 from opgen.spec.new_axes import AxesChanged
 from opgen.spec.orders import BLANK
 from opgen.spec.problems import listed
@@ -41,10 +41,6 @@ if TYPE_CHECKING:
 
 Outside = Node | str | None
 """What lies beyond a table's ends: a value, a key of `FOLDED`, or an error."""
-
-
-def length_of(axis: str) -> Node:
-    return indexing.length(frozenset([axis]))
 
 
 def items_of(subscript: Expr) -> Sequence[Expr]:
@@ -65,15 +61,10 @@ def matched(scope: Scope, order: Frame, expr: Expr, table: Node | None = None) -
     front, back = (items[: dots[0]], items[dots[0] + 1 :]) if dots else (items, ())
     what = f"`{subject.value}`" if subject.form == "name" else "this value"
     shown = f"{what} has the axes [{', '.join(map(axes.family, order))}]"
-    if ELLIPSIS in order:
-        before = order.index(ELLIPSIS)
-        short = max(len(front) - before, 0), max(len(back) - (len(order) - before - 1), 0)
-        if any(short) and axes.is_implicit:
-            axes.name_ends(*short)
-        if any(short):
-            advice = "Name that axis in the inputs, or write `...` for the unnamed ones."
-            raise subscript.problem(f"a subscript reaches into the `...`: {shown}", advice)
-    elif len(front) + len(back) > len(order):
+    if axes.reaches_into_dots(order, len(front), len(back)):
+        advice = "Name that axis in the inputs, or write `...` for the unnamed ones."
+        raise subscript.problem(f"a subscript reaches into the `...`: {shown}", advice)
+    if len(front) + len(back) > len(order):
         raise items[-1].problem(f"a subscript too many: {shown}")
     numbered = [*enumerate(front), *enumerate(back, start=-len(back))]
     if table is not None:
@@ -118,14 +109,10 @@ def axis_of(scope: Scope, operand: Node, written: Expr | int, call: Expr) -> str
 
 def counted_axis(scope: Scope, operand: Node, place: int, blame: Expr) -> str:
     axes, order = scope.op.axes, scope.orders.layout(operand)
-    side, steps = (order, place) if place >= 0 else (order[::-1], ~place)
-    named = side[: side.index(ELLIPSIS)] if ELLIPSIS in side else side
-    if steps < len(named) and named[steps] != BLANK:
-        scope.layouts.step.counts.append((place, named[steps], operand))
-        return named[steps]
-    if axes.is_implicit and ELLIPSIS in side and len(named) <= steps < limits.AXES:
-        short = steps + 1 - len(named)
-        axes.name_ends(*((short, 0) if place >= 0 else (0, short)))
+    is_near = max(place, ~place) < (limits.AXES if ELLIPSIS in order else len(order))
+    if is_near and not axes.reaches_into_dots(order, place + 1, -place) and order[place] != BLANK:
+        scope.layouts.step.counts.append((place, order[place], operand))
+        return order[place]
     shown = ", ".join(map(axes.family, order))
     advice = "Beside `keepdims`, give an axis by its name." if scope.kept else ""
     raise blame.problem(f"the axis {place} is not one of the named axes among [{shown}]", advice)
@@ -257,6 +244,8 @@ def taken(
     families = [scope.op.axes.family(axis) for axis in placed]
     removed = {scope.op.axes.family(axis) for axis in indices}.difference(families)
     scope.orders.note(result, tuple(placed), scope.orders.removed_from(table).union(removed))
+    if indices:
+        scope.orders.by_name(result)
     scope.op.axes.use()
     return result
 

@@ -102,3 +102,9 @@ def as_condition(meaning: Meaning, expr: Expr) -> Node:
         advice = "Compare it, as in `x != 0`. Beside `&`, `|` and `~`, write `(x > 0) & (x < 1)`."
         raise expr.problem("this is a number, where a condition is needed", advice)
     return node
+
+
+def nodes_in(meaning: object) -> list[Node]:
+    if isinstance(meaning, tuple):
+        return [node for item in meaning for node in nodes_in(item)]
+    return [meaning] if isinstance(meaning, Node) else []

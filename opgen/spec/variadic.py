@@ -73,36 +73,31 @@ def resized(source: str, count: int) -> str:
     (root,) = yaml_text.parse(source, "<spec>", Problems())
     assert isinstance(root, Mapping)
     (name, body), *callees = root.entries
+    return "\n".join(yaml_text.dump(*op) for op in [(name, with_count(body, count)), *callees])
+
+
+def with_count(body: Value, count: int) -> Value:
+    """An op as it would be written for that many arrays. Its examples no longer fit."""
     assert isinstance(body, Mapping)
+
+    def counted(value: Value, is_forced: bool = False) -> Value:
+        if isinstance(value, Sequence):
+            return replace(value, items=[counted(item, is_forced) for item in value.items])
+        if not isinstance(value, Mapping):
+            return value
+        entries = [(key, counted(item)) for key, item in value.entries if not _is_count(key, item)]
+        if is_forced or len(entries) < len(value.entries):
+            key, text = (replace(value.entries[0][0], text=x) for x in ("variadic", str(count)))
+            entries.append((key, text))
+        return replace(value, entries=entries)
+
     entries = [
-        (key, _SECTIONS[key.text](value, count) if key.text in _SECTIONS else value)
+        (key, counted(value, key.text == "scan") if key.text in ("inputs", "scan") else value)
         for key, value in body.entries
         if key.text != "examples"
     ]
-    ops = [(name, replace(body, entries=entries)), *callees]
-    return "\n".join(yaml_text.dump(*op) for op in ops)
+    return replace(body, entries=entries)
 
 
-def _with_count(value: Value, count: int) -> Value:
-    if isinstance(value, Sequence):
-        return replace(value, items=[_with_count(item, count) for item in value.items])
-    if not isinstance(value, Mapping):
-        return value
-    entries: list[tuple[Scalar, Value]] = []
-    for key, item in value.entries:
-        is_number = isinstance(item, Scalar) and read_number(item) is not None
-        is_count = key.text == "variadic" and is_number
-        entries.append(
-            (key, replace(key, text=str(count)) if is_count else _with_count(item, count))
-        )
-    return replace(value, entries=entries)
-
-
-def _scan_with_count(scan: Value, count: int) -> Value:
-    assert isinstance(scan, Mapping)
-    entries = [entry for entry in scan.entries if entry[0].text != "variadic"]
-    key, value = (replace(entries[0][0], text=text) for text in ("variadic", str(count)))
-    return replace(scan, entries=[*entries, (key, value)])
-
-
-_SECTIONS = {"inputs": _with_count, "scan": _scan_with_count}
+def _is_count(key: Scalar, value: Value) -> bool:
+    return key.text == "variadic" and isinstance(value, Scalar) and read_number(value) is not None

@@ -349,17 +349,14 @@ class _Lowering:
                     raise formula.expr.problem("a length must be a whole number", advice)
                 if node.op == "number" and node.attr > limits.AXIS_LENGTH:
                     raise formula.expr.problem(f"a length may be at most {limits.AXIS_LENGTH:,}")
-                parts, known = topological([node]), node
-                if not any(part.op in ("length", "size") for part in parts):
-                    known = self.lengths.setdefault(axis, node)
-                if any(part.op == "size" for part in parts):
-                    raise formula.expr.problem("a length cannot use `size`", "Write `len(axis)`.")
-                if axis not in self.lengths or axis not in self.op.axes.counted:
+                parts = topological([node])
+                is_fixed = not any(part.op in ("length", "size") for part in parts)
+                if is_fixed and self.lengths.setdefault(axis, node) is not node:
+                    raise formula.expr.problem("a length cannot depend on a choice or a bool param")
+                if not is_fixed or axis not in self.op.axes.counted:
                     text = f"the axis {axis}, by `lengths`,"
                     entry = (axis, node, f"the last axis {axis[:-1]}" if "'" in axis else text)
-                    known = self.op.axes.lengths.setdefault(axis, entry)[1]
-                if known is not node:
-                    raise formula.expr.problem("a length cannot depend on a choice or a bool param")
+                    subscripts.require_length(scope, axis, entry, formula.expr)
 
     def _conditions(self, scope: Scope, formula: Formula) -> list[Node]:
         """A condition on an optional argument holds trivially where that is not given."""

@@ -8,12 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opgen.graph.node import Node
+from opgen.runtime.record import Output, Variadic
 from opgen.spec.axis_sets import Rule
-from opgen.spec.declaration import Input, Output, Param, Variadic, arrays_of
-from opgen.spec.document import (
-    Scalar,
-    Value,
-)
+from opgen.spec.declaration import Input, Param, arrays_of
+from opgen.spec.document import Scalar, Value
 from opgen.spec.names import Names
 from opgen.spec.new_axes import NewAxes
 from opgen.spec.problems import AlreadyReported

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from opgen.spec.declaration import Declaration, Output, Variant
+from opgen.runtime.record import Output
+from opgen.spec.declaration import Declaration, Variant
 from opgen.testing.calls import invoke, packed, unpacked
 from opgen.testing.judge import Judge, Result
 from opgen.testing.labels import labelled

@@ -159,7 +159,7 @@ class Arrays:
         """Whether a large array of the caller's has long runs in memory, but not along `line`."""
         if name not in self.strides or self.size(name) * _NEGLIGIBLE < self.most_given:
             return False
-        (shape, _, dtype), strides = self.place(name), self.strides[name]
+        (shape, _, dtype, _), strides = self.place(name), self.strides[name]
         runs = (n for n, stride in zip(shape, strides, strict=True) if stride == dtype.itemsize)
         is_far = abs(strides[line]) >= SHORT * dtype.itemsize
         return is_far and min(shape[line], max(runs, default=0)) >= SHORT
