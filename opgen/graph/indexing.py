@@ -4,7 +4,7 @@
 | --- | --- | --- |
 | `length` | | the `Axes` whose entries it counts |
 | `load` | a table, then an index for each of its axes, in their `ordered` order | `Axes` |
-| `spread` | a value | the axes that it lacks once it is repeated along all others |
+| `spread` | a value, and any `shaped_like` model | the axes that it lacks, repeated along others |
 | `previous` | | a name, and the axes that it lacks: a state, one step before |
 | `scan` | each state's `previous`, then their next values, then their initial ones | `Time` |
 | `part` | a `scan` | the number of a state, which it holds for all steps |
@@ -59,14 +59,9 @@ def spread(value: Node, lacking: Axes) -> Node:
 
 
 def shaped_like(value: Node, model: Node) -> Node:
-    """A `value` that fills the frame, but only repeats itself where `model` is broadcast."""
+    """`value`, broadcast where `model` is. It is another node even if the two are one."""
     lacking = value.collapsed
     return make("spread", (value, model), lacking, value.kind, collapsed=lacking)
-
-
-def alias(value: Node) -> Node:
-    """Another node with the same value, for which a spec can note another order of axes."""
-    return make("spread", (value,), value.collapsed, value.kind)
 
 
 def previous(name: str, lacking: Axes) -> Node:

@@ -69,11 +69,11 @@ class OpCall:
         self._op, self._signature = op, op.record.signature
         self._is_array = list(map(_is_array, inputs))
         self._inputs = [None if _is_array(x) else x for x in inputs]
-        hollow = tuple(_hollow(x) if _is_array(x) else x for x in inputs)
+        forms = tuple(hollow(x) if _is_array(x) else x for x in inputs)
         plain = tuple(float(p) if isinstance(p, float) else p for p in params)
         undrawn = (None,) * len(self._signature.draws)
         self._call, kept = (
-            op.core.new_call(hollow, plain, k, undrawn)[0] for k in (False, keepdims)
+            op.core.new_call(forms, plain, k, undrawn)[0] for k in (False, keepdims)
         )
         if self._call.variant.update is not None:
             raise Refused(f"`{op.__name__}` would change the caller's array: call it outside")
@@ -156,8 +156,9 @@ def _is_array(value: Any) -> bool:
     return hasattr(value, "dtype")
 
 
-def _hollow(array: Any) -> Any:
-    like = Abstract.of(array)
+def hollow(array: Any) -> Any:
+    """An array of that shape with no memory, on which NumPy itself works out shapes."""
+    like = Abstract.of(array if _is_array(array) else np.asarray(array))
     return np.broadcast_to(np.zeros((), named_dtype(like.dtype)), like.shape)
 
 

@@ -14,7 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from opgen.autodiff import rules, table  # noqa: F401  # The first fills the second.
 from opgen.python import formulas, moves
-from opgen.python.calls import OpCall, handed_over
+from opgen.python.calls import OpCall, handed_over, hollow
 from opgen.python.formulas import apply, reduce
 from opgen.python.params import Param
 from opgen.python.trace import (
@@ -104,7 +104,7 @@ class Array(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         name = function.__name__
         if name in ("shape", "ndim", "size", "result_type"):
-            return function(*(_hollow(a) if isinstance(a, Array) else a for a in args), **kwargs)
+            return function(*(hollow(a) if isinstance(a, Array) else a for a in args), **kwargs)
         composed = table.RULES[function] if name in _COMPOSED.split() else None
         if (rule := composed or _MOVES.get(name) or _COMPUTED.get(name)) is None:
             raise unknown(f"np.{name}")
@@ -155,7 +155,7 @@ class Array(NDArrayOperatorsMixin):
         raise AttributeError(f"a traced NumPy array has no `{name}`")
 
     def __len__(self) -> int:
-        return len(_hollow(self))
+        return len(hollow(self))
 
     def __iter__(self) -> Iterator[Array]:
         return (self[index] for index in range(len(self)))
@@ -195,12 +195,6 @@ def _value(operand: Any) -> Value:
         raise Refused("a masked array cannot be traced: fill it first")
     array = np.array(operand)  # A copy, as the function may yet write to it.
     return active.get().capture(array) if array.ndim else formulas.constant(array.item())
-
-
-def _hollow(array: Any) -> Any:
-    """An array of that shape with no memory, on which NumPy itself works out shapes."""
-    array = array if isinstance(array, Array) else np.asarray(array)
-    return np.broadcast_to(np.zeros((), array.dtype), array.shape)
 
 
 def _dtype_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -267,7 +261,7 @@ def _indexed(value: Value, key: Any) -> Value:
 def _reshape(a: Any, *args: Any, order: str = "C", **kwargs: Any) -> Value:
     if order != "C" or any(isinstance(arg, str) for arg in args):
         raise Refused("only the order `C` can be compiled")
-    return moves.reshape(_value(a), np.reshape(_hollow(a), *args, **kwargs).shape)
+    return moves.reshape(_value(a), np.reshape(hollow(a), *args, **kwargs).shape)
 
 
 def _reduction(how: str) -> Callable[..., Value]:
@@ -378,7 +372,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "copy": lambda a: _value(a),
     "transpose": lambda a, axes=None: moves.permute(_value(a), axes or range(a.ndim)[::-1]),
     "broadcast_to": lambda array, shape: moves.broadcast(
-        _value(array), np.broadcast_to(_hollow(array), shape).shape
+        _value(array), np.broadcast_to(hollow(array), shape).shape
     ),
     "flip": lambda m, axis=None: moves.flip(_value(m), axis),
     "roll": lambda a, shift, axis=None: moves.roll(_value(a), shift, axis),

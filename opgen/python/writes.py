@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from opgen.python import moves
@@ -10,9 +9,7 @@ from opgen.python.formulas import apply, condition, length_of, reduce, unjoined,
 from opgen.python.trace import Cell, Value, active
 
 
-def placed(
-    whole: Value, part: Value, starts: Mapping[int, Value], how: str, step: int = 1
-) -> Value:
+def placed(whole: Value, part: Value, starts: dict[int, Value], how: str, step: int = 1) -> Value:
     """`part` has the rank of `whole`. `how` gives an entry from the old one and the part's."""
     every, indices, inside = range(whole.ndim), {}, Value("(0 == 0)", is_condition=True)
     for number, (place, start) in enumerate(starts.items()):

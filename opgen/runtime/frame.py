@@ -189,6 +189,14 @@ class Frame:
 
     def require_same_count(self, names: Sequence[str], axis: int | str) -> None:
         """Pasted code counts `axis` on the broadcast of these arrays."""
+        if isinstance(axis, str) and axis not in self._axis_params:
+            (along,) = self._named[axis]
+            if all(self.places[name].aligned[along] != self.shape[along] for name in names):
+                raise ValueError(
+                    f"{self.op}: its formula subscripts or joins {', '.join(names)} along an axis "
+                    "on which other inputs are longer; name the axes in the spec"
+                )
+            return
         own = sorted({number for name in names for number in self.places[name].axes})
         rank = len(self._counted)
         new_axes = self._record.signature.new_axes

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from opgen.runtime.arguments import DType, kind_of
+from opgen.runtime.arguments import DType
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import DROPPED, TIME, UNIT, Count, Lineup, Record, Result, Variant
-from opgen.runtime.splitting import ELLIPSIS
+from opgen.runtime.splitting import ELLIPSIS, Splitting
 
 
 class Unusual(Exception):
@@ -31,7 +31,8 @@ class LinedUp(Frame):
 
     def _align(self, arrays: Mapping[str, Any]) -> None:
         lineup, shapes = self._lineup, {name: tuple(a.shape) for name, a in arrays.items()}
-        self._require_declared(arrays)
+        # This checks named axes, though they play no part in lining arrays up.
+        Splitting(self._record, arrays, self._params)
         if self._axis_params != lineup.params:
             raise Unusual
         extents = {name: self._extents(name, shape) for name, shape in shapes.items()}
@@ -189,31 +190,6 @@ class LinedUp(Frame):
 
     def _draw_place(self, name: str) -> Place:
         return self._whole_place(name, self.dtype, False)
-
-    def _require_declared(self, arrays: Mapping[str, Any]) -> None:
-        """Named axes are checked, though they play no part in lining arrays up."""
-        lengths: dict[str, tuple[int, str]] = {}
-        for given in (given for given in self._record.signature.inputs if given.name in arrays):
-            shape = tuple(arrays[given.name].shape)
-            axes = given.forms[str(kind_of(arrays[given.name].dtype))]
-            if axes is None:
-                continue
-            extra = len(shape) - len(axes) + (ELLIPSIS in axes)
-            if extra < 0 or (extra and ELLIPSIS not in axes):
-                raise ValueError(
-                    f"{self.op}: {given.name} must have the axes [{', '.join(axes)}], "
-                    f"but has shape {shape}"
-                )
-            names = [
-                name for axis in axes for name in ([""] * extra if axis == ELLIPSIS else [axis])
-            ]
-            for axis, length in zip(names, shape, strict=True):
-                first, other = lengths.setdefault(axis, (length, given.name))
-                if axis and first != length:
-                    raise ValueError(
-                        f"{self.op}: {other} of shape {tuple(arrays[other].shape)} and "
-                        f"{given.name} of shape {shape} disagree on the length of {axis}"
-                    )
 
 
 def _joined(aligned: Shape, groups: list[Shape], dtype: DType) -> Place:

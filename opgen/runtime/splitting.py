@@ -28,7 +28,7 @@ class Splitting:
         self, record: Record, arrays: Mapping[str, Any], params: Mapping[str, Any]
     ) -> None:
         self._op, self._params, signature = record.name, params, record.signature
-        self.shapes = {name: array.shape for name, array in arrays.items()}
+        self.shapes = {name: tuple(array.shape) for name, array in arrays.items()}
         self.runs: dict[str, tuple[Names, ...]] = {}
         """For each input, the runs of names that it joins."""
         self.widths: dict[str, int] = {}
@@ -37,8 +37,11 @@ class Splitting:
         """The axes of each input that leaves out some in front."""
         self._known: dict[str, Shape] = {}
         self._reasons: dict[str, str] = {}
+        self._sources: dict[str, str] = {}
+        self._slices = signature.new_axes
         for axis, length_of in signature.lengths.items():
             self._fix(axis, length_of(*params.values()))
+        along = {*signature.axis_sets, *(p.name for p in signature.params if p.type == "axis")}
         parts = {}
         for given in signature.inputs:
             kind = str(kind_of(arrays[given.name].dtype)) if given.name in arrays else ""
@@ -47,7 +50,7 @@ class Splitting:
                 named = tuple(axis for axis in axes if axis != ELLIPSIS)
                 if (missing := len(named) - len(self.shapes[given.name])) > 0:
                     self.shortened[given.name] = named[missing:]
-            elif axes and axes[0] in signature.frame:
+            elif axes is not None and along.isdisjoint(axes[:1]):
                 self.runs[given.name] = given.joined.get(kind, ())
                 rank = len(axes) - sum(len(run) - 1 for run in self.runs[given.name])
                 if given.first_axis_optional and len(self.shapes[given.name]) < rank:
@@ -72,7 +75,12 @@ class Splitting:
             shape = self.shapes[name]
             raise ValueError(f"{self._op}: {name} of shape {shape} must have {self._reasons[axis]}")
         shown = extents if axis == ELLIPSIS else math.prod(extents)
-        self._known.setdefault(axis, extents)
+        other = self._sources.setdefault(axis, name)
+        if self._known.setdefault(axis, extents) != extents and axis != ELLIPSIS:
+            raise ValueError(
+                f"{self._op}: {other} of shape {self.shapes[other]} and {name} of shape "
+                f"{self.shapes[name]} disagree on the length of {self._slices.get(axis) or axis}"
+            )
         self._reasons.setdefault(axis, f"{axis} = {shown} from {name}")
 
     def _parts(self, name: str, axes: Names) -> list[_Part]:

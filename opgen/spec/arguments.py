@@ -10,15 +10,7 @@ from opgen.graph.node import Node, is_whole
 from opgen.spec import limits
 from opgen.spec.constants import as_python, read_flag, read_number
 from opgen.spec.declaration import ELLIPSIS, Input, InputForm, Param
-from opgen.spec.document import (
-    Mapping,
-    Scalar,
-    Sequence,
-    Value,
-    fields_of,
-    items_of,
-    scalar_of,
-)
+from opgen.spec.document import Mapping, Scalar, Sequence, Value, fields_of, items_of, scalar_of
 from opgen.spec.indices import FOLDED
 from opgen.spec.names import Names
 from opgen.spec.problems import Problems, did_you_mean, listed

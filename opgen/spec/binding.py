@@ -13,7 +13,7 @@ from opgen.graph import indexing
 from opgen.graph.node import Node, Varies, apply, as_float
 from opgen.spec.constants import NAMED
 from opgen.spec.declaration import ELLIPSIS
-from opgen.spec.frame import Frame
+from opgen.spec.frame import Frame, number_of
 from opgen.spec.indices import length_of, ravelled, size_of, unravelled, wide
 from opgen.spec.subscripts import along_slice, require_all_axes, require_length
 from opgen.spec.syntax import Expr
@@ -68,7 +68,9 @@ class Binding:
             ours = ", ".join(map(self._family, order))
             raise blame.problem(f"{what} needs the axes [{theirs}], but this has [{ours}]")
         require_all_axes(self._scope, node)
-        self._scope.layouts.step.from_front |= bool(front)
+        counted = self._scope.op.axes.counted
+        for name in (name for name in map(self._family, ends) if name in counted):
+            self._scope.layouts.require_axis(node, number_of(name, counted))
         if at >= 0:
             self.axes[ELLIPSIS] = self._merged(self.axes.get(ELLIPSIS, ()), middle, blame)
         else:

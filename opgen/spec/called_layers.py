@@ -37,14 +37,7 @@ def may_drop(call: Expr) -> bool:
     return _literal(call, 0, "n_layers") != 1 and _literal(call, 1, "dropout_ratio") != 0
 
 
-def inline_layers(
-    scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Node]
-) -> Meaning:
-    """Its last states, each stacked, and then what the last layer emits."""
-    return _LayersCall(scope, call, callee, adopt).results()
-
-
-class _LayersCall:
+class LayersCall:
     def __init__(
         self, scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Node]
     ) -> None:
@@ -76,6 +69,7 @@ class _LayersCall:
         return ratio
 
     def results(self) -> Meaning:
+        """Its last states, each stacked, and then what the last layer emits."""
         scope, call, (over,) = self._scope, self._call, self._scan.over
         sweeps, below = self._arguments(), scope.node(self._written[over])
         last: list[Sequence[Node]] = []

@@ -16,7 +16,7 @@ TRAIN = "train"
 """The key in `Variant.when` for the training flag. A bool param of this name takes its place."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Position:
     file: str
     line: int
@@ -130,8 +130,8 @@ class Variant:
     required: tuple[Node, ...] = ()
     """The results of `require`, each a `where` whose condition must hold wherever it is used."""
     counted: tuple[tuple[Node, Axis], ...] = ()
-    """Formulas whose own axes pasted code counts, each with the axis. Those with None have lost one
-    that was counted from the front, and so line up only if they have one rank."""
+    """Formulas whose axes pasted code counts, each with the number or param, or with the name of an
+    axis that it must fill. Those with None must all have one rank."""
     axes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     """In an op with subscripts, each output's own axes in order. `keepdims` keeps no others."""
     subscripts: Mapping[Node, str] = field(default_factory=dict)

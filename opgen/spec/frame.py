@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from opgen.graph.axes import ALL_AXES, NO_AXES, Axes
 from opgen.spec.declaration import ELLIPSIS, InputForm
 
 Frame = tuple[str, ...]
@@ -25,13 +24,6 @@ def merge(declared: Sequence[Frame], start: Frame = ()) -> Frame:
 
 def has_named_axes(form: InputForm, axis_params: Collection[str]) -> bool:
     return form.axes is not None and not any(name in axis_params for name in form.axes)
-
-
-def lacking(form: InputForm, frame: Frame, axis_params: Collection[str]) -> Axes:
-    """The axes along which an input of this form cannot vary."""
-    if form.axes is None or not has_named_axes(form, axis_params):
-        return NO_AXES
-    return frozenset(frame) - frozenset(form.axes) if form.axes else ALL_AXES
 
 
 def name_of(axis: int, frame: Frame) -> str | None:

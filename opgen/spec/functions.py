@@ -92,7 +92,7 @@ def _reduced(scope: Scope, call: Expr) -> tuple[Node, Axes]:
 
 
 def _reduce(scope: Scope, call: Expr) -> Node:
-    return reduction(call.value, *_reduced(scope, call))
+    return reduction(call.value.removeprefix("a"), *_reduced(scope, call))
 
 
 def _extreme(scope: Scope, call: Expr) -> Node:
@@ -346,7 +346,6 @@ BUILT_IN: dict[str, Function] = {
     "require": _require,
     "reshape": _reshape,
     "matmul": _matmul,
-    "amax": lambda scope, call: reduction("max", *_reduced(scope, call)),
-    "amin": lambda scope, call: reduction("min", *_reduced(scope, call)),
+    **{"amax": _reduce, "amin": _reduce},
     "Rational": functools.partial(_shorthand, lambda p, q: as_float(p) / q),
 }

@@ -14,8 +14,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from opgen.graph.axes import NO_AXES, Axes, Axis
-from opgen.graph.node import Node, Varies
+from opgen.graph.axes import NO_AXES, Axes, Axis, covers
+from opgen.graph.node import Node, Varies, as_float
 from opgen.graph.walk import arrays_in, topological
 from opgen.spec import frame
 from opgen.spec.declaration import ELLIPSIS
@@ -55,8 +55,6 @@ class Step:
     reduces: bool = False
     rearranges: bool = False
     """Whether it has made its result's order from its operands', as `@` and `stack` do."""
-    from_front: bool = False
-    """Whether it has then counted the axes of every operand from the first."""
 
 
 class _Parted(Exception):
@@ -143,6 +141,16 @@ class Layouts:
             if any(map(operator.ne, rank.places(first)[::-1], rank.places(second)[::-1])):
                 raise blame.problem(*_MISALIGNED)
 
+    def require_axis(self, operand: Node, number: int) -> None:
+        """The inputs behind an operand must be so long that this is the frame's axis too."""
+        for array in self.step.operands if self._is_unnamed else ():
+            if as_float(array.node) is as_float(operand):
+                self._check_in_call(array.node, array.longest, number)
+
+    def _check_in_call(self, value: Node, inputs: Iterable[Node], axis: Axis) -> None:
+        if inputs := list(inputs):
+            self.counted.append((value, functools.reduce(operator.add, inputs), axis))
+
     def _own(self, node: Node, rank: _Rank) -> Layout:
         """The layout that the lowering goes by."""
         places = rank.places(self._orders.layout(node)) if self._axes.is_used else range(rank.count)
@@ -159,7 +167,8 @@ class Layouts:
         met = [self._met(expr, arrays, number) for number in range(len(self._ranks))]
         if all(layout is None for layout in met):
             raise self._refusal(expr, arrays, *(count[0] for count in step.counts[:1]))
-        longest = self._noted(self._is_unnamed if uses_orders else expr.qualified)
+        longest = _longest(step.operands)
+        self._leave_to_call(longest, self._is_unnamed if uses_orders else expr.qualified)
         dropped = NO_AXES.union(*(array.dropped for array in arrays))
         origin, results = next((array.origin for array in arrays if array.origin), None), []
         for node in nodes:
@@ -237,25 +246,23 @@ class Layouts:
         left = [_ONE] if expr.keeps_dims else [] if drops else [_EITHER]
         return tuple(n for p, axis in enumerate(met) for n in (left if gone[p] else [axis]))
 
-    def _noted(self, is_numpys: bool) -> tuple[Node, ...]:
-        """The `longest` of all operands, in which a call checks that numbers count as here."""
-        step, longest = self.step, dict[Node, None]()
-        for at_rank in zip(*(array.layouts for array in step.operands), strict=True):
-            most = max(len(layout or ()) for layout in at_rank)
-            for array, layout in zip(step.operands, at_rank, strict=True):
-                longest |= dict.fromkeys(array.longest if layout and len(layout) == most else ())
-        numbers = [
-            n for n, _, _ in step.counts if not (self._is_unnamed and isinstance(n, int) and n < 0)
-        ]
-        for array in step.operands:
-            checks = [(tuple(longest), number) for number in numbers if is_numpys]
-            checks += [(array.longest, 0)] if self._is_unnamed and step.from_front else []
-            for inputs, number in (check for check in checks if check[0]):
-                self.counted.append((array.node, functools.reduce(operator.add, inputs), number))
+    def _leave_to_call(self, longest: Sequence[Node], is_numpys: bool) -> None:
+        """What only the shapes of a call can tell."""
+        step = self.step
+        for number, axis, table in step.counts:
+            is_from_back = self._is_unnamed and isinstance(number, int) and number < 0
+            for array in step.operands if is_numpys and not is_from_back else ():
+                self._check_in_call(array.node, longest, number)
+            if table is None or step.rearranges or step.reduces or not self._axes.is_implicit:
+                continue
+            # Subscripts go by the frame's length, so their table must not be broadcast.
+            parts = topological([table], functools.partial(_lacks, axis))
+            leaves = [part for part in parts if not (part.args or _lacks(axis, part))]
+            if arrays_in(table)[1:] and all(leaf.op == "array" for leaf in leaves):
+                self._check_in_call(table, leaves, axis)
         # Beside NumPy's products there is no frame, so values that meet may differ in rank.
         inner = [a for a in step.operands if any(isinstance(n, int) and n > 0 for n in a.dropped)]
         self.counted += [(a.node, a.node, None) for a in inner if inner[1:] and not self._op.frame]
-        return tuple(longest)
 
     def _refusal(self, expr: Expr, arrays: Sequence[_Array], number: Axis = None) -> Problem:
         origin = next((array.origin for array in arrays if array.origin), None)
@@ -270,6 +277,19 @@ class Layouts:
             return expr.problem(message, keep)
         message = f"{drops}, so it could line up with the other operand in two ways"
         return origin.problem(message, f"{keep} Or does the other lack it too? {_NAME_THEM}")
+
+
+def _longest(arrays: Sequence[_Array]) -> tuple[Node, ...]:
+    found: dict[Node, None] = {}
+    for layouts in zip(*(array.layouts for array in arrays), strict=True):
+        most = max(len(layout or ()) for layout in layouts)
+        for array, layout in zip(arrays, layouts, strict=True):
+            found |= dict.fromkeys(array.longest if layout and len(layout) == most else ())
+    return tuple(found)
+
+
+def _lacks(axis: Axis, node: Node) -> bool:
+    return covers(node.collapsed, frozenset([axis]))
 
 
 def _real(layout: Layout) -> Layout:

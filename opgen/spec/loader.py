@@ -28,11 +28,7 @@ from opgen.spec.written import WrittenOp
 
 def load_files(paths: Iterable[str | os.PathLike[str]]) -> list[Declaration]:
     """The ops of these files, in order. Raises `SpecError` with every error that they have."""
-    load = _Load()
-    for path in dict.fromkeys(os.fspath(path) for path in paths):
-        with load.problems.collect():
-            load.library.add_text(_read(path), path)
-    return load.declarations()
+    return _Load(paths).declarations()
 
 
 def load_text(text: str, filename: str = "<spec>") -> list[Declaration]:
@@ -45,9 +41,7 @@ def load_text(text: str, filename: str = "<spec>") -> list[Declaration]:
 
 def ops_in(path: str | os.PathLike[str]) -> Library:
     """The ops of one file, as written. Only its YAML is checked."""
-    load = _Load()
-    with load.problems.collect():
-        load.library.add_text(_read(os.fspath(path)), os.fspath(path))
+    load = _Load([path])
     load.problems.raise_any()
     return load.library
 
@@ -89,12 +83,15 @@ class _Plan:
 
 
 class _Load:
-    def __init__(self) -> None:
+    def __init__(self, paths: Iterable[str | os.PathLike[str]] = ()) -> None:
         self.problems = Problems()
         self.library = Library(self.problems)
         self.plans: dict[WrittenOp, _Plan] = {}
         """Callees come before their callers."""
         self.total_size = 0
+        for path in dict.fromkeys(os.fspath(path) for path in paths):
+            with self.problems.collect():
+                self.library.add_text(_read(path), path)
 
     @functools.cached_property
     def shipped(self) -> Library:

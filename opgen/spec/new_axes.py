@@ -93,35 +93,26 @@ class NewAxes:
         own = {self.family(axis): axis for axis in self.present(node)} if self._family else {}
         return frozenset(own.get(axis, axis) if isinstance(axis, str) else axis for axis in axes)
 
-    def slice_of(self, axis: str, key: Hashable, blame: Expr) -> str:
-        name = self.family(axis)
-        if (name, key) not in self._slices:
-            self._require_room(blame)
-            self._add(name, key)
+    def slice_of(self, axis: str, key: Hashable, blame: Expr | None = None) -> str:
+        """With a `blame`, a new one counts against the limits."""
+        if ((name := self.family(axis)), key) not in self._slices:
+            if blame:
+                self._require_room(blame)
+            self._slices[name, key] = fresh = f"{name}'{len(self._slices) + 1}"
+            self._family[fresh] = name
             raise AxesChanged
-        return self._leader(self._slices[name, key])
+        axis = self._slices[name, key]
+        while axis in self._merged:
+            axis = self._merged[axis]
+        return axis
 
     def loose(self, name: str, key: Hashable) -> str:
         """An axis for what has no length of its own, and so takes that of the slice it meets."""
-        if name not in self._family.values():
-            return name
-        if (name, key) not in self._slices:
-            self._add(name, key)
-            raise AxesChanged
-        return self._leader(self._slices[name, key])
+        return self.slice_of(name, key) if name in self._family.values() else name
 
     def loosen(self, axis: str, blame: Expr) -> None:
         """Let inputs that name no axes differ in length along this one, unless they meet."""
         self.slice_of(axis, None, blame)
-
-    def _add(self, name: str, key: Hashable) -> None:
-        self._slices[name, key] = fresh = f"{name}'{len(self._slices) + 1}"
-        self._family[fresh] = name
-
-    def _leader(self, axis: str) -> str:
-        while axis in self._merged:
-            axis = self._merged[axis]
-        return axis
 
     def meet(self, axes: Iterable[str]) -> None:
         """Make one of those that belong to one name."""

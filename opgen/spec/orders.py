@@ -9,7 +9,6 @@ from opgen.graph.node import Node, Varies
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import arrays_in, topological
 from opgen.spec import frame
-from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
 from opgen.spec.new_axes import NewAxes
 from opgen.spec.syntax import Expr
@@ -44,13 +43,8 @@ class Orders:
         """The same value with its axes in this order: another node, if this one has another."""
         self.note(node, order)
         while self._known[node] != self._own(node, order):
-            self.note(node := self._alias(node), order)
+            self.note(node := indexing.shaped_like(node, node), order)
         return node
-
-    def _alias(self, node: Node) -> Node:
-        """Along unnamed axes, a value may be broadcast, and must stay so."""
-        is_open = ELLIPSIS in self._axes.counted
-        return indexing.shaped_like(node, node) if is_open else indexing.alias(node)
 
     def positional(self, node: Node, layout: Frame | None = None) -> Node:
         """The same value, which must meet others as it would in NumPy."""
@@ -60,7 +54,7 @@ class Orders:
             return node
         # A node that has been met already stands for the plain value too.
         while self._layouts.get(node) != layout and node in self._checked or self.of(node) != order:
-            self.note(node := self._alias(node), order)
+            self.note(node := indexing.shaped_like(node, node), order)
         self._layouts[node] = layout
         self._checked.add(node)
         return node
@@ -138,7 +132,8 @@ class Orders:
         if any(len(axes) > 1 for axes in met) or sum(map(len, met)) > len(set().union(*met)):
             shown = " and ".join(f"[{', '.join(map(self._axes.family, o))}]" for o in layouts)
             message = f"the axes {shown} line up in one way by name, and in another by position"
-            raise blame.problem(message, "Use subscripts, as in `a[j, i]` or `x[i] - x[j]`.")
+            advice = "Name the inputs' axes, and use subscripts, as in `a[j, i]` or `x[i] - x[j]`."
+            raise blame.problem(message, advice)
         return tuple(min(axes, default=BLANK) for axes in met)
 
     def _own(self, node: Node, order: Frame) -> Frame:

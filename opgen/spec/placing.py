@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from opgen.graph.axes import Axes
+from opgen.graph.axes import ALL_AXES, Axes
 from opgen.spec import frame
 from opgen.spec.axis_sets import complements
 from opgen.spec.declaration import Input, InputForm, arrays_of
@@ -29,7 +29,7 @@ def placed(op: WrittenOp, declared: Input) -> Input:
 
 def lacked_by(op: WrittenOp, given: Input, form: InputForm) -> Axes:
     if frame.has_named_axes(form, op.axis_params):
-        return frame.lacking(form, op.frame, op.axis_params)
+        return frozenset(op.frame).difference(form.axes) if form.axes else ALL_AXES
     moved = dict(given.moved)
     own = [moved.get(axis, axis) for axis in op.axes.counted]
     others = complements(form.axes[0], op.axis_sets) if form.axes else ()

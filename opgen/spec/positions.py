@@ -18,7 +18,6 @@ from opgen.graph.node import (
     size,
     where,
 )
-from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.functions import Function, bind, index_of, one_axis
 from opgen.spec.scope import Scope
 from opgen.spec.subscripts import axis_of
@@ -30,17 +29,6 @@ def position_along(scope: Scope, axes: Axes, call: Expr) -> Node:
     return position(
         one_axis(axes, call), frame - axes if axes <= frame else frozenset(scope.op.axes.uncounted)
     )
-
-
-def _position_in(operand: Node, axes: Axes) -> Node:
-    """A number may stand for any axis, so the position has the slices that the operand has."""
-    return position(axes, operand.collapsed - axes)
-
-
-def _shaped_like(scope: Scope, value: Node, operand: Node) -> Node:
-    """Positions and states fill the frame, along whose unnamed axes an operand may be broadcast."""
-    is_named = scope.op.axes.is_named and ELLIPSIS not in scope.op.frame
-    return value if is_named else indexing.shaped_like(value, operand)
 
 
 def _along_one(scope: Scope, call: Expr) -> tuple[Node, Axes]:
@@ -89,10 +77,13 @@ def _running_fold(scope: Scope, call: Expr) -> Node:
         factor = operand
         if not axes <= {*scope.op.frame} or scope.op.axes.is_implicit:
             # An operand that is broadcast along the axis counts once.
-            factor = where(_position_in(operand, axes) < size(operand, axes), operand, 1)
+            factor = where(
+                position(axes, operand.collapsed - axes) < size(operand, axes), operand, 1
+            )
         step, start = before * factor, ONE
     result = indexing.part(indexing.scan([before, step, start], Time(axes, False)), 0)
-    result = _shaped_like(scope, result, operand)
+    # A state fills the frame, along whose unnamed axes the operand may be broadcast.
+    result = indexing.shaped_like(result, operand)
     scope.orders.note(result, scope.orders.of(operand))
     return result
 
@@ -103,7 +94,7 @@ def _place_of_extreme(scope: Scope, call: Expr) -> Node:
     scope.layouts.step.reduces = True
     held = apply("stop_gradient", as_float(operand))
     is_extreme = equal(held, reduction(call.value[3:], held, axes)) | ~equal(held, held)
-    place = _shaped_like(scope, _position_in(operand, axes), held)
+    place = indexing.shaped_like(position(axes, operand.collapsed - axes), held)
     places = where(is_extreme, place, indexing.length(axes))
     return apply("stop_gradient", reduction("min", places, axes))
 

@@ -75,7 +75,7 @@ class Problems:
             raise SpecError(self._report())
 
     def _report(self) -> str:
-        found = sorted(self._found.items(), key=lambda item: _place(item[0][0]))
+        found = sorted(self._found.items(), key=lambda item: item[0][0])
         return "\n".join(str(problem) for _, problem in found)
 
 
@@ -109,10 +109,6 @@ def spelt_out(char: str) -> str:
 
 def listed(names: Iterable[object]) -> str:
     return ", ".join(f"`{name}`" for name in names)
-
-
-def _place(position: Position) -> tuple[str, int, int]:
-    return position.file, position.line, position.column
 
 
 def printable(line: str) -> str:

@@ -30,13 +30,7 @@ from opgen.spec.orders import BLANK
 from opgen.spec.positions import position_along
 from opgen.spec.problems import listed
 from opgen.spec.scope import Scope
-from opgen.spec.subscripts import (
-    along_slice,
-    axis_of,
-    fixed,
-    items_of,
-    whole,
-)
+from opgen.spec.subscripts import along_slice, axis_of, fixed, items_of, whole
 from opgen.spec.syntax import Expr
 from opgen.spec.values import Meaning, Text, as_node
 
@@ -270,7 +264,8 @@ def _stacked_axis(
     if not is_near or axes.reaches_into_dots(order, *ends) or max(ends) > len(order):
         raise call.problem("`stack` takes the name of an axis, or its place among the named ones")
     scope.layouts.step.rearranges = True
-    scope.layouts.step.from_front = at.attr >= 0
+    for part in parts if at.attr >= 0 else ():
+        scope.layouts.require_axis(part, 0)
     place, names = int(at.attr) % (len(order) + 1), tuple(map(axes.family, order))
     lost = {a for p in parts for a in (*scope.orders.removed_from(p), *reduced_axes(p))} - {*names}
     fits = (

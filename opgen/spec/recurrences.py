@@ -48,8 +48,6 @@ class Recurrences:
 
     def is_open(self, name: str) -> bool:
         """Whether a subscript on this `let` or output reads a recurrence that is not yet whole."""
-        if name not in self._scope.op.declared_axes:
-            return False
         meaning = self._scope.meanings.get(name)
         return meaning is None or (isinstance(meaning, Node) and meaning in self._moving([meaning]))
 
@@ -163,11 +161,9 @@ class Recurrences:
         if not states or not all(name in scope.meanings for name in states):
             return
         values = [scope.meanings[name] for name in states]
-        if not all(isinstance(value, Node) for value in values):
-            self._states, self._within = {}, {}
-            return
         try:
-            self._close([as_float(value) for value in values if isinstance(value, Node)])
+            if len(nodes := [as_float(x) for x in values if isinstance(x, Node)]) == len(values):
+                self._close(nodes)
         finally:
             self._states, self._within = {}, {}
 

@@ -61,7 +61,7 @@ def check_references(
                     if is_state or is_axis:
                         continue
                     problems.add(_out_of_reach(part, op.names.roles[name], section))
-                elif name is None and not _is_predefined(part, op) and op.has_all_names:
+                elif name is None and not (is_axis or part.value in NAMED) and op.has_all_names:
                     problems.add(_unknown_name(part, op, section))
             elif part.form == "call":
                 if callee := find(part):
@@ -98,10 +98,6 @@ def check_references(
     for formula in op.backward.values():
         check(formula, "backward")
     return callees
-
-
-def _is_predefined(name: Expr, op: WrittenOp) -> bool:
-    return name.value in NAMED or (name.value in op.frame and not name.qualified)
 
 
 def _out_of_reach(name: Expr, role: str, section: str) -> Problem:

@@ -143,14 +143,18 @@ def _is_blank(item: Expr) -> bool:
 
 def _with_blanks(scope: Scope, table: Node, order: Frame, expr: Expr) -> Node:
     """`x[:, None]` is `x`, which lines up by name. What it meets must agree by position too."""
-    subject, subscript = expr.args
-    items, scope.layouts.step.rearranges = items_of(subscript), True
-    if scope.op.axes.is_implicit:
-        return _moved_for_blanks(scope, table, expr)
+    (subject, subscript), step = expr.args, scope.layouts.step
+    items, step.rearranges = items_of(subscript), True
     plain = replace(subscript, form="tuple", args=tuple(i for i in items if not _is_blank(i)))
-    result = subscripted(scope, table, replace(expr, args=(subject, plain)))
     if any(item.form != "slice" and not is_dots(item) for item in plain.args):
         raise subscript.problem("beside `None`, a subscript can have only slices and `...`")
+    if not scope.op.axes.is_implicit:
+        result = subscripted(scope, table, replace(expr, args=(subject, plain)))
+    elif is_dots(items[0]) and len(plain.args) == 1:
+        result = _before_blanks(scope, table, expr)
+    else:
+        result = _moved_for_blanks(scope, table, expr)
+    scope.op.axes.use()
     layout = list(scope.orders.of(result))
     dots = next((n for n, item in enumerate(items) if is_dots(item)), len(items))
     rank = len(order) + len(items) - len(plain.args)
@@ -162,10 +166,8 @@ def _with_blanks(scope: Scope, table: Node, order: Frame, expr: Expr) -> Node:
 def _moved_for_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
     """With no names to line up by, each axis moves to its new place, counted from the back."""
     axes, items = scope.op.axes, items_of(expr.args[1])
-    if is_dots(items[0]) and all(map(_is_blank, items[1:])):
-        return _before_blanks(scope, table, expr)
     kept = [n - len(items) for n, item in enumerate(items) if not _is_blank(item)]
-    is_plain = all(_is_colon(items[place]) for place in kept)
+    is_plain = all(items[n].form == "slice" and all(map(_is_blank, items[n].args)) for n in kept)
     if kept and is_plain:
         axes.require_last(len(items))
         fix_rank(scope, table, len(kept))
@@ -177,27 +179,19 @@ def _moved_for_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
     indices = {}
     for axis, place in zip(order, kept, strict=True):
         axes.loosen(axis, expr)
-        if axes.family(axis) != axes.counted[place]:
+        if axes.family(axis) != (to := axes.counted[place]):
             text = f"the axis {place} of this value"
-            indices[axis] = along_slice(
-                scope, axes.counted[place], length_of(axis), expr, text, place
-            )
-    axes.use()
-    if indices:
-        scope.orders.note(table := _read(scope, table, indices, {}, None, ""), axes.frame)
-    own = iter(scope.orders.of(table))
-    return scope.orders.positional(
-        table, tuple(BLANK if _is_blank(i) else next(own) for i in items)
-    )
+            indices[axis] = along_slice(scope, to, length_of(axis), expr, text, place)
+    scope.orders.note(result := _read(scope, table, indices, {}, None, ""), axes.frame)
+    return result
 
 
 def _before_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
-    """`x[..., None]`, of a value whose last axes were reduced, or an input that is always so."""
+    """An input that is always written `x[..., None]` lies before the frame's last axes."""
     op, (subject, subscript), count = scope.op, expr.args, len(expr.args[1].args) - 1
     op.axes.require_last(count)
-    op.axes.use()
     name = op.names.resolve(subject.value) if subject.form == "name" else None
-    if any(given.name == name for given in op.inputs):
+    if name and name not in op.axes.shifts and any(given.name == name for given in op.inputs):
         uses = [p for p in op.parts() if p.form == "name" and op.names.resolve(p.value) == name]
         alike = {
             part.args[0]
@@ -206,20 +200,11 @@ def _before_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
             and [(i.form, i.value) for i in items_of(part.args[1])]
             == [(i.form, i.value) for i in subscript.args]
         }
-        if alike.issuperset(uses) and name not in op.axes.shifts:
-            op.axes.shifts[str(name)] = count
-            op.axes.exact.add(str(name))
+        if alike.issuperset(uses):
+            op.axes.shifts[name] = count
+            op.axes.exact.add(name)
             raise AxesChanged
-    order, last = scope.orders.of(table), op.axes.counted[-count:]
-    if any(op.axes.family(axis) in last for axis in order):
-        advice = "Name the inputs' axes, as in `float[b, k]` and `float[b]`."
-        message = "with no named axes, this needs a reduced value, or an input with no other use"
-        raise subscript.problem(message, advice)
-    return scope.orders.positional(table, (*order, *[BLANK] * count))
-
-
-def _is_colon(item: Expr) -> bool:
-    return item.form == "slice" and all(map(_is_blank, item.args))
+    return table
 
 
 def taken(

@@ -15,7 +15,7 @@ from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_bo
 from opgen.graph.walk import reduced_axes, result, substitute, topological
 from opgen.spec import frame, limits, subscripts
 from opgen.spec.assigning import assigned
-from opgen.spec.called_layers import inline_layers
+from opgen.spec.called_layers import LayersCall
 from opgen.spec.called_scans import inline_scan
 from opgen.spec.calls import Callee, inline
 from opgen.spec.constants import Constants, from_python
@@ -129,11 +129,9 @@ def _key_of(op: WrittenOp, name: str) -> str:
 
 def _as_kind(node: Node, kind: str) -> Node:
     """An int or a bool as the float that casts to it."""
-    if kind not in ("int", "bool"):
-        return node
     if kind == "bool":
         return as_bool(node)
-    return node if is_whole_valued(node) else apply("trunc", node)
+    return node if kind != "int" or is_whole_valued(node) else apply("trunc", node)
 
 
 def _values_for(scope: Scope, name: str, expr: Expr, leaves: Mapping[str, Node]) -> dict[str, Node]:
@@ -179,9 +177,7 @@ def _require_axes_kept(output: Node, scope: Scope) -> None:
         parts, axes = topological([output], lambda node: node.op in REDUCTIONS), scope.op.axes
         # Whatever lacks a slice or a hidden axis may yet have all the axes that numbers count.
         held = {*map(axes.family, axes.present(output))}
-        others = {
-            a for a in axes.frame if axes.family(a) in held or axes.family(a) not in axes.counted
-        }
+        others = {a for a in axes.frame if axes.family(a) not in {*axes.counted} - held}
         for kept, argument in scope.kept:
             if kept in parts and common(kept.collapsed, output.collapsed) - others:
                 raise needless_keepdims(argument)
@@ -446,14 +442,15 @@ class _Lowering:
             self.let_failures[key] = failure
 
     def _call(self, scope: Scope, call: Expr) -> Meaning:
+        adopt = functools.partial(self._adopt, call)
         if call not in self.callees:
             result = BUILT_IN[call.value](scope, call)
         elif (callee := self.callees[call]) is None:
             raise AlreadyReported
+        elif callee.written.has_layers:
+            result = LayersCall(scope, call, callee, adopt).results()
         else:
-            as_scan = inline_layers if callee.written.has_layers else inline_scan
-            written_out = inline if callee.cell is None else as_scan
-            result = written_out(scope, call, callee, functools.partial(self._adopt, call))
+            result = (inline if callee.cell is None else inline_scan)(scope, call, callee, adopt)
         if isinstance(result, Node):
             scope.kept += [(result, call.keywords[key]) for key in KEEPDIMS if key in call.keywords]
         return result

@@ -122,6 +122,8 @@ f:
         ("(u * w).mean(-2)[1:]", [(3, 3), (3, 3)], "must have 3 axes"),
         ("(u.sum() * w).sum(0)", [(3, 3), (3,)], "axis 0 of w"),
         ("(u @ w).sum(1) * w.sum(1)", [(3, 3, 3), (3, 3)], "differ in rank"),
+        ("concat((u * w, u * w.sum()), 0)", [(1, 3), (3, 3)], "other inputs are longer"),
+        ("(u * w.sum()) @ w[..., 1:]", [(3,), (3, 3)], "axis -2 of u"),
         ("u + roll(w, 1, 0)", [(3, 3, 3), (3, 3)], "w must have 3 axes"),
     ],
 )
