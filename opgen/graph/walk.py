@@ -118,7 +118,7 @@ def with_axes(
         case "load":
             axes = (next(iter(along(frozenset([axis])))) for axis in ordered(node.attr))
             return indexing.load(args[0], dict(zip(axes, args[1:], strict=True)))
-        case "spread" if len(args) == 1:
+        case "spread" if args[0] is args[-1]:
             return indexing.spread(args[0], lacking(node.attr))
         case "axes":
             return make("axes", attr=lacking(node.attr))
