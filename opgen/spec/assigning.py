@@ -21,7 +21,7 @@ def assigned(scope: Scope, value: Node, order: Frame, name: str, blame: Expr) ->
     """`value` along the axes of `name`. What `.T`, `@` and the like give goes there by place."""
     layout = scope.orders.layout(value)
     is_in_order = is_within(layout, order) or (BLANK not in layout and is_within(order, layout))
-    if is_in_order or not scope.orders.is_positional(value):
+    if is_in_order or value not in scope.orders.placed:
         return value
     return by_place(scope, value, order, name, blame)
 

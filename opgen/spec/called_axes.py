@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from opgen.graph import indexing
-from opgen.graph.axes import covers
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import topological
 from opgen.spec.binding import Argument, Binding, Slot
 from opgen.spec.declaration import ELLIPSIS, Declaration, Input, InputForm, Variant, arrays_of
-from opgen.spec.frame import Frame
+from opgen.spec.frame import Frame, lacks
 from opgen.spec.indices import unravelled
 from opgen.spec.new_axes import read_by
 from opgen.spec.scope import Scope
@@ -24,7 +23,7 @@ class CalledAxes(Binding):
         self._op, self._variant = op, variant
         self._arguments: dict[str, Argument] = {}
         self._results = [
-            tuple(a for a in variant.axes.get(index, op.frame) if _has(output, a))
+            tuple(a for a in variant.axes.get(index, op.frame) if not lacks(a, output))
             for index, output in enumerate(variant.outputs)
         ]
 
@@ -99,8 +98,8 @@ class CalledAxes(Binding):
         op = self._op
         read = {a for axis, length, _ in op.derived if axis == name for a in read_by(length)}
         along = [node for node in topological(self._variant.outputs) if node.op != "scan"]
-        along = [node for node in along if node.op != "custom" and _has(node, name)]
-        beside = {op.new_axes.get(a) or a for a in op.frame if any(_has(n, a) for n in along)}
+        along = [node for node in along if node.op != "custom" and not lacks(name, node)]
+        beside = {op.new_axes.get(a) or a for a in op.frame if not all(lacks(a, n) for n in along)}
         found = [self.axes[a][0] for a in op.frame if a in read - beside and self.matched(a)]
         for axis in found:
             self._owners.pop(self._family(axis), None)
@@ -130,10 +129,6 @@ class CalledAxes(Binding):
         """The caller's axes for a draw's."""
         counted = (axis for axis in self._op.frame if axis not in self._op.new_axes)
         return (*self.batch, *self.mapped(counted if axes is None else axes))
-
-
-def _has(node: Node, axis: str) -> bool:
-    return not covers(node.collapsed, frozenset([axis]))
 
 
 def _slots(form: InputForm) -> list[Slot]:

@@ -17,7 +17,7 @@ from opgen.graph.node import ZERO, Kind, Node, Varies, apply, as_float, make
 from opgen.graph.walk import dependents, topological, with_axes
 from opgen.spec import subscripts
 from opgen.spec.assigning import assigned, by_place
-from opgen.spec.calls import Call, Callee, as_meaning, update
+from opgen.spec.calls import Call, Callee, update
 from opgen.spec.declaration import Draw
 from opgen.spec.frame import Frame
 from opgen.spec.indices import exact, wide
@@ -38,7 +38,7 @@ def inline_scan(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw]
     results, updates = ScanCall(scope, call, callee, adopt).results()
     for name, pair in updates.items():
         update(scope, call, name, *pair)
-    return as_meaning(results)
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 class ScanCall:

@@ -67,7 +67,7 @@ def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Nod
     outputs = inlined.outputs(adopt)
     for name, value in inlined.updates.items():
         update(scope, call, name, inlined.passed[name], value)
-    return as_meaning(outputs)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 def update(scope: Scope, call: Expr, name: str, argument: Meaning, value: Node) -> None:
@@ -90,10 +90,6 @@ def is_training(scope: Scope, call: Expr) -> bool:
         if is_same(scope.meaning(written), meaning_of(mode)):
             return mode
     raise written.problem("`train` must be True, False or a bool param")
-
-
-def as_meaning(outputs: list[Node]) -> Meaning:
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 class Call:

@@ -131,7 +131,7 @@ class Variant:
     """The results of `require`, each a `where` whose condition must hold wherever it is used."""
     counted: tuple[tuple[Node, Axis], ...] = ()
     """Formulas whose axes pasted code counts, each with the number or param, or with the name of an
-    axis that it must fill. Those with None must all have one rank."""
+    axis that it must fill. With None it is a difference of two that need one rank."""
     axes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     """In an op with subscripts, each output's own axes in order. `keepdims` keeps no others."""
     subscripts: Mapping[Node, str] = field(default_factory=dict)

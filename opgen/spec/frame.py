@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from opgen.graph.axes import Axis, covers
+from opgen.graph.node import Node
 from opgen.spec.declaration import ELLIPSIS, InputForm
 
 Frame = tuple[str, ...]
@@ -24,6 +26,10 @@ def merge(declared: Sequence[Frame], start: Frame = ()) -> Frame:
 
 def has_named_axes(form: InputForm, axis_params: Collection[str]) -> bool:
     return form.axes is not None and not any(name in axis_params for name in form.axes)
+
+
+def lacks(axis: Axis, node: Node) -> bool:
+    return covers(node.collapsed, frozenset([axis]))
 
 
 def name_of(axis: int, frame: Frame) -> str | None:

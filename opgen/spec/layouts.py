@@ -14,8 +14,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from opgen.graph.axes import NO_AXES, Axes, Axis, covers
-from opgen.graph.node import Node, Varies, as_float
+from opgen.graph.axes import NO_AXES, Axes, Axis
+from opgen.graph.node import Node, Varies, as_float, make
 from opgen.graph.walk import arrays_in, topological
 from opgen.spec import frame
 from opgen.spec.declaration import ELLIPSIS
@@ -38,7 +38,7 @@ class _Array(NamedTuple):
     layouts: tuple[Layout | None, ...]
     """One for each `_Rank`, or None where NumPy would raise."""
     longest: tuple[Node, ...]
-    """The inputs that it has its rank from. The layouts are right if one has all its axes."""
+    """The inputs or products that give its rank. The layouts are right if one has all its axes."""
     dropped: Axes = NO_AXES
     origin: Expr | None = None
     """The library's call that dropped them."""
@@ -147,9 +147,9 @@ class Layouts:
             if as_float(array.node) is as_float(operand):
                 self._check_in_call(array.node, array.longest, number)
 
-    def _check_in_call(self, value: Node, inputs: Iterable[Node], axis: Axis) -> None:
-        if inputs := list(inputs):
-            self.counted.append((value, functools.reduce(operator.add, inputs), axis))
+    def _check_in_call(self, value: Node, inputs: Sequence[Node], axis: Axis) -> None:
+        if inputs:
+            self.counted.append((value, _joined(inputs), axis))
 
     def _own(self, node: Node, rank: _Rank) -> Layout:
         """The layout that the lowering goes by."""
@@ -177,7 +177,8 @@ class Layouts:
             gone = (dropped | lost if drops else dropped) & node.collapsed
             layouts = tuple(self._after(expr, node, *x) for x in zip(met, self._ranks, strict=True))
             blame = expr if drops else origin if gone else None
-            results.append(_Array(node, layouts, longest, gone, blame))
+            own = (node,) if step.rearranges and not self._op.frame else longest
+            results.append(_Array(node, layouts, own, gone, blame))
         return results
 
     def _met(self, expr: Expr, arrays: Sequence[_Array], number: int) -> Layout | None:
@@ -256,13 +257,17 @@ class Layouts:
             if table is None or step.rearranges or step.reduces or not self._axes.is_implicit:
                 continue
             # Subscripts go by the frame's length, so their table must not be broadcast.
-            parts = topological([table], functools.partial(_lacks, axis))
-            leaves = [part for part in parts if not (part.args or _lacks(axis, part))]
+            parts = topological([table], functools.partial(frame.lacks, axis))
+            leaves = [part for part in parts if not (part.args or frame.lacks(axis, part))]
             if arrays_in(table)[1:] and all(leaf.op == "array" for leaf in leaves):
                 self._check_in_call(table, leaves, axis)
         # Beside NumPy's products there is no frame, so values that meet may differ in rank.
         inner = [a for a in step.operands if any(isinstance(n, int) and n > 0 for n in a.dropped)]
-        self.counted += [(a.node, a.node, None) for a in inner if inner[1:] and not self._op.frame]
+        pairs = [(a.node, [b.node]) for a, b in itertools.pairwise(inner)]
+        if step.rearranges or (self._op.leaves_frame and step.counts and is_numpys):
+            pairs += [(array.node, [*array.longest]) for array in step.operands if array.longest]
+        for node, others in () if self._op.frame else pairs:
+            self.counted.append((node, make("sub", (node, _joined(others))), None))
 
     def _refusal(self, expr: Expr, arrays: Sequence[_Array], number: Axis = None) -> Problem:
         origin = next((array.origin for array in arrays if array.origin), None)
@@ -288,8 +293,8 @@ def _longest(arrays: Sequence[_Array]) -> tuple[Node, ...]:
     return tuple(found)
 
 
-def _lacks(axis: Axis, node: Node) -> bool:
-    return covers(node.collapsed, frozenset([axis]))
+def _joined(nodes: Sequence[Node]) -> Node:
+    return functools.reduce(operator.add, nodes)
 
 
 def _real(layout: Layout) -> Layout:

@@ -24,7 +24,7 @@ class Orders:
         self._axes = axes
         self._known: dict[Node, Frame] = {}
         self._removed: dict[Node, frozenset[str]] = {}
-        self._layouts: dict[Node, Frame] = {}
+        self.placed: dict[Node, Frame] = {}
         """Of the values that were written for NumPy's way of lining up, from the back."""
         self._checked: set[Node] = set()
         self.named: dict[str, Frame] = {}
@@ -37,7 +37,7 @@ class Orders:
     def declare(self, node: Node, order: Frame) -> None:
         self.note(node, order)
         self._known[node] = self._own(node, order)
-        self._layouts.pop(node, None)
+        self.placed.pop(node, None)
 
     def arranged(self, node: Node, order: Frame) -> Node:
         """The same value with its axes in this order: another node, if this one has another."""
@@ -53,9 +53,9 @@ class Orders:
         if not layout:
             return node
         # A node that has been met already stands for the plain value too.
-        while self._layouts.get(node) != layout and node in self._checked or self.of(node) != order:
+        while self.placed.get(node) != layout and node in self._checked or self.of(node) != order:
             self.note(node := indexing.shaped_like(node, node), order)
-        self._layouts[node] = layout
+        self.placed[node] = layout
         self._checked.add(node)
         return node
 
@@ -74,10 +74,7 @@ class Orders:
 
     def layout(self, node: Node) -> Frame:
         """Its order, with any `BLANK`s."""
-        return self._layouts.get(node) or self.of(node)
-
-    def is_positional(self, node: Node) -> bool:
-        return node in self._layouts
+        return self.placed.get(node) or self.of(node)
 
     def removed_from(self, node: Node) -> frozenset[str]:
         """The names of the axes that subscripts have taken out of it."""
@@ -89,15 +86,15 @@ class Orders:
         for node in topological([root], self._checked.__contains__):
             if node in self._checked:
                 continue
-            placed = [arg for arg in node.args if arg in self._layouts]
+            placed = [arg for arg in node.args if arg in self.placed]
             if node.op in PRIMITIVES:
                 if placed:
-                    self._layouts[node] = layout = self._broadcast(node, blame)
+                    self.placed[node] = layout = self._broadcast(node, blame)
                     self._known[node] = self._own(node, layout)
                 self._require_same_side(node, blame)
             elif any(self._names(arg) == self._names(node) for arg in placed):
                 # A slice, a flip or a running sum of `a.T` must meet others as `a.T` itself does.
-                self._layouts.setdefault(node, self.of(node))
+                self.placed.setdefault(node, self.of(node))
             self._checked.add(node)
 
     def by_name(self, node: Node) -> None:
@@ -120,7 +117,7 @@ class Orders:
     def _broadcast(self, node: Node, blame: Expr) -> Frame:
         layouts = [self.layout(arg) for arg in node.args if arg.varies == Varies.PER_ELEMENT]
         # A formula of positions has no order of its own, so it lines up by name.
-        placed = [self.layout(arg) for arg in node.args if arg in self._layouts or arrays_in(arg)]
+        placed = [self.layout(arg) for arg in node.args if arg in self.placed or arrays_in(arg)]
         if {axis for own in layouts for axis in own} <= {axis for own in placed for axis in own}:
             layouts = placed
         longest = max(layouts, key=len)

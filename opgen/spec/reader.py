@@ -74,7 +74,7 @@ def _needs_frame(op: WrittenOp) -> bool:
     is_own = op.declared_axes or op.axes.named != op.axes.counted or names & {*op.axes.named}
     given = {axis for declared in op.arrays for form in declared.forms for axis in form.axes or ()}
     has_keys = op.axis_sets or op.lengths or given.intersection(op.axis_params)
-    return bool(is_own or has_keys or op.has_extra_rows or not op.numbers_axes)
+    return bool(is_own or has_keys or any(y.extra_rows for y in op.outputs) or not op.numbers_axes)
 
 
 class _Reader:

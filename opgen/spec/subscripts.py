@@ -343,10 +343,7 @@ def _as_length(scope: Scope, size: Node, blame: Expr) -> Node:
 
 
 def _slice(scope: Scope, axis: str, item: Expr) -> Node:
-    start, stop, step = (
-        None if part.form == "literal" and part.value is None else fixed(scope, part, "a bound")
-        for part in item.args
-    )
+    start, stop, step = (None if _is_blank(x) else fixed(scope, x, "a bound") for x in item.args)
     step = ONE if step is None else step
     if step is ZERO:
         raise item.problem("the step of a slice cannot be 0")

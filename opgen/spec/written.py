@@ -110,10 +110,6 @@ class WrittenOp:
         return not any(f.joined or (f.axes and f.axes[0].startswith(":")) for f in forms)
 
     @property
-    def has_extra_rows(self) -> bool:
-        return any(output.extra_rows for output in self.outputs)
-
-    @property
     def is_pasted(self) -> bool:
         """Whether its formulas have a library's spellings."""
         return any(part.qualified or part.keeps_dims for part in self.parts())

@@ -51,8 +51,8 @@ def flattened(op: Declaration) -> Declaration:
 
 
 def roots_of(variant: Variant) -> list[Node]:
-    named = (variant.leaves, variant.lets, variant.updates)
-    return [*variant.outputs, *variant.domain, *(node for each in named for node in each.values())]
+    named = (*variant.leaves.values(), *variant.lets.values(), *variant.updates.values())
+    return [*variant.outputs, *variant.domain, *named, *(node for node, _ in variant.counted)]
 
 
 def mapped(variant: Variant, new: Callable[[Node], Node | None]) -> Variant:

@@ -190,7 +190,8 @@ class _Naming:
 
     def named(self) -> Named:
         shapes, variant, op = self._shapes, self._variant, self._op
-        if len({len(shapes.of[node].axes) for node, axis in variant.counted if axis is None}) > 1:
+        pairs = (node.args for node, axis in variant.counted if axis is None)
+        if any(len({*map(shapes.rank, pair)}) > 1 for pair in pairs):
             raise ValueError("values that drop an axis differ in rank; give them `keepdims=True`")
         arrays = {leaf.attr.name: shapes.of[leaf].axes for leaf in self._given}
         for name, node in variant.updates.items():

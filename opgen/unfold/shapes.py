@@ -99,6 +99,10 @@ class Shapes:
             self.floating.setdefault(leaf, shape.form)
         return shape
 
+    def rank(self, node: Node) -> int:
+        """Also of a sum of the formula's values."""
+        return len(self.of[node].axes) if node in self.of else max([0, *map(self.rank, node.args)])
+
     def met(self, shapes: Sequence[Shape]) -> Shape:
         rank = max((len(s.axes) - (ELLIPSIS in s.axes) for s in shapes), default=0)
         if any(ELLIPSIS in s.axes and len(s.axes) <= rank for s in shapes):

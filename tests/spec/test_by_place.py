@@ -124,6 +124,7 @@ f:
         ("(u @ w).sum(1) * w.sum(1)", [(3, 3, 3), (3, 3)], "differ in rank"),
         ("concat((u * w, u * w.sum()), 0)", [(1, 3), (3, 3)], "other inputs are longer"),
         ("(u * w.sum()) @ w[..., 1:]", [(3,), (3, 3)], "axis -2 of u"),
+        ("u @ (w.sum() * u)", [(3,), (3, 3)], "differ in rank"),
         ("u + roll(w, 1, 0)", [(3, 3, 3), (3, 3)], "w must have 3 axes"),
     ],
 )
@@ -150,6 +151,7 @@ def test_unnamed_axes_that_numpy_would_count_otherwise(formula, shapes, message)
         ("(w.sum(-2, keepdims=True) - u).mT.sum(-1)", U[0]),
         ("(u @ w).sum(1) * w.sum(1)", U),
         ("u[..., ::-1] - u.mean(-1, keepdims=True)", U),
+        ("(u - u.mean(0)) @ (w / w.sum())", STEPS),
         ("np.argmax(u[:-1], -1)", U),
         ("np.argmax(u[1:], -1)", U[0]),
     ],
