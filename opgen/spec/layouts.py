@@ -257,7 +257,9 @@ class Layouts:
             if table is None or step.rearranges or step.reduces or not self._axes.is_implicit:
                 continue
             # Subscripts go by the frame's length, so their table must not be broadcast.
-            parts = topological([table], functools.partial(frame.lacks, axis))
+            # A reduction by number may be along this axis too.
+            rest = frozenset(self._op.frame) - {axis}
+            parts = topological([table], functools.partial(_lacks_any_but, rest))
             leaves = [part for part in parts if not (part.args or frame.lacks(axis, part))]
             if arrays_in(table)[1:] and all(leaf.op == "array" for leaf in leaves):
                 self._check_in_call(table, leaves, axis)
@@ -291,6 +293,10 @@ def _longest(arrays: Sequence[_Array]) -> tuple[Node, ...]:
         for array, layout in zip(arrays, layouts, strict=True):
             found |= dict.fromkeys(array.longest if layout and len(layout) == most else ())
     return tuple(found)
+
+
+def _lacks_any_but(axes: Axes, node: Node) -> bool:
+    return not node.collapsed <= axes
 
 
 def _joined(nodes: Sequence[Node]) -> Node:

@@ -125,6 +125,7 @@ f:
         ("concat((u * w, u * w.sum()), 0)", [(1, 3), (3, 3)], "other inputs are longer"),
         ("(u * w.sum()) @ w[..., 1:]", [(3,), (3, 3)], "axis -2 of u"),
         ("u @ (w.sum() * u)", [(3,), (3, 3)], "differ in rank"),
+        ("flip(u - w.sum(1, keepdim=True), -2)", [(1, 3), (3, 3, 3)], "other inputs are longer"),
         ("u + roll(w, 1, 0)", [(3, 3, 3), (3, 3)], "w must have 3 axes"),
     ],
 )
