@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import astuple
 from typing import Any, NamedTuple
 
 from opgen.backends.latex import latex_lines
@@ -60,9 +59,7 @@ def signature(declaration: Declaration) -> record.Signature:
             )
             for p in declaration.params
         ),
-        outputs=tuple(
-            record.Output(o.name, o.dtype, o.extra_rows, o.kind) for o in declaration.outputs
-        ),
+        outputs=declaration.outputs,
         draws=tuple(
             record.Draw(d.name, d.distribution, d.kind, function(d.p, d.shift, d.scale), d.axes)
             for d in declaration.draws
@@ -74,7 +71,7 @@ def signature(declaration: Declaration) -> record.Signature:
         new_axes=declaration.new_axes,
         derived=tuple(length(*each, names) for each in declaration.derived),
         lengths={axis: function(node) for axis, node in declaration.lengths.items()},
-        variadic=record.Variadic(*astuple(declaration.variadic)) if declaration.variadic else None,
+        variadic=declaration.variadic,
     )
 
 
@@ -138,7 +135,9 @@ def methods(declaration: Declaration, *, drops_axes: bool) -> list[Method]:
     if variadic := declaration.variadic:
         only = len(variadic.members) == len(declared)
         inputs = variadic.name if only else Namer([*params, *draws]).fresh("inputs")
-        arguments = [f"*{inputs}: ArrayLike", *in_order]
+        optional = [i.name for i in declaration.inputs if i.optional]
+        arguments = [f"*{inputs}: ArrayLike", *map(declared.__getitem__, optional), *in_order]
+        inputs = _tuple([f"*{inputs}", *optional]) if optional else inputs
         result = "Any" if variadic.separate else result
     return [
         Method(
@@ -201,7 +200,8 @@ def docstring(declaration: Declaration) -> str:
         lines = []
         for example in declaration.examples:
             given = dict(example.arguments)
-            listed = [repr(given.pop(i.name)) for i in declaration.inputs if declaration.variadic]
+            required = (i.name for i in declaration.inputs if not i.optional)
+            listed = [repr(given.pop(name)) for name in required if declaration.variadic]
             arguments = ", ".join(listed + [f"{name}={value!r}" for name, value in given.items()])
             results = [f"{name} = {value!r}" for name, value in example.expected.items()]
             lines += [f"{declaration.name}({arguments})", _indented(results)]

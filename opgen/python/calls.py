@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opgen.python import moves
-from opgen.python.formulas import lined_up, unjoined
+from opgen.python.formulas import lined_up, one_axis_each
 from opgen.python.trace import NO_WRITES, Abstract, Axis, Refused, Value, active
 from opgen.runtime import hooks
 from opgen.runtime.arguments import named_dtype
@@ -69,11 +69,11 @@ class OpCall:
         self._op, self._signature = op, op.record.signature
         self._is_array = list(map(_is_array, inputs))
         self._inputs = [None if _is_array(x) else x for x in inputs]
-        hollow = tuple(_hollow(x) if _is_array(x) else x for x in inputs)
+        forms = tuple(hollow(x) if _is_array(x) else x for x in inputs)
         plain = tuple(float(p) if isinstance(p, float) else p for p in params)
         undrawn = (None,) * len(self._signature.draws)
         self._call, kept = (
-            op.core.new_call(hollow, plain, k, undrawn)[0] for k in (False, keepdims)
+            op.core.new_call(forms, plain, k, undrawn)[0] for k in (False, keepdims)
         )
         if self._call.variant.update is not None:
             raise Refused(f"`{op.__name__}` would change the caller's array: call it outside")
@@ -89,7 +89,7 @@ class OpCall:
         trace, frame = active.get(), self._call.frame
         names = list(itertools.compress(self._call.names, self._is_array))
         runs = [list(_runs(frame.places[name])) for name in names]
-        placed, dims = lined_up(list(zip(map(_one_axis_each, arrays), runs, strict=True)))
+        placed, dims = lined_up(list(zip(map(one_axis_each, arrays), runs, strict=True)))
         axes = {run: dim[0] if dim else Axis(1, "1") for run, dim in dims.items()}
         terms = {}
         for name, own, (value, renamed) in zip(names, runs, placed, strict=True):
@@ -130,12 +130,13 @@ class OpCall:
         for given, number in zip(signature.inputs, self._inputs, strict=True):
             terms.setdefault(given.name, "None" if number is None else trace.number(number))
         lists = {members[0]: (name, members) for name, members in signature.lists.items()}
-        for name in (given.name for given in signature.inputs):
+        for name, is_optional in ((given.name, given.optional) for given in signature.inputs):
             if name in lists:
                 name, members = lists[name]
                 terms[name] = f"({', '.join(map(terms.pop, members))},)"
             if name in terms:
-                yield terms[name] if signature.variadic else f"{name}={terms[name]}"
+                is_positional = signature.variadic and not is_optional
+                yield terms[name] if is_positional else f"{name}={terms[name]}"
         for param in signature.params:
             value = self._call.params[param.name]
             if param.type == "axis" and value is not None:
@@ -155,20 +156,15 @@ def _is_array(value: Any) -> bool:
     return hasattr(value, "dtype")
 
 
-def _hollow(array: Any) -> Any:
-    like = Abstract.of(array)
+def hollow(array: Any) -> Any:
+    """An array of that shape with no memory, on which NumPy itself works out shapes."""
+    like = Abstract.of(array if _is_array(array) else np.asarray(array))
     return np.broadcast_to(np.zeros((), named_dtype(like.dtype)), like.shape)
 
 
 def _runs(place: Place) -> Iterator[Run]:
     axes = iter(place.axes)
     return (tuple(itertools.islice(axes, n)) for n in place.joins or [1] * len(place.axes))
-
-
-def _one_axis_each(value: Value) -> Value:
-    for place in range(value.ndim):
-        value = unjoined(value, place)
-    return value
 
 
 def _result(term: str, place: Place, known: dict[Any, Axis]) -> Value:

@@ -38,15 +38,12 @@ class Place(NamedTuple):
     axes: Shape
     """For each of the array's own axes, once they are split, the frame's."""
     dtype: DType
-
-    @property
-    def joins(self) -> Shape:
-        """Empty, or for each of the array's own axes, how many of `axes` it stands for."""
-        return ()
+    joins: Shape = ()
+    """Empty, or for each of the array's own axes, how many of `axes` it stands for."""
 
     @property
     def shape(self) -> Shape:
-        return self.split_shape
+        return tuple(map(math.prod, self._pieces())) if self.joins else self.split_shape
 
     @property
     def split_shape(self) -> Shape:
@@ -54,7 +51,13 @@ class Place(NamedTuple):
         return tuple(self.aligned[axis] for axis in self.axes)
 
     def split_strides(self, strides: Shape) -> Shape:
-        return strides
+        if not self.joins:
+            return strides
+        return tuple(
+            stride * math.prod(piece[index + 1 :])
+            for stride, piece in zip(strides, self._pieces(), strict=True)
+            for index in range(len(piece))
+        )
 
     def aligned_strides(self, strides: Shape) -> Shape:
         """An array's `strides`, along each axis of the frame. They are 0 where it is broadcast."""
@@ -71,30 +74,8 @@ class Place(NamedTuple):
         absent = [axis for axis in range(len(self.aligned)) if axis not in self.axes]
         return array.transpose([*self.axes, *absent]).reshape(self.shape)
 
-    def joining(self, joins: Shape) -> Place:
-        if not joins:
-            return self
-        place = JoinedPlace(*self)
-        place.joins = joins
-        return place
-
     def retyped(self, dtype: DType) -> Place:
-        return self._replace(dtype=dtype).joining(self.joins)
-
-
-class JoinedPlace(Place):
-    joins: Shape = ()
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(map(math.prod, self._pieces()))
-
-    def split_strides(self, strides: Shape) -> Shape:
-        return tuple(
-            stride * math.prod(piece[index + 1 :])
-            for stride, piece in zip(strides, self._pieces(), strict=True)
-            for index in range(len(piece))
-        )
+        return self._replace(dtype=dtype)
 
     def _pieces(self) -> list[Shape]:
         extents = iter(self.split_shape)
@@ -129,8 +110,7 @@ class Frame:
 
     @property
     def key(self) -> Any:
-        places = ((place, place.joins) for place in self.places.values())
-        return (self.shape, *places, *self._axis_params.values())
+        return (self.shape, *self.places.values(), *self._axis_params.values())
 
     @property
     def pattern(self) -> Any:
@@ -178,9 +158,9 @@ class Frame:
         return tuple((axis, self._labels(self._numbers(axis))) for axis in every), tuple(fixed)
 
     def _labels(self, axes: Sequence[int]) -> Axes:
-        """As a formula gives them: by number, unless numbers do not count them."""
-        names = {own[0]: name for name, own in self._named.items() if own}
-        return tuple(self._counted.index(a) if a in self._counted else names[a] for a in axes)
+        """One label for each. A name comes first, since a number stands for slices too."""
+        names = {own: name for name, own in self._named.items() if name[0] not in ".:"}
+        return tuple(names.get((axis,)) or self._counted.index(axis) for axis in axes)
 
     def place_outputs(self, variant: Variant, keepdims: bool) -> None:
         outputs = self._record.signature.outputs
@@ -202,22 +182,31 @@ class Frame:
         aligned = tuple((own if axis in narrowed else full)[axis] for axis in self._all)
         gone = set() if keepdims else set(dropped) - self._kept
         kept = tuple(axis for axis in self._in_order(result.axes) if axis not in gone)
-        return Place(aligned, kept, dtype).joining(self._joins(kept, self._runs))
+        return Place(aligned, kept, dtype, self._joins(kept, self._runs))
 
     def _in_order(self, names: Sequence[str] | None) -> Shape:
         return self._all if names is None else sum(map(self._named.__getitem__, names), ())
 
     def require_same_count(self, names: Sequence[str], axis: int | str) -> None:
         """Pasted code counts `axis` on the broadcast of these arrays."""
+        if isinstance(axis, str) and axis not in self._axis_params:
+            (along,) = self._named[axis]
+            if all(self.places[name].aligned[along] != self.shape[along] for name in names):
+                raise ValueError(
+                    f"{self.op}: its formula subscripts or joins {', '.join(names)} along an axis "
+                    "on which other inputs are longer; name the axes in the spec"
+                )
+            return
         own = sorted({number for name in names for number in self.places[name].axes})
         rank = len(self._counted)
-        inputs = (given for given in self._record.signature.inputs if given.name in names)
-        has_any_rank = all(not a or ELLIPSIS in a for i in inputs for a in i.forms.values())
-        is_implicit = not self._named.keys().isdisjoint([_FIRST, _LAST])
-        if self._record.signature.new_axes or is_implicit:
-            if not (is_implicit and has_any_rank):
-                return  # Beside subscripts, numbers count an operand's own named axes.
-            own = list(range(rank))[-max(len(self.places[name].axes) for name in names) or rank :]
+        new_axes = self._record.signature.new_axes
+        is_unnamed = bool(new_axes) and len(self._named.get(ELLIPSIS, ())) == rank
+        if is_unnamed or not self._named.keys().isdisjoint([_FIRST, _LAST]):
+            if all(ELLIPSIS not in (self._declared.get(name) or [ELLIPSIS]) for name in names):
+                return
+            own = list(range(min(map(self._missing_axes, names)), rank))
+        elif new_axes:
+            return  # Beside subscripts, numbers count an operand's own named axes.
         given = self._axis_params[axis] if isinstance(axis, str) else axis
         for number in given if isinstance(given, tuple) else () if given is None else (given,):
             if not -len(own) <= number < len(own) or own[number] != number % rank:
@@ -227,11 +216,17 @@ class Frame:
                     "here; name the axes in the spec, or count them from the back"
                 )
 
+    def _missing_axes(self, name: str) -> int:
+        """How many fewer an array has than the longest one that could take its place."""
+        names, spare = self._declared.get(name), len(self._named[ELLIPSIS])
+        longest = len(self._counted) if names is None else spare + self._width(names)
+        return longest - len(self.places[name].axes)
+
     def _draw_place(self, name: str) -> Place:
         draws = self._record.signature.draws
         axes = self._in_order(next(draw.axes for draw in draws if draw.name == name))
         aligned = tuple(extent if axis in axes else 1 for axis, extent in enumerate(self.shape))
-        return Place(aligned, axes, self.dtype).joining(self._joins(axes, self._runs))
+        return Place(aligned, axes, self.dtype, self._joins(axes, self._runs))
 
     def place_draw(self, name: str, given: Any, kind: str) -> None:
         place = self._draw_place(name)
@@ -360,7 +355,7 @@ class Frame:
         declared = {name: axes for name, axes in declared.items() if name not in along}
         splitting = Splitting(self._record, arrays, self._params)
         shapes, self._widths = splitting.shapes, splitting.widths
-        declared |= splitting.shortened
+        self._declared = declared = declared | splitting.shortened
         self._runs = tuple(run for runs in splitting.runs.values() for run in runs)
         rank = self._name_axes(declared, shapes)
         extents, setters = [1] * rank, [""] * rank
@@ -380,7 +375,7 @@ class Frame:
                     raise self._mismatch(axis, name, setters[axis], arrays)
             fixed |= exact
             joins = self._joins(axes, splitting.runs.get(name, ()))
-            self.places[name] = Place(tuple(aligned), axes, arrays[name].dtype).joining(joins)
+            self.places[name] = Place(tuple(aligned), axes, arrays[name].dtype, joins)
         self.shape = tuple(extents)
         counted = tuple(extents[axis] for axis in self._counted)
         sets = AxisSets(self.op, signature.axis_sets, counted, shapes, self._params)
@@ -435,7 +430,7 @@ class Frame:
             spare = max(spare, extra)
         if counted[:1] == [_FIRST]:
             # Inputs that name no axes line up from the back, so a short one has another first axis.
-            fronts = [name for name, axes in declared.items() if axes and axes[0] == _FIRST]
+            fronts = [n for n, a in declared.items() if a and _FIRST in (a[0], new_axes.get(a[0]))]
             for name in fronts or [max(shapes, key=lambda name: len(shapes[name]))]:
                 if len(shapes[name]) < named + spare:
                     raise ValueError(

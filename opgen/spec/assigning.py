@@ -8,8 +8,9 @@ from opgen.graph import indexing
 from opgen.graph.node import Node
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
+from opgen.spec.indices import length_of
 from opgen.spec.orders import BLANK, is_within
-from opgen.spec.subscripts import length_of, require_length
+from opgen.spec.subscripts import require_length
 from opgen.spec.syntax import Expr
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ def assigned(scope: Scope, value: Node, order: Frame, name: str, blame: Expr) ->
     """`value` along the axes of `name`. What `.T`, `@` and the like give goes there by place."""
     layout = scope.orders.layout(value)
     is_in_order = is_within(layout, order) or (BLANK not in layout and is_within(order, layout))
-    if is_in_order or not scope.orders.is_positional(value):
+    if is_in_order or value not in scope.orders.placed:
         return value
     return by_place(scope, value, order, name, blame)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from opgen.graph.axes import covers
+from opgen.graph import indexing
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import topological
 from opgen.spec.binding import Argument, Binding, Slot
 from opgen.spec.declaration import ELLIPSIS, Declaration, Input, InputForm, Variant, arrays_of
-from opgen.spec.frame import Frame
+from opgen.spec.frame import Frame, lacks
+from opgen.spec.indices import unravelled
 from opgen.spec.new_axes import read_by
 from opgen.spec.scope import Scope
 from opgen.spec.subscripts import axis_of
@@ -22,7 +23,7 @@ class CalledAxes(Binding):
         self._op, self._variant = op, variant
         self._arguments: dict[str, Argument] = {}
         self._results = [
-            tuple(a for a in variant.axes.get(index, op.frame) if _has(output, a))
+            tuple(a for a in variant.axes.get(index, op.frame) if not lacks(a, output))
             for index, output in enumerate(variant.outputs)
         ]
 
@@ -97,8 +98,8 @@ class CalledAxes(Binding):
         op = self._op
         read = {a for axis, length, _ in op.derived if axis == name for a in read_by(length)}
         along = [node for node in topological(self._variant.outputs) if node.op != "scan"]
-        along = [node for node in along if node.op != "custom" and _has(node, name)]
-        beside = {op.new_axes.get(a) or a for a in op.frame if any(_has(n, a) for n in along)}
+        along = [node for node in along if node.op != "custom" and not lacks(name, node)]
+        beside = {op.new_axes.get(a) or a for a in op.frame if not all(lacks(a, n) for n in along)}
         found = [self.axes[a][0] for a in op.frame if a in read - beside and self.matched(a)]
         for axis in found:
             self._owners.pop(self._family(axis), None)
@@ -121,17 +122,13 @@ class CalledAxes(Binding):
         pairs = self._arguments[name].pairs
         moved = {slot: axis for slot, axis in pairs if self.mapped(slot) != (axis,)}
         for slot, axis in moved.items():
-            value = self.join(value, self.mapped(slot), self._scope.position(axis))
+            value = indexing.load(value, unravelled(self._scope.position(axis), self.mapped(slot)))
         return value
 
     def drawn(self, axes: Frame | None) -> Frame:
         """The caller's axes for a draw's."""
         counted = (axis for axis in self._op.frame if axis not in self._op.new_axes)
         return (*self.batch, *self.mapped(counted if axes is None else axes))
-
-
-def _has(node: Node, axis: str) -> bool:
-    return not covers(node.collapsed, frozenset([axis]))
 
 
 def _slots(form: InputForm) -> list[Slot]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from opgen.graph.node import (
     as_bool,
     as_float,
     is_whole,
+    position,
 )
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.products import STRUCTURAL
@@ -39,7 +40,6 @@ from opgen.spec.declaration import (
 from opgen.spec.draws import over_params
 from opgen.spec.functions import bind, one_axis
 from opgen.spec.indices import is_whole_valued
-from opgen.spec.positions import position_along
 from opgen.spec.problems import listed
 from opgen.spec.products import in_frame
 from opgen.spec.scope import Scope
@@ -65,8 +65,21 @@ def inline(scope: Scope, call: Expr, callee: Callee, adopt: Callable[[Draw], Nod
         return tuple(inline(scope, site, callee, adopt) for site in sites)
     inlined = Call(scope, call, callee)
     outputs = inlined.outputs(adopt)
-    inlined.update_caller(inlined.updates)
-    return as_meaning(outputs)
+    for name, value in inlined.updates.items():
+        update(scope, call, name, inlined.passed[name], value)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def update(scope: Scope, call: Expr, name: str, argument: Meaning, value: Node) -> None:
+    """Gives the caller's input, which was passed as `name`, its next value."""
+    own = (given.name for given in scope.op.arrays if given.const)
+    is_held = isinstance(argument, Node) and argument.op == "stop_gradient"
+    leaf = argument.args[0] if isinstance(argument, Node) and is_held else ZERO
+    if leaf.op != "array" or leaf.attr.name not in own:
+        message = f"`{call.value}` updates `{name}` in place"
+        raise call.problem(message, "Pass an input that has `const: true`.")
+    if scope.updates.setdefault(leaf.attr.name, value) is not value:
+        raise call.problem(f"`{leaf.attr.name}` is updated twice")
 
 
 def is_training(scope: Scope, call: Expr) -> bool:
@@ -79,10 +92,6 @@ def is_training(scope: Scope, call: Expr) -> bool:
     raise written.problem("`train` must be True, False or a bool param")
 
 
-def as_meaning(outputs: list[Node]) -> Meaning:
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-
 class Call:
     def __init__(self, scope: Scope, call: Expr, callee: Callee) -> None:
         self.scope, self.call = scope, call
@@ -93,6 +102,8 @@ class Call:
         self.op, self.written = callee.declaration, callee.written
         self.when: dict[str, Any] = {TRAIN: is_training(scope, call)}
         self.arguments: dict[str, Node] = {}
+        self.passed: dict[str, Node] = {}
+        """The arrays among them, before any is moved to the callee's axes."""
         self.axis_params: dict[Axis, Axes] = {}
         self.copies: dict[Node, Node] = {}
         self.binding: CalledAxes | None = None
@@ -116,11 +127,9 @@ class Call:
             self._copy([node])[0]: f"{label} in {op.name}"
             for node, label in variant.subscripts.items()
         }
-        scope.dropped.counted += [
-            (self._copy([operand])[0], axis)
-            for operand, axis in variant.counted
-            if type(axis) is int
-        ]
+        for inputs, axis in (pair for pair in variant.counted if not isinstance(pair[1], str)):
+            scope.layouts.counted += [(y, self._copy([inputs])[0], axis) for y in outputs]
+        scope.layouts.step.reduces |= any(output.collapsed for output in variant.outputs)
         for name, node in variant.updates.items():
             (value,) = self._copy([node])
             self.updates[name] = self.binding.updated(name, value) if self.binding else value
@@ -145,7 +154,7 @@ class Call:
         forms = {}
         for declared in op.inputs:
             forms[declared.name] = self._input(declared, bound.get(declared.name))
-        arrays = dict(self.arguments)
+        arrays = self.passed = dict(self.arguments)
         self.operand = max(arrays.values(), key=lambda x: len(scope.orders.of(x)), default=ZERO)
         for param in op.params:
             self._param(param, bound.get(param.name))
@@ -176,18 +185,6 @@ class Call:
             axes = frame.merge([self.scope.orders.of(x) for x in self.arguments.values()])
         text = f"{draw.text} in {self.op.name}"
         return replace(draw, p=p, shift=shift, scale=scale, text=text, axes=axes)
-
-    def update_caller(self, values: Mapping[str, Node]) -> None:
-        """Gives the caller's inputs, which were passed under these names, their next values."""
-        scope, bound = self.scope, self.bound()
-        for name, value in values.items():
-            written = bound[name]
-            own = scope.op.names.resolve(written.value) if written.form == "name" else None
-            if own is None or own not in (given.name for given in scope.op.inputs if given.const):
-                message = f"`{self.call.value}` updates `{name}` in place"
-                raise written.problem(message, "Pass an input that has `const: true`.")
-            if scope.updates.setdefault(own, value) is not value:
-                raise written.problem(f"`{own}` is updated twice")
 
     def _param(self, param: Param, expr: Expr | None) -> None:
         if param.type == "axis":
@@ -241,7 +238,7 @@ class Call:
                 raise expr.problem(f"{what} must be a list of {declared.count} arrays")
             self.when[declared.name] = "float"
             for member, item in zip(declared.members, meaning, strict=True):
-                self.arguments[member] = as_float(as_node(item, expr))
+                self.arguments[member] = as_float(as_node(self.given.get(member, item), expr))
             return None
         node, forms = as_node(meaning, expr), {form.kind: form for form in declared.forms}
         kinds = [node.kind, "int" if is_whole(node) else "float", "bool"]
@@ -304,6 +301,7 @@ class Call:
             if self.op.leaves_frame and self.scope.op.frame and node.op not in PRIMITIVES and args:
                 # Its numbers count the axes of each operand.
                 self.operand = args[0]
+            self.scope.layouts.step.rearranges |= node.op in STRUCTURAL
             if node.op in STRUCTURAL and self._is_in_frame:
                 copies[node] = in_frame(self.scope, node, args, self.call)
             elif node.op in (*REDUCTIONS, *RUNNING, "size"):
@@ -316,7 +314,8 @@ class Call:
                 axes = one_axis(axes, self.call) if node.op in RUNNING else axes
                 copies[node] = with_axes(node, args, lambda _, axes=axes: axes, self._axes)  # type: ignore[misc]
             elif node.op == "position":
-                copies[node] = position_along(self.scope, self._own(node.attr[0]), self.call)
+                axes = one_axis(self._own(node.attr[0]), self.call)
+                copies[node] = position(axes, self._lacking(node.attr[1]) - axes)
             elif node.op == "previous":
                 name, lacking = node.attr
                 copies[node] = previous(f"{name} {self.number}", self._lacking(lacking))

@@ -9,14 +9,14 @@ from typing import Any, Literal
 from opgen.graph.axes import Axes, Axis, common, covers
 from opgen.graph.node import ZERO, Node, param
 from opgen.graph.walk import reduced_axes, topological
+from opgen.runtime.record import Output, Variadic
 
 ELLIPSIS = "..."
 TRAIN = "train"
 """The key in `Variant.when` for the training flag. A bool param of this name takes its place."""
-OutputKind = Literal["float", "int", "bool", "none"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Position:
     file: str
     line: int
@@ -92,27 +92,6 @@ class Param:
 
 
 @dataclass(frozen=True)
-class Output:
-    name: str
-    dtype: str | None = None
-    """An input, a dtype param or the name of a float type. None: the inputs' promotion."""
-    extra_rows: str | None = None
-    """An input that may have more rows than the others. They are appended to this output."""
-    kind: OutputKind = "float"
-    """What a caller gets. An op that only has `updates` is given one output, of kind `none`."""
-
-
-@dataclass(frozen=True)
-class Variadic:
-    """Any number of arrays under one name. The declaration has an input for each."""
-
-    name: str
-    members: tuple[str, ...]
-    separate: bool = False
-    """Whether the op is applied to each array on its own."""
-
-
-@dataclass(frozen=True)
 class Draw:
     """`shift + scale * base`, drawn per element. The three nodes depend on params alone."""
 
@@ -151,7 +130,8 @@ class Variant:
     required: tuple[Node, ...] = ()
     """The results of `require`, each a `where` whose condition must hold wherever it is used."""
     counted: tuple[tuple[Node, Axis], ...] = ()
-    """The operands whose own axes pasted code counts, each with the axis."""
+    """Formulas whose axes pasted code counts, each with the number or param, or with the name of an
+    axis that it must fill. With None it is a difference of two that need one rank."""
     axes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     """In an op with subscripts, each output's own axes in order. `keepdims` keeps no others."""
     subscripts: Mapping[Node, str] = field(default_factory=dict)

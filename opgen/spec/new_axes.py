@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from opgen.graph.axes import Axes, covers
+from opgen.graph.axes import Axes, Axis, covers
 from opgen.graph.node import Node
 from opgen.graph.walk import topological
 from opgen.spec import limits
@@ -39,6 +39,8 @@ class NewAxes:
         """Those of them that a formula takes for matrices or vectors."""
         self.shifts: dict[str, int] = {}
         """For those that `x[..., None]` moves: how many of the last axes they lack."""
+        self.reach = 1
+        """How far from either end a number counts."""
         self.lengths: dict[Hashable, tuple[str, Node, str]] = {}
         self._slices: dict[Hashable, str] = {}
         self._family: dict[str, str] = {}
@@ -91,35 +93,26 @@ class NewAxes:
         own = {self.family(axis): axis for axis in self.present(node)} if self._family else {}
         return frozenset(own.get(axis, axis) if isinstance(axis, str) else axis for axis in axes)
 
-    def slice_of(self, axis: str, key: Hashable, blame: Expr) -> str:
-        name = self.family(axis)
-        if (name, key) not in self._slices:
-            self._require_room(blame)
-            self._add(name, key)
+    def slice_of(self, axis: str, key: Hashable, blame: Expr | None = None) -> str:
+        """With a `blame`, a new one counts against the limits."""
+        if ((name := self.family(axis)), key) not in self._slices:
+            if blame:
+                self._require_room(blame)
+            self._slices[name, key] = fresh = f"{name}'{len(self._slices) + 1}"
+            self._family[fresh] = name
             raise AxesChanged
-        return self._leader(self._slices[name, key])
+        axis = self._slices[name, key]
+        while axis in self._merged:
+            axis = self._merged[axis]
+        return axis
 
     def loose(self, name: str, key: Hashable) -> str:
         """An axis for what has no length of its own, and so takes that of the slice it meets."""
-        if name not in self._family.values():
-            return name
-        if (name, key) not in self._slices:
-            self._add(name, key)
-            raise AxesChanged
-        return self._leader(self._slices[name, key])
+        return self.slice_of(name, key) if name in self._family.values() else name
 
     def loosen(self, axis: str, blame: Expr) -> None:
         """Let inputs that name no axes differ in length along this one, unless they meet."""
         self.slice_of(axis, None, blame)
-
-    def _add(self, name: str, key: Hashable) -> None:
-        self._slices[name, key] = fresh = f"{name}'{len(self._slices) + 1}"
-        self._family[fresh] = name
-
-    def _leader(self, axis: str) -> str:
-        while axis in self._merged:
-            axis = self._merged[axis]
-        return axis
 
     def meet(self, axes: Iterable[str]) -> None:
         """Make one of those that belong to one name."""
@@ -129,7 +122,15 @@ class NewAxes:
                 self._merged[axis] = leader
                 raise AxesChanged
 
-    def name_ends(self, front: int, back: int) -> None:
+    def reaches_into_dots(self, order: Frame, front: int, back: int) -> bool:
+        """Whether so many axes at each end do. If no input names its axes, those get names."""
+        at = order.index(ELLIPSIS) if ELLIPSIS in order else -1
+        short = max(front - at, 0), max(back - (len(order) - at - 1), 0)
+        if at >= 0 and any(short) and self.is_implicit:
+            self._name_ends(*short)
+        return at >= 0 and any(short)
+
+    def _name_ends(self, front: int, back: int) -> None:
         """Give names to so many more axes at each end of the `...`."""
         at = self.counted.index(ELLIPSIS)
         behind = len(self.counted) - at - 1
@@ -141,10 +142,19 @@ class NewAxes:
         )
         raise AxesChanged
 
+    def name_numbers(self, axes: Iterable[Axis]) -> None:
+        """Give names to those that are numbers, and lie in the `...`."""
+        for number in sorted(axis for axis in axes if isinstance(axis, int)):
+            self.reaches_into_dots(self.counted, number + 1, -number)
+
+    def reach_to(self, axes: Iterable[Axis]) -> None:
+        if (reach := max((max(n, ~n) for n in axes if isinstance(n, int)), default=0)) > self.reach:
+            self.reach = reach
+            raise AxesChanged
+
     def require_last(self, count: int) -> None:
         """Give names to at least so many axes behind the `...`."""
-        if (short := count - (len(self.counted) - self.counted.index(ELLIPSIS) - 1)) > 0:
-            self.name_ends(0, short)
+        self.reaches_into_dots(self.counted, 0, count)
 
     def settle(self, held: set[str]) -> None:
         """A loose axis that has met no slice is the one of its name. `held` are the inputs'."""

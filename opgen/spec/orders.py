@@ -24,10 +24,9 @@ class Orders:
         self._axes = axes
         self._known: dict[Node, Frame] = {}
         self._removed: dict[Node, frozenset[str]] = {}
-        self._layouts: dict[Node, Frame] = {}
+        self.placed: dict[Node, Frame] = {}
         """Of the values that were written for NumPy's way of lining up, from the back."""
         self._checked: set[Node] = set()
-        self._stacks: set[Node] = set()
         self.named: dict[str, Frame] = {}
         """Two names may have one node, and differ in this."""
 
@@ -38,13 +37,13 @@ class Orders:
     def declare(self, node: Node, order: Frame) -> None:
         self.note(node, order)
         self._known[node] = self._own(node, order)
-        self._layouts.pop(node, None)
+        self.placed.pop(node, None)
 
     def arranged(self, node: Node, order: Frame) -> Node:
         """The same value with its axes in this order: another node, if this one has another."""
         self.note(node, order)
         while self._known[node] != self._own(node, order):
-            self.note(node := indexing.alias(node), order)
+            self.note(node := indexing.shaped_like(node, node), order)
         return node
 
     def positional(self, node: Node, layout: Frame | None = None) -> Node:
@@ -54,9 +53,9 @@ class Orders:
         if not layout:
             return node
         # A node that has been met already stands for the plain value too.
-        while self._layouts.get(node) != layout and node in self._checked or self.of(node) != order:
-            self.note(node := indexing.alias(node), order)
-        self._layouts[node] = layout
+        while self.placed.get(node) != layout and node in self._checked or self.of(node) != order:
+            self.note(node := indexing.shaped_like(node, node), order)
+        self.placed[node] = layout
         self._checked.add(node)
         return node
 
@@ -75,16 +74,7 @@ class Orders:
 
     def layout(self, node: Node) -> Frame:
         """Its order, with any `BLANK`s."""
-        return self._layouts.get(node) or self.of(node)
-
-    def follow(self, node: Node, operand: Node) -> None:
-        """A result that has the axes of a positional operand is positional too."""
-        own, theirs = ([*map(self._axes.family, self.layout(x))] for x in (node, operand))
-        if own == theirs:
-            self._layouts.setdefault(node, self.of(node))
-
-    def is_positional(self, node: Node) -> bool:
-        return node in self._layouts
+        return self.placed.get(node) or self.of(node)
 
     def removed_from(self, node: Node) -> frozenset[str]:
         """The names of the axes that subscripts have taken out of it."""
@@ -93,41 +83,26 @@ class Orders:
 
     def require_aligned(self, root: Node, blame: Expr) -> None:
         """Refuse what NumPy would line up from the back in one way, and names in another."""
-        names = set(map(self._axes.family, self.of(root))) if self._axes.is_implicit else ()
-        if names and self.removed_from(root) & names:
-            message = "a subscript removes an axis that the other operand has, so they could line"
-            advice = "Name the inputs' axes, as in `x: float[..., k]` and `w: float[...]`."
-            raise blame.problem(f"{message} up in two ways", advice)
         for node in topological([root], self._checked.__contains__):
-            is_elementwise = node.op in PRIMITIVES and node not in self._checked
-            if is_elementwise and not self._layouts.keys().isdisjoint(node.args):
-                self._layouts[node] = layout = self._broadcast(node, blame)
-                self._known[node] = self._own(node, layout)
-            if is_elementwise:
+            if node in self._checked:
+                continue
+            placed = [arg for arg in node.args if arg in self.placed]
+            if node.op in PRIMITIVES:
+                if placed:
+                    self.placed[node] = layout = self._broadcast(node, blame)
+                    self._known[node] = self._own(node, layout)
                 self._require_same_side(node, blame)
-            if is_elementwise and self._stacks:
-                self._require_unstacked(node, blame)
+            elif any(self._names(arg) == self._names(node) for arg in placed):
+                # A slice, a flip or a running sum of `a.T` must meet others as `a.T` itself does.
+                self.placed.setdefault(node, self.of(node))
             self._checked.add(node)
 
-    def stacked(self, node: Node, blame: Expr) -> Node:
-        """A stack along a new axis, which in NumPy shifts all the unnamed ones before it."""
-        # Its own parts lack that axis, rightly, so they are checked as if there were no stack.
-        others, self._stacks = self._stacks, set()
-        self.require_aligned(node, blame)
-        self._stacks = others | {node}
-        return node
+    def by_name(self, node: Node) -> None:
+        """Its subscripts have said which axis is which."""
+        self._checked.add(node)
 
-    def _require_unstacked(self, node: Node, blame: Expr) -> None:
-        order, counted = self.of(node), self._axes.counted
-        new = [n for n, axis in enumerate(order) if self._axes.family(axis) not in counted]
-        if not new or not any(order[new[-1]] in self.of(x) for x in self._stacks):
-            return
-        for arg in filter(arrays_in, node.args):
-            own = self.of(arg)
-            is_plain = order[new[-1]] not in own and self._stacks.isdisjoint(topological([arg]))
-            if is_plain and {*own} & {*order[: new[-1]]}:
-                message = "a stack and an array line up in one way by name, and in another"
-                raise blame.problem(f"{message} by position", "Name the inputs' axes.")
+    def _names(self, node: Node) -> Frame:
+        return tuple(map(self._axes.family, self.layout(node)))
 
     def _require_same_side(self, node: Node, blame: Expr) -> None:
         """In `float[n, n]` the first axis is `n'`, which would silently miss an `n`."""
@@ -142,13 +117,11 @@ class Orders:
     def _broadcast(self, node: Node, blame: Expr) -> Frame:
         layouts = [self.layout(arg) for arg in node.args if arg.varies == Varies.PER_ELEMENT]
         # A formula of positions has no order of its own, so it lines up by name.
-        placed = [self.layout(arg) for arg in node.args if arg in self._layouts or arrays_in(arg)]
+        placed = [self.layout(arg) for arg in node.args if arg in self.placed or arrays_in(arg)]
         if {axis for own in layouts for axis in own} <= {axis for own in placed for axis in own}:
             layouts = placed
         longest = max(layouts, key=len)
         self.of(node)
-        if self._axes.is_implicit:
-            self._require_unmoved(node, longest, blame)
         if all(BLANK not in own and is_within(own, longest) for own in layouts):
             return longest
         columns = itertools.zip_longest(*(own[::-1] for own in layouts), fillvalue=BLANK)
@@ -156,20 +129,9 @@ class Orders:
         if any(len(axes) > 1 for axes in met) or sum(map(len, met)) > len(set().union(*met)):
             shown = " and ".join(f"[{', '.join(map(self._axes.family, o))}]" for o in layouts)
             message = f"the axes {shown} line up in one way by name, and in another by position"
-            raise blame.problem(message, "Use subscripts, as in `a[j, i]` or `x[i] - x[j]`.")
+            advice = "Name the inputs' axes, and use subscripts, as in `a[j, i]` or `x[i] - x[j]`."
+            raise blame.problem(message, advice)
         return tuple(min(axes, default=BLANK) for axes in met)
-
-    def _require_unmoved(self, node: Node, layout: Frame, blame: Expr) -> None:
-        """With no names, `a.mT * sum(b, -1)` can only mean places, which `.mT` has changed."""
-        counted, names = self._axes.counted, tuple(map(self._axes.family, layout))
-        if sorted(names) != sorted(counted):
-            return
-        moved = {name for name, usual in zip(names, counted, strict=True) if name != usual}
-        for arg in filter(arrays_in, node.args):
-            is_plain = self._layouts.keys().isdisjoint(topological([arg]))
-            if is_plain and moved.intersection(map(self._axes.family, self.of(arg))):
-                message = "the axes line up in one way by name, and in another by position"
-                raise blame.problem(message, "Name the inputs' axes.")
 
     def _own(self, node: Node, order: Frame) -> Frame:
         present = self._axes.present(node)

@@ -31,13 +31,6 @@ def position_along(scope: Scope, axes: Axes, call: Expr) -> Node:
     )
 
 
-def _position_in(scope: Scope, operand: Node, axes: Axes, call: Expr) -> Node:
-    """A number may stand for any axis, so the position has the slices that the operand has."""
-    if axes <= {*scope.op.frame} or not scope.op.axes.uncounted:
-        return position_along(scope, axes, call)
-    return position(axes, frozenset(scope.op.frame).difference(scope.op.axes.present(operand)))
-
-
 def _along_one(scope: Scope, call: Expr) -> tuple[Node, Axes]:
     bound = bind(call, ("x", "axis"), 2)
     operand = scope.node(bound["x"])
@@ -81,13 +74,16 @@ def _running_fold(scope: Scope, call: Expr) -> Node:
     if call.value == "cummax":
         step, start = where((operand >= before) | ~equal(operand, operand), operand, before), -INF
     else:
+        factor = operand
         if not axes <= {*scope.op.frame} or scope.op.axes.is_implicit:
             # An operand that is broadcast along the axis counts once.
-            operand = where(
-                _position_in(scope, operand, axes, call) < size(operand, axes), operand, 1
+            factor = where(
+                position(axes, operand.collapsed - axes) < size(operand, axes), operand, 1
             )
-        step, start = before * operand, ONE
+        step, start = before * factor, ONE
     result = indexing.part(indexing.scan([before, step, start], Time(axes, False)), 0)
+    # A state fills the frame, along whose unnamed axes the operand may be broadcast.
+    result = indexing.shaped_like(result, operand)
     scope.orders.note(result, scope.orders.of(operand))
     return result
 
@@ -95,9 +91,11 @@ def _running_fold(scope: Scope, call: Expr) -> Node:
 def _place_of_extreme(scope: Scope, call: Expr) -> Node:
     """As in NumPy: the first of several, and a NaN before any number."""
     operand, axes = _along_one(scope, call)
+    scope.layouts.step.reduces = True
     held = apply("stop_gradient", as_float(operand))
     is_extreme = equal(held, reduction(call.value[3:], held, axes)) | ~equal(held, held)
-    places = where(is_extreme, _position_in(scope, operand, axes, call), indexing.length(axes))
+    place = indexing.shaped_like(position(axes, operand.collapsed - axes), held)
+    places = where(is_extreme, place, indexing.length(axes))
     return apply("stop_gradient", reduction("min", places, axes))
 
 

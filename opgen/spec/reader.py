@@ -7,12 +7,13 @@ import re
 from dataclasses import replace
 from typing import cast
 
+from opgen.runtime.record import Output, Variadic
 from opgen.spec import arguments, frame, limits, subscripts
 from opgen.spec.arguments import DTYPES
 from opgen.spec.axis_sets import RuleReader
 from opgen.spec.calling import checked_variadic, read_extra_rows
 from opgen.spec.constants import NAMED, read_flag, read_number
-from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Output, OutputKind, Param, Variadic
+from opgen.spec.declaration import ELLIPSIS, TRAIN, Input, Param
 from opgen.spec.document import (
     Mapping,
     Scalar,
@@ -40,11 +41,10 @@ _OUTER_COMMA = re.compile(r",(?![^\[\]]*\])")
 OUTPUT_KEYS = ("formula", "dtype", "extra_rows")
 
 
-def read_op(name: str, key: Scalar, body: Value, problems: Problems, count: int = 0) -> WrittenOp:
-    """`count` is another number of arrays for its variadic input."""
+def read_op(name: str, key: Scalar, body: Value, problems: Problems) -> WrittenOp:
     op = WrittenOp(name, key, body)
     before = problems.count
-    reader = _Reader(op, problems, count)
+    reader = _Reader(op, problems)
     with problems.collect():
         reader.read()
     op.sound = problems.count - before == reader.bad_formulas
@@ -74,12 +74,12 @@ def _needs_frame(op: WrittenOp) -> bool:
     is_own = op.declared_axes or op.axes.named != op.axes.counted or names & {*op.axes.named}
     given = {axis for declared in op.arrays for form in declared.forms for axis in form.axes or ()}
     has_keys = op.axis_sets or op.lengths or given.intersection(op.axis_params)
-    return bool(is_own or has_keys or op.has_extra_rows or not op.numbers_axes)
+    return bool(is_own or has_keys or any(y.extra_rows for y in op.outputs) or not op.numbers_axes)
 
 
 class _Reader:
-    def __init__(self, op: WrittenOp, problems: Problems, count: int) -> None:
-        self.op, self.problems, self.count = op, problems, count
+    def __init__(self, op: WrittenOp, problems: Problems) -> None:
+        self.op, self.problems = op, problems
         self.bad_formulas = self.arguments = 0
         self.lost_a_name = False
         self.keys: dict[str, Scalar] = {}
@@ -140,7 +140,7 @@ class _Reader:
         if "cell" not in own:
             raise fields["scan"].problem("`scan` needs `cell`")
         self.op.has_layers = "layers" in own and read_flag(own["layers"], "`layers`")
-        self.op.count = self.count or arguments.variadic_count(fields["scan"])
+        self.op.count = arguments.variadic_count(fields["scan"])
         name = scalar_of(own["cell"], "the cell's name")
         self.op.cell = Expr("call", name, 0, normal_form(name.text))
 
@@ -190,7 +190,7 @@ class _Reader:
                 name = self._declare(key, "input")
                 declared = arguments.read_input(name, value, axis_params, self.problems)
                 if count := arguments.variadic_count(value):
-                    self._variadic(key, declared, self.count or count)
+                    self._variadic(key, declared, count)
                 else:
                     op.inputs.append(declared)
         self.lost_a_name |= self.problems.count > before  # That of an axis, perhaps.
@@ -304,6 +304,11 @@ class _Reader:
         ]
         self.op.updates = self._overrides(section, known, "a float input with `const: true`")
 
+    def _with_variadic(self, names: list[str]) -> list[str]:
+        """Its name stands for all its arrays."""
+        variadic = self.op.variadic
+        return [*names, variadic.name] if variadic and variadic.members[0] in names else names
+
     def _random(self, section: Value) -> None:
         for key, value in entries_of(section, "`random`"):
             with self.problems.collect():
@@ -326,13 +331,11 @@ class _Reader:
                 if "formula" not in fields:
                     raise key.problem(f"the output `{name}` has no `formula`")
                 self.op.results[name] = self._formula(fields["formula"])
-                kind, dtype = self._type(fields.get("dtype"), self.op.results[name])
-                rows = (
-                    read_extra_rows(self.op, fields["extra_rows"])
-                    if "extra_rows" in fields
-                    else None
-                )
-                self.op.outputs.append(Output(name, dtype, rows, kind))
+                output = self._typed(name, fields.get("dtype"))
+                if "extra_rows" in fields:
+                    rows = read_extra_rows(self.op, fields["extra_rows"])
+                    output = output._replace(extra_rows=rows)
+                self.op.outputs.append(output)
 
     def _no_output(self) -> None:
         """A call computes the one number that costs least, and returns None in its place."""
@@ -344,15 +347,16 @@ class _Reader:
         self.op.results[name] = self._formula(replace(key, text="sum(0)"))
         self.op.outputs.append(Output(name, kind="none"))
 
-    def _type(self, value: Value | None, formula: Formula) -> tuple[OutputKind, str | None]:
-        """An output's kind, and the dtype that kernels give it. float64 holds ints up to 2**53."""
-        text, tree = "" if value is None else scalar_of(value, "`dtype`").text, formula.tree
+    def _typed(self, name: str, value: Value | None) -> Output:
+        """With its kind, and the dtype that kernels give it. float64 holds ints up to 2**53."""
+        text = "" if value is None else scalar_of(value, "`dtype`").text
+        tree = self.op.results[name].tree
         is_index = tree is not None and tree.form == "call" and tree.value in ("argmax", "argmin")
         if text == "int" or (is_index and value is None):
-            return "int", "float64"
+            return Output(name, "float64", kind="int")
         if text == "bool":
-            return "bool", None
-        return "float", None if value is None else self._dtype(value)
+            return Output(name, kind="bool")
+        return Output(name, None if value is None else self._dtype(value))
 
     def _dtype(self, value: Value) -> str:
         text = scalar_of(value, "`dtype`").text
@@ -372,7 +376,7 @@ class _Reader:
         return text
 
     def _overrides(self, section: Value, known: list[str], what: str) -> dict[str, Formula]:
-        formulas = {}
+        formulas, known = {}, self._with_variadic(known)
         for key, value in entries_of(section, "this section"):
             name = self.op.names.resolve(key.text)
             if name is None or name not in known or name in formulas:
@@ -397,14 +401,14 @@ class _Reader:
         self.op.domain = [self._formula(item) for item in items_of(section)]
 
     def _other_inputs(self, section: Value) -> tuple[str, ...]:
-        others = {declared.name: declared for declared in self.op.inputs}
-        known = list(others)
+        others = [declared.name for declared in self.op.inputs]
+        known = self._with_variadic(others)
         for item in items_of(section):
             written = scalar_of(item, "an input's name")
-            if (name := self.op.names.resolve(written.text)) not in known:
+            if (name := self.op.names.resolve(written.text)) is None or name not in known:
                 advice = did_you_mean(written.text, known)
                 raise written.problem(f"`{written.text}` is not an input", advice)
-            others.pop(name, None)
+            others = [each for each in others if each not in (name, *self.op.members_of(name))]
         return tuple(others)
 
     def _options(self, fields: dict[str, Value]) -> None:
@@ -425,16 +429,18 @@ class _Reader:
         if "see" in fields:
             references = [scalar_of(item, "a reference") for item in items_of(fields["see"])]
             options["see"] = tuple(reference.text.strip() for reference in references)
-        if "examples" in fields and not self.count:
+        if "examples" in fields:
             self.op.examples = items_of(fields["examples"])
 
     def _signature(self, value: Value | None) -> None:
         op = self.op
+        if op.variadic:
+            op.inputs.sort(key=lambda declared: declared.optional)
         declared: list[Input | Param] = [*op.inputs, *op.params]
         optional = {declared.name for declared in op.inputs if declared.optional}
         optional |= {param.name for param in op.params if not param.required}
         keys = {argument.name: self.keys[argument.name] for argument in declared}
-        states = set(op.updates) if value else set()
+        states = set(keys if op.variadic else op.updates if value else ())
         op.order, count = arguments.read_order(value, keys, optional, states, op.names)
         op.options["keyword_only"] = count
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from opgen.graph import indexing
 from opgen.graph.axes import Axes, common
@@ -24,20 +25,12 @@ from opgen.spec import frame, limits
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
 from opgen.spec.functions import Function, bind
-from opgen.spec.indices import FOLDED, bound_of_slice, exact, wide
+from opgen.spec.indices import FOLDED, bound_of_slice, exact, length_of, wide
 from opgen.spec.orders import BLANK
 from opgen.spec.positions import position_along
 from opgen.spec.problems import listed
 from opgen.spec.scope import Scope
-from opgen.spec.subscripts import (
-    along_slice,
-    axis_of,
-    counted_axis,
-    fixed,
-    items_of,
-    length_of,
-    whole,
-)
+from opgen.spec.subscripts import along_slice, axis_of, fixed, items_of, whole
 from opgen.spec.syntax import Expr
 from opgen.spec.values import Meaning, Text, as_node
 
@@ -51,23 +44,19 @@ def _moved(scope: Scope, operand: Node, axis: str, index: Node) -> Node:
         return result
     placed = tuple(new for a in order for new in (scope.orders.of(index) if a == axis else [a]))
     scope.orders.note(result, placed, scope.orders.removed_from(operand))
-    if scope.orders.is_positional(operand):
-        scope.orders.follow(result, operand)
     scope.op.axes.use()
     return result
 
 
-def _concat(scope: Scope, call: Expr) -> Node:
-    bound = bind(call, ("arrays", "axis"), 1)
-    values = scope.meaning(bound["arrays"])
-    if not isinstance(values, tuple) or not values:
-        raise bound["arrays"].problem(f"write `{call.value}((a, b), axis)`")
-    parts = [as_node(value, bound["arrays"]) for value in values]
-    return concatenated(scope, parts, bound.get("axis", 0), call)
+def _joined(join: Callable[..., Node], name: str, scope: Scope, call: Expr) -> Node:
+    bound = bind(call, (name, "axis"), 1)
+    if not isinstance(values := scope.meaning(bound[name]), tuple) or not values:
+        raise bound[name].problem(f"write `{call.value}((a, b), axis)`")
+    return join(scope, [as_node(value, bound[name]) for value in values], bound.get("axis"), call)
 
 
-def concatenated(scope: Scope, parts: Sequence[Node], along: Expr | int, call: Expr) -> Node:
-    own = [axis_of(scope, part, along, call) for part in parts]
+def concatenated(scope: Scope, parts: Sequence[Node], along: Expr | int | None, call: Expr) -> Node:
+    own = [axis_of(scope, part, along or 0, call) for part in parts]
     names = {*map(scope.op.axes.family, own)}
     if any(len(names & {*map(scope.op.axes.family, scope.orders.of(x))}) > 1 for x in parts):
         raise call.problem("these are not the same axis in every operand", "Give it by its name.")
@@ -235,14 +224,6 @@ def _fixed_length(scope: Scope, axes: Axes) -> int | None:
     return int(length.attr) if is_whole(length) and 1 <= length.attr <= limits.LIST_LENGTH else None
 
 
-def _stack(scope: Scope, call: Expr) -> Node:
-    bound = bind(call, ("values", "axis"), 1)
-    values, written = scope.meaning(bound["values"]), bound.get("axis")
-    if not isinstance(values, tuple) or not values:
-        raise bound["values"].problem("write `stack((a, b), axis)`")
-    return stacked(scope, [as_node(value, bound["values"]) for value in values], written, call)
-
-
 def stacked(scope: Scope, parts: Sequence[Node], written: Expr | None, call: Expr) -> Node:
     order: Frame | None = None
     if written is not None and written.form == "name" and written.value in scope.op.axes.named:
@@ -258,13 +239,14 @@ def stacked(scope: Scope, parts: Sequence[Node], written: Expr | None, call: Exp
     result = parts[-1]
     for index, part in reversed(list(enumerate(parts[:-1]))):
         result = where(equal(place, index), part, result)
-    result = indexing.spread(result, common(result.collapsed, place.collapsed))
+    if (
+        repeated := indexing.spread(result, common(result.collapsed, place.collapsed))
+    ) is not result:
+        result = indexing.shaped_like(repeated, result + place)
     if order is None:
         return result
     (own,) = scope.orders.of(place)
-    result = scope.orders.arranged(result, tuple(own if axis == name else axis for axis in order))
-    is_new = scope.op.axes.is_implicit and name not in scope.op.axes.counted
-    return scope.orders.stacked(result, call) if is_new else result
+    return scope.orders.arranged(result, tuple(own if axis == name else axis for axis in order))
 
 
 def _stacked_axis(
@@ -275,12 +257,15 @@ def _stacked_axis(
     axes, at = scope.op.axes, ZERO if written is None else scope.node(written)
     axes.use()
     order = frame.merge([scope.orders.of(part) for part in parts])
-    named = order if at.op == "number" and at.attr >= 0 else order[::-1]
-    reach = named.index(ELLIPSIS) if ELLIPSIS in named else len(named)
-    if not is_whole(at) or not -reach - 1 <= at.attr <= reach:
-        if axes.is_implicit and is_whole(at) and ELLIPSIS in order:
-            counted_axis(scope, parts[0], int(at.attr) + (1 if at.attr < 0 else -1), call)
+    for part in parts:
+        scope.layouts.require_same_ends(order, scope.orders.of(part), call)
+    is_near = is_whole(at) and abs(at.attr) <= limits.AXES
+    ends = (int(at.attr), ~int(at.attr)) if is_near else (0, 0)
+    if not is_near or axes.reaches_into_dots(order, *ends) or max(ends) > len(order):
         raise call.problem("`stack` takes the name of an axis, or its place among the named ones")
+    scope.layouts.step.rearranges = True
+    for part in parts if at.attr >= 0 else ():
+        scope.layouts.require_axis(part, 0)
     place, names = int(at.attr) % (len(order) + 1), tuple(map(axes.family, order))
     lost = {a for p in parts for a in (*scope.orders.removed_from(p), *reduced_axes(p))} - {*names}
     fits = (
@@ -302,14 +287,15 @@ def _swapped(scope: Scope, call: Expr) -> Node:
     operand = scope.node(bound["x"])
     a, b = (axis_of(scope, operand, bound.get(f"dim{n}", n - 2), call) for n in (0, 1))
     scope.op.axes.use()
+    scope.layouts.step.rearranges = True
     order = tuple({a: b, b: a}.get(axis, axis) for axis in scope.orders.of(operand))
     return scope.orders.positional(scope.orders.arranged(operand, order))
 
 
 FUNCTIONS: dict[str, Function] = {
-    **dict.fromkeys(["concat", "concatenate", "cat"], _concat),
+    **dict.fromkeys(["concat", "concatenate", "cat"], partial(_joined, concatenated, "arrays")),
     **{"chunk": _chunk, "split": _split, "roll": _roll, "flip": _flip, "pad": _pad},
     **dict.fromkeys(["gather", "take_along_axis", "take_along_dim"], _gather),
     **dict.fromkeys(["matrix_transpose", "swapaxes", "transpose"], _swapped),
-    **{"stack": _stack, "unstack": _unstack},
+    **{"stack": partial(_joined, stacked, "values"), "unstack": _unstack},
 }

@@ -18,6 +18,7 @@ from opgen.spec.assigning import assigned
 from opgen.spec.frame import Frame
 from opgen.spec.indices import exact, wide
 from opgen.spec.syntax import Expr
+from opgen.spec.values import nodes_in
 
 if TYPE_CHECKING:
     from opgen.spec.scope import Scope
@@ -47,8 +48,6 @@ class Recurrences:
 
     def is_open(self, name: str) -> bool:
         """Whether a subscript on this `let` or output reads a recurrence that is not yet whole."""
-        if name not in self._scope.op.declared_axes:
-            return False
         meaning = self._scope.meanings.get(name)
         return meaning is None or (isinstance(meaning, Node) and meaning in self._moving([meaning]))
 
@@ -162,11 +161,9 @@ class Recurrences:
         if not states or not all(name in scope.meanings for name in states):
             return
         values = [scope.meanings[name] for name in states]
-        if not all(isinstance(value, Node) for value in values):
-            self._states, self._within = {}, {}
-            return
         try:
-            self._close([as_float(value) for value in values if isinstance(value, Node)])
+            if len(nodes := [as_float(x) for x in values if isinstance(x, Node)]) == len(values):
+                self._close(nodes)
         finally:
             self._states, self._within = {}, {}
 
@@ -240,7 +237,7 @@ class Recurrences:
     def _replace(self, known: dict[Node, Node]) -> None:
         """The group's other values are now formulas over its states at all steps."""
         scope = self._scope
-        nodes = _nodes_in(tuple(scope.meanings.values()))
+        nodes = nodes_in(tuple(scope.meanings.values()))
         moving = self._moving(nodes)
         known = {old: new for old, new in known.items() if old in moving}
         new = rewritten(nodes, replacements=known, stop=lambda node: node not in moving)
@@ -281,12 +278,6 @@ class Recurrences:
 
     def unused_initial(self) -> list[str]:
         return [name for name in self._scope.op.initial if name not in self._finished]
-
-
-def _nodes_in(meaning: object) -> list[Node]:
-    if isinstance(meaning, tuple):
-        return [node for item in meaning for node in _nodes_in(item)]
-    return [meaning] if isinstance(meaning, Node) else []
 
 
 def _renewed(meaning: Any, new: Mapping[Node, Node]) -> Any:

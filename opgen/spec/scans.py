@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opgen.graph.node import param as param_node
+from opgen.runtime.record import Output
 from opgen.spec.arguments import read_int
 from opgen.spec.constants import read_flag
-from opgen.spec.declaration import Declaration, Input, InputForm, Output, Param, Scan
+from opgen.spec.declaration import Declaration, Input, InputForm, Param, Scan
 from opgen.spec.document import Scalar, Value, entries_of, fields_of, items_of, scalar_of
 from opgen.spec.examples import read_example
 from opgen.spec.problems import Problems, did_you_mean, listed
@@ -95,17 +96,18 @@ class _Reader:
             advice = "Each direction has its own weights and initial state."
             raise fields["bidirectional"].problem("`bidirectional` needs `layers: true`", advice)
         if layers:
-            if self._cell.variadic or any(variant.updates for variant in self._cell.variants):
-                advice = "Run a plain scan for each layer."
-                message = "a cell with `updates` or a variadic input cannot run in layers"
-                raise fields["layers"].problem(message, advice)
+            if self._cell.variadic:
+                message = "a cell with a variadic input cannot run in layers"
+                raise fields["layers"].problem(message, "Declare that input as `list(n)`.")
             if "axis" in fields:
                 raise fields["axis"].problem("with `layers`, time is the first axis of `xs`")
             if len(over) != 1 or len(emit) != 1:
                 advice = "Each layer's one emitted output is the next layer's one input."
                 raise self._section.problem("`layers` needs one `over` and one `emit`", advice)
-            if [form.kind for form in self._inputs[over[0]].forms] != ["float"]:
-                raise fields["over"].problem(f"with `layers`, `{over[0]}` must be a float input")
+            is_updated = any(over[0] in variant.updates for variant in self._cell.variants)
+            if is_updated or [form.kind for form in self._inputs[over[0]].forms] != ["float"]:
+                message = f"with `layers`, `{over[0]}` must be a float input that is not updated"
+                raise fields["over"].problem(message, "It stands for the layer below's output.")
         axis = read_int(fields["axis"], "`axis`") if "axis" in fields else 0
         return Scan(self._cell, over, carry, emit, axis, layers, bidirectional)
 
@@ -166,7 +168,7 @@ def _declare_arguments(op: WrittenOp, scan: Scan) -> None:
         op.inputs, op.params, op.order = list(cell.inputs), list(cell.params), cell.order
         outputs = [*(f"{state}_last" for state in states), *scan.emit]
     if cell.variadic:
-        op.variadic = replace(cell.variadic, name=declare(cell.variadic.name, "input"))
+        op.variadic = cell.variadic._replace(name=declare(cell.variadic.name, "input"))
     for role, items in (("input", op.inputs), ("param", op.params), ("draw", cell.draws)):
         for item in items:
             declare(item.name, role)
@@ -174,7 +176,7 @@ def _declare_arguments(op: WrittenOp, scan: Scan) -> None:
     sources = [*(following for _, following in scan.carry), *scan.emit]
     for name, source in zip(outputs, sources, strict=True):
         output = own.get(source, Output(""))
-        op.outputs.append(replace(output, name=declare(name, "output"), extra_rows=None))
+        op.outputs.append(output._replace(name=declare(name, "output"), extra_rows=None))
         op.results[name] = Formula("", None)
 
 

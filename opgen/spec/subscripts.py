@@ -29,21 +29,18 @@ from opgen.graph.walk import arrays_in, substitute, topological
 from opgen.spec import limits
 from opgen.spec.declaration import ELLIPSIS
 from opgen.spec.frame import Frame
-from opgen.spec.indices import FOLDED, bound_of_slice, exact, is_whole_valued, wide
+from opgen.spec.indices import FOLDED, bound_of_slice, exact, is_whole_valued, length_of, wide
 from opgen.spec.new_axes import AxesChanged
 from opgen.spec.orders import BLANK
 from opgen.spec.problems import listed
 from opgen.spec.syntax import Expr
+from opgen.spec.values import Several
 
 if TYPE_CHECKING:
     from opgen.spec.scope import Scope
 
 Outside = Node | str | None
 """What lies beyond a table's ends: a value, a key of `FOLDED`, or an error."""
-
-
-def length_of(axis: str) -> Node:
-    return indexing.length(frozenset([axis]))
 
 
 def items_of(subscript: Expr) -> Sequence[Expr]:
@@ -54,7 +51,7 @@ def is_dots(item: Expr) -> bool:
     return item.form == "literal" and item.value is ...
 
 
-def matched(scope: Scope, order: Frame, expr: Expr) -> dict[str, Expr]:
+def matched(scope: Scope, order: Frame, expr: Expr, table: Node | None = None) -> dict[str, Expr]:
     """The subscript of each axis that has one."""
     subject, subscript = expr.args
     items, axes = items_of(subscript), scope.op.axes
@@ -64,17 +61,15 @@ def matched(scope: Scope, order: Frame, expr: Expr) -> dict[str, Expr]:
     front, back = (items[: dots[0]], items[dots[0] + 1 :]) if dots else (items, ())
     what = f"`{subject.value}`" if subject.form == "name" else "this value"
     shown = f"{what} has the axes [{', '.join(map(axes.family, order))}]"
-    if ELLIPSIS in order:
-        before = order.index(ELLIPSIS)
-        short = max(len(front) - before, 0), max(len(back) - (len(order) - before - 1), 0)
-        if any(short) and axes.is_implicit:
-            axes.name_ends(*short)
-        if any(short):
-            advice = "Name that axis in the inputs, or write `...` for the unnamed ones."
-            raise subscript.problem(f"a subscript reaches into the `...`: {shown}", advice)
-    elif len(front) + len(back) > len(order):
+    if axes.reaches_into_dots(order, len(front), len(back)):
+        advice = "Name that axis in the inputs, or write `...` for the unnamed ones."
+        raise subscript.problem(f"a subscript reaches into the `...`: {shown}", advice)
+    if len(front) + len(back) > len(order):
         raise items[-1].problem(f"a subscript too many: {shown}")
-    return dict([*zip(order, front, strict=False), *zip(order[::-1], back[::-1], strict=False)])
+    numbered = [*enumerate(front), *enumerate(back, start=-len(back))]
+    if table is not None:
+        scope.layouts.step.counts += [(place, order[place], table) for place, _ in numbered]
+    return {order[place]: item for place, item in numbered}
 
 
 def require_all_axes(scope: Scope, table: Node) -> None:
@@ -114,15 +109,13 @@ def axis_of(scope: Scope, operand: Node, written: Expr | int, call: Expr) -> str
 
 def counted_axis(scope: Scope, operand: Node, place: int, blame: Expr) -> str:
     axes, order = scope.op.axes, scope.orders.layout(operand)
-    side, steps = (order, place) if place >= 0 else (order[::-1], ~place)
-    named = side[: side.index(ELLIPSIS)] if ELLIPSIS in side else side
-    if steps < len(named) and named[steps] != BLANK:
-        return named[steps]
-    if axes.is_implicit and ELLIPSIS in side and len(named) <= steps < limits.AXES:
-        short = steps + 1 - len(named)
-        axes.name_ends(*((short, 0) if place >= 0 else (0, short)))
+    is_near = max(place, ~place) < (limits.AXES if ELLIPSIS in order else len(order))
+    if is_near and not axes.reaches_into_dots(order, place + 1, -place) and order[place] != BLANK:
+        scope.layouts.step.counts.append((place, order[place], operand))
+        return order[place]
     shown = ", ".join(map(axes.family, order))
-    raise blame.problem(f"the axis {place} is not one of the named axes among [{shown}]")
+    advice = "Beside `keepdims`, give an axis by its name." if scope.kept else ""
+    raise blame.problem(f"the axis {place} is not one of the named axes among [{shown}]", advice)
 
 
 def subscripted(scope: Scope, table: Node, expr: Expr) -> Node:
@@ -133,10 +126,11 @@ def subscripted(scope: Scope, table: Node, expr: Expr) -> Node:
         raise subject.problem("a value with an axis from `None` cannot have subscripts")
     if any(map(_is_blank, items_of(expr.args[1]))):
         return _with_blanks(scope, table, order, expr)
-    items = matched(scope, order, expr)
+    items = matched(scope, order, expr, table)
     require_all_axes(scope, table)
     label = subject.value if name else "a formula"
-    if subject.form == "index" and isinstance(scope.meaning(subject.args[0]), tuple):
+    is_member = isinstance(scope.meanings.get(name or ""), Several)
+    if is_member or (subject.form == "index" and isinstance(scope.meaning(subject.args[0]), tuple)):
         leaf = table.args[0] if table.op == "stop_gradient" else table
         name, label = (leaf.attr.name,) * 2 if leaf.op == "array" else (name, label)
     outside = next((given.outside for given in scope.op.arrays if given.name == name), None)
@@ -149,14 +143,18 @@ def _is_blank(item: Expr) -> bool:
 
 def _with_blanks(scope: Scope, table: Node, order: Frame, expr: Expr) -> Node:
     """`x[:, None]` is `x`, which lines up by name. What it meets must agree by position too."""
-    subject, subscript = expr.args
-    items = items_of(subscript)
-    if scope.op.axes.is_implicit:
-        return _moved_for_blanks(scope, table, expr)
+    (subject, subscript), step = expr.args, scope.layouts.step
+    items, step.rearranges = items_of(subscript), True
     plain = replace(subscript, form="tuple", args=tuple(i for i in items if not _is_blank(i)))
-    result = subscripted(scope, table, replace(expr, args=(subject, plain)))
     if any(item.form != "slice" and not is_dots(item) for item in plain.args):
         raise subscript.problem("beside `None`, a subscript can have only slices and `...`")
+    if not scope.op.axes.is_implicit:
+        result = subscripted(scope, table, replace(expr, args=(subject, plain)))
+    elif is_dots(items[0]) and len(plain.args) == 1:
+        result = _before_blanks(scope, table, expr)
+    else:
+        result = _moved_for_blanks(scope, table, expr)
+    scope.op.axes.use()
     layout = list(scope.orders.of(result))
     dots = next((n for n, item in enumerate(items) if is_dots(item)), len(items))
     rank = len(order) + len(items) - len(plain.args)
@@ -168,10 +166,8 @@ def _with_blanks(scope: Scope, table: Node, order: Frame, expr: Expr) -> Node:
 def _moved_for_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
     """With no names to line up by, each axis moves to its new place, counted from the back."""
     axes, items = scope.op.axes, items_of(expr.args[1])
-    if is_dots(items[0]) and all(map(_is_blank, items[1:])):
-        return _before_blanks(scope, table, expr)
     kept = [n - len(items) for n, item in enumerate(items) if not _is_blank(item)]
-    is_plain = all(_is_colon(items[place]) for place in kept)
+    is_plain = all(items[n].form == "slice" and all(map(_is_blank, items[n].args)) for n in kept)
     if kept and is_plain:
         axes.require_last(len(items))
         fix_rank(scope, table, len(kept))
@@ -183,26 +179,19 @@ def _moved_for_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
     indices = {}
     for axis, place in zip(order, kept, strict=True):
         axes.loosen(axis, expr)
-        if axes.family(axis) != axes.counted[place]:
+        if axes.family(axis) != (to := axes.counted[place]):
             text = f"the axis {place} of this value"
-            indices[axis] = along_slice(
-                scope, axes.counted[place], length_of(axis), expr, text, place
-            )
-    axes.use()
-    if not indices:
-        return table
-    result = _read(scope, table, indices, {}, None, "")
-    scope.orders.note(result, axes.frame)
+            indices[axis] = along_slice(scope, to, length_of(axis), expr, text, place)
+    scope.orders.note(result := _read(scope, table, indices, {}, None, ""), axes.frame)
     return result
 
 
 def _before_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
-    """`x[..., None]`, of a value whose last axes were reduced, or an input that is always so."""
+    """An input that is always written `x[..., None]` lies before the frame's last axes."""
     op, (subject, subscript), count = scope.op, expr.args, len(expr.args[1].args) - 1
     op.axes.require_last(count)
-    op.axes.use()
     name = op.names.resolve(subject.value) if subject.form == "name" else None
-    if any(given.name == name for given in op.inputs):
+    if name and name not in op.axes.shifts and any(given.name == name for given in op.inputs):
         uses = [p for p in op.parts() if p.form == "name" and op.names.resolve(p.value) == name]
         alike = {
             part.args[0]
@@ -211,21 +200,11 @@ def _before_blanks(scope: Scope, table: Node, expr: Expr) -> Node:
             and [(i.form, i.value) for i in items_of(part.args[1])]
             == [(i.form, i.value) for i in subscript.args]
         }
-        if alike.issuperset(uses) and name not in op.axes.shifts:
-            op.axes.shifts[str(name)] = count
-            op.axes.exact.add(str(name))
+        if alike.issuperset(uses):
+            op.axes.shifts[name] = count
+            op.axes.exact.add(name)
             raise AxesChanged
-    order, last = scope.orders.of(table), op.axes.counted[-count:]
-    has_kept = not {node for node, _ in scope.kept}.isdisjoint([table])
-    if has_kept or any(op.axes.family(axis) in last for axis in order):
-        advice = "Name the inputs' axes, as in `float[b, k]` and `float[b]`."
-        message = "with no named axes, this needs a reduced value, or an input with no other use"
-        raise subscript.problem(message, advice)
-    return scope.orders.positional(table, (*order, *[BLANK] * count))
-
-
-def _is_colon(item: Expr) -> bool:
-    return item.form == "slice" and all(map(_is_blank, item.args))
+    return table
 
 
 def taken(
@@ -243,11 +222,15 @@ def taken(
         else:
             index = scope.position(axis)
         placed += scope.orders.of(index)
+    for axis in indices if scope.op.axes.is_implicit else ():
+        scope.op.axes.loosen(axis, items[axis])
     slices = {axis: index for axis, index in slices.items() if index is not scope.position(axis)}
     result = _read(scope, table, slices, indices, outside, label)
     families = [scope.op.axes.family(axis) for axis in placed]
     removed = {scope.op.axes.family(axis) for axis in indices}.difference(families)
     scope.orders.note(result, tuple(placed), scope.orders.removed_from(table).union(removed))
+    if indices:
+        scope.orders.by_name(result)
     scope.op.axes.use()
     return result
 
@@ -360,10 +343,7 @@ def _as_length(scope: Scope, size: Node, blame: Expr) -> Node:
 
 
 def _slice(scope: Scope, axis: str, item: Expr) -> Node:
-    start, stop, step = (
-        None if part.form == "literal" and part.value is None else fixed(scope, part, "a bound")
-        for part in item.args
-    )
+    start, stop, step = (None if _is_blank(x) else fixed(scope, x, "a bound") for x in item.args)
     step = ONE if step is None else step
     if step is ZERO:
         raise item.problem("the step of a slice cannot be 0")

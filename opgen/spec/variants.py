@@ -15,13 +15,12 @@ from opgen.graph.node import REDUCTIONS, TRUE, Node, Varies, apply, array, as_bo
 from opgen.graph.walk import reduced_axes, result, substitute, topological
 from opgen.spec import frame, limits, subscripts
 from opgen.spec.assigning import assigned
-from opgen.spec.called_layers import inline_layers
+from opgen.spec.called_layers import LayersCall
 from opgen.spec.called_scans import inline_scan
 from opgen.spec.calls import Callee, inline
 from opgen.spec.constants import Constants, from_python
 from opgen.spec.declaration import TRAIN, Declaration, Draw, Example, Param, Variant
 from opgen.spec.draws import lower_draw
-from opgen.spec.dropped import KEEPDIMS
 from opgen.spec.examples import read_example
 from opgen.spec.frame import Frame
 from opgen.spec.functions import needless_keepdims
@@ -32,8 +31,9 @@ from opgen.spec.placing import held_by, lacked_by, placed
 from opgen.spec.problems import AlreadyReported, PastALimit, Problem, Problems
 from opgen.spec.products import leaves_frame, require_frame_for_recurrences
 from opgen.spec.scope import Scope
-from opgen.spec.syntax import Expr
-from opgen.spec.values import AxisSet, Meaning, Missing, Several, as_node, meaning_of
+from opgen.spec.syntax import KEEPDIMS, Expr
+from opgen.spec.values import AxisSet, Meaning, Missing, Several, as_condition, as_node, meaning_of
+from opgen.spec.variadic import for_each_member
 from opgen.spec.vocabulary import BUILT_IN
 from opgen.spec.written import Formula, WrittenOp
 
@@ -129,15 +129,28 @@ def _key_of(op: WrittenOp, name: str) -> str:
 
 def _as_kind(node: Node, kind: str) -> Node:
     """An int or a bool as the float that casts to it."""
-    if kind not in ("int", "bool"):
-        return node
     if kind == "bool":
         return as_bool(node)
-    return node if is_whole_valued(node) else apply("trunc", node)
+    return node if kind != "int" or is_whole_valued(node) else apply("trunc", node)
 
 
-def _value_for(scope: Scope, name: str, leaf: Node, formula: Formula) -> Node:
-    return assigned(scope, scope.node(formula.expr), scope.orders.of(leaf), name, formula.expr)
+def _values_for(scope: Scope, name: str, expr: Expr, leaves: Mapping[str, Node]) -> dict[str, Node]:
+    """Under `updates` or `backward`, one for each array of the input that is given."""
+    members, values = scope.op.members_of(name), list[Meaning]()
+    if members[0] not in leaves:
+        return {}
+    if scope.op.variadic and name == scope.op.variadic.name:
+        values = list(for_each_member(scope, expr))
+    elif members == (name,):
+        values = [scope.node(expr)]
+    elif isinstance(found := scope.meaning(expr), tuple) and len(found) == len(members):
+        values = list(found)
+    else:
+        raise expr.problem(f"`{name}` is a list, so this needs a tuple of {len(members)} formulas")
+    return {
+        member: assigned(scope, as_node(value, expr), scope.orders.of(leaves[member]), member, expr)
+        for member, value in zip(members, values, strict=True)
+    }
 
 
 def _with_own_axes(output: Node) -> Node:
@@ -161,9 +174,12 @@ def _axes_of(scope: Scope, name: str, output: Node) -> Frame:
 def _require_axes_kept(output: Node, scope: Scope) -> None:
     """An output that loses an axis would do so in spite of `keepdims=True`."""
     if scope.kept and output.collapsed:
-        parts = set(topological([output], stop=lambda node: node.op in REDUCTIONS))
+        parts, axes = topological([output], lambda node: node.op in REDUCTIONS), scope.op.axes
+        # Whatever lacks a slice or a hidden axis may yet have all the axes that numbers count.
+        held = {*map(axes.family, axes.present(output))}
+        others = {a for a in axes.frame if axes.family(a) not in {*axes.counted} - held}
         for kept, argument in scope.kept:
-            if kept in parts and common(kept.collapsed, output.collapsed):
+            if kept in parts and common(kept.collapsed, output.collapsed) - others:
                 raise needless_keepdims(argument)
 
 
@@ -241,7 +257,10 @@ class _Lowering:
                     node = scope.node(formula.expr)
                     if BLANK in scope.orders.layout(node) and name not in op.declared_axes:
                         raise formula.expr.problem("an output cannot keep an axis from `None`")
+                    if name not in op.declared_axes:
+                        scope.layouts.require_in_order(formula.expr)
                     self._bind(scope, name, _as_kind(node, kinds[name]), formula.expr)
+                    scope.recurrences.close_if_whole()
                 except Problem:
                     scope.meanings[name] = AlreadyReported()
                     raise
@@ -255,10 +274,11 @@ class _Lowering:
         for name in scope.recurrences.unused_initial() if len(named) == len(results) else ():
             if not op.inference and isinstance(scope.meanings.get(name), Node):
                 self.problems.add(op.initial[name].expr.problem(f"`{name}` is not a recurrence"))
+        floats = {name: leaf for name, leaf in leaves.items() if leaf.kind == "float"}
         for name, formula in op.backward.items():
             with self.problems.collect():
-                if name in leaves and leaves[name].kind == "float":
-                    rules.append((leaves[name], _value_for(scope, name, leaves[name], formula)))
+                found = _values_for(scope, name, formula.expr, floats)
+                rules += [(leaves[member], rule) for member, rule in found.items()]
         for formula in op.domain:
             with self.problems.collect():
                 domain += self._conditions(scope, formula)
@@ -266,8 +286,8 @@ class _Lowering:
         others = [*(rule for _, rule in rules), *domain, *updates.values()]
         used = set(topological([*outputs, *others]))
         self.read |= {node.attr.name for node in used if node.op == "array"}
-        for found, conditions in scope.call_domains:
-            if not used.isdisjoint(found):
+        for called, conditions in scope.call_domains:
+            if not used.isdisjoint(called):
                 domain += [node for node in conditions if node.varies != Varies.NEVER]
         lets = {
             name: node
@@ -286,7 +306,7 @@ class _Lowering:
             tuple(dict.fromkeys(domain)),
             updates,
             tuple(node for node in dict.fromkeys(scope.required) if node in used),
-            tuple(pair for pair in dict.fromkeys(scope.dropped.counted) if pair[0] in used),
+            tuple(dict.fromkeys(each[1:] for each in scope.layouts.counted if each[0] in used)),
             dict(enumerate(axes)),
             {node: label for node, label in scope.subscripts.items() if node in used},
         )
@@ -294,25 +314,25 @@ class _Lowering:
     def _bind(self, scope: Scope, name: str, meaning: Meaning, expr: Expr) -> None:
         if name in self.op.declared_axes:
             meaning = subscripts.declared(scope, name, as_node(meaning, expr), expr)
-        elif expr.form == "name" and (order := scope.orders.named.get(expr.value)):
-            scope.orders.named[name] = order
+        else:
+            scope.layouts.name(name, meaning)
+            if expr.form == "name" and (order := scope.orders.named.get(expr.value)):
+                scope.orders.named[name] = order
         scope.meanings[name] = meaning
-        scope.dropped.name(name, expr)
-        scope.recurrences.close_if_whole()
 
     def _updates(self, scope: Scope, leaves: Mapping[str, Node]) -> dict[str, Node]:
         """An input that is absent, or whose next value is itself, is left alone."""
         updates = dict(scope.updates)
         for name, formula in self.op.updates.items():
             with self.problems.collect():
-                if name in updates:
-                    raise formula.expr.problem(f"`{name}` is updated by a called op too")
-                node = _value_for(scope, name, leaves[name], formula) if name in leaves else None
-                if node is not None and node is not scope.meanings[name]:
-                    if not covers(node.collapsed, leaves[name].collapsed):
+                for member, node in _values_for(scope, name, formula.expr, leaves).items():
+                    if member in updates:
+                        raise formula.expr.problem(f"`{name}` is updated by a called op too")
+                    if not covers(node.collapsed, leaves[member].collapsed):
                         message = f"this varies along an axis that `{name}` does not have"
                         raise formula.expr.problem(message, "Reduce that axis.")
-                    updates[name] = as_float(node)
+                    if node is not apply("stop_gradient", leaves[member]):
+                        updates[member] = as_float(node)
         return updates
 
     def _check_lengths(self, scope: Scope) -> None:
@@ -325,27 +345,27 @@ class _Lowering:
                     raise formula.expr.problem("a length must be a whole number", advice)
                 if node.op == "number" and node.attr > limits.AXIS_LENGTH:
                     raise formula.expr.problem(f"a length may be at most {limits.AXIS_LENGTH:,}")
-                parts, known = topological([node]), node
-                if not any(part.op in ("length", "size") for part in parts):
-                    known = self.lengths.setdefault(axis, node)
-                if any(part.op == "size" for part in parts):
-                    raise formula.expr.problem("a length cannot use `size`", "Write `len(axis)`.")
-                if axis not in self.lengths or axis not in self.op.axes.counted:
+                parts = topological([node])
+                is_fixed = not any(part.op in ("length", "size") for part in parts)
+                if is_fixed and self.lengths.setdefault(axis, node) is not node:
+                    raise formula.expr.problem("a length cannot depend on a choice or a bool param")
+                if not is_fixed or axis not in self.op.axes.counted:
                     text = f"the axis {axis}, by `lengths`,"
                     entry = (axis, node, f"the last axis {axis[:-1]}" if "'" in axis else text)
-                    known = self.op.axes.lengths.setdefault(axis, entry)[1]
-                if known is not node:
-                    raise formula.expr.problem("a length cannot depend on a choice or a bool param")
+                    subscripts.require_length(scope, axis, entry, formula.expr)
 
     def _conditions(self, scope: Scope, formula: Formula) -> list[Node]:
         """A condition on an optional argument holds trivially where that is not given."""
         items = formula.expr.args if formula.expr.form == "tuple" else (formula.expr,)
-        conditions = []
+        conditions, variadic = [], self.op.variadic
         for item in items:
-            names = (self.op.names.resolve(p.value) for p in item.parts() if p.form == "name")
+            names = [self.op.names.resolve(p.value) for p in item.parts() if p.form == "name"]
             absent = any(isinstance(scope.meanings.get(name or ""), Missing) for name in names)
             with contextlib.suppress(Problem) if absent else contextlib.nullcontext():
-                conditions.append(scope.condition(item))
+                if variadic and variadic.name in names:
+                    conditions += [as_condition(x, item) for x in for_each_member(scope, item)]
+                else:
+                    conditions.append(scope.condition(item))
         return [condition for condition in conditions if condition is not TRUE]
 
     def _bind_arguments(self, scope: Scope, when: dict[str, Any]) -> dict[str, Node]:
@@ -408,18 +428,12 @@ class _Lowering:
         try:
             scope.declaring = formula.expr, self.op.declared_axes.get(key, ())
             meaning = scope.meaning(formula.expr)
-            if len(names) == 1:
-                self._bind(scope, key, meaning, formula.expr)
-            elif isinstance(meaning, tuple) and len(meaning) == len(names):
-                for name, item in zip(names, meaning, strict=True):
-                    if name in self.op.declared_axes:
-                        item = subscripts.declared(
-                            scope, name, as_node(item, formula.expr), formula.expr
-                        )
-                    scope.meanings[name] = item
-                scope.recurrences.close_if_whole()
-            else:
+            items = (meaning,) if len(names) == 1 else meaning
+            if not isinstance(items, tuple) or len(items) != len(names):
                 raise formula.expr.problem(f"`{key}` needs {len(names)} values")
+            for name, item in zip(names, items, strict=True):
+                self._bind(scope, name, item, formula.expr)
+            scope.recurrences.close_if_whole()
             self.lets_lowered.add(key)
         except PastALimit:
             raise
@@ -428,14 +442,15 @@ class _Lowering:
             self.let_failures[key] = failure
 
     def _call(self, scope: Scope, call: Expr) -> Meaning:
+        adopt = functools.partial(self._adopt, call)
         if call not in self.callees:
             result = BUILT_IN[call.value](scope, call)
         elif (callee := self.callees[call]) is None:
             raise AlreadyReported
+        elif callee.written.has_layers:
+            result = LayersCall(scope, call, callee, adopt).results()
         else:
-            as_scan = inline_layers if callee.written.has_layers else inline_scan
-            written_out = inline if callee.cell is None else as_scan
-            result = written_out(scope, call, callee, functools.partial(self._adopt, call))
+            result = (inline if callee.cell is None else inline_scan)(scope, call, callee, adopt)
         if isinstance(result, Node):
             scope.kept += [(result, call.keywords[key]) for key in KEEPDIMS if key in call.keywords]
         return result

@@ -8,12 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opgen.graph.node import Node
+from opgen.runtime.record import Output, Variadic
 from opgen.spec.axis_sets import Rule
-from opgen.spec.declaration import Input, Output, Param, Variadic, arrays_of
-from opgen.spec.document import (
-    Scalar,
-    Value,
-)
+from opgen.spec.declaration import Input, Param, arrays_of
+from opgen.spec.document import Scalar, Value
 from opgen.spec.names import Names
 from opgen.spec.new_axes import NewAxes
 from opgen.spec.problems import AlreadyReported
@@ -91,6 +89,12 @@ class WrittenOp:
     def arrays(self) -> list[Input]:
         return arrays_of(self.inputs)
 
+    def members_of(self, name: str) -> tuple[str, ...]:
+        """The names of an input's arrays."""
+        if self.variadic and name == self.variadic.name:
+            return self.variadic.members
+        return next(given.members for given in self.inputs if given.name == name)
+
     def formula_of(self, name: str) -> Formula:
         return next(f for key, f in (self.lets | self.results).items() if name in key.split(", "))
 
@@ -106,8 +110,9 @@ class WrittenOp:
         return not any(f.joined or (f.axes and f.axes[0].startswith(":")) for f in forms)
 
     @property
-    def has_extra_rows(self) -> bool:
-        return any(output.extra_rows for output in self.outputs)
+    def is_pasted(self) -> bool:
+        """Whether its formulas have a library's spellings."""
+        return any(part.qualified or part.keeps_dims for part in self.parts())
 
     @functools.cached_property
     def yaml(self) -> str:

@@ -37,6 +37,7 @@ def flattened(op: Declaration) -> Declaration:
             found,
             when={own: value for n, value in variant.when.items() for own in members.get(n, [n])},
             leaves={names.get(name, name): leaf for name, leaf in found.leaves.items()},
+            updates={names.get(name, name): value for name, value in found.updates.items()},
         )
 
     inputs = (replace(i, name=names.get(i.name, i.name)) for i in arrays_of(op.inputs))
@@ -50,8 +51,8 @@ def flattened(op: Declaration) -> Declaration:
 
 
 def roots_of(variant: Variant) -> list[Node]:
-    named = (variant.leaves, variant.lets, variant.updates)
-    return [*variant.outputs, *variant.domain, *(node for each in named for node in each.values())]
+    named = (*variant.leaves.values(), *variant.lets.values(), *variant.updates.values())
+    return [*variant.outputs, *variant.domain, *named, *(node for node, _ in variant.counted)]
 
 
 def mapped(variant: Variant, new: Callable[[Node], Node | None]) -> Variant:
