@@ -12,7 +12,7 @@ import pytest
 
 import opgen
 from opgen.backends import loop_form, statements
-from opgen.derive import frame, reductions, shift
+from opgen.derive import frame, reductions, shares
 from opgen.graph import partials
 from opgen.graph.node import TRUE, ZERO, apply
 from opgen.graph.primitives import PRIMITIVES
@@ -158,7 +158,7 @@ def reversed_scatter(patch):
 
 
 def cotangents_along_the_whole_frame(patch):
-    patch.setattr(shift, "spread", lambda seed, _: seed)
+    patch.setattr(shares, "spread", lambda seed, _: seed)
 
 
 @pytest.mark.parametrize(
