@@ -45,7 +45,7 @@ _WORTH_WIDENING = 4
 _ORDINARY_REMOTENESS = 40
 _COMFORTABLE = 0.8
 _WORTH_REWRITING = 0.9
-_DEAR = 1.5
+_MODEST, _DEAR = 1.25, 1.5
 _BARGAINS = 2
 _RESCUE_STEPS = 30_000
 
@@ -66,6 +66,15 @@ def search(bench: Bench, solve: Solver, known: Node | None = None) -> tuple[Node
     thrift = Thrift(state.bench, state.is_as_good)
     form = thrift.economised(form)
     return form if accurate else thrift.sharpened(form), state.bench
+
+
+def search_from(other: Node, bench: Bench, solve: Solver) -> tuple[Node, Bench]:
+    """As `search`, given the other float type's form, which may pay for that type's own faults."""
+    if bench.order == 2 or bench.cost(other) <= _MODEST * bench.cost(bench.unit):
+        return search(bench, solve, other)
+    form, bench = search(bench, solve)
+    is_shared = other is not form and bench.cost(other) <= bench.cost(form)
+    return other if is_shared and _Search(bench, other).confirms(other) else form, bench
 
 
 def _may_be_wasteful(bench: Bench) -> bool:

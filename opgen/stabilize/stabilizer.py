@@ -25,7 +25,7 @@ from opgen.stabilize.proposals import widened
 from opgen.stabilize.quotients import has_gamma_quotient, with_quotients_in_range
 from opgen.stabilize.rarity import with_rare_branches
 from opgen.stabilize.sampling import Problem, sample
-from opgen.stabilize.search import search
+from opgen.stabilize.search import search, search_from
 from opgen.stabilize.underflow import with_last_resort
 
 # mpmath's precision and the count of steps belong to the whole process.
@@ -188,7 +188,8 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...], is_wide: bool
     if (unmeasured := _unmeasured(problem, solve)) is not None:
         return _Solution(unmeasured)
     known = None if bits == 32 or is_wide else _solved(problem, 32, beside, False).plain
-    plain, bench = search(Bench(reference(problem), bits, beside=beside), solve, known)
+    bench = Bench(reference(problem), bits, beside=beside)
+    plain, bench = search(bench, solve) if known is None else search_from(known, bench, solve)
     form, bench = with_last_resort(plain, bench)
     if bits == 32 and problem.order < 2 and describe.alarm(bench, form):
         wide = _solved(problem, 64, (), True)
