@@ -90,15 +90,17 @@ def cost_of(expanded_roots: Iterable[Node]) -> float:
 def squared_exponentials(nodes: Iterable[Node]) -> dict[Node, Node]:
     """For each exp(a / 2) among these, exp(a), which is then only a product away."""
     found: dict[Node, Node] = {}
-    for half in (node for node in nodes if node.op == "exp" and len(node.args[0].args) == 2):
+    for half in (node for node in nodes if node.op == "exp"):
         found |= {apply("exp", whole): half for whole in _doubles(half.args[0])}
     return found
 
 
 def _doubles(node: Node) -> list[Node]:
     """Ways to write twice a node that has a factor of a half."""
-    half = number(Fraction(1, 2))
-    found = [whole for whole in node.args if node in (whole / 2, whole * half, half * whole)]
+    if node.op == "neg":
+        return [-whole for whole in _doubles(node.args[0])]
+    half, args = number(Fraction(1, 2)), node.args if node.op in ("mul", "div") else ()
+    found = [whole for whole in args if node in (whole / 2, whole * half, half * whole)]
     if node.op == "mul" and node.args[0].op == "mul" and node.args[0].args[0] is half:
         a, b = node.args[0].args[1], node.args[1]
         found += [a * b, b * a]

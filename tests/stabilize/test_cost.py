@@ -105,3 +105,9 @@ def test_only_costly_branches_that_usual_inputs_never_take_are_marked():
     assert marked(x < 80, costly) is where(apply("rarely", ~(x < 80)), costly, x * x)
     assert marked(x < 1, costly) is None
     assert marked(x < 80, x + 1) is None
+
+
+@pytest.mark.parametrize("half", [-x / 2, -(number(1) / 2 * x)])
+def test_an_exponential_is_the_square_of_its_half(half):
+    forms = share_exponentials([apply("exp", half), apply("exp", -x)])
+    assert operations(*forms).count("exp") == 1
