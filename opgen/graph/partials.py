@@ -129,18 +129,16 @@ class Partials:
         own, term = pair
         scale, rest = PRODUCTS.without(factors, own), SUMS.without(terms, term)
         weight = PRODUCTS.without(PRODUCTS.parts(term.node, [own.node]), own)
-        # An infinite rest leaves no slope.
-        by_own, by_total = apply("gate", scale / total, rest / total), -(node / total)
+        by_total = -(node / total)
         by_weight = _product(by_total, -own.node if term.is_inverse else own.node)
-        outer = [
-            (own.node, by_own),
-            (rest, by_total),
-            (scale, own.node / total),
-            (weight, by_weight),
-        ]
+        outer = [(rest, by_total), (scale, own.node / total), (weight, by_weight)]
         found = ((self.slope(part, source), by) for part, by in outer)
         slopes = (s._replace(value=_product(by, s.value)) for s, by in found if s is not None)
-        return functools.reduce(_add, slopes)
+        # The total's square may leave the range, and an infinite rest leaves no slope.
+        slope = known[own.node]
+        assert slope is not None
+        value = _product(scale, apply("gate", slope.value / total, rest / total))
+        return functools.reduce(_add, slopes, slope._replace(value=value))
 
 
 def _chain(node: Node, inner: Sequence[Slope | None]) -> Slope | None:
