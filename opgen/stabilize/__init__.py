@@ -19,6 +19,8 @@ series, and split into regimes.
 | Where several exponentials leave the range, a last resort takes over | `underflow` |
 | Or else, forms are built by rule | `scaled`, `exponents`, `bessels`, `gammas`, `quotients` |
 
+Float64 starts from float32's form, so that the two often share their code.
+
 A form's cost is the sum of `Primitive.cost`, with both sides of every `where` (`machine`). What the
 same program has already computed counts for an eighth, and float64 in a float32 kernel fourfold.
 """
