@@ -56,6 +56,11 @@ def is_square(term: Node) -> bool:
     return term.op == "mul" and term.args[0] is term.args[1]
 
 
+def is_squared_norm(node: Node) -> bool:
+    """In a framed graph."""
+    return node.op == "reduce" and node.attr.how == "sum" and is_square(node.args[0])
+
+
 def _is_sum_of_squares(node: Node) -> bool:
     """Along an axis, or written out."""
     if node.op == "add":

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from opgen.derive import recurrences
 from opgen.derive.loops import PRODUCTS, contract, reduce
-from opgen.derive.norms import is_square
+from opgen.derive.norms import is_squared_norm
 from opgen.derive.reductions import cotangents
 from opgen.graph.axes import Axes, union
 from opgen.graph.custom import by_call, grad, is_fence, loop_of_rule, rules_of, seeded_parts
@@ -116,7 +116,7 @@ def _is_entropy_of(source: Node, root: Node) -> bool:
 
 def _may_flatten(source: Node, root: Node) -> bool:
     """Whether it is a norm's sum, under a function whose slope may be 0 at the zero vector."""
-    if source.op != "reduce" or source.attr.how != "sum" or not is_square(source.args[0]):
+    if not is_squared_norm(source):
         return False
     region = topological([root], is_source)
     reading = dependents(region, lambda node: node is source)

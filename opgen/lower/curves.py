@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from opgen.derive.norms import is_square
+from opgen.derive.norms import is_squared_norm
 from opgen.graph import custom
 from opgen.graph.axes import covers
 from opgen.graph.node import ONE, ZERO, Node, Varies, array, is_whole, param
@@ -27,7 +27,7 @@ def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node,
     order = topological(roots)
     reduced = dependents(order, lambda node: node.op in FROM_FRAME)
     seeded = dependents(order, seeds.__contains__)
-    norms = set(filter(_is_norm, map(_singular_at_zero, order)))
+    norms = set(filter(is_squared_norm, map(_singular_at_zero, order)))
     variables: dict[Node, Node] = {}
     risky, rooted, fading = set[Node](), set[Node](), set[Node]()
     for node in (node for node in order if node.varies == Varies.PER_ELEMENT):
@@ -72,10 +72,6 @@ def _is_root_of(node: Node, norms: Collection[Node]) -> bool:
     return node.op == "sqrt" and node.args[0] in norms
 
 
-def _is_norm(node: Node) -> bool:
-    return node.op == "reduce" and node.attr.how == "sum" and is_square(node.args[0])
-
-
 def _may_fail(node: Node) -> bool:
     """Other algebra, such as a norm's, stays as written, so that it can be moved out of loops."""
     if node.op == "pow" and node.args[1].op == "number":
@@ -105,8 +101,10 @@ def stand_ins(curve: Node, variable: Node) -> dict[Node, Node]:
 
 def _with_variables_for_rules(roots: Sequence[Node]) -> Sequence[Node]:
     """Forms that are built by rule cost no search, so they may read any number of reductions."""
-    order, curves, variables = topological(roots), curves_of(roots), dict[Node, Node]()
-    special = dependents(order, lambda node: node.op in ("erf", "erfc", "i0_derivative"))
+    special = dependents(topological(roots), lambda n: n.op in ("erf", "erfc", "i0_derivative"))
+    if not special:
+        return roots
+    curves, variables = curves_of(roots), dict[Node, Node]()
     inside = set(topological(curves, {*curves.values()}.__contains__))
     for node in (node for node in special - inside if node.op in ("log", "div", "sub", "add")):
         region = topological([node], lambda part: part.op not in PRIMITIVES)

@@ -108,9 +108,8 @@ def far_parts(node: Node, x: Node) -> tuple[Node, Node] | None:
         return None
     if any(whole.scale) or whole.top % 1 or whole.top < 0:
         return (ZERO, _value(whole, x)) if first_terms_cancel(node, x) else None
-    count, polynomial = int(whole.top) + 1, ZERO
-    for term in whole.terms[:count]:
-        polynomial = polynomial * x + term if polynomial is not ZERO else number(term)
+    count = int(whole.top) + 1
+    polynomial = _polynomial(whole.terms[:count], x)
     return polynomial, _value(_Series(whole.terms[count:], Fraction(-1)), x)
 
 
@@ -124,10 +123,16 @@ def near_zero(node: Node, x: Node) -> tuple[Node, Node] | None:
     reach = Fraction(1, 2)
     while any(abs(term / first) * (8 * reach) ** k > 1 for k, term in enumerate(others, 1)):
         reach /= 2
-    value = ZERO
-    for term in reversed((Fraction(0),) * -int(whole.top) + whole.terms):
-        value = value * x + term if value is not ZERO else number(term)
+    value = _polynomial(whole.terms[::-1] + (Fraction(0),) * -int(whole.top), x)
     return abs(x) < reach, value * PI ** whole.scale[2] if whole.scale[2] else value
+
+
+def _polynomial(terms: tuple[Fraction, ...], x: Node) -> Node:
+    """That of the highest power comes first."""
+    value = ZERO
+    for term in terms:
+        value = value * x + term if value is not ZERO else number(term)
+    return value
 
 
 def _value(series: _Series, x: Node) -> Node:

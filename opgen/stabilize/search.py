@@ -153,7 +153,7 @@ class _Search:
         return not (self._regressions.departures(new, old).any() or len(self._audit.worse(new)))
 
     def confirms(self, form: Node) -> bool:
-        """Whether a form that was chosen elsewhere passes every test that a search would end in."""
+        """Whether a form from elsewhere has no loss here, at fresh points or in the audit."""
         bench = self.bench
         bench.errors(form)
         if bench.losses(form).sum() > _NEGLIGIBLE_LOSS or bench.audited(form, seed=1) is not None:
