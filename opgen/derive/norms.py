@@ -42,7 +42,7 @@ class _Product(NamedTuple):
 
 def with_norms_gathered(roots: Sequence[Node]) -> list[Node]:
     order = topological(roots)
-    if not any(map(_is_sum_of_squares, order)):
+    if not any(map(is_sum_of_squares, order)):
         return list(roots)
     arguments = {arg for node in order if is_transcendental(node) for arg in node.args}
     return rewrite(roots, _Gatherer(arguments).visit)
@@ -61,7 +61,7 @@ def is_squared_norm(node: Node) -> bool:
     return node.op == "reduce" and node.attr.how == "sum" and is_square(node.args[0])
 
 
-def _is_sum_of_squares(node: Node) -> bool:
+def is_sum_of_squares(node: Node) -> bool:
     """Along an axis, or written out."""
     if node.op == "add":
         return all(is_square(term) and not is_inverse for term, is_inverse in SUMS.parts(node))
@@ -125,7 +125,7 @@ class _Gatherer:
 
     def _note(self, node: Node) -> None:
         sums = {self._sum_of[arg] for arg in node.args if arg in self._sum_of}
-        if _is_sum_of_squares(node):
+        if is_sum_of_squares(node):
             self._sum_of[node] = node
         elif node.op in PRIMITIVES and len(sums) == 1:
             (total,) = sums
@@ -134,7 +134,7 @@ class _Gatherer:
                 self._sum_of[node] = total
 
     def _factorised(self, node: Node) -> _Product | None:
-        if _is_sum_of_squares(node) or not any(arg in self._products for arg in node.args):
+        if is_sum_of_squares(node) or not any(arg in self._products for arg in node.args):
             return None
         a, b = (self._products.get(arg) or _Product(arg) for arg in (node.args * 2)[:2])
         match node.op:

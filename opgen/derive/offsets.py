@@ -1,6 +1,7 @@
-"""Drops what a whole row adds to its exponents, where the result is the same without it.
+"""Drops what a whole row adds to its exponents or entries, where the result is the same without it.
 
-`softmax(x + c)` would round x to c's last place, and give c a gradient made of rounding errors.
+`softmax(x + c)` and `var(x + c)` would round x to c's last place, and give c a gradient made of
+rounding errors.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ _SUMS = ("sum", "mean", "cumsum")
 
 
 class _Response(NamedTuple):
-    """As the exponent grows by d, a value gains `gain * d`, or else a factor of `exp(rate * d)`."""
+    """As each entry grows by d, a value gains `gain * d`, or else a factor of `exp(rate * d)`."""
 
     gain: Fraction = Fraction(0)
     rate: Fraction = Fraction(0)
@@ -31,23 +32,27 @@ _NONE = _Response()
 
 def with_offsets_dropped(roots: Sequence[Node]) -> list[Node]:
     totals = (node for node in topological(roots) if node.op in _SUMS)
-    found = [(x, t.attr) for t in totals for x in PRODUCTS.nodes(t.args[0]) if x.op == "exp"]
+    found = [(entry, total.attr) for total in totals for entry in _entries_of(total)]
     # Outermost first, as a change rebuilds all that lies above it.
-    for power, axes in reversed(dict.fromkeys(found)):
-        (exponent,) = power.args
-        if (bare := _without_offsets(exponent, axes)) is not exponent:
-            roots = _replaced_where_invariant(roots, exponent, bare, axes)
+    for entry, axes in reversed(dict.fromkeys(found)):
+        if (bare := _without_offsets(entry, axes)) is not entry:
+            roots = _replaced_where_invariant(roots, entry, bare, axes)
     return list(roots)
 
 
-def _without_offsets(exponent: Node, axes: Axes) -> Node:
+def _entries_of(total: Node) -> list[Node]:
+    exponents = [factor.args[0] for factor in PRODUCTS.nodes(total.args[0]) if factor.op == "exp"]
+    return [*exponents, *total.args] if total.op == "mean" else exponents
+
+
+def _without_offsets(entry: Node, axes: Axes) -> Node:
     """It is NaN where they are, and keeps their axes.
 
     Only those that are added last go: in `(x - c) / t`, c may be what keeps the quotient exact.
     """
-    if exponent.op == "where" and exponent.args[2] is -INF:
-        return where(exponent.args[0], _without_offsets(exponent.args[1], axes), -INF)
-    bare, tests, is_negated = exponent, list[Node](), False
+    if entry.op == "where" and entry.args[2] is -INF:
+        return where(entry.args[0], _without_offsets(entry.args[1], axes), -INF)
+    bare, tests, is_negated = entry, list[Node](), False
     while bare.op in ("add", "sub"):
         is_first, is_second = (covers(arg.collapsed, axes) for arg in bare.args)
         offset, rest = bare.args if is_first else bare.args[::-1]
@@ -60,9 +65,9 @@ def _without_offsets(exponent: Node, axes: Axes) -> Node:
 
 
 def _replaced_where_invariant(
-    roots: Sequence[Node], exponent: Node, bare: Node, axes: Axes
+    roots: Sequence[Node], entry: Node, bare: Node, axes: Axes
 ) -> list[Node]:
-    responses: dict[Node, _Response | None] = {exponent: _Response(gain=Fraction(1))}
+    responses: dict[Node, _Response | None] = {entry: _Response(gain=Fraction(1))}
     new: dict[Node, Node] = {}
     for node in topological(roots):
         new[node] = rebuild(node, [new[arg] for arg in node.args])
@@ -71,7 +76,7 @@ def _replaced_where_invariant(
             known = [each for each in given if each is not None]
             responses[node] = _response(node, known, axes) if known == given else None
             if responses[node] == _NONE:
-                (new[node],) = substitute([new[node]], {exponent: bare})
+                (new[node],) = substitute([new[node]], {entry: bare})
     return [new[root] for root in roots]
 
 
@@ -95,6 +100,6 @@ def _response(node: Node, given: Sequence[_Response], axes: Axes) -> _Response |
             return _Response(gain=a.rate)
         case "sum" | "mean" | "cumsum" if not gains and covers(axes, node.attr):
             return a
-        case "max" | "pick" if covers(axes, node.attr) and not any(map(any, given[1:])):
+        case "mean" | "max" | "pick" if covers(axes, node.attr) and not any(map(any, given[1:])):
             return a
     return None

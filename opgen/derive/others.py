@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgen.derive.loops import delay
-from opgen.derive.recurrences import is_part
+from opgen.derive.recurrences import accumulation_of
 from opgen.derive.reductions import product_of_others
 from opgen.graph.indexing import Time
 from opgen.graph.node import ZERO, Node, apply, where
@@ -59,19 +59,9 @@ def _others(node: Node, later_orders: int) -> _Others | None:
         return _Others(PRODUCTS, node.args[0], product_of_others(node, later_orders))
     if how == "cumsum" and len(node.args) == 1:
         return _Others(SUMS, node.args[0], delay(node, ZERO, Time(axes, False), over))
-    if not is_part(node):
+    if (found := accumulation_of(node)) is None:
         return None
-    (scan,), number = node.args, node.attr.number
-    loop = scan.attr
-    step, given = (
-        loop.steps[number],
-        dict(zip(loop.inputs, scan.args[len(loop.states) :], strict=True)),
-    )
-    entries = [given[arg] for arg in step.args if arg in given]
-    if step.op not in ("add", "mul") or not entries or loop.states[number] not in step.args:
-        return None
-    before = delay(node, scan.args[number], Time(axes, loop.reverse), over)
-    return _Others(_GROUPS[step.op], entries[0], before)
+    return _Others(_GROUPS[found.op], found.entry, delay(node, found.initial, found.time, over))
 
 
 def _unmasked(found: _Others, total: Node) -> _Others:

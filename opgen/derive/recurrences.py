@@ -48,12 +48,33 @@ class Part(NamedTuple):
     number: int
 
 
+class Accumulation(NamedTuple):
+    """A state that each step adds an entry to, or multiplies by one."""
+
+    op: str
+    entry: Node
+    initial: Node
+    time: Time
+
+
 def is_scan(node: Node) -> bool:
     return node.op == "reduce" and node.attr.how == "scan"
 
 
 def is_part(node: Node) -> bool:
     return node.op == "reduce" and node.attr.how == "part"
+
+
+def accumulation_of(node: Node) -> Accumulation | None:
+    if not is_part(node):
+        return None
+    (scan,), number = node.args, node.attr.number
+    loop, step = scan.attr, scan.attr.steps[number]
+    given = dict(zip(loop.inputs, scan.args[len(loop.states) :], strict=True))
+    entries = [given[arg] for arg in step.args if arg in given]
+    if step.op not in ("add", "mul") or not entries or loop.states[number] not in step.args:
+        return None
+    return Accumulation(step.op, entries[0], scan.args[number], Time(loop.axes, loop.reverse))
 
 
 def _is_product(node: Node) -> bool:

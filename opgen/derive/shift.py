@@ -13,7 +13,7 @@ from typing import NamedTuple
 from opgen.derive.segments import exp_by_segments
 from opgen.derive.shares import DOMINANT, pivoted, pivoted_log, sharpened
 from opgen.derive.weights import is_in_logit
-from opgen.graph.axes import covers
+from opgen.graph.axes import Axes, covers
 from opgen.graph.custom import fence
 from opgen.graph.node import (
     INF,
@@ -46,14 +46,15 @@ class _Peak(NamedTuple):
     depth: int = 0
 
 
-def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -> list[Node]:
-    """With `differentiated`, in a form whose value is of no account but for its derivatives."""
+def shift_exponentials(roots: Sequence[Node], orders: int = 0) -> list[Node]:
+    """With any `orders`, in a form whose value is of no account but for so many derivatives."""
     roots = rewrite(roots, lambda node: _masked_last(_added_in_pairs(node)))
     if not any(node.op in (*_SUMS, "cumsum") for node in topological(roots)):
         return list(roots)
-    shifter = _Shifter()
+    shifter, differentiated = _Shifter(), orders > 0
     shifted = rewrite(roots, shifter.visit)
-    shifted = rewrite(shifted, shifter.with_totals_held) if differentiated else shifted
+    if differentiated:
+        shifted = rewrite(shifted, functools.partial(shifter.with_totals_held, orders=orders))
     order, new = topological(shifted), dict[Node, Node]()
     # Only here does the relative error of a logarithm near 0 show.
     factors = {node.args[0] for node in order if node.op == "prod"}
@@ -66,10 +67,17 @@ def shift_exponentials(roots: Sequence[Node], *, differentiated: bool = False) -
             new[node] = apply("exp", fence(new[node].args[0]))
         elif differentiated and shifter.is_share(node):
             new[node] = pivoted(new[node])
+        elif differentiated and node.op == "exp" and shifter.is_log_share(node.args[0]):
+            total = new[_total_in(node.args[0])]
+            new[node] = pivoted(total.args[0] / total)
         elif node in exposed and shifter.is_log_share(node):
             share = new[node]
             new[node] = pivoted_log(share, node in factors) if differentiated else sharpened(share)
     return [new[root] for root in shifted]
+
+
+def _total_in(log_share: Node) -> Node:
+    return log_share.args[1].args[0]
 
 
 def _under_sigmoids(order: Sequence[Node]) -> set[Node]:
@@ -138,7 +146,7 @@ class _Shifter:
     def is_log_share(self, node: Node) -> bool:
         if node.op != "sub" or node.args[1].op != "log":
             return False
-        total = node.args[1].args[0]
+        total = _total_in(node)
         is_shifted = any(rest is node.args[1] for _, rest in self._logs.values())
         return is_shifted and total.op == "sum" and total.args[0] is apply("exp", node.args[0])
 
@@ -149,19 +157,51 @@ class _Shifter:
         above, below = node.args
         return above.op == "exp" and below.op == "sum" and below.args[0] is above
 
-    def with_totals_held(self, node: Node) -> Node:
-        """A row's shares add up to 1, so their slopes would add up to rounding errors."""
+    def with_totals_held(self, node: Node, orders: int) -> Node:
+        """A row's shares add up to 1, so their slopes would add up to rounding errors.
 
-        def held(term: Node, depth: int) -> Node:
-            if self.is_share(term) and term.args[1].attr == node.attr:
+        So would the slopes of their logarithms, where the shares weigh them, but only the first.
+        """
+
+        def held(term: Node, depth: int, total: Node | None) -> Node:
+            """With a `total`, the share of it is a factor of the term."""
+            if total is None and self.is_share(term) and term.args[1].attr == node.attr:
+                return apply("stop_gradient", term)
+            if self.is_log_share(term) and _total_in(term) is total:
                 return apply("stop_gradient", term)
             varying = [arg for arg in term.args if not covers(arg.collapsed, node.attr)]
+            if term.op == "mul" and len(varying) == 2 and total is None and orders == 1 and depth:
+                for weight, other in (varying, varying[::-1]):
+                    if (own := self._total_of(weight, node.attr)) is not None:
+                        return weight * held(other, depth - 1, own)
             scaled = {"mul": len(varying) == 1, "div": varying == [*term.args[:1]]}
+            if total is not None and self._is_guard_of_share(term, total):
+                varying, scaled = [term.args[2]], {"where": True}
             if not depth or not scaled.get(term.op, term.op in ("add", "sub", "neg")):
                 return term
-            return rebuild(term, [held(x, depth - 1) if x in varying else x for x in term.args])
+            return rebuild(
+                term, [held(x, depth - 1, total) if x in varying else x for x in term.args]
+            )
 
-        return rebuild(node, [held(node.args[0], _HELD_DEPTH)]) if node.op in _SUMS else node
+        return rebuild(node, [held(node.args[0], _HELD_DEPTH, None)]) if node.op in _SUMS else node
+
+    def _is_guard_of_share(self, node: Node, total: Node) -> bool:
+        """Whether it is `where(share == 0, 0, ...)`."""
+        test = node.args[0] if node.op == "where" and node.args[1] is ZERO else node
+        is_at_zero = test is not node and test.op == "eq" and test.args[1] is ZERO
+        return is_at_zero and self._total_of(test.args[0], total.attr) is total
+
+    def _total_of(self, weight: Node, axes: Axes) -> Node | None:
+        """Its sum of shifted exponentials, if it is a share of a row along these axes."""
+        if weight.op == "neg":
+            return self._total_of(weight.args[0], axes)
+        if weight.op == "exp" and self.is_log_share(weight.args[0]):
+            total = _total_in(weight.args[0])
+        elif self.is_share(weight):
+            total = weight.args[1]
+        else:
+            return None
+        return total if total.attr == axes else None
 
     def _is_summed(self, node: Node) -> bool:
         return node in self._peaks and self._peaks[node].summed

@@ -16,7 +16,8 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from opgen.derive.norms import is_square
+from opgen.derive.norms import is_square, is_sum_of_squares
+from opgen.graph.custom import as_variable
 from opgen.graph.exact import value_at
 from opgen.graph.node import FALSE, INF, ONE, TRUE, ZERO, Node, Varies, apply, equal, where
 from opgen.graph.primitives import PRIMITIVES
@@ -37,7 +38,7 @@ Seam = tuple[Node, Node]
 """The place where two values are equal."""
 
 
-def smoothed(roots: Sequence[Node], domain: Sequence[Node]) -> list[Node]:
+def smoothed(roots: Sequence[Node], domain: Sequence[Node], orders: int) -> list[Node]:
     order = topological(roots)
     regions = {*roots, *(arg for node in order if _is_operand(node) for arg in node.args)}
     new: dict[Node, Node] = {}
@@ -47,7 +48,29 @@ def smoothed(roots: Sequence[Node], domain: Sequence[Node]) -> list[Node]:
             guarded = rewritten([new[node]], _as_guard, stop=_is_operand)[new[node]]
             bare = _without_seams(guarded, domain)
             new[node] = new[node] if bare is guarded else bare
+            new[node] = _by_squared_radii(new[node]) if orders > 1 else new[node]
     return _flat_under_floors([new[root] for root in roots])
+
+
+def _by_squared_radii(root: Node) -> Node:
+    """An even function of `sqrt(x**2 + z**2)` has no tip at 0. Its curvature there is a limit in
+    many inputs, but in one if the sum is a variable."""
+    order = topological([root], _is_operand)
+    radii = [n for n in order if n.op == "sqrt" and n.args[0].op == "add" and arrays_in(n)]
+    radii = [n for n in radii if is_sum_of_squares(n.args[0]) and len(order) <= _MOST_NODES]
+    even = {n.args[0]: as_variable(n.args[0]) for n in radii if _is_even(root, n)}
+    return rewritten([root], replacements=even, stop=_is_operand)[root]
+
+
+def _is_even(root: Node, radius: Node) -> bool:
+    uniform, operands = (
+        random.Random(0).random,
+        filter(_is_operand, topological([root], _is_operand)),
+    )
+    given = {node: _drawn(node, uniform()) for node in operands}
+    with mpmath.workprec(_BITS):
+        a, b = (value_at(root, given | {radius: side * mpmath.mpf(2) ** -7}) for side in (1, -1))
+        return bool(abs(a - b) < abs(a) * _STEP**2)
 
 
 def _as_guard(node: Node) -> Node:

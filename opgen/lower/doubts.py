@@ -82,7 +82,8 @@ def _region(*roots: Node) -> list[Node]:
 
 def _is_shifted(node: Node) -> bool:
     """Whether it is an exponential over the largest of its row, so that their sum is moderate."""
-    peaks = [part for part in _region(node) if _how(part) in ("max", "cummax")]
+    operands = [part for part in _region(node) if part.op in ("array", "reduce")]
+    peaks = [part for part in operands if _how(part) in ("max", "cummax") and len(operands) > 1]
     return node.op == "exp" and any(_inputs(node) <= _inputs(peak) for peak in peaks)
 
 
@@ -147,6 +148,30 @@ def _is_inner_product(node: Node) -> bool:
     return len({factor for factor in factors if factor.op == "array"}) == 2
 
 
+def _is_deviation(node: Node) -> bool:
+    """Whether it is `x - mean(x)`."""
+    mean = node.args[1] if node.op == "sub" else node
+    is_mean = mean is not node and mean.op == "div" and _is_length(mean.args[1])
+    return is_mean and _how(mean.args[0]) == "sum" and mean.args[0].args[0] is node.args[0]
+
+
+def _is_length(node: Node) -> bool:
+    return node.op == "to_float" and node.args[0].op == "count"
+
+
+def _is_of_pairs(total: Node) -> bool:
+    """Whether it has more terms than any array that it reads has entries."""
+    return not any(covers(total.attr.over, part.collapsed) for part in _inputs(total))
+
+
+def _is_steep(node: Node) -> bool:
+    """Whether it can leave the range at far more modest inputs."""
+    return any(
+        part.op == "pow" or _grows(part) or (part.op == "mul" and all(map(_inputs, part.args)))
+        for part in filter(_inputs, topological([node], lambda n: n.op not in _MONOMIAL))
+    )
+
+
 def _is_shift(term: Node) -> bool:
     return _how(term) == "max" or term.op == "where"
 
@@ -158,6 +183,16 @@ def _is_negligible(ratio: Node) -> Node:
 def _cancels(total: Node, size: Node) -> Node:
     """By 7 bits of a float32's, or 17 of a float64's."""
     return _is_negligible((abs(total) / size / 2) ** 3)
+
+
+def _is_huge(node: Node, divides: bool) -> Node:
+    """In float32: above 2**64 for a divisor, whose derivatives square it, and else above 2**112."""
+    return ~((node * node if divides else abs(node) * 2**16) < INF)
+
+
+def _underflows(node: Node, divides: bool) -> Node:
+    """Likewise: below 2**-75, or 2**-110."""
+    return equal(node * (node if divides else Fraction(1, 2**40)), 0)
 
 
 def _is_nonzero(node: Node) -> Node:
@@ -193,6 +228,7 @@ class _Doubts:
             self._repaired |= dependents(
                 [n for n in inside if n is not variable], is_transcendental
             )
+        self._has_only_rows = all(_how(n) in ("", "cumsum", "cummax", *FOLDS) for n in self._order)
         self._seen: set[tuple[Node, bool]] = set()
 
     def _is_unbounded(self, node: Node) -> bool:
@@ -217,9 +253,10 @@ class _Doubts:
             if node.op == "div":
                 yield from self._range(node.args[1], divides=True)
                 yield from self._mean(node)
+                yield from self._scaled(first, node.args[1], divides=True)
             elif node.op == "mul":
-                for total in self._balanced_sums(node):
-                    yield from self._range(total, divides=False)
+                for own, other in (node.args, node.args[::-1]):
+                    yield from self._scaled(own, other, divides=False)
             elif node.op == "pow" and not (is_whole(node.args[1]) and node.args[1].attr > 0):
                 yield from self._range(first, node.args[1].op != "number" or node.args[1].attr < 0)
                 yield from self._magnified(*node.args)
@@ -234,12 +271,12 @@ class _Doubts:
                 yield _cancels(abs(first) - 1, as_float(TRUE))
             elif node.op == "log1p" and first.op == "neg" and first not in self._repaired:
                 yield _cancels(1 + first, as_float(TRUE))
+            elif _is_deviation(node):
+                yield from self._centring(node)
             elif node.op in ("add", "sub") and self._is_bound_to_cancel(node):
                 yield from self._cancellation(node)
             elif _how(node) == "prod":
                 yield from self._range(node, divides=False)
-            elif _how(node) == "sum":
-                yield from self._centring(node)
 
     def votes(self) -> Iterator[tuple[Node, Node]]:
         """For results of rows that are small beside their terms, as a loss near 0 is: where each
@@ -255,7 +292,7 @@ class _Doubts:
             is_gap = node.op in _LOGS or (node.op == "sub" and ONE in node.args)
             if is_gap and any(_how(arg) == "part" for arg in node.args):
                 yield used, _cancels(node, ONE)
-        if any(_how(node) not in ("", "cumsum", "cummax", *FOLDS) for node in self._order):
+        if not self._has_only_rows:
             return
         exposed = self._exposed(list(filter(_is_of_rows, self._roots)))
         for node, used in exposed.items():
@@ -263,13 +300,27 @@ class _Doubts:
                 tests = self._saturation if node in self._repaired else self._small_result
                 yield from ((used, test) for test in tests(node))
 
-    def _balanced_sums(self, product: Node) -> list[Node]:
-        """Sums of squares or exponentials, which a like factor may bring back into range."""
-        sums = [list(filter(_has_steep_terms, self._sums_in(arg))) for arg in product.args]
-        is_steep = (
-            own or any(map(_grows, _region(x))) for own, x in zip(sums, product.args, strict=True)
-        )
-        return [*sums[0], *sums[1]] if all(is_steep) else []
+    def _scaled(self, own: Node, scale: Node, divides: bool) -> Iterator[Node]:
+        """A sum may leave the range, or its scale may, where their product does not.
+
+        With products or pairs, only a like factor counts: a test of each pair would cost too much.
+        """
+        totals = self._sums_in(own)
+        if any(map(_has_steep_terms, self._sums_in(scale))) or any(map(_grows, _region(scale))):
+            for total in filter(_has_steep_terms, totals):
+                yield from self._range(total, divides=False)
+        is_by_rows = self._has_only_rows and _is_of_rows(own) and not any(map(_is_of_pairs, totals))
+        if not (totals and is_by_rows and _inputs(scale)):
+            return
+        is_plain = scale not in self._gathered and not any(map(_is_floored, _region(scale)))
+        # Only a vast gain brings a sum back from underflow, so a row of zeros needs no test.
+        is_vast = _is_negligible(scale if divides else 1 / scale) if is_plain else FALSE
+        for total in totals:
+            if _has_steep_terms(total) or (divides and _is_steep(total.args[0])):
+                yield ~(abs(total) < INF)
+                yield is_vast & _underflows(total, divides=False)
+        if divides and is_plain and _is_steep(scale):
+            yield _is_huge(scale, divides) | (_underflows(scale, divides) & _is_nonzero(scale))
 
     def _is_expanded_square(self, node: Node) -> bool:
         if node.op not in ("add", "sub") or any(u.op in ("add", "sub") for u in self._users[node]):
@@ -347,8 +398,7 @@ class _Doubts:
 
     def _mean(self, quotient: Node) -> Iterator[Node]:
         above, below = quotient.args
-        is_mean = below.op == "to_float" and below.args[0].op == "count"
-        is_mean = is_mean and not any(map(is_transcendental, _region(*above.args)))
+        is_mean = _is_length(below) and not any(map(is_transcendental, _region(*above.args)))
         if _how(above) == "sum" and above in self._unbounded and (is_mean or self._sums_in(below)):
             yield ~(abs(above) < INF)
 
@@ -364,7 +414,7 @@ class _Doubts:
                 yield _cancels(1 / (power * power), ONE)
 
     def _range(self, node: Node, divides: bool, underflows: bool = True) -> Iterator[Node]:
-        """For a value whose relative error counts. The derivatives of a quotient square it."""
+        """For a value whose relative error counts."""
         if node not in self._gathered or not self._seen.isdisjoint({(node, divides), (node, True)}):
             return
         self._seen.add((node, divides))
@@ -379,15 +429,10 @@ class _Doubts:
             return
         if node.op in ("add", "sub"):
             yield from self._cancellation(node)
-        is_unbounded = bool(self._sums_in(node))
-        # In float32: from 2**-75 to 2**64 for a divisor, and else from 2**-110 to 2**112.
-        large, small = (
-            (node * node,) * 2 if divides else (abs(node) * 2**16, node * Fraction(1, 2**40))
-        )
-        if is_unbounded:
-            yield ~(large < INF)
+        if is_unbounded := bool(self._sums_in(node)):
+            yield _is_huge(node, divides)
         if underflows and (is_unbounded or (_is_share(node) and not _is_floored(node))):
-            yield equal(small, 0) & _is_nonzero(node)
+            yield _underflows(node, divides) & _is_nonzero(node)
 
     def _is_bound_to_cancel(self, node: Node) -> bool:
         """Raw moments and lgammas of the same data, or a share taken from a constant.
@@ -418,13 +463,13 @@ class _Doubts:
         if subtracts and node not in self._repaired:
             yield _cancels(left, functools.reduce(operator.add, map(abs, terms)))
 
-    def _centring(self, total: Node) -> Iterator[Node]:
+    def _centring(self, deviation: Node) -> Iterator[Node]:
         """A mean is rounded, which shows in deviations that are a small share of it."""
-        term, loop = total.args[0], total.attr
-        if term.op == "pow" and term.args[1].attr == 2 and term.args[0].op == "sub":
-            mean = term.args[0].args[1]
-            if mean.op == "div" and _how(mean.args[0]) == "sum" and mean.args[0].attr == loop:
-                length = as_float(count(loop.axes, loop.over))
-                # Where none is left the mean was exact, but an addition may have lost the spread.
-                is_lost = TRUE if term.args[0].args[0].op in ("add", "sub") else total > 0
-                yield _is_negligible(total / (mean * mean * (256 * length))) & is_lost
+        entry, mean = deviation.args
+        _, axes, over = mean.args[0].attr
+        total = reduce("sum", deviation**2, axes, over)
+        if self._has_only_rows or total in self._gathered:
+            # Where none is left the mean was exact, but an addition may have lost the spread.
+            is_lost = TRUE if entry.op in ("add", "sub") else total > 0
+            length = as_float(count(axes, over))
+            yield _is_negligible(total / (mean * mean * (256 * length))) & is_lost

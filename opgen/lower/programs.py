@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.derive import Function, NotLinear, Value, derivative, function_of
+from opgen.derive.decays import with_decays_as_recurrences
 from opgen.derive.fences import with_fractions_exact, with_sums_shared
 from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
@@ -18,6 +20,7 @@ from opgen.derive.recurrences import is_scan
 from opgen.derive.shift import shift_exponentials
 from opgen.derive.slices import with_slices_apart
 from opgen.derive.smooth import smoothed
+from opgen.derive.vanishing import with_vanishing_limits
 from opgen.derive.weights import with_zero_weights
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, covers
 from opgen.graph.custom import with_fences
@@ -120,11 +123,8 @@ class Lowering:
         self._axes: dict[str, Any] = {"frame": declaration.frame, "declared": declared}
         self._framer = Framer(declaration, variant, self._stays_apart)
         self._expander = Expander(holomorphic=bits == COMPLEX)
-        self._function = self._function_of(variant.outputs)
-        self._smooth = self._function
-        """The same function, in the form that is differentiated."""
-        if self._rewrites:
-            self._smooth = self._function_of(variant.outputs, differentiated=True)
+        self._function_for = functools.cache(self._function_of)
+        self._function = self._function_for(0)
         # A mask that may broadcast does not show that arrays with all of its axes are affordable.
         masks = {given.name for given in declaration.inputs if given.broadcast}
         arrays = (leaf for name, leaf in variant.leaves.items() if name not in masks)
@@ -141,20 +141,23 @@ class Lowering:
             )
         )
 
-    def _function_of(self, terms: Sequence[Node], *, differentiated: bool = False) -> Function:
-        declaration, variant = self._declaration, self._variant
+    def _function_of(self, orders: int) -> Function:
+        """In a form that holds for so many derivatives, where 2 stands for any number."""
+        declaration, variant, differentiated = self._declaration, self._variant, orders > 0
+        terms: Sequence[Node] = variant.outputs
         if not self._rewrites:
             return function_of(declaration, variant, self._framer, terms)
         moving = (variant.leaves.get(given.name) for given in declaration.inputs if not given.const)
         # This costs a pass, which float32 spends only once it is doubted.
         terms = with_norms_gathered(with_moments_centred(terms) if self._bits == 64 else terms)
         terms = with_slices_apart(with_offsets_dropped(terms))
-        terms = smoothed(terms, self._units.domain) if differentiated else terms
         floats = {x for x in moving if x is not None and x.kind == "float"}
+        terms = with_vanishing_limits(terms, floats)
+        terms = smoothed(terms, self._units.domain, orders) if differentiated else terms
         terms = with_zero_weights(terms, floats, differentiated=differentiated)
-        terms = shift_exponentials(terms, differentiated=differentiated)
+        terms = shift_exponentials(terms, orders)
         function = function_of(declaration, variant, self._framer, terms)
-        terms = [output.term for output in function.outputs]
+        terms = with_decays_as_recurrences([output.term for output in function.outputs])
         terms = _fenced(with_entries_left_out(terms, later_orders=3 if differentiated else 0))
         return function._replace(outputs=_with_terms(function.outputs, terms))
 
@@ -170,7 +173,7 @@ class Lowering:
     def _doubt_record(self) -> Doubt | None:
         if not self._doubt:
             return None
-        gradients = derivative(self._smooth, ["vjp"])
+        gradients = derivative(self._function_for(1), ["vjp"])
         seeds, reads = {seed.leaf.attr.name for seed in gradients.seeds}, {}
         for output in gradients.outputs:
             (term,) = values_only([output.term])
@@ -193,7 +196,8 @@ class Lowering:
 
     def derivative(self, path: Sequence[str]) -> Lowered:
         order = len(path) + list(path).count("hvp")
-        return self._lower(derivative(self._smooth, path), order)._replace(rows=self._rows)
+        function = derivative(self._function_for(min(order, 2) * self._rewrites), path)
+        return self._lower(function, order)._replace(rows=self._rows)
 
     def variant(self, *, lazy: bool = False) -> LoweredVariant:
         """If `lazy`, second derivatives that would need a search are left until their first use."""

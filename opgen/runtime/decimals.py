@@ -1,4 +1,4 @@
-"""Arrays of numbers with 100 digits and almost any exponent, on which NumPy functions can run."""
+"""Arrays of numbers with many digits and almost any exponent, on which NumPy functions can run."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import decimal
 import functools
 import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from decimal import Decimal
 from typing import Any
 
@@ -15,17 +16,29 @@ from opgen.runtime.arguments import DType
 from opgen.runtime.arrays.host import HostArrays
 from opgen.runtime.planner import Shape
 
-_DIGITS, _SURE_DIGITS = 100, 90
-CONTEXT = decimal.Context(_DIGITS, Emin=-(10**15), Emax=10**15, traps=[])
-"""With no traps, it gives NaN and infinities as floats do."""
-_NOISE = Decimal(10) ** -_SURE_DIGITS
-_SURE = decimal.Context(_SURE_DIGITS, Emin=CONTEXT.Emin, Emax=CONTEXT.Emax, traps=[])
+_UNSURE_DIGITS = 10
+
+
+def with_digits(digits: int) -> AbstractContextManager[decimal.Context]:
+    """With no traps, it gives NaN and infinities as floats do."""
+    return decimal.localcontext(decimal.Context(digits, Emin=-(10**15), Emax=10**15, traps=[]))
+
+
+def _is_noise(size: Decimal, beside: Decimal = Decimal(1)) -> bool:
+    return abs(size).scaleb(decimal.getcontext().prec - _UNSURE_DIGITS) < abs(beside)
 
 
 def _sum(a: Decimal, b: Decimal) -> Decimal:
     """What is left only by rounding is 0, as the root of a distance to itself needs."""
     total = a + b
-    return Decimal(0) if abs(total) < abs(a) * _NOISE else total
+    return Decimal(0) if _is_noise(total, a) else total
+
+
+def _power(base: Decimal, power: Decimal) -> Decimal:
+    """1 to an infinite power is as open as 0/0, and may have a limit."""
+    if base == 1 and power.is_infinite():
+        return Decimal("NaN")
+    return base**power if power else Decimal(1)
 
 
 def _from_mpmath(name: str, in_float64: Callable[..., Any]) -> Callable[..., Decimal]:
@@ -40,9 +53,12 @@ def _from_mpmath(name: str, in_float64: Callable[..., Any]) -> Callable[..., Dec
         # Far beyond a float's range, mpmath could take any time.
         if not all(x.is_finite() and x.adjusted() < 300 for x in args) or not abs(rough) < np.inf:
             return Decimal(rough)
-        with mpmath.workdps(_DIGITS):
-            found = getattr(mpmath, name)(*(mpmath.mpf(str(_SURE.plus(x))) for x in args))
-            return CONTEXT.create_decimal(mpmath.nstr(found.real, _DIGITS))
+        digits = decimal.getcontext().prec
+        with with_digits(digits - _UNSURE_DIGITS):
+            sure = [str(+x) for x in args]
+        with mpmath.workdps(digits):
+            found = getattr(mpmath, name)(*map(mpmath.mpf, sure))
+            return decimal.getcontext().create_decimal(mpmath.nstr(found.real, digits))
 
     return function
 
@@ -60,7 +76,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "subtract": lambda a, b: _sum(a, b.copy_negate()),
     "multiply": operator.mul,
     "divide": operator.truediv,
-    "power": lambda x, p: x**p if p else Decimal(1),
+    "power": _power,
     "negative": Decimal.copy_negate,
     "absolute": Decimal.copy_abs,
     "copysign": Decimal.copy_sign,
@@ -75,9 +91,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "hypot": lambda a, b: (a * a + b * b).sqrt(),
     "exp": Decimal.exp,
     "exp2": lambda x: 2**x,
-    "expm1": lambda x: x + x * x / 2 if abs(x) ** 2 < _NOISE else x.exp() - 1,
+    "expm1": lambda x: x + x * x / 2 if _is_noise(x * x) else x.exp() - 1,
     "log": Decimal.ln,
-    "log1p": lambda x: x - x * x / 2 if abs(x) ** 2 < _NOISE else (1 + x).ln(),
+    "log1p": lambda x: x - x * x / 2 if _is_noise(x * x) else (1 + x).ln(),
     "log2": lambda x: x.ln() / Decimal(2).ln(),
     "log10": Decimal.log10,
     "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
@@ -130,7 +146,7 @@ def _in_float64(function: Callable[..., Any]) -> Callable[..., Decimal]:
 
 
 class Decimals(np.ndarray[Any, Any]):
-    """Use them under `decimal.localcontext(CONTEXT)`."""
+    """Use them under `with_digits`."""
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         name = ufunc.__name__

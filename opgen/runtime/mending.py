@@ -1,13 +1,13 @@
-"""The last resort for a doubted call: NumPy's `longdouble`, then 100 digits for the rows that
-even that doubts. An entry takes up to 100 µs with so many digits, so only so many are mended.
+"""The last resort for a doubted call: NumPy's `longdouble`, then many digits for the rows that
+even that doubts. An entry takes up to 100 µs with 100 digits, so only so many are mended.
 """
 
 from __future__ import annotations
 
-import decimal
+import functools
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ import numpy as np
 from opgen.runtime import reference
 from opgen.runtime.arrays.host import HOST
 from opgen.runtime.arrays.library import ArrayLibrary
-from opgen.runtime.decimals import CONTEXT, DECIMALS, decimals, rounded
+from opgen.runtime.decimals import DECIMALS
+from opgen.runtime.digits import Digits, Formulas
 from opgen.runtime.frame import Frame, Part, Place
 from opgen.runtime.planner import Shape
-from opgen.runtime.record import SURE_DOUBT, Count, Program, Rows, Variant
+from opgen.runtime.record import SURE_DOUBT, Count, Program, Rows, Signature, Variant
 
 _MOST_ENTRIES, _ENTRIES_PER_ROW = 2**16, 16
 # A sum that is exactly 0 looks like one that has cancelled, and a mask can make many.
@@ -51,8 +52,14 @@ class Mender:
     """Runs one of the programs of `variant`. `frame` computes in `longdouble`."""
 
     def __init__(
-        self, variant: Variant, program: Program, frame: Frame, params: Mapping[str, Any]
+        self,
+        signature: Signature,
+        variant: Variant,
+        program: Program,
+        frame: Frame,
+        params: Mapping[str, Any],
     ) -> None:
+        self._signature = signature
         self._variant, self._program, self._frame, self._params = variant, program, frame, params
 
     def run(self, arrays: Mapping[str, Any], places: Mapping[str, Place]) -> tuple[Any, ...]:
@@ -61,6 +68,7 @@ class Mender:
         reads = {name for output in places for name in program.outputs[output]}
         caches = {n: frame.place(program.like.get(n, n)) for n in program.caches if n in reads}
         needed = reads.difference(caches).union(*(value.outputs[name] for name in caches))
+        needed.update(arrays.keys() & set[str]().union(*value.outputs.values()))
         operands = reference.operands(program, frame, {name: arrays[name] for name in needed})
         doubts = self._doubts(arrays)
         joined = _joined_axes(program, frame) | _joined_axes(value, frame)
@@ -78,10 +86,33 @@ class Mender:
             doubted &= 0 not in frame.shape
             for array in operands.values():
                 doubted = doubted & np.isfinite(array).all(along, keepdims=True)
-            left = _mend(found, operands, doubted, _OneRow(frame, batch), compute)
+            row = _OneRow(frame, batch)
+            wanted = functools.partial(compute, row, library=DECIMALS)
+            formulas = Formulas(wanted, *self._forward(row, along, operands.keys()))
+            moving = {given.name for given in self._signature.inputs if not given.const}
+            moving &= {name for name, array in operands.items() if array.dtype.kind == "f"}
+            left = _mend(found, operands, doubted, row, formulas, moving)
             if left and doubts.max() >= SURE_DOUBT:
                 _warn(frame.op, left)
             return tuple(reference.sum_to(found[n], found[n].shape, p) for n, p in places.items())
+
+    def _forward(self, row: _OneRow, along: Shape, known: Collection[str]) -> tuple[Any, Any]:
+        """`Formulas.values` and `Formulas.is_doubted`. Backward may lack what they read."""
+        value, doubt = self._variant.value, self._variant.doubt
+
+        def results(names: Collection[str], given: Mapping[str, Any]) -> dict[str, Any]:
+            places = {name: self._frame.place(value.like.get(name, name)) for name in names}
+            return self._row_sums(value, row, given, places, along, DECIMALS)
+
+        def is_doubted(given: Mapping[str, Any]) -> bool:
+            if doubt is None or any(
+                n not in known for reads in value.outputs.values() for n in reads
+            ):
+                return False
+            return bool((results([doubt.name], given)[doubt.name] > 0).any())
+
+        outputs = [output.name for output in self._signature.outputs]
+        return functools.partial(results, outputs), is_doubted
 
     def _doubts(self, arrays: Mapping[str, Any]) -> Any:
         """Each entry's share. Backward may lack the arrays that would tell, and then doubts all."""
@@ -121,17 +152,16 @@ def _mend(
     operands: Mapping[str, Any],
     doubted: Any,
     row: _OneRow,
-    compute: Callable[[Frame, Any, ArrayLibrary], Mapping[str, Any]],
+    formulas: Formulas,
+    moving: Collection[str],
 ) -> int:
     """Changes the doubted rows of `found`. Returns how many it could not afford."""
     indices, false_alarms = np.argwhere(doubted), 0
     affordable = _MOST_ENTRIES // (math.prod(row.shape) + _ENTRIES_PER_ROW)
+    digits = Digits(formulas, moving, affordable)
     for index in indices[:affordable]:
-        own = {name: _at(array, row.batch, index) for name, array in operands.items()}
-        with decimal.localcontext(CONTEXT):
-            own = {n: decimals(a) if a.dtype.kind == "f" else a for n, a in own.items()}
-            exact = compute(row, own, DECIMALS)
-        changed = [_replace(_at(found[n], row.batch, index), rounded(exact[n])) for n in found]
+        exact = digits.of({name: _at(array, row.batch, index) for name, array in operands.items()})
+        changed = [_replace(_at(found[n], row.batch, index), exact[n]) for n in found]
         false_alarms = 0 if any(changed) else false_alarms + 1
         if false_alarms == _MOST_FALSE_ALARMS:
             return 0
@@ -148,6 +178,7 @@ def _at(array: Any, batch: Shape, index: Any) -> Any:
 
 def _replace(old: Any, new: Any) -> bool:
     """Whether that changed more than the last bits."""
+    new = np.where(np.isnan(new), old, new)
     is_same = np.allclose(old, new, _SAME, 0, equal_nan=True)
     old[...] = new
     return not is_same

@@ -199,7 +199,8 @@ class RetryingExecutor(Executor):
         frame.compute = np.dtype(np.longdouble)
         places = {name: self.place(program, name) for name in wanted}
         places = {n: p.retyped(frame.compute) if unrounded else p for n, p in places.items()}
-        return filled(outs, Mender(variant, program, frame, self._params).run(arrays, places))
+        mender = Mender(self._library.record.signature, variant, program, frame, self._params)
+        return filled(outs, mender.run(arrays, places))
 
     def _in_part(
         self,

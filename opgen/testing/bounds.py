@@ -203,7 +203,9 @@ class RunningError:
             for slot in (user, *self._tape.entries[user].args)
             if self._tape.varies[slot] and self._rounding.size(slot)
         }
-        return any(not 1 / limit < self._rounding.size(slot) < limit for slot in risky)
+        size, errors, eps = self._rounding.size, self._rounding.errors, self._rounding.eps
+        # What cancels identically is traced as a faint remainder, and computed as a far larger one.
+        return any(not 1 / limit - eps * errors[slot] < size(slot) < limit for slot in risky)
 
     def _flow_of(self, quantity: Quantity) -> Flow:
         oracle = self._oracle

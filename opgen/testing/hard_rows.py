@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -36,12 +37,15 @@ from opgen.testing.settings import Setting
 from opgen.testing.step_plan import plan_for
 from opgen.testing.trial import Trial
 from opgen.testing.truth import Limit, Trace, Truth
+from opgen.testing.unlucky import disagreement
 
 LIMIT = {32: 2**10, 64: 2**20}
 """In ULP. A call is run again once 7 bits of a float32 cancel, or 17 of a float64."""
 # The share of the limit that is added for each ULP by which the inputs' last bits move the result.
 _PER_CONDITION = 16
-_ROW, _SHORT_ROW = 5, 3
+_ROW, _SHORT_ROW, _ROWS_SEARCHED = 5, 3, 16
+
+Values = Mapping[str, Any]
 
 KINDS: dict[str, Callable[[Array, int], Array]] = {
     "zero": lambda x, bits: x * 0,
@@ -84,23 +88,37 @@ def cases_of(
     plan: Plan, setting: Setting, dtype: DType, kinds: Collection[str] = KINDS, length: int = _ROW
 ) -> Iterator[tuple[str, Case]]:
     """For each kind: the first input that has a gradient changed to it, or else all of them."""
-    geometry, bits, moving = Geometry(frame_shape(setting, length)), bits_of(dtype), setting.moving
-    for ordinary in plan.array_cases(setting, dtype, [geometry]) if moving else ():
-        (usual,) = ordinary.problems
+    geometry = Geometry(frame_shape(setting, length))
+    for ordinary in plan.array_cases(setting, dtype, [geometry]) if setting.moving else ():
         for kind in kinds:
-            for names in dict.fromkeys([moving[:1], moving][: 1 if kind == "zero" else 2]):
-                with np.errstate(over="ignore"):
-                    changed = {n: KINDS[kind](usual.values[n], bits).astype(dtype) for n in names}
-                values = {name: array.astype(float) for name, array in changed.items()}
-                if not all(np.isfinite(array).all() for array in values.values()):
-                    continue
-                # Ordinary rows are found in float32, whose floor would hide a tiny result.
-                values, floor = {**usual.values, **values}, floor_of(dtype)
-                problem = replace(usual, values=values, floor=floor, is_by_array=True)
-                if problem.is_usable(bits) and _tells(problem.trace(bits), kind, dtype):
-                    yield kind, array_case(setting, problem, geometry, bits)
-                    if not plan.full:
-                        break
+            groups = dict.fromkeys(
+                [setting.moving[:1], setting.moving][: 1 if kind == "zero" else 2]
+            )
+            (usual,) = ordinary.problems
+            changed = (_changed(usual.values, names, kind, dtype) for names in groups)
+            cases = (_case_at(ordinary, geometry, values, kind, dtype) for values in changed)
+            found = itertools.islice(filter(None, cases), None if plan.full else 1)
+            yield from ((kind, case) for case in found)
+
+
+def _changed(values: Values, names: Collection[str], kind: str, dtype: DType) -> Values:
+    with np.errstate(over="ignore"):
+        changed = {n: KINDS[kind](values[n], bits_of(dtype)).astype(dtype) for n in names}
+    return {**values, **{name: array.astype(float) for name, array in changed.items()}}
+
+
+def _case_at(
+    ordinary: Case, geometry: Geometry, values: Values, kind: str, dtype: DType
+) -> Case | None:
+    if not all(np.isfinite(values[name]).all() for name in ordinary.setting.moving):
+        return None
+    # Ordinary rows are found in float32, whose floor would hide a tiny result.
+    problem = replace(ordinary.problems[0], values=values, floor=floor_of(dtype), is_by_array=True)
+    if not problem.is_usable(bits := bits_of(dtype)) or not _tells(
+        problem.trace(bits), kind, dtype
+    ):
+        return None
+    return array_case(ordinary.setting, problem, geometry, bits)
 
 
 def _tells(trace: Trace, kind: str, dtype: DType) -> bool:
@@ -117,11 +135,37 @@ def _tells(trace: Trace, kind: str, dtype: DType) -> bool:
 @functools.lru_cache(maxsize=4)
 def _cases(plan: Plan, dtype: DType, kinds: tuple[str, ...], length: int) -> list[tuple[str, Case]]:
     """Unless the plan is full, of the first formula that reduces."""
-    reducing = [each[0] for each in plan.settings if each and not each[0].is_elementwise]
-    settings = reducing if plan.full else reducing[:1]
+    settings = _reducing(plan)[: None if plan.full else 1]
     return [
         found for setting in settings for found in cases_of(plan, setting, dtype, kinds, length)
     ]
+
+
+def _reducing(plan: Plan) -> list[Setting]:
+    return [each[0] for each in plan.settings if each and not each[0].is_elementwise]
+
+
+def _unlucky_cases(
+    plan: Plan, caller: Caller, kinds: Collection[str]
+) -> Iterator[tuple[DType, str, Case | None]]:
+    """For each kind, the short row, of many, at which float32 seems to do worst."""
+    for setting in (each for each in _reducing(plan)[:1] if each.moving):
+        shapes = frame_shape(setting, _SHORT_ROW, across=1), frame_shape(setting, _ROW)
+        geometry, rng = Geometry(shapes[0]), np.random.default_rng(0)
+        found = list(plan.array_cases(setting, FLOAT32, map(Geometry, shapes)))
+        if len(found) < len(shapes):
+            return
+        short, pool = (case.problems[0].values for case in found)
+        rows = [
+            {**short, **{n: rng.choice(pool[n].ravel(), short[n].shape) for n in setting.moving}}
+            for _ in range(_ROWS_SEARCHED)
+        ]
+        first = setting.moving[:1]
+        for kind in kinds:
+            gaps = [disagreement(caller, found[0], _changed(x, first, kind, FLOAT32)) for x in rows]
+            for dtype in (FLOAT32, FLOAT64):
+                values = _changed(rows[np.argmax(gaps)], first, kind, dtype)
+                yield dtype, kind, _case_at(found[0], geometry, values, kind, dtype)
 
 
 def error_of(case: Case, quantity: Quantity, result: Result, dtype: DType, fine: int = 1) -> float:
@@ -167,15 +211,19 @@ def _is_gross(case: Case, quantity: Quantity, result: Result, dtype: DType) -> b
 def faults(
     plan: Plan, caller: Caller, kinds: Collection[str] = KINDS, length: int = _ROW
 ) -> Iterator[Fault]:
+    for kind, case in _cases(plan, caller.dtype, tuple(kinds), length):
+        yield from _faults_at(caller, kind, case)
+
+
+def _faults_at(caller: Caller, kind: str, case: Case) -> Iterator[Fault]:
     dtype, limit = caller.dtype, LIMIT[bits_of(caller.dtype)]
-    for kind, case in _cases(plan, dtype, tuple(kinds), length):
-        outputs, gradients = caller.vjp(case)
-        found: dict[Quantity, list[Result]] = {"value": outputs, "vjp": gradients}
-        for quantity, results in found.items():
-            for result in results:
-                if (error := error_of(case, quantity, result, dtype, limit)) > limit:
-                    is_gross = _is_gross(case, quantity, result, dtype)
-                    yield Fault(kind, result.label, error, describe(case.arrays), is_gross)
+    outputs, gradients = caller.vjp(case)
+    found: dict[Quantity, list[Result]] = {"value": outputs, "vjp": gradients}
+    for quantity, results in found.items():
+        for result in results:
+            if (error := error_of(case, quantity, result, dtype, limit)) > limit:
+                is_gross = _is_gross(case, quantity, result, dtype)
+                yield Fault(kind, result.label, error, describe(case.arrays), is_gross)
 
 
 def name_of(bits: int, kind: str) -> str:
@@ -188,11 +236,13 @@ def inexact_rows(declaration: Declaration, op: Any) -> Inexact:
     plan, found = plan_for(declaration, op, full=False), []
     # If no arguments are found, the generated tests say so.
     with contextlib.suppress(AssertionError):
-        for dtype in (FLOAT32, FLOAT64):
-            caller = Caller(op, "numpy", dtype, declaration.name)
-            # Roundings may cancel by chance in one array.
-            for length in (_ROW, _SHORT_ROW):
-                found += [(bits_of(dtype), each) for each in faults(plan, caller, KINDS, length)]
+        callers = {d: Caller(op, "numpy", d, declaration.name) for d in (FLOAT32, FLOAT64)}
+        for dtype, caller in callers.items():
+            found += [(bits_of(dtype), each) for each in faults(plan, caller)]
+        kinds = [kind for kind in KINDS if kind not in _EXACT]
+        for dtype, kind, case in _unlucky_cases(plan, callers[FLOAT32], kinds):
+            more = _faults_at(callers[dtype], kind, case) if case else ()
+            found += [(bits_of(dtype), each) for each in more]
     warnings = (
         f"{declaration.name}: in float{bits}, {_subject(fault.label)} is wrong "
         f"for {_ROWS[fault.kind]}. See `opgen check`."

@@ -338,6 +338,33 @@ CASES = {
     "ordered logit": ("log(sigmoid(z - w) - sigmoid(x - w))", "x z w",
                       lambda x, z, w: log(np.subtract(*sigmoids([z - w, x - w]))), F32,
                       [0, 1.5, -60], "domain: [x < z]"),
+    "sum over a square": ("sum(x**2, k) / sum(z, k)**2 + sum(x**2 / z**2, k)", "x z",
+                          lambda x, z: fsum(x * x) / fsum(z) ** 2 + fsum(x * x / z / z), F32,
+                          [[1e25, 2e25], [1e25, 3e25]]),
+    "shifted by hand": ("exp(-max(x, axis=k)) * sum(exp(x), k)", "x",
+                        lambda x: fsum(map(exp, x - max(x))), F32, [[200, 199]]),
+    "centred row": ("(x - mean(x, k)) * N", "x N", lambda x, n: (x - mean(x)) * n, F32,
+                    [[1e6, 1e6 + 1, 1e6 + 3], [1, 2, 4]]),
+    "covariance centred once": ("sum((x - mean(x, k)) * z, k)", "x z",
+                                lambda x, z: fsum((x - mean(x)) * z), F32,
+                                [[1e4, 1e4 + 1, 1e4 + 3], [1e4 + 2, 1e4, 1e4 + 1]]),
+    "gated sum": ("cumprod(x, k) * (N + cumsum(z / cumprod(x, k), k))", "x z N",
+                  lambda x, z, n: np.cumprod(x) * (n + np.cumsum(z / np.cumprod(x))), F64,
+                  [[1e-200, 1e-200, 0.5], [1, 2, 3], [4, 5, 6]]),
+    "strong decay": ("cumsum(z * exp(cumsum(x, k)), k) / exp(cumsum(x, k))", "x z",
+                     lambda x, z: [z[0], z[1] + exp(-x[1]) * z[0]], F64, [[900, 60], [1, 2]]),
+    "reverse divergence": ("sum(softmax(x, k) * log(softmax(x, k) / softmax(N, k)), k)", "x N",
+                           lambda x, n: divergence(softmax(x), softmax(n)), F32,
+                           [[30, 0, 1], [0, 1, 2]]),
+    "divergence from logs": ("sum(exp(log_softmax(x, k)) * (log_softmax(x, k) - N), k)", "x N",
+                             lambda x, n: divergence(softmax(x), [*map(exp, n)]), F32,
+                             [[30, 0, 1], [-2, -1, -3]]),
+    "vanishing quotient": ("sum(abs(x)**3, k) / sum(abs(x), k)", "x",
+                           lambda x: fsum(abs(x) ** 3) / fsum(abs(x)), F64, [[0, 0]]),
+    "vanishing logarithm": ("x*x * log(sum(x**2, k))", "x", lambda x: x * x * log(fsum(x * x)), F64,
+                            [[0, 0]]),
+    "tiny quotient that vanishes": (f"x*x / {NORM}", "x", lambda x: x * x / norm(x), F32,
+                                    [[3e-25, 4e-25]]),
     "bessels at 0": ("log(i1(x) / (x*i0(x))) + x", "x",
                      lambda x: log(mpmath.besseli(1, x) / x / mpmath.besseli(0, x)) + x, F64, [0]),
     "bessels near 0": ("i1(x) / (x*i0(x))", "x",
@@ -368,6 +395,17 @@ WITH_A_NUMBER = {
                     lambda x, w: -log(1 + fsum(map(exp, x - w))), [[1, 2], 20]),
     "degrees of freedom": ("w * log(1 + sum(x**2, k) / w)",
                            lambda x, w: w * log(1 + fsum(x * x) / w), [[1, 2], 1e5]),
+    "huge scale": ("sum(x**2, k) / w**2", lambda x, w: fsum(x * x) / w**2, [[1e15, 2e15], 1e20]),
+    "tiny scale": ("sum(x**2, k) / (2*w*w)", lambda x, w: fsum(x * x) / w**2 / 2,
+                   [[1e-25, 2e-25], 1e-25]),
+    "inner product over a scale": ("sum(x * (x + 1), k) / w", lambda x, w: fsum(x * (x + 1)) / w,
+                                   [[1e20, 2e20], 1e20]),
+    "weight of exponentials": ("w * sum(exp(x), k)", lambda x, w: w * fsum(map(exp, x)),
+                               [[-100, -101], 1e20]),
+    "offset that centring removes": ("(x + w - mean(x + w, k))**3", lambda x, w: (x - mean(x)) ** 3,
+                                     [[1, 2, 4], 1e30]),
+    "discounted": ("cumsum(x * w**k, k) / w**k", lambda x, w: [x[0], x[1] + x[0] / w],
+                   [[1, 2], 1e9]),
     "mellowmax": ("log(mean(exp(w*x), k)) / w", lambda x, w: log(mean([*map(exp, x * w)])) / w,
                   [[1, 2, 4], 0.004]),
 }
@@ -419,6 +457,13 @@ BEYOND_FLOAT64 = {
                            lambda x, z: -log(1 + fsum(map(exp, z)) / fsum(map(exp, x))), F64,
                            [[200, 200.5], [180, 170]]),
     "confident": ("log(sum(exp(x), k))", "x", lambda x: log(fsum(map(exp, x))), F64, [[0, -80]]),
+    "complement of a mixture": ("log(1 - sum(softmax(w, k) * sigmoid(x), k))", "w x",
+                                lambda w, x: log(fsum(softmax(w) * sigmoids(-x))), F32,
+                                [[0, 1], [300, 310]]),
+    "harmonic mean at 0": ("3 / sum(1/x, k)", "x", lambda x: 3 / fsum(1 / x), F64, [[0, 1, 2]]),
+    "power mean of order 0": ("mean(x**sum(p, k), k)**(1/sum(p, k))", "x p",
+                              lambda x, p: mean(x ** fsum(p)) ** (1 / fsum(p)), F32,
+                              [[1, 4], [0, 0]]),
     "running sums": ("sum(cumsum(x, k)**2, k) - 3*sum(x, k)**2", "x",
                      lambda x: fsum(np.cumsum(x) ** 2) - 3 * fsum(x) ** 2, F64, [[1e13, 0.1, 0.7]]),
 }
@@ -431,6 +476,16 @@ def test_rows_that_float64_cannot_hold_are_mended(run, name):
     formula, inputs, function, dtype, point = BEYOND_FLOAT64[name]
     arrays = [np.array(each, dtype) for each in point]
     assert_right(run(compiled(formula, inputs), arrays), exactly(function, arrays), dtype)
+
+
+def test_no_limit_is_taken_past_a_guard_or_where_there_is_none():
+    guarded = compiled("where(min(abs(x), axis=k) > 0, 3 / sum(1/x, k), 5)", "x")
+    y, pullback = guarded.vjp(np.float64([0, 1, 2]))
+    assert y == 5
+    np.testing.assert_array_equal(pullback(1.0)[0], 0)
+    assert np.isnan(compiled("sum(x, k) / sum(1/x, k) * sum(1/z, k)", "x z")([0, 1], [0, 1]))
+    assert np.isnan(compiled("sum(x**2, k) / sum(x, k)**2", "x")([0, 0]))
+    assert np.isnan(compiled("sum(N**2 * x, k) / sum(N, k)", "x N")([1, 2], [0, 0]))
 
 
 def test_a_few_rows_of_a_large_call_are_mended_and_too_many_are_warned_of(monkeypatch):
@@ -703,6 +758,12 @@ def test_second_derivatives_at_zero(formula, curvature):
 def test_comparisons_take_the_same_side_of_a_kink_as_its_other_parts(part):
     _, pullback = compiled(f"{part} + log1p(exp(-abs(x)))", "x").vjp(np.zeros(1))
     np.testing.assert_allclose(pullback(np.ones(1))[0], 1 / 2, rtol=1e-14)
+
+
+def test_an_even_function_of_a_radius_has_its_curvature_at_the_origin():
+    op, origin = compiled("cos(sqrt(x**2 + z**2))", "x z"), (np.zeros(1), np.zeros(1))
+    found = op.hvp(origin, np.ones(1), (np.float64([2]), np.float64([3])))
+    np.testing.assert_allclose(found, [[-2], [-3]])
 
 
 def test_further_derivatives_are_run_again_too():
