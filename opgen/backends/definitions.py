@@ -155,7 +155,7 @@ class Definitions:
             if any(write in used and not used.issuperset(stage.reads) for used in uses):
                 only.setdefault(" ".join(reads), []).append(write)
         numbers = _Numbers()
-        pattern = numbers.pattern(stage), tuple(map(numbers.of, only.values()))
+        pattern = numbers.pattern(stage), tuple(map(numbers.of, only.values())), len(stage.lookups)
         if found := self._renamed(pattern, len(stage.assignments) >= _SHORTEST_RENAMED):
             return found
         declared, count = list(map(" ".join, stage.variables)), len(stage.reads)
@@ -164,6 +164,7 @@ class Definitions:
             "per_row": stage.per_row,
             "calls": " ".join(stage.calls),
             "outlined": stage.outlined,
+            "lookups": stage.lookups,
             "names": {variable: own for (_, variable), own in names if variable != own},
             "only": {" ".join(writes): Words(reads) for reads, writes in only.items()},
             "code": Code(f'"""{stage.code}"""'),

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
+from opgen.backends.lookups import costly_values, in_stretches
 from opgen.backends.statements import ATOM, UNARY, Printer, Text, formatted
 from opgen.c_names import Variables
 from opgen.graph.node import Kind, Node
@@ -16,7 +17,7 @@ from opgen.graph.primitives import PRIMITIVES
 from opgen.names import Namer
 from opgen.runtime.native.bodies import OUTLINED
 from opgen.runtime.planner import needed_for
-from opgen.runtime.record import C_TYPES, Assignment, Stage
+from opgen.runtime.record import C_TYPES, Assignment, Lookup, Stage
 
 _FIELD = re.compile(r"\{([^}]*)\}")
 # Calls in one body. Inlined, each costs the C compiler up to 0.15 s and 2 MB.
@@ -29,10 +30,16 @@ def assignment(name: str, c_type: str, code: str) -> Assignment:
 
 
 def stage_of(
-    reads: Mapping[str, str], assignments: Sequence[Assignment], per_row: bool, calls: Sequence[str]
+    reads: Mapping[str, str],
+    assignments: Sequence[Assignment],
+    per_row: bool,
+    calls: Sequence[str],
+    lookups: Sequence[Lookup] = (),
 ) -> Stage:
     """`reads` has the type of each, and `calls` a math function for each call of one."""
     writes = {name: c_type for name, c_type, *_ in assignments if not name.startswith("_")}
+    if lookups:
+        assignments, lookups = in_stretches(assignments, list(writes), lookups)
     variables, text = Variables(), "\n"
     local = {name: variables.new(name) for name in (*reads, *writes)}
     for name, c_type, code, _ in assignments:
@@ -47,6 +54,12 @@ def stage_of(
         per_row,
         tuple(sorted(set(calls))),
         sum(call in OUTLINED for call in calls) > _MOST_INLINED,
+        tuple(
+            each._replace(
+                variable=local[each.variable], values=(*map(local.__getitem__, each.values),)
+            )
+            for each in lookups
+        ),
         tuple(assignments),
     )
 
@@ -91,7 +104,12 @@ def printed_stage(
     printer = _CPrinter(lets)
     given = {node: f"{{{name}}}" for node, name in reads.items()}
     named = {node: f"{{{name}}}" for name, node in reversed(writes)}
-    statements, results = printer.statements([node for _, node in writes], given.get, named)
+    roots = [node for _, node in writes]
+    costly = [] if per_row else costly_values(roots, reads)
+    apart = {node for each in costly for node in each.values}
+    statements, results = printer.statements(roots, given.get, named, apart)
+    names = {node: name[1:-1] for node, name, _ in statements}
+    lookups = [Lookup(reads[x], (*map(names.__getitem__, own),), cost) for x, own, cost in costly]
     assignments = [assignment(name[1:-1], C_TYPES[n.kind], code) for n, name, code in statements]
     # What is left is a copy or a constant.
     assignments += [
@@ -100,4 +118,4 @@ def printed_stage(
         if code != f"{{{name}}}"
     ]
     types = {name: C_TYPES[node.kind] for node, name in reads.items()}
-    return stage_of(types, assignments, per_row, printer.calls)
+    return stage_of(types, assignments, per_row, printer.calls, lookups)

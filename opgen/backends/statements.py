@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.graph.exact import constant_value
@@ -57,10 +57,12 @@ class Printer(abc.ABC):
         roots: Sequence[Node],
         given: Callable[[Node], str | None],
         named: Mapping[Node, str] | None = None,
+        apart: Container[Node] = (),
     ) -> tuple[list[Statement], list[str]]:
         """The steps that compute `roots`, and an expression for each.
 
         `given` names the inputs, and `named` the values that must have a step of that name.
+        Those `apart` must have one of any name.
         """
         named = named or {}
         order = topological(roots, lambda n: n.varies == Varies.NEVER or given(n) is not None)
@@ -84,7 +86,7 @@ class Printer(abc.ABC):
             long = len(text.code) > _LONGEST_OPERAND
             is_shared = uses[node] > 1 and not self.is_as_good_as_a_name(text)
             is_step = is_shared or (node not in final and (long or node in self._lets))
-            if (is_step and not text.code.isidentifier()) or node in named:
+            if (is_step and not text.code.isidentifier()) or node in named or node in apart:
                 name = named.get(node) or self.temporary(self._lets.get(node))
                 statements.append(Statement(node, name, text.code))
                 text = Text(name)

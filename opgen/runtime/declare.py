@@ -44,6 +44,7 @@ def body(
     per_row: bool = False,
     calls: str = "",
     outlined: bool = False,
+    lookups: tuple[record.Lookup, ...] = (),
     only: Mapping[str, str] | None = None,
     names: Mapping[str, str] | None = None,
 ) -> Stage:
@@ -64,6 +65,7 @@ def body(
         per_row,
         tuple(calls.split()),
         outlined,
+        lookups,
     )
 
 

@@ -222,6 +222,17 @@ class Assignment(NamedTuple):
     reads: tuple[str, ...]
 
 
+class Lookup(NamedTuple):
+    """Costly variables of a body that depend on one of its reads alone."""
+
+    variable: str
+    values: tuple[str, ...]
+    cost: int
+    """In vector instructions, for each value."""
+    lines: tuple[int, int, int] = (0, 0, 0)
+    """Those from the first to the third compute them. Others read those up to the second too."""
+
+
 class Stage(NamedTuple):
     """One scalar body: statements of C that set the variables of `writes` from those of `reads`."""
 
@@ -236,6 +247,7 @@ class Stage(NamedTuple):
     """Its math functions, without `og_`. `special` stands for all that go through `OG_SPECIAL`."""
     outlined: bool = False
     """Whether it calls them so often that they must not be inlined."""
+    lookups: tuple[Lookup, ...] = ()
     assignments: tuple[Assignment, ...] = ()
     """What `code` was printed from. Only the compiler has them."""
 

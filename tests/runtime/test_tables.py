@@ -13,7 +13,7 @@ HALVES = [np.float16, ml_dtypes.bfloat16]
 TWO_INPUTS = """
 inputs: [a, b]
 params: {scale: 2.0}
-let: {left: erfc(a), right: erfc(b)}
+let: {left: erfc(a) * tanh(a), right: erfc(b) * tanh(b)}
 outputs: {y: left * right + left * scale + right}
 """
 
@@ -42,6 +42,13 @@ def test_a_table_gives_what_computing_gives(make_op, dtype, count):
     before = tables()
     assert_array_equal(value_and_gradients(op, *arrays), np.hstack(computed))
     assert count == 1 or tables() >= before + 2
+
+
+def test_an_array_of_floats_beside_one_of_16_bits_is_not_looked_up(make_op):
+    op, a = make_op(TWO_INPUTS), every_value(np.float16)
+    b = np.linspace(-3, 3, a.size, dtype=np.float32)
+    with opgen.config(backend="native"):
+        assert_array_equal(op(a, b), op(a.astype(np.float32), b))
 
 
 def test_bfloat16_results_are_rounded_to_even_and_keep_subnormals():

@@ -9,7 +9,7 @@ from opgen.runtime.record import Stage
 # In characters. A second copy of a loop around a longer body takes too long to compile.
 _LONGEST_TRIED = 6000
 _LONGEST_PLAIN = 16_000
-_HAS_SHORT_METHOD = frozenset(["sin", "cos", "tan", "fmod", "mod", "lgamma", "polygamma"])
+HAS_SHORT_METHOD = frozenset(["sin", "cos", "tan", "fmod", "mod", "lgamma", "polygamma"])
 _CHEAP = "abs ceil copysign floor fma maximum minimum mod round sign"
 CHEAP_CALLS = frozenset(_CHEAP.split())
 _OF_ONE = (
@@ -32,7 +32,7 @@ def is_tried(stage: Stage) -> bool:
     If the trial fails, it runs its tile again. That is safe because a loop overwrites no input,
     and starts its sums from zero.
     """
-    is_short = len(stage.code) <= _LONGEST_TRIED and not _HAS_SHORT_METHOD.isdisjoint(stage.calls)
+    is_short = len(stage.code) <= _LONGEST_TRIED and not HAS_SHORT_METHOD.isdisjoint(stage.calls)
     # A trial leaves out all that is needed only rarely, so its copy of the loop is short too.
     return is_short or "rarely" in stage.calls
 

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from opgen.runtime.native.bodies import is_tried, loop_around
+from opgen.runtime.native.tables import tabulated
 from opgen.runtime.native.tiling import BLOCK, Tiling
 from opgen.runtime.planner import Launch
 from opgen.runtime.record import Stage
@@ -70,11 +71,7 @@ def instantiate(
     `singles` have one value for each line.
     """
     wanted, by_blocks = writes.every, goes_by_blocks(tiling, stage)
-    tables = ""
-    if tiling.converts and any(read.layout.dtype.itemsize == 2 for read in launch.reads):
-        from opgen.runtime.native.tables import tabulated  # Other first calls need not wait for it.
-
-        tables, stage = tabulated(launch, stage, wanted)
+    tables, stage = tabulated(launch, stage) if tiling.converts else ("", stage)
     reads = {read for name in wanted for read in stage.writes[name]}
     row_values = frozenset() if stage.per_row else launch.row_values
     slots: list[str] = []
