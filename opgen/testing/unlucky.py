@@ -6,6 +6,7 @@ The op's own float64 shows where its float32 does.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -31,4 +32,5 @@ def _gap(narrow: Array, wide: Array) -> float:
     largest, info = abs(wide).max(initial=0), float_info(FLOAT32)
     if not info.tiny < largest < info.max:
         return 0.0
-    return float(np.nan_to_num(abs(narrow - wide).max(), nan=np.inf) / ulp(largest, FLOAT32))
+    gap = abs(narrow - wide).max()
+    return math.inf if np.isnan(gap) else float(gap / ulp(largest, FLOAT32))

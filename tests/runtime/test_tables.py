@@ -13,7 +13,7 @@ HALVES = [np.float16, ml_dtypes.bfloat16]
 TWO_INPUTS = """
 inputs: [a, b]
 params: {scale: 2.0}
-let: {left: erfc(a) * tanh(a), right: erfc(b) * tanh(b)}
+let: {left: asinh(a), right: asinh(b)}
 outputs: {y: left * right + left * scale + right}
 """
 
