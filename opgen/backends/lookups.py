@@ -40,8 +40,10 @@ def costly_values(roots: Sequence[Node], reads: Collection[Node]) -> list[Costly
     arrays = [node for node in reads if (node.op, node.kind) == ("array", "float")]
     for array in arrays if len(arrays) <= _MOST_LEFT else ():
         mixed = dependents(order, (set(reads) - {array}).__contains__)
-        used = dict.fromkeys([*roots, *(a for n in work(roots) if n in mixed for a in n.args)])
-        values = [node for node in used if node not in mixed and _cost(work([node])) > _CHEAP]
+        used = {*roots, *(arg for node in work(roots) if node in mixed for arg in node.args)}
+        values: list[Node] = []
+        for node in (node for node in order if node in used and node not in mixed):
+            values += [node] if _cost(work([node], values)) > _CHEAP else []
         # The lookups of one array share an index, which is a quarter of the work.
         cost = 4 * _cost(work(values)) // (3 * len(values) + 1)
         if cost > min(LOOKUP_COSTS.values()) and all(node.kind == "float" for node in values):
@@ -63,9 +65,8 @@ def in_stretches(
     rest = needed_for(assignments, results, looked_up)[0]
     ordered, placed = list[Assignment](), list[Lookup]()
     for lookup in lookups:
-        own, start = needed_for(assignments, lookup.values)[0], len(ordered)
-        ordered += [each for each in own if each in rest]
-        shared = len(ordered)
-        ordered += [each for each in own if each not in rest]
-        placed.append(lookup._replace(lines=(start, shared, len(ordered))))
+        start = len(ordered)
+        ordered += needed_for(assignments, lookup.values)[0]
+        shared = tuple(n for n in range(start, len(ordered)) if ordered[n] in rest)
+        placed.append(lookup._replace(lines=(start, len(ordered)), shared=shared))
     return [*ordered, *(each for each in assignments if each not in ordered)], placed

@@ -229,8 +229,10 @@ class Lookup(NamedTuple):
     values: tuple[str, ...]
     cost: int
     """In vector instructions, for each value."""
-    lines: tuple[int, int, int] = (0, 0, 0)
-    """Those from the first to the third compute them. Others read those up to the second too."""
+    lines: tuple[int, int] = (0, 0)
+    """The slice of the body's lines that computes them."""
+    shared: tuple[int, ...] = ()
+    """Those of these lines that later ones need too."""
 
 
 class Stage(NamedTuple):

@@ -23,16 +23,16 @@ def tabulated(launch: Launch, stage: Stage) -> tuple[str, Stage]:
         variable: name for (_, variable), name in zip(stage.variables, stage.types, strict=True)
     }
     lines, tables, left = stage.code.splitlines(keepends=True)[1:], list[str](), ["\n"]
-    for variable, values, cost, (start, shared, end) in stage.lookups:
+    for variable, values, cost, (start, end), shared in stage.lookups:
         dtype = stored.get(names[variable], "")
         if cost <= LOOKUP_COSTS.get(dtype, cost):
             return "", stage
-        left += lines[start:shared]
         filling = "".join([*(f"T {x};" for x in values if x in names), *lines[start:end]])
         for value in values:
             table = f"{len(tables)}, {dtype}, {variable}"
             tables.append(f"OG_TABLE({table}, {value}, {filling})\n")
             left.append(f"{'' if value in names else 'const T '}{value} = OG_LOOK_UP({table});\n")
+        left += (lines[number] for number in shared)
     head = '#include "routines/table.h"\n#define T float\n'
     lighter = stage._replace(code="".join([*left, *lines[end:]]), calls=())
     return f"{head}{''.join(tables)}#undef T\n", lighter
