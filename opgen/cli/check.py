@@ -42,7 +42,7 @@ def check(
     from rich.console import Console
 
     from opgen.cli.project import find_ops, lock_of
-    from opgen.compiler import compile_op
+    from opgen.emit import measured
     from opgen.stabilize import Stabilizer
     from opgen.testing.accuracy import LIMITS, measure
     from opgen.testing.hard_rows import LIMIT
@@ -55,7 +55,7 @@ def check(
         accuracy = measure(declaration, found.load(), chosen, points, seed)
         console.print()
         console.print(_table(accuracy))
-        for finding in compile_op(declaration, Stabilizer(lock_of(declaration, specs))).findings:
+        for finding in measured(declaration, Stabilizer(lock_of(declaration, specs))).findings:
             console.print(finding)
         verdicts[declaration.name] = accuracy.passes
     limits = (

@@ -41,7 +41,8 @@ class Audit:
         for more in (*drawn, own, extremes):
             points = points.joined(more, np.flatnonzero(more.single | (bench.bits == 64)))
         self._sample = points = _filled_out(points) if bench.bits == 64 else points
-        model = Model(points.points, bench.bits, bench.expand)
+        self._model = model = Model(points.points, bench.bits, bench.expand)
+        self._worse: dict[Node, Sample] = {}
         self._written = model.value(bench.unit)
         self._reachable = ~np.isnan(self._written)
         for condition in problem.certain:
@@ -49,8 +50,17 @@ class Audit:
 
     def worse(self, form: Node) -> Sample:
         """The points at which `form` breaks the rule, each with the error that it may have."""
-        bench = self._bench
-        values = Model(self._sample.points, bench.bits, bench.expand).value(form)
+        if form not in self._worse:
+            self._worse[form] = self._find_worse(form)
+        return self._worse[form]
+
+    def _value(self, form: Node) -> Floats:
+        found = self._model.value(form)
+        self._model.forget_arithmetic()
+        return found
+
+    def _find_worse(self, form: Node) -> Sample:
+        bench, values = self._bench, self._value(form)
         differ = self._reachable & (ulps(values, self._written, bench.bits) > bench.target)
         indices = self._likeliest(np.flatnonzero(differ), form)
         suspects = self._sample.subset(indices)
@@ -66,9 +76,8 @@ class Audit:
 
     def loses_ground(self, new: Node, old: Node) -> bool:
         """Whether `new` is far off at a finite point of the domain where `old` is right."""
-        bench, model = self._bench, Model(self._sample.points, self._bench.bits, self._bench.expand)
-        far = _FAR_OFF * bench.target
-        differ = self._sample.inside & (ulps(model.value(new), model.value(old), bench.bits) > far)
+        bench, far = self._bench, _FAR_OFF * self._bench.target
+        differ = self._sample.inside & (ulps(self._value(new), self._value(old), bench.bits) > far)
         differ &= np.isfinite(list(self._sample.points.values())).all(axis=0)
         suspects = self._sample.subset(self._likeliest(np.flatnonzero(differ), new))
         if not len(suspects):

@@ -1,4 +1,4 @@
-"""The conditions that may separate regimes, as rows of a matrix over the points."""
+"""The conditions that may separate regimes, as ladders of thresholds over the points."""
 
 from __future__ import annotations
 
@@ -38,8 +38,13 @@ class Ladder(NamedTuple):
     test: str
     subjects: tuple[Node, ...]
     thresholds: tuple[float, ...]
-    holds: np.ndarray
-    """One row per threshold, as float32 so that a matrix product sums a gain over each."""
+    passed: np.ndarray
+    """At each point, how many of the tests hold. Each implies those that are more lenient."""
+
+    @property
+    def loosens(self) -> bool:
+        """Whether the tests are listed from the strictest on."""
+        return self.test in ("lt", "size lt", "ratio")
 
     def condition(self, rung: int) -> Node:
         subject, threshold = self.subjects[0], Fraction(self.thresholds[rung])
@@ -66,7 +71,8 @@ class Ladder(NamedTuple):
         if edge is None:
             return None
         rung = self.thresholds.index(edge)
-        return self._replace(thresholds=(edge,), holds=self.holds[rung : rung + 1])
+        needed = len(self.thresholds) - rung if self.loosens else rung + 1
+        return self._replace(thresholds=(edge,), passed=(self.passed >= needed).astype(np.uint8))
 
     @property
     def is_pointwise(self) -> bool:
@@ -123,7 +129,7 @@ class Conditions:
             with np.errstate(all="ignore"):
                 tests = self._tests(subjects[0], *values)
             self._known[subjects] = [
-                Ladder(test, subjects, thresholds, np.atleast_2d(holds).astype(np.float32))
+                Ladder(test, subjects, thresholds, np.atleast_2d(holds).sum(0, np.uint8))
                 for test, thresholds, holds in tests
                 if holds.any()
             ]
@@ -140,10 +146,8 @@ class Conditions:
         for test, subject, edge in tests:
             value = self._bench.model.value(subject)
             holds = value < edge if test == "far below" else value > edge
-            ladders.append(
-                Ladder(test, (subject,), (edge,), np.atleast_2d(holds).astype(np.float32))
-            )
-        return [ladder for ladder in ladders if ladder.holds.any()]
+            ladders.append(Ladder(test, (subject,), (edge,), holds.astype(np.uint8)))
+        return [ladder for ladder in ladders if ladder.passed.any()]
 
     def _tests(
         self, subject: Node, value: Floats, other: Floats | None = None

@@ -47,7 +47,7 @@ _RAW = {
     "exp": libmp.mpf_exp, "sin": libmp.mpf_sin, "cos": libmp.mpf_cos, "tan": libmp.mpf_tan,
     "sinh": libmp.mpf_sinh, "cosh": libmp.mpf_cosh, "tanh": libmp.mpf_tanh, "atan": libmp.mpf_atan,
 }  # fmt: skip
-_MARGIN = 2.0**-57
+_SIDES = 1 + np.array([-1, 1], np.longdouble) * 2.0**-57
 _WIDE = {
     "exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p, "pow": np.power,
     "sin": np.sin, "cos": np.cos, "tanh": np.tanh, "sinh": np.sinh, "cosh": np.cosh,
@@ -76,15 +76,17 @@ def call(op: str, *args: Floats) -> Floats:
             pending &= ~tiny
         if op in _SATURATION:
             x = np.where(np.abs(x) > _SATURATION[op], np.copysign(np.inf, x), x)
-        keys = x[pending].tolist()
-    else:
-        keys = list(zip(*(arg[pending].tolist() for arg in args), strict=True))
-    missing = [key for key in keys if key not in memo]
-    if missing:
+        args = (x,)
+    # Combinations of a few values repeat their operands many times.
+    operands = np.stack([arg[pending] for arg in args], axis=1)
+    distinct, places = np.unique(operands.view(f"V{8 * len(args)}").ravel(), return_inverse=True)
+    keys = distinct.tolist()
+    if missing := [key for key in keys if key not in memo]:
         with mpmath.workprec(_BITS):
             for key in missing:
-                memo[key] = _unary(op, key) if len(args) == 1 else _general(op, *key)
-    result[pending] = [memo[key] for key in keys]
+                point = np.frombuffer(key).tolist()
+                memo[key] = _unary(op, *point) if len(args) == 1 else _general(op, *point)
+    result[pending] = np.array([memo[key] for key in keys])[places]
     return result
 
 
@@ -92,8 +94,10 @@ def _from_longdouble(function: np.ufunc, args: Sequence[Floats]) -> tuple[Floats
     """Many times as fast as mpmath. Where it is sure, no library's last bits could matter."""
     with np.errstate(all="ignore"):
         wide = function(*(arg.astype(np.longdouble) for arg in args))
-        low, high = ((wide + side * _MARGIN * wide).astype(np.float64) for side in (-1, 1))
-    return low, (low == high) & (abs(low) >= np.finfo(np.float64).tiny)
+        low, high = ((wide * side).astype(np.float64) for side in _SIDES)
+    is_plain = np.isfinite(args[0]) & np.isfinite(args[-1]) & (args[0] > 0)
+    is_normal = (abs(low) >= np.finfo(np.float64).tiny) & (abs(low) < np.inf)
+    return low, (low == high) & (is_normal | (is_plain & ((low == 0) | (low == np.inf))))
 
 
 def to_float(raw: Any) -> float:

@@ -81,6 +81,10 @@ class Model:
             value = self._operand(root, self._is_single(root, stored=True))
             return value if root.kind == "bool" else value.astype(np.float64)
 
+    def forget_arithmetic(self) -> None:
+        """Frees all but the values that are dear to find again. `noise` needs the others too."""
+        self._values = {n: x for n, x in self._values.items() if n.op not in library.PORTABLE}
+
     def noise(self, root: Node) -> Floats:
         """The likely worst rounding error, in the units of `NOISE_SCALE`. NaN if unknown."""
         self.value(root)

@@ -312,12 +312,18 @@ def _quantised(values: Floats) -> np.ndarray:
 
 def _best_test(ladders: Sequence[Ladder], gain: np.ndarray) -> tuple[float, Node | None]:
     """Of equally good thresholds, the middle one, which is the safest between the points."""
-    best, winner = (0.0, 0), None
-    for ladder in ladders:
-        totals = ladder.holds.dot(gain)
-        top = max(totals.tolist())
-        if top <= 0 or top < best[0]:
-            continue
+    if not ladders or not (gain > 0).any():
+        return 0.0, None
+    counting, width = np.flatnonzero(gain), 1 + max(len(each.thresholds) for each in ladders)
+    bins = np.stack([each.passed for each in ladders])[:, counting]
+    bins = bins + width * np.arange(len(ladders))[:, None]
+    gains = np.bincount(bins.ravel(), np.tile(gain[counting], len(ladders)), width * len(ladders))
+    # For each ladder, what each test gains, from the strictest on.
+    sums = gains.reshape(-1, width)[:, :0:-1].cumsum(axis=1)
+    best, winner, top = (0.0, 0), None, float(sums.max())
+    for index in np.flatnonzero(sums.max(axis=1) == top).tolist() if top > 0 else ():
+        ladder = ladders[index]
+        totals = sums[index, -len(ladder.thresholds) :][:: 1 if ladder.loosens else -1]
         first = last = int(totals.argmax())
         while last + 1 < len(totals) and totals[last + 1] == top:
             last += 1

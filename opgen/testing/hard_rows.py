@@ -234,11 +234,13 @@ def name_of(bits: int, kind: str) -> str:
 def inexact_rows(declaration: Declaration, op: Any) -> Inexact:
     """What a build finds, on the NumPy back end."""
     plan, found = plan_for(declaration, op, full=False), []
+    usual: int | None = None
     # If no arguments are found, the generated tests say so.
     with contextlib.suppress(AssertionError):
         callers = {d: Caller(op, "numpy", d, declaration.name) for d in (FLOAT32, FLOAT64)}
         for dtype, caller in callers.items():
             found += [(bits_of(dtype), each) for each in faults(plan, caller)]
+        usual = len(found)
         kinds = [kind for kind in KINDS if kind not in _EXACT]
         for dtype, kind, case in _unlucky_cases(plan, callers[FLOAT32], kinds):
             more = _faults_at(callers[dtype], kind, case) if case else ()
@@ -249,8 +251,14 @@ def inexact_rows(declaration: Declaration, op: Any) -> Inexact:
         for bits, fault in found
         if fault.kind in _ROWS and fault.is_gross
     )
-    names = dict.fromkeys(name_of(bits, fault.kind) for bits, fault in found)
-    return Inexact(tuple(names), next(warnings, ""))
+    names = [name_of(bits, fault.kind) for bits, fault in found]
+    # The generated tests leave out only the kinds whose usual rows fail.
+    names = [name if name in names[:usual] else rarely(name) for name in names]
+    return Inexact(tuple(dict.fromkeys(names)), next(warnings, ""))
+
+
+def rarely(name: str) -> str:
+    return f"unluckiest {name}"
 
 
 def _subject(label: str) -> str:

@@ -24,7 +24,10 @@ def disagreement(caller: Caller, case: Case, values: Mapping[str, Array]) -> flo
     entries = np.concatenate([values[name].ravel() for name in case.setting.moving])
     arrays = {name: entries[places] for name, places in case.by_input.items()}
     case = replace(case, arrays={**case.arrays, **arrays})
-    narrow, wide = (sum(replace(caller, dtype=d).vjp(case), []) for d in (FLOAT32, FLOAT64))
+    try:
+        narrow, wide = (sum(replace(caller, dtype=d).vjp(case), []) for d in (FLOAT32, FLOAT64))
+    except ValueError:  # The op may refuse these entries, or compute a bad index from them.
+        return 0.0
     return max(_gap(a.array, b.array) for a, b in zip(narrow, wide, strict=True))
 
 

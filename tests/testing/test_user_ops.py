@@ -13,6 +13,7 @@ from opgen.stabilize import Stabilizer
 from opgen.testing import Checks
 from opgen.testing.hard_rows import KINDS, cases_of
 from opgen.testing.plan import Plan
+from opgen.testing.render import inexact_results
 
 SPECS = """
 narrow_domain: {inputs: [x], domain: abs(x - 1000) < 0.01, outputs: {y: log(x) * x}}
@@ -152,6 +153,14 @@ def test_roundings_that_cancel_at_an_infinite_input_are_luck(declare):
     formula = "b * gamma(1 + 1/a) * gamma(b) / gamma(1 + 1/a + b)"
     text = f"f: {{inputs: [a, b], outputs: {{y: {formula}}}, domain: [a > 0, b > 0]}}"
     Checks(load_op(declare(text))).never_worse("native-float32")
+
+
+def test_a_build_finds_a_fault_that_needs_a_rows_entries_in_some_order(declare):
+    formula = "log(sum(softmax(w, k) * exp(cumsum(x - mean(x, k), k)), k))"
+    text = f'f: {{inputs: {{x: "float[b, k]", w: "float[b, k]"}}, outputs: {{y: "{formula}"}}}}'
+    findings = measured(declare(text), Stabilizer()).findings
+    assert "f: the unluckiest float32 large rows are inaccurate" in findings
+    assert "float32 large rows" not in inexact_results(findings)
 
 
 def test_what_a_build_found_at_hard_rows_is_found_again_once_the_code_changes(declare, monkeypatch):

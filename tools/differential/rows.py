@@ -69,7 +69,7 @@ def verdict(text: str, backend: str) -> tuple[str, str]:
         for fault in hard_rows.faults(plan, Caller(op, backend, dtype, "f"), length=4)
     ]
     for name, fault in found:
-        if name not in known.names and not built.warnings:
+        if {name, hard_rows.rarely(name)}.isdisjoint(known.names) and not built.warnings:
             return SILENT, f"{name}: {fault.label} is off by {fault.error:.2g} ULP at {fault.point}"
     return (WARNED, found[0][0]) if found else (RIGHT, "")
 
