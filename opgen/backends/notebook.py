@@ -26,6 +26,8 @@ def typeset(declaration: Declaration) -> str:
 
 
 def _row(line: str) -> str:
+    if line.startswith("| "):
+        return rf"\mid\; {_row(line[2:])}"
     left, _, right = line.partition(" = ")
     try:
         if found := re.fullmatch(r"d(\w+)/d(\w+)", left):
@@ -39,7 +41,8 @@ def _row(line: str) -> str:
 
 def _text(text: str) -> str:
     """Users' text must stay text."""
-    return r"\text{" + re.sub(r"[\\{}$%&#^~<>_]", " ", " ".join(text.split())) + "}"
+    words = re.sub(r"[\\{}$%&#^~_]", " ", " ".join(text.split()))
+    return r"\text{" + re.sub("[<>]", r"} \g<0> \\text{", words) + "}"
 
 
 def _name(name: str) -> str:

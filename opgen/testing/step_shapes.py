@@ -165,7 +165,7 @@ class Fitter:
         frame = Unaligned(axis_params=cell.axis_params)
 
         def without(dims: Dims, node_axes: frozenset[int | str | None]) -> Dims:
-            gone = frame.resolve(node_axes, len(dims))
+            gone = frame.resolve(node_axes, len(dims)) if dims else ()
             return tuple(None if axis in gone else dim for axis, dim in enumerate(dims))
 
         def counted(extent: Node) -> Hashable:

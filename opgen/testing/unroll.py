@@ -19,11 +19,12 @@ import numpy as np
 from opgen.graph import indexing
 from opgen.graph.axes import Axes
 from opgen.graph.node import COMPARISONS, REDUCTIONS, Node
+from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import arrays_in, conditions_of_use, topological
 from opgen.spec.declaration import Variant
 from opgen.spec.indices import is_folded
 from opgen.testing import equalities
-from opgen.testing.frames import Array, Frame
+from opgen.testing.frames import Array, Frame, Shape, Unaligned
 from opgen.testing.tape import Slot, Tape
 
 _LOGICAL: dict[str, Callable[..., Any]] = {
@@ -33,6 +34,8 @@ _LOGICAL: dict[str, Callable[..., Any]] = {
     "true": lambda: True,
     "false": lambda: False,
 }
+_ENTRYWISE = frozenset([*PRIMITIVES, "spread", "pick"])
+_NOTHING = np.empty(())
 
 
 class Call(NamedTuple):
@@ -130,13 +133,41 @@ class Unroller:
         self._values, self._moving, self._slots = values, moving, slots or {}
         self._arrays: dict[Node, Array] = {}
         self._given: frozenset[Node] = frozenset()
+        self._loose: dict[Node, Shape] = {}
+        """The values that wait for a position's length, each with the shape of its arrays."""
         self._histories: dict[Node, list[Array]] = {}
 
     def unroll(self, *roots: Node) -> list[Array]:
         for node in _order(roots, self._given):
-            if node not in self._arrays and node.op not in ("custom", "scan"):
-                self._arrays[node] = self._node(node)
+            if node in self._arrays or node.op in ("custom", "scan") or self._is_loose(node):
+                continue
+            self._place(node.args)
+            self._arrays[node] = self._node(node)
+        self._place(roots)
         return [self._arrays[root] for root in roots]
+
+    def _is_loose(self, node: Node) -> bool:
+        """With no frame, a position waits for a use in which the shape around it matters."""
+        if not isinstance(self.frame, Unaligned):
+            return False
+        is_first = node.op in ("position", "length")
+        if is_first or (node.op in _ENTRYWISE and any(arg in self._loose for arg in node.args)):
+            shapes = (self._loose.get(x) or self._arrays.get(x, _NOTHING).shape for x in node.args)
+            self._loose[node] = np.broadcast_shapes(*shapes)
+        if node.op == "pick" and self._loose.get(node.args[0]) != ():
+            self._loose.pop(node, None)
+        return node in self._loose
+
+    def _place(self, nodes: Sequence[Node]) -> None:
+        for node in filter(self._loose.__contains__, nodes):
+            assert isinstance(self.frame, Unaligned)
+            inside = topological([node], lambda part: part not in self._loose)
+            frame = Frame.of((), self._loose.pop(node), self.frame.axis_params)
+            framed = Unroller(self.tape, frame, self._values)
+            known = (part for part in inside if part in self._arrays)
+            framed._arrays = {x: np.array(self._arrays[x], ndmin=frame.rank) for x in known}
+            framed._given = frozenset(framed._arrays)
+            self._arrays[node] = np.broadcast_to(framed.unroll(node)[0], frame.shape)
 
     def holds(self, conditions: Sequence[Node]) -> bool:
         return all(array.all() for array in self.unroll(*conditions))

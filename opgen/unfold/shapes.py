@@ -161,7 +161,11 @@ class Shapes:
                 is_one = (e is ONE or (number, place) in self._ones for place, e in extents)
                 return self.new(tuple(UNIT if each else 1 for each in is_one))
         shape = self.met(args)
-        if node.op not in REDUCTIONS | RUNNING or (self._loose[node] and not shape.axes):
+        # An index says nothing of how many positions it picks from.
+        is_loose = (
+            node.op in REDUCTIONS | RUNNING and self._loose[node.args[0]] and not args[0].axes
+        )
+        if node.op not in REDUCTIONS | RUNNING or is_loose:
             return shape
         self.of[node] = self.operands[node] = shape
         gone = self.places(node.attr, self.whole(node)) * (node.op in REDUCTIONS)

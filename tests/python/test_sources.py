@@ -34,6 +34,8 @@ def test_every_shipped_spec_declares_its_op_again():
 def test_latex():
     assert r"\frac{\partial y}{\partial x} &= \operatorname{cos}" in opgen.ops.sin._repr_latex_()
     assert r"\sqrt{" in opgen.ops.rms_norm._repr_latex_()
+    held = "f: {inputs: {x: 'float[t]'}, outputs: {'h[t]': 'where(x < 0, h[t - 1], x)'}}"
+    assert opgen.compile(held).f._repr_latex_().count("x < 0") == 2
 
 
 def test_a_build_takes_python_files(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import opgen
+from opgen.testing import Checks
 
 
 def normal(*shapes):
@@ -66,6 +67,22 @@ def test_rows_times_a_matrix_need_no_compiler(affine):
 )
 def test_formulas(formula, function, shapes, make_op):
     assert_like(make_op(f"inputs: [x, w]\noutputs: {{y: '{formula}'}}"), function, normal(*shapes))
+
+
+def test_one_hot_is_as_long_as_the_product_that_it_meets(make_op):
+    op = make_op("inputs: {x: float, w: float, t: int}\noutputs: {y: 'one_hot(t, -1) * (x @ w)'}")
+    x, w = normal((2, 3), (3, 4))
+    assert_allclose(op(x, w, np.array([[1], [3]])), np.eye(4)[[1, 3]] * (x @ w))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["softmax(where(position(-1) <= position(-2), x @ w.T, -inf), -1)", "x * argmax(x @ w, -1)"],
+)
+def test_the_generated_checks_know_positions_beside_a_product(make_op, formula):
+    checks = Checks(make_op(f"inputs: [x, w]\noutputs: {{y: '{formula}'}}"))
+    checks.values("numpy-float64")
+    checks.gradients("numpy-float64")
 
 
 def test_shapes_with_no_product_are_named(affine):

@@ -72,6 +72,15 @@ def chains(rng: Random) -> Spec:
     return parts.spec([last, "w"], *[[rng.choice(list(parts.let))]][: rng.random() < 0.3])
 
 
+_BY_POSITION = (
+    "where(position(-1) <= position(-2), {}, 0)",
+    "{} * (1 + position(0)) / len(-1)",
+    "cumsum({} + position(-1), 0)",
+    "{0} + argmax({0}, -1)",
+    "{0} * one_hot(argmin({0}, 0), 0)",
+)
+
+
 def products(rng: Random) -> Spec:
     """`@`, `.T` and `reshape` of matrices, whose extents are letters here."""
     parts = Parts(rng, dict.fromkeys("xwv", "float"), ["0", "-1"][: 2 * (rng.random() < 0.5)])
@@ -94,6 +103,9 @@ def products(rng: Random) -> Spec:
         text, shape = rng.choice(fitting * 4 + _views(a, shapes[a]))
         operands = (parts.term(alike(a)), parts.term(alike(b)))
         shapes[parts.name(Term(text, operands[: text.count("{}")]))] = shape
+    if rng.random() < 0.3:
+        last = list(shapes)[-1]
+        shapes[parts.name(Term(rng.choice(_BY_POSITION), (Term(last),)))] = shapes[last]
     results = [list(shapes)[-1], rng.choice(list(shapes))][: rng.choice([1, 1, 2])]
     return replace(parts.spec(*map(alike, results)), callee=parts.writer.callee)
 
