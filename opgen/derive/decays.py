@@ -7,14 +7,21 @@ one step to the next, it is `h[t] = r[t] * h[t - 1] + v[t]`.
 from __future__ import annotations
 
 import itertools
+import random
 from collections.abc import Sequence
+
+import mpmath
 
 from opgen.derive.recurrences import accumulation_of, parts_of, recurrence
 from opgen.graph.axes import Axes, covers
+from opgen.graph.exact import value_at
 from opgen.graph.indexing import Time
 from opgen.graph.node import ZERO, Node, apply, array
+from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.terms import PRODUCTS, SUMS, Part
 from opgen.graph.walk import rewrite, topological
+
+_TRIALS = 8
 
 
 def with_decays_as_recurrences(roots: Sequence[Node]) -> list[Node]:
@@ -54,6 +61,17 @@ def _history(decay: Part, total: Node) -> Node | None:
     return None
 
 
+def _is_never_positive(rate: Node) -> bool:
+    """At some values of all that it reads, of both signs and many sizes."""
+    order, rng = topological([rate], lambda node: node.op not in PRIMITIVES), random.Random(0)
+    operands = [node for node in order if node.op not in (*PRIMITIVES, "number")]
+    points = (
+        {x: x.kind == "bool" or mpmath.mpf(rng.uniform(-size, size)) for x in operands}
+        for size in [1, 8, 64] * _TRIALS
+    )
+    return not any(value_at(rate, point) > 0 for point in points)
+
+
 def _ratio(factor: Part, axes: Axes) -> Node | None:
     """To itself one step before, if it is a running product."""
     node, is_inverse = factor
@@ -61,7 +79,9 @@ def _ratio(factor: Part, axes: Axes) -> Node | None:
         (total, is_negated), *others = SUMS.parts(node.args[0])
         if others or not _is_running_sum(total) or total.attr.axes != axes:
             return None
-        return apply("exp", SUMS.joined([Part(total.args[0], is_inverse != is_negated)]))
+        rate = SUMS.joined([Part(total.args[0], is_inverse != is_negated)])
+        # As written, a sum of rates comes back from any height. A state would stay infinite.
+        return apply("exp", rate) if _is_never_positive(rate) else None
     if node.op == "pow" and covers(node.args[0].collapsed, axes):
         (steps, is_negated), *others = SUMS.parts(node.args[1])
         is_along = not others and steps.op == "position" and steps.attr[0] == axes

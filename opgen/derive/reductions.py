@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from opgen.derive import loops
 from opgen.derive.loops import FOLDS, PRODUCTS, TRANSPOSED, reduce
 from opgen.graph.axes import Axes, union
-from opgen.graph.custom import fence
+from opgen.graph.custom import as_variable
 from opgen.graph.indexing import Time
 from opgen.graph.node import ONE, ZERO, Node, as_float, equal, where
 from opgen.graph.partials import Slope, add
@@ -99,7 +99,7 @@ def product_of_others(node: Node, later_orders: int) -> Node:
     """
     _, axes, over = node.attr
     # Behind a fence, the value that is tested is the stabilised one that is multiplied.
-    term = fence(node.args[0]) if node.args[0].op in PRIMITIVES else node.args[0]
+    term = as_variable(node.args[0]) if node.args[0].op in PRIMITIVES else node.args[0]
     apart = equal(term, 0)
     if later_orders:
         # Dividing out the smallest entry would make its second derivative cancel.

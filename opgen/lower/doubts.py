@@ -253,6 +253,7 @@ class _Doubts:
             if node.op == "div":
                 yield from self._range(node.args[1], divides=True)
                 yield from self._mean(node)
+                yield from self._reciprocal(node)
                 yield from self._scaled(first, node.args[1], divides=True)
             elif node.op == "mul":
                 for own, other in (node.args, node.args[::-1]):
@@ -401,6 +402,13 @@ class _Doubts:
         is_mean = _is_length(below) and not any(map(is_transcendental, _region(*above.args)))
         if _how(above) == "sum" and above in self._unbounded and (is_mean or self._sums_in(below)):
             yield ~(abs(above) < INF)
+
+    def _reciprocal(self, quotient: Node) -> Iterator[Node]:
+        """If the numerator does not shrink with a sum, the slope overflows before the value."""
+        above, below = quotient.args
+        is_sum = self._sums_in(below) and _is_of_rows(quotient) and quotient not in self._repaired
+        if is_sum and not _inputs(below) <= _inputs(above) and not _is_floored(below):
+            yield equal(abs(quotient / below), INF) & (abs(quotient) < INF)
 
     def _magnified(self, base: Node, power: Node) -> Iterator[Node]:
         """A large power magnifies the rounding of its base, and a generalised mean's 1/p does so

@@ -103,14 +103,14 @@ class Units:
         """A shared sum is a variable to the units above it, and a unit itself."""
         roots, shared = _with_variables(roots, seeds)
         stable, choices = self._stabilize_units([*roots, *shared.values()], seeds, order)
+        stable, curves = self._stabilize_curves(stable, seeds, order)
         values: dict[Node, Node] = {}
         for variable, value in zip(shared, stable[len(roots) :], strict=True):
             values[variable] = substitute([value], values)[0]
-        stable, more = self._stabilize_curves(
-            substitute(stable[: len(roots)], values), seeds, order
-        )
+        choices += curves
         forms = substitute([choice.node for choice in choices], values)
-        return stable, [*map(_spelt_out, choices, itertools.repeat(shared), forms), *more]
+        spelt = [*map(_spelt_out, choices, itertools.repeat(shared), forms)]
+        return substitute(stable[: len(roots)], values), spelt
 
     def _stabilize_units(
         self, roots: Sequence[Node], seeds: Collection[Node], order: int
