@@ -237,7 +237,8 @@ class _Doubts:
         if _how(node) not in _SUMS:
             return _how(node) in ("prod", "part")
         parts = _region(*node.args)
-        picks = any(p.op == "eq" and p.args[0].op == "position" for p in parts)
+        tested = (p.args[0] for p in parts if p.op == "eq")
+        picks = any(x.op == "position" and covers(node.attr.axes, x.attr[0]) for x in tested)
         if picks or any(part.op in _SLOW_TO_GROW for part in parts):
             return False
         if any(map(_is_shifted, parts)):

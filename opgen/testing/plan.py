@@ -131,7 +131,9 @@ class Plan:
             yield from usable_cases(setting, problems, dtype)
 
     def _plain(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
-        return self.array_cases(settings[0], dtype, [Geometry(frame_shape(settings[0], _ROW))])
+        """Of shorter rows, if a product along the usual ones leaves the range."""
+        geometries = (Geometry(frame_shape(settings[0], length)) for length in (_ROW, 3))
+        return itertools.islice(self.array_cases(settings[0], dtype, geometries), 1)
 
     def _random(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         drawing = [group for group in self.settings if group and group[0].reads_draws]

@@ -84,6 +84,8 @@ class Tape:
         value = compute(entry, self.values)
         if mpmath.isinf(value) and any(self._is_masked(arg) for arg in entry.args):
             return self.constant(float(value))
+        if value == 0 and self._is_always_zero(entry):
+            return self.constant(0)
         self.entries.append(entry)
         self.values.append(value)
         moves = op != "stop_gradient" and any(self.varies[arg] for arg in entry.args)
@@ -157,6 +159,14 @@ class Tape:
         if op in _STEEP_AT:
             return bool(abs(first) == _STEEP_AT[op])
         return bool(first == 0 and (last <= 0 if op == "atan2" else last == 0))
+
+    def _is_always_zero(self, entry: Entry) -> bool:
+        """As a point's distance from itself is, whose root therefore has no tip."""
+        op, args, _ = entry
+        if op == "sub" and args[0] == args[1]:
+            return True
+        zero = self._constants.get(0)
+        return zero in args[: 1 + (op == "mul")] and op in ("mul", "div")
 
     def _is_masked(self, slot: Slot) -> bool:
         """Whether the slot is an infinity that the formula itself spells."""

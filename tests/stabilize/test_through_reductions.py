@@ -659,6 +659,20 @@ def test_a_score_counts_as_one_variable_unless_an_exponential_reads_its_inputs()
     assert with_sums_shared([modified]) == [modified]
 
 
+def test_shares_that_are_summed_across_their_rows_may_underflow(run):
+    formula = "sum(softmax(x, c) * (c == t), b) / sum(softmax(x, c) + (c == t), b)"
+    op = opgen.compile(
+        {"f": {"inputs": {"x": "float[b, c]", "t": "int[b]"}, "outputs": {"y": formula}}}
+    ).f
+    np.testing.assert_allclose(run(op, [np.float32([[0, -200]]), np.array([0])])[0], [0.5, 0])
+
+
+def test_the_checks_find_points_for_a_kernel_between_points_and_themselves():
+    formula = "exp(-sqrt(sum(((x[i, d] - x[j, d]) / s)**2, d)))"
+    spec = {"inputs": {"x": "float[i, d]", "s": "float[d]"}, "outputs": {"y[i, j]": formula}}
+    Checks(opgen.compile({"f": spec}).f).gradients("numpy-float64")
+
+
 def test_a_row_that_is_ignored_has_no_vote():
     x = np.float32([[0, 1], [0, -15]])
     np.testing.assert_allclose(ops.softmax_cross_entropy(x, np.array([-1, 0])), 3.0590227e-7, 1e-5)
