@@ -10,11 +10,11 @@ from opgen.derive import recurrences
 from opgen.derive.loops import PRODUCTS, contract, reduce
 from opgen.derive.norms import is_squared_norm
 from opgen.derive.reductions import cotangents
-from opgen.graph.axes import Axes, union
-from opgen.graph.custom import by_call, grad, is_fence, loop_of_rule, rules_of, seeded_parts
+from opgen.graph.axes import Axes, covers, union
+from opgen.graph.custom import by_call, fence, grad, is_fence, loop_of_rule, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node, equal, where
 from opgen.graph.partials import Partials, Slope, add, is_source, sources_of
-from opgen.graph.primitives import is_transcendental
+from opgen.graph.primitives import PRIMITIVES, is_transcendental
 from opgen.graph.walk import dependents, rebuild, topological
 
 
@@ -80,7 +80,12 @@ class _Sweep:
             for operand, term, over in cotangents(node, seed, self._later_orders, steep=steep):
                 self.push(operand, Cotangent(term, over), steep=steep)
         elif node.op == "result" and node in self._pending:
-            self.push(node.args[0], self.total(node), steep=steep)
+            term, over = self.total(node)
+            # Its own derivative is gathered once too, and not along each path below.
+            is_shared = self._later_orders and is_fence(node) and term.op in PRIMITIVES
+            self.push(
+                node.args[0], Cotangent(fence(term) if is_shared else term, over), steep=steep
+            )
             self._results.setdefault(node.args[1], []).append(node)
         elif node.op == "custom" and node in self._results:
             for results in by_call(self._results[node]):
@@ -115,9 +120,12 @@ def _is_entropy_of(source: Node, root: Node) -> bool:
 
 
 def _may_flatten(source: Node, root: Node) -> bool:
-    """Whether it is a norm's sum, under a function whose slope may be 0 at the zero vector."""
+    """Whether it is a norm's sum, under a function whose slope may be 0 at the zero vector, or one
+    that is summed along an axis of its own, where slopes may be infinite with both signs."""
     if not is_squared_norm(source):
         return False
+    if not covers(union(root.collapsed, source.attr.axes), source.collapsed):
+        return True
     region = topological([root], is_source)
     reading = dependents(region, lambda node: node is source)
     rooted = dependents(region, lambda node: node.op == "sqrt" and node in reading)

@@ -17,10 +17,11 @@ import mpmath
 import numpy as np
 
 from opgen.derive.norms import is_square, is_sum_of_squares
-from opgen.graph.custom import as_variable
+from opgen.graph.custom import as_variable, with_fences
 from opgen.graph.exact import value_at
 from opgen.graph.node import FALSE, INF, ONE, TRUE, ZERO, Node, Varies, apply, equal, where
 from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.terms import PRODUCTS
 from opgen.graph.walk import (
     arrays_in,
     conjuncts,
@@ -49,7 +50,16 @@ def smoothed(roots: Sequence[Node], domain: Sequence[Node], orders: int) -> list
             bare = _without_seams(guarded, domain)
             new[node] = new[node] if bare is guarded else bare
             new[node] = _by_squared_radii(new[node]) if orders > 1 else new[node]
-    return _flat_under_floors([new[root] for root in roots])
+    found = _flat_under_floors([new[root] for root in roots])
+    return with_fences(found, _gaps_under_roots(found)) if orders > 1 else found
+
+
+def _gaps_under_roots(roots: Sequence[Node]) -> set[Node]:
+    """Where a point meets itself, its two tangents must cancel before the norm's tip meets them."""
+    totals = (node.args[0] for node in topological(roots) if node.op == "sqrt")
+    squares = (total.args[0] for total in totals if total.op == "sum" and is_square(*total.args))
+    gaps = (part for square in squares for part in PRODUCTS.nodes(square.args[0]))
+    return {gap for gap in gaps if gap.op == "sub"}
 
 
 def _by_squared_radii(root: Node) -> Node:

@@ -45,14 +45,23 @@ def _spelt(node: Node, depth: int, outer: int) -> str:
         size = abs(node.attr)
         text = f"{float(node.attr):.6g}" if size < 2**1000 else "huge"
         return f"({text})" if node.attr < 0 and outer > 1 else text
+    if node.op == "position":
+        return ", ".join(sorted(str(axis).partition("'")[0] for axis in node.attr[0]))
     if not node.args:
         return "len(...)" if node.op == "count" else node.op
     if depth == 0:
         return "..."
     if node.op == "reduce" and node.attr.how in ("delay", "part"):
         return "the state"
+    if node.op == "reduce" and node.attr.how in ("load", "padded"):
+        table, *indices = (_spelt(arg, depth - 1, 5 * (arg is node.args[0])) for arg in node.args)
+        return f"{table}[{', '.join(indices)}]"
+    if node.op in ("to_float", "widen", "narrow"):
+        return _spelt(node.args[0], depth, outer)
     if node.op == "reduce":
-        return f"{node.attr.how}({_spelt(node.args[0], depth - 1, 0)})"
+        is_product = node.attr.how.endswith("dot")
+        term = node.args[0] * node.args[1] if is_product else node.args[0]
+        return f"{'sum' if is_product else node.attr.how}({_spelt(term, depth - 1, 0)})"
     if node.op in _INFIX:
         sign, rank = _INFIX[node.op]
         left = _spelt(node.args[0], depth - 1, rank + (node.op == "pow"))

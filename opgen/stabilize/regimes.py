@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opgen.graph.node import NAN, Node, Varies, apply, equal, where
+from opgen.graph.primitives import is_transcendental
 from opgen.graph.walk import substitute, topological
 from opgen.stabilize import work
 from opgen.stabilize.conditions import EXPONENTIAL_RANGE, Conditions, Ladder
@@ -244,7 +245,8 @@ class Planner:
             ladders = [
                 ladder
                 for ladder in ladders
-                if ladder.is_pointwise or ladder.subjects[0] in self._leaves
+                if (ladder.is_pointwise and not self._has_other_roots(ladder))
+                or ladder.subjects[0] in self._leaves
             ]
         # With several inputs, the points are too sparse to show where an approximation ends.
         pointwise = candidate.approximate and len(self._leaves) > 1 and candidate.node is not NAN
@@ -279,6 +281,13 @@ class Planner:
             if leaf not in read and candidate.node is not NAN
         ]
         return Patch(tuple(conditions), candidate)
+
+    def _has_other_roots(self, ladder: Ladder) -> bool:
+        """A sum may vanish at a singular point, and also along a curve that no point lies on."""
+        (subject, *_), several = ladder.subjects, len(leaves_of(ladder.subjects[0])) > 1
+        if ladder.test != "zero" or not several or subject.op not in ("add", "sub"):
+            return False
+        return any(is_transcendental(node) for node in topological([subject]))
 
     def _is_credible(self, candidate: Candidate, conditions: list[Node], gain: np.ndarray) -> bool:
         """Among sparse points, some test will always single out the few that a form suits."""

@@ -140,7 +140,12 @@ class Plan:
         chosen = drawing if self.full or len(drawing) <= 2 else drawing[:1]
         for setting in settings if any(settings is group for group in chosen) else ():
             length = _MANY_DRAWS // max(math.prod(frame_shape(setting, 1)) // 2, 1)
-            yield from self.array_cases(setting, dtype, [Geometry(frame_shape(setting, length))])
+            shape, short = frame_shape(setting, length), frame_shape(setting, 3)
+            own = setting.axes_of(setting.draws[0].name, setting.frame(shape))
+            if own and all(shape[axis] < length for axis in own) and length in shape:
+                shape = tuple(length if axis == own[0] else n for axis, n in enumerate(short))
+            found = self.array_cases(setting, dtype, map(Geometry, (shape, short)))
+            yield from itertools.islice(found, 1)
 
     def _block(self, settings: list[Setting], dtype: DType) -> Iterator[Case]:
         """An array of at least two axes, where the op allows, to lay out in various ways."""
@@ -161,6 +166,10 @@ class Plan:
         shape = frame_shape(setting, 3, rank=2)
         frame = setting.frame(shape)
         picked = {axis for node in _picks(setting) for axis in frame.resolve(node)}
+        # An empty array cannot say how long the other parts of a joined axis are.
+        runs = (run for name in setting.arrays for run in setting.runs_of(name, frame))
+        known = {axis for axis, length in setting.exact_axes(frame).items() if length}
+        picked.update(*(run for run in runs if len(set(run) - known) > 1))
         for axis in (axis for axis in frame.counted if axis not in picked):
             empty = (*shape[:axis], 0, *shape[axis + 1 :])
             geometries = [Geometry(empty, x) for x in (None, *_broadcasts(setting, shape)[:1])]

@@ -77,6 +77,7 @@ class Tape:
         self.values: list[Real] = []
         self.varies: list[bool] = []
         self.decisions: list[Decision] = []
+        self._always_zero: set[Slot] = set()
         self._constants: dict[Any, Slot] = {}
 
     def write(self, op: str, args: Iterable[Slot] = (), data: Any = None) -> Slot:
@@ -85,7 +86,9 @@ class Tape:
         if mpmath.isinf(value) and any(self._is_masked(arg) for arg in entry.args):
             return self.constant(float(value))
         if value == 0 and self._is_always_zero(entry):
-            return self.constant(0)
+            if op == "sqrt":
+                return self.constant(0)
+            self._always_zero.add(len(self.entries))
         self.entries.append(entry)
         self.values.append(value)
         moves = op != "stop_gradient" and any(self.varies[arg] for arg in entry.args)
@@ -163,10 +166,10 @@ class Tape:
     def _is_always_zero(self, entry: Entry) -> bool:
         """As a point's distance from itself is, whose root therefore has no tip."""
         op, args, _ = entry
-        if op == "sub" and args[0] == args[1]:
-            return True
-        zero = self._constants.get(0)
-        return zero in args[: 1 + (op == "mul")] and op in ("mul", "div")
+        zeros = [arg in self._always_zero for arg in args]
+        if op in ("mul", "div", "pow", "sqrt"):
+            return any(zeros[: 1 + (op == "mul")])
+        return (op == "sub" and args[0] == args[1]) or (op in ("add", "linear") and all(zeros))
 
     def _is_masked(self, slot: Slot) -> bool:
         """Whether the slot is an infinity that the formula itself spells."""

@@ -667,10 +667,29 @@ def test_shares_that_are_summed_across_their_rows_may_underflow(run):
     np.testing.assert_allclose(run(op, [np.float32([[0, -200]]), np.array([0])])[0], [0.5, 0])
 
 
-def test_the_checks_find_points_for_a_kernel_between_points_and_themselves():
-    formula = "exp(-sqrt(sum(((x[i, d] - x[j, d]) / s)**2, d)))"
-    spec = {"inputs": {"x": "float[i, d]", "s": "float[d]"}, "outputs": {"y[i, j]": formula}}
-    Checks(opgen.compile({"f": spec}).f).gradients("numpy-float64")
+@pytest.mark.parametrize(
+    ("output", "formula"),
+    [
+        ("y[i, j]", "exp(-sqrt(sum(((x[i, d] - x[j, d]) / s)**2, d)))"),
+        ("y[i, j, k]", "s[k] * sqrt(sum((x[i, d] - x[j, d])**2, d))"),
+    ],
+)
+def test_a_kernel_between_points_and_themselves_has_derivatives(output, formula):
+    spec = {"inputs": {"x": "float[i, d]", "s": "float[d]"}, "outputs": {output: formula}}
+    checks = Checks(opgen.compile({"f": spec}).f)
+    checks.gradients("numpy-float64")
+    checks.second_derivatives("numpy-float64")
+
+
+def test_a_limit_at_the_origin_is_not_given_to_other_roots_of_its_numerator():
+    formula = f"exp(-({NORM} - w)**2) * (cos(pi*{NORM}/5) + 1) / 2"
+    with warnings.catch_warnings(action="ignore"):
+        spec = {"inputs": {"x": "float[b, k]", "w": "float[b]"}, "outputs": {"y": formula}}
+        op = opgen.compile({"f": spec}).f
+    r = np.linspace(0.1, 2, 5000, dtype=np.float32)
+    crest = np.float32(r + np.pi / 10 * np.tan(np.pi / 10 * r.astype(float)))
+    slopes = op.vjp(r[:, None], crest)[1](np.ones_like(r))[0]
+    np.testing.assert_allclose(slopes, 0, atol=1e-5)
 
 
 def test_a_row_that_is_ignored_has_no_vote():
