@@ -2,7 +2,8 @@
  *
  * Where its mask is false a line keeps its states, and its cotangents are zero, so one idle step
  * stands for all. The loop takes the idle steps beside a running one, which a shift may read, and
- * the first and last, where states enter and leave. The others get copies of those results. */
+ * the first and last, where states enter and leave. Those are not like other idle steps, so it
+ * takes the one after them too. The others get copies of that one's results. */
 
 typedef struct {
     word running, taken;
@@ -24,8 +25,9 @@ static void count_lines(const request *r) {
         at[t] = (line_counts){l->lines, l->lines};
         while (at[t].running > 1 && !*OG_ROW(char, mask, t, at[t].running - 1)) at[t].running--;
     }
-    for (word t = 1; t + 1 < l->steps; t++)
-        at[t].taken = larger(at[t].running, larger(at[t - 1].running, at[t + 1].running));
+    for (word t = 2; t + 1 < l->steps; t++)
+        at[t].taken = larger(larger(at[t - 2].running, at[t - 1].running),
+                             larger(at[t].running, at[t + 1].running));
 }
 
 static word rows_taken(const request *r, word start, word end, word lines) {

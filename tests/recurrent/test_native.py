@@ -168,8 +168,10 @@ def test_idle_rows_are_skipped(spoilt, gru_arguments, monkeypatch):
         np.testing.assert_array_equal(a, c)
 
 
-@pytest.mark.parametrize("name", ["n_step_lstm", "n_step_birnn"])
-def test_higher_derivatives_skip_idle_rows(name):
+@pytest.mark.parametrize(
+    ("name", "choices"), [("n_step_lstm", ()), ("n_step_birnn", ()), ("n_step_birnn", ("relu",))]
+)
+def test_higher_derivatives_skip_idle_rows(name, choices):
     normal, gates = np.random.default_rng(0).normal, 8 if name == "n_step_lstm" else 2
     batches, directions = (6, 6, 4, 4, 3, 1, 1, 1, 1), 1 if name == "n_step_lstm" else 2
 
@@ -181,8 +183,9 @@ def test_higher_derivatives_skip_idle_rows(name):
     op, primals, tangents, found = getattr(shipped, name), drawn(), drawn(), []
     for backend in ("native", "numpy"):
         with opgen.config(backend=backend):
-            results, changes = op.jvp(primals, tangents, 1, 0.0)
-            found.append(list(flattened([changes, op.hvp(primals, results, tangents, 1, 0.0)])))
+            results, changes = op.jvp(primals, tangents, 1, 0.0, *choices)
+            curvatures = op.hvp(primals, results, tangents, 1, 0.0, *choices)
+            found.append(list(flattened([changes, curvatures])))
     assert_close(*found, 1e-12)
 
 
