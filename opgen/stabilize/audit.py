@@ -123,7 +123,7 @@ def _structured(problem: Problem, leaves: list[Node], bits: int) -> Sample:
     rows = np.concatenate([rows, np.where(lowest, number.largest, rows)[lowest.any(axis=1)]])
     if defaults:
         rows = np.concatenate([rows, _varied(problem, leaves, floats)])
-    return _sample(problem, leaves, rows)
+    return sample_of(problem, leaves, rows)
 
 
 def _partly_round(problem: Problem, leaves: list[Node], bits: int) -> Sample:
@@ -132,7 +132,7 @@ def _partly_round(problem: Problem, leaves: list[Node], bits: int) -> Sample:
     near = [value + side * 2.0**-k for value in (0, 1) for side in (1, -1) for k in (3, 9, 20)]
     spread = [(-1.37) ** k for k in range(-20, 21)] + [(-7.3) ** k for k in range(-11, 12)]
     floats = np.array([*ROUND[:2] * 6, *ROUND * 2, *near, *spread], FORMATS[bits].dtype)
-    return _sample(problem, leaves, np.unique(_varied(problem, leaves, floats.tolist()), axis=0))
+    return sample_of(problem, leaves, np.unique(_varied(problem, leaves, floats.tolist()), axis=0))
 
 
 def _far_apart(problem: Problem, leaves: list[Node], bits: int) -> Sample:
@@ -160,7 +160,7 @@ def _in_domain(problem: Problem, leaves: list[Node], floats: Sequence[float], mo
     """Combinations of these values, at the params' defaults."""
     defaults = dict(problem.defaults)
     choices = [[defaults[leaf]] if leaf in defaults else _values(leaf, floats) for leaf in leaves]
-    points = _sample(problem, leaves, combinations(choices, most))
+    points = sample_of(problem, leaves, combinations(choices, most))
     return points.subset(np.flatnonzero(points.inside))
 
 
@@ -181,7 +181,7 @@ def _varied(problem: Problem, leaves: list[Node], floats: Sequence[float]) -> Fl
     return combinations(choices, _SOME_COMBINATIONS)
 
 
-def _sample(problem: Problem, leaves: list[Node], rows: Floats) -> Sample:
+def sample_of(problem: Problem, leaves: list[Node], rows: Floats) -> Sample:
     points = dict(zip(leaves, np.ascontiguousarray(rows.T), strict=True))
     model, inside = Model(points, 64), np.ones(len(rows), bool)
     for condition in conjuncts(problem.domain):

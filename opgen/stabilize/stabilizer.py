@@ -25,6 +25,7 @@ from opgen.stabilize.proposals import widened
 from opgen.stabilize.quotients import has_gamma_quotient, with_quotients_in_range
 from opgen.stabilize.rarity import with_rare_branches
 from opgen.stabilize.sampling import Problem, sample
+from opgen.stabilize.seams import with_seams_mended
 from opgen.stabilize.search import search, search_from
 from opgen.stabilize.underflow import with_last_resort
 
@@ -58,16 +59,12 @@ class Stabilizer:
         """The cheapest accurate form of `unit` that is found."""
         if is_trivial(unit):
             return Choice(unit)
-        if (context.is_wide or needs_exponents(unit)) and not _has_gammas(unit):
-            if context.bits == 32:
-                choice = self.stabilize(unit, replace(context, bits=64, beside=()))
-                # Only what is far off in float64 shows in float32.
-                warning = choice.warning if choice.alarm or needs_exponents(unit) else ""
-                return replace(choice, node=widened(choice.node, unit), warning=warning)
-            if needs_exponents(unit):
-                alone = replace(context, beside=(), is_wide=True)
-                built = with_exponents_apart(unit, lambda part: self.stabilize(part, alone).node)
-                return Choice(built, _EXPONENTS_APART, _NOT_MEASURED)
+        is_by_rule = needs_exponents(unit)
+        if (context.is_wide or is_by_rule) and context.bits == 32 and not _has_gammas(unit):
+            choice = self.stabilize(unit, replace(context, bits=64, beside=()))
+            # Only what is far off in float64 shows in float32.
+            warning = choice.warning if choice.alarm or is_by_rule else ""
+            return replace(choice, node=widened(choice.node, unit), warning=warning)
         leaves = leaves_of(unit)
         problem = canonical(unit, context)
         beside = _shareable(context.beside, leaves)
@@ -105,9 +102,13 @@ def is_trivial(unit: Node) -> bool:
         if node.kind != "float" or node.varies == Varies.NEVER or node.op in LEAVES:
             depth[node] = 0
         elif (
-            node.op == "pow"
-            and node.args[1].op == "number"
-            and node.args[1].attr.denominator in (2, 4)
+            node.op == "div"
+            and node.args[0] is node.args[1]
+            or (
+                node.op == "pow"
+                and node.args[1].op == "number"
+                and node.args[1].attr.denominator in (2, 4)
+            )
         ):
             return False
         else:
@@ -185,12 +186,17 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...], is_wide: bool
 
     if _has_gammas(problem.unit):
         return _Solution(_with_gammas_apart(problem, bits, solve))
+    if needs_exponents(problem.unit):
+        form = with_exponents_apart(problem.unit, functools.partial(_wide_form, problem))
+        form = with_seams_mended(form, problem, bits)
+        return _Solution(Entry(lock.encoded(form), _EXPONENTS_APART, _NOT_MEASURED))
     if (unmeasured := _unmeasured(problem, solve)) is not None:
         return _Solution(unmeasured)
     known = None if bits == 32 or is_wide else _solved(problem, 32, beside, False).plain
     bench = Bench(reference(problem), bits, beside=beside)
     plain, bench = search(bench, solve) if known is None else search_from(known, bench, solve)
     form, bench = with_last_resort(plain, bench)
+    form = with_seams_mended(form, problem, bits) if bench.losses(form).any() else form
     if bits == 32 and problem.order < 2 and describe.alarm(bench, form):
         wide = _solved(problem, 64, (), True)
         other = widened(_form_of(wide.entry, problem.unit), problem.unit)
@@ -233,18 +239,25 @@ def _form_of(entry: Entry, unit: Node) -> Node:
     return form
 
 
+def _wide_form(problem: Problem, part: Node) -> Node:
+    """Of a part of the unit, for both types."""
+    _, domain, defaults, order, certain = problem
+    context = Context(64, domain, dict(defaults), order, (), certain, is_wide=True)
+    return Stabilizer().stabilize(part, context).node
+
+
 def _with_gammas_apart(problem: Problem, bits: int, solve: Solver) -> Entry:
     """A search over several inputs would take a minute to find this form, or fail."""
     unit = problem.unit
-    context = Context(64, problem.domain, dict(problem.defaults), problem.order, is_wide=True)
 
     def stabilized(part: Node) -> Node:
-        return part if problem.order == 2 else Stabilizer().stabilize(part, context).node
+        return part if problem.order == 2 else _wide_form(problem, part)
 
     if has_gamma_quotient(unit):
         form, note = with_quotients_in_range(unit, stabilized, bits), _EXPONENTS_APART
     else:
         form, note = with_gammas_apart(unit, stabilized, bits), _GAMMAS_APART
+    form = with_seams_mended(form, problem, 64)
     form = widened(form, unit) if bits == 32 else form
     if problem.order == 2:
         return Entry(lock.encoded(form), note, _NOT_MEASURED)

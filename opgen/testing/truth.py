@@ -229,7 +229,8 @@ class Limit:
         """In a row, two directions may agree by chance, as on an argmax. So more are asked."""
         near = list(self._near)
         found = self._agreed(quantity, near)
-        is_unsure = self._problem.is_row and (quantity == "value" or len(near) == 1)
+        may_agree = quantity == "value" or len(near) == 1 or self.oracle.tape.decisions
+        is_unsure = self._problem.is_row and may_agree
         for direction in _FURTHER_DIRECTIONS if is_unsure else ():
             unknown = np.isnan(found[0])
             if unknown.all() or (direction > _ENOUGH_AGREEING and not unknown.any()):

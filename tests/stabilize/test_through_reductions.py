@@ -802,6 +802,40 @@ def test_an_even_function_of_a_radius_has_its_curvature_at_the_origin():
     np.testing.assert_allclose(found, [[-2], [-3]])
 
 
+# fmt: off
+SEAMS = {
+    "erf": ("(erf(x) - erf(z))/(x - z)", lambda x, z: (mpmath.erf(x) - mpmath.erf(z)) / (x - z), 0.75),
+    "gamma": ("where(x == 0, digamma(z), (lgamma(z + x) - lgamma(z))/x)",
+              lambda x, z: (loggamma(z + x) - loggamma(z)) / x, 0),
+    "itself": ("where(x != 0, z*x/x, z)", lambda x, z: z * x / x, 0),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("gap", [0, 2.0**-22, -(2.0**-14)])
+@pytest.mark.parametrize("name", SEAMS)
+def test_a_quotient_of_several_inputs_is_right_on_and_beside_its_seam(run, name, gap, dtype):
+    formula, function, seam = SEAMS[name]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        op = seamed(formula)
+    arrays = [np.array(seam + gap, dtype), np.array(0.75, dtype)]
+    expected = exactly(lambda x, z: function(x + mpmath.mpf(2) ** -300, z), arrays)
+    assert_right(run(op, arrays), expected, dtype)
+
+
+@functools.cache
+def seamed(formula):
+    return opgen.compile(f'f: {{inputs: [x, z], outputs: {{y: "{formula}"}}}}').f
+
+
+def test_a_quotient_has_its_curvature_on_its_seam():
+    op, point = seamed(SEAMS["erf"][0]), (np.zeros(1), np.zeros(1))
+    found = op.hvp(point, np.ones(1), (np.ones(1), np.zeros(1)))
+    np.testing.assert_allclose(found, np.array([[-4], [-2]]) / 3 / np.sqrt(np.pi), rtol=1e-14)
+
+
 def test_further_derivatives_are_run_again_too():
     op, x = compiled("sqrt(sum(x**2, k))", "x"), np.float32([3e30, -4e30])
     move = np.float32([1, 0])

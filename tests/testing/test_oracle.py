@@ -90,6 +90,11 @@ def test_ties_in_a_row_are_split_evenly(problem):
     assert answers(row)[1] == pytest.approx([1 / 3, 0, 1 / 3, 1 / 3], rel=1e-15)
 
 
+def test_a_limit_does_not_break_a_tie(problem):
+    formula, zeros = "max(x * sum(x**2) / sum(2 * x**2), axis=1)", np.zeros((2, 4))
+    assert np.isnan(answers(problem(formula, Frame((2, 4)), x=zeros))[1]).all()
+
+
 def test_a_long_row_is_that_of_its_repeated_entries(problem, declare):
     declaration = declare("f: {inputs: [x], outputs: {y: 'log(sum(exp(x), axis=0))'}}")
     setting = settings_of(declaration, declaration.variants[0])[0]

@@ -1,0 +1,139 @@
+"""A last resort on and beside a seam, such as x = y, along which a formula of many inputs is 0/0.
+
+The search finds a form for all distances from the seam only where an identity takes the gap out.
+Close to it, a few terms of the formula's series serve for any function.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import mpmath
+import numpy as np
+
+from opgen.graph.exact import value_at
+from opgen.graph.node import ONE, ZERO, Node, apply, equal, number, where
+from opgen.graph.walk import topological
+from opgen.stabilize.audit import Audit, sample_of
+from opgen.stabilize.laurent import Laurent, NoSeries
+from opgen.stabilize.machine import Expander, leaves_of
+from opgen.stabilize.measure import Bench, Reference
+from opgen.stabilize.model import FORMATS, Model
+from opgen.stabilize.normal import unguarded
+from opgen.stabilize.proposals import widened
+from opgen.stabilize.sampling import Problem, Sample, extremes
+
+_BITS = 400
+_DRAWS, _POINTS = 64, 6
+_GAPS = (0, 2.0**-8, -(2.0**-12), 2.0**-20, -(2.0**-23), 2.0**-40)
+_MOST_NODES = 500
+_REACH = number(Fraction(1, 2**9))
+# The two last terms are this small beside the first two, so those left out are below a rounding.
+_LAST_TERMS = number(Fraction(1, 2**24))
+
+
+class _Seam(NamedTuple):
+    variable: Node
+    centre: Node
+
+    @property
+    def gap(self) -> Node:
+        return self.variable - self.centre
+
+
+def with_seams_mended(form: Node, problem: Problem, bits: int) -> Node:
+    far_off = 2.0 ** (FORMATS[bits].digits // 2)
+    for seam in _seams(problem):
+        on_seam = _points_on(seam, problem)
+        bench = Bench(Reference(problem, _beside(seam, on_seam, problem, bits)), bits)
+        if not (wrong := bench.inside & (bench.errors(form) > far_off)).any():
+            continue
+        audit = Audit(bench, extremes(problem, bits))
+        is_near = apply("rarely", abs(seam.gap) <= _REACH * apply("maximum", abs(seam.centre), 1))
+        for series, excess in _series(problem.unit, seam, on_seam):
+            if bits == 32:
+                series, excess = widened(series), widened(excess)
+            new = where(is_near, where((excess <= 0) & equal(series, series), series, form), form)
+            helps = (wrong & (bench.errors(new) <= far_off)).any()
+            harms = audit.loses_ground(new, form) or len(audit.worse(new)) > len(audit.worse(form))
+            if helps and not harms:
+                form = new
+                break
+    return form
+
+
+def _seams(problem: Problem) -> Iterator[_Seam]:
+    """Those on which a divisor is 0."""
+    order = topological([Expander()(problem.unit)])
+    divisors = [node.args[1] for node in order if node.op == "div" and node.kind == "float"]
+    leaves = [leaf for leaf in leaves_of(problem.unit) if leaf.kind == "float"]
+    for place, leaf in enumerate(leaves if divisors and len(leaves) > 1 else ()):
+        others = leaves[place + 1 :]
+        for centre in (ZERO, ONE, -ONE, *others, *(-other for other in others)):
+            points = _points_on(seam := _Seam(leaf, centre), problem)
+            model = Model(points.points, 64)
+            if len(points) and any((model.value(divisor) == 0).all() for divisor in divisors):
+                yield seam
+
+
+def _points_on(seam: _Seam, problem: Problem) -> Sample:
+    """With ordinary values of the other inputs, and the formula real just beside them."""
+    leaves = leaves_of(problem.unit, *problem.domain)
+    shares = np.arange(1, _DRAWS + 1)[:, None] * np.sqrt(np.arange(len(leaves)) + np.pi) % 1
+    signs = np.where((shares * 7 % 1 < 0.7), 1, -1)
+    rows = (signs * (0.1 + 2.3 * shares**2)).astype(np.float32).astype(np.float64)
+    for column, leaf in enumerate(leaves):
+        if leaf.kind != "float":
+            rows[:, column] = np.floor(shares[:, column] * (2 if leaf.kind == "bool" else 5))
+    place = leaves.index(seam.variable)
+    centres = Model(dict(zip(leaves, rows.T, strict=True)), 64).value(seam.centre)
+    rows[:, place] = centres + _GAPS[1]
+    beside = sample_of(problem, leaves, rows)
+    usable = beside.inside & np.isfinite(Model(beside.points, 64).value(problem.unit))
+    rows[:, place] = centres
+    return sample_of(problem, leaves, rows[usable][:_POINTS])
+
+
+def _beside(seam: _Seam, points: Sample, problem: Problem, bits: int) -> Sample:
+    rows = np.repeat(np.array(list(points.points.values())).T, len(_GAPS), axis=0)
+    rows[:, list(points.points).index(seam.variable)] += np.tile(_GAPS, len(points))
+    rows = rows.astype(FORMATS[bits].dtype).astype(np.float64)
+    return sample_of(problem, list(points.points), rows)
+
+
+def _series(unit: Node, seam: _Seam, points: Sample) -> Iterator[tuple[Node, Node]]:
+    """Four terms, and then the limit alone. Each is good where its second part is not positive."""
+    values: list[dict[Node, Any]] = [
+        {
+            leaf: bool(column[n]) if leaf.kind == "bool" else mpmath.mpf(column[n])
+            for leaf, column in points.points.items()
+        }
+        for n in range(len(points))
+    ]
+    # Only conditions still read the variable, and they may differ on the seam and on each side.
+    for n, given in enumerate(values):
+        given[seam.variable] += (n % 3 - 1) * _GAPS[-1]
+
+    def vanishes(node: Node) -> bool:
+        with mpmath.workprec(_BITS):
+            for given in values:
+                given[node] = value_at(node, given)
+        if not (sizes := [abs(given[node]) for given in values if mpmath.isfinite(given[node])]):
+            raise NoSeries
+        return bool(max(sizes) < 2.0 ** -(_BITS // 2))
+
+    def terms(count: int) -> Sequence[Node]:
+        if len(topological(found := laurent.terms(unguarded(unit), count))) > _MOST_NODES:
+            raise NoSeries
+        return found
+
+    laurent, gap = Laurent(*seam, vanishes), seam.gap
+    with contextlib.suppress(NoSeries):
+        a, b, c, d = terms(4)
+        last = (abs(c) + abs(d * gap)) * gap * gap
+        yield a + (b + (c + d * gap) * gap) * gap, last - _LAST_TERMS * abs(a + b * gap)
+    with contextlib.suppress(NoSeries):
+        yield terms(1)[0], abs(gap)
