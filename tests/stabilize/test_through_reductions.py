@@ -804,7 +804,8 @@ def test_an_even_function_of_a_radius_has_its_curvature_at_the_origin():
 
 # fmt: off
 SEAMS = {
-    "erf": ("(erf(x) - erf(z))/(x - z)", lambda x, z: (mpmath.erf(x) - mpmath.erf(z)) / (x - z), 0.75),
+    "erf": ("(erf(x) - erf(z))/(x - z)",
+            lambda x, z: (mpmath.erf(x) - mpmath.erf(z)) / (x - z), 0.75),
     "gamma": ("where(x == 0, digamma(z), (lgamma(z + x) - lgamma(z))/x)",
               lambda x, z: (loggamma(z + x) - loggamma(z)) / x, 0),
     "itself": ("where(x != 0, z*x/x, z)", lambda x, z: z * x / x, 0),
