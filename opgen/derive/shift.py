@@ -36,6 +36,7 @@ from opgen.graph.walk import rebuild, rewrite, topological
 _SUMS = ("sum", "mean")
 _NORMALISERS = ("gamma", "i0_derivative")
 _MAX_DEPTH, _HELD_DEPTH = 32, 8
+_LOWEST_LOG = number(-(2**100))
 
 
 class _Peak(NamedTuple):
@@ -102,6 +103,10 @@ def _masked_last(node: Node) -> Node:
 
 def _is_count(node: Node) -> bool:
     return is_whole(node) and node.attr > 0
+
+
+def _picked_from(node: Node) -> Node:
+    return node.args[0] if node.op == "pick" else node
 
 
 def _is_fraction(node: Node) -> bool:
@@ -214,8 +219,11 @@ class _Shifter:
                 return self._quotient(ONE, b)
             case "pow", (b, p) if b.op == "exp":
                 return apply("exp", b.args[0] * p)
-            case "pow", (b, p) if self.is_share(b) and _is_fraction(p):
+            case "pow", (b, p) if self.is_share(_picked_from(b)) and _is_fraction(p):
                 return apply("exp", self._log(b) * p)
+            case "pow", (b, p) if p.op != "number" and self.is_share(_picked_from(b)):
+                # A masked share's power has a slope of 0 by p, and not 0 * inf.
+                return apply("exp", apply("maximum", self._log(b), _LOWEST_LOG) * p)
             case "sqrt", (b,) if self.is_share(b):
                 return apply("exp", self._log(b) / 2)
             case "mul", (a, b):

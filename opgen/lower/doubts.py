@@ -52,8 +52,11 @@ _MOST_EPS = Fraction(1, 100)
 _VOTES_AGAINST = 3
 
 
-def doubt_of(roots: Sequence[Node]) -> Node:
-    """A term whose sum is above 0 if the call is doubted. ZERO if there is nothing to doubt."""
+def doubt_of(roots: Sequence[Node], known: Node = FALSE) -> Node:
+    """A term whose sum is above 0 if the call is doubted, as it is where `known` holds.
+
+    ZERO if there is nothing to doubt.
+    """
     order = topological(roots)
     # With their fences, the values tested are the very ones that the outputs compute.
     written = {a: b for a, b in zip(values_only(order), order, strict=True) if a.args}
@@ -64,7 +67,7 @@ def doubt_of(roots: Sequence[Node]) -> Node:
         for tests in (doubts.tests(), (used for used, _ in votes), (u & test for u, test in votes))
     )
     vote = where(cancels, 1, where(counts, -_VOTES_AGAINST, 0))
-    return substitute([where(sure, SURE_DOUBT, vote)], written)[0]
+    return substitute([where(sure | known, SURE_DOUBT, vote)], written)[0]
 
 
 def is_vote(doubt: Node) -> bool:

@@ -16,6 +16,7 @@ from opgen.derive.moments import with_moments_centred
 from opgen.derive.norms import with_norms_gathered
 from opgen.derive.offsets import with_offsets_dropped
 from opgen.derive.others import with_entries_left_out
+from opgen.derive.poles import removable_poles
 from opgen.derive.recurrences import is_scan
 from opgen.derive.shift import shift_exponentials
 from opgen.derive.slices import with_slices_apart
@@ -25,6 +26,7 @@ from opgen.derive.weights import with_zero_weights
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, covers
 from opgen.graph.custom import with_fences
 from opgen.graph.node import (
+    FALSE,
     ONE,
     REDUCTIONS,
     RUNNING,
@@ -123,6 +125,7 @@ class Lowering:
         self._axes: dict[str, Any] = {"frame": declaration.frame, "declared": declared}
         self._framer = Framer(declaration, variant, self._stays_apart)
         self._expander = Expander(holomorphic=bits == COMPLEX)
+        self._poles = removable_poles(variant.outputs) if self._rewrites else None
         self._function_for = functools.cache(self._function_of)
         self._function = self._function_for(0)
         # A mask that may broadcast does not show that arrays with all of its axes are affordable.
@@ -141,14 +144,15 @@ class Lowering:
             )
         )
 
-    def _function_of(self, orders: int) -> Function:
+    def _function_of(self, orders: int, has_series: bool = True) -> Function:
         """In a form that holds for so many derivatives, where 2 stands for any number."""
         declaration, variant, differentiated = self._declaration, self._variant, orders > 0
         terms: Sequence[Node] = variant.outputs
         if not self._rewrites:
             return function_of(declaration, variant, self._framer, terms)
         moving = (variant.leaves.get(given.name) for given in declaration.inputs if not given.const)
-        # This costs a pass, which float32 spends only once it is doubted.
+        # These cost a pass, which float32 spends only once it is doubted.
+        terms = self._poles.roots if self._poles and has_series and self._bits == 64 else terms
         terms = with_norms_gathered(with_moments_centred(terms) if self._bits == 64 else terms)
         terms = with_slices_apart(with_offsets_dropped(terms))
         floats = {x for x in moving if x is not None and x.kind == "float"}
@@ -164,8 +168,11 @@ class Lowering:
     def _doubt_output(self) -> tuple[Value, ...]:
         """If there is one: how many rows may need a wider type."""
         has_layers = self._declaration.scan and self._declaration.scan.layers
-        terms = [output.term for output in self._function.outputs]
-        if has_layers or not self._rewrites or (doubt := doubt_of(terms)) is ZERO:
+        # A series is computed for every row, but used only where it is accurate.
+        plain = self._function_for(0, has_series=False) if self._poles else self._function
+        near = self._poles.is_near if self._poles and self._bits == 32 else FALSE
+        terms = [output.term for output in plain.outputs]
+        if has_layers or not self._rewrites or (doubt := doubt_of(terms, near)) is ZERO:
             return ()
         name = Namer(self._function.taken).fresh("doubt")
         return (Value(name, doubt, doubt.collapsed, Like("", ALL_AXES)),)

@@ -17,7 +17,7 @@ series, and split into regimes.
 | It is held to the written form at extreme and structured points | `regressions`, `audit` |
 | Divisions become products where no point gets worse | `thrift` |
 | Where several exponentials leave the range, a last resort takes over | `underflow` |
-| So does a Laurent series beside a seam where several inputs give 0/0 | `seams`, `laurent` |
+| So does a Laurent series beside a seam where several inputs give 0/0 | `seams` |
 | Or else, forms are built by rule | `scaled`, `exponents`, `bessels`, `gammas`, `quotients` |
 
 Float64 starts from float32's form, so that the two often share their code.

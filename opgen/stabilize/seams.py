@@ -9,16 +9,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import mpmath
 import numpy as np
 
-from opgen.graph.exact import value_at
+from opgen.graph.laurent import Laurent, NoSeries
 from opgen.graph.node import ONE, ZERO, Node, apply, equal, number, where
 from opgen.graph.walk import topological
 from opgen.stabilize.audit import Audit, sample_of
-from opgen.stabilize.laurent import Laurent, NoSeries
 from opgen.stabilize.machine import Expander, leaves_of
 from opgen.stabilize.measure import Bench, Reference
 from opgen.stabilize.model import FORMATS, Model
@@ -26,7 +24,6 @@ from opgen.stabilize.normal import unguarded
 from opgen.stabilize.proposals import widened
 from opgen.stabilize.sampling import Problem, Sample, extremes
 
-_BITS = 400
 _DRAWS, _POINTS = 64, 6
 _GAPS = (0, 2.0**-8, -(2.0**-12), 2.0**-20, -(2.0**-23), 2.0**-40)
 _MOST_NODES = 500
@@ -53,7 +50,7 @@ def with_seams_mended(form: Node, problem: Problem, bits: int) -> Node:
             continue
         audit = Audit(bench, extremes(problem, bits))
         is_near = apply("rarely", abs(seam.gap) <= _REACH * apply("maximum", abs(seam.centre), 1))
-        for series, excess in _series(problem.unit, seam, on_seam):
+        for series, excess in _series(problem.unit, seam):
             if bits == 32:
                 series, excess = widened(series), widened(excess)
             new = where(is_near, where((excess <= 0) & equal(series, series), series, form), form)
@@ -104,33 +101,15 @@ def _beside(seam: _Seam, points: Sample, problem: Problem, bits: int) -> Sample:
     return sample_of(problem, list(points.points), rows)
 
 
-def _series(unit: Node, seam: _Seam, points: Sample) -> Iterator[tuple[Node, Node]]:
+def _series(unit: Node, seam: _Seam) -> Iterator[tuple[Node, Node]]:
     """Four terms, and then the limit alone. Each is good where its second part is not positive."""
-    values: list[dict[Node, Any]] = [
-        {
-            leaf: bool(column[n]) if leaf.kind == "bool" else mpmath.mpf(column[n])
-            for leaf, column in points.points.items()
-        }
-        for n in range(len(points))
-    ]
-    # Only conditions still read the variable, and they may differ on the seam and on each side.
-    for n, given in enumerate(values):
-        given[seam.variable] += (n % 3 - 1) * _GAPS[-1]
-
-    def vanishes(node: Node) -> bool:
-        with mpmath.workprec(_BITS):
-            for given in values:
-                given[node] = value_at(node, given)
-        if not (sizes := [abs(given[node]) for given in values if mpmath.isfinite(given[node])]):
-            raise NoSeries
-        return bool(max(sizes) < 2.0 ** -(_BITS // 2))
 
     def terms(count: int) -> Sequence[Node]:
-        if len(topological(found := laurent.terms(unguarded(unit), count))) > _MOST_NODES:
+        if len(topological(found := Laurent([unit], *seam).terms(unit, count))) > _MOST_NODES:
             raise NoSeries
         return found
 
-    laurent, gap = Laurent(*seam, vanishes), seam.gap
+    unit, gap = unguarded(unit), seam.gap
     with contextlib.suppress(NoSeries):
         a, b, c, d = terms(4)
         last = (abs(c) + abs(d * gap)) * gap * gap

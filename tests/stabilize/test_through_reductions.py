@@ -837,6 +837,58 @@ def test_a_quotient_has_its_curvature_on_its_seam():
     np.testing.assert_allclose(found, np.array([[-4], [-2]]) / 3 / np.sqrt(np.pi), rtol=1e-14)
 
 
+def mellow(x, w):
+    return log(mean(np.array([exp(w * each) for each in x]))) / w
+
+
+def renyi(x, w):
+    return log(fsum(softmax(x) ** w)) / (1 - w)
+
+
+ENTROPY = "-sum(softmax(x, k) * log(softmax(x, k)), k)"
+# fmt: off
+POLES = {
+    "mellowmax": ("log(mean(exp(w*x), k))/w", mellow, 0),
+    "power mean": ("mean(x**w, k)**(1/w)", lambda x, w: mean(x**w) ** (1 / w), 0),
+    "guarded": (f"where(w == 1, {ENTROPY}, log(sum(softmax(x, k)**w, k))/(1 - w))", renyi, 1),
+    "flat at first": ("log(mean(exp(w*relu(x - 5)), k))/w",
+                      lambda x, w: mellow([max(each - 5, 0) for each in x], w), 0),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("gap", [0, 2.0**-22, -(2.0**-16)])
+@pytest.mark.parametrize("name", POLES)
+def test_a_pole_that_cancels_through_a_sum_is_removed_from_one_row_of_many(run, name, gap, dtype):
+    formula, function, pole = POLES[name]
+    x, w = np.tile(np.array([0.5, 1.25, 6], dtype), (64, 1)), np.full(64, 0.5, dtype)
+    w[0] = pole + gap
+    expected = exactly(lambda x, w: function(x, w + mpmath.mpf(2) ** -300), [x[0], w[0, ...]])
+    found = run(compiled(formula, "x", fixed="w"), [x, w])
+    assert_right([each[0] for each in found], expected, dtype)
+
+
+def test_a_series_is_not_trusted_where_its_last_terms_vanish_by_chance(run):
+    # The third, fourth and fifth cumulants of this row are 0.
+    arrays = [np.float64([-900, 0, 0, 0, 0, 900]), np.array(2.0**-8)]
+    found = run(compiled(POLES["mellowmax"][0], "x", fixed="w"), arrays)
+    assert_right(found, exactly(mellow, arrays), F64)
+
+
+def test_a_pole_stays_where_it_cancels_only_for_one_length():
+    op = compiled("(sum(x**w, k)/5 - 1)/w", "x", fixed="w")
+    np.testing.assert_allclose(op(np.ones((64, 3)), np.full(64, 2.0**-20)), -0.4 * 2**20)
+
+
+def test_a_masked_share_has_no_slope_under_a_power(run):
+    x, w = np.float32([-np.inf, 1, 2]), np.array(0.5, F32)
+    y, by_x, by_w = run(compiled("sum(softmax(x, k)**w, k)", "x", fixed="w"), [x, w])
+    assert by_x[0] == 0
+    expected = exactly(lambda x, w: fsum(softmax(x) ** w), [x[1:], w])
+    assert_right([y, by_x[1:], by_w], expected, F32)
+
+
 def test_further_derivatives_are_run_again_too():
     op, x = compiled("sqrt(sum(x**2, k))", "x"), np.float32([3e30, -4e30])
     move = np.float32([1, 0])
