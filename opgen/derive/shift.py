@@ -219,12 +219,12 @@ class _Shifter:
                 return self._quotient(ONE, b)
             case "pow", (b, p) if b.op == "exp":
                 return apply("exp", b.args[0] * p)
-            case "pow", (b, p) if self.is_share(_picked_from(b)) and _is_fraction(p):
+            case "pow", (b, p) if _is_fraction(p) and self._is_made_of_shares(_picked_from(b)):
                 return apply("exp", self._log(b) * p)
             case "pow", (b, p) if p.op != "number" and self.is_share(_picked_from(b)):
                 # A masked share's power has a slope of 0 by p, and not 0 * inf.
                 return apply("exp", apply("maximum", self._log(b), _LOWEST_LOG) * p)
-            case "sqrt", (b,) if self.is_share(b):
+            case "sqrt", (b,) if self._is_made_of_shares(b):
                 return apply("exp", self._log(b) / 2)
             case "mul", (a, b):
                 for factor, other in [(a, b), (b, a)]:

@@ -14,6 +14,7 @@ from opgen.graph.terms import PRODUCTS, Part
 from opgen.graph.walk import arrays_in, dependents, rewrite, substitute, topological
 
 _SUMS = ("sum", "mean")
+_ENTIRE = ("exp", "cos", "cosh", "sigmoid", "erfc")
 _LINEAR = (*_SUMS, "max", "min", "cumsum")
 
 
@@ -29,6 +30,7 @@ def with_vanishing_limits(roots: Sequence[Node], moving: Collection[Node]) -> li
                 continue
             row = _beneath_powers(total.args[0])
             others = [*factors[:number], *factors[number + is_log :]]
+            others = [other for other in others if not _is_bounded(other)]
             if any(x in moving for x in arrays_in(row)) and _vanishes(others, row, total):
                 is_zero = equal(reduction("sum", abs(row), total.attr), 0)
                 (safe,) = substitute([factor], {total: total + as_float(is_zero)})
@@ -38,6 +40,16 @@ def with_vanishing_limits(roots: Sequence[Node], moving: Collection[Node]) -> li
 
     has_sums = any(node.op in _SUMS for node in topological(roots))
     return rewrite(roots, visit) if has_sums else list(roots)
+
+
+def _is_bounded(factor: Part) -> bool:
+    """Near a row of zeros."""
+    parts = topological([factor.node], lambda node: node.op in _SUMS)
+    divisors = (part.args[1] for part in parts if part.op == "div")
+    has_pole = any(x.op in _SUMS for x in topological(divisors)) or any(
+        part.op in ("log", "pow") and not (_power_of(part) or 0) > 0 for part in parts
+    )
+    return factor.node.op in _ENTIRE and not (factor.is_inverse or has_pole)
 
 
 def _power_of(node: Node) -> Fraction | None:

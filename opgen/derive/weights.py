@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import mpmath
 
+from opgen.derive.masked import outgrows_share
 from opgen.graph.exact import value_at
 from opgen.graph.node import FALSE, INF, ZERO, Node, Varies, equal, where
 from opgen.graph.primitives import PRIMITIVES, is_transcendental
@@ -47,7 +48,8 @@ class _Guards:
         for first, other in (node.args, node.args[::-1]) if node.op == "mul" else ():
             terms = _operands(other, _ARITHMETIC, self._guarded)
             logits = _maskable_logits(first) if self._is_flat_at_zero(first) else set()
-            if logits and any(term.op in _POLES or is_in_logit(term, logits) for term in terms):
+            is_logged = any(term.op in _POLES or is_in_logit(term, logits) for term in terms)
+            if logits and is_logged and not outgrows_share(other, logits):
                 return first * where(equal(first, 0), 0, other)
             if self._differentiated and self._is_fixed(first) and self._has_finite_slopes(other):
                 return node

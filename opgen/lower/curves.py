@@ -8,11 +8,15 @@ inputs that are fixed along its row, such as a length scale, since its limit at 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
+
+import mpmath
 
 from opgen.derive.norms import is_squared_norm
 from opgen.graph import custom
 from opgen.graph.axes import covers
+from opgen.graph.exact import value_at
 from opgen.graph.node import ONE, ZERO, Node, Varies, array, is_whole, param
 from opgen.graph.primitives import PRIMITIVES, is_transcendental
 from opgen.graph.walk import dependents, substitute, topological
@@ -25,7 +29,8 @@ FROM_FRAME = frozenset(["reduce", "count", "position", "first", "size", "pick", 
 def curves_of(roots: Sequence[Node], seeds: Collection[Node] = ()) -> dict[Node, Node]:
     """The largest curves, each with the value that it is a function of."""
     order = topological(roots)
-    reduced = dependents(order, lambda node: node.op in FROM_FRAME)
+    own = itertools.filterfalse(custom.is_variable, order)
+    reduced = dependents(own, lambda node: node.op in FROM_FRAME)
     seeded = dependents(order, seeds.__contains__)
     norms = set(filter(is_squared_norm, map(_singular_at_zero, order)))
     variables: dict[Node, Node] = {}
@@ -114,8 +119,34 @@ def _with_variables_for_rules(roots: Sequence[Node]) -> Sequence[Node]:
     return substitute(roots, variables) if variables else roots
 
 
+def _with_variables_in_quotients(roots: Sequence[Node]) -> Sequence[Node]:
+    """A quotient such as `(exp(a * sum(x)) - 1) / a` has a limit only as a whole."""
+    variables = dict[Node, Node]()
+    for node in (node for node in topological(roots) if node.op == "div"):
+        region = topological([node], lambda part: part.op not in PRIMITIVES)
+        summed = dependents(region, lambda part: part.op == "reduce")
+        given = dependents(region, lambda part: part.op == "array" and part.kind == "float")
+        if node in summed & given and not any(map(is_squared_norm, region)) and _is_ever_void(node):
+            own = {arg for part in region if part in given for arg in part.args} & (summed - given)
+            variables |= {part: custom.as_variable(part) for part in own if part.kind == "float"}
+    return substitute(roots, variables) if variables else roots
+
+
+def _is_ever_void(quotient: Node) -> bool:
+    """Whether it is 0/0 wherever one operand is 0."""
+    regions = [topological([side], lambda n: n.op not in PRIMITIVES) for side in quotient.args]
+    above, below = ([n for n in own if n.op not in (*PRIMITIVES, "number")] for own in regions)
+    point = {n: n.kind == "bool" or mpmath.sqrt(k) for k, n in enumerate([*above, *below], 2)}
+    return any(map(is_transcendental, itertools.chain(*regions))) and any(
+        all(value_at(side, point | {operand: mpmath.mpf(0)}) == 0 for side in quotient.args)
+        for operand in below
+        if operand in above and operand.op in ("array", "reduce") and operand.kind == "float"
+    )
+
+
 def fenced(roots: Sequence[Node]) -> list[Node]:
     """`roots`, in which the derivative of each curve is a factor by itself, and so a curve too."""
-    variables = curves_of(roots := _with_variables_for_rules(roots)).values()
+    roots = _with_variables_for_rules(_with_variables_in_quotients(roots))
+    variables = curves_of(roots).values()
     fences = {node for node in variables if node.op in PRIMITIVES and node.kind == "float"}
     return custom.with_fences(roots, fences)

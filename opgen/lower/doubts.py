@@ -119,6 +119,16 @@ def _grows(node: Node) -> bool:
     return is_power or (node.op == "exp" and not _is_shifted(node))
 
 
+def _weighs_ratios(term: Node) -> bool:
+    """Whether a share, which may underflow, meets an exponential of logarithms of sums."""
+    exponents = (part.args[0] for part in _region(term) if part.op == "exp")
+    logs = ([n for n in _region(exponent) if n.op in _LOGS] for exponent in exponents)
+    is_ratio = any(sum(_how(log.args[0]) == "sum" for log in own) > 1 for own in logs)
+    return is_ratio and any(
+        part.op == "mul" and all(map(_is_share, part.args)) for part in _region(term)
+    )
+
+
 def _has_steep_terms(total: Node) -> bool:
     term = total.args[0]
     return _how(total) in ("sum", "cumsum") and (is_square(term) or any(map(_grows, _region(term))))
@@ -272,7 +282,7 @@ class _Doubts:
             elif node.op in _PERIODIC and _is_norm(first):
                 # A norm's rounding shows in the phase: by 12 bits of a float32's.
                 yield _is_negligible(1 / (first * first))
-            elif node.op in _STEEP_AT_ONE and self._sums_in(first):
+            elif node.op in _STEEP_AT_ONE and (self._sums_in(first) or _is_of_rows(first)):
                 yield _cancels(abs(first) - 1, as_float(TRUE))
             elif node.op == "log1p" and first.op == "neg" and first not in self._repaired:
                 yield _cancels(1 + first, as_float(TRUE))
@@ -282,6 +292,8 @@ class _Doubts:
                 yield from self._cancellation(node)
             elif _how(node) == "prod":
                 yield from self._range(node, divides=False)
+            elif _how(node) == "sum" and _weighs_ratios(first):
+                yield ~(abs(node) < INF)
 
     def votes(self) -> Iterator[tuple[Node, Node]]:
         """For results of rows that are small beside their terms, as a loss near 0 is: where each

@@ -12,6 +12,7 @@ from opgen.derive.fences import with_fractions_exact, with_sums_shared
 from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
 from opgen.derive.loops import Loop, is_array_step, on_axis
+from opgen.derive.masked import with_masked_terms_dropped
 from opgen.derive.moments import with_moments_centred
 from opgen.derive.norms import with_norms_gathered
 from opgen.derive.offsets import with_offsets_dropped
@@ -159,7 +160,7 @@ class Lowering:
         terms = with_vanishing_limits(terms, floats)
         terms = smoothed(terms, self._units.domain, orders) if differentiated else terms
         terms = with_zero_weights(terms, floats, differentiated=differentiated)
-        terms = shift_exponentials(terms, orders)
+        terms = shift_exponentials(with_masked_terms_dropped(terms), orders)
         function = function_of(declaration, variant, self._framer, terms)
         terms = with_decays_as_recurrences([output.term for output in function.outputs])
         terms = _fenced(with_entries_left_out(terms, later_orders=3 if differentiated else 0))

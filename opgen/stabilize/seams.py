@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opgen.graph.laurent import Laurent, NoSeries
-from opgen.graph.node import ONE, ZERO, Node, apply, equal, number, where
-from opgen.graph.walk import topological
+from opgen.graph.node import FALSE, ONE, ZERO, Node, apply, as_float, equal, number, where
+from opgen.graph.walk import substitute, topological
 from opgen.stabilize.audit import Audit, sample_of
 from opgen.stabilize.machine import Expander, leaves_of
 from opgen.stabilize.measure import Bench, Reference
@@ -109,10 +109,16 @@ def _series(unit: Node, seam: _Seam) -> Iterator[tuple[Node, Node]]:
             raise NoSeries
         return found
 
-    unit, gap = unguarded(unit), seam.gap
+    order, gap = topological([unit]), seam.gap
+    # A test for equality fails all around the seam. One of other inputs has to be asked.
+    tests = [node for node in order if node.op == "eq" and node.args[0].kind == "float"]
+    (unit,) = substitute([unguarded(unit)], dict.fromkeys(tests, FALSE))
+    asked = (as_float(test) for test in tests if seam.variable not in leaves_of(test))
+    is_special = sum(asked, ZERO)
     with contextlib.suppress(NoSeries):
         a, b, c, d = terms(4)
         last = (abs(c) + abs(d * gap)) * gap * gap
-        yield a + (b + (c + d * gap) * gap) * gap, last - _LAST_TERMS * abs(a + b * gap)
+        excess = last - _LAST_TERMS * abs(a + b * gap)
+        yield a + (b + (c + d * gap) * gap) * gap, where(is_special, 1, excess)
     with contextlib.suppress(NoSeries):
-        yield terms(1)[0], abs(gap)
+        yield terms(1)[0], abs(gap) + is_special

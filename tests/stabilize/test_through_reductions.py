@@ -133,6 +133,11 @@ CASES = {
                     lambda x, z: mpmath.acos(fsum(x * z) / norm(x) / norm(z)), F32,
                     [[1, 2, 3], [1, 2.001, 3]]),
     "any of": ("1 - prod(1 - x, k)", "x", lambda x: 1 - fprod(1 - x), F32, [[1e-8, 3e-9]]),
+    "Fisher-Rao": ("acos(sum(sqrt(softmax(x, k))*sqrt(softmax(z, k)), k))", "x z",
+                   lambda x, z: mpmath.acos(of_shares(lambda p, q: sqrt(p * q))(x, z)), F32,
+                   [[1, 2, 3], [1, 2.002, 3]]),
+    "fading orbital": ("x*x*exp(-sqrt(sum(x**2, k)))/sqrt(sum(x**2, k))", "x",
+                       lambda x: x * x * (exp(-norm(x)) / norm(x)), F32, [[0, 0]]),
     "exponential map": ("tanh(sqrt(sum(x**2, k))) * (x / sqrt(sum(x**2, k)))", "x",
                         lambda x: x * (mpmath.tanh(norm(x)) / norm(x)), F32, [[0, 0, 0]]),
     "clipped norm": ("x * minimum(sqrt(sum(x**2, k)), 2) / sqrt(sum(x**2, k))", "x",
@@ -887,6 +892,51 @@ def test_a_masked_share_has_no_slope_under_a_power(run):
     assert by_x[0] == 0
     expected = exactly(lambda x, w: fsum(softmax(x) ** w), [x[1:], w])
     assert_right([y, by_x[1:], by_w], expected, F32)
+
+
+def of_shares(term):
+    return lambda x, z: fsum(map(term, softmax(x), softmax(z)))
+
+
+# fmt: off
+DIVERGENCES = {
+    "triangular": ("(P - Q)**2/(P + Q)", lambda p, q: (p - q) ** 2 / (p + q)),
+    "Pearson": ("(P - Q)**2/Q", lambda p, q: (p - q) ** 2 / q),
+    "Jeffreys": ("(P - Q)*log(P/Q)", lambda p, q: (p - q) * log(p / q)),
+    "Bhattacharyya": ("sqrt(P*Q)", lambda p, q: sqrt(p * q)),
+    "varentropy": ("P*log(P)**2 + Q**2", lambda p, q: p * log(p) ** 2 + q * q),
+    "k3": ("P*(Q/P - log(Q/P) - 1)", lambda p, q: q - p * log(q / p) - p),
+    "k3 by logarithms": ("P*(exp(log(Q) - log(P)) - log(Q) + log(P) - 1)",
+                         lambda p, q: q - p * log(q / p) - p),
+}
+# fmt: on
+
+
+def divergence_of(name):
+    formula, term = DIVERGENCES[name]
+    formula = formula.replace("P", "softmax(x, k)").replace("Q", "softmax(z, k)")
+    return compiled(f"sum({formula}, k)", "x z"), of_shares(term)
+
+
+@pytest.mark.parametrize("name", DIVERGENCES)
+def test_a_class_that_both_sides_mask_adds_nothing_to_a_divergence(run, name):
+    (op, function), arrays = divergence_of(name), np.float32([[-np.inf, 1, 2], [-np.inf, 0.5, -1]])
+    y, by_x, by_z = run(op, list(arrays))
+    assert by_x[0] == by_z[0] == 0
+    assert_right([y, by_x[1:], by_z[1:]], exactly(function, list(arrays[:, 1:])), F32)
+
+
+@pytest.mark.parametrize("name", ["k3", "k3 by logarithms"])
+def test_a_share_that_underflows_does_not_win_against_its_reciprocal(run, name):
+    (op, function), arrays = divergence_of(name), list(np.float32([[-200, 1, 2], [1, 0.5, -1]]))
+    assert_right(run(op, arrays), exactly(function, arrays), F32)
+
+
+@pytest.mark.parametrize("rate", [0, 2.0**-14])
+def test_a_quotient_of_a_sum_and_an_input_has_its_limit(run, rate):
+    arrays = [np.float32([0.5, 1.25]), np.array(rate, F32)]
+    op = compiled("(exp(w*sum(x, k)) - 1)/w", "x", fixed="w")
+    assert_right(run(op, arrays), exactly(lambda x, w: mpmath.expm1(w * fsum(x)) / w, arrays), F32)
 
 
 def test_further_derivatives_are_run_again_too():
