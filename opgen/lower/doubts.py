@@ -449,6 +449,8 @@ class _Doubts:
             is_product = sum(arg in self._gathered for arg in node.args) == 2 or node.op == "pow"
             if not is_product and not (node.op == "div" and _is_share(node.args[0])):
                 return
+        if node.op in _LOGS and ONE not in SUMS.nodes(node.args[0]):
+            yield _cancels(node, ONE)
         if node in self._repaired:
             return
         if node.op in ("add", "sub"):
