@@ -126,14 +126,15 @@ def _with_variables_in_quotients(roots: Sequence[Node]) -> Sequence[Node]:
         region = topological([node], lambda part: part.op not in PRIMITIVES)
         summed = dependents(region, lambda part: part.op == "reduce")
         given = dependents(region, lambda part: part.op == "array" and part.kind == "float")
-        if node in summed & given and not any(map(is_squared_norm, region)) and _is_ever_void(node):
+        is_rooted = any(part.op == "sqrt" for part in summed)
+        if node in summed & given and not is_rooted and _is_ever_void(node):
             own = {arg for part in region if part in given for arg in part.args} & (summed - given)
             variables |= {part: custom.as_variable(part) for part in own if part.kind == "float"}
     return substitute(roots, variables) if variables else roots
 
 
 def _is_ever_void(quotient: Node) -> bool:
-    """Whether it is 0/0 wherever one operand is 0."""
+    """Whether it is 0/0 wherever one operand is 0. At a norm's zero it is a curve already."""
     regions = [topological([side], lambda n: n.op not in PRIMITIVES) for side in quotient.args]
     above, below = ([n for n in own if n.op not in (*PRIMITIVES, "number")] for own in regions)
     point = {n: n.kind == "bool" or mpmath.sqrt(k) for k, n in enumerate([*above, *below], 2)}
@@ -141,6 +142,7 @@ def _is_ever_void(quotient: Node) -> bool:
         all(value_at(side, point | {operand: mpmath.mpf(0)}) == 0 for side in quotient.args)
         for operand in below
         if operand in above and operand.op in ("array", "reduce") and operand.kind == "float"
+        if not is_squared_norm(operand)
     )
 
 
