@@ -90,12 +90,12 @@ def _plain(declaration: Declaration, scan: Scan, source: str, case: Case) -> Job
         formula = trace(
             cell, cases.bind(cell, op, case), roots, shaped_like=(*following, *scan.emit)
         )
-    position = list(step.inputs).index
+    position, over = list(step.inputs).index, filter(step.inputs.__contains__, scan.over)
     return step._replace(
         name=declaration.name,
         formula=formula,
         inputs={name: laid_out(name, block) for name, block in step.inputs.items()},
         cotangents=(*cotangents[: len(states)], *map(in_time, cotangents[len(states) :])),
         gradients="it has no loop",
-        loop=Loop(tuple(map(position, states)), tuple(map(position, scan.over)), scan.axis),
+        loop=Loop(tuple(map(position, states)), tuple(map(position, over)), scan.axis),
     )

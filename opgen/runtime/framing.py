@@ -25,7 +25,7 @@ def frame_for(
     if (scan := library.record.signature.scan) is None:
         return _of_formula(library, arrays, params, train)
     op, lengths, steps = library.record.name, {}, dict(arrays)
-    for name in scan.over:
+    for name in filter(arrays.__contains__, scan.over):
         shape = tuple(arrays[name].shape)
         if not -len(shape) <= scan.axis < len(shape):
             raise ValueError(f"{op}: {name} needs a time axis {scan.axis}, but has shape {shape}")

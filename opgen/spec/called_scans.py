@@ -23,7 +23,7 @@ from opgen.spec.frame import Frame
 from opgen.spec.indices import exact, wide
 from opgen.spec.scope import Scope
 from opgen.spec.syntax import Expr
-from opgen.spec.values import Meaning, as_node, nodes_in
+from opgen.spec.values import Meaning, Missing, as_node, nodes_in
 
 
 class _Step(NamedTuple):
@@ -58,7 +58,8 @@ class ScanCall:
         bound = Call(scope, call, self._cell).bound()
         written = (each.name for each in self._scan.cell.inputs if each.name in bound)
         self._given = dict(given or {name: scope.meaning(bound[name]) for name in written})
-        over = {name: as_node(self._given[name], bound[name]) for name in self._scan.over}
+        passed = (n for n in self._scan.over if not isinstance(self._given.get(n), Missing | None))
+        over = {name: as_node(self._given[name], bound[name]) for name in passed}
         self._axis = self._time_of(over, bound)
         self._time = Time(frozenset([self._axis]), reverse)
         self._initial = {

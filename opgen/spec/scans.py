@@ -80,7 +80,10 @@ class _Reader:
         for key in ("over", "carry"):
             if key not in fields or not items_of(fields[key]):
                 raise self._section.problem(f"`scan` needs `{key}`")
-        over = tuple(name for item in items_of(fields["over"]) for name in self._sequences(item))
+        names = [name for item in items_of(fields["over"]) for name in self._sequences(item)]
+        over = tuple(sorted(names, key=lambda name: self._inputs[name].optional))
+        if self._inputs[over[0]].optional:
+            raise fields["over"].problem("`over` needs a required input, to count the steps")
         carry = tuple(
             (self._state(key), self._output(value))
             for key, value in entries_of(fields["carry"], "`carry`")
@@ -130,14 +133,18 @@ class _Reader:
         name = self._name(value, list(self._inputs), "an input")
         if name in self._used:
             raise value.problem(f"`{name}` is given twice in `over` and `carry`")
-        if self._inputs[name].count or self._inputs[name].optional:
-            raise value.problem(f"`{name}` changes at each step, so it must be one required array")
+        if self._inputs[name].count:
+            advice = "Declare its arrays one by one, or as a variadic input."
+            raise value.problem(f"`{name}` changes at each step, so it must be one array", advice)
         self._used.add(name)
         return name
 
     def _state(self, key: Scalar) -> str:
         name = self._input(key)
         declared = self._inputs[name]
+        if declared.optional:
+            advice = "A state broadcasts, so a caller can pass 0."
+            raise key.problem(f"the state `{name}` must be a required input", advice)
         if declared.const or [form.kind for form in declared.forms] != ["float"]:
             raise key.problem(f"the state `{name}` must be a float input that gets a gradient")
         return name

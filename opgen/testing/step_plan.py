@@ -73,7 +73,7 @@ class SteppedPlan(Plan):
             params |= {"n_layers": len(layers), "dropout_ratio": _DROPOUT, "rng": SEED}
             arrays = _in_layers(scan, layers, steps)
         elif scan:
-            for name in scan.over:
+            for name in filter(shapes.__contains__, scan.over):
                 axis = scan.axis % (len(shapes[name]) + 1)
                 arrays[name] = name, (*shapes[name][:axis], steps, *shapes[name][axis:])
         return SteppedSetting(

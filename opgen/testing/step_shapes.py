@@ -45,7 +45,8 @@ class Fitter:
         self._cell, self._scan = cell, scan
         drawn = {draw.name for draw in cell.draws}
         self._inputs = [name for name in cell.arrays if name not in drawn]
-        self._changing = [*scan.over, *(state for state, _ in scan.carry)] if scan else []
+        changing = [*scan.over, *(state for state, _ in scan.carry)] if scan else []
+        self._changing = [name for name in changing if name in cell.arrays]
         self._weights = {n for n in self._inputs if (n not in self._changing if scan else "[" in n)}
         self._leaders: dict[Hashable, Hashable] = {}
         self._fixed: dict[Hashable, int] = {}

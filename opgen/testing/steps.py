@@ -88,7 +88,8 @@ class SteppedSetting(Setting):
         return Unrolled([slots[label] for label in moving], outputs, steps.calls, steps.in_domain)
 
     def _plain(self, scan: Scan, steps: Steps, slots: Mapping[str, Array]) -> list[Array]:
-        timed, emitted = [*scan.over, *(draw.name for draw in self.draws)], []
+        timed = [*filter(slots.__contains__, scan.over), *(draw.name for draw in self.draws)]
+        emitted = []
         states, written = {name: slots[name] for name, _ in scan.carry}, []
         for time in range(slots[scan.over[0]].shape[scan.axis]):
             now = {name: np.asarray(slots[name].take(time, scan.axis)) for name in timed}

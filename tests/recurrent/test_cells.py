@@ -23,7 +23,7 @@ LOOPS = {
     **dict.fromkeys(["normed", "chained", "chained_plain"], "stretches"),
     **dict.fromkeys(["delayed", "n_step_zoneout_gru", "clipped"], "stretches"),
     **dict.fromkeys(["batch_normed", "fast_weights", "summed"], "python"),
-    "centred": "tiles",
+    **dict.fromkeys(["centred", "resetting"], "tiles"),
     **dict.fromkeys(["min_gru", "selective_scan", "lif", "mamba", "noisy", "independent"], "tiles"),
 }
 
@@ -63,6 +63,14 @@ def test_native(name, checks, monkeypatch):
 def test_a_step_with_no_product_loops_inside_a_cuda_kernel(name, checks, monkeypatch):
     monkeypatch.setattr(CudaArrays, "loop", lambda *_: pytest.fail("Python takes the steps"))
     checks(name).gradients("cuda-float32")
+
+
+@pytest.mark.parametrize("reset", [None, np.array([[False], [True]])])
+def test_an_optional_sequence(ops, reset):
+    x, h = np.array([[1.0], [2.0]]), np.array([4.0])
+    last, first = ops.resetting(x, h, reset)
+    np.testing.assert_allclose(last, np.tanh(2 + (reset is None) * np.tanh(3) / 2))
+    np.testing.assert_allclose(ops.resetting_twice(x, h, reset), ops.resetting(first, last)[1])
 
 
 def test_layers_on_a_gpu(checks):

@@ -145,3 +145,16 @@ summed_cell:
     h_next: tanh(sum(x * w, i) + h)
 summed:
   scan: {cell: summed_cell, over: x, carry: {h: h_next}, emit: h_next, layers: true}
+
+resetting_cell:
+  inputs: {x: float, h: float, reset: {type: bool, optional: true}}
+  outputs:
+    h_next: tanh(x + (h if reset is None else where(reset, 0, h)) / 2)
+resetting:
+  scan: {cell: resetting_cell, over: [reset, x], carry: {h: h_next}, emit: h_next}
+resetting_twice:
+  inputs: {x: "float[t, c]", h: "float[c]", reset: {type: "bool[t, c]", optional: true}}
+  let:
+    a, first: resetting(x, h, reset)
+    b, second: resetting(first, a)
+  outputs: {y: second}

@@ -51,7 +51,7 @@ def test_a_layered_scan_renames_and_reorders_them():
         ("over: z, carry: {h: h_next}", "`z` is not an input of `cell`"),
         ("over: x, carry: {h: h_nxt}", "Did you mean `h_next`"),
         ("over: x, carry: {x: h_next}", "given twice"),
-        ("over: w, carry: {h: h_next}", "one required array"),
+        ("over: w, carry: {h: h_next}", "must be one array"),
         ("over: x, carry: {t: h_next}", "must be a float input"),
         ("over: x, carry: {h: h_next}, layers: true", "one `over` and one `emit`"),
         ("over: x, carry: {h: h_next}, bidirectional: true", "needs `layers: true`"),
