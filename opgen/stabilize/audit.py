@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opgen.graph.node import Node
+from opgen.graph.node import TRUE, Node
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.structured import ROUND, WHOLE, combinations, structured_values
 from opgen.graph.walk import conjuncts, topological
@@ -30,7 +30,7 @@ _LEAST_MASK = 1e4
 class Audit:
     """Compares the two forms at many points, and finds exact values only where they differ."""
 
-    def __init__(self, bench: Bench, extremes: Sample) -> None:
+    def __init__(self, bench: Bench, extremes: Sample, region: Node = TRUE) -> None:
         self._bench = bench
         problem, own = bench.reference.problem, bench.reference.sample
         points = _structured(problem, list(own.points), bench.bits)
@@ -40,6 +40,9 @@ class Audit:
         self.far_apart = drawn[-1]
         for more in (*drawn, own, extremes):
             points = points.joined(more, np.flatnonzero(more.single | (bench.bits == 64)))
+        if region is not TRUE:
+            inside = Model(points.points, bench.bits, bench.expand).value(region)
+            points = points.subset(np.flatnonzero(inside))
         self._sample = points = _filled_out(points) if bench.bits == 64 else points
         self._model = model = Model(points.points, bench.bits, bench.expand)
         self._worse: dict[Node, Sample] = {}

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opgen.graph.laurent import Laurent, NoSeries
-from opgen.graph.node import FALSE, ONE, ZERO, Node, apply, as_float, equal, number, where
-from opgen.graph.walk import substitute, topological
+from opgen.graph.node import FALSE, INF, ONE, ZERO, Node, apply, as_float, equal, number, where
+from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize.audit import Audit, sample_of
 from opgen.stabilize.machine import Expander, leaves_of
 from opgen.stabilize.measure import Bench, Reference
@@ -44,16 +44,20 @@ class _Seam(NamedTuple):
 def with_seams_mended(form: Node, problem: Problem, bits: int) -> Node:
     far_off = 2.0 ** (FORMATS[bits].digits // 2)
     for seam in _seams(problem):
-        on_seam = _points_on(seam, problem)
-        bench = Bench(Reference(problem, _beside(seam, on_seam, problem, bits)), bits)
+        candidates = list(_series(problem.unit, seam))
+        if not candidates or not len(points := _beside(seam, problem, bits)):
+            continue
+        bench = Bench(Reference(problem, points), bits)
         if not (wrong := bench.inside & (bench.errors(form) > far_off)).any():
             continue
-        audit = Audit(bench, extremes(problem, bits))
-        is_near = apply("rarely", abs(seam.gap) <= _REACH * apply("maximum", abs(seam.centre), 1))
-        for series, excess in _series(problem.unit, seam):
+        is_near = abs(seam.gap) <= _REACH * apply("maximum", abs(seam.centre), 1)
+        audit = Audit(bench, extremes(problem, bits), is_near & (abs(form) < INF))
+        needs_only_limit = not bench.model.value(seam.gap)[wrong].any()
+        for series, excess in candidates[-1:] if needs_only_limit else candidates:
             if bits == 32:
                 series, excess = widened(series), widened(excess)
-            new = where(is_near, where((excess <= 0) & equal(series, series), series, form), form)
+            near = where((excess <= 0) & equal(series, series), series, form)
+            new = where(apply("rarely", is_near), near, form)
             helps = (wrong & (bench.errors(new) <= far_off)).any()
             harms = audit.loses_ground(new, form) or len(audit.worse(new)) > len(audit.worse(form))
             if helps and not harms:
@@ -63,21 +67,24 @@ def with_seams_mended(form: Node, problem: Problem, bits: int) -> Node:
 
 
 def _seams(problem: Problem) -> Iterator[_Seam]:
-    """Those on which a divisor is 0."""
+    """Those on which a divisor is 0, but for that of a likelihood of an empty interval."""
     order = topological([Expander()(problem.unit)])
-    divisors = [node.args[1] for node in order if node.op == "div" and node.kind == "float"]
+    masses = dependents(order, lambda node: node.op in ("erf", "erfc"))
+    divisors = {
+        node.args[1] for node in order if node.op == "div" and node.kind == "float"
+    } - masses
     leaves = [leaf for leaf in leaves_of(problem.unit) if leaf.kind == "float"]
     for place, leaf in enumerate(leaves if divisors and len(leaves) > 1 else ()):
         others = leaves[place + 1 :]
         for centre in (ZERO, ONE, -ONE, *others, *(-other for other in others)):
-            points = _points_on(seam := _Seam(leaf, centre), problem)
-            model = Model(points.points, 64)
-            if len(points) and any((model.value(divisor) == 0).all() for divisor in divisors):
+            model = Model(_ordinary(seam := _Seam(leaf, centre), problem, 0).points, 64)
+            values = (model.value(node) for node in divisors if leaf in leaves_of(node))
+            if any((own == 0).any() and not (abs(own) > 0).any() for own in values):
                 yield seam
 
 
-def _points_on(seam: _Seam, problem: Problem) -> Sample:
-    """With ordinary values of the other inputs, and the formula real just beside them."""
+def _ordinary(seam: _Seam, problem: Problem, gap: float) -> Sample:
+    """Points at that distance from the seam, whose other inputs float32 can hold."""
     leaves = leaves_of(problem.unit, *problem.domain)
     shares = np.arange(1, _DRAWS + 1)[:, None] * np.sqrt(np.arange(len(leaves)) + np.pi) % 1
     signs = np.where((shares * 7 % 1 < 0.7), 1, -1)
@@ -85,20 +92,18 @@ def _points_on(seam: _Seam, problem: Problem) -> Sample:
     for column, leaf in enumerate(leaves):
         if leaf.kind != "float":
             rows[:, column] = np.floor(shares[:, column] * (2 if leaf.kind == "bool" else 5))
-    place = leaves.index(seam.variable)
     centres = Model(dict(zip(leaves, rows.T, strict=True)), 64).value(seam.centre)
-    rows[:, place] = centres + _GAPS[1]
-    beside = sample_of(problem, leaves, rows)
-    usable = beside.inside & np.isfinite(Model(beside.points, 64).value(problem.unit))
-    rows[:, place] = centres
-    return sample_of(problem, leaves, rows[usable][:_POINTS])
+    rows[:, leaves.index(seam.variable)] = centres + gap
+    return sample_of(problem, leaves, rows)
 
 
-def _beside(seam: _Seam, points: Sample, problem: Problem, bits: int) -> Sample:
-    rows = np.repeat(np.array(list(points.points.values())).T, len(_GAPS), axis=0)
-    rows[:, list(points.points).index(seam.variable)] += np.tile(_GAPS, len(points))
-    rows = rows.astype(FORMATS[bits].dtype).astype(np.float64)
-    return sample_of(problem, list(points.points), rows)
+def _beside(seam: _Seam, problem: Problem, bits: int) -> Sample:
+    """At each of the gaps, where the formula is real a little further off."""
+    off = _ordinary(seam, problem, _GAPS[1])
+    usable = np.flatnonzero(off.inside & np.isfinite(Model(off.points, 64).value(problem.unit)))
+    samples = (_ordinary(seam, problem, gap).subset(usable[:_POINTS]) for gap in _GAPS)
+    rows = np.concatenate([np.array(list(each.points.values())).T for each in samples])
+    return sample_of(problem, list(off.points), rows.astype(FORMATS[bits].dtype).astype(float))
 
 
 def _series(unit: Node, seam: _Seam) -> Iterator[tuple[Node, Node]]:
