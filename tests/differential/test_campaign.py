@@ -197,7 +197,7 @@ def test_a_find_is_shrunk(monkeypatch):
 def test_random_reductions_are_right_at_hard_rows_and_silently_wrong_without_doubts(monkeypatch):
     texts = [rows.formula(Random(seed), "p", 2) for seed in range(4)]
     assert {rows.verdict(text, "numpy")[0] for text in texts} == {rows.RIGHT}
-    monkeypatch.setattr("opgen.lower.programs.doubt_of", lambda _: ZERO)
+    monkeypatch.setattr("opgen.lower.programs.doubt_of", lambda *_: ZERO)
     assert rows.verdict("x / sqrt(sum(x**2, k))", "numpy")[0] == rows.WARNED
     monkeypatch.setattr(hard_rows, "inexact_rows", lambda *_: hard_rows.Inexact((), ""))
     assert rows.verdict("x / sqrt(sum(x**2, k))", "numpy")[0] == rows.SILENT

@@ -207,7 +207,8 @@ def test_the_accuracy_table_fails_raw_moments_that_are_left_as_written(declare):
 
 
 def test_a_build_warns_of_rows_that_it_cannot_repair_and_remembers_them(declare, monkeypatch):
-    declaration, stabilizer = declare(ROWS.format("x * x * exp(-n) / n")), Stabilizer()
+    declaration = declare(ROWS.format("sum(x**4, k) / sum(sin(x)**2, k)"))
+    stabilizer = Stabilizer()
     built = emit.measured(declaration, stabilizer)
     assert built.warnings == (
         "f: in float32, the output y is wrong for a row of zeros. See `opgen check`.",

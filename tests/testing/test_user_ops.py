@@ -166,6 +166,6 @@ def test_a_build_finds_a_fault_that_needs_a_rows_entries_in_some_order(declare):
 def test_what_a_build_found_at_hard_rows_is_found_again_once_the_code_changes(declare, monkeypatch):
     declaration = declare('f: {inputs: {x: "float[k]"}, outputs: {y: "sqrt(sum(x**2, k))"}}')
     with monkeypatch.context() as patch:
-        patch.setattr("opgen.lower.programs.doubt_of", lambda _: ZERO)
+        patch.setattr("opgen.lower.programs.doubt_of", lambda *_: ZERO)
         assert "huge rows" in "".join(measured(declaration, before := Stabilizer()).findings)
     assert not measured(declaration, Stabilizer(before.lock_text())).findings
