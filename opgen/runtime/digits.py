@@ -16,7 +16,7 @@ Arrays = Mapping[str, Any]
 _FEW, _MANY = 100, 400
 _COST = (_MANY // _FEW) ** 2
 _NEAR, _NEARER = Decimal("1e-40"), Decimal("1e-60")
-_APPROACHES = ((0, _NEARER), (0, _NEAR), (1, _NEAR), (2, -_NEAR))
+_APPROACHES = ((0, _NEARER), (0, _NEAR), (1, _NEAR), (0, -_NEAR))
 """The seed of a direction, and a distance along it."""
 _SAME, _FADED = 2.0**-46, 2.0**-10
 _SINGULAR = (decimal.DivisionByZero, decimal.InvalidOperation)

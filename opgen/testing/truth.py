@@ -22,7 +22,7 @@ from opgen.testing.unroll import Formula, Unroller
 _TRACING_BITS = 320
 # A limit is read off points this close, in bits, and traced finely enough to see a cubic cancel.
 _NEAR, _NEARER, _LIMIT_TRACING_BITS = 160, 200, 1000
-_FURTHER_DIRECTIONS, _ENOUGH_AGREEING = range(2, 26), 4
+_FURTHER_DIRECTIONS, _ENOUGH_AGREEING = range(1, 26), 4
 # From here on, to replay the tape for each input would take minutes.
 _LONG_TAPE = 1000
 _FAINT = 2.0**-80
@@ -104,9 +104,7 @@ class Problem:
 
     def nearby(self, bits: int, side: int, direction: int = 0) -> Trace:
         """The trace a relative 2**-bits away, along a fixed direction."""
-        # Opposite ways alone would find a limit of x[0]**2 / sum(x**2).
-        seed = direction or int(self.is_row and side < 0)
-        rng, values = np.random.default_rng(seed), dict(self.values)
+        rng, values = np.random.default_rng(direction), dict(self.values)
 
         def moved(number: float) -> Fraction:
             step = Fraction(side * int(rng.integers(64, 128)), 2 ** (bits + 6))
@@ -213,6 +211,7 @@ class Limit:
         self.floor, self._problem, self._sides = problem.floor, problem, sides
         self._near = [near[side] for side in sides]
         self._nearer = problem.nearby(_NEARER, sides[0]) if sides else near[1]
+        self._further = functools.cache(lambda way: problem.nearby(_NEAR, sides[0], way))
         self.oracle = self._nearer.oracle
         self._exact: dict[Quantity, tuple[Array, Array]] = {}
 
@@ -226,16 +225,14 @@ class Limit:
         return self._exact[quantity]
 
     def _confirmed(self, quantity: Quantity) -> tuple[Array, Array]:
-        """In a row, two directions may agree by chance, as on an argmax. So more are asked."""
+        """In a row, opposite sides agree on x[0]**2 / sum(x**2). So more directions are asked."""
         near = list(self._near)
         found = self._agreed(quantity, near)
-        may_agree = quantity == "value" or len(near) == 1 or self.oracle.tape.decisions
-        is_unsure = self._problem.is_row and may_agree
-        for direction in _FURTHER_DIRECTIONS if is_unsure else ():
+        for direction in _FURTHER_DIRECTIONS if self._problem.is_row else ():
             unknown = np.isnan(found[0])
             if unknown.all() or (direction > _ENOUGH_AGREEING and not unknown.any()):
                 break
-            trace = self._problem.nearby(_NEAR, self._sides[0], direction)
+            trace = self._further(direction)
             near += [trace] if trace.in_domain and not trace.singular else []
             found = self._agreed(quantity, near)
         return found

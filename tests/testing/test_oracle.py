@@ -95,6 +95,13 @@ def test_a_limit_does_not_break_a_tie(problem):
     assert np.isnan(answers(problem(formula, Frame((2, 4)), x=zeros))[1]).all()
 
 
+def test_a_kink_along_a_plane_has_no_slope(problem):
+    formula = "sqrt(sum((w * sum(x * w, axis=0))**2, axis=0))"
+    for last in np.linspace(-2.5, -1.5, 9):
+        row = problem(formula, Frame((3,)), x=np.zeros(3), w=np.array([1, 1, last]))
+        assert np.isnan(answers(row)[1][:3]).all()
+
+
 def test_a_long_row_is_that_of_its_repeated_entries(problem, declare):
     declaration = declare("f: {inputs: [x], outputs: {y: 'log(sum(exp(x), axis=0))'}}")
     setting = settings_of(declaration, declaration.variants[0])[0]
