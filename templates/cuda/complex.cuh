@@ -60,6 +60,16 @@ template <typename R> OG_INLINE complex<R> og_fma(complex<R> a, complex<R> b, co
 
 template <typename R> struct og_is_complex<complex<R>> { enum { value = true }; };
 
+template <typename R> struct og_powers_of_two<complex<R>> {
+    OG_INLINE complex<R> split(complex<R> z, int *exponent) {
+        frexp(og_maximum(og_abs(z.real()), og_abs(z.imag())), exponent);
+        return times(z, -*exponent);
+    }
+    OG_INLINE complex<R> times(complex<R> z, int exponent) {
+        return complex<R>(ldexp(z.real(), exponent), ldexp(z.imag(), exponent));
+    }
+};
+
 template <typename R> struct og_warp<complex<R>> {
     OG_INLINE complex<R> exchange(complex<R> z, int distance) {
         const R real = og_warp<R>::exchange(z.real(), distance);

@@ -236,6 +236,7 @@ template <typename P, int K, template <typename> class How> struct og_reduction 
     OG_METHOD void join(og_thread<P> *thread, held *own) const {
         V &result = ((Kept *)thread)->value;
         V *const shared = (V *)(data + OG_OFFSET(thread));
+        auto *const parts = (decltype(own->running.value) *)(shared + 1);
         if constexpr (O::mode == og_unused) {
             result = (V)0;
         } else if constexpr (O::mode == og_given) {
@@ -243,13 +244,15 @@ template <typename P, int K, template <typename> class How> struct og_reduction 
         } else if constexpr (O::mode == og_joined) {
 #pragma unroll 1
             for (int k = thread->lane; k < thread->plan.nest.parts; k += thread->lanes)
-                own->running.add(shared[1 + k]);
-            result = og_join_lanes(own->running, thread->lanes, thread->gap);
+                own->running.add(parts[k]);
+            result = (V)og_join_lanes(own->running, thread->lanes, thread->gap);
             if (thread->leads && thread->part == 0) shared[0] = result;
         } else {
-            result = og_join_lanes(own->running, thread->lanes, thread->gap);
-            const bool is_part = thread->plan.nest.splits > 1;
-            if (data && thread->leads) shared[is_part + thread->part] = result;
+            const auto part = og_join_lanes(own->running, thread->lanes, thread->gap);
+            result = (V)part;
+            if (!data || !thread->leads) return;
+            if (thread->plan.nest.splits > 1) parts[thread->part] = part;
+            else shared[0] = result;
         }
     }
 

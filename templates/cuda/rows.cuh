@@ -3,6 +3,7 @@
 
 #define OG_MAX_BLOCK 256
 #define OG_WARP 32
+#define OG_MOST_EXPONENT (1 << 29)
 #define OG_METHOD __device__ __forceinline__
 
 /* `lanes` threads share a row. They lie `gap` apart, and those between them take the next rows.
@@ -103,23 +104,59 @@ template <typename V> struct og_running_sum {
         OG_METHOD void add(V term) { value = join(value, term); } \
     };
 
-OG_REDUCTION(og_running_prod, 1, a * b)
 OG_REDUCTION(og_running_max, -OG_INF, og_maximum(a, b))
 OG_REDUCTION(og_running_min, OG_INF, og_minimum(a, b))
+
+template <typename V> struct og_powers_of_two {
+    OG_INLINE V split(V x, int *exponent) { return frexp(x, exponent); }
+    OG_INLINE V times(V x, int exponent) { return ldexp(x, exponent); }
+};
+
+/* A number whose exponent is kept apart. It takes the room of two V. */
+template <typename V> struct og_scaled {
+    V digits;
+    int exponent;
+
+    og_scaled() = default;
+    OG_METHOD og_scaled(V x, int scale = 0) {
+        digits = og_powers_of_two<V>::split(x, &exponent);
+        exponent = max(min(exponent + scale, OG_MOST_EXPONENT), -OG_MOST_EXPONENT);
+    }
+    OG_METHOD explicit operator V() const { return og_powers_of_two<V>::times(digits, exponent); }
+};
+
+/* Threads multiply in another order than a loop would, so no part may leave the range. */
+template <typename V> struct og_running_prod {
+    og_scaled<V> value = (V)1;
+
+    OG_INLINE og_scaled<V> join(og_scaled<V> a, og_scaled<V> b) {
+        return og_scaled<V>(a.digits * b.digits, a.exponent + b.exponent);
+    }
+    OG_METHOD void add(og_scaled<V> term) { value = join(value, term); }
+};
 
 template <typename V> struct og_warp {
     OG_INLINE V exchange(V x, int distance) { return __shfl_xor_sync(0xffffffffu, x, distance); }
 };
 
+template <typename V> struct og_warp<og_scaled<V>> {
+    OG_INLINE og_scaled<V> exchange(og_scaled<V> x, int distance) {
+        x.digits = og_warp<V>::exchange(x.digits, distance);
+        x.exponent = og_warp<int>::exchange(x.exponent, distance);
+        return x;
+    }
+};
+
 /* Joins the lanes of a row in a fixed order, and gives each of them the same bits. */
 template <template <typename> class How, typename V>
-OG_INLINE V og_join_lanes(const How<V> &partial, int lanes, int gap) {
-    __shared__ V found[OG_MAX_BLOCK];
+OG_INLINE auto og_join_lanes(const How<V> &partial, int lanes, int gap) {
+    using Part = decltype(partial.value);
+    __shared__ Part found[OG_MAX_BLOCK];
     const int thread = threadIdx.x, group = lanes * gap;
-    V value = partial.value;
+    Part value = partial.value;
     int distance = gap;
     for (; distance < group && distance < OG_WARP; distance *= 2) {
-        const V other = og_warp<V>::exchange(value, distance);
+        const Part other = og_warp<Part>::exchange(value, distance);
         const bool upper = thread & distance;
         value = How<V>::join(upper ? other : value, upper ? value : other);
     }

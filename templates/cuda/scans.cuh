@@ -81,12 +81,13 @@ template <typename P> struct og_time {
 /* In a fixed order, and every thread of the row gets the same bits. */
 template <template <typename> class How, typename P, typename V>
 OG_INLINE V og_join(const og_time<P> &t, og_lanes row, V term) {
-    __shared__ V found[P::threads];
+    using Part = decltype(How<V>::value);
+    __shared__ Part found[P::threads];
     const int thread = threadIdx.x, warps = (int)row & -OG_WARP;
-    V value = t.is_spare ? How<V>().value : term;
+    Part value = t.is_spare ? How<V>().value : Part(term);
     OG_UNROLL for (int distance = 1; distance < OG_WARP; distance *= 2) {
         if (!(row & distance)) continue;
-        const V other = og_warp<V>::exchange(value, distance);
+        const Part other = og_warp<Part>::exchange(value, distance);
         const bool upper = thread & distance;
         value = How<V>::join(upper ? other : value, upper ? value : other);
     }
@@ -98,7 +99,7 @@ OG_INLINE V og_join(const og_time<P> &t, og_lanes row, V term) {
             value = How<V>::join(value, found[(thread & ~warps) | subset]);
         __syncthreads(); /* The next such reduction uses `found` again. */
     }
-    return value;
+    return (V)value;
 }
 
 template <typename P, int K> struct og_read {

@@ -163,6 +163,18 @@ def test_special_values_reach_the_result(engine, case, length):
     np.testing.assert_array_equal(reduce_rows(engine, case, x), expected)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+@pytest.mark.parametrize("length", [4, 2000, 36_000])
+def test_no_part_of_a_product_leaves_the_range(engine, case, length, dtype):
+    large = 2.0 ** (np.finfo(dtype).maxexp - 2)
+    halves = np.repeat(np.array([large, 1 / large], dtype), length // 2)
+    x = np.stack([halves, np.tile(halves[[0, -1]], length // 2), halves, halves])
+    x[:2, 0] *= 3
+    x[2, 0], x[3, 0] = 0, 1
+    (found,) = case(["d = prod x"], {"x": x}, {"d": (4, 1)}, (1,), compute=dtype).run(engine)
+    assert found.ravel().tolist() == [3, 3, 0, 1 / large]
+
+
 def test_empty_rows_give_the_identity(engine, case):
     assert reduce_rows(engine, case, values(3, 0)).tolist() == [[0, -np.inf, np.inf, 1]] * 3
     assert reduce_rows(engine, case, values(0, 5)).shape == (0, 4)

@@ -86,6 +86,7 @@ CASES = {
     "a broadcast first state": (PLAIN, plain(3, 65, 5)),
     "four passes": (BOTH_WAYS, normal((3, 70), (3,))),
     "a step that reduces": (NORMALISED, normal((66, 3, 37))),
+    "a step that multiplies": (NORMALISED.replace("max(", "prod("), normal((5, 3, 37))),
     "a row too long for a block, after the loop": (READ_OUT, normal((3, 1030), (1030,))),
     "a row too long for a block, in the step": (NORMALISED, normal((3, 1, 1030))),
 }

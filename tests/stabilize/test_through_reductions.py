@@ -389,7 +389,7 @@ def test_value_and_gradients_are_right(run, name):
     formula, inputs, function, dtype, point, *keys = CASES[name]
     arrays = [np.array(each, dtype) for each in point]
     found = run(compiled(formula, inputs, *keys), arrays)
-    if run.on_device and name.startswith("float64"):
+    if run.on_device and name == "float64 norm":
         # A device has no type wider than float64.
         assert not 0 < found[0] < np.inf
     else:

@@ -155,10 +155,12 @@ class _Scheduler:
             if (names := [each.result for each in sweep.reductions])
         ]
         splits = tiling.useful_splits(whole, len(sweeps))
+        products = {r.result for r in parameters_of(launch.kernel).reductions if r.how == "prod"}
         for access in whole.accesses:
             if access.role == "reduced" and (splits > 1 or access in saved):
-                # The result, then its parts.
-                buffer, strides = self._allocate(launch.kept, splits + (splits > 1), access.dtype)
+                # The result, then its parts. Those of a product have an exponent each.
+                parts = (splits > 1) * splits * (1 + (access.name in products))
+                buffer, strides = self._allocate(launch.kept, 1 + parts, access.dtype)
                 strides += (0,) * len(launch.reduced)
                 self.reductions[access.name] = access._replace(buffer=buffer, strides=strides)
         if splits > 1:
