@@ -62,7 +62,7 @@ def test_a_planted_mistake_gives_a_wrong_result(engine, planted, case, right, wr
         ("found[thread] = value;\n        __syncthreads();", "found[thread] = value;", "barrier"),
         ("__syncthreads(); /* The next", "/* The next", "barrier"),
         ("found[thread] = value;", "found[thread + 4096] = value;", "shared memory"),
-        ("V value = partial.value;", "V value = partial.value; if (thread == 7) return 0;", "skip"),
+        ("int distance = gap;", "int distance = gap; if (thread == 7) return value;", "skip"),
     ],
 )
 def test_a_planted_fault_is_named(planted, case, right, wrong, message):
