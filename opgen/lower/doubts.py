@@ -447,6 +447,8 @@ class _Doubts:
             for arg in node.args:
                 yield from self._range(arg, divides, underflows)
             is_product = sum(arg in self._gathered for arg in node.args) == 2 or node.op == "pow"
+            factors = (arg for arg in node.args if node.op == "mul" and arg not in self._gathered)
+            is_product |= any(map(_fades, _region(*factors)))
             if not is_product and not (node.op == "div" and _is_share(node.args[0])):
                 return
         if node.op in _LOGS and ONE not in SUMS.nodes(node.args[0]):

@@ -112,7 +112,9 @@ def with_exponents_apart(unit: Node, solve: Solver) -> Node:
     form, order = _Tracker(unit, solve).whole(unit), values_of(unit)
     roots = [node for node in topological(_arguments(unit)) if node.op == "sqrt"]
     divisors = topological(node.args[1] for node in order if node.op == "div")
-    squares = leaves_of(*(root for root in roots if root in divisors))
+    radicands = [root.args[0] for root in roots if root in divisors]
+    # A difference is 0 where its inputs are not.
+    squares = [x for r in radicands for x in ([r] if r.op == "sub" else leaves_of(r))]
     beside = {
         square: where(equal(square, 0), _BESIDE_ZERO, square)
         for square in squares

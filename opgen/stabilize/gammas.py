@@ -7,12 +7,13 @@ suits every point, so the kernel takes the one whose terms are smallest.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -36,7 +37,8 @@ from opgen.graph.node import (
 from opgen.graph.special import STIRLING_FROM, stirling_weights
 from opgen.graph.walk import dependents, rewritten, substitute, topological
 from opgen.stabilize.machine import leaves_of
-from opgen.stabilize.pieces import Solver
+from opgen.stabilize.pieces import Solver, pieces_of
+from opgen.stabilize.scaled import values_of
 from opgen.stabilize.truth import is_decision
 
 Ratio = Any
@@ -52,6 +54,7 @@ _GAIN = 4
 # The others take several times as long. So they are tried only at a large argument, and only where
 # the written form has lost more than so many bits.
 _LARGE, _SPARE_BITS = 128, {32: 24, 64: 10}
+_UNDERFLOWN = Fraction(1, 2**1000)
 
 
 class _TooLarge(Exception):
@@ -82,8 +85,35 @@ def _order(node: Node) -> int | None:
     return -1 if node.op == "lgamma" else None
 
 
+def _in_gammas(node: Node) -> Node:
+    """`betaln` and its derivatives as the sums that they stand for."""
+    match node.op, node.args:
+        case "betaln", (a, b):
+            return apply("lgamma", a) + apply("lgamma", b) - apply("lgamma", a + b)
+        case "polygamma_drop", (a, b, order):
+            return apply("polygamma", a, order) - apply("polygamma", a + b, order)
+    return node
+
+
+def _is_beta(node: Node) -> bool:
+    return node.varies == Varies.PER_ELEMENT and _in_gammas(node) is not node
+
+
+def _is_gamma(node: Node) -> bool:
+    return _order(node) is not None or _is_beta(node)
+
+
+def _opened_terms(terms: Iterable[_Term]) -> list[_Term]:
+    opened = []
+    for term in terms:
+        parts = _terms(_in_gammas(term.function)) if _is_beta(term.function) else []
+        own = (term._replace(weight=term.weight * p.weight, function=p.function) for p in parts)
+        opened += list(own) or [term]
+    return opened
+
+
 def _is_function(node: Node) -> bool:
-    return _order(node) is not None or (node.op in ("log", "log1p") and node.varies != Varies.NEVER)
+    return _is_gamma(node) or (node.op in ("log", "log1p") and node.varies != Varies.NEVER)
 
 
 def _terms(node: Node) -> list[_Term]:
@@ -120,7 +150,7 @@ def _terms(node: Node) -> list[_Term]:
 def _may_cancel(node: Node) -> bool:
     """Whether it is a sum in which a gamma meets its opposite, or a term of the same input."""
     try:
-        terms = _terms(node) if node.op in ("add", "sub") else []
+        terms = _opened_terms(_terms(node)) if node.op in ("add", "sub") or _is_beta(node) else []
     except _TooLarge:
         return False
     return any(
@@ -133,7 +163,7 @@ def _may_cancel(node: Node) -> bool:
 
 def gamma_sums(unit: Node) -> list[Node]:
     """The largest sums that this module rewrites."""
-    holding = dependents(topological([unit], is_decision), lambda n: _order(n) is not None)
+    holding = dependents(topological([unit], is_decision), _is_gamma)
     is_sum = functools.cache(lambda node: node in holding and _may_cancel(node))
     return list(filter(is_sum, topological([unit], lambda n: is_decision(n) or is_sum(n))))
 
@@ -161,27 +191,72 @@ def _as_factorial(function: Node, solve: Solver) -> Node:
     return substitute([form], {variable: argument.args[argument.args[0] is ONE]})[0]
 
 
+def _paired(gammas: Sequence[_Term]) -> Iterator[list[_Term]]:
+    """lgamma(a + n) stands beside -lgamma(a), so that they leave no rounding where n is 0."""
+    left = list(gammas)
+    while left:
+        first = left.pop(0)
+        partners = [term for term in left if _is_shifted(first, term) or _is_shifted(term, first)]
+        nearest = sorted(partners, key=lambda term: len(topological([term.function])))[:1]
+        if nearest:
+            left.remove(*nearest)
+        yield [first, *nearest]
+
+
+def _is_shifted(term: _Term, base: _Term) -> bool:
+    argument = term.function.args[0]
+    is_opposite = term.function.op == base.function.op and term.weight is -base.weight
+    return is_opposite and argument.op == "add" and base.function.args[0] in argument.args
+
+
 def _best(total: Node, solve: Solver, bits: int) -> Node:
     terms = _terms(total)
-    gammas = [term for term in terms if _order(term.function) is not None]
+    gammas = [term for term in terms if _is_gamma(term.function)]
+    stable = _stable_operands(gammas, solve)
+    if len(terms) == 1:
+        return substitute([total], stable)[0]
     rest = [solve(term.written) for term in terms if term not in gammas]
     factorials = {t.function: _as_factorial(t.function, solve) for t in gammas}
-    written = substitute([t.written for t in gammas], factorials)
-    plain = _form([*written, *rest])
+    written = dict(zip(gammas, substitute([t.written for t in gammas], factorials), strict=True))
+    pairs = (_form(_with_pole(t, written[t], solve) for t in own) for own in _paired(gammas))
+    plain = _form([*pairs, *rest])
+    terms, gammas = _opened_terms(terms), _opened_terms(gammas)
     # A size that overflows, or is NaN, is beaten by any other.
     value, least = plain.value, where(plain.size < INF, plain.size / _GAIN, INF)
     for own, others in [(gammas, rest)] * (len(gammas) > 1 and bool(rest)) + [(terms, [])]:
         try:
             split = _Split(own)
-            forms = [_form([*parts, *others]) for parts in split.forms(is_whole_sum=not others)]
         except _TooLarge:
             continue
-        for form in forms:
+        for parts in split.forms(is_whole_sum=not others):
+            form = _form([*parts, *others])
             wins = split.holds & (form.size < least)
             value, least = where(wins, form.value, value), where(wins, form.size, least)
     largest = functools.reduce(operator.or_, (t.function.args[0] > _LARGE for t in gammas))
     cancels = plain.size > abs(plain.value) * 2 ** _SPARE_BITS[bits]
-    return where(apply("rarely", (largest & cancels) | ~(plain.size < INF)), value, plain.value)
+    best = where(apply("rarely", (largest & cancels) | ~(plain.size < INF)), value, plain.value)
+    return substitute([best], stable)[0]
+
+
+def _has_exponential(root: Node) -> bool:
+    return any(node.op in ("exp", "sigmoid", "tanh") for node in values_of(root))
+
+
+def _stable_operands(gammas: Sequence[_Term], solve: Solver) -> dict[Node, Node]:
+    """An argument or weight such as 1 - sigmoid(x) or softplus(x), whole and as a field's atom."""
+    operands = [part for term in gammas for part in (term.weight, *term.function.args)]
+    atoms = [n for n in topological(operands, lambda n: not _is_algebra(n)) if not _is_algebra(n)]
+    pieces = dict.fromkeys([*pieces_of(operands), *pieces_of(atoms)])
+    return {piece: solve(piece) for piece in pieces if _has_exponential(piece)}
+
+
+def _with_pole(term: _Term, written: Node, solve: Solver) -> Node:
+    """Where its argument has underflowed, a gamma is its pole, in which the exponent cancels."""
+    x, order = term.function.args[0], _order(term.function)
+    if order not in (-1, 0) or not _has_exponential(x):
+        return written
+    pole = solve(-term.weight * apply("log", x) if order else -term.weight / x)
+    return where(apply("rarely", term.holds & (abs(x) < _UNDERFLOWN)), pole, written)
 
 
 def _fraction(value: Any) -> Fraction:
@@ -281,7 +356,7 @@ class _Split:
         self.holds = functools.reduce(operator.and_, dict.fromkeys(t.holds for t in terms))
         for function, argument in arguments.items():
             # As written, 1 - sigmoid(x) would round to 0.
-            is_gamma = _order(function) is not None
+            is_gamma = _is_gamma(function)
             self.holds &= (argument if is_gamma else field.form(field.ratio(argument)).value) > 0
         for term in terms:
             weight = field.ratio(term.weight)
@@ -303,9 +378,18 @@ class _Split:
         if order < 0 and weight:
             self._sizes.append(_without_constant(x) * weight / self._field.field(weight.numer.LC))
 
-    def forms(self, *, is_whole_sum: bool) -> list[list[Node | _Form]]:
-        """With each logarithm whole, and perhaps with its first term moved into the fraction."""
-        field, groups = self._field, self._groups()
+    def forms(self, *, is_whole_sum: bool) -> Iterator[list[Node | _Form]]:
+        """An input that is in two weights cancels between them, if it alone is large."""
+        for weights in self._weights():
+            with contextlib.suppress(_TooLarge):
+                groups = self._groups(weights)
+                yield from self._forms(groups)[: 1 + is_whole_sum]
+                if not _have_common_term([weight for weight, _ in groups]):
+                    return
+
+    def _forms(self, groups: Sequence[tuple[Ratio, Ratio]]) -> list[list[Node | _Form]]:
+        """With each logarithm whole, and then with its first term moved into the fraction."""
+        field = self._field
         whole: list[Node | _Form] = []
         beyond: list[Node | _Form] = []
         firsts = []
@@ -323,10 +407,7 @@ class _Split:
             beyond.append(scale * where(is_near, tail, log - step))
             firsts.append(weight * (ratio - 1))
         forms = [(whole, self._fractions)] + [(beyond, self._fractions + firsts)] * bool(firsts)
-        return [
-            [*logs, *self._joined(fractions), *self._remainders]
-            for logs, fractions in forms[: 1 + is_whole_sum]
-        ]
+        return [[*logs, *self._joined(fractions), *self._remainders] for logs, fractions in forms]
 
     def _joined(self, fractions: Sequence[Ratio]) -> list[_Form]:
         try:
@@ -335,18 +416,21 @@ class _Split:
             return list(map(self._field.form, fractions))
         return [self._field.form(total)]
 
-    def _groups(self) -> list[tuple[Ratio, Ratio]]:
-        """Weights and ratios. Of n, k and n - k, the weights are the two that add up to n."""
-        field, logs = self._field, {x: weight for x, weight in self._logs.items() if weight}
-        parts = list(dict.fromkeys(map(_without_constant, logs.values())))
+    def _weights(self) -> tuple[list[Ratio], list[Ratio]]:
+        """Of n, k and n - k: first the two that add up to n, and then the shortest."""
         pairs = itertools.permutations(self._sizes, 2)
         gaps = [a - b for a, b in pairs if len((a - b).numer) < max(len(a.numer), len(b.numer))]
         sizes = [*self._sizes, *(gap for gap in gaps if min(gap.numer.coeffs(), default=0) > 0)]
         sums = {a + b for a, b in itertools.combinations(sizes, 2) if a and b}
-        simple = [x for x in dict.fromkeys(sizes) if x not in sums]
-        columns = [field.constant(1), *simple, *parts, *logs.values()]
-        common = functools.reduce(lambda a, b: a.lcm(b), (each.denom for each in columns))
-        polynomials = [each.numer * common.quo(each.denom) for each in columns]
+        shortest = sorted([*sizes, *gaps], key=lambda size: len(size.numer))
+        return [x for x in dict.fromkeys(sizes) if x not in sums], shortest
+
+    def _groups(self, weights: Sequence[Ratio]) -> list[tuple[Ratio, Ratio]]:
+        """Weights, which are the first of those given that will do, and ratios."""
+        field, logs = self._field, {x: weight for x, weight in self._logs.items() if weight}
+        parts = list(dict.fromkeys(map(_without_constant, logs.values())))
+        columns = [field.constant(1), *weights, *parts, *logs.values()]
+        polynomials = _numerators(columns)
         monomials = dict.fromkeys(m for polynomial in polynomials for m in polynomial.monoms())
         table = [[p.get(m, sympy.QQ.zero) for p in polynomials] for m in monomials]
         reduced, basis = DomainMatrix(table, (len(table), len(columns)), sympy.QQ).rref()
@@ -360,6 +444,19 @@ class _Split:
                 ratio = math.prod(x ** int(k / unit) for x, k in zip(logs, shares, strict=True))
                 groups.append((columns[column] * field.constant(unit), ratio))
         return groups
+
+
+def _numerators(ratios: Sequence[Ratio]) -> list[Any]:
+    """Over a common denominator."""
+    common = functools.reduce(lambda a, b: a.lcm(b), (each.denom for each in ratios))
+    return [each.numer * common.quo(each.denom) for each in ratios]
+
+
+def _have_common_term(weights: Sequence[Ratio]) -> bool:
+    """Whether two of them add the same product of inputs."""
+    numerators = _numerators(weights) if weights else []
+    added = [powers for each in numerators for powers, k in each.terms() if k > 0 and any(powers)]
+    return len(set(added)) < len(added)
 
 
 def _without_constant(ratio: Ratio) -> Ratio:

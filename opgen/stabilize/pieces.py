@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import rewritten, topological
@@ -18,16 +18,20 @@ _MAX_PIECE_NODES = 60
 
 def piecewise(unit: Node, solve: Solver) -> Node:
     """What cancels between the pieces stays as it is."""
+    forms = {piece: solve(piece) for piece in pieces_of([unit], whole=unit)}
+    return rewritten([unit], replacements=forms, stop=is_decision)[unit]
+
+
+def pieces_of(roots: Sequence[Node], whole: Node | None = None) -> list[Node]:
+    """The largest functions of one input, but for `whole`."""
     inputs: dict[Node, frozenset[Node]] = {}
-    for node in topological([unit]):
+    for node in topological(roots):
         own = [node] if node.op in LEAVES else []
         inputs[node] = frozenset(own).union(*(inputs[arg] for arg in node.args))
 
     def is_piece(node: Node) -> bool:
-        return len(inputs[node]) == 1 and node.varies == Varies.PER_ELEMENT and node is not unit
+        return len(inputs[node]) == 1 and node.varies == Varies.PER_ELEMENT and node is not whole
 
-    reached = topological([unit], lambda node: is_decision(node) or is_piece(node))
+    reached = topological(roots, lambda node: is_decision(node) or is_piece(node))
     pieces = [node for node in reached if node.args and is_piece(node) and not is_decision(node)]
-    small = [node for node in pieces[:_MAX_PIECES] if len(topological([node])) <= _MAX_PIECE_NODES]
-    forms = {piece: solve(piece) for piece in small}
-    return rewritten([unit], replacements=forms, stop=is_decision)[unit]
+    return [node for node in pieces[:_MAX_PIECES] if len(topological([node])) <= _MAX_PIECE_NODES]

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from opgen.graph.node import INF, ONE, ZERO, Node, Varies, apply, equal, number, where
-from opgen.graph.walk import rebuild, topological
+from opgen.graph.walk import rebuild, rewritten, topological
 from opgen.stabilize.model import FORMATS
 from opgen.stabilize.truth import is_decision
 
@@ -45,6 +45,17 @@ def is_normal(node: Node, bits: int) -> Node:
 def values_of(unit: Node) -> list[Node]:
     """Its nodes, but for those that only decide a branch."""
     return [node for node in topological([unit], is_decision) if not is_decision(node)]
+
+
+def with_sigmoids(unit: Node) -> Node:
+    """The slope of a softplus stays in range, though the exponentials in it do not."""
+
+    def folded(node: Node) -> Node:
+        is_share = node.op == "div" and node.args[1] is 1 + node.args[0]
+        is_sigmoid = is_share and node.args[0].op == "exp"
+        return apply("sigmoid", node.args[0].args[0]) if is_sigmoid else node
+
+    return rewritten([unit], folded, stop=is_decision)[unit]
 
 
 def total_of(exponent: Exponent) -> Node:

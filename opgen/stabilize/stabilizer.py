@@ -25,6 +25,7 @@ from opgen.stabilize.proposals import widened
 from opgen.stabilize.quotients import has_gamma_quotient, with_quotients_in_range
 from opgen.stabilize.rarity import with_rare_branches
 from opgen.stabilize.sampling import Problem, sample
+from opgen.stabilize.scaled import with_sigmoids
 from opgen.stabilize.seams import with_seams_mended
 from opgen.stabilize.search import search, search_from
 from opgen.stabilize.underflow import with_last_resort
@@ -187,7 +188,9 @@ def _solved(problem: Problem, bits: int, beside: tuple[Node, ...], is_wide: bool
     if _has_gammas(problem.unit):
         return _Solution(_with_gammas_apart(problem, bits, solve))
     if needs_exponents(problem.unit):
-        form = with_exponents_apart(problem.unit, functools.partial(_wide_form, problem))
+        form = with_exponents_apart(
+            with_sigmoids(problem.unit), functools.partial(_wide_form, problem)
+        )
         form = with_seams_mended(form, problem, bits)
         return _Solution(Entry(lock.encoded(form), _EXPONENTS_APART, _NOT_MEASURED))
     if (unmeasured := _unmeasured(problem, solve)) is not None:
@@ -248,7 +251,7 @@ def _wide_form(problem: Problem, part: Node) -> Node:
 
 def _with_gammas_apart(problem: Problem, bits: int, solve: Solver) -> Entry:
     """A search over several inputs would take a minute to find this form, or fail."""
-    unit = problem.unit
+    unit = with_sigmoids(problem.unit)
 
     def stabilized(part: Node) -> Node:
         return part if problem.order == 2 else _wide_form(problem, part)
@@ -258,7 +261,7 @@ def _with_gammas_apart(problem: Problem, bits: int, solve: Solver) -> Entry:
     else:
         form, note = with_gammas_apart(unit, stabilized, bits), _GAMMAS_APART
     form = with_seams_mended(form, problem, 64)
-    form = widened(form, unit) if bits == 32 else form
+    form = widened(form, problem.unit) if bits == 32 else form
     if problem.order == 2:
         return Entry(lock.encoded(form), note, _NOT_MEASURED)
     bench = Bench(reference(problem), bits)

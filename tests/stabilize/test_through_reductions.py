@@ -96,6 +96,10 @@ def bell(start, end):
     return mpmath.ncdf(end) - mpmath.ncdf(start)
 
 
+def log_beta(a, b):
+    return loggamma(a) + loggamma(b) - loggamma(a + b)
+
+
 def sigmoids(x):
     return np.array([1 / (1 + exp(-each)) for each in x])
 
@@ -205,6 +209,36 @@ CASES = {
     "dispersion": ("lgamma(x + N) - lgamma(x) - (x + N)*log(x + 50) + x*log(x)", "x N",
                    lambda x, n: loggamma(x + n) - loggamma(x) - (x + n) * log(x + 50) + x * log(x),
                    F64, [6e16, 39]),
+    "two rising factorials over a third": (
+        "lgamma(x + J) + lgamma(N - J + z) - lgamma(N + x + z) - betaln(x, z)", "x z N J",
+        lambda x, z, n, j: log_beta(x + j, n - j + z) - log_beta(x, z), F64, [1e13, 3e13, 10, 3],
+        "domain: [0 <= J <= N, x > 0, z > 0]"),
+    "no count beside a pole": (
+        "lgamma(x + J) - lgamma(x + N) - lgamma(x) + lgamma(x + 1)", "x N J",
+        lambda x, n, j: loggamma(x + j) - loggamma(x + n) + log(x), F64, [1e-12, 10, 0],
+        "domain: [0 <= J <= N, x > 0]"),
+    "difference of two betas": ("betaln(x + J, z + N) - betaln(x, z)", "x z N J",
+                                lambda x, z, n, j: log_beta(x + j, z + n) - log_beta(x, z), F64,
+                                [1e13, 3e13, 7, 3], "domain: [J >= 0, N >= 0, x > 0, z > 0]"),
+    **{f"shares of a precision at {logit}": (
+        "lgamma(z) - lgamma(sigmoid(x)*z) - lgamma((1 - sigmoid(x))*z)", "x z",
+        lambda x, z: -log_beta(z / (1 + exp(-x)), z / (1 + exp(x))), F64, [logit, 2],
+        "domain: [z > 0]") for logit in (40, -900)},
+    "gammas of a softplus": ("lgamma(softplus(x) + z) - lgamma(softplus(x))", "x z",
+                             lambda x, z: loggamma(x + z) - loggamma(x), F64, [1e12, 0.5],
+                             "domain: [z > 0]"),
+    "concentration that is a softplus": (
+        "-log(i0(softplus(x))) + softplus(x)*cos(z)", "x z",
+        lambda x, z: x * mpmath.cos(z) - log(mpmath.besseli(0, x)), F32, [2000, 0.01]),
+    "spread that is a softplus": (
+        "log(ndtr((z + 0.5)/softplus(x)) - ndtr((z - 0.5)/softplus(x)))", "x z",
+        lambda x, z: log(bell((z - 0.5) / x, (z + 0.5) / x)), F32, [2000, 3]),
+    "end of a window": ("i0(z*sqrt(1 - x**2)) / i0(z)", "x z",
+                        lambda x, z: mpmath.hyp0f1(1, z * z * (1 - x * x) / 4)
+                        / mpmath.besseli(0, z), F32, [1, 5], "domain: [-1 <= x <= 1]"),
+    "broken stick": ("log(sigmoid(x) * cumprod(1 - sigmoid(x), k))", "x",
+                     lambda x: [*map(log, sigmoids(x) * np.cumprod(sigmoids(-x)))], F32,
+                     [[30, 20, -120]]),
     "far raw moments": ("mean(x**3, k) - 3*mean(x, k)*mean(x**2, k) + 2*mean(x, k)**3", "x",
                         lambda x: mean((x - mean(x)) ** 3), F64, [[1e9, 1e9 + 0.1, 1e9 + 7]]),
     "squared sum": ("sum(exp(x), k)**2 / sum(exp(2*x), k)", "x",
