@@ -34,7 +34,6 @@ from opgen.graph.terms import PRODUCTS, SUMS, Part
 from opgen.graph.walk import rebuild, rewrite, topological
 
 _SUMS = ("sum", "mean")
-_NORMALISERS = ("gamma", "i0_derivative")
 _MAX_DEPTH, _HELD_DEPTH = 32, 8
 _LOWEST_LOG = number(-(2**100))
 
@@ -49,7 +48,7 @@ class _Peak(NamedTuple):
 
 def shift_exponentials(roots: Sequence[Node], orders: int = 0) -> list[Node]:
     """With any `orders`, in a form whose value is of no account but for so many derivatives."""
-    roots = rewrite(roots, lambda node: _masked_last(_added_in_pairs(node)))
+    roots = rewrite(roots, lambda node: _masked_last(_added_in_pairs(_complemented(node))))
     if not any(node.op in (*_SUMS, "cumsum") for node in topological(roots)):
         return list(roots)
     shifter, differentiated = _Shifter(), orders > 0
@@ -87,6 +86,14 @@ def _under_sigmoids(order: Sequence[Node]) -> set[Node]:
     return set(topological(sigmoids, lambda node: node.op in REDUCTIONS))
 
 
+def _complemented(node: Node) -> Node:
+    """`1 - (1 - prod(q))`, as the likelihood of a noisy-or has it, would lose a small product."""
+    match node.op, node.args:
+        case "sub", (one, inner) if one is ONE and inner.op == "sub" and inner.args[0] is ONE:
+            return inner.args[1] if inner.args[1].op in REDUCTIONS else node
+    return node
+
+
 def _added_in_pairs(node: Node) -> Node:
     """The logarithm of three or more exponentials. The stabiliser finds this form only for two."""
     terms = SUMS.parts(node.args[0]) if node.op == "log" else []
@@ -103,6 +110,10 @@ def _masked_last(node: Node) -> Node:
 
 def _is_count(node: Node) -> bool:
     return is_whole(node) and node.attr > 0
+
+
+def _is_normaliser(node: Node) -> bool:
+    return node.op in ("gamma", "i0_derivative") and node.varies == Varies.PER_ELEMENT
 
 
 def _picked_from(node: Node) -> Node:
@@ -211,7 +222,20 @@ class _Shifter:
     def _is_summed(self, node: Node) -> bool:
         return node in self._peaks and self._peaks[node].summed
 
+    def _density_together(self, product: Node) -> Node:
+        """Its parts may leave the range, and the stabiliser sees only those with no sum between."""
+        parts = PRODUCTS.parts(product, self._quotients)
+        if not any(_is_normaliser(part.node) for part in parts):
+            return product
+        weights = [part for part in parts if part.node in self._quotients]
+        own = [part for part in parts if part not in weights]
+        if not weights or len(own) < 2:
+            return product
+        return PRODUCTS.joined(weights) * PRODUCTS.joined(own)
+
     def _shifted(self, node: Node) -> Node:
+        if node.op in ("mul", "div") and (density := self._density_together(node)) is not node:
+            return density
         match node.op, node.args:
             case "div", (a, b) if self._is_summed(b):
                 return self._quotient(a, b)
@@ -373,7 +397,7 @@ class _Shifter:
         """In a density, an exponential may make up for a factor that is out of range itself."""
         others = (arg for arg in product.args if arg not in self._peaks)
         parts = topological(others, lambda node: node.op not in ("mul", "div"))
-        return any(p.op in _NORMALISERS and p.varies == Varies.PER_ELEMENT for p in parts)
+        return any(map(_is_normaliser, parts))
 
     def _scale(self, node: Node, shift: Node) -> Node:
         """node * exp(-shift), with the factor moved into the exponentials."""

@@ -21,7 +21,7 @@ from opgen.graph.node import ONE, ZERO, Node, Varies, array, is_whole, param
 from opgen.graph.primitives import PRIMITIVES, is_transcendental
 from opgen.graph.walk import dependents, substitute, topological
 from opgen.stabilize import is_trivial
-from opgen.stabilize.exponents import needs_exponents
+from opgen.stabilize.stabilizer import SPECIAL_FUNCTIONS, is_built_by_rule
 
 FROM_FRAME = frozenset(["reduce", "count", "position", "first", "size", "pick", "length"])
 
@@ -106,7 +106,7 @@ def stand_ins(curve: Node, variable: Node) -> dict[Node, Node]:
 
 def _with_variables_for_rules(roots: Sequence[Node]) -> Sequence[Node]:
     """Forms that are built by rule cost no search, so they may read any number of reductions."""
-    special = dependents(topological(roots), lambda n: n.op in ("erf", "erfc", "i0_derivative"))
+    special = dependents(topological(roots), lambda node: node.op in SPECIAL_FUNCTIONS)
     if not special:
         return roots
     curves, variables = curves_of(roots), dict[Node, Node]()
@@ -114,7 +114,7 @@ def _with_variables_for_rules(roots: Sequence[Node]) -> Sequence[Node]:
     for node in (node for node in special - inside if node.op in ("log", "div", "sub", "add")):
         region = topological([node], lambda part: part.op not in PRIMITIVES)
         own = {part: array(f"u{n}'") for n, part in enumerate(region) if part.op == "reduce"}
-        if own and needs_exponents(*substitute([node], own)):
+        if own and is_built_by_rule(*substitute([node], own)):
             variables |= {part: custom.as_variable(part) for part in own}
     return substitute(roots, variables) if variables else roots
 

@@ -51,13 +51,17 @@ def _from_mpmath(name: str, in_float64: Callable[..., Any]) -> Callable[..., Dec
         except ImportError:
             return Decimal(rough)
         # Far beyond a float's range, mpmath could take any time.
-        if not all(x.is_finite() and x.adjusted() < 300 for x in args) or not abs(rough) < np.inf:
+        longest = 9 if np.isinf(rough) else 300
+        if np.isnan(rough) or not all(x.is_finite() and x.adjusted() < longest for x in args):
             return Decimal(rough)
         digits = decimal.getcontext().prec
         with with_digits(digits - _UNSURE_DIGITS):
             sure = [str(+x) for x in args]
         with mpmath.workdps(digits):
-            found = getattr(mpmath, name)(*map(mpmath.mpf, sure))
+            try:
+                found = getattr(mpmath, name)(*map(mpmath.mpf, sure))
+            except (ValueError, ZeroDivisionError):  # At a pole.
+                return Decimal(rough)
             return decimal.getcontext().create_decimal(mpmath.nstr(found.real, digits))
 
     return function

@@ -38,6 +38,8 @@ _DENSITY = (1.2, 1.1, 0.45)
 _EXPONENTS_APART = "rewritten with exponents apart, as its parts leave the range"
 _NOT_MEASURED = "built by rule, and not measured"
 _GAMMAS_APART = "rewritten with Stirling's series, as large gammas cancel"
+SPECIAL_FUNCTIONS = ("erf", "erfc", "i0_derivative", "gamma", "lgamma", "polygamma", "betaln")
+"""A unit that is built by rule has one of them."""
 # These round nothing, so they neither make an error nor magnify one.
 _EXACT = frozenset(
     ["neg", "abs", "sign", "copysign", "maximum", "minimum", "where", "to_float", "stop_gradient"]
@@ -119,6 +121,10 @@ def is_trivial(unit: Node) -> bool:
 
 def _has_gammas(unit: Node) -> bool:
     return bool(gamma_sums(unit)) or has_gamma_quotient(unit)
+
+
+def is_built_by_rule(unit: Node) -> bool:
+    return needs_exponents(unit) or _has_gammas(unit)
 
 
 def canonical(unit: Node, context: Context) -> Problem:

@@ -96,6 +96,10 @@ def bell(start, end):
     return mpmath.ncdf(end) - mpmath.ncdf(start)
 
 
+def poisson(count, rate):
+    return rate**count * exp(-rate) / mpmath.gamma(count + 1)
+
+
 def log_beta(a, b):
     return loggamma(a) + loggamma(b) - loggamma(a + b)
 
@@ -236,9 +240,20 @@ CASES = {
     "end of a window": ("i0(z*sqrt(1 - x**2)) / i0(z)", "x z",
                         lambda x, z: mpmath.hyp0f1(1, z * z * (1 - x * x) / 4)
                         / mpmath.besseli(0, z), F32, [1, 5], "domain: [-1 <= x <= 1]"),
+    "float64 dirichlet": ("lgamma(sum(x, k)) - lgamma(sum(x, k) + sum(N, k))", "x N",
+                          lambda x, n: loggamma(fsum(x)) - loggamma(fsum(x) + fsum(n)), F64,
+                          [[3e15, 1e15], [2, 5]]),
     "broken stick": ("log(sigmoid(x) * cumprod(1 - sigmoid(x), k))", "x",
                      lambda x: [*map(log, sigmoids(x) * np.cumprod(sigmoids(-x)))], F32,
                      [[30, 20, -120]]),
+    "mixture of masses": ("log(sum(softmax(z, k) * x**N * exp(-x) / gamma(N + 1), k))", "x z N",
+                          lambda x, z, n: log(fsum(softmax(z) * [*map(poisson, n, x)])),
+                          F32, [[150, 170], [0, 1], [200, 200]], "domain: [N >= 0, x > 0]"),
+    "mass at a summed rate": ("log(sum(x, k)**sum(N, k) * exp(-sum(x, k)) / gamma(sum(N, k) + 1))",
+                              "x N", lambda x, n: log(poisson(fsum(n), fsum(x))), F32,
+                              [[100, 50], [120, 80]], "domain: [N >= 0, x > 0]"),
+    "none of": ("log(1 - (1 - prod(1 - sigmoid(x), k)))", "x",
+                lambda x: log(fprod(sigmoids(-x))), F32, [[30, 25, 40]]),
     "far raw moments": ("mean(x**3, k) - 3*mean(x, k)*mean(x**2, k) + 2*mean(x, k)**3", "x",
                         lambda x: mean((x - mean(x)) ** 3), F64, [[1e9, 1e9 + 0.1, 1e9 + 7]]),
     "squared sum": ("sum(exp(x), k)**2 / sum(exp(2*x), k)", "x",
@@ -493,9 +508,8 @@ BEYOND_FLOAT64 = {
     "angle": ("acos(sum(x*z, k) / sqrt(sum(x**2, k)*sum(z**2, k)))", "x z",
               lambda x, z: mpmath.acos(fsum(x * z) / norm(x) / norm(z)), F64,
               [[1, 2], [1, 2 + 1e-12]]),
-    "dirichlet": ("lgamma(sum(x, k)) - lgamma(sum(x, k) + sum(N, k))", "x N",
-                  lambda x, n: loggamma(fsum(x)) - loggamma(fsum(x) + fsum(n)), F64,
-                  [[3e15, 1e15], [2, 5]]),
+    "gamma past the range": ("log(prod(gamma(x), k))", "x", lambda x: fsum(map(loggamma, x)), F64,
+                             [[500, 3000]]),
     "inf - inf": ("sum(w*x, k) / sum(w, k)", "w x", lambda w, x: fsum(w * x) / fsum(w), F64,
                            [[3e159, 1e159], [-3e159, 4e159]]),
     "dominant positives": ("log(sum(exp(x), k)) - log(sum(exp(x) + exp(z), k))", "x z",
