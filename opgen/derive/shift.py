@@ -108,6 +108,11 @@ def _masked_last(node: Node) -> Node:
     return node if found is None else found
 
 
+def _logged_power(log: Node, power: Node) -> Node:
+    """0 to the power of 0 is 1."""
+    return log * power if power.op == "number" else apply("gate", power, log)
+
+
 def _is_count(node: Node) -> bool:
     return is_whole(node) and node.attr > 0
 
@@ -242,7 +247,7 @@ class _Shifter:
             case "pow", (b, p) if self._is_summed(b) and p is number(-1):
                 return self._quotient(ONE, b)
             case "pow", (b, p) if b.op == "exp":
-                return apply("exp", b.args[0] * p)
+                return apply("exp", _logged_power(b.args[0], p))
             case "pow", (b, p) if _is_fraction(p) and self._is_made_of_shares(_picked_from(b)):
                 return apply("exp", self._log(b) * p)
             case "pow", (b, p) if p.op != "number" and self.is_share(_picked_from(b)):

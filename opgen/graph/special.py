@@ -18,6 +18,8 @@ from opgen.graph.node import INF, NAN, PI, ZERO, Node, apply, equal, where
 _SCALAR_COST = 400
 STIRLING_FROM, _STIRLING_DEGREE = 12, 16
 """From there on, so many powers of Stirling's series give float64's precision."""
+_PLAIN_BETA = 3
+"""Up to there, the gammas of `betaln` are too small to cancel."""
 _EXPANDED: dict[str, Any] = {"arity": 1, "numpy": None, "c": None, "cost": 120}
 _ROOT_2, _ROOT_PI = apply("sqrt", 2), apply("sqrt", PI)
 
@@ -154,23 +156,37 @@ def _stirling_gap(x: Node, b: Node, order: int) -> Node:
 
 
 def _betaln(a: Node, b: Node) -> Node:
-    """For a large argument two of the three terms would cancel, so they are taken together."""
+    """Two of the three terms would cancel, so they are taken together, from steps further out."""
     large, small = apply("maximum", a, b), apply("minimum", a, b)
     plain = apply("lgamma", large) - apply("lgamma", a + b)
-    together = small - (large - Fraction(1, 2)) * apply("log1p", small / large)
-    together += _stirling_gap(large, small, -1) - small * apply("log", a + b)
-    return apply("lgamma", small) + where((large > STIRLING_FROM) & (small > 0), together, plain)
+    far = large + STIRLING_FROM
+    together = small - (far - Fraction(1, 2)) * apply("log1p", small / far)
+    together += _stirling_gap(far, small, -1) - small * apply("log", far + small)
+    steps = (apply("log1p", small / (large + step)) for step in reversed(range(STIRLING_FROM)))
+    is_large = apply("minimum", large, a + b) > _PLAIN_BETA
+    return apply("lgamma", small) + where(is_large, together + sum(steps, ZERO), plain)
 
 
 def _polygamma_drop(a: Node, b: Node, order: Node) -> Node:
-    """For positive arguments, the two series are subtracted term by term."""
-    n, far = int(order.attr), a + STIRLING_FROM
+    """Where both arguments are negative, digamma is reflected."""
+    plain = apply("polygamma", a, order) - apply("polygamma", a + b, order)
+    if order is not ZERO:
+        return where((a > 0) & (a + b > 0), _positive_drop(a, b, int(order.attr)), plain)
+    drop = _positive_drop(where(a < 0, 1 - a, a), where(a < 0, -b, b), 0)
+    gap, start, end = (apply("sin", PI * x) for x in (b, a, a + b))
+    reflected = where((a < 0) & (a + b < 0), drop - PI * (gap / start / end), plain)
+    is_pole = equal(apply("floor", a), a) | equal(apply("floor", a + b), a + b)
+    return where((a > 0) & (a + b > 0), drop, where(is_pole, plain, reflected))
+
+
+def _positive_drop(a: Node, b: Node, n: int) -> Node:
+    """The two series are subtracted term by term."""
+    far = a + STIRLING_FROM
     total = factorial(n - 1) * _power_gap(far, b, n) if n else apply("log1p", b / far)
     total += _stirling_gap(far, b, n) + Fraction(factorial(n), 2) * _power_gap(far, b, n + 1)
     for step in reversed(range(STIRLING_FROM)):
         total += factorial(n) * _power_gap(a + step, b, n + 1)
-    plain = apply("polygamma", a, order) - apply("polygamma", a + b, order)
-    return where((a > 0) & (b > 0), total if n % 2 else -total, plain)
+    return total if n % 2 else -total
 
 
 ROWS["betaln"] = _EXPANDED | {

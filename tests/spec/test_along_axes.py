@@ -123,6 +123,17 @@ def test_special_functions_keep_their_digits():
         )
 
 
+def test_betaln_keeps_its_digits_at_negative_arguments():
+    op = compiled("[a, b]", "betaln(a, b)", "  stabilize: false")
+    a, b = np.array([-2.25, -1.75, 3.5]), np.array([2e7, -(2.0**-22), -(2.0**-22)])
+    with opgen.config(backend="numpy"), mpmath.workprec(200):
+        y, pullback = op.vjp(a, b)
+        points = [tuple(map(mpmath.mpf, at)) for at in zip(a, b, strict=True)]
+        assert_allclose(y, [float(mpmath.log(abs(mpmath.beta(*at)))) for at in points], 2e-14)
+        slopes = [float(mpmath.psi(0, p) - mpmath.psi(0, p + q)) for p, q in points]
+        assert_allclose(pullback(np.ones(3))[0], slopes, 1e-14)
+
+
 def test_the_derivatives_of_betaln():
     op, one = compiled("[a, b]", "betaln(a, b)", "  stabilize: false"), np.ones(2)
     a, b = np.array([0.5, 1e12]), np.array([2.5, 1.0])

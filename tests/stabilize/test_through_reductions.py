@@ -433,6 +433,11 @@ CASES = {
 # fmt: on
 
 
+def test_an_exponential_that_is_0_has_a_zeroth_power_of_1(run):
+    op = compiled("sum(exp(x)**N, k)", "x N")
+    assert run(op, [np.array([-np.inf, 0]), np.array([0.0, 2])])[0] == 2
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_value_and_gradients_are_right(run, name):
     formula, inputs, function, dtype, point, *keys = CASES[name]
