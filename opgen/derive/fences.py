@@ -11,7 +11,8 @@ from collections.abc import Iterable, Sequence
 from opgen.graph.custom import with_fences
 from opgen.graph.node import Node, Varies
 from opgen.graph.primitives import PRIMITIVES, is_transcendental
-from opgen.graph.walk import arrays_in, topological
+from opgen.graph.terms import PRODUCTS, Part
+from opgen.graph.walk import arrays_in, dependents, topological
 
 # More than the second derivative of any shipped op has.
 _MOST_DEPTHS = 6
@@ -91,7 +92,8 @@ def with_sums_shared(roots: Sequence[Node]) -> list[Node]:
 def _scores(order: Sequence[Node]) -> list[Node]:
     """The score `(x - mean) / scale` under a formula's one `erf` or `erfc`, if it has one.
 
-    Not if an exponential reads its inputs some other way, as the two may have to be merged.
+    Not if an exponential reads its inputs some other way, as the two may have to be merged. Nor if
+    the scale multiplies it again, as the two slopes by the scale then cancel.
     """
     arguments = {node.args[0] for node in order if node.op in ("erf", "erfc")}
     if len(arguments) != 1:
@@ -104,6 +106,9 @@ def _scores(order: Sequence[Node]) -> list[Node]:
     inputs = {leaf for leaf in arrays_in(score) if leaf.kind == "float"}
     powers = (node.args[0] for node in order if node.op == "exp" and node.args[0].args)
     is_shared = not inputs.isdisjoint(topological(powers, lambda node: node is score))
+    tails = dependents(order, lambda node: node.op in ("erf", "erfc"))
+    products = (PRODUCTS.parts(node, score.args) for node in tails if node.op == "mul")
+    is_shared |= score.op == "div" and any(Part(score.args[1]) in parts for parts in products)
     return [score] if _is_computed(score) and len(inputs) > 2 and not is_shared else []
 
 

@@ -238,7 +238,7 @@ def _best(total: Node, solve: Solver, bits: int) -> Node:
     return substitute([best], stable)[0]
 
 
-def _has_exponential(root: Node) -> bool:
+def has_exponential(root: Node) -> bool:
     return any(node.op in ("exp", "sigmoid", "tanh") for node in values_of(root))
 
 
@@ -247,13 +247,13 @@ def _stable_operands(gammas: Sequence[_Term], solve: Solver) -> dict[Node, Node]
     operands = [part for term in gammas for part in (term.weight, *term.function.args)]
     atoms = [n for n in topological(operands, lambda n: not _is_algebra(n)) if not _is_algebra(n)]
     pieces = dict.fromkeys([*pieces_of(operands), *pieces_of(atoms)])
-    return {piece: solve(piece) for piece in pieces if _has_exponential(piece)}
+    return {piece: solve(piece) for piece in pieces if has_exponential(piece)}
 
 
 def _with_pole(term: _Term, written: Node, solve: Solver) -> Node:
     """Where its argument has underflowed, a gamma is its pole, in which the exponent cancels."""
     x, order = term.function.args[0], _order(term.function)
-    if order not in (-1, 0) or not _has_exponential(x):
+    if order not in (-1, 0) or not has_exponential(x):
         return written
     pole = solve(-term.weight * apply("log", x) if order else -term.weight / x)
     return where(apply("rarely", term.holds & (abs(x) < _UNDERFLOWN)), pole, written)

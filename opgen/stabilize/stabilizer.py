@@ -16,11 +16,11 @@ from opgen.graph.walk import conjuncts, dependents, substitute, topological
 from opgen.stabilize import describe, lock, work
 from opgen.stabilize.choice import Choice, Context
 from opgen.stabilize.exponents import needs_exponents, with_exponents_apart
-from opgen.stabilize.gammas import gamma_sums, with_gammas_apart
+from opgen.stabilize.gammas import gamma_sums, has_exponential, with_gammas_apart
 from opgen.stabilize.lock import Entry, parsed
 from opgen.stabilize.machine import LEAVES, WORTH_SHARING, Expander, leaves_of, own_cost
 from opgen.stabilize.measure import Bench, Reference
-from opgen.stabilize.pieces import Solver, piecewise
+from opgen.stabilize.pieces import Solver, pieces_of, piecewise
 from opgen.stabilize.proposals import widened
 from opgen.stabilize.quotients import has_gamma_quotient, with_quotients_in_range
 from opgen.stabilize.rarity import with_rare_branches
@@ -260,7 +260,10 @@ def _with_gammas_apart(problem: Problem, bits: int, solve: Solver) -> Entry:
     unit = with_sigmoids(problem.unit)
 
     def stabilized(part: Node) -> Node:
-        return part if problem.order == 2 else _wide_form(problem, part)
+        if problem.order < 2:
+            return _wide_form(problem, part)
+        pieces = filter(has_exponential, pieces_of([part]))
+        return substitute([part], {piece: _wide_form(problem, piece) for piece in pieces})[0]
 
     if has_gamma_quotient(unit):
         form, note = with_quotients_in_range(unit, stabilized, bits), _EXPONENTS_APART

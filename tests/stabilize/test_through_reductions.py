@@ -254,6 +254,9 @@ CASES = {
                               [[100, 50], [120, 80]], "domain: [N >= 0, x > 0]"),
     "none of": ("log(1 - (1 - prod(1 - sigmoid(x), k)))", "x",
                 lambda x: log(fprod(sigmoids(-x))), F32, [[30, 25, 40]]),
+    "expected improvement": ("s * ((x - z)/s * ndtr((x - z)/s) + exp(-((x - z)/s)**2/2)/3) + s/8",
+                             "x z s", lambda x, z, s: x - z + s / 8, F32, [1e5, 1, 0.1],
+                             "domain: [s > 0]"),
     "far raw moments": ("mean(x**3, k) - 3*mean(x, k)*mean(x**2, k) + 2*mean(x, k)**3", "x",
                         lambda x: mean((x - mean(x)) ** 3), F64, [[1e9, 1e9 + 0.1, 1e9 + 7]]),
     "squared sum": ("sum(exp(x), k)**2 / sum(exp(2*x), k)", "x",
@@ -436,6 +439,12 @@ CASES = {
 def test_an_exponential_that_is_0_has_a_zeroth_power_of_1(run):
     op = compiled("sum(exp(x)**N, k)", "x N")
     assert run(op, [np.array([-np.inf, 0]), np.array([0.0, 2])])[0] == 2
+
+
+def test_a_gamma_of_a_small_softplus_has_its_curvature():
+    op, x = compiled("lgamma(softplus(x) + N) - digamma(softplus(x))", "x N"), np.array([-44.0])
+    curvature = op.hvp([x, np.ones(1)], np.ones(1), [np.ones(1), None])[0]
+    np.testing.assert_allclose(curvature, np.exp(-x), 1e-12)
 
 
 @pytest.mark.parametrize("name", CASES)
