@@ -107,7 +107,7 @@ def _scores(order: Sequence[Node]) -> list[Node]:
     powers = (node.args[0] for node in order if node.op == "exp" and node.args[0].args)
     is_shared = not inputs.isdisjoint(topological(powers, lambda node: node is score))
     tails = dependents(order, lambda node: node.op in ("erf", "erfc"))
-    products = (PRODUCTS.parts(node, score.args) for node in tails if node.op == "mul")
+    products = (PRODUCTS.parts(node, score.args) for node in tails if node.op in ("mul", "div"))
     is_shared |= score.op == "div" and any(Part(score.args[1]) in parts for parts in products)
     return [score] if _is_computed(score) and len(inputs) > 2 and not is_shared else []
 
