@@ -37,7 +37,8 @@ from opgen.runtime.planner import given_to, live_kernels, prune
 
 _LEAVES = frozenset(["array", "param", "count", "position", "first"])
 _LONGEST_LAMBDA = 85
-_DOUBT_NOTE = f"a doubt of {record.SURE_DOUBT} has its row computed again in a wider type"
+_DOUBT_NOTE = "a huge doubt has its row computed again in a wider type"
+_DOUBTS = (record.SURE_DOUBT, record.RANGE_DOUBT)
 
 
 def program_record(
@@ -161,7 +162,7 @@ class _ProgramPrinter:
         lowered = self._lowered
         terms = {output.name: output.term for output in lowered.outputs}
         formulas, axes = self._formulas(terms)
-        is_sure = any(n.op == "number" and n.attr == record.SURE_DOUBT for n in self._order)
+        is_sure = any(n.op == "number" and n.attr in _DOUBTS for n in self._order)
         notes = (*lowered.notes, *[_DOUBT_NOTE] * (lowered.is_doubted and is_sure))
         comment = tuple(axes_comment(axes, formulas))
         definition = FunctionDefinition(print_function(formulas), notes, comment)

@@ -108,6 +108,16 @@ def _masked_last(node: Node) -> Node:
     return node if found is None else found
 
 
+def _running_exponent(total: Node) -> Node | None:
+    """If it is a running sum of exponentials, which may have been reordered."""
+    if total.op != "cumsum" or len(total.args) > 1:
+        return None
+    (term,) = total.args
+    if term.op == "load" and term.args[0].op == "exp":
+        return rebuild(term, [*term.args[0].args, *term.args[1:]])
+    return term.args[0] if term.op == "exp" else None
+
+
 def _logged_power(log: Node, power: Node) -> Node:
     """0 to the power of 0 is 1."""
     return log * power if power.op == "number" else apply("gate", power, log)
@@ -294,9 +304,10 @@ class _Shifter:
         return quotient
 
     def _log(self, node: Node) -> Node:
-        if node.op == "cumsum" and len(node.args) == 1 and node.args[0].op == "exp":
+        if node.op == "load" and _running_exponent(node.args[0]) is not None:
+            return rebuild(node, [self._log(node.args[0]), *node.args[1:]])
+        if (exponent := _running_exponent(node)) is not None:
             # Each result needs its own shift: the row's maximum may lie far ahead of it.
-            exponent = node.args[0].args[0]
             level = _finite(running("cummax", node.attr, exponent))
             terms = apply("exp", exponent - level)
             return level + apply("log", running("cumsum", node.attr, terms, level))
@@ -360,6 +371,8 @@ class _Shifter:
                 exponent = p * self._exponent(a)
             case "div", (a, b) if b not in self._peaks:
                 exponent = self._exponent(a)
+            case "div", (a, b) if a in self._peaks and self._is_one_exponential(b):
+                exponent = self._exponent(a) - self._exponent(b)
             case "sum" | "mean", (a,):
                 exponent = reduction("max", self._exponent(a), node.attr)
             case "pick", (a, index):
@@ -368,6 +381,10 @@ class _Shifter:
                 return None
         summed = node.op in _SUMS or any(peak.summed for peak in known)
         return _Peak(exponent, summed, 1 + max(peak.depth for peak in known))
+
+    def _is_one_exponential(self, node: Node) -> bool:
+        """Or a constant multiple, such as the scale of a density whose logarithm is an input."""
+        return all(x.op == "exp" or x.varies == Varies.NEVER for x in PRODUCTS.nodes(node))
 
     def _merged(self, node: Node) -> Node:
         """A weight that underflows may be that of the largest term, so it joins the exponent."""
@@ -432,6 +449,9 @@ class _Shifter:
                 return apply("gate", weight, scaled)
             case "pow", (a, p):
                 return self._scaled(a, shift / p) ** p
+            case "div", (a, b) if b in self._peaks:
+                own = _finite(self._exponent(b))
+                return self._scaled(a, shift + own) / self._scaled(b, own)
             case "div", (a, b):
                 return self._scaled(a, shift) / b
             case "pick", (a, index) if self._is_summed(a) and not covers(

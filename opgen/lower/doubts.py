@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 
 from opgen.derive.loops import FOLDS, count, reduce
@@ -33,7 +33,7 @@ from opgen.graph.terms import SUMS
 from opgen.graph.walk import conditions_of_use, dependents, substitute, topological
 from opgen.lower.curves import curves_of
 from opgen.lower.units import values_only
-from opgen.runtime.record import SURE_DOUBT
+from opgen.runtime.record import RANGE_DOUBT, SURE_DOUBT
 
 _SUMS = ("sum", "dot", "cumsum")
 _MOVES = ("load", "padded", "view", "delay", "advance")
@@ -61,13 +61,16 @@ def doubt_of(roots: Sequence[Node], known: Node = FALSE) -> Node:
     # With their fences, the values tested are the very ones that the outputs compute.
     written = {a: b for a, b in zip(values_only(order), order, strict=True) if a.args}
     doubts = _Doubts(values_only(roots))
-    votes = list(doubts.votes())
-    sure, counts, cancels = (
-        functools.reduce(operator.or_, dict.fromkeys(tests), FALSE)
-        for tests in (doubts.tests(), (used for used, _ in votes), (u & test for u, test in votes))
-    )
+    votes, tests = list(doubts.votes()), list(doubts.tests())
+    counts, cancels = _any(used for used, _ in votes), _any(used & test for used, test in votes)
     vote = where(cancels, 1, where(counts, -_VOTES_AGAINST, 0))
-    return substitute([where(sure | known, SURE_DOUBT, vote)], written)[0]
+    sure = _any(test for test in tests if test not in doubts.of_range) | known
+    is_lost = _any(test for test in tests if test in doubts.of_range)
+    return substitute([where(is_lost, RANGE_DOUBT, where(sure, SURE_DOUBT, vote))], written)[0]
+
+
+def _any(tests: Iterable[Node]) -> Node:
+    return functools.reduce(operator.or_, dict.fromkeys(tests), FALSE)
 
 
 def is_vote(doubt: Node) -> bool:
@@ -243,6 +246,13 @@ class _Doubts:
             )
         self._has_only_rows = all(_how(n) in ("", "cumsum", "cummax", *FOLDS) for n in self._order)
         self._seen: set[tuple[Node, bool]] = set()
+        self.of_range: set[Node] = set()
+        """The tests of a range whose loss a finite result could hide."""
+        self._spare: set[Node] = set()
+        """What serves only until a branch takes over that is made for its failure."""
+        for node in self._order:
+            if node.op == "where" and node.args[0].op == "rarely":
+                self._spare.update({*_region(node.args[2])}.difference(roots))
 
     def _is_unbounded(self, node: Node) -> bool:
         if _how(node) in _MOVES:
@@ -262,7 +272,9 @@ class _Doubts:
         return [part for part in _region(node) if part in self._unbounded]
 
     def tests(self) -> Iterator[Node]:
-        for node in (node for node in reversed(self._order) if node in self._gathered):
+        for node in reversed(self._order):
+            if node not in self._gathered or node in self._spare:
+                continue
             first = node.args[0]
             if node.op == "div":
                 yield from self._range(node.args[1], divides=True)
@@ -457,10 +469,13 @@ class _Doubts:
             return
         if node.op in ("add", "sub"):
             yield from self._cancellation(node)
-        if is_unbounded := bool(self._sums_in(node)):
-            yield _is_huge(node, divides)
+        is_unbounded = bool(self._sums_in(node))
+        tests = [_is_huge(node, divides)] if is_unbounded else []
         if underflows and (is_unbounded or (_is_share(node) and not _is_floored(node))):
-            yield _underflows(node, divides) & _is_nonzero(node)
+            tests.append(_underflows(node, divides) & _is_nonzero(node))
+        # A product that is a result itself is often 0, and rightly.
+        self.of_range.update(() if node in self._roots else tests)
+        yield from tests
 
     def _is_bound_to_cancel(self, node: Node) -> bool:
         """Raw moments and lgammas of the same data, or a share taken from a constant.

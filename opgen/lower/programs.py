@@ -11,6 +11,7 @@ from opgen.derive.decays import with_decays_as_recurrences
 from opgen.derive.fences import with_fractions_exact, with_sums_shared
 from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
+from opgen.derive.long_products import with_long_products_logged
 from opgen.derive.loops import Loop, is_array_step, on_axis
 from opgen.derive.masked import with_masked_terms_dropped
 from opgen.derive.moments import with_moments_centred
@@ -163,7 +164,8 @@ class Lowering:
         terms = shift_exponentials(with_masked_terms_dropped(terms), orders)
         function = function_of(declaration, variant, self._framer, terms)
         terms = with_decays_as_recurrences([output.term for output in function.outputs])
-        terms = _fenced(with_entries_left_out(terms, later_orders=3 if differentiated else 0))
+        terms = with_entries_left_out(terms, later_orders=3 if differentiated else 0)
+        terms = _fenced(with_long_products_logged(terms) if self._bits == 64 else terms)
         return function._replace(outputs=_with_terms(function.outputs, terms))
 
     def _doubt_output(self) -> tuple[Value, ...]:

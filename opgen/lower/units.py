@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from opgen.graph.custom import is_fence, is_variable
 from opgen.graph.node import TRUE, Node, Varies, array
+from opgen.graph.terms import PRODUCTS
 from opgen.graph.walk import (
     conditions_of_use,
     dependents,
@@ -48,6 +49,22 @@ def _with_variables(
             fresh = array(f"u{len(variables) + 1}'", collapsed=node.collapsed)
             new[node] = variables.setdefault(args[0], fresh)
     return [new[root] for root in roots], {name: value for value, name in variables.items()}
+
+
+def _is_positive(node: Node) -> bool:
+    if node.op == "log":
+        return any(x.op == "exp" and node.args[0] is 1 + x for x in node.args[0].args)
+    return node.op in ("exp", "sigmoid")
+
+
+def _known_signs(shared: Mapping[Node, Node]) -> Iterator[Node]:
+    """Of the variables that stand for multiples of exponentials, sigmoids or softpluses."""
+    for variable, value in shared.items():
+        is_negated = value.op == "neg"
+        factors = PRODUCTS.nodes(value.args[0] if is_negated else value)
+        if all(x.op == "number" or _is_positive(x) for x in factors):
+            negatives = is_negated + sum(x.op == "number" and x.attr < 0 for x in factors)
+            yield variable <= 0 if negatives % 2 else variable >= 0
 
 
 def _outer_factors(unit: Node) -> list[Node]:
@@ -95,13 +112,16 @@ class Units:
             for param in declaration.params
             if param.name in variant.leaves and param.default is not None
         }
-        self._chosen: dict[tuple[Node, Node], Choice] = {}
+        self._chosen: dict[tuple[Node, ...], Choice] = {}
+        self._signs: tuple[Node, ...] = ()
+        """What is known of the variables of the program in hand."""
 
     def stabilize(
         self, roots: Sequence[Node], seeds: Collection[Node], order: int
     ) -> tuple[list[Node], list[Choice]]:
         """A shared sum is a variable to the units above it, and a unit itself."""
         roots, shared = _with_variables(roots, seeds)
+        self._signs = tuple(_known_signs(shared))
         stable, choices = self._stabilize_units([*roots, *shared.values()], seeds, order)
         stable, curves = self._stabilize_curves(stable, seeds, order)
         values: dict[Node, Node] = {}
@@ -150,15 +170,16 @@ class Units:
 
     def _choose(self, unit: Node, condition: Node, order: int, beside: tuple[Node, ...]) -> Choice:
         for known in (TRUE, condition):
-            if (unit, known) in self._chosen:
-                return self._chosen[unit, known]
+            if (unit, known, *self._signs) in self._chosen:
+                return self._chosen[unit, known, *self._signs]
         # Both compute types then ask for one choice, which is searched for once.
         certain, beside = (*self._ranges, condition), () if self._is_wide else beside
+        domain = (*self.domain, *self._signs)
         choice = self._stabilizer.stabilize(
             unit,
-            Context(self._bits, self.domain, self._defaults, order, beside, certain, self._is_wide),
+            Context(self._bits, domain, self._defaults, order, beside, certain, self._is_wide),
         )
-        self._chosen[unit, condition] = choice
+        self._chosen[unit, condition, *self._signs] = choice
         return choice
 
 

@@ -409,6 +409,8 @@ class Requirement(NamedTuple):
 
 SURE_DOUBT = 2**40
 """What one entry adds to a doubt that it cannot be outvoted in."""
+RANGE_DOUBT = 2**80
+"""Likewise, where a value has left the range, and so kept none of its digits."""
 
 
 class Doubt(NamedTuple):

@@ -24,7 +24,7 @@ from opgen.runtime.config import Settings
 from opgen.runtime.executor import Executor, Values
 from opgen.runtime.frame import Frame
 from opgen.runtime.library import Library, picker, remember
-from opgen.runtime.record import SURE_DOUBT, Program, Variant
+from opgen.runtime.record import RANGE_DOUBT, SURE_DOUBT, Program, Variant
 
 _FEW_ENTRIES = 128
 """A call of no more takes every means. A larger one is mended only where it is surely wrong."""
@@ -123,7 +123,7 @@ class RetryingExecutor(Executor):
         def runner(given: Values) -> Values:
             results = quick(given + absent)
             if (level := level_of(results[index])) > 0 and self._may_gain(job, level, given):
-                return self._again(job, given, results)
+                return self._again(job, level, given, results)
             return results[:count]
 
         return runner
@@ -143,7 +143,7 @@ class RetryingExecutor(Executor):
 
         def runner(given: Values) -> Values:
             if (level := level_of(find(given)[0])) > 0 and self._may_gain(job, level, given):
-                return self._again(job, given)
+                return self._again(job, level, given)
             return quick(given)
 
         return runner
@@ -158,25 +158,27 @@ class RetryingExecutor(Executor):
             (is_sure or self._is_small) and _has_no_nan(job, given)
         )
 
-    def _again(self, job: _Job, given: Values, first: Values = ()) -> Values:
+    def _again(self, job: _Job, level: float, given: Values, first: Values = ()) -> Values:
         if self._frame.compute == FLOAT32:
             results = self._widened(job, given, first)
-            # Float64 has 29 bits to lose before float32 would show it.
-            is_lost = not all(np.isfinite(result).all() for result in self._redone(job, results))
-            if not (self._is_small or is_lost) or not self._doubts_in_float64(job, given):
+            if not self._needs_mending(job, level, given, results):
                 return results
         program = self.wider(job.program)[2]
         return self._in_part(self._mended, program, self._names_redone(job), job, given, first)
 
-    def _doubts_in_float64(self, job: _Job, given: Values) -> bool:
+    def _needs_mending(self, job: _Job, level: float, given: Values, results: Values) -> bool:
+        """For the `results` in float64 of a call that had so much doubt in float32."""
         variant = self._library.variant(self._wide_when)
-        if variant.doubt is None or not _has_no_nan(job, given):
+        is_finite = all(np.isfinite(result).all() for result in self._redone(job, results))
+        # Float64 has 29 bits to lose before float32 would show it, but its range may be lost.
+        least = 0 if self._is_small else (RANGE_DOUBT if is_finite else SURE_DOUBT) / 2
+        if variant.doubt is None or (is_finite and level <= least) or not _has_no_nan(job, given):
             return False
         name, arrays = variant.doubt.name, dict(zip(job.names, given, strict=False))
         if not arrays.keys() >= {*(reads := variant.value.outputs[name])}:
-            return True
+            return self._is_small or not is_finite
         (doubt,) = self._wide.run(variant.value, {read: arrays[read] for read in reads}, (name,))
-        return bool(self._level(doubt) > (0 if self._is_small else SURE_DOUBT / 2))
+        return bool(self._level(doubt) > least)
 
     def _names_redone(self, job: _Job) -> tuple[str, ...]:
         """Row statistics stay as they are, since no gradient will read them."""

@@ -257,6 +257,12 @@ CASES = {
     "expected improvement": ("s * ((x - z)/s * ndtr((x - z)/s) + exp(-((x - z)/s)**2/2)/3) + s/8",
                              "x z s", lambda x, z, s: x - z + s / 8, F32, [1e5, 1, 0.1],
                              "domain: [s > 0]"),
+    "scales that are exponentials": ("log(sum(exp(-x**2 / 2) / (3 * exp(z)), k))", "x z",
+                                     lambda x, z: log(fsum(map(exp, -x * x / 2 - z)) / 3), F32,
+                                     [[50, 50.125], [1, -2]]),
+    "running sum from the end": ("log(flip(cumsum(flip(exp(x), k), k), k))", "x",
+                                 lambda x: [log(fsum(map(exp, x[n:]))) for n in range(3)], F32,
+                                 [[900, -900, -901]]),
     "far raw moments": ("mean(x**3, k) - 3*mean(x, k)*mean(x**2, k) + 2*mean(x, k)**3", "x",
                         lambda x: mean((x - mean(x)) ** 3), F64, [[1e9, 1e9 + 0.1, 1e9 + 7]]),
     "squared sum": ("sum(exp(x), k)**2 / sum(exp(2*x), k)", "x",
@@ -445,6 +451,52 @@ def test_a_gamma_of_a_small_softplus_has_its_curvature():
     op, x = compiled("lgamma(softplus(x) + N) - digamma(softplus(x))", "x N"), np.array([-44.0])
     curvature = op.hvp([x, np.ones(1)], np.ones(1), [np.ones(1), None])[0]
     np.testing.assert_allclose(curvature, np.exp(-x), 1e-12)
+
+
+LONG_PRODUCTS = {
+    "log(prod(x, k))": lambda x: (np.log(x).sum(), 1 / x),
+    "log(3 * prod(-x, k))": lambda x: (np.log(3) + np.log(x).sum(), 1 / x),
+    "log2(prod(exp(-x) / 2, k))": lambda x: (-x.sum() / np.log(2) - len(x), 0 * x - 1 / np.log(2)),
+    "prod(x, k)**(1 / len(k))": lambda x: (y := np.exp(np.log(x).mean()), y / len(x) / x),
+    "prod(x, k) / prod(x + 2**-12, k)": lambda x: (
+        y := np.prod(x / (x + 2**-12)),
+        y * (1 / x - 1 / (x + 2**-12)),
+    ),
+    "sum(log(cumprod(x, k)), k)": lambda x: (
+        np.log(x).cumsum().sum(),
+        np.arange(len(x), 0, -1) / x,
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("formula", LONG_PRODUCTS)
+def test_a_long_product_of_ordinary_terms_keeps_its_logarithm(run, formula, dtype):
+    x = np.random.default_rng(0).uniform(0.55, 0.8, 2500).astype(dtype)
+    assert_right(run(compiled(formula, "x"), [x]), LONG_PRODUCTS[formula](x.astype(F64)), dtype)
+
+
+def test_the_logarithm_of_a_long_product_keeps_its_sign_and_its_zeros(run):
+    x = np.full((3, 1500), 0.25)
+    x[1, 7], x[2, 7] = -0.25, 0
+    y = run(compiled("log(prod(x, k))", "x"), [x])[0]
+    np.testing.assert_allclose(y, [1500 * np.log(0.25), np.nan, -np.inf], 1e-12)
+
+
+@pytest.mark.parametrize("run", ["numpy", "native"], indirect=True)
+def test_a_large_float32_call_is_mended_where_float64_underflows_to_a_finite_result(run):
+    x = np.full(2000, 0.625, F32)
+    y = run(compiled("log(prod(x, k) + prod(x, k)**2)", "x"), [x])[0]
+    np.testing.assert_allclose(y, 2000 * np.log(0.625), 1e-6)
+
+
+def test_a_shared_rate_is_not_measured_with_a_sign_that_it_cannot_have():
+    step = "exp(softplus(d)*a)*h[b, t - 1] + (exp(softplus(d)*a) - 1)/a*x"
+    spec = {"inputs": {"x": "float[b, t]", "d": "float[b, t]", "A": "float[b]"}}
+    with warnings.catch_warnings(record=True) as given:
+        warnings.simplefilter("always")
+        opgen.compile({"f": spec | {"let": {"a": "-exp(A)"}, "outputs": {"h[b, t]": step}}})
+    assert not given
 
 
 @pytest.mark.parametrize("name", CASES)
