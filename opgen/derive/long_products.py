@@ -5,7 +5,6 @@ A likelihood or a geometric mean of a few thousand ordinary terms leaves even fl
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -13,34 +12,30 @@ from opgen.derive.loops import accumulate, reduce
 from opgen.derive.recurrences import Accumulation, accumulation_of
 from opgen.graph.axes import covers
 from opgen.graph.node import INF, ONE, Node, apply, is_whole, where
-from opgen.graph.terms import PRODUCTS, SUMS, Part
 from opgen.graph.walk import rebuild, topological
 
 # A product that keeps shrinking may come to rest among the subnormal numbers.
 _LEAST = Fraction(1, 2**1000)
-_ROOTS = {"sqrt": ONE / 2, "cbrt": ONE / 3}
+_MOST_FACTORS = 64
+_ROOTS = {"sqrt": 2, "cbrt": 3}
+_MONOMIAL = ("mul", "div", "neg", "abs", "pow", *_ROOTS)
 _LOGS = {"log": ONE, "log2": apply("log", 2), "log10": apply("log", 10)}
 
 
 def with_long_products_logged(roots: Sequence[Node]) -> list[Node]:
     """`roots` are framed, and in float64."""
     order, new = topological(roots), dict[Node, Node]()
-    inner = {arg for n in order if _is_log_or_root(n) or n.op in ("mul", "div") for arg in n.args}
+    if not any(map(_is_long, order)):
+        return list(roots)
+    users = (node for node in order if node.op not in (*_MONOMIAL, *_LOGS))
+    outermost = {*roots, *(arg for node in users for arg in node.args)}
     for node in order:
         new[node] = own = rebuild(node, [new[arg] for arg in node.args])
-        if _is_log_or_root(own) and _long_factors(own.args[0]):
+        if own.op in _LOGS and any(map(_is_long, _factors(own.args[0]))):
             new[node] = _logged(own, own.args[0])
-        elif node not in inner and len({x.is_inverse for x in _long_factors(own)}) == 2:
+        elif node in outermost and _may_come_back(own):
             new[node] = _logged(own, own)
     return [new[root] for root in roots]
-
-
-def _is_log_or_root(node: Node) -> bool:
-    return node.op in (*_LOGS, *_ROOTS) or (node.op == "pow" and not is_whole(node.args[1]))
-
-
-def _is_product(node: Node) -> bool:
-    return node.op == "reduce" and node.attr.how == "prod"
 
 
 def _running_product(node: Node) -> Accumulation | None:
@@ -48,50 +43,89 @@ def _running_product(node: Node) -> Accumulation | None:
     return found if found and found.op == "mul" and not found.time.reverse else None
 
 
-def _long_factors(product: Node) -> list[Part]:
-    parts = PRODUCTS.parts(product)
-    return [part for part in parts if _is_product(part.node) or _running_product(part.node)]
+def _is_product(node: Node) -> bool:
+    return node.op == "reduce" and node.attr.how == "prod"
 
 
-def _logged(node: Node, product: Node) -> Node:
-    """`node` is a function of `product`, or else that itself."""
-    in_range = (abs(product) > _LEAST) & (abs(product) < INF)
-    for factor in _long_factors(product):
-        in_range &= abs(factor.node) > _LEAST
+def _is_long(node: Node) -> bool:
+    return _is_product(node) or _running_product(node) is not None
+
+
+def _factors(monomial: Node) -> list[Node]:
+    """With the operations that join them. A longer chain counts as having none."""
+    found = topological([monomial], lambda node: node.op not in _MONOMIAL)
+    return found if len(found) <= _MOST_FACTORS else []
+
+
+def _may_come_back(monomial: Node) -> bool:
+    """Whether it takes a root of a long product, or divides one by another."""
+
+    def has_long(part: Node) -> bool:
+        return any(map(_is_long, _factors(part)))
+
+    def shrinks(node: Node) -> bool:
+        if node.op == "div":
+            return all(map(has_long, node.args))
+        is_root = node.op in _ROOTS or (node.op == "pow" and not is_whole(node.args[1]))
+        return is_root and has_long(node.args[0])
+
+    return any(map(shrinks, _factors(monomial)))
+
+
+def _logged(node: Node, monomial: Node) -> Node:
+    """`node` is a logarithm of `monomial`, or else that itself."""
+    in_range = (abs(monomial) > _LEAST) & (abs(monomial) < INF)
+    for factor in filter(_is_long, _factors(monomial)):
+        in_range &= (abs(factor) > _LEAST) & (abs(factor) < INF)
     is_lost = apply("rarely", ~in_range)
-    log, sign = _log_of_size(product, is_lost), apply("stop_gradient", _sign(product))
-    if node is product:
+    log, sign = _log_of_size(monomial, is_lost), apply("stop_gradient", _sign(monomial))
+    if node is monomial:
         far = sign * apply("exp", log)
-    elif node.op in _LOGS:
-        far = rebuild(node, [sign]) + log / _LOGS[node.op]
     else:
-        power = _ROOTS.get(node.op, node.args[-1])
-        far = rebuild(node, [sign, *node.args[1:]]) * apply("exp", log * power)
+        far = rebuild(node, [sign]) + log / _LOGS[node.op]
     # Where a term is 0 or infinite, the product is right as it is.
     return where(apply("rarely", is_lost & (abs(log) < INF)), far, node)
 
 
-def _log_of_size(product: Node, is_lost: Node) -> Node:
-    def log_of(factor: Node) -> Node:
-        if _is_product(factor):
-            terms = _log_of_size(factor.args[0], is_lost)
-            is_by_rows = covers(is_lost.collapsed, factor.collapsed)
-            return reduce(
-                "sum", where(is_lost, terms, 0) if is_by_rows else terms, *factor.attr[1:3]
-            )
-        if found := _running_product(factor):
-            terms, start = (_log_of_size(x, is_lost) for x in (found.entry, found.initial))
-            return accumulate("cumsum", [terms], found.time.axes, factor.collapsed) + start
-        return factor.args[0] if factor.op == "exp" else apply("log", abs(factor))
+def _log_of_size(root: Node, is_lost: Node) -> Node:
+    logs: dict[Node, Node] = {}
+    for node in _factors(root) or [root]:
+        match node.op, [logs.get(arg) for arg in node.args]:
+            case "mul" | "div", [Node() as a, Node() as b]:
+                logs[node] = a + b if node.op == "mul" else a - b
+            case "neg" | "abs" | "sqrt" | "cbrt", [Node() as a]:
+                logs[node] = a / _ROOTS.get(node.op, 1)
+            case "pow", [Node() as a, _]:
+                logs[node] = apply("gate", node.args[1], a)
+            case _:
+                logs[node] = _log_of_factor(node, is_lost)
+    return logs[root]
 
-    return SUMS.joined(Part(log_of(x), is_inverse) for x, is_inverse in PRODUCTS.parts(product))
+
+def _log_of_factor(node: Node, is_lost: Node) -> Node:
+    if _is_product(node):
+        terms = _log_of_size(node.args[0], is_lost)
+        # Ordinary rows then need no logarithm.
+        terms = where(is_lost, terms, 0) if covers(is_lost.collapsed, node.collapsed) else terms
+        return reduce("sum", terms, node.attr.axes, node.attr.over)
+    if found := _running_product(node):
+        terms, start = (_log_of_size(part, is_lost) for part in (found.entry, found.initial))
+        return accumulate("cumsum", [terms], found.time.axes, node.collapsed) + start
+    if node.op == "where":
+        return where(node.args[0], *(apply("log", abs(branch)) for branch in node.args[1:]))
+    return node.args[0] if node.op == "exp" else apply("log", abs(node))
 
 
-def _sign(product: Node) -> Node:
-    def sign_of(factor: Node) -> Node:
-        if _is_product(factor):
-            # It is NaN if one stretch of it overflows and another underflows.
-            return reduce("prod", _sign(factor.args[0]), *factor.attr[1:3])
-        return ONE if factor.op == "exp" else apply("copysign", 1, factor)
-
-    return math.prod(map(sign_of, PRODUCTS.nodes(product)), start=ONE)
+def _sign(root: Node) -> Node:
+    """NaN where it takes a root of a negative number."""
+    signs: dict[Node, Node] = {}
+    for node in _factors(root) or [root]:
+        if node.op in _MONOMIAL and node.args[0] in signs:
+            last = node.args[1:] if node.op == "pow" else map(signs.__getitem__, node.args[1:])
+            signs[node] = rebuild(node, [signs[node.args[0]], *last])
+        elif _is_product(node):
+            # Its own is lost if one stretch of it overflows and another underflows.
+            signs[node] = reduce("prod", _sign(node.args[0]), node.attr.axes, node.attr.over)
+        else:
+            signs[node] = ONE if node.op == "exp" else apply("copysign", 1, node)
+    return signs[root]

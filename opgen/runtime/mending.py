@@ -92,7 +92,7 @@ class Mender:
             moving = {given.name for given in self._signature.inputs if not given.const}
             moving &= {name for name, array in operands.items() if array.dtype.kind == "f"}
             left = _mend(found, operands, doubted, row, formulas, moving)
-            if left and doubts.max() >= SURE_DOUBT:
+            if left and doubts.max() > SURE_DOUBT / 2:
                 _warn(frame.op, left)
             return tuple(reference.sum_to(found[n], found[n].shape, p) for n, p in places.items())
 

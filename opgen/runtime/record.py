@@ -407,9 +407,9 @@ class Requirement(NamedTuple):
     """Gives `broken`, the number of places where the condition is needed and does not hold."""
 
 
-SURE_DOUBT = 2**40
+SURE_DOUBT = 10**12
 """What one entry adds to a doubt that it cannot be outvoted in."""
-RANGE_DOUBT = 2**80
+RANGE_DOUBT = 10**24
 """Likewise, where a value has left the range, and so kept none of its digits."""
 
 

@@ -457,6 +457,7 @@ LONG_PRODUCTS = {
     "log(prod(x, k))": lambda x: (np.log(x).sum(), 1 / x),
     "log(3 * prod(-x, k))": lambda x: (np.log(3) + np.log(x).sum(), 1 / x),
     "log2(prod(exp(-x) / 2, k))": lambda x: (-x.sum() / np.log(2) - len(x), 0 * x - 1 / np.log(2)),
+    "log(abs(prod(-x, k))**3 / sqrt(prod(x, k)))": lambda x: (2.5 * np.log(x).sum(), 2.5 / x),
     "prod(x, k)**(1 / len(k))": lambda x: (y := np.exp(np.log(x).mean()), y / len(x) / x),
     "prod(x, k) / prod(x + 2**-12, k)": lambda x: (
         y := np.prod(x / (x + 2**-12)),
