@@ -77,7 +77,7 @@ def _logged(node: Node, monomial: Node) -> Node:
     in_range = (abs(monomial) > _LEAST) & (abs(monomial) < INF)
     for factor in filter(_is_long, _factors(monomial)):
         in_range &= (abs(factor) > _LEAST) & (abs(factor) < INF)
-    is_lost = apply("rarely", ~in_range)
+    is_lost = ~in_range
     log, sign = _log_of_size(monomial, is_lost), apply("stop_gradient", _sign(monomial))
     if node is monomial:
         far = sign * apply("exp", log)
@@ -105,8 +105,9 @@ def _log_of_size(root: Node, is_lost: Node) -> Node:
 def _log_of_factor(node: Node, is_lost: Node) -> Node:
     if _is_product(node):
         terms = _log_of_size(node.args[0], is_lost)
-        # Ordinary rows then need no logarithm.
-        terms = where(is_lost, terms, 0) if covers(is_lost.collapsed, node.collapsed) else terms
+        if covers(is_lost.collapsed, node.collapsed):
+            # A loop skips a rare branch only if each entry has a test of its own.
+            terms = where(apply("rarely", is_lost & ~(abs(node.args[0]) < 0)), terms, 0)
         return reduce("sum", terms, node.attr.axes, node.attr.over)
     if found := _running_product(node):
         terms, start = (_log_of_size(part, is_lost) for part in (found.entry, found.initial))

@@ -252,6 +252,8 @@ class _Shifter:
         if node.op in ("mul", "div") and (density := self._density_together(node)) is not node:
             return density
         match node.op, node.args:
+            case "div", (a, b) if a.op == b.op == "exp":
+                return apply("exp", a.args[0] - b.args[0])
             case "div", (a, b) if self._is_summed(b):
                 return self._quotient(a, b)
             case "pow", (b, p) if self._is_summed(b) and p is number(-1):
