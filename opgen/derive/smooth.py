@@ -19,6 +19,7 @@ import numpy as np
 from opgen.derive.norms import is_square, is_sum_of_squares
 from opgen.graph.custom import as_variable, with_fences
 from opgen.graph.exact import value_at
+from opgen.graph.indexing import pieces_of
 from opgen.graph.node import FALSE, INF, ONE, TRUE, ZERO, Node, Varies, apply, equal, where
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.terms import PRODUCTS
@@ -101,9 +102,28 @@ def _as_guard(node: Node) -> Node:
 def _flat_under_floors(roots: Sequence[Node]) -> list[Node]:
     """Beside an `eps`, a norm whose squares have all underflowed has no slope that counts."""
     order = topological(roots)
-    norms = [node for node in order if node.op == "sqrt" and node.args[0].op in ("sum", "mean")]
+    norms = [node for node in order if node.op == "sqrt" and _is_norms_total(node.args[0])]
     bare = {arg for node in order if not _adds_floor(node) for arg in node.args}.union(roots)
     return substitute(roots, {n: where(equal(n.args[0], 0), 0, n) for n in norms if n not in bare})
+
+
+def _is_norms_total(total: Node) -> bool:
+    """A sum, or else squares that pile up along an axis, as an optimiser's second moment does."""
+
+    def joins(node: Node) -> bool:
+        return node.op in ("add", "mul", "div", "cumsum") and not is_square(node)
+
+    def parts_of(root: Node) -> list[Node]:
+        return topological([root], lambda node: not joins(node))
+
+    if total.op in ("sum", "mean"):
+        return True
+    parts = parts_of(total)
+    piles_up = any(node.op in ("cumsum", "part", "previous") for node in parts)
+    steps = (pieces_of(node.args[0])[1][node.attr] for node in parts if node.op == "part")
+    terms = [n for n in [*parts, *(x for step in steps for x in parts_of(step))] if not joins(n)]
+    given = [n for n in terms if n.op not in ("part", "previous") and arrays_in(n)]
+    return piles_up and bool(given) and all(map(is_square, given))
 
 
 def _adds_floor(node: Node) -> bool:

@@ -458,6 +458,24 @@ def test_a_gamma_of_a_small_softplus_has_its_curvature():
     np.testing.assert_allclose(curvature, np.exp(-x), 1e-12)
 
 
+MOMENTS = {"m[t]": "0.5*m[t - 1] + 0.5*x", "v[t]": "0.75*v[t - 1] + 0.25*x**2"}
+
+
+@pytest.mark.parametrize(
+    ("step", "slope"),
+    [
+        ("x / (sqrt(cumsum(x**2, t)) + 0.125)", [8, 8]),
+        ("m / (sqrt(v) + 0.125)", [6, 4]),
+        ("m / (sqrt(v / (1 - 0.75**(t + 1))) + 0.125)", [6, 4]),
+        ("y[t - 1] + m / (sqrt(v) + 0.125)", [10, 4]),
+    ],
+)
+def test_an_optimisers_steps_have_a_slope_where_its_gradients_are_0(run, step, slope):
+    used = MOMENTS if "m /" in step else {}
+    op = opgen.compile({"f": {"inputs": {"x": "float[t]"}, "let": used, "outputs": {"y[t]": step}}})
+    np.testing.assert_allclose(run(op.f, [np.zeros(2, F32)])[1], slope)
+
+
 LONG_PRODUCTS = {
     "log(prod(x, k))": lambda x: (np.log(x).sum(), 1 / x),
     "log(3 * prod(-x, k))": lambda x: (np.log(3) + np.log(x).sum(), 1 / x),
