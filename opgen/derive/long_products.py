@@ -11,7 +11,7 @@ from fractions import Fraction
 from opgen.derive.loops import accumulate, reduce
 from opgen.derive.recurrences import Accumulation, accumulation_of
 from opgen.graph.axes import covers
-from opgen.graph.node import INF, ONE, Node, apply, is_whole, where
+from opgen.graph.node import INF, ONE, TRUE, Node, apply, is_whole, where
 from opgen.graph.walk import rebuild, topological
 
 # A product that keeps shrinking may come to rest among the subnormal numbers.
@@ -74,9 +74,9 @@ def _may_come_back(monomial: Node) -> bool:
 
 def _logged(node: Node, monomial: Node) -> Node:
     """`node` is a logarithm of `monomial`, or else that itself."""
-    in_range = (abs(monomial) > _LEAST) & (abs(monomial) < INF)
-    for factor in filter(_is_long, _factors(monomial)):
-        in_range &= (abs(factor) > _LEAST) & (abs(factor) < INF)
+    in_range = TRUE
+    for value in (monomial, *filter(_is_long, _factors(monomial))):
+        in_range &= (abs(value) > _LEAST) & (abs(value) < INF)
     is_lost = ~in_range
     log, sign = _log_of_size(monomial, is_lost), apply("stop_gradient", _sign(monomial))
     if node is monomial:

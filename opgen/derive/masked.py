@@ -15,9 +15,9 @@ import mpmath
 
 from opgen.graph.axes import Axes
 from opgen.graph.exact import value_at
-from opgen.graph.node import FALSE, Node, equal, where
+from opgen.graph.node import Node, equal, where
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import rebuild, rewrite, topological
+from opgen.graph.walk import any_of, rebuild, rewrite, topological
 
 _MOST_NODES, _MOST_LOGITS = 100, 3
 _MASK = -600
@@ -30,7 +30,7 @@ def with_masked_terms_dropped(roots: Sequence[Node]) -> list[Node]:
     def visit(node: Node) -> Node:
         if node.op not in ("sum", "mean", "cumsum"):
             return node
-        masked = functools.reduce(operator.or_, _faded(node.args[0], node.attr), FALSE)
+        masked = any_of(_faded(node.args[0], node.attr))
         return rebuild(node, [where(masked, 0, node.args[0]), *node.args[1:]])
 
     return rewrite(roots, visit)

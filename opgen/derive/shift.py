@@ -127,6 +127,11 @@ def _is_count(node: Node) -> bool:
     return is_whole(node) and node.attr > 0
 
 
+def _is_one_exponential(node: Node) -> bool:
+    """Or a constant multiple, such as the scale of a density whose logarithm is an input."""
+    return all(x.op == "exp" or x.varies == Varies.NEVER for x in PRODUCTS.nodes(node))
+
+
 def _is_normaliser(node: Node) -> bool:
     return node.op in ("gamma", "i0_derivative") and node.varies == Varies.PER_ELEMENT
 
@@ -373,7 +378,7 @@ class _Shifter:
                 exponent = p * self._exponent(a)
             case "div", (a, b) if b not in self._peaks:
                 exponent = self._exponent(a)
-            case "div", (a, b) if a in self._peaks and self._is_one_exponential(b):
+            case "div", (a, b) if a in self._peaks and _is_one_exponential(b):
                 exponent = self._exponent(a) - self._exponent(b)
             case "sum" | "mean", (a,):
                 exponent = reduction("max", self._exponent(a), node.attr)
@@ -383,10 +388,6 @@ class _Shifter:
                 return None
         summed = node.op in _SUMS or any(peak.summed for peak in known)
         return _Peak(exponent, summed, 1 + max(peak.depth for peak in known))
-
-    def _is_one_exponential(self, node: Node) -> bool:
-        """Or a constant multiple, such as the scale of a density whose logarithm is an input."""
-        return all(x.op == "exp" or x.varies == Varies.NEVER for x in PRODUCTS.nodes(node))
 
     def _merged(self, node: Node) -> Node:
         """A weight that underflows may be that of the largest term, so it joins the exponent."""

@@ -7,8 +7,6 @@ differences in high precision, at several values of all else that the formula re
 
 from __future__ import annotations
 
-import functools
-import operator
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -24,6 +22,7 @@ from opgen.graph.node import FALSE, INF, ONE, TRUE, ZERO, Node, Varies, apply, e
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.terms import PRODUCTS
 from opgen.graph.walk import (
+    any_of,
     arrays_in,
     conjuncts,
     rebuild,
@@ -185,7 +184,7 @@ def _needs_guard(order: Sequence[Node], seam: Seam, domain: Sequence[Node]) -> N
     others = inputs if arrays_in(seam[1]) else inputs.difference(arrays_in(seam[0]))
     tests = [equal(abs(node), INF) for node in order if node in others]
     tests += [~part for part in conjuncts(domain) if set() < set(arrays_in(part)) <= others]
-    return equal(*seam) & functools.reduce(operator.or_, tests, FALSE)
+    return equal(*seam) & any_of(tests)
 
 
 def _one_sided(root: Node, seam: Seam) -> Node:

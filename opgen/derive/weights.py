@@ -16,9 +16,9 @@ import mpmath
 
 from opgen.derive.masked import outgrows_share
 from opgen.graph.exact import value_at
-from opgen.graph.node import FALSE, INF, ZERO, Node, Varies, equal, where
+from opgen.graph.node import INF, ZERO, Node, Varies, equal, where
 from opgen.graph.primitives import PRIMITIVES, is_transcendental
-from opgen.graph.walk import arrays_in, rewrite, substitute, topological
+from opgen.graph.walk import any_of, arrays_in, rewrite, substitute, topological
 
 _POLES = {"log": 0, "log2": 0, "log10": 0, "log1p": -1, "lgamma": 0}
 _ARITHMETIC = ("add", "sub", "neg", "mul", "div")
@@ -93,7 +93,7 @@ class _Guards:
         return all(_is_mixture(x) or x.op == "number" or self._is_fixed(x) for x in factors)
 
     def _with_guard(self, node: Node, weights: Iterable[Node], poles: Iterable[Node]) -> Node:
-        guarded = where(_any(equal(weight, 0) for weight in weights) & _any(poles), 0, node)
+        guarded = where(any_of(equal(weight, 0) for weight in weights) & any_of(poles), 0, node)
         self._guarded.add(guarded)
         return guarded
 
@@ -118,10 +118,6 @@ def _is_mixture(node: Node) -> bool:
 
 def _is_log_total(node: Node) -> bool:
     return node.op == "log" and node.args[0].op == "sum" and bool(_exponents(*node.args[0].args))
-
-
-def _any(conditions: Iterable[Node]) -> Node:
-    return functools.reduce(operator.or_, dict.fromkeys(conditions), FALSE)
 
 
 def _poles(terms: Sequence[Node]) -> Iterator[Node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from opgen.graph import indexing
@@ -197,6 +198,10 @@ def conditions_of_use(
         for arg, condition in zip(node.args, conditions, strict=True):
             used[arg] = used.get(arg, FALSE) | condition
     return used
+
+
+def any_of(conditions: Iterable[Node]) -> Node:
+    return functools.reduce(operator.or_, dict.fromkeys(conditions), FALSE)
 
 
 def conjuncts(conditions: Sequence[Node]) -> list[Node]:

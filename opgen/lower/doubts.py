@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 from opgen.derive.loops import FOLDS, count, reduce
@@ -30,7 +30,7 @@ from opgen.graph.node import (
 )
 from opgen.graph.primitives import is_transcendental
 from opgen.graph.terms import SUMS
-from opgen.graph.walk import conditions_of_use, dependents, substitute, topological
+from opgen.graph.walk import any_of, conditions_of_use, dependents, substitute, topological
 from opgen.lower.curves import curves_of
 from opgen.lower.units import values_only
 from opgen.runtime.record import RANGE_DOUBT, SURE_DOUBT
@@ -62,15 +62,11 @@ def doubt_of(roots: Sequence[Node], known: Node = FALSE) -> Node:
     written = {a: b for a, b in zip(values_only(order), order, strict=True) if a.args}
     doubts = _Doubts(values_only(roots))
     votes, tests = list(doubts.votes()), list(doubts.tests())
-    counts, cancels = _any(used for used, _ in votes), _any(used & test for used, test in votes)
+    counts, cancels = any_of(used for used, _ in votes), any_of(used & test for used, test in votes)
     vote = where(cancels, 1, where(counts, -_VOTES_AGAINST, 0))
-    sure = _any(test for test in tests if test not in doubts.of_range) | known
-    is_lost = _any(test for test in tests if test in doubts.of_range)
+    sure = any_of(test for test in tests if test not in doubts.of_range) | known
+    is_lost = any_of(test for test in tests if test in doubts.of_range)
     return substitute([where(is_lost, RANGE_DOUBT, where(sure, SURE_DOUBT, vote))], written)[0]
-
-
-def _any(tests: Iterable[Node]) -> Node:
-    return functools.reduce(operator.or_, dict.fromkeys(tests), FALSE)
 
 
 def is_vote(doubt: Node) -> bool:

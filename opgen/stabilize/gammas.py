@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 
 from opgen.graph.node import INF, ONE, Node, apply, array, where
@@ -124,7 +124,12 @@ def _best(total: Node, solve: Solver, bits: int) -> Node:
     return substitute([best], stable)[0]
 
 
-def has_exponential(root: Node) -> bool:
+def stable_pieces(pieces: Iterable[Node], solve: Solver) -> dict[Node, Node]:
+    """Only those with an exponential are worth a search."""
+    return {piece: solve(piece) for piece in dict.fromkeys(pieces) if _has_exponential(piece)}
+
+
+def _has_exponential(root: Node) -> bool:
     return any(node.op in ("exp", "sigmoid", "tanh") for node in values_of(root))
 
 
@@ -132,14 +137,13 @@ def _stable_operands(gammas: Sequence[Term], solve: Solver) -> dict[Node, Node]:
     """An argument or weight such as 1 - sigmoid(x) or softplus(x), whole and as a field's atom."""
     operands = [part for term in gammas for part in (term.weight, *term.function.args)]
     atoms = [n for n in topological(operands, lambda n: not is_algebra(n)) if not is_algebra(n)]
-    pieces = dict.fromkeys([*pieces_of(operands), *pieces_of(atoms)])
-    return {piece: solve(piece) for piece in pieces if has_exponential(piece)}
+    return stable_pieces([*pieces_of(operands), *pieces_of(atoms)], solve)
 
 
 def _with_pole(term: Term, written: Node, solve: Solver) -> Node:
     """Where its argument has underflowed, a gamma is its pole, in which the exponent cancels."""
     x, order = term.function.args[0], order_of(term.function)
-    if order not in (-1, 0) or not has_exponential(x):
+    if order not in (-1, 0) or not _has_exponential(x):
         return written
     pole = solve(-term.weight * apply("log", x) if order else -term.weight / x)
     return where(apply("rarely", term.holds & (abs(x) < _UNDERFLOWN)), pole, written)

@@ -16,7 +16,7 @@ from opgen.graph.walk import conjuncts, dependents, substitute, topological
 from opgen.stabilize import describe, lock, work
 from opgen.stabilize.choice import Choice, Context
 from opgen.stabilize.exponents import needs_exponents, with_exponents_apart
-from opgen.stabilize.gammas import gamma_sums, has_exponential, with_gammas_apart
+from opgen.stabilize.gammas import gamma_sums, stable_pieces, with_gammas_apart
 from opgen.stabilize.lock import Entry, parsed
 from opgen.stabilize.machine import LEAVES, WORTH_SHARING, Expander, leaves_of, own_cost
 from opgen.stabilize.measure import Bench, Reference
@@ -257,13 +257,12 @@ def _wide_form(problem: Problem, part: Node) -> Node:
 
 def _with_gammas_apart(problem: Problem, bits: int, solve: Solver) -> Entry:
     """A search over several inputs would take a minute to find this form, or fail."""
-    unit = with_sigmoids(problem.unit)
+    unit, wide = with_sigmoids(problem.unit), functools.partial(_wide_form, problem)
 
     def stabilized(part: Node) -> Node:
         if problem.order < 2:
-            return _wide_form(problem, part)
-        pieces = filter(has_exponential, pieces_of([part]))
-        return substitute([part], {piece: _wide_form(problem, piece) for piece in pieces})[0]
+            return wide(part)
+        return substitute([part], stable_pieces(pieces_of([part]), wide))[0]
 
     if has_gamma_quotient(unit):
         form, note = with_quotients_in_range(unit, stabilized, bits), _EXPONENTS_APART
