@@ -10,6 +10,7 @@ ALLOWED = [
     "slow to compile; their generated tests run these kernels",
     # What a machine may lack.
     "needs the simulated GPU",
+    "needs a real GPU",
     "needs two GPUs",
     "needs ziglang",
     "aarch64-linux-gnu-gcc",

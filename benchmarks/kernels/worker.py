@@ -33,6 +33,10 @@ _SHIPPED: dict[str, Callable[..., Any]] = {
 }
 
 
+def op_named(name: str) -> Callable[..., Any]:
+    return _SHIPPED.get(name) or load_op(next(op for op in load_files(SPECS) if op.name == name))
+
+
 def _on_tensors(function: Callable[..., Any], given: Sequence[Any], device: str) -> Step:
     tensors = [torch.tensor(x, device=device, requires_grad=wanted) for x, wanted in given]
     leaves, seeds = [x for x in tensors if x.requires_grad], []
@@ -107,8 +111,7 @@ def contenders(name: str, given: Sequence[Any], device: str) -> Iterator[tuple[s
     if name == "adamw_":
         yield from _optimizers(given, device)
         return
-    op = _SHIPPED.get(name) or load_op(next(op for op in load_files(SPECS) if op.name == name))
-    yield "opgen", _on_tensors(op, given, device)
+    yield "opgen", _on_tensors(op_named(name), given, device)
     yield "eager", _on_tensors(getattr(in_torch, name), given, device)
     if name in in_torch.BUILT_IN:
         yield "built-in", _on_tensors(in_torch.BUILT_IN[name], given, device)

@@ -96,6 +96,11 @@ def sample(request):
     return sample_of(request.param)
 
 
+@pytest.fixture(params=catalogue(leaves_frame=False))
+def any_sample(request):
+    return sample_of(request.param)
+
+
 @pytest.fixture(params=catalogue(leaves_frame=True) if FULL else ["gru_cell", "n_step_birnn"])
 def op_with_products(request, normal):
     """A function to a flat tuple, and random inputs shaped like those of the spec's example."""
