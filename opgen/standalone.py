@@ -16,7 +16,7 @@ from opgen.runtime.folders import folder_of
 
 _ENTRIES = ("runtime", "runtime.op", "runtime.types")
 """What generated code imports from."""
-_IMPORTED_BY_NAME = ("wiring", "runtime.native.engine", "runtime.cuda.engine")
+_IMPORTED_BY_NAME = ("wiring", "runtime.native.engine", "runtime.cuda.installation")
 _USED_BY_OPS = ("declare", "package", "record", "special")
 _STAND_INS = ("compiler", "platformdirs")
 _NOT_FOR_RUNNING = ("project", "standalone", "simulator", "__pycache__")

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import importlib.util
-import json
 import os
 import shlex
 import signal
@@ -17,14 +17,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 _SECONDS, _SHARE_FOR_TESTS = 570, 0.45
-_MODULES = "cupy jax jinja2 ml_dtypes mpmath numpy pytest rich scipy sympy torch typer yaml"
+_MODULES = "cupy jax jinja2 ml_dtypes mpmath numpy platformdirs pytest rich scipy sympy torch"
+_MODULES += " typer yaml"
 _INSTALL = 'pip install ".[cuda13,torch,jax,scipy]" pytest pytest-xdist  # or cuda12'
 _KINDS = "elu dropout softmax layer_normalization softmax_cross_entropy cumsum lstm n_step_gru"
+_ON_DEVICE = "cuda or cupy or a_device or on_gpu or test_jax"
 _PROBE = """
 import cupy, jax, torch
 from opgen.runtime import engines
@@ -45,7 +48,7 @@ class Finished(NamedTuple):
 
     @property
     def ending(self) -> str:
-        text = "\n".join((self.output + self.errors).splitlines()[-60:])
+        text = "\n".join((self.output + self.errors).splitlines()[-300:])
         return f"```text\n{text}\n```" + ("\n\nIt ran out of time." if self.status is None else "")
 
 
@@ -83,14 +86,16 @@ def checkout_on_the_path(simulated: bool) -> Iterator[None]:
         yield
 
 
-def tests(only: str, seconds: float) -> Finished:
-    generated = [f"tests/generated/test_{name}.py" for name in _KINDS.split()]
+def tests(only: str, is_whole: bool, seconds: float) -> Finished:
+    files = [f"tests/generated/test_{name}.py" for name in _KINDS.split()]
+    files += [f"tests/compiler/test_{name}.py" for name in ("array_steps", "blocks", "subscripts")]
+    files = ["tests"] if is_whole else ["tests/cuda", *files]
     is_parallel = importlib.util.find_spec("xdist") and not only
-    workers = ["-n", "auto", "--maxprocesses", "8"] if is_parallel else []
-    files = [f"tests/compiler/test_{name}.py" for name in ("array_steps", "blocks", "subscripts")]
-    on_device = "(cuda or cupy or a_device)"
-    chosen = ["tests/cuda", *generated, *files, "-k", f"{on_device} and ({only or on_device})"]
-    return run(["-m", "pytest", "-q", "--tb=line", *workers, *chosen], seconds)
+    workers = ["-n", "auto", "--maxprocesses", "14"] if is_parallel else []
+    chosen = [*files, "-k", f"({_ON_DEVICE}) and ({only or _ON_DEVICE})"]
+    return run(
+        ["-m", "pytest", "-q", "--tb=short", "--show-capture=no", *workers, *chosen], seconds
+    )
 
 
 def commands(timed: Sequence[str]) -> Iterator[list[str]]:
@@ -104,19 +109,35 @@ def commands(timed: Sequence[str]) -> Iterator[list[str]]:
             yield [*words[:2], *ops, *words[end:]]
 
 
-def benchmarks(timed: Sequence[str], simulated: bool, deadline: float) -> tuple[list[str], bool]:
-    """The lines of the report, and whether every command finished and matched its peers."""
+def compile_peers(timed: Sequence[str], seconds: float) -> None:
+    """It fills the caches, while nothing is being timed."""
+    warming = (
+        ["-m", *words, "--rounds", "1", "--peers", "torch.compile"] for words in commands(timed)
+    )
+    with ThreadPoolExecutor() as pool:
+        pool.map(functools.partial(run, seconds=seconds), warming)
+
+
+def benchmarks(
+    timed: Sequence[str], simulated: bool, deadline: float, reports: list[Any]
+) -> tuple[list[str], bool]:
+    """The lines of the report, and whether every command finished and matched its peers.
+
+    What each command found is added to `reports`.
+    """
+    from benchmarks.table import store
+
     lines = ["| op | dtype | time | a copy's time over it | eager over it | compiled over it |"]
     lines, notes, passed = [*lines, "| --- " * 6 + "|"], [], True
     for command in commands(timed):
-        arguments = [*command, "--rounds", "3", "--json"]
+        arguments, started = [*command, "--json"], time.monotonic()
         arguments += ["--sizes", "2^11", "--rounds", "1"] * simulated
-        finished = run(["-m", *arguments], deadline - time.monotonic())
+        finished = run(["-m", *arguments], deadline - started)
         passed &= finished.status == 0
         if finished.status not in (0, 1) or not finished.output:
             notes.append(f"`{shlex.join(command)}` did not finish.\n\n{finished.ending}")
             continue
-        report = json.loads(finished.output)
+        reports.append(report := store.dated(shlex.join(command), finished.output, started))
         lines += map(_table_row, report["cases"])
         skipped = [report["skipped"], *(row["skipped"] for row in report["cases"])]
         notes += [
@@ -145,8 +166,12 @@ def main() -> int:
         "--timed", nargs="*", default=[], metavar="OP:DTYPE", help="time only these"
     )
     parser.add_argument("--kernels", action="store_true", help="time examples/kernels.yaml instead")
+    parser.add_argument("--whole", action="store_true", help="run every test that uses a GPU")
+    parser.add_argument("--publish", action="store_true", help="put the times in the docs")
     parser.add_argument("--report", type=Path, default=ROOT / "gpu-report.md")
     options, deadline = parser.parse_args(), time.monotonic() + _SECONDS
+    if options.publish and (options.simulated or options.timed):
+        parser.error("only a whole run on a real GPU can be published")
     if missing := [name for name in _MODULES.split() if not importlib.util.find_spec(name)]:
         sys.exit(f"{sys.executable} lacks {', '.join(missing)}. In this folder, run:\n{_INSTALL}")
     with checkout_on_the_path(options.simulated):
@@ -156,15 +181,24 @@ def main() -> int:
                 f"{machine.errors[-2000:]}\nNo GPU can be used. Is this installed?\n{_INSTALL}"
             )
         if options.kernels:
-            arguments = ["-m", "benchmarks.kernels", "--device", "cuda", "--rounds", "3"]
+            arguments = ["-m", "benchmarks.kernels", "--device", "cuda"]
+            arguments += [] if options.publish else ["--print"]
             timed = run(arguments, deadline - time.monotonic())
             options.report.write_text(f"{machine.output}\n{timed.ending}\n", encoding="utf-8")
             print(timed.ending)
             return int(timed.status != 0)
-        tested = tests(options.only, _SHARE_FOR_TESTS * _SECONDS)
+        with ThreadPoolExecutor() as pool:
+            if not options.simulated:
+                pool.submit(compile_peers, options.timed, _SHARE_FOR_TESTS * _SECONDS)
+            tested = tests(options.only, options.whole, _SHARE_FOR_TESTS * _SECONDS)
         lines = ["# opgen on a GPU", "", machine.output, "## Tests", "", tested.ending, ""]
         options.report.write_text("\n".join(lines), encoding="utf-8")
-        table, passed = benchmarks(options.timed, options.simulated, deadline)
+        table, passed = benchmarks(options.timed, options.simulated, deadline, reports := [])
+        if options.publish and passed:
+            from benchmarks.table import store
+
+            store.save(store.load() | {"cuda": reports})
+            run(["-m", "benchmarks.table", "--page"], 60)
     lines += ["## Forward and backward", "", "The targets are 0.85 of a copy, and 1 of compiled."]
     lines += ["These times are the simulator's, and mean nothing."] * options.simulated
     options.report.write_text("\n".join([*lines, "", *table, ""]), encoding="utf-8")

@@ -8,19 +8,19 @@ from typing import Any
 
 from benchmarks.kernels.cases import CASES
 
-PATH = Path(__file__).with_name("results.json")
+_PATHS = {"cpu": "results.json", "cuda": "results_cuda.json"}
 Results = dict[str, Any]
 """For each kernel: `seconds` and `bytes`, by contender; perhaps `peak` in FLOP a second."""
 
 
-def load() -> Results:
-    return json.loads(PATH.read_text())
+def load(device: str = "cpu") -> Results:
+    return json.loads(Path(__file__).with_name(_PATHS[device]).read_text())
 
 
-def save(new: Results) -> None:
-    every = load() | new
+def save(new: Results, device: str) -> None:
+    every = load(device) | new
     kept = {name: every[name] for name in CASES if name in every}
-    PATH.write_text(json.dumps(kept, indent=1) + "\n")
+    Path(__file__).with_name(_PATHS[device]).write_text(json.dumps(kept, indent=1) + "\n")
 
 
 def fastest_peer(found: Any) -> tuple[str, float]:
@@ -49,4 +49,5 @@ def table(results: Results) -> str:
             cells.append(f"{own / seconds['copy']:.1f} copies" if "copy" in seconds else "")
         shown = ("opgen", "eager", "longer")
         lines.append(cells + [f"{sizes[w] / 2**20:.0f} MB" if w in sizes else "" for w in shown])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    width = None if any("bytes" in found for found in results.values()) else 5
+    return "\n".join(f"| {' | '.join(line[:width])} |" for line in lines)

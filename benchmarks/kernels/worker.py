@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
 import re
 import statistics
 import sys
@@ -161,10 +162,20 @@ def peak_bytes(step: Step) -> int:
     return (kilobytes("VmHWM") - before) << 10
 
 
+def _wait_for_turn() -> None:
+    print("ready", flush=True)
+    sys.stdin.read()
+
+
 def main(measure: str, name: str, device: str, rounds: str, longest: str) -> None:
     case, given = CASES[name], arguments(name, int(longest) or None)
     steps, found = contenders(name, given, device), dict[str, Any]()
+    if device == "cuda":
+        # Like opgen, the peers multiply float32 with all its digits.
+        torch.backends.cudnn.allow_tf32 = False
+        os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
     if measure == "bytes":
+        _wait_for_turn()
         found["bytes"] = {who: peak_bytes(step) for who, step in (next(steps), next(steps))}
         if case.sequence:
             _, step = next(contenders(name, arguments(name, longer=10), device))
@@ -173,6 +184,7 @@ def main(measure: str, name: str, device: str, rounds: str, longest: str) -> Non
         results = require_agreement(timed := dict(steps))
         if case.group == "lookups":
             timed["copy"] = _copy(given, results, device)
+        _wait_for_turn()
         found["seconds"] = seconds(timed, int(rounds))
         if case.multiplications and device == "cpu":
             found["peak"] = peak.flops(torch.get_num_threads())

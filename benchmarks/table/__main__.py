@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import datetime
 import shlex
 import subprocess
 import sys
@@ -28,8 +27,7 @@ def run(command: str, *options: str) -> store.Report:
     # Status 1 is a mismatch, which the page reports.
     if finished.returncode not in (0, 1) or not finished.stdout:
         raise subprocess.CalledProcessError(finished.returncode, command)
-    when = {"date": str(datetime.date.today()), "seconds": round(time.monotonic() - started)}
-    return {"command": command, **when, **store.parse(finished.stdout)}
+    return store.dated(command, finished.stdout, started)
 
 
 def warm(command: str) -> None:

@@ -42,6 +42,7 @@ def filled(text: str, reports: Reports, kernels: results.Results) -> str:
         "setting": lambda: _setting(reports),
         "losses": lambda: _losses(reports, kernels),
         "kernels": lambda: results.table(kernels),
+        "cuda-kernels": lambda: results.table(results.load("cuda")),
     }
 
     def region(match: re.Match[str]) -> str:

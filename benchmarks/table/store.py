@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import datetime
 import json
+import time
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,12 @@ def save(reports: Reports, path: Path = RESULTS) -> None:
             lines.append({"section": section} | {k: v for k, v in report.items() if k != "cases"})
             lines += report["cases"]
     path.write_text("".join(f"{json.dumps(line)}\n" for line in lines), "utf-8")
+
+
+def dated(command: str, printed: str, started: float) -> Report:
+    """`started` is by `time.monotonic`."""
+    when = {"date": str(datetime.date.today()), "seconds": round(time.monotonic() - started)}
+    return {"command": command, **when, **parse(printed)}
 
 
 def parse(printed: str) -> Report:

@@ -69,6 +69,9 @@ class Adapter:
     def operators(self, like: Any, /) -> Operators:
         raise NotImplementedError
 
+    def runs_on_cupy(self, like: Any, /) -> bool:
+        return False
+
     def generator(self, op: str, rng: Any, like: Any) -> Sample | None:
         """The framework's own, or None if `rng` stands for one of opgen's streams."""
         return None
@@ -180,6 +183,7 @@ class Adapter:
         checked = checked_values(op.record, params)
         named |= carried
         task = Task(op, checked, bool(keepdims), current.get(), tuple(named))
+        task = task._replace(is_for_device=self.runs_on_cupy(context[1]))
         call = task.call([self.form(array) for array in named.values()])
         for draw in signature.draws:
             if draw.name not in call.variant.draws:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import sys
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opgen.frameworks.tasks import Form, Task, execute
@@ -38,38 +40,70 @@ def has_cupy() -> bool:
     return True
 
 
-def execute_on(
-    task: Task, views: Sequence[View], device: int, stream: Any, allocate: Callable[[int], Any]
-) -> list[View]:
-    """The framework allocates the results, since only its allocator knows about its graphs."""
-    import cupy
+class _Stream(NamedTuple):
+    address: int
 
-    def pointer(block: Any, offset: int) -> Any:
-        memory = cupy.cuda.UnownedMemory(block.data_ptr(), block.nbytes(), block, device)
-        return cupy.cuda.MemoryPointer(memory, offset)
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.address
 
-    def array(view: View) -> Any:
+
+class Loan:
+    """A framework's device, stream and allocator. It allocates every array, since only its
+    allocator knows about its graphs."""
+
+    def __init__(self, device: int, stream: int, allocate: Callable[[int], Any]) -> None:
+        self._cupy, self._device, self._stream = sys.modules["cupy"], device, stream
+        self._allocate = allocate
+        # A temporary goes back to the framework as soon as CuPy has done with it.
+        self._blocks = weakref.WeakValueDictionary[int, Any]()
+
+    @contextlib.contextmanager
+    def in_force(self, allocator: Callable[[int], Any] | None = None) -> Iterator[None]:
+        cuda = self._cupy.cuda
+        with (
+            cuda.Device(self._device),
+            cuda.Stream.from_external(_Stream(self._stream)),
+            cuda.using_allocator(allocator or self._allocator),
+        ):
+            yield
+
+    def execute(self, task: Task, views: Sequence[View], *, record: bool) -> tuple[list[View], Any]:
+        """The results, and if it can `record` one a `Replay`."""
+        from opgen.runtime.cuda import launching
+        from opgen.runtime.cuda.replay import Recorder
+
+        arrays = tuple(map(self._array, views))
+        recorder = Recorder([array.data for array in arrays], self._owned) if record else None
+        token = launching.observer.set(recorder)
+        try:
+            with self.in_force(recorder.allocator if recorder else None):
+                results = execute(task, arrays, array_module(arrays, task.op.record.name))
+        finally:
+            launching.observer.reset(token)
+        return list(map(self._view, results)), recorder and recorder.replay(results)
+
+    def _pointer(self, block: Any, offset: int) -> Any:
+        cuda = self._cupy.cuda
+        memory = cuda.UnownedMemory(block.data_ptr(), block.nbytes(), block, self._device)
+        return cuda.MemoryPointer(memory, offset)
+
+    def _allocator(self, size: int) -> Any:
+        return self._owned(size)[0]
+
+    def _owned(self, size: int) -> tuple[Any, Any]:
+        block = self._allocate(size)
+        self._blocks[block.data_ptr()] = block
+        return self._pointer(block, 0), block
+
+    def _array(self, view: View) -> Any:
         size = view.form.dtype.itemsize
         strides = tuple(size * step for step in view.strides)
-        return cupy.ndarray(*view.form, pointer(view.block, size * view.offset), strides)
+        return self._cupy.ndarray(
+            *view.form, self._pointer(view.block, size * view.offset), strides
+        )
 
-    def allocator(size: int) -> Any:
-        block = allocate(size)
-        blocks[block.data_ptr()] = block
-        return pointer(block, 0)
-
-    def viewed(result: Any) -> View:
+    def _view(self, result: Any) -> View:
         data, size, form = result.data, result.itemsize, Form(result.shape, result.dtype)
-        block = blocks[data.mem.ptr] if result.size else allocate(0)
+        block = self._blocks[data.mem.ptr] if result.size else self._allocate(0)
         strides = tuple(step // size for step in result.strides)
         return View(block, (data.ptr - data.mem.ptr) // size, form, strides)
-
-    # A temporary goes back to the framework as soon as CuPy has done with it.
-    blocks = weakref.WeakValueDictionary[int, Any]()
-    with (
-        cupy.cuda.Device(device),
-        cupy.cuda.Stream.from_external(stream),
-        cupy.cuda.using_allocator(allocator),
-    ):
-        arrays = tuple(map(array, views))
-        return list(map(viewed, execute(task, arrays, array_module(arrays, task.op.record.name))))

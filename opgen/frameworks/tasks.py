@@ -48,6 +48,8 @@ class Task(NamedTuple):
     wanted: Names = ()
     batch: int = 0
     """How many leading axes all its arrays and results have, that the op does not see."""
+    is_for_device: bool = False
+    """Whether CuPy's kernels will run it. They may compute in a wider type."""
 
     def call(self, arrays: Sequence[Any], xp: Any = None) -> Call:
         """Without an `xp` to run on, `arrays` may be forms."""
@@ -56,7 +58,8 @@ class Task(NamedTuple):
         own = [named.get(given.name) for given in signature.inputs]
         own += [named.get(draw.name) for draw in signature.draws]
         forms = tuple([None if array is None else (array.shape, array.dtype) for array in own])
-        key = (self.op, self.params, self.keepdims, self.settings, self.batch, xp, forms)
+        key: Any = (self.op, self.params, self.keepdims, self.settings, self.batch, xp, forms)
+        key += (self.is_for_device,)
         symbolic = any(type(n) is not int for form in forms if form for n in form[0])
         return (_call.__wrapped__ if symbolic else _call)(*key)
 
@@ -131,7 +134,14 @@ def within(settings: Settings, threads: int | None) -> Settings:
 
 @functools.lru_cache(maxsize=1024)
 def _call(
-    op: Op, params: Any, keepdims: bool, settings: Settings, batch: int, xp: Any, forms: Any
+    op: Op,
+    params: Any,
+    keepdims: bool,
+    settings: Settings,
+    batch: int,
+    xp: Any,
+    forms: Any,
+    is_for_device: bool,
 ) -> Call:
     if xp is None:
         xp, settings = np, settings._replace(backend="numpy")
@@ -139,7 +149,7 @@ def _call(
     samples = [form and Form(form[0][batch:], form[1]) for form in forms]
     leading = next(form[0][:batch] for form in forms if form)
     reframe = functools.partial(_Batched, batch=leading) if batch else None
-    return Call(op.core.library, settings, xp, samples, named, keepdims, reframe)
+    return Call(op.core.library, settings, xp, samples, named, keepdims, reframe, is_for_device)
 
 
 class _Batched(Frame):
@@ -209,11 +219,15 @@ def _runner(task: Task, arrays: tuple[Any, ...], xp: Any) -> Runner:
     fresh = picker([index for index, name in enumerate(given) if name is None])
     names, position = task.given + fresh(draws), task.given.index(KEY)
 
-    def drawn(arrays: tuple[Any, ...], key: int) -> tuple[Any, ...]:
-        return arrays + fresh(call.streams(key % 2**64, given))
+    def drawn(arrays: tuple[Any, ...]) -> tuple[Any, ...]:
+        if xp is np:
+            return arrays + fresh(call.streams(int(arrays[position]) % 2**64, given))
+        # The kernels read the key where it lies, so a CUDA graph draws anew on each replay.
+        return arrays + tuple(s and s._replace(key=arrays[position]) for s in keyless)
 
-    run = _program_runner(task._replace(given=names), call, drawn(arrays, 0))
-    return lambda arrays: run(drawn(arrays, int(arrays[position])))
+    keyless = fresh(call.streams(0, given))
+    run = _program_runner(task._replace(given=names), call, arrays + keyless)
+    return lambda arrays: run(drawn(arrays))
 
 
 def _program_runner(task: Task, call: Call, arrays: tuple[Any, ...]) -> Runner:
@@ -226,7 +240,13 @@ def _program_runner(task: Task, call: Call, arrays: tuple[Any, ...]) -> Runner:
     absent = {n: call.place(program, n) for n in program.seeds if n in reads - {*task.given}}
 
     def zeros() -> tuple[Any, ...]:
-        return tuple(zeros_like(place, xp) for place in absent.values())
+        if xp is np:
+            return tuple(zeros_like(place, xp) for place in absent.values())
+        from opgen.runtime.cuda import launching
+
+        return tuple(
+            xp.broadcast_to(launching.zeros((), p.dtype), p.shape) for p in absent.values()
+        )
 
     kept = zeros()
     named = {task.given[index]: arrays[index] for index in positions}

@@ -32,6 +32,7 @@ from opgen.frameworks.torch_tensors import (
     form_of,
     from_numpy,
     on_shared_threads,
+    runs_on_cupy,
     to_numpy,
     torch_dtype,
     zeros,
@@ -70,6 +71,7 @@ class _Torch(Adapter):
     form = staticmethod(form_of)
     run = staticmethod(run)
     zeros = staticmethod(zeros)
+    runs_on_cupy = staticmethod(runs_on_cupy)
 
     def value(self, op: Any, inputs: Values, params: Values, out: Any, *options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -133,7 +135,7 @@ class _Torch(Adapter):
             return self.outputs(bound)
         task, recording, updating = known
         if len(task.given) > len(given):
-            given.append(_key(op.record.name, rng))
+            given.append(_key(op.record.name, rng, given[0].device))
         if updating:
             own, written = updating
             before = self.overwrite(own, given, [given[position] for position in written])
@@ -203,10 +205,11 @@ class _Torch(Adapter):
             raise TypeError(f"{op}: {name} is a masked tensor; fill it, with `.to_tensor(value)`")
 
     def draw(self, bound: Bound, rng: Any) -> dict[str, Any]:
-        return {KEY: _key(bound.call.op, rng)} if bound.like.is_cpu else super().draw(bound, rng)
+        if bound.like.is_cpu or bound.task.is_for_device:
+            return {KEY: _key(bound.call.op, rng, bound.like.device)}
+        return super().draw(bound, rng)
 
     def generator(self, op: str, rng: Any, like: Any) -> Sample | None:
-        """A CUDA graph advances PyTorch's generator on replay."""
         if rng is not None and not isinstance(rng, torch.Generator):
             return None
         makers: dict[str, Any] = {"normal": torch.randn, "uniform": torch.rand}
@@ -247,12 +250,12 @@ def _named(rng: Any) -> dict[str, Any]:
     return {} if rng is None else {"generator": rng}
 
 
-def _key(op: str, rng: Any) -> Any:
+def _key(op: str, rng: Any, device: Any) -> Any:
     """A tensor, so that checkpointing, `vmap` and compiled graphs treat it as their own draw."""
     if rng is None or isinstance(rng, torch.Generator):
-        return torch.randint(2**63 - 1, (), device="cpu", **_named(rng))
+        return torch.randint(2**63 - 1, (), device=device, **_named(rng))
     key = next_call(rng, op)[0]
-    return torch.full((), key - 2**64 * (key >= 2**63), dtype=torch.int64, device="cpu")
+    return torch.full((), key - 2**64 * (key >= 2**63), dtype=torch.int64, device=device)
 
 
 @torch.compiler.allow_in_graph

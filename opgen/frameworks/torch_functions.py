@@ -16,7 +16,7 @@ from torch.autograd import forward_ad
 
 from opgen.frameworks import names, rules
 from opgen.frameworks.adapter import Values
-from opgen.frameworks.tasks import Task, decoded, encoded, settled
+from opgen.frameworks.tasks import CARRIED, Task, decoded, encoded, settled
 from opgen.frameworks.torch_tensors import (
     compute,
     form_of,
@@ -41,10 +41,17 @@ def name_of(identity: int) -> str:
 
 def register(op: Any) -> str:
     """Define `torch.ops.PACKAGE.OP(tensors, task)`, once, and give its qualified name."""
-    return _operator(op).name()
+    return _overloads(op).default.name()
 
 
-def _operator(op: Any) -> Any:
+def _operator(task: Task) -> Any:
+    """The host reads a carried param, which a CUDA graph would not do again."""
+    overloads = _overloads(task.op)
+    is_carrying = task.is_for_device and any(name.startswith(CARRIED) for name in task.given)
+    return overloads.carrying if is_carrying else overloads.default
+
+
+def _overloads(op: Any) -> Any:
     with _lock:
         if op not in _operators:
             _operators[op] = _define(op, *names.unused(op, registered))
@@ -68,17 +75,21 @@ def _define(op: Any, space: str, name: str) -> Any:
         return [given[0].new_empty(shape, dtype=torch_dtype(dtype)) for shape, dtype in results]
 
     qualified, tags = f"{space}::{name}", (torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout)
-    torch.library.define(qualified, "(Tensor[] tensors, str task) -> Tensor[]", tags=tags)
-    torch.library.impl(qualified, "default", dense(kernel))
-    torch.library.impl(qualified, "Autograd", dense(run))
-    torch.library.register_fake(qualified, fake)
+    for own, more in {
+        qualified: (),
+        f"{qualified}.carrying": (torch.Tag.cudagraph_unsafe,),
+    }.items():
+        torch.library.define(own, "(Tensor[] tensors, str task) -> Tensor[]", tags=tags + more)
+        torch.library.impl(own, "default", dense(kernel))
+        torch.library.impl(own, "Autograd", dense(run))
+        torch.library.register_fake(own, fake)
     registered[qualified] = op
-    return getattr(getattr(torch.ops, space), name).default
+    return getattr(getattr(torch.ops, space), name)
 
 
 def _dispatched(task: Any, given: Sequence[Any]) -> Values:
     with _C._AutoDispatchBelowAutograd():
-        return tuple(_operator(task.op)(list(given), encoded(task)))
+        return tuple(_operator(task)(list(given), encoded(task)))
 
 
 def is_plain(given: Sequence[Any]) -> bool:
@@ -95,7 +106,7 @@ def needed_of(given: Sequence[Any]) -> tuple[bool, ...]:
 
 def run(task: Any, given: Sequence[Any]) -> Values:
     if _C._get_tracing_state():  # `torch.jit.trace` can save an operator, but not a function.
-        return tuple(_operator(task.op)(list(given), encoded(task)))
+        return tuple(_operator(task)(list(given), encoded(task)))
     if plain := is_plain(given):
         task, given = settled(task, given)
     needed = needed_of(given)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,9 @@ from opgen.frameworks.operators import Operators, evaluate
 from opgen.frameworks.tasks import Form, Task, execute
 from opgen.runtime.arguments import DType, named_dtype
 from opgen.runtime.config import Settings
+from opgen.runtime.cuda.loops import PACK_BYTES
 from opgen.runtime.frame import Place
+from opgen.runtime.library import remember
 from opgen.runtime.planner import Shape
 
 
@@ -122,6 +124,10 @@ def compute(task: Any, given: Sequence[Any]) -> Values:
     return _runner_for(given[0])(task, given)
 
 
+def runs_on_cupy(tensor: Any) -> bool:
+    return _runner_for(tensor) is _on_cupy
+
+
 def _runner_for(tensor: Any) -> Any:
     if tensor.is_cpu:
         return _on_host
@@ -140,14 +146,59 @@ def _on_operators(task: Task, given: Sequence[Any]) -> Values:
     return tuple(result.clone(memory_format=torch.contiguous_format) for result in results)
 
 
+class _Recording(NamedTuple):
+    replay: Any
+    """None if the task's work cannot be replayed."""
+    results: list[tuple[Shape, Shape, Any]]
+
+
+_recordings: dict[Any, _Recording | None] = {}
+"""None after the first call, which also plans. The second is recorded."""
+
+
+def _queue_of(tensor: Any) -> tuple[int, int]:
+    """Its device, and the current stream there."""
+    return (device := tensor.get_device()), _C._cuda_getCurrentRawStream(device)  # type: ignore[attr-defined]
+
+
+def _loan(like: Any) -> lent.Loan:
+    return lent.Loan(*_queue_of(like), functools.partial(torch.UntypedStorage, device=like.device))
+
+
 def _on_cupy(task: Task, given: Sequence[Any]) -> Values:
-    device, resolved = given[0].device, [x.resolve_conj().resolve_neg() for x in given]
-    views = [
-        lent.View(x.untyped_storage(), x.storage_offset(), form_of(x), x.stride()) for x in resolved
+    given = [x.resolve_conj().resolve_neg() if x.is_neg() or x.is_conj() else x for x in given]
+    like, starts, queue = given[0], [x.data_ptr() for x in given], _queue_of(given[0])
+    layouts = [(x.shape, x.stride(), x.dtype) for x in given]
+    key = (task, queue[0], *layouts, *[start % PACK_BYTES for start in starts])
+    if not (known := _recordings.get(key)) or not known.replay:
+        return _run_anew(task, given, key)
+    results = [
+        like.new_empty_strided(shape, steps, dtype=kind) for shape, steps, kind in known.results
     ]
-    allocate = functools.partial(torch.UntypedStorage, device=device)
-    found = lent.execute_on(task, views, device.index, torch.cuda.current_stream(device), allocate)
-    return tuple(
+    scratch = [like.new_empty(size, dtype=torch.uint8)] if (size := known.replay.scratch) else []
+    starts += [x.data_ptr() for x in results + scratch]
+    if known.replay.allocates:
+        with _loan(like).in_force():
+            known.replay.run(*queue, starts)
+    else:
+        known.replay.run(*queue, starts)
+    return tuple(results)
+
+
+def _run_anew(task: Task, given: Sequence[Any], key: Any) -> Values:
+    views = [
+        lent.View(x.untyped_storage(), x.storage_offset(), form_of(x), x.stride()) for x in given
+    ]
+    is_second = key in _recordings and _recordings[key] is None
+    found, replay = _loan(given[0]).execute(task, views, record=is_second)
+    results = tuple(
         given[0].new_empty(0, dtype=torch_dtype(dtype)).set_(block, offset, shape, strides)
         for block, offset, (shape, dtype), strides in found
     )
+    if is_second:
+        remember(
+            _recordings, key, _Recording(replay, [(x.shape, x.stride(), x.dtype) for x in results])
+        )
+    elif key not in _recordings:
+        remember(_recordings, key, None)
+    return results

@@ -17,7 +17,7 @@ from opgen.runtime.framing import frame_for
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.pullback import Backward
 from opgen.runtime.record import Count, Draw, Pick, Position, Program, Requirement
-from opgen.runtime.retry import RetryingExecutor
+from opgen.runtime.retry import RetryingExecutor, is_widened_on_device
 from opgen.runtime.seeds import are_same, checked_outs, checked_wrt
 from opgen.runtime.streams import DISTRIBUTIONS, Stream, next_call
 
@@ -43,8 +43,12 @@ class Call:
         params: Mapping[str, Any],
         keepdims: bool,
         reframe: Callable[[Frame], Frame] | None = None,
+        is_for_device: bool = False,
     ) -> None:
-        """`reframe` gives the frame to run in, from the one in which the arrays were checked."""
+        """`reframe` gives the frame to run in, from the one in which the arrays were checked.
+
+        A call that only describes one on CuPy's arrays `is_for_device`.
+        """
         self.library, self.xp, self.params = library, xp, params
         self.op, self.settings = library.record.name, settings
         signature = library.record.signature
@@ -61,8 +65,10 @@ class Call:
         constants = (*self.variant.value.from_frame.values(), *self.variant.vjp.from_frame.values())
         indices.require_countable(self.frame, constants)
         indexed = [each for each in (*constants, *self.variant.picks) if type(each) in _INDEXED]
-        if any(self.frame.count(Count(each.axes, each.over)) > _EXACT_FLOAT32 for each in indexed):
-            # Positions along the axis are compared in the compute type.
+        # Positions along an axis are compared in the compute type.
+        is_wide = any(self.frame.count(Count(i.axes, i.over)) > _EXACT_FLOAT32 for i in indexed)
+        is_for_device |= xp is not np
+        if is_wide or (is_for_device and is_widened_on_device(self.frame, self.variant)):
             self.frame.compute = np.promote_types(self.frame.compute, np.float64)
             self.when["_bits"] = self.when["_bits"] and 64
             self.variant = library.variant(self.when)
@@ -86,6 +92,8 @@ class Call:
             indices.require_one_per_row(self.frame, pick)
         if reframe is not None:
             self.frame = reframe(self.frame)
+        if is_for_device:
+            self.variant = self.variant._replace(doubt=None)
         self.variant = library.with_doubt_saved(self.variant)
         job = (library, settings, xp, self.frame, params, self.variant)
         executor = RetryingExecutor(*job, self.when) if self.variant.doubt else Executor(*job)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import sys
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -34,7 +32,10 @@ def checksum(array: Any, threads: int, hasher: Hasher) -> Any:
     if isinstance(array, np.ndarray):
         return hasher((array,), threads)[0]
     if is_device_array(array):
-        return _on_device(array)
+        from opgen.runtime.cuda.checksums import Checksum
+
+        with array.device:
+            return Checksum([array])
     # PyTorch counts the writes to a tensor. Other frameworks' arrays cannot be written.
     return None if getattr(array, "is_inference", lambda: True)() else array._version
 
@@ -63,44 +64,8 @@ def compared(checks: Iterable[tuple[str, Any, Any]]) -> Any:
 
 def spoil(gradients: Sequence[Any], changed: Any) -> None:
     """Make the gradients NaN if the flag on their device is set."""
+    from opgen.runtime.cuda import checksums
+
     for gradient in filter(is_device_array, gradients):
         with gradient.device:
-            for part in _words(gradient):
-                _kernels()[1](changed, part)
-
-
-def _on_device(array: Any) -> Any:
-    with array.device:
-        first, *others = map(_kernels()[0], _words(_distinct(array)))
-        return first + 3 * others[0] if others else first
-
-
-def _words(array: Any) -> list[Any]:
-    parts = [array.real, array.imag] if array.dtype.kind == "c" else [array]
-    return [part.view(f"u{part.itemsize}") for part in parts]
-
-
-_STIR = """
-__device__ unsigned long long stirred(unsigned long long word, unsigned long long place) {
-    word = (word + place * 0x9E3779B97F4A7C15ull) * 0xBF58476D1CE4E5B9ull;
-    return (word ^ word >> 31) * 0x94D049BB133111EBull;
-}
-"""
-
-
-@functools.cache
-def _kernels() -> tuple[Any, Any]:
-    cupy = sys.modules["cupy"]
-    checksum = cupy.ReductionKernel(
-        "T word",
-        "uint64 total",
-        "stirred(word, _j)",
-        "a + b",
-        "total = a",
-        "0",
-        "opgen_checksum",
-        preamble=_STIR,
-    )
-    # A word with every bit set is a NaN in every float type.
-    spoiler = cupy.ElementwiseKernel("bool changed", "T word", "if (changed) word = ~T(0)", "spoil")
-    return checksum, spoiler
+            checksums.spoil(gradient, changed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -214,8 +215,12 @@ class Core:
         wrt = wrt if wrt is None or isinstance(wrt, str) else tuple(wrt)
         backward = call.backward(wrt)
         kept = arrays if out is None else _apart_from(call, arrays, out)
-        results = call.forward(arrays, backward.forward, out)
-        pullback = Pullback(backward, backward.select(kept + results), guarded)
+        if backward.device and guarded and out is None:
+            forward = functools.partial(call.forward, wanted=backward.forward)
+            results, pullback = backward.watched_forward(forward, arrays, ())
+        else:
+            results = call.forward(arrays, backward.forward, out)
+            pullback = Pullback(backward, backward.select(kept + results), guarded)
         if out is None and not draws and (whole := call.whole(backward.forward)):
             call.plain_vjps[wrt] = (*whole, backward)
         return self.packed(call, results[: len(call.outputs)], arrays, returned), pullback

@@ -50,7 +50,7 @@ class CompileError(RuntimeError):
     """The C compiler failed. The message has its command and its output."""
 
 
-_MODULES = {"native": "opgen.runtime.native.engine", "cupy": "opgen.runtime.cuda.engine"}
+_MODULES = {"native": "opgen.runtime.native.engine", "cupy": "opgen.runtime.cuda.installation"}
 _engines: dict[str, Engine] = {}
 
 

@@ -22,6 +22,17 @@ class Layout(NamedTuple):
     strides: Shape
 
 
+class Indexing(NamedTuple):
+    """How an operand's entries are found in a table. Only a device's kernels take one."""
+
+    indices: tuple[str, ...]
+    """The operands that follow it among the reads."""
+    lengths: Shape
+    strides: Shape
+    """The table's, along the axes of those. The operand has 0 there."""
+    outside: float
+
+
 class Operand(NamedTuple):
     name: str
     layout: Layout
@@ -35,6 +46,7 @@ class Operand(NamedTuple):
     """An output that several iterations add to. It is dense."""
     in_place: bool = False
     """An output that is also one of the arrays read."""
+    lookup: Indexing | None = None
 
 
 class Launch(NamedTuple):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from opgen.runtime import checksums, layouts
+from opgen.runtime.arguments import is_device_array
 from opgen.runtime.config import thread_count
 from opgen.runtime.devices import current_device, is_current
 from opgen.runtime.library import picker, remember
@@ -21,6 +22,17 @@ if TYPE_CHECKING:
 
 Values = tuple[Any, ...]
 _WATCHED_ENTRIES = 2**15  # Fewer are read again from the nearest caches.
+
+
+def _watch(read: Values, names: Sequence[str] = ()) -> Any:
+    from opgen.runtime.cuda.checksums import Watch
+
+    return Watch(read, names)
+
+
+def _on_device(saved: Values) -> Values:
+    """Less the draws."""
+    return tuple(filter(is_device_array, saved))
 
 
 class Rule(NamedTuple):
@@ -74,7 +86,8 @@ class Backward:
             for name in call.names
             if name in call.frame.places
         )
-        self.is_watched = call.is_native and max(sizes, default=0) >= _WATCHED_ENTRIES
+        is_large = max(sizes, default=0) >= _WATCHED_ENTRIES
+        self.is_watched = self.device is not None or (call.is_native and is_large)
         """Whether its kernels take the checksums of the saved arrays."""
         self.no_outs = (None,) * len(self.wanted)
         first = call.frame.places[call.outputs[0]]
@@ -90,6 +103,11 @@ class Backward:
     ) -> tuple[Values, Pullback]:
         """The results of a guarded forward pass, and its pullback."""
         read = tuple(inputs[index] for index in self.saved_indices if index < len(inputs))
+        if self.device:
+            watch = _watch(read, self.saved[len(read) :])
+            results = watch.over(runner, inputs + outs)
+            saved = self.select(inputs + results)
+            return results, Pullback(self, saved, before=(watch.of(_on_device(saved)),))
         hasher = checksums.hasher
         before, results = hasher(read, self.threads, runner, inputs + outs)
         saved = self.select(inputs + results)
@@ -171,7 +189,9 @@ class Pullback:
         `before` are their checksums, if those are known.
         """
         self._rule, self._saved, self._before = rule, saved, before
-        if guarded:
+        if guarded and rule.device:
+            self._before = before or (_watch(()).of(_on_device(saved)),)
+        elif guarded:
             self._hasher = hasher = checksums.hasher
             self._before = before or hasher(saved, rule.threads) or self._checksums()
 
@@ -180,6 +200,8 @@ class Pullback:
         if rule.device and not is_current(rule.device):
             with rule.device:
                 return self(*cotangents, out=out)
+        if before and rule.device:
+            return self._spoilt_if_written(before[0], cotangents, out)
         if before and rule.is_watched and out is None:
             now, gradients = self._hasher(
                 saved, rule.threads, rule.gradients, saved, cotangents, None
@@ -189,10 +211,17 @@ class Pullback:
         if not before or ((now := self._hasher(saved, rule.threads)) and now == before):
             return rule.gradients(saved, cotangents, out)
         labels = (f"{rule.op}: {name}" for name in rule.saved)
-        changed = checksums.compared(zip(labels, before, now or self._checksums(), strict=True))
-        gradients = rule.gradients(saved, cotangents, out)
-        if changed is not None:
-            checksums.spoil(leaves(gradients), changed)
+        checksums.compared(zip(labels, before, now or self._checksums(), strict=True))
+        return rule.gradients(saved, cotangents, out)
+
+    def _spoilt_if_written(self, before: Any, cotangents: Values, out: Any) -> Values:
+        saved = _on_device(self._saved)
+        # The gradients may go into the saved arrays themselves.
+        watch = _watch(saved if out is None else ())
+        early = None if out is None else watch.of(saved)
+        gradients = watch.over(self._rule.gradients, self._saved, cotangents, out)
+        if saved:
+            checksums.spoil(leaves(gradients), before != (early or watch.of(saved)))
         return gradients
 
     def _checksums(self) -> Values:

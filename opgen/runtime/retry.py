@@ -32,6 +32,12 @@ _FREE_ON_DEVICE = 2**14
 """Up to so many entries, float64 takes no longer than the launch."""
 
 
+def is_widened_on_device(frame: Frame, variant: Variant) -> bool:
+    if variant.doubt is None or not frame.dtype == frame.compute == FLOAT32:
+        return False
+    return not variant.doubt.is_vote or math.prod(frame.shape) <= _FREE_ON_DEVICE
+
+
 class _Job(NamedTuple):
     """What a runner is for."""
 
@@ -56,9 +62,8 @@ class RetryingExecutor(Executor):
     ) -> None:
         super().__init__(library, settings, xp, frame, params, variant)
         assert variant.doubt is not None
-        self._library, self._settings, self._xp = library, settings, xp
+        self._library, self._settings = library, settings
         self._doubt, self._wide_when = variant.doubt.name, {**when, "_bits": 64}
-        self._is_vote = variant.doubt.is_vote
         self._quick = Executor(library, settings, xp, frame, params, variant)
         self._own = {output.name for output in library.record.signature.outputs}
         self.paths: dict[int, tuple[str, ...]] = {id(variant.value): ()}
@@ -76,7 +81,7 @@ class RetryingExecutor(Executor):
     @functools.cached_property
     def _wide(self) -> Executor:
         frame, variant, _ = self.wider(self._variant.value)
-        return Executor(self._library, self._settings, self._xp, frame, self._params, variant)
+        return Executor(self._library, self._settings, np, frame, self._params, variant)
 
     @property
     def _level(self) -> Callable[[Any], Any]:
@@ -99,20 +104,9 @@ class RetryingExecutor(Executor):
         job = _Job(program, tuple(arrays), wanted, unrounded)
         key = (id(program), *job[1:], layouts.key((*arrays.values(), *outs)))
         if (runner := self._runners.get(key)) is None:
-            on_host = self._derived if path else self._forward
-            make = on_host if self._xp is np else self._on_device
+            make = self._derived if path else self._forward
             runner = remember(self._runners, key, make(job, arrays, outs))
         return runner
-
-    def _on_device(self, job: _Job, arrays: Mapping[str, Any], outs: Values) -> Runner:
-        is_worth_it = not self._is_vote or math.prod(self._frame.shape) <= _FREE_ON_DEVICE
-        if self._frame.dtype == self._frame.compute == FLOAT32 and is_worth_it:
-            return functools.partial(self._widened, job)
-        if self._doubt not in job.wanted:
-            return self._quick.runner(job.program, arrays, job.wanted, outs, job.unrounded)
-        # Gathering a doubt that nothing will read would cost a launch.
-        needed = tuple(name for name in job.wanted if name != self._doubt)
-        return functools.partial(self._in_part, self._quick.run, job.program, needed, job)
 
     def _forward(self, job: _Job, arrays: Mapping[str, Any], outs: Values) -> Runner:
         more = () if self._doubt in job.wanted else (self._doubt,)
@@ -225,7 +219,7 @@ class RetryingExecutor(Executor):
         results = dict(zip(job.wanted, first, strict=False)) | dict(zip(part, found, strict=True))
         for name in (name for name in job.wanted if name not in results):
             place = self.place(job.program, name)
-            results[name] = self._xp.empty(place.shape, place.dtype)
+            results[name] = np.empty(place.shape, place.dtype)
         return tuple(results[name] for name in job.wanted)
 
 

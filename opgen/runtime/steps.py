@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +12,12 @@ import numpy as np
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
 from opgen.runtime.chain import Chain, Runner, Unbound
+from opgen.runtime.copier import COPY, copying
 from opgen.runtime.engines import Run, Target, is_native
 from opgen.runtime.frame import Frame, OneStep, Place, scalar_values
 from opgen.runtime.planner import (
     PAIRS_PER_ENTRY,
+    Indexing,
     Layout,
     Operand,
     Shape,
@@ -26,7 +28,7 @@ from opgen.runtime.planner import (
     reads_of,
     written_by,
 )
-from opgen.runtime.record import ArrayStep, First, Kernel, Position, Program, Rows
+from opgen.runtime.record import ArrayStep, Axes, First, Kernel, Position, Program, Rows
 
 # The methods import `blocks` and `loops`, which would double the first call of a plain kernel.
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from opgen.runtime.blocks.work import Arrays, Work
     from opgen.runtime.loops.native import NativeLoop
 
+_OUTSIDE = {"load": math.nan, "padded": 0.0}
 _EXACT = ("int", "wide")
 _MOST_KEPT = 2**16
 
@@ -77,10 +80,13 @@ class Plan:
             if is_array(array)
         }
         taken = {id(array) for array in arrays.values() if array is not None}
+        self._unstored: dict[str, ArrayStep] = {}
+        """On a device, the loads whose tables each kernel reads for itself."""
         self._in_place = {name for name, out in zip(places, outs, strict=True) if id(out) in taken}
         steps = block or self._with_loops(live_kernels(program, places))
         for is_loop, parts in itertools.groupby(steps, lambda part: _is_loop(part[0])):
             live = list(parts)
+            self._store_loads(name for part in live for name in reads_of(part))
             if not is_loop and not block and self._may_use_blocks(live):
                 later = steps[steps.index(live[-1]) + 1 :]
                 read = {name for part in later for name in reads_of(part)}
@@ -103,19 +109,19 @@ class Plan:
         small = [name for name, each in layouts.items() if math.prod(each.shape) <= _MOST_KEPT]
         return self._chain.runner(params, values, small)
 
-    def _add_constant(self, name: str, constant: Position | First, array: Any) -> None:
+    def _add_constant(self, name: str, array: Any) -> None:
         """On a device each call makes its own, as the next may be on another stream or device."""
-        frame, (engine, xp, _) = self._frame, self._target
-        if engine.on_device:
-            self._chain.append_maker(name, lambda: frame.constant(constant, xp))
+        if self._target.engine.on_device:
+            library, form = array_steps.library_for(self._target), (array.shape, array.dtype)
+            self._chain.append_maker(name, lambda: library.counting(*form))
         else:
             self._chain.reserve(name, array)
 
     def _place(self, name: str) -> Place:
         if name not in self._places:
             if constant := self._constants.get(name):
-                array = self._frame.constant(constant, self._target.xp)
-                self._add_constant(name, constant, array)
+                array = self._frame.constant(constant, np)
+                self._add_constant(name, array)
                 self._layouts[name] = Layout(array.dtype, array.shape, array.strides)
                 self._places[name] = Place(array.shape, tuple(range(array.ndim)), array.dtype)
             else:
@@ -207,10 +213,8 @@ class Plan:
         return inlining.with_nests(works, wanted, arrays, known, order)
 
     def _prepare_phase(self, phase: Phase, arrays: Arrays, followed: Shape) -> None:
-        from opgen.runtime.blocks.looped import LoopedPhase
-        from opgen.runtime.blocks.native import NativePhase
-
         target, names = self._target, (*phase.reads, *phase.results)
+        self._store_loads(phase.reads)
         for name in names:
             self._place(name)
             if name not in self._layouts:
@@ -218,8 +222,12 @@ class Plan:
                 is_free &= name not in self._drawn
                 self._layouts[name] = self._new_layout(name, phase.order if is_free else followed)
         if target.engine.on_device:
+            from opgen.runtime.blocks.looped import LoopedPhase
+
             run = Unbound(LoopedPhase(phase, arrays, target, Plan).for_params)
         else:
+            from opgen.runtime.blocks.native import NativePhase
+
             native = NativePhase(phase, arrays, target, self._layouts)
             run = Unbound(native.for_params, takes_fixed=True)
         self._chain.append(run, phase.reads, list(phase.results))
@@ -229,9 +237,8 @@ class Plan:
         rows, reads, stores = program.from_frame[step.rows], list(map(self._place, step.reads)), []
         assert isinstance(rows, Rows)
         for name in step.stores:
-            over = program.over.get(name, ()) if name in program.outputs else program.like[name]
             self._layouts.setdefault(name, self._new_layout(name, ()))
-            stores.append((self._place(name), tuple(over)))
+            stores.append((self._place(name), self._over(name)))
         library = array_steps.library_for(target)
         looper = rows.step and array_steps.stepper(rows.step, OneStep(frame, rows), target, Plan)
 
@@ -241,13 +248,64 @@ class Plan:
 
         self._chain.append(Unbound(for_params), step.reads, step.stores)
 
+    def _over(self, name: str) -> Axes:
+        """The axes that an array step's result lacks, before it is summed to its place."""
+        program = self._program
+        return tuple(program.over.get(name, ()) if name in program.outputs else program.like[name])
+
+    def _prepare_load(self, step: ArrayStep) -> None:
+        (name,) = step.stores
+        for read in step.reads:
+            self._place(read)
+        self._unstored[name] = step
+        is_summed = self._place(name).aligned != self._frame.without(self._over(name))
+        if is_summed or name in self._chain.index:
+            self._store_loads([name])
+
+    def _store_loads(self, names: Iterable[str]) -> None:
+        """For what takes only arrays. A copy reads the table."""
+        for name in [name for name in dict.fromkeys(names) if name in self._unstored]:
+            reads, taken = self._operands(name, "table")
+            del self._unstored[name]
+            layout = self._layouts.setdefault(name, self._new_layout(name, ()))
+            made = [Operand(COPY, layout, self._aligned_strides(name))]
+            loop, compute = self._frame.without(self._over(name)), self._frame.compute
+            compute = np.promote_types(compute, FLOAT64) if layout.dtype == FLOAT64 else compute
+            launch = launch_of(
+                copying("table"), taken, made, loop, (), range(len(loop)), {}, compute
+            )
+            self._chain.append(launch, reads, [name])
+
+    def _operands(self, name: str, label: str) -> tuple[Sequence[str], list[Operand]]:
+        """The arrays that a kernel takes for a value that it calls `label`, and their operands."""
+        if (step := self._unstored.get(name)) is None:
+            own = Operand(label, self._layouts[name], self._aligned_strides(name))
+            return [name], [
+                own._replace(drawn=name in self._drawn, in_place=name in self._in_place)
+            ]
+        rows = self._program.from_frame[step.rows]
+        assert isinstance(rows, Rows)
+        axes = [self._frame.one_axis((axis,)) for axis in rows.axes]
+        labels = [label, *(f"{label} at {number}" for number in range(len(axes)))]
+        table, *indices = (
+            self._operands(*pair)[1][0] for pair in zip(step.reads, labels, strict=True)
+        )
+        lengths, along = ([each[a] for a in axes] for each in (self._frame.shape, table.strides))
+        lookup = Indexing(tuple(labels[1:]), tuple(lengths), tuple(along), _OUTSIDE[step.how])
+        others = tuple(0 if axis in axes else n for axis, n in enumerate(table.strides))
+        return step.reads, [table._replace(strides=others, lookup=lookup), *indices]
+
     def _prepare(self, step: Kernel | ArrayStep | NativeLoop, stores: list[str]) -> None:
         if isinstance(step, Kernel):
             self._prepare_kernel(step, stores)
-        elif isinstance(step, ArrayStep):
-            self._prepare_array_step(step)
-        else:
+            return
+        self._store_loads(step.reads)
+        if not isinstance(step, ArrayStep):
             self._prepare_loop(step)
+        elif step.how in _OUTSIDE and self._target.engine.on_device:
+            self._prepare_load(step)
+        else:
+            self._prepare_array_step(step)
 
     def _prepare_kernel(self, kernel: Kernel, stores: list[str]) -> None:
         frame, program = self._frame, self._program
@@ -261,19 +319,18 @@ class Plan:
             self._chain.reserve(name)
         index = self._chain.index
         reads = sorted((name for name in given if name in index), key=index.__getitem__)
+        looked_up = [name for name in given if name in self._unstored]
         stores.sort(key=index.__getitem__)
 
         loop, rows = frame.without(kernel.over), frame.resolve(kernel.axes)
         order = self._memory_order(reads, loop)
 
-        def operand(name: str) -> Operand:
-            if name not in self._layouts:
-                self._layouts[name] = self._new_layout(name, order)
-            strides = self._aligned_strides(name)
-            kinds = {"drawn": name in self._drawn, "in_place": name in self._in_place}
-            return Operand(name, self._layouts[name], strides, **kinds)
-
-        taken, made = list(map(operand, reads)), list(map(operand, stores))
+        for name in (name for name in (*reads, *stores) if name not in self._layouts):
+            self._layouts[name] = self._new_layout(name, order)
+        found = [self._operands(name, name) for name in (*reads, *looked_up)]
+        reads = [name for names, _ in found for name in names]
+        taken = [operand for _, operands in found for operand in operands]
+        made = [self._operands(name, name)[1][0] for name in stores]
         launch = launch_of(kernel, taken, made, loop, rows, order, program.kinds, frame.compute)
         self._chain.append(launch._replace(threads=self._target.threads), reads, stores)
 

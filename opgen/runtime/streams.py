@@ -20,7 +20,8 @@ _DRAWS_PER_CALL = 2**12
 class Stream(NamedTuple):
     """One draw of one call. Element i of it depends on nothing else."""
 
-    key: int
+    key: Any
+    """An int, or on a device a 0-d array that holds one."""
     stream: int
     kind: int
     """An index into `DISTRIBUTIONS`."""

@@ -2,9 +2,15 @@
 typedef long long og_int;
 
 #define OG_BLOCK 256
-#define OG_RUN 8 /* The entries that one thread takes of a running sum. */
+#define OG_RUN 8 /* The entries that one thread takes of a running sum, or of products. */
 
 enum og_running_kind { OG_SUMS, OG_WEIGHED_SUMS, OG_MAXIMA };
+
+/* 0, 1, 2, ... As bools, whether each entry is the first. */
+template <typename T> __global__ void og_count(T *numbers, og_int count) {
+    const og_int item = (og_int)blockIdx.x * OG_BLOCK + threadIdx.x;
+    if (item < count) numbers[item] = sizeof(T) == 1 ? (T)!item : (T)item;
+}
 
 /* The running value of some entries, and the level of the last of them. */
 template <typename T> struct og_partial { T value, level; };
@@ -72,8 +78,8 @@ __global__ void og_running(const T *terms, const T *levels, T *results, T *carri
 
 /* Folds rows of terms into a table. `targets` are sorted, and the thread at the first of each run
  * of them takes the whole run. Sums are Kahan's. */
-template <typename T, og_running_kind KIND>
-__global__ void og_fold_rows(const T *terms, const og_int *order, const og_int *targets, T *table,
+template <typename T, typename I, og_running_kind KIND>
+__global__ void og_fold_rows(const T *terms, const og_int *order, const I *targets, T *table,
                              og_int lookups, og_int width, og_int count) {
     const og_int item = (og_int)blockIdx.x * OG_BLOCK + threadIdx.x, column = item % width;
     og_int n = item / width;
@@ -98,17 +104,27 @@ __global__ void og_fold_rows(const T *terms, const og_int *order, const og_int *
 /* Takes again each entry of the products `a @ b` that is NaN, letting a zero factor win. */
 template <typename T>
 __global__ void og_mend_products(const T *a, const T *b, T *products, og_int stack, og_int rows,
-                                 og_int depth, og_int columns, og_int a_row, og_int a_step,
-                                 og_int b_step, og_int b_column, bool steep) {
-    const og_int item = (og_int)blockIdx.x * OG_BLOCK + threadIdx.x;
-    if (item >= stack * rows * columns || products[item] == products[item]) return;
-    const og_int matrix = item / columns / rows;
-    a += matrix * rows * depth + item / columns % rows * a_row;
-    b += matrix * depth * columns + item % columns * b_column;
-    T sum = 0;
-    for (og_int k = 0; k < depth; k++) {
-        const T seed = a[k * a_step], slope = b[k * b_step];
-        if (seed != 0 && !(steep && slope == 0 && seed == seed)) sum += seed * slope;
+                                 og_int depth, og_int columns, og_int a_matrix, og_int a_row,
+                                 og_int a_step, og_int b_matrix, og_int b_step, og_int b_column,
+                                 bool steep) {
+    const og_int first = (og_int)blockIdx.x * OG_BLOCK * OG_RUN + threadIdx.x;
+    unsigned lost = 0;
+#pragma unroll
+    for (int n = 0; n < OG_RUN; n++) {
+        const og_int item = first + n * OG_BLOCK;
+        const T found = item < stack * rows * columns ? products[item] : (T)0;
+        lost |= (found != found) << n;
     }
-    products[item] = sum;
+    for (og_int item = first; lost; item += OG_BLOCK, lost >>= 1) {
+        if (!(lost & 1)) continue;
+        const og_int matrix = item / columns / rows;
+        const T *const left = a + matrix * a_matrix + item / columns % rows * a_row;
+        const T *const right = b + matrix * b_matrix + item % columns * b_column;
+        T sum = 0;
+        for (og_int k = 0; k < depth; k++) {
+            const T seed = left[k * a_step], slope = right[k * b_step];
+            if (seed != 0 && !(steep && slope == 0 && seed == seed)) sum += seed * slope;
+        }
+        products[item] = sum;
+    }
 }

@@ -81,6 +81,14 @@ template <> struct Real<double> {
 
 #undef OG_RANDOM_LIBM
 
+// Elements `index` and the next, which share a position if `index` is even.
+__device__ __forceinline__ void neighbours_at(unsigned long long key, unsigned long long stream,
+                                              unsigned long long index, Bits<unsigned> *pair) {
+    const auto wide = bits_at<unsigned long long>(key, stream, index / 2);
+    pair[0] = {unsigned(wide.first), unsigned(wide.second), wide.in_second};
+    pair[1] = {unsigned(wide.first >> 32), unsigned(wide.second >> 32), wide.in_second};
+}
+
 template <typename T, typename Word> __device__ __forceinline__ T standard_normal(Bits<Word> bits) {
     T radius = Real<T>::sqrt(T(-2) * Real<T>::log(Real<T>::open_unit(bits.first)));
     bool sine = bool(bits.second & 1) != bits.in_second;
@@ -93,26 +101,30 @@ template <typename T, typename Word> __device__ __forceinline__ T standard_gumbe
     return -Real<T>::log(-Real<T>::log1p(unit < T(1) ? -unit : Real<T>::next(T(-1), T(0))));
 }
 
+// `threshold` is philox.threshold(p), and only Bernoulli draws read it.
+template <typename T, typename Word>
+__device__ __forceinline__ T value(int kind, Bits<Word> bits, unsigned long long threshold, T shift,
+                                   T scale) {
+    if (kind == bernoulli) return shift + product(scale, bits.own() < threshold ? T(1) : T(0));
+    if (kind == uniform) {
+        T found = shift + product(scale, Real<T>::unit(bits.own()));
+        return found == shift + scale ? Real<T>::next(found, shift) : found;
+    }
+    T base = kind == normal ? standard_normal<T>(bits) : standard_gumbel<T>(bits.own());
+    return shift + product(scale, base);
+}
+
 }  // namespace og_random
 
-// Element `index` of a draw. `threshold` is philox.threshold(p), and only Bernoulli draws read it.
+// Element `index` of a draw.
 template <typename T>
 __device__ __forceinline__ T og_draw(int kind, unsigned long long key, unsigned long long stream,
                                      unsigned long long index, unsigned long long threshold,
                                      T shift, T scale) {
-    typedef og_random::Real<T> Real;
-    if (kind == og_random::bernoulli) {
-        bool success = og_random::bits_at<unsigned>(key, stream, index).own() < threshold;
-        return shift + og_random::product(scale, success ? T(1) : T(0));
-    }
-    auto bits = og_random::bits_at<typename Real::Word>(key, stream, index);
-    if (kind == og_random::uniform) {
-        T value = shift + og_random::product(scale, Real::unit(bits.own()));
-        return value == shift + scale ? Real::next(value, shift) : value;
-    }
-    T base = kind == og_random::normal ? og_random::standard_normal<T>(bits)
-                                       : og_random::standard_gumbel<T>(bits.own());
-    return shift + og_random::product(scale, base);
+    using namespace og_random;
+    if (sizeof(T) == 8 && kind == bernoulli)
+        return value(bernoulli, bits_at<unsigned>(key, stream, index), threshold, shift, scale);
+    return value(kind, bits_at<typename Real<T>::Word>(key, stream, index), threshold, shift, scale);
 }
 
 #endif

@@ -7,9 +7,10 @@
 #define OG_METHOD __device__ __forceinline__
 
 /* `lanes` threads share a row. They lie `gap` apart, and those between them take the next rows.
- * A row that is cut into `splits` counts as so many, of `chunk` packs each. */
+ * A row that is cut into `splits` counts as so many, of `chunk` packs each. A group of lanes takes
+ * as many neighbouring rows as there are `rounds`. */
 template <int KEPT, int REDUCED> struct og_nest {
-    og_int rows, packs, chunk, splits, parts, lanes_log2, gap_log2;
+    og_int rows, packs, chunk, splits, parts, rounds, lanes_log2, gap_log2;
     og_int kept[KEPT], reduced[REDUCED];
 };
 
@@ -19,6 +20,7 @@ template <int KEPT, int REDUCED> struct og_strides {
 };
 
 template <typename P> struct og_plan {
+    unsigned *checksums;
     og_nest<P::kept, P::reduced> nest;
     og_strides<P::kept, P::reduced> strides[P::used];
 };
@@ -37,33 +39,55 @@ template <int N> OG_INLINE og_int og_dot(const og_int (&index)[N], const og_int 
     return offset;
 }
 
+template <int N> OG_INLINE constexpr int og_log2_of() {
+    if constexpr (N > 1) return 1 + og_log2_of<N / 2>();
+    else return 0;
+}
+
 /* This thread's row, and its packs: `first`, then every `lanes`-th one before `end`. */
-template <int KEPT, int REDUCED, bool FLAT> struct og_share {
-    og_int index[KEPT] = {}, part = 0, first, end;
+template <typename P> struct og_share {
+    const og_nest<P::kept, P::reduced> &nest;
+    og_int index[P::kept] = {}, group = 0, part = 0, first, end;
     int lane = 0, lanes = 1, gap = 1;
     bool leads = false;
 
-    OG_METHOD og_share(const og_nest<KEPT, REDUCED> &nest) {
-        const int thread = threadIdx.x, lanes_log2 = nest.lanes_log2, gap_log2 = nest.gap_log2;
-        if (FLAT) {
-            first = (og_int)blockIdx.x * blockDim.x + thread;
+    OG_METHOD og_share(const og_nest<P::kept, P::reduced> &nest) : nest(nest) {
+        const int thread = threadIdx.x;
+        if (P::flat) {
+            first = (og_int)blockIdx.x * (P::turns ? P::turns * P::lanes : blockDim.x) + thread;
             end = nest.packs;
             return;
         }
+        const int lanes_log2 = P::lanes ? og_log2_of<P::lanes>() : nest.lanes_log2;
+        const int gap_log2 = P::lanes ? 0 : nest.gap_log2;
         lanes = 1 << lanes_log2;
         gap = 1 << gap_log2;
         lane = thread >> gap_log2 & (lanes - 1);
-        og_int row = (og_int)blockIdx.x * (blockDim.x >> lanes_log2) +
-                     (thread >> (gap_log2 + lanes_log2) << gap_log2) + (thread & (gap - 1));
-        /* A spare thread must still reach every barrier, so it follows row 0 with no packs. */
-        const bool spare = row >= nest.rows;
-        if (spare) row = 0;
+        group = (og_int)blockIdx.x * (blockDim.x >> lanes_log2) +
+                (thread >> (gap_log2 + lanes_log2) << gap_log2) + (thread & (gap - 1));
+        if (P::has_rounds) return;
+        og_int row = has_row() ? group : 0;
 #pragma unroll
-        for (int d = KEPT - 1; d >= 0; d--) index[d] = og_take_digit(row, nest.kept[d]);
+        for (int d = P::kept - 1; d >= 0; d--) index[d] = og_take_digit(row, nest.kept[d]);
         part = row;
+        take(has_row());
+    }
+
+    OG_METHOD bool has_row() const { return group * (P::has_rounds ? nest.rounds : 1) < nest.rows; }
+    OG_METHOD bool has_next_row() const { return index[P::kept - 1] + 1 < nest.rows; }
+
+    /* With rounds, the rows lie along one dimension. */
+    OG_METHOD void take_round(og_int round) {
+        const og_int row = group * nest.rounds + round;
+        index[P::kept - 1] = row < nest.rows ? row : 0;
+        take(row < nest.rows);
+    }
+
+    /* A spare thread must still reach every barrier, so it follows row 0 with no packs. */
+    OG_METHOD void take(bool is_wanted) {
         first = part * nest.chunk + lane;
-        end = spare ? 0 : og_minimum((part + 1) * nest.chunk, nest.packs);
-        leads = lane == 0 && !spare;
+        end = is_wanted ? og_minimum((part + 1) * nest.chunk, nest.packs) : 0;
+        leads = lane == 0 && is_wanted;
     }
 };
 
@@ -104,8 +128,17 @@ template <typename V> struct og_running_sum {
         OG_METHOD void add(V term) { value = join(value, term); } \
     };
 
-OG_REDUCTION(og_running_max, -OG_INF, og_maximum(a, b))
-OG_REDUCTION(og_running_min, OG_INF, og_minimum(a, b))
+/* A NaN wins, and 0 is above -0, so the order of the operands makes no difference. */
+template <bool IS_MAX, typename V> OG_INLINE V og_extreme(V a, V b) {
+    if constexpr (sizeof(V) == 4 && __CUDA_ARCH__ >= 800) {
+        if constexpr (IS_MAX) asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+        else asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+        return a;
+    } else return a != a || b != b ? a + b : IS_MAX ? max(a, b) : min(a, b);
+}
+
+OG_REDUCTION(og_running_max, -OG_INF, og_extreme<true>(a, b))
+OG_REDUCTION(og_running_min, OG_INF, og_extreme<false>(a, b))
 
 template <typename V> struct og_powers_of_two {
     OG_INLINE V split(V x, int *exponent) { return frexp(x, exponent); }
@@ -147,25 +180,23 @@ template <typename V> struct og_warp<og_scaled<V>> {
     }
 };
 
-/* Joins the lanes of a row in a fixed order, and gives each of them the same bits. */
-template <template <typename> class How, typename V>
+/* Joins the lanes of a row in a fixed order, and gives each of them the same bits. If their number
+ * is `KNOWN`, there is no gap. */
+template <int KNOWN = 0, template <typename> class How, typename V>
 OG_INLINE auto og_join_lanes(const How<V> &partial, int lanes, int gap) {
     using Part = decltype(partial.value);
     __shared__ Part found[OG_MAX_BLOCK];
-    const int thread = threadIdx.x, group = lanes * gap;
+    const int thread = threadIdx.x, group = KNOWN ? KNOWN : lanes * gap;
     Part value = partial.value;
-    int distance = gap;
-    for (; distance < group && distance < OG_WARP; distance *= 2) {
-        const Part other = og_warp<Part>::exchange(value, distance);
-        const bool upper = thread & distance;
-        value = How<V>::join(upper ? other : value, upper ? value : other);
-    }
+    int distance = KNOWN ? 1 : gap;
+    for (; distance < group && distance < OG_WARP; distance *= 2)
+        value = How<V>::join(value, og_warp<Part>::exchange(value, distance));
     if (distance < group) {
         found[thread] = value;
         __syncthreads();
         const int first = thread & ~(group - distance);
         value = found[first];
-#pragma unroll 1
+#pragma unroll(KNOWN ? KNOWN : 1)
         for (int k = distance; k < group; k += distance)
             value = How<V>::join(value, found[first + k]);
         __syncthreads(); /* The next such reduction uses `found` again. */

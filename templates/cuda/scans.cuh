@@ -1,4 +1,4 @@
-/* The time loop of a kernel with recurrences. Follows loops.cuh.
+/* The time loop of a kernel with recurrences. Follows operands.cuh.
  *
  * A thread takes one entry of the states through all steps, and keeps them in registers. There is
  * a round over time for each pass, a stretch of steps at a time. A round leaves its pass's states
@@ -86,10 +86,7 @@ OG_INLINE V og_join(const og_time<P> &t, og_lanes row, V term) {
     const int thread = threadIdx.x, warps = (int)row & -OG_WARP;
     Part value = t.is_spare ? How<V>().value : Part(term);
     OG_UNROLL for (int distance = 1; distance < OG_WARP; distance *= 2) {
-        if (!(row & distance)) continue;
-        const Part other = og_warp<Part>::exchange(value, distance);
-        const bool upper = thread & distance;
-        value = How<V>::join(upper ? other : value, upper ? value : other);
+        if (row & distance) value = How<V>::join(value, og_warp<Part>::exchange(value, distance));
     }
     if (warps) {
         found[thread] = value;

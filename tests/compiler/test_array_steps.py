@@ -246,12 +246,12 @@ def test_long_running_sums_on_a_device(cupy, shape):
 
 
 def test_a_running_sum_is_one_kernel(cupy, monkeypatch):
-    from opgen.runtime.arrays.cuda import CudaArrays
+    from opgen.runtime.arrays import cuda
 
-    launches, launch = [], CudaArrays._launch
-    monkeypatch.setattr(CudaArrays, "_launch", lambda *a: (launches.append(a[1]), launch(*a)))
+    launches, launch = [], cuda._launch
+    monkeypatch.setattr(cuda, "_launch", lambda *a: (launches.append(a[0]), launch(*a)))
     assert_array_equal(cumsum(cupy.ones((2, 2000), "f4"), 1).get()[1], np.arange(1, 2001))
-    assert launches == ["og_running"]
+    assert launches == ["og_running<float, OG_SUMS>"]
     assert steps(cumsum, "value") == ["cumsum"]
 
 

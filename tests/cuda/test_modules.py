@@ -10,7 +10,7 @@ import pytest
 from opgen import ops
 from opgen.compiler import compile_op
 from opgen.runtime import engines
-from opgen.runtime.cuda.engine import CudaEngine
+from opgen.runtime.cuda import installation
 from opgen.runtime.cuda.headers import headers_for
 from opgen.runtime.extra import run_module
 from opgen.spec import load_text
@@ -29,7 +29,7 @@ def compiled(cupy, monkeypatch):
         return module(code=code, **options)
 
     monkeypatch.setattr(cupy, "RawModule", noting)
-    monkeypatch.setitem(engines._engines, "cupy", CudaEngine(cupy))
+    monkeypatch.setitem(engines._engines, "cupy", installation.load())
     return sources
 
 

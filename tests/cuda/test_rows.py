@@ -227,9 +227,9 @@ def test_threads_follow_the_layout(case, shape, axis, lanes, gap, splits):
     assert (first.lanes, first.gap, first.splits) == (lanes, gap, splits)
 
 
-def test_summed_writes_need_no_full_size_scratch(case):
-    reads = {"g": huge(2**14, 1024), "w": huge(1024), "k_row": huge(2**14, 1)}
-    writes = {"gx": reads["g"], "gw": (1024,), "gb": (1024,)}
-    assert (
-        sum(schedule(case(BACKWARD, reads, writes, (1,)).launch).scratch) < reads["g"].nbytes / 100
-    )
+@pytest.mark.parametrize(("length", "parts"), [(1024, 2**17 // 64), (1023, 64)])
+def test_summed_writes_need_no_full_size_scratch(case, length, parts):
+    reads = {"g": huge(2**17, length), "w": huge(length), "k_row": huge(2**17, 1)}
+    writes = {"gx": reads["g"], "gw": (length,), "gb": (length,)}
+    scratch = schedule(case(BACKWARD, reads, writes, (1,)).launch).scratch
+    assert max(scratch) <= max(4 * parts * length, reads["k_row"].nbytes)

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from opgen.runtime.cuda import engine as cuda_engine
+from opgen.runtime.cuda import installation
 from opgen.testing import cuda
 from opgen.testing.cuda_host import HostEngine
 from opgen.testing.simulator import Fault, Untranslatable
@@ -33,7 +33,7 @@ def planted(driver, cupy, monkeypatch):
         module = cupy.RawModule
         monkeypatch.setattr(cupy, "RawModule", faulty)
         engine = HostEngine()
-        engine._engine = cuda_engine.CudaEngine(cupy)
+        engine._engine = installation.load()
         return engine
 
     return plant
@@ -43,8 +43,8 @@ def planted(driver, cupy, monkeypatch):
     ("right", "wrong"),
     [
         ("d - s[row];", "d + s[row];"),
-        ("int distance = gap;", "int distance = 2 * gap;"),
-        ("if (i.j < i.thread.count()) ", ""),
+        ("KNOWN ? 1 : gap;", "2 * gap;"),
+        ("if (!i.j || i.j < i.thread.count())", ""),
         ("if (j < count) *(S *)", "if (j < count - 1) *(S *)"),
     ],
 )
@@ -62,7 +62,7 @@ def test_a_planted_mistake_gives_a_wrong_result(engine, planted, case, right, wr
         ("found[thread] = value;\n        __syncthreads();", "found[thread] = value;", "barrier"),
         ("__syncthreads(); /* The next", "/* The next", "barrier"),
         ("found[thread] = value;", "found[thread + 4096] = value;", "shared memory"),
-        ("int distance = gap;", "int distance = gap; if (thread == 7) return value;", "skip"),
+        ("KNOWN ? 1 : gap;", "gap; if (thread == 7) return value;", "skip"),
     ],
 )
 def test_a_planted_fault_is_named(planted, case, right, wrong, message):

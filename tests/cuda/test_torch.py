@@ -1,5 +1,6 @@
 """PyTorch's tensors on CuPy's kernels. With no GPU, CPU tensors are lent to the simulated one."""
 
+import functools
 import weakref
 
 import numpy as np
@@ -7,16 +8,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from benchmarks.kernels import worker
+from benchmarks.kernels.cases import CASES, arguments
 from opgen import ops
+from opgen.frameworks import torch as adapters
 from opgen.frameworks import torch_tensors
+from opgen.frameworks.lent import Loan
 from opgen.testing import cuda, simulator
 
 STREAM = 77
-
-
-class Stream:
-    def __cuda_stream__(self):
-        return 0, STREAM
 
 
 class Ledger:
@@ -40,15 +40,31 @@ class Ledger:
 
 @pytest.fixture
 def ledger(driver, monkeypatch):
-    ledger, execute_on = Ledger(driver.machine), torch_tensors.lent.execute_on
+    ledger, on_cupy = Ledger(driver.machine), torch_tensors._on_cupy
 
-    def lending(task, views, device, stream, allocate):
-        for view in views:
-            ledger.lend(view.block)
-        return execute_on(task, views, 0, stream, lambda size: ledger.lend(allocate(size)))
+    def lent(make):
+        def making(*arguments, **options):
+            made = make(*arguments, **options)
+            ledger.lend(made.untyped_storage())
+            return made
 
-    monkeypatch.setattr(torch_tensors.lent, "execute_on", lending)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Stream())
+        return making
+
+    def lending(task, given):
+        for x in given:
+            ledger.lend(x.untyped_storage())
+        with monkeypatch.context() as patch:
+            for name in ("new_empty", "new_empty_strided"):
+                patch.setattr(torch.Tensor, name, lent(getattr(torch.Tensor, name)))
+            return on_cupy(task, given)
+
+    def loan(like):
+        return Loan(0, STREAM, lambda size: ledger.lend(torch.UntypedStorage(size)))
+
+    for name, value in {"_on_cupy": lending, "_loan": loan, "_recordings": {}}.items():
+        monkeypatch.setattr(torch_tensors, name, value)
+    monkeypatch.setattr(torch_tensors, "_queue_of", lambda _: (0, STREAM))
+    monkeypatch.setattr(adapters, "_checked", {})
     monkeypatch.setattr(torch_tensors, "_runner_for", lambda _: torch_tensors._on_cupy)
     return ledger
 
@@ -98,6 +114,41 @@ def test_nothing_of_pytorchs_is_kept_between_calls(ledger):
     ops.add_rms_norm(x, x, x[0])[0].sum().backward()  # One cotangent is absent.
     del x
     assert not ledger.sizes
+
+
+@pytest.mark.parametrize("name", [*(n for n in CASES if n != "adamw_"), "dropout", "add_rms_norm"])
+def test_a_replay_gives_the_bits_of_a_run(device, name):
+    if name in CASES:
+        op, given = worker.op_named(name), arguments(name, longest=32 if "group" in name else 6)
+    else:
+        op = {"dropout": ops.dropout}.get(name, lambda x: ops.add_rms_norm(x, x, x[0])[0])
+        given = arguments("cumsum", longest=8)
+
+    def results(flipped):
+        torch.manual_seed(flipped)
+        arrays = ((np.flip(x).copy() if flipped else x, wanted) for x, wanted in given)
+        inputs = [torch.tensor(x, device=device, requires_grad=wanted) for x, wanted in arrays]
+        y = op(*inputs)
+        return y, torch.autograd.grad(y, [x for x in inputs if x.requires_grad], y.detach())
+
+    torch_tensors._recordings.clear()
+    first, _ = results(True), results(False)
+    assert torch_tensors._recordings
+    assert all(each and each.replay for each in torch_tensors._recordings.values())
+    assert_close(results(True), first, rtol=0, atol=0)
+
+
+def test_work_that_cupy_does_itself_is_not_replayed(device, make_op):
+    op = make_op("inputs: {x: 'float[b, t]'}\noutputs: {y: 'cumsum(x, t) * x'}")
+    x = torch.ones(2, 3, dtype=torch.complex64, device=device)
+    torch_tensors._recordings.clear()
+    for factor in (1, 2, 3):
+        y = torch.vmap(functools.partial(ops.dropout, ratio=0.5), randomness="different")(
+            x.real * factor
+        )
+        assert set(y.flatten().tolist()) <= {0, 2 * factor}
+        assert op(x * factor)[1].tolist() == [n * factor**2 for n in (1, 2, 3)]
+    assert sorted(bool(each.replay) for each in torch_tensors._recordings.values()) == [False, True]
 
 
 def test_a_number_on_the_cpu_goes_with_any_device():

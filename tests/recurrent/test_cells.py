@@ -10,7 +10,6 @@ import pytest
 import opgen
 from opgen import ops as shipped
 from opgen.runtime import packing, stack
-from opgen.runtime.arrays.cuda import CudaArrays
 from opgen.runtime.arrays.host import HostArrays
 from opgen.runtime.loops.native import NativeLoop
 from opgen.testing import Checks
@@ -61,7 +60,10 @@ def test_native(name, checks, monkeypatch):
 
 @pytest.mark.parametrize("name", ["mamba", "noisy", "independent"])
 def test_a_step_with_no_product_loops_inside_a_cuda_kernel(name, checks, monkeypatch):
-    monkeypatch.setattr(CudaArrays, "loop", lambda *_: pytest.fail("Python takes the steps"))
+    monkeypatch.setattr(
+        "opgen.runtime.arrays.cuda.CudaArrays.loop",
+        lambda *_: pytest.fail("Python takes the steps"),
+    )
     checks(name).gradients("cuda-float32")
 
 

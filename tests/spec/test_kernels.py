@@ -5,7 +5,6 @@ import itertools
 from dataclasses import replace
 from pathlib import Path
 
-import dask.array as da
 import jax
 import numpy as np
 import pytest
@@ -214,6 +213,7 @@ def test_values_and_gradients(agrees, name):
 
 @pytest.mark.parametrize("name", ["max_pool", "cross", "wave", "shifted_loss"])
 def test_dask_blocks_give_the_same(name):
+    da = pytest.importorskip("dask.array")
     op, point = op_named(name), point_of(name)
     with opgen.config(backend="numpy"):
         y, pullback = op.vjp(*point)

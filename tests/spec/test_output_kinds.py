@@ -1,6 +1,5 @@
 """Outputs that are ints or bools, and ops that only update their inputs."""
 
-import dask.array as da
 import jax
 import numpy as np
 import pytest
@@ -62,6 +61,7 @@ def test_on_a_device(ops, cupy):
 
 
 def test_in_frameworks(ops):
+    da = pytest.importorskip("dask.array")
     assert_results(ops.quantize(da.from_array(X, 1)))
     assert_results(jax.jit(ops.quantize)(X))
     assert_allclose(jax.grad(lambda x: ops.quantize(x)[0].sum())(X), GRADIENT)

@@ -1,111 +1,183 @@
-"""CuPy as an array library, with the kernels of `arrays.cuh`. Nothing waits for the device."""
+"""CuPy as an array library, with the kernels of `arrays.cuh`. Nothing waits for the device.
+
+The usual steps go through `launching` alone, so that they can be replayed.
+"""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
+import cupy
 import numpy as np
 
-from opgen.runtime.arguments import DType
+from opgen.runtime.arguments import FLOAT64, DType
 from opgen.runtime.arrays.library import ArrayLibrary
+from opgen.runtime.cuda import blas, entrywise, launching
 from opgen.runtime.cuda.headers import OPTIONS
+from opgen.runtime.cuda.instances import c_type, real_type
+from opgen.runtime.cuda.launching import ADDRESS, KernelCall
 from opgen.runtime.cuda.tiling import WARP, power_of_two_above
 from opgen.runtime.folders import template
-from opgen.runtime.planner import Shape
+from opgen.runtime.planner import Shape, merge_dimensions
 
 _BLOCK, _RUN = 256, 8  # As in arrays.cuh.
+_INDEX = np.dtype(np.int64)
 
 
 @functools.cache
-def _module(cupy: Any, instance: str) -> Any:
+def _kernel(instance: str, device: int) -> Any:
     code = template("cuda/arrays.cuh")
-    return cupy.RawModule(code=code, options=OPTIONS, name_expressions=[instance])
+    module = cupy.RawModule(code=code, options=OPTIONS, name_expressions=[instance])
+    return module.get_function(instance)
+
+
+@functools.lru_cache(maxsize=1024)
+def _call(instance: str, device: int, threads: int, arrays: int, numbers: Shape) -> KernelCall:
+    arguments: list[Any] = [*[[ADDRESS]] * arrays, *([number] for number in numbers)]
+    return KernelCall(_kernel(instance, device), -(-threads // _BLOCK), _BLOCK, arguments)
+
+
+def _launch(instance: str, threads: int, arrays: Sequence[Any], *numbers: int) -> None:
+    if threads:
+        call = _call(instance, cupy.cuda.runtime.getDevice(), threads, len(arrays), numbers)
+        launching.submit(call, [None if array is None else array.data for array in arrays])
+
+
+def _real(array: Any) -> str:
+    return c_type(real_type(array.dtype))
+
+
+def _sort(stream: int, addresses: Sequence[int], dtype: DType, count: int) -> None:
+    """The keys are sorted in place, too."""
+    cupy.cuda.thrust.argsort(dtype, *addresses, 0, [count])
 
 
 class CudaArrays(ArrayLibrary):
-    def __init__(self, cupy: Any) -> None:
-        self.xp = cupy
+    xp = cupy
 
     def permuted(self, array: Any, order: Sequence[int]) -> Any:
         return array.transpose(order)
 
+    def cast(self, array: Any, dtype: DType) -> Any:
+        return array if array.dtype == dtype else entrywise.copied(array, dtype)
+
+    def copied(self, array: Any, dtype: DType, out: Any = None) -> Any:
+        return entrywise.copied(array, dtype, out)
+
+    def added(self, own: Any, other: Any) -> Any:
+        return entrywise.apply("own + other", own.dtype, own, own=own, other=other)
+
+    def _dense(self, array: Any) -> Any:
+        return array if array.flags.c_contiguous else self.copied(array, array.dtype)
+
+    def reshaped(self, array: Any, shape: Shape) -> Any:
+        runs, _ = merge_dimensions(array.shape, range(array.ndim), [array.strides])
+        old, new = ({1, *itertools.accumulate(each, operator.mul)} for each in (runs, shape))
+        return (array if old <= new else self._dense(array)).reshape(shape)
+
+    def _full(self, shape: Shape, number: float, dtype: DType) -> Any:
+        return entrywise.apply("x", FLOAT64, launching.empty(shape, dtype), {"x": number})
+
     def as_array(self, operand: Any, dtype: DType) -> Any:
-        if isinstance(operand, float):
-            return self.xp.full((), operand, dtype)
-        return self.cast(operand, dtype)
+        is_number = isinstance(operand, float)
+        return self._full((), operand, dtype) if is_number else self.cast(operand, dtype)
+
+    def arange(self, count: int) -> Any:
+        return self.counting((count,), _INDEX)
+
+    def counting(self, shape: Shape, dtype: DType) -> Any:
+        if dtype.kind == "c":
+            return self.cast(self.counting(shape, FLOAT64), dtype)
+        made = launching.empty(shape, dtype)
+        _launch(f"og_count<{c_type(dtype)}>", made.size, [made], made.size)
+        return made
 
     def reduce(self, how: str, array: Any, axes: Shape) -> Any:
         wide = np.promote_types(array.dtype, np.float64)
-        return getattr(array, how)(axes, wide, keepdims=True).astype(array.dtype)
-
-    def _launch(self, kernel: str, options: str, threads: int, *arguments: Any) -> None:
-        """The kernel computes in the type of its first argument."""
-        real = "double" if arguments[0].itemsize == 8 else "float"
-        instance = f"{kernel}<{real}{options}>"
-        typed = tuple(np.int64(each) if type(each) is int else each for each in arguments)
-        if threads:
-            function = _module(self.xp, instance).get_function(instance)
-            function((-(-threads // _BLOCK),), (_BLOCK,), typed)
+        if how != "sum":
+            return getattr(array, how)(axes, wide, keepdims=True).astype(array.dtype)
+        shape = tuple(1 if axis in axes else n for axis, n in enumerate(array.shape))
+        return entrywise.apply("x", wide, launching.empty(shape, array.dtype), x=array)
 
     def _reals(self, array: Any) -> Any:
         """Dense, with the parts of complex numbers side by side along the last axis."""
-        array = self.xp.ascontiguousarray(array)
+        array = self._dense(array)
         return array.view(array.real.dtype) if array.dtype.kind == "c" else array
 
     def running(self, how: str, terms: Any, level: Any = None) -> Any:
         kind = "MAXIMA" if how == "cummax" else "SUMS" if level is None else "WEIGHED_SUMS"
-        results, terms = self.xp.empty(terms.shape, terms.dtype), self._reals(terms)
+        results, terms = launching.empty(terms.shape, terms.dtype), self._reals(terms)
         outer, length, inner = terms.shape
         gap = min(power_of_two_above(inner), WARP)
         lanes = min(power_of_two_above(-(-length // _RUN)), _BLOCK // gap)
         tiles = -(-length // (lanes * _RUN))
-        arrays = (terms, 0 if level is None else self._reals(level))
+        read = (terms, None if level is None else self._reals(level))
 
         def sweep(*written: Any) -> None:
             threads = -(-outer * tiles * inner // gap) * gap * lanes
-            layout = (tiles, np.int32(lanes), np.int32(gap), np.bool_(how == "suffix_sum"))
-            self._launch(
-                "og_running", f", OG_{kind}", threads, *arrays, *written, *terms.shape, *layout
-            )
+            numbers = (*terms.shape, tiles, lanes, gap, how == "suffix_sum")
+            _launch(f"og_running<{_real(terms)}, OG_{kind}>", threads, (*read, *written), *numbers)
 
-        carried: Any = (0, 0)
+        carried: Any = (None, None)
         if tiles > 1:
-            totals, levels = self.xp.empty((2, outer, tiles, inner), terms.dtype)
-            sweep(0, totals, levels)
+            totals, levels = (launching.empty((outer, tiles, inner), terms.dtype) for _ in "ab")
+            sweep(None, totals, levels)
             forwards = how if how == "cummax" else "cumsum"
             carried = self.running(forwards, totals, None if level is None else levels), levels
         sweep(results, *carried)
         return results
 
+    def row_numbers(self, rows: Any, count: int, index: Any, length: int) -> Any:
+        # A sort takes half as long on 32 bits.
+        dtype = np.dtype(np.int32) if count * length < 2**31 else _INDEX
+        numbers, arrays = {"count": count, "length": length}, {"index": index}
+        (numbers if isinstance(rows, int) else arrays)["rows"] = rows
+        out = launching.empty(np.broadcast_shapes(np.shape(rows), index.shape), dtype)
+        formula = "index >= 0 && index < length && rows < count ? rows * length + index"
+        return entrywise.apply(f"{formula} : count * length", _INDEX, out, numbers, **arrays)
+
     def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
-        return self._fold_rows(
-            "SUMS", terms, rows, self.xp.zeros((count, terms.shape[1]), terms.dtype)
-        )
+        table = launching.zeros((count, terms.shape[1]), terms.dtype)
+        return self._fold_rows("SUMS", terms, rows, table)
 
     def max_rows(self, terms: Any, rows: Any, count: int) -> Any:
-        lowest = self.xp.full((count, terms.shape[1]), -math.inf, terms.dtype)
+        lowest = self._full((count, terms.shape[1]), -math.inf, terms.dtype)
         return self._fold_rows("MAXIMA", terms, rows, lowest)
 
     def _fold_rows(self, kind: str, terms: Any, rows: Any, table: Any) -> Any:
-        terms, order = self._reals(terms), self.xp.argsort(rows)
-        arrays = (terms, order, rows[order], table)
-        self._launch("og_fold_rows", f", OG_{kind}", terms.size, *arrays, *terms.shape, len(table))
+        if terms.size:
+            terms, targets = self._reals(terms), self.copied(rows, rows.dtype)
+            order = launching.empty(rows.shape, _INDEX)
+            launching.submit(_sort, [order.data, targets.data], rows.dtype, rows.size)
+            instance = f"og_fold_rows<{_real(terms)}, {c_type(rows.dtype)}, OG_{kind}>"
+            _launch(instance, terms.size, (terms, order, targets, table), *terms.shape, len(table))
         return table
 
-    def guarded_matmul(self, a: Any, b: Any, dtype: DType, *, steep: bool) -> Any:
-        if dtype.kind == "c":
-            return super().guarded_matmul(a, b, dtype, steep=steep)
-        (a, a_steps), (b, b_steps) = self._matrices(a), self._matrices(b)
-        products = self.xp.ascontiguousarray(a @ b)
-        sizes = (math.prod(a.shape[:-2]), *a.shape[-2:], b.shape[-1], *a_steps, *b_steps)
-        self._launch("og_mend_products", "", products.size, a, b, products, *sizes, np.bool_(steep))
-        return products
+    def _stack(self, array: Any) -> Any:
+        stack = self.reshaped(array, (math.prod(array.shape[:-2]), *array.shape[-2:]))
+        return stack if blas.layout(stack) else self.copied(stack, stack.dtype)
 
-    def _matrices(self, stack: Any) -> tuple[Any, Shape]:
-        """Dense, by rows or by columns, and the entries from row to row and column to column."""
-        if stack.swapaxes(-1, -2).flags.c_contiguous:
-            return stack, (1, stack.shape[-2])
-        return self.xp.ascontiguousarray(stack), (stack.shape[-1], 1)
+    def matmul(self, a: Any, b: Any) -> Any:
+        shape = (*a.shape[:-1], b.shape[-1])
+        if not (a.size and b.size):
+            return launching.zeros(shape, a.dtype)
+        return blas.product(self._stack(a), self._stack(b)).reshape(shape)
+
+    def guarded_matmul(self, a: Any, b: Any, dtype: DType, *, steep: bool) -> Any:
+        if dtype.kind == "c" or not (a.size and b.size):
+            return super().guarded_matmul(a, b, dtype, steep=steep)
+        shape, a, b = (*a.shape[:-1], b.shape[-1]), self._stack(a), self._stack(b)
+        products = blas.product(a, b)
+        steps = (stride // dtype.itemsize for stride in (*a.strides, *b.strides))
+        numbers = (*a.shape, b.shape[-1], *steps, steep)
+        threads = -(-products.size // _RUN)
+        _launch(f"og_mend_products<{_real(a)}>", threads, (a, b, products), *numbers)
+        return products.reshape(shape)
+
+
+CUDA = CudaArrays()

@@ -31,6 +31,31 @@ class ArrayLibrary:
     def broadcast_to(self, array: Any, shape: Shape) -> Any:
         return array if array.shape == shape else self.xp.broadcast_to(array, shape)
 
+    def reshaped(self, array: Any, shape: Shape) -> Any:
+        return array.reshape(shape)
+
+    def copied(self, array: Any, dtype: DType, out: Any = None) -> Any:
+        """In C order, or into `out`. For NumPy's and CuPy's arrays only."""
+        out = self.xp.empty(array.shape, dtype) if out is None else out
+        out[...] = array
+        return out
+
+    def added(self, own: Any, other: Any) -> Any:
+        """It may write to the first."""
+        return own + other
+
+    def counting(self, shape: Shape, dtype: DType) -> Any:
+        """0, 1, 2, ... in C order. As bools, whether each entry is the first."""
+        numbers = self.arange(math.prod(shape)).reshape(shape)
+        return numbers == 0 if dtype.kind == "b" else self.cast(numbers, dtype)
+
+    def row_numbers(self, rows: Any, count: int, index: Any, length: int) -> Any:
+        """Those of a table with one more indexed axis. A number of `count`, now times `length`,
+        is out of range."""
+        is_inside = (index >= 0) & (index < length) & (rows < count)
+        own = rows * length + self.xp.where(is_inside, index, 0)
+        return self.xp.where(is_inside, own, count * length)
+
     def permuted(self, array: Any, order: Sequence[int]) -> Any:
         if list(order) == sorted(order):
             return array

@@ -55,16 +55,16 @@ def scatter(
     keyed = [axis for axis in _varying(indices, rank) if axis not in summed]
     rest = [axis for axis in range(rank) if axis not in (*keyed, *summed)]
     places = {axis: _grid(library, shape[axis], axis, rank) for axis in keyed} | dict(indices)
-    rows, count, valid = 0, 1, True
+    rows, count = 0, 1
     for axis, index in places.items():
-        inside = (index >= 0) & (index < shape[axis])
-        rows = rows * shape[axis] + library.xp.where(inside, index, 0)
-        count, valid = count * shape[axis], inside & valid
+        rows, count = library.row_numbers(rows, count, index, shape[axis]), count * shape[axis]
     lookups = tuple(1 if axis in rest else extent for axis, extent in enumerate(loop))
-    rows = library.broadcast_to(library.xp.where(valid, rows, count), lookups)
     order, height = [*keyed, *summed, *rest], math.prod(lookups)
-    terms = library.permuted(terms, order).reshape(height, math.prod(loop[a] for a in rest))
-    sums = fold_rows(terms, library.permuted(rows, order).reshape(height), count)
+    rows = library.reshaped(library.permuted(library.broadcast_to(rows, lookups), order), (height,))
+    terms = library.reshaped(
+        library.permuted(terms, order), (height, math.prod(loop[a] for a in rest))
+    )
+    sums = fold_rows(terms, rows, count)
     lacking = [axis for axis in summed if axis not in indices]
     return library.ungrouped(sums, [*places, *rest, *lacking], shape)
 

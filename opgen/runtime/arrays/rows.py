@@ -60,7 +60,7 @@ class Rows:
         """
         loop, axis = self._loop, self._axis
         shape = (math.prod(loop[:axis]), loop[axis], math.prod(loop[axis + 1 :]))
-        arrays = (self._terms(operand).reshape(shape) for operand in operands)
+        arrays = (self._library.reshaped(self._terms(operand), shape) for operand in operands)
         return self._library.running(how, *arrays).reshape(loop)
 
     cumsum = partialmethod(_running, "cumsum")
@@ -140,7 +140,7 @@ class Rows:
         table = lookups.scatter(
             self._library, self._terms(term), indices, shape, self._library.add_rows
         )
-        return table + self.scatter(*others) if others else table
+        return self._library.added(table, self.scatter(*others)) if others else table
 
     def scatter_max(self, term: Any, *indices: Any) -> Any:
         """The largest term at each place of a table, or -inf."""
@@ -192,7 +192,7 @@ class Rows:
                 library.broadcast_to(array, own), stack + first + second + unit
             )
             sizes = (math.prod(own[axis] for axis in axes) for axes in (first, second))
-            return moved.reshape((*(own[axis] for axis in stack), *sizes))
+            return library.reshaped(moved, (*(own[axis] for axis in stack), *sizes))
 
         a, b = matrices(a, rows, summed, columns), matrices(b, summed, columns, rows)
         if guard:

@@ -19,9 +19,9 @@ from opgen.runtime.planner import Shape
 def library_for(target: Target) -> ArrayLibrary:
     if target.xp is np:
         return HOST  # An engine that takes NumPy's arrays to a device does so for kernels alone.
-    from opgen.runtime.arrays.cuda import CudaArrays  # It is loaded only if it is used.
+    from opgen.runtime.arrays.cuda import CUDA  # It imports CuPy.
 
-    return CudaArrays(target.xp)
+    return CUDA
 
 
 def prepared(
@@ -85,8 +85,6 @@ def _finisher(library: ArrayLibrary, place: Place, loop: Shape) -> Callable[[Any
         is_own = result.flags.c_contiguous and getattr(result.flags, "writeable", True)
         if out is None and is_own and result.dtype == place.dtype:
             return result
-        out = library.xp.empty(place.shape, place.dtype) if out is None else out
-        out[...] = result
-        return out
+        return library.copied(result, place.dtype, out)
 
     return finish

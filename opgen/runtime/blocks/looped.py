@@ -1,4 +1,4 @@
-"""Runs a phase as a loop of Python, with a plan for each shape of block."""
+"""Runs a phase on a device, as a loop of Python, with a plan for each shape of block."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from opgen.runtime import layouts
+from opgen.runtime.arrays.cuda import CUDA
 from opgen.runtime.blocks.grid import Grid, Window
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.work import Arrays
-from opgen.runtime.chain import filled
+from opgen.runtime.cuda import launching
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import First, Position
@@ -26,14 +27,14 @@ class LoopedPhase:
         )
 
     def for_params(self, params: Mapping[str, Any]) -> Run:
-        phase, arrays, xp = self._phase, self._arrays, self._target.xp
+        phase, arrays, compute = self._phase, self._arrays, self._arrays.frame.compute
         blocks, runners = self._grid.blocks(params), dict[Any, Any]()
         reads, results = (list(map(arrays.place, each)) for each in (phase.reads, phase.results))
         outs = (None,) * len(results)
 
         def run(scalars: Any, *given: Any) -> tuple[Any, ...]:
             whole = [place.align(array) for place, array in zip(reads, given, strict=False)]
-            totals = [xp.zeros(place.shape, arrays.frame.compute) for place in results]
+            totals = [launching.zeros(place.shape, compute) for place in results]
             aligned = [place.align(total) for place, total in zip(results, totals, strict=True)]
             for starts, extents in zip(
                 blocks.starts.tolist(), blocks.extents.tolist(), strict=True
@@ -46,9 +47,13 @@ class LoopedPhase:
                     shape = blocks.shape(arrays.frame.shape, extents)
                     runners[key] = self._plan_for(key, shape, parts).runner(params)
                 for total, found in zip(aligned, runners[key](parts + outs), strict=True):
-                    _part(total, box)[...] += found
-            pairs = zip(totals, results, strict=True)
-            return filled(given[len(reads) :], [x.astype(p.dtype, copy=False) for x, p in pairs])
+                    CUDA.added(_part(total, box), found)
+            return tuple(
+                total
+                if out is None and place.dtype == compute
+                else CUDA.copied(total, place.dtype, out)
+                for total, place, out in zip(totals, results, given[len(reads) :], strict=True)
+            )
 
         return run
 

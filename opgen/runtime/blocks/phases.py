@@ -16,7 +16,7 @@ from opgen.runtime.planner import Shape
 from opgen.runtime.scene import long_axes
 
 _CACHE_BYTES = 256 << 10
-_DEVICE_BYTES = 16 << 20
+_DEVICE_BYTES = 128 << 20  # A smaller block takes longer to launch than to run.
 _LEAST_ROWS = 64  # Of a product, which packs its other operand for each block.
 _LEAST_LINE = 64
 _LONG_RUN = 256  # Bytes that could have been read in the time that a jump in memory takes.
@@ -65,10 +65,15 @@ class Planner:
         self._has_blas = on_device or sys.platform == "darwin"
         given = sum(map(arrays.bytes, arrays.strides))
         self._budget = max(_DEVICE_BYTES, given) if on_device else _CACHE_BYTES
+        self._unstored: set[str] = set()
+        """The results of loads that a device's kernels make as they go."""
 
     def arranged(self, works: list[Work], wanted: Collection[str]) -> list[Work | Phase]:
         """`works`, in an order in which some stretches of them are phases."""
         found: list[Work | Phase] = []
+        if self._on_device:
+            stored = {*wanted, *(n for w in works if w.how != "kernel" for n in w.reads)}
+            self._unstored |= {w.stores[0] for w in works if w.how in LOADS} - stored
         while any(self._can_join(work) and self._is_reason(work) for work in works):
             if not (splits := list(self._splits(works, wanted))):
                 # All that is worth a phase waits for a step on whole arrays, or it for them.
@@ -118,7 +123,7 @@ class Planner:
         is_quicker = (
             work.how != "kernel" or self._arrays.is_over_pairs(work)
         ) and not self._on_device
-        return is_quicker or any(map(self._is_large, work.stores))
+        return is_quicker or any(map(self._is_large, {*work.stores} - self._unstored))
 
     def _can_join(self, work: Work) -> bool:
         arrays, names = self._arrays, (*work.reads, *work.stores)
@@ -249,9 +254,9 @@ class Planner:
             )
 
         own = {name for work in phase.works for name in work.stores}.difference(phase.results)
-        most, held = 0, dict[str, int]()
+        unstored, most, held = own & self._unstored, 0, dict[str, int]()
         for work in reversed(phase.works):
-            held |= {name: window(name) for name in (*work.reads, *work.stores) if name in own}
+            held |= {name: window(name) for name in {*work.reads, *work.stores} & own - unstored}
             passing = {*work.reads, *work.stores} - own - {work.table}
             streamed = (window(name) for name in passing if arrays.axes(name) >= cuts)
             most = max(most, sum(held.values()) + max(streamed, default=0))

@@ -22,6 +22,11 @@ _HEADERS = {
     "cuda/special.cuh": ("special",),
     "cuda/random.cuh": ("draws",),
     "cuda/rows.cuh": ("loops",),
+    "cuda/checksums.cuh": ("loops",),
+    "cuda/passes.cuh": ("loops",),
+    "cuda/lookups.cuh": ("lookups",),
+    "cuda/operands.cuh": ("loops",),
+    "cuda/draws.cuh": ("draws",),
     "cuda/loops.cuh": ("loops",),
     "cuda/complex.cuh": ("complex",),
     "cuda/scans.cuh": ("scans",),
@@ -33,7 +38,7 @@ _COMPLEX = (
 
 
 def headers_for(needs: Collection[str]) -> str:
-    """`needs` are a kernel's `Stage.calls`, and any of `draws`, `loops`, `scans` and `complex`."""
+    """`needs` are a kernel's `Stage.calls`, and the other words of `_HEADERS`."""
     paths = (p for p, askers in _HEADERS.items() if not askers or any(a in needs for a in askers))
     return "".join(map(template, paths))
 

@@ -7,12 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from opgen.runtime.cuda.headers import KEEP_SUBNORMALS
-from opgen.runtime.engines import BackendUnavailable
+from opgen.runtime.engines import BackendUnavailable, Engine
 
 # Before 14, CuPy cannot use another library's stream, and before 14.2 it indexes a strided view
 # that spans over 2 GiB with 32 bits.
 _OLDEST = (14, 2)
 _ADVICE = "run `pip install '.[cuda12]'` or `'.[cuda13]'` in opgen's folder, to suit the driver"
+
+
+def load() -> Engine:
+    usable_cupy()
+    from opgen.runtime.cuda.engine import CudaEngine  # It imports CuPy.
+
+    return CudaEngine()
 
 
 def usable_cupy() -> Any:

@@ -50,14 +50,28 @@ def instance_of(loop: Pass) -> Instance:
     calls = {call for s in loop.kernel.stages if isinstance(s, Stage) for call in s.calls}
     operands = [f"og_operand<{position}, {c_type(dtype)}>" for position, dtype in enumerate(types)]
     for place, access in enumerate(loop.accesses):
-        stored = real_type(access.dtype) if access.role == "drawn" else access.dtype
-        described = [access.position, c_type(types[access.position]), c_type(stored)]
-        described += [f"og_{_mode(loop, access)}", _flag(access.per_row), place]
-        operands[access.position] = f"og_operand<{', '.join(map(str, described))}>"
+        if access.role != "index":
+            operands[access.position] = _operand(loop, place)
     shape = [*tiling.ranks(loop), loop.width, *map(_flag, (loop.flat, loop.across, loop.sideways))]
+    shape += [loop.turns, loop.lanes if loop.turns else 0, _flag(tiling.is_exact(loop))]
     described = [*shape, len(loop.accesses), *operands]
     needs = ["draws"] * any(access.role == "drawn" for access in loop.accesses)
+    needs += ["lookups"] * any(access.lookup for access in loop.accesses)
     return _instance(source_of(loop.kernel), compute, "og_pass", described, calls, needs)
+
+
+def _operand(loop: Pass, place: int) -> str:
+    access = loop.accesses[place]
+    stored = real_type(access.dtype) if access.role == "drawn" else access.dtype
+    flags = {"og_per_row": access.per_row, "og_held": loop.is_held(access)}
+    flags["og_watched"] = place in loop.watched
+    words = [access.position, c_type(loop.types[1 + access.position]), c_type(stored)]
+    words += [f"og_{_mode(loop, access)}", " | ".join(filter(flags.get, flags)) or 0, place]
+    if access.lookup:
+        indices = loop.accesses[place + 1 :][: len(access.lookup.indices)]
+        kinds = (f"og_index<{c_type(i.dtype)}, {_flag(loop.step(i) != 0)}>" for i in indices)
+        words.append(f"og_lookup<{', '.join(kinds)}>")
+    return f"og_operand<{', '.join(map(str, words))}>"
 
 
 def scan_instance(
@@ -87,11 +101,16 @@ def real_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _mode(loop: Pass, access: Access) -> str:
+    if access.lookup:
+        return "looked_up"
+    if access.role == "drawn":
+        is_in_order = loop.flat and loop.step(access) == 1 and loop.width % 4 == 0
+        return "drawn_in_order" if is_in_order and access.dtype.itemsize < 8 else "drawn"
     if access.role not in ("read", "written"):
         return access.role
     if access.per_row or loop.width == 1 or (access.role == "read" and not loop.step(access)):
         return "single"
-    return "packed" if loop.step(access) == access.dtype.itemsize else "strided"
+    return "packed" if loop.is_aligned and loop.is_packed(access) else "strided"
 
 
 def _flag(value: bool) -> str:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgen.runtime.planner import Shape, given_to, row_results
+from opgen.runtime.planner import Indexing, Shape, given_to, row_results
 from opgen.runtime.record import Kernel, Reduce
 
+PACK_BYTES = 16
 _KIND_TYPES = {"wide": np.float64, "int": np.int64, "bool": np.bool_}
 
 
@@ -45,12 +46,14 @@ class Access(NamedTuple):
     name: str
     position: int
     role: str
-    """`read`, `drawn`, `written` or `summed`; for a reduction `reduced`, `joined` or `given`."""
+    """`read`, `drawn` or `index`, which follows its table; `written`, `summed` or `columns`; for a
+    reduction `reduced`, `joined` or `given`."""
     buffer: int | None
     """An index into the launch's reads, then its writes, then the scratch arrays."""
     dtype: np.dtype[Any]
     strides: Shape
     per_row: bool = False
+    lookup: Indexing | None = None
 
     @property
     def moves(self) -> bool:
@@ -83,6 +86,29 @@ class Pass(NamedTuple):
     """So many groups of lanes each take a part of it."""
     parts: int = 0
     """Those that an earlier pass left of each `joined` reduction."""
+    turns: int = 0
+    """If the kernel is compiled for them and its lanes: the packs that a thread takes of a row."""
+    rounds: int = 1
+    """The rows that a group of lanes takes, to add up their `columns`."""
+    is_aligned: bool = True
+    """Whether the arrays start at whole packs. Without turns, the kernel looks for itself."""
+    watched: Shape = ()
+    """The places of the accesses whose checksum it takes."""
+
+    def is_packed(self, access: Access) -> bool:
+        """Whether the entries of a pack are neighbours, and with turns every row starts a pack."""
+        size, of_rows = access.dtype.itemsize, access.strides[: len(self.kept)]
+        if self.turns and any(stride % min(size * self.width, PACK_BYTES) for stride in of_rows):
+            return False
+        return access.moves and not access.lookup and self.width > 1 and self.step(access) == size
+
+    def is_held(self, access: Access) -> bool:
+        """Whether its row stays in registers. What all rows share stays in the cache."""
+        is_plain = access.role == "read" and access.moves and not access.lookup
+        return bool(self.turns) and is_plain and self.step(access) != 0 and self._is_own(access)
+
+    def _is_own(self, access: Access) -> bool:
+        return not self.kept or any(access.strides[: len(self.kept)])
 
     def step(self, access: Access) -> int:
         """The stride from one entry of a pack to the next."""

@@ -11,6 +11,7 @@ A pack is the 16 bytes of each array that a thread takes at once.
 | Elementwise and broadcast, in rows of whole packs | As rows, with one sweep. |
 | Other elementwise work | An entry for each thread. |
 | Rows along memory | Up to a warp for 1,024 entries or fewer, else 256 threads. |
+| Many rows that fit a block's registers | In `turns`, summing weights' gradients too. |
 | Rows across memory | Neighbouring threads take neighbouring rows. |
 | Few long rows | A launch for each sweep, on parts of each row. |
 | A gradient summed across memory, as a bias's | A thread sums a pack of columns. |
@@ -27,6 +28,7 @@ import numpy as np
 from opgen.runtime.copier import copying
 from opgen.runtime.cuda import tiling
 from opgen.runtime.cuda.loops import Access, Pass, has_rows, parameters_of, value_type
+from opgen.runtime.cuda.turns import in_turns
 from opgen.runtime.planner import (
     Launch,
     Operand,
@@ -36,6 +38,8 @@ from opgen.runtime.planner import (
     needed_for,
     sweeps_of,
 )
+
+_UNLIKE_ARRAYS = ("drawn", "given", "index")
 
 
 class Schedule(NamedTuple):
@@ -60,12 +64,17 @@ class _Scheduler:
 
         def access(operand: Operand, position: int, role: str, buffer: int) -> Access:
             stored = (operand.layout.dtype, operand.strides, operand.per_row and self.by_rows)
-            return Access(operand.name, position, role, buffer, *stored)
+            return Access(operand.name, position, role, buffer, *stored, operand.lookup)
 
-        self.reads = [
-            access(read, names.index(read.name), "drawn" if read.drawn else "read", buffer)
-            for buffer, read in enumerate(launch.reads)
-        ]
+        self.reads: list[Access] = []
+        indices = {name for read in launch.reads if read.lookup for name in read.lookup.indices}
+        for buffer, read in enumerate(launch.reads):
+            if read.name in indices:
+                index = self.reads[-1]._replace(role="index", lookup=None, buffer=buffer)
+                self.reads.append(index._replace(dtype=read.layout.dtype, strides=read.strides))
+            else:
+                role = "drawn" if read.drawn else "read"
+                self.reads.append(access(read, names.index(read.name), role, buffer))
         nowhere = (0,) * len(self.shape)
         self.reductions = {
             name: Access(name, position, "reduced", None, types[position], nowhere, True)
@@ -104,7 +113,11 @@ class _Scheduler:
         """A pass for `results`, with what they need. `known` are reductions of earlier passes."""
         _, live = needed_for(self.launch.stages, [each.name for each in results], known)
         needed = [*self.reads, *{**self.reductions, **known}.values()]
-        accesses = {each.position: each for each in (*needed, *results) if each.name in live}
+        accesses = {
+            (each.position, each.buffer if each.role == "index" else -1): each
+            for each in (*needed, *results)
+            if each.name in live
+        }
         return self.blank._replace(accesses=tuple(map(accesses.__getitem__, sorted(accesses))))
 
     def _add_plain(self, loop: Pass) -> None:
@@ -115,9 +128,10 @@ class _Scheduler:
         elif 0 in loop.kept or not tiling.is_quicker_in_packs(by_rows):
             self.passes.append(tiling.tiled(loop))
         elif by_rows.kept:
-            self.passes.append(by_rows._replace(splits=tiling.useful_splits(by_rows)))
+            split = by_rows._replace(splits=tiling.useful_splits(by_rows))
+            self.passes.append(in_turns(by_rows, may_split=True) or split)
         else:
-            self.passes.append(by_rows._replace(flat=True))
+            self.passes.append((in_turns(by_rows, may_split=True) or by_rows)._replace(flat=True))
 
     def _add_sums(self, loop: Pass) -> None:
         loop = tiling.tiled(loop)
@@ -144,17 +158,18 @@ class _Scheduler:
         launch = self.launch
         along_rows = tuple(range(len(launch.kept), len(self.shape)))
         writes = self.direct + self.sums.pop((False, along_rows), [])
+        writes += self._columns_beside(writes)
         summed = [write.name for group in self.sums.values() for write in group]
         _, later = needed_for(launch.stages, summed, self.reductions)
         saved = [each for name, each in self.reductions.items() if name in later]
-        whole = self._computing(writes + saved, {})
-        whole = tiling.tiled(whole._replace(kept=launch.kept, reduced=launch.reduced))
+        whole = self._along_rows(writes + saved)
         sweeps = [
             names
             for sweep in sweeps_of(launch.stages)
             if (names := [each.result for each in sweep.reductions])
         ]
-        splits = tiling.useful_splits(whole, len(sweeps))
+        has_columns = any(write.role == "columns" for write in writes)
+        splits = 1 if has_columns else tiling.useful_splits(whole, len(sweeps))
         products = {r.result for r in parameters_of(launch.kernel).reductions if r.how == "prod"}
         for access in whole.accesses:
             if access.role == "reduced" and (splits > 1 or access in saved):
@@ -167,15 +182,49 @@ class _Scheduler:
             self._in_parts(whole._replace(splits=splits, parts=splits), sweeps, writes, later)
         else:
             saved = [self.reductions[each.name] for each in saved]
-            self.passes.append(
-                whole._replace(accesses=self._computing(writes + saved, {}).accesses)
-            )
+            whole = whole._replace(accesses=self._computing(writes + saved, {}).accesses)
+            self._add_with_columns(in_turns(whole) or whole)
 
         given = {name: each._replace(role="given") for name, each in self.reductions.items()}
         for (per_row, along), group in self.sums.items():
             loop = self._computing(group, given)
             loop = loop._replace(kept=launch.kept if per_row else self.shape, across=True)
             self._add_sums(_rearranged(loop, along))
+
+    def _along_rows(self, results: Sequence[Access]) -> Pass:
+        loop = self._computing(results, {})
+        return tiling.tiled(loop._replace(kept=self.launch.kept, reduced=self.launch.reduced))
+
+    def _columns_beside(self, writes: list[Access]) -> list[Access]:
+        """Takes the sums across all rows from `sums`, if the pass along them has room for those."""
+        across = (False, (0,))
+        if len(self.launch.kept) != 1 or across not in self.sums:
+            return []
+        columns = [write._replace(role="columns") for write in self.sums[across]]
+        # The reductions that later passes need must not be the ones that leave no room.
+        loop = self._along_rows([*writes, *columns, *self.reductions.values()])
+        if any(write.role == "summed" for write in writes) or not in_turns(loop):
+            return []
+        del self.sums[across]
+        return columns
+
+    def _add_with_columns(self, loop: Pass) -> None:
+        """Each group of lanes leaves a row of scratch for each, and copies add those up."""
+        accesses, copies = [], []
+        for access in loop.accesses:
+            if access.role == "columns":
+                groups = (tiling.divide_up(loop.kept[0], loop.rounds),)
+                dtype = loop.types[1 + access.position]
+                buffer, strides = self._allocate(groups, loop.reduced[0], dtype)
+                parts = Access("parts", 0, "read", buffer, dtype, (dtype.itemsize, *strides))
+                total = access._replace(position=1, role="summed", strides=access.strides[::-1])
+                nest = (loop.reduced, groups, (parts, total))
+                copies.append(Pass(copying("parts"), (dtype,) * 3, *nest))
+                access = access._replace(buffer=buffer, dtype=dtype)
+            accesses.append(access)
+        self.passes.append(loop._replace(accesses=tuple(accesses)))
+        for copy in copies:
+            self._add_sums(copy)
 
     def _in_parts(
         self, whole: Pass, sweeps: list[list[str]], writes: list[Access], saved: Sequence[str]
@@ -210,7 +259,7 @@ class _Scheduler:
 def _rearranged(loop: Pass, along: Shape) -> Pass:
     """Make rows of the dimensions `along`, in a pass that has none, and follow memory's order."""
     shape, strides = loop.kept, [access.strides for access in loop.accesses]
-    arrays = [access.strides for access in loop.accesses if access.role not in ("drawn", "given")]
+    arrays = [access.strides for access in loop.accesses if access.role not in _UNLIKE_ARRAYS]
     order = sorted(range(len(shape)), key=lambda axis: -max(abs(each[axis]) for each in arrays))
     kept, outer = merge_dimensions(shape, [axis for axis in order if axis not in along], strides)
     reduced, inner = merge_dimensions(shape, [axis for axis in order if axis in along], strides)

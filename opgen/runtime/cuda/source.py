@@ -85,8 +85,7 @@ class KernelPrinter:
         return f"{variable}[{'row' if name in self._per_row else 'i'}]"
 
     def _rows(self) -> list[str]:
-        inputs = [variable for name, variable in self._arrays.items() if name in self._per_row]
-        listed = ["row", "plan", *inputs, *self._stores.values()]
+        listed = ["row", "plan", *self._arrays.values(), *self._stores.values()]
         lines, so_far = listing("OG_FOR_ROWS(", listed, ") {", 1), list[Stage]()
         for sweep in sweeps_of(self._stages):
             for stage in sweep.row_stages:

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from opgen.runtime.cuda.loops import Pass
+from opgen.runtime.cuda.loops import PACK_BYTES, Pass
 from opgen.runtime.planner import Shape
 
 WARP = 32
 MAX_BLOCK = 256  # OG_MAX_BLOCK in rows.cuh.
-_PACK_BYTES = 16
+_BLOCK_FOR_TURNS = 128  # These need many registers, which small blocks leave fewer of unused.
 _SECTOR_BYTES = 32
 _MOST_BLOCKS = 2**31 - 1
 _FEWEST_PACKS_IN_A_ROW = 4
@@ -28,8 +25,8 @@ _PACKS_PER_THREAD_AFTER_SPLIT = 8
 class Grid(NamedTuple):
     blocks: int
     threads: int
-    plan: Any
-    """The kernel's first argument, an `og_plan` of rows.cuh."""
+    plan: list[int]
+    """The words of the kernel's first argument, an `og_plan` of rows.cuh, after its pointer."""
 
 
 def tiled(loop: Pass) -> Pass:
@@ -38,7 +35,7 @@ def tiled(loop: Pass) -> Pass:
         return loop._replace(gap=_gap(loop))
     # A pack has 16 bytes of the narrowest float.
     sizes = [a.dtype.itemsize for a in loop.accesses if a.moves and a.dtype.kind not in "biu"]
-    loop = loop._replace(width=_PACK_BYTES // min(sizes, default=4))
+    loop = loop._replace(width=PACK_BYTES // min(sizes, default=4))
     # If neighbours in memory are in different rows, neighbouring threads take those.
     is_crosswise = bool(loop.kept) and _traffic(loop, len(loop.kept) - 1) < _traffic(loop, -1)
     if is_crosswise and _can_go_sideways(sideways := loop._replace(sideways=True)):
@@ -66,13 +63,17 @@ def is_quicker_in_packs(loop: Pass) -> bool:
 
 def ranks(loop: Pass) -> tuple[int, int]:
     """Those that the kernel is compiled for, padded so that one kernel serves most shapes."""
-    return max(len(loop.kept), 1 if loop.flat else 2), max(len(loop.reduced), 1)
+    return max(len(loop.kept), 1 if loop.flat or loop.turns else 2), max(len(loop.reduced), 1)
+
+
+def is_exact(loop: Pass) -> bool:
+    """Whether no turn goes past the end of a row."""
+    return bool(loop.turns) and _packs(loop) % (loop.turns * loop.lanes) == 0
 
 
 def useful_splits(loop: Pass, sweeps: int = 1) -> int:
-    blocks = _divide_up(math.prod(_kept(loop)) * loop.lanes, MAX_BLOCK)
-    # Each part leaves a sum for each entry of a sideways pack, so it must take more of those.
-    packs_per_thread = _packs(loop) // loop.lanes // (loop.width if loop.sideways else 1)
+    blocks = divide_up(math.prod(_kept(loop)) * loop.lanes, MAX_BLOCK)
+    packs_per_thread = _packs(loop) // loop.lanes
     if packs_per_thread <= _PACKS_PER_THREAD_TO_SPLIT or blocks * 4 > _BLOCKS_TO_FILL_A_DEVICE:
         return 1
     splits = min(
@@ -87,8 +88,8 @@ def useful_splits(loop: Pass, sweeps: int = 1) -> int:
 
 def grid(loop: Pass) -> Grid:
     (kept_rank, reduced_rank), kept, packs = ranks(loop), _kept(loop), _packs(loop)
-    rows, chunk = math.prod(kept) * loop.splits, _divide_up(packs, loop.splits * loop.lanes)
-    words = [rows, packs, chunk * loop.lanes, loop.splits, loop.parts]
+    rows, chunk = math.prod(kept) * loop.splits, divide_up(packs, loop.splits * loop.lanes)
+    words = [rows, packs, (loop.turns or chunk) * loop.lanes, loop.splits, loop.parts, loop.rounds]
     words += [loop.lanes.bit_length() - 1, loop.gap.bit_length() - 1]
     words += _padded(kept, kept_rank, 1) + _padded(loop.reduced, reduced_rank, 1)
     for access in loop.accesses:
@@ -100,14 +101,11 @@ def grid(loop: Pass) -> Grid:
             *_padded(inner, reduced_rank, 0),
             loop.step(access),
         )
-    threads = packs if loop.flat else _divide_up(rows, loop.gap) * loop.gap * loop.lanes
-    return Grid(*_blocks(threads), by_value(words))
-
-
-def by_value(words: Sequence[int], width: int = 0) -> Any:
-    """A kernel's argument of at least `width` words. CuPy passes an array of one entry by value."""
-    padded = [*words, *[0] * (width - len(words))]
-    return np.array([(padded,)], [("words", np.int64, (len(padded),))])
+    groups = divide_up(divide_up(rows, loop.rounds), loop.gap) * loop.gap
+    if loop.turns:
+        block = loop.lanes if loop.flat else max(loop.lanes, _BLOCK_FOR_TURNS)
+        return Grid(*_blocks(groups * loop.lanes, block), words)
+    return Grid(*_blocks(packs if loop.flat else groups * loop.lanes, MAX_BLOCK), words)
 
 
 def _has_one_row_per_pack(loop: Pass) -> bool:
@@ -144,22 +142,22 @@ def _traffic(loop: Pass, dimension: int) -> int:
 
 def _packs(loop: Pass) -> int:
     *outer, inner = loop.reduced or (1,)
-    return math.prod(outer) * _divide_up(inner, 1 if loop.sideways else loop.width)
+    return math.prod(outer) * divide_up(inner, 1 if loop.sideways else loop.width)
 
 
-def _blocks(threads: int) -> tuple[int, int]:
-    block = min(max(power_of_two_above(threads), WARP), MAX_BLOCK)
+def _blocks(threads: int, most: int) -> tuple[int, int]:
+    block = max(min(power_of_two_above(threads), most), WARP)
     # CuPy would cut the count to 32 bits, and leave most of the work undone.
     if threads > _MOST_BLOCKS * block:
         raise ValueError(f"the arrays need {threads} threads, more than one CUDA grid holds")
-    return _divide_up(threads, block), block
+    return divide_up(threads, block), block
 
 
 def _padded(values: Shape, length: int, filler: int) -> Shape:
     return (filler,) * (length - len(values)) + values
 
 
-def _divide_up(a: int, b: int) -> int:
+def divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 

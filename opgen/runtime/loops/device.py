@@ -12,9 +12,10 @@ import numpy as np
 from opgen.runtime import layouts
 from opgen.runtime.chain import filled
 from opgen.runtime.copier import COPY, copying
+from opgen.runtime.cuda import launching
 from opgen.runtime.cuda.instances import scan_instance
+from opgen.runtime.cuda.launching import ADDRESS, LATER, KernelCall, words_of
 from opgen.runtime.cuda.loops import value_type
-from opgen.runtime.cuda.tiling import by_value
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
@@ -127,13 +128,14 @@ class DeviceLoop:
             number = scalar_values(program, frame, params)[name]
             with np.errstate(over="ignore"):
                 scalars.append(value_type(program.kinds.get(name), frame.compute).type(number))
+        later = [word for scalar in scalars for word in words_of(scalar)]
 
         def run(_: Any, *arrays: Any) -> tuple[Any, ...]:
             given, outs = arrays[:count], arrays[count:]
             if (launch := self._launches.get(key := layouts.key(given))) is None:
-                launch = remember(self._launches, key, self._prepared(given))
+                launch = remember(self._launches, key, self._prepared(given, scalars))
             # A later pass reads the inputs again, so none may be overwritten before the end.
-            return filled(outs, launch(scalars, given))
+            return filled(outs, launch(later, given))
 
         return run
 
@@ -160,8 +162,8 @@ class DeviceLoop:
         bits[0] += max(_WARP_BITS - sum(bits), 0)
         return _Tiling(extents, axes, tuple(bits))
 
-    def _prepared(self, given: Sequence[Any]) -> Any:
-        """A function from the scalars and arrays like those `given` to the results."""
+    def _prepared(self, given: Sequence[Any], scalars: Sequence[Any]) -> Any:
+        """A function from the words of such `scalars`, and such arrays, to the results."""
         loop, scene, time, cupy = self.loop, self._scene, self._time, self._target.xp
         compute, length = scene.frame.compute, scene.frame.shape[time]
         dtypes = {name: array.dtype for name, array in zip(self.reads, given, strict=True)}
@@ -197,20 +199,20 @@ class DeviceLoop:
         instance = scan_instance(loop, compute, (rank, threads, stretch), operands)
         # The key of a launch has its device.
         (kernel,) = self._target.engine.compiled([instance], cupy.cuda.runtime.getDevice())  # type: ignore[attr-defined]
-        rows = [np.int64(tiling.lanes(row)) for row in self._rows]
         widths = dict.fromkeys(loop.reads, rank + 2)
         widths |= dict.fromkeys(loop.writes, 2 * rank + 5 + _TOTAL_WORDS)
+        used = [[ADDRESS, *words[name]] if name in words else [] for name in names]
+        arguments: list[Any] = [[ADDRESS, length, *tiling.extents, *tiling.bits]]
+        arguments += [w + [0] * (widths[n] - len(w)) for n, w in zip(names, used, strict=True)]
+        arguments += [[LATER] * len(words_of(scalar)) for scalar in scalars]
+        arguments += [[tiling.lanes(row)] for row in self._rows]
+        call = KernelCall(kernel, blocks, threads, arguments)
 
-        def launch(scalars: Sequence[Any], given: Sequence[Any]) -> list[Any]:
-            made = {name: cupy.empty(shape, dtypes[name]) for name, shape in forms.items()}
+        def launch(later: Sequence[int], given: Sequence[Any]) -> list[Any]:
+            made = {name: launching.empty(shape, dtypes[name]) for name, shape in forms.items()}
             arrays = dict(zip(self.reads, given, strict=True)) | made
-            checkpoints = cupy.cuda.alloc(kept)
-            head = by_value([checkpoints.ptr, length, *tiling.extents, *tiling.bits])
-            packed = (
-                by_value([arrays[n].data.ptr, *words[n]] if n in arrays else [], widths[n])
-                for n in names
-            )
-            kernel((blocks,), (threads,), (head, *packed, *scalars, *rows))
+            pointers = [arrays[name].data for name in names if name in arrays]
+            launching.submit(call, [launching.allocate(kept), *pointers], later)
             for name, add in adders.items():
                 made[name] = add((), made[name], None)[0].reshape(forms[name][1:])
             return list(made.values())

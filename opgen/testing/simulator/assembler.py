@@ -170,6 +170,8 @@ class _Assembler:
         if opcode in ("bra", "ret"):
             row = self._emit(instruction._replace(words=["bra"]), [], scope)
             self._jumps.append((row, (scope.number, operands[0] if operands else "the end")))
+        elif opcode == "prefetch":
+            pass
         elif opcode == "call":
             self._call(instruction, scope)
         elif opcode in ("ld", "ldu", "st", "atom", "red"):

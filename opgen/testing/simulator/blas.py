@@ -1,4 +1,4 @@
-"""Stands for CuPy's module of cuBLAS functions: its matrix products, done by NumPy."""
+"""Stands for cuBLAS, and for CuPy's module of its functions: matrix products, done by NumPy."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ def _nothing(*_: Any) -> int:
 
 
 destroy = setStream = getMathMode = setMathMode = getPointerMode = setPointerMode = _nothing
+cublasCreate_v2 = cublasDestroy_v2 = cublasSetStream_v2 = _nothing
 
 
 def create() -> int:
@@ -77,3 +78,15 @@ def _typed(kind: int) -> Any:
 
 
 sgemm, dgemm, cgemm, zgemm = map(_typed, (0, 1, 4, 5))
+
+
+def _batched(kind: int) -> Any:
+    def gemm(*arguments: int) -> None:
+        a, b, c = ((arguments[n], kind, *arguments[n + 1 : n + 3]) for n in (7, 10, 14))
+        gemmStridedBatchedEx(*arguments[:7], *a, *b, arguments[13], *c, arguments[17])
+
+    return gemm
+
+
+cublasSgemmStridedBatched, cublasDgemmStridedBatched = map(_batched, (0, 1))
+cublasCgemmStridedBatched, cublasZgemmStridedBatched = map(_batched, (4, 5))

@@ -88,6 +88,7 @@ def _import_cupy() -> None:
     vars(importlib.import_module("cupy.cuda.thrust")).update(
         sort=sorting.sort, argsort=sorting.argsort
     )
+    vars(importlib.import_module("opgen.runtime.cuda.blas"))["library"] = lambda: blas
     # With no pool, each array is a block of its own, whose bounds can be checked to the byte.
     cupy.cuda.set_allocator(None)
 

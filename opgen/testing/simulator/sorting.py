@@ -21,3 +21,4 @@ def sort(dtype: Any, entries: int, keys: int, shape: Sequence[int]) -> None:
 
 def argsort(dtype: Any, result: int, entries: int, keys: int, shape: Sequence[int]) -> None:
     _array(result, np.intp, shape)[...] = _array(entries, dtype, shape).argsort(kind="stable")
+    sort(dtype, entries, keys, shape)

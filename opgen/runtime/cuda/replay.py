@@ -1,0 +1,125 @@
+"""Records the work that one run puts on the device, to repeat it on other memory.
+
+Finding that work again would take far longer than launching it. CuPy's own operations cannot be
+recorded, but each allocates its result, and so gives itself away.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import cupy
+
+from opgen.runtime.cuda import launching
+from opgen.runtime.cuda.launching import Command
+
+_ALIGNMENT = 256
+_NOWHERE = (-1, 0)
+
+_Place = tuple[int, int]
+"""The number of a block of memory, and an offset in it."""
+
+
+class Replay(NamedTuple):
+    commands: list[tuple[Command, list[_Place], tuple[Any, ...]]]
+    scratch: int
+    """The bytes in which all temporaries lie."""
+    allocates: bool
+    """Whether a command asks CuPy for memory, and for the stream."""
+
+    def run(self, device: int, stream: int, starts: Sequence[int]) -> None:
+        """`starts` are the addresses of the arrays given, of the results, and of the scratch."""
+        runtime, starts = cupy.cuda.runtime, (*starts, 0)
+        before = runtime.getDevice()
+        runtime.setDevice(device)
+        try:
+            for command, places, rest in self.commands:
+                command(stream, [starts[block] + offset for block, offset in places], *rest)
+        finally:
+            if before != device:
+                runtime.setDevice(before)
+
+
+class Recorder:
+    """It is `launching.observer` for one run, in which CuPy must allocate through `allocator`."""
+
+    def __init__(self, given: Sequence[Any], allocate: Callable[[int], Any]) -> None:
+        """`given` point to the run's arrays, each in a memory object of its own. `allocate` gives
+        a pointer, and what owns its memory."""
+        self._allocate, self._given = allocate, len(given)
+        self._numbers = {id(pointer.mem): n for n, pointer in enumerate(given)}
+        self._starts = [pointer.ptr for pointer in given]
+        self._events: list[tuple[int, int | None]] = []
+        """The number of a block, with its size, or None when it is freed."""
+        self._commands: list[tuple[Command, list[_Place], tuple[Any, ...]]] = []
+        self._is_whole, self._is_submitting, self._allocates = True, False, False
+
+    def allocator(self, size: int) -> Any:
+        self._is_whole &= self._is_submitting
+        self._allocates = True
+        return self._allocate(size)[0]
+
+    def allocate(self, size: int) -> Any:
+        (pointer, owner), number = self._allocate(size), len(self._starts)
+        self._numbers[id(pointer.mem)] = number
+        self._starts.append(pointer.ptr)
+        self._events.append((number, size))
+        weakref.finalize(owner, self._freed, id(pointer.mem))
+        return pointer
+
+    def _freed(self, identity: int) -> None:
+        self._events.append((self._numbers.pop(identity), None))
+
+    def submit(self, command: Command, pointers: Sequence[Any], rest: tuple[Any, ...]) -> None:
+        self._commands.append((command, list(map(self._place, pointers)), rest))
+        self._is_submitting = True
+        launching.run_now(command, pointers, rest)
+        self._is_submitting = False
+
+    def _place(self, pointer: Any) -> _Place:
+        if pointer is None:
+            return _NOWHERE
+        number = self._numbers.get(id(pointer.mem))
+        self._is_whole &= number is not None
+        return _NOWHERE if number is None else (number, pointer.ptr - self._starts[number])
+
+    def replay(self, results: Sequence[Any]) -> Replay | None:
+        """None unless it saw all the work, and each result fills a new block."""
+        sizes = {number: size for number, size in self._events if size is not None}
+        blocks = [self._place(result.data)[0] for result in results]
+        if not self._is_whole or len(set(blocks)) < len(blocks):
+            return None
+        for number, result in zip(blocks, results, strict=True):
+            if sizes.get(number) != result.nbytes or min(result.strides, default=1) <= 0:
+                return None
+        moved = {n: (n, 0) for n in range(-1, self._given)}
+        moved |= {number: (self._given + n, 0) for n, number in enumerate(blocks)}
+        offsets, scratch = _packed([event for event in self._events if event[0] not in moved])
+        moved |= {number: (self._given + len(blocks), at) for number, at in offsets.items()}
+        commands = [
+            (command, [(moved[n][0], moved[n][1] + offset) for n, offset in places], rest)
+            for command, places, rest in self._commands
+        ]
+        return Replay(commands, scratch, self._allocates)
+
+
+def _packed(events: Sequence[tuple[int, int | None]]) -> tuple[dict[int, int], int]:
+    """An offset for each block, in the first gap that is free for it, and the bytes for all."""
+    offsets, live, total = dict[int, int](), dict[int, tuple[int, int]](), 0
+    for number, size in events:
+        if size is None:
+            del live[number]
+            continue
+        start, size = 0, -(-size // _ALIGNMENT) * _ALIGNMENT
+        for first, end in sorted(live.values()):
+            if first - start >= size:
+                break
+            start = max(start, end)
+        offsets[number], live[number], total = (
+            start,
+            (start, start + size),
+            max(total, start + size),
+        )
+    return offsets, total

@@ -1,0 +1,65 @@
+"""Compiles a large pass for the length of its rows, so that a thread's packs stay in registers.
+
+Every array is then read once, however many sweeps there are, and a thread's loads overlap.
+"""
+
+from __future__ import annotations
+
+import math
+
+from opgen.runtime.cuda.loops import Pass
+from opgen.runtime.cuda.tiling import MAX_BLOCK, divide_up, power_of_two_above
+from opgen.runtime.record import Stage
+
+_LEAST_ENTRIES = 2**18  # Fewer are not worth a kernel of their own.
+_MOST_ACCESSES = 64
+_TURNS = (1, 2, 3, 4, 6, 8, 12, 16)
+_REGISTERS, _MOST_REGISTERS = 64, 160
+"""What a thread holds by choice, and if a block has no room for the row otherwise."""
+_ENTRIES, _ENTRIES_IN_ONE_SWEEP = 32, 16
+_MOST_CODE = 60_000  # Characters of bodies, once for each of a thread's entries.
+_LEAST_LANES = 8  # Their packs fill a line of the cache.
+_THREADS_TO_FILL_A_DEVICE = 2**17
+_FEWEST_ROUNDS, _MOST_ROUNDS = 4, 64
+"""So many terms of a column are added with no care for their rounding errors."""
+
+
+def in_turns(loop: Pass, *, may_split: bool = False) -> Pass | None:
+    """For a pass that is tiled, and not split. It `may_split` if it has no reduction."""
+    if not _suits(loop):
+        return None
+    packs, stages = loop.reduced[0] // loop.width, loop.kernel.stages
+    per_turn = max(_registers(loop), 1) * loop.width
+    code = sum(len(s.code) for s in stages if isinstance(s, Stage) and not s.per_row) * loop.width
+    most = min(_MOST_REGISTERS // per_turn, _MOST_CODE // max(code, 1))
+    entries = _ENTRIES_IN_ONE_SWEEP if may_split else _ENTRIES
+    usual = max(min(_REGISTERS // per_turn, entries // loop.width, most), 1)
+    lanes = max(power_of_two_above(divide_up(packs, usual)), _LEAST_LANES)
+    lanes = min(lanes, power_of_two_above(packs), MAX_BLOCK) if loop.kept else MAX_BLOCK
+    needed = min(divide_up(packs, lanes), usual) if may_split else divide_up(packs, lanes)
+    if (turns := next((n for n in _TURNS if needed <= n <= most), None)) is None:
+        return None
+    loop = loop._replace(turns=turns, lanes=lanes, splits=divide_up(packs, turns * lanes))
+    if any(access.role == "columns" for access in loop.accesses):
+        rounds = loop.kept[0] * lanes // _THREADS_TO_FILL_A_DEVICE
+        return loop._replace(rounds=min(max(rounds, _FEWEST_ROUNDS), _MOST_ROUNDS))
+    return loop
+
+
+def _suits(loop: Pass) -> bool:
+    return (
+        math.prod(loop.kept + loop.reduced) >= _LEAST_ENTRIES
+        and len(loop.reduced) == loop.gap == 1
+        and loop.reduced[0] % loop.width == 0
+        and loop.width > 1
+        and len(loop.accesses) <= _MOST_ACCESSES
+        and not (loop.sideways or loop.across)
+        and not any(access.role == "drawn" and not access.per_row for access in loop.accesses)
+    )
+
+
+def _registers(loop: Pass) -> int:
+    """For each entry. The compiler keeps a value once it is converted."""
+    held = loop._replace(turns=1).is_held
+    kept = (each for each in loop.accesses if held(each) or each.lookup or each.role == "columns")
+    return sum(divide_up(loop.types[1 + each.position].itemsize, 4) for each in kept)

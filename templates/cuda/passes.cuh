@@ -1,0 +1,110 @@
+/* A pass `P`, which says how each operand of a kernel is stored and used, and a thread's part in
+ * it. Follows storage.cuh and rows.cuh.
+ *
+ * What only an unused operand needs is left out of the compiled kernel.
+ * opgen/runtime/cuda/instances.py writes `P`, and loops.py there explains its fields.
+ *
+ * Constants are enumerators, since NVRTC would make a global variable of each static member. */
+
+#define OG_UNROLL _Pragma("unroll")
+
+enum {
+    og_unused,
+    og_packed,  /* the entries of a pack are neighbours */
+    og_strided, /* they lie apart */
+    og_single,  /* there is one for a whole pack or row */
+    og_looked_up,
+    og_drawn,
+    og_drawn_in_order, /* the lanes of a warp take neighbouring packs of a draw */
+    og_summed,         /* an output that a row of the pass adds up to */
+    og_columns,        /* one that adds up the rows of a thread, entry by entry */
+    og_reduced,        /* a reduction that this pass computes, for a row or for its part of one */
+    og_joined,         /* one that an earlier pass computed in parts */
+    og_given,          /* one that an earlier pass finished */
+};
+
+enum { og_per_row = 1, og_held = 2, og_watched = 4 };
+
+template <int POSITION, typename V, typename S = V, int MODE = og_unused, int FLAGS = 0,
+          int PLACE = 0, typename Lookup = void>
+struct og_operand {
+    typedef V value;
+    typedef S stored;
+    typedef Lookup lookup;
+    enum { mode = MODE, place = PLACE, per_row = FLAGS & og_per_row };
+    enum { is_held = (FLAGS & og_held) != 0, is_watched = (FLAGS & og_watched) != 0 };
+};
+
+/* What a thread keeps of an operand for the length of a row, or of all its rows. */
+template <typename O, int WIDTH, int TURNS, int SUMS, int = O::is_held ? og_packed : O::mode>
+struct og_kept {
+    typename O::value value;
+};
+template <typename O, int WIDTH, int TURNS, int SUMS>
+struct og_kept<O, WIDTH, TURNS, SUMS, og_packed> {
+    typename O::value value;
+    og_pack<typename O::stored, WIDTH> packs[O::is_held ? TURNS : 1];
+};
+template <typename O, int WIDTH, int TURNS, int SUMS>
+struct og_kept<O, WIDTH, TURNS, SUMS, og_summed> {
+    typename O::value value;
+    og_running_sum<typename O::value> sums[SUMS];
+};
+template <typename O, int WIDTH, int TURNS, int SUMS>
+struct og_kept<O, WIDTH, TURNS, SUMS, og_columns> {
+    typename O::value value, columns[TURNS][WIDTH] = {};
+};
+
+template <int KEPT, int REDUCED, int WIDTH, bool FLAT, bool ACROSS, bool SIDEWAYS, int TURNS,
+          int LANES, bool EXACT, int USED, typename... Operands>
+struct og_pass : Operands... {
+    enum { kept = KEPT, reduced = REDUCED, width = WIDTH, turns = TURNS, lanes = LANES };
+    enum { flat = FLAT, across = ACROSS, sideways = SIDEWAYS, sums = SIDEWAYS ? WIDTH : 1 };
+    enum { is_exact = EXACT, most_packs = TURNS ? TURNS : FLAT || ACROSS };
+    enum { used = USED, watches = (Operands::is_watched || ...) };
+    enum { has_rounds = ((Operands::mode == og_columns) || ...) };
+    struct state : og_kept<Operands, WIDTH, TURNS, sums>... {};
+};
+
+template <int K, typename V, typename S, int MODE, int FLAGS, int PLACE, typename L>
+og_operand<K, V, S, MODE, FLAGS, PLACE, L> og_find(og_operand<K, V, S, MODE, FLAGS, PLACE, L> *);
+template <typename P, int K> using og_operand_of = decltype(og_find<K>((P *)0));
+
+template <bool, typename A, typename B> struct og_choice { typedef A type; };
+template <typename A, typename B> struct og_choice<false, A, B> { typedef B type; };
+
+template <typename P> struct og_thread : og_share<P>, P::state {
+    const og_plan<P> &plan;
+    og_span<P::reduced, P::sideways ? 1 : P::width> span;
+    /* With turns, every thread takes them all. Past the row's end, the results count for nothing. */
+    bool is_inside = true;
+    unsigned long long visited = 0; /* A bit for each watched place that a sweep has read. */
+    unsigned checksum = 0;
+
+    OG_METHOD og_thread(const og_plan<P> &plan) : og_share<P>(plan.nest), plan(plan) {}
+
+    OG_METHOD int count() const {
+        return P::sideways || P::turns || P::width == 1 ? P::width : span.count;
+    }
+
+    OG_METHOD void take_turn(int turn) {
+        const og_int pack = this->first + turn * P::lanes;
+        is_inside = P::is_exact ? P::flat || this->end : pack < this->end;
+        span.index[0] = P::is_exact || is_inside ? pack * P::width : 0;
+    }
+
+    OG_METHOD og_int row_offset(int place) const {
+        return P::flat ? 0 : og_dot(this->index, plan.strides[place].kept);
+    }
+
+    /* Of the current pack, or of a value that belongs to its row. */
+    OG_METHOD og_int offset(int place, bool per_row) const {
+        if (per_row && !P::across) return row_offset(place);
+        return row_offset(place) + og_dot(span.index, plan.strides[place].reduced);
+    }
+
+    /* Every thread of the block must call it. */
+    OG_METHOD void leave() {
+        if constexpr (P::watches) og_hand_in(checksum, plan.checksums);
+    }
+};
