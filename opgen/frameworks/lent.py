@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opgen.frameworks.tasks import Form, Task, execute
-from opgen.runtime import engines
+from opgen.runtime import engines, layouts
 from opgen.runtime.arguments import array_module
 from opgen.runtime.planner import Shape
 
@@ -54,6 +54,7 @@ class Loan:
     def __init__(self, device: int, stream: int, allocate: Callable[[int], Any]) -> None:
         self._cupy, self._device, self._stream = sys.modules["cupy"], device, stream
         self._allocate = allocate
+        layouts.array_types.add(self._cupy.ndarray)
         # A temporary goes back to the framework as soon as CuPy has done with it.
         self._blocks = weakref.WeakValueDictionary[int, Any]()
 
@@ -72,7 +73,7 @@ class Loan:
         from opgen.runtime.cuda import launching
         from opgen.runtime.cuda.replay import Recorder
 
-        arrays = tuple(map(self._array, views))
+        arrays = tuple(map(self.array, views))
         recorder = Recorder([array.data for array in arrays], self._owned) if record else None
         token = launching.observer.set(recorder)
         try:
@@ -95,7 +96,7 @@ class Loan:
         self._blocks[block.data_ptr()] = block
         return self._pointer(block, 0), block
 
-    def _array(self, view: View) -> Any:
+    def array(self, view: View) -> Any:
         size = view.form.dtype.itemsize
         strides = tuple(size * step for step in view.strides)
         return self._cupy.ndarray(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.runtime import layouts, updates
-from opgen.runtime.arguments import DType, checked_values, named_dtype
+from opgen.runtime.arguments import DType, array_module, checked_values, named_dtype
 from opgen.runtime.call import Call
 from opgen.runtime.config import Settings, thread_count
 from opgen.runtime.frame import Frame, Place
@@ -201,9 +201,10 @@ def execute(
     return runner(arrays)
 
 
-def update(task: Task, arrays: tuple[Any, ...], threads: int) -> None:
-    """Run an op's `updates` on NumPy arrays, in place."""
-    call = task._replace(settings=within(task.settings, threads)).call(arrays, np)
+def update(task: Task, arrays: tuple[Any, ...], threads: int | None = None) -> None:
+    """Run an op's `updates` on NumPy or CuPy arrays, in place."""
+    xp = array_module(arrays, task.op.record.name)
+    call = task._replace(settings=within(task.settings, threads)).call(arrays, xp)
     named = dict.fromkeys(call.names) | dict(zip(task.given, arrays, strict=True))
     updates.overwrite(call, named, {name: named[name] for name in updates.updated_inputs(call)})
 

@@ -28,12 +28,12 @@ from opgen.frameworks.torch_functions import (
 )
 from opgen.frameworks.torch_tensors import (
     TorchOperators,
+    are_in_reach,
     compute,
     form_of,
     from_numpy,
-    on_shared_threads,
+    in_place,
     runs_on_cupy,
-    to_numpy,
     torch_dtype,
     zeros,
 )
@@ -54,14 +54,8 @@ _PARAM_DTYPES = {"float": torch.float64, "int": torch.int64}
 _within = functools.cache(within)
 
 
-def _is_in_reach(tensor: Any) -> bool:
-    """Whether NumPy can see the very memory that holds its values."""
-    return tensor.is_cpu and not (tensor.is_neg() or tensor.is_conj() or tensor.is_nested)
-
-
-def _repeated(op: Any, rows: Sequence[Values], params: Values, threads: int) -> Any:
-    arrays = [tuple([x if x is None else to_numpy(x) for x in inputs]) for inputs in rows]
-    return updates.repeated(op.core.library, _within(current.get(), threads), arrays, params)
+def _repeated(op: Any, params: Values, rows: Sequence[Values], threads: int | None) -> Any:
+    return updates.repeated(op.core.library, _within(current.get(), threads), rows, params)
 
 
 class _Torch(Adapter):
@@ -150,9 +144,9 @@ class _Torch(Adapter):
         if torch.compiler.is_dynamo_compiling():
             return False
         given = [x for inputs in rows for x in inputs if x is not None]
-        if not (is_plain(given) and all(map(_is_in_reach, given))):
+        if not (given and is_plain(given) and are_in_reach(given)):
             return False
-        if written := on_shared_threads(current.get(), _repeated, op, rows, params):
+        if written := in_place(current.get(), functools.partial(_repeated, op, params), rows):
             pairs = zip(rows, written, strict=True)
             torch.autograd.graph.increment_version([row[n] for row, own in pairs for n in own])
         return bool(written)
@@ -187,10 +181,10 @@ class _Torch(Adapter):
         with torch.no_grad():
             before = [x if task.op.record.signature.only_updates else x.clone() for x in targets]
             is_direct = is_plain(arrays) and not beside_arrays(task)
-            is_direct = is_direct and all(map(_is_in_reach, arrays))
+            is_direct = is_direct and are_in_reach(arrays)
             # Each entry of a contiguous target has a place of its own.
             if is_direct and all(x.is_contiguous() and id(x) in map(id, arrays) for x in targets):
-                on_shared_threads(task.settings, update, task, tuple(map(to_numpy, arrays)))
+                in_place(task.settings, lambda rows, n: update(task, rows[0], n), [tuple(arrays)])
                 torch.autograd.graph.increment_version(list(targets))
                 return before
             for target, value in zip(targets, run(task, [x.detach() for x in arrays]), strict=True):

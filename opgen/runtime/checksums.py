@@ -48,24 +48,25 @@ def compared(checks: Iterable[tuple[str, Any, Any]]) -> Any:
     """Each check is what to call an array, its checksum then, and its checksum now.
 
     Raises if an array on the host has changed. Raising for one on a device would wait for the
-    device, so for those it gives a flag to pass to `spoil`.
+    device, so it gives the pairs of those, to pass to `spoil`, or None.
     """
-    changed = None
+    pairs = []
     for label, before, now in checks:
-        if is_device_array(differs := before != now):
-            changed = differs if changed is None else changed | differs
-        elif differs:
+        if hasattr(before, "slots"):
+            pairs.append((before, now))
+        elif before != now:
             raise RuntimeError(
                 f"{label} was written in place after the forward pass, but the gradient "
                 "needs the values that it had then; write to a copy of it"
             )
-    return changed
+    return pairs or None
 
 
-def spoil(gradients: Sequence[Any], changed: Any) -> None:
-    """Make the gradients NaN if the flag on their device is set."""
+def spoil(gradients: Sequence[Any], pairs: Sequence[tuple[Any, Any]]) -> None:
+    """Make the gradients on a device NaN, if the checksums of any pair differ."""
     from opgen.runtime.cuda import checksums
 
     for gradient in filter(is_device_array, gradients):
         with gradient.device:
-            checksums.spoil(gradient, changed)
+            for pair in pairs:
+                checksums.spoil(gradient, *pair)

@@ -221,7 +221,7 @@ class Pullback:
         early = None if out is None else watch.of(saved)
         gradients = watch.over(self._rule.gradients, self._saved, cotangents, out)
         if saved:
-            checksums.spoil(leaves(gradients), before != (early or watch.of(saved)))
+            checksums.spoil(leaves(gradients), [(before, early or watch.of(saved))])
         return gradients
 
     def _checksums(self) -> Values:

@@ -11,6 +11,7 @@ import numpy as np
 
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
+from opgen.runtime.arrays.rows import product_axes
 from opgen.runtime.chain import Chain, Runner, Unbound
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.engines import Run, Target, is_native
@@ -80,6 +81,8 @@ class Plan:
             if is_array(array)
         }
         taken = {id(array) for array in arrays.values() if array is not None}
+        self._usual_order: Sequence[int] = range(len(frame.shape))
+        """Of the axes of a kernel that reads no array which has them all."""
         self._unstored: dict[str, ArrayStep] = {}
         """On a device, the loads whose tables each kernel reads for itself."""
         self._in_place = {name for name, out in zip(places, outs, strict=True) if id(out) in taken}
@@ -184,6 +187,7 @@ class Plan:
         for name in free if followed else ():
             strides[name] = self._aligned_strides(name, self._new_layout(name, followed))
         order = arrays.memory_order(works)
+        self._usual_order = order if target.engine.on_device else self._usual_order
         if any(work.indexed or arrays.is_over_pairs(work) for work in works):
             works = self._with_nests(works, given, arrays, order)
         planner = Planner(arrays, order, on_device=target.engine.on_device)
@@ -236,17 +240,34 @@ class Plan:
         program, frame, target = self._program, self._frame, self._target
         rows, reads, stores = program.from_frame[step.rows], list(map(self._place, step.reads)), []
         assert isinstance(rows, Rows)
+        order = self._order_of_product(step, rows)
         for name in step.stores:
-            self._layouts.setdefault(name, self._new_layout(name, ()))
+            self._layouts.setdefault(name, self._new_layout(name, order))
             stores.append((self._place(name), self._over(name)))
         library = array_steps.library_for(target)
         looper = rows.step and array_steps.stepper(rows.step, OneStep(frame, rows), target, Plan)
 
         def for_params(params: Mapping[str, Any]) -> Run:
             loop = looper(params) if looper else None
-            return array_steps.prepared(step.how, rows, frame, library, loop, reads, stores)
+            return array_steps.prepared(
+                step.how, rows, frame, library, loop, reads, stores, bool(order)
+            )
 
         self._chain.append(Unbound(for_params), step.reads, step.stores)
+
+    def _order_of_product(self, step: ArrayStep, rows: Rows) -> list[int]:
+        """That in which cuBLAS leaves it, if it may stay so. Otherwise nothing."""
+        (name, *_), frame = step.stores, self._frame
+        if not step.how.endswith("dot") or self._target.xp is np or name in self._chain.index:
+            return []
+        left, right, own = (self._place(each) for each in (*step.reads, name))
+        summed, pairs = frame.resolve(rows.axes), zip(left.aligned, right.aligned, strict=True)
+        shape = tuple(1 if a in summed else n if m == 1 else m for a, (m, n) in enumerate(pairs))
+        if own != Place(shape, tuple(range(len(shape))), frame.compute) or shape != frame.without(
+            self._over(name)
+        ):
+            return []
+        return [*itertools.chain(*product_axes(left.aligned, right.aligned, summed)), *summed]
 
     def _over(self, name: str) -> Axes:
         """The axes that an array step's result lacks, before it is summed to its place."""
@@ -323,10 +344,11 @@ class Plan:
         stores.sort(key=index.__getitem__)
 
         loop, rows = frame.without(kernel.over), frame.resolve(kernel.axes)
-        order = self._memory_order(reads, loop)
-
+        followed = self._memory_order(reads, loop)
+        order = followed or self._usual_order
         for name in (name for name in (*reads, *stores) if name not in self._layouts):
-            self._layouts[name] = self._new_layout(name, order)
+            is_own = name not in self._program.outputs and name not in self._drawn
+            self._layouts[name] = self._new_layout(name, order if is_own else followed)
         found = [self._operands(name, name) for name in (*reads, *looked_up)]
         reads = [name for names, _ in found for name in names]
         taken = [operand for _, operands in found for operand in operands]
@@ -335,7 +357,8 @@ class Plan:
         self._chain.append(launch._replace(threads=self._target.threads), reads, stores)
 
     def _memory_order(self, reads: Sequence[str], loop: Shape) -> list[int]:
-        """The frame's axes, outermost first, as they lie in the first array that spans the loop."""
+        """The frame's axes, outermost first, as they lie in the first array that spans the loop,
+        if there is one."""
         order = list(range(len(loop)))
         long = [axis for axis in order if loop[axis] > 1]
         for name in () if self._drawn.intersection(reads) else reads:
@@ -345,8 +368,8 @@ class Plan:
                     long, sorted(long, key=lambda a: -abs(strides[a])), strict=True
                 ):
                     order[slot] = axis
-                break
-        return order
+                return order
+        return []
 
     def _new_layout(self, name: str, order: Sequence[int]) -> Layout:
         place = self._place(name)

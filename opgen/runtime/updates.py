@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from opgen.runtime import layouts
-from opgen.runtime.arguments import checked_params
+from opgen.runtime.arguments import checked_params, is_device_array
+from opgen.runtime.devices import byte_bounds
 from opgen.runtime.library import Library, picker, remember
 from opgen.runtime.record import Kernel, Program, Record, Stage
 
@@ -70,11 +74,11 @@ def overwrite(call: Call, named: Mapping[str, Any], targets: Mapping[str, Any]) 
     wanted, outs, arrays = tuple(program.outputs), tuple(targets.values()), tuple(named.values())
     others = tuple(array for name, array in named.items() if name not in targets)
     if (
-        call.is_native
+        (call.is_native or call.xp is not np)
         and _is_one_pass(program)
-        and all(named[name] is x and x.flags.forc for name, x in targets.items())
+        and all(named[name] is x and _is_dense(x) for name, x in targets.items())
         and all(call.frame.places[name].aligned == call.frame.shape for name in targets)
-        and layouts.out_key(others, outs) is not None
+        and _are_apart(others, outs)
     ):
         call.runner(program, named, wanted, outs)(arrays + outs)
         if _suits_any_numbers(call) and (plan := call.plan(program, named, wanted, outs)):
@@ -100,7 +104,7 @@ def repeated(
         if (known := library.passes.get((settings, layouts.key(inputs)))) is None:
             return None
         outs, (latest, runner) = known.targets(inputs), known.latest
-        if layouts.out_key(known.others(inputs), outs) is None:
+        if not _are_apart(known.others(inputs), outs):
             return None
         if latest != token:
             checked = checked or checked_params(library.record, params)
@@ -111,6 +115,21 @@ def repeated(
     for runner, arrays, _ in launches:
         runner(arrays)
     return [positions for _, _, positions in launches]
+
+
+def _is_dense(array: Any) -> bool:
+    return bool(array.flags.c_contiguous or array.flags.f_contiguous)
+
+
+def _are_apart(others: Values, outs: Values) -> bool:
+    """Whether the `outs` can be written, and overlap neither each other nor the `others`."""
+    if type(outs[0]) is np.ndarray:
+        return layouts.out_key(others, outs) is not None
+    written = sorted((out.data.ptr, out.data.ptr + out.nbytes) for out in outs)
+    read = (byte_bounds(array) for array in others if is_device_array(array))
+    return all(a[1] <= b[0] for a, b in itertools.pairwise(written)) and all(
+        end <= first or last <= start for start, end in read for first, last in written
+    )
 
 
 def _is_one_pass(program: Program) -> bool:

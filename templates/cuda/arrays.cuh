@@ -77,18 +77,21 @@ __global__ void og_running(const T *terms, const T *levels, T *results, T *carri
 }
 
 /* Folds rows of terms into a table. `targets` are sorted, and the thread at the first of each run
- * of them takes the whole run. Sums are Kahan's. */
+ * of them takes the whole run. Sums are Kahan's. Both matrices lie by rows, or both by columns. */
 template <typename T, typename I, og_running_kind KIND>
 __global__ void og_fold_rows(const T *terms, const og_int *order, const I *targets, T *table,
-                             og_int lookups, og_int width, og_int count) {
-    const og_int item = (og_int)blockIdx.x * OG_BLOCK + threadIdx.x, column = item % width;
-    og_int n = item / width;
-    if (n >= lookups) return;
+                             og_int lookups, og_int width, og_int count, bool by_columns) {
+    const og_int item = (og_int)blockIdx.x * OG_BLOCK + threadIdx.x;
+    if (item >= lookups * width) return;
+    const og_int column = by_columns ? item / lookups : item % width, step = by_columns ? 1 : width;
+    og_int n = by_columns ? item % lookups : item / width;
     const og_int row = targets[n];
     if (row >= count || (n && targets[n - 1] == row)) return;
-    T total = table[row * width + column], excess = 0;
+    terms += column * (by_columns ? lookups : 1);
+    table += column * (by_columns ? count : 1) + row * step;
+    T total = *table, excess = 0;
     for (; n < lookups && targets[n] == row; n++) {
-        const T term = terms[order[n] * width + column];
+        const T term = terms[order[n] * step];
         if (KIND == OG_MAXIMA) {
             total = og_joined<T, KIND>({total, 0}, {term, 0}).value;
             continue;
@@ -98,7 +101,7 @@ __global__ void og_fold_rows(const T *terms, const og_int *order, const I *targe
         if (excess - excess != 0) excess = 0;
         total = next;
     }
-    table[row * width + column] = total;
+    *table = total;
 }
 
 /* Takes again each entry of the products `a @ b` that is NaN, letting a zero factor win. */

@@ -2,7 +2,7 @@
  * Follows operands.cuh. */
 
 /* Unless told that one block at a time is enough, the assembler spills to fit more. */
-#define OG_BOUNDS __launch_bounds__(OG_MAX_BLOCK, 1)
+#define OG_BOUNDS __launch_bounds__(P::lanes > OG_MAX_BLOCK ? P::lanes : OG_MAX_BLOCK, 1)
 /* A thread's rows, and its entries of a row or of the plan. Each lists the arrays that it moves. */
 #define OG_FOR_ROWS(row, ...)                                                            \
     if (og_rows row(__VA_ARGS__); true)                                                  \
@@ -33,7 +33,7 @@ template <typename P, typename... A> struct og_rows : og_thread<P>, A... {
     OG_METHOD og_int end_of_steps() const { return P::across ? this->end : this->nest.rounds; }
 
     OG_METHOD bool open(og_int step) {
-        if constexpr (P::across) this->span.move_to(this->nest.reduced, step);
+        if constexpr (P::across) this->span.move_to(this->nest, step);
         if constexpr (P::has_rounds) this->take_round(step);
         this->visited = 0;
         (A::open(this), ...);
@@ -72,7 +72,7 @@ template <typename P, bool IN_ROW, typename... A> struct og_packs : A... {
             (A::load(&thread, &holdings, turn, true), ...);
         } else {
             if (!P::across && pack >= thread.end) return false;
-            if constexpr (!P::across) thread.span.move_to(thread.plan.nest.reduced, pack);
+            if constexpr (!P::across) thread.span.move_to(thread.nest, pack);
             const int short_by = thread.count() - P::width;
             if ((A::loads_whole || ...) &&
                 (short_by | ... | (A::loads_whole ? A::misfit(&thread) : 0)) == 0)

@@ -69,6 +69,7 @@ template <typename P, int K> struct og_in : og_parameter {
     OG_METHOD void open(og_thread<P> *thread) const {
         Kept &kept = *thread;
         if constexpr (O::is_held) hold(thread);
+        else if constexpr (P::lanes > OG_MAX_BLOCK && loads_whole) prefetch(thread);
         else if constexpr (O::mode == og_unused || !O::per_row) kept.value = (V)0;
         else if constexpr (is_looked_up) kept.value = data.template entry<O>(thread, 0);
         else if constexpr (is_drawn) kept.value = (V)og_get(data.entry(OG_OFFSET(thread)));
@@ -89,6 +90,14 @@ template <typename P, int K> struct og_in : og_parameter {
                 if (thread->has_next_row())
                     og_prefetch(place.first + thread->plan.strides[O::place].kept[0]);
         }
+    }
+
+    OG_METHOD void prefetch(og_thread<P> *thread) const {
+        enum { line = 128 / sizeof(S) };
+        const S *const row = (const S *)(data + thread->row_offset(O::place));
+#pragma unroll 1
+        for (int n = thread->lane * line; n < thread->nest.length; n += P::lanes * line)
+            og_prefetch(row + n);
     }
 
     OG_METHOD void begin(og_thread<P> *thread, held *own, bool is_in_row) const {
@@ -173,7 +182,8 @@ template <typename P, int K> struct og_out : og_parameter {
     OG_METHOD void finish(og_thread<P> *thread) const {
         if constexpr (O::mode == og_summed) {
             OG_UNROLL for (int j = 0; j < P::sums; j++) {
-                const V sum = og_join_lanes(((Kept *)thread)->sums[j], thread->lanes, thread->gap);
+                const V sum = og_join_lanes<P::lanes>(((Kept *)thread)->sums[j], thread->lanes,
+                                                      thread->gap);
                 S *const parts = (S *)(data + thread->row_offset(O::place) + j * OG_STEP(thread));
                 if (thread->leads) parts[thread->part] = og_stored<S>(sum);
             }

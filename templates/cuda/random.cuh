@@ -14,14 +14,13 @@ enum Kind { normal, uniform, bernoulli, gumbel };
 __device__ __forceinline__ float product(float a, float b) { return __fmul_rn(a, b); }
 __device__ __forceinline__ double product(double a, double b) { return __dmul_rn(a, b); }
 // sinf and cosf would bring a float64 path for large arguments.
-__device__ __forceinline__ float wave(bool sine, float t) { return sine ? sinpif(t) : cospif(t); }
-__device__ __forceinline__ double wave(bool sine, double t) { return sine ? sinpi(t) : cospi(t); }
+__device__ __forceinline__ void waves(float t, float *s, float *c) { sincospif(t, s, c); }
+__device__ __forceinline__ void waves(double t, double *s, double *c) { sincospi(t, s, c); }
 #else
 #define OG_RANDOM_LIBM(name) __builtin_##name
 template <typename T> __device__ __forceinline__ T product(T a, T b) { return a * b; }
-template <typename T> __device__ __forceinline__ T wave(bool sine, T t) {
-    double angle = 3.141592653589793 * t;
-    return T(sine ? __builtin_sin(angle) : __builtin_cos(angle));
+template <typename T> __device__ __forceinline__ void waves(T t, T *s, T *c) {
+    *s = __builtin_sin(3.141592653589793 * t), *c = __builtin_cos(3.141592653589793 * t);
 }
 #endif
 
@@ -91,9 +90,10 @@ __device__ __forceinline__ void neighbours_at(unsigned long long key, unsigned l
 
 template <typename T, typename Word> __device__ __forceinline__ T standard_normal(Bits<Word> bits) {
     T radius = Real<T>::sqrt(T(-2) * Real<T>::log(Real<T>::open_unit(bits.first)));
-    bool sine = bool(bits.second & 1) != bits.in_second;
-    T half_turns = T(0.5) * Real<T>::centred(bits.second);
-    return (bits.second & 2 ? -radius : radius) * wave(sine, half_turns);
+    T sine, cosine;
+    waves(T(0.5) * Real<T>::centred(bits.second), &sine, &cosine);
+    T wave = bool(bits.second & 1) != bits.in_second ? sine : cosine;
+    return (bits.second & 2 ? -radius : radius) * wave;
 }
 
 template <typename T, typename Word> __device__ __forceinline__ T standard_gumbel(Word bits) {

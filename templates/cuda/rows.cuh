@@ -6,12 +6,16 @@
 #define OG_MOST_EXPONENT (1 << 29)
 #define OG_METHOD __device__ __forceinline__
 
+/* `reciprocal` is the largest 64-bit number over `extent`. */
+struct og_base { og_int extent; unsigned long long reciprocal; };
+
 /* `lanes` threads share a row. They lie `gap` apart, and those between them take the next rows.
  * A row that is cut into `splits` counts as so many, of `chunk` packs each. A group of lanes takes
  * as many neighbouring rows as there are `rounds`. */
 template <int KEPT, int REDUCED> struct og_nest {
     og_int rows, packs, chunk, splits, parts, rounds, lanes_log2, gap_log2;
-    og_int kept[KEPT], reduced[REDUCED];
+    og_int length; /* Of the last reduced dimension, whose base counts packs. */
+    og_base kept[KEPT], reduced[REDUCED];
 };
 
 /* `step` leads from one entry of a pack to the next. */
@@ -30,6 +34,13 @@ OG_INLINE og_int og_take_digit(og_int &index, og_int extent) {
     const og_int whole = index;
     index = whole < extent ? 0 : (og_int)((unsigned long long)whole / (unsigned long long)extent);
     return whole - index * extent;
+}
+
+OG_INLINE og_int og_take_digit(og_int &index, og_base base) {
+    if (index >> 31) return og_take_digit(index, base.extent);
+    const unsigned whole = index;
+    index = __umul64hi(whole + 1, base.reciprocal);
+    return whole - (unsigned)index * (unsigned)base.extent;
 }
 
 template <int N> OG_INLINE og_int og_dot(const og_int (&index)[N], const og_int (&strides)[N]) {
@@ -96,14 +107,12 @@ template <int REDUCED, int N> struct og_span {
     og_int index[REDUCED];
     int count;
 
-    OG_METHOD void move_to(const og_int (&extents)[REDUCED], og_int pack) {
-        const og_int length = extents[REDUCED - 1];
+    template <typename Nest> OG_METHOD void move_to(const Nest &nest, og_int pack) {
 #pragma unroll
-        for (int d = REDUCED - 1; d > 0; d--)
-            index[d] = og_take_digit(pack, d == REDUCED - 1 ? (length + N - 1) / N : extents[d]);
+        for (int d = REDUCED - 1; d > 0; d--) index[d] = og_take_digit(pack, nest.reduced[d]);
         index[0] = pack;
         index[REDUCED - 1] *= N;
-        count = (int)og_minimum(length - index[REDUCED - 1], (og_int)N);
+        count = (int)og_minimum(nest.length - index[REDUCED - 1], (og_int)N);
     }
 };
 
@@ -185,7 +194,7 @@ template <typename V> struct og_warp<og_scaled<V>> {
 template <int KNOWN = 0, template <typename> class How, typename V>
 OG_INLINE auto og_join_lanes(const How<V> &partial, int lanes, int gap) {
     using Part = decltype(partial.value);
-    __shared__ Part found[OG_MAX_BLOCK];
+    __shared__ Part found[KNOWN > OG_MAX_BLOCK ? KNOWN : OG_MAX_BLOCK];
     const int thread = threadIdx.x, group = KNOWN ? KNOWN : lanes * gap;
     Part value = partial.value;
     int distance = KNOWN ? 1 : gap;

@@ -57,7 +57,7 @@ template <typename S, int N> struct alignas(sizeof(S) * N < 16 ? sizeof(S) * N :
 };
 
 /* Asks for memory that a later load will want, and takes no register for it. */
-OG_INLINE void og_prefetch(const char *place) { asm volatile("prefetch.L2 [%0];" ::"l"(place)); }
+OG_INLINE void og_prefetch(const void *place) { asm volatile("prefetch.L2 [%0];" ::"l"(place)); }
 
 /* Where up to N entries lie, `step` bytes apart. */
 template <typename S, int N> struct og_place {

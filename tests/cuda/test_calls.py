@@ -145,6 +145,16 @@ def test_the_tape_gives_nan_after_a_write_to_a_large_constant(cupy):
     assert np.isnan(opgen.grad(function)(cupy.ones((), "f4"), 0).get())
 
 
+def test_an_update_whose_arrays_overlap_reads_them_first(cupy):
+    def updated(send):
+        memory = send(np.linspace(1, 2, 3000, dtype="f4"))
+        for step in (1, 2):
+            ops.adamw_(memory[300:1000], memory[:700], memory[1000:1700], memory[2000:2700], step)
+        return memory
+
+    assert_allclose(updated(cupy.asarray).get(), updated(np.array), rtol=1e-6)
+
+
 def test_a_refused_label_gives_nan(cupy):
     assert np.isnan(ops.sigmoid_cross_entropy(cupy.ones(2), cupy.asarray([0, 2])).get())
 

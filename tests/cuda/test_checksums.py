@@ -64,4 +64,7 @@ def test_a_result_that_is_made_in_parts_is_not_taken_for_written(cupy, alone):
 
     whole, watch = cupy.ones(64, "f4"), Watch((), ["y"])
     watch.over(ops.square, whole[:32])
-    assert not (watch.of([whole]) != Checksum([whole])).get()
+    assert (
+        len({each.slots.get().sum(dtype="u4") for each in (watch.of([whole]), Checksum([whole]))})
+        == 1
+    )

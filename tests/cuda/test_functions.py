@@ -2,11 +2,14 @@
 
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 from scipy import special
 
 from opgen.graph.primitives import PRIMITIVES
+from opgen.runtime.cuda.instances import instance_of
+from opgen.runtime.cuda.passes import schedule
 from opgen.testing import cuda_nvrtc
 
 FUNCTIONS = {
@@ -73,6 +76,20 @@ def test_complex_functions(engine, case, dtype):
         kept = slice(None) if name == "pow" else a != 0
         exact = expected(name, a.astype("c16"), b.astype("c16"))
         np.testing.assert_allclose(array[kept], exact[kept], 32 * np.finfo(dtype).eps, err_msg=name)
+
+
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+def test_erfc_for_16_bits_is_all_but_correctly_rounded(engine, case, half):
+    x = np.arange(2**16, dtype="u2").view(half)
+    made = case(["y = og_erfc(x)"], {"x": x}, {"y": np.empty_like(x)})
+    assert "halves" in instance_of(*schedule(made.launch).passes).needs
+    with np.errstate(invalid="ignore"):
+        found, exact = made.run(engine)[0].astype("f8"), special.erfc(x.astype("f8"))
+    limits = ml_dtypes.finfo(half)
+    np.testing.assert_allclose(
+        found, exact, 0.51 * float(limits.eps), 0.51 * float(limits.smallest_subnormal)
+    )
+    assert (found[x == 0] == 1).all()
 
 
 def test_complex_expm1_and_log1p_do_not_cancel(engine, case):

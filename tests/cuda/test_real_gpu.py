@@ -56,7 +56,9 @@ def test_kernels_at_full_size_are_right_and_repeat_their_bits(name):
         assert_close(both_passes(op, inputs), found, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("shape", [(4099, 1024), (70001, 40), (300, 5000), (3, 1000003)])
+@pytest.mark.parametrize(
+    "shape", [(4099, 1024), (70001, 40), (300, 5000), (300, 50257), (3, 1000003)]
+)
 @pytest.mark.parametrize(("dtype", "share"), [(torch.float32, 1e-5), (torch.bfloat16, 4e-2)])
 @pytest.mark.parametrize("name", ROWS)
 def test_rows_that_fill_the_device(name, dtype, share, shape):

@@ -58,10 +58,19 @@ def ledger(driver, monkeypatch):
                 patch.setattr(torch.Tensor, name, lent(getattr(torch.Tensor, name)))
             return on_cupy(task, given)
 
+    def view(tensor, view=torch_tensors._view):
+        ledger.lend(tensor.untyped_storage())
+        return view(tensor)
+
     def loan(like):
         return Loan(0, STREAM, lambda size: ledger.lend(torch.UntypedStorage(size)))
 
-    for name, value in {"_on_cupy": lending, "_loan": loan, "_recordings": {}}.items():
+    for name, value in {
+        "_on_cupy": lending,
+        "_loan": loan,
+        "_view": view,
+        "_recordings": {},
+    }.items():
         monkeypatch.setattr(torch_tensors, name, value)
     monkeypatch.setattr(torch_tensors, "_queue_of", lambda _: (0, STREAM))
     monkeypatch.setattr(adapters, "_checked", {})
@@ -136,6 +145,38 @@ def test_a_replay_gives_the_bits_of_a_run(device, name):
     assert torch_tensors._recordings
     assert all(each and each.replay for each in torch_tensors._recordings.values())
     assert_close(results(True), first, rtol=0, atol=0)
+
+
+def test_a_recurrence_with_products_is_replayed(device):
+    torch.manual_seed(0)
+    hx, xs, ws, bs = (
+        torch.randn(s, device=device, requires_grad=True)
+        for s in [(1, 2, 3), (4, 2, 3), (1, 6, 3, 3), (1, 6, 3)]
+    )
+
+    def results():
+        last, ys = ops.n_step_gru(1, 0.0, hx, ws, bs, list(xs))
+        return torch.autograd.grad(last.sum() + ys[1].square().sum(), (hx, xs, ws, bs))
+
+    torch_tensors._recordings.clear()
+    first, _ = results(), results()
+    assert all(each and each.replay for each in torch_tensors._recordings.values())
+    assert_close(results(), first, rtol=0, atol=0)
+
+
+def test_an_optimiser_writes_in_place(device):
+    torch.manual_seed(0)
+    theirs = [torch.randn(n, device=device, requires_grad=True) for n in (5, 1000, 5)]
+    ours, optimiser = [x.detach().clone() for x in theirs], torch.optim.AdamW(theirs)
+    moments = [list(map(torch.zeros_like, ours)) for _ in range(2)]
+    for step in (1, 2, 3):
+        for x in theirs:
+            x.grad = torch.randn_like(x)
+        versions = [x._version for x in ours]
+        ops.adamw_(ours, [x.grad for x in theirs], *moments, step)
+        optimiser.step()
+        assert_close(ours, theirs)
+        assert all(x._version > before for x, before in zip(ours, versions, strict=True))
 
 
 def test_work_that_cupy_does_itself_is_not_replayed(device, make_op):

@@ -11,7 +11,7 @@ from opgen.runtime.cuda.passes import schedule
 from tests.cuda import audit
 from tests.cuda.test_rows import BACKWARD, SOFTMAX, huge, reduce_rows, values, whole_numbers
 
-SHAPES = [(5, 4), (70, 24), (9, 768), (3, 1000), (2, 9000)]
+SHAPES = [(5, 4), (70, 24), (9, 768), (3, 1000), (2, 8000)]
 
 
 @pytest.fixture
@@ -36,6 +36,16 @@ def test_sweeps(engine, case, small, shape):
     assert_allclose(lse, np.log(total), rtol=1e-6, atol=1e-6)
     for copy in (shifted(x), np.repeat(x, 2, 1)[:, ::2], np.pad(x, [(0, 0), (0, 1)])[:, :-1]):
         assert_array_equal(case(SOFTMAX, {"x": copy}, writes, (1,)).run(engine)[0], y)
+
+
+@pytest.mark.parametrize(("compute", "lanes"), [("f4", 1024), ("f8", 512)])
+def test_a_longer_row_gets_a_large_block(engine, case, small, compute, lanes):
+    x = values(2, 9001)
+    made = case(SOFTMAX, {"x": x}, {"y": x.shape}, (1,), compute=compute)
+    assert [loop.lanes for loop in schedule(made.launch).passes] == [lanes]
+    exact = np.exp(x.astype("f8"))
+    assert_allclose(made.run(engine)[0], exact / exact.sum(1, keepdims=True), rtol=2e-6)
+    assert compute == "f8" or audit.faults([made.launch]) == []
 
 
 @pytest.mark.parametrize("shape", [(1 + 4 * 64, 8), (7, 132), (3, 2400)])

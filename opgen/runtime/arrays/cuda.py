@@ -9,43 +9,22 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
 import numpy as np
 
 from opgen.runtime.arguments import FLOAT64, DType
-from opgen.runtime.arrays.library import ArrayLibrary
-from opgen.runtime.cuda import blas, entrywise, launching
-from opgen.runtime.cuda.headers import OPTIONS
+from opgen.runtime.arrays.library import ArrayLibrary, replaced
+from opgen.runtime.cuda import blas, entrywise, handwritten, launching
 from opgen.runtime.cuda.instances import c_type, real_type
-from opgen.runtime.cuda.launching import ADDRESS, KernelCall
 from opgen.runtime.cuda.tiling import WARP, power_of_two_above
-from opgen.runtime.folders import template
 from opgen.runtime.planner import Shape, merge_dimensions
 
-_BLOCK, _RUN = 256, 8  # As in arrays.cuh.
+_RUN = 8  # As in arrays.cuh.
+_launch = functools.partial(handwritten.launch, "cuda/arrays.cuh")
 _INDEX = np.dtype(np.int64)
-
-
-@functools.cache
-def _kernel(instance: str, device: int) -> Any:
-    code = template("cuda/arrays.cuh")
-    module = cupy.RawModule(code=code, options=OPTIONS, name_expressions=[instance])
-    return module.get_function(instance)
-
-
-@functools.lru_cache(maxsize=1024)
-def _call(instance: str, device: int, threads: int, arrays: int, numbers: Shape) -> KernelCall:
-    arguments: list[Any] = [*[[ADDRESS]] * arrays, *([number] for number in numbers)]
-    return KernelCall(_kernel(instance, device), -(-threads // _BLOCK), _BLOCK, arguments)
-
-
-def _launch(instance: str, threads: int, arrays: Sequence[Any], *numbers: int) -> None:
-    if threads:
-        call = _call(instance, cupy.cuda.runtime.getDevice(), threads, len(arrays), numbers)
-        launching.submit(call, [None if array is None else array.data for array in arrays])
 
 
 def _real(array: Any) -> str:
@@ -114,7 +93,7 @@ class CudaArrays(ArrayLibrary):
         results, terms = launching.empty(terms.shape, terms.dtype), self._reals(terms)
         outer, length, inner = terms.shape
         gap = min(power_of_two_above(inner), WARP)
-        lanes = min(power_of_two_above(-(-length // _RUN)), _BLOCK // gap)
+        lanes = min(power_of_two_above(-(-length // _RUN)), handwritten.BLOCK // gap)
         tiles = -(-length // (lanes * _RUN))
         read = (terms, None if level is None else self._reals(level))
 
@@ -141,22 +120,70 @@ class CudaArrays(ArrayLibrary):
         formula = "index >= 0 && index < length && rows < count ? rows * length + index"
         return entrywise.apply(f"{formula} : count * length", _INDEX, out, numbers, **arrays)
 
-    def add_rows(self, terms: Any, rows: Any, count: int) -> Any:
-        table = launching.zeros((count, terms.shape[1]), terms.dtype)
-        return self._fold_rows("SUMS", terms, rows, table)
-
-    def max_rows(self, terms: Any, rows: Any, count: int) -> Any:
-        lowest = self._full((count, terms.shape[1]), -math.inf, terms.dtype)
-        return self._fold_rows("MAXIMA", terms, rows, lowest)
-
-    def _fold_rows(self, kind: str, terms: Any, rows: Any, table: Any) -> Any:
+    def _fold_rows(self, kind: str, terms: Any, rows: Any, count: int) -> Any:
+        by_columns = (
+            terms.dtype.kind != "c" and not terms.flags.c_contiguous and terms.flags.f_contiguous
+        )
+        shape = (count, terms.shape[1])[:: -1 if by_columns else 1]
+        table = (
+            launching.zeros(shape, terms.dtype)
+            if kind == "SUMS"
+            else self._full(shape, -math.inf, terms.dtype)
+        )
         if terms.size:
-            terms, targets = self._reals(terms), self.copied(rows, rows.dtype)
+            terms, targets = (
+                terms if by_columns else self._reals(terms),
+                self.copied(rows, rows.dtype),
+            )
             order = launching.empty(rows.shape, _INDEX)
             launching.submit(_sort, [order.data, targets.data], rows.dtype, rows.size)
             instance = f"og_fold_rows<{_real(terms)}, {c_type(rows.dtype)}, OG_{kind}>"
-            _launch(instance, terms.size, (terms, order, targets, table), *terms.shape, len(table))
-        return table
+            _launch(
+                instance,
+                terms.size,
+                (terms, order, targets, table),
+                *terms.shape,
+                count,
+                by_columns,
+            )
+        return table.T if by_columns else table
+
+    add_rows = functools.partialmethod(_fold_rows, "SUMS")
+    max_rows = functools.partialmethod(_fold_rows, "MAXIMA")
+
+    def loop(
+        self,
+        step: Callable[..., Sequence[Any]],
+        states: Sequence[Any],
+        operands: Sequence[Any],
+        axis: int,
+        length: int,
+        reverse: bool,
+    ) -> Sequence[Any]:
+        """Each step after the first writes straight to its place in the results."""
+        histories, before = list[Any](), (slice(None),) * axis
+        for time in range(length)[:: -1 if reverse else 1]:
+            now = (*before, slice(time, time + 1))
+            given = [*states, *(x if x.shape[axis] == 1 else x[now] for x in operands)]
+            if histories:
+                states = step(given, tuple([history[now] for history in histories]))
+                continue
+            first = step(given)
+            histories = [launching.empty(replaced(x.shape, axis, length), x.dtype) for x in first]
+            states = [
+                self.copied(x, x.dtype, own[now]) for x, own in zip(first, histories, strict=True)
+            ]
+        return histories
+
+    def joined(self, pieces: Sequence[Any], axis: int) -> Any:
+        ends = [0, *itertools.accumulate(piece.shape[axis] for piece in pieces)]
+        whole = launching.empty(replaced(pieces[0].shape, axis, ends[-1]), pieces[0].dtype)
+        for piece, bounds in zip(pieces, itertools.pairwise(ends), strict=True):
+            self.copied(piece, piece.dtype, whole[(*(slice(None),) * axis, slice(*bounds))])
+        return whole
+
+    def fresh(self, array: Any) -> Any:
+        return self.copied(array, array.dtype)
 
     def _stack(self, array: Any) -> Any:
         stack = self.reshaped(array, (math.prod(array.shape[:-2]), *array.shape[-2:]))

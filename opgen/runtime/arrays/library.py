@@ -40,6 +40,13 @@ class ArrayLibrary:
         out[...] = array
         return out
 
+    def fresh(self, array: Any) -> Any:
+        """With memory of its own."""
+        return array * 1
+
+    def joined(self, pieces: Sequence[Any], axis: int) -> Any:
+        return self.function("concatenate")(pieces, axis)
+
     def added(self, own: Any, other: Any) -> Any:
         """It may write to the first."""
         return own + other
@@ -63,7 +70,7 @@ class ArrayLibrary:
 
     def ungrouped(self, array: Any, order: Sequence[int], shape: Shape) -> Any:
         """`array`, whose entries run along the axes in `order`, with that `shape`."""
-        split = array.reshape(tuple(shape[axis] for axis in order))
+        split = self.reshaped(array, tuple(shape[axis] for axis in order))
         return self.permuted(split, sorted(range(len(order)), key=order.__getitem__))
 
     def arange(self, count: int) -> Any:
@@ -103,8 +110,9 @@ class ArrayLibrary:
             now = (*before, slice(time, time + 1))
             states = step([*states, *(x if x.shape[axis] == 1 else x[now] for x in operands)])
             history.append(states)
-        join = self.function("concatenate")
-        return [join(each, axis) for each in zip(*history[:: -1 if reverse else 1], strict=True)]
+        return [
+            self.joined(each, axis) for each in zip(*history[:: -1 if reverse else 1], strict=True)
+        ]
 
     def running(self, how: str, terms: Any, level: Any = None) -> Any:
         """Along the middle of three axes. Each round doubles the reach of every entry, so errors
@@ -118,7 +126,7 @@ class ArrayLibrary:
             if level is not None:
                 earlier = earlier * xp.exp((level[:, :-step] - level[:, step:]).clip(max=0))
             joined = xp.maximum(later, earlier) if how == "cummax" else later + earlier
-            terms = self.function("concatenate")([terms[:, :step], joined], 1)
+            terms = self.joined([terms[:, :step], joined], 1)
         return terms
 
     def guarded_matmul(self, a: Any, b: Any, dtype: DType, *, steep: bool) -> Any:

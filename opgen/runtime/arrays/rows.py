@@ -21,6 +21,14 @@ Step = Callable[[Sequence[Any]], Sequence[Any]]
 _INDEX, _DIGIT = np.dtype(np.int64), 22
 
 
+def product_axes(left: Shape, right: Shape, summed: Sequence[int]) -> tuple[list[int], ...]:
+    """Those of its stack of matrices, of their rows, and of their columns."""
+    free = [axis for axis in range(len(left)) if axis not in summed]
+    rows = [axis for axis in free if right[axis] == 1]
+    columns = [axis for axis in free if left[axis] == 1 and axis not in rows]
+    return [axis for axis in free if axis not in (*rows, *columns)], rows, columns
+
+
 class Rows:
     """Operands and results have the frame's rank. A row is all that lies along some axes."""
 
@@ -73,7 +81,7 @@ class Rows:
         edges = self._terms(edge)[(*before, slice(1))]
         rest = terms[(*before, slice(1, None) if reverse else slice(-1))]
         pieces = [rest, edges] if reverse else [edges, rest]
-        return self._library.function("concatenate")(pieces, self._axis)
+        return self._library.joined(pieces, self._axis)
 
     delay = partialmethod(_moved, False)
     advance = partialmethod(_moved, True)
@@ -82,8 +90,8 @@ class Rows:
         """Like `view`, it gives no array that shares its operand's memory."""
         before = (slice(None),) * self._axis
         if not self._loop[self._axis]:
-            return self._array(edge, self._dtype) * 1
-        return self._terms(term)[(*before, slice(index, index + 1 or None))] * 1
+            return self._library.fresh(self._array(edge, self._dtype))
+        return self._library.fresh(self._terms(term)[(*before, slice(index, index + 1 or None))])
 
     last = partialmethod(_end, -1)
     earliest = partialmethod(_end, 0)
@@ -102,7 +110,9 @@ class Rows:
         shape = tuple(
             frame.shape[a] if a in target else 1 if a in lost else n for a, n in enumerate(loop)
         )
-        entries = self._library.permuted(self._terms(term) * 1, rest + source + gained)
+        entries = self._library.permuted(
+            self._library.fresh(self._terms(term)), rest + source + gained
+        )
         return self._library.ungrouped(entries, rest + target + lost, shape)
 
     def _bits(self, lowest: int, integers: Any) -> Any:
@@ -179,10 +189,7 @@ class Rows:
     def _contract(self, guard: str, left: Any, right: Any) -> Any:
         library, loop, summed = self._library, self._loop, list(self._axes)
         a, b = self._array(left, self._dtype), self._array(right, self._dtype)
-        free = [axis for axis in range(len(loop)) if axis not in summed]
-        rows = [axis for axis in free if b.shape[axis] == 1]
-        columns = [axis for axis in free if a.shape[axis] == 1 and axis not in rows]
-        stack = [axis for axis in free if axis not in (*rows, *columns)]
+        stack, rows, columns = product_axes(a.shape, b.shape, summed)
         pairs = enumerate(zip(a.shape, b.shape, strict=True))
         shape = tuple(1 if axis in summed else m if n == 1 else n for axis, (m, n) in pairs)
 

@@ -32,13 +32,17 @@ def prepared(
     step: Step | None,
     reads: Sequence[Place],
     stores: Sequence[tuple[Place, record.Axes]],
+    is_any_order: bool = False,
 ) -> Run:
-    """It takes the arrays read, then for each result an array or None. It allocates in C order.
+    """It takes the arrays read, then for each result an array or None. It allocates in C order,
+    unless the results may stay in the order in which they come.
 
     Each result varies over the frame less some axes, and is summed from there to its place.
     """
     operation = getattr(Rows(library, frame, rows, step), how)
-    finishers = [_finisher(library, place, frame.without(over)) for place, over in stores]
+    finishers = [
+        _finisher(library, place, frame.without(over), is_any_order) for place, over in stores
+    ]
 
     def run(scalars: Any, *arrays: Any) -> tuple[Any, ...]:
         with np.errstate(all="ignore"):
@@ -57,32 +61,36 @@ def stepper(
     `plan` makes a `Plan`.
     """
     places = {name: frame.place(program.like[name]) for name in program.outputs}
-    outs, plans = (None,) * len(places), dict[Any, Any]()
+    no_outs, plans = (None,) * len(places), dict[Any, Any]()
 
     def for_params(params: Mapping[str, Any]) -> Step:
         runners: dict[Any, Any] = {}
 
-        def step(arrays: Sequence[Any]) -> Sequence[Any]:
-            if (key := layouts.key(arrays := tuple(arrays))) not in runners:
+        def step(arrays: Sequence[Any], outs: tuple[Any, ...] = no_outs) -> Sequence[Any]:
+            if (key := layouts.key(given := (*arrays, *outs))) not in runners:
                 if key not in plans:
                     named = dict(zip(program.seeds, arrays, strict=True))
                     plans[key] = plan(program, frame, target, named, places, outs)
                 runners[key] = plans[key].runner(params)
-            return runners[key](arrays + outs)
+            return runners[key](given)
 
         return step
 
     return for_params
 
 
-def _finisher(library: ArrayLibrary, place: Place, loop: Shape) -> Callable[[Any, Any], Any]:
+def _finisher(
+    library: ArrayLibrary, place: Place, loop: Shape, is_any_order: bool
+) -> Callable[[Any, Any], Any]:
     summed = tuple(axis for axis, extent in enumerate(loop) if place.aligned[axis] != extent)
 
     def finish(result: Any, out: Any) -> Any:
         result = library.broadcast_to(result, loop)
         result = library.reduce("sum", result, summed) if summed else result
         result = place.unaligned(result if place.dtype.kind == "c" else result.real)
-        is_own = result.flags.c_contiguous and getattr(result.flags, "writeable", True)
+        is_own = is_any_order or (
+            result.flags.c_contiguous and getattr(result.flags, "writeable", True)
+        )
         if out is None and is_own and result.dtype == place.dtype:
             return result
         return library.copied(result, place.dtype, out)

@@ -3,37 +3,34 @@
 from __future__ import annotations
 
 import contextvars
-import functools
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-import cupy
 import numpy as np
 
-from opgen.runtime.cuda import launching
+from opgen.runtime.cuda import handwritten, launching
 from opgen.runtime.cuda.loops import Pass
-from opgen.runtime.folders import template
+from opgen.runtime.planner import merge_dimensions
 
 _SLOTS = 2048  # OG_CHECKSUM_SLOTS
 _WORD = np.dtype(np.uint32)
 _LEAST_WATCHED_BYTES = 1 << 20  # For fewer, another kernel is not worth compiling.
 _MOST_PLACES = 64
-_SPOILING_THREADS = 2**15
+_THREADS_TO_ADD, _THREADS_TO_SPOIL = 2**18, 2**13
+_C_WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned"}
 
 
 class Checksum:
-    """Of some arrays together. Comparing two gives a flag on the device."""
+    """Of some arrays together."""
 
     def __init__(self, arrays: Iterable[Any] = ()) -> None:
         self.slots = launching.zeros((_SLOTS,), _WORD)
         self.add(arrays)
 
     def add(self, arrays: Iterable[Any]) -> None:
-        for words in (part for array in arrays if array.size for part in _words(array)):
-            _kernels()[0](words, self.slots, size=words.size)
-
-    def __ne__(self, other: Any) -> Any:
-        return _kernels()[1](self.slots, other.slots)
+        for array in arrays:
+            _over_words("og_add_words", _THREADS_TO_ADD, array, self.slots)
 
 
 class Watch:
@@ -91,9 +88,9 @@ def watchable(loop: Pass) -> list[int]:
     ]
 
 
-def spoil(gradient: Any, changed: Any) -> None:
-    for words in _words(gradient):
-        _kernels()[2](changed, words, size=min(words.size, _SPOILING_THREADS))
+def spoil(gradient: Any, before: Checksum, now: Checksum) -> None:
+    """Makes it NaN if the checksums differ."""
+    _over_words("og_spoil", _THREADS_TO_SPOIL, gradient, before.slots, now.slots)
 
 
 def _is_in_words(array: Any) -> bool:
@@ -101,33 +98,14 @@ def _is_in_words(array: Any) -> bool:
     return is_dense and not (array.data.ptr | array.nbytes) % _WORD.itemsize
 
 
-def _words(array: Any) -> list[Any]:
-    """Views of whole numbers, with one entry along each axis that the array is broadcast along."""
+def _over_words(kernel: str, most: int, array: Any, *others: Any) -> None:
     if _is_in_words(array):
-        return [cupy.ndarray(array.nbytes // _WORD.itemsize, _WORD, array.data)]
-    array = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-    parts = [array.real, array.imag] if array.dtype.kind == "c" else [array]
-    return [part.view(f"u{part.itemsize}") for part in parts]
-
-
-@functools.cache
-def _kernels() -> tuple[Any, ...]:
-    add = cupy.ElementwiseKernel(
-        "",
-        "raw T words, raw uint32 slots",  # Only the entries of outputs have addresses.
-        "atomicAdd(&slots[i % OG_CHECKSUM_SLOTS], og_checksum(words[i], &words[i]))",
-        "opgen_checksum",
-        preamble=template("cuda/checksums.cuh"),
-    )
-    differ = cupy.ReductionKernel(
-        "uint32 x, uint32 y", "uint32 z", "x - y", "a + b", "z = a", "0", "opgen_compare"
-    )
-    # A word with every bit set is a NaN in every float type.
-    fill = (
-        "for (ptrdiff_t k = i; changed[0] && k < words.size(); k += _ind.size()) words[k] = ~T(0)"
-    )
-    return (
-        add,
-        differ,
-        cupy.ElementwiseKernel("raw uint32 changed", "raw T words", fill, "opgen_spoil"),
-    )
+        size, extents, strides = _WORD.itemsize, [array.nbytes // _WORD.itemsize], [_WORD.itemsize]
+    else:
+        size = min(array.itemsize, _WORD.itemsize)
+        axes = [axis for axis, stride in enumerate(array.strides) if stride or not array.size]
+        merged, (steps,) = merge_dimensions(array.shape, axes, [array.strides])
+        extents, strides = [*merged, array.itemsize // size], [*steps, size]
+    instance, count = f"{kernel}<{_C_WORDS[size]}, {len(extents)}>", math.prod(extents)
+    words = (count, *extents, *strides)
+    handwritten.launch("cuda/checksums.cuh", instance, min(count, most), (array, *others), words)

@@ -58,10 +58,10 @@ class CudaEngine:
     def compiled(self, instances: Sequence[Instance], device: int) -> list[Any]:
         """A `cupy.RawKernel` for each. `device` is the current one."""
         new = [each for each in dict.fromkeys(instances) if (each, device) not in self._kernels]
-        for code in dict.fromkeys(each.code for each in new):
-            together = [each for each in new if each.code == code]
+        for code, needs in dict.fromkeys(each[:2] for each in new):
+            together = [each for each in new if each[:2] == (code, needs)]
             module = cupy.RawModule(
-                code=headers_for({need for each in together for need in each.needs}) + code,
+                code=headers_for(needs) + code,
                 options=OPTIONS,
                 name_expressions=[each.expression for each in together],
             )

@@ -20,6 +20,7 @@ _HEADERS = {
     "cuda/polygamma.cuh": ("polygamma", "special"),
     "native/math/special.h": ("special",),
     "cuda/special.cuh": ("special",),
+    "cuda/halves.cuh": ("halves",),
     "cuda/random.cuh": ("draws",),
     "cuda/rows.cuh": ("loops",),
     "cuda/checksums.cuh": ("loops",),

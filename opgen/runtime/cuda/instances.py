@@ -53,10 +53,17 @@ def instance_of(loop: Pass) -> Instance:
         if access.role != "index":
             operands[access.position] = _operand(loop, place)
     shape = [*tiling.ranks(loop), loop.width, *map(_flag, (loop.flat, loop.across, loop.sideways))]
-    shape += [loop.turns, loop.lanes if loop.turns else 0, _flag(tiling.is_exact(loop))]
+    shape += [
+        loop.turns,
+        loop.lanes if loop.turns or loop.lanes > tiling.MAX_BLOCK else 0,
+        _flag(tiling.is_exact(loop)),
+    ]
     described = [*shape, len(loop.accesses), *operands]
     needs = ["draws"] * any(access.role == "drawn" for access in loop.accesses)
     needs += ["lookups"] * any(access.lookup for access in loop.accesses)
+    results = (each for each in loop.accesses if each.role not in ("read", "drawn", "index"))
+    is_rough = all(each.role == "written" and each.dtype.itemsize == 2 for each in results)
+    needs += ["halves"] * (is_rough and "erfc" in calls)
     return _instance(source_of(loop.kernel), compute, "og_pass", described, calls, needs)
 
 

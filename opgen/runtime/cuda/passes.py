@@ -28,7 +28,7 @@ import numpy as np
 from opgen.runtime.copier import copying
 from opgen.runtime.cuda import tiling
 from opgen.runtime.cuda.loops import Access, Pass, has_rows, parameters_of, value_type
-from opgen.runtime.cuda.turns import in_turns
+from opgen.runtime.cuda.turns import in_cache, in_turns
 from opgen.runtime.planner import (
     Launch,
     Operand,
@@ -183,7 +183,10 @@ class _Scheduler:
         else:
             saved = [self.reductions[each.name] for each in saved]
             whole = whole._replace(accesses=self._computing(writes + saved, {}).accesses)
-            self._add_with_columns(in_turns(whole) or whole)
+            is_swept_again = len(sweeps) + any(write.moves for write in writes) > 1
+            self._add_with_columns(
+                in_turns(whole) or (in_cache(whole) if is_swept_again else whole)
+            )
 
         given = {name: each._replace(role="given") for name, each in self.reductions.items()}
         for (per_row, along), group in self.sums.items():

@@ -15,6 +15,7 @@ _SECTOR_BYTES = 32
 _MOST_BLOCKS = 2**31 - 1
 _FEWEST_PACKS_IN_A_ROW = 4
 _LONGEST_ROW_FOR_A_WARP = 1024
+_LARGEST_WINDOW = 256
 _MOST_SUMS_IN_A_THREAD = 16
 _BLOCKS_TO_FILL_A_DEVICE = 1024
 # Splitting costs a launch for each sweep, so it pays only when each thread has much to do.
@@ -45,7 +46,16 @@ def tiled(loop: Pass) -> Pass:
     gap = _gap(loop) if is_crosswise else 1
     is_short = not is_crosswise and math.prod(loop.reduced) <= _LONGEST_ROW_FOR_A_WARP
     lanes = min(power_of_two_above(_packs(loop)), WARP if is_short else MAX_BLOCK // gap)
-    return loop._replace(lanes=lanes, gap=gap)
+    return loop._replace(lanes=1 if _has_windows(loop) else lanes, gap=gap)
+
+
+def _has_windows(loop: Pass) -> bool:
+    """Many short rows that are looked up. Finding a row takes longer than a few of its entries."""
+    is_short = (
+        math.prod(loop.reduced) <= _LARGEST_WINDOW and loop.reduced[-1] ** 2 <= _LARGEST_WINDOW
+    )
+    is_enough = math.prod(_kept(loop)) * 4 >= _BLOCKS_TO_FILL_A_DEVICE * MAX_BLOCK
+    return is_short and is_enough and any(access.lookup for access in loop.accesses)
 
 
 def moves_in_packs(loop: Pass) -> bool:
@@ -91,7 +101,10 @@ def grid(loop: Pass) -> Grid:
     rows, chunk = math.prod(kept) * loop.splits, divide_up(packs, loop.splits * loop.lanes)
     words = [rows, packs, (loop.turns or chunk) * loop.lanes, loop.splits, loop.parts, loop.rounds]
     words += [loop.lanes.bit_length() - 1, loop.gap.bit_length() - 1]
-    words += _padded(kept, kept_rank, 1) + _padded(loop.reduced, reduced_rank, 1)
+    *outer_extents, length = _padded(loop.reduced, reduced_rank, 1)
+    last = divide_up(length, 1 if loop.sideways else loop.width)
+    bases = (*_padded(kept, kept_rank, 1), *outer_extents, last)
+    words += [length, *(word for n in bases for word in (n, (2**64 - 1) // max(n, 1)))]
     for access in loop.accesses:
         outer, inner = access.strides[: len(kept)], access.strides[len(kept) :]
         if loop.sideways:
@@ -102,10 +115,9 @@ def grid(loop: Pass) -> Grid:
             loop.step(access),
         )
     groups = divide_up(divide_up(rows, loop.rounds), loop.gap) * loop.gap
-    if loop.turns:
-        block = loop.lanes if loop.flat else max(loop.lanes, _BLOCK_FOR_TURNS)
-        return Grid(*_blocks(groups * loop.lanes, block), words)
-    return Grid(*_blocks(packs if loop.flat else groups * loop.lanes, MAX_BLOCK), words)
+    block = max(loop.lanes, _BLOCK_FOR_TURNS if loop.turns else MAX_BLOCK)
+    is_pack_each = loop.flat and not loop.turns
+    return Grid(*_blocks(packs if is_pack_each else groups * loop.lanes, block), words)
 
 
 def _has_one_row_per_pack(loop: Pass) -> bool:

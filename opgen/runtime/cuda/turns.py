@@ -16,9 +16,11 @@ _MOST_ACCESSES = 64
 _TURNS = (1, 2, 3, 4, 6, 8, 12, 16)
 _REGISTERS, _MOST_REGISTERS = 64, 160
 """What a thread holds by choice, and if a block has no room for the row otherwise."""
-_ENTRIES, _ENTRIES_IN_ONE_SWEEP = 32, 16
+_ENTRIES = 32
 _MOST_CODE = 60_000  # Characters of bodies, once for each of a thread's entries.
 _LEAST_LANES = 8  # Their packs fill a line of the cache.
+_LEAST_CACHED_BYTES, _MOST_CACHED_BYTES = 32 << 10, 272 << 10
+_LARGE_BLOCK, _MOST_CODE_IN_A_LARGE_BLOCK = 1024, 1000  # It leaves a thread 64 registers.
 _THREADS_TO_FILL_A_DEVICE = 2**17
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 64
 """So many terms of a column are added with no care for their rounding errors."""
@@ -28,12 +30,9 @@ def in_turns(loop: Pass, *, may_split: bool = False) -> Pass | None:
     """For a pass that is tiled, and not split. It `may_split` if it has no reduction."""
     if not _suits(loop):
         return None
-    packs, stages = loop.reduced[0] // loop.width, loop.kernel.stages
-    per_turn = max(_registers(loop), 1) * loop.width
-    code = sum(len(s.code) for s in stages if isinstance(s, Stage) and not s.per_row) * loop.width
-    most = min(_MOST_REGISTERS // per_turn, _MOST_CODE // max(code, 1))
-    entries = _ENTRIES_IN_ONE_SWEEP if may_split else _ENTRIES
-    usual = max(min(_REGISTERS // per_turn, entries // loop.width, most), 1)
+    packs, per_turn = loop.reduced[0] // loop.width, max(_registers(loop), 1) * loop.width
+    most = min(_MOST_REGISTERS // per_turn, _MOST_CODE // max(_code(loop) * loop.width, 1))
+    usual = max(min(_REGISTERS // per_turn, _ENTRIES // loop.width, most), 1)
     lanes = max(power_of_two_above(divide_up(packs, usual)), _LEAST_LANES)
     lanes = min(lanes, power_of_two_above(packs), MAX_BLOCK) if loop.kept else MAX_BLOCK
     needed = min(divide_up(packs, lanes), usual) if may_split else divide_up(packs, lanes)
@@ -46,12 +45,35 @@ def in_turns(loop: Pass, *, may_split: bool = False) -> Pass | None:
     return loop
 
 
+def in_cache(loop: Pass) -> Pass:
+    """For several sweeps of rows that are too long for registers. With a large block for each, the
+    rows under way are so few that they stay in the device's cache."""
+    size = sum(
+        each.dtype.itemsize
+        for each in loop.accesses
+        if each.role == "read" and each.moves and any(each.strides[: len(loop.kept)])
+    )
+    is_long = (
+        len(loop.reduced) == 1
+        and _LEAST_CACHED_BYTES < loop.reduced[0] * size <= _MOST_CACHED_BYTES
+    )
+    is_light = _code(loop) <= _MOST_CODE_IN_A_LARGE_BLOCK and loop.lanes == MAX_BLOCK
+    if not (is_long and is_light and math.prod(loop.kept + loop.reduced) >= _LEAST_ENTRIES):
+        return loop
+    return loop._replace(lanes=_LARGE_BLOCK * 4 // max(loop.types[0].itemsize, 4))
+
+
+def _code(loop: Pass) -> int:
+    return sum(len(s.code) for s in loop.kernel.stages if isinstance(s, Stage) and not s.per_row)
+
+
 def _suits(loop: Pass) -> bool:
     return (
         math.prod(loop.kept + loop.reduced) >= _LEAST_ENTRIES
         and len(loop.reduced) == loop.gap == 1
         and loop.reduced[0] % loop.width == 0
         and loop.width > 1
+        and (loop.lanes > 1 or not any(access.lookup for access in loop.accesses))
         and len(loop.accesses) <= _MOST_ACCESSES
         and not (loop.sideways or loop.across)
         and not any(access.role == "drawn" and not access.per_row for access in loop.accesses)

@@ -1,0 +1,42 @@
+"""Launches the kernels that a header holds whole. Each takes arrays, and then whole numbers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+
+from opgen.runtime.cuda import launching
+from opgen.runtime.cuda.headers import OPTIONS
+from opgen.runtime.cuda.launching import ADDRESS, KernelCall
+from opgen.runtime.folders import template
+from opgen.runtime.planner import Shape
+
+BLOCK = 256
+
+
+def launch(
+    header: str, instance: str, threads: int, arrays: Sequence[Any], *numbers: int | Shape
+) -> None:
+    """An array may be None. A tuple of numbers is one struct."""
+    if threads:
+        blocks, device = -(-threads // BLOCK), cupy.cuda.runtime.getDevice()
+        call = _call(header, instance, device, blocks, len(arrays), numbers)
+        launching.submit(call, [None if array is None else array.data for array in arrays])
+
+
+@functools.lru_cache(maxsize=1024)
+def _call(
+    header: str, instance: str, device: int, blocks: int, arrays: int, numbers: Any
+) -> KernelCall:
+    arguments: list[Any] = [[ADDRESS]] * arrays
+    arguments += [each if type(each) is tuple else [each] for each in numbers]
+    return KernelCall(_kernel(header, instance, device), blocks, BLOCK, arguments)
+
+
+@functools.cache
+def _kernel(header: str, instance: str, device: int) -> Any:
+    module = cupy.RawModule(code=template(header), options=OPTIONS, name_expressions=[instance])
+    return module.get_function(instance)
