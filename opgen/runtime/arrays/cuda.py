@@ -54,6 +54,9 @@ class CudaArrays(ArrayLibrary):
     def _dense(self, array: Any) -> Any:
         return array if array.flags.c_contiguous else self.copied(array, array.dtype)
 
+    def as_they_lie(self, array: Any, axes: list[int]) -> list[int]:
+        return sorted(axes, key=lambda axis: -array.strides[axis])
+
     def reshaped(self, array: Any, shape: Shape) -> Any:
         runs, _ = merge_dimensions(array.shape, range(array.ndim), [array.strides])
         old, new = ({1, *itertools.accumulate(each, operator.mul)} for each in (runs, shape))

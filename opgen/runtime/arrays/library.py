@@ -31,6 +31,10 @@ class ArrayLibrary:
     def broadcast_to(self, array: Any, shape: Shape) -> Any:
         return array if array.shape == shape else self.xp.broadcast_to(array, shape)
 
+    def as_they_lie(self, array: Any, axes: list[int]) -> list[int]:
+        """Some of its axes, in the order that needs no copy."""
+        return axes
+
     def reshaped(self, array: Any, shape: Shape) -> Any:
         return array.reshape(shape)
 

@@ -59,7 +59,7 @@ def scatter(
     for axis, index in places.items():
         rows, count = library.row_numbers(rows, count, index, shape[axis]), count * shape[axis]
     lookups = tuple(1 if axis in rest else extent for axis, extent in enumerate(loop))
-    order, height = [*keyed, *summed, *rest], math.prod(lookups)
+    order, height = [*library.as_they_lie(terms, keyed + summed), *rest], math.prod(lookups)
     rows = library.reshaped(library.permuted(library.broadcast_to(rows, lookups), order), (height,))
     terms = library.reshaped(
         library.permuted(terms, order), (height, math.prod(loop[a] for a in rest))

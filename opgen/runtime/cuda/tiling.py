@@ -149,7 +149,12 @@ def _gap(loop: Pass) -> int:
 
 def _traffic(loop: Pass, dimension: int) -> int:
     """Bytes fetched per entry if neighbouring threads step along `dimension`."""
-    return sum(min(abs(a.strides[dimension]), _SECTOR_BYTES) for a in loop.accesses if a.moves)
+    steps = [access.strides[dimension] for access in loop.accesses if access.moves]
+    for place, table in enumerate(loop.accesses):
+        if table.moves and table.lookup:
+            pairs = zip(loop.accesses[place + 1 :], table.lookup.strides, strict=False)
+            steps += [step for index, step in pairs if index.strides[dimension]]
+    return sum(min(abs(step), _SECTOR_BYTES) for step in steps)
 
 
 def _packs(loop: Pass) -> int:
