@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -30,9 +30,10 @@ def _watch(read: Values, names: Sequence[str] = ()) -> Any:
     return Watch(read, names)
 
 
-def _on_device(saved: Values) -> Values:
-    """Less the draws."""
-    return tuple(filter(is_device_array, saved))
+def _exposed(rule: Rule | Backward, saved: Values) -> Values:
+    """The device arrays that the caller can write to."""
+    pairs = zip(rule.saved, saved, strict=True)
+    return tuple([x for name, x in pairs if name not in rule.private and is_device_array(x)])
 
 
 class Rule(NamedTuple):
@@ -45,6 +46,8 @@ class Rule(NamedTuple):
     device: Any = None
     threads: int = 1
     is_watched: bool = False
+    private: Collection[str] = ()
+    """Those saved arrays that the caller never sees."""
 
 
 class Backward:
@@ -76,6 +79,7 @@ class Backward:
         """The outputs of the value program to compute: the op's own, then row statistics."""
         known = (*call.names, *self.forward)
         self.saved = tuple(name for name in known if name in reads)
+        self.private = frozenset(self.forward).difference(call.outputs)
         self.saved_indices = [known.index(name) for name in self.saved]
         self.select = picker(self.saved_indices)
         """From the call's arrays, then the results of `forward`, to those that are saved."""
@@ -104,10 +108,10 @@ class Backward:
         """The results of a guarded forward pass, and its pullback."""
         read = tuple(inputs[index] for index in self.saved_indices if index < len(inputs))
         if self.device:
-            watch = _watch(read, self.saved[len(read) :])
+            watch = _watch(read, [n for n in self.saved[len(read) :] if n not in self.private])
             results = watch.over(runner, inputs + outs)
             saved = self.select(inputs + results)
-            return results, Pullback(self, saved, before=(watch.of(_on_device(saved)),))
+            return results, Pullback(self, saved, before=(watch.of(_exposed(self, saved)),))
         hasher = checksums.hasher
         before, results = hasher(read, self.threads, runner, inputs + outs)
         saved = self.select(inputs + results)
@@ -190,7 +194,7 @@ class Pullback:
         """
         self._rule, self._saved, self._before = rule, saved, before
         if guarded and rule.device:
-            self._before = before or (_watch(()).of(_on_device(saved)),)
+            self._before = before or (_watch(()).of(_exposed(rule, saved)),)
         elif guarded:
             self._hasher = hasher = checksums.hasher
             self._before = before or hasher(saved, rule.threads) or self._checksums()
@@ -215,7 +219,7 @@ class Pullback:
         return rule.gradients(saved, cotangents, out)
 
     def _spoilt_if_written(self, before: Any, cotangents: Values, out: Any) -> Values:
-        saved = _on_device(self._saved)
+        saved = _exposed(self._rule, self._saved)
         # The gradients may go into the saved arrays themselves.
         watch = _watch(saved if out is None else ())
         early = None if out is None else watch.of(saved)

@@ -63,9 +63,9 @@ def test_contiguous_arrays_beside_broadcast_ones(engine, case, x, b, kind):
 def test_more_blocks_than_a_grid_holds_are_an_error(engine, case):
     x = values(5)
     launch = case(["y = x"], {"x": x}, {"y": (5,)}).launch
-    engine.prepare(launch._replace(kept=(2**44 - 8192,)))
+    engine.prepare(launch._replace(kept=(2**43 - 4096,)))
     with pytest.raises(ValueError, match="more than one CUDA grid holds"):
-        engine.prepare(launch._replace(kept=(2**44,)))
+        engine.prepare(launch._replace(kept=(2**43,)))
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0)])

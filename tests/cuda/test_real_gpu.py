@@ -57,7 +57,7 @@ def test_kernels_at_full_size_are_right_and_repeat_their_bits(name):
 
 
 @pytest.mark.parametrize(
-    "shape", [(4099, 1024), (70001, 40), (300, 5000), (300, 50257), (3, 1000003)]
+    "shape", [(4099, 1024), (70001, 40), (2003, 197), (300, 5000), (300, 50257), (3, 1000003)]
 )
 @pytest.mark.parametrize(("dtype", "share"), [(torch.float32, 1e-5), (torch.bfloat16, 4e-2)])
 @pytest.mark.parametrize("name", ROWS)

@@ -227,7 +227,7 @@ def test_threads_follow_the_layout(case, shape, axis, lanes, gap, splits):
     assert (first.lanes, first.gap, first.splits) == (lanes, gap, splits)
 
 
-@pytest.mark.parametrize(("length", "parts"), [(1024, 2**17 // 64), (1023, 64)])
+@pytest.mark.parametrize(("length", "parts"), [(1024, 2**17 // 64), (2**15, 8)])
 def test_summed_writes_need_no_full_size_scratch(case, length, parts):
     reads = {"g": huge(2**17, length), "w": huge(length), "k_row": huge(2**17, 1)}
     writes = {"gx": reads["g"], "gw": (length,), "gb": (length,)}

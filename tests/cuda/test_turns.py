@@ -11,7 +11,7 @@ from opgen.runtime.cuda.passes import schedule
 from tests.cuda import audit
 from tests.cuda.test_rows import BACKWARD, SOFTMAX, huge, reduce_rows, values, whole_numbers
 
-SHAPES = [(5, 4), (70, 24), (9, 768), (3, 1000), (2, 8000)]
+SHAPES = [(5, 4), (70, 24), (9, 768), (3, 1000), (2, 8000), (5, 197), (2, 4099)]
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_a_longer_row_gets_a_large_block(engine, case, small, compute, lanes):
     assert compute == "f8" or audit.faults([made.launch]) == []
 
 
-@pytest.mark.parametrize("shape", [(1 + 4 * 64, 8), (7, 132), (3, 2400)])
+@pytest.mark.parametrize("shape", [(1 + 4 * 64, 8), (7, 132), (6, 131), (3, 2400)])
 def test_weights_gradients_are_summed_in_the_same_pass(engine, case, small, shape):
     g, w, k = whole_numbers(*shape), whole_numbers(shape[1]), whole_numbers(shape[0], 1)
     writes = {"gx": shape, "gw": w.shape, "gb": w.shape, "gk": (1, 1)}
@@ -61,7 +61,7 @@ def test_weights_gradients_are_summed_in_the_same_pass(engine, case, small, shap
         assert_array_equal(found, exact)
 
 
-@pytest.mark.parametrize("shape", [(9, 40), (2, 20_000)])
+@pytest.mark.parametrize("shape", [(9, 40), (2, 20_000), (3, 10_001)])
 def test_elementwise_rows(engine, case, small, shape):
     x, a, b = values(*shape), values(shape[0], 1), values(shape[1])
     made = case(["y = a * x + b"], {"x": x, "a": a, "b": b}, {"y": shape})

@@ -6,6 +6,7 @@ that a thread takes of each array are neighbours, are one and the same, or lie a
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -115,7 +116,8 @@ def _mode(loop: Pass, access: Access) -> str:
         return "drawn_in_order" if is_in_order and access.dtype.itemsize < 8 else "drawn"
     if access.role not in ("read", "written"):
         return access.role
-    if access.per_row or loop.width == 1 or (access.role == "read" and not loop.step(access)):
+    is_fixed = access.role == "read" and not loop.step(access)
+    if access.per_row or is_fixed or (loop.width == 1 and not loop.turns):
         return "single"
     return "packed" if loop.is_aligned and loop.is_packed(access) else "strided"
 
@@ -124,6 +126,7 @@ def _flag(value: bool) -> str:
     return "true" if value else "false"
 
 
+@functools.cache
 def c_type(dtype: np.dtype[Any]) -> str:
     if dtype.name not in _C_TYPES or not dtype.isnative:
         raise TypeError(f"the cupy back end has no dtype {dtype}")

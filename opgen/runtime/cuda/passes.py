@@ -126,7 +126,10 @@ class _Scheduler:
             padded = (each._replace(strides=(each.dtype.itemsize,)) for each in loop.accesses)
             self.passes.append(by_rows._replace(accesses=tuple(padded), flat=True))
         elif 0 in loop.kept or not tiling.is_quicker_in_packs(by_rows):
-            self.passes.append(tiling.tiled(loop))
+            is_ragged = tiling.moves_in_packs(by_rows) and by_rows.reduced[0] % by_rows.width
+            self.passes.append(
+                (is_ragged and in_turns(by_rows, may_split=True)) or tiling.tiled(loop)
+            )
         elif by_rows.kept:
             split = by_rows._replace(splits=tiling.useful_splits(by_rows))
             self.passes.append(in_turns(by_rows, may_split=True) or split)

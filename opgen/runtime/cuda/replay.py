@@ -66,11 +66,8 @@ class Recorder:
         self._numbers[id(pointer.mem)] = number
         self._starts.append(pointer.ptr)
         self._events.append((number, size))
-        weakref.finalize(owner, self._freed, id(pointer.mem))
+        weakref.finalize(owner, self._events.append, (number, None))
         return pointer
-
-    def _freed(self, identity: int) -> None:
-        self._events.append((self._numbers.pop(identity), None))
 
     def submit(self, command: Command, pointers: Sequence[Any], rest: tuple[Any, ...]) -> None:
         self._commands.append((command, list(map(self._place, pointers)), rest))

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import math
 
-from opgen.runtime.cuda.loops import Pass
-from opgen.runtime.cuda.tiling import MAX_BLOCK, divide_up, power_of_two_above
+from opgen.runtime.cuda.loops import Access, Pass
+from opgen.runtime.cuda.tiling import MAX_BLOCK, WARP, divide_up, power_of_two_above
 from opgen.runtime.record import Stage
 
 _LEAST_ENTRIES = 2**18  # Fewer are not worth a kernel of their own.
 _MOST_ACCESSES = 64
-_TURNS = (1, 2, 3, 4, 6, 8, 12, 16)
+_TURNS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _REGISTERS, _MOST_REGISTERS = 64, 160
 """What a thread holds by choice, and if a block has no room for the row otherwise."""
-_ENTRIES = 32
+_ENTRIES, _MOST_ENTRIES = 32, 64
+_ENTRIES_WITH_NO_ROWS = 16  # There is no work per row to spread, and longer code is slower.
 _MOST_CODE = 60_000  # Characters of bodies, once for each of a thread's entries.
 _LEAST_LANES = 8  # Their packs fill a line of the cache.
 _LEAST_CACHED_BYTES, _MOST_CACHED_BYTES = 32 << 10, 272 << 10
@@ -30,10 +31,15 @@ def in_turns(loop: Pass, *, may_split: bool = False) -> Pass | None:
     """For a pass that is tiled, and not split. It `may_split` if it has no reduction."""
     if not _suits(loop):
         return None
+    # Rows that end inside a pack would leave most packs unaligned.
+    loop = loop._replace(width=1) if loop.reduced[0] % loop.width else loop
     packs, per_turn = loop.reduced[0] // loop.width, max(_registers(loop), 1) * loop.width
     most = min(_MOST_REGISTERS // per_turn, _MOST_CODE // max(_code(loop) * loop.width, 1))
-    usual = max(min(_REGISTERS // per_turn, _ENTRIES // loop.width, most), 1)
-    lanes = max(power_of_two_above(divide_up(packs, usual)), _LEAST_LANES)
+    most = min(most, _MOST_ENTRIES // loop.width)
+    entries = _ENTRIES if loop.kept else _ENTRIES_WITH_NO_ROWS
+    usual = max(min(_REGISTERS // per_turn, entries // loop.width, most), 1)
+    fewest = _LEAST_LANES if loop.width > 1 else WARP
+    lanes = max(power_of_two_above(divide_up(packs, usual)), fewest)
     lanes = min(lanes, power_of_two_above(packs), MAX_BLOCK) if loop.kept else MAX_BLOCK
     needed = min(divide_up(packs, lanes), usual) if may_split else divide_up(packs, lanes)
     if (turns := next((n for n in _TURNS if needed <= n <= most), None)) is None:
@@ -48,19 +54,16 @@ def in_turns(loop: Pass, *, may_split: bool = False) -> Pass | None:
 def in_cache(loop: Pass) -> Pass:
     """For several sweeps of rows that are too long for registers. With a large block for each, the
     rows under way are so few that they stay in the device's cache."""
-    size = sum(
-        each.dtype.itemsize
-        for each in loop.accesses
-        if each.role == "read" and each.moves and any(each.strides[: len(loop.kept)])
-    )
-    is_long = (
-        len(loop.reduced) == 1
-        and _LEAST_CACHED_BYTES < loop.reduced[0] * size <= _MOST_CACHED_BYTES
-    )
+    size = math.prod(loop.reduced) * sum(each.dtype.itemsize for each in _held(loop))
+    is_long = len(loop.reduced) == 1 and _LEAST_CACHED_BYTES < size <= _MOST_CACHED_BYTES
     is_light = _code(loop) <= _MOST_CODE_IN_A_LARGE_BLOCK and loop.lanes == MAX_BLOCK
     if not (is_long and is_light and math.prod(loop.kept + loop.reduced) >= _LEAST_ENTRIES):
         return loop
     return loop._replace(lanes=_LARGE_BLOCK * 4 // max(loop.types[0].itemsize, 4))
+
+
+def _held(loop: Pass) -> list[Access]:
+    return list(filter(loop._replace(turns=1).is_held, loop.accesses))
 
 
 def _code(loop: Pass) -> int:
@@ -71,7 +74,7 @@ def _suits(loop: Pass) -> bool:
     return (
         math.prod(loop.kept + loop.reduced) >= _LEAST_ENTRIES
         and len(loop.reduced) == loop.gap == 1
-        and loop.reduced[0] % loop.width == 0
+        and (loop.reduced[0] % loop.width == 0 or (bool(loop.kept) and loop.reduced[0] >= WARP))
         and loop.width > 1
         and (loop.lanes > 1 or not any(access.lookup for access in loop.accesses))
         and len(loop.accesses) <= _MOST_ACCESSES
@@ -82,6 +85,5 @@ def _suits(loop: Pass) -> bool:
 
 def _registers(loop: Pass) -> int:
     """For each entry. The compiler keeps a value once it is converted."""
-    held = loop._replace(turns=1).is_held
-    kept = (each for each in loop.accesses if held(each) or each.lookup or each.role == "columns")
+    kept = _held(loop) + [each for each in loop.accesses if each.lookup or each.role == "columns"]
     return sum(divide_up(loop.types[1 + each.position].itemsize, 4) for each in kept)

@@ -1,0 +1,166 @@
+"""Where the arrays of a plan lie: their places in the frame, and their layouts in memory."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opgen.runtime.arguments import FLOAT64, is_array
+from opgen.runtime.arrays import steps as array_steps
+from opgen.runtime.arrays.rows import product_axes
+from opgen.runtime.chain import Chain
+from opgen.runtime.copier import COPY, copying
+from opgen.runtime.engines import Target
+from opgen.runtime.frame import Frame, Place
+from opgen.runtime.planner import Indexing, Layout, Operand, Shape, dense_strides, launch_of
+from opgen.runtime.record import ArrayStep, Axes, First, Position, Program, Rows
+
+OUTSIDE = {"load": math.nan, "padded": 0.0}
+"""What each kind of load finds beyond its table's ends."""
+_EXACT = ("int", "wide")
+
+
+class Storage:
+    """It adds to the `chain` what makes an array only once that is needed."""
+
+    def __init__(
+        self,
+        program: Program,
+        frame: Frame,
+        target: Target,
+        chain: Chain,
+        arrays: Mapping[str, Any],
+        places: Mapping[str, Place],
+        outs: Sequence[Any],
+    ) -> None:
+        self._program, self._frame, self._target, self._chain = program, frame, target, chain
+        self.places = dict(places)
+        self.constants = {
+            name: each
+            for name, each in program.from_frame.items()
+            if isinstance(each, Position | First)
+        }
+        self.drawn = {name for name, a in arrays.items() if a is not None and not is_array(a)}
+        self.layouts = {
+            name: Layout(array.dtype, array.shape, array.strides)
+            for name, array in [*arrays.items(), *zip(places, outs, strict=True)]
+            if is_array(array)
+        }
+        taken = {id(array) for array in arrays.values() if array is not None}
+        self.usual_order: Sequence[int] = range(len(frame.shape))
+        """Of the axes of a kernel that reads no array which has them all."""
+        self.unstored: dict[str, ArrayStep] = {}
+        """On a device, the loads whose tables each kernel reads for itself."""
+        self._in_place = {name for name, out in zip(places, outs, strict=True) if id(out) in taken}
+
+    def place(self, name: str) -> Place:
+        if name not in self.places:
+            if constant := self.constants.get(name):
+                array = self._frame.constant(constant, np)
+                self._add_constant(name, array)
+                self.layouts[name] = Layout(array.dtype, array.shape, array.strides)
+                self.places[name] = Place(array.shape, tuple(range(array.ndim)), array.dtype)
+            else:
+                place = self._frame.place(self._program.like.get(name, name))
+                # An index that a kernel hands on must stay exact.
+                is_index = name not in self.layouts and self._program.kinds.get(name) in _EXACT
+                self.places[name] = place.retyped(FLOAT64) if is_index else place
+        return self.places[name]
+
+    def _add_constant(self, name: str, array: Any) -> None:
+        """On a device each call makes its own, as the next may be on another stream or device."""
+        if self._target.engine.on_device:
+            library, form = array_steps.library_for(self._target), (array.shape, array.dtype)
+            self._chain.append_maker(name, lambda: library.counting(*form))
+        else:
+            self._chain.reserve(name, array)
+
+    def new_layout(self, name: str, order: Sequence[int]) -> Layout:
+        place = self.place(name)
+        itemsize = 1 if name in self.drawn else place.dtype.itemsize
+        # Without axes that were permuted in memory, a result is in C order in its own axes.
+        permuted = list(order) != sorted(order) and not place.joins
+        own = [place.axes.index(a) for a in order if a in place.axes] if permuted else None
+        return Layout(place.dtype, place.shape, dense_strides(place.shape, itemsize, own))
+
+    def aligned_strides(self, name: str, layout: Layout | None = None) -> Shape:
+        return self.place(name).aligned_strides((layout or self.layouts[name]).strides)
+
+    def memory_order(self, reads: Sequence[str], loop: Shape) -> list[int]:
+        """The frame's axes, outermost first, as they lie in the first array that spans the loop,
+        if there is one."""
+        order = list(range(len(loop)))
+        long = [axis for axis in order if loop[axis] > 1]
+        for name in () if self.drawn.intersection(reads) else reads:
+            strides = self.aligned_strides(name)
+            if all(strides[axis] for axis in long):
+                for slot, axis in zip(
+                    long, sorted(long, key=lambda a: -abs(strides[a])), strict=True
+                ):
+                    order[slot] = axis
+                return order
+        return []
+
+    def order_of_product(self, step: ArrayStep, rows: Rows) -> list[int]:
+        """That in which cuBLAS leaves it, if it may stay so. Otherwise nothing."""
+        (name, *_), frame = step.stores, self._frame
+        if not step.how.endswith("dot") or self._target.xp is np or name in self._chain.index:
+            return []
+        left, right, own = (self.place(each) for each in (*step.reads, name))
+        summed, pairs = frame.resolve(rows.axes), zip(left.aligned, right.aligned, strict=True)
+        shape = tuple(1 if a in summed else n if m == 1 else m for a, (m, n) in enumerate(pairs))
+        is_whole = own == Place(shape, tuple(range(len(shape))), frame.compute)
+        if not is_whole or shape != frame.without(self.over(name)):
+            return []
+        return [*itertools.chain(*product_axes(left.aligned, right.aligned, summed)), *summed]
+
+    def over(self, name: str) -> Axes:
+        """The axes that an array step's result lacks, before it is summed to its place."""
+        program = self._program
+        return tuple(program.over.get(name, ()) if name in program.outputs else program.like[name])
+
+    def take_load(self, step: ArrayStep) -> None:
+        """On a device. Its result is stored only if it is summed, or is one of the plan's."""
+        (name,) = step.stores
+        for read in step.reads:
+            self.place(read)
+        self.unstored[name] = step
+        is_summed = self.place(name).aligned != self._frame.without(self.over(name))
+        if is_summed or name in self._chain.index:
+            self.store_loads([name])
+
+    def store_loads(self, names: Iterable[str]) -> None:
+        """For what takes only arrays. A copy reads the table."""
+        for name in [name for name in dict.fromkeys(names) if name in self.unstored]:
+            reads, taken = self.operands(name, "table")
+            del self.unstored[name]
+            layout = self.layouts.setdefault(name, self.new_layout(name, ()))
+            made = [Operand(COPY, layout, self.aligned_strides(name))]
+            loop, compute = self._frame.without(self.over(name)), self._frame.compute
+            compute = np.promote_types(compute, FLOAT64) if layout.dtype == FLOAT64 else compute
+            launch = launch_of(
+                copying("table"), taken, made, loop, (), range(len(loop)), {}, compute
+            )
+            self._chain.append(launch, reads, [name])
+
+    def operands(self, name: str, label: str) -> tuple[Sequence[str], list[Operand]]:
+        """The arrays that a kernel takes for a value that it calls `label`, and their operands."""
+        if (step := self.unstored.get(name)) is None:
+            own = Operand(label, self.layouts[name], self.aligned_strides(name))
+            own = own._replace(drawn=name in self.drawn, in_place=name in self._in_place)
+            return [name], [own]
+        rows = self._program.from_frame[step.rows]
+        assert isinstance(rows, Rows)
+        axes = [self._frame.one_axis((axis,)) for axis in rows.axes]
+        labels = [label, *(f"{label} at {number}" for number in range(len(axes)))]
+        table, *indices = (
+            self.operands(*pair)[1][0] for pair in zip(step.reads, labels, strict=True)
+        )
+        lengths, along = ([each[a] for a in axes] for each in (self._frame.shape, table.strides))
+        lookup = Indexing(tuple(labels[1:]), tuple(lengths), tuple(along), OUTSIDE[step.how])
+        others = tuple(0 if axis in axes else n for axis, n in enumerate(table.strides))
+        return step.reads, [table._replace(strides=others, lookup=lookup), *indices]
