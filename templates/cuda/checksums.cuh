@@ -38,6 +38,7 @@ template <int RANK> struct og_words {
 
     template <typename W, typename Visit> __device__ void for_each(char *data, Visit visit) const {
         const long long threads = gridDim.x * blockDim.x;
+#pragma unroll 4
         for (long long n = blockIdx.x * blockDim.x + threadIdx.x; n < count; n += threads) {
             long long rest = n, offset = 0;
             for (int d = RANK - 1; d > 0; rest /= extents[d--]) offset += rest % extents[d] * strides[d];

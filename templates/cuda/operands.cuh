@@ -41,12 +41,11 @@ struct og_parameter {
 #define OG_OFFSET(thread) (thread)->offset(O::place, O::per_row)
 #define OG_STEP(thread) \
     (O::mode == og_packed ? (og_int)sizeof(S) : (thread)->plan.strides[O::place].step)
-#define OG_PLACE(thread)                                                                          \
-    og_place<S, P::width>{                                                                        \
-        data + (O::mode == og_packed && P::reduced == 1 && !P::sideways                           \
-                    ? (thread)->row_offset(O::place) + (thread)->span.index[0] * (og_int)sizeof(S) \
-                    : OG_OFFSET(thread)),                                                         \
-        OG_STEP(thread)}
+#define OG_PLACE(thread)                                                          \
+    og_place<S, P::width>{O::mode == og_packed && P::reduced == 1 && !P::sideways \
+                              ? (thread)->neighbours(data, O::place, sizeof(S))   \
+                              : data + OG_OFFSET(thread),                         \
+                          OG_STEP(thread)}
 
 /* A draw, which draws.cuh makes. */
 template <typename S> struct og_stream;
@@ -85,7 +84,9 @@ template <typename P, int K> struct og_in : og_parameter {
         OG_UNROLL for (int turn = 0; turn < P::turns; turn++) {
             thread->take_turn(turn);
             const auto place = OG_PLACE(thread);
-            ((Kept *)thread)->packs[turn] = loads_whole ? place.whole() : place.gather(P::width);
+            auto &pack = ((Kept *)thread)->packs[turn] = {};
+            if (!thread->may_read()) continue;
+            pack = loads_whole ? place.whole() : place.gather(P::width);
             if constexpr (P::has_rounds && loads_whole)
                 if (thread->has_next_row())
                     og_prefetch(place.first + thread->plan.strides[O::place].kept[0]);
@@ -115,11 +116,14 @@ template <typename P, int K> struct og_in : og_parameter {
             own->pack = ((Kept *)thread)->packs[turn];
         } else if constexpr (O::mode == og_packed || O::mode == og_strided) {
             const auto place = OG_PLACE(thread);
-            if (loads_whole && whole) own->pack = place.whole();
+            if (!thread->may_read()) own->pack = {};
+            else if (loads_whole && whole) own->pack = place.whole();
             else own->pack = place.gather(thread->count());
         } else if constexpr (!P::turns && O::mode == og_single) {
             own->pack.at[0] = og_fetch<S>(data, OG_OFFSET(thread));
         } else if constexpr (is_looked_up) {
+            own->pack = {};
+            if (!thread->may_read()) return;
             OG_UNROLL for (int j = 0; j < P::width; j++)
                 own->pack.at[j] = data.template entry<O>(thread, j < thread->count() ? j : 0);
         } else if constexpr (O::mode == og_drawn) {
@@ -153,6 +157,8 @@ template <typename P, int K> struct og_out : og_parameter {
     OG_METHOD int misfit(og_thread<P> *thread) const { return OG_PLACE(thread).misfit(); }
 
     OG_METHOD void store(og_thread<P> *thread, held *own, int turn, bool whole) const {
+        /* Before the branch, so that the turns share its arithmetic. */
+        const auto place = OG_PLACE(thread);
         if (!thread->is_inside) return;
         if constexpr (O::mode == og_summed) {
             OG_UNROLL for (int j = 0; j < P::width; j++)
@@ -163,7 +169,6 @@ template <typename P, int K> struct og_out : og_parameter {
         } else if constexpr (O::mode != og_unused) {
             og_pack<S, P::width> pack;
             OG_UNROLL for (int j = 0; j < P::width; j++) pack.at[j] = og_stored<S>(own->at[j]);
-            const auto place = OG_PLACE(thread);
             if (stores_whole && whole) place.whole() = pack;
             else place.scatter(pack, thread->count());
             if constexpr (O::is_watched) thread->checksum += og_checksum(pack, place.first);

@@ -78,6 +78,7 @@ template <typename P> struct og_thread : og_share<P>, P::state {
     og_span<P::reduced, P::sideways ? 1 : P::width> span;
     /* With turns, every thread takes them all. Past the row's end, the results count for nothing. */
     bool is_inside = true;
+    int turn = 0;
     unsigned long long visited = 0; /* A bit for each watched place that a sweep has read. */
     unsigned checksum = 0;
 
@@ -87,11 +88,15 @@ template <typename P> struct og_thread : og_share<P>, P::state {
         return P::sideways || P::turns || P::width == 1 ? P::width : span.count;
     }
 
-    OG_METHOD void take_turn(int turn) {
-        const og_int pack = this->first + turn * P::lanes;
-        is_inside = P::is_exact ? P::flat || this->end : pack < this->end;
-        span.index[0] = P::is_exact || is_inside ? pack * P::width : 0;
+    OG_METHOD void take_turn(int number) {
+        turn = number;
+        const int left = (int)og_minimum(this->end - this->first, (og_int)P::turns * P::lanes);
+        is_inside = P::is_exact ? P::flat || this->end : turn * P::lanes < left;
+        span.index[0] = (this->first + turn * P::lanes) * P::width;
     }
+
+    /* A spare thread may read its row, but none may read past the end of one. */
+    OG_METHOD bool may_read() const { return P::is_exact || is_inside; }
 
     OG_METHOD og_int row_offset(int place) const {
         return P::flat ? 0 : og_dot(this->index, plan.strides[place].kept);
@@ -101,6 +106,14 @@ template <typename P> struct og_thread : og_share<P>, P::state {
     OG_METHOD og_int offset(int place, bool per_row) const {
         if (per_row && !P::across) return row_offset(place);
         return row_offset(place) + og_dot(span.index, plan.strides[place].reduced);
+    }
+
+    /* The current pack of an array that lies along its row. With turns, the packs of a thread are
+     * at fixed distances from one address. */
+    OG_METHOD char *neighbours(char *data, int place, int size) const {
+        char *const row = data + row_offset(place);
+        if (!P::turns) return row + span.index[0] * size;
+        return row + this->first * (P::width * size) + turn * (P::lanes * P::width * size);
     }
 
     /* Every thread of the block must call it. */

@@ -1,5 +1,7 @@
 """What a simulated GPU cannot show: graphs, streams that overlap, races, and very large arrays."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch.nn import functional
@@ -104,6 +106,13 @@ def test_work_keeps_its_order_on_a_busy_stream():
         y, _ = both_passes(ops.softmax, [x])
         assert not stream.query(), "the call waited for the device"
         assert (y[:, 0] == 1).all()
+
+
+def test_a_new_thread_can_launch(cupy):
+    x = cupy.ones(8, "f4")
+    ops.square(x)  # Its result's memory goes to the pool, so the thread asks CUDA for none.
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(ops.square, x).result().get().tolist() == [1] * 8
 
 
 def test_more_entries_than_32_bits_count(cupy):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from opgen.runtime.cuda import handwritten, launching
 from opgen.runtime.cuda.loops import Pass
-from opgen.runtime.planner import merge_dimensions
+from opgen.runtime.planner import Shape, merge_dimensions
 
 _SLOTS = 2048  # OG_CHECKSUM_SLOTS
 _WORD = np.dtype(np.uint32)
@@ -99,13 +100,23 @@ def _is_in_words(array: Any) -> bool:
 
 
 def _over_words(kernel: str, most: int, array: Any, *others: Any) -> None:
-    if _is_in_words(array):
-        size, extents, strides = _WORD.itemsize, [array.nbytes // _WORD.itemsize], [_WORD.itemsize]
-    else:
-        size = min(array.itemsize, _WORD.itemsize)
-        axes = [axis for axis, stride in enumerate(array.strides) if stride or not array.size]
-        merged, (steps,) = merge_dimensions(array.shape, axes, [array.strides])
-        extents, strides = [*merged, array.itemsize // size], [*steps, size]
-    instance, count = f"{kernel}<{_C_WORDS[size]}, {len(extents)}>", math.prod(extents)
-    words = (count, *extents, *strides)
-    handwritten.launch("cuda/checksums.cuh", instance, min(count, most), (array, *others), words)
+    layout = (
+        ((array.nbytes // 4,), (4,), 4)
+        if _is_in_words(array)
+        else (array.shape, array.strides, array.itemsize)
+    )
+    options, words = _words(*layout)
+    handwritten.launch(
+        "cuda/checksums.cuh", kernel + options, min(words[0], most), (array, *others), words
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _words(shape: Shape, strides: Shape, itemsize: int) -> tuple[str, Shape]:
+    """A kernel's template arguments, and its `og_words`. What is broadcast counts once."""
+    size = min(itemsize, _WORD.itemsize)
+    shape, strides = (*shape, itemsize // size), (*strides, size)
+    axes = [axis for axis, stride in enumerate(strides) if stride or not shape[axis]]
+    extents, (steps,) = merge_dimensions(shape, axes, [strides])
+    extents, steps = extents or (1,), steps or (0,)
+    return f"<{_C_WORDS[size]}, {len(extents)}>", (math.prod(extents), *extents, *steps)

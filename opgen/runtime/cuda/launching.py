@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import math
+import threading
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
@@ -34,6 +35,14 @@ class Observer(Protocol):
 observer: contextvars.ContextVar[Observer | None] = contextvars.ContextVar("observer", default=None)
 
 
+class _Thread(threading.local):
+    has_context = False
+    """CUDA's driver launches nothing from a new thread until that has chosen a device."""
+
+
+_thread = _Thread()
+
+
 def submit(command: Command, pointers: Sequence[Any], *rest: Any) -> None:
     """On CuPy's current stream. Each of `pointers` is CuPy's, or None."""
     if (watching := observer.get()) is None:
@@ -43,7 +52,9 @@ def submit(command: Command, pointers: Sequence[Any], *rest: Any) -> None:
 
 
 def run_now(command: Command, pointers: Sequence[Any], rest: tuple[Any, ...]) -> None:
-    _runtime.setDevice(_runtime.getDevice())  # A new thread has no context before this.
+    if not _thread.has_context:
+        _runtime.setDevice(_runtime.getDevice())
+        _thread.has_context = True
     addresses = [0 if pointer is None else pointer.ptr for pointer in pointers]
     command(cupy.cuda.get_current_stream().ptr, addresses, *rest)
 

@@ -100,7 +100,8 @@ class Pass(NamedTuple):
         size, of_rows = access.dtype.itemsize, access.strides[: len(self.kept)]
         if self.turns and any(stride % min(size * self.width, PACK_BYTES) for stride in of_rows):
             return False
-        return access.moves and not access.lookup and self.width > 1 and self.step(access) == size
+        has_packs = self.width > 1 or self.turns > 0
+        return access.moves and not access.lookup and has_packs and self.step(access) == size
 
     def is_held(self, access: Access) -> bool:
         """Whether its row stays in registers. What all rows share stays in the cache."""
