@@ -78,6 +78,8 @@ template <typename P> struct og_thread : og_share<P>, P::state {
     og_span<P::reduced, P::sideways ? 1 : P::width> span;
     /* With turns, every thread takes them all. Past the row's end, the results count for nothing. */
     bool is_inside = true;
+    /* There it reads the first pack again. With a pack of one entry, it is quicker to read none. */
+    enum { repeats = P::turns && !P::is_exact && P::width > 1 };
     int turn = 0;
     unsigned long long visited = 0; /* A bit for each watched place that a sweep has read. */
     unsigned checksum = 0;
@@ -92,11 +94,10 @@ template <typename P> struct og_thread : og_share<P>, P::state {
         turn = number;
         const int left = (int)og_minimum(this->end - this->first, (og_int)P::turns * P::lanes);
         is_inside = P::is_exact ? P::flat || this->end : turn * P::lanes < left;
-        span.index[0] = (this->first + turn * P::lanes) * P::width;
+        span.index[0] = repeats && !is_inside ? 0 : (this->first + turn * P::lanes) * P::width;
     }
 
-    /* A spare thread may read its row, but none may read past the end of one. */
-    OG_METHOD bool may_read() const { return P::is_exact || is_inside; }
+    OG_METHOD bool may_read() const { return P::is_exact || repeats || is_inside; }
 
     OG_METHOD og_int row_offset(int place) const {
         return P::flat ? 0 : og_dot(this->index, plan.strides[place].kept);
@@ -112,7 +113,7 @@ template <typename P> struct og_thread : og_share<P>, P::state {
      * at fixed distances from one address. */
     OG_METHOD char *neighbours(char *data, int place, int size) const {
         char *const row = data + row_offset(place);
-        if (!P::turns) return row + span.index[0] * size;
+        if (!P::turns || repeats) return row + span.index[0] * size;
         return row + this->first * (P::width * size) + turn * (P::lanes * P::width * size);
     }
 
