@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 
 from benchmarks.kernels import results
 from benchmarks.kernels.cases import CASES
 from benchmarks.table import chart, targets
+from benchmarks.table.sections import NEED_A_GPU
 from benchmarks.table.store import ROOT, Reports
 from opgen.bench.contenders import CONTENDERS
 from opgen.bench.job import Case
@@ -19,6 +21,8 @@ _TITLES = {
     **{"native": "opgen", "cupy": "opgen", "torch": "PyTorch", "jax": "`jax.jit`"},
     **{name: f"`{name}`" for name in ("torch.compile", "cupy.fuse", "np.exp")},
 }
+_ON_TENSORS = {"cupy": "opgen", "torch": "eager"}
+"""What the kernels' benchmark calls these contenders."""
 _PACKAGES = {"torch": "PyTorch", "jax": "JAX", "copy": "NumPy", "cupy": "CuPy"}
 
 
@@ -29,7 +33,7 @@ def write(reports: Reports) -> None:
     points = [(f"kernels: {CASES[name].group}", "other", ratio) for name, ratio in kernels.items()]
     points += [
         (name, "other" if row["steps"] else Case(row["size"]).label, row["speedup_over_peer"])
-        for name in reports
+        for name in _on_cpu(reports)
         for row in rows_of(reports, name)
         if row.get("speedup_over_peer")
     ]
@@ -39,10 +43,12 @@ def write(reports: Reports) -> None:
 def filled(text: str, reports: Reports, kernels: results.Results) -> str:
     whole: dict[str, Callable[[], str]] = {
         "summary": lambda: summary(reports, kernels),
-        "setting": lambda: _setting(reports),
-        "losses": lambda: _losses(reports, kernels),
+        "setting": lambda: _setting(_on_cpu(reports)),
+        "losses": lambda: _losses(_on_cpu(reports), kernels),
         "kernels": lambda: results.table(kernels),
         "cuda-kernels": lambda: results.table(results.load("cuda")),
+        "cuda-setting": lambda: _setting({"cuda": reports.get("cuda", [])}),
+        "cuda-summary": lambda: gpu_summary(rows_of(reports, "cuda"), results.load("cuda")),
     }
 
     def region(match: re.Match[str]) -> str:
@@ -51,6 +57,10 @@ def filled(text: str, reports: Reports, kernels: results.Results) -> str:
         return f"{match[1]}{body}\n{match[3]}"
 
     return _REGION.sub(region, text)
+
+
+def _on_cpu(reports: Reports) -> Reports:
+    return {name: own for name, own in reports.items() if name not in NEED_A_GPU}
 
 
 def rows_of(reports: Reports, section: str) -> list[Row]:
@@ -86,11 +96,32 @@ def summary(reports: Reports, kernels: results.Results) -> str:
     return _table(["work", "target", "measured", "status"], lines, text_columns=4)
 
 
+def gpu_summary(rows: Sequence[Row], kernels: results.Results) -> str:
+    groups: dict[str, list[dict[str, float]]] = {}
+    for row in rows:
+        times = {_ON_TENSORS.get(name, name): targets.median(row, name) for name in row["timings"]}
+        groups.setdefault(f"Elementwise and row ops, {row['dtype']}", []).append(times)
+    for name, found in kernels.items():
+        work, _ = targets.KERNEL_TARGETS[CASES[name].group]
+        times = {who: time for who, time in found["seconds"].items() if who != "copy"}
+        groups.setdefault(work, []).append(times)
+
+    def cell(cases: Sequence[dict[str, float]], peer: str) -> str:
+        ratios = [times[peer] / times["opgen"] for times in cases if peer in times]
+        return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})" if ratios else ""
+
+    peers = ("copy", "eager", "torch.compile", "jax.jit")
+    lines = [[work, *(cell(cases, peer) for peer in peers)] for work, cases in groups.items()]
+    titles = ["work", "a copy", "eager PyTorch", "`torch.compile`", "`jax.jit`"]
+    return _table(titles, lines, text_columns=1)
+
+
 def _setting(reports: Reports) -> str:
     every = [report for section in reports.values() for report in section]
     if not every:
         return "Nothing has been measured."
-    machines = {f"{r['threads']} threads of {r['processor']}": None for r in every}
+    threads = "" if reports.keys() <= {*NEED_A_GPU} else "{threads} threads of "
+    machines = {(threads + "{processor}").format_map(report): None for report in every}
     versions = {
         f"{_PACKAGES[name]} {version}": None
         for report in every
