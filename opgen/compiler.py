@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgen.backends.module import Setting, print_fragment, print_module
-from opgen.graph.node import REDUCTIONS, RUNNING, Node
+from opgen.graph.node import Node
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import dependents, topological
 from opgen.lower.fixed_inputs import with_fixed_inputs
@@ -31,7 +31,6 @@ _PROGRAM_NAMES = {
     "hvp": "second derivative",
 }
 _SUBJECTS = {"value": "the output", "vjp": "the gradient of"}
-_MOVES = ("where", "reduce", "spread", "scan", "part")
 
 
 class Compiled(NamedTuple):
@@ -196,10 +195,11 @@ def _not_holomorphic(variant: Variant) -> str | None:
     order = topological(values_only(variant.outputs), stop=lambda node: node.op == "size")
     varying = dependents([node for node in order if node.op != "size"], is_input)
     for node in order:
-        if node not in varying or is_input(node) or node.op in _MOVES:
+        if node not in varying or is_input(node) or node.op == "where":
             continue
-        if node.op in ("max", "min"):
+        if node.op in ("max", "min", "cummax"):
             return node.op
-        if node.op not in REDUCTIONS | RUNNING and not (row := PRIMITIVES[node.op]).holomorphic:
+        # What is no primitive only moves entries, or adds them up.
+        if (row := PRIMITIVES.get(node.op)) and not row.holomorphic:
             return str(row.numpy).format("a", "b") if node.kind == "bool" else node.op
     return None

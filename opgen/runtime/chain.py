@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from opgen.runtime.arguments import is_device_array
 from opgen.runtime.engines import Engine, Run, prepared_together
 from opgen.runtime.library import picker
 from opgen.runtime.planner import Launch
@@ -17,7 +18,13 @@ Runner = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 def filled(outs: Sequence[Any], results: Sequence[Any]) -> tuple[Any, ...]:
     """Each result, in its `out` if it has one."""
     for out, result in zip(outs, results, strict=True):
-        if out is not None and out is not result:
+        if out is None or out is result:
+            continue
+        if is_device_array(out):
+            from opgen.runtime.cuda import entrywise  # A replay would miss CuPy's own assignment.
+
+            entrywise.copied(result, out.dtype, out)
+        else:
             out[...] = result
     return tuple(r if out is None else out for out, r in zip(outs, results, strict=True))
 

@@ -281,7 +281,7 @@ class Frame:
         if isinstance(constant, Position):
             axes = (self.one_axis(constant.axes, loop),)
             shape = tuple(loop[axis] if axis in axes else 1 for axis in self._all)
-            return xp.arange(loop[axes[0]]).astype(self.compute).reshape(shape)
+            return xp.arange(loop[axes[0]]).astype(np.finfo(self.compute).dtype).reshape(shape)
         own = self._span_shape(constant.span)
         shape = tuple(loop[a] if a in axes and own[a] == 1 else 1 for a in self._all)
         return (xp.arange(math.prod(shape)) == 0).reshape(shape)

@@ -177,7 +177,7 @@ class Count(NamedTuple):
 
 
 class Position(NamedTuple):
-    """0, 1, 2, ... along one axis, in the compute type."""
+    """0, 1, 2, ... along one axis, in the real part of the compute type."""
 
     axes: Axes
     over: Axes = ()

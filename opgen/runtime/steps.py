@@ -261,5 +261,9 @@ class Plan:
         reads = [name for names, _ in found for name in names]
         taken = [operand for _, operands in found for operand in operands]
         made = [storage.operands(name, name)[1][0] for name in stores]
-        launch = launch_of(kernel, taken, made, loop, rows, order, program.kinds, frame.compute)
+        # Indices and conditions need what complex numbers lack, such as an order.
+        is_real = all(program.kinds.get(name, "float") != "float" for name in stores)
+        is_real &= all(operand.layout.dtype.kind != "c" for operand in taken)
+        compute = np.finfo(frame.compute).dtype if is_real else frame.compute
+        launch = launch_of(kernel, taken, made, loop, rows, order, program.kinds, compute)
         self._chain.append(launch._replace(threads=self._target.threads), reads, stores)

@@ -1,11 +1,12 @@
-/* An input that is a table at some indices. It is read where it lies. Follows passes.cuh. */
+/* An input that is a table at some indices. It is read where it lies. Follows operands.cuh. */
 
 /* How an index is stored, and whether it changes within a pack. */
 template <typename I, bool VARIES> struct og_index {
     template <typename P> OG_INLINE og_int at(const char *data, og_thread<P> *thread, int place,
                                               bool per_row, int j) {
         const og_int within = VARIES ? j * thread->plan.strides[place].step : 0;
-        return (og_int)og_get(*(const I *)(data + thread->offset(place, per_row) + within));
+        const I index = *(const I *)(data + thread->offset(place, per_row) + within);
+        return og_stored<og_int>(og_get(index));
     }
 };
 
@@ -27,6 +28,7 @@ template <typename... Indices> struct og_lookup {
         };
         (follow(Indices::at(indices[n], thread, O::place + 1 + n, O::per_row, j)), ...);
         typedef typename O::value V;
-        return is_inside ? (V)og_get(*(const typename O::stored *)(table + offset)) : (V)outside;
+        if (!is_inside) return (V)outside;
+        return og_stored<V>(og_get(*(const typename O::stored *)(table + offset)));
     }
 };

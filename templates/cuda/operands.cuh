@@ -72,7 +72,7 @@ template <typename P, int K> struct og_in : og_parameter {
         else if constexpr (O::mode == og_unused || !O::per_row) kept.value = (V)0;
         else if constexpr (is_looked_up) kept.value = data.template entry<O>(thread, 0);
         else if constexpr (is_drawn) kept.value = (V)og_get(data.entry(OG_OFFSET(thread)));
-        else kept.value = (V)og_get(og_fetch<S>(data, OG_OFFSET(thread)));
+        else kept.value = og_stored<V>(og_get(og_fetch<S>(data, OG_OFFSET(thread))));
     }
 
     OG_METHOD int misfit(og_thread<P> *thread) const {
@@ -143,8 +143,9 @@ template <typename P, int K> struct og_in : og_parameter {
     OG_METHOD V operator[](const Kept &row) const { return row.value; }
 
     template <typename Holdings> OG_METHOD V operator[](og_entry<Holdings, P> i) const {
+        const auto &pack = ((held &)i.holdings).pack;
         if constexpr (O::mode == og_unused) return (V)0;
-        else return (V)og_get(((held &)i.holdings).pack.at[O::mode == og_single ? 0 : i.j]);
+        else return og_stored<V>(og_get(pack.at[O::mode == og_single ? 0 : i.j]));
     }
 };
 

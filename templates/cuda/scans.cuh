@@ -106,7 +106,7 @@ template <typename P, int K> struct og_read {
 
     OG_METHOD V operator[](const og_time<P> &t) const {
         if constexpr (O::mode == og_unused) return V();
-        else return (V)og_get(og_fetch<S>(data, t.now * step + og_dot(t.index, strides)));
+        else return og_stored<V>(og_get(og_fetch<S>(data, t.now * step + og_dot(t.index, strides))));
     }
 };
 

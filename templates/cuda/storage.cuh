@@ -17,6 +17,8 @@ OG_INLINE unsigned short og_float_to_float16(float x) {
 }
 
 template <typename S> OG_INLINE S og_get(S stored) { return stored; }
+/* As a signed number it would be negative, and so at the wrong end of an axis. */
+OG_INLINE unsigned long long og_get(unsigned long long stored) { return min(stored, ~0ull >> 1); }
 OG_INLINE float og_get(og_float16 stored) { return og_float16_to_float(stored.bits); }
 OG_INLINE float og_get(og_bfloat16 stored) { return __uint_as_float((unsigned)stored.bits << 16); }
 

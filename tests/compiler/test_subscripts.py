@@ -255,6 +255,37 @@ def test_values_and_gradients(run, name):
     assert_allclose(inner(gradients, moves), slope, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("formula", "reference"),
+    [
+        ("x[1:] * x[:-1]", lambda x, p: x[1:] * x[:-1]),
+        ("flip(x, 0) * x", lambda x, p: x[::-1] * x),
+        ("roll(x, 1, 0) * x * where(t < 2, 1, t)", lambda x, p: np.roll(x, 1) * x * [1, 1, 2, 3]),
+        ("concat((-x[1:], x[:1]), 0) * x", lambda x, p: np.append(-x[1:], x[0]) * x),
+        ("x[p[p]] ** 2", lambda x, p: x[p[p]] ** 2),
+    ],
+)
+@pytest.mark.filterwarnings("error:Casting complex values")
+def test_complex_entries(request, run, make_op, formula, reference):
+    op = make_op(f"inputs: {{x: 'float[t]', p: 'int[n]'}}\noutputs:\n  y: {formula}")
+    x, move, p = np.arange(1, 5) * (1 - 2j), np.array([1, 2j, -1, 3]), np.array([2, 0, 0])
+    expected = reference(x, p)
+    # PyTorch's gradient is the conjugate of the transpose.
+    turned = np.conj if request.node.callspec.params["run"] == "torch" else np.asarray
+    y, gradient, _ = run(op, (x, p), turned(expected))
+    assert_allclose(y, expected, strict=True)
+    slope = (reference(x + move, p) - reference(x - move, p)) / 2  # Exact, as each is quadratic.
+    assert_allclose(turned(gradient) @ move, expected @ slope)
+
+
+def test_the_largest_unsigned_indices_are_past_the_end(run, make_op):
+    op = make_op(
+        "inputs: {x: {type: 'float[v]', outside: clamp}, i: 'int[n]'}\noutputs:\n  y[n]: x[i]"
+    )
+    indices = np.array([2**64 - 1, 2**63, 7], np.uint64)
+    assert run(op, (np.arange(5.0), indices), np.ones(3))[0].tolist() == [4, 4, 4]
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_tangents_and_second_derivatives(name):
     op, (point, moves) = op_named(name), arguments(name, rng := np.random.default_rng(1))

@@ -15,6 +15,7 @@ from opgen.frameworks import torch as adapters
 from opgen.frameworks import torch_tensors
 from opgen.frameworks.lent import Loan
 from opgen.testing import cuda, simulator
+from tests.compiler import test_subscripts as subscripts
 
 STREAM = 77
 
@@ -54,7 +55,7 @@ def ledger(driver, monkeypatch):
         for x in given:
             ledger.lend(x.untyped_storage())
         with monkeypatch.context() as patch:
-            for name in ("new_empty", "new_empty_strided"):
+            for name in ("new_empty", "new_empty_strided", "resolve_neg"):
                 patch.setattr(torch.Tensor, name, lent(getattr(torch.Tensor, name)))
             return on_cupy(task, given)
 
@@ -145,6 +146,38 @@ def test_a_replay_gives_the_bits_of_a_run(device, name):
     assert torch_tensors._recordings
     assert all(each and each.replay for each in torch_tensors._recordings.values())
     assert_close(results(True), first, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", [name for name in subscripts.CASES if name not in CASES])
+def test_replays_of_subscripts_and_recurrences(device, name):
+    op, rng = subscripts.op_named(name), np.random.default_rng(0)
+    for _ in range(3):
+        point = subscripts.arguments(name, rng)[0]
+        inputs = [torch.tensor(x, device=device, requires_grad=x.dtype.kind == "f") for x in point]
+        y, (exact, pullback) = op(*inputs), op.vjp(*point)
+        moving = [x for x in inputs if x.requires_grad]
+        found = torch.autograd.grad(y, moving, y.detach(), allow_unused=True)
+        for ours, expected in zip(
+            (y, *found),
+            (exact, *(g for g, x in zip(pullback(exact), inputs, strict=True) if x.requires_grad)),
+            strict=True,
+        ):
+            if expected is not None:
+                np.testing.assert_allclose(ours.numpy(force=True), expected, 1e-10, 1e-12)
+
+
+def test_a_replay_of_a_recurrence_inside_another(device, make_op):
+    op = make_op("inputs: {x: 'float[i, j]'}\noutputs:\n  r[i, j]: x + r[i - 1, j] + r[i, j - 1]")
+    for factor in (1.0, 2.0, 3.0, 4.0):
+        x = torch.full((3, 3), factor, device=device, requires_grad=True)
+        (corner := op(x)[-1, -1]).backward()
+        assert corner == 19 * factor
+        assert x.grad.tolist() == [[6, 3, 1], [3, 2, 1], [1, 1, 1]]
+
+
+def test_a_replay_on_a_lazily_conjugated_tensor(device):
+    for number in (1j, 2j, 3j):
+        assert ops.negative(torch.full((2,), number, device=device).conj()).tolist() == [number] * 2
 
 
 def test_a_recurrence_with_products_is_replayed(device):

@@ -73,8 +73,6 @@ class CudaArrays(ArrayLibrary):
         return self.counting((count,), _INDEX)
 
     def counting(self, shape: Shape, dtype: DType) -> Any:
-        if dtype.kind == "c":
-            return self.cast(self.counting(shape, FLOAT64), dtype)
         made = launching.empty(shape, dtype)
         _launch(f"og_count<{c_type(dtype)}>", made.size, [made], made.size)
         return made

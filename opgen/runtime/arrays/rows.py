@@ -128,7 +128,8 @@ class Rows:
 
     def _indexed(self, indices: Sequence[Any]) -> dict[int, Any]:
         axes = (self._frame.one_axis((axis,)) for axis in self._rows.axes)
-        return {axis: self._array(i, _INDEX) for axis, i in zip(axes, indices, strict=True)}
+        reals = (getattr(index, "real", index) for index in indices)  # In a complex call, too.
+        return {axis: self._array(i, _INDEX) for axis, i in zip(axes, reals, strict=True)}
 
     def looked_up(self, outside: float, table: Any, *indices: Any) -> Any:
         """The entries at an index for each axis, or `outside` where one is out of range."""

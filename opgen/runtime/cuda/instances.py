@@ -61,6 +61,7 @@ def instance_of(loop: Pass) -> Instance:
     ]
     described = [*shape, len(loop.accesses), *operands]
     needs = ["draws"] * any(access.role == "drawn" for access in loop.accesses)
+    needs += ["complex"] * any(access.dtype.kind == "c" for access in loop.accesses)
     needs += ["lookups"] * any(access.lookup for access in loop.accesses)
     results = (each for each in loop.accesses if each.role not in ("read", "drawn", "index"))
     is_rough = all(each.role == "written" and each.dtype.itemsize == 2 for each in results)

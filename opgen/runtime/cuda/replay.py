@@ -1,7 +1,8 @@
 """Records the work that one run puts on the device, to repeat it on other memory.
 
 Finding that work again would take far longer than launching it. CuPy's own operations cannot be
-recorded, but each allocates its result, and so gives itself away.
+recorded. One that allocates its result gives itself away, but an assignment does not: so whatever
+runs under a plan writes to an existing array only through `launching`.
 """
 
 from __future__ import annotations
