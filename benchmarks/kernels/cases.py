@@ -49,10 +49,14 @@ CASES = {
 }
 
 
-def arguments(name: str, longest: int | None = None, longer: int = 1) -> list[tuple[Any, bool]]:
-    """Each array, and whether it gets a gradient."""
+def arguments(
+    name: str, longest: int | None = None, longer: int = 1, batches: int = 1
+) -> list[tuple[Any, bool]]:
+    """Each array, and whether it gets a gradient. `batches` multiplies the axis of samples."""
     case, rng, found = CASES[name], np.random.default_rng(0), []
     lengths = {a: n * (longer if a in case.sequence else 1) for a, n in case.lengths.items()}
+    if samples := next((axis for axis in "bni" if axis in lengths), None):
+        lengths[samples] *= batches
     lengths = {axis: min(length, longest or length) for axis, length in lengths.items()}
     for kind, _, axes in (each.rpartition(":") for each in case.arguments.split()):
         shape = [lengths[axis] for axis in axes]

@@ -27,6 +27,7 @@ SPECS = [
     Path(__file__).with_name("further.yaml"),
 ]
 _ROUND_SECONDS, _REST_SECONDS = 0.08, 0.02
+_BATCHES_ON_A_GPU = 8  # With one, every contender waits for the host.
 Step = Callable[[], Sequence[Any]]
 _SHIPPED: dict[str, Callable[..., Any]] = {
     "group_normalization": lambda x, *weights: ops.group_normalization(x, 32, *weights),
@@ -168,7 +169,8 @@ def _wait_for_turn() -> None:
 
 
 def main(measure: str, name: str, device: str, rounds: str, longest: str) -> None:
-    case, given = CASES[name], arguments(name, int(longest) or None)
+    batches = _BATCHES_ON_A_GPU if device == "cuda" else 1
+    case, given = CASES[name], arguments(name, int(longest) or None, batches=batches)
     steps, found = contenders(name, given, device), dict[str, Any]()
     if device == "cuda":
         # Like opgen, the peers multiply float32 with all its digits.

@@ -106,13 +106,16 @@ def gpu_summary(rows: Sequence[Row], kernels: results.Results) -> str:
         times = {who: time for who, time in found["seconds"].items() if who != "copy"}
         groups.setdefault(work, []).append(times)
 
+    for times in (times for cases in groups.values() for times in cases):
+        times["fastest"] = min(time for who, time in times.items() if who not in ("opgen", "copy"))
+
     def cell(cases: Sequence[dict[str, float]], peer: str) -> str:
         ratios = [times[peer] / times["opgen"] for times in cases if peer in times]
         return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})" if ratios else ""
 
-    peers = ("copy", "eager", "torch.compile", "jax.jit")
+    peers = ("copy", "eager", "torch.compile", "fastest")
     lines = [[work, *(cell(cases, peer) for peer in peers)] for work, cases in groups.items()]
-    titles = ["work", "a copy", "eager PyTorch", "`torch.compile`", "`jax.jit`"]
+    titles = ["work", "a copy", "eager PyTorch", "`torch.compile`", "the fastest peer"]
     return _table(titles, lines, text_columns=1)
 
 
@@ -129,9 +132,10 @@ def _setting(reports: Reports) -> str:
         if name in _PACKAGES
     }
     dates = sorted({report["date"] for report in every})
-    minutes = sum(report["seconds"] for report in every) / 60
+    seconds = sum(report["seconds"] for report in every)
+    spent = f"{seconds} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"
     return (
-        f"Measured on {' and '.join(dates)}, in {minutes:.0f} minutes, on {' and '.join(machines)},"
+        f"Measured on {' and '.join(dates)}, in {spent}, on {' and '.join(machines)},"
         f"\nwith {', '.join(versions)}."
     )
 
