@@ -41,7 +41,8 @@ template <int RANK> struct og_words {
 #pragma unroll 4
         for (long long n = blockIdx.x * blockDim.x + threadIdx.x; n < count; n += threads) {
             long long rest = n, offset = 0;
-            for (int d = RANK - 1; d > 0; rest /= extents[d--]) offset += rest % extents[d] * strides[d];
+            for (int d = RANK - 1; d > 0; rest /= extents[d--])
+                offset += rest % extents[d] * strides[d];
             visit(*(W *)(data + offset + rest * strides[0]));
         }
     }
