@@ -33,7 +33,7 @@ from opgen.graph.node import (
 from opgen.graph.terms import PRODUCTS, SUMS, Part
 from opgen.graph.walk import rebuild, rewrite, topological
 
-_SUMS = ("sum", "mean")
+_SUMS, _EXTREMES = ("sum", "mean"), ("max", "min")
 _MAX_DEPTH, _HELD_DEPTH = 32, 8
 _LOWEST_LOG = number(-(2**100))
 
@@ -48,8 +48,8 @@ class _Peak(NamedTuple):
 
 def shift_exponentials(roots: Sequence[Node], orders: int = 0) -> list[Node]:
     """With any `orders`, in a form whose value is of no account but for so many derivatives."""
-    roots = rewrite(roots, lambda node: _masked_last(_added_in_pairs(_complemented(node))))
-    if not any(node.op in (*_SUMS, "cumsum") for node in topological(roots)):
+    roots = rewrite(roots, _prepared)
+    if not any(node.op in (*_SUMS, "cumsum") or _is_extreme(node) for node in topological(roots)):
         return list(roots)
     shifter, differentiated = _Shifter(), orders > 0
     shifted = rewrite(roots, shifter.visit)
@@ -84,6 +84,22 @@ def _under_sigmoids(order: Sequence[Node]) -> set[Node]:
     """Their cotangents fade as they do, so that of a row's largest dwarfs the others."""
     sigmoids = (node for node in order if node.op in ("sigmoid", "tanh"))
     return set(topological(sigmoids, lambda node: node.op in REDUCTIONS))
+
+
+def _prepared(node: Node) -> Node:
+    return _masked_last(_added_in_pairs(_complemented(_extreme_first(node))))
+
+
+def _extreme_first(node: Node) -> Node:
+    """The largest exponential is that of the largest exponent, which can then cancel."""
+    if node.op in _EXTREMES and node.args[0].op == "exp":
+        return apply("exp", rebuild(node, node.args[0].args))
+    return node
+
+
+def _is_extreme(node: Node) -> bool:
+    """Such an exponential is shifted as a sum of them is."""
+    return node.op == "exp" and node.args[0].op in _EXTREMES
 
 
 def _complemented(node: Node) -> Node:
@@ -356,7 +372,7 @@ class _Shifter:
 
     def _peak_of(self, node: Node) -> _Peak | None:
         if node.op == "exp":
-            return _Peak(node.args[0])
+            return _Peak(node.args[0], _is_extreme(node))
         known = [self._peaks[arg] for arg in node.args if arg in self._peaks]
         if not known or (node.op in ("mul", "div") and self._is_offset(node)):
             return None
@@ -426,8 +442,12 @@ class _Shifter:
 
     def _scale(self, node: Node, shift: Node) -> Node:
         """node * exp(-shift), with the factor moved into the exponentials."""
-        if node is ZERO:
+        if node in (ZERO, INF, -INF):
             return node
+        is_of_exponentials = node.op in _EXTREMES and node.args[0] in self._peaks
+        if is_of_exponentials and covers(shift.collapsed, node.attr):
+            # It has no peak of its own: with weights, it need not be near the largest term.
+            return rebuild(node, [self._scaled(node.args[0], shift)])
         if node not in self._peaks:
             return apply("gate", node, apply("exp", -shift))
         if (merged := self._merged(node)) is not node:

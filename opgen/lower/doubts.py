@@ -15,6 +15,7 @@ from fractions import Fraction
 
 from opgen.derive.loops import FOLDS, count, reduce
 from opgen.derive.norms import is_square
+from opgen.derive.recurrences import accumulation_of
 from opgen.graph.axes import covers
 from opgen.graph.node import (
     FALSE,
@@ -197,6 +198,16 @@ def _cancels(total: Node, size: Node) -> Node:
     return _is_negligible((abs(total) / size / 2) ** 3)
 
 
+def _is_product(node: Node) -> bool:
+    found = accumulation_of(node)
+    return found.op == "mul" if found else _how(node) == "prod"
+
+
+def _factors_in(product: Node) -> Node:
+    found = accumulation_of(product)
+    return as_float(count(found.time.axes if found else product.attr.axes, product.attr.over))
+
+
 def _is_huge(node: Node, divides: bool) -> Node:
     """In float32: above 2**64 for a divisor, whose derivatives square it, and else above 2**112."""
     return ~((node * node if divides else abs(node) * 2**16) < INF)
@@ -317,6 +328,10 @@ class _Doubts:
             is_gap = node.op in _LOGS or (node.op == "sub" and ONE in node.args)
             if is_gap and any(_how(arg) == "part" for arg in node.args):
                 yield used, _cancels(node, ONE)
+            for product in filter(_is_product, node.args if is_gap else ()):
+                # Factors near 1 are rounded alike, so their errors add up.
+                each = (node if node.op in _LOGS else node / product) / _factors_in(product)
+                yield used, _is_negligible(each * each)
         if not self._has_only_rows:
             return
         exposed = self._exposed(list(filter(_is_of_rows, self._roots)))
@@ -461,6 +476,9 @@ class _Doubts:
                 return
         if node.op in _LOGS and ONE not in SUMS.nodes(node.args[0]):
             yield _cancels(node, ONE)
+        if _is_product(node):
+            # So many roundings can take half its digits.
+            yield equal(node + node / _factors_in(node) ** 2, node)
         if node in self._repaired:
             return
         if node.op in ("add", "sub"):

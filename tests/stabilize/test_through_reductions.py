@@ -439,6 +439,23 @@ CASES = {
                             [[0, 0]]),
     "tiny quotient that vanishes": (f"x*x / {NORM}", "x", lambda x: x * x / norm(x), F32,
                                     [[3e-25, 4e-25]]),
+    "all but the largest exponential": ("log(sum(exp(x), k) - max(exp(x), k))", "x",
+                                        lambda x: log(exp(x[1]) + exp(x[2])), F32,
+                                        [[1000, 990, 980]]),
+    "least exponential": ("log(min(exp(x), k))", "x", min, F64, [[-1000, -990, -995]]),
+    "ratio of extremes": ("min(exp(x), k) / max(exp(x), k)", "x", lambda x: exp(x[2] - x[0]), F64,
+                          [[1000, 998, 997]]),
+    "largest weighted share": ("max(w*exp(x), k) / sum(exp(x), k)", "w x",
+                               lambda w, x: max(w * softmax(x)), F64, [[1, 9], [1000, 999]]),
+    "least weighted exponential": ("log(min(2*exp(z), k) * sum(exp(x), k))", "x z",
+                                   lambda x, z: log(2 * (exp(x[0]) + exp(x[1]))) + min(z), F64,
+                                   [[0, 1], [-500, 600]]),
+    "largest share under a mask": ("max(where(M > 0, exp(x), -inf), k) / sum(exp(x), k)", "x M",
+                                   lambda x, _: softmax(x)[1], F64, [[1000, 999], [-1, 1]]),
+    "exponentials scaled to their range": (
+        "N * (exp(x) - min(exp(x), k)) / (max(exp(x), k) - min(exp(x), k))", "x N",
+        lambda x, n: n * (softmax(x) - min(softmax(x))) / np.ptp(softmax(x)), F64,
+        [[-1000, -998, -999], [1, 2, 3]]),
     "bessels at 0": ("log(i1(x) / (x*i0(x))) + x", "x",
                      lambda x: log(mpmath.besseli(1, x) / x / mpmath.besseli(0, x)) + x, F64, [0]),
     "bessels near 0": ("i1(x) / (x*i0(x))", "x",
@@ -498,6 +515,23 @@ LONG_PRODUCTS = {
 def test_a_long_product_of_ordinary_terms_keeps_its_logarithm(run, formula, dtype):
     x = np.random.default_rng(0).uniform(0.55, 0.8, 2500).astype(dtype)
     assert_right(run(compiled(formula, "x"), [x]), LONG_PRODUCTS[formula](x.astype(F64)), dtype)
+
+
+@pytest.mark.parametrize(
+    ("formula", "length", "rate", "of_logarithms"),
+    [
+        ("prod(1 + x, k)", 20_000, 5e-8, lambda logs: np.exp(logs[-1])),
+        ("log(prod(1 + x, k))", 1000, 1e-5, lambda logs: logs[-1]),
+        ("prod(1 + x, k) - 1", 1000, 5e-5, lambda logs: np.expm1(logs[-1])),
+        ("1 - cumprod(1 + x, k)", 1000, 5e-5, lambda logs: -np.expm1(logs)),
+        ("log(cumprod(1 + x, k))", 1000, 5e-5, lambda logs: logs),
+        ("sum(log(cumprod(1 + x, k)), k)", 5000, 5e-8, np.sum),
+    ],
+)
+def test_the_roundings_of_factors_near_1_do_not_pile_up(run, formula, length, rate, of_logarithms):
+    x = np.full(length, rate, F32)
+    y = run(compiled(formula, "x"), [x])[0]
+    assert_right([y], [of_logarithms(np.log1p(x.astype(F64)).cumsum())], F32)
 
 
 def test_the_logarithm_of_a_long_product_keeps_its_sign_and_its_zeros(run):
