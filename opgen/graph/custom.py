@@ -4,11 +4,13 @@
 with its declared gradient, a formula over `grad(j)`, the cotangent of output j. Inside `value`,
 those inputs are wrapped in `hold`, which blocks the derived gradient that the rule replaces.
 Whatever else the rules read is paired with 0, since the cotangents must vary wherever it does.
+A `custom` and its holds share a depth, which is above that of every op that `value` calls.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Collection, Sequence
 
 from opgen.graph.axes import ALL_AXES, NO_AXES, Axes, common, union
@@ -25,10 +27,16 @@ def with_backward(outputs: Sequence[Node], rules: Sequence[tuple[Node, Node]]) -
 
     The inputs must still be leaves: inline a call by substituting its arguments afterwards.
     """
-    held = substitute(outputs, {leaf: make("hold", (leaf,)) for leaf, _ in rules})
+    depth = 1 + max(map(_depth, topological(outputs)), default=0)
+    held = substitute(outputs, {leaf: make("hold", (leaf,), depth) for leaf, _ in rules})
     pairs = [*rules, *((read, ZERO) for read in _read_by(rules))]
-    custom = make("custom", tuple(as_float(node) for pair in pairs for node in pair))
+    custom = make("custom", tuple(as_float(node) for pair in pairs for node in pair), depth)
     return [result(as_float(value), custom, index) for index, value in enumerate(held)]
+
+
+def _depth(node: Node) -> int:
+    """0 for all but the holds and the `custom` of a `backward`."""
+    return (node.attr or 0) if node.op in ("hold", "custom") else 0
 
 
 def _read_by(rules: Sequence[tuple[Node, Node]]) -> list[Node]:
@@ -62,13 +70,21 @@ def with_fences(roots: Sequence[Node], fences: Collection[Node]) -> list[Node]:
 
 
 def released(roots: Sequence[Node]) -> list[Node]:
-    """A `hold` blocks only the derivative that `backward` replaces, not those of a slope."""
-    new = rewritten(
-        roots,
-        lambda node: node.args[0] if node.op == "hold" else node,
-        stop=lambda node: node.op == "result" and bool(rules_of(node.args[1])),
-    )
-    return [new[root] for root in roots]
+    """A `hold` blocks only the derivative that `backward` replaces, not those of a slope.
+
+    So it stays only inside the result of its own op, which a slope may read.
+    """
+    order = topological(roots)
+    depths = range(1 + max(map(_depth, order), default=0))
+    # Each node, as it stands inside results of at most each depth.
+    new: dict[tuple[Node, int], Node] = {}
+    for node, depth in itertools.product(order, depths):
+        args = [new[arg, depth] for arg in node.args]
+        if node.op == "result":
+            args[0] = new[node.args[0], max(depth, _depth(node.args[1]))]
+        is_released = node.op == "hold" and _depth(node) > depth
+        new[node, depth] = args[0] if is_released else rebuild(node, args)
+    return [new[root, 0] for root in roots]
 
 
 def is_fence(node: Node) -> bool:

@@ -281,6 +281,22 @@ def test_a_slope_through_a_reduction_moves_with_an_input_that_has_a_rule(make_op
     assert_allclose(op.hvp((x, w), np.ones(1), (None, np.ones(1)))[0], s + s * (1 - s))
 
 
+@pytest.mark.parametrize("value", ["sin(softmax(x - w))", "exp(d(x * w))", "d(d(x * w) * x) * w"])
+def test_a_slope_through_other_rules_moves_with_an_input_that_has_a_rule(backend, value):
+    def declared(y, rule):
+        return {"outputs": {"y": y}, "backward": {"x": rule}}
+
+    specs = {
+        "d": {"inputs": ["x"], **declared("sin(x)", "grad(y) * cos(x)")},
+        "ruled": {"inputs": ["x", "w"], **declared(value, "grad(y)")},
+        "plain": {"inputs": ["x", "w"], "outputs": {"y": value.replace("d(", "sin(")}},
+    }
+    made = opgen.compile(specs)
+    x, w, seed, tangent = np.random.default_rng(0).normal(size=(4, 3))
+    found, expected = (op.hvp((x, w), seed, (0 * x, tangent)) for op in (made.ruled, made.plain))
+    assert_allclose(found, expected, 1e-12)
+
+
 @pytest.mark.parametrize(
     ("constant", "expected"),
     [("1 % (1/3)", 1 % (1 / 3)), ("floor(log(27)/log(3))", 3), ("ceil(sqrt(2)*sqrt(2))", 2)],
