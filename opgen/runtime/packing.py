@@ -82,11 +82,10 @@ class Packer:
     def cast(self, array: Any, dtype: DType) -> Any:
         if array is None or self.dtype(array) == dtype:
             return array
-        return (
-            self._adapter.operators(self._like).cast(array, dtype)
-            if self._adapter
-            else array.astype(dtype)
-        )
+        if self._adapter:
+            return self._adapter.operators(self._like).cast(array, dtype)
+        with np.errstate(over="ignore"):
+            return array.astype(dtype)
 
     def joined(self, parts: Sequence[Any], axis: int = 0) -> Any:
         return parts[0] if len(parts) == 1 else self._xp.concatenate(list(parts), axis)

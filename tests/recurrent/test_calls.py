@@ -118,6 +118,16 @@ def test_the_state_of_a_half_scan_is_float32(ops):
     assert (v.dtype, v.item()) == (np.float16, 1.25)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_half_gradient_overflows_quietly(ops):
+    def full(value, *shape):
+        return np.full(shape, value, np.float16)
+
+    ws, bs = [[full(0, 1, 1), full(300, 1, 1)]], [[full(0, 1), full(0, 1)]]
+    _, pullback = ops.n_step_rnn.vjp(1, 0, full(0, 1, 1, 1), ws, bs, [full(0, 1, 1)] * 3)
+    assert pullback(full(1, 1, 1, 1), None)[0].item() == np.inf
+
+
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 @pytest.mark.parametrize("shape", [(2, 0, 3), (0, 4, 3), (2, 40, 1), (1, 3, 2 * 1031)])
 def test_edge_shapes_and_strides(shape, backend, ops):
