@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from opgen.derive import recurrences, reductions
 from opgen.derive.loops import PRODUCTS, reduce
 from opgen.derive.reverse import Cotangent, pull_back
-from opgen.graph.custom import grad, loop_of_rule, rules_of, seeded_parts
+from opgen.graph.custom import grad, is_fence, loop_of_rule, rules_of, seeded_parts
 from opgen.graph.node import ZERO, Node
 from opgen.graph.partials import Partials, add, sources_of
 from opgen.graph.walk import topological
@@ -69,6 +69,8 @@ def is_linear(rule: Node) -> bool:
         match node.op:
             case "grad" | "neg":
                 linear = True
+            case "result":
+                linear = is_fence(node)
             case "add" | "sub":
                 linear = all(terms)
             case "mul" | "gate":

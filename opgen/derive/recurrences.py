@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from opgen.derive.fences import MOST_VARIABLES
 from opgen.derive.loops import FOLDS, PRODUCTS, at_end, delay, reduce
 from opgen.graph.axes import NO_AXES, Axes, covers, ordered
-from opgen.graph.custom import as_variable, released
+from opgen.graph.custom import as_variable, released, unfinished_in
 from opgen.graph.indexing import Time
 from opgen.graph.node import ZERO, Node, Varies, apply, array, as_float, equal, make
 from opgen.graph.partials import add
@@ -126,13 +126,10 @@ def recurrence(
     """`steps` are the next values of `states`, which are leaves, and then any values to keep."""
     order, carried = topological(steps), len(states)
     inside = dependents(order, set(states).__contains__)
-    # Between a `hold` or a `grad` and its `result`, a declared gradient is not yet whole.
     unfinished: set[Node] = set()
-    for node in order:
-        if node.op in ("hold", "grad", "custom") or (
-            node.op != "result" and not unfinished.isdisjoint(node.args)
-        ):
-            unfinished.add(node)
+    for node in reversed(order):
+        if node.op == "result" and (node in inside or node in unfinished):
+            unfinished |= unfinished_in(node)
     inside |= unfinished
     if not is_linear:
         folds = [n for n in _folds_of_pairs(steps, states) if n in inside - unfinished]

@@ -87,6 +87,20 @@ def released(roots: Sequence[Node]) -> list[Node]:
     return [new[root, 0] for root in roots]
 
 
+def unfinished_in(call: Node) -> set[Node]:
+    """What lies between a result and its own holds and cotangents, and means nothing without it."""
+    value, custom = call.args[:2]
+    depth = _depth(custom)
+
+    def is_edge(node: Node) -> bool:
+        owner = node.args[1] if node.op == "result" else node
+        return _depth(owner) >= depth
+
+    below = topological([value], is_edge)
+    held = dependents(below, lambda node: node.op == "hold" and _depth(node) == depth)
+    return held.union([custom], *(seeded_parts(rule) for _, rule in rules_of(custom)))
+
+
 def is_fence(node: Node) -> bool:
     return node.op == "result" and not node.args[1].args
 

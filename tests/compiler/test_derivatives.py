@@ -298,6 +298,55 @@ def test_a_slope_through_other_rules_moves_with_an_input_that_has_a_rule(backend
 
 
 @pytest.mark.parametrize(
+    ("step", "result", "rule"),
+    [
+        ("sin(h[t - 1] / 2 + sin(g(x, h[t - 1] + w)))", "h", {}),
+        ("sin(g(x, h[t - 1] + g(x, mean(w, t))))", "h", {}),
+        ("sin(h[t - 1] + w)", "g(x, cumsum(h, t))", {}),
+        ("sin(h[t - 1] + w)", "g(x, h - mean(h, t))**2", {}),
+        ("sin(h[t - 1] + cumsum(g(x, w), t))", "h", {}),
+        ("sin(h[t - 1] + w * mean(x, t))", "h", {"x": "0 * grad(y)"}),
+        ("sin(h[t - 1] + cumsum(w * x, t))", "h", {"x": "0 * grad(y)"}),
+    ],
+)
+def test_a_rule_for_one_input_leaves_the_others_slopes_through_a_recurrence(
+    backend, step, result, rule
+):
+    def made(is_ruled):
+        g = {"inputs": ["x", "w"], "outputs": {"y": "w * (x - 2)"}}
+        f = {"inputs": dict.fromkeys("xw", "float[t]"), "let": {"h[t]": step}}
+        f |= {"initial": {"h": 0.25}, "outputs": {"y": result}}
+        g |= {"backward": {"x": "grad(y)"}} if is_ruled else {}
+        f |= {"backward": rule} if is_ruled and rule else {}
+        return opgen.compile({"g": g, "f": f}).f
+
+    x, w, seed, tangent = np.random.default_rng(0).uniform(1, 2, size=(4, 4))
+
+    def by_w(op):
+        y, pullback = op.vjp(x, w)
+        moved = (0 * x, tangent)
+        return [y, pullback(seed)[1], op.jvp((x, w), moved)[1], op.hvp((x, w), seed, moved)[1]]
+
+    assert_allclose(by_w(made(True)), by_w(made(False)), 1e-10)
+
+
+def test_a_long_chain_of_normalisations_has_a_forward_derivative(make_op, backend):
+    op = make_op(
+        """
+        inputs: [x, w]
+        let:
+          a: w - log(sum(exp(x + w), -2))
+          b: x - log(sum(exp(a + x), -1))
+          c: b - log(sum(exp(b), -2))
+        outputs: {y: "c - log(sum(exp(c), -1))"}
+        """
+    )
+    x, w, seed, tangent = np.random.default_rng(0).normal(size=(4, 3, 3))
+    moved = op.jvp((x, w), (tangent, 0 * w))[1]
+    assert_allclose(np.vdot(seed, moved), np.vdot(op.vjp(x, w)[1](seed)[0], tangent))
+
+
+@pytest.mark.parametrize(
     ("constant", "expected"),
     [("1 % (1/3)", 1 % (1 / 3)), ("floor(log(27)/log(3))", 3), ("ceil(sqrt(2)*sqrt(2))", 2)],
 )
