@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opgen.graph import indexing
 from opgen.graph.axes import covers
+from opgen.graph.custom import unfinished_in
 from opgen.graph.indexing import Time
 from opgen.graph.node import REDUCTIONS, RUNNING, ZERO, Node, apply, as_float, where
 from opgen.graph.walk import arrays_in, dependents, rewritten, substitute, topological
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
 
 _ADVICE = "A recurrence reads itself some steps away, as in `h[b, t - 1]` or `h[b, t - n]`."
 _ALONG = (*REDUCTIONS, *RUNNING, "load")
+
+
+def _is_along(node: Node, time: Time) -> bool:
+    axes = node.attr.axes if node.op == "scan" else node.attr
+    return node.op in (*_ALONG, "scan") and covers(axes, time.axes)
 
 
 class _State(NamedTuple):
@@ -167,17 +173,25 @@ class Recurrences:
         finally:
             self._states, self._within = {}, {}
 
+    def _refuse_work_along(self, time: Time, values: list[Node]) -> None:
+        moving, axis = self._moving(values), self._time[0]
+        blame = next(iter(self._states.values())).blame
+        if any(_is_along(node, time) for node in moving):
+            message = f"this recurrence also reads itself all along `{axis}`: a cycle"
+            raise blame.problem(message, _ADVICE)
+        calls = (unfinished_in(node) for node in moving if node.op == "result")
+        if any(_is_along(part, time) for parts in calls for part in parts):
+            message = f"this step calls an op that has `backward` and works along `{axis}`"
+            raise blame.problem(message, "Do that part in a call that does not read the state.")
+
     def _close(self, values: list[Node]) -> None:
         scope, states, axes = self._scope, self._states, self._scope.op.axes
         for state, value in zip(states.values(), values, strict=True):
             axes.meet([*state.order, *axes.present(value)])
         times = [a for s in states.values() for a in s.order if axes.family(a) == self._time[0]]
         axes.meet(times)
-        time, blame = Time(frozenset(times), self._time[1]), next(iter(states.values())).blame
-        for node in self._moving(values):
-            if node.op in _ALONG and covers(node.attr, time.axes):
-                message = f"this recurrence also reads itself all along `{self._time[0]}`: a cycle"
-                raise blame.problem(message, _ADVICE)
+        time = Time(frozenset(times), self._time[1])
+        self._refuse_work_along(time, values)
         leaves, steps, initial = [], [], []
         for (name, state), value in zip(states.items(), values, strict=True):
             self._finished[name] = time, self._initial(name, state)

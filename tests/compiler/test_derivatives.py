@@ -330,6 +330,19 @@ def test_a_rule_for_one_input_leaves_the_others_slopes_through_a_recurrence(
     assert_allclose(by_w(made(True)), by_w(made(False)), 1e-10)
 
 
+@pytest.mark.parametrize("along", ["cumsum(x, t)", "mean(x, t)", "x[maximum(t - 1, 0)]", "s"])
+def test_a_step_may_not_call_an_op_whose_rule_replaces_work_along_time(along):
+    inputs = dict.fromkeys("xw", "float[t]")
+    g = (
+        {"inputs": inputs, "let": {"s[t]": "s[t - 1] / 2 + x"}}
+        if along == "s"
+        else {"inputs": inputs}
+    )
+    g |= {"outputs": {"y": f"w + {along}"}, "backward": {"x": "grad(y)"}}
+    with pytest.raises(opgen.SpecError, match="has `backward` and works along `t`"):
+        opgen.compile({"g": g, "f": {"inputs": inputs, "outputs": {"h[t]": "g(x, h[t - 1] + w)"}}})
+
+
 def test_a_long_chain_of_normalisations_has_a_forward_derivative(make_op, backend):
     op = make_op(
         """
