@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opgen.runtime.arrays import steps as array_steps
+from opgen.runtime.arrays.rows import OUTSIDE
 from opgen.runtime.chain import Chain, Runner, Unbound
 from opgen.runtime.engines import Run, Target, is_native
 from opgen.runtime.frame import Frame, OneStep, Place, scalar_values
@@ -23,7 +24,7 @@ from opgen.runtime.planner import (
     written_by,
 )
 from opgen.runtime.record import ArrayStep, Kernel, Program, Rows
-from opgen.runtime.storage import OUTSIDE, Storage
+from opgen.runtime.storage import Storage
 
 # The methods import `blocks` and `loops`, which would double the first call of a plain kernel.
 if TYPE_CHECKING:
@@ -260,7 +261,7 @@ class Plan:
         found = [storage.operands(name, name) for name in (*reads, *looked_up)]
         reads = [name for names, _ in found for name in names]
         taken = [operand for _, operands in found for operand in operands]
-        made = [storage.operands(name, name)[1][0] for name in stores]
+        made = [storage.operand(name, name) for name in stores]
         # Indices and conditions need what complex numbers lack, such as an order.
         is_real = all(program.kinds.get(name, "float") != "float" for name in stores)
         is_real &= all(operand.layout.dtype.kind != "c" for operand in taken)

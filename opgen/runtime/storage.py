@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
-from opgen.runtime.arrays.rows import product_axes
+from opgen.runtime.arrays.rows import OUTSIDE, product_axes, product_shape
 from opgen.runtime.chain import Chain
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.engines import Target
@@ -19,8 +18,6 @@ from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import Indexing, Layout, Operand, Shape, dense_strides, launch_of
 from opgen.runtime.record import ArrayStep, Axes, First, Position, Program, Rows
 
-OUTSIDE = {"load": math.nan, "padded": 0.0}
-"""What each kind of load finds beyond its table's ends."""
 _EXACT = ("int", "wide")
 
 
@@ -111,8 +108,8 @@ class Storage:
         if not step.how.endswith("dot") or self._target.xp is np or name in self._chain.index:
             return []
         left, right, own = (self.place(each) for each in (*step.reads, name))
-        summed, pairs = frame.resolve(rows.axes), zip(left.aligned, right.aligned, strict=True)
-        shape = tuple(1 if a in summed else n if m == 1 else m for a, (m, n) in enumerate(pairs))
+        summed = frame.resolve(rows.axes)
+        shape = product_shape(left.aligned, right.aligned, summed)
         is_whole = own == Place(shape, tuple(range(len(shape))), frame.compute)
         if not is_whole or shape != frame.without(self.over(name)):
             return []
@@ -147,19 +144,20 @@ class Storage:
             )
             self._chain.append(launch, reads, [name])
 
+    def operand(self, name: str, label: str) -> Operand:
+        """For an array that is stored."""
+        own = Operand(label, self.layouts[name], self.aligned_strides(name))
+        return own._replace(drawn=name in self.drawn, in_place=name in self._in_place)
+
     def operands(self, name: str, label: str) -> tuple[Sequence[str], list[Operand]]:
         """The arrays that a kernel takes for a value that it calls `label`, and their operands."""
         if (step := self.unstored.get(name)) is None:
-            own = Operand(label, self.layouts[name], self.aligned_strides(name))
-            own = own._replace(drawn=name in self.drawn, in_place=name in self._in_place)
-            return [name], [own]
+            return [name], [self.operand(name, label)]
         rows = self._program.from_frame[step.rows]
         assert isinstance(rows, Rows)
         axes = [self._frame.one_axis((axis,)) for axis in rows.axes]
         labels = [label, *(f"{label} at {number}" for number in range(len(axes)))]
-        table, *indices = (
-            self.operands(*pair)[1][0] for pair in zip(step.reads, labels, strict=True)
-        )
+        table, *indices = (self.operand(*pair) for pair in zip(step.reads, labels, strict=True))
         lengths, along = ([each[a] for a in axes] for each in (self._frame.shape, table.strides))
         lookup = Indexing(tuple(labels[1:]), tuple(lengths), tuple(along), OUTSIDE[step.how])
         others = tuple(0 if axis in axes else n for axis, n in enumerate(table.strides))

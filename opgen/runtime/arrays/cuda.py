@@ -16,10 +16,10 @@ import cupy
 import numpy as np
 
 from opgen.runtime.arguments import FLOAT64, DType
-from opgen.runtime.arrays.library import ArrayLibrary, replaced
+from opgen.runtime.arrays.library import ArrayLibrary, replaced, time_steps
 from opgen.runtime.cuda import blas, entrywise, handwritten, launching
 from opgen.runtime.cuda.instances import c_type, real_type
-from opgen.runtime.cuda.tiling import WARP, power_of_two_above
+from opgen.runtime.cuda.tiling import WARP, divide_up, power_of_two_above
 from opgen.runtime.planner import Shape, merge_dimensions
 
 _RUN = 8  # As in arrays.cuh.
@@ -94,12 +94,12 @@ class CudaArrays(ArrayLibrary):
         results, terms = launching.empty(terms.shape, terms.dtype), self._reals(terms)
         outer, length, inner = terms.shape
         gap = min(power_of_two_above(inner), WARP)
-        lanes = min(power_of_two_above(-(-length // _RUN)), handwritten.BLOCK // gap)
-        tiles = -(-length // (lanes * _RUN))
+        lanes = min(power_of_two_above(divide_up(length, _RUN)), handwritten.BLOCK // gap)
+        tiles = divide_up(length, lanes * _RUN)
         read = (terms, None if level is None else self._reals(level))
 
         def sweep(*written: Any) -> None:
-            threads = -(-outer * tiles * inner // gap) * gap * lanes
+            threads = divide_up(outer * tiles * inner, gap) * gap * lanes
             numbers = (*terms.shape, tiles, lanes, gap, how == "suffix_sum")
             _launch(f"og_running<{_real(terms)}, OG_{kind}>", threads, (*read, *written), *numbers)
 
@@ -162,10 +162,9 @@ class CudaArrays(ArrayLibrary):
         reverse: bool,
     ) -> Sequence[Any]:
         """Each step after the first writes straight to its place in the results."""
-        histories, before = list[Any](), (slice(None),) * axis
-        for time in range(length)[:: -1 if reverse else 1]:
-            now = (*before, slice(time, time + 1))
-            given = [*states, *(x if x.shape[axis] == 1 else x[now] for x in operands)]
+        histories: list[Any] = []
+        for now, current in time_steps(operands, axis, length, reverse):
+            given = [*states, *current]
             if histories:
                 states = step(given, tuple([history[now] for history in histories]))
                 continue
@@ -203,7 +202,7 @@ class CudaArrays(ArrayLibrary):
         products = blas.product(a, b)
         steps = (stride // dtype.itemsize for stride in (*a.strides, *b.strides))
         numbers = (*a.shape, b.shape[-1], *steps, steep)
-        threads = -(-products.size // _RUN)
+        threads = divide_up(products.size, _RUN)
         _launch(f"og_mend_products<{_real(a)}>", threads, (a, b, products), *numbers)
         return products.reshape(shape)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from opgen.runtime.arguments import DType
@@ -12,6 +12,15 @@ from opgen.runtime.planner import Shape
 
 def replaced(shape: Shape, axis: int, extent: int) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+def time_steps(
+    operands: Sequence[Any], axis: int, length: int, reverse: bool
+) -> Iterator[tuple[tuple[slice, ...], list[Any]]]:
+    """The index of each step along `axis`, and the operands there."""
+    for time in range(length)[:: -1 if reverse else 1]:
+        now = (*(slice(None),) * axis, slice(time, time + 1))
+        yield now, [x if x.shape[axis] == 1 else x[now] for x in operands]
 
 
 class ArrayLibrary:
@@ -109,10 +118,9 @@ class ArrayLibrary:
         reverse: bool,
     ) -> Sequence[Any]:
         """The states after every step. An operand with one entry along `axis` serves them all."""
-        history, before = [], (slice(None),) * axis
-        for time in range(length)[:: -1 if reverse else 1]:
-            now = (*before, slice(time, time + 1))
-            states = step([*states, *(x if x.shape[axis] == 1 else x[now] for x in operands)])
+        history = []
+        for _, given in time_steps(operands, axis, length, reverse):
+            states = step([*states, *given])
             history.append(states)
         return [
             self.joined(each, axis) for each in zip(*history[:: -1 if reverse else 1], strict=True)

@@ -18,7 +18,14 @@ from opgen.runtime.planner import Shape
 
 Step = Callable[[Sequence[Any]], Sequence[Any]]
 """From the states and operands of one step of a recurrence to the next states."""
+OUTSIDE = {"load": math.nan, "padded": 0.0}
+"""What each kind of load finds beyond its table's ends."""
 _INDEX, _DIGIT = np.dtype(np.int64), 22
+
+
+def product_shape(left: Shape, right: Shape, summed: Sequence[int]) -> Shape:
+    pairs = enumerate(zip(left, right, strict=True))
+    return tuple(1 if axis in summed else m if n == 1 else n for axis, (m, n) in pairs)
 
 
 def product_axes(left: Shape, right: Shape, summed: Sequence[int]) -> tuple[list[int], ...]:
@@ -140,8 +147,8 @@ class Rows:
         table = self._library.broadcast_to(table, shape)
         return lookups.load(self._library, table, at, self._dtype, outside)
 
-    load = partialmethod(looked_up, math.nan)
-    padded = partialmethod(looked_up, 0.0)
+    load = partialmethod(looked_up, OUTSIDE["load"])
+    padded = partialmethod(looked_up, OUTSIDE["padded"])
 
     def scatter(self, term: Any, *operands: Any) -> Any:
         """Adds each term to its place in a table of zeros, unless that is out of range. More terms
@@ -191,8 +198,7 @@ class Rows:
         library, loop, summed = self._library, self._loop, list(self._axes)
         a, b = self._array(left, self._dtype), self._array(right, self._dtype)
         stack, rows, columns = product_axes(a.shape, b.shape, summed)
-        pairs = enumerate(zip(a.shape, b.shape, strict=True))
-        shape = tuple(1 if axis in summed else m if n == 1 else n for axis, (m, n) in pairs)
+        shape = product_shape(a.shape, b.shape, summed)
 
         def matrices(array: Any, first: list[int], second: list[int], unit: list[int]) -> Any:
             own = tuple(loop[axis] if axis in summed else n for axis, n in enumerate(array.shape))

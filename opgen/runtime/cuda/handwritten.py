@@ -11,6 +11,7 @@ import cupy
 from opgen.runtime.cuda import launching
 from opgen.runtime.cuda.headers import OPTIONS
 from opgen.runtime.cuda.launching import ADDRESS, KernelCall
+from opgen.runtime.cuda.tiling import divide_up
 from opgen.runtime.folders import template
 from opgen.runtime.planner import Shape
 
@@ -22,7 +23,7 @@ def launch(
 ) -> None:
     """An array may be None. A tuple of numbers is one struct."""
     if threads:
-        blocks, device = -(-threads // BLOCK), cupy.cuda.runtime.getDevice()
+        blocks, device = divide_up(threads, BLOCK), cupy.cuda.runtime.getDevice()
         call = _call(header, instance, device, blocks, len(arrays), numbers)
         launching.submit(call, [None if array is None else array.data for array in arrays])
 

@@ -15,6 +15,7 @@ import cupy
 
 from opgen.runtime.cuda import launching
 from opgen.runtime.cuda.launching import Command
+from opgen.runtime.cuda.tiling import divide_up
 
 _ALIGNMENT = 256
 _NOWHERE = (-1, 0)
@@ -110,14 +111,11 @@ def _packed(events: Sequence[tuple[int, int | None]]) -> tuple[dict[int, int], i
         if size is None:
             del live[number]
             continue
-        start, size = 0, -(-size // _ALIGNMENT) * _ALIGNMENT
+        start, size = 0, divide_up(size, _ALIGNMENT) * _ALIGNMENT
         for first, end in sorted(live.values()):
             if first - start >= size:
                 break
             start = max(start, end)
-        offsets[number], live[number], total = (
-            start,
-            (start, start + size),
-            max(total, start + size),
-        )
+        offsets[number], live[number] = start, (start, start + size)
+        total = max(total, start + size)
     return offsets, total
