@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opgen.runtime.arrays import steps as array_steps
-from opgen.runtime.arrays.rows import OUTSIDE
+from opgen.runtime.arrays.rows import OUTSIDE, PRODUCTS, RUNNING
 from opgen.runtime.chain import Chain, Runner, Unbound
 from opgen.runtime.engines import Run, Target, is_native
 from opgen.runtime.frame import Frame, OneStep, Place, scalar_values
@@ -52,9 +52,11 @@ class Plan:
         outs: Sequence[Any],
         *,
         block: Sequence[tuple[Kernel | ArrayStep, list[str]]] = (),
+        order: Shape = (),
         params: Mapping[str, Any] | None = None,
     ) -> None:
-        """The plan of one `block` runs just those steps, each for those of its stores.
+        """The plan of one `block` runs just those steps, each for those of its stores, and
+        keeps to its phase's `order` of axes.
 
         With `params` it may build in the indices that they give, and then `suits` no others.
         """
@@ -62,6 +64,7 @@ class Plan:
         self._program, self._frame, self._target = program, frame, target
         self._chain = Chain(arrays, places)
         self._storage = Storage(program, frame, target, self._chain, arrays, places, outs)
+        self._storage.usual_order = order or self._storage.usual_order
         steps = block or self._with_loops(live_kernels(program, places))
         for is_loop, parts in itertools.groupby(steps, lambda part: _is_loop(part[0])):
             live = list(parts)
@@ -145,17 +148,21 @@ class Plan:
         followed = () if target.engine.on_device else arrays.order_to_follow(works, free)
         for name in free if followed else ():
             strides[name] = storage.aligned_strides(name, storage.new_layout(name, followed))
-        order = arrays.memory_order(works)
-        storage.usual_order = order if target.engine.on_device else storage.usual_order
+        if target.engine.on_device:
+            placed = [name for name in given if name not in free or not storage.is_own(name)]
+            order = storage.usual_order = arrays.with_rows_last(works, placed)
+        else:
+            order = arrays.memory_order(works)
         if any(work.indexed or arrays.is_over_pairs(work) for work in works):
             works = self._with_nests(works, given, arrays, order)
         planner = Planner(arrays, order, on_device=target.engine.on_device)
         storage.places |= {name: arrays.place(name) for work in works for name in work.stores}
         for part in planner.arranged(works, given):
-            if isinstance(part, Phase):
+            if isinstance(part, Phase) and (part.sizes or not target.engine.on_device):
                 self._prepare_phase(part, arrays, followed)
-            else:
-                self._prepare(part.step, list(part.stores))
+                continue
+            for work in part.works if isinstance(part, Phase) else [part]:
+                self._prepare(work.step, list(work.stores))
 
     def _with_nests(
         self, works: list[Work], wanted: Sequence[str], arrays: Arrays, order: Shape
@@ -183,16 +190,17 @@ class Plan:
         storage.store_loads(phase.reads)
         for name in names:
             storage.place(name)
-            if name not in storage.layouts:
-                is_free = name not in arrays.strides and not target.engine.on_device
-                is_free &= name not in storage.drawn
+            if target.engine.on_device:
+                storage.usual_layout(name)
+            elif name not in storage.layouts:
+                is_free = name not in arrays.strides and name not in storage.drawn
                 storage.layouts[name] = storage.new_layout(
                     name, phase.order if is_free else followed
                 )
         if target.engine.on_device:
             from opgen.runtime.blocks.looped import LoopedPhase
 
-            run = Unbound(LoopedPhase(phase, arrays, target, Plan).for_params)
+            run = Unbound(LoopedPhase(phase, arrays, target, storage.layouts, Plan).for_params)
         else:
             from opgen.runtime.blocks.native import NativePhase
 
@@ -203,26 +211,36 @@ class Plan:
     def _prepare_array_step(self, step: ArrayStep) -> None:
         storage = self._storage
         program, frame, target = self._program, self._frame, self._target
-        rows, reads, stores = (
-            program.from_frame[step.rows],
-            list(map(storage.place, step.reads)),
-            [],
-        )
+        rows, reads = program.from_frame[step.rows], list(map(storage.place, step.reads))
         assert isinstance(rows, Rows)
-        order = storage.order_of_product(step, rows)
+        follows, stores = step.how in RUNNING and target.xp is not np, []
+        order = storage.memory_order(step.reads[:1], frame.without(rows.over)) if follows else ()
         for name in step.stores:
-            storage.layouts.setdefault(name, storage.new_layout(name, order))
-            stores.append((storage.place(name), storage.over(name)))
+            layout = storage.new_layout(name, order if storage.is_own(name) else ())
+            storage.layouts.setdefault(name, layout)
+            stores.append((storage.place(name), storage.over(name), layout))
         library = array_steps.library_for(target)
         looper = rows.step and array_steps.stepper(rows.step, OneStep(frame, rows), target, Plan)
 
         def for_params(params: Mapping[str, Any]) -> Run:
             loop = looper(params) if looper else None
-            return array_steps.prepared(
-                step.how, rows, frame, library, loop, reads, stores, bool(order)
-            )
+            return array_steps.prepared(step.how, rows, frame, library, loop, reads, stores)
 
         self._chain.append(Unbound(for_params), step.reads, step.stores)
+
+    def _prepare_product(self, step: ArrayStep) -> None:
+        from opgen.runtime.cuda.products import Contraction  # It imports CuPy.
+
+        storage, frame, (name,) = self._storage, self._frame, step.stores
+        rows = self._program.from_frame[step.rows]
+        assert isinstance(rows, Rows)
+        loop, summed = frame.without(rows.over), frame.resolve(rows.axes)
+        if name not in storage.layouts:
+            storage.layouts[name] = storage.new_layout(name, storage.order_of_product(step, summed))
+        arrays = [storage.aligned_layout(each) for each in (*step.reads, name)]
+        shapes = (loop, summed, frame.without(storage.over(name)))
+        run = Contraction(step.how, arrays, storage.layouts[name], *shapes, frame.compute)
+        self._chain.append(run, step.reads, step.stores)
 
     def _prepare(self, step: Kernel | ArrayStep | NativeLoop, stores: list[str]) -> None:
         if isinstance(step, Kernel):
@@ -233,6 +251,8 @@ class Plan:
             self._prepare_loop(step)
         elif step.how in OUTSIDE and self._target.engine.on_device:
             self._storage.take_load(step)
+        elif step.how in PRODUCTS and self._target.xp is not np:
+            self._prepare_product(step)
         else:
             self._prepare_array_step(step)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,12 +10,19 @@ import numpy as np
 
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
-from opgen.runtime.arrays.rows import OUTSIDE, product_axes, product_shape
+from opgen.runtime.arrays.rows import OUTSIDE, product_axes
 from opgen.runtime.chain import Chain
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.engines import Target
 from opgen.runtime.frame import Frame, Place
-from opgen.runtime.planner import Indexing, Layout, Operand, Shape, dense_strides, launch_of
+from opgen.runtime.planner import (
+    Indexing,
+    Layout,
+    Operand,
+    Shape,
+    dense_strides,
+    launch_of,
+)
 from opgen.runtime.record import ArrayStep, Axes, First, Position, Program, Rows
 
 _EXACT = ("int", "wide")
@@ -84,6 +91,18 @@ class Storage:
         own = [place.axes.index(a) for a in order if a in place.axes] if permuted else None
         return Layout(place.dtype, place.shape, dense_strides(place.shape, itemsize, own))
 
+    def is_own(self, name: str) -> bool:
+        """Whether it has no shape that the caller knows, and so may lie in any order."""
+        return not isinstance(self._program.like.get(name, name), str) and name not in self.drawn
+
+    def usual_layout(self, name: str) -> Layout:
+        """That which it has, or else a new one."""
+        if name not in self.layouts:
+            self.layouts[name] = self.new_layout(
+                name, self.usual_order if self.is_own(name) else ()
+            )
+        return self.layouts[name]
+
     def aligned_strides(self, name: str, layout: Layout | None = None) -> Shape:
         return self.place(name).aligned_strides((layout or self.layouts[name]).strides)
 
@@ -102,18 +121,25 @@ class Storage:
                 return order
         return []
 
-    def order_of_product(self, step: ArrayStep, rows: Rows) -> list[int]:
-        """That in which cuBLAS leaves it, if it may stay so. Otherwise nothing."""
-        (name, *_), frame = step.stores, self._frame
-        if not step.how.endswith("dot") or self._target.xp is np or name in self._chain.index:
+    def aligned_layout(self, name: str) -> Layout:
+        aligned = self.place(name).aligned
+        return Layout(self.layouts[name].dtype, aligned, self.aligned_strides(name))
+
+    def order_of_product(self, step: ArrayStep, summed: Shape) -> list[int]:
+        """One that cuBLAS can write, and that is otherwise like the usual one."""
+        if not self.is_own(step.stores[0]):
             return []
-        left, right, own = (self.place(each) for each in (*step.reads, name))
-        summed = frame.resolve(rows.axes)
-        shape = product_shape(left.aligned, right.aligned, summed)
-        is_whole = own == Place(shape, tuple(range(len(shape))), frame.compute)
-        if not is_whole or shape != frame.without(self.over(name)):
-            return []
-        return [*itertools.chain(*product_axes(left.aligned, right.aligned, summed)), *summed]
+        left, right = map(self.aligned_layout, step.reads)
+        larger = max(left, right, key=lambda each: math.prod(each.shape))
+        groups = product_axes(left.shape, right.shape, summed)
+        stack, *sides = (
+            sorted((a for a in axes if own.shape[a] > 1), key=lambda a: -abs(own.strides[a]))
+            for axes, own in zip(groups, (larger, left, right), strict=True)
+        )
+        usual = list(self.usual_order)
+        sides.sort(key=lambda axes: max(map(usual.index, axes), default=-1))
+        order = [*stack, *sides[0], *sides[1]]
+        return [axis for axis in usual if axis not in order] + order
 
     def over(self, name: str) -> Axes:
         """The axes that an array step's result lacks, before it is summed to its place."""
@@ -135,12 +161,12 @@ class Storage:
         for name in [name for name in dict.fromkeys(names) if name in self.unstored]:
             reads, taken = self.operands(name, "table")
             del self.unstored[name]
-            layout = self.layouts.setdefault(name, self.new_layout(name, ()))
+            layout = self.usual_layout(name)
             made = [Operand(COPY, layout, self.aligned_strides(name))]
             loop, compute = self._frame.without(self.over(name)), self._frame.compute
             compute = np.promote_types(compute, FLOAT64) if layout.dtype == FLOAT64 else compute
             launch = launch_of(
-                copying("table"), taken, made, loop, (), range(len(loop)), {}, compute
+                copying("table"), taken, made, loop, (), self.usual_order, {}, compute
             )
             self._chain.append(launch, reads, [name])
 

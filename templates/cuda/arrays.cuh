@@ -1,8 +1,7 @@
 /* Kernels on whole, dense arrays. None uses an atomic, so each gives the same bits every time. */
-typedef long long og_int;
 
 #define OG_BLOCK 256
-#define OG_RUN 8 /* The entries that one thread takes of a running sum, or of products. */
+#define OG_RUN 8 /* The entries that one thread takes at once. */
 
 enum og_running_kind { OG_SUMS, OG_WEIGHED_SUMS, OG_MAXIMA };
 
@@ -76,58 +75,51 @@ __global__ void og_running(const T *terms, const T *levels, T *results, T *carri
     }
 }
 
-/* Folds rows of terms into a table. `targets` are sorted, and the thread at the first of each run
- * of them takes the whole run. Sums are Kahan's. Both matrices lie by rows, or both by columns. */
-template <typename T, typename I, og_running_kind KIND>
+/* Folds rows of terms into a table, in the `order` if there is one. Equal `targets` are neighbours,
+ * and a thread takes RUN of them in one column. What goes on from the run before it leaves in `rest`,
+ * for another launch to fold. Sums are Kahan's. All matrices lie by rows, or all by columns. */
+template <typename T, typename I, og_running_kind KIND, int RUN>
 __global__ void og_fold_rows(const T *terms, const og_int *order, const I *targets, T *table,
-                             og_int lookups, og_int width, og_int count, bool by_columns) {
-    const og_int item = (og_int)blockIdx.x * OG_BLOCK + threadIdx.x;
-    if (item >= lookups * width) return;
-    const og_int column = by_columns ? item / lookups : item % width, step = by_columns ? 1 : width;
-    og_int n = by_columns ? item % lookups : item / width;
-    const og_int row = targets[n];
-    if (row >= count || (n && targets[n - 1] == row)) return;
+                             T *rest, I *rest_targets, og_int lookups, og_int width, og_int count,
+                             bool by_columns) {
+    const og_int runs = (lookups + RUN - 1) / RUN, item = (og_int)blockIdx.x * OG_BLOCK + threadIdx.x;
+    if (item >= runs * width) return;
+    const og_int inner = by_columns ? runs : width, line = item / inner, along = item - line * inner;
+    const og_int column = by_columns ? line : along, run = by_columns ? along : line;
+    const og_int first = run * RUN, step = by_columns ? 1 : width;
     terms += column * (by_columns ? lookups : 1);
-    table += column * (by_columns ? count : 1) + row * step;
-    T total = *table, excess = 0;
-    for (; n < lookups && targets[n] == row; n++) {
-        const T term = terms[order[n] * step];
-        if (KIND == OG_MAXIMA) {
-            total = og_joined<T, KIND>({total, 0}, {term, 0}).value;
-            continue;
-        }
-        const T corrected = term - excess, next = total + corrected;
-        excess = (next - total) - corrected;
-        if (excess - excess != 0) excess = 0;
-        total = next;
-    }
-    *table = total;
-}
+    table += column * (by_columns ? count : 1);
 
-/* Takes again each entry of the products `a @ b` that is NaN, letting a zero factor win. */
-template <typename T>
-__global__ void og_mend_products(const T *a, const T *b, T *products, og_int stack, og_int rows,
-                                 og_int depth, og_int columns, og_int a_matrix, og_int a_row,
-                                 og_int a_step, og_int b_matrix, og_int b_step, og_int b_column,
-                                 bool steep) {
-    const og_int first = (og_int)blockIdx.x * OG_BLOCK * OG_RUN + threadIdx.x;
-    unsigned lost = 0;
+    I row = targets[first];
+    bool goes_on = run && targets[first - 1] == row;
+    if (rest_targets && !column) rest_targets[run] = goes_on ? row : (I)count;
+    const T none = KIND == OG_MAXIMA ? -OG_INF : 0;
+    T total = none, excess = 0;
+    const auto hand_in = [&] {
+        if (goes_on) rest[item] = total;
+        else if (row < count)
+            table[row * step] = og_joined<T, KIND>({table[row * step], 0}, {total, 0}).value;
+        goes_on = false, total = none, excess = 0;
+    };
+#pragma unroll 1
+    for (og_int start = first; start < first + RUN && start < lookups; start += OG_RUN) {
+        I rows[OG_RUN];
+        T own[OG_RUN];
 #pragma unroll
-    for (int n = 0; n < OG_RUN; n++) {
-        const og_int item = first + n * OG_BLOCK;
-        const T found = item < stack * rows * columns ? products[item] : (T)0;
-        lost |= (found != found) << n;
-    }
-    for (og_int item = first; lost; item += OG_BLOCK, lost >>= 1) {
-        if (!(lost & 1)) continue;
-        const og_int matrix = item / columns / rows;
-        const T *const left = a + matrix * a_matrix + item / columns % rows * a_row;
-        const T *const right = b + matrix * b_matrix + item % columns * b_column;
-        T sum = 0;
-        for (og_int k = 0; k < depth; k++) {
-            const T seed = left[k * a_step], slope = right[k * b_step];
-            if (seed != 0 && !(steep && slope == 0 && seed == seed)) sum += seed * slope;
+        for (int k = 0; k < OG_RUN; k++) {
+            const og_int n = start + k;
+            rows[k] = n < lookups ? targets[n] : (I)count;
+            own[k] = rows[k] < count ? terms[(order ? order[n] : n) * step] : none;
         }
-        products[item] = sum;
+#pragma unroll
+        for (int k = 0; k < OG_RUN; k++) {
+            if (rows[k] != row) hand_in(), row = rows[k];
+            const T corrected = own[k] - excess;
+            const T next = og_joined<T, KIND>({total, 0}, {corrected, 0}).value;
+            excess = KIND == OG_SUMS ? (next - total) - corrected : 0;
+            if (excess - excess != 0) excess = 0;
+            total = next;
+        }
     }
+    hand_in();
 }

@@ -107,9 +107,10 @@ def cut_sizes(monkeypatch):
         found.extend(part.sizes for part in parts if isinstance(part, phases.Phase) and part.sizes)
         return parts
 
-    for name, value in {"_CACHE_BYTES": 512, "_DEVICE_BYTES": 512, "_LEAST_ROWS": 4}.items():
-        monkeypatch.setattr(phases, name, value)
-    monkeypatch.setattr(phases, "_LEAST_LINE", 4)
+    for name in ("_CACHE_BYTES", "_DEVICE_BYTES", "_LARGE_ON_A_DEVICE"):
+        monkeypatch.setattr(phases, name, 512)
+    for name in ("_LEAST_ROWS", "_LEAST_LINE", "_LEAST_STRIP"):
+        monkeypatch.setattr(phases, name, 4)
     monkeypatch.setattr(grid, "_STEP", 2)
     monkeypatch.setattr(phases.Planner, "arranged", arranged)
     return found
@@ -139,7 +140,10 @@ def test_tiny_blocks_give_the_same_results_at_any_thread_count(make_op, cut_size
         assert_array_equal(together, alone)
 
 
-@pytest.mark.parametrize("name", ["attention", "a total over pairs", "running sums over pairs"])
+@pytest.mark.parametrize(
+    "name",
+    ["attention", "a total over pairs", "running sums over pairs", "a loss", "sums both ways"],
+)
 def test_a_device_takes_blocks_too(make_op, cut_sizes, cupy, name):
     op, arrays = make_op(CASES[name][0]), normal(*CASES[name][1:])
     expected = value_and_gradients(op, arrays, backend="numpy")

@@ -13,7 +13,6 @@ from opgen.runtime import engines
 from opgen.runtime.cuda import installation
 from opgen.runtime.cuda.headers import headers_for
 from opgen.runtime.extra import run_module
-from opgen.runtime.folders import template
 from opgen.spec import load_text
 from opgen.stabilize import Stabilizer
 
@@ -42,7 +41,7 @@ def test_cupy_gets_the_headers_and_the_modules_text(cupy, compiled, name, others
     text = inspect.getsource(sys.modules[type(shipped).__module__])
     y, pullback = type(shipped)(shipped.record).vjp(*map(cupy.asarray, [X, *others]))
     pullback(y)
-    generated = (source for source in compiled if source != template("cuda/checksums.cuh"))
+    generated = (source for source in compiled if source != headers_for(["checksums"]))
     kernels = {source.removeprefix(headers_for(["loops"])) for source in generated}
     assert len(kernels) == 2
     for kernel in kernels:

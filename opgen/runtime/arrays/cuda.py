@@ -1,6 +1,7 @@
 """CuPy as an array library, with the kernels of `arrays.cuh`. Nothing waits for the device.
 
-The usual steps go through `launching` alone, so that they can be replayed.
+The usual steps go through `launching` alone, so that they can be replayed. Products do not come
+here, but go to `cuda/products.py`.
 """
 
 from __future__ import annotations
@@ -15,15 +16,16 @@ from typing import Any
 import cupy
 import numpy as np
 
-from opgen.runtime.arguments import FLOAT64, DType
+from opgen.runtime.arguments import DType
 from opgen.runtime.arrays.library import ArrayLibrary, replaced, time_steps
-from opgen.runtime.cuda import blas, entrywise, handwritten, launching
+from opgen.runtime.cuda import entrywise, handwritten, launching
 from opgen.runtime.cuda.instances import c_type, real_type
 from opgen.runtime.cuda.tiling import WARP, divide_up, power_of_two_above
 from opgen.runtime.planner import Shape, merge_dimensions
 
 _RUN = 8  # As in arrays.cuh.
-_launch = functools.partial(handwritten.launch, "cuda/arrays.cuh")
+_LONG_RUN = 32
+_launch = functools.partial(handwritten.launch, ("arrays",))
 _INDEX = np.dtype(np.int64)
 
 
@@ -36,8 +38,24 @@ def _sort(stream: int, addresses: Sequence[int], dtype: DType, count: int) -> No
     cupy.cuda.thrust.argsort(dtype, *addresses, 0, [count])
 
 
+def _fold(kind: str, arrays: Sequence[Any], width: int, count: int, by_columns: bool) -> None:
+    """However often a row is the target, no thread takes more than a run of its terms."""
+    terms, order, targets, table = arrays
+    # Threads that read far apart make better use of the cache with short runs.
+    run = _RUN if order is not None and (by_columns or width < WARP) else _LONG_RUN
+    runs, rest, later = divide_up(targets.size, run), None, None
+    if runs > 1:
+        rest = launching.empty((runs * width,), terms.dtype)
+        later = launching.empty((runs,), targets.dtype)
+    instance = f"og_fold_rows<{_real(terms)}, {c_type(targets.dtype)}, OG_{kind}, {run}>"
+    _launch(instance, runs * width, (*arrays, rest, later), targets.size, width, count, by_columns)
+    if runs > 1:
+        _fold(kind, (rest, None, later, table), width, count, by_columns)
+
+
 class CudaArrays(ArrayLibrary):
     xp = cupy
+    laid_out = staticmethod(launching.laid_out)
 
     def permuted(self, array: Any, order: Sequence[int]) -> Any:
         return array.transpose(order)
@@ -63,7 +81,7 @@ class CudaArrays(ArrayLibrary):
         return (array if old <= new else self._dense(array)).reshape(shape)
 
     def _full(self, shape: Shape, number: float, dtype: DType) -> Any:
-        return entrywise.apply("x", FLOAT64, launching.empty(shape, dtype), {"x": number})
+        return entrywise.filled(launching.empty(shape, dtype), number)
 
     def as_array(self, operand: Any, dtype: DType) -> Any:
         is_number = isinstance(operand, float)
@@ -132,21 +150,10 @@ class CudaArrays(ArrayLibrary):
             else self._full(shape, -math.inf, terms.dtype)
         )
         if terms.size:
-            terms, targets = (
-                terms if by_columns else self._reals(terms),
-                self.copied(rows, rows.dtype),
-            )
-            order = launching.empty(rows.shape, _INDEX)
+            targets, order = self._dense(rows), launching.empty(rows.shape, _INDEX)
             launching.submit(_sort, [order.data, targets.data], rows.dtype, rows.size)
-            instance = f"og_fold_rows<{_real(terms)}, {c_type(rows.dtype)}, OG_{kind}>"
-            _launch(
-                instance,
-                terms.size,
-                (terms, order, targets, table),
-                *terms.shape,
-                count,
-                by_columns,
-            )
+            terms = terms if by_columns else self._reals(terms)
+            _fold(kind, (terms, order, targets, table), terms.shape[1], count, by_columns)
         return table.T if by_columns else table
 
     add_rows = functools.partialmethod(_fold_rows, "SUMS")
@@ -184,27 +191,6 @@ class CudaArrays(ArrayLibrary):
 
     def fresh(self, array: Any) -> Any:
         return self.copied(array, array.dtype)
-
-    def _stack(self, array: Any) -> Any:
-        stack = self.reshaped(array, (math.prod(array.shape[:-2]), *array.shape[-2:]))
-        return stack if blas.layout(stack) else self.copied(stack, stack.dtype)
-
-    def matmul(self, a: Any, b: Any) -> Any:
-        shape = (*a.shape[:-1], b.shape[-1])
-        if not (a.size and b.size):
-            return launching.zeros(shape, a.dtype)
-        return blas.product(self._stack(a), self._stack(b)).reshape(shape)
-
-    def guarded_matmul(self, a: Any, b: Any, dtype: DType, *, steep: bool) -> Any:
-        if dtype.kind == "c" or not (a.size and b.size):
-            return super().guarded_matmul(a, b, dtype, steep=steep)
-        shape, a, b = (*a.shape[:-1], b.shape[-1]), self._stack(a), self._stack(b)
-        products = blas.product(a, b)
-        steps = (stride // dtype.itemsize for stride in (*a.strides, *b.strides))
-        numbers = (*a.shape, b.shape[-1], *steps, steep)
-        threads = divide_up(products.size, _RUN)
-        _launch(f"og_mend_products<{_real(a)}>", threads, (a, b, products), *numbers)
-        return products.reshape(shape)
 
 
 CUDA = CudaArrays()

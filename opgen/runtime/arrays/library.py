@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from opgen.runtime.arguments import DType
-from opgen.runtime.planner import Shape
+from opgen.runtime.planner import Layout, Shape
 
 
 def replaced(shape: Shape, axis: int, extent: int) -> Shape:
@@ -46,6 +46,10 @@ class ArrayLibrary:
 
     def reshaped(self, array: Any, shape: Shape) -> Any:
         return array.reshape(shape)
+
+    def laid_out(self, layout: Layout) -> Any:
+        """A new array. For NumPy and CuPy only."""
+        return self.xp.ndarray(layout.shape, layout.dtype, strides=layout.strides)
 
     def copied(self, array: Any, dtype: DType, out: Any = None) -> Any:
         """In C order, or into `out`. For NumPy's and CuPy's arrays only."""

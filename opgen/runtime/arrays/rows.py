@@ -20,6 +20,9 @@ Step = Callable[[Sequence[Any]], Sequence[Any]]
 """From the states and operands of one step of a recurrence to the next states."""
 OUTSIDE = {"load": math.nan, "padded": 0.0}
 """What each kind of load finds beyond its table's ends."""
+RUNNING = ("cumsum", "suffix_sum", "cummax")
+PRODUCTS = ("dot", "gated_dot", "steep_dot")
+"""In the order in which products.h numbers their guards."""
 _INDEX, _DIGIT = np.dtype(np.int64), 22
 
 
@@ -73,10 +76,12 @@ class Rows:
         `cumsum` adds the terms up to each entry, and `suffix_sum` those from it on. With levels, a
         term is weighed by exp(min(m[earlier] - m[later], 0)), so nothing overflows.
         """
-        loop, axis = self._loop, self._axis
-        shape = (math.prod(loop[:axis]), loop[axis], math.prod(loop[axis + 1 :]))
-        arrays = (self._library.reshaped(self._terms(operand), shape) for operand in operands)
-        return self._library.running(how, *arrays).reshape(loop)
+        library, loop, terms = self._library, self._loop, list(map(self._terms, operands))
+        order = library.as_they_lie(terms[0], list(range(len(loop))))
+        extents, middle = [loop[axis] for axis in order], order.index(self._axis)
+        shape = (math.prod(extents[:middle]), extents[middle], math.prod(extents[middle + 1 :]))
+        arrays = (library.reshaped(library.permuted(each, order), shape) for each in terms)
+        return library.ungrouped(library.running(how, *arrays), order, loop)
 
     cumsum = partialmethod(_running, "cumsum")
     suffix_sum = partialmethod(_running, "suffix_sum")

@@ -13,7 +13,7 @@ from opgen.runtime.arrays.library import ArrayLibrary
 from opgen.runtime.arrays.rows import Rows, Step
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import Frame, OneStep, Place
-from opgen.runtime.planner import Shape
+from opgen.runtime.planner import Layout, Shape
 
 
 def library_for(target: Target) -> ArrayLibrary:
@@ -31,17 +31,16 @@ def prepared(
     library: ArrayLibrary,
     step: Step | None,
     reads: Sequence[Place],
-    stores: Sequence[tuple[Place, record.Axes]],
-    is_any_order: bool = False,
+    stores: Sequence[tuple[Place, record.Axes, Layout]],
 ) -> Run:
-    """It takes the arrays read, then for each result an array or None. It allocates in C order,
-    unless the results may stay in the order in which they come.
+    """It takes the arrays read, then for each result an array or None.
 
     Each result varies over the frame less some axes, and is summed from there to its place.
+    Unless an array is given for it, it gets its layout.
     """
     operation = getattr(Rows(library, frame, rows, step), how)
     finishers = [
-        _finisher(library, place, frame.without(over), is_any_order) for place, over in stores
+        _finisher(library, own, frame.without(over), layout) for own, over, layout in stores
     ]
 
     def run(scalars: Any, *arrays: Any) -> tuple[Any, ...]:
@@ -80,19 +79,20 @@ def stepper(
 
 
 def _finisher(
-    library: ArrayLibrary, place: Place, loop: Shape, is_any_order: bool
+    library: ArrayLibrary, place: Place, loop: Shape, layout: Layout
 ) -> Callable[[Any, Any], Any]:
     summed = tuple(axis for axis, extent in enumerate(loop) if place.aligned[axis] != extent)
+    long = [axis for axis, extent in enumerate(layout.shape) if extent > 1]
 
     def finish(result: Any, out: Any) -> Any:
         result = library.broadcast_to(result, loop)
         result = library.reduce("sum", result, summed) if summed else result
         result = place.unaligned(result if place.dtype.kind == "c" else result.real)
-        is_own = is_any_order or (
-            result.flags.c_contiguous and getattr(result.flags, "writeable", True)
-        )
-        if out is None and is_own and result.dtype == place.dtype:
-            return result
+        if out is None:
+            is_own = getattr(result.flags, "writeable", True) and result.dtype == place.dtype
+            if is_own and all(result.strides[axis] == layout.strides[axis] for axis in long):
+                return result
+            out = library.laid_out(layout)
         return library.copied(result, place.dtype, out)
 
     return finish

@@ -8,13 +8,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from opgen.runtime.arguments import FLOAT64, DType, kind_of
+from opgen.runtime.arrays.rows import PRODUCTS, RUNNING
 from opgen.runtime.blocks.cells import Cells, passes_of, request
 from opgen.runtime.blocks.nest_source import EXCESS
 from opgen.runtime.blocks.nests import Margined, Nest
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.slices import Slice
 from opgen.runtime.blocks.slides import Slide, unmoved
-from opgen.runtime.blocks.work import LOADS, PRODUCTS, RUNNING, SHORT, Arrays, View, Work
+from opgen.runtime.blocks.work import LOADS, SHORT, Arrays, View, Work
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.native import routines
 from opgen.runtime.native.pieces import Piece

@@ -14,7 +14,6 @@ from opgen.runtime.blocks.work import Arrays
 from opgen.runtime.frame import Frame, Part, Place
 from opgen.runtime.planner import Shape
 from opgen.runtime.record import Axes, First, Position
-from opgen.runtime.scene import long_axes
 
 _STEP = 64  # The widths of narrowed blocks are multiples of this, and so are few.
 _WIDTH_BITS = 4
@@ -56,28 +55,8 @@ class Blocks(NamedTuple):
 class Grid:
     def __init__(self, phase: Phase, arrays: Arrays) -> None:
         self._phase, self._frame, self._mask = phase, arrays.frame, arrays.program.mask
-        self.masked = self._masked_axes(arrays)
-        """A cut axis, and the one along which its blocks are narrowed; or nothing."""
+        self.masked = phase.masked_axes(arrays)
         self.axes = tuple(dict.fromkeys((*phase.sizes, *self.masked)))
-
-    def _masked_axes(self, arrays: Arrays) -> Shape:
-        phase = self._phase
-        axes = sorted(
-            self._frame.resolve(self._mask.axes if self._mask else ()), key=phase.order.index
-        )
-        axes.sort(key=lambda axis: axis not in phase.sizes)
-        if len(axes) != 2 or axes[0] not in phase.sizes or not self._frame.shape[axes[1]]:
-            return ()
-        rows, columns = axes
-        if any(n not in arrays.strides and arrays.axes(n) >= set(axes) for n in phase.results):
-            return ()
-        for work in phase.works:
-            spanned = long_axes(work.loop)
-            if work.nest and not work.rigid.union(*work.shifted.values()).isdisjoint(axes):
-                return ()
-            if columns in work.indexed or (columns in spanned and rows not in spanned):
-                return ()
-        return rows, columns
 
     def key(self, params: Mapping[str, Any]) -> tuple[Any, ...]:
         """The params on which the blocks depend."""

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opgen.runtime.arrays.rows import PRODUCTS
 from opgen.runtime.blocks.calls import Block
 from opgen.runtime.blocks.grid import Blocks, Grid
 from opgen.runtime.blocks.phases import ENOUGH_TASKS, Phase, copied_bytes, shared_axis
 from opgen.runtime.blocks.results import Repeats, Result, Sum
 from opgen.runtime.blocks.slices import Slice, slices_of
-from opgen.runtime.blocks.work import LEAST_BLOCK, PRODUCTS, Arrays, View
+from opgen.runtime.blocks.work import LEAST_BLOCK, Arrays, View
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember

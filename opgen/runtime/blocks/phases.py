@@ -11,12 +11,15 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from opgen.runtime.blocks.work import LOADS, PRODUCTS, RUNNING, SHORT, Arrays, Work
+from opgen.runtime.arrays.rows import PRODUCTS, RUNNING
+from opgen.runtime.blocks.work import LOADS, SHORT, Arrays, Work
 from opgen.runtime.planner import Shape
 from opgen.runtime.scene import long_axes
 
 _CACHE_BYTES = 256 << 10
-_DEVICE_BYTES = 128 << 20  # A smaller block takes longer to launch than to run.
+_DEVICE_BYTES = 512 << 20  # The products of a smaller block leave a large device idle.
+_LARGE_ON_A_DEVICE = 32 << 20
+_MASKED_STRIPS, _LEAST_STRIP = 8, 256  # On a device, where each width is planned and compiled.
 _LEAST_ROWS = 64  # Of a product, which packs its other operand for each block.
 _LEAST_LINE = 64
 _LONG_RUN = 256  # Bytes that could have been read in the time that a jump in memory takes.
@@ -50,6 +53,24 @@ class Phase(NamedTuple):
             window[axis] = min(window[axis], size)
         return tuple(window)
 
+    def masked_axes(self, arrays: Arrays) -> Shape:
+        """A cut axis, and the one along which its blocks are narrowed; or nothing."""
+        frame, mask = arrays.frame, arrays.program.mask
+        axes = sorted(frame.resolve(mask.axes if mask else ()), key=self.order.index)
+        axes.sort(key=lambda axis: axis not in self.sizes)
+        if len(axes) != 2 or axes[0] not in self.sizes or not frame.shape[axes[1]]:
+            return ()
+        rows, columns = axes
+        if any(n not in arrays.strides and arrays.axes(n) >= set(axes) for n in self.results):
+            return ()
+        for work in self.works:
+            spanned = long_axes(work.loop)
+            if work.nest and not work.rigid.union(*work.shifted.values()).isdisjoint(axes):
+                return ()
+            if columns in work.indexed or (columns in spanned and rows not in spanned):
+                return ()
+        return rows, columns
+
 
 class _Split(NamedTuple):
     before: list[Work]
@@ -59,12 +80,13 @@ class _Split(NamedTuple):
 
 class Planner:
     def __init__(self, arrays: Arrays, order: Shape, *, on_device: bool) -> None:
-        """On a device, blocks serve only to bound the memory."""
+        """On a device, blocks serve only to bound the memory, and to leave out what is masked."""
         self._arrays, self._order, self._on_device = arrays, order, on_device
         # OpenBLAS is no quicker, and its threads go on spinning on cores that others need.
         self._has_blas = on_device or sys.platform == "darwin"
         given = sum(map(arrays.bytes, arrays.strides))
         self._budget = max(_DEVICE_BYTES, given) if on_device else _CACHE_BYTES
+        self._large = max(_LARGE_ON_A_DEVICE, given) if on_device else _CACHE_BYTES
         self._unstored: set[str] = set()
         """The results of loads that a device's kernels make as they go."""
 
@@ -116,7 +138,7 @@ class Planner:
     def _is_large(self, name: str) -> bool:
         """Such an array is computed again wherever that spares storing it."""
         arrays = self._arrays
-        return arrays.size(name) > arrays.most_given and arrays.bytes(name) > self._budget
+        return arrays.size(name) > arrays.most_given and arrays.bytes(name) > self._large
 
     def _is_reason(self, work: Work) -> bool:
         # A kernel over pairs adds up faster in a block's own arrays, which lie as its loops run.
@@ -149,7 +171,8 @@ class Planner:
                 if not any(map(self._is_reason, split.phase.works)) or _writes_twice(split.phase):
                     continue
                 yield split
-                if not cuts and self._fits(split.phase, self._budget):
+                may_skip = self._on_device and self._arrays.program.mask
+                if not cuts and not may_skip and self._fits(split.phase, self._budget):
                     return
 
     def _split(
@@ -217,9 +240,12 @@ class Planner:
             math.prod(phase._replace(sizes=sizes).window(arrays.place(n).aligned)) for n in shared
         )
         budget = max(self._budget, packed * arrays.frame.compute.itemsize * 5 // 8)
+        most = {axis: shape[axis] - 1 for axis in cuts}
+        for axis in phase.masked_axes(arrays)[:1] if self._on_device else ():
+            most[axis] = min(most[axis], max(shape[axis] // _MASKED_STRIPS, _LEAST_STRIP))
         # Products do best on square blocks, and all else on long stretches of memory.
         for growing in ([a for a in cuts if a in rows], *([a] for a in reversed(cuts))):
-            while short := [axis for axis in reversed(growing) if 2 * sizes[axis] < shape[axis]]:
+            while short := [axis for axis in reversed(growing) if 2 * sizes[axis] <= most[axis]]:
                 axis = min(short, key=sizes.__getitem__)
                 larger = sizes | {axis: 2 * sizes[axis]}
                 if not self._fits(phase._replace(sizes=larger), budget):
@@ -232,6 +258,7 @@ class Planner:
         order = sorted(
             self._order, key=lambda a: (extents[a] >= SHORT or a in along_nests, a not in outer)
         )
+        order = list(self._order) if self._on_device else order
         results = dict(phase.results)
         for work in (work for work in phase.works if work.how not in LOADS):
             if work.table in results:
@@ -274,7 +301,10 @@ class Planner:
         arrays, counts = self._arrays, phase.counts(self._arrays.frame.shape)
         held = self._held_bytes(phase)
         gain = self._spared(phase) / (1 + math.log2(max(held / self._budget, 1)) / 8)
-        gain -= 0 if self._on_device else 4 * max(_work(phase) - _WORK_PER_TASK, 0)
+        if not self._on_device:
+            gain -= 4 * max(_work(phase) - _WORK_PER_TASK, 0)
+        elif arrays.program.mask and not phase.masked_axes(arrays):
+            gain *= 0.75
         gain -= 8 * max(held - self._budget, 0)
         for name in (*phase.reads, *phase.results):
             repeats = math.prod(n for axis, n in counts.items() if axis not in arrays.axes(name))

@@ -8,15 +8,13 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from opgen.runtime.arguments import DType
+from opgen.runtime.arrays.rows import RUNNING
 from opgen.runtime.planner import PAIRS_PER_ENTRY, Shape, given_to, prune, row_results
 from opgen.runtime.record import ArrayStep, Kernel, Reduce
 from opgen.runtime.scene import Scene, long_axes
 
 LOADS = ("load", "padded")
 LOOKUPS = (*LOADS, "scatter")
-RUNNING = ("cumsum", "suffix_sum", "cummax")
-PRODUCTS = ("dot", "gated_dot", "steep_dot")
-"""In the order in which products.h numbers their guards."""
 SHORT = 16
 """Fewer entries do not fill a vector."""
 LEAST_BLOCK = 4
@@ -176,3 +174,15 @@ class Arrays(Scene):
                 pace = {own: pace[axis] for own in self.axes(index) if axis in pace} | pace
         axes = reversed(range(len(self.frame.shape)))
         return tuple(sorted(axes, key=lambda axis: pace.get(axis, (math.inf, 0)))[::-1])
+
+    def with_rows_last(self, works: Sequence[Work], names: Collection[str]) -> Shape:
+        """The `memory_order`, but that the rows of arrays over pairs lie along memory."""
+        order = self.memory_order(works, names)
+        read = [(name, work) for work in works for name in work.reads]
+        pairs = max((name for name, _ in read), key=self.size, default=None)
+        if pairs is None or self.size(pairs) <= self.most_given:
+            return order
+        rows = {a for name, work in read if self.axes(name) == self.axes(pairs) for a in work.rigid}
+        own = [axis for axis in order if axis in self.axes(pairs)]
+        moved = dict(zip(own, sorted(own, key=rows.__contains__), strict=True))
+        return tuple(moved.get(axis, axis) for axis in order)

@@ -8,15 +8,19 @@ import threading
 import weakref
 from collections.abc import Sequence
 from ctypes import c_int, c_longlong, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
 from opgen.runtime.cuda import launching
+from opgen.runtime.planner import Shape
 
-_LETTERS = {"float32": "S", "float64": "D", "complex64": "C", "complex128": "Z"}
-_MATRICES = (c_void_p, c_int, c_longlong)
+# cuBLAS's numbers for the types of arrays, and for the arithmetic that gives each type of result.
+_TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5, "bfloat16": 14}
+_ARITHMETIC = {"float32": 68, "complex64": 68, "float64": 70, "complex128": 70}
+_ANY_ALGORITHM = -1
+_MATRICES = (c_void_p, c_int, c_int, c_longlong)
 _MOST = 2**31 - 1
 
 
@@ -26,10 +30,8 @@ def library() -> Any:
 
     found = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
     found.cublasSetStream_v2.argtypes = [c_void_p, c_void_p]
-    factors = [c_void_p, *_MATRICES, *_MATRICES, c_void_p, *_MATRICES]
-    for letter in _LETTERS.values():
-        product = getattr(found, f"cublas{letter}gemmStridedBatched")
-        product.argtypes = [c_void_p, *[c_int] * 5, *factors, c_int]
+    factors: list[Any] = [c_void_p, *_MATRICES, *_MATRICES, c_void_p, *_MATRICES]
+    found.cublasGemmStridedBatchedEx.argtypes = [c_void_p, *[c_int] * 5, *factors, *[c_int] * 3]
     return found
 
 
@@ -53,43 +55,62 @@ class _Handles(threading.local):
 _handles = _Handles()
 
 
-@functools.cache
-def _one_and_zero(dtype: np.dtype[Any]) -> tuple[Any, ...]:
-    return tuple(np.array([number], dtype).ctypes for number in (1, 0))
+def multiplies(dtype: np.dtype[Any]) -> bool:
+    """Whether the current device takes factors of this 16-bit type, and gives float32."""
+    least = {"float16": 53, "bfloat16": 80}.get(dtype.name)
+    return least is not None and int(cupy.cuda.Device().compute_capability) >= least
 
 
-def layout(stack: Any) -> tuple[int, int] | None:
-    """Whether cuBLAS must transpose these matrices, and their leading dimension; or None if they
-    must be copied. It sees each as its transpose."""
-    shape, steps = stack.shape[1:], [stride // stack.itemsize for stride in stack.strides[1:]]
-    for transposes, (outer, inner) in enumerate([(0, 1), (1, 0)]):
-        leading = steps[outer] if shape[outer] > 1 else shape[inner]
-        is_dense = shape[inner] == 1 or steps[inner] == 1
-        if is_dense and shape[inner] <= leading <= _MOST and stack.strides[0] >= 0:
-            return transposes, leading
-    return None
+class Matrices(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: Shape
+    """Their number, rows and columns."""
+    steps: Shape
+    """Their strides, in entries."""
+
+    @property
+    def transposed(self) -> Matrices:
+        (count, rows, columns), (apart, down, across) = self.shape, self.steps
+        return Matrices(self.dtype, (count, columns, rows), (apart, across, down))
+
+    @property
+    def leading(self) -> int | None:
+        """The step from row to row, if cuBLAS can take each row as one of its columns."""
+        (_, rows, columns), (apart, down, across) = self.shape, self.steps
+        leading = down if rows > 1 else columns
+        is_dense = columns == 1 or across == 1
+        return leading if is_dense and columns <= leading <= _MOST and apart >= 0 else None
+
+    @property
+    def is_usable(self) -> bool:
+        return bool(self.leading or self.transposed.leading)
 
 
-def product(a: Any, b: Any) -> Any:
-    """Of two stacks of matrices that each have a `layout`."""
-    (count, rows, depth), columns = a.shape, b.shape[2]
-    if max(count, rows, depth, columns) > _MOST:
-        raise ValueError(f"cuBLAS takes at most {_MOST} rows, columns or matrices")
-    result = launching.empty((count, rows, columns), a.dtype)
-    layouts: Any = layout(b), layout(a)
-    (b_op, b_leading), (a_op, a_leading) = layouts
-    head = (b_op, a_op, columns, rows, depth)
-    steps = [(b_leading, b.strides[0] // b.itemsize), (a_leading, a.strides[0] // a.itemsize)]
-    steps.append((columns, rows * columns))
-    launching.submit(_gemm, [b.data, a.data, result.data], a.dtype, head, steps, count)
-    return result
+class Product:
+    """It writes `a @ b` to `c`. Each `is_usable`."""
 
+    def __init__(self, a: Matrices, b: Matrices, c: Matrices) -> None:
+        if max(*a.shape, *b.shape) > _MOST:
+            raise ValueError(f"cuBLAS takes at most {_MOST} rows, columns or matrices")
+        # cuBLAS sees each matrix as its transpose.
+        self._is_swapped = c.leading is not None
+        first, second, c = (b, a, c) if self._is_swapped else (x.transposed for x in (a, b, c))
+        count, rows, columns = c.shape
+        self._head = (not first.leading, not second.leading, columns, rows, first.shape[1])
+        self._matrices = [
+            (_TYPES[x.dtype.name], x.leading or x.transposed.leading, x.steps[0])
+            for x in (first, second, c)
+        ]
+        self._one, self._zero = (np.array([number], c.dtype).ctypes for number in (1, 0))
+        self._tail = (count, _ARITHMETIC[c.dtype.name], _ANY_ALGORITHM)
 
-def _gemm(
-    stream: int, at: Sequence[int], dtype: Any, head: Sequence[int], steps: Any, count: int
-) -> None:
-    handle = _handles.of_device(cupy.cuda.runtime.getDevice()).address
-    _check(library().cublasSetStream_v2(handle, stream))
-    gemm, (one, zero) = f"cublas{_LETTERS[dtype.name]}gemmStridedBatched", _one_and_zero(dtype)
-    factors = (one.data, at[0], *steps[0], at[1], *steps[1], zero.data, at[2], *steps[2])
-    _check(getattr(library(), gemm)(handle, *head, *factors, count))
+    def submit(self, a: Any, b: Any, c: Any) -> None:
+        first, second = (b, a) if self._is_swapped else (a, b)
+        launching.submit(self._gemm, [first.data, second.data, c.data])
+
+    def _gemm(self, stream: int, at: Sequence[int]) -> None:
+        handle = _handles.of_device(cupy.cuda.runtime.getDevice()).address
+        _check(library().cublasSetStream_v2(handle, stream))
+        first, second, result = self._matrices
+        factors = (self._one.data, at[0], *first, at[1], *second, self._zero.data, at[2], *result)
+        _check(library().cublasGemmStridedBatchedEx(handle, *self._head, *factors, *self._tail))

@@ -107,7 +107,7 @@ def _over_words(kernel: str, most: int, array: Any, *others: Any) -> None:
     )
     options, words = _words(*layout)
     handwritten.launch(
-        "cuda/checksums.cuh", kernel + options, min(words[0], most), (array, *others), words
+        ("checksums",), kernel + options, min(words[0], most), (array, *others), words
     )
 
 

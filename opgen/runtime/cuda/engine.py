@@ -36,7 +36,7 @@ class CudaEngine:
     def prepare(self, launch: Launch) -> Run:
         passes, scratch = schedule(launch)
         steps, first_write = [_Step(self, launch, loop) for loop in passes], len(launch.reads)
-        layouts = [(w.layout.shape, w.layout.dtype, w.layout.strides) for w in launch.writes]
+        layouts = [write.layout for write in launch.writes]
 
         def run(scalars: Sequence[float], *arrays: Any) -> tuple[Any, ...]:
             device = _device_of(launch, arrays)
@@ -44,7 +44,7 @@ class CudaEngine:
                 with cupy.cuda.Device(device):
                     return run(scalars, *arrays)
             pairs = zip(layouts, arrays[first_write:], strict=True)
-            writes = tuple([launching.empty(*own) if out is None else out for own, out in pairs])
+            writes = tuple([launching.laid_out(own) if out is None else out for own, out in pairs])
             arrays = arrays[:first_write] + writes
             # A draw stands for its own memory.
             buffers = [getattr(array, "data", array) for array in arrays]

@@ -39,6 +39,10 @@ def copied(array: Any, dtype: np.dtype[Any], out: Any = None) -> Any:
     return apply("x", np.float32 if is_narrow else np.float64, out, x=array)
 
 
+def filled(out: Any, number: float) -> Any:
+    return apply("x", np.float64, out, {"x": number})
+
+
 @functools.lru_cache(maxsize=1024)
 def _prepared(
     formula: str,

@@ -9,35 +9,35 @@ from typing import Any
 import cupy
 
 from opgen.runtime.cuda import launching
-from opgen.runtime.cuda.headers import OPTIONS
+from opgen.runtime.cuda.headers import OPTIONS, headers_for
 from opgen.runtime.cuda.launching import ADDRESS, KernelCall
 from opgen.runtime.cuda.tiling import divide_up
-from opgen.runtime.folders import template
 from opgen.runtime.planner import Shape
 
 BLOCK = 256
+Needs = tuple[str, ...]
 
 
 def launch(
-    header: str, instance: str, threads: int, arrays: Sequence[Any], *numbers: int | Shape
+    needs: Needs, instance: str, threads: int, arrays: Sequence[Any], *numbers: int | Shape
 ) -> None:
-    """An array may be None. A tuple of numbers is one struct."""
+    """`needs` ask for its headers. An array may be None. A tuple of numbers is one struct."""
     if threads:
         blocks, device = divide_up(threads, BLOCK), cupy.cuda.runtime.getDevice()
-        call = _call(header, instance, device, blocks, len(arrays), numbers)
+        call = _call(needs, instance, device, blocks, len(arrays), numbers)
         launching.submit(call, [None if array is None else array.data for array in arrays])
 
 
 @functools.lru_cache(maxsize=1024)
 def _call(
-    header: str, instance: str, device: int, blocks: int, arrays: int, numbers: Any
+    needs: Needs, instance: str, device: int, blocks: int, arrays: int, numbers: Any
 ) -> KernelCall:
     arguments: list[Any] = [[ADDRESS]] * arrays
     arguments += [each if type(each) is tuple else [each] for each in numbers]
-    return KernelCall(_kernel(header, instance, device), blocks, BLOCK, arguments)
+    return KernelCall(_kernel(needs, instance, device), blocks, BLOCK, arguments)
 
 
 @functools.cache
-def _kernel(header: str, instance: str, device: int) -> Any:
-    module = cupy.RawModule(code=template(header), options=OPTIONS, name_expressions=[instance])
+def _kernel(needs: Needs, instance: str, device: int) -> Any:
+    module = cupy.RawModule(code=headers_for(needs), options=OPTIONS, name_expressions=[instance])
     return module.get_function(instance)

@@ -23,7 +23,7 @@ _HEADERS = {
     "cuda/halves.cuh": ("halves",),
     "cuda/random.cuh": ("draws",),
     "cuda/rows.cuh": ("loops",),
-    "cuda/checksums.cuh": ("loops",),
+    "cuda/checksums.cuh": ("loops", "checksums"),
     "cuda/passes.cuh": ("loops",),
     "cuda/operands.cuh": ("loops",),
     "cuda/lookups.cuh": ("lookups",),
@@ -31,6 +31,8 @@ _HEADERS = {
     "cuda/loops.cuh": ("loops",),
     "cuda/complex.cuh": ("complex",),
     "cuda/scans.cuh": ("scans",),
+    "cuda/arrays.cuh": ("arrays",),
+    "cuda/products.cuh": ("products",),
 }
 _COMPLEX = (
     "abs acos acosh asin asinh atan atanh cos cosh exp exp2 expm1 fma log log10 log1p log2 pow sin "

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import cupy
 import numpy as np
 
-from opgen.runtime.planner import Shape
+from opgen.runtime.planner import Layout, Shape
 
 _driver, _runtime = cupy.cuda.driver, cupy.cuda.runtime
 _WORD = 8
@@ -67,6 +67,10 @@ def allocate(size: int) -> Any:
 
 def empty(shape: Shape, dtype: np.dtype[Any], strides: Shape | None = None) -> Any:
     return cupy.ndarray(shape, dtype, allocate(math.prod(shape) * dtype.itemsize), strides)
+
+
+def laid_out(layout: Layout) -> Any:
+    return empty(layout.shape, layout.dtype, layout.strides)
 
 
 def zeros(shape: Shape, dtype: np.dtype[Any]) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from opgen.runtime.blocks.work import PRODUCTS
+from opgen.runtime.arrays.rows import PRODUCTS
 from opgen.runtime.planner import live_kernels, prune
 from opgen.runtime.record import ArrayStep, Axes, Kernel, Program, Reduce, Rows, Stage
 from opgen.runtime.scene import AxisSet, Scene

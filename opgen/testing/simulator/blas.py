@@ -69,6 +69,9 @@ def gemmStridedBatchedEx(*arguments: int) -> None:
         gemmEx(*head, *moved(left, index), *moved(right, index), 0, *moved(result, index))
 
 
+cublasGemmStridedBatchedEx = gemmStridedBatchedEx
+
+
 def _typed(kind: int) -> Any:
     def gemm(*arguments: int) -> None:
         a, a_step, b, b_step, beta, c, c_step = arguments[7:]
@@ -78,15 +81,3 @@ def _typed(kind: int) -> Any:
 
 
 sgemm, dgemm, cgemm, zgemm = map(_typed, (0, 1, 4, 5))
-
-
-def _batched(kind: int) -> Any:
-    def gemm(*arguments: int) -> None:
-        a, b, c = ((arguments[n], kind, *arguments[n + 1 : n + 3]) for n in (7, 10, 14))
-        gemmStridedBatchedEx(*arguments[:7], *a, *b, arguments[13], *c, arguments[17])
-
-    return gemm
-
-
-cublasSgemmStridedBatched, cublasDgemmStridedBatched = map(_batched, (0, 1))
-cublasCgemmStridedBatched, cublasZgemmStridedBatched = map(_batched, (4, 5))
