@@ -75,12 +75,8 @@ class Loan:
 
         arrays = tuple(map(self.array, views))
         recorder = Recorder([array.data for array in arrays], self._owned) if record else None
-        token = launching.observer.set(recorder)
-        try:
-            with self.in_force(recorder.allocator if recorder else None):
-                results = execute(task, arrays, array_module(arrays, task.op.record.name))
-        finally:
-            launching.observer.reset(token)
+        with launching.observed_by(recorder), self.in_force(recorder and recorder.allocator):
+            results = execute(task, arrays, array_module(arrays, task.op.record.name))
         return list(map(self._view, results)), recorder and recorder.replay(results)
 
     def _pointer(self, block: Any, offset: int) -> Any:

@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 from opgen.frameworks import live, rules
 from opgen.frameworks.adapter import Adapter, Bound, Values, names_draws
 from opgen.frameworks.operators import Operators, Sample
-from opgen.frameworks.tasks import CARRIED, KEY, Task, beside_arrays, update, within
+from opgen.frameworks.tasks import CARRIED, KEY, Task, beside_arrays, update
 from opgen.frameworks.torch_checkpoints import as_at_first
 from opgen.frameworks.torch_functions import (
     is_plain,
@@ -28,15 +28,14 @@ from opgen.frameworks.torch_functions import (
 )
 from opgen.frameworks.torch_tensors import (
     TorchOperators,
-    are_in_reach,
     compute,
     form_of,
     from_numpy,
-    in_place,
     runs_on_cupy,
     torch_dtype,
     zeros,
 )
+from opgen.frameworks.torch_updates import are_in_reach, in_place, repeated
 from opgen.runtime import updates
 from opgen.runtime.arguments import Placeholder
 from opgen.runtime.config import config, current
@@ -49,13 +48,6 @@ __all__ = ["adapter", "register"]
 
 _described = operator.attrgetter("shape", "dtype", "device", "requires_grad")
 _PARAM_DTYPES = {"float": torch.float64, "int": torch.int64}
-
-
-_within = functools.cache(within)
-
-
-def _repeated(op: Any, params: Values, rows: Sequence[Values], threads: int | None) -> Any:
-    return updates.repeated(op.core.library, _within(current.get(), threads), rows, params)
 
 
 class _Torch(Adapter):
@@ -144,12 +136,8 @@ class _Torch(Adapter):
         if torch.compiler.is_dynamo_compiling():
             return False
         given = [x for inputs in rows for x in inputs if x is not None]
-        if not (given and is_plain(given) and are_in_reach(given)):
-            return False
-        if written := in_place(current.get(), functools.partial(_repeated, op, params), rows):
-            pairs = zip(rows, written, strict=True)
-            torch.autograd.graph.increment_version([row[n] for row, own in pairs for n in own])
-        return bool(written)
+        is_direct = bool(given) and is_plain(given) and are_in_reach(given)
+        return is_direct and repeated(op, rows, params)
 
     def carried(self, op: Any, params: Values, like: Any) -> tuple[Values, dict[str, Any]]:
         signature, plain, carried = op.record.signature, [], {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -156,41 +157,23 @@ _recordings: dict[Any, _Recording | None] = {}
 """None after the first call, which also plans. The second is recorded."""
 
 
-def _queue_of(tensor: Any) -> tuple[int, int]:
+def queue_of(tensor: Any) -> tuple[int, int]:
     """Its device, and the current stream there."""
     return (device := tensor.get_device()), _C._cuda_getCurrentRawStream(device)  # type: ignore[attr-defined]
 
 
-def _loan(like: Any) -> lent.Loan:
-    return lent.Loan(*_queue_of(like), functools.partial(torch.UntypedStorage, device=like.device))
+def loan_beside(like: Any) -> lent.Loan:
+    return lent.Loan(*queue_of(like), functools.partial(torch.UntypedStorage, device=like.device))
 
 
-def _view(tensor: Any) -> lent.View:
+def view_of(tensor: Any) -> lent.View:
     storage, offset = tensor.untyped_storage(), tensor.storage_offset()
     return lent.View(storage, offset, form_of(tensor), tensor.stride())
 
 
-def are_in_reach(tensors: Sequence[Any]) -> bool:
-    """Whether NumPy, or else CuPy, can see the very memory that holds the values of them all."""
-    if any(x.is_neg() or x.is_conj() or x.is_nested for x in tensors):
-        return False
-    return len({x.device for x in tensors}) == 1 and (tensors[0].is_cpu or runs_on_cupy(tensors[0]))
-
-
-def in_place(settings: Settings, function: Callable[..., Any], rows: Sequence[Values]) -> Any:
-    """Call `function` with arrays for `rows` of tensors that `are_in_reach`, and the threads."""
-    like = next(x for x in rows[0] if x is not None)
-    if not runs_on_cupy(like):
-        arrays = [tuple([x if x is None else to_numpy(x) for x in row]) for row in rows]
-        return on_shared_threads(settings, function, arrays)
-    with (loan := _loan(like)).in_force():
-        arrays = [tuple([x if x is None else loan.array(_view(x)) for x in row]) for row in rows]
-        return function(arrays, None)
-
-
 def _on_cupy(task: Task, given: Sequence[Any]) -> Values:
     given = [x.resolve_conj().resolve_neg() if x.is_neg() or x.is_conj() else x for x in given]
-    like, starts, queue = given[0], [x.data_ptr() for x in given], _queue_of(given[0])
+    like, starts, queue = given[0], [x.data_ptr() for x in given], queue_of(given[0])
     layouts = [(x.shape, x.stride(), x.dtype) for x in given]
     key = (task, queue[0], *layouts, *[start % PACK_BYTES for start in starts])
     if not (known := _recordings.get(key)) or not known.replay:
@@ -200,17 +183,14 @@ def _on_cupy(task: Task, given: Sequence[Any]) -> Values:
     ]
     scratch = [like.new_empty(size, dtype=torch.uint8)] if (size := known.replay.scratch) else []
     starts += [x.data_ptr() for x in results + scratch]
-    if known.replay.allocates:
-        with _loan(like).in_force():
-            known.replay.run(*queue, starts)
-    else:
+    with loan_beside(like).in_force() if known.replay.allocates else contextlib.nullcontext():
         known.replay.run(*queue, starts)
     return tuple(results)
 
 
 def _run_anew(task: Task, given: Sequence[Any], key: Any) -> Values:
     is_second = key in _recordings and _recordings[key] is None
-    found, replay = _loan(given[0]).execute(task, list(map(_view, given)), record=is_second)
+    found, replay = loan_beside(given[0]).execute(task, list(map(view_of, given)), record=is_second)
     results = tuple(
         given[0].new_empty(0, dtype=torch_dtype(dtype)).set_(block, offset, shape, strides)
         for block, offset, (shape, dtype), strides in found

@@ -381,7 +381,8 @@ class _Reader:
             name = self.op.names.resolve(key.text)
             if name is None or name not in known or name in formulas:
                 message = f"`{key.text}` is not {what}, or is given twice"
-                self.problems.add(key.problem(message, f"The keys here may be {listed(known)}."))
+                advice = f"The keys here may be {listed(known)}." if known else "This op has none."
+                self.problems.add(key.problem(message, advice))
             else:
                 formulas[name] = self._formula(value)
         return formulas

@@ -59,21 +59,27 @@ def ledger(driver, monkeypatch):
                 patch.setattr(torch.Tensor, name, lent(getattr(torch.Tensor, name)))
             return on_cupy(task, given)
 
-    def view(tensor, view=torch_tensors._view):
+    def view(tensor, view=torch_tensors.view_of):
         ledger.lend(tensor.untyped_storage())
         return view(tensor)
+
+    def in_reach(given, are_in_reach=adapters.are_in_reach):
+        for x in given:
+            ledger.lend(x.untyped_storage())
+        return are_in_reach(given)
 
     def loan(like):
         return Loan(0, STREAM, lambda size: ledger.lend(torch.UntypedStorage(size)))
 
     for name, value in {
         "_on_cupy": lending,
-        "_loan": loan,
-        "_view": view,
+        "loan_beside": loan,
+        "view_of": view,
         "_recordings": {},
     }.items():
         monkeypatch.setattr(torch_tensors, name, value)
-    monkeypatch.setattr(torch_tensors, "_queue_of", lambda _: (0, STREAM))
+    monkeypatch.setattr(torch_tensors, "queue_of", lambda _: (0, STREAM))
+    monkeypatch.setattr(adapters, "are_in_reach", in_reach)
     monkeypatch.setattr(adapters, "_checked", {})
     monkeypatch.setattr(torch_tensors, "_runner_for", lambda _: torch_tensors._on_cupy)
     return ledger
@@ -210,6 +216,30 @@ def test_an_optimiser_writes_in_place(device):
         optimiser.step()
         assert_close(ours, theirs)
         assert all(x._version > before for x, before in zip(ours, versions, strict=True))
+
+
+def test_a_list_of_updates_keeps_its_order_and_sees_overlaps(device, make_op):
+    inputs = "inputs: {total: {const: true}, x: {const: true}}"
+    op = make_op(inputs + "\nparams: {k: 1.0}\nupdates: {total: k * total + x}")
+    for k in (2.0, 3.0, 4.0):
+        a, b, memory = (torch.arange(n, dtype=torch.float32, device=device) for n in (4, 6, 2052))
+        x = torch.ones(2048, device=device)
+        op([a, b, a, b], [x[:4], x[:6], b[2:], x[1:7]], k)
+        first = k * torch.arange(6.0) + 1
+        assert_close((a.cpu(), b.cpu()), (k * first[:4] + first[2:], k * first + 1))
+        expected = k * memory[4:] + memory[:-4]
+        op([x.clone(), memory[4:]], [x, memory[:-4]], k)
+        assert_close(memory[4:], expected)
+
+
+def test_only_one_row_of_each_layout_is_lent(ledger, monkeypatch):
+    lists = [[torch.ones(n) for n in (8, 12) * 5] for _ in range(4)]
+    ops.adamw_(*lists, 1)
+    lent, array = [], Loan.array
+    monkeypatch.setattr(Loan, "array", lambda *given: lent.append(1) or array(*given))
+    with simulator.simulated_driver().recording() as events:
+        ops.adamw_(*lists, 2)
+    assert (len(lent), len(events)) == (2 * 4, 10)
 
 
 def test_work_that_cupy_does_itself_is_not_replayed(device, make_op):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import math
 import threading
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import cupy
@@ -33,6 +34,15 @@ class Observer(Protocol):
 
 
 observer: contextvars.ContextVar[Observer | None] = contextvars.ContextVar("observer", default=None)
+
+
+@contextlib.contextmanager
+def observed_by(watching: Observer | None) -> Iterator[None]:
+    token = observer.set(watching)
+    try:
+        yield
+    finally:
+        observer.reset(token)
 
 
 class _Thread(threading.local):
@@ -104,11 +114,16 @@ class KernelCall:
         self._words = array("Q", [0 if type(w) is object else int(w) % 2**64 for w in words])
         self._function = kernel.kernel  # It keeps the module loaded.
         self._launch = (self._function.ptr, blocks, 1, 1, threads, 1, 1, 0)
+        self._of_thread: dict[int, tuple[Any, Any]] = {}
+        """The words that a thread fills in, and the address of each argument among them."""
 
     def __call__(self, stream: int, addresses: Sequence[int], later: Sequence[int] = ()) -> None:
-        words = self._words[:]
+        words, arguments = self._of_thread.get(threading.get_ident()) or self._new_words()
         for place, word in zip(self._open, (*addresses, *later)):  # noqa: B905 (slow)
             words[place] = word
-        first = words.buffer_info()[0]
-        arguments = array("Q", [first + start for start in self._starts])
         _driver.launchKernel(*self._launch, stream, arguments.buffer_info()[0], 0)
+
+    def _new_words(self) -> tuple[Any, Any]:
+        words = self._words[:]
+        arguments = array("Q", [words.buffer_info()[0] + start for start in self._starts])
+        return self._of_thread.setdefault(threading.get_ident(), (words, arguments))

@@ -8,7 +8,7 @@ runs under a plan writes to an existing array only through `launching`.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import cupy
@@ -33,26 +33,43 @@ class Replay(NamedTuple):
 
     def run(self, device: int, stream: int, starts: Sequence[int]) -> None:
         """`starts` are the addresses of the arrays given, of the results, and of the scratch."""
-        runtime, starts = cupy.cuda.runtime, (*starts, 0)
-        before = runtime.getDevice()
-        runtime.setDevice(device)
-        try:
-            for command, places, rest in self.commands:
+        run(device, stream, [(self, starts)])
+
+
+def run(device: int, stream: int, runs: Iterable[tuple[Replay, Sequence[int]]]) -> None:
+    before = cupy.cuda.runtime.getDevice()
+    cupy.cuda.runtime.setDevice(device)
+    try:
+        for replay, starts in runs:
+            starts = (*starts, 0)
+            for command, places, rest in replay.commands:
                 command(stream, [starts[block] + offset for block, offset in places], *rest)
-        finally:
-            if before != device:
-                runtime.setDevice(before)
+    finally:
+        if before != device:
+            cupy.cuda.runtime.setDevice(before)
+
+
+def rehearsed(function: Callable[[], Any], arrays: Sequence[Any]) -> tuple[Any, Replay | None]:
+    """What a function gives that works in these arrays alone, and its work, which is not done."""
+    pointers = [None if array is None else array.data for array in arrays]
+    recorder = Recorder(pointers, lambda size: (own := cupy.cuda.alloc(size), own.mem), runs=False)
+    with launching.observed_by(recorder):
+        found = function()
+    replay = recorder.replay([])
+    return found, None if replay is None or replay.scratch else replay
 
 
 class Recorder:
     """It is `launching.observer` for one run, in which CuPy must allocate through `allocator`."""
 
-    def __init__(self, given: Sequence[Any], allocate: Callable[[int], Any]) -> None:
-        """`given` point to the run's arrays, each in a memory object of its own. `allocate` gives
-        a pointer, and what owns its memory."""
-        self._allocate, self._given = allocate, len(given)
-        self._numbers = {id(pointer.mem): n for n, pointer in enumerate(given)}
-        self._starts = [pointer.ptr for pointer in given]
+    def __init__(
+        self, given: Sequence[Any], allocate: Callable[[int], Any], *, runs: bool = True
+    ) -> None:
+        """`given` are None or point to the run's arrays, each in a memory object of its own.
+        `allocate` gives a pointer, and what owns its memory."""
+        self._allocate, self._given, self._runs = allocate, len(given), runs
+        self._numbers = {id(own.mem): n for n, own in enumerate(given) if own is not None}
+        self._starts = [0 if own is None else own.ptr for own in given]
         self._events: list[tuple[int, int | None]] = []
         """The number of a block, with its size, or None when it is freed."""
         self._commands: list[tuple[Command, list[_Place], tuple[Any, ...]]] = []
@@ -74,7 +91,8 @@ class Recorder:
     def submit(self, command: Command, pointers: Sequence[Any], rest: tuple[Any, ...]) -> None:
         self._commands.append((command, list(map(self._place, pointers)), rest))
         self._is_submitting = True
-        launching.run_now(command, pointers, rest)
+        if self._runs:
+            launching.run_now(command, pointers, rest)
         self._is_submitting = False
 
     def _place(self, pointer: Any) -> _Place:
