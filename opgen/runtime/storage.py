@@ -21,11 +21,13 @@ from opgen.runtime.planner import (
     Operand,
     Shape,
     dense_strides,
+    given_to,
     launch_of,
 )
-from opgen.runtime.record import ArrayStep, Axes, First, Position, Program, Rows
+from opgen.runtime.record import ArrayStep, Axes, First, Kernel, Position, Program, Rows
 
 _EXACT = ("int", "wide")
+_LONGEST_AXIS = 2**31 - 1
 
 
 class Storage:
@@ -72,8 +74,23 @@ class Storage:
                 place = self._frame.place(self._program.like.get(name, name))
                 # An index that a kernel hands on must stay exact.
                 is_index = name not in self.layouts and self._program.kinds.get(name) in _EXACT
-                self.places[name] = place.retyped(FLOAT64) if is_index else place
+                self.places[name] = place.retyped(self._index_type(name)) if is_index else place
         return self.places[name]
+
+    def _index_type(self, name: str) -> Any:
+        """A device reads one in 32 bits far sooner. To store it there clamps a large one."""
+        if not self._target.engine.on_device or self._program.kinds[name] != "wide":
+            return FLOAT64
+        if max(self._frame.shape, default=0) >= _LONGEST_AXIS or name in self._program.outputs:
+            return FLOAT64
+        for step in self._program.steps:
+            if isinstance(step, Kernel):
+                values = given_to(step.stages)
+            else:
+                values = [*step.reads[: 1 if step.how in OUTSIDE else None], *step.stores]
+            if name in values:
+                return FLOAT64
+        return np.dtype(np.int32)
 
     def _add_constant(self, name: str, array: Any) -> None:
         """On a device each call makes its own, as the next may be on another stream or device."""

@@ -1,34 +1,44 @@
 /* An input that is a table at some indices. It is read where it lies. Follows operands.cuh. */
 
-/* How an index is stored, and whether it changes within a pack. */
-template <typename I, bool VARIES> struct og_index {
-    template <typename P> OG_INLINE og_int at(const char *data, og_thread<P> *thread, int place,
-                                              bool per_row, int j) {
-        const og_int within = VARIES ? j * thread->plan.strides[place].step : 0;
-        const I index = *(const I *)(data + thread->offset(place, per_row) + within);
-        return og_stored<og_int>(og_get(index));
+/* The reduced dimensions that an array varies `ALONG`, and whether it does within a pack. The
+ * compiler then shares what the entries of a window have in common. */
+template <unsigned ALONG, bool VARIES> struct og_reach {
+    template <typename P> OG_INLINE auto offset(og_thread<P> *thread, int place, bool per_row, int j) {
+        return thread->template offset<ALONG>(place, per_row) + (VARIES ? j * thread->step(place) : 0);
+    }
+};
+
+/* An index that is stored as `I`, which `IS_WHOLE` unless it is a float type. */
+template <typename I, bool IS_WHOLE, typename Reach> struct og_index {
+    template <typename At, typename... Where>
+    OG_INLINE bool add_to(At &offset, const char *data, At length, At stride, Where... where) {
+        const auto index = og_get(*(const I *)(data + Reach::offset(where...)));
+        typedef typename og_choice<sizeof(At) == 4 && sizeof(I) <= 4 && IS_WHOLE, unsigned,
+                                   unsigned long long>::type Unsigned;
+        const Unsigned own = og_stored<og_int>(index);
+        offset += own * stride;
+        return own < (Unsigned)length;
     }
 };
 
 /* The plan has the table's strides along its other axes, and next those of each index. */
-template <typename... Indices> struct og_lookup {
+template <typename Reach, typename... Indices> struct og_lookup {
     enum { count = sizeof...(Indices) };
     const char *table, *indices[count];
     og_int lengths[count], strides[count];
     double outside;
 
     template <typename O, typename P> OG_METHOD auto entry(og_thread<P> *thread, int j) const {
-        og_int offset = thread->offset(O::place, O::per_row);
-        offset += j * thread->plan.strides[O::place].step;
+        typename P::at offset = Reach::offset(thread, O::place, O::per_row, j);
         int n = 0;
         bool is_inside = true;
-        const auto follow = [&](og_int index) {
-            is_inside &= (unsigned long long)index < (unsigned long long)lengths[n];
-            offset += index * strides[n++];
-        };
-        (follow(Indices::at(indices[n], thread, O::place + 1 + n, O::per_row, j)), ...);
-        typedef typename O::value V;
-        if (!is_inside) return (V)outside;
-        return og_stored<V>(og_get(*(const typename O::stored *)(table + offset)));
+        ((is_inside &= Indices::template add_to<typename P::at>(
+              offset, indices[n], lengths[n], strides[n], thread, O::place + 1 + n, O::per_row, j),
+          n++),
+         ...);
+        auto found = (typename O::value)outside;
+        if (is_inside)
+            found = og_stored<decltype(found)>(og_get(*(const typename O::stored *)(table + offset)));
+        return found;
     }
 };

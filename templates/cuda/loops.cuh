@@ -6,14 +6,14 @@
 /* A thread's rows, and its entries of a row or of the plan. Each lists the arrays that it moves. */
 #define OG_FOR_ROWS(row, ...)                                                            \
     if (og_rows row(__VA_ARGS__); true)                                                  \
-        for (og_int og_step = P::across ? row.first : 0;                                 \
+        for (typename P::at og_step = P::across ? row.first : 0;                         \
              og_step < (P::across || P::has_rounds ? row.end_of_steps() : 1) &&          \
              row.open(og_step);                                                          \
              row.close(), og_step += P::across ? row.lanes : 1)
 /* The counters are variables of their own, or the compiler would not see how often these run. */
 #define OG_FOR_ENTRIES(i, ...)                                                           \
     if (og_packs og_own(__VA_ARGS__); true)                                              \
-        _Pragma("unroll (P::turns ? P::turns : 1)")                                      \
+        _Pragma("unroll (P::unrolled ? P::unrolled : 1)")                                \
         for (int og_turn = 0;                                                            \
              (!P::most_packs || og_turn < P::most_packs) && og_own.load(og_turn);         \
              og_own.store(og_turn++))                                                    \
@@ -22,6 +22,8 @@
 /* A thread's rows, given all the arrays. It has one, unless the pass has rounds, or goes across
  * rows: then each of its packs is in another. */
 template <typename P, typename... A> struct og_rows : og_thread<P>, A... {
+    typedef typename P::at At;
+
     OG_METHOD og_rows(const og_plan<P> &plan, const A &...listed)
         : og_thread<P>(plan), A(listed)... {}
 
@@ -30,11 +32,11 @@ template <typename P, typename... A> struct og_rows : og_thread<P>, A... {
         this->leave();
     }
 
-    OG_METHOD og_int end_of_steps() const { return P::across ? this->end : this->nest.rounds; }
+    OG_METHOD At end_of_steps() const { return P::across ? this->end : (At)this->nest.rounds; }
 
-    OG_METHOD bool open(og_int step) {
+    OG_METHOD bool open(At step) {
         if constexpr (P::across) this->span.move_to(this->nest, step);
-        if constexpr (P::has_rounds) this->take_round(step);
+        if constexpr (P::has_rounds) this->take_round(step), this->find_row();
         this->visited = 0;
         (A::open(this), ...);
         return true;
@@ -49,7 +51,7 @@ template <typename P, bool IN_ROW, typename... A> struct og_packs : A... {
     enum { is_needed = (A::is_sink || ...) };
     struct Holdings : A::held... {} holdings;
     typename og_choice<IN_ROW, og_thread<P> &, og_thread<P>>::type thread;
-    og_int pack;
+    typename P::at pack;
 
     template <typename Within>
     OG_METHOD og_packs(Within &within, const A &...listed)
@@ -70,6 +72,10 @@ template <typename P, bool IN_ROW, typename... A> struct og_packs : A... {
         } else if constexpr (P::turns) {
             thread.take_turn(turn);
             (A::load(&thread, &holdings, turn, true), ...);
+        } else if constexpr (P::unrolled) {
+            thread.is_inside = thread.end;
+            thread.span.move_to(thread.nest, turn);
+            (A::load(&thread, &holdings, 0, false), ...);
         } else {
             if (!P::across && pack >= thread.end) return false;
             if constexpr (!P::across) thread.span.move_to(thread.nest, pack);
@@ -83,8 +89,8 @@ template <typename P, bool IN_ROW, typename... A> struct og_packs : A... {
     }
 
     OG_METHOD void store(int turn) {
-        if constexpr (is_needed && P::turns) {
-            (A::store(&thread, &holdings, turn, true), ...);
+        if constexpr (is_needed && P::unrolled) {
+            (A::store(&thread, &holdings, turn, P::turns), ...);
         } else if constexpr (is_needed) {
             const int short_by = thread.count() - P::width;
             if ((A::stores_whole || ...) &&

@@ -39,13 +39,13 @@ struct og_parameter {
     OG_OPERAND_TYPES; \
     typedef og_kept<O, P::width, P::turns, P::sums> Kept
 #define OG_OFFSET(thread) (thread)->offset(O::place, O::per_row)
-#define OG_STEP(thread) \
-    (O::mode == og_packed ? (og_int)sizeof(S) : (thread)->plan.strides[O::place].step)
-#define OG_PLACE(thread)                                                          \
-    og_place<S, P::width>{O::mode == og_packed && P::reduced == 1 && !P::sideways \
-                              ? (thread)->neighbours(data, O::place, sizeof(S))   \
-                              : data + OG_OFFSET(thread),                         \
-                          OG_STEP(thread)}
+#define OG_STEP(thread) (O::mode == og_packed ? (int)sizeof(S) : (thread)->step(O::place))
+#define OG_PLACE(thread)                                                    \
+    og_place<S, P::width, typename P::at>{                                  \
+        O::mode == og_packed && P::reduced == 1 && !P::sideways             \
+            ? (thread)->neighbours(data, O::place, sizeof(S))               \
+            : data + OG_OFFSET(thread),                                     \
+        OG_STEP(thread)}
 
 /* A draw, which draws.cuh makes. */
 template <typename S> struct og_stream;

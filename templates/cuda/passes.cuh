@@ -55,12 +55,17 @@ struct og_kept<O, WIDTH, TURNS, SUMS, og_columns> {
     typename O::value value, columns[TURNS][WIDTH] = {};
 };
 
+/* `At` holds its counts and offsets. */
 template <int KEPT, int REDUCED, int WIDTH, bool FLAT, bool ACROSS, bool SIDEWAYS, int TURNS,
-          int LANES, bool EXACT, int USED, typename... Operands>
+          int LANES, bool EXACT, typename At, typename Window, int USED, typename... Operands>
 struct og_pass : Operands... {
+    typedef At at;
+    typedef Window window;
     enum { kept = KEPT, reduced = REDUCED, width = WIDTH, turns = TURNS, lanes = LANES };
     enum { flat = FLAT, across = ACROSS, sideways = SIDEWAYS, sums = SIDEWAYS ? WIDTH : 1 };
-    enum { is_exact = EXACT, most_packs = TURNS ? TURNS : FLAT || ACROSS };
+    enum { is_exact = EXACT, is_whole = Window::rank > 0 };
+    enum { unrolled = TURNS ? TURNS : Window::packs(WIDTH) };
+    enum { most_packs = unrolled ? unrolled : FLAT || ACROSS };
     enum { used = USED, watches = (Operands::is_watched || ...) };
     enum { has_rounds = ((Operands::mode == og_columns) || ...) };
     struct state : og_kept<Operands, WIDTH, TURNS, sums>... {};
@@ -74,8 +79,9 @@ template <bool, typename A, typename B> struct og_choice { typedef A type; };
 template <typename A, typename B> struct og_choice<false, A, B> { typedef B type; };
 
 template <typename P> struct og_thread : og_share<P>, P::state {
+    typedef typename P::at At;
     const og_plan<P> &plan;
-    og_span<P::reduced, P::sideways ? 1 : P::width> span;
+    og_span<P, P::sideways ? 1 : P::width> span;
     /* With turns, every thread takes them all. Past the row's end, the results count for nothing. */
     bool is_inside = true;
     /* There it reads the first pack again. With a pack of one entry, it is quicker to read none. */
@@ -84,7 +90,22 @@ template <typename P> struct og_thread : og_share<P>, P::state {
     unsigned long long visited = 0; /* A bit for each watched place that a sweep has read. */
     unsigned checksum = 0;
 
-    OG_METHOD og_thread(const og_plan<P> &plan) : og_share<P>(plan.nest), plan(plan) {}
+    /* The compiler would read the plan again, and find the row again, for every entry. */
+    struct { At row, reduced[P::reduced], step; } strides[P::used];
+
+    OG_METHOD og_thread(const og_plan<P> &plan) : og_share<P>(plan.nest), plan(plan) {
+        OG_UNROLL for (int place = 0; place < P::used; place++) {
+            OG_UNROLL for (int d = 0; d < P::reduced; d++)
+                strides[place].reduced[d] = plan.strides[place].reduced[d];
+            strides[place].step = plan.strides[place].step;
+        }
+        find_row();
+    }
+
+    OG_METHOD void find_row() {
+        OG_UNROLL for (int place = 0; place < P::used; place++)
+            strides[place].row = P::flat ? 0 : og_dot(this->index, plan.strides[place].kept);
+    }
 
     OG_METHOD int count() const {
         return P::sideways || P::turns || P::width == 1 ? P::width : span.count;
@@ -92,22 +113,22 @@ template <typename P> struct og_thread : og_share<P>, P::state {
 
     OG_METHOD void take_turn(int number) {
         turn = number;
-        const int left = (int)og_minimum(this->end - this->first, (og_int)P::turns * P::lanes);
+        const int left = min(this->end - this->first, (At)P::turns * P::lanes);
         is_inside = P::is_exact ? P::flat || this->end : turn * P::lanes < left;
         span.index[0] = repeats && !is_inside ? 0 : (this->first + turn * P::lanes) * P::width;
     }
 
-    OG_METHOD bool may_read() const { return P::is_exact || repeats || is_inside; }
+    OG_METHOD bool may_read() const { return P::is_exact || P::is_whole || repeats || is_inside; }
 
-    OG_METHOD og_int row_offset(int place) const {
-        return P::flat ? 0 : og_dot(this->index, plan.strides[place].kept);
-    }
+    OG_METHOD At row_offset(int place) const { return strides[place].row; }
 
     /* Of the current pack, or of a value that belongs to its row. */
-    OG_METHOD og_int offset(int place, bool per_row) const {
+    template <unsigned ALONG = ~0u> OG_METHOD At offset(int place, bool per_row) const {
         if (per_row && !P::across) return row_offset(place);
-        return row_offset(place) + og_dot(span.index, plan.strides[place].reduced);
+        return row_offset(place) + og_dot<ALONG>(span.index, strides[place].reduced);
     }
+
+    OG_METHOD At step(int place) const { return strides[place].step; }
 
     /* The current pack of an array that lies along its row. With turns, the packs of a thread are
      * at fixed distances from one address. */

@@ -36,17 +36,27 @@ OG_INLINE og_int og_take_digit(og_int &index, og_int extent) {
     return whole - index * extent;
 }
 
-OG_INLINE og_int og_take_digit(og_int &index, og_base base) {
-    if (index >> 31) return og_take_digit(index, base.extent);
+OG_INLINE int og_take_digit(int &index, og_base base) {
     const unsigned whole = index;
     index = __umul64hi(whole + 1, base.reciprocal);
-    return whole - (unsigned)index * (unsigned)base.extent;
+    return whole - index * (unsigned)base.extent;
 }
 
-template <int N> OG_INLINE og_int og_dot(const og_int (&index)[N], const og_int (&strides)[N]) {
-    og_int offset = 0;
+OG_INLINE og_int og_take_digit(og_int &index, og_base base) {
+    if (index >> 31) return og_take_digit(index, base.extent);
+    int narrow = index;
+    const int digit = og_take_digit(narrow, base);
+    index = narrow;
+    return digit;
+}
+
+/* `ALONG` has a bit for each dimension whose stride may not be 0. */
+template <unsigned ALONG = ~0u, typename At, typename Stride, int N>
+OG_INLINE At og_dot(const At (&index)[N], const Stride (&strides)[N]) {
+    At offset = 0;
 #pragma unroll
-    for (int d = 0; d < N; d++) offset += index[d] * strides[d];
+    for (int d = 0; d < N; d++)
+        if (ALONG >> d % 32 & 1) offset += index[d] * (At)strides[d];
     return offset;
 }
 
@@ -57,15 +67,16 @@ template <int N> OG_INLINE constexpr int og_log2_of() {
 
 /* This thread's row, and its packs: `first`, then every `lanes`-th one before `end`. */
 template <typename P> struct og_share {
+    typedef typename P::at At;
     const og_nest<P::kept, P::reduced> &nest;
-    og_int index[P::kept] = {}, group = 0, part = 0, first, end;
+    At index[P::kept] = {}, group = 0, part = 0, first, end;
     int lane = 0, lanes = 1, gap = 1;
     bool leads = false;
 
     OG_METHOD og_share(const og_nest<P::kept, P::reduced> &nest) : nest(nest) {
         const int thread = threadIdx.x;
         if (P::flat) {
-            first = (og_int)blockIdx.x * (P::turns ? P::turns * P::lanes : blockDim.x) + thread;
+            first = (At)blockIdx.x * (P::turns ? P::turns * P::lanes : blockDim.x) + thread;
             end = nest.packs;
             return;
         }
@@ -74,45 +85,69 @@ template <typename P> struct og_share {
         lanes = 1 << lanes_log2;
         gap = 1 << gap_log2;
         lane = thread >> gap_log2 & (lanes - 1);
-        group = (og_int)blockIdx.x * (blockDim.x >> lanes_log2) +
+        group = (At)blockIdx.x * (blockDim.x >> lanes_log2) +
                 (thread >> (gap_log2 + lanes_log2) << gap_log2) + (thread & (gap - 1));
         if (P::has_rounds) return;
-        og_int row = has_row() ? group : 0;
+        At row = has_row() ? group : 0;
 #pragma unroll
-        for (int d = P::kept - 1; d >= 0; d--) index[d] = og_take_digit(row, nest.kept[d]);
-        part = row;
+        for (int d = P::kept - 1; d >= P::is_whole; d--) index[d] = og_take_digit(row, nest.kept[d]);
+        (P::is_whole ? index[0] : part) = row;
         take(has_row());
     }
 
-    OG_METHOD bool has_row() const { return group * (P::has_rounds ? nest.rounds : 1) < nest.rows; }
-    OG_METHOD bool has_next_row() const { return index[P::kept - 1] + 1 < nest.rows; }
+    OG_METHOD bool has_row() const {
+        return group * (P::has_rounds ? (At)nest.rounds : 1) < (At)nest.rows;
+    }
+    OG_METHOD bool has_next_row() const { return index[P::kept - 1] + 1 < (At)nest.rows; }
 
     /* With rounds, the rows lie along one dimension. */
-    OG_METHOD void take_round(og_int round) {
-        const og_int row = group * nest.rounds + round;
-        index[P::kept - 1] = row < nest.rows ? row : 0;
-        take(row < nest.rows);
+    OG_METHOD void take_round(At round) {
+        const At row = group * (At)nest.rounds + round;
+        index[P::kept - 1] = row < (At)nest.rows ? row : 0;
+        take(row < (At)nest.rows);
     }
 
     /* A spare thread must still reach every barrier, so it follows row 0 with no packs. */
     OG_METHOD void take(bool is_wanted) {
-        first = part * nest.chunk + lane;
-        end = is_wanted ? og_minimum((part + 1) * nest.chunk, nest.packs) : 0;
+        first = part * (At)nest.chunk + lane;
+        end = is_wanted ? min((part + 1) * (At)nest.chunk, (At)nest.packs) : 0;
         leads = lane == 0 && is_wanted;
     }
 };
 
+/* The extents of a row that a kernel is compiled for, if any. One thread takes all of it. */
+template <int... EXTENTS> struct og_window {
+    enum { rank = sizeof...(EXTENTS) };
+    static constexpr __device__ int extent(int d) {
+        int found = 0, n = 0;
+        ((found = n++ == d ? EXTENTS : found), ...);
+        return found;
+    }
+    static constexpr __device__ int packs(int width) {
+        const int last = extent(rank - 1);
+        return rank ? (EXTENTS * ... * 1) / last * ((last + width - 1) / width) : 0;
+    }
+};
+
 /* One pack of a row: `count` neighbours along the last reduced dimension. */
-template <int REDUCED, int N> struct og_span {
-    og_int index[REDUCED];
+template <typename P, int N> struct og_span {
+    typedef typename P::at At;
+    typedef typename P::window Window;
+    At index[P::reduced];
     int count;
 
-    template <typename Nest> OG_METHOD void move_to(const Nest &nest, og_int pack) {
+    template <typename Nest> OG_METHOD void move_to(const Nest &nest, At pack) {
+        enum { last = P::reduced - 1 };
 #pragma unroll
-        for (int d = REDUCED - 1; d > 0; d--) index[d] = og_take_digit(pack, nest.reduced[d]);
+        for (int d = last; d > 0; d--) {
+            if constexpr (Window::rank) {
+                const int base = (Window::extent(d) - 1) / (d == last ? N : 1) + 1;
+                index[d] = pack % base, pack /= base;
+            } else index[d] = og_take_digit(pack, nest.reduced[d]);
+        }
         index[0] = pack;
-        index[REDUCED - 1] *= N;
-        count = (int)og_minimum(nest.length - index[REDUCED - 1], (og_int)N);
+        index[last] *= N;
+        count = min((Window::rank ? Window::extent(last) : (At)nest.length) - index[last], (At)N);
     }
 };
 
@@ -200,7 +235,7 @@ OG_INLINE auto og_join_lanes(const How<V> &partial, int lanes, int gap) {
     int distance = KNOWN ? 1 : gap;
     for (; distance < group && distance < OG_WARP; distance *= 2)
         value = How<V>::join(value, og_warp<Part>::exchange(value, distance));
-    if (distance < group) {
+    if (KNOWN != 1 && distance < group) {
         found[thread] = value;
         __syncthreads();
         const int first = thread & ~(group - distance);

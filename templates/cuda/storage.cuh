@@ -34,6 +34,12 @@ template <typename S> struct og_storage {
     template <typename V> OG_INLINE S from(V x) { return (S)x; }
 };
 
+/* An index that is too large, or NaN, stays out of range. */
+template <> struct og_storage<int> {
+    template <typename V> OG_INLINE int from(V x) { return (int)x; }
+    OG_INLINE int from(double x) { return __double2int_rz(x); }
+};
+
 template <> struct og_storage<og_float16> {
     template <typename V> OG_INLINE og_float16 from(V x) {
         return {og_float_to_float16(og_rounded_to_odd(x))};
@@ -62,9 +68,9 @@ template <typename S, int N> struct alignas(sizeof(S) * N < 16 ? sizeof(S) * N :
 OG_INLINE void og_prefetch(const void *place) { asm volatile("prefetch.L2 [%0];" ::"l"(place)); }
 
 /* Where up to N entries lie, `step` bytes apart. */
-template <typename S, int N> struct og_place {
+template <typename S, int N, typename At> struct og_place {
     char *first;
-    og_int step;
+    At step;
 
     /* Zero if N neighbours can move as one pack. It is no bool, so a kernel tests all at once. */
     __device__ __forceinline__ int misfit() const {

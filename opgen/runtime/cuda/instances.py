@@ -1,6 +1,6 @@
 """Picks a kernel's template arguments for a pass.
 
-Shapes and strides stay run-time values, so instances are few. One knows only whether the entries
+Shapes and strides stay run-time values, so instances are few. One knows mostly whether the entries
 that a thread takes of each array are neighbours, are one and the same, or lie apart.
 """
 
@@ -56,8 +56,10 @@ def instance_of(loop: Pass) -> Instance:
     shape = [*tiling.ranks(loop), loop.width, *map(_flag, (loop.flat, loop.across, loop.sideways))]
     shape += [
         loop.turns,
-        loop.lanes if loop.turns or loop.lanes > tiling.MAX_BLOCK else 0,
+        loop.lanes if loop.turns or loop.is_window or loop.lanes > tiling.MAX_BLOCK else 0,
         _flag(tiling.is_exact(loop)),
+        "int" if tiling.fits_32_bits(loop) else "og_int",
+        f"og_window<{', '.join(map(str, loop.reduced if loop.is_window else ()))}>",
     ]
     described = [*shape, len(loop.accesses), *operands]
     needs = ["draws"] * any(access.role == "drawn" for access in loop.accesses)
@@ -78,9 +80,18 @@ def _operand(loop: Pass, place: int) -> str:
     words += [f"og_{_mode(loop, access)}", " | ".join(filter(flags.get, flags)) or 0, place]
     if access.lookup:
         indices = loop.accesses[place + 1 :][: len(access.lookup.indices)]
-        kinds = (f"og_index<{c_type(i.dtype)}, {_flag(loop.step(i) != 0)}>" for i in indices)
+        kinds = [_reach(loop, access)]
+        kinds += [
+            f"og_index<{c_type(i.dtype)}, {_flag(i.dtype.kind in 'biu')}, {_reach(loop, i)}>"
+            for i in indices
+        ]
         words.append(f"og_lookup<{', '.join(kinds)}>")
     return f"og_operand<{', '.join(map(str, words))}>"
+
+
+def _reach(loop: Pass, access: Access) -> str:
+    along = {1 << d % 32 for d, stride in enumerate(access.strides[len(loop.kept) :]) if stride}
+    return f"og_reach<{sum(along)}u, {_flag(loop.step(access) != 0)}>"
 
 
 def scan_instance(

@@ -88,6 +88,8 @@ class Pass(NamedTuple):
     """Those that an earlier pass left of each `joined` reduction."""
     turns: int = 0
     """If the kernel is compiled for them and its lanes: the packs that a thread takes of a row."""
+    is_window: bool = False
+    """Whether it is compiled for the extents of `reduced`, all of which one thread takes."""
     rounds: int = 1
     """The rows that a group of lanes takes, to add up their `columns`."""
     is_aligned: bool = True

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from opgen.runtime.cuda.loops import PACK_BYTES, Pass
 from opgen.runtime.planner import Shape
+from opgen.runtime.record import Stage
 
 WARP = 32
 MAX_BLOCK = 256  # OG_MAX_BLOCK in rows.cuh.
@@ -15,7 +16,9 @@ _SECTOR_BYTES = 32
 _MOST_BLOCKS = 2**31 - 1
 _FEWEST_PACKS_IN_A_ROW = 4
 _LONGEST_ROW_FOR_A_WARP = 1024
-_LARGEST_WINDOW = 256
+_LARGEST_WINDOW, _LARGEST_PLAIN_WINDOW = 256, 16
+_MOST_IN_32_BITS = 2**31
+MOST_CODE = 60_000  # Characters of bodies, once for each of a thread's entries.
 _MOST_SUMS_IN_A_THREAD = 16
 _BLOCKS_TO_FILL_A_DEVICE = 1024
 # Splitting costs a launch for each sweep, so it pays only when each thread has much to do.
@@ -46,16 +49,40 @@ def tiled(loop: Pass) -> Pass:
     gap = _gap(loop) if is_crosswise else 1
     is_short = not is_crosswise and math.prod(loop.reduced) <= _LONGEST_ROW_FOR_A_WARP
     lanes = min(power_of_two_above(_packs(loop)), WARP if is_short else MAX_BLOCK // gap)
-    return loop._replace(lanes=1 if _has_windows(loop) else lanes, gap=gap)
+    if _has_windows(loop):
+        return loop._replace(lanes=1, gap=1, is_window=True)
+    return loop._replace(lanes=lanes, gap=gap)
 
 
 def _has_windows(loop: Pass) -> bool:
-    """Many short rows that are looked up. Finding a row takes longer than a few of its entries."""
-    is_short = (
-        math.prod(loop.reduced) <= _LARGEST_WINDOW and loop.reduced[-1] ** 2 <= _LARGEST_WINDOW
+    """Many short rows, which are looked up or fill no pack. To find one takes longer than a few of
+    its entries do."""
+    size, is_looked_up = math.prod(loop.reduced), any(access.lookup for access in loop.accesses)
+    is_along_memory = len(loop.kept) > 0 and _traffic(loop, -1) < _traffic(loop, len(loop.kept) - 1)
+    most = _LARGEST_WINDOW if is_looked_up and not is_along_memory else _LARGEST_PLAIN_WINDOW
+    return (
+        0 < size <= most
+        and (is_looked_up or not (is_along_memory and loop.reduced[-1] % loop.width == 0))
+        and size * code_per_entry(loop) <= MOST_CODE
+        and math.prod(loop.kept) * 4 >= _BLOCKS_TO_FILL_A_DEVICE * MAX_BLOCK
+        and not (loop.across or loop.sideways)
+        and any(access.role in ("reduced", "summed") for access in loop.accesses)
     )
-    is_enough = math.prod(_kept(loop)) * 4 >= _BLOCKS_TO_FILL_A_DEVICE * MAX_BLOCK
-    return is_short and is_enough and any(access.lookup for access in loop.accesses)
+
+
+def code_per_entry(loop: Pass) -> int:
+    return sum(len(s.code) for s in loop.kernel.stages if isinstance(s, Stage) and not s.per_row)
+
+
+def fits_32_bits(loop: Pass) -> bool:
+    """Whether every count does with room to spare, and every offset from an array's start."""
+    shape, reaches = loop.kept + loop.reduced, []
+    for access in loop.accesses:
+        steps = list(zip(shape, access.strides, strict=True))
+        if table := access.lookup:
+            steps += zip(table.lengths, table.strides, strict=True)
+        reaches.append(sum(extent * abs(stride) for extent, stride in steps))
+    return max(2 * math.prod(shape), *reaches) < _MOST_IN_32_BITS
 
 
 def moves_in_packs(loop: Pass) -> bool:
@@ -82,6 +109,8 @@ def is_exact(loop: Pass) -> bool:
 
 
 def useful_splits(loop: Pass, sweeps: int = 1) -> int:
+    if loop.is_window:
+        return 1
     blocks = divide_up(math.prod(_kept(loop)) * loop.lanes, MAX_BLOCK)
     packs_per_thread = _packs(loop) // loop.lanes
     if packs_per_thread <= _PACKS_PER_THREAD_TO_SPLIT or blocks * 4 > _BLOCKS_TO_FILL_A_DEVICE:

@@ -8,8 +8,14 @@ from __future__ import annotations
 import math
 
 from opgen.runtime.cuda.loops import Access, Pass
-from opgen.runtime.cuda.tiling import MAX_BLOCK, WARP, divide_up, power_of_two_above
-from opgen.runtime.record import Stage
+from opgen.runtime.cuda.tiling import (
+    MAX_BLOCK,
+    MOST_CODE,
+    WARP,
+    code_per_entry,
+    divide_up,
+    power_of_two_above,
+)
 
 _LEAST_ENTRIES = 2**18  # Fewer are not worth a kernel of their own.
 _MOST_ACCESSES = 64
@@ -18,7 +24,6 @@ _REGISTERS, _MOST_REGISTERS = 64, 160
 """What a thread holds by choice, and if a block has no room for the row otherwise."""
 _ENTRIES, _MOST_ENTRIES = 32, 64
 _ENTRIES_WITH_NO_ROWS = 16  # There is no work per row to spread, and longer code is slower.
-_MOST_CODE = 60_000  # Characters of bodies, once for each of a thread's entries.
 _LEAST_LANES = 8  # Their packs fill a line of the cache.
 _LEAST_CACHED_BYTES, _MOST_CACHED_BYTES = 32 << 10, 272 << 10
 _LARGE_BLOCK, _MOST_CODE_IN_A_LARGE_BLOCK = 1024, 1000  # It leaves a thread 64 registers.
@@ -34,7 +39,7 @@ def in_turns(loop: Pass, *, may_split: bool = False) -> Pass | None:
     # Rows that end inside a pack would leave most packs unaligned.
     loop = loop._replace(width=1) if loop.reduced[0] % loop.width else loop
     packs, per_turn = loop.reduced[0] // loop.width, max(_registers(loop), 1) * loop.width
-    most = min(_MOST_REGISTERS // per_turn, _MOST_CODE // max(_code(loop) * loop.width, 1))
+    most = min(_MOST_REGISTERS // per_turn, MOST_CODE // max(code_per_entry(loop) * loop.width, 1))
     most = min(most, _MOST_ENTRIES // loop.width)
     entries = _ENTRIES if loop.kept else _ENTRIES_WITH_NO_ROWS
     usual = max(min(_REGISTERS // per_turn, entries // loop.width, most), 1)
@@ -56,7 +61,7 @@ def in_cache(loop: Pass) -> Pass:
     rows under way are so few that they stay in the device's cache."""
     size = math.prod(loop.reduced) * sum(each.dtype.itemsize for each in _held(loop))
     is_long = len(loop.reduced) == 1 and _LEAST_CACHED_BYTES < size <= _MOST_CACHED_BYTES
-    is_light = _code(loop) <= _MOST_CODE_IN_A_LARGE_BLOCK and loop.lanes == MAX_BLOCK
+    is_light = code_per_entry(loop) <= _MOST_CODE_IN_A_LARGE_BLOCK and loop.lanes == MAX_BLOCK
     if not (is_long and is_light and math.prod(loop.kept + loop.reduced) >= _LEAST_ENTRIES):
         return loop
     return loop._replace(lanes=_LARGE_BLOCK * 4 // max(loop.types[0].itemsize, 4))
@@ -66,17 +71,13 @@ def _held(loop: Pass) -> list[Access]:
     return list(filter(loop._replace(turns=1).is_held, loop.accesses))
 
 
-def _code(loop: Pass) -> int:
-    return sum(len(s.code) for s in loop.kernel.stages if isinstance(s, Stage) and not s.per_row)
-
-
 def _suits(loop: Pass) -> bool:
     return (
         math.prod(loop.kept + loop.reduced) >= _LEAST_ENTRIES
         and len(loop.reduced) == loop.gap == 1
         and (loop.reduced[0] % loop.width == 0 or (bool(loop.kept) and loop.reduced[0] >= WARP))
         and loop.width > 1
-        and (loop.lanes > 1 or not any(access.lookup for access in loop.accesses))
+        and not loop.is_window
         and len(loop.accesses) <= _MOST_ACCESSES
         and not (loop.sideways or loop.across)
         and not any(access.role == "drawn" and not access.per_row for access in loop.accesses)
