@@ -7,6 +7,7 @@ That takes one evaluation for each entry of a gradient, and a scan has hundreds.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -320,26 +321,54 @@ class Oracle:
             there = self._reverse(moved, weights, "vjp")
             return [(b - a) / step for a, b in zip(here, there, strict=True)]
 
-        # A declared gradient need not be that of any function, so its own is not symmetric.
-        def slope(leaf: Slot) -> Real:
+        return self._second_with_rules(values, weights, tangents, here)
+
+    def _second_with_rules(
+        self, values: Values, weights: Weights, tangents: Weights, here: Values
+    ) -> Values:
+        """A declared gradient need not be that of any function, so its own is not symmetric.
+
+        A call inside another counts twice. The other's slopes read it, and its gradient from those
+        goes through the other's holds. That from the other's results does not.
+        """
+        depths = range(1 + max(call.custom.attr or 0 for call in self._calls))
+        declared: list[Weights] = [[] for _ in depths]
+
+        def slope(leaf: Slot, moving: Sequence[int] = depths) -> Real:
             step = self._step_for(leaf)
-            there = self._reverse(self._released(values, {leaf: step}), weights, "vjp")
-            changes = (b - a for a, b in zip(here, there, strict=True))
-            return mpmath.fdot(changes, [seed for _, seed in tangents]) / step
+            found = self._by_depth(values, [{leaf: step} if d in moving else {} for d in depths])
+            there = self._reverse(found[0], weights, "vjp")
+            terms = [(b - a, seed) for a, b, (_, seed) in zip(here, there, tangents, strict=True)]
+            for own, moved in zip(declared, found, strict=True):
+                terms += [(moved[y] - values[y], w) for y, w in own if moved[y] != values[y]]
+            return mpmath.fdot(terms) / step
 
-        return self._pull(values, slope, "hvp")
+        for number, call in enumerate(self._calls):
+            own = call.custom.attr or 0
+            for moving in (depths[: own + 1], *([deeper] for deeper in depths[own + 1 :])):
+                in_use = functools.cache(functools.partial(slope, moving=moving))
+                leaves = (
+                    self.tape.entries[s].args[1] for y in call.results.values() for s in y.flat
+                )
+                if moving[-1] == own or any(map(in_use, leaves)):
+                    use = ("hvp", moving[-1])
+                    declared[moving[-1]] += self._declared(number, values, in_use, use)
+        return [slope(x.slot) for x in self.inputs]
 
-    def _released(self, values: Values, changes: Mapping[Slot, Real]) -> Values:
-        """Like `_replay`, but a `hold` pins only its op's results, and not the slopes inside."""
-        pinned = self._replay(values, changes)
-        moved = list(pinned)
-        for slot in self.live:
-            entry = self.tape.entries[slot]
-            if entry.op == "result":
-                moved[entry.args[1]] = pinned[slot] - moved[entry.args[0]]
-            elif entry.args and entry.op != "stop_gradient":
-                moved[slot] = compute(entry, moved)
-        return moved
+    def _by_depth(self, values: Values, changes: Sequence[Mapping[Slot, Real]]) -> list[Values]:
+        """Like `_replay`, with the `changes` for each depth. A deeper `hold` pins only its op's
+        results, and not the slopes inside."""
+        found = {len(changes) - 1: self._replay(values, changes[-1])}
+        for depth in reversed(range(len(changes) - 1)):
+            moved = found[depth] = self._replay(values, changes[depth])
+            for slot in self.live:
+                op, args, data = entry = self.tape.entries[slot]
+                if op == "result" and data > depth:
+                    moved[slot] = found[data][args[0]] + changes[depth].get(args[1], 0)
+                    moved[args[1]] = moved[slot] - moved[args[0]]
+                elif args and op != "stop_gradient" and not (op == "hold" and data <= depth):
+                    moved[slot] = compute(entry, moved)
+        return [found[depth] for depth in range(len(changes))]
 
     def _pull(self, values: Values, slope: Callable[[Slot], Real], use: object) -> Values:
         """A gradient, given the slope along any leaf, with the declared gradients added to it."""

@@ -260,6 +260,10 @@ class Unroller:
             return self._gather(node, *args)
         if op in REDUCTIONS:
             return self._reduce(node, *args)
+        if op == "hold":
+            return self._map(
+                lambda a: tape.write(op, (a,), node.attr) if tape.varies[a] else a, args
+            )
         if op == "where":
             return np.where(*args)
         if op in _LOGICAL:
@@ -328,7 +332,10 @@ class Unroller:
         reduced = self.frame.resolve(node.args[2].attr) if node.args[2:] else reduced
         kept = tuple(1 if axis in reduced else extent for axis, extent in enumerate(shape))
         value = np.broadcast_to(value, np.broadcast_shapes(value.shape, kept))
-        slots = self._map(lambda a: tape.write("result", (a, tape.write("input", data=0))), [value])
+        slots = self._map(
+            lambda a: tape.write("result", (a, tape.write("input", data=0)), custom.attr or 0),
+            [value],
+        )
         # Calls whose rules are the same share a `custom`.
         alike = (c for c in self.calls if c.custom is custom and c.unroller is self)
         free = [c for c in alike if node.attr not in c.results]

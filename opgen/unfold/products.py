@@ -34,7 +34,16 @@ from opgen.spec import error_at
 from opgen.spec.declaration import ELLIPSIS as DOTS
 from opgen.spec.declaration import Declaration, InputForm, Variant
 from opgen.unfold import lists
-from opgen.unfold.shapes import ELLIPSIS, UNIT, Form, NeedsMoreAxes, Shape, Shapes, must_be_whole
+from opgen.unfold.shapes import (
+    ELLIPSIS,
+    UNIT,
+    Form,
+    NeedsMoreAxes,
+    Shape,
+    Shapes,
+    must_be_whole,
+    shapers_of,
+)
 
 _MOST_NAMED = 4
 """Of an input's last axes, in the usual ranks."""
@@ -97,11 +106,12 @@ def _with_own_leaves(variant: Variant) -> Variant:
 
     def seeded(rule: Node, custom: Node) -> Node:
         parts = seeded_parts(rule)
-        own = {
-            n: make("cotangent", (converted(values.get((custom, n.attr), ZERO)),), n.attr)
+        shapers = {
+            n: shapers_of(values.get((custom, n.attr), ZERO), custom)
             for n in parts
             if n.op == "grad"
         }
+        own = {n: make("cotangent", (*map(converted, of),), n.attr) for n, of in shapers.items()}
         for node in (node for node in topological([rule]) if node in parts and node not in own):
             own[node] = renewed(node, [own[a] if a in own else converted(a) for a in node.args])
         return own[rule] if rule in own else converted(rule)

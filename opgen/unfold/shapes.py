@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.graph.axes import Axes
+from opgen.graph.custom import rules_of
 from opgen.graph.node import ONE, REDUCTIONS, RUNNING, Node, Varies
-from opgen.graph.walk import topological
+from opgen.graph.products import STRUCTURAL
+from opgen.graph.walk import dependents, topological
 
 ELLIPSIS, UNIT = 0, -1
 """Among the numbers of axes: any leading ones, and one whose length is known to be 1."""
@@ -50,6 +52,19 @@ class _Sets:
         low, high = sorted(map(self.leader, (a, b)))
         if low != high:
             self._leaders[high] = low
+
+
+def shapers_of(value: Node, custom: Node) -> list[Node]:
+    """What a result is broadcast with: its value, and inputs that only a rule ties to it, entry
+    by entry."""
+    held = {node.args[0] for node in topological([value]) if node.op == "hold"}
+
+    def is_entrywise(rule: Node) -> bool:
+        order = topological([rule], lambda node: node.op in ("custom", "cotangent"))
+        seeded = dependents(order, lambda node: node.op in ("grad", "cotangent"))
+        return bool(seeded) and not any(n.op in STRUCTURAL | REDUCTIONS | RUNNING for n in seeded)
+
+    return [value, *(x for x, rule in rules_of(custom) if x not in held and is_entrywise(rule))]
 
 
 class Shapes:
@@ -141,9 +156,10 @@ class Shapes:
                     self.met(pair)
                 return Shape()
             case "result":
-                return args[0]
+                return self.met([self.of[each] for each in shapers_of(*node.args[:2])])
             case "cotangent":
-                return Shape(args[0].axes, (_FILLED,) * len(args[0].axes))
+                axes = self.met(args).axes
+                return Shape(axes, (_FILLED,) * len(axes))
             case "size":
                 self.places(node.attr, self.whole(node.args[0]))
                 return Shape()

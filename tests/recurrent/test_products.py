@@ -100,6 +100,21 @@ def test_the_stabiliser_works_beside_a_product(make_op):
     assert op(x, 0 * x, 1 + 0 * x).item() == pytest.approx(1e-7, rel=1e-6)
 
 
+def test_a_rule_for_an_input_that_the_value_does_not_read_gets_each_cotangent():
+    op = opgen.compile("""
+through:
+  inputs: [x, level]
+  outputs: {y: level}
+  backward: {x: grad(y) * x}
+f:
+  inputs: [x, level, w]
+  outputs:
+    y: through(x, level) + x @ w
+""").f
+    pullback = op.vjp(np.array([[2.0, 1]]), 1.0, np.zeros((2, 2)))[1]
+    assert pullback(np.array([[3.0, 5]]))[0].tolist() == [[6, 5]]
+
+
 def test_a_declared_gradient_may_have_products(make_op):
     op = make_op("inputs: [x, w]\noutputs: {y: x @ sign(w)}\nbackward: {w: x.T @ grad(y)}")
     x, w, g = normal((2, 3), (3, 4), (2, 4))

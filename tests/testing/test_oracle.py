@@ -85,6 +85,12 @@ def test_a_declared_gradient_is_used_inside_a_calling_op(problem):
     assert answers(problem("g(2 * x)**2", before=before, x=1.25)) == [[4], [20], [16 + 50]]
 
 
+def test_a_slope_that_reads_a_call_is_not_held_by_the_callers_rule(problem):
+    before = "g: {inputs: [v], outputs: {y: floor(v)}, backward: {v: grad(y) * v}}"
+    formula = "g(x) * w\n  backward: {x: 3 * grad(y)}"
+    assert answers(problem(formula, before=before, x=1.25, w=2.0)) == [[2], [3, 1], [1.25, 0]]
+
+
 def test_ties_in_a_row_are_split_evenly(problem):
     row = problem("max(x, axis=0)", Frame((4,)), x=np.array([2.0, 1, 2, 2]))
     assert answers(row)[1] == pytest.approx([1 / 3, 0, 1 / 3, 1 / 3], rel=1e-15)

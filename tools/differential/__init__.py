@@ -12,6 +12,8 @@ formula as written. `OPGEN_CFLAGS="-O0 -Dalways_inline=unused"` compiles several
 | `attention` | Masked scores of pairs that weigh a second sum of products. |
 | `recurrences` | One or two states that read each other, forwards or backwards. |
 
+One in five of the others has a `backward` rule too, or calls an op that has.
+
 Calls have up to 300,000 elements, empty and broadcast arrays, seven layouts, mixed dtypes, `wrt`,
 `out=`, `keepdims` and 1 to 3 threads, and many are cut into tiny blocks. Each is repeated among
 NaNs and infinities, and with negative and huge indices. Joined axes, sets of axes and complex

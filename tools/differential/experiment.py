@@ -177,6 +177,8 @@ class Experiment:
         for (quantity, label, array, *_), reference in zip(found, references, strict=True):
             actual, expected = np.asarray(array, float), np.asarray(reference[2], float)
             wrong = np.isnan(actual) != np.isnan(expected) if quantity == "value" else actual != 0
+            if quantity == "value" and self._arguments.blocking and self._has_mask:
+                wrong &= np.isnan(actual)  # A NaN in a block that is left out reaches nothing.
             # A matrix product multiplies its zeros too.
             if wrong.any() and (quantity == "value" or not self.declaration.leaves_frame):
                 index = tuple(map(int, np.argwhere(wrong)[0]))
@@ -185,6 +187,10 @@ class Experiment:
                     f"{expected[index] if quantity == 'value' else 0}\n"
                     f"  point: {describe({n: a.ravel()[:8] for n, a in self._wild.items()})}"
                 )
+
+    @property
+    def _has_mask(self) -> bool:
+        return any(variant.value.mask for variant in self._op.record.variants)
 
     @functools.cached_property
     def _wild_on_numpy(self) -> list[_Found]:

@@ -20,6 +20,7 @@ _PRODUCTS = [
     *("where(v > 0, {} * {}, 0)", "where(x < 0, 0, v * ({} * {}))", "{} * {} - sin(x) * w / 2"),
     *("{} * {} + sum(x, k) * w", "{} * {} + mean(x, b) * mean(w, c) * v"),
 ]
+_SLOPES = ["2", "cos({})", "where({} > 0, 1, 0.25)"]
 _IN_LOGS = ["{0} - log(sum(exp({0}), @))", "{1} - log(sum(exp({0} + {1}), @))"]
 
 
@@ -169,8 +170,26 @@ FAMILIES: dict[str, Callable[[Random], Spec]] = {
 }
 
 
+def _with_rules(spec: Spec) -> Spec:
+    """Some get a declared gradient: their own, or that of an op that a `let` or an output calls."""
+    rng = Random(str(spec))
+    # NumPy's products give an output other axes than its inputs have.
+    if rng.random() < 0.1 and " @ " not in str(spec):
+        name, slope = rng.choice("xw"), rng.choice(_SLOPES)
+        rule = Term(f"grad({next(iter(spec.outputs))}) * {slope.format(name)}")
+        spec = replace(spec, backward={name: rule})
+    if rng.random() < 0.15 and not spec.callee:
+        rule = Term(f"grad(y) * {rng.choice(_SLOPES).format('x')}")
+        callee = Spec("ruled", {"x": "float"}, {"y": Term("x + sin(x) / 2")}, backward={"x": rule})
+        section = rng.choice(["let", "let", "outputs"]) if spec.let else "outputs"
+        name, term = rng.choice(list(getattr(spec, section).items()))
+        wrapped = {**getattr(spec, section), name: Term("ruled({})", (term,))}
+        spec = replace(spec, callee=callee, **{section: wrapped})
+    return spec
+
+
 def spec_of(family: str, rng: Random, *, search: bool) -> Spec:
     stabilize = search or family == "repairs" or rng.random() < 0.5
     if family == "general":
         return random_spec(rng, stabilize=stabilize, small=search)
-    return replace(FAMILIES[family](rng), stabilize=stabilize)
+    return _with_rules(replace(FAMILIES[family](rng), stabilize=stabilize))

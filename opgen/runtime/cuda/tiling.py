@@ -17,6 +17,7 @@ _MOST_BLOCKS = 2**31 - 1
 _FEWEST_PACKS_IN_A_ROW = 4
 _LONGEST_ROW_FOR_A_WARP = 1024
 _LARGEST_WINDOW, _LARGEST_PLAIN_WINDOW = 256, 16
+_FEWEST_WINDOWS = 2**16  # Fewer threads leave a device idle.
 _MOST_IN_32_BITS = 2**31
 MOST_CODE = 60_000  # Characters of bodies, once for each of a thread's entries.
 _MOST_SUMS_IN_A_THREAD = 16
@@ -64,7 +65,7 @@ def _has_windows(loop: Pass) -> bool:
         0 < size <= most
         and (is_looked_up or not (is_along_memory and loop.reduced[-1] % loop.width == 0))
         and size * code_per_entry(loop) <= MOST_CODE
-        and math.prod(loop.kept) * 4 >= _BLOCKS_TO_FILL_A_DEVICE * MAX_BLOCK
+        and math.prod(loop.kept) >= _FEWEST_WINDOWS
         and not (loop.across or loop.sideways)
         and any(access.role in ("reduced", "summed") for access in loop.accesses)
     )
