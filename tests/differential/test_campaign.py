@@ -26,7 +26,7 @@ from tools.differential.campaign import report, run
 from tools.differential.families import FAMILIES
 
 ROOT = Path(__file__).parents[2]
-SEEDS = {"general": 50, "attention": 5, "recurrences": 3}
+SEEDS = {"general": 50, "attention": 5, "recurrences": 3, "repairs": 24}
 
 
 def available(*backends):
