@@ -8,7 +8,16 @@
 #define OG_LOOP_BOUNDS __launch_bounds__(P::threads, 1)
 enum { OG_FORWARDS, OG_BACKWARDS };
 
-template <int RANK, int THREADS, int STRETCH, typename... Operands> struct og_scan : Operands... {
+/* The bits of `threadIdx.x` in which the threads of one row differ. A kernel is compiled for those
+ * that it may be given. */
+typedef og_int og_lanes;
+template <int... LANES> struct og_any_of {};
+
+/* `At` holds its counts and offsets. */
+template <int RANK, int THREADS, int STRETCH, typename At, typename Rows, typename... Operands>
+struct og_scan : Operands... {
+    typedef At at;
+    typedef Rows rows;
     enum { rank = RANK, threads = THREADS, stretch = STRETCH };
 };
 
@@ -18,12 +27,10 @@ template <typename P> struct og_loop {
     og_int length, extents[P::rank], bits[P::rank];
 };
 
-/* The bits of `threadIdx.x` in which the threads of one row differ. */
-typedef og_int og_lanes;
-
 template <typename P> struct og_time {
+    typedef typename P::at At;
     const og_loop<P> &loop;
-    og_int index[P::rank], tile[P::rank], stretches, taken = -1, stretch = 0, now = 0;
+    At index[P::rank], tile[P::rank], stretches, taken = -1, stretch = 0, now = 0;
     int passes, direction, round = 0, saved = 0, slot = 0, left = 0, pace = 1;
     int past_first = 0; /* A bit for each dimension along which this is not the first entry. */
     bool is_spare = false, writes = false;
@@ -46,7 +53,7 @@ template <typename P> struct og_time {
 
     OG_METHOD bool is_reversed(int pass) const { return (pass + direction) & 1; }
     OG_METHOD bool is_earliest() const { return now == 0; }
-    OG_METHOD bool is_last() const { return now == loop.length - 1; }
+    OG_METHOD bool is_last() const { return now == (At)loop.length - 1; }
     OG_METHOD bool ends_round() const { return left == 1 && taken == stretches - 1; }
 
     OG_METHOD bool next_stretch() {
@@ -58,8 +65,8 @@ template <typename P> struct og_time {
 
     /* A pass takes no step before its own round, and writes nothing after it. */
     template <typename... States> OG_METHOD void start(int pass, States &...states) {
-        const og_int first = stretch * P::stretch;
-        left = pass > round ? 0 : (int)og_minimum(loop.length - first, (og_int)P::stretch);
+        const At first = stretch * P::stretch;
+        left = pass > round ? 0 : min((At)loop.length - first, (At)P::stretch);
         pace = is_reversed(pass) ? -1 : 1;
         slot = is_reversed(pass) ? left - 1 : 0;
         now = first + slot;
@@ -68,10 +75,14 @@ template <typename P> struct og_time {
     }
 
     template <typename V> OG_METHOD void checkpoint(V &state) {
-        const og_int block = (saved++ * stretches + stretch) * gridDim.x + blockIdx.x;
+        const og_int block = ((og_int)saved++ * stretches + stretch) * gridDim.x + blockIdx.x;
         V &kept = ((V *)loop.checkpoints)[block * P::threads + threadIdx.x];
         if (writes) kept = state;
         else state = kept;
+    }
+
+    OG_METHOD At offset(At step, const og_int (&strides)[P::rank]) const {
+        return now * step + og_dot(index, strides);
     }
 
     OG_METHOD bool has_step() const { return left > 0; }
@@ -79,24 +90,38 @@ template <typename P> struct og_time {
 };
 
 /* In a fixed order, and every thread of the row gets the same bits. */
-template <template <typename> class How, typename P, typename V>
-OG_INLINE V og_join(const og_time<P> &t, og_lanes row, V term) {
+template <template <typename> class How, int ROW, typename P, typename V>
+OG_INLINE V og_join(const og_time<P> &t, V term) {
     using Part = decltype(How<V>::value);
-    __shared__ Part found[P::threads];
-    const int thread = threadIdx.x, warps = (int)row & -OG_WARP;
+    enum { warps = ROW & -OG_WARP };
     Part value = t.is_spare ? How<V>().value : Part(term);
     OG_UNROLL for (int distance = 1; distance < OG_WARP; distance *= 2) {
-        if (row & distance) value = How<V>::join(value, og_warp<Part>::exchange(value, distance));
+        if (ROW & distance) value = How<V>::join(value, og_warp<Part>::exchange(value, distance));
     }
-    if (warps) {
+    if constexpr (warps != 0) {
+        __shared__ Part found[P::threads];
+        const int thread = threadIdx.x;
         found[thread] = value;
         __syncthreads();
-        value = found[thread & ~warps];
-        for (int subset = warps; subset; subset = (subset - 1) & warps)
-            value = How<V>::join(value, found[(thread & ~warps) | subset]);
+        const Part *const parts = found + (thread & ~warps);
+        value = parts[0];
+        OG_UNROLL for (int other = warps; other; other -= OG_WARP)
+            if (!(other & ~warps)) value = How<V>::join(value, parts[other]);
         __syncthreads(); /* The next such reduction uses `found` again. */
     }
     return (V)value;
+}
+
+template <template <typename> class How, typename P, typename V, int FIRST, int... OTHERS>
+OG_INLINE V og_join(const og_time<P> &t, og_lanes row, V term, og_any_of<FIRST, OTHERS...>) {
+    if constexpr (sizeof...(OTHERS) > 0)
+        if (row != FIRST) return og_join<How>(t, row, term, og_any_of<OTHERS...>());
+    return og_join<How, FIRST>(t, term);
+}
+
+template <template <typename> class How, typename P, typename V>
+OG_INLINE V og_join(const og_time<P> &t, og_lanes row, V term) {
+    return og_join<How>(t, row, term, typename P::rows());
 }
 
 template <typename P, int K> struct og_read {
@@ -106,32 +131,28 @@ template <typename P, int K> struct og_read {
 
     OG_METHOD V operator[](const og_time<P> &t) const {
         if constexpr (O::mode == og_unused) return V();
-        else return og_stored<V>(og_get(og_fetch<S>(data, t.now * step + og_dot(t.index, strides))));
+        else return og_stored<V>(og_get(og_fetch<S>(data, t.offset(step, strides))));
     }
 };
 
-/* Along a dimension that it is summed over, each tile has an entry of its own, `by_tile` apart. */
+/* Along a dimension that it is summed over, each tile has an entry of its own, `by_tile` apart. Its
+ * operand is `per_row` if it is summed over time, and has the lanes of its rows for a `place`. */
 template <typename P, int K> struct og_write {
     OG_OPERAND_TYPES;
     char *data;
     og_int step, strides[P::rank], by_tile[P::rank];
     og_int repeated; /* A bit for each dimension along which its values are copies. */
-    og_int over_time;
-    og_lanes row;
     og_running_sum<V> total;
 
     OG_METHOD void put(const og_time<P> &t, V value) {
         if (O::mode == og_unused || !t.writes) return;
-        if constexpr (O::mode == og_summed) {
-            if (over_time) {
-                total.add(value);
-                if (!t.ends_round()) return;
-                value = total.value;
-            }
-            value = og_join<og_running_sum>(t, row, value);
+        if constexpr (O::per_row) {
+            total.add(value);
+            if (!t.ends_round()) return;
+            value = total.value;
         }
-        if (t.is_spare || (t.past_first & repeated) || (threadIdx.x & row)) return;
-        const og_int offset = t.now * step + og_dot(t.index, strides) + og_dot(t.tile, by_tile);
-        *(S *)(data + offset) = og_stored<S>(value);
+        if constexpr (O::place != 0) value = og_join<og_running_sum, O::place>(t, value);
+        if (t.is_spare || (t.past_first & (int)repeated) || (threadIdx.x & O::place)) return;
+        *(S *)(data + (t.offset(step, strides) + og_dot(t.tile, by_tile))) = og_stored<S>(value);
     }
 };

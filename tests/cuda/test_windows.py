@@ -31,7 +31,7 @@ def instances(cupy, monkeypatch):
 
 @pytest.mark.parametrize(
     ("limit", "value", "mark"),
-    [("_FEWEST_WINDOWS", 1, r"int, og_window<>"), ("_MOST_IN_32_BITS", 0, "og_int, og_window")],
+    [("_FEWEST_WINDOWS", 1, r"int, og_window<>"), ("MOST_IN_32_BITS", 0, "og_int, og_window")],
 )
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernels(cupy, monkeypatch, instances, name, limit, value, mark):

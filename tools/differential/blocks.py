@@ -22,7 +22,7 @@ def _as_if_large_on_a_device(parts: int) -> contextlib.AbstractContextManager[An
         return mock.patch.object(tiling, "_FEWEST_WINDOWS", 1)
     if parts == 16:
         return mock.patch.object(turns, "_LEAST_ENTRIES", 1)
-    return mock.patch.object(tiling, "_MOST_IN_32_BITS", 0)
+    return mock.patch.object(tiling, "MOST_IN_32_BITS", 0)
 
 
 @contextlib.contextmanager

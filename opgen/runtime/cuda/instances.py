@@ -94,14 +94,28 @@ def _reach(loop: Pass, access: Access) -> str:
     return f"og_reach<{sum(along)}u, {_flag(loop.step(access) != 0)}>"
 
 
+class ScanOperand(NamedTuple):
+    value: Any
+    stored: Any
+    """None if it is not used."""
+    is_summed_over_time: bool = False
+    summed_lanes: int = 0
+
+
 def scan_instance(
-    loop: TimeLoop, compute: Any, sizes: Sequence[int], operands: Sequence[tuple[Any, Any, bool]]
+    loop: TimeLoop,
+    compute: Any,
+    sizes: Sequence[int],
+    rows: Collection[int],
+    operands: Sequence[ScanOperand],
+    reach: int,
 ) -> Instance:
-    """Each operand has its value's type, its array's if it is used, and whether it is summed."""
-    described: list[Any] = list(sizes)
-    for position, (value, stored, is_summed) in enumerate(operands):
-        mode = "og_summed" if is_summed else "og_single"
-        used = "" if stored is None else f", {c_type(stored)}, {mode}"
+    """`rows` are the lanes of its reductions, and `reach` its largest count or offset."""
+    described: list[Any] = [*sizes, "int" if reach < tiling.MOST_IN_32_BITS else "og_int"]
+    described.append(f"og_any_of<{', '.join(map(str, sorted(set(rows))))}>")
+    for position, (value, stored, is_over_time, lanes) in enumerate(operands):
+        flags = "og_per_row" if is_over_time else 0
+        used = "" if stored is None else f", {c_type(stored)}, og_single, {flags}, {lanes}"
         described.append(f"og_operand<{position}, {c_type(value)}{used}>")
     return _instance(loop.cuda, compute, "og_scan", described, loop.calls, ["scans"])
 

@@ -18,7 +18,7 @@ _FEWEST_PACKS_IN_A_ROW = 4
 _LONGEST_ROW_FOR_A_WARP = 1024
 _LARGEST_WINDOW, _LARGEST_PLAIN_WINDOW = 256, 16
 _FEWEST_WINDOWS = 2**16  # Fewer threads leave a device idle.
-_MOST_IN_32_BITS = 2**31
+MOST_IN_32_BITS = 2**31
 MOST_CODE = 60_000  # Characters of bodies, once for each of a thread's entries.
 _MOST_SUMS_IN_A_THREAD = 16
 _BLOCKS_TO_FILL_A_DEVICE = 1024
@@ -83,7 +83,7 @@ def fits_32_bits(loop: Pass) -> bool:
         if table := access.lookup:
             steps += zip(table.lengths, table.strides, strict=True)
         reaches.append(sum(extent * abs(stride) for extent, stride in steps))
-    return max(2 * math.prod(shape), *reaches) < _MOST_IN_32_BITS
+    return max(2 * math.prod(shape), *reaches) < MOST_IN_32_BITS
 
 
 def moves_in_packs(loop: Pass) -> bool:

@@ -13,7 +13,7 @@ from opgen.runtime import layouts
 from opgen.runtime.chain import filled
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.cuda import launching
-from opgen.runtime.cuda.instances import scan_instance
+from opgen.runtime.cuda.instances import ScanOperand, scan_instance
 from opgen.runtime.cuda.launching import ADDRESS, LATER, KernelCall, words_of
 from opgen.runtime.cuda.loops import value_type
 from opgen.runtime.engines import Run, Target
@@ -144,6 +144,9 @@ class DeviceLoop:
         shape = self._scene.frame.shape
         largest = sorted(strides, key=lambda s: -math.prod(shape[a] for a in self._axes if s[a]))
         order = sorted(self._axes, key=lambda a: -next((abs(s[a]) for s in largest if s[a]), 0))
+        joined = frozenset[int]().union(*self._rows)
+        if sum(_bits(shape[axis]) for axis in joined) <= _WARP_BITS:
+            order.sort(key=joined.__contains__)  # Within a warp, a row needs no barrier.
         dense = dense_strides(shape, 1, order)
         groups = (self._axes, *self._groups)
         marks = [tuple(n * (axis in group) for axis, n in enumerate(dense)) for group in groups]
@@ -151,7 +154,6 @@ class DeviceLoop:
         axes = tuple(next(a for a in order if dense[a] == pace) for pace in paces)
         if not axes:
             return _Tiling((1,), (-1,), (_WARP_BITS,))  # No group has this axis.
-        joined = frozenset[int]().union(*self._rows)
         summed = frozenset[int]().union(*(write.summed for write in self._writes.values()))
         bits = [_bits(n) * (axis in joined) for n, axis in zip(extents, axes, strict=True)]
         for _ in range(sum(bits), _SUMMING_BITS if summed & self._axes else _PLAIN_BITS):
@@ -174,7 +176,7 @@ class DeviceLoop:
         tiling = self._tiling(list(strides.values()))
         rank, threads, blocks = len(tiling.axes), 2 ** sum(tiling.bits), math.prod(tiling.tiles)
         words = {name: [strides[name][time], *tiling.along(strides[name])] for name in self.reads}
-        forms, adders = {}, {}
+        forms, adders, sums = {}, {}, dict[str, Any]()
         for name, (own, summed) in self._writes.items():
             place, by_tile = scene.place(name), [0] * rank
             forms[name], dtypes[name] = place.shape, place.dtype
@@ -190,22 +192,28 @@ class DeviceLoop:
                 adders[name] = self._adder(forms[name], dtypes[name], place.dtype)
             repeated = sum(2**d for d, axis in enumerate(tiling.axes) if axis not in own | summed)
             words[name] = [strides[name][time], *tiling.along(strides[name]), *by_tile]
-            words[name] += [repeated, time in summed, tiling.lanes(summed)]
+            words[name].append(repeated)
+            sums[name] = (time in summed, tiling.lanes(summed))
         stretch = _HISTORY_BYTES // (max(loop.histories, 1) * compute.itemsize)
         stretch = min(max(stretch, 1), _LONGEST_STRETCH)
         kept = loop.checkpoints * -(-length // stretch) * blocks * threads * compute.itemsize
-        names, sums = (*loop.reads, *loop.writes), {n for n, w in self._writes.items() if w.summed}
-        operands = [(self._type(name), dtypes.get(name), name in sums) for name in names]
-        instance = scan_instance(loop, compute, (rank, threads, stretch), operands)
+        names, rows = (*loop.reads, *loop.writes), list(map(tiling.lanes, self._rows))
+        operands = [ScanOperand(self._type(n), dtypes.get(n), *sums.get(n, ())) for n in names]
+        extents = (length, *tiling.extents, *tiling.tiles)
+        reaches = (
+            sum(n * abs(s) for n, s in zip(extents, w, strict=False)) for w in words.values()
+        )
+        reach = max(2 * max(extents), *reaches)
+        instance = scan_instance(loop, compute, (rank, threads, stretch), rows, operands, reach)
         # The key of a launch has its device.
         (kernel,) = self._target.engine.compiled([instance], cupy.cuda.runtime.getDevice())  # type: ignore[attr-defined]
         widths = dict.fromkeys(loop.reads, rank + 2)
-        widths |= dict.fromkeys(loop.writes, 2 * rank + 5 + _TOTAL_WORDS)
+        widths |= dict.fromkeys(loop.writes, 2 * rank + 3 + _TOTAL_WORDS)
         used = [[ADDRESS, *words[name]] if name in words else [] for name in names]
         arguments: list[Any] = [[ADDRESS, length, *tiling.extents, *tiling.bits]]
         arguments += [w + [0] * (widths[n] - len(w)) for n, w in zip(names, used, strict=True)]
         arguments += [[LATER] * len(words_of(scalar)) for scalar in scalars]
-        arguments += [[tiling.lanes(row)] for row in self._rows]
+        arguments += [[lanes] for lanes in rows]
         call = KernelCall(kernel, blocks, threads, arguments)
 
         def launch(later: Sequence[int], given: Sequence[Any]) -> list[Any]:
