@@ -10,12 +10,14 @@ import itertools
 import operator
 import random
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import mpmath
 
+from opgen.derive.unseen import where_it_holds
 from opgen.graph.axes import Axes
 from opgen.graph.exact import value_at
-from opgen.graph.node import Node, equal, where
+from opgen.graph.node import FALSE, Node, equal, where
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import any_of, rebuild, rewrite, topological
 
@@ -59,14 +61,29 @@ def _faded(term: Node, axes: Axes) -> Iterator[Node]:
                 continue
             tests = [equal(shares[logit], 0) for logit in logits]
             rates = itertools.product([_MASK, 3 * _MASK], repeat=count)
-            fades = [all(abs(x) < _FADED for x in _values(term, logits, own)) for own in rates]
+            alike, *others = (_fading(term, logits, own) for own in rates)
             # `p**2 / q` fades only if both have the same mask.
-            tests += [] if all(fades) else [equal(logits[0], other) for other in logits[1:]]
-            if fades[0]:
-                yield functools.reduce(operator.and_, tests)
+            if any(other is not alike for other in others):
+                tests += [equal(logits[0], other) for other in logits[1:]]
+            if alike is not FALSE:
+                yield functools.reduce(operator.and_, tests) & alike
+
+
+def _fading(term: Node, logits: Sequence[Node], levels: Sequence[float]) -> Node:
+    """The condition on which it fades."""
+    points = list(_points(term, logits, levels))
+
+    def fades(form: Node) -> bool:
+        return all(abs(value_at(form, point)) < _FADED for point in points)
+
+    return where_it_holds(fades, term, points, logits) if fades(term) else FALSE
 
 
 def _values(term: Node, logits: Sequence[Node], levels: Sequence[float]) -> Iterator[float]:
+    return (value_at(term, point) for point in _points(term, logits, levels))
+
+
+def _points(term: Node, logits: Sequence[Node], levels: Sequence[float]) -> Iterator[Any]:
     """With the logits about there, at some values of all else that it reads."""
     operands, uniform = topological([term], _is_operand), random.Random(0).uniform
     for trial in range(4):
@@ -74,5 +91,6 @@ def _values(term: Node, logits: Sequence[Node], levels: Sequence[float]) -> Iter
             node: trial % 2 == 0 if node.kind == "bool" else mpmath.mpf(uniform(0.25, 2))
             for node in filter(_is_operand, operands)
         }
-        given |= {x: mpmath.mpf(at) + uniform(-1, 1) for x, at in zip(logits, levels, strict=True)}
-        yield value_at(term, given)
+        yield given | {
+            x: mpmath.mpf(at) + uniform(-1, 1) for x, at in zip(logits, levels, strict=True)
+        }

@@ -44,14 +44,17 @@ def _is_arithmetic(node: Node) -> bool:
 
 
 def _centred(root: Node, done: set[Node]) -> Node | None:
-    outside = topological([root], lambda node: node in done or not _is_arithmetic(node))
+    def is_edge(node: Node) -> bool:
+        return node in done or not _is_arithmetic(node)
+
+    outside = topological([root], is_edge)
     sums = [node for node in outside if node.op in _SUMS]
     if len(sums) < 2 or len({total.attr for total in sums}) > 1:
         return None
     axes = sums[0].attr
-    inside = topological((total.args[0] for total in sums), lambda node: not _is_arithmetic(node))
-    rows = [n for n in inside if not _is_arithmetic(n) and not covers(n.collapsed, axes)]
-    order = topological([root], lambda n: n in done or not (_is_arithmetic(n) or n in sums))
+    inside = topological((total.args[0] for total in sums), is_edge)
+    rows = [node for node in inside if is_edge(node) and not covers(node.collapsed, axes)]
+    order = topological([root], lambda node: is_edge(node) and node not in sums)
     if not rows or len(order) > _MAX_NODES or any(row.kind != "float" for row in rows):
         return None
     try:
@@ -87,7 +90,9 @@ def _is_invariant(order: list[Node], computed: set[Node], rows: list[Node], axes
     given |= {n: np.array([n.attr]) for n in given if n.op == "number"}
     given |= {n: np.array([Fraction(_LENGTH)]) for n in _lengths(order, axes)}
     moved = given | {row: given[row] + drawn(1) for row in rows}
-    return bool((_value(order, given) == _value(order, moved)).all())
+    # About its mean a row adds up to 0, which may be a divisor.
+    centred = given | {row: given[row] - given[row].sum() / _LENGTH for row in rows}
+    return all((_value(order, given) == _value(order, each)).all() for each in (moved, centred))
 
 
 def _value(order: list[Node], given: Mapping[Node, Any]) -> Any:

@@ -15,6 +15,7 @@ import mpmath
 import numpy as np
 
 from opgen.derive.norms import is_square, is_sum_of_squares
+from opgen.derive.unseen import where_it_holds
 from opgen.graph.custom import as_variable, with_fences
 from opgen.graph.exact import value_at
 from opgen.graph.indexing import pieces_of
@@ -145,9 +146,10 @@ def _without_seams(root: Node, domain: Sequence[Node]) -> Node:
         # Kinks alone share their slopes evenly. Beside a jump, they may get even the first wrong.
         changed = {node.op for node in set(order) - set(topological([trial], _is_operand))}
         has_jump = not guards and not changed.isdisjoint(("sign", *_ORDERS))
-        if _is_smooth(root, seam, trial if guards else None, order=1 if has_jump else 2):
+        is_smooth = _smoothness(root, seam, trial if guards else None, order=1 if has_jump else 2)
+        if is_smooth is not FALSE:
             needed = _needs_guard(order, seam, domain) if guards else FALSE
-            root = where(needed, _decided(root, seam, TRUE), trial)
+            root = where(is_smooth, where(needed, _decided(root, seam, TRUE), trial), root)
     return root
 
 
@@ -203,12 +205,12 @@ def _one_sided(root: Node, seam: Seam) -> Node:
     return rewritten([root], replacements=forms, stop=_is_operand)[root]
 
 
-def _is_smooth(root: Node, seam: Seam, singular: Node | None, order: int) -> bool:
-    """Whether that derivative is the same on the seam and on both sides, wherever it is real.
+def _smoothness(root: Node, seam: Seam, singular: Node | None, order: int) -> Node:
+    """Where that derivative is the same on the seam and on both sides, if it is real.
 
     `singular` must have no value on the seam. If it has, its guard is there for other points.
     """
-    uniform, passed = random.Random(0).random, 0
+    uniform, passed = random.Random(0).random, []
     operands = [n for n in topological([root, *seam], _is_operand) if _is_operand(n)]
     with mpmath.workprec(_BITS):
         for trial in range(_TRIALS):
@@ -219,15 +221,27 @@ def _is_smooth(root: Node, seam: Seam, singular: Node | None, order: int) -> boo
             values = [value_at(root, point) for point in points]
             if not all(map(mpmath.isfinite, values)):
                 if any(map(mpmath.isfinite, values[:2] + values[3:])):
-                    return False
+                    return FALSE
                 continue
-            slopes = np.diff(values, order) / mpmath.mpf(_STEP) ** order
-            if max(slopes) - min(slopes) > 2.0**-30 * (1 + abs(slopes[1])):
-                return False
+            if _has_break(values, order):
+                return FALSE
             if singular is not None and not _has_no_value(singular, points[2]):
-                return False
-            passed += 1
-    return passed >= _LEAST_TRIALS
+                return FALSE
+            passed.append(points)
+        if len(passed) < _LEAST_TRIALS:
+            return FALSE
+        return where_it_holds(
+            lambda form: (
+                not any(_has_break([value_at(form, p) for p in own], order) for own in passed)
+            ),
+            root,
+            [point for own in passed for point in own],
+        )
+
+
+def _has_break(values: Sequence[Any], order: int) -> bool:
+    slopes = np.diff(values, order) / mpmath.mpf(_STEP) ** order
+    return bool(max(slopes) - min(slopes) > 2.0**-30 * (1 + abs(slopes[1])))
 
 
 def _has_no_value(root: Node, point: Mapping[Node, Any]) -> bool:

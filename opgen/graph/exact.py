@@ -62,5 +62,5 @@ def constant_value(node: Node) -> Any:
             args = [values[arg] for arg in part.args]
             if part.op in _ON_ROUNDED_OPERANDS:
                 args = [arg if isinstance(arg, bool) else mpmath.mpf(arg, prec=53) for arg in args]
-            values[part] = evaluate_primitive(part.op, *args)
+            values[part] = args[0] if part.op == "hold" else evaluate_primitive(part.op, *args)
     return values[node]

@@ -1,0 +1,66 @@
+"""A repair that is found at random points must be right at the points that were not drawn too."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+INPUTS = "inputs: {w: 'float[n]', v: 'float[n]', t: 'int[n]'}\noutputs:\n  y: "
+
+
+@pytest.mark.parametrize(
+    ("formula", "by_w", "by_v"),
+    [
+        ("v * (t == 6 + n) * Heaviside(w)", [0, 0], [0, 0.5]),
+        ("where(t == 7, v * abs(w), v)", [0, 0], [1, 0]),
+        ("where(v > 100, v * sign(w), v)", [0, 0], [1, 0]),
+        ("where(v > 100, where(t == 7, v * abs(w), v), v)", [0, 0], [1, 0]),
+        ("v + maximum(v - 100, 0) * sign(w)", [0, 0], [1, 1]),
+        ("v + (abs(v - 100) + v - 100) * sign(w)", [0, 0], [1, 1]),
+        ("v + trunc(v / 100) * abs(w)", [0, 0], [1, 1]),
+        ("where(v > 100, v * sign(w), relu(w) + log1p(exp(-abs(w))))", [0.5, 0], [0, 0]),
+        ("where(w == 0, 1, where(v > 100, 3, sin(w) / w + w))", [1, 0], [0, 0]),
+    ],
+)
+def test_slopes_on_a_seam(make_op, formula, by_w, by_v):
+    _, pullback = make_op(INPUTS + formula).vjp(np.zeros(2), np.array([1.0, 400]), np.array([0, 7]))
+    assert_allclose(pullback(np.ones(2))[:2], [by_w, by_v], rtol=1e-14)
+
+
+@pytest.mark.parametrize("target", [0, 2])
+def test_a_masked_class_keeps_a_term_that_does_not_fade(make_op, target):
+    op = make_op("""
+        inputs: {a: 'float[j]', b: 'float[j]', t: 'int[]'}
+        let: {p: 'softmax(a, j)', q: 'softmax(b, j)'}
+        outputs: {y: 'sum(where(j == t, 1, (p - q)**2 / (p + q)), j)'}
+    """)
+    logits = np.array([0, 0, -np.inf])
+    assert op(logits, logits, target) == 1
+
+
+def test_a_sum_that_divides_is_not_centred(make_op):
+    op = make_op("""
+        inputs: {w: 'float[c]', v: 'float[c]'}
+        let: {m: 'sum(w * v, c) / sum(w, c)'}
+        outputs: {y: 'm - m'}
+    """)
+    assert op(np.array([1.0, 3]), np.array([2.0, 5])) == 0
+
+
+def test_a_variance_beside_a_sum_that_is_already_centred(make_op):
+    op = make_op("""
+        inputs: {x: 'float[k]', w: 'float[k, c]', v: 'float[c]'}
+        let: {mixed: 'sum(exp(x) / sum(exp(x), c) * w, c)'}
+        outputs: {y: 'mixed + var(v * exp(-1.5) / (1 + sum(exp(E), c)), c)'}
+    """)
+    found = op(np.zeros(1), np.ones((1, 2)), np.array([1.0, 3]))
+    assert_allclose(found, 2 + (np.exp(-1.5) / (1 + np.exp(np.e))) ** 2)
+
+
+def test_a_quotient_of_an_input_that_has_a_rule(make_op):
+    op = make_op("""
+        inputs: {x: 'float[i]', w: 'float[i, l]'}
+        outputs: {y: 'sum(w / x, l)'}
+        backward: {x: 2 * grad(y)}
+    """)
+    y, pullback = op.vjp(np.array([2.0]), np.array([[1.0, 3]]))
+    assert [y.tolist(), pullback(y)[0].tolist()] == [[2], [4]]
