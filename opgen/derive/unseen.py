@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import mpmath
+
 from opgen.graph.exact import value_at
 from opgen.graph.node import COMPARISONS, FALSE, TRUE, ZERO, Node, equal
 from opgen.graph.walk import dependents, rebuild, topological
@@ -51,6 +53,8 @@ def _only_side(node: Node, points: Sequence[Mapping[Node, Any]]) -> Any:
     gaps = [value_at(first, point) - value_at(second, point) for point in points]
     has_values = node.op in (*COMPARISONS, *_STAIRS)
     sides = {value_at(node, point) for point in points} if has_values else {g > 0 for g in gaps}
+    if not all(map(mpmath.isfinite, sides if node.op in _STAIRS else ())):
+        return None
     # Whole numbers near 0 may all be the same by chance.
     varies = max(gaps) - min(gaps) > _LEAST_SPREAD or first.kind == "int"
     return sides.pop() if len(sides) == 1 and varies else None
@@ -66,7 +70,7 @@ def _other(node: Node, own: Node, new: Mapping[Node, Node], side: Any) -> Node:
 
 def _is_on(node: Node, side: Any) -> Node:
     if node.op in _STAIRS:
-        return equal(node, float(side))
+        return equal(node, int(side))
     first, second, *_ = *node.args, ZERO
     if node.op in COMPARISONS:
         return node if side else ~node

@@ -75,7 +75,8 @@ class Loan:
 
         arrays = tuple(map(self.array, views))
         recorder = Recorder([array.data for array in arrays], self._owned) if record else None
-        with launching.observed_by(recorder), self.in_force(recorder and recorder.allocator):
+        allocator = recorder.allocator if recorder else None
+        with launching.observed_by(recorder), self.in_force(allocator):
             results = execute(task, arrays, array_module(arrays, task.op.record.name))
         return list(map(self._view, results)), recorder and recorder.replay(results)
 
