@@ -17,7 +17,7 @@ import numpy as np
 
 from opgen.graph.axes import Axes, covers
 from opgen.graph.node import TRUE, Node, apply, equal, is_whole, reduction, size, where
-from opgen.graph.walk import rewrite, substitute, topological
+from opgen.graph.walk import rewrite, rewritten, topological
 
 _SUMS = ("sum", "mean")
 _ARITHMETIC = {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")}
@@ -55,12 +55,11 @@ def _centred(root: Node, done: set[Node]) -> Node | None:
     inside = topological((total.args[0] for total in sums), is_edge)
     rows = [node for node in inside if is_edge(node) and not covers(node.collapsed, axes)]
     order = topological([root], lambda node: is_edge(node) and node not in sums)
+    computed = {node for node in order if node in sums or not is_edge(node)}
     if not rows or len(order) > _MAX_NODES or any(row.kind != "float" for row in rows):
         return None
     try:
-        is_invariant = _is_invariant(
-            order, {*sums, *filter(_is_arithmetic, order)} - done, rows, axes
-        )
+        is_invariant = _is_invariant(order, computed, rows, axes)
     except ZeroDivisionError:
         return None
     # With a weight beside it, a row's mean could be that of the entries which do not count.
@@ -73,7 +72,9 @@ def _centred(root: Node, done: set[Node]) -> Node | None:
         operator.and_, (equal(n, whole) for n in lengths if n is not whole), TRUE
     )
     means = {row: where(alike, reduction("mean", row, axes), 0) for row in rows}
-    return substitute([root], {row: row - apply("stop_gradient", means[row]) for row in rows})[0]
+    centred = {row: row - apply("stop_gradient", means[row]) for row in rows}
+    # All else was tried as a constant, though it may read a row too.
+    return rewritten([root], replacements=centred, stop=lambda node: node not in computed)[root]
 
 
 def _lengths(order: Sequence[Node], axes: Axes) -> list[Node]:

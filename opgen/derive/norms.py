@@ -89,6 +89,8 @@ def _quotient(above: Node, below: Node, total: Node) -> Node:
     powers = {_raised(total, Fraction(k, 2)): k for k in range(1, _MAX_ORDER + 1)}
     if below not in powers or norm not in parts or is_curve or total.op == "add":
         return above / below
+    if total in topological(variables - {total}):  # The rule would take those for constants.
+        return above / below
     slope, vanishes = substitute([above], {norm: variable, total: variable**2})[0], equal(total, 0)
     for order in range(1, powers[below] + 1):
         vanishes &= equal(substitute([slope], {variable: ZERO})[0], 0)

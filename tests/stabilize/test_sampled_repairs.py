@@ -64,3 +64,23 @@ def test_a_quotient_of_an_input_that_has_a_rule(make_op):
     """)
     y, pullback = op.vjp(np.array([2.0]), np.array([[1.0, 3]]))
     assert [y.tolist(), pullback(y)[0].tolist()] == [[2], [4]]
+
+
+@pytest.mark.parametrize(
+    ("formula", "exact"),
+    [
+        ("mean(x**2, k) + max(x, k) - mean(x, k)**2", lambda x: x.var() + x.max()),
+        ("mean(x**2, k) + exp(x) - mean(x, k)**2", lambda x: x.var() + np.exp(x)),
+        (
+            "mean(x**2, k) * tanh(sum(x, k)) - mean(x, k)**2 * tanh(sum(x, k))",
+            lambda x: x.var() * np.tanh(x.sum()),
+        ),
+        (
+            "atan2(sqrt(sum(x**2, k)), sum(x / sqrt(sum(x**2, k) + 1), k)) / sqrt(sum(x**2, k))",
+            lambda x: np.arctan2(np.sqrt(41), 9 / np.sqrt(42)) / np.sqrt(41),
+        ),
+    ],
+)
+def test_a_repair_changes_nothing_that_it_took_for_a_constant(make_op, formula, exact):
+    op, x = make_op(f"inputs: {{x: 'float[k]'}}\noutputs:\n  y: {formula}"), np.array([1.0, 2, 6])
+    assert_allclose(op(x), exact(x), rtol=1e-14)

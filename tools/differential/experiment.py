@@ -60,7 +60,7 @@ class WrongAmongNaNs(AssertionError):
     pass
 
 
-class _NoSearch(Stabilizer):
+class NoSearch(Stabilizer):
     """Leaves each unit as written, so that the rest of `stabilize: true` is quick to test."""
 
     def stabilize(self, unit: Node, context: Context) -> Choice:
@@ -79,7 +79,7 @@ def _on_host(array: Any) -> Any:
 def _op_for(setting: Setting) -> Op:
     """With one variant, lowered once for both widths, and no typeset formula."""
     declaration, variant = setting.declaration, setting.variant
-    lowered = Lowering(declaration, variant, 64, _NoSearch()).variant()
+    lowered = Lowering(declaration, variant, 64, NoSearch()).variant()
     with mock.patch.object(interface, "latex_lines", lambda _: []):
         source = module.print_module(declaration, [module.Setting(variant.when, lowered)])
     return run_module(declaration.name, source)
@@ -110,7 +110,7 @@ class Experiment:
     def __init__(self, design: Design) -> None:
         self._arguments, self._on_device = design.arguments, False
         self.declaration = _declared(str(design.spec))
-        self._stabilizer = Stabilizer() if design.search else _NoSearch()
+        self._stabilizer = Stabilizer() if design.search else NoSearch()
         self._is_whole = design.search or design.arguments.seed % _BUILT_WHOLE == 0
         self._setting = setting = self._setting_for(design.arguments)
         self._types = Types(setting, design.arguments)
