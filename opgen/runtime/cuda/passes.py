@@ -12,6 +12,7 @@ A pack is the 16 bytes of each array that a thread takes at once.
 | Other elementwise work | An entry for each thread. |
 | Rows along memory | Up to a warp for 1,024 entries or fewer, else 256 threads. |
 | Many rows that fit a block's registers | In `turns`, summing weights' gradients too. |
+| Many short rows that are looked up, or fill no pack | A thread for each, unrolled. |
 | Rows across memory | Neighbouring threads take neighbouring rows. |
 | Few long rows | A launch for each sweep, on parts of each row. |
 | A gradient summed across memory, as a bias's | A thread sums a pack of columns. |
