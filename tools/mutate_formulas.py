@@ -69,7 +69,7 @@ def _parts(node: ast.expr) -> Iterator[ast.expr]:
 
 def mutant(rng: Random) -> str:
     root = copy.deepcopy(rng.choice(corpus()))
-    for _ in range(rng.choice([1, 1, 2, 3])):
+    for _ in range(rng.choice([0, 1, 1, 1, 2, 3])):
         parts = list(_parts(root))
         old, other = rng.choice(parts), ast.unparse(rng.choice(parts))
         name = getattr(getattr(old, "func", None), "id", "")
@@ -96,13 +96,20 @@ def spec_of(seed: int) -> tuple[str, list[tuple[int, ...]]]:
     """With the shapes of its inputs."""
     formula = mutant(rng := Random(seed))
     names = sorted(set(re.findall(r"\b[A-Za-z]\w*\b(?!\()", formula)) - _CONSTANTS) or ["x"]
-    axes = [rng.choice(["b, k"] * 4 + ["b", "b", "k"]) for _ in names]
-    axes[names.index("x") if "x" in names else 0] = "b, k"
+    axes = [rng.choice(["b, k"] * 3 + ["b", "b", "k"]) for _ in names]
+    axes[rng.randrange(len(names))] = "b, k"
+    types, shapes = [f"float[{own}]" for own in axes], [_SHAPES[own] for own in axes]
+    if rng.random() < 0.3:  # Then it is the call that shows what is broadcast.
+        formula = re.sub(r"\bk\b", "position(-1)", formula.replace(", k)", ", axis=-1)"))
+        types = ["float"] * len(names)
+        shapes = [
+            (*shape, 1) if own == "b" else shape for own, shape in zip(axes, shapes, strict=True)
+        ]
     inputs = "".join(
-        f'    {name}: {{type: "float[{own}]", const: {str(name.isupper()).lower()}}}\n'
-        for name, own in zip(names, axes, strict=True)
+        f'    {name}: {{type: "{kind}", const: {str(name.isupper()).lower()}}}\n'
+        for name, kind in zip(names, types, strict=True)
     )
-    return f"f:\n  inputs:\n{inputs}  outputs:\n    y: {formula}\n", [_SHAPES[own] for own in axes]
+    return f"f:\n  inputs:\n{inputs}  outputs:\n    y: {formula}\n", shapes
 
 
 def _results(op: Any, point: Sequence[Any], has_derivatives: bool) -> list[Any]:

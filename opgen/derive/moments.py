@@ -101,8 +101,8 @@ def _value(order: list[Node], given: Mapping[Node, Any]) -> Any:
     for node in (node for node in order if node not in given):
         args = [values[arg] for arg in node.args]
         if node.op in _SUMS:
-            total = np.broadcast_to(args[0], _LENGTH).sum(keepdims=True)
-            values[node] = total / _LENGTH if node.op == "mean" else total
+            total = args[0].sum(keepdims=True)
+            values[node] = total / len(args[0]) if node.op == "mean" else total
         else:
             values[node] = _ARITHMETIC[node.op](*args)
     return values[order[-1]]

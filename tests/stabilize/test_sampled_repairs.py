@@ -84,3 +84,11 @@ def test_a_quotient_of_an_input_that_has_a_rule(make_op):
 def test_a_repair_changes_nothing_that_it_took_for_a_constant(make_op, formula, exact):
     op, x = make_op(f"inputs: {{x: 'float[k]'}}\noutputs:\n  y: {formula}"), np.array([1.0, 2, 6])
     assert_allclose(op(x), exact(x), rtol=1e-14)
+
+
+def test_a_weight_that_lacks_the_axis_is_summed_once(make_op):
+    op = make_op("""
+        inputs: {w: 'float[]', x: 'float[k]'}
+        outputs: {y: 'sum(w * x**2, k) / sum(w, k) - (sum(w * x, k) / sum(w, k))**2'}
+    """)
+    assert_allclose(op(0.5, np.array([1.0, 2, 6])), 41 - 81)
