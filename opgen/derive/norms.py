@@ -196,4 +196,8 @@ class _Gatherer:
                 for s in (1, -1)
             )
             result = result / below if above is ONE else result * _quotient(above, below, total)
+            # What cancels must still lend its axes to a sum around it.
+            for base in (base for base, power in powers.items() if not power):
+                if base is not total or above is below:
+                    result = result * apply("stop_gradient", base) ** 0
         return result

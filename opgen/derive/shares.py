@@ -31,14 +31,15 @@ def _beside_largest(total: Node) -> Node:
     return reduction("sum", other, total.attr) + (tops - 1)
 
 
-def pivoted(node: Node) -> Node:
+def pivoted(node: Node, orders: int) -> Node:
     """The slope of a share near 1 cancels, unless its own cotangent is first taken from all.
 
     That changes nothing else, as the shares of a row add up to 1.
     """
     axes, exponent, seed = node.args[1].attr, node.args[0].args[0], _cotangent(node)
     pivot = reduction("sum", where(node > DOMINANT, seed, 0), axes)
-    other = where(node > DOMINANT, 0, node)
+    # In a second derivative, a NaN share would get past cotangents of 0.
+    other = where(node <= DOMINANT, node, 0) if orders > 1 else where(node > DOMINANT, 0, node)
     mean = reduction("sum", seed * other, axes) - pivot * reduction("sum", other, axes)
     rule = ((seed - pivot) - mean) * node
     return result(apply("stop_gradient", node), make("custom", (exponent, rule)), 0)

@@ -66,10 +66,10 @@ def shift_exponentials(roots: Sequence[Node], orders: int = 0) -> list[Node]:
         if differentiated and node in shifter.exponentials and _is_scaled(node.args[0]):
             new[node] = apply("exp", fence(new[node].args[0]))
         elif differentiated and shifter.is_share(node):
-            new[node] = pivoted(new[node])
+            new[node] = pivoted(new[node], orders)
         elif differentiated and node.op == "exp" and shifter.is_log_share(node.args[0]):
             total = new[_total_in(node.args[0])]
-            new[node] = pivoted(total.args[0] / total)
+            new[node] = pivoted(total.args[0] / total, orders)
         elif node in exposed and shifter.is_log_share(node):
             share = new[node]
             new[node] = pivoted_log(share, node in factors) if differentiated else sharpened(share)

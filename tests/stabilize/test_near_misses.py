@@ -1,4 +1,4 @@
-"""A repair that is found at random points must be right at the points that were not drawn too."""
+"""Formulas that only resemble what is repaired, or that take branches which no sample took."""
 
 import numpy as np
 import pytest
@@ -92,3 +92,19 @@ def test_a_weight_that_lacks_the_axis_is_summed_once(make_op):
         outputs: {y: 'sum(w * x**2, k) / sum(w, k) - (sum(w * x, k) / sum(w, k))**2'}
     """)
     assert_allclose(op(0.5, np.array([1.0, 2, 6])), 41 - 81)
+
+
+def test_a_row_that_is_all_masked_adds_nothing_to_a_second_derivative(make_op):
+    op = make_op(
+        "inputs: {x: 'float[k]'}\noutputs: {y: 'where(max(x, k) > -inf, softmax(x, k), 0)'}"
+    )
+    (found,) = op.hvp((np.full(2, -np.inf),), np.array([1.0, 2]), (np.array([3.0, 1]),))
+    assert found.tolist() == [0, 0]
+
+
+def test_a_norm_that_cancels_still_counts_in_a_sum(make_op):
+    op = make_op("""
+        inputs: {x: 'float[k]', z: 'float[k]', w: 'float[]'}
+        outputs: {y: 'sum(w * sqrt(x**2 + z**2)**2 / (x**2 + z**2), k)'}
+    """)
+    assert op(np.array([0, 1.0, 2]), np.array([0, 3.0, 1]), 2.0) == 6
