@@ -146,7 +146,7 @@ class Lowering:
             )
         )
 
-    def _function_of(self, orders: int, has_series: bool = True) -> Function:
+    def _function_of(self, orders: int, has_series: bool = True, widened: bool = False) -> Function:
         """In a form that holds for so many derivatives, where 2 stands for any number."""
         declaration, variant, differentiated = self._declaration, self._variant, orders > 0
         terms: Sequence[Node] = variant.outputs
@@ -154,8 +154,9 @@ class Lowering:
             return function_of(declaration, variant, self._framer, terms)
         moving = (variant.leaves.get(given.name) for given in declaration.inputs if not given.const)
         # These cost a pass, which float32 spends only once it is doubted.
-        terms = self._poles.roots if self._poles and has_series and self._bits == 64 else terms
-        terms = with_norms_gathered(with_moments_centred(terms) if self._bits == 64 else terms)
+        is_wide = widened or self._bits == 64
+        terms = self._poles.roots if self._poles and has_series and is_wide else terms
+        terms = with_norms_gathered(with_moments_centred(terms) if is_wide else terms)
         terms = with_slices_apart(with_offsets_dropped(terms))
         floats = {x for x in moving if x is not None and x.kind == "float"}
         terms = with_vanishing_limits(terms, floats)
@@ -165,7 +166,7 @@ class Lowering:
         function = function_of(declaration, variant, self._framer, terms)
         terms = with_decays_as_recurrences([output.term for output in function.outputs])
         terms = with_entries_left_out(terms, later_orders=3 if differentiated else 0)
-        terms = _fenced(with_long_products_logged(terms) if self._bits == 64 else terms)
+        terms = _fenced(with_long_products_logged(terms) if is_wide else terms)
         return function._replace(outputs=_with_terms(function.outputs, terms))
 
     def _doubt_output(self) -> tuple[Value, ...]:
@@ -183,7 +184,8 @@ class Lowering:
     def _doubt_record(self) -> Doubt | None:
         if not self._doubt:
             return None
-        gradients = derivative(self._function_for(1), ["vjp"])
+        wide = self._function_for(1, widened=True) if self._bits == 32 else self._function_for(1)
+        gradients = derivative(wide, ["vjp"])
         seeds, reads = {seed.leaf.attr.name for seed in gradients.seeds}, {}
         for output in gradients.outputs:
             (term,) = values_only([output.term])

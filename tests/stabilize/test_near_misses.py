@@ -108,3 +108,13 @@ def test_a_norm_that_cancels_still_counts_in_a_sum(make_op):
         outputs: {y: 'sum(w * sqrt(x**2 + z**2)**2 / (x**2 + z**2), k)'}
     """)
     assert op(np.array([0, 1.0, 2]), np.array([0, 3.0, 1]), 2.0) == 6
+
+
+def test_a_doubted_gradient_keeps_what_only_its_wider_form_reads(make_op):
+    op = make_op("""
+        inputs: {x: 'float[b, k]', z: 'float[b]'}
+        let: {total: 'sum(softmax(x, k) * z, k)'}
+        outputs: {y: 'total - mean(total, k)'}
+    """)
+    y, pullback = op.vjp(np.ones((2, 3), np.float32), np.ones(2, np.float32))
+    assert not any(gradient.any() for gradient in pullback(y + 1))
