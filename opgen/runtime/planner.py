@@ -183,6 +183,19 @@ def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = Non
     return tuple(strides)
 
 
+def product_shape(left: Shape, right: Shape, summed: Sequence[int]) -> Shape:
+    pairs = enumerate(zip(left, right, strict=True))
+    return tuple(1 if axis in summed else m if n == 1 else n for axis, (m, n) in pairs)
+
+
+def product_axes(left: Shape, right: Shape, summed: Sequence[int]) -> tuple[list[int], ...]:
+    """The axes of a sum of products: of its stack of matrices, their rows, and their columns."""
+    free = [axis for axis in range(len(left)) if axis not in summed]
+    rows = [axis for axis in free if right[axis] == 1]
+    columns = [axis for axis in free if left[axis] == 1 and axis not in rows]
+    return [axis for axis in free if axis not in (*rows, *columns)], rows, columns
+
+
 def merge_dimensions(
     shape: Shape, axes: Sequence[int], strides: Sequence[Shape]
 ) -> tuple[Shape, list[Shape]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
-from opgen.runtime.arrays.rows import OUTSIDE, product_axes
+from opgen.runtime.arrays.rows import OUTSIDE
 from opgen.runtime.chain import Chain
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.engines import Target
@@ -23,6 +23,7 @@ from opgen.runtime.planner import (
     dense_strides,
     given_to,
     launch_of,
+    product_axes,
 )
 from opgen.runtime.record import ArrayStep, Axes, First, Kernel, Position, Program, Rows
 

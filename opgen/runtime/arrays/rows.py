@@ -14,7 +14,7 @@ from opgen.runtime.arguments import DType
 from opgen.runtime.arrays import lookups
 from opgen.runtime.arrays.library import ArrayLibrary, replaced
 from opgen.runtime.frame import Frame
-from opgen.runtime.planner import Shape
+from opgen.runtime.planner import Shape, product_axes, product_shape
 
 Step = Callable[[Sequence[Any]], Sequence[Any]]
 """From the states and operands of one step of a recurrence to the next states."""
@@ -24,19 +24,6 @@ RUNNING = ("cumsum", "suffix_sum", "cummax")
 PRODUCTS = ("dot", "gated_dot", "steep_dot")
 """In the order in which products.h numbers their guards."""
 _INDEX, _DIGIT = np.dtype(np.int64), 22
-
-
-def product_shape(left: Shape, right: Shape, summed: Sequence[int]) -> Shape:
-    pairs = enumerate(zip(left, right, strict=True))
-    return tuple(1 if axis in summed else m if n == 1 else n for axis, (m, n) in pairs)
-
-
-def product_axes(left: Shape, right: Shape, summed: Sequence[int]) -> tuple[list[int], ...]:
-    """Those of its stack of matrices, of their rows, and of their columns."""
-    free = [axis for axis in range(len(left)) if axis not in summed]
-    rows = [axis for axis in free if right[axis] == 1]
-    columns = [axis for axis in free if left[axis] == 1 and axis not in rows]
-    return [axis for axis in free if axis not in (*rows, *columns)], rows, columns
 
 
 class Rows:

@@ -9,12 +9,18 @@ from typing import Any
 import cupy
 import numpy as np
 
-from opgen.runtime.arrays.rows import product_axes, product_shape
 from opgen.runtime.cuda import blas, entrywise, handwritten, launching
 from opgen.runtime.cuda.blas import Matrices
 from opgen.runtime.cuda.instances import c_type
 from opgen.runtime.cuda.tiling import divide_up
-from opgen.runtime.planner import Layout, Shape, dense_strides, merge_dimensions
+from opgen.runtime.planner import (
+    Layout,
+    Shape,
+    dense_strides,
+    merge_dimensions,
+    product_axes,
+    product_shape,
+)
 
 _PRODUCTS_PER_THREAD = 8  # As in products.cuh.
 
