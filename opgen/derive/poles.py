@@ -20,7 +20,7 @@ from opgen.graph.node import FALSE, ONE, TRUE, ZERO, Node, Varies, equal, number
 from opgen.graph.terms import PRODUCTS
 from opgen.graph.walk import dependents, rebuild, reduced_axes, substitute, topological
 
-_TERMS = 4
+_MORE_TERMS, _MOST_TERMS = 2, 7
 _NEAR = number(Fraction(1, 2**7))
 # Here the written slope has lost about as many digits as the terms left out would give.
 _DRIFT = number(Fraction(1, 2**11))
@@ -85,11 +85,20 @@ class _Series:
                 mended[node] = found
         return mended
 
+    def _terms(self, node: Node) -> list[Node]:
+        """Some more go past the first that has a slope, which comes later in an even function."""
+        terms = self._laurent.terms(node, 2 + _MORE_TERMS)
+        with contextlib.suppress(NoSeries):
+            while terms[-1 - _MORE_TERMS] is ZERO and len(terms) < _MOST_TERMS:
+                terms = self._laurent.terms(node, len(terms) + 1)
+        return terms
+
     def _of(self, node: Node) -> tuple[Node, Node]:
-        terms, gap = self._laurent.terms(node, _TERMS), self._laurent.gap
+        terms, gap = self._terms(node), self._laurent.gap
         series = functools.reduce(lambda rest, term: term + rest * gap, reversed(terms))
-        first, second, *last = (abs(term * gap**k) for k, term in enumerate(terms))
-        holds = (abs(gap) <= _NEAR) & (sum(last, ZERO) <= _DRIFT * (first + second))
+        sizes = [abs(term * gap**k) for k, term in enumerate(terms)]
+        first, last = sizes[:-_MORE_TERMS], sizes[-_MORE_TERMS:]
+        holds = (abs(gap) <= _NEAR) & (sum(last, ZERO) <= _DRIFT * sum(first, ZERO))
         drifts = dict.fromkeys(self._laurent.drifts(node))
         is_close = functools.reduce(operator.and_, (drift <= _DRIFT for drift in drifts), TRUE)
         holds &= equal(reduction("sum", ~is_close, reduced_axes(node)), 0)

@@ -16,6 +16,7 @@ from opgen.graph.zeros import KINKS, MOST_AXES, Zeros
 
 _HIGHEST_POWER = 10
 _MOST_COEFFICIENTS = 3000
+_MOST_DEPTH = 80  # Each level takes several of the 1,000 frames that Python allows.
 _SUMS = ("sum", "mean")
 _LINEAR = ("add", "sub", "neg", *_SUMS)
 _SINGULAR_AT_ZERO = ("log", "log2", "log10", "sqrt", "cbrt", "pow", "lgamma", "polygamma")
@@ -37,14 +38,16 @@ class Laurent:
         self._begun: set[tuple[Node, int]] = set()
         self._moves = functools.cache(lambda node: variable in topological([node], _is_fixed))
         self._lowest = functools.cache(self._find_lowest)
-        order = topological(roots)
+        order, depths = topological(roots), dict[Node, int]()
+        for node in order:
+            depths[node] = 1 + max((depths[arg] for arg in node.args), default=0)
         axes = NO_AXES.union(*(node.attr for node in order if node.op in _SUMS))
-        if len(axes) > MOST_AXES:
+        if len(axes) > MOST_AXES or max(depths.values()) > _MOST_DEPTH:
             raise NoSeries
         self._zeros = Zeros([node for node in order if not self._moves(node)], ordered(axes))
 
     def has_pole(self, node: Node) -> bool:
-        return any(self._at(node, power) is not ZERO for power in range(self._bound(node), 0))
+        return self._lowest(node, 0) < 0
 
     def terms(self, root: Node, count: int) -> list[Node]:
         """The first coefficients."""
@@ -81,10 +84,10 @@ class Laurent:
             self._known[key] = ZERO if is_zero else found
         return self._known[key]
 
-    def _find_lowest(self, node: Node) -> int:
-        """The power of its first term."""
-        powers = range(self._bound(node), _HIGHEST_POWER)
-        return next((power for power in powers if self._at(node, power) is not ZERO), powers.stop)
+    def _find_lowest(self, node: Node, most: int = _HIGHEST_POWER) -> int:
+        """The power of its first term, or `most` if that is less."""
+        powers = range(self._bound(node), most)
+        return next((power for power in powers if self._at(node, power) is not ZERO), most)
 
     def _bound(self, node: Node) -> int:
         """No term has a lower power."""
@@ -93,10 +96,12 @@ class Laurent:
         if (plain := self._as_arithmetic(node)) is not node:
             return self._bound(plain)
         if node.op in (*_LINEAR, "where"):
-            return min(map(self._lowest, node.args[node.op == "where" :]))
+            return min(self._lowest(arg, 0) for arg in node.args[node.op == "where" :])
         if node.op in ("mul", "div"):
-            a, b = map(self._lowest, node.args)
-            return a + b if node.op == "mul" else a - b
+            # A factor's first term may be the very one that is sought, as in the slope of `tan`.
+            a, b = node.args
+            other = self._lowest(b, 0) if node.op == "mul" else -self._lowest(b)
+            return self._lowest(a, 0) + other
         is_function = node.op in PRIMITIVES and node.op not in (*KINKS, "stop_gradient")
         if not is_function or any(map(self.has_pole, node.args)):
             raise NoSeries
@@ -132,7 +137,7 @@ class Laurent:
             case "where":
                 return where(a, at(node.args[1], power), at(b, power))
             case "mul":
-                powers = range(self._lowest(a), power - self._lowest(b) + 1)
+                powers = range(self._lowest(a, 0), power - self._lowest(b, 0) + 1)
                 return _dot((at(a, k), at(b, power - k)) for k in powers)
             case "div":
                 if (low := self._lowest(b)) == _HIGHEST_POWER:
@@ -156,14 +161,13 @@ class Laurent:
         """By the chain rule, each coefficient follows from earlier ones of the partials."""
         if power == 0:
             return apply(node.op, *(self._at(arg, 0) for arg in node.args))
-        pairs = zip(node.args, partials_of(node), strict=True)
-        terms = (
-            (k * step, slope)
-            for arg, partial in pairs
-            if self._moves(arg)
-            for k, slope in zip(range(power, 0, -1), self.terms(partial, power), strict=True)
-            if (step := self._at(arg, k)) is not ZERO
-        )
+        terms = []
+        for arg, partial in zip(node.args, partials_of(node), strict=True):
+            if self._moves(arg):
+                steps = [k for k in range(power, 0, -1) if self._at(arg, k) is not ZERO]
+                # No more than these need: functions that are each other's partials would never end.
+                slopes = self.terms(partial, power - steps[-1] + 1 if steps else 0)
+                terms += [(k * self._at(arg, k), slopes[power - k]) for k in steps]
         return _dot(terms) / power
 
 

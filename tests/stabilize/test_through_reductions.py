@@ -1033,6 +1033,10 @@ POLES = {
     "guarded": (f"where(w == 1, {ENTROPY}, log(sum(softmax(x, k)**w, k))/(1 - w))", renyi, 1),
     "flat at first": ("log(mean(exp(w*relu(x - 5)), k))/w",
                       lambda x, w: mellow([max(each - 5, 0) for each in x], w), 0),
+    "slopes that are each other's": ("mean(tanh(w**2*x), k)/w**2",
+                                     lambda x, w: mean([*map(mpmath.tanh, x * w**2)]) / w**2, 0),
+    "a slope of its own square": ("mean(tan(w*x), k)/w",
+                                  lambda x, w: mean([*map(mpmath.tan, x * w)]) / w, 0),
 }
 # fmt: on
 
@@ -1044,7 +1048,7 @@ def test_a_pole_that_cancels_through_a_sum_is_removed_from_one_row_of_many(run, 
     formula, function, pole = POLES[name]
     x, w = np.tile(np.array([0.5, 1.25, 6], dtype), (64, 1)), np.full(64, 0.5, dtype)
     w[0] = pole + gap
-    expected = exactly(lambda x, w: function(x, w + mpmath.mpf(2) ** -300), [x[0], w[0, ...]])
+    expected = exactly(lambda x, w: function(x, w + mpmath.mpf(2) ** -1100), [x[0], w[0, ...]])
     found = run(compiled(formula, "x", fixed="w"), [x, w])
     assert_right([each[0] for each in found], expected, dtype)
 
@@ -1054,6 +1058,16 @@ def test_a_series_is_not_trusted_where_its_last_terms_vanish_by_chance(run):
     arrays = [np.float64([-900, 0, 0, 0, 0, 900]), np.array(2.0**-8)]
     found = run(compiled(POLES["mellowmax"][0], "x", fixed="w"), arrays)
     assert_right(found, exactly(mellow, arrays), F64)
+
+
+def test_a_formula_too_deep_for_a_series_builds_without_one():
+    lets = ", ".join(f"a{n + 1}: sin(a{n})" for n in range(280))
+    with pytest.warns(opgen.AccuracyWarning, match="too large to be measured"):
+        op = compiled("mean(a280, k)/w", "x", f"let: {{a0: w*x, {lets}}}", fixed="w")
+    expected = x = np.array([0.5, 1.25, 6])
+    for _ in range(280):
+        expected = np.sin(expected)
+    np.testing.assert_allclose(op(x, np.array(1.0)), expected.mean())
 
 
 def test_a_pole_stays_where_it_cancels_only_for_one_length():
