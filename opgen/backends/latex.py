@@ -84,4 +84,7 @@ def _display(node: Node, values: Mapping[Node, Any]) -> Any:
         return sympy.Symbol(digits, positive=True) * sympy.sign(node.attr.numerator)
     if node.op == "to_float" and values[node.args[0]].is_Symbol:
         return values[node.args[0]]
+    if node.op == "where" and values[node.args[0]].has(sympy.Piecewise):
+        # SymPy would solve the condition to merge the cases, which need not end.
+        return sympy.Function(node.op)(*(values[arg] for arg in node.args))
     return to_sympy(node, {arg: values[arg] for arg in node.args})

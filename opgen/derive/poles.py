@@ -99,6 +99,8 @@ class _Series:
         sizes = [abs(term * gap**k) for k, term in enumerate(terms)]
         first, last = sizes[:-_MORE_TERMS], sizes[-_MORE_TERMS:]
         holds = (abs(gap) <= _NEAR) & (sum(last, ZERO) <= _DRIFT * sum(first, ZERO))
+        if {*terms[:-_MORE_TERMS]} == {ZERO}:  # All of it may lie in the terms left out.
+            holds = equal(gap, 0)
         drifts = dict.fromkeys(self._laurent.drifts(node))
         is_close = functools.reduce(operator.and_, (drift <= _DRIFT for drift in drifts), TRUE)
         holds &= equal(reduction("sum", ~is_close, reduced_axes(node)), 0)

@@ -63,14 +63,19 @@ class Laurent:
                 continue
             if (plain := self._as_arithmetic(node)) is not node:
                 yield from self.drifts(plain)
-                continue
+                # A high power, like a function, has terms beyond those that are looked at.
+                if not (node.op == "pow" and is_whole(node.args[1]) and node.args[1].attr > 2):
+                    continue
+            is_relative = plain is node and node.op in ("div", *_SINGULAR_AT_ZERO)
             for arg in filter(self._moves, node.args[node.op == "div" :]):
                 low = self._lowest(arg) if node.op == "div" else 0
                 start, *later = (self._at(arg, low + k) for k in range(3))
+                while {*later} == {ZERO} and len(later) < _HIGHEST_POWER:
+                    later.append(self._at(arg, low + len(later) + 1))
                 steps = ((abs(x), k) for k, x in enumerate(later, 1) if x is not ZERO)
                 moved = _dot((x, abs(self.gap) ** k) for x, k in steps)
                 if moved is not ZERO:
-                    yield moved / abs(start) if node.op in ("div", *_SINGULAR_AT_ZERO) else moved
+                    yield moved / abs(start) if is_relative else moved
 
     def _at(self, node: Node, power: int) -> Node:
         if (key := (node, power)) not in self._known:

@@ -44,6 +44,7 @@ def _joined_axes(program: Program, frame: Frame) -> set[int]:
         axes.update(() if isinstance(constant, Count) else frame.resolve(constant.axes))
         if isinstance(constant, Rows):
             axes.update(*map(frame.resolve, constant.renamed))
+            axes.update({*frame.resolve(constant.onto)} - {*frame.resolve(constant.over)})
             axes.update(_joined_axes(constant.step, frame) if constant.step else ())
     return axes
 

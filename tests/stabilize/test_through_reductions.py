@@ -10,6 +10,7 @@ from mpmath import exp, fprod, fsum, log, loggamma, sqrt
 
 import opgen
 from opgen import ops
+from opgen.compiler import AccuracyWarning
 from opgen.derive.fences import with_sums_shared
 from opgen.graph.custom import is_fence
 from opgen.graph.node import apply
@@ -1060,10 +1061,26 @@ def test_a_series_is_not_trusted_where_its_last_terms_vanish_by_chance(run):
     assert_right(found, exactly(mellow, arrays), F64)
 
 
+@pytest.mark.parametrize(
+    ("formula", "function"),
+    [
+        ("mean((w*x)**9, k)/w", lambda x, w: mean((x * w) ** 9) / w),
+        ("mean(w + ((w**2*x)**2)**1.5, k)/w", lambda x, w: 1 + mean(abs(x) ** 3) * w**5),
+        ("mean(w*x + (w*x)**9, k)/w", lambda x, w: mean(x + x**9 * w**8)),
+    ],
+)
+def test_a_series_is_not_trusted_where_the_change_lies_beyond_its_terms(run, formula, function):
+    arrays = [np.float64([900, 4000, 7000]), np.array(2.0**-8)]
+    assert_right(run(compiled(formula, "x", fixed="w"), arrays), exactly(function, arrays), F64)
+
+
 def test_a_formula_too_deep_for_a_series_builds_without_one():
     lets = ", ".join(f"a{n + 1}: sin(a{n})" for n in range(280))
-    with pytest.warns(opgen.AccuracyWarning, match="too large to be measured"):
-        op = compiled("mean(a280, k)/w", "x", f"let: {{a0: w*x, {lets}}}", fixed="w")
+    inputs = 'inputs: {x: "float[k]", w: "float[]"}'
+    with pytest.warns(AccuracyWarning, match="too large to be measured"):
+        op = opgen.compile(
+            f'f: {{{inputs}, let: {{a0: w*x, {lets}}}, outputs: {{y: "mean(a280, k)/w"}}}}'
+        ).f
     expected = x = np.array([0.5, 1.25, 6])
     for _ in range(280):
         expected = np.sin(expected)
@@ -1249,3 +1266,16 @@ def test_an_empty_bin_leaves_the_other_slopes_of_an_entropy_finite(run):
     (y, slopes), expected = run(op, [np.float32([0, 1, 2])]), run(op, [np.float32([1, 2])])
     assert_right([y, slopes[1:]], expected, F32)
     assert slopes[0] == np.inf
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+def test_a_table_gets_its_gradient_from_every_row_of_a_doubted_call(run, dtype):
+    op = opgen.compile(
+        """f:
+          inputs: {table: "float[v, d]", ids: "int[n, k]", weight: "float[n, k]"}
+          let: {bag: "sum(weight * table[ids, d], k)"}
+          outputs: {y: bag - abs(bag)}"""
+    ).f
+    table, weight = np.array([[1, -2], [3, -4]], dtype), np.array([[1, 2], [4, 8], [-1, -3]], dtype)
+    _, by_table, _, _ = run(op, [table, np.array([[0, 1], [1, 1], [0, 0]]), weight])
+    np.testing.assert_array_equal(by_table, [[-8, 2], [0, 28]])
