@@ -16,6 +16,7 @@ from opgen.derive import frame, reductions, shares
 from opgen.graph import partials
 from opgen.graph.node import TRUE, ZERO, apply
 from opgen.graph.primitives import PRIMITIVES
+from opgen.runtime import mending
 from opgen.runtime.arrays.host import HostArrays
 from opgen.runtime.arrays.rows import Rows
 from opgen.runtime.engines import BackendUnavailable
@@ -23,6 +24,7 @@ from opgen.testing import hard_rows
 from opgen.testing.backends import is_full, load_backend
 from tools.differential import rows
 from tools.differential.campaign import report, run
+from tools.differential.doubts import needless_doubts
 from tools.differential.families import FAMILIES
 
 ROOT = Path(__file__).parents[2]
@@ -73,6 +75,16 @@ def test_the_judge_accepts_right_results_at_awkward_points(seed):
 def test_awkward_blocks_run(family, seed, backend):
     (outcome,) = run([seed], available(backend), family=family)
     assert outcome.status == "passed", outcome.message
+
+
+def test_calls_that_are_run_again_are_judged(monkeypatch):
+    def statuses():
+        with needless_doubts():
+            return {each.status for each in run([200002, 200005], ["numpy"], family="lookups")}
+
+    assert statuses() == {"passed"}
+    monkeypatch.setattr(mending, "_joined_axes", lambda *_: set())
+    assert statuses() == {"failed"}
 
 
 def wrong_slope(patch):

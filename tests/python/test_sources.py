@@ -58,3 +58,13 @@ def test_a_build_takes_python_files(tmp_path, monkeypatch):
     (tmp_path / "m.py").write_text("import opgen\n1 / 0\n")
     with pytest.raises(opgen.SpecError, match="m.py:2:1: ZeroDivisionError"):
         build(find_project())
+
+
+def test_a_choice_inside_a_condition_is_typeset_without_solving_it():
+    spec = """f:
+      inputs: {x: "float[d]"}
+      outputs: {y: "x * (len(d) // where(sigmoid(len(d) // 2) > 0.1, 2, sigmoid(len(d) // 2)))"}
+      stabilize: false"""
+    op = opgen.compile(spec).f
+    assert r"\operatorname{where}" in op.__doc__
+    np.testing.assert_array_equal(op(np.ones(6)), 3)

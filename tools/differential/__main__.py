@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import contextlib
 import dataclasses
 import faulthandler
 import json
@@ -12,6 +13,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tools.differential.campaign import Outcome, report, run
+from tools.differential.doubts import needless_doubts
 from tools.differential.families import FAMILIES
 
 _BATCH = 50
@@ -27,8 +29,14 @@ def main() -> int:
     parser.add_argument("--log", type=Path, help="to resume from; its failures are retried")
     parser.add_argument("--seconds", type=float, default=30, help="CPU time for a step of a seed")
     parser.add_argument("--no-shrink", action="store_true", help="print failures as they are")
+    parser.add_argument("--doubted", action="store_true", help="run calls again in a wider type")
     options = parser.parse_args()
     faulthandler.enable()
+    with needless_doubts() if options.doubted else contextlib.nullcontext():
+        return _campaign(options)
+
+
+def _campaign(options: argparse.Namespace) -> int:
     seeds, known = range(options.first, options.first + options.count), _read(options.log)
     known = {seed: outcome for seed, outcome in known.items() if outcome.family == options.family}
     waiting = [seed for seed in seeds if seed not in known or known[seed].status == "failed"]
