@@ -66,6 +66,12 @@ def _symbol(name: str) -> Any:
     return sympy.Symbol(name.removesuffix("_"))
 
 
+def _has_hard_cases(condition: Any) -> bool:
+    """Whether it holds a choice that depends on a function."""
+    cases = (case for choice in condition.atoms(sympy.Piecewise) for case in choice.args)
+    return any(case.cond.has(sympy.Function) for case in cases)
+
+
 def _display(node: Node, values: Mapping[Node, Any]) -> Any:
     if node.op in ("array", "param"):
         return _symbol(node.attr[0])
@@ -84,7 +90,7 @@ def _display(node: Node, values: Mapping[Node, Any]) -> Any:
         return sympy.Symbol(digits, positive=True) * sympy.sign(node.attr.numerator)
     if node.op == "to_float" and values[node.args[0]].is_Symbol:
         return values[node.args[0]]
-    if node.op == "where" and values[node.args[0]].has(sympy.Piecewise):
+    if node.op == "where" and _has_hard_cases(values[node.args[0]]):
         # SymPy would solve the condition to merge the cases, which need not end.
         return sympy.Function(node.op)(*(values[arg] for arg in node.args))
     return to_sympy(node, {arg: values[arg] for arg in node.args})
