@@ -9,14 +9,16 @@ from __future__ import annotations
 import itertools
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import mpmath
 
 from opgen.derive.recurrences import accumulation_of, parts_of, recurrence
+from opgen.derive.unseen import where_it_holds
 from opgen.graph.axes import Axes, covers
 from opgen.graph.exact import value_at
 from opgen.graph.indexing import Time
-from opgen.graph.node import ZERO, Node, apply, array
+from opgen.graph.node import TRUE, ZERO, Node, apply, array
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.terms import PRODUCTS, SUMS, Part
 from opgen.graph.walk import rewrite, topological
@@ -65,11 +67,16 @@ def _is_never_positive(rate: Node) -> bool:
     """At some values of all that it reads, of both signs and many sizes."""
     order, rng = topological([rate], lambda node: node.op not in PRIMITIVES), random.Random(0)
     operands = [node for node in order if node.op not in (*PRIMITIVES, "number")]
-    points = (
-        {x: x.kind == "bool" or mpmath.mpf(rng.uniform(-size, size)) for x in operands}
-        for size in [1, 8, 64] * _TRIALS
-    )
-    return not any(value_at(rate, point) > 0 for point in points)
+
+    def drawn(node: Node, size: float) -> Any:
+        number = rng.uniform(-size, size)
+        return number > 0 if node.kind == "bool" else mpmath.mpf(number)
+
+    def holds(form: Node) -> bool:
+        return not any(value_at(form, point) > 0 for point in points)
+
+    points = [{x: drawn(x, size) for x in operands} for size in [1, 8, 64] * _TRIALS]
+    return holds(rate) and where_it_holds(holds, rate, points) is TRUE
 
 
 def _ratio(factor: Part, axes: Axes) -> Node | None:

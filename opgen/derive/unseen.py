@@ -10,11 +10,12 @@ from typing import Any
 import mpmath
 
 from opgen.graph.exact import value_at
-from opgen.graph.node import COMPARISONS, FALSE, TRUE, ZERO, Node, equal
-from opgen.graph.walk import dependents, rebuild, topological
+from opgen.graph.node import COMPARISONS, FALSE, TRUE, ZERO, Node, apply, equal
+from opgen.graph.walk import dependents, rebuild, rewritten, topological
+from opgen.graph.zeros import KINKS
 
 _STAIRS = ("floor", "ceil", "round", "trunc")
-_PIECEWISE = frozenset([*COMPARISONS, *_STAIRS, "abs", "sign", "maximum", "minimum"])
+_REMAINDERS = {"mod": "floor", "fmod": "trunc"}
 _LEAST_SPREAD = 2.0**-30
 
 
@@ -29,9 +30,10 @@ def where_it_holds(
 
     Each choice that went one way at them all is tried the other way, unless it reads `settled`.
     """
+    root = rewritten([root], _with_plain_choices, stop=points[0].__contains__)[root]
     order = topological([root], points[0].__contains__)
     kept = dependents(order, settled.__contains__).union(points[0])
-    choices = (node for node in order if node.op in _PIECEWISE and node not in kept)
+    choices = (node for node in order if node.op in (*COMPARISONS, *KINKS) and node not in kept)
     sides = {node: side for node in choices if (side := _only_side(node, points)) is not None}
 
     def turning(turned: Collection[Node]) -> Node:
@@ -45,6 +47,15 @@ def where_it_holds(
     others = [node for node in sides if node not in failing]
     failing += others if len(others) > 1 and not holds(turning(others)) else []
     return functools.reduce(operator.and_, (_is_on(node, sides[node]) for node in failing), TRUE)
+
+
+def _with_plain_choices(node: Node) -> Node:
+    if node.op == "copysign":
+        return abs(node.args[0]) * apply("sign", node.args[1])
+    if node.op in _REMAINDERS:
+        dividend, divisor = node.args
+        return dividend - divisor * apply(_REMAINDERS[node.op], dividend / divisor)
+    return node
 
 
 def _only_side(node: Node, points: Sequence[Mapping[Node, Any]]) -> Any:

@@ -17,6 +17,9 @@ INPUTS = "inputs: {w: 'float[n]', v: 'float[n]', t: 'int[n]'}\noutputs:\n  y: "
         ("v + maximum(v - 100, 0) * sign(w)", [0, 0], [1, 1]),
         ("v + (abs(v - 100) + v - 100) * sign(w)", [0, 0], [1, 1]),
         ("v + trunc(v / 100) * abs(w)", [0, 0], [1, 1]),
+        ("v + (v - fmod(v, 100)) * abs(w)", [0, 0], [1, 1]),
+        ("v + (v**2 - v**2 % 1000) * sign(w)", [0, 0], [1, 1]),
+        ("v + (copysign(1, v - 100) + 1) * abs(w)", [0, 0], [1, 1]),
         ("where(v > 100, v * sign(w), relu(w) + log1p(exp(-abs(w))))", [0.5, 0], [0, 0]),
         ("where(w == 0, 1, where(v > 100, 3, sin(w) / w + w))", [1, 0], [0, 0]),
     ],
@@ -118,3 +121,13 @@ def test_a_doubted_gradient_keeps_what_only_its_wider_form_reads(make_op):
     """)
     y, pullback = op.vjp(np.ones((2, 3), np.float32), np.ones(2, np.float32))
     assert not any(gradient.any() for gradient in pullback(y + 1))
+
+
+@pytest.mark.parametrize("fades", ["is_open", "is_open or abs(x) < 100"])
+def test_a_rate_that_rises_in_one_branch_comes_back(make_op, fades):
+    op = make_op(f"""
+        inputs: {{x: 'float[k]', z: 'float[k]', is_open: 'bool[k]'}}
+        let: {{level: 'cumsum(where({fades}, -x**2, x), k)'}}
+        outputs: {{y: 'exp(level) * cumsum(z * exp(-level), k)'}}
+    """)
+    assert op(np.array([0.0, 400, 400, -400, -400]), np.ones(5), np.zeros(5, bool))[-1] == 2
