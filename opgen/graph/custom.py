@@ -27,14 +27,14 @@ def with_backward(outputs: Sequence[Node], rules: Sequence[tuple[Node, Node]]) -
 
     The inputs must still be leaves: inline a call by substituting its arguments afterwards.
     """
-    depth = 1 + max(map(_depth, topological(outputs)), default=0)
+    depth = 1 + max(map(depth_of, topological(outputs)), default=0)
     held = substitute(outputs, {leaf: make("hold", (leaf,), depth) for leaf, _ in rules})
     pairs = [*rules, *((read, ZERO) for read in _read_by(rules))]
     custom = make("custom", tuple(as_float(node) for pair in pairs for node in pair), depth)
     return [result(as_float(value), custom, index) for index, value in enumerate(held)]
 
 
-def _depth(node: Node) -> int:
+def depth_of(node: Node) -> int:
     """0 for all but the holds and the `custom` of a `backward`."""
     return (node.attr or 0) if node.op in ("hold", "custom") else 0
 
@@ -75,14 +75,14 @@ def released(roots: Sequence[Node]) -> list[Node]:
     So it stays only inside the result of its own op, which a slope may read.
     """
     order = topological(roots)
-    depths = range(1 + max(map(_depth, order), default=0))
+    depths = range(1 + max(map(depth_of, order), default=0))
     # Each node, as it stands inside results of at most each depth.
     new: dict[tuple[Node, int], Node] = {}
     for node, depth in itertools.product(order, depths):
         args = [new[arg, depth] for arg in node.args]
         if node.op == "result":
-            args[0] = new[node.args[0], max(depth, _depth(node.args[1]))]
-        is_released = node.op == "hold" and _depth(node) > depth
+            args[0] = new[node.args[0], max(depth, depth_of(node.args[1]))]
+        is_released = node.op == "hold" and depth_of(node) > depth
         new[node, depth] = args[0] if is_released else rebuild(node, args)
     return [new[root, 0] for root in roots]
 
@@ -90,14 +90,14 @@ def released(roots: Sequence[Node]) -> list[Node]:
 def unfinished_in(call: Node) -> set[Node]:
     """What lies between a result and its own holds and cotangents, and means nothing without it."""
     value, custom = call.args[:2]
-    depth = _depth(custom)
+    depth = depth_of(custom)
 
     def is_edge(node: Node) -> bool:
         owner = node.args[1] if node.op == "result" else node
-        return _depth(owner) >= depth
+        return depth_of(owner) >= depth
 
     below = topological([value], is_edge)
-    held = dependents(below, lambda node: node.op == "hold" and _depth(node) == depth)
+    held = dependents(below, lambda node: node.op == "hold" and depth_of(node) == depth)
     return held.union([custom], *(seeded_parts(rule) for _, rule in rules_of(custom)))
 
 

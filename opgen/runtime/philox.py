@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from opgen.runtime.planner import divide_up
 from opgen.runtime.streams import DISTRIBUTIONS
 
 _GROUP_POSITIONS = 32
@@ -51,7 +52,7 @@ def draw(
     if count < 0:
         raise ValueError(f"cannot draw {count} elements")
 
-    groups = np.arange(-(-count // _group_size(kind, real)))
+    groups = np.arange(divide_up(count, _group_size(kind, real)))
     return _groups_of_values(kind, key, stream, groups, real, p, shift, scale)[:count]
 
 

@@ -183,6 +183,15 @@ def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = Non
     return tuple(strides)
 
 
+def divide_up(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def factor_shape(shape: Shape, loop: Shape, summed: Sequence[int]) -> Shape:
+    """That of a factor once it is spread over all the axes that are summed."""
+    return tuple(loop[axis] if axis in summed else n for axis, n in enumerate(shape))
+
+
 def product_shape(left: Shape, right: Shape, summed: Sequence[int]) -> Shape:
     pairs = enumerate(zip(left, right, strict=True))
     return tuple(1 if axis in summed else m if n == 1 else n for axis, (m, n) in pairs)

@@ -216,7 +216,7 @@ class Plan:
         follows, stores = step.how in RUNNING and target.xp is not np, []
         order = storage.memory_order(step.reads[:1], frame.without(rows.over)) if follows else ()
         for name in step.stores:
-            layout = storage.new_layout(name, order if storage.is_own(name) else ())
+            layout = storage.free_layout(name, order)
             storage.layouts.setdefault(name, layout)
             stores.append((storage.place(name), storage.over(name), layout))
         library = array_steps.library_for(target)
@@ -236,7 +236,9 @@ class Plan:
         assert isinstance(rows, Rows)
         loop, summed = frame.without(rows.over), frame.resolve(rows.axes)
         if name not in storage.layouts:
-            storage.layouts[name] = storage.new_layout(name, storage.order_of_product(step, summed))
+            storage.layouts[name] = storage.free_layout(
+                name, storage.order_of_product(step, summed)
+            )
         arrays = [storage.aligned_layout(each) for each in (*step.reads, name)]
         shapes = (loop, summed, frame.without(storage.over(name)))
         run = Contraction(step.how, arrays, storage.layouts[name], *shapes, frame.compute)

@@ -113,12 +113,14 @@ class Storage:
         """Whether it has no shape that the caller knows, and so may lie in any order."""
         return not isinstance(self._program.like.get(name, name), str) and name not in self.drawn
 
+    def free_layout(self, name: str, order: Sequence[int]) -> Layout:
+        """A new one, in that order if it may lie in any."""
+        return self.new_layout(name, order if self.is_own(name) else ())
+
     def usual_layout(self, name: str) -> Layout:
         """That which it has, or else a new one."""
         if name not in self.layouts:
-            self.layouts[name] = self.new_layout(
-                name, self.usual_order if self.is_own(name) else ()
-            )
+            self.layouts[name] = self.free_layout(name, self.usual_order)
         return self.layouts[name]
 
     def aligned_strides(self, name: str, layout: Layout | None = None) -> Shape:
@@ -145,8 +147,6 @@ class Storage:
 
     def order_of_product(self, step: ArrayStep, summed: Shape) -> list[int]:
         """One that cuBLAS can write, and that is otherwise like the usual one."""
-        if not self.is_own(step.stores[0]):
-            return []
         left, right = map(self.aligned_layout, step.reads)
         larger = max(left, right, key=lambda each: math.prod(each.shape))
         groups = product_axes(left.shape, right.shape, summed)

@@ -17,6 +17,7 @@ import mpmath
 import numpy as np
 from mpmath import mpf
 
+from opgen.graph.custom import depth_of
 from opgen.graph.exact import evaluate_primitive
 from opgen.testing.tape import BARRIERS, Real, Slot, Tape, compute
 from opgen.testing.unroll import Call
@@ -331,7 +332,7 @@ class Oracle:
         A call inside another counts twice. The other's slopes read it, and its gradient from those
         goes through the other's holds. That from the other's results does not.
         """
-        depths = range(1 + max(call.custom.attr or 0 for call in self._calls))
+        depths = range(1 + max(depth_of(call.custom) for call in self._calls))
         declared: list[Weights] = [[] for _ in depths]
 
         def slope(leaf: Slot, moving: Sequence[int] = depths) -> Real:
@@ -344,7 +345,7 @@ class Oracle:
             return mpmath.fdot(terms) / step
 
         for number, call in enumerate(self._calls):
-            own = call.custom.attr or 0
+            own = depth_of(call.custom)
             for moving in (depths[: own + 1], *([deeper] for deeper in depths[own + 1 :])):
                 in_use = functools.cache(functools.partial(slope, moving=moving))
                 leaves = (

@@ -18,6 +18,7 @@ import numpy as np
 
 from opgen.graph import indexing
 from opgen.graph.axes import Axes
+from opgen.graph.custom import depth_of
 from opgen.graph.node import COMPARISONS, REDUCTIONS, Node
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import arrays_in, conditions_of_use, topological
@@ -333,7 +334,7 @@ class Unroller:
         kept = tuple(1 if axis in reduced else extent for axis, extent in enumerate(shape))
         value = np.broadcast_to(value, np.broadcast_shapes(value.shape, kept))
         slots = self._map(
-            lambda a: tape.write("result", (a, tape.write("input", data=0)), custom.attr or 0),
+            lambda a: tape.write("result", (a, tape.write("input", data=0)), depth_of(custom)),
             [value],
         )
         # Calls whose rules are the same share a `custom`.

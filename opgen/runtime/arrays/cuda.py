@@ -20,8 +20,8 @@ from opgen.runtime.arguments import DType
 from opgen.runtime.arrays.library import ArrayLibrary, replaced, time_steps
 from opgen.runtime.cuda import entrywise, handwritten, launching
 from opgen.runtime.cuda.instances import c_type, real_type
-from opgen.runtime.cuda.tiling import WARP, divide_up, power_of_two_above
-from opgen.runtime.planner import Shape, merge_dimensions
+from opgen.runtime.cuda.tiling import WARP, power_of_two_above
+from opgen.runtime.planner import Shape, divide_up, merge_dimensions
 
 _RUN = 8  # As in arrays.cuh.
 _LONG_RUN = 32

@@ -14,7 +14,7 @@ from opgen.runtime.arguments import DType
 from opgen.runtime.arrays import lookups
 from opgen.runtime.arrays.library import ArrayLibrary, replaced
 from opgen.runtime.frame import Frame
-from opgen.runtime.planner import Shape, product_axes, product_shape
+from opgen.runtime.planner import Shape, factor_shape, product_axes, product_shape
 
 Step = Callable[[Sequence[Any]], Sequence[Any]]
 """From the states and operands of one step of a recurrence to the next states."""
@@ -193,7 +193,7 @@ class Rows:
         shape = product_shape(a.shape, b.shape, summed)
 
         def matrices(array: Any, first: list[int], second: list[int], unit: list[int]) -> Any:
-            own = tuple(loop[axis] if axis in summed else n for axis, n in enumerate(array.shape))
+            own = factor_shape(array.shape, loop, summed)
             moved = library.permuted(
                 library.broadcast_to(array, own), stack + first + second + unit
             )

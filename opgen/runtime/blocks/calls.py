@@ -25,6 +25,7 @@ from opgen.runtime.planner import (
     Operand,
     Shape,
     dense_strides,
+    divide_up,
     launch_of,
     merge_dimensions,
     row_results,
@@ -101,7 +102,7 @@ class Block:
         for other in sorted(self._taken, key=lambda other: other.offset):
             if view.offset + view.bytes > other.offset:
                 # Arrays a multiple of 4 KiB apart would stall each other's loads.
-                end = other.offset + -(-other.bytes // _LINE) * _LINE + 5 * _LINE
+                end = other.offset + divide_up(other.bytes, _LINE) * _LINE + 5 * _LINE
                 view = view._replace(offset=max(view.offset, end))
         self._taken.append(view)
         self.scratch_bytes = max(self.scratch_bytes, view.offset + view.bytes)

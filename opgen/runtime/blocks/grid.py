@@ -12,7 +12,7 @@ from opgen.runtime import reference
 from opgen.runtime.blocks.phases import Phase
 from opgen.runtime.blocks.work import Arrays
 from opgen.runtime.frame import Frame, Part, Place
-from opgen.runtime.planner import Shape
+from opgen.runtime.planner import Shape, divide_up
 from opgen.runtime.record import Axes, First, Position
 
 _STEP = 64  # The widths of narrowed blocks are multiples of this, and so are few.
@@ -103,5 +103,5 @@ def _covering(first: int, last: int, left: int, most: int) -> tuple[int, int]:
     """A start and a width, between `left` and `most` further on, that take in both positions."""
     steps = last // _STEP - first // _STEP + 1
     unit = 1 << max(steps.bit_length() - _WIDTH_BITS, 0)
-    width = min(-(-steps // unit) * unit * _STEP, most)
+    width = min(divide_up(steps, unit) * unit * _STEP, most)
     return max(left, min(first // _STEP * _STEP, left + most - width)), width

@@ -19,7 +19,7 @@ from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
 from opgen.runtime.native.pieces import LAUNCHER, Piece
-from opgen.runtime.planner import Launch, Layout
+from opgen.runtime.planner import Launch, Layout, divide_up
 from opgen.runtime.record import ArrayStep
 
 _KERNEL, _ROUTINE, _CLEAR = range(3)
@@ -99,7 +99,7 @@ class NativePhase:
             return 1
         room = sum(map(arrays.bytes, (*phase.reads, *phase.results)))
         most = max(2, room // (2 * copied_bytes(phase, axis, arrays)))
-        wanted = -(-2 * ENOUGH_TASKS // math.prod(self._apart.values()))
+        wanted = divide_up(2 * ENOUGH_TASKS, math.prod(self._apart.values()))
         return min(counts[axis], 1 << min(wanted, most).bit_length() - 1)
 
     def _view(self, number: int, name: str, layout: Layout) -> View:

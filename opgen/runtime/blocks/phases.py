@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from opgen.runtime.arrays.rows import PRODUCTS, RUNNING
 from opgen.runtime.blocks.work import LOADS, SHORT, Arrays, Work
-from opgen.runtime.planner import Shape
+from opgen.runtime.planner import Shape, divide_up
 from opgen.runtime.scene import long_axes
 
 _CACHE_BYTES = 256 << 10
@@ -45,7 +45,7 @@ class Phase(NamedTuple):
 
     def counts(self, shape: Shape) -> dict[int, int]:
         """The blocks along each axis that is cut."""
-        return {axis: -(-shape[axis] // size) for axis, size in self.sizes.items()}
+        return {axis: divide_up(shape[axis], size) for axis, size in self.sizes.items()}
 
     def window(self, shape: Shape) -> Shape:
         window = list(shape)
@@ -232,7 +232,7 @@ class Planner:
             for axis in (axis for axis in reversed(cuts) if axis in group):
                 others = math.prod(sizes.get(a, shape[a]) for a in group - {axis})
                 least = _LEAST_ROWS if products else _LEAST_LINE
-                sizes[axis] = max(sizes[axis], min(shape[axis], -(-least // others)))
+                sizes[axis] = max(sizes[axis], min(shape[axis], divide_up(least, others)))
         # Each block packs anew the factors that it shares with others, which must be worth it.
         factors = {name for work in products for name in (*work.reads, *work.stores)}
         shared = [name for name in factors if not arrays.axes(name) >= set(cuts)]

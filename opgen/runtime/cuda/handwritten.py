@@ -11,8 +11,7 @@ import cupy
 from opgen.runtime.cuda import launching
 from opgen.runtime.cuda.headers import OPTIONS, headers_for
 from opgen.runtime.cuda.launching import ADDRESS, KernelCall
-from opgen.runtime.cuda.tiling import divide_up
-from opgen.runtime.planner import Shape
+from opgen.runtime.planner import Shape, divide_up
 
 BLOCK = 256
 Needs = tuple[str, ...]

@@ -35,6 +35,7 @@ from opgen.runtime.planner import (
     Operand,
     Shape,
     dense_strides,
+    divide_up,
     merge_dimensions,
     needed_for,
     sweeps_of,
@@ -220,7 +221,7 @@ class _Scheduler:
         accesses, copies = [], []
         for access in loop.accesses:
             if access.role == "columns":
-                groups = (tiling.divide_up(loop.kept[0], loop.rounds),)
+                groups = (divide_up(loop.kept[0], loop.rounds),)
                 dtype = loop.types[1 + access.position]
                 buffer, strides = self._allocate(groups, loop.reduced[0], dtype)
                 parts = Access("parts", 0, "read", buffer, dtype, (dtype.itemsize, *strides))

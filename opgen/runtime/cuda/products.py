@@ -12,11 +12,12 @@ import numpy as np
 from opgen.runtime.cuda import blas, entrywise, handwritten, launching
 from opgen.runtime.cuda.blas import Matrices
 from opgen.runtime.cuda.instances import c_type
-from opgen.runtime.cuda.tiling import divide_up
 from opgen.runtime.planner import (
     Layout,
     Shape,
     dense_strides,
+    divide_up,
+    factor_shape,
     merge_dimensions,
     product_axes,
     product_shape,
@@ -83,13 +84,10 @@ class Contraction:
             _as_they_lie([axis for axis in axes if loop[axis] > 1], arrays)
             for axes in (stack, rows, columns, summed)
         )
-
-        def whole(shape: Shape) -> Shape:
-            return tuple(loop[axis] if axis in summed else n for axis, n in enumerate(shape))
-
+        a, b = (factor_shape(each.shape, loop, summed) for each in (left, right))
         shape = product_shape(left.shape, right.shape, summed)
-        self._a = _Operand(left, whole(left.shape), (stack, rows, depth), factors, True)
-        self._b = _Operand(right, whole(right.shape), (stack, depth, columns), factors, True)
+        self._a = _Operand(left, a, (stack, rows, depth), factors, True)
+        self._b = _Operand(right, b, (stack, depth, columns), factors, True)
         self._c = _Operand(own, shape, (stack, rows, columns), compute, shape == terms)
         self._product = blas.Product(self._a.matrices, self._b.matrices, self._c.matrices)
 

@@ -15,7 +15,7 @@ import cupy
 
 from opgen.runtime.cuda import launching
 from opgen.runtime.cuda.launching import Command
-from opgen.runtime.cuda.tiling import divide_up
+from opgen.runtime.planner import divide_up
 
 _ALIGNMENT = 256
 _NOWHERE = (-1, 0)

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from opgen.runtime.cuda.loops import PACK_BYTES, Pass
-from opgen.runtime.planner import Shape
+from opgen.runtime.planner import Shape, divide_up
 from opgen.runtime.record import Stage
 
 WARP = 32
@@ -202,10 +202,6 @@ def _blocks(threads: int, most: int) -> tuple[int, int]:
 
 def _padded(values: Shape, length: int, filler: int) -> Shape:
     return (filler,) * (length - len(values)) + values
-
-
-def divide_up(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def power_of_two_above(n: int) -> int:

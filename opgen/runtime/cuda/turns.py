@@ -13,9 +13,9 @@ from opgen.runtime.cuda.tiling import (
     MOST_CODE,
     WARP,
     code_per_entry,
-    divide_up,
     power_of_two_above,
 )
+from opgen.runtime.planner import divide_up
 
 _LEAST_ENTRIES = 2**18  # Fewer are not worth a kernel of their own.
 _MOST_ACCESSES = 64

@@ -11,7 +11,7 @@ import numpy as np
 from opgen.runtime.arguments import DType
 from opgen.runtime.loops.schedule import Life, Schedule
 from opgen.runtime.loops.work import Value
-from opgen.runtime.planner import Shape, dense_strides, merge_dimensions
+from opgen.runtime.planner import Shape, dense_strides, divide_up, merge_dimensions
 from opgen.runtime.scene import Scene
 
 # Enough rows for a product to run at full speed, and few enough to stay in the cache.
@@ -58,8 +58,8 @@ class Buffers:
         if turns:
             stretch = max(_TURNED_ENTRIES // (self.tile_lines * self.tile_width), _FEWEST_STEPS)
         self.stretch = min(self.steps, stretch)
-        pieces = -(-self.width // self.tile_width) if self.divides_lanes else 1
-        self.tasks = self.outers * -(-self.lines // self.tile_lines) * pieces
+        pieces = divide_up(self.width, self.tile_width) if self.divides_lanes else 1
+        self.tasks = self.outers * divide_up(self.lines, self.tile_lines) * pieces
         self.slots = 1 if has_products else min(slots, self.tasks)
         self._shared_bytes = self._slot_bytes = 0
         products = [o for o in schedule.operations if o.kind in ("product", "outer")]

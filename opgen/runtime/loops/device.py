@@ -25,6 +25,7 @@ from opgen.runtime.planner import (
     Operand,
     Shape,
     dense_strides,
+    divide_up,
     launch_of,
     merge_dimensions,
     reads_of,
@@ -85,7 +86,7 @@ class _Tiling(NamedTuple):
 
     @property
     def tiles(self) -> Shape:
-        return tuple(-(-n // 2**bits) for n, bits in zip(self.extents, self.bits, strict=True))
+        return tuple(divide_up(n, 2**bits) for n, bits in zip(self.extents, self.bits, strict=True))
 
 
 class DeviceLoop:
@@ -196,7 +197,7 @@ class DeviceLoop:
             sums[name] = (time in summed, tiling.lanes(summed))
         stretch = _HISTORY_BYTES // (max(loop.histories, 1) * compute.itemsize)
         stretch = min(max(stretch, 1), _LONGEST_STRETCH)
-        kept = loop.checkpoints * -(-length // stretch) * blocks * threads * compute.itemsize
+        kept = loop.checkpoints * divide_up(length, stretch) * blocks * threads * compute.itemsize
         names, rows = (*loop.reads, *loop.writes), list(map(tiling.lanes, self._rows))
         operands = [ScanOperand(self._type(n), dtypes.get(n), *sums.get(n, ())) for n in names]
         extents = (length, *tiling.extents, *tiling.tiles)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from opgen.runtime.planner import Launch, Shape
+from opgen.runtime.planner import Launch, Shape, divide_up
 
 BLOCK = 64  # OG_BLOCK in tile.h.
 
@@ -103,8 +103,8 @@ def tile(launch: Launch) -> Tiling:
         if flat:
             tile_kept = _cut(kept[-1], tile_kept, tile_reduced)
 
-    tiles = math.prod(kept[:-1]) * -(-kept[-1] // tile_kept)
-    chunks = math.prod(reduced[:-1]) * -(-reduced[-1] // tile_reduced)
+    tiles = math.prod(kept[:-1]) * divide_up(kept[-1], tile_kept)
+    chunks = math.prod(reduced[:-1]) * divide_up(reduced[-1], tile_reduced)
     per_tile = tile_kept * length
     if not reduces:
         segments = per_tile // _TASK
