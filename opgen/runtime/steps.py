@@ -279,7 +279,8 @@ class Plan:
         order = followed or storage.usual_order
         for name in (name for name in (*reads, *stores) if name not in storage.layouts):
             is_own = name not in self._program.outputs and name not in storage.drawn
-            storage.layouts[name] = storage.new_layout(name, order if is_own else followed)
+            own = storage.order_of_index(name) or order
+            storage.layouts[name] = storage.new_layout(name, own if is_own else followed)
         found = [storage.operands(name, name) for name in (*reads, *looked_up)]
         reads = [name for names, _ in found for name in names]
         taken = [operand for _, operands in found for operand in operands]

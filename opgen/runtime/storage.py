@@ -10,12 +10,13 @@ import numpy as np
 
 from opgen.runtime.arguments import FLOAT64, is_array
 from opgen.runtime.arrays import steps as array_steps
-from opgen.runtime.arrays.rows import OUTSIDE
+from opgen.runtime.arrays.rows import OUTSIDE, PRODUCTS
 from opgen.runtime.chain import Chain
 from opgen.runtime.copier import COPY, copying
 from opgen.runtime.engines import Target
 from opgen.runtime.frame import Frame, Place
 from opgen.runtime.planner import (
+    LARGEST_WINDOW,
     Indexing,
     Layout,
     Operand,
@@ -26,6 +27,7 @@ from opgen.runtime.planner import (
     product_axes,
 )
 from opgen.runtime.record import ArrayStep, Axes, First, Kernel, Position, Program, Rows
+from opgen.runtime.scene import long_axes
 
 _EXACT = ("int", "wide")
 _LONGEST_AXIS = 2**31 - 1
@@ -158,6 +160,20 @@ class Storage:
         sides.sort(key=lambda axes: max(map(usual.index, axes), default=-1))
         order = [*stack, *sides[0], *sides[1]]
         return [axis for axis in usual if axis not in order] + order
+
+    def order_of_index(self, name: str) -> list[int]:
+        """Empty unless a device looks up short windows at it, and folds them. A thread takes a
+        whole window, so its taps go first."""
+        steps = [step for step in self._program.steps if isinstance(step, ArrayStep)]
+        is_index = any(step.how in OUTSIDE and name in step.reads[1:] for step in steps)
+        if not (is_index and self._target.engine.on_device):
+            return []
+        shape = self.place(name).aligned
+        has_taps = math.prod(shape) <= LARGEST_WINDOW * max(shape, default=1)
+        whole = (long_axes(place.aligned) for place in self._frame.places.values())
+        is_folded = not any(own >= long_axes(shape) for own in whole)
+        is_folded &= not any(step.how in PRODUCTS for step in steps)
+        return sorted(self.usual_order, key=shape.__getitem__) if has_taps and is_folded else []
 
     def over(self, name: str) -> Axes:
         """The axes that an array step's result lacks, before it is summed to its place."""

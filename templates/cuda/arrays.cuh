@@ -25,53 +25,59 @@ __device__ og_partial<T> og_joined(og_partial<T> earlier, og_partial<T> later) {
     return {later.value + earlier.value * weight, later.level};
 }
 
-/* Runs along the middle axis of (outer, length, inner), which is cut into `tiles`. `lanes` threads,
- * `gap` apart, share a tile of one column. With no `results` it writes each tile's total instead;
- * once those are run along too, they are the `carried` values that later tiles start from. */
 template <typename T, og_running_kind KIND>
+__device__ og_partial<T> og_of_lane(og_partial<T> own, int lane) {
+    own.value = __shfl_sync(0xffffffffu, own.value, lane);
+    if (KIND == OG_WEIGHED_SUMS) own.level = __shfl_sync(0xffffffffu, own.level, lane);
+    return own;
+}
+
+/* Runs along the middle axis of (outer, length, inner), which is cut into `tiles`. LANES threads of
+ * a warp, `gap` apart, take neighbouring entries of one column, OG_RUN times OG_RUN times a tile.
+ * With no `results` it writes each tile's total instead; once those are run along too, they are the
+ * `carried` values that later tiles start from. */
+template <typename T, og_running_kind KIND, int LANES>
 __global__ void og_running(const T *terms, const T *levels, T *results, T *carried,
                            T *carried_levels, og_int outer, og_int length, og_int inner,
-                           og_int tiles, int lanes, int gap, bool reverse) {
-    __shared__ og_partial<T> totals[OG_BLOCK];
-    const int thread = threadIdx.x, lane = thread / gap % lanes;
-    const og_int item = (og_int)blockIdx.x * (OG_BLOCK / lanes) + thread / (gap * lanes) * gap +
+                           og_int tiles, int gap, bool reverse) {
+    enum { run = LANES * OG_RUN, most = run * OG_RUN };
+    const int thread = threadIdx.x, lane = thread / gap % LANES;
+    const og_int item = (og_int)blockIdx.x * (OG_BLOCK / LANES) + thread / (gap * LANES) * gap +
                         thread % gap;
     const og_int column = item % inner, tile = item / inner % tiles, row = item / inner / tiles;
-    const og_int start = (tile * lanes + lane) * OG_RUN, left = row < outer ? length - start : 0;
-    const og_int pace = reverse ? -inner : inner;
-    const og_int first = (row * length + (reverse ? length - 1 - start : start)) * inner + column;
+    const og_int start = tile * most + lane, pace = (reverse ? -inner : inner) * LANES;
+    const int count = row < outer ? min(length - tile * most, (og_int)most) : 0;
+    og_int at = (row * length + (reverse ? length - 1 - start : start)) * inner + column;
 
-    og_partial<T> own[OG_RUN], total = {};
+    bool goes_on = results && tile && count;
+    og_partial<T> before = {};
+    if (goes_on) before = {carried[item - inner], carried_levels[item - inner]};
+#pragma unroll 1
+    for (int done = 0; done < most && done < length; done += run) {
+        og_partial<T> own[OG_RUN] = {}, so_far;
+        const int left = count - done - lane;
 #pragma unroll
-    for (int k = 0; k < OG_RUN; k++) {
-        if (k >= left) continue;
-        const T level = KIND == OG_WEIGHED_SUMS ? levels[first + k * pace] : (T)0;
-        const og_partial<T> entry = {terms[first + k * pace], reverse ? -level : level};
-        own[k] = total = k ? og_joined<T, KIND>(total, entry) : entry;
-    }
-    totals[thread] = total;
-    for (int distance = 1; distance < lanes; distance *= 2) {
-        __syncthreads();
-        if (lane >= distance) total = og_joined<T, KIND>(totals[thread - distance * gap], total);
-        __syncthreads();
-        totals[thread] = total;
-    }
-    __syncthreads();
-    if (left <= 0) return;
-    if (!results) {
-        const bool is_last = lane == lanes - 1 || left <= OG_RUN;
-        if (is_last) carried[item] = total.value, carried_levels[item] = total.level;
-        return;
-    }
-    og_partial<T> before = lane ? totals[thread - gap] : total;
-    if (tile) {
-        const og_partial<T> carry = {carried[item - inner], carried_levels[item - inner]};
-        before = lane ? og_joined<T, KIND>(carry, before) : carry;
-    }
+        for (int k = 0; k < OG_RUN; k++) {
+            if (k * LANES >= left) continue;
+            const T level = KIND == OG_WEIGHED_SUMS ? levels[at + k * pace] : (T)0;
+            own[k] = {terms[at + k * pace], reverse ? -level : level};
+        }
 #pragma unroll
-    for (int k = 0; k < OG_RUN; k++) {
-        if (k >= left) continue;
-        results[first + k * pace] = (lane || tile ? og_joined<T, KIND>(before, own[k]) : own[k]).value;
+        for (int k = 0; k < OG_RUN; k++, at += pace) {
+#pragma unroll
+            for (int distance = 1; distance < LANES; distance *= 2) {
+                const auto earlier = og_of_lane<T, KIND>(own[k], thread - distance * gap);
+                if (lane >= distance) own[k] = og_joined<T, KIND>(earlier, own[k]);
+            }
+            if (k) own[k] = og_joined<T, KIND>(so_far, own[k]);
+            so_far = LANES > 1 ? og_of_lane<T, KIND>(own[k], thread | (LANES - 1) * gap) : own[k];
+            const auto found = goes_on ? og_joined<T, KIND>(before, own[k]) : own[k];
+            if (results && k * LANES < left) results[at] = found.value;
+            if (!results && k * LANES == left - 1)
+                carried[item] = found.value, carried_levels[item] = found.level;
+        }
+        before = goes_on ? og_joined<T, KIND>(before, so_far) : so_far;
+        goes_on = true;
     }
 }
 

@@ -8,15 +8,18 @@ template <unsigned ALONG, bool VARIES> struct og_reach {
     }
 };
 
-/* An index that is stored as `I`, which `IS_WHOLE` unless it is a float type. */
-template <typename I, bool IS_WHOLE, typename Reach> struct og_index {
+/* An index that is stored as `I`, which `IS_WHOLE` unless it is a float type. If the plan is
+ * fixed, so are its axis's `LENGTH` and `STRIDE`. */
+template <typename I, bool IS_WHOLE, typename Reach, og_int LENGTH = -1, og_int STRIDE = 0>
+struct og_index {
     template <typename At, typename... Where>
-    OG_INLINE bool add_to(At &offset, const char *data, At length, At stride, Where... where) {
+    OG_INLINE bool move(const char *&place, const char *data, At length, At stride, Where... where) {
+        if constexpr (LENGTH >= 0) length = LENGTH, stride = STRIDE;
         const auto index = og_get(*(const I *)(data + Reach::offset(where...)));
         typedef typename og_choice<sizeof(At) == 4 && sizeof(I) <= 4 && IS_WHOLE, unsigned,
                                    unsigned long long>::type Unsigned;
         const Unsigned own = og_stored<og_int>(index);
-        offset += own * stride;
+        place += (og_int)(At)own * stride;
         return own < (Unsigned)length;
     }
 };
@@ -29,16 +32,16 @@ template <typename Reach, typename... Indices> struct og_lookup {
     double outside;
 
     template <typename O, typename P> OG_METHOD auto entry(og_thread<P> *thread, int j) const {
-        typename P::at offset = Reach::offset(thread, O::place, O::per_row, j);
+        const char *place = table + Reach::offset(thread, O::place, O::per_row, j);
         int n = 0;
         bool is_inside = true;
-        ((is_inside &= Indices::template add_to<typename P::at>(
-              offset, indices[n], lengths[n], strides[n], thread, O::place + 1 + n, O::per_row, j),
+        ((is_inside &= Indices::template move<typename P::at>(
+              place, indices[n], lengths[n], strides[n], thread, O::place + 1 + n, O::per_row, j),
           n++),
          ...);
         auto found = (typename O::value)outside;
         if (is_inside)
-            found = og_stored<decltype(found)>(og_get(*(const typename O::stored *)(table + offset)));
+            found = og_stored<decltype(found)>(og_get(*(const typename O::stored *)place));
         return found;
     }
 };

@@ -7,9 +7,11 @@
 #define OG_FOR_ROWS(row, ...)                                                            \
     if (og_rows row(__VA_ARGS__); true)                                                  \
         for (typename P::at og_step = P::across ? row.first : 0;                         \
-             og_step < (P::across || P::has_rounds ? row.end_of_steps() : 1) &&          \
-             row.open(og_step);                                                          \
-             row.close(), og_step += P::across ? row.lanes : 1)
+             og_step < (P::across || P::has_rounds ? row.end_of_steps() : 1);            \
+             og_step += P::across ? row.lanes * P::at_once : 1)                          \
+            OG_UNROLL for (int og_later = 0;                                             \
+                           og_later < P::at_once && row.open(og_step, og_later);         \
+                           row.close(), og_later++)
 /* The counters are variables of their own, or the compiler would not see how often these run. */
 #define OG_FOR_ENTRIES(i, ...)                                                           \
     if (og_packs og_own(__VA_ARGS__); true)                                              \
@@ -34,8 +36,12 @@ template <typename P, typename... A> struct og_rows : og_thread<P>, A... {
 
     OG_METHOD At end_of_steps() const { return P::across ? this->end : (At)this->nest.rounds; }
 
-    OG_METHOD bool open(At step) {
-        if constexpr (P::across) this->span.move_to(this->nest, step);
+    OG_METHOD bool open(At step, int later) {
+        if constexpr (P::across) {
+            const At own = step + later * this->lanes;
+            this->is_inside = !later || own < this->end;
+            this->span.move_to(this->nest, this->is_inside ? own : step);
+        }
         if constexpr (P::has_rounds) this->take_round(step), this->find_row();
         this->visited = 0;
         (A::open(this), ...);

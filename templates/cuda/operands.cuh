@@ -157,13 +157,18 @@ template <typename P, int K> struct og_out : og_parameter {
 
     OG_METHOD int misfit(og_thread<P> *thread) const { return OG_PLACE(thread).misfit(); }
 
+    /* With a branch, each row's loads would wait for the row before. */
+    OG_METHOD void add(og_thread<P> *thread, int sum, V term) const {
+        ((Kept *)thread)->sums[sum].add(P::at_once == 1 || thread->is_inside ? term : (V)0);
+    }
+
     OG_METHOD void store(og_thread<P> *thread, held *own, int turn, bool whole) const {
         /* Before the branch, so that the turns share its arithmetic. */
         const auto place = OG_PLACE(thread);
-        if (!thread->is_inside) return;
+        if (!thread->is_inside && P::at_once == 1) return;
         if constexpr (O::mode == og_summed) {
             OG_UNROLL for (int j = 0; j < P::width; j++)
-                if (j < thread->count()) ((Kept *)thread)->sums[j % P::sums].add(own->at[j]);
+                if (j < thread->count()) add(thread, j % P::sums, own->at[j]);
         } else if constexpr (O::mode == og_columns) {
             OG_UNROLL for (int j = 0; j < P::width; j++)
                 ((Kept *)thread)->columns[turn][j] += own->at[j];
@@ -178,7 +183,7 @@ template <typename P, int K> struct og_out : og_parameter {
 
     OG_METHOD void close(og_thread<P> *thread) const {
         Kept &kept = *thread;
-        if constexpr (O::per_row && O::mode == og_summed) kept.sums[0].add(kept.value);
+        if constexpr (O::per_row && O::mode == og_summed) add(thread, 0, kept.value);
         else if constexpr (O::per_row)
             if (thread->leads && thread->part == 0)
                 *(S *)(data + OG_OFFSET(thread)) = og_stored<S>(kept.value);
@@ -233,7 +238,8 @@ template <typename P, int K, template <typename> class How> struct og_reduction 
 
     OG_METHOD void store(og_thread<P> *thread, held *own, int, bool) const {
         Part &value = own->running.value;
-        if constexpr (is_sink && !P::turns) own->running.add(own->of_pack);
+        enum { is_long = !P::unrolled || P::unrolled > OG_MOST_TURNS };
+        if constexpr (is_sink && is_long) own->running.add(own->of_pack);
         else if constexpr (is_sink)
             if (thread->is_inside) value = How<V>::join(value, own->of_pack);
     }

@@ -55,15 +55,17 @@ struct og_kept<O, WIDTH, TURNS, SUMS, og_columns> {
     typename O::value value, columns[TURNS][WIDTH] = {};
 };
 
-/* `At` holds its counts and offsets. */
-template <int KEPT, int REDUCED, int WIDTH, bool FLAT, bool ACROSS, bool SIDEWAYS, int TURNS,
-          int LANES, bool EXACT, typename At, typename Window, int USED, typename... Operands>
+/* `At` holds its counts and offsets. Unless it is 0, a thread takes `ACROSS` rows at a time. */
+template <int KEPT, int REDUCED, int WIDTH, bool FLAT, int ACROSS, bool SIDEWAYS, int TURNS,
+          int LANES, bool EXACT, typename At, typename Window, typename Fixed, int USED,
+          typename... Operands>
 struct og_pass : Operands... {
     typedef At at;
     typedef Window window;
+    typedef Fixed fixed;
     enum { kept = KEPT, reduced = REDUCED, width = WIDTH, turns = TURNS, lanes = LANES };
-    enum { flat = FLAT, across = ACROSS, sideways = SIDEWAYS, sums = SIDEWAYS ? WIDTH : 1 };
-    enum { is_exact = EXACT, is_whole = Window::rank > 0 };
+    enum { flat = FLAT, across = ACROSS > 0, sideways = SIDEWAYS, sums = SIDEWAYS ? WIDTH : 1 };
+    enum { is_exact = EXACT, is_whole = Window::rank > 0, at_once = ACROSS ? ACROSS : 1 };
     enum { unrolled = TURNS ? TURNS : Window::packs(WIDTH) };
     enum { most_packs = unrolled ? unrolled : FLAT || ACROSS };
     enum { used = USED, watches = (Operands::is_watched || ...) };
@@ -75,14 +77,12 @@ template <int K, typename V, typename S, int MODE, int FLAGS, int PLACE, typenam
 og_operand<K, V, S, MODE, FLAGS, PLACE, L> og_find(og_operand<K, V, S, MODE, FLAGS, PLACE, L> *);
 template <typename P, int K> using og_operand_of = decltype(og_find<K>((P *)0));
 
-template <bool, typename A, typename B> struct og_choice { typedef A type; };
-template <typename A, typename B> struct og_choice<false, A, B> { typedef B type; };
-
 template <typename P> struct og_thread : og_share<P>, P::state {
     typedef typename P::at At;
-    const og_plan<P> &plan;
+    typename P::fixed::template kept<og_plan<P>> plan;
     og_span<P, P::sideways ? 1 : P::width> span;
-    /* With turns, every thread takes them all. Past the row's end, the results count for nothing. */
+    /* Every thread takes all its turns, or all its rows `at_once`, so that their loads overlap. Past
+     * the end, the results count for nothing. */
     bool is_inside = true;
     /* There it reads the first pack again. With a pack of one entry, it is quicker to read none. */
     enum { repeats = P::turns && !P::is_exact && P::width > 1 };
@@ -93,7 +93,8 @@ template <typename P> struct og_thread : og_share<P>, P::state {
     /* The compiler would read the plan again, and find the row again, for every entry. */
     struct { At row, reduced[P::reduced], step; } strides[P::used];
 
-    OG_METHOD og_thread(const og_plan<P> &plan) : og_share<P>(plan.nest), plan(plan) {
+    OG_METHOD og_thread(const og_plan<P> &given)
+        : og_share<P>(P::fixed::plan(given).nest), plan(P::fixed::plan(given)) {
         OG_UNROLL for (int place = 0; place < P::used; place++) {
             OG_UNROLL for (int d = 0; d < P::reduced; d++)
                 strides[place].reduced[d] = plan.strides[place].reduced[d];
@@ -118,7 +119,9 @@ template <typename P> struct og_thread : og_share<P>, P::state {
         span.index[0] = repeats && !is_inside ? 0 : (this->first + turn * P::lanes) * P::width;
     }
 
-    OG_METHOD bool may_read() const { return P::is_exact || P::is_whole || repeats || is_inside; }
+    OG_METHOD bool may_read() const {
+        return P::is_exact || P::is_whole || P::across || repeats || is_inside;
+    }
 
     OG_METHOD At row_offset(int place) const { return strides[place].row; }
 

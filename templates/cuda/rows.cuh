@@ -3,11 +3,12 @@
 
 #define OG_MAX_BLOCK 256
 #define OG_WARP 32
+#define OG_MOST_TURNS 32
 #define OG_MOST_EXPONENT (1 << 29)
 #define OG_METHOD __device__ __forceinline__
 
 /* `reciprocal` is the largest 64-bit number over `extent`. */
-struct og_base { og_int extent; unsigned long long reciprocal; };
+struct og_base { og_int extent, reciprocal; };
 
 /* `lanes` threads share a row. They lie `gap` apart, and those between them take the next rows.
  * A row that is cut into `splits` counts as so many, of `chunk` packs each. A group of lanes takes
@@ -27,6 +28,21 @@ template <typename P> struct og_plan {
     unsigned *checksums;
     og_nest<P::kept, P::reduced> nest;
     og_strides<P::kept, P::reduced> strides[P::used];
+};
+
+template <bool, typename A, typename B> struct og_choice { typedef A type; };
+template <typename A, typename B> struct og_choice<false, A, B> { typedef B type; };
+
+/* The words of a plan that a kernel is compiled for, if any. Finding entries then takes a fraction
+ * of the instructions. */
+template <og_int... WORDS> struct og_fixed {
+    template <typename Part>
+    using kept = typename og_choice<sizeof...(WORDS) != 0, const Part, const Part &>::type;
+
+    template <typename P> OG_INLINE kept<og_plan<P>> plan(const og_plan<P> &given) {
+        if constexpr (sizeof...(WORDS) != 0) return {given.checksums, WORDS...};
+        else return given;
+    }
 };
 
 /* Removes the last digit of `index` in base `extent`, and returns it. Division is slow. */
@@ -68,7 +84,7 @@ template <int N> OG_INLINE constexpr int og_log2_of() {
 /* This thread's row, and its packs: `first`, then every `lanes`-th one before `end`. */
 template <typename P> struct og_share {
     typedef typename P::at At;
-    const og_nest<P::kept, P::reduced> &nest;
+    typename P::fixed::template kept<og_nest<P::kept, P::reduced>> nest;
     At index[P::kept] = {}, group = 0, part = 0, first, end;
     int lane = 0, lanes = 1, gap = 1;
     bool leads = false;

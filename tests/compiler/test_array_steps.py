@@ -251,7 +251,7 @@ def test_a_running_sum_is_one_kernel(cupy, monkeypatch):
     launches, launch = [], cuda._launch
     monkeypatch.setattr(cuda, "_launch", lambda *a: (launches.append(a[0]), launch(*a)))
     assert_array_equal(cumsum(cupy.ones((2, 2000), "f4"), 1).get()[1], np.arange(1, 2001))
-    assert launches == ["og_running<float, OG_SUMS>"]
+    assert launches == ["og_running<float, OG_SUMS, 32>"]
     assert steps(cumsum, "value") == ["cumsum"]
 
 

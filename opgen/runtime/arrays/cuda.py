@@ -112,14 +112,15 @@ class CudaArrays(ArrayLibrary):
         results, terms = launching.empty(terms.shape, terms.dtype), self._reals(terms)
         outer, length, inner = terms.shape
         gap = min(power_of_two_above(inner), WARP)
-        lanes = min(power_of_two_above(divide_up(length, _RUN)), handwritten.BLOCK // gap)
-        tiles = divide_up(length, lanes * _RUN)
+        lanes = min(power_of_two_above(divide_up(length, _RUN)), WARP // gap)
+        tiles = divide_up(length, lanes * _RUN * _RUN)
         read = (terms, None if level is None else self._reals(level))
 
         def sweep(*written: Any) -> None:
             threads = divide_up(outer * tiles * inner, gap) * gap * lanes
-            numbers = (*terms.shape, tiles, lanes, gap, how == "suffix_sum")
-            _launch(f"og_running<{_real(terms)}, OG_{kind}>", threads, (*read, *written), *numbers)
+            numbers = (*terms.shape, tiles, gap, how == "suffix_sum")
+            instance = f"og_running<{_real(terms)}, OG_{kind}, {lanes}>"
+            _launch(instance, threads, (*read, *written), *numbers)
 
         carried: Any = (None, None)
         if tiles > 1:

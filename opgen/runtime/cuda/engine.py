@@ -20,6 +20,8 @@ from opgen.runtime.cuda.passes import schedule
 from opgen.runtime.engines import Run
 from opgen.runtime.planner import Launch
 
+# Where shapes keep changing, to compile for each would cost more than it gains.
+_MOST_FIXED = 4
 _STREAM = (ADDRESS, *[LATER] * 6)  # An `og_stream` of draws.cuh.
 
 
@@ -28,15 +30,25 @@ class CudaEngine:
 
     def __init__(self) -> None:
         self._kernels: dict[tuple[Instance, int], Any] = {}
+        self._fixed: dict[Instance, set[Instance]] = {}
+        """For an instance that takes any shapes, those that were made for some."""
 
     def precompile(self, launches: Sequence[Launch]) -> None:
-        instances = [instance_of(loop) for launch in launches for loop in schedule(launch).passes]
-        self.compiled(instances, cupy.cuda.runtime.getDevice())
+        passes = (self._chosen(loop) for launch in launches for loop in schedule(launch).passes)
+        self.compiled(list(map(instance_of, passes)), cupy.cuda.runtime.getDevice())
+
+    def _chosen(self, loop: Pass) -> Pass:
+        if not tiling.is_worth_fixing(loop):
+            return loop
+        fixed, made = loop._replace(is_fixed=True), self._fixed.setdefault(instance_of(loop), set())
+        if len(made) < _MOST_FIXED:
+            made.add(instance_of(fixed))
+        return fixed if instance_of(fixed) in made else loop
 
     def prepare(self, launch: Launch) -> Run:
         passes, scratch = schedule(launch)
-        steps, first_write = [_Step(self, launch, loop) for loop in passes], len(launch.reads)
-        layouts = [write.layout for write in launch.writes]
+        steps = [_Step(self, launch, self._chosen(loop)) for loop in passes]
+        layouts, first_write = [write.layout for write in launch.writes], len(launch.reads)
 
         def run(scalars: Sequence[float], *arrays: Any) -> tuple[Any, ...]:
             device = _device_of(launch, arrays)

@@ -1,13 +1,13 @@
 """Picks a kernel's template arguments for a pass.
 
-Shapes and strides stay run-time values, so instances are few. One knows mostly whether the entries
-that a thread takes of each array are neighbours, are one and the same, or lie apart.
+Unless a pass `is_fixed`, shapes and strides stay run-time values, so instances are few. One knows
+whether the entries that a thread takes of each array are neighbours, the same, or lie apart.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,13 +53,15 @@ def instance_of(loop: Pass) -> Instance:
     for place, access in enumerate(loop.accesses):
         if access.role != "index":
             operands[access.position] = _operand(loop, place)
-    shape = [*tiling.ranks(loop), loop.width, *map(_flag, (loop.flat, loop.across, loop.sideways))]
+    shape = [*tiling.ranks(loop), loop.width, _flag(loop.flat), tiling.rows_at_once(loop)]
     shape += [
+        _flag(loop.sideways),
         loop.turns,
         loop.lanes if loop.turns or loop.is_window or loop.lanes > tiling.MAX_BLOCK else 0,
         _flag(tiling.is_exact(loop)),
         "int" if tiling.fits_32_bits(loop) else "og_int",
-        f"og_window<{', '.join(map(str, loop.reduced if loop.is_window else ()))}>",
+        _template("og_window", loop.reduced if loop.is_window else ()),
+        _template("og_fixed", map(_signed, tiling.grid(loop).plan if loop.is_fixed else ())),
     ]
     described = [*shape, len(loop.accesses), *operands]
     needs = ["draws"] * any(access.role == "drawn" for access in loop.accesses)
@@ -81,12 +83,19 @@ def _operand(loop: Pass, place: int) -> str:
     if access.lookup:
         indices = loop.accesses[place + 1 :][: len(access.lookup.indices)]
         kinds = [_reach(loop, access)]
-        kinds += [
-            f"og_index<{c_type(i.dtype)}, {_flag(i.dtype.kind in 'biu')}, {_reach(loop, i)}>"
-            for i in indices
-        ]
-        words.append(f"og_lookup<{', '.join(kinds)}>")
-    return f"og_operand<{', '.join(map(str, words))}>"
+        for index, *axis in zip(indices, access.lookup.lengths, access.lookup.strides, strict=True):
+            own = [c_type(index.dtype), _flag(index.dtype.kind in "biu"), _reach(loop, index)]
+            kinds.append(_template("og_index", [*own, *(axis if loop.is_fixed else ())]))
+        words.append(_template("og_lookup", kinds))
+    return _template("og_operand", words)
+
+
+def _template(name: str, arguments: Iterable[Any]) -> str:
+    return f"{name}<{', '.join(map(str, arguments))}>"
+
+
+def _signed(word: int) -> int:
+    return word - 2**64 if word >= 2**63 else word
 
 
 def _reach(loop: Pass, access: Access) -> str:
@@ -112,7 +121,7 @@ def scan_instance(
 ) -> Instance:
     """`rows` are the lanes of its reductions, and `reach` its largest count or offset."""
     described: list[Any] = [*sizes, "int" if reach < tiling.MOST_IN_32_BITS else "og_int"]
-    described.append(f"og_any_of<{', '.join(map(str, sorted(set(rows))))}>")
+    described.append(_template("og_any_of", sorted(set(rows))))
     for position, (value, stored, is_over_time, lanes) in enumerate(operands):
         flags = "og_per_row" if is_over_time else 0
         used = "" if stored is None else f", {c_type(stored)}, og_single, {flags}, {lanes}"
@@ -126,7 +135,7 @@ def _instance(
     if compute.kind == "c":
         check_complex(calls)
         needs.append("complex")
-    expression = f"{kernel.name}<{c_type(compute)}, {kind}<{', '.join(map(str, words))}>>"
+    expression = _template(kernel.name, [c_type(compute), _template(kind, words)])
     return Instance(kernel.code, frozenset([*calls, *needs, "loops"]), expression)
 
 

@@ -90,6 +90,8 @@ class Pass(NamedTuple):
     """If the kernel is compiled for them and its lanes: the packs that a thread takes of a row."""
     is_window: bool = False
     """Whether it is compiled for the extents of `reduced`, all of which one thread takes."""
+    is_fixed: bool = False
+    """Whether it is compiled for all its extents and strides. The results are the same."""
     rounds: int = 1
     """The rows that a group of lanes takes, to add up their `columns`."""
     is_aligned: bool = True

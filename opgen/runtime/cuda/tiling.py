@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
 from opgen.runtime.cuda.loops import PACK_BYTES, Pass
-from opgen.runtime.planner import Shape, divide_up
+from opgen.runtime.planner import LARGEST_WINDOW, Shape, divide_up
 from opgen.runtime.record import Stage
 
 WARP = 32
@@ -16,11 +17,13 @@ _SECTOR_BYTES = 32
 _MOST_BLOCKS = 2**31 - 1
 _FEWEST_PACKS_IN_A_ROW = 4
 _LONGEST_ROW_FOR_A_WARP = 1024
-_LARGEST_WINDOW, _LARGEST_PLAIN_WINDOW = 256, 16
+_LARGEST_PLAIN_WINDOW = 16
 _FEWEST_WINDOWS = 2**16  # Fewer threads leave a device idle.
+_LEAST_FIXED = 2**20
 MOST_IN_32_BITS = 2**31
 MOST_CODE = 60_000  # Characters of bodies, once for each of a thread's entries.
 _MOST_SUMS_IN_A_THREAD = 16
+_ROWS_AT_ONCE = 4
 _BLOCKS_TO_FILL_A_DEVICE = 1024
 # Splitting costs a launch for each sweep, so it pays only when each thread has much to do.
 _PACKS_PER_THREAD_TO_SPLIT = 32
@@ -60,7 +63,7 @@ def _has_windows(loop: Pass) -> bool:
     its entries do."""
     size, is_looked_up = math.prod(loop.reduced), any(access.lookup for access in loop.accesses)
     is_along_memory = len(loop.kept) > 0 and _traffic(loop, -1) < _traffic(loop, len(loop.kept) - 1)
-    most = _LARGEST_WINDOW if is_looked_up and not is_along_memory else _LARGEST_PLAIN_WINDOW
+    most = LARGEST_WINDOW if is_looked_up and not is_along_memory else _LARGEST_PLAIN_WINDOW
     return (
         0 < size <= most
         and (is_looked_up or not (is_along_memory and loop.reduced[-1] % loop.width == 0))
@@ -86,6 +89,12 @@ def fits_32_bits(loop: Pass) -> bool:
     return max(2 * math.prod(shape), *reaches) < MOST_IN_32_BITS
 
 
+def is_worth_fixing(loop: Pass) -> bool:
+    """Whether it is large, and would spend most of its instructions on finding entries."""
+    is_plain = (loop.flat or loop.turns) and not any(access.lookup for access in loop.accesses)
+    return not is_plain and math.prod(loop.kept + loop.reduced) >= _LEAST_FIXED
+
+
 def moves_in_packs(loop: Pass) -> bool:
     """Whether, along a pack, each array is contiguous or is read at one place."""
     return all(loop.step(a) in (0, a.dtype.itemsize) for a in loop.accesses if a.moves)
@@ -107,6 +116,13 @@ def ranks(loop: Pass) -> tuple[int, int]:
 def is_exact(loop: Pass) -> bool:
     """Whether no turn goes past the end of a row."""
     return bool(loop.turns) and _packs(loop) % (loop.turns * loop.lanes) == 0
+
+
+def rows_at_once(loop: Pass) -> int:
+    """0 unless it goes across. With one entry of each, too few loads would be in flight."""
+    is_light = loop.width == 1 and _ROWS_AT_ONCE * code_per_entry(loop) <= MOST_CODE // 4
+    has_many = _packs(loop) >= _ROWS_AT_ONCE * loop.lanes * loop.splits
+    return loop.across * (_ROWS_AT_ONCE if is_light and has_many else 1)
 
 
 def useful_splits(loop: Pass, sweeps: int = 1) -> int:
@@ -174,7 +190,13 @@ def _kept(loop: Pass) -> Shape:
 
 
 def _gap(loop: Pass) -> int:
-    return min(power_of_two_above(_kept(loop)[-1]), WARP) if loop.kept else 1
+    """If the largest array lacks the last of `kept`, threads follow it along the one before."""
+    kept, shape = _kept(loop), loop.kept + loop.reduced
+    every = (access.strides for access in loop.accesses)
+    largest = max(every, key=lambda own: math.prod(itertools.compress(shape, own)), default=())
+    *_, before, last = 0, 0, *largest[: len(kept)]
+    count = 2 if not last and 0 < abs(before) < abs(largest[-1]) else 1
+    return min(power_of_two_above(math.prod(kept[-count:])), WARP)
 
 
 def _traffic(loop: Pass, dimension: int) -> int:

@@ -19,7 +19,7 @@ from opgen.runtime.planner import divide_up
 
 _LEAST_ENTRIES = 2**18  # Fewer are not worth a kernel of their own.
 _MOST_ACCESSES = 64
-_TURNS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_TURNS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # Up to OG_MOST_TURNS in rows.cuh.
 _REGISTERS, _MOST_REGISTERS = 64, 160
 """What a thread holds by choice, and if a block has no room for the row otherwise."""
 _ENTRIES, _MOST_ENTRIES = 32, 64
