@@ -161,6 +161,12 @@ def _is_inner_product(node: Node) -> bool:
     return len({factor for factor in factors if factor.op == "array"}) == 2
 
 
+def _compares_logits(node: Node) -> bool:
+    """Whether it is a product less logarithms. Among many pairs, some of those are near 0."""
+    terms = SUMS.nodes(node) if node.op in ("add", "sub") else []
+    return any(_how(term) == "dot" for term in terms) and any(term.op in _LOGS for term in terms)
+
+
 def _is_deviation(node: Node) -> bool:
     """Whether it is `x - mean(x)`."""
     mean = node.args[1] if node.op == "sub" else node
@@ -308,7 +314,7 @@ class _Doubts:
             elif _is_deviation(node):
                 yield from self._centring(node)
             elif node.op in ("add", "sub") and self._is_bound_to_cancel(node):
-                yield from self._cancellation(node)
+                yield from () if _compares_logits(node) else self._cancellation(node)
             elif _how(node) == "prod":
                 yield from self._range(node, divides=False)
             elif _how(node) == "sum" and _weighs_ratios(first):
@@ -320,10 +326,12 @@ class _Doubts:
 
         An op with products or lookups has none: a second run costs too much for what may be chance.
         It is no chance that a state stays near 1, as a running product of small risks does, or
-        that distances between pairs cancel where they are written as norms less a product.
+        that most pairs cancel: as norms less a product, or as the logits of like distributions.
         """
-        for node in filter(self._is_expanded_square, self._order):
-            yield from ((TRUE, test) for test in self._cancellation(node))
+        for node in self._order:
+            is_alike = _compares_logits(node) and self._is_bound_to_cancel(node)
+            if is_alike or self._is_expanded_square(node):
+                yield from ((TRUE, test) for test in self._cancellation(node))
         for node, used in self._exposed(self._roots).items():
             is_gap = node.op in _LOGS or (node.op == "sub" and ONE in node.args)
             if is_gap and any(_how(arg) == "part" for arg in node.args):

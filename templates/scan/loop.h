@@ -1,5 +1,11 @@
 /* What a loop's own functions are made of. `opgen/runtime/loops/source.py` prints those. */
 
+#define OG_BEFORE_STEPS          \
+    const word lines = v->lines; \
+    int zero = 0;                \
+    __asm__("" : "+r"(zero));
+/* See `joins_tests` in bodies.py. Unlike adding 0, this keeps -0. */
+#define OG_IN_EVERY_LANE(number) ((number) - (T)((int)i & zero))
 #define OG_EACH_STEP for (word n = v->start, end = v->end; n < end; n++)
 #define OG_ALONG(width) OG_INDEPENDENT for (word i = 0; i < (width); i++)
 

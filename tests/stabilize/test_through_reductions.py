@@ -1178,6 +1178,21 @@ def test_ordinary_rows_and_rows_of_zeros_are_not_run_again(monkeypatch):
     assert runs
 
 
+def test_a_divergence_of_products_is_run_again_only_where_its_sides_are_alike(make_op, monkeypatch):
+    from opgen.runtime.retry import RetryingExecutor
+
+    op = make_op("""
+        inputs: {x: 'float[n, d]', z: 'float[n, d]', w: 'float[v, d]'}
+        let: {p: 'softmax(sum(x * w, d), v)', q: 'softmax(sum(z * w, d), v)', m: (p + q) / 2}
+        outputs: {y: 'sum(p * log(p / m) + q * log(q / m), v)'}
+    """)
+    x, z, w = np.random.default_rng(0).normal(size=(3, 100, 4)).astype(np.float32)
+    near = x + z / 4096
+    np.testing.assert_allclose(op(x, near, w), op(x.astype(float), near, w), rtol=1e-5)
+    monkeypatch.setattr(RetryingExecutor, "_may_gain", lambda *_: pytest.fail("It was doubted."))
+    np.testing.assert_allclose(op(x, z, w), op(x.astype(float), z, w), rtol=1e-5)
+
+
 def test_pytorch_tensors_are_run_again():
     import torch
 

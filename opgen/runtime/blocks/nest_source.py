@@ -8,7 +8,7 @@ from typing import NamedTuple
 from opgen.runtime.blocks.nests import Entry, Nest, Term
 from opgen.runtime.blocks.pieces import Index
 from opgen.runtime.blocks.work import SHORT
-from opgen.runtime.native.bodies import CHEAP_CALLS, Bodies, is_tried
+from opgen.runtime.native.bodies import CHEAP_CALLS, Bodies, is_tried, joins_tests
 from opgen.runtime.planner import Shape
 
 _FOLDS = {"sum": "({} + {})", "prod": "({} * {})", "max": "og_maximum({}, {})"}
@@ -255,7 +255,7 @@ class Printer:
         }
         moving = [read for read, name in given.items() if name.partition("_")[0] in self._varying]
         arguments = dict(given)
-        if moving and not {"&", "|"}.isdisjoint(stage.code):
+        if moving and joins_tests(stage):
             fixed = given.keys() - {*moving, *self._scalars}
             for read in (read for read in fixed if stage.types[read] == "og_int"):
                 arguments[read] = f"OG_IN_EVERY_LANE({given[read]})"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opgen.runtime.loops.schedule import Block, Life, Pass, Schedule, is_on_trial
 from opgen.runtime.loops.work import BodyCall, Operation, Scalar, Value
-from opgen.runtime.native.bodies import Bodies
+from opgen.runtime.native.bodies import Bodies, joins_tests
 
 STAGES = ("before", "steps", "after")
 # Arrays in one nest. With more, four vectors of each do not fit in the registers.
@@ -43,7 +43,7 @@ class Source:
         self.text = "\n".join([*self._bodies.definitions(), *functions, ""])
 
     def _function(self, name: str, lines: Sequence[str]) -> str:
-        head = [f"void {name}(const visit *restrict v) {{", "const word lines = v->lines;"]
+        head = [f"void {name}(const visit *restrict v) {{", "OG_BEFORE_STEPS"]
         head += [f"const word width{n} = v->widths[{n}];" for n in range(len(self.lanes))]
         head += [f"const double s{n} = v->scalars[{n}];" for n in range(len(self.scalars))]
         head += [f"const strided a{n} = v->at[{n}];" for n in self._used]
@@ -141,6 +141,9 @@ class Source:
                 called.add(call := operation.detail)
                 own = [o for o in block if o.detail is call]
                 given = {value: read(value) for o in own for value in o.reads}
+                fixed = [value for value in given if self._schedule.pattern(value)[1] is None]
+                if width != "1" and len(fixed) > 1 and joins_tests(call.stage):
+                    given |= {value: f"OG_IN_EVERY_LANE({given[value]})" for value in fixed}
                 inside.append(self._call(call, given, name))
                 made = {
                     value: f"{name}_{n}"

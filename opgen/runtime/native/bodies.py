@@ -37,6 +37,11 @@ def is_tried(stage: Stage) -> bool:
     return is_short or "rarely" in stage.calls
 
 
+def joins_tests(stage: Stage) -> bool:
+    """GCC may leave its loop scalar if some are of numbers that are fixed along the line."""
+    return not {"&", "|"}.isdisjoint(stage.code)
+
+
 class Bodies:
     """Those that the loops of a nest or a recurrence call, each defined once as a function."""
 

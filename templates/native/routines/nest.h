@@ -147,7 +147,7 @@ OG_INLINE void og_fetch_row(const char *row, word bytes) {
     double zeros[block] = {0};                             \
     __asm__("" : "+m"(zeros));                             \
     int failed = 0, run = 0;
-/* GCC leaves a loop scalar if it joins tests of a number that is fixed along the line. */
+/* See `joins_tests` in bodies.py. */
 #define OG_IN_EVERY_LANE(number) (number + zeros[j])
 #define OG_AFTER_LINES OG_AFTER_BLOCKS return failed;
 #define OG_INTERLEAVE pace[j]++; /* See OG_EACH_BLOCK. */
