@@ -49,9 +49,10 @@ class _Peak(NamedTuple):
 def shift_exponentials(roots: Sequence[Node], orders: int = 0) -> list[Node]:
     """With any `orders`, in a form whose value is of no account but for so many derivatives."""
     roots = rewrite(roots, _prepared)
-    if not any(node.op in (*_SUMS, "cumsum") or _is_extreme(node) for node in topological(roots)):
+    order = topological(roots)
+    if not any(node.op in (*_SUMS, "cumsum") or _is_extreme(node) for node in order):
         return list(roots)
-    shifter, differentiated = _Shifter(), orders > 0
+    shifter, differentiated = _Shifter(has_products=any(map(_is_outer_product, order))), orders > 0
     shifted = rewrite(roots, shifter.visit)
     if differentiated:
         shifted = rewrite(shifted, functools.partial(shifter.with_totals_held, orders=orders))
@@ -74,6 +75,10 @@ def shift_exponentials(roots: Sequence[Node], orders: int = 0) -> list[Node]:
             share = new[node]
             new[node] = pivoted_log(share, node in factors) if differentiated else sharpened(share)
     return [new[root] for root in shifted]
+
+
+def _is_outer_product(node: Node) -> bool:
+    return node.op == "mul" and all(arg.collapsed != node.collapsed for arg in node.args)
 
 
 def _total_in(log_share: Node) -> Node:
@@ -172,7 +177,8 @@ def _finite(exponent: Node) -> Node:
 
 
 class _Shifter:
-    def __init__(self) -> None:
+    def __init__(self, *, has_products: bool) -> None:
+        self._has_products = has_products
         self.exponentials: set[Node] = set()
         """Those that have been shifted."""
         self.merged_logs: set[Node] = set()
@@ -376,6 +382,8 @@ class _Shifter:
         known = [self._peaks[arg] for arg in node.args if arg in self._peaks]
         if not known or (node.op in ("mul", "div") and self._is_offset(node)):
             return None
+        if node.op == "where" and self._has_products and self._is_only_a_tail(*node.args):
+            return None
         if (merged := self._merged(node)) is not node:
             return self._peaks.get(merged)
         match node.op, node.args:
@@ -434,6 +442,17 @@ class _Shifter:
                 return -apply("log1pexp", share.args[0])
         return None
 
+    def _is_only_a_tail(self, condition: Node, *branches: Node) -> bool:
+        """Whether an exponential serves only below 0, as in ELU. It cannot overflow, and a shift
+        would take such features out of their matrix product."""
+        if condition.op not in ("lt", "le", "gt", "ge") or ZERO not in condition.args:
+            return False
+        is_reversed = condition.args[0] is ZERO
+        x, is_above = condition.args[is_reversed], (condition.op in ("gt", "ge")) != is_reversed
+        tail, other = branches[::-1] if is_above else branches
+        is_small = self._exponent(tail) in (x, apply("maximum", x, 0))
+        return is_small and other is not ZERO and other not in self._peaks
+
     def _is_offset(self, product: Node) -> bool:
         """In a density, an exponential may make up for a factor that is out of range itself."""
         others = (arg for arg in product.args if arg not in self._peaks)
@@ -486,11 +505,26 @@ class _Shifter:
                 own = _finite(self._exponent(node))
                 return total if own is shift else apply("gate", total, apply("exp", own - shift))
             case "sum" | "mean" | "pick", (a, *index):
-                inner = (
-                    shift if covers(shift.collapsed, node.attr) else _finite(self._exponent(node))
-                )
+                inner = self._shift_inside(node, shift)
                 total = rebuild(node, [self._scaled(a, inner), *index])
                 return (
                     total if inner is shift else apply("gate", total, apply("exp", inner - shift))
                 )
         return rebuild(node, [self._scaled(arg, shift) for arg in node.args])
+
+    def _shift_inside(self, total: Node, shift: Node) -> Node:
+        """A sum has its own if `shift` varies along it, or has axes that would multiply its work.
+
+        Where `shift` comes of the same exponents without their weights, so does that one.
+        """
+        exponent, own = self._exponent(total.args[0]), _finite(self._exponent(total))
+        if not covers(shift.collapsed, total.attr):
+            return own
+        if total.op == "pick" or covers(shift.collapsed, total.collapsed):
+            return shift
+        parts = set(topological([shift]))
+        while (peak := reduction("max", exponent, total.attr)) not in parts:
+            if exponent.op != "where" or exponent.args[2] is not -INF:
+                return own
+            exponent = exponent.args[1]
+        return _finite(peak)

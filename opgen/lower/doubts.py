@@ -16,7 +16,7 @@ from fractions import Fraction
 from opgen.derive.loops import FOLDS, count, reduce
 from opgen.derive.norms import is_square
 from opgen.derive.recurrences import accumulation_of
-from opgen.graph.axes import covers
+from opgen.graph.axes import common, covers
 from opgen.graph.node import (
     FALSE,
     INF,
@@ -65,9 +65,24 @@ def doubt_of(roots: Sequence[Node], known: Node = FALSE) -> Node:
     votes, tests = list(doubts.votes()), list(doubts.tests())
     counts, cancels = any_of(used for used, _ in votes), any_of(used & test for used, test in votes)
     vote = where(cancels, 1, where(counts, -_VOTES_AGAINST, 0))
-    sure = any_of(test for test in tests if test not in doubts.of_range) | known
-    is_lost = any_of(test for test in tests if test in doubts.of_range)
+    forms = dict(zip(tests, _within_the_work(tests, order, roots), strict=True))
+    sure = any_of(forms[test] for test in tests if test not in doubts.of_range) | known
+    is_lost = any_of(forms[test] for test in tests if test in doubts.of_range)
     return substitute([where(is_lost, RANGE_DOUBT, where(sure, SURE_DOUBT, vote))], written)[0]
+
+
+def _within_the_work(tests: list[Node], order: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
+    """Tests of a product's two factors would together have more axes than any value does. Each is
+    then first folded along those that no result has."""
+    lacking = any_of(tests).collapsed
+    if any(covers(lacking, node.collapsed) for node in order):
+        return tests
+    axes = functools.reduce(common, (root.collapsed for root in roots))
+    own = ((test, axes - test.collapsed) for test in tests)
+    return [
+        reduce("sum", as_float(test), along, test.collapsed) > 0 if along else test
+        for test, along in own
+    ]
 
 
 def is_vote(doubt: Node) -> bool:

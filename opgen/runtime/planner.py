@@ -12,8 +12,8 @@ from opgen.runtime.record import ArrayStep, Assignment, Kernel, Program, Reduce,
 
 Shape = tuple[int, ...]
 _Part = TypeVar("_Part", bound=Stage | Reduce | Assignment)
-PAIRS_PER_ENTRY = 64
-"""A loop that is so many times as long as any of its arrays runs over pairs."""
+PAIRS_PER_ENTRY = 15
+"""A loop of more than so many times the entries of any of its arrays runs over pairs."""
 LARGEST_WINDOW = 256
 """Of the entries that one thread of a device looks up and folds."""
 

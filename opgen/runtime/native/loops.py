@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from opgen.runtime.native.bodies import is_tried, loop_around
+from opgen.runtime.native.bodies import is_tried, joins_tests, loop_around
 from opgen.runtime.native.tables import tabulated
 from opgen.runtime.native.tiling import BLOCK, Tiling
 from opgen.runtime.planner import Launch
@@ -74,6 +74,7 @@ def instantiate(
     tables, stage = tabulated(launch, stage) if tiling.converts else ("", stage)
     reads = {read for name in wanted for read in stage.writes[name]}
     row_values = frozenset() if stage.per_row else launch.row_values
+    fills_lanes = len(reads.intersection(singles)) > 1 and joins_tests(stage)
     slots: list[str] = []
     per_call: list[str] = []
     per_line: list[str] = []
@@ -103,7 +104,7 @@ def instantiate(
             return f"{local}[j]"
         if name in singles:
             per_line.append(f"OG_SINGLE({stored}, {local}, {tile_of(name)})")
-            return local
+            return f"{local} - og_zero" if fills_lanes else local
         line = f"OG_LINE({stored}, {tile_of(name)}, {'0' if name in row_values else 'line'})"
         if name in row_values and not tiling.rows_across:
             per_line.append(f"const {stored} {local} = {line}[line];")

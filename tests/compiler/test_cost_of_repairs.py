@@ -1,0 +1,82 @@
+"""A repair keeps a formula's order of work: it joins no loops, and leaves products as they are."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from opgen.runtime.record import Kernel
+
+INPUTS = "inputs: {q: 'float[i, d]', k: 'float[j, d]', v: 'float[j, e]'}\n"
+LINEAR = "outputs: {y: 'sum(a * sum(c * v, j), d) / sum(a * sum(c, j), d)'}"
+BY_PAIRS = "outputs: {y: 'sum(sum(a * c, d) * v, j) / sum(sum(a * c, d), j)'}"
+FEATURES = {
+    "exp({0})": np.exp,
+    "elu({0}) + 1": lambda x: np.where(x > 0, x + 1, np.exp(x)),
+    "where({0} <= 0, exp({0}), 1 + {0})": lambda x: np.where(x > 0, x + 1, np.exp(x)),
+    "({0} + 9) / sqrt(mean({0}**2, d) + abs({0}))": lambda x: (
+        (x + 9) / np.sqrt((x**2).mean(1, keepdims=True) + abs(x))
+    ),
+}
+
+
+def attention(make_op, feature, outputs):
+    return make_op(
+        f"{INPUTS}let:\n  a: {feature.format('q')}\n  c: {feature.format('k')}\n{outputs}"
+    )
+
+
+def loops_of_kernels(op):
+    programs = (program for each in op.record.variants for program in (each.value, each.vjp))
+    steps = (step for program in programs for step in program.steps)
+    return [set("ijde").difference(step.over) for step in steps if isinstance(step, Kernel)]
+
+
+@pytest.mark.parametrize(
+    ("feature", "outputs"),
+    [*((each, LINEAR) for each in FEATURES), *((each, BY_PAIRS) for each in list(FEATURES)[1:])],
+)
+def test_only_products_loop_over_three_axes(make_op, feature, outputs):
+    op, (q, k, v) = (
+        attention(make_op, feature, outputs),
+        np.random.default_rng(0).normal(size=(3, 5, 4)),
+    )
+    weights = FEATURES[feature](q) @ FEATURES[feature](k).T
+    assert_allclose(op(q, k, v), weights @ v / weights.sum(1, keepdims=True), rtol=1e-12)
+    assert max(map(len, loops_of_kernels(op))) == 2
+
+
+@pytest.mark.parametrize("offset", [-2000, 2000])
+def test_exponential_features_are_still_shifted(make_op, offset):
+    op, (q, k, v) = (
+        attention(make_op, "exp({0})", LINEAR),
+        np.random.default_rng(0).normal(size=(3, 5, 4)),
+    )
+    v[k[:, 0].argmax()] = 0
+    (y, near), (found, far) = op.vjp(q, k, v), op.vjp(q + offset, k + offset, v)
+    assert_allclose(found, y, atol=1e-11)
+    assert_allclose(far(y), near(y), atol=1e-11)
+
+
+@pytest.mark.parametrize("feature", list(FEATURES)[1:3])
+def test_features_that_all_underflow_still_have_their_quotient(make_op, feature):
+    q, k, v = np.random.default_rng(0).normal(size=(3, 5, 4)).astype(np.float32)
+    q, k = q - 110, k - 110
+    weights = np.exp(q.astype(float)) @ np.exp(k.astype(float)).T
+    found = attention(make_op, feature, LINEAR)(q, k, v)
+    assert_allclose(found, weights @ v / weights.sum(1, keepdims=True), rtol=1e-5)
+
+
+def test_a_factor_that_is_folded_alone_is_still_doubted(make_op):
+    op = attention(make_op, list(FEATURES)[3], "outputs: {y: 'sum(a * c, d)'}")
+    q, k, v = np.random.default_rng(0).normal(size=(3, 5, 4)).astype(np.float32)
+    k[2] *= 1e30
+    assert_allclose(op(q, k, v), op(q, k.astype(float), v), rtol=1e-5)
+
+
+def test_with_no_product_a_tail_is_shifted(make_op):
+    op = make_op("""
+        inputs: {x: 'float[d]'}
+        let: {a: 'where(x > 0, x + 1, exp(x))'}
+        outputs: {y: 'a / sum(a, d)'}
+    """)
+    assert_allclose(op(np.full(1000, -1e6)), 1e-3)
