@@ -16,12 +16,13 @@ from fractions import Fraction
 from opgen.derive.loops import FOLDS, count, reduce
 from opgen.derive.norms import is_square
 from opgen.derive.recurrences import accumulation_of
-from opgen.graph.axes import common, covers
+from opgen.graph.axes import common, covers, union
 from opgen.graph.node import (
     FALSE,
     INF,
     ONE,
     TRUE,
+    ZERO,
     Node,
     Varies,
     as_float,
@@ -45,6 +46,8 @@ _FADING = ("exp", "sigmoid", "log1pexp", "erfc")
 _SATURATING = ("sigmoid", "erf", "erfc", "tanh", "cos")
 _STEEP_AT_ONE = ("acos", "asin", "acosh", "atanh")
 _PERIODIC = ("sin", "cos", "tan")
+_CHOICES = ("maximum", "minimum", "where")
+_NEVER_UNDERFLOW = ("array", "param", "number", "to_float", "add", "sub", *_CHOICES)
 _FLOORS = ("add", "maximum")
 # Beyond this, not even 100 digits would hold the base.
 _MOST_POWER = 2**127
@@ -248,7 +251,16 @@ def _is_nonzero(node: Node) -> Node:
     if _how(node) == "sum" and node.args[0].op == "pow" and not _is_share(node):
         base = node.args[0].args[0]
         return reduce("sum", abs(base), node.attr.axes, node.attr.over) > 0
-    return ~equal(node, 0) if node.op == "array" else TRUE
+    if _how(node) == "sum" and (has_term := _is_nonzero(node.args[0])) is not TRUE:
+        lacking = union(node.attr.over, has_term.collapsed)
+        return reduce("sum", as_float(has_term), node.attr.axes, lacking) > 0
+    if all(part.op in _NEVER_UNDERFLOW or part.kind == "bool" for part in _region(node)):
+        return ~equal(node, 0)
+    if node.op == "where":
+        return where(node.args[0], *map(_is_nonzero, node.args[1:]))
+    if node.op == "maximum" and node.args[1] is ZERO:
+        return _is_nonzero(node.args[0]) & ~(node.args[0] < 0)
+    return TRUE
 
 
 class _Doubts:
@@ -257,6 +269,8 @@ class _Doubts:
         order = topological(roots, lambda node: node.kind == "bool")
         self._order = [n for n in order if n.kind == "float" and n.varies == Varies.PER_ELEMENT]
         self._gathered = dependents(order, lambda node: _how(node) in (*_SUMS, "prod", "part"))
+        summed = dependents(topological(roots), lambda node: node.op == "reduce")
+        self._uses = conditions_of_use(roots, lambda _: False, lambda test: test not in summed)
         self._unbounded: set[Node] = set()
         """The reductions that can leave the range although their inputs lie in it."""
         self._users: dict[Node, list[Node]] = defaultdict(list)
@@ -296,6 +310,11 @@ class _Doubts:
             return _has_shares(node) or any(p.op == "pow" and _grows(p) for p in parts)
         return any(p in self._unbounded or (p.op, p.kind) == ("array", "float") for p in parts)
 
+    def _use_of(self, node: Node) -> Node:
+        """FALSE where a mask discards it. A guard that tests a sum may itself be misled."""
+        used = self._uses.get(node, TRUE)
+        return used if covers(used.collapsed, node.collapsed) else TRUE
+
     def _sums_in(self, node: Node) -> list[Node]:
         return [part for part in _region(node) if part in self._unbounded]
 
@@ -323,9 +342,9 @@ class _Doubts:
                 # A norm's rounding shows in the phase: by 12 bits of a float32's.
                 yield _is_negligible(1 / (first * first))
             elif node.op in _STEEP_AT_ONE and (self._sums_in(first) or _is_of_rows(first)):
-                yield _cancels(abs(first) - 1, as_float(TRUE))
+                yield self._use_of(node) & _cancels(abs(first) - 1, as_float(TRUE))
             elif node.op == "log1p" and first.op == "neg" and first not in self._repaired:
-                yield _cancels(1 + first, as_float(TRUE))
+                yield self._use_of(node) & _cancels(1 + first, as_float(TRUE))
             elif _is_deviation(node):
                 yield from self._centring(node)
             elif node.op in ("add", "sub") and self._is_bound_to_cancel(node):
@@ -510,6 +529,7 @@ class _Doubts:
         tests = [_is_huge(node, divides)] if is_unbounded else []
         if underflows and (is_unbounded or (_is_share(node) and not _is_floored(node))):
             tests.append(_underflows(node, divides) & _is_nonzero(node))
+        tests = [self._use_of(node) & test for test in tests]
         # A product that is a result itself is often 0, and rightly.
         self.of_range.update(() if node in self._roots else tests)
         yield from tests
@@ -538,10 +558,15 @@ class _Doubts:
         # So does `1 + sum(x * z)`, where the two point apart.
         subtracts |= ONE in terms and any(map(_is_inner_product, _region(node)))
         # An exponent near 0 needs no digits of its own.
-        is_exponent = {user.op for user in self._users[node]} == {"exp"}
+        users = self._users[node]
+        is_exponent = {user.op for user in users} == {"exp"}
         left = abs(node) + 1 if is_exponent else node
+        size, (user, *others) = functools.reduce(operator.add, map(abs, terms)), users or [node]
+        if _how(user) == "sum" and not others and node not in self._roots:
+            # One term that cancels by chance does its sum no harm.
+            left, size = (reduce("sum", x, *user.attr[1:]) for x in (abs(left), size))
         if subtracts and node not in self._repaired:
-            yield _cancels(left, functools.reduce(operator.add, map(abs, terms)))
+            yield self._use_of(left) & _cancels(left, size)
 
     def _centring(self, deviation: Node) -> Iterator[Node]:
         """A mean is rounded, which shows in deviations that are a small share of it."""
