@@ -22,9 +22,9 @@ from opgen.graph.node import (
     INF,
     ONE,
     TRUE,
-    ZERO,
     Node,
     Varies,
+    apply,
     as_float,
     equal,
     is_whole,
@@ -46,8 +46,7 @@ _FADING = ("exp", "sigmoid", "log1pexp", "erfc")
 _SATURATING = ("sigmoid", "erf", "erfc", "tanh", "cos")
 _STEEP_AT_ONE = ("acos", "asin", "acosh", "atanh")
 _PERIODIC = ("sin", "cos", "tan")
-_CHOICES = ("maximum", "minimum", "where")
-_NEVER_UNDERFLOW = ("array", "param", "number", "to_float", "add", "sub", *_CHOICES)
+_EXACT_IN_RANGE = ("to_float", "add", "sub", "neg", "abs", "maximum", "minimum", "where")
 _FLOORS = ("add", "maximum")
 # Beyond this, not even 100 digits would hold the base.
 _MOST_POWER = 2**127
@@ -254,13 +253,24 @@ def _is_nonzero(node: Node) -> Node:
     if _how(node) == "sum" and (has_term := _is_nonzero(node.args[0])) is not TRUE:
         lacking = union(node.attr.over, has_term.collapsed)
         return reduce("sum", as_float(has_term), node.attr.axes, lacking) > 0
-    if all(part.op in _NEVER_UNDERFLOW or part.kind == "bool" for part in _region(node)):
+    if _never_underflows(node):
         return ~equal(node, 0)
-    if node.op == "where":
+    if node.op == "where" and _never_underflows(node.args[0]):
         return where(node.args[0], *map(_is_nonzero, node.args[1:]))
-    if node.op == "maximum" and node.args[1] is ZERO:
-        return _is_nonzero(node.args[0]) & ~(node.args[0] < 0)
+    for x in node.args if node.op in ("where", "maximum") else ():
+        if x.kind == "float" and node in (
+            where(x <= 0, 0, x),
+            where(x > 0, x, 0),
+            apply("maximum", x, 0),
+        ):
+            return _is_nonzero(x) & ~(x < 0)
     return TRUE
+
+
+def _never_underflows(root: Node) -> bool:
+    """Whether it is made of inputs and positions by lookups, additions and choices alone."""
+    parts = (part for part in topological([root]) if part.args and part.kind == "float")
+    return all(part.op in _EXACT_IN_RANGE or _how(part) in _MOVES for part in parts)
 
 
 class _Doubts:
@@ -269,8 +279,7 @@ class _Doubts:
         order = topological(roots, lambda node: node.kind == "bool")
         self._order = [n for n in order if n.kind == "float" and n.varies == Varies.PER_ELEMENT]
         self._gathered = dependents(order, lambda node: _how(node) in (*_SUMS, "prod", "part"))
-        summed = dependents(topological(roots), lambda node: node.op == "reduce")
-        self._uses = conditions_of_use(roots, lambda _: False, lambda test: test not in summed)
+        self._uses = conditions_of_use(roots, lambda _: False, _never_underflows)
         self._unbounded: set[Node] = set()
         """The reductions that can leave the range although their inputs lie in it."""
         self._users: dict[Node, list[Node]] = defaultdict(list)
@@ -311,7 +320,7 @@ class _Doubts:
         return any(p in self._unbounded or (p.op, p.kind) == ("array", "float") for p in parts)
 
     def _use_of(self, node: Node) -> Node:
-        """FALSE where a mask discards it. A guard that tests a sum may itself be misled."""
+        """FALSE where a mask discards it. A guard that tests a sum or a product may be misled."""
         used = self._uses.get(node, TRUE)
         return used if covers(used.collapsed, node.collapsed) else TRUE
 

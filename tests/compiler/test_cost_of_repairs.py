@@ -80,3 +80,11 @@ def test_with_no_product_a_tail_is_shifted(make_op):
         outputs: {y: 'a / sum(a, d)'}
     """)
     assert_allclose(op(np.full(1000, -1e6)), 1e-3)
+
+
+def test_a_function_of_a_distance_is_not_repeated_for_each_coordinate(make_op):
+    op = make_op("inputs: {x: 'float[i, d]'}\noutputs: {y: 'log(1 + sum((x - x[j, d])**2, d))'}")
+    kernels = [step for step in op.record.variants[0].vjp.steps if isinstance(step, Kernel)]
+    widest = [kernel for kernel in kernels if not kernel.over and "d" not in kernel.axes]
+    assert widest
+    assert not any("/" in getattr(stage, "code", "") for each in widest for stage in each.stages)
