@@ -92,6 +92,12 @@ OG_INLINE void og_move(og_window to, word to_size, og_window from, word from_siz
     } else if (to.stride == to_size && from.stride == from_size && width >= 16) {
         for (word line = 0; line < lines; line++)
             convert(to.data + line * to.line_stride, from.data + line * from.line_stride, width);
+    } else if (to_dense && from.stride == 0 && width > 1) {
+        /* One value for each line, as a mask has, is converted before it is repeated. */
+        char *const values = staging + lines * sizeof(double);
+        og_copy((og_window){staging, 0, from_size}, og_crossed(from), from_size, 1, lines);
+        convert(values, staging, lines);
+        og_copy(to, (og_window){values, to_size, 0}, to_size, lines, width);
     } else if (to_dense) {
         og_copy((og_window){staging, width * from_size, from_size}, from, from_size, lines, width);
         convert(to.data, staging, lines * width);
