@@ -1,14 +1,14 @@
 """Finds the costly values that have fewer axes than what reads them, to be made once and stored.
 
-A time loop would repeat their work for every entry of the states, and a sum over pairs of points
-for every coordinate.
+A kernel would compute a rotation's sines again for every head, and a function of a distance for
+every coordinate.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from opgen.derive.loops import FOLDS
+from opgen.derive.loops import FOLDS, Loop
 from opgen.derive.recurrences import is_scan
 from opgen.graph.axes import covers
 from opgen.graph.node import Node, Varies
@@ -16,12 +16,20 @@ from opgen.graph.primitives import PRIMITIVES, is_transcendental
 from opgen.graph.walk import dependents, topological
 
 
-def narrow_values(order: Sequence[Node]) -> list[Node]:
-    """`order` is topological."""
+def narrow_values(order: Sequence[Node], known_rows: Sequence[Loop]) -> list[Node]:
+    """`order` is topological. What is fixed along a row is made once for it anyway."""
     if any(map(is_scan, order)):
-        return _around_recurrences(order)
-    sums = (node for node in order if node.op == "reduce" and node.attr.how == "sum")
-    return [value for total in sums for value in _of_distances(total)]
+        return around_recurrences(order)
+    folds = [node for node in order if node.op == "reduce" and node.attr.how in FOLDS]
+    reduced = dependents(order, lambda node: node.op == "reduce")
+    found = _transcendental(order, [*known_rows, *(fold.attr for fold in folds)])
+    of_pairs = (value for fold in folds if fold.attr.how == "sum" for value in _of_distances(fold))
+    return [*of_pairs, *(value for value in found if value not in reduced)]
+
+
+def around_recurrences(order: Sequence[Node]) -> list[Node]:
+    """A time loop would repeat these for every entry of the states."""
+    return _transcendental(order, ()) if any(map(is_scan, order)) else []
 
 
 def _of_distances(total: Node) -> Iterator[Node]:
@@ -36,7 +44,7 @@ def _of_distances(total: Node) -> Iterator[Node]:
         yield from (arg for arg in own if arg.kind == "float" and arg.op != "reduce")
 
 
-def _around_recurrences(order: Sequence[Node]) -> list[Node]:
+def _transcendental(order: Sequence[Node], rows: Sequence[Loop]) -> list[Node]:
     costly: set[Node] = set()
     found: dict[Node, None] = {}
     for node in order:
@@ -44,7 +52,8 @@ def _around_recurrences(order: Sequence[Node]) -> list[Node]:
             continue
         own = [arg for arg in node.args if arg in costly]
         narrow = [a for a in own if a.kind == "float" and not covers(node.collapsed, a.collapsed)]
-        found |= dict.fromkeys(narrow)
+        along = [row.axes for row in rows if row.over == node.collapsed]
+        found |= {a: None for a in narrow if not any(covers(a.collapsed, axes) for axes in along)}
         if is_transcendental(node, powers=True) or len(own) > len(narrow):
             costly.add(node)
     return list(found)

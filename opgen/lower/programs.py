@@ -51,7 +51,7 @@ from opgen.lower.doubts import doubt_of, is_vote
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
 from opgen.lower.loads import with_loads_first
-from opgen.lower.narrow import narrow_values
+from opgen.lower.narrow import around_recurrences
 from opgen.lower.pairs import Sizes
 from opgen.lower.share import share_exponentials, with_squares
 from opgen.lower.shifts import with_shifts_as_loads
@@ -377,7 +377,7 @@ def _fenced(terms: Sequence[Node]) -> list[Node]:
         shared = {step for step in node.attr.steps if step in read and step.op in PRIMITIVES}
         return _with_steps(node, _fenced(with_fences(node.attr.steps, shared)))
 
-    terms = with_fences(terms, set(narrow_values(topological(terms))))
+    terms = with_fences(terms, set(around_recurrences(topological(terms))))
     return fenced(with_sums_shared(with_fractions_exact(rewrite(terms, in_steps))))
 
 

@@ -67,7 +67,7 @@ class _Waves:
         self._order = topological(roots)
         self._uses = Counter([*roots, *(arg for node in self._order for arg in node.args)])
         self._of_positions = _of_positions(self._order)
-        self._links = {*chain_links(self._order), *narrow_values(self._order)}
+        self._links = {*chain_links(self._order), *narrow_values(self._order, lowered.rows)}
         self._links.difference_update(topological(self._of_positions))
         self._wave: dict[Node, int] = {}
         for node in self._order:

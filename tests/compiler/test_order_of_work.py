@@ -1,4 +1,4 @@
-"""A repair keeps a formula's order of work: it joins no loops, and leaves products as they are."""
+"""No repair joins loops or undoes a product, and no loop repeats costly work of fewer axes."""
 
 import numpy as np
 import pytest
@@ -88,3 +88,14 @@ def test_a_function_of_a_distance_is_not_repeated_for_each_coordinate(make_op):
     widest = [kernel for kernel in kernels if not kernel.over and "d" not in kernel.axes]
     assert widest
     assert not any("/" in getattr(stage, "code", "") for each in widest for stage in each.stages)
+
+
+def test_a_costly_function_of_fewer_axes_is_made_once(make_op):
+    op = make_op("inputs: {x: 'float[h, t]', w: 'float[]'}\noutputs: {y: 'x * cos(w * t)'}")
+    x, programs = np.arange(6.0).reshape(2, 3), op.record.variants[0]
+    y, pullback = op.vjp(x, 0.5)
+    assert_allclose(y, x * np.cos([0, 0.5, 1]))
+    assert_allclose(pullback(np.ones((2, 3)))[1], -(x * [0, 1, 2] * np.sin([0, 0.5, 1])).sum())
+    widest = [step for step in (*programs.value.steps, *programs.vjp.steps) if not step.over]
+    assert widest
+    assert not {"sin", "cos"} & {call for k in widest for stage in k.stages for call in stage.calls}
