@@ -257,14 +257,17 @@ def _is_nonzero(node: Node) -> Node:
         return ~equal(node, 0)
     if node.op == "where" and _never_underflows(node.args[0]):
         return where(node.args[0], *map(_is_nonzero, node.args[1:]))
-    for x in node.args if node.op in ("where", "maximum") else ():
-        if x.kind == "float" and node in (
-            where(x <= 0, 0, x),
-            where(x > 0, x, 0),
-            apply("maximum", x, 0),
-        ):
-            return _is_nonzero(x) & ~(x < 0)
+    if (x := _rectified(node)) is not None:
+        return _is_nonzero(x) & ~(x < 0)
     return TRUE
+
+
+def _rectified(node: Node) -> Node | None:
+    """The x of which it is the positive part."""
+    for x in (arg for arg in node.args if arg.kind == "float"):
+        if node in (where(x <= 0, 0, x), where(x > 0, x, 0), apply("maximum", x, 0)):
+            return x
+    return None
 
 
 def _never_underflows(root: Node) -> bool:

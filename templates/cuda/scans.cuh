@@ -6,8 +6,6 @@
  * opgen/runtime/loops/device.py writes `P`, and packs these structs as 64-bit words. */
 
 #define OG_LOOP_BOUNDS __launch_bounds__(P::threads, 1)
-#define OG_AHEAD 16
-OG_INLINE void og_prefetch_near(const void *place) { asm volatile("prefetch.global.L1 [%0];" ::"l"(place)); }
 enum { OG_FORWARDS, OG_BACKWARDS };
 
 /* The bits of `threadIdx.x` in which the threads of one row differ. A kernel is compiled for those
@@ -87,11 +85,6 @@ template <typename P> struct og_time {
         return now * step + og_dot(index, strides);
     }
 
-    /* Steps to one that is soon to come. */
-    OG_METHOD At ahead() const {
-        return min(max(now + pace * OG_AHEAD, (At)0), (At)loop.length - 1) - now;
-    }
-
     OG_METHOD bool has_step() const { return left > 0; }
     OG_METHOD void step() { left--, slot += pace, now += pace; }
 };
@@ -138,9 +131,7 @@ template <typename P, int K> struct og_read {
 
     OG_METHOD V operator[](const og_time<P> &t) const {
         if constexpr (O::mode == og_unused) return V();
-        const auto offset = t.offset(step, strides);
-        if (OG_AHEAD) og_prefetch_near(data + (offset + t.ahead() * (typename P::at)step));
-        return og_stored<V>(og_get(og_fetch<S>(data, offset)));
+        else return og_stored<V>(og_get(og_fetch<S>(data, t.offset(step, strides))));
     }
 };
 
