@@ -87,7 +87,8 @@ template <typename P> struct og_share {
     typename P::fixed::template kept<og_nest<P::kept, P::reduced>> nest;
     At index[P::kept] = {}, group = 0, part = 0, first, end;
     int lane = 0, lanes = 1, gap = 1;
-    bool leads = false;
+    /* A whole word. NVRTC 13 misplaces a later base that could start with a bool in the padding. */
+    og_int leads = false;
 
     OG_METHOD og_share(const og_nest<P::kept, P::reduced> &nest) : nest(nest) {
         const int thread = threadIdx.x;

@@ -233,3 +233,15 @@ def test_summed_writes_need_no_full_size_scratch(case, length, parts):
     writes = {"gx": reads["g"], "gw": (length,), "gb": (length,)}
     scratch = schedule(case(BACKWARD, reads, writes, (1,)).launch).scratch
     assert max(scratch) <= max(4 * parts * length, reads["k_row"].nbytes)
+
+
+def test_a_sum_beside_a_mask_starts_from_nothing(make_op, cupy):
+    """The compiler has been seen to lay a pointer over the sum's rounding error."""
+    op = make_op("""
+        inputs: {x: 'float[b, ..., k]', w: 'float[]'}
+        outputs: {y: 'logaddexp(prod(w, None), x)'}
+        stabilize: false
+    """)
+    point = cupy.asarray([[0.0, 1]]), cupy.asarray(-1.7)
+    zeros = tuple(map(cupy.zeros_like, point))
+    assert op.hvp(point, zeros[0], zeros)[1].get() == 0
