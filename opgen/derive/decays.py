@@ -9,17 +9,13 @@ from __future__ import annotations
 import itertools
 import random
 from collections.abc import Sequence
-from typing import Any
-
-import mpmath
 
 from opgen.derive.recurrences import accumulation_of, parts_of, recurrence
-from opgen.derive.unseen import where_it_holds
+from opgen.derive.unseen import drawn, operands_of, where_it_holds
 from opgen.graph.axes import Axes, covers
 from opgen.graph.exact import value_at
 from opgen.graph.indexing import Time
 from opgen.graph.node import TRUE, ZERO, Node, apply, array
-from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.terms import PRODUCTS, SUMS, Part
 from opgen.graph.walk import rewrite, topological
 
@@ -65,17 +61,12 @@ def _history(decay: Part, total: Node) -> Node | None:
 
 def _is_never_positive(rate: Node) -> bool:
     """At some values of all that it reads, of both signs and many sizes."""
-    order, rng = topological([rate], lambda node: node.op not in PRIMITIVES), random.Random(0)
-    operands = [node for node in order if node.op not in (*PRIMITIVES, "number")]
-
-    def drawn(node: Node, size: float) -> Any:
-        number = rng.uniform(-size, size)
-        return number > 0 if node.kind == "bool" else mpmath.mpf(number)
+    operands, uniform = operands_of(rate), random.Random(0).uniform
 
     def holds(form: Node) -> bool:
         return not any(value_at(form, point) > 0 for point in points)
 
-    points = [{x: drawn(x, size) for x in operands} for size in [1, 8, 64] * _TRIALS]
+    points = [{x: drawn(x, uniform(-top, top)) for x in operands} for top in [1, 8, 64] * _TRIALS]
     return holds(rate) and where_it_holds(holds, rate, points) is TRUE
 
 

@@ -14,11 +14,10 @@ from typing import Any
 
 import mpmath
 
-from opgen.derive.unseen import where_it_holds
+from opgen.derive.unseen import is_operand, operands_of, where_it_holds
 from opgen.graph.axes import Axes
 from opgen.graph.exact import value_at
 from opgen.graph.node import FALSE, Node, equal, where
-from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import any_of, rebuild, rewrite, topological
 
 _MOST_NODES, _MOST_LOGITS = 100, 3
@@ -40,17 +39,13 @@ def with_masked_terms_dropped(roots: Sequence[Node]) -> list[Node]:
 
 def outgrows_share(factor: Node, logits: Collection[Node]) -> bool:
     """Whether it grows exponentially as one of the logits falls, as `q / p` does."""
-    order = topological([factor], _is_operand)
+    order = topological([factor], is_operand)
     own = [logit for logit in order if logit in logits] if len(order) <= _MOST_NODES else []
     return any(abs(x) > _GROWN for logit in own for x in _values(factor, [logit], [_MASK]))
 
 
-def _is_operand(node: Node) -> bool:
-    return node.op not in (*PRIMITIVES, "number")
-
-
 def _faded(term: Node, axes: Axes) -> Iterator[Node]:
-    order = topological([term], _is_operand)
+    order = topological([term], is_operand)
     totals = (n for n in order if n.op == "sum" and n.attr == axes and n.args[0].op == "exp")
     shares = {logit: n.args[0] / n for n in totals if (logit := n.args[0].args[0]) in order}
     if len(shares) > _MOST_LOGITS or len(order) > _MOST_NODES:
@@ -85,11 +80,11 @@ def _values(term: Node, logits: Sequence[Node], levels: Sequence[float]) -> Iter
 
 def _points(term: Node, logits: Sequence[Node], levels: Sequence[float]) -> Iterator[Any]:
     """With the logits about there, at some values of all else that it reads."""
-    operands, uniform = topological([term], _is_operand), random.Random(0).uniform
+    operands, uniform = operands_of(term), random.Random(0).uniform
     for trial in range(4):
         given = {
             node: trial % 2 == 0 if node.kind == "bool" else mpmath.mpf(uniform(0.25, 2))
-            for node in filter(_is_operand, operands)
+            for node in operands
         }
         yield given | {
             x: mpmath.mpf(at) + uniform(-1, 1) for x, at in zip(logits, levels, strict=True)

@@ -44,6 +44,10 @@ class _Peak(NamedTuple):
     exponent: Node
     summed: bool = False
     depth: int = 0
+    is_tail: bool = False
+    """Each of its exponentials serves only below 0, as in ELU, so that none can overflow."""
+    is_of_pairs: bool = False
+    """The exponent has all the axes of an outer product."""
 
 
 def shift_exponentials(roots: Sequence[Node], orders: int = 0) -> list[Node]:
@@ -52,7 +56,7 @@ def shift_exponentials(roots: Sequence[Node], orders: int = 0) -> list[Node]:
     order = topological(roots)
     if not any(node.op in (*_SUMS, "cumsum") or _is_extreme(node) for node in order):
         return list(roots)
-    shifter, differentiated = _Shifter(has_products=any(map(_is_outer_product, order))), orders > 0
+    shifter, differentiated = _Shifter(), orders > 0
     shifted = rewrite(roots, shifter.visit)
     if differentiated:
         shifted = rewrite(shifted, functools.partial(shifter.with_totals_held, orders=orders))
@@ -92,7 +96,21 @@ def _under_sigmoids(order: Sequence[Node]) -> set[Node]:
 
 
 def _prepared(node: Node) -> Node:
-    return _masked_last(_added_in_pairs(_complemented(_extreme_first(node))))
+    return _masked_last(_added_in_pairs(_complemented(_extreme_first(_lifted(node)))))
+
+
+def _lifted(node: Node) -> Node:
+    """`elu(x) + 1` fades below 0, which shows only once the constants have cancelled."""
+    for choice, lift in (node.args, node.args[::-1]) if node.op == "add" else ():
+        if choice.op == "where" and lift.op == "number":
+            condition, *branches = choice.args
+            cancels = [
+                x.op == "sub" and x.args[0].op == "exp" and x.args[1] is lift for x in branches
+            ]
+            pairs = zip(branches, cancels, strict=True)
+            if any(cancels):
+                return where(condition, *(x.args[0] if own else x + lift for x, own in pairs))
+    return node
 
 
 def _extreme_first(node: Node) -> Node:
@@ -177,8 +195,7 @@ def _finite(exponent: Node) -> Node:
 
 
 class _Shifter:
-    def __init__(self, *, has_products: bool) -> None:
-        self._has_products = has_products
+    def __init__(self) -> None:
         self.exponentials: set[Node] = set()
         """Those that have been shifted."""
         self.merged_logs: set[Node] = set()
@@ -262,7 +279,9 @@ class _Shifter:
         return total if total.attr == axes else None
 
     def _is_summed(self, node: Node) -> bool:
-        return node in self._peaks and self._peaks[node].summed
+        """Tails by pairs are left to a doubt: their shift would undo a matrix product."""
+        peak = self._peaks.get(node)
+        return peak is not None and peak.summed and not (peak.is_tail and peak.is_of_pairs)
 
     def _density_together(self, product: Node) -> Node:
         """Its parts may leave the range, and the stabiliser sees only those with no sum between."""
@@ -382,8 +401,6 @@ class _Shifter:
         known = [self._peaks[arg] for arg in node.args if arg in self._peaks]
         if not known or (node.op in ("mul", "div") and self._is_offset(node)):
             return None
-        if node.op == "where" and self._has_products and self._is_only_a_tail(*node.args):
-            return None
         if (merged := self._merged(node)) is not node:
             return self._peaks.get(merged)
         match node.op, node.args:
@@ -411,7 +428,13 @@ class _Shifter:
             case _:
                 return None
         summed = node.op in _SUMS or any(peak.summed for peak in known)
-        return _Peak(exponent, summed, 1 + max(peak.depth for peak in known))
+        return _Peak(
+            exponent,
+            summed,
+            depth=1 + max(peak.depth for peak in known),
+            is_tail=all(peak.is_tail for peak in known) or self._is_only_a_tail(node),
+            is_of_pairs=any(peak.is_of_pairs for peak in known) or _is_outer_product(node),
+        )
 
     def _merged(self, node: Node) -> Node:
         """A weight that underflows may be that of the largest term, so it joins the exponent."""
@@ -442,9 +465,10 @@ class _Shifter:
                 return -apply("log1pexp", share.args[0])
         return None
 
-    def _is_only_a_tail(self, condition: Node, *branches: Node) -> bool:
-        """Whether an exponential serves only below 0, as in ELU. It cannot overflow, and a shift
-        would take such features out of their matrix product."""
+    def _is_only_a_tail(self, node: Node) -> bool:
+        if node.op != "where":
+            return False
+        condition, *branches = node.args
         if condition.op not in ("lt", "le", "gt", "ge") or ZERO not in condition.args:
             return False
         is_reversed = condition.args[0] is ZERO

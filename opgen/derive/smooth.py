@@ -15,12 +15,11 @@ import mpmath
 import numpy as np
 
 from opgen.derive.norms import is_square, is_sum_of_squares
-from opgen.derive.unseen import where_it_holds
+from opgen.derive.unseen import drawn, is_operand, where_it_holds
 from opgen.graph.custom import as_variable, with_fences
 from opgen.graph.exact import value_at
 from opgen.graph.indexing import pieces_of
 from opgen.graph.node import FALSE, INF, ONE, TRUE, ZERO, Node, Varies, apply, equal, where
-from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.terms import PRODUCTS
 from opgen.graph.walk import (
     any_of,
@@ -78,7 +77,7 @@ def _is_even(root: Node, radius: Node) -> bool:
         random.Random(0).random,
         filter(_is_operand, topological([root], _is_operand)),
     )
-    given = {node: _drawn(node, uniform()) for node in operands}
+    given = {node: drawn(node, uniform()) for node in operands}
     with mpmath.workprec(_BITS):
         a, b = (value_at(root, given | {radius: side * mpmath.mpf(2) ** -7}) for side in (1, -1))
         return bool(abs(a - b) < abs(a) * _STEP**2)
@@ -131,8 +130,7 @@ def _adds_floor(node: Node) -> bool:
 
 
 def _is_operand(node: Node) -> bool:
-    """Whether an elementwise region ends here."""
-    return node.op not in (*PRIMITIVES, "number") or node.op == "stop_gradient"
+    return is_operand(node) or node.op == "stop_gradient"
 
 
 def _without_seams(root: Node, domain: Sequence[Node]) -> Node:
@@ -215,7 +213,7 @@ def _smoothness(root: Node, seam: Seam, singular: Node | None, order: int) -> No
     with mpmath.workprec(_BITS):
         for trial in range(_TRIALS):
             scale, offset = 4.0 ** (trial % 3), 0.5 * (trial % 2)
-            given = {node: _drawn(node, (uniform() - offset) * scale) for node in operands}
+            given = {node: drawn(node, (uniform() - offset) * scale) for node in operands}
             level = value_at(seam[1], given)
             points = [given | {seam[0]: level + k * mpmath.mpf(_STEP)} for k in range(-2, 3)]
             values = [value_at(root, point) for point in points]
@@ -251,9 +249,3 @@ def _has_no_value(root: Node, point: Mapping[Node, Any]) -> bool:
         value_at(base, point) == 1 and not mpmath.isfinite(value_at(power, point))
         for base, power in powers
     )
-
-
-def _drawn(node: Node, number: float) -> Any:
-    if node.kind == "bool":
-        return number * 64 % 1 < 0.5
-    return mpmath.mpf(round(number) if node.kind == "int" else number)

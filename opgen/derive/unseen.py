@@ -1,4 +1,4 @@
-"""What is found at random points says nothing of a branch that none took, as where `t == 7`."""
+"""Random points for a formula. They say nothing of a branch that none took, as where `t == 7`."""
 
 from __future__ import annotations
 
@@ -11,12 +11,29 @@ import mpmath
 
 from opgen.graph.exact import value_at
 from opgen.graph.node import COMPARISONS, FALSE, TRUE, ZERO, Node, apply, equal
+from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.walk import dependents, rebuild, rewritten, topological
 from opgen.graph.zeros import KINKS
 
 _STAIRS = ("floor", "ceil", "round", "trunc")
 _REMAINDERS = {"mod": "floor", "fmod": "trunc"}
 _LEAST_SPREAD = 2.0**-30
+
+
+def is_operand(node: Node) -> bool:
+    """Whether an elementwise region ends here, so that a point must give its value."""
+    return node.op not in (*PRIMITIVES, "number")
+
+
+def operands_of(*roots: Node) -> list[Node]:
+    return list(filter(is_operand, topological(roots, is_operand)))
+
+
+def drawn(node: Node, number: float) -> Any:
+    """A value of its kind, from a random number."""
+    if node.kind == "bool":
+        return number * 64 % 1 < 0.5
+    return mpmath.mpf(round(number) if node.kind == "int" else number)
 
 
 def where_it_holds(

@@ -196,8 +196,14 @@ def conditions_of_use(
         if node.op == "where" and is_usable(node.args[0]):
             conditions[1:] = [own & node.args[0], own & ~node.args[0]]
         for arg, condition in zip(node.args, conditions, strict=True):
-            used[arg] = used.get(arg, FALSE) | condition
+            used[arg] = _either(used.get(arg, FALSE), condition)
     return used
+
+
+def _either(a: Node, b: Node) -> Node:
+    """What both sides of a `where` use is used wherever it is."""
+    (own, test), (other, opposite) = (x.args if x.op == "and" else (TRUE, x) for x in (a, b))
+    return own if own is other and test is ~opposite else a | b
 
 
 def any_of(conditions: Iterable[Node]) -> Node:

@@ -19,7 +19,7 @@ from opgen.graph.walk import dependents, topological
 def narrow_values(order: Sequence[Node], known_rows: Sequence[Loop]) -> list[Node]:
     """`order` is topological. What is fixed along a row is made once for it anyway."""
     if any(map(is_scan, order)):
-        return around_recurrences(order)
+        return _transcendental(order, ())
     folds = [node for node in order if node.op == "reduce" and node.attr.how in FOLDS]
     reduced = dependents(order, lambda node: node.op == "reduce")
     found = _transcendental(order, [*known_rows, *(fold.attr for fold in folds)])

@@ -164,9 +164,9 @@ class Storage:
     def order_of_index(self, name: str) -> list[int]:
         """Empty unless a device looks up short windows at it, and folds them. A thread takes a
         whole window, so its taps go first."""
-        steps = [step for step in self._program.steps if isinstance(step, ArrayStep)]
-        is_index = any(step.how in OUTSIDE and name in step.reads[1:] for step in steps)
-        if not (is_index and self._target.engine.on_device):
+        on_device = self._program.steps if self._target.engine.on_device else ()
+        steps = [step for step in on_device if isinstance(step, ArrayStep)]
+        if not any(step.how in OUTSIDE and name in step.reads[1:] for step in steps):
             return []
         shape = self.place(name).aligned
         has_taps = math.prod(shape) <= LARGEST_WINDOW * max(shape, default=1)

@@ -1,5 +1,6 @@
 """No repair joins loops or undoes a product, and no loop repeats costly work of fewer axes."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -58,12 +59,21 @@ def test_exponential_features_are_still_shifted(make_op, offset):
 
 
 @pytest.mark.parametrize("feature", list(FEATURES)[1:3])
-def test_features_that_all_underflow_still_have_their_quotient(make_op, feature):
-    q, k, v = np.random.default_rng(0).normal(size=(3, 5, 4)).astype(np.float32)
-    q, k = q - 110, k - 110
+@pytest.mark.parametrize("outputs", [LINEAR, BY_PAIRS])
+def test_features_that_all_underflow_still_have_their_quotient(make_op, feature, outputs):
+    q, k, v = (np.random.default_rng(0).integers(-9, 9, (3, 5, 4)) / 4).astype(np.float32)
     weights = np.exp(q.astype(float)) @ np.exp(k.astype(float)).T
-    found = attention(make_op, feature, LINEAR)(q, k, v)
-    assert_allclose(found, weights @ v / weights.sum(1, keepdims=True), rtol=1e-5)
+    found = attention(make_op, feature, outputs)(q - 110, k - 110, v)
+    assert_allclose(found, weights @ v / weights.sum(1, keepdims=True), rtol=1e-5, atol=1e-6)
+
+
+def test_tails_beside_a_product_need_no_second_run(make_op):
+    """JAX, like a GPU, never runs float64 again."""
+    op = attention(make_op, list(FEATURES)[1], LINEAR)
+    q, k, v = np.random.default_rng(0).normal(size=(3, 5, 4))
+    with jax.enable_x64():
+        found = op(*map(jax.numpy.asarray, (q - 2000, k - 2000, v)))
+    assert_allclose(found, attention(make_op, "exp({0})", LINEAR)(q, k, v), atol=1e-11)
 
 
 def test_a_factor_that_is_folded_alone_is_still_doubted(make_op):

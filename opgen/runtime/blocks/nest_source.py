@@ -8,7 +8,7 @@ from typing import NamedTuple
 from opgen.runtime.blocks.nests import Entry, Nest, Term
 from opgen.runtime.blocks.pieces import Index
 from opgen.runtime.blocks.work import SHORT
-from opgen.runtime.native.bodies import CHEAP_CALLS, Bodies, is_tried, joins_tests
+from opgen.runtime.native.bodies import CHEAP_CALLS, Bodies, is_tried
 from opgen.runtime.planner import Shape
 
 _FOLDS = {"sum": "({} + {})", "prod": "({} * {})", "max": "og_maximum({}, {})"}
@@ -254,12 +254,9 @@ class Printer:
             for read, arg in zip(stage.writes[write.attr[1]], write.args, strict=True)
         }
         moving = [read for read, name in given.items() if name.partition("_")[0] in self._varying]
-        arguments = dict(given)
-        if moving and joins_tests(stage):
-            fixed = given.keys() - {*moving, *self._scalars}
-            for read in (read for read in fixed if stage.types[read] == "og_int"):
-                arguments[read] = f"OG_IN_EVERY_LANE({given[read]})"
-        statement = self._bodies.call(stage, arguments, "@")
+        ints = (read for read in given if stage.types[read] == "og_int" and moving)
+        fixed = [read for read in ints if read not in (*moving, *self._scalars)]
+        statement = self._bodies.call(stage, given, "@", fixed)
         return f"{self._defined(statement, given.values())}_{list(stage.writes).index(name)}"
 
 

@@ -41,9 +41,10 @@ class CudaEngine:
         if not tiling.is_worth_fixing(loop):
             return loop
         fixed, made = loop._replace(is_fixed=True), self._fixed.setdefault(instance_of(loop), set())
-        if len(made) < _MOST_FIXED:
-            made.add(instance_of(fixed))
-        return fixed if instance_of(fixed) in made else loop
+        if (instance := instance_of(fixed)) not in made and len(made) >= _MOST_FIXED:
+            return loop
+        made.add(instance)
+        return fixed
 
     def prepare(self, launch: Launch) -> Run:
         passes, scratch = schedule(launch)

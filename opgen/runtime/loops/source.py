@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opgen.runtime.loops.schedule import Block, Life, Pass, Schedule, is_on_trial
 from opgen.runtime.loops.work import BodyCall, Operation, Scalar, Value
-from opgen.runtime.native.bodies import Bodies, joins_tests
+from opgen.runtime.native.bodies import Bodies
 
 STAGES = ("before", "steps", "after")
 # Arrays in one nest. With more, four vectors of each do not fit in the registers.
@@ -141,10 +141,7 @@ class Source:
                 called.add(call := operation.detail)
                 own = [o for o in block if o.detail is call]
                 given = {value: read(value) for o in own for value in o.reads}
-                fixed = [value for value in given if self._schedule.pattern(value)[1] is None]
-                if width != "1" and len(fixed) > 1 and joins_tests(call.stage):
-                    given |= {value: f"OG_IN_EVERY_LANE({given[value]})" for value in fixed}
-                inside.append(self._call(call, given, name))
+                inside.append(self._call(call, given, name, is_in_lanes=width != "1"))
                 made = {
                     value: f"{name}_{n}"
                     for n, value in enumerate(map(call.results.get, call.stage.writes))
@@ -171,7 +168,7 @@ class Source:
             return [*outside, f"OG_INTERLEAVED({width},", *inside, ")}"]
         return [*outside, f"OG_ALONG({width}) {{", *inside, "}}"]
 
-    def _call(self, call: BodyCall, given: dict[Value, str], name: str) -> str:
+    def _call(self, call: BodyCall, given: dict[Value, str], name: str, is_in_lanes: bool) -> str:
         arguments = {}
         for read, argument in call.arguments.items():
             if isinstance(argument, Scalar):
@@ -179,4 +176,7 @@ class Source:
                 self.scalars.append(argument)
             elif argument in given:
                 arguments[read] = given[argument]
-        return self._bodies.call(call.stage, arguments, name)
+        fixed = [value for value in given if self._schedule.pattern(value)[1] is None]
+        filled = fixed if is_in_lanes and len(fixed) > 1 else []
+        reads = [read for read, argument in call.arguments.items() if argument in filled]
+        return self._bodies.call(call.stage, arguments, name, reads)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from opgen.runtime.record import Stage
 
@@ -49,8 +49,15 @@ class Bodies:
         self._naming, self._names = naming, dict[str, str]()
         self.stages: list[Stage] = []
 
-    def call(self, stage: Stage, given: Mapping[str, str], result: str) -> str:
-        """Its results are `result` and a number. The compiler drops those that nothing reads."""
+    def call(
+        self, stage: Stage, given: Mapping[str, str], result: str, fixed: Sequence[str] = ()
+    ) -> str:
+        """Its results are `result` and a number. The compiler drops those that nothing reads.
+
+        `fixed` are arguments that do not vary along a loop that must be vectorised.
+        """
+        if joins_tests(stage):
+            given = {**given, **{read: f"OG_IN_EVERY_LANE({given[read]})" for read in fixed}}
         if (key := stage.function("")) not in self._names:
             self._names[key] = self._naming.format(len(self.stages))
             self.stages.append(stage)
