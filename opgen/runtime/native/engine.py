@@ -11,6 +11,7 @@ from opgen.runtime.engines import Run
 from opgen.runtime.native import packs
 from opgen.runtime.native.pieces import LAUNCHER, Piece
 from opgen.runtime.native.schedule import Schedule
+from opgen.runtime.native.short_sums import with_short_sums_as_rows
 from opgen.runtime.native.store import Store
 from opgen.runtime.native.tiling import tile
 from opgen.runtime.planner import Launch
@@ -66,6 +67,7 @@ class NativeEngine:
 
     def schedule(self, launch: Launch) -> Schedule:
         """The most specialised one that a wheel holds, or else the best, to be compiled."""
+        launch = with_short_sums_as_rows(launch)
         tiling = tile(launch)
         for plainer in tiling.and_plainer() if packs.imported() else ():
             schedule = Schedule(launch, plainer)

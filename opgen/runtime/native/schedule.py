@@ -82,7 +82,7 @@ class Schedule:
             *(launch.threads, tiling.rows_across, tiling.flat, tiling.tile_kept),
             *(tiling.tile_reduced, tiling.segments, tiling.tasks, len(tiling.kept)),
             *(len(tiling.reduced), len(launch.scalars), len(launch.reads), len(self._operands)),
-            *(len(self._slots), len(self._blocks), *tiling.kept, *tiling.reduced),
+            *(len(self._slots), len(self._blocks), *tiling.inner, *tiling.kept, *tiling.reduced),
         ]
         for operand in self._operands:
             words += operand

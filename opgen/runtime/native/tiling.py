@@ -20,6 +20,8 @@ _SHORT = 16  # A shorter line does not fill a vector.
 _RUN = 32  # The most terms added one after another in the compute type, before float64 takes over.
 _TASK = 16384
 _BEYOND_CACHE = 2**21  # Elements. Below this, prefetching costs more than it saves.
+_SMALLEST_TILE = 96
+_MOST_INNER = 64
 _MAX_SEGMENTS = 32
 _MAX_GROUPS = 64
 
@@ -48,6 +50,8 @@ class Tiling(NamedTuple):
     """Whether values can be carried from one pass over a row to the next."""
     beyond_cache: bool
     """Whether the arrays are so large that loops should prefetch, and write past the caches."""
+    inner: tuple[int, int] = (1, 1)
+    """For each list, the steps of the short dimensions that lie inside its last one in memory."""
     converts: bool = True
     """Whether loops may read and write half types, and read broadcast arrays, themselves."""
     general: bool = False
@@ -72,6 +76,7 @@ def tile(launch: Launch) -> Tiling:
         reduced, strides = (1,), [(*own, 0) for own in strides]
     if not kept:
         kept, strides = (1,), [(0, *own) for own in strides]
+    kept, reduced, strides, inner = _with_a_long_line(kept, reduced, strides)
     steps = [
         (abs(own[len(kept) - 1]), abs(own[-1]))
         for own, operand in zip(strides, operands, strict=True)
@@ -81,11 +86,13 @@ def tile(launch: Launch) -> Tiling:
 
     in_place = any(operand.in_place for operand in launch.writes)
     size = (_ROW_TILE if has_rows or in_place else _ELEMENTWISE_TILE) * 4 // launch.compute.itemsize
+    size //= math.prod(inner)
     length, reduces = math.prod(reduced), bool(launch.reductions)
     rows_across = has_rows and _runs_across(
         kept[-1], reduced[-1], 2 * sum(crossing) > len(crossing)
     )
-    flat = not has_rows and reduced[-1] < 2 * _SHORT
+    rows_across |= inner[0] > 1 and (has_rows or reduced[-1] < _SHORT // 2)
+    flat = not has_rows and not rows_across and reduced[-1] < 2 * _SHORT
     if rows_across:
         widest = max(size // max(length, 1), min(512, max(64, _RESIDENT // max(length, 1))))
         tile_kept = _cut(kept[-1], widest // _SHORT * _SHORT)
@@ -134,7 +141,26 @@ def tile(launch: Launch) -> Tiling:
         segments == 1 and chunks * tile_kept * tile_reduced <= 4 * _RESIDENT,
         # What is updated in place, as an optimiser's state is, was last used a whole step ago.
         launch.size >= (_TASK if in_place else _BEYOND_CACHE),
+        inner,
     )
+
+
+def _with_a_long_line(
+    kept: Shape, reduced: Shape, strides: list[Shape]
+) -> tuple[Shape, Shape, list[Shape], tuple[int, int]]:
+    """A tile of two short dimensions, as in a batch of 3 by 3 matrices, costs more to find than to
+    compute. So the nearest long dimension goes to the end of its list."""
+    extents, inner = kept + reduced, [1, 1]
+    order = list(range(len(extents)))
+    long = [axis for axis in order if extents[axis] >= BLOCK]
+    if long and 0 not in extents and kept[-1] * reduced[-1] < _SMALLEST_TILE:
+        is_reduced = long[-1] >= len(kept)
+        end = len(extents) if is_reduced else len(kept)
+        if (steps := math.prod(extents[long[-1] + 1 : end])) <= _MOST_INNER:
+            inner[is_reduced] = steps
+            order.insert(end - 1, order.pop(long[-1]))
+    extents, *strides = (tuple(own[axis] for axis in order) for own in (extents, *strides))
+    return extents[: len(kept)], extents[len(kept) :], strides, (inner[0], inner[1])
 
 
 def _cut(extent: int, longest: int, unit: int = 1) -> int:

@@ -32,10 +32,15 @@ typedef struct {
     double *aside;
 } og_cursor;
 
-/* Adds to `offsets` the place of a tile along some dimensions, and returns its extent. */
+/* Adds to `offsets` the place of a tile along some dimensions, and returns its extent. So many
+ * steps of the dimensions before the last are `inner`: they are taken before its next tile. */
 static inline word locate(const og_plan *plan, word index, const word *extents, word count,
-                          word first, word tile, word tiles, word *offsets) {
+                          word first, word tile, word tiles, word inner, word *offsets) {
     word extent = 0;
+    if (inner > 1) {
+        const word within = index % (inner * tiles);
+        index += within % inner * tiles + within / inner - within;
+    }
     for (word d = count - 1; d >= 0; d--) {
         word along = d == count - 1 ? tiles : extents[d], at = index;
         if (d > 0) at = index % along, index /= along;
@@ -207,7 +212,7 @@ static void run_chunks(og_cursor *c, const og_block *block, word segment) {
     for (c->chunk = first; c->chunk < end; c->chunk++) {
         memcpy(c->offsets, c->row_offsets, p->n_operands * sizeof(word));
         word along = locate(p, c->chunk, p->reduced, p->n_reduced, p->n_kept, p->tile_reduced,
-                            p->reduced_tiles, c->offsets);
+                            p->reduced_tiles, p->inner_reduced, c->offsets);
         c->lines = p->rows_across ? along : c->rows;
         c->width = p->rows_across ? c->rows : along;
         if (c->chunk == due)
@@ -251,7 +256,8 @@ static void run_unit(og_cursor *c, word tile, word segment) {
     const og_plan *p = c->plan;
     word only = c->job->pass;
     memset(c->row_offsets, 0, p->n_operands * sizeof(word));
-    c->rows = locate(p, tile, p->kept, p->n_kept, 0, p->tile_kept, p->kept_tiles, c->row_offsets);
+    c->rows = locate(p, tile, p->kept, p->n_kept, 0, p->tile_kept, p->kept_tiles,
+                     p->inner_kept, c->row_offsets);
     for (word pass = 0; 2 * pass < p->n_blocks; pass++) {
         const og_block *block = &p->blocks[2 * pass + 1];
         bool now = only == ALL_PASSES || pass == only;

@@ -44,6 +44,7 @@ typedef struct {
 typedef struct {
     word threads, rows_across, flat, tile_kept, tile_reduced, segments, tasks;
     word n_kept, n_reduced, n_scalars, n_reads, n_operands, n_slots, n_blocks;
+    word inner_kept, inner_reduced;
     const word *kept, *reduced;
     og_operand *operands;
     og_slot *slots;
@@ -88,9 +89,9 @@ static const word *decode_operands(og_plan *p, const word *at) {
 /* Takes over `words`. False if memory ran out. */
 static bool decode_plan(og_plan *p, word *words) {
     const word *at = words;
-    *p = (og_plan){at[0], at[1], at[2], at[3], at[4],  at[5],  at[6],
-                   at[7], at[8], at[9], at[10], at[11], at[12], at[13], .words = words};
-    p->kept = at + 14;
+    *p = (og_plan){at[0], at[1], at[2],  at[3],  at[4],  at[5],  at[6],  at[7],
+                   at[8], at[9], at[10], at[11], at[12], at[13], at[14], at[15], .words = words};
+    p->kept = at + 16;
     p->reduced = p->kept + p->n_kept;
     p->operands = calloc(p->n_operands + 1, sizeof *p->operands);
     p->slots = calloc(p->n_slots + 1, sizeof *p->slots);

@@ -1,0 +1,61 @@
+"""Loops whose last axes are short, as over a batch of small matrices, run along a longer one."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import opgen
+from opgen.runtime.native import engine
+
+INPUTS = "inputs: {x: 'float[b, n, j, k]', a: 'float[b, n, k]', w: 'float[b, j]'}\n"
+FORMULAS = [
+    "tanh(x * a) * w",
+    "sum(x * a, k) * w",
+    "softmax(x * w, j) * a",
+    "sum(w * (x - a)**2, (n, j, k))",
+    "max(x + a + w, (n, k))",
+]
+SHAPES = [(2, 5003, 3, 3), (1, 70_001, 2, 2), (3, 700, 2, 9), (2, 64, 7, 5)]
+
+
+def arrays_of(shape, dtype):
+    b, n, j, k = shape
+    rng = np.random.default_rng(0)
+    return [rng.normal(size=own).astype(dtype) for own in (shape, (b, n, k), (b, j))]
+
+
+def results(op, arrays, **settings):
+    with opgen.config(**settings):
+        y, pullback = op.vjp(*arrays)
+        return y, *pullback(np.cos(np.arange(y.size)).reshape(y.shape).astype(y.dtype))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_every_entry_counts_once(make_op, formula, shape):
+    op, arrays = make_op(f"{INPUTS}outputs:\n  y: {formula}"), arrays_of(shape, np.float64)
+    found = results(op, arrays, backend="native", threads=3)
+    for own, wanted in zip(found, results(op, arrays, backend="numpy"), strict=True):
+        assert_allclose(own, wanted, rtol=1e-10, atol=1e-11)
+    for own, alone in zip(found, results(op, arrays, backend="native", threads=1), strict=True):
+        assert_array_equal(own, alone)
+
+
+def test_short_sums_of_a_half_type_are_rounded_once(make_op):
+    op = make_op("inputs: {x: 'float[n, k]', t: 'float[n]'}\noutputs: {y: x * t}")
+    x = np.tile(np.float16([2048, 1, 1]), (2000, 1))
+    y, pullback = op.vjp(x, np.ones(2000, np.float16))
+    assert_array_equal(pullback(np.ones_like(y))[1], np.float16(2050))
+
+
+@pytest.mark.parametrize("formula", FORMULAS[:4])
+def test_tiles_are_large_and_no_large_output_is_copied_for_each_task(make_op, monkeypatch, formula):
+    planned, tile = [], engine.tile
+    monkeypatch.setattr(engine, "tile", lambda launch: planned.append(launch) or tile(launch))
+    op = make_op(f"{INPUTS}outputs:\n  y: {formula}")
+    results(op, arrays_of((1, 4001, 3, 3), np.float64), backend="native")
+    large = [launch for launch in planned if launch.size > 4000]
+    assert large
+    assert all(each.tile_kept * each.tile_reduced >= 256 for each in map(tile, large))
+    plain = (write for launch in large if not launch.row_values for write in launch.writes)
+    assert not any(write.summed and 4001 in write.layout.shape for write in plain)
