@@ -315,13 +315,14 @@ class _ProgramPrinter:
         form: list[record.Stage | record.Reduce] = []
         terms: dict[Node, str] = {}
         inputs: list[Node] = []
+        self._names |= fused.stored
         for stage in fused.stages:
             if isinstance(stage, Body):
                 form.append(self._stage(stage, terms, inputs))
             else:
                 term = terms.get(stage.args[0]) or self._name_of(stage.args[0])
                 form.append(record.Reduce(stage.attr.how, term, self._name_of(stage)))
-        for node in fused.handed_on:
+        for node in (node for node in fused.handed_on if node not in fused.stored):
             self._like[self._name_of(node)] = ordered(node.collapsed)
         row_inputs = [n for n in inputs if is_per_row(n, fused.axes) and n not in fused.stages]
         scalars = {name for node, name in self._names.items() if node.varies != Varies.PER_ELEMENT}

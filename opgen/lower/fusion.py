@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opgen.derive import Value
+from opgen.derive.functions import Like
 from opgen.derive.loops import Loop
 from opgen.graph.axes import NO_AXES, Axes, covers, union
 from opgen.graph.node import Node, Varies
@@ -42,9 +43,10 @@ class Fused(NamedTuple):
     over: Axes
     stages: list[Body | Node]
     """Bodies and `reduce` nodes, in order."""
-    outputs: list[Value]
     handed_on: list[Node]
     """Its reductions that later kernels read."""
+    stored: dict[Node, str]
+    """Those that it only stores, with their arrays' names. No body need copy them."""
 
 
 def is_argument(node: Node) -> bool:
@@ -83,10 +85,24 @@ def fuse(outputs: Sequence[Value], known_rows: Sequence[Loop]) -> list[Fused]:
     kernels = []
     read_later: set[Node] = set()
     for axes, over, members, ready in reversed(groups):
-        stages = _Stager(axes, over, members, ready).stages()
-        kernels.append(Fused(axes, over, stages, ready, [m for m in members if m in read_later]))
+        stored = _only_stored(members, ready)
+        computed = [output for output in ready if output.name not in stored.values()]
+        stages = _Stager(axes, over, members, computed).stages()
+        kernels.append(Fused(axes, over, stages, [m for m in members if m in read_later], stored))
         read_later |= _reductions_in([m.args[0] for m in members] + [o.term for o in ready])
     return kernels[::-1]
+
+
+def _only_stored(members: Sequence[Node], outputs: Sequence[Value]) -> dict[Node, str]:
+    """As a cache or scratch array, which is neither rounded nor summed further."""
+    roots = [*members, *(output.term for output in outputs)]
+    read = {arg for node in topological(roots) for arg in node.args}
+    return {
+        term: name
+        for name, term, over, like in outputs
+        if term in members and term not in read and roots.count(term) == 2
+        if like == Like("", over) and over == term.collapsed
+    }
 
 
 def _reductions_in(roots: Sequence[Node]) -> set[Node]:

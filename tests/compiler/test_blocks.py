@@ -28,7 +28,13 @@ let:
 outputs:
   y[h, i, e]: sum(where(j < i, z / (1 + spent), 0) * v, j)
 """
+WINDOWS = """
+inputs: {q: "float[b, i, d]", k: "float[b, j, d]", v: "float[b, j, e]", r: "float[p]"}
+outputs:
+  y[b, i, e]: sum(softmax(sum(q * k, d) / 2 + r[abs(i - j)], j) * v, j)
+"""
 CASES = {
+    "a bias that windows share": (WINDOWS, (5, 17, 2), (5, 18, 2), (5, 18, 2), (18,)),
     "running sums over pairs": (STICK_BREAKING, (2, 21, 3), (2, 23, 3), (2, 23, 2)),
     "attention": (ATTENTION, (2, 21, 3), (2, 23, 3), (2, 23, 2)),
     "a bias of pairs": (
@@ -142,7 +148,15 @@ def test_tiny_blocks_give_the_same_results_at_any_thread_count(make_op, cut_size
 
 @pytest.mark.parametrize(
     "name",
-    ["attention", "a total over pairs", "running sums over pairs", "a loss", "sums both ways"],
+    [
+        "attention",
+        "a total over pairs",
+        "running sums over pairs",
+        "a loss",
+        "sums both ways",
+        "a bias that windows share",
+        "a bias that windows share",
+    ],
 )
 def test_a_device_takes_blocks_too(make_op, cut_sizes, cupy, name):
     op, arrays = make_op(CASES[name][0]), normal(*CASES[name][1:])
@@ -215,6 +229,16 @@ def test_the_pairs_are_never_stored(make_op, spec):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3000 * 3000 / 10
+
+
+def test_nor_are_they_for_a_sum_across_the_batch(make_op):
+    op, arrays = make_op(WINDOWS), normal(*[(500, 64, 2)] * 3, (64,))
+    value_and_gradients(op, arrays, backend="native")
+    tracemalloc.start()
+    value_and_gradients(op, arrays, backend="native")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 500 * 64 * 64 * 8 / 2
 
 
 def test_a_loss_makes_its_gradients_on_the_way(make_op):

@@ -213,7 +213,9 @@ class Planner:
 
     def _can_cut(self, work: Work, cuts: Shape, made: set[str]) -> bool:
         shifted = (axes for name, axes in work.shifted.items() if name in made)
-        if not work.rigid.union(*shifted, work.indexed if self._on_device else ()).isdisjoint(cuts):
+        if not all(map(set(cuts).isdisjoint, (*shifted, work.indexed if self._on_device else ()))):
+            return False
+        if not work.rigid.isdisjoint(cuts) and not work.sums_in_passing:
             return False
         # What lacks a cut axis would be computed for each block along it.
         return long_axes(work.loop).issuperset(cuts) or all(

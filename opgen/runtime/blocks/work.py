@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from opgen.runtime.arguments import DType
 from opgen.runtime.arrays.rows import RUNNING
-from opgen.runtime.planner import PAIRS_PER_ENTRY, Shape, given_to, prune, row_results
+from opgen.runtime.planner import PAIRS_PER_ENTRY, Shape, given_to, prune, row_results, written_by
 from opgen.runtime.record import ArrayStep, Kernel, Reduce
 from opgen.runtime.scene import Scene, long_axes
 
@@ -58,6 +58,18 @@ class Work(NamedTuple):
     @property
     def long_rigid(self) -> frozenset[int]:
         return self.rigid & long_axes(self.loop)
+
+    @property
+    def sums_in_passing(self) -> bool:
+        """Whether it has rows only to store their sums beside its entries. Blocks can add those."""
+        if not isinstance(self.step, Kernel) or self.nest:
+            return False
+        stages = prune(self.step, self.stores)[0]
+        folds = [stage for stage in stages if isinstance(stage, Reduce)]
+        sums, read = {fold.result for fold in folds}, (written_by(stage) for stage in stages)
+        is_last = sums.isdisjoint(name for own in read for names in own.values() for name in names)
+        is_beside = row_results(stages).intersection(self.stores) == sums != set(self.stores)
+        return is_last and is_beside and all(fold.how == "sum" for fold in folds)
 
     @property
     def lookups(self) -> list[tuple[str, tuple[str, ...]]]:
