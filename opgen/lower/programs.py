@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from opgen.derive import Function, NotLinear, Value, derivative, function_of
 from opgen.derive.decays import with_decays_as_recurrences
+from opgen.derive.dummy_axes import with_dummy_axes_dropped
 from opgen.derive.fences import with_fractions_exact, with_sums_shared
 from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
@@ -127,7 +128,8 @@ class Lowering:
         self._axes: dict[str, Any] = {"frame": declaration.frame, "declared": declared}
         self._framer = Framer(declaration, variant, self._stays_apart)
         self._expander = Expander(holomorphic=bits == COMPLEX)
-        self._poles = removable_poles(variant.outputs) if self._rewrites else None
+        self._outputs = with_dummy_axes_dropped(variant.outputs, declaration)
+        self._poles = removable_poles(self._outputs) if self._rewrites else None
         self._function_for = functools.cache(self._function_of)
         self._function = self._function_for(0)
         # A mask that may broadcast does not show that arrays with all of its axes are affordable.
@@ -149,7 +151,7 @@ class Lowering:
     def _function_of(self, orders: int, has_series: bool = True, widened: bool = False) -> Function:
         """In a form that holds for so many derivatives, where 2 stands for any number."""
         declaration, variant, differentiated = self._declaration, self._variant, orders > 0
-        terms: Sequence[Node] = variant.outputs
+        terms: Sequence[Node] = self._outputs
         if not self._rewrites:
             return function_of(declaration, variant, self._framer, terms)
         moving = (variant.leaves.get(given.name) for given in declaration.inputs if not given.const)

@@ -155,7 +155,6 @@ def test_tiny_blocks_give_the_same_results_at_any_thread_count(make_op, cut_size
         "a loss",
         "sums both ways",
         "a bias that windows share",
-        "a bias that windows share",
     ],
 )
 def test_a_device_takes_blocks_too(make_op, cut_sizes, cupy, name):

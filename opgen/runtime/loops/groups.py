@@ -38,7 +38,7 @@ def with_loops(
         roles = roles_of(scan, scene, [name for name in around if _is_placed(name, scene)])
         listed = tuple((id(step), *stores) for step, stores in steps)
         key = (listed, frozenset(wanted), frozenset(scene.drawn), roles, scene.frame.pattern)
-        renamings = scene.renamings() if roles.has_products else None
+        renamings = scene.renamings() if roles.lines or roles.has_products else None
         # The steps are kept with it, so that nothing else can get their ids.
         _, group = _groups.get((key, renamings)) or remember(
             _groups, (key, renamings), (steps, _group(steps, wanted, scene, roles))

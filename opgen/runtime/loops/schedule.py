@@ -11,8 +11,9 @@ from opgen.runtime.native.bodies import is_tried
 from opgen.runtime.scene import Scene
 
 Block = list[Operation]
-"""Operations that share one loop nest, or a single fold or product."""
+"""Operations that share one loop nest, or a single fold, flip or product."""
 
+_ALONE = ("fold", "flip", "product")
 _OF_STATES = ("start", "load", "save", "end")
 
 
@@ -90,6 +91,7 @@ class Schedule:
         read = {value for operation in self.operations for value in operation.reads}
         return (
             self.roles.has_products
+            or any(operation.kind == "flip" for operation in self.operations)
             or any(how != "sum" or value.array for value, how in folded.items())
             or any(o.kind != "copy" or o.result in read for o in readers)
             or any(self.loop_of(operation)[1] is None for operation in totals)
@@ -180,7 +182,7 @@ class Schedule:
         def key(operation: Operation) -> Hashable:
             if is_on_trial(operation):
                 return operation.detail, self.loop_of(operation)
-            return operation if operation.kind in ("fold", "product") else self.loop_of(operation)
+            return operation if operation.kind in _ALONE else self.loop_of(operation)
 
         def is_wide(operation: Operation) -> bool:
             return operation.result.axes >= self.roles.lines | self.roles.lanes
@@ -222,7 +224,7 @@ class Schedule:
                 spots |= {o: (number, stage, n) for n, block in enumerate(blocks) for o in block}
         for operation in self.operations:
             if not operation.result.array:
-                is_kept = operation.kind in ("start", "save", "total", "fold", "product")
+                is_kept = operation.kind in ("start", "save", "total", *_ALONE)
                 self.lives[operation.result] = Life.STEP if is_kept else Life.REGISTER
         for operation in self.operations:
             for value in operation.reads:

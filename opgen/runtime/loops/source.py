@@ -76,6 +76,9 @@ class Source:
             self.products.append(first)
             left, result = (f"OG_TILE({self._at(v)}, t)" for v in (first.reads[0], first.result))
             return [f"v->multiply(v, {len(self.products) - 1}, {left}, {result}, {rows});"]
+        if first.kind == "flip":
+            to, entry = map(self._at_place, (first.result, *first.reads))
+            return [f"for (word line = 0; line < lines; line++) {to} = {entry};"]
         lines = self._fold(first) if first.kind == "fold" else self._nest(block)
         if not is_on_trial(first):
             return lines
@@ -89,6 +92,10 @@ class Source:
     def _row(self, value: Value, time: str = "t") -> str:
         time = time if self._time in value.axes else "0"
         return f"OG_ROW({value.type}, {self._at(value)}, {time}, line)"
+
+    def _at_place(self, value: Value) -> str:
+        """Its entry number `line`, if it lies along either the lines or the lanes."""
+        return f"{self._row(value)}[{'0' if self._schedule.pattern(value)[0] else 'line'}]"
 
     def _loops(self, operation: Operation) -> tuple[str, str]:
         """The loop over lines, and the width of each."""

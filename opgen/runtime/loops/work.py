@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from opgen.runtime.record import ArrayStep, Axes, Kernel, Program, Reduce, Rows,
 from opgen.runtime.scene import AxisSet, Scene
 
 _ALONG_TIME = ("delay", "advance", "last", "earliest")
+_PAIRS_OF_ONE_THREAD = 2**16  # With more, threads do better to share each step of a chain.
 
 
 class Unfit(Exception):
@@ -49,6 +51,7 @@ class Operation:
     | body | one result of a body | its `BodyCall` |
     | copy | its operand | |
     | fold | a reduction within the step | sum, max, min or prod |
+    | flip | its operand's lanes as lines, or its lines as lanes | |
     | shift | an array one step before, or else the edge | whether time runs backwards |
     | product | rows times a fixed matrix | its guard, and the axes that it sums |
     | outer | the product of two operands' rows, summed over time | its guard, the first's axes |
@@ -57,7 +60,18 @@ class Operation:
     """
 
     kind: Literal[
-        "body", "copy", "fold", "shift", "product", "outer", "total", "start", "load", "save", "end"
+        "body",
+        "copy",
+        "fold",
+        "flip",
+        "shift",
+        "product",
+        "outer",
+        "total",
+        "start",
+        "load",
+        "save",
+        "end",
     ]
     result: Value
     reads: tuple[Value, ...]
@@ -98,6 +112,11 @@ def roles_of(scan: ArrayStep, scene: Scene, around: Sequence[str]) -> Roles:
         for matrix in (fixed[name] for name in dot.reads if name in fixed):
             lines = scene.loop((*dot.over, *dot.axes), time) - matrix - {time}
             return Roles(time, frozenset(), lines, every - lines, True)
+    if chain := _chain_of(step, dict(operands), scene):
+        others = every - chain[0] - chain[1]
+        pairs, chains = (math.prod(shape[a] for a in own) for own in (every - others, others))
+        if pairs <= _PAIRS_OF_ONE_THREAD * chains:
+            return Roles(time, others, *chain, False)
     own = sorted(
         every & frozenset().union(*(scene.axes_in_loop(name, time) for name in scan.stores))
     )
@@ -109,6 +128,23 @@ def roles_of(scan: ArrayStep, scene: Scene, around: Sequence[str]) -> Roles:
     return Roles(
         time, frozenset(own[:-2]), frozenset(own[-2:-1]), frozenset(own[-1:]), False, turns
     )
+
+
+def _chain_of(
+    step: Program, operands: Mapping[str, str], scene: Scene
+) -> tuple[AxisSet, AxisSet] | None:
+    """The lines and lanes of a step over pairs of states, as of a hidden Markov model: the axis
+    along which it reads or scatters a state, and the state's own."""
+    lookups = (s for s in step.steps if isinstance(s, ArrayStep) and s.how in ("load", "scatter"))
+    for lookup in lookups:
+        index, lanes = operands.get(lookup.reads[-1]), frozenset(scene.frame.resolve(lookup.axes))
+        if index is None or (index, *lanes) not in scene.renamings():
+            continue
+        lines = scene.axes(index)
+        has_pairs = any(scene.axes(name) >= lines | lanes for name in operands.values())
+        if lines and lines != lanes and has_pairs:
+            return lines, lanes
+    return None
 
 
 class _State(NamedTuple):
@@ -185,7 +221,7 @@ class Work:
                 raise Unfit
             renamed = self._checked(self._checked(loop) - source | target)
             return {step.stores[0]: (self._filled(reads[0], loop), renamed)}
-        elif step.how in ("load", "scatter") and self._roles.has_products and len(reads) == 2:
+        elif step.how in ("load", "scatter") and len(reads) == 2:
             return {step.stores[0]: self._along_another(step, rows, loop, *reads)}
         else:
             raise Unfit
@@ -195,22 +231,21 @@ class Work:
         self, step: ArrayStep, rows: Rows, loop: AxisSet, term: Value, index: Value
     ) -> tuple[Value, AxisSet]:
         """A lookup at the positions along an axis of the table's length, as in `h[t - 1, j]`, only
-        renames the lanes. So does its transpose."""
+        renames the lanes, or makes lines of them. So does its transpose."""
         indexed = self._all(rows.axes)
         if (index.array, *indexed) not in self._scene.renamings() or not indexed.isdisjoint(loop):
             raise Unfit
         table = self._checked(self._checked(loop) - index.axes | indexed)
-        if (
-            len(index.axes) != 1
-            or term.type != "T"
-            or not index.axes | indexed <= self._roles.lanes
-        ):
+        if step.how == "scatter" and table != self._scene.loop(rows.onto, self._time):
             raise Unfit
-        if step.how == "load":
-            return self._filled(term, table), loop
-        if table != self._scene.loop(rows.onto, self._time):
+        source, target = (table, loop) if step.how == "load" else (loop, table)
+        _, _, lines, lanes, has_products, turns = self._roles
+        if not has_products and not turns and (index.axes, indexed) == (lines, lanes):
+            return self._new("flip", target, [self._filled(term, source)], None), target
+        is_of_lanes = len(index.axes) == 1 and index.axes | indexed <= lanes
+        if not (has_products and is_of_lanes and term.type == "T"):
             raise Unfit
-        return self._filled(term, loop), table
+        return self._filled(term, source), target
 
     def _along_time(
         self, step: ArrayStep, rows: Rows, loop: AxisSet, term: Value, edge: Value
