@@ -31,7 +31,7 @@ _WEIGHTED = [
     *(("log(sum(exp({0}), l))", "-inf"), ("sum(exp({0}) * {1}, l)", "-inf")),
     *(("sum({0} * {1}, l)", "0"), ("sum(tanh({0}) * {1}, l)", "0"), ("sum({0} * {1}, l)", "0.5")),
 ]
-_MOVES = ["max({} + {}, axis=z)", "logsumexp({} - {}, z)", "mean(sin({} * {}), z)"]
+_MOVES = ["max({} + {}, axis=l)", "logsumexp({} - {}, l)", "mean(sin({} * {}), l)"]
 # What is rewritten before differentiation, for operands `{0}` and `{1}` along the axis `@`.
 _REPAIRED = [
     *("softmax({0}, @)", "log_softmax({0}, @)", "log(softmax({0}, @))", "1 - softmax({0}, @)"),
@@ -236,10 +236,10 @@ def recurrences(rng: Random) -> Spec:
             change = Term("{} + {}", (change, Term(mixed)))
         elif "c" in across and rng.random() < 0.7:
             other = rng.choice(
-                [parts.at("x", c="z"), f"x * cos(c - 2 * z + {number})", "sin(c * z)"]
+                [parts.at("x", c="l"), f"x * cos(c - 2 * l + {number})", "sin(c * l)"]
             )
             change = Term(
-                "{} + {}", (change, Term(rng.choice(_MOVES).format(earlier(state, c="z"), other)))
+                "{} + {}", (change, Term(rng.choice(_MOVES).format(earlier(state, c="l"), other)))
             )
         step = rng.choice(
             ["{} / 2 + tanh({} + x)", "sin({} + {} + x)", "{} * tanh(w) + sin({}) * x"]
