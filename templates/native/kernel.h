@@ -28,9 +28,10 @@ typedef double og_int;
 #define OG_LOOP_HEAD                                                                             \
     void OG_LOOP(const og_tile *restrict tiles, const double *restrict scalars, ptrdiff_t lines, \
                  ptrdiff_t width, const char *const *restrict ahead)
-#define OG_SINGLE(type, name, tile) \
-    type name;                      \
-    __builtin_memcpy(&name, OG_LINE(char, tile, line), sizeof name);
+#define OG_SINGLE(From, type, name, tile)                                          \
+    og_##From##_item name##_item;                                                  \
+    __builtin_memcpy(&name##_item, OG_LINE(char, tile, line), sizeof name##_item); \
+    const type name = og_read_##From(name##_item);
 #define OG_EACH_LINE for (ptrdiff_t line = 0; line < lines; line++)
 
 /* The launcher never passes an output that overlaps another tile. */

@@ -51,7 +51,7 @@ def with_spares(launch: Launch) -> Launch:
 def body_loop(stage: Stage, kinds: Mapping[str, str], compute: DType) -> str:
     """That of a launch of which nothing is known."""
     launch = Launch((), frozenset(), kinds, compute, (), (), (), (), (), Kernel((), None, ()))
-    return instantiate(launch, tile(launch), stage, Writes(stage.writes), {}, ()).source
+    return instantiate(launch, tile(launch), stage, Writes(stage.writes), {}, {}).source
 
 
 def every_fill(scalars: int) -> list[str]:

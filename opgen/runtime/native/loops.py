@@ -47,6 +47,11 @@ def lanes_of(name: str) -> str:
     return f"{name} in lanes"
 
 
+def storage(dtype: str) -> str:
+    """Its name in `storage.h`. `bool` is a macro in C."""
+    return "bool8" if dtype == "bool" else dtype
+
+
 def is_double(launch: Launch, name: str) -> bool:
     """In a tile, an int is a double, and a bool is 0 or 1 in the compute type."""
     return launch.compute.itemsize == 8 or launch.kinds.get(name) in ("wide", "int")
@@ -64,11 +69,11 @@ def instantiate(
     stage: Stage,
     writes: Writes,
     halves: Mapping[str, str],
-    singles: Collection[str],
+    singles: Mapping[str, str],
 ) -> Loop:
     """`halves` gives the type of each tile that is not of floats, and is converted by blocks.
 
-    `singles` have one value for each line.
+    `singles` gives that of each array that has one value for each line.
     """
     wanted, by_blocks = writes.every, goes_by_blocks(tiling, stage)
     tables, stage = tabulated(launch, stage) if tiling.converts else ("", stage)
@@ -103,7 +108,9 @@ def instantiate(
             before.append(f"OG_WIDEN({halves[name]}, {local}, h{local})")
             return f"{local}[j]"
         if name in singles:
-            per_line.append(f"OG_SINGLE({stored}, {local}, {tile_of(name)})")
+            per_line.append(
+                f"OG_SINGLE({storage(singles[name])}, {stored}, {local}, {tile_of(name)})"
+            )
             return f"{local} - og_zero" if fills_lanes else local
         line = f"OG_LINE({stored}, {tile_of(name)}, {'0' if name in row_values else 'line'})"
         if name in row_values and not tiling.rows_across:
@@ -155,5 +162,5 @@ def instantiate(
             # On the shortest lines, starting a loop costs as much as running it.
             per_call.insert(0, "width = OG_BLOCK;")
     work = "\n".join([*per_call, "OG_EACH_LINE {", *per_line, *loops, "}"])
-    include = "" if halves.keys().isdisjoint(slots) else '#include "routines/convert.h"\n'
+    include = '#include "routines/convert.h"\n' * any(n in halves or n in singles for n in slots)
     return Loop(include + tables + loop_around(stage, types_of("")[0], work, ending), tuple(slots))

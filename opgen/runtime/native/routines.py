@@ -5,7 +5,7 @@ Their signatures are in `tile.h`.
 
 from __future__ import annotations
 
-from opgen.runtime.native.loops import Loop
+from opgen.runtime.native.loops import Loop, storage
 from opgen.runtime.native.pieces import Piece
 
 REDUCTIONS = ("sum", "max", "min", "prod")
@@ -21,8 +21,7 @@ def c_type(dtype: str) -> str:
 
 
 def _routine(header: str, macro: str, *arguments: str) -> Loop:
-    # `bool` is a macro in C.
-    listed = ", ".join("bool8" if argument == "bool" else argument for argument in arguments)
+    listed = ", ".join(map(storage, arguments))
     return Loop(f'#include "routines/{header}.h"\n{macro}({listed})', ())
 
 

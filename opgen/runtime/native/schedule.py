@@ -149,17 +149,16 @@ class Schedule:
                 found[name] = dtype.name
         return found
 
-    def _one_for_each_line(self) -> set[str]:
-        """The arrays that are broadcast along the lines, and that loops can read as they are."""
+    def _one_for_each_line(self) -> dict[str, str]:
+        """The arrays that are broadcast along the lines, and so need no tile, with their types."""
         launch, tiling = self._launch, self._tiling
         if not tiling.converts or tiling.flat or not tiling.long_lines:
-            return set()
+            return {}
         return {
-            operand.name
+            operand.name: operand.layout.dtype.name
             for operand, strides in zip(launch.reads, tiling.strides, strict=False)
             if not (operand.drawn or operand.per_row or operand.name in self._terms)
             and not strides[len(tiling.kept) - 1 if tiling.rows_across else -1]
-            and operand.layout.dtype.name == self._tile_type(operand.name)
         }
 
     def _prefetches(self, passes: Sequence[Sweep]) -> dict[int, list[tuple[int, int]]]:
