@@ -55,7 +55,20 @@ class Sizes:
             rows = named[-1]
             return reduce(how, reduce(how, term, rows, over), axes - rows, over | rows)
 
-        return rewrite(roots, by_rows)
+        return rewrite(rewrite(roots, self._in_own_loop), by_rows)
+
+    def _in_own_loop(self, node: Node) -> Node:
+        """In a loop over pairs, a reduction would be made again along all that its term lacks."""
+        if node.op != "reduce" or node.attr.how not in FOLDS:
+            return node
+        (how, axes, over), (term,) = node.attr, node.args
+        is_over_pairs = not any(covers(over, lacking) for lacking in self._shapes)
+        is_named = None not in term.collapsed
+        return (
+            reduce(how, term, axes, over | (term.collapsed - axes))
+            if is_over_pairs and is_named
+            else node
+        )
 
     def _is_stored_pairs(self, node: Node) -> bool:
         is_stored = node.op == "reduce" and node.attr.how in (*FOLDS, *PRODUCTS, "load", "padded")

@@ -109,3 +109,14 @@ def test_a_costly_function_of_fewer_axes_is_made_once(make_op):
     widest = [step for step in (*programs.value.steps, *programs.vjp.steps) if not step.over]
     assert widest
     assert not {"sin", "cos"} & {call for k in widest for stage in k.stages for call in stage.calls}
+
+
+def test_a_sum_is_not_repeated_along_an_axis_that_its_term_lacks(make_op):
+    op = make_op(f"{INPUTS}outputs: {{'y[i]': 'sum(sum(q**2 * k**2, d), j)'}}")
+    q, k, v = np.random.default_rng(0).normal(size=(3, 5, 4))
+    seed = np.arange(5.0)
+    gq, gk, _ = op.vjp(q, k, v)[1](seed)
+    assert_allclose(gq, 2 * seed[:, None] * q * (k**2).sum(0))
+    assert_allclose(gk, 2 * k * (seed @ q**2))
+    kernels = (step for step in op.record.variants[0].vjp.steps if isinstance(step, Kernel))
+    assert max(len(set("ijd").difference(kernel.over)) for kernel in kernels) == 2
