@@ -59,3 +59,27 @@ def test_tiles_are_large_and_no_large_output_is_copied_for_each_task(make_op, mo
     assert all(each.tile_kept * each.tile_reduced >= 256 for each in map(tile, large))
     plain = (write for launch in large if not launch.row_values for write in launch.writes)
     assert not any(write.summed and 4001 in write.layout.shape for write in plain)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("rows", "depth", "width"), [(3, 3, 3), (15, 300, 8), (2, 1, 13), (9, 4, 2)]
+)
+def test_narrow_products_in_which_a_zero_cotangent_wins(make_op, rows, depth, width, dtype):
+    op = make_op("""
+        inputs: {a: "float[n, i, j]", b: "float[n, j, k]"}
+        outputs: {"y[n, i, k]": "sum(a * b, j)"}
+    """)
+    rng = np.random.default_rng(0)
+    shapes = [(5, rows, depth), (5, width, depth), (5, rows, width)]
+    a, b, seed = (rng.integers(-9, 9, shape).astype(dtype) for shape in shapes)
+    seed[2, -1] = seed[3, :, 0] = 0
+    expected = [a @ b.swapaxes(1, 2), seed @ b, a.swapaxes(1, 2) @ seed]
+    with opgen.config(backend="native"):
+        for right in (b.swapaxes(1, 2), b.swapaxes(1, 2).copy()):
+            y, pullback = op.vjp(a, right)
+            for found, wanted in zip((y, *pullback(seed)), expected, strict=True):
+                assert_array_equal(found, wanted)
+        a[2, -1], b[3, 0] = np.nan, np.inf
+        for found, wanted in zip(op.vjp(a, b.swapaxes(1, 2))[1](seed), expected[1:], strict=True):
+            assert_array_equal(found, wanted)

@@ -17,7 +17,7 @@ from opgen.runtime.blocks.slices import Slice
 from opgen.runtime.blocks.slides import Slide, unmoved
 from opgen.runtime.blocks.work import LOADS, SHORT, Arrays, View, Work
 from opgen.runtime.copier import COPY, copying
-from opgen.runtime.native import routines
+from opgen.runtime.native import packs, routines
 from opgen.runtime.native.pieces import Piece
 from opgen.runtime.planner import (
     Launch,
@@ -353,13 +353,17 @@ class Block:
         (name,), free = work.stores, self._arrays.free_axes(work) & long_axes(work.loop)
         left, right = (self._as_type(operand, self._compute) for operand in work.reads)
         whole, longest = self._views.get(name), max((work.loop[axis] for axis in free), default=1)
+        may_be_narrow = not packs.imported()  # A wheel holds only the routine for any width.
+        # With more terms, it pays to make the result in long rows, and then to turn it.
+        is_shallow = math.prod(work.loop[axis] for axis in self._arrays.sides(work)[2]) <= SHORT
+        fewest = 1 if may_be_narrow and is_shallow else min(SHORT // 2, longest)
 
         def columns(view: View) -> list[int]:
             return [axis for axis in free if view.strides[axis] == self._compute.itemsize]
 
         is_direct = whole is not None and whole.dtype == self._compute
         if whole is not None and free:
-            is_direct &= any(work.loop[a] >= min(SHORT // 2, longest) for a in columns(whole))
+            is_direct &= any(work.loop[a] >= fewest for a in columns(whole))
         result = self._result(name, is_direct, outermost=set(range(len(work.loop))) - free)
         is_swapped = any(left.shape[axis] > 1 for axis in columns(result))
         left, right = (right, left) if is_swapped else (left, right)
@@ -379,9 +383,9 @@ class Block:
         adds = result == whole and bool(self._phase.results[name])
         words = [PRODUCTS.index(work.how), is_swapped, adds, len(dims)]
         words += [n for dim in (down, across, deep, *dims) for n in dim]
-        self.calls.append(
-            Call(routines.multiplier(self._compute.name), [left, right, result], words)
-        )
+        is_narrow = may_be_narrow and across[0] * item <= _LINE
+        routine = routines.multiplier(self._compute.name, across[0] if is_narrow else 0)
+        self.calls.append(Call(routine, [left, right, result], words))
         self._deliver(name, result)
 
 

@@ -53,9 +53,12 @@ def raiser(dtype: str) -> Piece:
     return Piece(_routine("lookup", "OG_RAISER", c_type(dtype)).source)
 
 
-def multiplier(dtype: str) -> Piece:
-    """Like BLAS, and unlike a kernel, it may fuse its multiplications and additions."""
-    source = f'#define T {c_type(dtype)}\n#include "routines/product.h"'
+def multiplier(dtype: str, width: int = 0) -> Piece:
+    """Like BLAS, and unlike a kernel, it may fuse its multiplications and additions.
+
+    With a `width`, it is made for results of so many columns."""
+    source = f"#define WIDTH {width}\n" * bool(width)
+    source += f'#define T {c_type(dtype)}\n#include "routines/product.h"'
     return Piece(source, "routine", ("-ffp-contract=fast", "-O2"))
 
 

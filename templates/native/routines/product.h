@@ -14,6 +14,9 @@ typedef struct {
     dimension down, across, deep, others[];
 } request;
 
+#ifdef WIDTH
+#include "narrow_product.h"
+#else
 static bool is_plain(const request *r, const product *p) {
     const bool tests_left = r->guard == STEEP || (r->guard && r->seed_is_right);
     const bool tests_right = r->guard == STEEP || (r->guard && !r->seed_is_right);
@@ -45,6 +48,7 @@ static void make_product(const request *r, product p) {
         make_product(r, p), make_product(r, rest);
     }
 }
+#endif
 
 static void one_product(const request *r, char *left, char *right, char *result, bool adds) {
     make_product(r, (product){{left, r->down.left, r->deep.left}, {right, r->deep.right, r->across.right},
