@@ -83,3 +83,31 @@ def test_narrow_products_in_which_a_zero_cotangent_wins(make_op, rows, depth, wi
         a[2, -1], b[3, 0] = np.nan, np.inf
         for found, wanted in zip(op.vjp(a, b.swapaxes(1, 2))[1](seed), expected[1:], strict=True):
             assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("shape", [(70, 300, 3), (33, 2, 7), (200, 5, 2)])
+def test_a_recurrence_of_few_channels(make_op, shape):
+    op = make_op("""
+        inputs: {x: "float[b, t, c]", w: "float[c]", g: "float[b, t]"}
+        outputs: {"y[b, t, c]": "tanh(w * y[b, t - 1, c] + x * g) - mean(y[b, t - 1, c], c) / 4"}
+    """)
+    rng = np.random.default_rng(0)
+    arrays = [rng.uniform(-0.7, 0.7, own) for own in (shape, shape[2:], shape[:2])]
+    pairs = (results(op, arrays, backend=name) for name in ("native", "numpy"))
+    for own, wanted in zip(*pairs, strict=True):
+        assert_allclose(own, wanted, rtol=1e-10, atol=1e-11)
+
+
+def test_a_wide_window_under_a_cotangent_that_lies_the_other_way(make_op):
+    op = make_op("""
+        inputs: {x: {type: "float[t, c]", outside: 0}, w: "float[k, c]"}
+        outputs: {"y[t, c]": "sum(w * x[t - k, c], k)"}
+    """)
+    rng = np.random.default_rng(0)
+    x, w, seed = (
+        rng.integers(-9, 9, own).astype(float) for own in [(900, 40), (19, 40), (40, 900)]
+    )
+    with opgen.config(backend="native"):
+        gx, gw = op.vjp(x, w)[1](seed.T)
+    assert_array_equal(gw, [(seed.T[k:] * x[: 900 - k]).sum(0) for k in range(19)])
+    assert_array_equal(gx, sum(np.pad(seed.T[k:], ((0, k), (0, 0))) * w[k] for k in range(19)))

@@ -184,7 +184,7 @@ class Block:
         else:
             views |= {name: self._result(name, is_direct=True) for name in work.stores}
         origins = {name: self._origin(view) for name, view in views.items()}
-        moves = {n: self._with_margins(n, each, origins) for n, each in margined.items()}
+        moves = {n: self._with_margins(n, each, origins, line) for n, each in margined.items()}
         self.calls += [moves[name] for name in margined if margined[name].fill]
         nest = _along_memory(work.nest, origins.values(), self._shape)
         outer = every - {list(nest.extents)[-1]}
@@ -217,11 +217,14 @@ class Block:
         words = request(loops, [view.bytes for view in sums.values()], len(origins), cells)
         return Call(routines.NEST, [*origins.values(), *sums.values()], words, nest.scalars)
 
-    def _with_margins(self, name: str, margined: Margined, origins: dict[str, View]) -> Call:
+    def _with_margins(
+        self, name: str, margined: Margined, origins: dict[str, View], line: int
+    ) -> Call:
         """Makes room for it, and adds its origin. The call, whose last view is that room, copies
         the table there, or adds it to the table."""
         table, frame = self._views[margined.table], self._arrays.frame.shape
         order = sorted(self._phase.order, key=lambda a: -abs(table.strides[a]) or -math.inf)
+        order.sort(key=lambda axis: axis == line)
         axes = self._arrays.axes(margined.table).union(margined.slides)
         slides = {a: margined.slides.get(a) or unmoved(a, frame) for a in order if a in axes}
         reach = [slides[a].reach(self._shape) if a in axes else (0, 1) for a in range(len(frame))]
@@ -243,7 +246,7 @@ class Block:
     def _needs_turning(self, nest: Work, name: str, line: int) -> bool:
         """A line would take each entry from another cache line, which a copy spares. The block must
         need no more of the array than its own part, and not just a few entries of that."""
-        arrays, cuts, shifted = self._arrays, self._phase.sizes.keys(), nest.shifted[name]
+        arrays, cuts, shifted = self._arrays, self._phase.sizes.keys(), nest.nest.shifts(name)
         is_own = shifted.isdisjoint(self._axes) and (arrays.axes(name) >= cuts or not shifted)
         is_float = kind_of(self._views[name].dtype) == "float"
         view = self._views[name]

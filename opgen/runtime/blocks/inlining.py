@@ -339,10 +339,8 @@ class _Inliner:
 
 
 def _shifted(nest: Nest) -> dict[str, frozenset[int]]:
-    """For each array that it reads, the axes along which that is not where its loops are."""
+    """For each array that it reads, itself or through a copy with margins."""
     found = defaultdict[str, frozenset[int]](frozenset)
-    for array, known, others in nest.reads:
-        array = nest.margined[array].table if array in nest.margined else array
-        moved = (a for a, index in known if index != pieces.straight(a, nest.extents.get(a, 0)))
-        found[array] = found[array].union(moved, others)
+    for array in dict.fromkeys(entry.array for entry in nest.reads):
+        found[nest.margined[array].table if array in nest.margined else array] |= nest.shifts(array)
     return dict(found)

@@ -107,6 +107,13 @@ class Nest(NamedTuple):
     def reads(self) -> list[Entry]:
         return [term.attr for term in self.terms if term.op == "read"]
 
+    def shifts(self, array: str) -> frozenset[int]:
+        """The axes along which it reads an array elsewhere than where its loops are."""
+        own = [entry for entry in self.reads if entry.array == array]
+        known = (pair for entry in own for pair in entry.known)
+        moved = {a for a, index in known if index != pieces.straight(a, self.extents.get(a, 0))}
+        return frozenset(moved.union(*(entry.found for entry in own)))
+
     @property
     def flags(self) -> list[Index]:
         guarding = (flag for term in self.terms if term.op == "guard" for flag in term.attr[0])

@@ -13,6 +13,7 @@ from opgen.runtime.record import ArrayStep, Axes, Kernel, Program, Reduce, Rows,
 from opgen.runtime.scene import AxisSet, Scene
 
 _ALONG_TIME = ("delay", "advance", "last", "earliest")
+_FEWEST_LANES = 8
 _PAIRS_OF_ONE_THREAD = 2**16  # With more, threads do better to share each step of a chain.
 
 
@@ -88,7 +89,8 @@ class Roles(NamedTuple):
     """A value has at most one of these."""
     has_products: bool
     turns: bool = False
-    """Whether the arrays lie along time, so that each stretch is copied to lie along the lanes."""
+    """Whether the arrays lie along time or a short axis, so that each stretch is copied to lie
+    along the lanes."""
 
     @property
     def apart(self) -> AxisSet:
@@ -124,6 +126,8 @@ def roles_of(scan: ArrayStep, scene: Scene, around: Sequence[str]) -> Roles:
     innermost = {a for p in timed for a in [a for a in p.axes if p.aligned[a] > 1][-1:]}
     # Lanes must lie side by side. Sums are cheaper across lines, so the longest axis gets them.
     turns = bool(own) and time in innermost and innermost.isdisjoint(own)
+    inner = max((shape[axis] for axis in innermost.intersection(own)), default=_FEWEST_LANES)
+    turns |= inner < _FEWEST_LANES and any(shape[axis] >= 4 * _FEWEST_LANES for axis in own)
     own.sort(key=lambda axis: (turns or axis in innermost) * shape[axis])
     return Roles(
         time, frozenset(own[:-2]), frozenset(own[-2:-1]), frozenset(own[-1:]), False, turns
