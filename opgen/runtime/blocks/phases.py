@@ -313,6 +313,9 @@ class Planner:
             is_table = any(name == work.table for work in phase.works)
             gain -= arrays.bytes(name) * (0 if is_table else min(repeats - 1, 64) / 64)
             gain -= arrays.bytes(name) * _LONG_RUN / self._run(phase, name)
+        for work in phase.works:
+            repeats = math.prod(n for axis, n in counts.items() if work.loop[axis] == 1)
+            gain -= (repeats - 1) * _work(phase._replace(works=[work], sizes={}))
         shared = shared_axis(phase, counts, arrays)
         return gain - (0 if shared is None else 3 * copied_bytes(phase, shared, arrays))
 
@@ -322,8 +325,10 @@ class Planner:
         run, window = place.dtype.itemsize, phase.window(place.aligned)
         axes = sorted(range(len(window)), key=lambda a: abs(strides[a])) if strides else None
         for axis in axes or reversed(self._order):
-            run *= window[axis]
-            if window[axis] < place.aligned[axis]:
+            # Where it is broadcast, a block that is cut short jumps nowhere.
+            is_broadcast = strides and not strides[axis]
+            run *= place.aligned[axis] if is_broadcast else window[axis]
+            if window[axis] < place.aligned[axis] and not is_broadcast:
                 break
         return run
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgen.runtime.arguments import DType
+from opgen.runtime.engines import Target
+from opgen.runtime.loops.copies import copied
 from opgen.runtime.loops.schedule import Life, Schedule
 from opgen.runtime.loops.work import Value
 from opgen.runtime.planner import Shape, dense_strides, divide_up, merge_dimensions
@@ -36,8 +38,8 @@ class Buffer(NamedTuple):
 
 
 class Buffers:
-    def __init__(self, schedule: Schedule, scene: Scene, slots: int) -> None:
-        """At most `slots` tasks run at a time."""
+    def __init__(self, schedule: Schedule, scene: Scene, target: Target) -> None:
+        self._target = target
         self._schedule, self._scene, self._roles = schedule, scene, schedule.roles
         time, outer, lines, lanes, has_products, turns = schedule.roles
         self.steps, self.outers, self.lines = map(self.extent, ([time], outer, lines))
@@ -60,7 +62,7 @@ class Buffers:
         self.stretch = min(self.steps, stretch)
         pieces = divide_up(self.width, self.tile_width) if self.divides_lanes else 1
         self.tasks = self.outers * divide_up(self.lines, self.tile_lines) * pieces
-        self.slots = 1 if has_products else min(slots, self.tasks)
+        self.slots = 1 if has_products else min(target.threads, self.tasks)
         self._shared_bytes = self._slot_bytes = 0
         products = [o for o in schedule.operations if o.kind in ("product", "outer")]
         self._dense = {v for o in products for v in (o.result, *o.reads) if time in v.axes}
@@ -156,7 +158,7 @@ class Buffers:
     def made_usual(self, value: Value, array: Any) -> Any:
         shape, order = self.usual(value)
         aligned = np.broadcast_to(self._scene.place(value.array).align(array), shape)
-        return aligned.transpose(order).astype(self.dtype(value), order="C")
+        return copied(aligned.transpose(order), self.dtype(value), self._target)
 
     def unsummed(self, value: Value) -> Shape:
         """The axes that a result has in the loop, and its array lacks."""
@@ -168,4 +170,4 @@ class Buffers:
         aligned = array.transpose(np.argsort(order))
         if axes := self.unsummed(value):
             aligned = aligned.sum(axes, np.float64, keepdims=True)
-        return place.unaligned(aligned).astype(place.dtype, order="C")
+        return copied(place.unaligned(aligned), place.dtype, self._target)

@@ -16,7 +16,7 @@ from opgen.runtime.chain import filled
 from opgen.runtime.engines import Run, Target
 from opgen.runtime.frame import scalar_values
 from opgen.runtime.library import remember
-from opgen.runtime.loops import compiled
+from opgen.runtime.loops import compiled, copies
 from opgen.runtime.loops.buffers import CACHE_LINE, Buffer, Buffers
 from opgen.runtime.loops.schedule import Pass, Schedule
 from opgen.runtime.loops.source import STAGES, Source
@@ -48,7 +48,7 @@ class NativeLoop:
         self._library, self._entry = compiled.time_loop(
             source.text, self._compute, roles.has_products
         )
-        self._memory = memory = Buffers(schedule, scene, target.threads)
+        self._memory = memory = Buffers(schedule, scene, target)
         self._matrices = {o.reads[1] for o in source.products}
         self._own = len(self.reads) + len(self.stores)
         self._forms: list[tuple[Shape, Any]] = []
@@ -93,7 +93,8 @@ class NativeLoop:
         if buffer and not memory.unsummed(value):
             self._forms.append((place.shape, dtype))
             if dtype != place.dtype:
-                self._finishers.append((number, operator.methodcaller("astype", place.dtype)))
+                rounded = functools.partial(copies.copied, dtype=place.dtype, target=self._target)
+                self._finishers.append((number, rounded))
             return buffer
         shape, order = memory.usual(value)
         self._forms.append((tuple(shape[axis] for axis in order), dtype))
