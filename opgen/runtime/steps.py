@@ -94,8 +94,9 @@ class Plan:
     def _with_loops(self, live: list[Any]) -> list[Any]:
         storage = self._storage
         frame, target = self._frame, self._target
-        has_scan = any(type(step) is ArrayStep and step.how == "scan" for step, _ in live)
-        if not has_scan or not all(frame.shape):
+        kinds = {step.how for step, _ in live if type(step) is ArrayStep}
+        has_sums = target.xp is np and not kinds.isdisjoint(RUNNING) and self._is_over_pairs()
+        if not ("scan" in kinds or has_sums) or not all(frame.shape):
             return live
         if target.xp is not np:
             from opgen.runtime.loops.device import with_loops
@@ -122,9 +123,11 @@ class Plan:
         is_able = xp is not np if engine.on_device else is_native(engine)
         if not is_able or len(live) != 1:
             return is_able and bool(live)
+        return self._is_over_pairs() or type(live[0][0]) is ArrayStep
+
+    def _is_over_pairs(self) -> bool:
         sizes = (math.prod(place.aligned) for place in self._frame.places.values())
-        is_over_pairs = math.prod(self._frame.shape) > PAIRS_PER_ENTRY * max(sizes, default=1)
-        return is_over_pairs or type(live[0][0]) is ArrayStep
+        return math.prod(self._frame.shape) > PAIRS_PER_ENTRY * max(sizes, default=1)
 
     def _prepare_in_blocks(
         self, live: Sequence[tuple[Kernel | ArrayStep, list[str]]], given: Sequence[str]

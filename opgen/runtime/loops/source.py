@@ -161,7 +161,8 @@ class Source:
                 inside.append(f"const T {name} = {chosen};")
                 names[result] = name
             elif kind != "body":
-                inside.append(f"const {result.type} {name} = {read(operation.reads[0])};")
+                terms = " + ".join(map(read, operation.reads)) or "-0.0"
+                inside.append(f"const {result.type} {name} = {terms};")
                 names[result] = name
             if result in self.buffers:
                 target = entry(result, is_read=False)

@@ -13,6 +13,7 @@ from opgen.runtime.record import ArrayStep, Axes, Kernel, Program, Reduce, Rows,
 from opgen.runtime.scene import AxisSet, Scene
 
 _ALONG_TIME = ("delay", "advance", "last", "earliest")
+RUNNING_SUMS = ("cumsum", "suffix_sum")
 _FEWEST_LANES = 8
 _PAIRS_OF_ONE_THREAD = 2**16  # With more, threads do better to share each step of a chain.
 
@@ -50,7 +51,7 @@ class Operation:
     | kind | gives | detail |
     | --- | --- | --- |
     | body | one result of a body | its `BodyCall` |
-    | copy | its operand | |
+    | copy | its operand, or the sum of two | |
     | fold | a reduction within the step | sum, max, min or prod |
     | flip | its operand's lanes as lines, or its lines as lanes | |
     | shift | an array one step before, or else the edge | whether time runs backwards |
@@ -98,29 +99,15 @@ class Roles(NamedTuple):
         return self.lines if self.has_products else self.outer
 
 
-def roles_of(scan: ArrayStep, scene: Scene, around: Sequence[str]) -> Roles:
-    """`around` are arrays whose order in memory is worth following."""
-    rows, shape = scene.rows_of(scan), scene.frame.shape
-    step, time = rows.step, scene.frame.one_axis(rows.axes)
-    assert step is not None
+def roles_of(leader: ArrayStep, scene: Scene, around: Sequence[str]) -> Roles:
+    """For a scan or a running sum. `around` are arrays whose order in memory is worth following."""
+    rows, shape = scene.rows_of(leader), scene.frame.shape
+    time = scene.frame.one_axis(rows.axes)
     every = scene.loop((), time) - {time}
-    operands = list(zip(step.seeds, scan.reads, strict=True))[len(step.outputs) :]
-    fixed = {
-        seed: axes
-        for seed, name in operands
-        if time not in (axes := scene.axes_in_loop(name, time))
-    }
-    for dot in (s for s in step.steps if isinstance(s, ArrayStep) and s.how in PRODUCTS):
-        for matrix in (fixed[name] for name in dot.reads if name in fixed):
-            lines = scene.loop((*dot.over, *dot.axes), time) - matrix - {time}
-            return Roles(time, frozenset(), lines, every - lines, True)
-    if chain := _chain_of(step, dict(operands), scene):
-        others = every - chain[0] - chain[1]
-        pairs, chains = (math.prod(shape[a] for a in own) for own in (every - others, others))
-        if pairs <= _PAIRS_OF_ONE_THREAD * chains:
-            return Roles(time, others, *chain, False)
+    if rows.step is not None and (roles := _roles_in_step(leader, rows.step, scene, time)):
+        return roles
     own = sorted(
-        every & frozenset().union(*(scene.axes_in_loop(name, time) for name in scan.stores))
+        every & frozenset().union(*(scene.axes_in_loop(name, time) for name in leader.stores))
     )
     timed = (scene.place(name) for name in around if time in scene.axes_in_loop(name, time))
     innermost = {a for p in timed for a in [a for a in p.axes if p.aligned[a] > 1][-1:]}
@@ -132,6 +119,24 @@ def roles_of(scan: ArrayStep, scene: Scene, around: Sequence[str]) -> Roles:
     return Roles(
         time, frozenset(own[:-2]), frozenset(own[-2:-1]), frozenset(own[-1:]), False, turns
     )
+
+
+def _roles_in_step(scan: ArrayStep, step: Program, scene: Scene, time: int) -> Roles | None:
+    """If it has products by fixed matrices, or work on pairs of states, those decide."""
+    every = scene.loop((), time) - {time}
+    operands = dict(list(zip(step.seeds, scan.reads, strict=True))[len(step.outputs) :])
+    axes = {seed: scene.axes_in_loop(name, time) for seed, name in operands.items()}
+    for dot in (s for s in step.steps if isinstance(s, ArrayStep) and s.how in PRODUCTS):
+        for matrix in (axes[name] for name in dot.reads if time not in axes.get(name, {time})):
+            lines = scene.loop((*dot.over, *dot.axes), time) - matrix - {time}
+            return Roles(time, frozenset(), lines, every - lines, True)
+    if (chain := _chain_of(step, operands, scene)) is None:
+        return None
+    others = every - chain[0] - chain[1]
+    pairs, chains = (
+        math.prod(scene.frame.shape[a] for a in own) for own in (every - others, others)
+    )
+    return Roles(time, others, *chain, False) if pairs <= _PAIRS_OF_ONE_THREAD * chains else None
 
 
 def _chain_of(
@@ -219,6 +224,9 @@ class Work:
         elif step.how in _ALONG_TIME and axes == (self._time,) and self._time not in reads[1].axes:
             rows = rows._replace(reverse=step.how in ("advance", "earliest"))
             value = self._along_time(step, rows, self._checked(loop), *reads)
+        elif step.how in RUNNING_SUMS and axes == (self._time,) and len(reads) == 1:
+            rows = rows._replace(reverse=step.how == "suffix_sum")
+            value = self._running_sum(rows, self._checked(loop), reads[0], *step.stores)
         elif step.how == "view" and self._roles.has_products:
             source, target = (self._scene.loop((), self._time) & self._all(a) for a in rows.renamed)
             if not source | target <= self._roles.lanes:
@@ -265,6 +273,16 @@ class Work:
         before = self._new("load", loop, [memory], rows)
         self.operations.append(Operation("save", memory, (term,), rows))
         return self._new("end", memory.axes, [memory], rows) if is_end else before
+
+    def _running_sum(self, rows: Rows, loop: AxisSet, term: Value, name: str) -> Value:
+        """As a state in double. In float64 it would lose its compensation."""
+        if self._roles.has_products or self._scene.frame.compute.itemsize == 8:
+            raise Unfit
+        memory = self._new("start", loop - {self._time}, [], rows, "double")
+        before = self._new("load", loop, [memory], rows, "double")
+        total = self._new("copy", loop, [before, term], None, "double")
+        self.operations.append(Operation("save", memory, (total,), rows))
+        return self._new("copy", loop, [total], None, self._scene.type(name))
 
     def _all(self, axes: Axes) -> AxisSet:
         return frozenset(self._scene.frame.resolve(axes))
