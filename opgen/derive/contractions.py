@@ -77,7 +77,10 @@ def factors_of(term: Node, may_split: Callable[[Node], bool]) -> list[Factor]:
 
 def _as_product(term: Node, axes: Axes, stays_apart: Callable[[Node], bool]) -> Node | None:
     def may_split(node: Node) -> bool:
-        """Only what has all the axes of `term`, so that the rest is computed as written."""
+        """Only what has all the axes of `term`, so that the rest is computed as written; or an
+        outer product of factors that are summed along different axes."""
+        if node.op == "mul" and all((x.collapsed - node.collapsed) & axes for x in node.args):
+            return node.collapsed == term.collapsed or stays_apart(node)
         is_whole = node.collapsed == term.collapsed
         return is_whole and (node.op != "gate" or _spans_both(node.args[0], node.args[1], axes))
 
@@ -119,12 +122,13 @@ def _split(
         if factor.op != "gate" and not homes and covers(lacking, axes):
             outside.append(factor)
             continue
-        homes = homes or [
-            s for s in (0, 1) if _spans_both(factor.applied_to(sides[s]), sides[1 - s], axes)
-        ]
+        grown = [factor.applied_to(side) for side in sides]
+        homes = homes or [s for s in (0, 1) if _spans_both(grown[s], sides[1 - s], axes)]
         if factor.op == "gate" or not homes:
             return None
-        side = max(homes, key=lambda side: (side in winners, len(sides[side].collapsed)))
+        # What the other side lacks is summed first, and the fewer axes are left, the better.
+        gone = [len(grown[s].collapsed | axes & sides[1 - s].collapsed) for s in (0, 1)]
+        side = max(homes, key=lambda s: (s in winners, gone[s], len(sides[s].collapsed)))
         sides[side] = factor.applied_to(sides[side])
         winners |= {side} if factor.op == "where" else set()
     a, b = sides[::-1] if 1 in winners else sides

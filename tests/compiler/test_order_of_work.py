@@ -120,3 +120,15 @@ def test_a_sum_is_not_repeated_along_an_axis_that_its_term_lacks(make_op):
     assert_allclose(gk, 2 * k * (seed @ q**2))
     kernels = (step for step in op.record.variants[0].vjp.steps if isinstance(step, Kernel))
     assert max(len(set("ijd").difference(kernel.over)) for kernel in kernels) == 2
+
+
+@pytest.mark.parametrize("factors", ["a * b * c", "c * b * a", "b * a * c"])
+def test_of_three_factors_those_that_leave_the_fewest_axes_meet_first(make_op, factors):
+    op = make_op(f"""
+        inputs: {{a: "float[n, u, i]", b: "float[n, j]", c: "float[i, j, k]"}}
+        outputs: {{"y[n, u, k]": "sum({factors}, (i, j))"}}
+    """)
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=shape) for shape in [(2, 3, 4), (2, 5), (4, 5, 6)]]
+    assert_allclose(op(*arrays), np.einsum("nui,nj,ijk->nuk", *arrays))
+    assert all(len(step.over) == 1 for step in op.record.variants[0].value.steps)

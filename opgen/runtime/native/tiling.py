@@ -95,6 +95,8 @@ def tile(launch: Launch) -> Tiling:
     flat = not has_rows and not rows_across and reduced[-1] < 2 * _SHORT
     if rows_across:
         widest = max(size // max(length, 1), min(512, max(64, _RESIDENT // max(length, 1))))
+        if any(write.summed for write in launch.writes):
+            widest = min(widest, _RUN * BLOCK * 4 // launch.compute.itemsize)
         tile_kept = _cut(kept[-1], widest // _SHORT * _SHORT)
         tile_reduced = max(1, min(reduced[-1], size // tile_kept))
     else:
