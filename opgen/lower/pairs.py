@@ -7,10 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from opgen.derive.loops import FOLDS, PRODUCTS, SCATTERS, reduce
+from opgen.derive.loops import FOLDS, PRODUCTS, SCATTERS, padded, reduce
+from opgen.derive.recurrences import is_scan
 from opgen.graph.axes import Axes, covers
-from opgen.graph.node import Node
+from opgen.graph.node import ZERO, Node, position
 from opgen.graph.walk import rewrite, topological
+from opgen.spec.indices import wide
 
 
 def _is_scatter(node: Node) -> bool:
@@ -69,6 +71,20 @@ class Sizes:
             if is_over_pairs and is_named
             else node
         )
+
+    def with_delays_as_loads(self, roots: Sequence[Node]) -> list[Node]:
+        """A delay is a step on whole arrays, but blocks can look up a running sum of pairs."""
+
+        def visit(node: Node) -> Node:
+            if node.op != "reduce" or node.attr.how not in ("delay", "advance"):
+                return node
+            (how, axes, over), (term, edge) = node.attr, node.args
+            if edge is not ZERO or not self.is_of_pairs(node) or not axes <= set(self._frame):
+                return node
+            place = wide(position(axes, frozenset(self._frame) - axes))
+            return padded(term, [place - 1 if how == "delay" else place + 1], axes, over)
+
+        return list(roots) if any(map(is_scan, topological(roots))) else rewrite(roots, visit)
 
     def _is_stored_pairs(self, node: Node) -> bool:
         is_stored = node.op == "reduce" and node.attr.how in (*FOLDS, *PRODUCTS, "load", "padded")

@@ -18,7 +18,7 @@ from opgen.derive.masked import with_masked_terms_dropped
 from opgen.derive.moments import with_moments_centred
 from opgen.derive.norms import with_norms_gathered
 from opgen.derive.offsets import with_offsets_dropped
-from opgen.derive.others import with_entries_left_out
+from opgen.derive.others import with_ends_as_totals, with_entries_left_out
 from opgen.derive.poles import removable_poles
 from opgen.derive.recurrences import is_scan
 from opgen.derive.shift import shift_exponentials
@@ -159,7 +159,7 @@ class Lowering:
         is_wide = widened or self._bits == 64
         terms = self._poles.roots if self._poles and has_series and is_wide else terms
         terms = with_norms_gathered(with_moments_centred(terms) if is_wide else terms)
-        terms = with_slices_apart(with_offsets_dropped(terms))
+        terms = with_slices_apart(with_offsets_dropped(with_ends_as_totals(terms)))
         floats = {x for x in moving if x is not None and x.kind == "float"}
         terms = with_vanishing_limits(terms, floats)
         terms = smoothed(terms, self._units.domain, orders) if differentiated else terms
@@ -278,7 +278,7 @@ class Lowering:
                 choices.extend(found)
             terms = with_loads_first(rewrite(values_only(terms), with_steps))
             terms = with_delays(with_shifts_as_loads(terms, self._declaration.lengths))
-            terms = with_exact_indices(terms)
+            terms = with_exact_indices(self._sizes.with_delays_as_loads(terms))
             return self._expander.expand(self._sizes.with_pairs_by_rows(terms))
 
         terms = lowered([output.term for output in function.outputs], False, order)

@@ -28,6 +28,10 @@ let:
 outputs:
   y[h, i, e]: sum(where(j < i, z / (1 + spent), 0) * v, j)
 """
+BY_DIFFERENCE = STICK_BREAKING.replace(
+    "flip(cumsum(flip(where(j < i, z**2 / 100, 0), j), j), j)",
+    "sum(z**2 / 100, j) - cumsum(z**2 / 100, j)",
+)
 WINDOWS = """
 inputs: {q: "float[b, i, d]", k: "float[b, j, d]", v: "float[b, j, e]", r: "float[p]"}
 outputs:
@@ -36,6 +40,7 @@ outputs:
 CASES = {
     "a bias that windows share": (WINDOWS, (5, 17, 2), (5, 18, 2), (5, 18, 2), (18,)),
     "running sums over pairs": (STICK_BREAKING, (2, 21, 3), (2, 23, 3), (2, 23, 2)),
+    "the rest of a sum over pairs": (BY_DIFFERENCE, (2, 21, 3), (2, 23, 3), (2, 23, 2)),
     "attention": (ATTENTION, (2, 21, 3), (2, 23, 3), (2, 23, 2)),
     "a bias of pairs": (
         """
@@ -154,6 +159,7 @@ def test_tiny_blocks_give_the_same_results_at_any_thread_count(make_op, cut_size
         "running sums over pairs",
         "a loss",
         "sums both ways",
+        "the rest of a sum over pairs",
         "a bias that windows share",
     ],
 )
@@ -230,8 +236,11 @@ def test_the_pairs_are_never_stored(make_op, spec):
     assert peak < 3000 * 3000 / 10
 
 
-def test_nor_are_they_for_a_sum_across_the_batch(make_op):
-    op, arrays = make_op(WINDOWS), normal(*[(500, 64, 2)] * 3, (64,))
+@pytest.mark.parametrize(
+    ("spec", "more"), [(WINDOWS, [(64,)]), (BY_DIFFERENCE, [])], ids=["batch", "rest"]
+)
+def test_nor_are_they_for_a_sum_across_the_batch_or_of_the_rest(make_op, spec, more):
+    op, arrays = make_op(spec), normal(*[(500, 64, 2)] * 3, *more)
     value_and_gradients(op, arrays, backend="native")
     tracemalloc.start()
     value_and_gradients(op, arrays, backend="native")

@@ -1245,12 +1245,38 @@ def test_a_quotient_of_gammas_that_is_in_range_rounds_as_written(run):
         ("cumsum(x, -1) - x + z", lambda x, z: x.cumsum(-1) - x + z),
         ("prod(x, -1, keepdims=True) / x + z", lambda x, z: x.prod(-1, keepdims=True) / x + z),
         ("cumprod(x, -1) / x + x*z", lambda x, z: x.cumprod(-1) / x + x * z),
+        (
+            "sum(x, -1) - cumsum(x, -1) + z",
+            lambda x, z: x.sum(-1, keepdims=True) - x.cumsum(-1) + z,
+        ),
+        (
+            "x - cumsum(x, -1) + sum(x, -1) + z",
+            lambda x, z: x - x.cumsum(-1) + x.sum(-1, keepdims=True) + z,
+        ),
+        (
+            "prod(x, -1) / cumprod(x, -1) + x*z",
+            lambda x, z: x.prod(-1, keepdims=True) / x.cumprod(-1) + x * z,
+        ),
     ],
 )
 def test_an_entry_that_is_left_out_may_be_broadcast_along_its_row(run, formula, function):
     for shape in [(2, 1), (2, 3)]:
         arrays = [np.arange(2.0, 2 + np.prod(shape)).reshape(shape), np.arange(1.0, 4)]
         assert_right(run(compiled(formula, "x z"), arrays), exactly(function, arrays), F64)
+
+
+@pytest.mark.parametrize(
+    ("formula", "first", "value", "slopes"),
+    [
+        ("sum(x, i) - cumsum(x, i)", -1e30, [9, 7, 4, 0], [0, 1, 2, 3]),
+        ("cumsum(x, i)[-1] - cumsum(x, i)", -np.inf, [9, 7, 4, 0], [0, 1, 2, 3]),
+        ("x - cumsum(x, i) + sum(x, i)", 2.0**100, [2.0**100, 9, 7, 4], [1, 2, 3, 4]),
+        ("prod(x, i) / cumprod(x, i)", 0, [24, 12, 4, 1], [0, 12, 12, 10]),
+    ],
+)
+def test_earlier_entries_do_not_spoil_what_remains(run, make_op, formula, first, value, slopes):
+    op = make_op(f"inputs: {{x: 'float[i]'}}\noutputs:\n  y: {formula}")
+    np.testing.assert_array_equal(run(op, [np.float32([first, 2, 3, 4])]), [value, slopes])
 
 
 def test_an_offset_that_is_dropped_still_passes_on_its_nan(run):
