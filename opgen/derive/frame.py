@@ -80,6 +80,15 @@ def _picked_in_passing(term: Node, index: Node, axes: Axes, over: Axes) -> Node:
     return picked
 
 
+def is_picked_in_passing(total: Node) -> bool:
+    test = (
+        total.args[0].args[0] if total.attr.how == "sum" and total.args[0].op == "where" else ZERO
+    )
+    if test.op != "eq" or test.args[0] is not position(*total.attr[1:]):
+        return False
+    return covers(test.args[1].collapsed, total.attr.axes)
+
+
 def _indexed(node: Node, args: Sequence[Node]) -> Node:
     """A node of `opgen.graph.indexing`. A term needs no `spread`: its user's loop repeats it."""
     match node.op:

@@ -352,8 +352,8 @@ class _Shifter:
         return quotient
 
     def _log(self, node: Node) -> Node:
-        if node.op == "load" and _running_exponent(node.args[0]) is not None:
-            return rebuild(node, [self._log(node.args[0]), *node.args[1:]])
+        if node.op == "load" and (table := self._log(node.args[0])).op != "log":
+            return rebuild(node, [table, *node.args[1:]])
         if (exponent := _running_exponent(node)) is not None:
             # Each result needs its own shift: the row's maximum may lie far ahead of it.
             level = _finite(running("cummax", node.attr, exponent))
@@ -487,10 +487,9 @@ class _Shifter:
         """node * exp(-shift), with the factor moved into the exponentials."""
         if node in (ZERO, INF, -INF):
             return node
-        is_of_exponentials = node.op in _EXTREMES and node.args[0] in self._peaks
-        if is_of_exponentials and covers(shift.collapsed, node.attr):
+        if self._scales_inside(node, shift):
             # It has no peak of its own: with weights, it need not be near the largest term.
-            return rebuild(node, [self._scaled(node.args[0], shift)])
+            return rebuild(node, [self._scaled(node.args[0], shift), *node.args[1:]])
         if node not in self._peaks:
             return apply("gate", node, apply("exp", -shift))
         if (merged := self._merged(node)) is not node:
@@ -535,6 +534,13 @@ class _Shifter:
                     total if inner is shift else apply("gate", total, apply("exp", inner - shift))
                 )
         return rebuild(node, [self._scaled(arg, shift) for arg in node.args])
+
+    def _scales_inside(self, node: Node, shift: Node) -> bool:
+        """Whether it picks or adds up exponentials, along axes where `shift` is fixed."""
+        is_plain = node.op in (*_EXTREMES, "load") or (node.op == "cumsum" and not node.args[1:])
+        if not is_plain or not covers(shift.collapsed, node.attr):
+            return False
+        return node.args[0] in self._peaks or self._scales_inside(node.args[0], shift)
 
     def _shift_inside(self, total: Node, shift: Node) -> Node:
         """A sum has its own if `shift` varies along it, or has axes that would multiply its work.

@@ -16,7 +16,7 @@ from fractions import Fraction
 from opgen.derive.loops import FOLDS, count, reduce
 from opgen.derive.norms import is_square
 from opgen.derive.recurrences import accumulation_of
-from opgen.graph.axes import common, covers, union
+from opgen.graph.axes import Axes, common, covers, union
 from opgen.graph.node import (
     FALSE,
     INF,
@@ -200,6 +200,16 @@ def _is_of_pairs(total: Node) -> bool:
     return not any(covers(total.attr.over, part.collapsed) for part in _inputs(total))
 
 
+def _is_data(node: Node, axes: Axes) -> bool:
+    """For a term of a sum along `axes`: whether it is a float input, a lookup of its whole rows, or
+    one of exponentials. Windows are so many that some would cancel by chance."""
+    if _how(node) != "load":
+        return (node.op, node.kind) == ("array", "float")
+    table, *indices = node.args
+    is_of_rows = all(covers(index.collapsed, axes) for index in indices)
+    return (is_of_rows and table.op == "array") or any(map(_grows, _region(table)))
+
+
 def _is_steep(node: Node) -> bool:
     """Whether it can leave the range at far more modest inputs."""
     return any(
@@ -320,7 +330,7 @@ class _Doubts:
             return False
         if any(map(_is_shifted, parts)):
             return _has_shares(node) or any(p.op == "pow" and _grows(p) for p in parts)
-        return any(p in self._unbounded or (p.op, p.kind) == ("array", "float") for p in parts)
+        return any(part in self._unbounded or _is_data(part, node.attr.axes) for part in parts)
 
     def _use_of(self, node: Node) -> Node:
         """FALSE where a mask discards it. A guard that tests a sum or a product may be misled."""

@@ -13,6 +13,7 @@ from opgen.derive.fences import with_fractions_exact, with_sums_shared
 from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
 from opgen.derive.long_products import with_long_products_logged
+from opgen.derive.lookups import with_lookups_below_exponentials
 from opgen.derive.loops import Loop, is_array_step, on_axis
 from opgen.derive.masked import with_masked_terms_dropped
 from opgen.derive.moments import with_moments_centred
@@ -52,6 +53,7 @@ from opgen.lower.doubts import doubt_of, is_vote
 from opgen.lower.expand import Expander
 from opgen.lower.hoist import hoist_row_work, multiply_by_reciprocals
 from opgen.lower.loads import with_loads_first
+from opgen.lower.lookups import with_lookups_as_variables
 from opgen.lower.narrow import around_recurrences
 from opgen.lower.pairs import Sizes
 from opgen.lower.share import share_exponentials, with_squares
@@ -159,7 +161,8 @@ class Lowering:
         is_wide = widened or self._bits == 64
         terms = self._poles.roots if self._poles and has_series and is_wide else terms
         terms = with_norms_gathered(with_moments_centred(terms) if is_wide else terms)
-        terms = with_slices_apart(with_offsets_dropped(with_ends_as_totals(terms)))
+        terms = with_lookups_below_exponentials(with_ends_as_totals(terms))
+        terms = with_slices_apart(with_offsets_dropped(terms))
         floats = {x for x in moving if x is not None and x.kind == "float"}
         terms = with_vanishing_limits(terms, floats)
         terms = smoothed(terms, self._units.domain, orders) if differentiated else terms
@@ -380,7 +383,8 @@ def _fenced(terms: Sequence[Node]) -> list[Node]:
         return _with_steps(node, _fenced(with_fences(node.attr.steps, shared)))
 
     terms = with_fences(terms, set(around_recurrences(topological(terms))))
-    return fenced(with_sums_shared(with_fractions_exact(rewrite(terms, in_steps))))
+    terms = with_sums_shared(with_fractions_exact(rewrite(terms, in_steps)))
+    return fenced(with_lookups_as_variables(terms))
 
 
 def _array_names(root: Node) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from opgen.derive.frame import is_picked_in_passing
 from opgen.graph.node import Node, Varies
 from opgen.graph.walk import topological
 from opgen.stabilize.machine import LEAVES
@@ -56,6 +57,9 @@ def _spelt(node: Node, depth: int, outer: int) -> str:
     if node.op == "reduce" and node.attr.how in ("load", "padded"):
         table, *indices = (_spelt(arg, depth - 1, 5 * (arg is node.args[0])) for arg in node.args)
         return f"{table}[{', '.join(indices)}]"
+    if node.op == "reduce" and is_picked_in_passing(node):
+        test, row, _ = node.args[0].args
+        return f"{_spelt(row, depth - 1, 5)}[{_spelt(test.args[1], depth - 1, 0)}]"
     if node.op in ("to_float", "widen", "narrow"):
         return _spelt(node.args[0], depth, outer)
     if node.op == "reduce":

@@ -1,0 +1,82 @@
+"""Hands the stabiliser the functions of a few looked-up entries, such as a stencil's neighbours.
+
+Unlike a sum, an entry is exact, so `(x[i] - x[i + 1]) / log(x[i] / x[i + 1])` can be repaired as a
+function of two inputs. Plain arithmetic stays as written, and a function of one value is a curve.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from opgen.derive.fences import MOST_VARIABLES
+from opgen.derive.frame import is_picked_in_passing
+from opgen.derive.lookups import EXPONENTIALS, MAGNIFYING
+from opgen.graph.custom import as_variable
+from opgen.graph.node import Node, Varies
+from opgen.graph.primitives import PRIMITIVES
+from opgen.graph.terms import SUMS
+from opgen.graph.walk import dependents, rebuild, topological
+from opgen.lower.curves import curves_of
+
+
+def with_lookups_as_variables(roots: Sequence[Node]) -> Sequence[Node]:
+    """`roots` are framed."""
+    order = topological(roots)
+    if not any(map(_is_lookup, order)) or not (risky := _risky(roots, order)):
+        return roots
+    new, with_variables = dict[Node, Node](), dict[Node, Node]()
+    for node in order:
+        own = with_variables if node in risky else new
+        new[node] = rebuild(node, [own[arg] for arg in node.args])
+        if node.op in PRIMITIVES:
+            with_variables[node] = rebuild(node, [with_variables[arg] for arg in node.args])
+        else:
+            with_variables[node] = as_variable(new[node]) if _is_lookup(node) else new[node]
+    return [new[root] for root in roots]
+
+
+def _is_lookup(node: Node) -> bool:
+    """Not one of sums, which have been rounded."""
+    return _looks_up(node) and all(_looks_up(n) for n in topological(node.args) if n.op == "reduce")
+
+
+def _looks_up(node: Node) -> bool:
+    return node.op == "reduce" and (node.attr.how == "load" or is_picked_in_passing(node))
+
+
+def _risky(roots: Sequence[Node], order: Sequence[Node]) -> set[Node]:
+    """The functions of a few lookups and inputs in which something may overflow or cancel."""
+    operands: dict[Node, frozenset[Node]] = {}
+    few = []
+    for node in order:
+        if node.op not in PRIMITIVES:
+            operands[node] = frozenset([node] if node.varies == Varies.PER_ELEMENT else [])
+            continue
+        operands[node] = own = frozenset().union(*map(operands.__getitem__, node.args))
+        are_exact = all(part.op == "array" or _is_lookup(part) for part in own)
+        if node.kind == "float" and are_exact and any(map(_is_lookup, own)):
+            few += [node] if len(own) <= MOST_VARIABLES else []
+    curves = curves_of(roots)
+    variables = set(curves.values())
+    inside = set(topological(curves, variables.__contains__)) - variables
+    steep = dependents(order, lambda n: n.op in EXPONENTIALS and n.varies == Varies.PER_ELEMENT)
+    alone = {node for node in few if node in inside or len(operands[node]) == 1}
+    return dependents(few, lambda node: node not in alone and _may_fail(node, steep))
+
+
+def _may_fail(node: Node, steep: Collection[Node]) -> bool:
+    if node.op == "mul":
+        return all(arg.op == "exp" for arg in node.args)
+    if node.op in ("sub", "logaddexp"):
+        return all(arg in steep for arg in node.args)
+    last = node.args[-1]
+    is_singular = node.op in (*MAGNIFYING, "sqrt") and last.varies == Varies.PER_ELEMENT
+    return is_singular and (last in steep or not _has_floor(last))
+
+
+def _has_floor(node: Node) -> bool:
+    """Whether its author has added an `eps`."""
+    while node.op in ("pow", "sqrt"):
+        node = node.args[0]
+    terms = node.args if node.op == "maximum" else SUMS.nodes(node)
+    return any(term.varies != Varies.PER_ELEMENT for term in terms)
