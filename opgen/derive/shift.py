@@ -10,6 +10,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opgen.derive.fences import MOST_VARIABLES
 from opgen.derive.segments import exp_by_segments
 from opgen.derive.shares import DOMINANT, pivoted, pivoted_log, sharpened
 from opgen.derive.weights import is_in_logit
@@ -30,6 +31,7 @@ from opgen.graph.node import (
     running,
     where,
 )
+from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.terms import PRODUCTS, SUMS, Part
 from opgen.graph.walk import rebuild, rewrite, topological
 
@@ -54,7 +56,9 @@ def shift_exponentials(roots: Sequence[Node], orders: int = 0) -> list[Node]:
     """With any `orders`, in a form whose value is of no account but for so many derivatives."""
     roots = rewrite(roots, _prepared)
     order = topological(roots)
-    if not any(node.op in (*_SUMS, "cumsum") or _is_extreme(node) for node in order):
+    if not any(
+        node.op in (*_SUMS, "cumsum") or _is_extreme(node) or _is_long_sum(node) for node in order
+    ):
         return list(roots)
     shifter, differentiated = _Shifter(), orders > 0
     shifted = rewrite(roots, shifter.visit)
@@ -139,6 +143,15 @@ def _added_in_pairs(node: Node) -> Node:
     if len(terms) < 3 or any(term.op != "exp" or is_inverse for term, is_inverse in terms):
         return node
     return functools.reduce(functools.partial(apply, "logaddexp"), (t.args[0] for t, _ in terms))
+
+
+def _is_long_sum(node: Node) -> bool:
+    """Of more looked-up exponentials than the stabiliser takes on, as in a softmax written out."""
+    terms = SUMS.nodes(node) if node.op == "add" else []
+    if sum(term.op == "exp" for term in terms) <= MOST_VARIABLES:
+        return False
+    parts = topological(terms, lambda part: part.op not in PRIMITIVES)
+    return any(part.op in ("load", "pick") for part in parts)
 
 
 def _masked_last(node: Node) -> Node:
@@ -427,7 +440,7 @@ class _Shifter:
                 exponent = rebuild(node, [self._exponent(a), index])
             case _:
                 return None
-        summed = node.op in _SUMS or any(peak.summed for peak in known)
+        summed = node.op in _SUMS or _is_long_sum(node) or any(peak.summed for peak in known)
         return _Peak(
             exponent,
             summed,

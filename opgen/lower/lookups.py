@@ -15,7 +15,7 @@ from opgen.graph.custom import as_variable
 from opgen.graph.node import Node, Varies
 from opgen.graph.primitives import PRIMITIVES
 from opgen.graph.terms import SUMS
-from opgen.graph.walk import dependents, rebuild, topological
+from opgen.graph.walk import arrays_in, dependents, rebuild, topological
 from opgen.lower.curves import curves_of
 
 
@@ -28,7 +28,7 @@ def with_lookups_as_variables(roots: Sequence[Node]) -> Sequence[Node]:
     for node in order:
         own = with_variables if node in risky else new
         new[node] = rebuild(node, [own[arg] for arg in node.args])
-        if node.op in PRIMITIVES:
+        if node.op in PRIMITIVES and not _is_lookup(node):
             with_variables[node] = rebuild(node, [with_variables[arg] for arg in node.args])
         else:
             with_variables[node] = as_variable(new[node]) if _is_lookup(node) else new[node]
@@ -41,6 +41,11 @@ def _is_lookup(node: Node) -> bool:
 
 
 def _looks_up(node: Node) -> bool:
+    if node.op == "where":
+        # An input's `outside`.
+        inside, entry, outside = node.args
+        is_by_place = all(part.kind != "float" for part in arrays_in(inside))
+        return outside.varies != Varies.PER_ELEMENT and _looks_up(entry) and is_by_place
     return node.op == "reduce" and (node.attr.how == "load" or is_picked_in_passing(node))
 
 
@@ -49,7 +54,7 @@ def _risky(roots: Sequence[Node], order: Sequence[Node]) -> set[Node]:
     operands: dict[Node, frozenset[Node]] = {}
     few = []
     for node in order:
-        if node.op not in PRIMITIVES:
+        if node.op not in PRIMITIVES or _is_lookup(node):
             operands[node] = frozenset([node] if node.varies == Varies.PER_ELEMENT else [])
             continue
         operands[node] = own = frozenset().union(*map(operands.__getitem__, node.args))

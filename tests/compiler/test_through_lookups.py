@@ -61,6 +61,17 @@ def test_a_sum_of_lookups_is_doubted(make_op, backend, formula, x, value):
     assert_allclose(op(np.float32(x)), value, rtol=1e-6)
 
 
+@pytest.mark.parametrize("reach", [1, 4])
+def test_a_softmax_over_neighbours_that_is_written_out(make_op, run, reach):
+    others = " + ".join(f"exp(x[t - {n + 1}])" for n in range(reach))
+    op = make_op(f"""
+        inputs: {{x: {{type: "float[t]", outside: 0}}}}
+        outputs: {{"y[t]": "exp(x) / (exp(x) + {others})"}}
+    """)
+    y, gradient = run(op, [np.float32([1000, 999])], 1)
+    assert_allclose([y, gradient], [[1, 1 - P], [-SLOPE, SLOPE]], rtol=1e-6)
+
+
 def test_a_note_names_the_entries():
     source = source_of("f: {inputs: {x: 'float[2]'}, outputs: {y: 'exp(x[0]) * exp(-x[1])'}}")
     assert re.search(r"because as written exp\(-?\(x\[[01]\]\)\)", source)
