@@ -64,13 +64,9 @@ class Sizes:
         if node.op != "reduce" or node.attr.how not in FOLDS:
             return node
         (how, axes, over), (term,) = node.attr, node.args
-        is_over_pairs = not any(covers(over, lacking) for lacking in self._shapes)
-        is_named = None not in term.collapsed
-        return (
-            reduce(how, term, axes, over | (term.collapsed - axes))
-            if is_over_pairs and is_named
-            else node
-        )
+        if None in term.collapsed or any(covers(over, lacking) for lacking in self._shapes):
+            return node
+        return reduce(how, term, axes, over | (term.collapsed - axes))
 
     def with_delays_as_loads(self, roots: Sequence[Node]) -> list[Node]:
         """A delay is a step on whole arrays, but blocks can look up a running sum of pairs."""

@@ -40,7 +40,7 @@ def with_loops(
 ) -> list[Live]:
     """`steps`, with a `NativeLoop` in place of scans and of the work that can join them."""
     around = [name for name in scene.names if isinstance(scene.program.like.get(name, name), str)]
-    leaders = [step for step, _ in steps if is_scan(step)] or _sums_of_matrices(steps, scene)
+    leaders = [step for step, _ in steps if is_scan(step)] or _sums_of_pairs(steps, scene)
     for leader in leaders:
         roles = roles_of(leader, scene, [name for name in around if _is_placed(name, scene)])
         listed = tuple((id(step), step in leaders, *stores) for step, stores in steps)
@@ -62,7 +62,7 @@ def with_loops(
     return list(steps)
 
 
-def _sums_of_matrices(steps: Sequence[Live], scene: Scene) -> list[ArrayStep]:
+def _sums_of_pairs(steps: Sequence[Live], scene: Scene) -> list[ArrayStep]:
     """The running sums over pairs, as of outer products. A time loop keeps their totals in cache.
 
     Beside matrix products, blocks do better."""
@@ -74,7 +74,8 @@ def _sums_of_matrices(steps: Sequence[Live], scene: Scene) -> list[ArrayStep]:
     for step in (step for step in own if step.how in RUNNING_SUMS and len(step.axes) == 1):
         entries = math.prod(scene.place(*step.stores).aligned)
         totals = math.prod(scene.frame.without((*step.over, *step.axes)))
-        found += [step] * (entries > PAIRS_PER_ENTRY * most_given and totals >= _FEWEST_TOTALS)
+        if entries > PAIRS_PER_ENTRY * most_given and totals >= _FEWEST_TOTALS:
+            found.append(step)
     return found
 
 
