@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opgen.graph.axes import covers
-from opgen.graph.node import REDUCTIONS, Node
+from opgen.graph.node import REDUCTIONS, Node, apply
 from opgen.graph.primitives import PRIMITIVES
-from opgen.graph.walk import rebuild, rewritten, topological
+from opgen.graph.walk import rebuild, rewrite, rewritten, topological
 
 MAGNIFYING = ("div", "log", "log2", "log10", "log1p")
 _PASSING = ("add", "sub", "mul", "div", "neg", "where", "sum", "mean")
@@ -30,6 +30,21 @@ def with_lookups_below_exponentials(roots: Sequence[Node]) -> list[Node]:
         own = rebuild(node, [new[arg] for arg in node.args])
         new[node] = _sunk(own) if node in found else own
     return [new[root] for root in roots]
+
+
+def with_shares_of_two_as_sigmoids(roots: Sequence[Node]) -> list[Node]:
+    """Where one was looked up. A function of one value needs no search over two."""
+
+    def visit(node: Node) -> Node:
+        terms = node.args[1].args if node.op == "div" and node.args[1].op == "add" else ()
+        if not terms or node.args[0] not in terms or any(term.op != "exp" for term in terms):
+            return node
+        own, other = terms if node.args[0] is terms[0] else terms[::-1]
+        parts = topological(terms, lambda part: part.op not in PRIMITIVES)
+        is_looked_up = any(part.op in ("load", "pick") for part in parts)
+        return apply("sigmoid", own.args[0] - other.args[0]) if is_looked_up else node
+
+    return rewrite(roots, visit)
 
 
 def _lookups_in(roots: Sequence[Node]) -> list[Node]:

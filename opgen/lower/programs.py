@@ -13,7 +13,7 @@ from opgen.derive.fences import with_fractions_exact, with_sums_shared
 from opgen.derive.frame import Framer, OutputShape
 from opgen.derive.functions import Argument, Like
 from opgen.derive.long_products import with_long_products_logged
-from opgen.derive.lookups import with_lookups_below_exponentials
+from opgen.derive.lookups import with_lookups_below_exponentials, with_shares_of_two_as_sigmoids
 from opgen.derive.loops import Loop, is_array_step, on_axis
 from opgen.derive.masked import with_masked_terms_dropped
 from opgen.derive.moments import with_moments_centred
@@ -162,7 +162,7 @@ class Lowering:
         terms = self._poles.roots if self._poles and has_series and is_wide else terms
         terms = with_norms_gathered(with_moments_centred(terms) if is_wide else terms)
         terms = with_lookups_below_exponentials(with_ends_as_totals(terms))
-        terms = with_slices_apart(with_offsets_dropped(terms))
+        terms = with_slices_apart(with_offsets_dropped(with_shares_of_two_as_sigmoids(terms)))
         floats = {x for x in moving if x is not None and x.kind == "float"}
         terms = with_vanishing_limits(terms, floats)
         terms = smoothed(terms, self._units.domain, orders) if differentiated else terms

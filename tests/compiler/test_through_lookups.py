@@ -18,6 +18,7 @@ SLOPE = P * (1 - P)
     ("formula", "x", "value", "slopes"),
     [
         ("exp(x[0]) / (exp(x[0]) + exp(x[1]))", [1000, 999], P, [SLOPE, -SLOPE]),
+        ("exp(x[1]) / (exp(x[0]) + exp(x[1]))", [1e6 + 1, 1e6], 1 - P, [-SLOPE, SLOPE]),
         ("exp(x)[0] / (exp(x)[0] + exp(x)[1])", [-999, -1000], P, [SLOPE, -SLOPE]),
         ("log(exp(x[0]) + exp(x[1]))", [1000, 999], 1000 - np.log(P), [P, 1 - P]),
         ("exp(x[0]) * exp(-x[1])", [1000, 999], np.e, [np.e, -np.e]),
